@@ -1,0 +1,1 @@
+"""Sweep kernel tilings on simulated Ascend NPUs."""

@@ -1,0 +1,58 @@
+"""Element types, and the spellings that people use for them."""
+
+from dataclasses import dataclass
+
+from farm.errors import InputError, unknown_word
+
+
+@dataclass(frozen=True)
+class DType:
+    name: str
+    code: int  # how a Program names it
+    size_bytes: int
+    epsilon: float = 0.0  # spacing of values just above 1
+    smallest: float = 0.0  # smallest positive value
+    largest: float = float("inf")  # largest finite value of a floating type
+
+    @property
+    def is_float(self) -> bool:
+        return self.epsilon > 0
+
+
+FLOAT32, FLOAT16, BFLOAT16, INT8, INT16, INT32, INT64, UINT8, BOOL = range(9)
+
+DTYPES = {
+    dtype.name: dtype
+    for dtype in (
+        DType("float32", FLOAT32, 4, 2.0**-23, 2.0**-149, (2 - 2.0**-23) * 2.0**127),
+        DType("float16", FLOAT16, 2, 2.0**-10, 2.0**-24, 65504.0),
+        DType("bfloat16", BFLOAT16, 2, 2.0**-7, 2.0**-133, (2 - 2.0**-7) * 2.0**127),
+        DType("int8", INT8, 1),
+        DType("int16", INT16, 2),
+        DType("int32", INT32, 4),
+        DType("int64", INT64, 8),
+        DType("uint8", UINT8, 1),
+        DType("bool", BOOL, 1),
+    )
+}
+
+_ALIASES = {
+    "fp32": "float32",
+    "f32": "float32",
+    "float": "float32",
+    "fp16": "float16",
+    "f16": "float16",
+    "half": "float16",
+    "bf16": "bfloat16",
+    "i8": "int8",
+    "i32": "int32",
+}
+
+
+def dtype_name(spelling: str) -> str:
+    """The canonical name for `fp16`, `half`, `DT_FP16`, `torch.float16` and the like."""
+    word = spelling.strip().lower().rpartition(".")[2].removeprefix("dt_")
+    name = _ALIASES.get(word, word)
+    if name not in DTYPES:
+        raise InputError(unknown_word("dtype", spelling, [*DTYPES, "fp32", "fp16", "bf16"]))
+    return name

@@ -1,0 +1,20 @@
+"""One point of a sweep."""
+
+from dataclasses import dataclass
+
+from farm.ops.base import Case
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Trial:
+    trial_id: str  # hash of what was asked
+    problem_id: str  # hash of the device, op, shape, dtype and the problem's params
+    sweep: str
+    device: str  # key into Job.profiles
+    op: str
+    kernel: str
+    case: Case
+    seed: int
+    rtol: float | None
+    atol: float | None
+    timeout_s: float

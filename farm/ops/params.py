@@ -1,0 +1,84 @@
+"""The params that a sweep can set, and those that every op has."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from farm.errors import InputError, unknown_word
+
+
+@dataclass(frozen=True)
+class Param:
+    name: str
+    default: Any
+    parse: Callable[[Any], Any]  # value as typed -> canonical value, or InputError
+    help: str
+    of_problem: bool = False  # given to the user, not chosen: trials that differ are not ranked
+
+
+def one_of(*words: str) -> Callable[[Any], str]:
+    def parse(value: Any) -> str:
+        word = str(value).strip().lower()
+        if word not in words:
+            raise InputError(unknown_word("value", value, words))
+        return word
+
+    return parse
+
+
+def whole_number(low: int, high: int, word: str | None = None) -> Callable[[Any], int | str]:
+    """An integer from `low` to `high`, or `word`."""
+
+    def parse(value: Any) -> int | str:
+        if word and str(value).strip().lower() == word:
+            return word
+        if type(value) is bool or not isinstance(value, int) or not low <= value <= high:
+            other = f" or {word!r}" if word else ""
+            raise InputError(f"{value!r} is not a whole number from {low} to {high}{other}")
+        return int(value)
+
+    return parse
+
+
+def boolean(value: Any) -> bool:
+    word = one_of("true", "false", "yes", "no", "on", "off", "1", "0")(value)
+    return word in ("true", "yes", "on", "1")
+
+
+def by_name(*params: Param) -> dict[str, Param]:
+    return {param.name: param for param in params}
+
+
+COMMON = (
+    Param("cores", "all", whole_number(1, 4096, "all"), "cores used"),
+    Param(
+        "buffers",
+        "auto",
+        whole_number(1, 16, "auto"),
+        "slots per streamed tile; auto: 2 in each memory where they fit, else 1",
+    ),
+    Param(
+        "dispatch",
+        "static",
+        one_of("static", "pypto"),
+        "static: each core loops over its tiles; pypto: each tile is a scheduled task",
+        of_problem=True,
+    ),
+    Param("cache", "cold", one_of("cold", "warm"), "L2 at launch: cold or warm", of_problem=True),
+    Param(
+        "inputs",
+        "normal",
+        one_of("normal", "large", "special"),
+        "normal, large (overflows a naive softmax) or special (infinities, zeros)",
+        of_problem=True,
+    ),
+)
+
+LAYOUT = Param(
+    "layout",
+    "ij",
+    one_of("ij", "ji"),
+    "storage order of a 2-D tensor: ij row-major, ji column-major",
+    of_problem=True,
+)
+AXIS = Param("axis", -1, whole_number(-4, 3), "the axis that is reduced", of_problem=True)
