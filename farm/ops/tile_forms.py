@@ -1,0 +1,84 @@
+"""How each kind of op spells a tile: as a list, as a grid, and in `where`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any
+
+from farm.errors import InputError
+
+Tile = tuple[Any, ...]  # ints for a vector tile; three tuples of ints for a cube tile
+VECTOR_AXES = "ijkl"
+
+
+class TileForm(ABC):
+    description: str
+
+    @abstractmethod
+    def axes(self, rank: int) -> tuple[str, ...]:
+        """The names of a tile's sizes, for a shape of this rank."""
+
+    @abstractmethod
+    def parse(self, value: Any) -> Tile:
+        """The canonical form of a tile as typed. Legality is for the device's rules to judge."""
+
+    @abstractmethod
+    def from_sizes(self, sizes: Mapping[str, int]) -> Tile: ...
+
+    @abstractmethod
+    def sizes(self, tile: Tile) -> dict[str, int]: ...
+
+
+def _sizes(value: Any) -> tuple[int, ...]:
+    if not isinstance(value, list | tuple) or not value:
+        raise InputError(f"{value!r} is not a list of sizes")
+    for size in value:
+        if type(size) is bool or not isinstance(size, int) or size < 1:
+            raise InputError(f"tile size {size!r} is not a positive whole number")
+    return tuple(int(size) for size in value)
+
+
+class VectorTileForm(TileForm):
+    description = "one size per axis, as given to set_vec_tile_shapes: [8, 256]"
+
+    def axes(self, rank: int) -> tuple[str, ...]:
+        return tuple(VECTOR_AXES[:rank])
+
+    def parse(self, value: Any) -> Tile:
+        return _sizes(value)
+
+    def from_sizes(self, sizes: Mapping[str, int]) -> Tile:
+        return tuple(sizes[axis] for axis in VECTOR_AXES if axis in sizes)
+
+    def sizes(self, tile: Tile) -> dict[str, int]:
+        return dict(zip(VECTOR_AXES, tile, strict=False))
+
+
+class CubeTileForm(TileForm):
+    """`k1` is A's depth in L1 and, unless `k1b` is given, B's too."""
+
+    description = "[L0, L1] for m, k and n, as given to set_cube_tile_shapes; k may add B's L1"
+
+    def axes(self, rank: int) -> tuple[str, ...]:
+        return ("m0", "m1", "k0", "k1", "k1b", "n0", "n1")
+
+    def parse(self, value: Any) -> Tile:
+        nested = isinstance(value, list | tuple) and all(isinstance(v, list | tuple) for v in value)
+        if not nested or [len(sizes) for sizes in value] not in ([2, 2, 2], [2, 3, 2]):
+            raise InputError(
+                f"{value!r} is not a cube tile: give [L0, L1] for m, k and n, "
+                "such as [[128, 128], [64, 256], [256, 256]]"
+            )
+        m, k, n = map(_sizes, value)
+        return m, k[:2] if k[1] == k[-1] else k, n
+
+    def from_sizes(self, sizes: Mapping[str, int]) -> Tile:
+        m, k, n = ([sizes[f"{axis}0"], sizes.get(f"{axis}1", sizes[f"{axis}0"])] for axis in "mkn")
+        return self.parse([m, [*k, sizes.get("k1b", k[1])], n])
+
+    def sizes(self, tile: Tile) -> dict[str, int]:
+        m, k, n = tile
+        return dict(zip(self.axes(3), (*m, k[0], k[1], k[-1], *n), strict=True))
+
+
+VECTOR_TILE = VectorTileForm()
+CUBE_TILE = CubeTileForm()
