@@ -6,20 +6,20 @@ Importing an op loads neither torch nor Numba, so the driver can plan a run chea
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import islice
 from math import prod
 from typing import TYPE_CHECKING, Any
 
-from farm.device_sim.dtypes import DTYPES
-from farm.errors import InputError
+from farm.device_sim import Builder, Profile, Program, RuleViolation
+from farm.device_sim.dtypes import DTYPES, dtype_name
+from farm.errors import InputError, unknown_word
 from farm.ops.params import Param
 from farm.ops.tile_forms import Tile, TileForm
 
 if TYPE_CHECKING:
     import torch
-
-    from farm.device_sim import Profile
 
 Shape = tuple[int, ...]
 
@@ -69,6 +69,7 @@ class Op(ABC):
     tile_form: TileForm
     params: Mapping[str, Param]
     kernels: Mapping[str, Kernel]  # the first is the default
+    max_auto_tiles: int
 
     @abstractmethod
     def shape_axes(self, rank: int) -> tuple[str, ...]:
@@ -77,6 +78,35 @@ class Op(ABC):
     @abstractmethod
     def loop_axes(self, rank: int) -> str:
         """The natural loop order; any permutation of its letters is an order."""
+
+    def case(
+        self,
+        shape: Sequence[int],
+        dtype: str = "float32",
+        tile: Any = (),
+        loop_order: str | None = None,
+        **params: Any,
+    ) -> Case:
+        """A checked case, with defaults filled in."""
+        for name in params:
+            if name not in self.params:
+                raise InputError(unknown_word(f"param of {self.name}", name, self.params))
+        if dtype_name(dtype) not in self.dtypes:
+            raise InputError(unknown_word(f"dtype of {self.name}", dtype, self.dtypes))
+        if any(size < 1 for size in shape):
+            raise InputError(f"shape {list(shape)} has a size that is not positive")
+        natural = self.loop_axes(len(shape))
+        case = Case(
+            tuple(shape),
+            dtype_name(dtype),
+            {n: p.parse(params[n]) if n in params else p.default for n, p in self.params.items()},
+            self.tile_form.parse(tile) if tile else (),
+            loop_order or natural,
+        )
+        self.validate(case)
+        if sorted(case.loop_order) != sorted(natural):
+            raise InputError(f"loop order {loop_order!r} is not an order of {natural!r}")
+        return replace(case, params=self.canonical_params(case))
 
     def validate(self, case: Case) -> None:
         """Raise InputError unless the shape, dtype and params make sense together."""
@@ -103,9 +133,64 @@ class Op(ABC):
         """Traffic if every input is read once and every output written once."""
         return sum(operand.size_bytes for operand in self.inputs(case) + self.outputs(case))
 
-    @abstractmethod
+    def build(self, case: Case, profile: Profile, kernel: str | None = None) -> Program:
+        """The Program of one trial. Raises RuleViolation if the device refuses it."""
+        builder = Builder(profile, case.params["dispatch"])
+        tensors = []
+        for role, operands in (("input", self.inputs(case)), ("output", self.outputs(case))):
+            for operand in operands:
+                shape = operand.shape[::-1] if operand.column_major else operand.shape
+                tensor = builder.tensor(operand.name, shape, operand.dtype, role)
+                tensors.append(tensor.transpose() if operand.column_major else tensor)
+        self.kernels[kernel or next(iter(self.kernels))](builder, case, *tensors)
+        return builder.finish()
+
     def auto_tiles(self, case: Case, profile: Profile) -> list[Tile]:
-        """Legal tiles that suit the shape, dtype, params and device. `case.tile` is ignored."""
+        """Legal tiles that suit the shape, dtype, params and device, the likeliest first.
+
+        If the device refuses the case whatever its tile, this is one tile, to carry the refusal.
+        """
+        candidates = list(islice(self.candidate_tiles(case, profile), 20 * self.max_auto_tiles))
+        legal = (tile for tile in candidates if self._accepts(case, tile, profile, None))
+        tiles = list(islice(legal, self.max_auto_tiles))
+        first = replace(case, tile=candidates[0])
+        return tiles or [self.nearest_legal_tile(first, profile) or first.tile]
+
+    def nearest_legal_tile(
+        self, case: Case, profile: Profile, kernel: str | None = None
+    ) -> Tile | None:
+        legal = (tile for tile in self.repairs(case) if self._accepts(case, tile, profile, kernel))
+        return next(legal, None)
+
+    def _accepts(self, case: Case, tile: Tile, profile: Profile, kernel: str | None) -> bool:
+        try:
+            self.build(replace(case, tile=tile), profile, kernel)
+        except RuleViolation:
+            return False
+        return True
+
+    @abstractmethod
+    def candidate_tiles(self, case: Case, profile: Profile) -> Iterator[Tile]:
+        """Tiles worth trying, the likeliest first. They need not be legal."""
+
+    @abstractmethod
+    def repairs(self, case: Case) -> Iterator[Tile]:
+        """The case's tile made to meet the rules of form, then ever smaller ones."""
+
+    @abstractmethod
+    def tile_count(self, case: Case) -> int:
+        """About how many times the kernel's innermost loop body runs."""
+
+    def special_values(self) -> tuple[float, ...]:
+        """What `inputs: special` scatters among the floating inputs."""
+        return (float("inf"), float("-inf"), 0.0, -0.0)
+
+    def large_scale(self, case: Case) -> float:
+        """The spread of `inputs: large`."""
+        return 100.0
+
+    def special_share(self, case: Case) -> float:
+        return 0.1
 
     @abstractmethod
     def reference(self, case: Case, *inputs: torch.Tensor) -> list[torch.Tensor]:

@@ -1,0 +1,184 @@
+"""A chip, as numbers: the profile model and its files."""
+
+import hashlib
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, create_model, field_validator
+
+from farm.errors import InputError, unknown_word
+from farm.yaml_file import read_yaml
+
+Basis = Literal["specified", "fitted", "assumed"]
+BASES: tuple[Basis, ...] = ("specified", "fitted", "assumed")
+MAX_EXTENDS_DEPTH = 16
+_FOLDER = Path(__file__).parent / "profiles"
+
+Cores = Annotated[int, Field(ge=1, le=1024)]
+BufferBytes = Annotated[int, Field(ge=1024, le=1 << 26)]
+Count = Annotated[int, Field(ge=1, le=1 << 50)]
+Rate = Annotated[float, Field(gt=0, le=1e9)]
+Cost = Annotated[float, Field(ge=0, le=1e9)]
+
+
+class Constants(BaseModel):
+    """Every number that the simulator knows about a chip. docs/simulator.md explains them."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    cube_cores: Cores
+    vector_cores: Cores
+    clock_mhz: Rate
+    ub_bytes: BufferBytes
+    l1_bytes: BufferBytes
+    l0a_bytes: BufferBytes
+    l0b_bytes: BufferBytes
+    l0c_bytes: BufferBytes
+    l2_bytes: Count
+    memory_bytes: Count
+
+    line_bytes: Count
+    l2_usable_share: Annotated[float, Field(gt=0, le=1)]
+    l2_bytes_per_cycle: Rate
+    hbm_gb_per_s: Rate
+    hbm_write_cost: Annotated[float, Field(ge=1, le=100)]
+    dram_page_bytes: Count
+    page_open_bytes: Cost
+
+    hit_latency_cycles: Cost
+    miss_latency_cycles: Cost
+    store_latency_cycles: Cost
+    line_cycles: Cost
+    ub_miss_line_cycles: Cost
+    l1_miss_line_cycles: Cost
+    unaligned_burst_cycles: Cost
+    ub_load_bytes_per_cycle: Rate
+    l1_load_bytes_per_cycle: Rate
+    ub_store_bytes_per_cycle: Rate
+    l0c_store_bytes_per_cycle: Rate
+    l0a_bytes_per_cycle: Rate
+    l0b_bytes_per_cycle: Rate
+    mte1_start_cycles: Cost
+    max_bursts: Count
+
+    cube_half_macs_per_cycle: Rate
+    cube_float_macs_per_cycle: Rate
+    cube_int8_macs_per_cycle: Rate
+    cube_overlap_fractals: Count
+    mmad_start_cycles: Cost
+    max_mmad_extent: Count
+
+    repeat_bytes: Count
+    max_repeats: Count
+    ub_bank_cycle_bytes: Count
+    vector_start_cycles: Cost
+    vector_exp_cycles: Rate
+    vector_divide_cycles: Rate
+    vector_reduce_cycles: Rate
+
+    issue_cycles: Cost
+    cross_core_cycles: Cost
+    cube_launch_us: Cost
+    vector_launch_us: Cost
+    block_launch_us: Cost
+    task_dispatch_cycles: Cost
+    task_resolve_cycles: Cost
+    task_stitch_cycles: Cost
+
+    @field_validator("line_bytes")
+    @classmethod
+    def _power_of_two(cls, size: int) -> int:
+        if size & (size - 1):
+            raise ValueError("must be a power of two")
+        return size
+
+
+class Profile(Constants):
+    name: str
+    description: str = ""
+    basis: dict[str, Basis] = {}  # where each constant comes from
+
+    def constants(self) -> dict[str, float]:
+        return {name: getattr(self, name) for name in Constants.model_fields}
+
+    @cached_property
+    def digest(self) -> str:
+        """Changes when any constant does."""
+        return hashlib.sha256(repr(self.constants()).encode()).hexdigest()[:16]
+
+    def replace(self, **changes: Any) -> "Profile":
+        return Profile(**(self.model_dump() | changes))
+
+    def capacity_bytes(self, memory: str) -> int:
+        return int(getattr(self, f"{memory}_bytes"))
+
+
+_SomeConstants: Any = create_model(  # type: ignore[call-overload]
+    "Constants",
+    __base__=Constants,
+    **{
+        name: (Annotated[(field.annotation, *field.metadata)], None)
+        for name, field in Constants.model_fields.items()
+    },
+)
+
+
+class _ProfileFile(_SomeConstants):
+    """A constant outside the three sections counts as assumed."""
+
+    name: str | None = None
+    description: str = ""
+    extends: str = "_atlas_a2"
+    specified: _SomeConstants = None
+    fitted: _SomeConstants = None
+    assumed: _SomeConstants = None
+
+
+def builtin_profiles() -> list[str]:
+    return sorted(path.stem for path in _FOLDER.glob("[!_]*.yaml"))
+
+
+def load_profile(name_or_path: str | Path) -> Profile:
+    """A built-in profile by name, or a profile file."""
+    path = _locate(str(name_or_path), Path())
+    file, values, basis = _read(path, depth=0)
+    missing = [name for name in Constants.model_fields if name not in values]
+    if missing:
+        raise InputError(
+            f"{path}: no value for {', '.join(missing)}; set them, or add `extends: ascend910b3`"
+        )
+    return Profile(name=file.name or path.stem, description=file.description, basis=basis, **values)
+
+
+def _locate(name: str, folder: Path) -> Path:
+    builtin = {path.stem: path for path in _FOLDER.glob("*.yaml")}
+    if name.lower() in builtin:
+        return builtin[name.lower()]
+    if Path(name).suffix.lower() in (".yaml", ".yml") or (folder / name).is_file():
+        return folder / name
+    raise InputError(unknown_word("device", name, builtin_profiles()))
+
+
+def _read(path: Path, depth: int) -> tuple[_ProfileFile, dict[str, Any], dict[str, Basis]]:
+    document = read_yaml(path)
+    file = document.validate(_ProfileFile)
+    values: dict[str, Any] = {}
+    basis: dict[str, Basis] = {}
+    if path != _FOLDER / "_atlas_a2.yaml":
+        try:
+            parent = _locate(file.extends, path.parent)
+        except InputError as error:
+            raise document.error(("extends",), str(error)) from None
+        if depth == MAX_EXTENDS_DEPTH:
+            raise document.error(("extends",), "profiles extend each other in a circle")
+        _, values, basis = _read(parent, depth + 1)
+    own: set[str] = set()
+    for label, section in [*((label, getattr(file, label)) for label in BASES), (BASES[2], file)]:
+        for name in section.model_fields_set & set(Constants.model_fields) if section else ():
+            if name in own:
+                keys = (name,) if section is file else (label, name)
+                raise document.error(keys, f"{name} is set twice")
+            own.add(name)
+            values[name], basis[name] = getattr(section, name), label
+    return file, values, basis

@@ -1,0 +1,107 @@
+"""A Program: the one description of a kernel that both engines run."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+
+import numpy as np
+
+from farm.device_sim import isa
+from farm.device_sim.dtypes import DTYPES
+from farm.errors import FarmError
+
+
+class KernelError(FarmError):
+    """A kernel misuses the builder."""
+
+
+class KernelFault(FarmError):
+    """A kernel did something at run time that would corrupt memory or hang a board."""
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """An array in global memory. `shape` is in storage order."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    role: str  # input, output or workspace
+
+    @property
+    def size_bytes(self) -> int:
+        return prod(self.shape) * DTYPES[self.dtype].size_bytes
+
+
+@dataclass(frozen=True)
+class Allocation:
+    """The slots of one tile in a core's buffer."""
+
+    name: str
+    memory: str
+    shape: tuple[int, ...]
+    dtype: str
+    slots: int
+    slot_bytes: int
+    address: int = 0
+    section: int = 0
+
+    @property
+    def size_bytes(self) -> int:
+        return self.slots * self.slot_bytes
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    code: np.ndarray  # one row per instruction; every core runs it from the top
+    views: np.ndarray
+    lines: tuple[tuple[str, int] | None, ...]  # source file and line of each device instruction
+    tensors: tuple[Tensor, ...]
+    copy_shapes: tuple[tuple[int, int], ...]  # per tensor: rows and columns of a typical copy
+    allocations: tuple[Allocation, ...]
+    cube_cores: int
+    vector_cores: int
+    registers: int
+    locks: int
+    dispatch: str
+    warnings: tuple[str, ...]
+
+    @cached_property
+    def digest(self) -> str:
+        """Equal for Programs that do the same thing, wherever their source lines are."""
+        rest = (self.tensors, self.cube_cores, self.vector_cores, self.dispatch)
+        content = self.code.tobytes() + self.views.tobytes() + repr(rest).encode()
+        return hashlib.sha256(content).hexdigest()[:16]
+
+    def buffer_bytes(self, memory: str) -> int:
+        """The highest address that any core uses in one of its buffers."""
+        ends = (a.address + a.size_bytes for a in self.allocations if a.memory == memory)
+        return max(ends, default=0)
+
+    def core_name(self, core: int) -> str:
+        """The engines number the cube cores first."""
+        if core < self.cube_cores:
+            return f"cube core {core}"
+        return f"vector core {core - self.cube_cores}"
+
+    def place(self, address: int) -> str:
+        line = self.lines[address]
+        return f"{line[0]}:{line[1]}" if line else "the end of the kernel"
+
+    def start_registers(self) -> np.ndarray:
+        registers = np.zeros((self.cube_cores + self.vector_cores, self.registers), np.int64)
+        registers[:, isa.CORE_REGISTER] = [*range(self.cube_cores), *range(self.vector_cores)]
+        registers[self.cube_cores :, isa.KIND_REGISTER] = isa.VECTOR_KIND
+        return registers
+
+    def raise_fault(self, fault: int, core: int, address: int) -> None:
+        """Turn an engine's verdict into an exception, unless it finished."""
+        if fault != isa.FINISHED:
+            what = {
+                isa.OUT_OF_BOUNDS: "an access out of bounds",
+                isa.DEADLOCK: "a wait that never ends",
+                isa.SIGNAL_OVERFLOW: "too many sets of a cross-core flag with no wait",
+                isa.SHAPE_MISMATCH: "operands whose shapes differ",
+            }[fault]
+            raise KernelFault(f"{self.place(address)}: {what}, on {self.core_name(core)}")

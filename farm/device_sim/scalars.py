@@ -1,0 +1,180 @@
+"""Integers that are known only as a core runs: loop counters, and arithmetic on them."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from farm.device_sim import isa
+from farm.device_sim.program import KernelError
+
+
+class Index:
+    """A register. Arithmetic on it emits an instruction where the expression stands."""
+
+    __slots__ = ("at_most", "register", "text")
+
+    def __init__(self, text: Text, register: int, at_most: int | None = None) -> None:
+        self.text = text
+        self.register = register
+        self.at_most = at_most
+
+    def __add__(self, other: Int) -> Int:
+        return self if is_constant(other, 0) else self.text.compute(isa.ADD, self, other)
+
+    def __sub__(self, other: Int) -> Int:
+        return self if is_constant(other, 0) else self.text.compute(isa.SUBTRACT, self, other)
+
+    def __rsub__(self, other: Int) -> Int:
+        return self.text.compute(isa.SUBTRACT, other, self)
+
+    def __mul__(self, other: Int) -> Int:
+        if is_constant(other, 0):
+            return 0
+        return self if is_constant(other, 1) else self.text.compute(isa.MULTIPLY, self, other)
+
+    def __floordiv__(self, other: Int) -> Int:
+        return self if is_constant(other, 1) else self.text.compute(isa.DIVIDE, self, other)
+
+    def __rfloordiv__(self, other: Int) -> Int:
+        return self.text.compute(isa.DIVIDE, other, self)
+
+    def __mod__(self, other: Int) -> Int:
+        return 0 if is_constant(other, 1) else self.text.compute(isa.MODULO, self, other)
+
+    def __lt__(self, other: Int) -> Int:
+        return self.text.compute(isa.LESS, self, other)
+
+    def __gt__(self, other: Int) -> Int:
+        return self.text.compute(isa.LESS, other, self)
+
+    def __le__(self, other: Int) -> Int:
+        return self < other + 1
+
+    def __ge__(self, other: Int) -> Int:
+        return self > other - 1
+
+    def __eq__(self, other: Any) -> Any:
+        return self.text.compute(isa.EQUAL, self, other)
+
+    def __ne__(self, other: Any) -> Any:
+        return 1 - (self == other)
+
+    def __bool__(self) -> bool:
+        raise KernelError("a loop index has no value yet: use `with builder.when(condition):`")
+
+    def __repr__(self) -> str:
+        return f"r{self.register}"
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+
+Int = int | Index
+
+
+def is_constant(value: Int, constant: int) -> bool:
+    return not isinstance(value, Index) and value == constant
+
+
+def encode(value: Int) -> int:
+    return 2 * value.register + 1 if isinstance(value, Index) else 2 * operator.index(value)
+
+
+def at_most(value: Int) -> int | None:
+    return value.at_most if isinstance(value, Index) else value
+
+
+def minimum(a: Int, b: Int) -> Int:
+    index = a if isinstance(a, Index) else b
+    if not isinstance(index, Index):
+        return min(a, b)  # type: ignore[type-var]
+    result = index.text.compute(isa.MINIMUM, a, b)
+    result.at_most = min((x for x in (at_most(a), at_most(b)) if x is not None), default=None)
+    return result
+
+
+def multiply_add(a: Int, b: Int, addend: Int) -> Int:
+    """`a * b + addend`, in one instruction where it takes two."""
+    if isinstance(a, Index) and not (is_constant(b, 0) or is_constant(b, 1)):
+        return a.text.compute(isa.MULTIPLY_ADD, a, b, addend)
+    return a * b + addend
+
+
+def clipped(start: Int, size: int, total: int) -> Int:
+    """The extent of the tile at `start`, a multiple of `size`, on an axis of `total`."""
+    return size if total % size == 0 else minimum(size, total - start)
+
+
+def ceil_div(a: Any, b: int) -> Any:
+    return (a + (b - 1)) // b
+
+
+def round_up(value: int, multiple: int) -> int:
+    return -(-value // multiple) * multiple
+
+
+class Text:
+    """The instructions emitted so far, and their control flow."""
+
+    def __init__(self, locate: Callable[[], tuple[str, int]]) -> None:
+        self.rows: list[list[int]] = []
+        self.lines: list[tuple[str, int] | None] = []
+        self.next_register = self.registers = 2
+        self.open_blocks = 0
+        self._locate = locate
+
+    def emit(self, opcode: int, *operands: int) -> list[int]:
+        row = [opcode, *operands, 0, 0, 0, 0, 0][: isa.INSTRUCTION_WIDTH]
+        self.rows.append(row)
+        self.lines.append(self._locate() if opcode >= isa.FIRST_DEVICE_OPCODE else None)
+        return row
+
+    def new_register(self) -> Index:
+        self.next_register += 1
+        self.registers = max(self.registers, self.next_register)
+        return Index(self, self.next_register - 1)
+
+    def compute(self, opcode: int, *operands: Int) -> Index:
+        result = self.new_register()
+        self.emit(opcode, result.register, *map(encode, operands))
+        return result
+
+    def loop(self, start: Int, stop: Int, step: int) -> Iterator[Int]:
+        if step < 1:
+            raise KernelError(f"a loop's step must be positive, not {step}")
+        if not isinstance(start, Index) and not isinstance(stop, Index) and stop - start <= step:
+            yield from range(start, stop, step)
+            return
+        counter = self.new_register()
+        head = self.emit(isa.LOOP, counter.register, encode(start), encode(stop))
+        body = len(self.rows)
+        self.open_blocks += 1
+        yield counter
+        self.open_blocks -= 1
+        self.emit(isa.REPEAT, counter.register, encode(step), encode(stop), body)
+        head[4] = len(self.rows)
+
+    @contextmanager
+    def when(self, condition: Int) -> Iterator[None]:
+        if not isinstance(condition, Index) and condition:
+            yield
+            return
+        skip = self.emit(isa.SKIP_UNLESS, 0, encode(condition))
+        yield
+        skip[3] = len(self.rows)
+
+
+class Rotor:
+    """A counter that wraps around. Its first `next` gives 0."""
+
+    def __init__(self, text: Text, length: int) -> None:
+        self._length = length
+        self.position: Int = text.compute(isa.MOVE, length - 1) if length > 1 else 0
+
+    def next(self) -> Int:
+        if isinstance(self.position, Index):
+            self.position.text.emit(isa.ROTATE, self.position.register, encode(self._length))
+        return self.position

@@ -1,0 +1,154 @@
+"""Strided regions of global memory or of a buffer, and the slots that tiles rotate through."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+
+from farm.device_sim import isa
+from farm.device_sim.dtypes import DTYPES
+from farm.device_sim.program import Allocation, KernelError
+from farm.device_sim.scalars import Int, Rotor, encode, is_constant, multiply_add, round_up
+
+ADDRESS_ALIGNMENT_BYTES = {"ub": 32, "l1": 32, "l0a": 512, "l0b": 512, "l0c": 64}
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class View:
+    """What an instruction reads or writes. Offsets and strides count elements."""
+
+    memory: str
+    dtype: str
+    shape: tuple[Int, ...]
+    strides: tuple[Int, ...]
+    offset: Int = 0
+    base_address: int = 0  # bytes, in a buffer
+    tensor: int = 0  # which tensor, in global memory
+    lock: Int = isa.NO_LOCK  # instructions that name one lock run in program order
+
+    def restride(self, shape: Sequence[Int], strides: Sequence[Int], offset: Int) -> View:
+        return View(
+            self.memory,
+            self.dtype,
+            tuple(shape),
+            tuple(strides),
+            offset,
+            self.base_address,
+            self.tensor,
+            self.lock,
+        )
+
+    def window(self, starts: Sequence[Int], shape: Sequence[Int]) -> View:
+        """The region of `shape` at `starts`. A shorter `shape` drops the leading axes."""
+        if len(starts) != len(self.shape) or len(shape) > len(starts):
+            raise KernelError(f"a window at {list(starts)} does not suit shape {list(self.shape)}")
+        dropped = len(starts) - len(shape)
+        offset = self.offset
+        for start, size, whole, stride in zip(
+            starts, (1,) * dropped + tuple(shape), self.shape, self.strides, strict=True
+        ):
+            known = isinstance(start, int) and isinstance(size, int) and isinstance(whole, int)
+            if known and (start < 0 or start + size > whole):
+                raise KernelError(
+                    f"the window {list(shape)} at {list(starts)} is outside {list(self.shape)}"
+                )
+            offset = multiply_add(start, stride, offset)
+        return self.restride(shape, self.strides[dropped:], offset)
+
+    def permute(self, axes: Sequence[int]) -> View:
+        return self.restride(
+            [self.shape[axis] for axis in axes], [self.strides[axis] for axis in axes], self.offset
+        )
+
+    def transpose(self) -> View:
+        """The last two axes swapped."""
+        rank = len(self.shape)
+        return self.permute([*range(rank - 2), rank - 1, rank - 2])
+
+    def broadcast_to(self, shape: Sequence[Int]) -> View:
+        """Repeat axes of size 1, and add leading ones, as NumPy does."""
+        added = len(shape) - len(self.shape)
+        if added < 0:
+            raise KernelError(f"shape {list(self.shape)} does not broadcast to {list(shape)}")
+        strides: list[Int] = [0] * added
+        for own, stride, wanted in zip(self.shape, self.strides, shape[added:], strict=True):
+            repeated = is_constant(own, 1)
+            if not repeated and isinstance(own, int) and isinstance(wanted, int) and own != wanted:
+                raise KernelError(f"shape {list(self.shape)} does not broadcast to {list(shape)}")
+            strides.append(0 if repeated and not is_constant(wanted, 1) else stride)
+        return self.restride(shape, strides, self.offset)
+
+    def encode(self) -> tuple[int, ...]:
+        padding = isa.RANK - len(self.shape)
+        if padding < 0:
+            raise KernelError(f"an instruction takes {isa.RANK} axes, not {len(self.shape)}")
+        dtype = DTYPES[self.dtype]
+        return (
+            isa.MEMORIES.index(self.memory),
+            dtype.code,
+            dtype.size_bytes,
+            self.tensor,
+            self.base_address,
+            *map(encode, (self.lock, self.offset, *(1,) * padding, *self.shape)),
+            *(0,) * padding,
+            *map(encode, self.strides),
+        )
+
+
+def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
+    return tuple(prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+@dataclass(frozen=True)
+class TileSpec:
+    """A tile that a kernel wants room for."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    streamed: bool = True  # gets several slots, so that its copies overlap other work
+    packed: bool = False  # rows unpadded, as a reduction writes them
+
+    def padded_shape(self, memory: str) -> tuple[int, ...]:
+        """Rows start on 32 B blocks in UB; the cube's buffers hold whole fractals."""
+        block = isa.BLOCK_BYTES // DTYPES[self.dtype].size_bytes
+        if memory != "ub":
+            return tuple(round_up(size, max(block, isa.FRACTAL_ROWS)) for size in self.shape)
+        if self.packed:
+            return self.shape
+        return (*self.shape[:-1], round_up(self.shape[-1], block))
+
+    def slot_bytes(self, memory: str) -> int:
+        size_bytes = prod(self.padded_shape(memory)) * DTYPES[self.dtype].size_bytes
+        return round_up(size_bytes, ADDRESS_ALIGNMENT_BYTES[memory])
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """The slots of one tile. Each has its own lock, so two pipes can work on two slots at once."""
+
+    allocation: Allocation
+    strides: tuple[int, ...]
+    first_lock: int
+    rotor: Rotor
+
+    def next(self, shape: Sequence[Int] | None = None) -> View:
+        """Move on to the next slot, and return its first `shape` elements."""
+        return self.slot(self.rotor.next(), shape)
+
+    def current(self, shape: Sequence[Int] | None = None) -> View:
+        return self.slot(self.rotor.position, shape)
+
+    def slot(self, slot: Int, shape: Sequence[Int] | None = None) -> View:
+        tile = self.allocation
+        whole = View(
+            tile.memory,
+            tile.dtype,
+            tile.shape,
+            self.strides,
+            slot * (tile.slot_bytes // DTYPES[tile.dtype].size_bytes),
+            tile.address,
+            lock=slot + self.first_lock if self.first_lock else isa.NO_LOCK,
+        )
+        return whole if shape is None else whole.window([0] * len(tile.shape), shape)

@@ -1,0 +1,26 @@
+"""The built-in ops and their kernels."""
+
+import hashlib
+import inspect
+from functools import cache
+from pathlib import Path
+
+from farm.ops.base import Case, Op
+from farm.ops.elementwise import ADD
+from farm.ops.matmul import MATMUL
+from farm.ops.softmax import SOFTMAX
+
+__all__ = ["OPS", "Case", "Op", "source_digest"]
+
+OPS: dict[str, Op] = {op.name: op for op in (ADD, SOFTMAX, MATMUL)}
+
+
+@cache
+def source_digest(op: Op, kernel: str) -> str:
+    """Changes with the source of the simulator, of the ops, or of this kernel."""
+    package = Path(__file__).parents[1]
+    files = [file for name in ("device_sim", "ops") for file in (package / name).rglob("*.py")]
+    digest = hashlib.sha256()
+    for file in [*sorted(files), Path(inspect.getfile(op.kernels[kernel]))]:
+        digest.update(file.read_bytes())
+    return digest.hexdigest()[:16]

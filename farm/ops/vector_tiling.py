@@ -1,0 +1,160 @@
+"""What the vector kernels share: walking a tensor tile by tile, and proposing tiles."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
+from math import log2, prod
+
+from farm.device_sim import Builder, Profile, View, clipped, isa, rules
+from farm.device_sim.dtypes import DTYPES
+from farm.device_sim.scalars import Int, ceil_div, round_up
+from farm.errors import InputError
+from farm.ops.base import Case, Op, Operand
+from farm.ops.tile_forms import VECTOR_AXES, VECTOR_TILE, Tile
+
+FLOATS = ("float32", "float16", "bfloat16")
+
+
+def cores_for(builder: Builder, case: Case, kind: str, tasks: int) -> int:
+    """Cores to launch: those asked for, but none that would have no task."""
+    available = builder.core_count(kind)
+    asked = available if case.params["cores"] == "all" else case.params["cores"]
+    # More than the device has is passed on, for the builder to refuse.
+    return int(asked if asked > available else min(asked, tasks))
+
+
+def unravel(number: Int, counts: Sequence[int]) -> list[Int]:
+    """The digits of `number`, most significant first, with one base per digit."""
+    digits: list[Int] = [0] * len(counts)
+    varying = [place for place, count in enumerate(counts) if count > 1]
+    for place in reversed(varying[1:]):
+        digits[place], number = number % counts[place], number // counts[place]
+    if varying:
+        digits[varying[0]] = number
+    return digits
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A tensor cut into tiles. Axes are in storage order, so the last one is contiguous."""
+
+    shape: tuple[int, ...]
+    tile: tuple[int, ...]
+    order: tuple[int, ...]  # axes from the outermost loop inwards
+    logical_axes: tuple[int, ...]  # the case's axis behind each of ours
+
+    @classmethod
+    def of(cls, builder: Builder, case: Case, inputs: int) -> "Grid":
+        """Apply the rules to the case's tile."""
+        tile = rules.clip_vector_tile(case.tile, case.shape, case.dtype)
+        builder.warnings += rules.tile_count_warnings(case.shape, tile, inputs)
+        if len(case.tile) > len(tile):
+            builder.warnings.append(f"only the tile's first {len(tile)} sizes apply to this shape")
+        axes = (1, 0) if case.params.get("layout") == "ji" else tuple(range(len(tile)))
+        return cls(
+            tuple(case.shape[axis] for axis in axes),
+            tuple(tile[axis] for axis in axes),
+            tuple(axes.index(VECTOR_AXES.index(letter)) for letter in case.loop_order),
+            axes,
+        )
+
+    @property
+    def counts(self) -> tuple[int, ...]:
+        return tuple(map(ceil_div, self.shape, self.tile))
+
+    def count(self, without: int | None = None) -> int:
+        return prod(count for axis, count in enumerate(self.counts) if axis != without)
+
+    def stored(self, tensor: View) -> View:
+        return tensor.permute(self.logical_axes)
+
+    def position(self, number: Int, without: int | None = None) -> list[Int]:
+        """Which tile, along each axis, the loops reach at step `number`."""
+        counts = [1 if axis == without else self.counts[axis] for axis in self.order]
+        digits = dict(zip(self.order, unravel(number, counts), strict=True))
+        return [digits[axis] for axis in range(len(self.shape))]
+
+    def region(self, position: Sequence[Int]) -> tuple[list[Int], list[Int]]:
+        """The starts and extents of a tile."""
+        starts = [index * size for index, size in zip(position, self.tile, strict=True)]
+        return starts, list(map(clipped, starts, self.tile, self.shape))
+
+
+class VectorOp(Op):
+    dtypes: tuple[str, ...] = FLOATS
+    ranks = range(1, 5)
+    tile_form = VECTOR_TILE
+    max_auto_tiles = 60
+
+    def shape_axes(self, rank: int) -> tuple[str, ...]:
+        return tuple(VECTOR_AXES[:rank])
+
+    def loop_axes(self, rank: int) -> str:
+        return VECTOR_AXES[:rank]
+
+    def validate(self, case: Case) -> None:
+        super().validate(case)
+        rank = len(case.shape)
+        if case.params.get("layout") == "ji" and rank != 2:
+            raise InputError(f"layout ji needs a 2-D shape, not {list(case.shape)}")
+        if not -rank <= case.params.get("axis", -1) < rank:
+            raise InputError(f"shape {list(case.shape)} has no axis {case.params['axis']}")
+
+    def canonical_params(self, case: Case) -> dict[str, object]:
+        params, rank = dict(case.params), len(case.shape)
+        if "axis" in params:
+            axis = params["axis"] % rank
+            params["axis"] = -1 if axis == rank - 1 else axis
+        return params
+
+    def operand(self, case: Case, name: str) -> Operand:
+        return Operand(name, case.shape, case.dtype, case.params.get("layout") == "ji")
+
+    def tile_count(self, case: Case) -> int:
+        return prod(map(ceil_div, case.shape, case.tile))
+
+    def repairs(self, case: Case) -> Iterator[Tile]:
+        block = isa.BLOCK_BYTES // DTYPES[case.dtype].size_bytes
+        rank = len(case.shape)
+        tile = list(map(min, ((1,) * rank + case.tile)[-max(rank, len(case.tile)) :], case.shape))
+        while True:
+            if tile[-1] < case.shape[-1]:
+                tile[-1] = min(max(1, round(tile[-1] / block)) * block, case.shape[-1])
+            yield tuple(tile)
+            axis = max(range(rank - 1), key=tile.__getitem__, default=-1)
+            if tile[axis] == 1 or axis == -1:
+                if tile[-1] <= block:
+                    return
+                axis = -1
+            tile[axis] = ceil_div(tile[axis], 2)
+
+    def candidate_tiles(self, case: Case, profile: Profile) -> Iterator[Tile]:
+        """Tiles with long bursts, from those that fill UB down to those that feed every core."""
+        element_bytes = DTYPES[case.dtype].size_bytes
+        block = isa.BLOCK_BYTES // element_bytes
+        axes = (1, 0) if case.params.get("layout") == "ji" else tuple(range(len(case.shape)))
+        shape = [case.shape[axis] for axis in axes]
+        most = profile.ub_bytes // (2 * element_bytes)
+        share = ceil_div(prod(shape), profile.vector_cores)
+        ideal = min(most // 4, max(share, profile.line_bytes))
+
+        def sizes(axis: int) -> list[int]:
+            total = shape[axis]
+            multiple = block if axes[axis] == len(shape) - 1 else 1
+            even = [ceil_div(total, parts) for parts in (1, 2, 3, profile.vector_cores)]
+            powers = [1 << power for power in range(most.bit_length())]
+            return sorted({min(round_up(size, multiple), total) for size in even + powers})
+
+        def cost(tile: Sequence[int]) -> float:
+            short_bursts = max(0, log2(min(shape[-1], 4 * profile.line_bytes) / tile[-1]))
+            tiles = prod(map(ceil_div, shape, tile))
+            idle = round_up(tiles, profile.vector_cores) * prod(tile) / prod(shape)
+            split = self.splits_reduction(case, [tile[axis] for axis in axes])
+            return abs(log2(prod(tile) / ideal)) + short_bursts / 2 + log2(idle) + 3 * split
+
+        tiles = [t for t in product(*map(sizes, range(len(shape)))) if prod(t) <= most]
+        return (tuple(tile[axis] for axis in axes) for tile in sorted(tiles, key=cost))
+
+    def splits_reduction(self, case: Case, tile: Sequence[int]) -> bool:
+        axis = case.params.get("axis")
+        return axis is not None and tile[axis] < case.shape[axis]
