@@ -1,0 +1,52 @@
+"""Find the stored rows that answer a trial without running it."""
+
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+import pyarrow as pa
+
+from farm.store.schema import RESULT_SCHEMA
+from farm.store.sql import connect, scan
+from farm.store.views import STANDING_NS
+
+
+def find(parts: Sequence[Path], fingerprints: Collection[str], *, verify: bool) -> pa.Table:
+    """Fingerprint, status, recorded_ns and filename of each reusable row."""
+    with connect() as connection:
+        connection.register("wanted", pa.table({"fingerprint": pa.array(fingerprints, "string")}))
+        query = f"""
+            WITH candidates AS MATERIALIZED (
+                SELECT fingerprint, status, recorded_ns, filename
+                FROM {scan(parts, RESULT_SCHEMA, with_filename=True)}
+                SEMI JOIN wanted USING (fingerprint)
+                WHERE timing = 'simulated'
+            )
+            SELECT * FROM candidates SEMI JOIN (
+                SELECT fingerprint, {STANDING_NS} AS recorded_ns
+                FROM candidates GROUP BY fingerprint
+            ) USING (fingerprint, recorded_ns)
+            WHERE status IN ('passed', 'failed', 'invalid') OR (status = 'unchecked' AND NOT ?)
+        """
+        return connection.execute(query, [verify]).to_arrow_table()
+
+
+def statuses(found: pa.Table) -> dict[str, str]:
+    return dict(zip(found["fingerprint"].to_pylist(), found["status"].to_pylist(), strict=True))
+
+
+def copies(
+    found: pa.Table, sweeps: Sequence[str], run_id: str, job: str, first_ns: int
+) -> pa.Table:
+    """The found rows, as results of another run. Reads only the parts that hold them."""
+    parts = [Path(name) for name in found["filename"].unique().to_pylist()]
+    wanted = found.select(["fingerprint", "recorded_ns"]).append_column("label", [sweeps])
+    with connect() as connection:
+        connection.register("wanted", wanted)
+        query = f"""
+            SELECT r.* REPLACE (
+                $run_id AS run_id, $job AS job, label AS sweep, true AS reused,
+                $first_ns + row_number() OVER (ORDER BY recorded_ns) AS recorded_ns)
+            FROM {scan(parts, RESULT_SCHEMA)} r JOIN wanted USING (fingerprint, recorded_ns)
+        """
+        values = {"run_id": run_id, "job": job, "first_ns": first_ns}
+        return connection.execute(query, values).to_arrow_table().cast(RESULT_SCHEMA)

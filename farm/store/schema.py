@@ -1,0 +1,102 @@
+"""The stored columns.
+
+A column may be added at any time: older parts read it as NULL, and older releases ignore it.
+Changing the type or meaning of a column takes a new FORMAT_VERSION.
+"""
+
+import pyarrow as pa
+
+FORMAT_VERSION = 1
+
+STATUSES = ("passed", "failed", "unchecked", "invalid", "error", "timeout")
+
+_TEXT, _INTEGER, _REAL, _FLAG = pa.string(), pa.int64(), pa.float64(), pa.bool_()
+_UTC_TIME = pa.timestamp("us")
+_METADATA = {"farm_format": str(FORMAT_VERSION)}
+
+RESULT_SCHEMA = pa.schema(
+    {
+        "run_id": _TEXT,
+        "job": _TEXT,
+        "sweep": _TEXT,
+        "trial_id": _TEXT,
+        "device": _TEXT,
+        "op": _TEXT,
+        "kernel": _TEXT,
+        "dtype": _TEXT,
+        "shape": pa.list_(_INTEGER),
+        "tile": _TEXT,
+        "loop_order": _TEXT,
+        "params": _TEXT,
+        "status": _TEXT,
+        "reason": _TEXT,
+        "rule": _TEXT,
+        "warnings": pa.list_(_TEXT),
+        "max_abs_err": _REAL,
+        "max_rel_err": _REAL,
+        "runtime_us": _REAL,
+        "timing": _TEXT,
+        "cycles": _INTEGER,
+        "flops": _INTEGER,
+        "bytes": _INTEGER,
+        "min_bytes": _INTEGER,
+        "hbm_bytes": _INTEGER,
+        "bound": _TEXT,
+        "l2_hit_ratio": _REAL,
+        "aic_scalar_ratio": _REAL,
+        "aic_mte2_ratio": _REAL,
+        "aic_mte1_ratio": _REAL,
+        "aic_mac_ratio": _REAL,
+        "aic_fixpipe_ratio": _REAL,
+        "aic_mte3_ratio": _REAL,
+        "aiv_scalar_ratio": _REAL,
+        "aiv_mte2_ratio": _REAL,
+        "aiv_vec_ratio": _REAL,
+        "aiv_mte3_ratio": _REAL,
+        "repeats": _INTEGER,
+        "min_us": _REAL,
+        "mean_us": _REAL,
+        "max_us": _REAL,
+        "noise": _REAL,
+        "seed": _INTEGER,
+        "rtol": _REAL,
+        "atol": _REAL,
+        "reused": _FLAG,
+        "worker": _TEXT,
+        "fingerprint": _TEXT,
+        "problem_id": _TEXT,
+        "base_trial_id": _TEXT,
+        "program_hash": _TEXT,
+        "simulator_digest": _TEXT,
+        "source_digest": _TEXT,
+        "profile_digest": _TEXT,
+        "recorded_ns": _INTEGER,
+    },
+    metadata=_METADATA,
+)
+
+RUN_SCHEMA = pa.schema(
+    {
+        "run_id": _TEXT,
+        "job": _TEXT,
+        "started_at": _UTC_TIME,
+        "finished_at": _UTC_TIME,
+        "finished": _FLAG,
+        "planned": _INTEGER,
+        "farm_version": _TEXT,
+        "versions": _TEXT,
+        "job_path": _TEXT,
+        "job_text": _TEXT,
+    },
+    metadata=_METADATA,
+)
+
+SQL_TYPES = {
+    _TEXT: "VARCHAR",
+    _INTEGER: "BIGINT",
+    _REAL: "DOUBLE",
+    _FLAG: "BOOLEAN",
+    _UTC_TIME: "TIMESTAMP",
+    pa.list_(_INTEGER): "BIGINT[]",
+    pa.list_(_TEXT): "VARCHAR[]",
+}

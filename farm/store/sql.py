@@ -1,0 +1,54 @@
+"""DuckDB over a list of Parquet files."""
+
+import glob
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import duckdb
+import pyarrow as pa
+
+from farm.errors import FarmError
+from farm.store.schema import SQL_TYPES
+
+
+@contextmanager
+def connect() -> Iterator[duckdb.DuckDBPyConnection]:
+    """An in-memory database that never downloads an extension."""
+    with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
+        connection.execute(
+            "SET enable_progress_bar = false; SET python_enable_replacements = false;"
+            "SET parquet_metadata_cache = true"
+        )
+        try:
+            yield connection
+        except duckdb.Error as error:
+            raise FarmError(f"cannot read the store: {plain_message(error)}") from None
+        except RuntimeError as error:
+            if isinstance(error.__cause__, KeyboardInterrupt):  # DuckDB wraps Ctrl-C
+                raise error.__cause__ from None
+            raise
+
+
+def scan(files: Sequence[Path], schema: pa.Schema, *, with_filename: bool = False) -> str:
+    """A subquery with exactly the schema's columns, whichever of them the files have."""
+    types = {column.name: SQL_TYPES[column.type] for column in schema}
+    if with_filename:
+        types["filename"] = "VARCHAR"
+    nulls = ", ".join(f'NULL::{kind} AS "{name}"' for name, kind in types.items())
+    rows = f"SELECT {nulls} WHERE false"
+    if files:
+        paths = ", ".join(_literal(glob.escape(str(file))) for file in files)
+        options = f"union_by_name = true, hive_partitioning = false, filename = {with_filename}"
+        rows += f" UNION ALL BY NAME SELECT * FROM read_parquet([{paths}], {options})"
+    names = ", ".join(f'"{name}"' for name in types)
+    return f"(SELECT {names} FROM ({rows}))"
+
+
+def plain_message(error: duckdb.Error) -> str:
+    """DuckDB's message without its echo of the statement, which may list every part file."""
+    return str(error).partition("\n\nLINE ")[0].strip()
+
+
+def _literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"

@@ -1,0 +1,133 @@
+"""The views, as SQL over `stored.results` and `stored.runs`.
+
+Each picks its rows by (trial_id, recorded_ns) from a few narrow columns and only then fetches the
+rest: sorting whole rows is several times slower, and needs them all in memory.
+"""
+
+from farm.store.schema import STATUSES
+
+_HISTORY = """
+SELECT r.* FROM stored.results r SEMI JOIN (
+    SELECT trial_id, coalesce(max(recorded_ns) FILTER (status <> 'unchecked'),
+                              max(recorded_ns)) AS recorded_ns
+    FROM stored.results GROUP BY run_id, trial_id
+) USING (trial_id, recorded_ns)
+"""
+
+# Over a group of rows: when the one that stands was recorded. That is the newest, unless the
+# newest is unchecked and the group has a verdict.
+STANDING_NS = """
+CASE WHEN max(recorded_ns) = max(recorded_ns) FILTER (status = 'unchecked')
+     THEN coalesce(max(recorded_ns) FILTER (status IN ('passed', 'failed')), max(recorded_ns))
+     ELSE max(recorded_ns) END
+"""
+
+# A verdict speaks only for the source and profile that earned it.
+_RESULTS = f"""
+SELECT r.* FROM stored.results r SEMI JOIN (
+    SELECT trial_id, arg_max(standing_ns, newest_ns) AS recorded_ns
+    FROM (SELECT trial_id, {STANDING_NS} AS standing_ns, max(recorded_ns) AS newest_ns
+          FROM stored.results GROUP BY trial_id, source_digest, profile_digest)
+    GROUP BY trial_id
+) USING (trial_id, recorded_ns)
+"""
+
+
+def _is_newest(digest: str, scope: str) -> str:
+    return f"""SEMI JOIN (
+        SELECT {scope}, arg_max(coalesce({digest}, ''), recorded_ns) AS digest
+        FROM stored.results GROUP BY {scope}
+    ) {digest}s ON coalesce(r.{digest}, '') = {digest}s.digest AND
+    """ + " AND ".join(f"r.{name} = {digest}s.{name}" for name in scope.split(", "))
+
+
+_RANKED = f"""
+WITH fresh AS MATERIALIZED (
+    SELECT trial_id, recorded_ns, problem_id, base_trial_id, status, runtime_us,
+           coalesce(program_hash, trial_id) AS program
+    FROM results r
+    {_is_newest("simulator_digest", "timing")}
+    {_is_newest("source_digest", "timing, op, kernel")}
+    {_is_newest("profile_digest", "device")}
+    WHERE status IN ('passed', 'unchecked', 'failed')
+), ranked AS (
+    SELECT trial_id, recorded_ns, problem_id, status,
+           dense_rank() OVER by_time AS rank,
+           runtime_us / first_value(runtime_us) OVER by_time AS slowdown,
+           count(*) OVER (by_time RANGE CURRENT ROW) AS equivalents
+    FROM fresh ANTI JOIN (SELECT base_trial_id FROM fresh WHERE status = 'failed')
+        USING (base_trial_id)
+    WHERE status <> 'failed'
+    WINDOW by_time AS (PARTITION BY problem_id ORDER BY runtime_us, program)
+)
+"""
+
+_SPEEDUPS = f"""{_RANKED}
+SELECT r.*, rank, slowdown, equivalents
+FROM stored.results r JOIN ranked USING (trial_id, recorded_ns)
+"""
+
+_BEST = f"""{_RANKED}
+SELECT r.*, rank, slowdown, equivalents
+FROM stored.results r JOIN (
+    SELECT * FROM ranked
+    QUALIFY row_number() OVER (
+        PARTITION BY problem_id ORDER BY status <> 'passed', rank, trial_id) = 1
+) USING (trial_id, recorded_ns)
+"""
+
+_MATMULS = """
+SELECT * EXCLUDE (sizes),
+       coalesce(list_product(shape[:-4]), 1)::BIGINT AS batch,
+       shape[-3] AS m, shape[-2] AS k, shape[-1] AS n,
+       sizes[1][1] AS m0, sizes[1][2] AS m1,
+       sizes[2][1] AS k0, sizes[2][2] AS k1, sizes[2][-1] AS k1b,
+       sizes[3][1] AS n0, sizes[3][2] AS n1,
+       TRY_CAST(params ->> 'a_trans' AS BOOLEAN) AS a_trans,
+       TRY_CAST(params ->> 'b_trans' AS BOOLEAN) AS b_trans,
+       params ->> 'out_dtype' AS out_dtype,
+       TRY_CAST(params ->> 'swizzle' AS BIGINT) AS swizzle,
+       TRY_CAST(params ->> 'split_k' AS BIGINT) AS split_k,
+       TRY_CAST(params ->> 'cores' AS BIGINT) AS cores,
+       TRY_CAST(params ->> 'buffers' AS BIGINT) AS buffers,
+       params ->> 'dispatch' AS dispatch,
+       params ->> 'cache' AS cache,
+       params ->> 'inputs' AS inputs
+FROM (SELECT *, TRY_CAST(tile AS BIGINT[][]) AS sizes FROM results WHERE op = 'matmul')
+"""
+
+_COUNTS = ", ".join(
+    f"""count(*) FILTER (status = '{status}') AS "{status}\"""" for status in STATUSES
+)
+
+_CORRECTNESS = f"""
+SELECT op, kernel, device, dtype, count(*) AS trials, {_COUNTS},
+       max(max_abs_err) AS max_abs_err, max(max_rel_err) AS max_rel_err
+FROM results GROUP BY ALL ORDER BY op, kernel, device, dtype
+"""
+
+_TALLIES = ", ".join(f'coalesce("{n}", 0) AS "{n}"' for n in ("trials", *STATUSES, "reused"))
+
+_RUNS = f"""
+SELECT run_id, job, started_at, finished_at, finished, planned,
+       {_TALLIES},
+       farm_version, versions, job_path, job_text
+FROM stored.runs LEFT JOIN (
+    SELECT run_id, count(*) AS trials, {_COUNTS}, count(*) FILTER (reused) AS reused
+    FROM history GROUP BY run_id
+) USING (run_id)
+ORDER BY started_at
+"""
+
+# A view comes after those that it reads.
+DEFINITIONS = {
+    "history": _HISTORY,
+    "results": _RESULTS,
+    "speedups": _SPEEDUPS,
+    "best": _BEST,
+    "matmuls": _MATMULS,
+    "correctness": _CORRECTNESS,
+    "runs": _RUNS,
+}
+
+VIEWS = tuple(DEFINITIONS)

@@ -1,0 +1,124 @@
+"""Write one run. Each run has its own files, so runs can share a store without a lock."""
+
+import json
+import platform
+import secrets
+import time
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from farm.store import reuse
+from farm.store.folder import Folder
+from farm.store.schema import RESULT_SCHEMA, RUN_SCHEMA
+
+FLUSH_INTERVAL_S = 3.0
+FLUSH_ROWS = 20_000
+
+_COLUMNS = frozenset(RESULT_SCHEMA.names)
+_LIBRARIES = ("numpy", "numba", "torch", "ray", "duckdb", "pyarrow")
+
+
+class RunWriter:
+    """Made by `Store.start_run`. Leaving its `with` block keeps every appended row; only
+    `finish()` marks the run as finished. Write failures raise FarmError."""
+
+    def __init__(
+        self, folder: Folder, job: str, text: str, path: Path | None, planned: int, after_ns: int
+    ) -> None:
+        self.run_id = secrets.token_hex(5)
+        self._folder = folder
+        self._job = job
+        self._last_ns = after_ns
+        self._earlier_parts = folder.files("results")
+        self._rows: list[dict[str, Any]] = []
+        self._parts = 0
+        self._flushed_at_s = time.monotonic()
+        versions = {"python": platform.python_version()} | {n: version(n) for n in _LIBRARIES}
+        self._run = {
+            "run_id": self.run_id,
+            "job": job,
+            "started_at": self._now(),
+            "finished": False,
+            "planned": planned,
+            "farm_version": version("npu-farm"),
+            "versions": json.dumps(versions),
+            "job_path": str(path.absolute()) if path else None,
+            "job_text": text,
+        }
+        folder.create()
+        self._write_run()
+
+    def __enter__(self) -> "RunWriter":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.flush()
+
+    def append(self, row: Mapping[str, Any]) -> None:
+        """Add a result, by column name. A later row for the same trial supersedes it."""
+        if not _COLUMNS.issuperset(row):
+            raise ValueError(f"not in the schema: {sorted(set(row) - _COLUMNS)}")
+        stamp = {"run_id": self.run_id, "job": self._job, "recorded_ns": self._next_ns()}
+        self._rows.append({**row, **stamp, "reused": False})
+        self.flush_if_due()
+
+    def reuse(self, sweeps: Mapping[str, str], *, verify: bool) -> dict[str, str]:
+        """Copy into this run what `Store.reusable` finds, and return the same.
+
+        `sweeps` maps each fingerprint to its sweep's label. A call scans the store's fingerprints
+        and writes one part, so pass tens of thousands at a time.
+        """
+        if not self._earlier_parts:
+            return {}
+        found = reuse.find(self._earlier_parts, list(sweeps), verify=verify)
+        statuses = reuse.statuses(found)
+        if statuses:
+            labels = [sweeps[fingerprint] for fingerprint in found["fingerprint"].to_pylist()]
+            rows = reuse.copies(found, labels, self.run_id, self._job, self._next_ns())
+            self._last_ns += len(rows)
+            self._write_part(rows)
+        return statuses
+
+    def flush_if_due(self) -> None:
+        """Call this while waiting too, so that a slow trial holds no finished row back."""
+        waited_s = time.monotonic() - self._flushed_at_s
+        if len(self._rows) >= FLUSH_ROWS or waited_s >= FLUSH_INTERVAL_S:
+            self.flush()
+
+    def flush(self) -> None:
+        """Make the appended rows durable and visible to queries."""
+        if self._rows:
+            rows = pa.array(self._rows, pa.struct(RESULT_SCHEMA))
+            self._write_part(pa.Table.from_arrays(rows.flatten(), schema=RESULT_SCHEMA))
+            self._rows = []
+        self._flushed_at_s = time.monotonic()
+
+    def finish(self) -> None:
+        """Record that every trial has its result."""
+        self.flush()
+        self._run |= {"finished": True, "finished_at": self._now()}
+        self._write_run()
+
+    def _next_ns(self) -> int:
+        """The time, but always after all that is stored, even if the clock was set back."""
+        self._last_ns = max(time.time_ns(), self._last_ns + 1)
+        return self._last_ns
+
+    def _now(self) -> datetime:
+        return datetime(1970, 1, 1) + timedelta(microseconds=self._next_ns() // 1000)
+
+    def _write_run(self) -> None:
+        self._write(f"runs/{self.run_id}", pa.Table.from_pylist([self._run], RUN_SCHEMA))
+
+    def _write_part(self, table: pa.Table) -> None:
+        self._write(f"results/{self.run_id}-{self._parts:06}", table)
+        self._parts += 1
+
+    def _write(self, stem: str, table: pa.Table) -> None:
+        self._folder.write(f"{stem}.parquet", lambda file: pq.write_table(table, file))
