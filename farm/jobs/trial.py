@@ -9,6 +9,8 @@ from farm.ops.base import Case
 class Trial:
     trial_id: str  # hash of what was asked
     problem_id: str  # hash of the device, op, shape, dtype and the problem's params
+    base_trial_id: str  # the trial_id that it would have with the default `inputs`
+    fingerprint: str  # hash of all that can change the result; only an equal one is reused
     sweep: str
     device: str  # key into Job.profiles
     op: str

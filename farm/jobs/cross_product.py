@@ -1,0 +1,190 @@
+"""A block's points as one SQL query. Columns that start with `_` are hidden from `where`.
+
+`_*_at` columns are positions, which give the order. A shape or a tile travels as its sizes joined
+by commas, the same text whether it was listed, proposed by the op or part of a grid.
+"""
+
+from collections.abc import Mapping, Sequence
+from itertools import product
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from farm.jobs import where
+from farm.jobs.grids import Grid, tile_axes
+from farm.jobs.sweep import Block
+from farm.ops.base import Case, Op
+from farm.ops.tile_forms import Tile
+
+MAX_POINTS = 100_000_000
+MAX_AUTO_SEARCHES = 10_000
+
+
+def tile_key(op: Op, tile: Tile) -> str:
+    sizes = op.tile_form.sizes(tile)
+    return ",".join(map(str, tile if len(tile) > len(sizes) else sizes.values()))
+
+
+def tile_of(op: Op, key: str) -> Tile:
+    sizes, axes = [int(size) for size in key.split(",")], tile_axes(op)
+    if len(sizes) > len(axes):  # a vector tile of too high a rank, for the rules to refuse
+        return tuple(sizes)
+    return op.tile_form.from_sizes(dict(zip(axes, sizes, strict=False)))
+
+
+class CrossProduct:
+    """Holds the block's factors as Arrow tables, so that `auto` tiles are proposed only once."""
+
+    def __init__(self, block: Block, seed: int) -> None:
+        self.block = block
+        self._seed = seed
+        self._tables: dict[str, pa.Table] = {}
+        self._add("devices", {"device": list(block.profiles)}, "_device_at")
+        self._add("kernels", {"kernel": block.kernels}, "_kernel_at")
+        self._add("orders", {"loop_order": block.loop_orders}, "_order_at")
+        self._add_settings()
+        self._shapes = self._add_shapes()
+        self._tiles = self._add_tiles()
+
+    def query(self, connection: duckdb.DuckDBPyConnection) -> str:
+        """The points that `where` and `sample` keep, valid until another block's query."""
+        block = self.block
+        for name, table in self._tables.items():
+            connection.register(name, table)
+        join = "CROSS JOIN" if block.tiles else "NATURAL JOIN"
+        points = f"""(SELECT * FROM devices CROSS JOIN {self._shapes} CROSS JOIN settings
+                      CROSS JOIN kernels CROSS JOIN orders {join} {self._tiles})"""
+        if block.where is not None:
+            points = self._filtered(connection, points)
+        if block.sample is not None:
+            points = f"""(SELECT * FROM {points} QUALIFY row_number() OVER (
+                PARTITION BY _device_at, _shape_at, _problem_at
+                ORDER BY md5_number(concat_ws(
+                    '|', '{self._seed}', kernel, _tile, loop_order, _configuration_key))
+            ) <= {block.sample})"""
+        return points
+
+    def _filtered(self, connection: duckdb.DuckDBPyConnection, points: str) -> str:
+        block = self.block
+        columns = connection.sql(f"FROM {points}").columns
+        with block.file.blame((*block.keys, "where")):
+            names = [name for name in columns if not name.startswith("_")]
+            condition = where.check(connection, str(block.where), names)
+        [kind] = connection.sql(f"SELECT {condition} FROM {points}").types
+        if str(kind) != "BOOLEAN":
+            raise block.error("where", f"{block.where!r} gives {kind}, not true or false")
+        return f"(SELECT * FROM {points} WHERE {condition})"
+
+    def _add(self, name: str, columns: Mapping[str, Any], position: str) -> None:
+        table = pa.table(dict(columns))
+        self._tables[name] = table.append_column(position, pa.arange(0, len(table)))
+
+    def _add_grid(self, name: str, grid: Grid) -> str:
+        """A subquery with each axis that the grid sets, its key `_name` and its `_name_at`."""
+        if grid.size > MAX_POINTS:
+            self._check_points(grid.size, f"{name}s")
+        position = "0"
+        for axis, values in grid.values.items():
+            self._add(f"{name}_{axis}", {axis: pa.array(values, pa.int64())}, f"_{axis}_at")
+            position = f"({position}) * {len(values)} + _{axis}_at"
+        columns = ", ".join(f"{given} AS {axis}" for axis, given in grid.source.items())
+        key = f"concat_ws(',', {', '.join(grid.source.values())})"
+        tables = ", ".join(f"{name}_{axis}" for axis in grid.values)
+        return f"(SELECT {columns}, {key} AS _{name}, {position} AS _{name}_at FROM {tables})"
+
+    def _add_settings(self) -> None:
+        settings = self.block.settings
+        problems = [f"{setting.dtype}|{setting.problem_key}" for setting in settings]
+        positions = {problem: at for at, problem in enumerate(dict.fromkeys(problems))}
+        columns = {
+            "dtype": [setting.dtype for setting in settings],
+            "_problem_key": problems,
+            "_problem_at": [positions[problem] for problem in problems],
+            "_configuration_key": [setting.configuration_key for setting in settings],
+        }
+        params = {n: _param_column([s.typed[n] for s in settings]) for n in self.block.op.params}
+        self._add("settings", columns | params, "_setting_at")
+
+    def _add_shapes(self) -> str:
+        op, shapes = self.block.op, self.block.shapes
+        axes = op.shape_axes(self.block.rank)
+        if isinstance(shapes, Grid):
+            source = self._add_grid("shape", shapes)
+        else:
+            columns = dict(zip(axes, map(list, zip(*shapes, strict=True)), strict=True))
+            keys = [",".join(map(str, shape)) for shape in shapes]
+            self._add(source := "shapes", {**columns, "_shape": keys}, "_shape_at")
+        # A sweep may mix ranks, so every rank's names exist. A tile's axis keeps the bare name.
+        every_axis = dict.fromkeys(axis for rank in op.ranks for axis in op.shape_axes(rank))
+        names = ", ".join(
+            f"{axis if axis in axes else 'NULL::BIGINT'} AS "
+            f"{f'shape_{axis}' if axis in tile_axes(op) else axis}"
+            for axis in every_axis
+        )
+        return f"(SELECT [{', '.join(axes)}] AS shape, {names}, _shape, _shape_at FROM {source})"
+
+    def _add_tiles(self) -> str:
+        block, tiles = self.block, self.block.tiles
+        shapes = block.shapes.size if isinstance(block.shapes, Grid) else len(block.shapes)
+        contexts = len(block.profiles) * shapes * len(block.settings)
+        others = len(block.kernels) * len(block.loop_orders)
+        if isinstance(tiles, Grid):
+            self._check_points(contexts * others * tiles.size, "tiles")
+            unset = [axis for axis in tile_axes(block.op) if axis not in tiles.source]
+            nulls = "".join(f", NULL::BIGINT AS {axis}" for axis in unset)
+            return f"(SELECT *{nulls} FROM {self._add_grid('tile', tiles)})"
+        if tiles:
+            self._check_points(contexts * others * len(tiles), "tiles")
+            self._add("tiles", self._tile_columns(tiles), "_tile_at")
+        elif contexts > MAX_AUTO_SEARCHES:
+            raise block.error(
+                "tiles",
+                f"auto tiles for {contexts:,} combinations of device, shape, dtype and params; "
+                f"the limit is {MAX_AUTO_SEARCHES:,}, so list the tiles or give a grid",
+            )
+        else:
+            self._add_auto_tiles()
+        return "tiles"
+
+    def _add_auto_tiles(self) -> None:
+        block = self.block
+        shapes = block.shapes.points() if isinstance(block.shapes, Grid) else block.shapes
+        parts = []
+        for (device_at, (device, profile)), (shape_at, shape), (setting_at, setting) in product(
+            enumerate(block.profiles.items()), enumerate(shapes), enumerate(block.settings)
+        ):
+            case = Case(shape, setting.dtype, setting.params, (), block.op.loop_axes(block.rank))
+            tiles = list(dict.fromkeys(block.op.auto_tiles(case, profile)))
+            if not tiles:
+                raise block.error(
+                    "tiles",
+                    f"no tile is legal for {list(shape)} {setting.dtype} on {device} with these "
+                    "params; give one tile to see the reason",
+                )
+            context = {"_device_at": device_at, "_shape_at": shape_at, "_setting_at": setting_at}
+            columns = {name: [at] * len(tiles) for name, at in context.items()}
+            columns["_tile_at"] = list(range(len(tiles)))
+            parts.append(pa.table(self._tile_columns(tiles) | columns))
+        self._tables["tiles"] = pa.concat_tables(parts).combine_chunks()
+
+    def _tile_columns(self, tiles: Sequence[Tile]) -> dict[str, Any]:
+        op = self.block.op
+        sizes = [op.tile_form.sizes(tile) for tile in tiles]
+        columns = {a: pa.array([s.get(a) for s in sizes], pa.int64()) for a in tile_axes(op)}
+        return columns | {"_tile": [tile_key(op, tile) for tile in tiles]}
+
+    def _check_points(self, count: int, key: str) -> None:
+        if count > MAX_POINTS:
+            raise self.block.error(
+                key,
+                f"the sweep has at least {count:,} points before `where` and `sample`; "
+                f"the limit is {MAX_POINTS:,}, so use coarser steps",
+            )
+
+
+def _param_column(values: list[Any]) -> pa.Array:
+    """Among numbers, a word such as `auto` is NULL, so that the numbers compare as numbers."""
+    if any(isinstance(value, int) for value in values):
+        return pa.array([None if isinstance(value, str) else value for value in values])
+    return pa.array(values)

@@ -1,0 +1,172 @@
+"""Count a job's trials and stream them, without ever holding them all in Python."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+from itertools import groupby
+from operator import itemgetter
+from typing import Any
+
+import duckdb
+
+from farm.jobs import identity
+from farm.jobs.cross_product import CrossProduct, tile_of
+from farm.jobs.sweep import Block
+from farm.jobs.trial import Trial
+from farm.ops import source_digest
+from farm.ops.base import Case, Op
+from farm.ops.tile_forms import Tile
+
+MAX_TRIALS = 10_000_000
+
+_FETCH_ROWS = 10_000
+_KEY = "concat_ws('|', device, _shape, _problem_key, kernel, _tile, loop_order, _configuration_key)"
+
+
+def count(products: Sequence[CrossProduct]) -> int:
+    """The number of distinct trials. Raises InputError for a bad `where`, or too many."""
+    total = 0
+    kept: dict[Any, int] = {}
+    with _sandbox() as connection:
+        selection = _Selection(connection, products)
+        for product in products:
+            block = product.block
+            try:
+                points = product.query(connection)
+                own = new = _count(connection, points)
+                if own <= MAX_TRIALS and (unseen := selection.unseen(block, points)) != points:
+                    new = _count(connection, unseen)
+                total += new
+                if total > MAX_TRIALS:
+                    raise block.file.error(
+                        block.keys,
+                        f"this brings the job to {total:,} trials; the limit is {MAX_TRIALS:,}, "
+                        "so narrow it with `where` or `sample`",
+                    )
+                selection.remember(block, points)
+            except duckdb.Error as error:
+                cause = str(error).partition("\n")[0]
+                raise block.error("where", f"cannot evaluate {block.where!r}: {cause}") from None
+            kept[block.keys] = kept.get(block.keys, 0) + own
+    for block in (product.block for product in products):
+        if not kept[block.keys]:
+            raise block.error("where", f"{block.where!r} is true for no trial of this sweep")
+    return total
+
+
+def trials(
+    products: Sequence[CrossProduct], seed: int, profile_digests: Mapping[str, str]
+) -> Iterator[Trial]:
+    with _sandbox() as connection:
+        selection = _Selection(connection, products)
+        for product in products:
+            block, points = product.block, product.query(connection)
+            connection.execute(
+                f"""SELECT device, _shape, _setting_at, kernel, _tile, loop_order
+                    FROM {selection.unseen(block, points)}
+                    ORDER BY _device_at, _shape_at, _setting_at, _kernel_at, _tile_at, _order_at"""
+            )
+            yield from _trials(block, _rows(connection), seed, profile_digests)
+            selection.remember(block, points)
+
+
+class _Selection:
+    """Gives a trial that several sweeps name to the first of them."""
+
+    def __init__(
+        self, connection: duckdb.DuckDBPyConnection, products: Sequence[CrossProduct]
+    ) -> None:
+        self._connection = connection
+        self._last = {_family(product.block): product.block for product in products}
+        self._seen: set[str] = set()
+
+    def unseen(self, block: Block, points: str) -> str:
+        family = _family(block)
+        if family not in self._seen:
+            return points
+        return f"(SELECT * FROM {points} ANTI JOIN {family} ON {_KEY} = _seen)"
+
+    def remember(self, block: Block, points: str) -> None:
+        family = _family(block)
+        if block is not self._last[family]:
+            self._connection.execute(f"CREATE TABLE IF NOT EXISTS {family} (_seen VARCHAR)")
+            unseen = self.unseen(block, points)
+            self._connection.execute(f"INSERT INTO {family} SELECT {_KEY} FROM {unseen}")
+            self._seen.add(family)
+
+
+def _family(block: Block) -> str:
+    """Only blocks of one op and rank can share a trial."""
+    return f"seen_{block.op.name.encode().hex()}_{block.rank}"
+
+
+@contextmanager
+def _sandbox() -> Iterator[duckdb.DuckDBPyConnection]:
+    """A database that can reach no file, network, extension or Python variable."""
+    with duckdb.connect() as connection:
+        connection.execute(
+            """SET enable_progress_bar = false; SET python_enable_replacements = false;
+               SET autoinstall_known_extensions = false; SET autoload_known_extensions = false;
+               SET temp_directory = ''; SET memory_limit = '4GB';
+               SET enable_external_access = false; SET lock_configuration = true"""
+        )
+        try:
+            yield connection
+        except RuntimeError as error:
+            if isinstance(error.__cause__, KeyboardInterrupt):  # DuckDB wraps Ctrl-C
+                raise error.__cause__ from None
+            raise
+
+
+def _count(connection: duckdb.DuckDBPyConnection, points: str) -> int:
+    return int(connection.execute(f"SELECT count(*) FROM {points}").fetchall()[0][0])
+
+
+def _rows(connection: duckdb.DuckDBPyConnection) -> Iterator[tuple[Any, ...]]:
+    while rows := connection.fetchmany(_FETCH_ROWS):
+        yield from rows
+
+
+@lru_cache(maxsize=1 << 15)
+def _tile(op: Op, key: str) -> tuple[Tile, str]:
+    tile = tile_of(op, key)
+    return tile, identity.tile_text(tile)
+
+
+def _trials(
+    block: Block, rows: Iterator[tuple[Any, ...]], seed: int, profile_digests: Mapping[str, str]
+) -> Iterator[Trial]:
+    op = block.op
+    circumstances = {
+        (device, kernel): identity.circumstances(
+            source_digest(op, kernel), digest, seed, block.rtol, block.atol
+        )
+        for device, digest in profile_digests.items()
+        for kernel in block.kernels
+    }
+    for (device, shape_key, setting_at), group in groupby(rows, itemgetter(0, 1, 2)):
+        shape, setting = tuple(map(int, shape_key.split(","))), block.settings[setting_at]
+        dtype, params = setting.dtype, setting.configuration_key
+        problem = base = identity.problem_id(device, op.name, shape, dtype, setting.problem_key)
+        if setting.base_key != setting.problem_key:
+            base = identity.problem_id(device, op.name, shape, dtype, setting.base_key)
+        for _, _, _, kernel, tile_key, order in group:
+            tile, text = _tile(op, tile_key)
+            trial_id = base_trial_id = identity.trial_id(problem, kernel, text, order, params)
+            if base != problem:
+                base_trial_id = identity.trial_id(base, kernel, text, order, params)
+            yield Trial(
+                trial_id=trial_id,
+                problem_id=problem,
+                base_trial_id=base_trial_id,
+                fingerprint=identity.fingerprint(trial_id, circumstances[device, kernel]),
+                sweep=block.label,
+                device=device,
+                op=op.name,
+                kernel=kernel,
+                case=Case(shape, dtype, setting.params, tile, order),
+                seed=seed,
+                rtol=block.rtol,
+                atol=block.atol,
+                timeout_s=block.timeout_s,
+            )

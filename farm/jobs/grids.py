@@ -1,0 +1,144 @@
+"""The shapes and the tiles of a sweep, each given as a list or as a grid."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import product
+from math import prod
+from typing import Any
+
+from farm.errors import InputError, unknown_word
+from farm.jobs.values import items, size_axis, sizes
+from farm.ops.base import Op, Shape
+from farm.ops.tile_forms import Tile
+from farm.yaml_file import Keys, YamlFile
+
+MAX_LISTED = 100_000
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Every combination of some axes' values. It is never spelt out in Python."""
+
+    values: Mapping[str, tuple[int, ...]]  # by axis, outermost first
+    source: Mapping[str, str]  # every axis of a point -> the given axis that sets it
+
+    @property
+    def size(self) -> int:
+        return prod(map(len, self.values.values()))
+
+    def corners(self) -> Iterator[tuple[int, ...]]:
+        return product(*({min(values), max(values)} for values in self.values.values()))
+
+    def points(self) -> Iterator[tuple[int, ...]]:
+        return product(*self.values.values())
+
+
+Shapes = Grid | Mapping[Shape, Keys]  # of one rank; a listed shape keeps its place in the file
+Tiles = Grid | tuple[Tile, ...]
+
+
+def read_shapes(file: YamlFile, keys: Keys, value: Any, op: Op) -> dict[int, Shapes]:
+    """The distinct shapes, by rank."""
+    if isinstance(value, dict):
+        grid = _shape_grid(file, keys, value, op)
+        return {len(grid.values): grid}
+    entries = items(file, keys, value)
+    if not any(isinstance(entry, list | dict) for _, entry in entries):
+        entries = [(keys, [entry for _, entry in entries])]
+    listed: list[tuple[Keys, Shape]] = []
+    for place, entry in entries:
+        if isinstance(entry, dict):
+            grid = _shape_grid(file, place, entry, op)
+            _check_listed(file, place, len(listed) + grid.size)
+            listed += [(place, shape) for shape in grid.points()]
+            continue
+        shape = sizes(file, place, entry)
+        if not isinstance(shape, list) or any(isinstance(size, list) for size in shape):
+            raise file.error(place, f"a shape is a list of sizes, such as [8, 256]; got {entry}")
+        listed.append((place, tuple(shape)))
+    by_rank: dict[int, dict[Shape, Keys]] = {}
+    for place, shape in listed:
+        by_rank.setdefault(len(shape), {}).setdefault(shape, place)
+    return dict(by_rank)
+
+
+def read_tiles(file: YamlFile, keys: Keys, value: Any, op: Op) -> Tiles | None:
+    """The distinct tiles, or None for `auto`."""
+    entries = items(file, keys, value)
+    if len(entries) == 1 and isinstance(text := entries[0][1], str) and not text.isdigit():
+        if text.strip().lower() == "auto":
+            return None
+        raise file.error(keys, unknown_word("value", text, ["auto"]) + ", a list or a grid")
+    if isinstance(value, dict):
+        return _tile_grid(file, keys, value, op)
+    if _is_one_tile(entries, op):
+        entries = [(keys, [entry for _, entry in entries])]
+    tiles: list[Tile] = []
+    for place, entry in entries:
+        if isinstance(entry, dict):
+            grid = _tile_grid(file, place, entry, op)
+            _check_listed(file, place, len(tiles) + grid.size)
+            named = (dict(zip(grid.values, point, strict=True)) for point in grid.points())
+            tiles += map(op.tile_form.from_sizes, named)
+        else:
+            entry_sizes = sizes(file, place, entry)
+            with file.blame(place):
+                tiles.append(op.tile_form.parse(entry_sizes))
+    return tuple(dict.fromkeys(tiles))
+
+
+def tile_axes(op: Op) -> tuple[str, ...]:
+    return op.tile_form.axes(op.ranks[-1])
+
+
+def _is_one_tile(entries: list[tuple[Keys, Any]], op: Op) -> bool:
+    """Whether the list is nested no deeper than a single tile is."""
+    a_tile = op.tile_form.from_sizes(dict.fromkeys(tile_axes(op), 1))
+    return all(_depth(entry) < _depth(a_tile) for _, entry in entries)
+
+
+def _depth(value: Any) -> float:
+    if isinstance(value, dict):
+        return float("inf")
+    return 1 + max(map(_depth, value), default=0) if isinstance(value, list | tuple) else 0
+
+
+def _shape_grid(file: YamlFile, keys: Keys, given: dict[str, Any], op: Op) -> Grid:
+    forms = [op.shape_axes(rank) for rank in op.ranks]
+    _check_axes(file, keys, given, tuple(dict.fromkeys(name for form in forms for name in form)))
+    form = next((form for form in forms if set(given) <= set(form)), forms[-1])
+    if set(form) != set(given):
+        raise file.error(keys, f"the grid has {', '.join(given)} but needs {', '.join(form)}")
+    values = {name: size_axis(file, (*keys, name), given[name]) for name in form}
+    return Grid(values, {name: name for name in form})
+
+
+def _tile_grid(file: YamlFile, keys: Keys, given: dict[str, Any], op: Op) -> Grid:
+    axes = tile_axes(op)
+    _check_axes(file, keys, given, axes)
+    names = [name for name in axes if name in given]
+    # One tile with a different size on each given axis shows how the form fills in the others.
+    with file.blame(keys):
+        try:
+            probe = op.tile_form.from_sizes({name: n for n, name in enumerate(names, 1)})
+        except KeyError as missing:
+            raise InputError(f"the grid lacks the axis {missing}") from None
+    source = {name: names[n - 1] for name, n in op.tile_form.sizes(probe).items()}
+    if any(source.get(name) != name for name in names):
+        raise file.error(keys, f"the grid lacks the axis {min(set(source) - set(given))!r}")
+    return Grid({name: size_axis(file, (*keys, name), given[name]) for name in names}, source)
+
+
+def _check_axes(file: YamlFile, keys: Keys, given: dict[str, Any], axes: tuple[str, ...]) -> None:
+    if not given:
+        raise file.error(keys, f"the grid is empty. Its axes: {', '.join(axes)}")
+    for name in given:
+        if name not in axes:
+            raise file.error((*keys, name), unknown_word("axis", name, axes))
+
+
+def _check_listed(file: YamlFile, keys: Keys, count: int) -> None:
+    if count > MAX_LISTED:
+        raise file.error(
+            keys, f"a list holds at most {MAX_LISTED:,} entries; give this grid a sweep of its own"
+        )

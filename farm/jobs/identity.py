@@ -1,0 +1,53 @@
+"""The hashes that name trials. Stores hold them, so the texts that are hashed must never change."""
+
+import json
+from collections.abc import Collection, Mapping
+from functools import cache
+from hashlib import blake2b
+from pathlib import Path
+from typing import Any
+
+import farm.device_sim
+from farm.ops.base import Shape
+from farm.ops.tile_forms import Tile
+
+
+def params_key(params: Mapping[str, Any], names: Collection[str]) -> str:
+    return ",".join(
+        f"{name}={json.dumps(params[name])}" for name in sorted(params) if name in names
+    )
+
+
+def tile_text(tile: Tile) -> str:
+    """Compact JSON, at a fifth of the json module's cost."""
+    return str(tile).replace(",)", "]").replace(")", "]").replace("(", "[").replace(" ", "")
+
+
+def problem_id(device: str, op: str, shape: Shape, dtype: str, params: str) -> str:
+    return _hash(f"{device}|{op}|{tile_text(shape)}|{dtype}|{params}", 8)
+
+
+def trial_id(problem: str, kernel: str, tile: str, loop_order: str, params: str) -> str:
+    return _hash(f"{problem}|{kernel}|{tile}|{loop_order}|{params}", 8)
+
+
+def circumstances(
+    source_digest: str, profile_digest: str, seed: int, rtol: float | None, atol: float | None
+) -> str:
+    """What can change a trial's result, apart from the trial itself."""
+    return _hash(f"{source_digest}|{profile_digest}|{seed}|{rtol}|{atol}", 12)
+
+
+def fingerprint(trial: str, its_circumstances: str) -> str:
+    return _hash(f"{trial}|{its_circumstances}", 12)
+
+
+@cache
+def simulator_digest() -> str:
+    """The simulator's source alone: a change to it makes the rows of every op stale."""
+    files = sorted(Path(farm.device_sim.__file__).parent.rglob("*.py"))
+    return _hash("\0".join(file.read_text(encoding="utf-8") for file in files), 8)
+
+
+def _hash(text: str, size_bytes: int) -> str:
+    return blake2b(text.encode(), digest_size=size_bytes).hexdigest()

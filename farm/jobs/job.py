@@ -1,0 +1,122 @@
+"""A job: the checked contents of one YAML file."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from farm.device_sim import Profile, load_profile
+from farm.errors import InputError
+from farm.jobs import expansion
+from farm.jobs.cross_product import CrossProduct
+from farm.jobs.identity import simulator_digest, tile_text
+from farm.jobs.model import JobModel
+from farm.jobs.sweep import read_sweep
+from farm.jobs.trial import Trial
+from farm.jobs.values import items, word
+from farm.ops import OPS, source_digest
+from farm.ops.outcome import Outcome
+from farm.yaml_file import YamlFile, read_yaml
+
+DEFAULT_DEVICE = "ascend910b3"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    name: str
+    path: Path
+    text: str
+    seed: int
+    verify: Literal["all", "none"] | int  # N: check each problem's fastest until N pass
+    profiles: Mapping[str, Profile]  # by device name
+    _products: tuple[CrossProduct, ...] = field(repr=False)
+    _count: int = field(repr=False)
+    _profile_digests: Mapping[str, str] = field(repr=False)
+
+    def count(self) -> int:
+        """How many trials `trials()` gives; at least one."""
+        return self._count
+
+    def trials(self) -> Iterator[Trial]:
+        """Each trial once, lazily, sweep by sweep and within a sweep problem by problem."""
+        return expansion.trials(self._products, self.seed, self._profile_digests)
+
+    def result_row(self, trial: Trial, outcome: Outcome, worker: str | None) -> dict[str, Any]:
+        """The row that `RunWriter.append` takes."""
+        case = trial.case
+        row = vars(outcome) | {
+            "sweep": trial.sweep,
+            "trial_id": trial.trial_id,
+            "device": trial.device,
+            "op": trial.op,
+            "kernel": trial.kernel,
+            "dtype": case.dtype,
+            "shape": case.shape,
+            "tile": tile_text(case.tile),
+            "loop_order": case.loop_order,
+            "params": _params_text(case.params),
+            "seed": trial.seed,
+            "rtol": trial.rtol,
+            "atol": trial.atol,
+            "worker": worker,
+            "fingerprint": trial.fingerprint,
+            "problem_id": trial.problem_id,
+            "base_trial_id": trial.base_trial_id,
+            "simulator_digest": simulator_digest(),
+            "source_digest": source_digest(OPS[trial.op], trial.kernel),
+            "profile_digest": self._profile_digests[trial.device],
+        }
+        row.update(row.pop("pipe_ratios"))
+        return row
+
+
+_params_text = json.JSONEncoder(separators=(",", ":"), sort_keys=True).encode
+
+
+def load_job(path: str | Path) -> Job:
+    """Read a job file. Whatever is wrong with it raises InputError here, before anything runs."""
+    file = read_yaml(path)
+    model = file.validate(JobModel)
+    profiles = _read_devices(file, model.devices)
+    products = tuple(
+        CrossProduct(block, model.seed)
+        for keys, sweep in items(file, ("sweeps",), model.sweeps)
+        for block in read_sweep(file, keys, sweep, model.timeout, profiles)
+    )
+    return Job(
+        name=file.path.stem if model.name is None else file.as_typed(("name",)),
+        path=file.path,
+        text=file.text,
+        seed=model.seed,
+        verify=model.verify,
+        profiles=profiles,
+        _products=products,
+        _count=expansion.count(products),
+        _profile_digests={name: profile.digest for name, profile in profiles.items()},
+    )
+
+
+def _read_devices(file: YamlFile, devices: Any) -> dict[str, Profile]:
+    profiles: dict[str, Profile] = {}
+    for keys, device in items(file, ("devices",), DEFAULT_DEVICE if devices is None else devices):
+        with file.blame(keys):
+            profile = _read_device(device, file.path.parent)
+            if profiles.setdefault(profile.name, profile).digest != profile.digest:
+                raise InputError(
+                    f"two different devices are named {profile.name!r}; "
+                    "give one of the profiles another `name`"
+                )
+    return profiles
+
+
+def _read_device(device: Any, folder: Path) -> Profile:
+    name = word(device)
+    if name.endswith((".yaml", ".yml")) or "/" in name:
+        return load_profile(folder / Path(device).expanduser())
+    if name.partition(":")[0] in ("cpu", "cuda"):
+        raise InputError(
+            f"{device!r} is a real device, and this release runs only simulated ones, "
+            f"such as {DEFAULT_DEVICE}"
+        )
+    return load_profile(name)

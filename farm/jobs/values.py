@@ -1,0 +1,96 @@
+"""The small forms of a job file: one value or a list, sizes, ranges."""
+
+import re
+from typing import Any
+
+from farm.errors import InputError, unknown_word
+from farm.yaml_file import Keys, YamlFile, shown
+
+MAX_SIZE = 2**31 - 1
+MAX_AXIS_VALUES = 1_000_000
+
+_RANGE_KEYS = ("from", "to", "step", "times")
+
+
+def items(file: YamlFile, keys: Keys, value: Any) -> list[tuple[Keys, Any]]:
+    """The entries of a list, each with its place. One value needs no list."""
+    if value is None or value == [] or value == {}:
+        raise file.error(keys, "is empty; give at least one value")
+    if not isinstance(value, list):
+        return [(keys, value)]
+    return [((*keys, index), item) for index, item in enumerate(value)]
+
+
+def word(value: Any) -> str:
+    if value is None or isinstance(value, list | dict):
+        raise InputError(f"expected a word, got {shown(value)}")
+    text = str(value).strip().lower()
+    if "," in text and "/" not in text:
+        raise InputError(f"{value!r} is one value; put several in brackets: [{value}]")
+    return text
+
+
+def as_integer(value: Any) -> Any:
+    """`"256"`, `256.0` and `1e3` as integers; anything else as it is."""
+    if isinstance(value, str) and re.fullmatch(r"\s*-?[0-9]{1,19}\s*", value):
+        return int(value)
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+        return int(value)
+    return value
+
+
+def whole_number(value: Any, low: int = 1, high: int = MAX_SIZE) -> int:
+    number = as_integer(value)
+    if type(number) is not int or not low <= number <= high:
+        raise InputError(f"expected a whole number from {low} to {high}, got {shown(value)}")
+    return number
+
+
+def sizes(file: YamlFile, keys: Keys, value: Any) -> Any:
+    """A size, or lists of them to any depth."""
+    if isinstance(value, list):
+        return [sizes(file, place, item) for place, item in items(file, keys, value)]
+    with file.blame(keys):
+        return whole_number(value)
+
+
+def axis(file: YamlFile, keys: Keys, value: Any) -> list[tuple[Keys, Any]]:
+    """Like `items`, with each range as a sequence of integers and each other entry as a list."""
+    entries, total = [], 0
+    for place, item in items(file, keys, value):
+        values = _range(file, place, item) if isinstance(item, dict) else [as_integer(item)]
+        total += len(values)
+        if total > MAX_AXIS_VALUES:
+            raise file.error(place, f"more than the limit of {MAX_AXIS_VALUES:,} values on an axis")
+        entries.append((place, values))
+    return entries
+
+
+def size_axis(file: YamlFile, keys: Keys, value: Any) -> tuple[int, ...]:
+    """The distinct sizes on one axis of a grid, in the order given."""
+    found: list[int] = []
+    for place, values in axis(file, keys, value):
+        with file.blame(place):
+            whole_number(values[0])  # a range rises, and its end is already checked
+        found.extend(values)
+    return tuple(dict.fromkeys(found))
+
+
+def _range(file: YamlFile, keys: Keys, given: dict[str, Any]) -> range | list[int]:
+    numbers = {}
+    for key, value in given.items():
+        with file.blame((*keys, key)):
+            if key not in _RANGE_KEYS:
+                raise InputError(unknown_word("range key", key, _RANGE_KEYS))
+            numbers[key] = whole_number(value, {"step": 1, "times": 2}.get(key, -MAX_SIZE))
+    if not {"from", "to"} <= set(numbers) or {"step", "times"} <= set(numbers):
+        raise file.error(keys, f"a range has from, to, and either step or times; got {given}")
+    first, last = numbers["from"], numbers["to"]
+    if first > last:
+        raise file.error(keys, f"the range from {first} to {last} is empty")
+    if "times" not in numbers:
+        return range(first, last + 1, numbers.get("step", 1))
+    if first < 1:
+        raise file.error(keys, f"a range with `times` starts at 1 or more, not at {first}")
+    powers = (first * numbers["times"] ** n for n in range(MAX_SIZE.bit_length()))
+    return [value for value in powers if value <= last]

@@ -1,0 +1,64 @@
+"""Check that a `where` is one repeatable SQL expression over a sweep's axes, and nothing else."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import duckdb
+
+from farm.errors import InputError, unknown_word
+
+MAX_LENGTH = 10_000
+
+
+def check(connection: duckdb.DuckDBPyConnection, condition: str, names: Sequence[str]) -> str:
+    """The condition in parentheses, safe to put in a query. Raises InputError."""
+    if len(condition) > MAX_LENGTH:
+        raise InputError(f"longer than the limit of {MAX_LENGTH:,} characters")
+    condition = condition.strip().removesuffix(";")
+    enclosed = f"({condition}\n)"
+    # Parsing it bare too proves that it does not close the parentheses around it.
+    _parse(connection, condition, condition)
+    functions = set()
+    for node in _nodes(_parse(connection, enclosed, condition)):
+        kind = node.get("class")
+        if kind in ("SUBQUERY", "STAR", "WINDOW", "PARAMETER", "POSITIONAL_REFERENCE"):
+            raise InputError(f"{condition!r} is more than a condition over the axes")
+        if kind == "COLUMN_REF" and (name := ".".join(node["column_names"])).lower() not in names:
+            raise InputError(unknown_word("name", name, names) + ". Text needs 'single quotes'")
+        if kind == "FUNCTION" and not node.get("is_operator"):
+            functions.add(node["function_name"].lower())
+    if functions:
+        unsteady = connection.execute(
+            "SELECT function_name FROM duckdb_functions() "
+            "WHERE stability <> 'CONSISTENT' AND list_contains(?, function_name)",
+            [sorted(functions)],
+        ).fetchone()
+        if unsteady:
+            raise InputError(
+                f"{unsteady[0]}() differs from run to run; to thin a sweep, use sample"
+            )
+    return enclosed
+
+
+def _parse(connection: duckdb.DuckDBPyConnection, expression: str, condition: str) -> Any:
+    query = connection.execute("SELECT json_serialize_sql(?)", [f"SELECT {expression}"])
+    try:
+        tree = json.loads(query.fetchall()[0][0])
+    except RecursionError:
+        raise InputError("the condition is nested too deeply") from None
+    if tree["error"]:
+        cause = tree["error_message"].partition("\n")[0]
+        raise InputError(f"{condition!r} is not a SQL condition: {cause}")
+    return tree
+
+
+def _nodes(tree: Any) -> Iterator[dict[str, Any]]:
+    pending = [tree]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, dict):
+            yield node
+            pending += node.values()
+        elif isinstance(node, list):
+            pending += node
