@@ -78,7 +78,7 @@ class CrossProduct:
 
     def _add(self, name: str, columns: Mapping[str, Any], position: str) -> None:
         table = pa.table(dict(columns))
-        self._tables[name] = table.append_column(position, pa.arange(0, len(table)))
+        self._tables[name] = table.append_column(position, pa.array(range(len(table)), pa.int64()))
 
     def _add_grid(self, name: str, grid: Grid) -> str:
         """A subquery with each axis that the grid sets, its key `_name` and its `_name_at`."""

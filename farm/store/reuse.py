@@ -27,7 +27,7 @@ def find(parts: Sequence[Path], fingerprints: Collection[str], *, verify: bool) 
             ) USING (fingerprint, recorded_ns)
             WHERE status IN ('passed', 'failed', 'invalid') OR (status = 'unchecked' AND NOT ?)
         """
-        return connection.execute(query, [verify]).to_arrow_table()
+        return connection.sql(query, params=[verify]).to_arrow_table()
 
 
 def statuses(found: pa.Table) -> dict[str, str]:
@@ -49,4 +49,4 @@ def copies(
             FROM {scan(parts, RESULT_SCHEMA)} r JOIN wanted USING (fingerprint, recorded_ns)
         """
         values = {"run_id": run_id, "job": job, "first_ns": first_ns}
-        return connection.execute(query, values).to_arrow_table().cast(RESULT_SCHEMA)
+        return connection.sql(query, params=values).to_arrow_table().cast(RESULT_SCHEMA)

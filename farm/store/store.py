@@ -38,7 +38,8 @@ class Store:
             try:
                 if not connection.extract_statements(sql):
                     raise InputError(f"the query is empty. Views: {', '.join(VIEWS)}")
-                return _with_plain_integers(connection.execute(sql, params).to_arrow_table())
+                rows = connection.sql(sql, params=params or None)
+                return pa.table({}) if rows is None else _with_plain_integers(rows.to_arrow_table())
             except (duckdb.Error, pa.ArrowException, OSError) as error:
                 raise InputError(_explain(error)) from None
 

@@ -78,7 +78,8 @@ FROM stored.results r JOIN (
 
 _MATMULS = """
 SELECT * EXCLUDE (sizes),
-       coalesce(list_product(shape[:-4]), 1)::BIGINT AS batch,
+       CASE WHEN len(shape) > 3 THEN shape[1] END AS batch,
+       CASE WHEN len(shape) > 4 THEN shape[2] END AS batch2,
        shape[-3] AS m, shape[-2] AS k, shape[-1] AS n,
        sizes[1][1] AS m0, sizes[1][2] AS m1,
        sizes[2][1] AS k0, sizes[2][2] AS k1, sizes[2][-1] AS k1b,
