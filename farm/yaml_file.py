@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import reprlib
 import warnings
 from collections.abc import Iterator, Mapping
@@ -92,7 +93,7 @@ def read_yaml(path: str | Path) -> YamlFile:
         raise InputError(f"{path}:{_line(documents[1])}: a second YAML document; give just one")
     if not isinstance(root, MappingNode):
         raise InputError(f"{path}:{_line(root)}: expected `key: value` lines at the top level")
-    return YamlFile(path, text, _Converter(path, yaml).plain(root, 0), root)
+    return YamlFile(path, text, _Converter(path, text, yaml).plain(root, 0), root)
 
 
 def shown(value: Any) -> str:
@@ -136,7 +137,7 @@ def _line(node: Node) -> int:
     return int(node.start_mark.line) + 1
 
 
-def _entries(path: Path, node: MappingNode) -> dict[str, tuple[Node, Node]]:
+def _entries(path: Path, node: Node) -> dict[str, tuple[Node, Node]]:
     """A mapping's key and value nodes by key, with those that `<<` merges in."""
     own: dict[str, tuple[Node, Node]] = {}
     for key, value in node.value:
@@ -158,8 +159,9 @@ def _entries(path: Path, node: MappingNode) -> dict[str, tuple[Node, Node]]:
 class _Converter:
     """Nodes to dicts, lists and scalars, within the limits."""
 
-    def __init__(self, path: Path, yaml: YAML) -> None:
+    def __init__(self, path: Path, text: str, yaml: YAML) -> None:
         self._path = path
+        self._text = text
         self._constructor = yaml.constructor
         self._values = 0
 
@@ -193,6 +195,10 @@ class _Converter:
         if kind not in ("null", "bool", "int", "float"):
             hint = "put quotes around text that starts with !"
             raise self._error(node, f"unknown tag {kind}; {hint}")
+        around = self._text[max(0, node.start_mark.index - 4) : node.end_mark.index]
+        if grouped := re.search(r"[0-9]{1,3},0[0-9]{2}$", around):
+            hint = "write thousands without a comma, and list entries without a leading zero"
+            raise self._error(node, f"{grouped[0]} could be one number or two; {hint}")
         try:
             return self._constructor.construct_object(node)
         except (ValueError, LookupError):

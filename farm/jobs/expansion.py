@@ -127,7 +127,7 @@ def _rows(connection: duckdb.DuckDBPyConnection) -> Iterator[tuple[Any, ...]]:
         yield from rows
 
 
-@lru_cache(maxsize=1 << 15)
+@lru_cache(maxsize=1 << 17)
 def _tile(op: Op, key: str) -> tuple[Tile, str]:
     tile = tile_of(op, key)
     return tile, identity.tile_text(tile)

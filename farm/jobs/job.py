@@ -67,8 +67,8 @@ class Job:
             "source_digest": source_digest(OPS[trial.op], trial.kernel),
             "profile_digest": self._profile_digests[trial.device],
         }
-        row.update(row.pop("pipe_ratios"))
-        return row
+        del row["pipe_ratios"]
+        return {**row, **outcome.pipe_ratios}
 
 
 _params_text = json.JSONEncoder(separators=(",", ":"), sort_keys=True).encode

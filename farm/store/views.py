@@ -23,57 +23,88 @@ CASE WHEN max(recorded_ns) = max(recorded_ns) FILTER (status = 'unchecked')
 """
 
 # A verdict speaks only for the source and profile that earned it.
-_RESULTS = f"""
-SELECT r.* FROM stored.results r SEMI JOIN (
+_STANDING = f"""(
     SELECT trial_id, arg_max(standing_ns, newest_ns) AS recorded_ns
     FROM (SELECT trial_id, {STANDING_NS} AS standing_ns, max(recorded_ns) AS newest_ns
           FROM stored.results GROUP BY trial_id, source_digest, profile_digest)
     GROUP BY trial_id
-) USING (trial_id, recorded_ns)
-"""
+)"""
+
+_RESULTS = f"SELECT r.* FROM stored.results r SEMI JOIN {_STANDING} USING (trial_id, recorded_ns)"
 
 
-def _is_newest(digest: str, scope: str) -> str:
+def _same(other: str, columns: tuple[str, ...]) -> str:
+    return " AND ".join(f"r.{name} IS NOT DISTINCT FROM {other}.{name}" for name in columns)
+
+
+def _has_newest(digest: str, *scope: str) -> str:
+    """A join that keeps the rows whose `digest` is the last one stored in their scope."""
     return f"""SEMI JOIN (
-        SELECT {scope}, arg_max(coalesce({digest}, ''), recorded_ns) AS digest
-        FROM stored.results GROUP BY {scope}
-    ) {digest}s ON coalesce(r.{digest}, '') = {digest}s.digest AND
-    """ + " AND ".join(f"r.{name} = {digest}s.{name}" for name in scope.split(", "))
+        SELECT {", ".join(scope)}, arg_max_null({digest}, newest_ns) AS {digest}
+        FROM versions GROUP BY ALL
+    ) {digest}s ON {_same(f"{digest}s", (*scope, digest))}"""
 
 
-_RANKED = f"""
-WITH fresh AS MATERIALIZED (
+_VERSION = (
+    "timing",
+    "op",
+    "kernel",
+    "device",
+    "simulator_digest",
+    "source_digest",
+    "profile_digest",
+)
+
+_ELIGIBLE = f"""
+WITH versions AS MATERIALIZED (
+    SELECT {", ".join(_VERSION)}, max(recorded_ns) AS newest_ns
+    FROM stored.results GROUP BY ALL
+), current AS (
+    SELECT r.* FROM versions r
+    {_has_newest("simulator_digest", "timing")}
+    {_has_newest("source_digest", "timing", "op", "kernel")}
+    {_has_newest("profile_digest", "device")}
+), fresh AS MATERIALIZED (
     SELECT trial_id, recorded_ns, problem_id, base_trial_id, status, runtime_us,
            coalesce(program_hash, trial_id) AS program
-    FROM results r
-    {_is_newest("simulator_digest", "timing")}
-    {_is_newest("source_digest", "timing, op, kernel")}
-    {_is_newest("profile_digest", "device")}
+    FROM results r SEMI JOIN current ON {_same("current", _VERSION)}
     WHERE status IN ('passed', 'unchecked', 'failed')
-), ranked AS (
-    SELECT trial_id, recorded_ns, problem_id, status,
-           dense_rank() OVER by_time AS rank,
-           runtime_us / first_value(runtime_us) OVER by_time AS slowdown,
-           count(*) OVER (by_time RANGE CURRENT ROW) AS equivalents
-    FROM fresh ANTI JOIN (SELECT base_trial_id FROM fresh WHERE status = 'failed')
-        USING (base_trial_id)
+), eligible AS NOT MATERIALIZED (
+    SELECT * FROM fresh
+    ANTI JOIN (SELECT base_trial_id FROM fresh WHERE status = 'failed') USING (base_trial_id)
     WHERE status <> 'failed'
-    WINDOW by_time AS (PARTITION BY problem_id ORDER BY runtime_us, program)
 )
 """
 
-_SPEEDUPS = f"""{_RANKED}
-SELECT r.*, rank, slowdown, equivalents
-FROM stored.results r JOIN ranked USING (trial_id, recorded_ns)
+_RANKS = """
+SELECT trial_id, recorded_ns, problem_id, status,
+       dense_rank() OVER by_time AS rank,
+       runtime_us / first_value(runtime_us) OVER by_time AS slowdown,
+       count(*) OVER (by_time RANGE CURRENT ROW) AS equivalents
+FROM {rows}
+WINDOW by_time AS (PARTITION BY problem_id ORDER BY runtime_us, program)
 """
 
-_BEST = f"""{_RANKED}
+_SPEEDUPS = f"""{_ELIGIBLE}
 SELECT r.*, rank, slowdown, equivalents
-FROM stored.results r JOIN (
-    SELECT * FROM ranked
+FROM stored.results r JOIN ({_RANKS.format(rows="eligible")}) USING (trial_id, recorded_ns)
+"""
+
+# Slower trials cannot change the winner's rank, so they are never sorted.
+_BEST = f"""{_ELIGIBLE}, contenders AS (
+    SELECT * FROM eligible JOIN (
+        SELECT problem_id, coalesce(min(runtime_us) FILTER (status = 'passed'),
+                                    min(runtime_us)) AS winner_us
+        FROM eligible GROUP BY problem_id
+    ) USING (problem_id)
+    WHERE runtime_us <= winner_us
+), winners AS (
+    SELECT * FROM ({_RANKS.format(rows="contenders")})
     QUALIFY row_number() OVER (
         PARTITION BY problem_id ORDER BY status <> 'passed', rank, trial_id) = 1
-) USING (trial_id, recorded_ns)
+)
+SELECT r.*, rank, slowdown, equivalents
+FROM stored.results r JOIN winners USING (trial_id, recorded_ns)
 """
 
 _MATMULS = """

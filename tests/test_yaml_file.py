@@ -1,0 +1,91 @@
+import pytest
+from pydantic import BaseModel, ConfigDict
+
+from farm.errors import InputError
+from farm.yaml_file import MAX_FILE_BYTES, read_yaml
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content):
+        path = tmp_path / "f.yaml"
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return read_yaml(path)
+
+    return read
+
+
+def test_scalars_follow_yaml_1_2(read):
+    data = read("a: 1e-4\nb: no\nc: 064\nd: 16:48:16\ne: 2026-01-02\nf: [1,512]").data
+    assert data == {
+        "a": 1e-4,
+        "b": "no",
+        "c": 64,
+        "d": "16:48:16",
+        "e": "2026-01-02",
+        "f": [1, 512],
+    }
+
+
+def test_a_file_saved_on_windows_reads_the_same(read):
+    assert read(b"\xef\xbb\xbf---\r\na: [1,\r\n  2]\r\n---\r\n").data == {"a": [1, 2]}
+
+
+def test_merged_keys_yield_to_own_keys_and_keep_their_line(read):
+    file = read("a: &x {b: 1, c: 2}\nd:\n  <<: *x\n  b: 3\n")
+    assert file.data["d"] == {"b": 3, "c": 2}
+    assert str(file.error(("d", "b"), "bad")).endswith("f.yaml:4: d.b: bad")
+    assert str(file.error(("d", "c"), "bad")).endswith("f.yaml:1: d.c: bad")
+
+
+def bomb(entry):
+    levels = (f"a{n}: &a{n} " + entry % ", ".join([f"*a{n - 1}"] * 30) for n in range(1, 8))
+    return "a0: &a0 {x: 1}\n" + "\n".join(levels)
+
+
+FAULTS = {
+    r":1: the file is empty": "# nothing\n",
+    r":3: duplicate key 'a', already on line 1": "a: 1\nb: 2\na: 3",
+    r":2: not valid YAML: found a tab": "a:\n\tb: 1",
+    r":2: not valid YAML.*from line 1": "a: [1, 2\nb: 3",
+    r":3: a second YAML document": "a: 1\n---\na: 2",
+    r":1: expected `key: value`": "- a",
+    r":2: not UTF-8": b"a: 1\nb: caf\xe9",
+    r":1: a control character": "a: \0",
+    r":1: unknown tag": "a: !!python/name:os.getcwd x",
+    r":1: 'x' is not a valid int": "a: !!int x",
+    r":1: 4,096 could be one number or two": "a: [8, 4,096]",
+    r":1: a key must be a word": "a: {[1]: 2}",
+    r":1: `<<` takes a mapping": "a: {<<: 1}",
+    r":1: nested more than 20": "a: &a [*a]",
+    r"yaml:1: nested more than 20": "a: &a {<<: *a}",
+    r"nested more than 20": "a: " + "[" * 5000 + "]" * 5000,
+    r"more than 500,000 values": bomb("[%s]"),
+    r"500,000 values, with aliases": bomb("{<<: [%s]}"),
+    r"limit of 1 MiB": "#" * (MAX_FILE_BYTES + 1),
+}
+
+
+@pytest.mark.parametrize("message", FAULTS)
+def test_a_bad_file_is_refused_with_its_place(read, message):
+    with pytest.raises(InputError, match=message):
+        read(FAULTS[message])
+
+
+def test_a_missing_file_and_a_folder_are_named(tmp_path):
+    with pytest.raises(InputError, match=r"gone\.yaml: cannot read the file: No such file"):
+        read_yaml(tmp_path / "gone.yaml")
+    with pytest.raises(InputError, match="Is a directory"):
+        read_yaml(tmp_path)
+
+
+def test_a_misspelt_key_is_matched_against_its_own_section(read):
+    class Inner(BaseModel):
+        model_config = ConfigDict(extra="forbid")
+        width: int
+
+    class Outer(BaseModel):
+        parts: list[Inner]
+
+    with pytest.raises(InputError, match=r":3: parts\[1\].widht: .*did you mean 'width'"):
+        read("parts:\n  - width: 1\n  - widht: 2").validate(Outer)
