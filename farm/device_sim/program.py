@@ -74,6 +74,13 @@ class Program:
         content = self.code.tobytes() + self.views.tobytes() + repr(rest).encode()
         return hashlib.sha256(content).hexdigest()[:16]
 
+    @cached_property
+    def _opcodes(self) -> set[int]:
+        return set(self.code[:, 0].tolist())
+
+    def uses(self, *opcodes: int) -> bool:
+        return not self._opcodes.isdisjoint(opcodes)
+
     def buffer_bytes(self, memory: str) -> int:
         """The highest address that any core uses in one of its buffers."""
         ends = (a.address + a.size_bytes for a in self.allocations if a.memory == memory)
@@ -95,13 +102,12 @@ class Program:
         registers[self.cube_cores :, isa.KIND_REGISTER] = isa.VECTOR_KIND
         return registers
 
-    def raise_fault(self, fault: int, core: int, address: int) -> None:
-        """Turn an engine's verdict into an exception, unless it finished."""
-        if fault != isa.FINISHED:
-            what = {
-                isa.OUT_OF_BOUNDS: "an access out of bounds",
-                isa.DEADLOCK: "a wait that never ends",
-                isa.SIGNAL_OVERFLOW: "too many sets of a cross-core flag with no wait",
-                isa.SHAPE_MISMATCH: "operands whose shapes differ",
-            }[fault]
-            raise KernelFault(f"{self.place(address)}: {what}, on {self.core_name(core)}")
+    def fault(self, fault: int, core: int, address: int) -> KernelFault:
+        """An engine's verdict as an exception."""
+        what = {
+            isa.OUT_OF_BOUNDS: "an access out of bounds",
+            isa.DEADLOCK: "a wait that never ends",
+            isa.SIGNAL_OVERFLOW: "too many sets of a cross-core flag with no wait",
+            isa.SHAPE_MISMATCH: "operands whose shapes differ",
+        }[fault]
+        return KernelFault(f"{self.place(address)}: {what}, on {self.core_name(core)}")

@@ -1,0 +1,66 @@
+"""How the engines are compiled: once, into a cache that is keyed by their source."""
+
+import fcntl
+import hashlib
+import inspect
+import os
+from collections.abc import Callable
+from functools import cache, wraps
+from pathlib import Path
+from typing import Any
+
+import numba
+
+# The engines allocate nothing, so they need no reference counts, which would cost more than
+# most instructions. Division by zero gives zero or infinity, as on a chip.
+_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
+_SHARED_SOURCES = ("compiled.py", "dtypes.py", "isa.py", "stepper.py")
+
+
+def compiled(function: Callable[..., Any]) -> Any:
+    """For functions that only other compiled functions call."""
+    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "fastmath": {"contract"}}
+    return numba.njit(**_OPTIONS, **options)(function)
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "fastmath": {"contract"}}
+    return numba.njit(**_OPTIONS, **options, forceinline=True)(function)
+
+
+def cache_folder() -> Path:
+    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get("FARM_CACHE") or user_cache / "npu-farm")
+
+
+def entry_point(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For functions that Python calls, always with arguments of the same types.
+
+    Numba's own cache watches only the file that holds the function, and would miss an edit to
+    one that it calls. The lock makes a second worker wait for the first, not compile beside it.
+    """
+
+    @cache
+    def load() -> tuple[Any, Path]:
+        sources = sorted(Path(inspect.getfile(function)).parent.glob("*.py"))
+        sources += [Path(__file__).with_name(name) for name in _SHARED_SOURCES]
+        digest = hashlib.sha256(b"".join(source.read_bytes() for source in sources))
+        folder = cache_folder() / digest.hexdigest()[:16]
+        folder.mkdir(parents=True, exist_ok=True)
+        usual_folder = numba.config.CACHE_DIR
+        numba.config.CACHE_DIR = str(folder)
+        try:
+            return numba.njit(**_OPTIONS, cache=True, nogil=True)(function), folder
+        finally:
+            numba.config.CACHE_DIR = usual_folder
+
+    @wraps(function)
+    def call(*arguments: Any) -> Any:
+        dispatcher, folder = load()
+        if not dispatcher.overloads:
+            with open(folder / f"{function.__name__}.lock", "w") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                dispatcher.compile(tuple(map(numba.typeof, arguments)))
+        return dispatcher(*arguments)
+
+    return call

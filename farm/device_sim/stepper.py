@@ -1,0 +1,133 @@
+"""The scalar half of a core, which every engine runs alike: registers, loops and views."""
+
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.extending import intrinsic
+
+from farm.device_sim import isa
+from farm.device_sim.compiled import inlined
+
+Pointer = Any  # to int64, indexed without bounds checks or negative wrap-around
+
+# A resolved view: extents, strides in elements, then these.
+STRIDE = isa.RANK
+FIRST, LOWEST, HIGHEST, COUNT = range(2 * isa.RANK, 2 * isa.RANK + 4)
+RESOLVED_WIDTH = COUNT + 1
+
+
+@intrinsic
+def at(context: Any, address: Any, element: Any) -> Any:
+    """A pointer to elements of a NumPy type, from an address."""
+    result = types.CPointer(element.instance_type)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], context.get_value_type(result))
+
+    return result(types.int64, element), generate
+
+
+@inlined
+def row_of(table: np.ndarray, row: int) -> Pointer:
+    return at(np.int64(table.ctypes.data) + row * table.strides[0], np.int64)
+
+
+@inlined
+def value(operand: int, registers: Pointer) -> int:
+    return registers[operand >> 1] if operand & 1 else operand >> 1
+
+
+@inlined
+def advance(code: np.ndarray, registers: Pointer, address: int) -> int:
+    """Run scalar instructions from `address`; return that of the next device instruction."""
+    while True:
+        row = row_of(code, address)
+        opcode, target = row[0], row[1]
+        if opcode >= isa.FIRST_DEVICE_OPCODE:
+            return address
+        address += 1
+        a = value(row[2], registers)
+        if opcode == isa.SKIP_UNLESS:
+            if a == 0:
+                address = row[3]
+            continue
+        b = value(row[3], registers)
+        if opcode == isa.ROTATE:
+            result = registers[target] + 1 if registers[target] + 1 < a else 0
+        elif opcode == isa.REPEAT:
+            result = registers[target] + a
+            if result < b:
+                address = row[4]
+        elif opcode == isa.LOOP:
+            result = a
+            if a >= b:
+                address = row[4]
+        elif opcode == isa.MULTIPLY_ADD:
+            result = a * b + value(row[4], registers)
+        elif opcode == isa.ADD:
+            result = a + b
+        elif opcode == isa.MULTIPLY:
+            result = a * b
+        elif opcode == isa.SUBTRACT:
+            result = a - b
+        elif opcode == isa.MINIMUM:
+            result = min(a, b)
+        elif opcode == isa.EQUAL:
+            result = 1 if a == b else 0
+        elif opcode == isa.LESS:
+            result = 1 if a < b else 0
+        elif opcode == isa.MODULO:
+            result = a & (b - 1) if b & (b - 1) == 0 else a % b
+        elif opcode == isa.DIVIDE:
+            result = a // b
+        else:
+            result = a
+        registers[target] = result
+
+
+@inlined
+def extent(view: Pointer, axis: int, registers: Pointer) -> int:
+    return max(0, value(view[isa.EXTENTS + axis], registers))
+
+
+@inlined
+def resolve(view: Pointer, registers: Pointer, into: Pointer) -> None:
+    """Work out a view's extents, strides and the range of elements that it touches."""
+    lowest = highest = into[FIRST] = value(view[isa.OFFSET], registers)
+    count = 1
+    for axis in range(isa.RANK):
+        size = into[axis] = extent(view, axis, registers)
+        stride = into[STRIDE + axis] = value(view[isa.STRIDES + axis], registers)
+        lowest += min(0, (size - 1) * stride)
+        highest += max(0, (size - 1) * stride)
+        count *= size
+    into[LOWEST], into[HIGHEST], into[COUNT] = lowest, highest, count
+
+
+@inlined
+def merge_axes(resolved: np.ndarray, operands: int) -> None:
+    """Drop axes of size 1, and join neighbours that every operand walks as one.
+
+    The operands share the first one's extents, which alone are updated.
+    """
+    extents = row_of(resolved, 0)
+    kept = isa.RANK - 1
+    for axis in range(isa.RANK - 2, -1, -1):
+        size = extents[axis]
+        if size == 1:
+            continue
+        extents[axis] = 1
+        joins = extents[kept] > 1
+        for operand in range(operands):
+            view = row_of(resolved, operand)
+            joins &= view[STRIDE + axis] == view[STRIDE + kept] * extents[kept]
+        if joins:
+            extents[kept] *= size
+            continue
+        if extents[kept] > 1:
+            kept -= 1
+        extents[kept] = size
+        for operand in range(operands):
+            view = row_of(resolved, operand)
+            view[STRIDE + kept] = view[STRIDE + axis]

@@ -1,0 +1,73 @@
+"""The value engine: what a Program computes, moved tile by tile through the modelled buffers."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from farm.device_sim import isa
+from farm.device_sim.program import KernelError, Program, Tensor
+from farm.device_sim.scalars import round_up
+from farm.device_sim.values import cube, tiles
+from farm.device_sim.values.engine import Machine, execute, poison
+
+__all__ = ["STORAGE_DTYPES", "empty_array", "run_program"]
+
+# NumPy has no bfloat16, so its bits travel as uint16.
+STORAGE_DTYPES = {"bfloat16": "uint16"}
+_HOST_LINE_BYTES = 64
+
+
+def empty_array(tensor: Tensor) -> np.ndarray:
+    return np.empty(tensor.shape, STORAGE_DTYPES.get(tensor.dtype, tensor.dtype))
+
+
+def run_program(
+    program: Program, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray] | None = None
+) -> list[np.ndarray]:
+    """Run on contiguous arrays, in the order in which the tensors were declared.
+
+    Outputs, whether given or made here, are poisoned first, as are workspaces and buffers.
+    """
+    if outputs is None:
+        outputs = [empty_array(tensor) for tensor in program.tensors if tensor.role == "output"]
+    given = {"input": list(inputs), "output": list(outputs)}
+    for role, arrays in given.items():
+        if len(arrays) != (wanted := sum(tensor.role == role for tensor in program.tensors)):
+            raise KernelError(f"the program takes {wanted} {role}s, not {len(arrays)}")
+    arrays = [given[t.role].pop(0) if t.role in given else empty_array(t) for t in program.tensors]
+    for tensor, array in zip(program.tensors, arrays, strict=True):
+        dtype = STORAGE_DTYPES.get(tensor.dtype, tensor.dtype)
+        if (array.shape, array.dtype) != (tensor.shape, dtype) or not array.flags.c_contiguous:
+            raise KernelError(f"{tensor.name} must be a contiguous {dtype} array of {tensor.shape}")
+        if tensor.role != "input":
+            poison(array.ctypes.data, array.nbytes)
+    _execute(program, arrays)
+    return list(outputs)
+
+
+def _execute(program: Program, arrays: Sequence[np.ndarray]) -> None:
+    count = program.cube_cores + program.vector_cores
+    sizes = np.zeros((count, isa.BUFFER_COUNT), np.int64)
+    for memory in range(isa.BUFFER_COUNT):
+        owners = slice(program.cube_cores, None) if memory == isa.UB else slice(program.cube_cores)
+        sizes[owners, memory] = round_up(program.buffer_bytes(isa.MEMORIES[memory]), _HOST_LINE_BYTES)
+    # Cores that never wait for each other run one by one, and can use the same host memory.
+    private = program.uses(isa.BARRIER, isa.WAIT_SIGNAL)
+    starts = sizes.cumsum(axis=None if private else 1).reshape(sizes.shape) - sizes
+    scratch_bytes = round_up(cube.SCRATCH_BYTES * bool(program.cube_cores) + tiles.SCRATCH_BYTES, 64)
+    arena = np.zeros(scratch_bytes + (starts + sizes).max(initial=0) + _HOST_LINE_BYTES, np.uint8)
+    scratch = round_up(arena.ctypes.data, _HOST_LINE_BYTES)
+    machine = Machine(
+        registers=program.start_registers(),
+        addresses=np.full(count, -1),
+        buffers=np.stack([scratch + scratch_bytes + starts, sizes], axis=-1),
+        tensors=np.array([(a.ctypes.data, a.nbytes) for a in arrays], np.int64).reshape(-1, 2),
+        signals=np.zeros((count, isa.SIGNAL_IDS), np.int64),
+        barriers=np.zeros((count, isa.BOTH_KINDS + 1), np.int64),
+        operands=np.zeros((6, tiles.OPERAND_WIDTH), np.int64),
+        scratch=scratch,
+        cube_cores=program.cube_cores,
+    )
+    fault, core = execute(machine, program.code, program.views)
+    if fault != isa.FINISHED:
+        raise program.fault(fault, core, int(machine.addresses[core]))

@@ -1,0 +1,90 @@
+"""Holds an output against its float64 reference, in one compiled pass."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from farm.device_sim.compiled import entry_point, inlined
+from farm.device_sim.dtypes import DTYPES
+from farm.device_sim.stepper import at
+from farm.device_sim.values.elements import CHUNK, is_float, read_floats, read_integers
+from farm.device_sim.values.lanes import bits_of_double, double_from_bits
+
+
+@dataclass(frozen=True)
+class Difference:
+    wrong: int
+    first_wrong: int  # flat index, or -1
+    max_abs_err: float  # infinite where a NaN or an infinity is out of place
+    max_rel_err: float  # over expected values larger than atol
+
+
+def compare(got: np.ndarray, dtype: str, expected: np.ndarray, rtol: float, atol: float) -> Difference:
+    kind = DTYPES[dtype]
+    reference = np.ascontiguousarray(expected, np.float64).reshape(-1)
+    limits = (float(rtol), float(atol), kind.largest)
+    scratch = np.empty(CHUNK)
+    return Difference(
+        *_compare(got.ctypes.data, kind.code, kind.size_bytes, reference, limits, scratch)
+    )
+
+
+@inlined
+def _error(got: float, expected: float, largest: float) -> float:
+    """Zero for a NaN or an infinity in the right place, and infinite for one in the wrong place."""
+    overflows = (abs(expected) > largest) & (got == expected * np.inf)
+    if (got == expected) | overflows | ((got != got) & (expected != expected)):
+        return 0.0
+    error = abs(got - expected)
+    return error if error == error else np.inf
+
+
+@inlined
+def _is_wrong(error: float, expected: float, rtol: float, atol: float) -> bool:
+    return (error > atol + rtol * abs(expected)) | (error == np.inf)
+
+
+@entry_point
+def _compare(
+    address: int,
+    dtype: int,
+    size: int,
+    reference: np.ndarray,
+    limits: tuple[float, float, float],
+    scratch: np.ndarray,
+) -> tuple[int, int, float, float]:
+    rtol, atol, largest = limits
+    row = np.int64(scratch.ctypes.data)
+    wrong, first_wrong = 0, -1
+    worst = worst_relative = 0  # as bits, which order as the numbers do and vectorise
+    for start in range(0, len(reference), CHUNK):
+        count = min(CHUNK, len(reference) - start)
+        expected = at(np.int64(reference.ctypes.data) + 8 * start, np.float64)
+        floats, integers = at(row, np.float32), at(row, np.int64)
+        if is_float(dtype):
+            read_floats(row, address + start * size, size, count, dtype)
+            # The quick pass settles a row that is finite and right throughout.
+            doubtful, row_worst, row_relative = False, 0, 0
+            for i in range(count):
+                error, magnitude = abs(floats[i] - expected[i]), abs(expected[i])
+                doubtful |= not (error - atol - rtol * magnitude <= 0)
+                relative = np.float32(error) / np.float32(magnitude)
+                row_worst = max(row_worst, bits_of_double(error))
+                row_relative = max(row_relative, bits_of_double(relative if magnitude > atol else 0.0))
+            if not doubtful:
+                worst, worst_relative = max(worst, row_worst), max(worst_relative, row_relative)
+                continue
+        else:
+            read_integers(row, address + start * size, size, count, dtype)
+        for i in range(count):
+            got = np.float64(floats[i]) if is_float(dtype) else np.float64(integers[i])
+            error = _error(got, expected[i], largest)
+            if _is_wrong(error, expected[i], rtol, atol):
+                wrong += 1
+                first_wrong = start + i if first_wrong < 0 else first_wrong
+            worst = max(worst, bits_of_double(error))
+            if error == np.inf:
+                worst_relative = bits_of_double(error)
+            elif error > 0 and abs(expected[i]) > atol:
+                worst_relative = max(worst_relative, bits_of_double(error / abs(expected[i])))
+    return wrong, first_wrong, double_from_bits(worst), double_from_bits(worst_relative)

@@ -1,0 +1,152 @@
+"""Rows of any dtype, to and from the two in which the engine computes: float32 and int64.
+
+Addresses and steps are in bytes. Contiguous rows have loops of their own, which LLVM vectorises.
+"""
+
+import numpy as np
+
+from farm.device_sim import dtypes
+from farm.device_sim.compiled import compiled, inlined
+from farm.device_sim.stepper import at
+from farm.device_sim.values.lanes import (
+    bits_of_float,
+    float_from_bits,
+    float_from_half,
+    half_from_float,
+    move_bytes,
+)
+
+CHUNK = 1024  # elements worked on at a time, so that scratch rows stay in the host's L1
+ROW_BYTES = 8 * CHUNK + 64
+
+
+@inlined
+def is_float(dtype: int) -> bool:
+    return dtype <= dtypes.BFLOAT16
+
+
+@inlined
+def _float_from_bfloat(bits: int) -> float:
+    return float_from_bits(np.int32(np.uint32(bits) << np.uint32(16)))
+
+
+@inlined
+def _bfloat_from_float(x: float) -> np.uint16:
+    bits = bits_of_float(x)
+    nearest_even = np.uint32(bits + np.uint32(0x7FFF) + ((bits >> np.uint32(16)) & np.uint32(1)))
+    return np.uint16(nearest_even >> np.uint32(16)) if x == x else np.uint16(0x7FFF)
+
+
+@compiled
+def copy_row(to: int, to_step: int, source: int, source_step: int, count: int, size: int) -> None:
+    if to_step == size and source_step == size:
+        move_bytes(to, source, count * size)
+    elif size == 4:
+        for i in range(count):
+            at(to + i * to_step, np.int32)[0] = at(source + i * source_step, np.int32)[0]
+    elif size == 2:
+        for i in range(count):
+            at(to + i * to_step, np.int16)[0] = at(source + i * source_step, np.int16)[0]
+    elif size == 1:
+        for i in range(count):
+            at(to + i * to_step, np.int8)[0] = at(source + i * source_step, np.int8)[0]
+    else:
+        for i in range(count):
+            at(to + i * to_step, np.int64)[0] = at(source + i * source_step, np.int64)[0]
+
+
+@compiled
+def read_integers(to: int, source: int, step: int, count: int, dtype: int) -> None:
+    out = at(to, np.int64)
+    for i in range(count):
+        address = source + i * step
+        if dtype == dtypes.INT32:
+            out[i] = at(address, np.int32)[0]
+        elif dtype == dtypes.INT8:
+            out[i] = at(address, np.int8)[0]
+        elif dtype == dtypes.INT16:
+            out[i] = at(address, np.int16)[0]
+        elif dtype == dtypes.INT64:
+            out[i] = at(address, np.int64)[0]
+        else:
+            out[i] = at(address, np.uint8)[0]
+
+
+@inlined
+def _write_integer(address: int, number: int, dtype: int) -> None:
+    if dtype == dtypes.INT32:
+        at(address, np.int32)[0] = number
+    elif dtype == dtypes.INT16:
+        at(address, np.int16)[0] = number
+    elif dtype == dtypes.INT64:
+        at(address, np.int64)[0] = number
+    else:
+        at(address, np.int8)[0] = number
+
+
+@compiled
+def write_integers(to: int, step: int, source: int, count: int, dtype: int) -> None:
+    numbers = at(source, np.int64)
+    for i in range(count):
+        number = np.int64(numbers[i] != 0) if dtype == dtypes.BOOL else numbers[i]
+        _write_integer(to + i * step, number, dtype)
+
+
+@compiled
+def read_floats(to: int, source: int, step: int, count: int, dtype: int) -> None:
+    out = at(to, np.float32)
+    halves = at(source, np.uint16)
+    if dtype == dtypes.FLOAT16 and step == 2:
+        for i in range(count):
+            out[i] = float_from_half(halves[i])
+    elif dtype == dtypes.BFLOAT16 and step == 2:
+        for i in range(count):
+            out[i] = _float_from_bfloat(halves[i])
+    elif dtype == dtypes.INT8 and step == 1:
+        for i in range(count):
+            out[i] = at(source, np.int8)[i]
+    elif dtype == dtypes.FLOAT32:
+        copy_row(to, 4, source, step, count, 4)
+    else:
+        for i in range(count):
+            address = source + i * step
+            if dtype == dtypes.FLOAT16:
+                out[i] = float_from_half(at(address, np.uint16)[0])
+            elif dtype == dtypes.BFLOAT16:
+                out[i] = _float_from_bfloat(at(address, np.uint16)[0])
+            elif dtype == dtypes.INT32:
+                out[i] = at(address, np.int32)[0]
+            elif dtype == dtypes.INT64:
+                out[i] = at(address, np.int64)[0]
+            elif dtype == dtypes.INT16:
+                out[i] = at(address, np.int16)[0]
+            elif dtype == dtypes.INT8:
+                out[i] = at(address, np.int8)[0]
+            else:
+                out[i] = at(address, np.uint8)[0]
+
+
+@compiled
+def write_floats(to: int, step: int, source: int, count: int, dtype: int) -> None:
+    """Rounds to the nearest even for a floating dtype, and towards zero for an integer."""
+    floats = at(source, np.float32)
+    halves = at(to, np.uint16)
+    if dtype == dtypes.FLOAT16 and step == 2:
+        for i in range(count):
+            halves[i] = half_from_float(floats[i])
+    elif dtype == dtypes.BFLOAT16 and step == 2:
+        for i in range(count):
+            halves[i] = _bfloat_from_float(floats[i])
+    elif dtype == dtypes.FLOAT32:
+        copy_row(to, step, source, 4, count, 4)
+    else:
+        for i in range(count):
+            address, x = to + i * step, floats[i]
+            if dtype == dtypes.FLOAT16:
+                at(address, np.uint16)[0] = half_from_float(x)
+            elif dtype == dtypes.BFLOAT16:
+                at(address, np.uint16)[0] = _bfloat_from_float(x)
+            elif dtype == dtypes.BOOL:
+                at(address, np.uint8)[0] = x != 0
+            else:
+                _write_integer(address, np.int64(x) if abs(x) < 2.0**63 else 0, dtype)
