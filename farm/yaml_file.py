@@ -13,6 +13,7 @@ from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 from ruamel.yaml import YAML
+from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 from ruamel.yaml.reader import ReaderError
@@ -26,6 +27,7 @@ MAX_VALUES = 500_000  # with aliases expanded
 Keys = tuple[str | int, ...]  # the way to a value: ("sweeps", 0, "op")
 Model = TypeVar("Model", bound=BaseModel)
 
+_TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
 _TAG = "tag:yaml.org,2002:"
 
 
@@ -79,11 +81,10 @@ def read_yaml(path: str | Path) -> YamlFile:
     path = Path(path)
     text = _read_text(path)
     yaml = YAML(typ="safe", pure=True)
+    yaml.max_depth = MAX_DEPTH + 1  # aliases can nest further, which _Converter catches
     try:
         with warnings.catch_warnings(action="ignore"):  # reusing an anchor's name is legal
             documents = [node for node in yaml.compose_all(text) if node.value != ""]
-    except RecursionError:
-        raise InputError(f"{path}: nested more than {MAX_DEPTH} levels deep") from None
     except (YAMLError, AssertionError) as error:  # ruamel asserts on an unknown %YAML version
         raise _syntax_error(path, text, error) from None
     if not documents:
@@ -126,7 +127,12 @@ def _syntax_error(path: Path, text: str, error: Exception) -> InputError:
     if not isinstance(error, MarkedYAMLError) or error.problem_mark is None:
         return InputError(f"{path}: not valid YAML: {error}")
     problem = str(error.problem)
-    if "'\\t'" in problem:
+    if isinstance(error, MaxDepthExceededError):
+        return InputError(f"{path}:{error.problem_mark.line + 1}: {_TOO_DEEP}")
+    if space := re.search("^[^#\n]*[\u00a0\u3000]", text, re.MULTILINE):
+        line = text.count("\n", 0, space.start()) + 1
+        problem += f". Line {line} has a non-breaking or wide space; retype it as a plain one"
+    elif "'\\t'" in problem:
         problem = "found a tab, where YAML allows only spaces"
     elif error.context and error.context_mark:
         problem += f" ({error.context} from line {error.context_mark.line + 1})"
@@ -168,7 +174,7 @@ class _Converter:
     def plain(self, node: Node, depth: int) -> Any:
         self._values += 1
         if depth > MAX_DEPTH:
-            raise self._error(node, f"nested more than {MAX_DEPTH} levels deep")
+            raise self._error(node, _TOO_DEEP)
         if self._values > MAX_VALUES:
             raise self._error(node, f"more than {MAX_VALUES:,} values, with aliases expanded")
         if isinstance(node, SequenceNode):
@@ -190,6 +196,8 @@ class _Converter:
 
     def _scalar(self, node: Node) -> Any:
         kind = str(node.tag).removeprefix(_TAG)
+        if re.search("[\0\ud800-\udfff]", node.value):
+            raise self._error(node, f"{node.value!a} has an escape that is not a character")
         if kind in ("str", "timestamp", "value", "merge"):
             return node.value
         if kind not in ("null", "bool", "int", "float"):

@@ -1,6 +1,7 @@
 """A job: the checked contents of one YAML file."""
 
 import json
+import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -113,7 +114,7 @@ def _read_devices(file: YamlFile, devices: Any) -> dict[str, Profile]:
 def _read_device(device: Any, folder: Path) -> Profile:
     name = word(device)
     if name.endswith((".yaml", ".yml")) or "/" in name:
-        return load_profile(folder / Path(device).expanduser())
+        return load_profile(folder / os.path.expanduser(str(device)))
     if name.partition(":")[0] in ("cpu", "cuda"):
         raise InputError(
             f"{device!r} is a real device, and this release runs only simulated ones, "

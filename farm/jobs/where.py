@@ -1,11 +1,13 @@
 """Check that a `where` is one repeatable SQL expression over a sweep's axes, and nothing else."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import duckdb
 
+from farm.device_sim.dtypes import dtype_name
 from farm.errors import InputError, unknown_word
 
 MAX_LENGTH = 10_000
@@ -19,6 +21,7 @@ def check(connection: duckdb.DuckDBPyConnection, condition: str, names: Sequence
     enclosed = f"({condition}\n)"
     # Parsing it bare too proves that it does not close the parentheses around it.
     _parse(connection, condition, condition)
+    _check_dtype_spellings(condition)
     functions = set()
     for node in _nodes(_parse(connection, enclosed, condition)):
         kind = node.get("class")
@@ -39,6 +42,17 @@ def check(connection: duckdb.DuckDBPyConnection, condition: str, names: Sequence
                 f"{unsteady[0]}() differs from run to run; to thin a sweep, use sample"
             )
     return enclosed
+
+
+def _check_dtype_spellings(condition: str) -> None:
+    """`dtype <> 'fp16'` would be true for every trial, without a word."""
+    for text in re.findall(r"'([^']*)'", condition):
+        try:
+            name = dtype_name(text)
+        except InputError:
+            continue
+        if name != text:
+            raise InputError(f"in a condition, spell {text!r} as {name!r}")
 
 
 def _parse(connection: duckdb.DuckDBPyConnection, expression: str, condition: str) -> Any:
