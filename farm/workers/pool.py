@@ -1,0 +1,209 @@
+"""Batches trials by problem and cost, deals them to workers, and retries what a lost one held."""
+
+import os
+import pickle
+import time
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+from farm.device_sim import Profile
+from farm.errors import FarmError
+from farm.jobs.trial import Trial
+from farm.ops.outcome import Outcome
+from farm.workers.crews import LocalCrew, RayCrew
+from farm.workers.messages import REPORT_INTERVAL_S, Batch, Crew, Fault, Launch, Lost, Report
+from farm.workers.processes import inherited_environment
+
+# Long enough that a batch's round trip of a few milliseconds is lost in it, and short enough that
+# the workers finish together.
+BATCH_COST_S = 0.25
+BATCH_TRIALS = 256
+BATCHES_IN_FLIGHT = 2  # per worker: one running, one waiting
+# Batches ready to deal, per worker. With many to choose from, workers keep to separate problems.
+BATCHES_AHEAD = 32
+LOSSES_PER_TRIAL = 3
+LOSSES_WITHOUT_PROGRESS = 5  # per worker, before the run is given up
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    trial: Trial
+    verify: bool
+    cost_s: float  # estimated
+    losses: int = 0  # workers lost while they held it
+
+
+@dataclass(frozen=True, slots=True)
+class Finished:
+    task: Task
+    outcome: Outcome
+    worker: str
+
+
+@dataclass
+class _Worker:
+    batches: deque[deque[Task]] = field(default_factory=deque)  # sent and not yet reported
+    problem_id: str = ""  # whose inputs and reference it will hold
+    owes_report: bool = False
+
+
+class Pool:
+    """`add` tasks until it is `full`, and `collect` while any are `unfinished`.
+
+    No process starts before the first task. `workers` of None means one local worker and no Ray.
+    """
+
+    def __init__(
+        self,
+        profiles: Mapping[str, Profile],
+        workers: int | None,
+        workbench: str = "farm.ops.workbench:Workbench",
+    ) -> None:
+        self.unfinished = 0
+        self._profiles = profiles
+        self._size = workers or 1
+        self._on_ray = workers is not None
+        self._launch = Launch(inherited_environment(), os.getcwd(), workbench)
+        self._crew: Crew | None = None
+        self._workers: dict[str, _Worker] = {}
+        self._ready: list[list[Task]] = []
+        self._filling: list[Task] = []
+        self._filling_cost_s = 0.0
+        self._suspects: deque[Task] = deque()
+        self._losses_without_progress = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._crew:
+            self._crew.close()
+
+    @property
+    def full(self) -> bool:
+        return len(self._ready) >= BATCHES_AHEAD * self._size
+
+    def add(self, task: Task) -> None:
+        if self._crew is None:
+            launch = self._launch
+            self._crew = RayCrew(launch, self._size) if self._on_ray else LocalCrew(launch)
+        if self._filling:
+            new_problem = task.trial.problem_id != self._filling[-1].trial.problem_id
+            # Problems too small to pay for a round trip share a batch.
+            limit_s = BATCH_COST_S / 4 if new_problem else BATCH_COST_S
+            if self._filling_cost_s + task.cost_s > limit_s or len(self._filling) == BATCH_TRIALS:
+                self._seal()
+        self._filling.append(task)
+        self._filling_cost_s += task.cost_s
+        self.unfinished += 1
+
+    def collect(self) -> list[Finished]:
+        """Keep the workers busy, and return what finishes within about half a second."""
+        self._deal()
+        finished = self._receive()
+        self._deal()
+        return finished
+
+    def drain(self) -> list[Finished]:
+        """Deal nothing more, and return what the workers have finished but not yet reported."""
+        if self._crew is None:
+            return []
+        for name, worker in self._workers.items():
+            if worker.batches and not worker.owes_report:
+                self._crew.send(name, [])
+                worker.owes_report = True
+        finished: list[Finished] = []
+        deadline = time.monotonic() + 4 * REPORT_INTERVAL_S
+        while time.monotonic() < deadline and any(w.owes_report for w in self._workers.values()):
+            finished += self._receive()
+        return finished
+
+    def _seal(self) -> None:
+        self._ready.append(self._filling)
+        self._filling, self._filling_cost_s = [], 0.0
+
+    def _deal(self) -> None:
+        assert self._crew
+        for name, worker in self._workers.items():
+            if worker.owes_report:
+                continue
+            batches = []
+            while tasks := self._next_batch(worker):
+                worker.batches.append(deque(tasks))
+                worker.problem_id = tasks[-1].trial.problem_id
+                batches.append(self._pack(tasks))
+            if worker.batches:
+                self._crew.send(name, batches)
+                worker.owes_report = True
+
+    def _next_batch(self, worker: _Worker) -> list[Task] | None:
+        # A task whose worker was lost runs alone, so that another loss is its own doing.
+        if worker.batches and (self._suspects or worker.batches[0][0].losses):
+            return None
+        if self._suspects:
+            return [self._suspects.popleft()]
+        if self._filling and not self._ready:
+            self._seal()
+        # The last batches go to whoever is free first, not into a busy worker's queue.
+        depth = BATCHES_IN_FLIGHT if len(self._ready) >= self._size else 1
+        if not self._ready or len(worker.batches) >= depth:
+            return None
+        # Inputs and reference cost more than a trial, so prefer this worker's problem, then one
+        # that no other has.
+        taken = {other.problem_id for other in self._workers.values()}
+        problems = [tasks[0].trial.problem_id for tasks in self._ready]
+        if worker.problem_id in problems:
+            return self._ready.pop(problems.index(worker.problem_id))
+        return self._ready.pop(next((i for i, p in enumerate(problems) if p not in taken), 0))
+
+    def _pack(self, tasks: list[Task]) -> Batch:
+        profiles = {task.trial.device: self._profiles[task.trial.device] for task in tasks}
+        payload = pickle.dumps((profiles, [(task.trial, task.verify) for task in tasks]))
+        return Batch(payload, tuple(task.trial.timeout_s for task in tasks))
+
+    def _receive(self) -> list[Finished]:
+        assert self._crew
+        message = self._crew.receive()
+        if message is None:
+            return []
+        finished = self._lose(message) if isinstance(message, Lost) else self._accept(message)
+        self.unfinished -= len(finished)
+        if finished:
+            self._losses_without_progress = 0
+        return finished
+
+    def _accept(self, report: Report) -> list[Finished]:
+        if report.fatal and not report.answers:
+            raise FarmError(f"worker {report.worker} could not start: {report.fatal}")
+        worker = self._workers.setdefault(report.worker, _Worker())
+        worker.owes_report = False
+        finished = []
+        for answer in report.answers:
+            task = worker.batches[0].popleft()
+            if not worker.batches[0]:
+                worker.batches.popleft()
+            if isinstance(answer, Fault):
+                outcome = Outcome(status=answer.status, reason=answer.reason)
+            else:
+                outcome = pickle.loads(answer)
+            finished.append(Finished(task, outcome, report.worker))
+        return finished
+
+    def _lose(self, lost: Lost) -> list[Finished]:
+        self._losses_without_progress += 1
+        if self._losses_without_progress > LOSSES_WITHOUT_PROGRESS * self._size:
+            raise FarmError(f"workers keep dying before they finish a trial: {lost.reason}")
+        finished = []
+        for tasks in self._workers.pop(lost.worker, _Worker()).batches:
+            for task in tasks:
+                if task.losses + 1 < LOSSES_PER_TRIAL:
+                    retry = replace(task, losses=task.losses + 1)
+                    # A repeat offender goes first, so that its case ends before the run's does.
+                    (self._suspects.appendleft if task.losses else self._suspects.append)(retry)
+                else:
+                    reason = f"its worker was lost {LOSSES_PER_TRIAL} times: {lost.reason}"
+                    outcome = Outcome(status="error", reason=reason)
+                    finished.append(Finished(task, outcome, lost.worker))
+        return finished

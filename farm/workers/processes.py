@@ -1,0 +1,64 @@
+"""Starting a Python module as a child process that is spoken to over a socket."""
+
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping
+from multiprocessing.connection import Connection, Pipe
+
+_LOG_TAIL_BYTES = 2000
+
+
+def inherited_environment() -> dict[str, str]:
+    """This process's environment, such that a child imports the same modules."""
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+
+
+def parent_connection() -> Connection:
+    """The child's end of `Child.connection`."""
+    descriptor = int(sys.argv[1])
+    os.set_inheritable(descriptor, False)  # a grandchild holding it would hide this one's death
+    return Connection(descriptor)
+
+
+class Child:
+    """Has a session of its own, so that Ctrl-C reaches the driver alone."""
+
+    def __init__(self, module: str, environment: Mapping[str, str], directory: str) -> None:
+        self.connection, theirs = Pipe()
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115 - lives as long as the child
+        with theirs:
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-m", module, str(theirs.fileno())],
+                pass_fds=[theirs.fileno()],
+                env=environment,
+                cwd=directory,
+                stdin=subprocess.PIPE,  # never written: it ends when this process does
+                stdout=self._log,
+                stderr=self._log,
+                start_new_session=True,
+            )
+
+    def kill(self) -> None:
+        if self.process.poll() is None:
+            os.killpg(self.process.pid, signal.SIGKILL)
+
+    def end(self, grace_s: float = 0.0) -> str:
+        """Hang up, kill the child unless it exits in time, and say how it ended."""
+        self.connection.close()
+        try:
+            self.process.wait(grace_s)
+        except subprocess.TimeoutExpired:
+            self.kill()
+        with self.process, self._log as log:
+            code = self.process.wait()
+            log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
+            last_lines = log.read().decode(errors="replace").strip().splitlines()[-1:]
+        how = (
+            f"exited with status {code}"
+            if code >= 0
+            else f"was ended by signal {-code} ({signal.strsignal(-code)})"
+        )
+        return "; its last output: ".join([how, *last_lines])

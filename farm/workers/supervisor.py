@@ -1,0 +1,114 @@
+"""One worker: feeds a trial process, holds each trial to its deadline, and replaces the process."""
+
+import queue
+import select
+import threading
+from collections import deque
+
+from farm.errors import FarmError
+from farm.workers.messages import REPORT_INTERVAL_S, Batch, Fault, Launch, Report
+from farm.workers.processes import Child
+
+# A first start compiles the engines, or waits for the worker that does.
+START_UP_LIMIT_S = 900.0
+# A process may be killed from outside, so one death does not convict the trial that it was on.
+ATTEMPTS = 2
+_LONGEST_WAIT_S = 1e6  # poll() takes a 32-bit count of milliseconds
+
+_ONE_THREAD = dict.fromkeys(
+    (
+        "OMP_NUM_THREADS",
+        "OPENBLAS_NUM_THREADS",
+        "MKL_NUM_THREADS",
+        "VECLIB_MAXIMUM_THREADS",
+        "NUMBA_NUM_THREADS",
+    ),
+    "1",
+)
+
+
+class Supervisor:
+    def __init__(self, name: str, launch: Launch) -> None:
+        self._name = name
+        self._launch = launch
+        self._batches: queue.SimpleQueue[Batch | None] = queue.SimpleQueue()
+        self._answers: deque[bytes | Fault] = deque()
+        self._batch_done = threading.Event()
+        self._fatal: str | None = None
+        self._closing = False
+        self._child_lock = threading.Lock()
+        self._start_child()
+        self._thread = threading.Thread(target=self._serve, daemon=True)
+        self._thread.start()
+
+    def exchange(self, batches: list[Batch]) -> Report:
+        """Queue `batches`, and report as soon as any batch is done or the interval is over."""
+        for batch in batches:
+            self._batches.put(batch)
+        self._batch_done.wait(REPORT_INTERVAL_S)
+        self._batch_done.clear()
+        answers = tuple(self._answers.popleft() for _ in range(len(self._answers)))
+        return Report(self._name, answers, self._fatal)
+
+    def close(self) -> None:
+        with self._child_lock:
+            self._closing = True
+            self._child.kill()
+        self._batches.put(None)
+        self._thread.join()
+        if not self._child.connection.closed:
+            self._child.end()
+
+    def _serve(self) -> None:
+        try:
+            while batch := self._batches.get():
+                self._run(batch)
+                self._batch_done.set()
+        except Exception as error:  # or the pool would wait for this worker forever
+            self._fatal = str(error)
+            self._batch_done.set()
+
+    def _run(self, batch: Batch) -> None:
+        child_has_batch = False
+        for position, timeout_s in enumerate(batch.timeouts_s):
+            for _ in range(ATTEMPTS):
+                if not child_has_batch:
+                    self._hand_over(batch, position)
+                answer = self._receive(timeout_s)
+                child_has_batch = isinstance(answer, bytes)
+                if isinstance(answer, bytes) or answer.status == "timeout":
+                    break
+            self._answers.append(answer)
+
+    def _hand_over(self, batch: Batch, first: int) -> None:
+        """Return once the trial process has warmed up and starts on trial number `first`."""
+        for _ in range(ATTEMPTS):
+            if self._child.connection.closed:
+                self._start_child()
+            answer = self._receive(START_UP_LIMIT_S, request=(batch.payload, first))
+            if isinstance(answer, bytes):
+                return
+            reason = answer.reason
+        raise FarmError(reason)
+
+    def _receive(self, limit_s: float, request: object = None) -> bytes | Fault:
+        """The trial process's next message. After a fault, that process is gone."""
+        try:
+            if request:
+                self._child.connection.send(request)
+            if self._poller.poll(1000 * min(limit_s, _LONGEST_WAIT_S)):
+                return self._child.connection.recv_bytes()
+        except (EOFError, OSError):
+            return Fault("error", f"the trial process {self._child.end(grace_s=2)}")
+        self._child.end()
+        return Fault("timeout", f"no result within the timeout of {limit_s:g} s")
+
+    def _start_child(self) -> None:
+        with self._child_lock:
+            if self._closing:
+                raise FarmError("the worker was closed")
+            environment = self._launch.environment | _ONE_THREAD
+            self._child = Child("farm.workers.trial_process", environment, self._launch.directory)
+            self._child.connection.send(self._launch.workbench)
+            self._poller = select.poll()
+            self._poller.register(self._child.connection, select.POLLIN)

@@ -1,0 +1,121 @@
+import os
+from pathlib import Path
+
+import psutil
+import pytest
+
+from farm.errors import FarmError
+from farm.jobs.trial import Trial
+from farm.ops.base import Case
+from farm.workers.crews import loopback_environment
+from farm.workers.pool import Pool, Task
+
+FAULTY = "faulty_workbench:Workbench"
+
+
+@pytest.fixture(autouse=True)
+def surroundings(monkeypatch, tmp_path):
+    monkeypatch.syspath_prepend(Path(__file__).parent)
+    monkeypatch.chdir(tmp_path)
+
+
+def task(number, kernel="fine", verify=False):
+    trial = Trial(
+        trial_id=str(number),
+        problem_id="one",
+        base_trial_id=str(number),
+        fingerprint=str(number),
+        sweep="",
+        device="npu",
+        op="add",
+        kernel=kernel,
+        case=Case((8,), "float32"),
+        seed=number,
+        rtol=None,
+        atol=None,
+        timeout_s=1,
+    )
+    return Task(trial, verify, cost_s=0.001)
+
+
+def run(pool, tasks):
+    """Each task's outcome, in order. Fails if one has none, or two."""
+    finished = []
+    for each in tasks:
+        pool.add(each)
+    while pool.unfinished:
+        finished += pool.collect()
+    finished.sort(key=lambda done: done.task.trial.seed)
+    assert [done.task.trial for done in finished] == [each.trial for each in tasks]
+    return [done.outcome for done in finished]
+
+
+def alive(processes):
+    return [p for p in processes if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]
+
+
+def test_a_fault_costs_its_own_row_and_batch_mates_finish():
+    kernels = ["fine", "raises", "aborts", "fine", "hangs", "killed_once", "fine"]
+    with Pool({"npu": None}, None, FAULTY) as pool:
+        outcomes = run(pool, [task(*pair) for pair in enumerate(kernels)])
+        processes = psutil.Process().children(recursive=True)
+    statuses = ["passed", "error", "error", "passed", "timeout", "passed", "passed"]
+    assert [outcome.status for outcome in outcomes] == statuses
+    assert [outcome.cycles for outcome in outcomes] == [0, None, None, 3, None, 5, 6]
+    assert outcomes[1].reason.startswith("ZeroDivisionError: planted (faulty_workbench.py:")
+    assert "signal 6" in outcomes[2].reason and "last words" in outcomes[2].reason
+    assert Path("aborts").read_text() == "xx"  # tried twice, and no more
+    assert len(processes) == 1 and not alive(processes)
+
+
+def test_warming_up_does_not_count_against_the_timeout():
+    with Pool({"npu": None}, None, FAULTY) as pool:
+        assert run(pool, [task(0, verify=True)])[0].status == "passed"
+
+
+def test_trials_finished_before_a_hang_are_reported_without_waiting_for_it():
+    with Pool({"npu": None}, None, FAULTY) as pool:
+        pool.add(task(0))
+        pool.add(task(1, "hangs"))
+        while not (finished := pool.collect()):
+            pass
+    assert [done.task.trial.seed for done in finished] == [0]
+
+
+def test_a_worker_that_cannot_start_stops_the_run_with_its_reason():
+    pool = Pool({"npu": None}, None, "faulty_workbench:Broken")
+    with pool, pytest.raises(FarmError, match=r"could not start.*no engines"):
+        run(pool, [task(0)])
+
+
+def test_ray_replaces_lost_actors_stays_on_loopback_and_leaves_nothing():
+    kernels = ["fine"] * 300
+    kernels[3] = "kills_its_worker"
+    with Pool({"npu": None}, 2, FAULTY) as pool:
+        outcomes = run(pool, [task(*pair) for pair in enumerate(kernels)])
+        processes = alive(psutil.Process().children(recursive=True))
+        private_home = Path(processes[0].environ()["HOME"])
+        pids = {process.pid for process in processes}
+        addresses = {
+            address.ip.removeprefix("::ffff:")
+            for connection in psutil.net_connections()
+            if connection.pid in pids
+            for address in (connection.laddr, connection.raddr)
+            if address
+        }
+    culprit = outcomes.pop(3)
+    assert culprit.status == "error" and "lost 3 times" in culprit.reason
+    assert [outcome.cycles for outcome in outcomes] == [n for n in range(300) if n != 3]
+    assert {outcome.reason for outcome in outcomes} == {f"{os.environ['HOME']} 1"}
+    assert addresses == {"127.0.0.1"}
+    assert len(processes) > 4 and not alive(processes)
+    assert not private_home.exists()
+
+
+def test_the_users_ray_settings_do_not_reach_the_embedded_ray(tmp_path):
+    theirs = {"RAY_ADDRESS": "auto", "RAY_USAGE_STATS_ENABLED": "1", "HOME": "/home/user"}
+    environment = loopback_environment(theirs, tmp_path)
+    assert "RAY_ADDRESS" not in environment
+    assert environment["RAY_USAGE_STATS_ENABLED"] == "0"
+    assert environment["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] == "0"
+    assert Path(environment["HOME"], "ray_bootstrap_config.yaml").read_text() == "{}\n"
