@@ -1,1 +1,46 @@
-"""Sweep kernel tilings on simulated Ascend NPUs."""
+"""Sweep kernel tilings on simulated Ascend NPUs.
+
+Each name is imported when it is first used, so that a command pays only for what it needs.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from farm.errors import FarmError, InputError
+
+if TYPE_CHECKING:
+    from farm.queries import Run, Summary, query, summary
+    from farm.submission import Progress, submit
+    from farm.submission_estimate import Estimate, dry_run
+
+__all__ = [
+    "Estimate",
+    "FarmError",
+    "InputError",
+    "Progress",
+    "Run",
+    "Summary",
+    "dry_run",
+    "query",
+    "submit",
+    "summary",
+]
+
+_HOMES = {
+    "farm.queries": ("Run", "Summary", "query", "summary"),
+    "farm.submission": ("Progress", "submit"),
+    "farm.submission_estimate": ("Estimate", "dry_run"),
+}
+
+
+def __getattr__(name: str) -> object:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("npu-farm")
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(module), name)
+    raise AttributeError(f"module 'farm' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

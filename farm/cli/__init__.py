@@ -1,0 +1,49 @@
+"""The `farm` command. A command imports what it needs when it runs, so that all start fast."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+import farm
+from farm.cli import catalogue, examples, results, submit
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(examples.init)
+app.command()(submit.submit)
+# SQL may begin with a `--` comment, which is not an option.
+app.command(context_settings={"ignore_unknown_options": True})(results.query)
+app.command()(results.runs)
+app.command()(results.summary)
+app.command()(catalogue.ops)
+app.command()(catalogue.devices)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"farm {farm.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Sweep kernel tilings on simulated Ascend NPUs, and query the results with SQL."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="farm")
+    except farm.FarmError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, farm.InputError) else 1)

@@ -1,0 +1,28 @@
+"""`farm init`."""
+
+from importlib.resources import files
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from farm.errors import InputError
+
+
+def init(
+    folder: Annotated[Path, typer.Argument(help="Where to write them.")] = Path("configs"),
+) -> None:
+    """Write the example jobs. Overwrites nothing."""
+    examples = [file for file in (files("farm") / "examples").iterdir() if file.is_file()]
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for example in sorted(examples, key=str):
+            target = folder / example.name
+            try:
+                with target.open("xb") as file:
+                    file.write(example.read_bytes())
+                print(f"wrote {target}")
+            except FileExistsError:
+                print(f"kept  {target}, which exists")
+    except OSError as error:
+        raise InputError(f"cannot write the examples to {folder}: {error.strerror}") from None

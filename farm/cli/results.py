@@ -1,0 +1,92 @@
+"""`farm query`, `farm runs` and `farm summary`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import farm
+from farm.cli.options import FormatOption, StoreOption
+from farm.report.tables import Format, print_lines, print_table
+from farm.report.text import page_width
+
+_RUNS_AT_A_GLANCE = """
+SELECT run_id, job, strftime(started_at, '%Y-%m-%d %H:%M') AS "started (UTC)", trials, passed,
+       CASE WHEN NOT finished THEN 'unfinished'
+            WHEN failed + "error" + timeout > 0 THEN (failed + "error" + timeout) || ' failing'
+            WHEN invalid = trials THEN 'none legal'
+            ELSE 'ok' END AS state
+FROM runs ORDER BY started_at
+"""
+_RUNS_IN_FULL = "SELECT * EXCLUDE (job_text, versions) FROM runs ORDER BY started_at"
+
+
+def query(
+    sql: Annotated[
+        str | None, typer.Argument(help="SQL, or a .sql file. Left out or -: read stdin.")
+    ] = None,
+    file: Annotated[
+        Path | None, typer.Option("--file", "-f", metavar="FILE", help="Read the SQL from a file.")
+    ] = None,
+    store: StoreOption = None,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Run SQL over the stored results.
+
+    Views: history, results, speedups, best, matmuls, correctness, runs.
+    """
+    table = farm.query(_read_sql(sql, file), store=store)
+    print_table(table, form)
+    if not len(table):
+        _note_if_empty(store)
+
+
+def runs(store: StoreOption = None, form: FormatOption = Format.TABLE) -> None:
+    """List the stored runs, the newest last."""
+    table = farm.query(_RUNS_AT_A_GLANCE if form is Format.TABLE else _RUNS_IN_FULL, store=store)
+    print_table(table, form)
+    if not len(table):
+        _note_if_empty(store)
+
+
+def summary(
+    run: Annotated[str, typer.Argument(help="An id, a prefix, latest or latest~N.")] = "latest",
+    store: StoreOption = None,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Show a run's failures, best trials and refusals."""
+    from farm.report.summary import headline, summary_lines
+
+    found = farm.summary(run, store=store)
+    if form is Format.TABLE:
+        print_lines(summary_lines(found, page_width()))
+    else:
+        print(headline(found.run), file=sys.stderr)
+        print_table(found.problems, form)
+
+
+def _read_sql(sql: str | None, file: Path | None) -> str:
+    if sql is not None and file is not None:
+        raise farm.InputError("give the SQL as an argument or with --file, not both")
+    if sql is not None and sql != "-":
+        if not sql.lower().endswith(".sql") or sql.lower().startswith(("select ", "from ", "--")):
+            return sql
+        file = Path(sql)
+    if file is None and sql is None and sys.stdin.isatty():
+        raise farm.InputError('no SQL given; try: farm query "SELECT * FROM best"')
+    try:
+        return (file.read_bytes() if file else sys.stdin.buffer.read()).decode("utf-8-sig")
+    except OSError as error:
+        raise farm.InputError(f"cannot read {file or 'stdin'}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise farm.InputError(f"{file or 'stdin'} is not UTF-8 text; save it as UTF-8") from None
+
+
+def _note_if_empty(store: Path | None) -> None:
+    from farm.store import Store
+
+    try:
+        Store(store).resolve_run("latest")
+    except farm.InputError as error:
+        print(f"note: {error}", file=sys.stderr)

@@ -1,0 +1,74 @@
+"""`farm submit`."""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import farm
+from farm.cli.options import FormatOption, StoreOption
+from farm.cli.results import summary
+from farm.report.tables import Format, print_lines, print_records
+from farm.report.text import aligned, counted, duration, printable
+
+
+def submit(
+    job: Annotated[Path, typer.Argument(help="A job's YAML file.")],
+    workers: Annotated[
+        int | None, typer.Option(metavar="N", help="Ray workers; else one per core.")
+    ] = None,
+    local: Annotated[bool, typer.Option("--local", help="One child process and no Ray.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Reuse no stored result.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Count trials and refusals, and estimate the time.")
+    ] = False,
+    store: StoreOption = None,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Run a job, and summarise it."""
+    if dry_run:
+        estimate = farm.dry_run(job, store=store, workers=workers, local=local, force=force)
+        _print_estimate(estimate, form)
+        raise typer.Exit(0 if sum(estimate.refusals.values()) < estimate.trials else 1)
+
+    from farm.report.progress import ProgressBar
+
+    try:
+        with ProgressBar() as bar:
+            run = farm.submit(
+                job, store=store, workers=workers, local=local, force=force, progress=bar.show
+            )
+    except KeyboardInterrupt as interrupt:
+        print(f"Interrupted: {str(interrupt) or 'nothing was lost'}.", file=sys.stderr)
+        print(f"To resume, submit the job again{' without --force' * force}.", file=sys.stderr)
+        raise typer.Exit(130) from None
+    summary(run.run_id, store, form)
+    raise typer.Exit(0 if run.ok else 1)
+
+
+def _print_estimate(estimate: farm.Estimate, form: Format) -> None:
+    if form is not Format.TABLE:
+        print_records([asdict(estimate)], form)
+        return
+    refused = sum(estimate.refusals.values())
+    counts = [
+        ("trials", estimate.trials),
+        ("  legal", max(0, estimate.trials - refused)),
+        ("  invalid", refused),
+        *((f"    {rule}", trials) for rule, trials in estimate.refusals.items()),
+        ("reusable", estimate.reusable),
+        ("to run", estimate.trials - estimate.reusable),
+    ]
+    print(f"Dry run of {printable(estimate.job)}")
+    print_lines(aligned([(name, f"{number:,}") for name, number in counts], right={1}))
+    if estimate.sampled:
+        print("Legal and invalid trials are estimated from a sample.")
+    if estimate.estimated_s:
+        workers = counted(estimate.workers, "worker")
+        print(f"Estimated time: about {duration(estimate.estimated_s)} on {workers}.")
+    else:
+        print("Nothing is left to run.")

@@ -1,0 +1,103 @@
+"""A dry run: what submitting a job would do, and for about how long."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from farm.jobs import Job, Trial, load_job
+from farm.ops import OPS
+from farm.ops.simulate import refusal
+from farm.store import Store
+from farm.submission import chunks, cost_s
+from farm.workers.sizing import worker_count
+
+# The rules need a trial's Program, at about a millisecond each, so a larger job is sampled.
+MAX_EXAMINED = 10_000
+
+_WORKER_START_S = 3.0
+_RAY_START_S = 4.0
+_REFUSAL_S = 1e-3
+
+
+@dataclass(frozen=True, kw_only=True)
+class Estimate:
+    job: str
+    trials: int
+    reusable: int  # the store has their results
+    refusals: Mapping[str, int]  # by rule, among all the trials
+    sampled: bool  # refusals and time are scaled up from a sample
+    workers: int
+    estimated_s: float  # with the engines already compiled
+
+
+def dry_run(
+    job: str | Path,
+    *,
+    store: str | Path | None = None,
+    workers: int | None = None,
+    local: bool = False,
+    force: bool = False,
+) -> Estimate:
+    """Say what `submit` would do with the same arguments. Starts nothing and writes nothing."""
+    loaded, opened = load_job(job), Store(store)
+    count = worker_count(workers, local, loaded.count())
+    verify_all = loaded.verify == "all"
+    share = min(1.0, MAX_EXAMINED / loaded.count())
+    reusable = examined = 0
+    refused: Counter[str] = Counter()
+    work_s = 0.0
+    checks = _Checks(loaded)
+    for chunk in chunks(loaded):
+        fingerprints = [trial.fingerprint for trial in chunk]
+        stored = {} if force else opened.reusable(fingerprints, verify=verify_all)
+        reusable += len(stored)
+        for trial in chunk:
+            status = stored.get(trial.fingerprint)
+            checks.note(trial, status)
+            if int(trial.trial_id[:8], 16) >= share * 16**8:  # an id is a hash: a fair sample
+                continue
+            examined += 1
+            outcome = refusal(
+                OPS[trial.op], trial.kernel, trial.case, loaded.profiles[trial.device]
+            )
+            if outcome:
+                refused[str(outcome.rule)] += 1
+            if not status:
+                work_s += _REFUSAL_S if outcome else cost_s(loaded, trial, verify_all)
+    scale = loaded.count() / examined
+    work_s = work_s * scale + checks.cost_s()
+    start_s = _WORKER_START_S + (0 if local else _RAY_START_S)
+    return Estimate(
+        job=loaded.name,
+        trials=loaded.count(),
+        reusable=reusable,
+        refusals={rule: round(trials * scale) for rule, trials in refused.most_common()},
+        sampled=share < 1,
+        workers=count,
+        estimated_s=start_s + work_s / count if work_s else 0.0,
+    )
+
+
+class _Checks:
+    """The cost of `verify: N` if every check passes, taking any N trials for the fastest."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._wanted = job.verify if isinstance(job.verify, int) else 0
+        self._passed: Counter[str] = Counter()
+        self._costs_s: dict[str, list[float]] = {}
+
+    def note(self, trial: Trial, status: str | None) -> None:
+        if self._wanted and status == "passed":
+            self._passed[trial.problem_id] += 1
+        elif self._wanted and status in (None, "unchecked"):
+            costs_s = self._costs_s.setdefault(trial.problem_id, [])
+            if len(costs_s) < self._wanted:
+                costs_s.append(cost_s(self._job, trial, verify=True))
+
+    def cost_s(self) -> float:
+        return sum(
+            sum(costs_s[: max(0, self._wanted - self._passed[problem])])
+            for problem, costs_s in self._costs_s.items()
+        )
