@@ -154,11 +154,11 @@ class Builder:
         self._sections += 1
         outer_registers = text.next_register
         core = Index(text, isa.CORE_REGISTER) - first
-        with text.when(Index(text, isa.KIND_REGISTER) == self._kind):
-            with text.when((core < count) * (core > -1)):
-                if self._launched[self._kind] or text.open_blocks:
-                    text.emit(isa.DRAIN, isa.ALL_PIPES)  # an earlier block's buffers are reused
-                yield core if count > 1 else 0
+        of_kind = Index(text, isa.KIND_REGISTER) == self._kind
+        with text.when(of_kind), text.when((core < count) * (core > -1)):
+            if self._launched[self._kind] or text.open_blocks:
+                text.emit(isa.DRAIN, isa.ALL_PIPES)  # an earlier block's buffers are reused
+            yield core if count > 1 else 0
         self._launched[self._kind] = max(self._launched[self._kind], first + count)
         self._kind, text.next_register = None, outer_registers
 

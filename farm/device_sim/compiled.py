@@ -17,15 +17,26 @@ _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
 _SHARED_SOURCES = ("compiled.py", "dtypes.py", "isa.py", "stepper.py")
 
 
-def compiled(function: Callable[..., Any]) -> Any:
+def compiled(function: Callable[..., Any], **options: Any) -> Any:
     """For functions that only other compiled functions call."""
-    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "fastmath": {"contract"}}
-    return numba.njit(**_OPTIONS, **options)(function)
+    options.setdefault("forceinline", False)  # else it would inherit its first caller's
+    options |= {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "fastmath": {"contract"}}
+    dispatcher: Any = numba.njit(**_OPTIONS, **options)(function)
+    # Numba would compile the function anew for each constant that it is passed.
+    template = dispatcher.get_call_template
+    dispatcher.get_call_template = lambda types, named: template(
+        tuple(map(numba.types.unliteral, types)), named
+    )
+    return dispatcher
 
 
 def inlined(function: Callable[..., Any]) -> Any:
-    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "fastmath": {"contract"}}
-    return numba.njit(**_OPTIONS, **options, forceinline=True)(function)
+    return compiled(function, forceinline=True)
+
+
+def spliced(function: Callable[..., Any]) -> Any:
+    """For a large function with one caller: LLVM then optimises it once, not once per level."""
+    return compiled(function, inline="always")
 
 
 def cache_folder() -> Path:
@@ -47,12 +58,12 @@ def entry_point(function: Callable[..., Any]) -> Callable[..., Any]:
         digest = hashlib.sha256(b"".join(source.read_bytes() for source in sources))
         folder = cache_folder() / digest.hexdigest()[:16]
         folder.mkdir(parents=True, exist_ok=True)
-        usual_folder = numba.config.CACHE_DIR
-        numba.config.CACHE_DIR = str(folder)
+        settings: Any = numba.config
+        usual_folder, settings.CACHE_DIR = settings.CACHE_DIR, str(folder)
         try:
             return numba.njit(**_OPTIONS, cache=True, nogil=True)(function), folder
         finally:
-            numba.config.CACHE_DIR = usual_folder
+            settings.CACHE_DIR = usual_folder
 
     @wraps(function)
     def call(*arguments: Any) -> Any:

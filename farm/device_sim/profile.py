@@ -86,7 +86,7 @@ class Constants(BaseModel):
     task_resolve_cycles: Cost
     task_stitch_cycles: Cost
 
-    @field_validator("line_bytes")
+    @field_validator("line_bytes", "ub_bank_cycle_bytes")
     @classmethod
     def _power_of_two(cls, size: int) -> int:
         if size & (size - 1):

@@ -44,6 +44,9 @@ class Index:
     def __mod__(self, other: Int) -> Int:
         return 0 if is_constant(other, 1) else self.text.compute(isa.MODULO, self, other)
 
+    def __rmod__(self, other: Int) -> Int:
+        return self.text.compute(isa.MODULO, other, self)
+
     def __lt__(self, other: Int) -> Int:
         return self.text.compute(isa.LESS, self, other)
 

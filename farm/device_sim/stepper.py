@@ -15,10 +15,10 @@ Pointer = Any  # to int64, indexed without bounds checks or negative wrap-around
 STRIDE = isa.RANK
 FIRST, LOWEST, HIGHEST, COUNT = range(2 * isa.RANK, 2 * isa.RANK + 4)
 RESOLVED_WIDTH = COUNT + 1
+_CONSTANT_ONE = 2  # as a scalar operand
 
 
-@intrinsic
-def at(context: Any, address: Any, element: Any) -> Any:
+def _pointer(context: Any, address: Any, element: Any) -> Any:
     """A pointer to elements of a NumPy type, from an address."""
     result = types.CPointer(element.instance_type)
 
@@ -26,6 +26,9 @@ def at(context: Any, address: Any, element: Any) -> Any:
         return builder.inttoptr(arguments[0], context.get_value_type(result))
 
     return result(types.int64, element), generate
+
+
+at: Any = intrinsic(_pointer)
 
 
 @inlined
@@ -97,6 +100,9 @@ def resolve(view: Pointer, registers: Pointer, into: Pointer) -> None:
     lowest = highest = into[FIRST] = value(view[isa.OFFSET], registers)
     count = 1
     for axis in range(isa.RANK):
+        if view[isa.EXTENTS + axis] == _CONSTANT_ONE:
+            into[axis], into[STRIDE + axis] = 1, 0
+            continue
         size = into[axis] = extent(view, axis, registers)
         stride = into[STRIDE + axis] = value(view[isa.STRIDES + axis], registers)
         lowest += min(0, (size - 1) * stride)

@@ -25,7 +25,7 @@ class Axis:
     l1: int
 
     @classmethod
-    def clip(cls, total: int, l0: int, l1: int) -> "Axis":
+    def clip(cls, total: int, l0: int, l1: int) -> Axis:
         l0 = min(l0, total)
         return cls(total, l0, min(l1, round_up(total, l0)))
 

@@ -28,7 +28,9 @@ class ProblemData:
         return cls(
             inputs=list(map(_stored, inputs, operands)),
             expected=list(map(_stored, op.reference(case, *exact), results)),
-            outputs=[_stored(torch.empty(r.shape, dtype=getattr(torch, r.dtype)), r) for r in results],
+            outputs=[
+                _stored(torch.empty(r.shape, dtype=getattr(torch, r.dtype)), r) for r in results
+            ],
             tolerance=op.tolerance(case, *exact),
         )
 
@@ -44,7 +46,9 @@ def _random(op: Op, case: Case, operand: Operand, generator: torch.Generator) ->
     elif kind == "special":
         values = torch.tensor(op.special_values())
         chosen = torch.rand(operand.shape, generator=generator) < op.special_share(case)
-        tensor[chosen] = values[torch.randint(len(values), (int(chosen.sum()),), generator=generator)]
+        tensor[chosen] = values[
+            torch.randint(len(values), (int(chosen.sum()),), generator=generator)
+        ]
     return tensor.to(dtype)
 
 

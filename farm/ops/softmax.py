@@ -84,6 +84,20 @@ class _Rows:
             self.builder.vector("mul", total, total, old_max)
         self.builder.vector("add", row_sum, row_sum, piece_sum)
 
+    def absorb(self, source: View) -> None:
+        """Fold a piece of the rows into their maximum and sum."""
+        names = ("max", "sum", "piece_max", "piece_sum", "scale")
+        row_max, row_sum, piece_max, piece_sum, scale = self.statistics(source.shape, *names)
+        tile, work = self.load(source)
+        self.builder.reduce("max", piece_max, tile, self.axis)
+        self.builder.vector("max", piece_max, piece_max, row_max)
+        self.exponentiate(scale, row_max, piece_max)
+        self.builder.vector("copy", row_max, piece_max)
+        self.exponentiate(work, tile, row_max)
+        self.builder.reduce("sum", piece_sum, work, self.axis)
+        self.builder.vector("mul", row_sum, row_sum, scale)
+        self.builder.vector("add", row_sum, row_sum, piece_sum)
+
     def store(self, to: View, exponentials: View, row_sum: View) -> None:
         self.builder.vector("div", exponentials, exponentials, row_sum)
         result = self.buffers["out"].current(to.shape)
@@ -126,14 +140,11 @@ def _two_passes(builder: Builder, case: Case, grid: Grid, axis: int, x: View, ou
         rows = _Rows(builder, case, grid, axis)
         for task in builder.tasks(grid.count(axis)):
             position = grid.position(task, without=axis)
-            extents = grid.region(position)[1]
-            piece_max, piece_sum = rows.statistics(extents, "piece_max", "piece_sum")
-            rows.reset(extents)
+            rows.reset(grid.region(position)[1])
             for piece in builder.loop(grid.counts[axis]):
                 builder.subtask()
                 region = grid.region(_replaced(position, axis, piece))
-                rows.measure(x.window(*region), piece_max, piece_sum, whole_rows=False)
-                rows.merge(extents)
+                rows.absorb(x.window(*region))
             for piece in builder.loop(grid.counts[axis]):
                 builder.subtask()
                 region = grid.region(_replaced(position, axis, piece))

@@ -57,7 +57,9 @@ class Workbench:
         try:
             outcome = _timed(outcome, program, profile, warm=case.params["cache"] == "warm")
             if verify:
-                outcome = _checked(outcome, op, case, program, self._load(op, case, seed), rtol, atol)
+                outcome = _checked(
+                    outcome, op, case, program, self._load(op, case, seed), rtol, atol
+                )
         except KernelFault as fault:
             return replace(outcome, status="failed", reason=str(fault))
         return outcome

@@ -7,7 +7,7 @@ instructions it is split into.
 import numpy as np
 
 from farm.device_sim import dtypes, isa
-from farm.device_sim.compiled import compiled, inlined
+from farm.device_sim.compiled import inlined
 from farm.device_sim.stepper import (
     FIRST,
     STRIDE,
@@ -24,7 +24,7 @@ FRACTAL = isa.FRACTAL_ROWS
 
 @inlined
 def _ceil_div(a: int, b: int) -> int:
-    return (a + b - 1) // b
+    return 1 if a <= b else int((a + b - 1) / b)  # most are 1, and integer division is slow
 
 
 @inlined
@@ -71,7 +71,7 @@ def _instructions(chip_is: Record, rows: int, repeats_per_row: int) -> int:
     return min(rows * _ceil_div(repeats_per_row, most), repeats_per_row * _ceil_div(rows, most))
 
 
-@compiled
+@inlined
 def vector_cost(
     chip_is: Record, row: Pointer, views: np.ndarray, registers: Pointer, resolved: np.ndarray
 ) -> tuple[float, int]:
@@ -89,7 +89,7 @@ def vector_cost(
             # lie in opposite halves.
             address = view[isa.BASE] + place[FIRST] * view[isa.ELEMENT_BYTES]
             if first_address >= 0 and address != first_address:
-                apart = abs(address - first_address) % chip_is.ub_bank_cycle_bytes
+                apart = abs(address - first_address) & (int(chip_is.ub_bank_cycle_bytes) - 1)
                 conflict = 2 * apart != chip_is.ub_bank_cycle_bytes
             first_address = address
         tiles += 1
@@ -103,7 +103,7 @@ def vector_cost(
     if function == isa.F_DIV:
         cycles_per_repeat = chip_is.vector_divide_cycles
     elif isa.F_EXP <= function <= isa.F_RECIPROCAL:  # limited by lanes, not by bytes
-        cycles_per_repeat = chip_is.vector_exp_cycles * max(1, 4 // element_bytes)
+        cycles_per_repeat = chip_is.vector_exp_cycles * max(1.0, 4 / element_bytes)
     cycles = planes * rows * repeats_per_row * cycles_per_repeat
     instructions = planes * _instructions(chip_is, rows, repeats_per_row)
     for operand in range(tiles):
@@ -118,13 +118,15 @@ def vector_cost(
     return cycles, instructions
 
 
-@compiled
+@inlined
 def reduce_cost(
     chip_is: Record, source: Pointer, axis: int, registers: Pointer
 ) -> tuple[float, int]:
     """Halves are folded onto each other; along the last axis, one slow repeat per row ends it."""
     length, columns = extent(source, axis, registers), extent(source, 3, registers)
-    rows = extent(source, 0, registers) * extent(source, 1, registers) * extent(source, 2, registers)
+    rows = (
+        extent(source, 0, registers) * extent(source, 1, registers) * extent(source, 2, registers)
+    )
     if rows * columns == 0:
         return 0.0, 0
     repeats_per_row = _ceil_div(columns * source[isa.ELEMENT_BYTES], int(chip_is.repeat_bytes))

@@ -7,7 +7,7 @@ So loads reach L2 and HBM in time order, and nothing else needs an event queue.
 import numpy as np
 
 from farm.device_sim import isa
-from farm.device_sim.compiled import compiled, entry_point, inlined
+from farm.device_sim.compiled import compiled, entry_point, inlined, spliced
 from farm.device_sim.stepper import (
     COUNT,
     HIGHEST,
@@ -28,7 +28,9 @@ SETS, WAITS = range(2)
 
 @inlined
 def _lock(views: np.ndarray, view: int, registers: Pointer) -> int:
-    return isa.NO_LOCK if view == isa.NO_VIEW else value(row_of(views, view)[isa.LOCK_ID], registers)
+    return (
+        isa.NO_LOCK if view == isa.NO_VIEW else value(row_of(views, view)[isa.LOCK_ID], registers)
+    )
 
 
 @inlined
@@ -75,7 +77,11 @@ def _synchronise(
     state: State, chip_is: Record, code: np.ndarray, number: int, address: int, cube_cores: int
 ) -> int:
     """Run an ordering instruction. It may leave the core BLOCKED."""
-    core, registers, row = state.cores[number], row_of(state.registers, number), row_of(code, address)
+    core, registers, row = (
+        state.cores[number],
+        row_of(state.registers, number),
+        row_of(code, address),
+    )
     opcode, pipe, flag = row[0], row[1], row[2]
     if opcode == isa.SET_FLAG:
         state.flags[number, flag] = _pipe_done(core, pipe)
@@ -141,7 +147,7 @@ def _release_barrier(state: State, chip_is: Record, code: np.ndarray, scope: int
     state.barrier_arrivals[scope] = 0
 
 
-@inlined
+@spliced
 def _run_core(
     state: State, chip_is: Record, code: np.ndarray, views: np.ndarray, number: int, cube_cores: int
 ) -> int:

@@ -125,7 +125,13 @@ def _lines_per_burst(first_byte: int, burst_bytes: int, pitch_bytes: int, line_b
 
 @compiled
 def transfer(
-    state: State, chip_is: Record, remote: Pointer, memory: int, indexed: bool, is_store: bool, now: float
+    state: State,
+    chip_is: Record,
+    remote: Pointer,
+    memory: int,
+    indexed: bool,
+    is_store: bool,
+    now: float,
 ) -> tuple[float, float, int]:
     """Time a copy whose global side is resolved in row 0, and its buffer side in row 1.
 
@@ -187,5 +193,7 @@ def transfer(
     l2_cycles = size_bytes / chip_is.l2_bytes_per_cycle
     chip.l2_free += l2_cycles
     chip.l2_busy += l2_cycles
-    instructions = bursts if indexed else outer * middle * (1 + (rows - 1) // int(chip_is.max_bursts))
+    instructions = (
+        bursts if indexed else outer * middle * (1 + (rows - 1) // int(chip_is.max_bursts))
+    )
     return max(cycles, arrives - now, chip.l2_free - now), latency, instructions

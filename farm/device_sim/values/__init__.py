@@ -50,11 +50,15 @@ def _execute(program: Program, arrays: Sequence[np.ndarray]) -> None:
     sizes = np.zeros((count, isa.BUFFER_COUNT), np.int64)
     for memory in range(isa.BUFFER_COUNT):
         owners = slice(program.cube_cores, None) if memory == isa.UB else slice(program.cube_cores)
-        sizes[owners, memory] = round_up(program.buffer_bytes(isa.MEMORIES[memory]), _HOST_LINE_BYTES)
+        sizes[owners, memory] = round_up(
+            program.buffer_bytes(isa.MEMORIES[memory]), _HOST_LINE_BYTES
+        )
     # Cores that never wait for each other run one by one, and can use the same host memory.
     private = program.uses(isa.BARRIER, isa.WAIT_SIGNAL)
     starts = sizes.cumsum(axis=None if private else 1).reshape(sizes.shape) - sizes
-    scratch_bytes = round_up(cube.SCRATCH_BYTES * bool(program.cube_cores) + tiles.SCRATCH_BYTES, 64)
+    scratch_bytes = round_up(
+        cube.SCRATCH_BYTES * bool(program.cube_cores) + tiles.SCRATCH_BYTES, 64
+    )
     arena = np.zeros(scratch_bytes + (starts + sizes).max(initial=0) + _HOST_LINE_BYTES, np.uint8)
     scratch = round_up(arena.ctypes.data, _HOST_LINE_BYTES)
     machine = Machine(

@@ -1,5 +1,7 @@
 """The vector unit's functions, on contiguous rows of float32 or int64."""
 
+from typing import Any
+
 import numpy as np
 
 from farm.device_sim import isa
@@ -8,7 +10,7 @@ from farm.device_sim.stepper import at
 from farm.device_sim.values import lanes
 from farm.device_sim.values.lanes import LANES, float_from_bits
 
-F32 = np.float32
+F32: Any = np.float32
 
 
 @inlined

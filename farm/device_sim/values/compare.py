@@ -6,9 +6,15 @@ import numpy as np
 
 from farm.device_sim.compiled import entry_point, inlined
 from farm.device_sim.dtypes import DTYPES
-from farm.device_sim.stepper import at
+from farm.device_sim.stepper import Pointer, at
+from farm.device_sim.values.arithmetic import F32
 from farm.device_sim.values.elements import CHUNK, is_float, read_floats, read_integers
-from farm.device_sim.values.lanes import bits_of_double, double_from_bits
+from farm.device_sim.values.lanes import (
+    bits_of_double,
+    bits_of_float,
+    double_from_bits,
+    float_from_bits,
+)
 
 
 @dataclass(frozen=True)
@@ -19,7 +25,9 @@ class Difference:
     max_rel_err: float  # over expected values larger than atol
 
 
-def compare(got: np.ndarray, dtype: str, expected: np.ndarray, rtol: float, atol: float) -> Difference:
+def compare(
+    got: np.ndarray, dtype: str, expected: np.ndarray, rtol: float, atol: float
+) -> Difference:
     kind = DTYPES[dtype]
     reference = np.ascontiguousarray(expected, np.float64).reshape(-1)
     limits = (float(rtol), float(atol), kind.largest)
@@ -44,6 +52,22 @@ def _is_wrong(error: float, expected: float, rtol: float, atol: float) -> bool:
     return (error > atol + rtol * abs(expected)) | (error == np.inf)
 
 
+@inlined
+def _quick_pass(
+    got: Pointer, expected: Pointer, count: int, rtol: float, atol: float
+) -> tuple[bool, float, float]:
+    """Subtracts in float64, and does the rest in float32, eight at a time."""
+    near_rtol, near_atol = F32(rtol * 0.999), F32(atol * 0.999)
+    doubtful, worst, worst_relative = False, np.uint32(0), np.uint32(0)
+    for i in range(count):
+        error, magnitude = abs(F32(got[i] - expected[i])), abs(F32(expected[i]))
+        doubtful |= not (error - near_atol - near_rtol * magnitude <= F32(0))
+        relative = error / magnitude if magnitude > near_atol else F32(0)
+        worst = max(worst, bits_of_float(error))
+        worst_relative = max(worst_relative, bits_of_float(relative))
+    return doubtful, float_from_bits(worst), float_from_bits(worst_relative)
+
+
 @entry_point
 def _compare(
     address: int,
@@ -56,7 +80,7 @@ def _compare(
     rtol, atol, largest = limits
     row = np.int64(scratch.ctypes.data)
     wrong, first_wrong = 0, -1
-    worst = worst_relative = 0  # as bits, which order as the numbers do and vectorise
+    worst = worst_relative = 0  # as bits, which order as the numbers do
     for start in range(0, len(reference), CHUNK):
         count = min(CHUNK, len(reference) - start)
         expected = at(np.int64(reference.ctypes.data) + 8 * start, np.float64)
@@ -64,15 +88,10 @@ def _compare(
         if is_float(dtype):
             read_floats(row, address + start * size, size, count, dtype)
             # The quick pass settles a row that is finite and right throughout.
-            doubtful, row_worst, row_relative = False, 0, 0
-            for i in range(count):
-                error, magnitude = abs(floats[i] - expected[i]), abs(expected[i])
-                doubtful |= not (error - atol - rtol * magnitude <= 0)
-                relative = np.float32(error) / np.float32(magnitude)
-                row_worst = max(row_worst, bits_of_double(error))
-                row_relative = max(row_relative, bits_of_double(relative if magnitude > atol else 0.0))
+            doubtful, row_worst, row_relative = _quick_pass(floats, expected, count, rtol, atol)
             if not doubtful:
-                worst, worst_relative = max(worst, row_worst), max(worst_relative, row_relative)
+                worst = max(worst, bits_of_double(row_worst))
+                worst_relative = max(worst_relative, bits_of_double(row_relative))
                 continue
         else:
             read_integers(row, address + start * size, size, count, dtype)

@@ -6,7 +6,16 @@ from farm.device_sim import dtypes
 from farm.device_sim.compiled import compiled, inlined
 from farm.device_sim.stepper import FIRST, STRIDE, at, row_of
 from farm.device_sim.values.elements import read_floats
-from farm.device_sim.values.lanes import LANES, load, load_bfloats, load_halves, move_bytes, multiply_add, splat, store
+from farm.device_sim.values.lanes import (
+    LANES,
+    load,
+    load_bfloats,
+    load_halves,
+    move_bytes,
+    multiply_add,
+    splat,
+    store,
+)
 from farm.device_sim.values.tiles import DTYPE, ELEMENT_BYTES
 
 # Eight vectors of sums keep two FMA units busy, and divide the cube's fractals evenly.
@@ -93,7 +102,10 @@ def multiply_tiles(operands: np.ndarray, accumulate: bool, scratch: int) -> None
                 _widen_strip(wide_right, source, right[STRIDE + 2], depth, columns, size, dtype)
                 for row in range(0, height, ROWS):
                     rows = min(ROWS, height - row)
-                    sums, rows_left = to[FIRST] + (top + row) * pitch + side * 4, wide_left + row * depth * 4
+                    sums, rows_left = (
+                        to[FIRST] + (top + row) * pitch + side * 4,
+                        wide_left + row * depth * 4,
+                    )
                     if rows == ROWS and columns == COLUMNS and not integers:
                         _multiply_block(sums, pitch, rows_left, depth * 4, wide_right, depth, adds)
                     else:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from farm.device_sim import dtypes, isa
-from farm.device_sim.compiled import compiled, entry_point, inlined
+from farm.device_sim.compiled import compiled, entry_point, inlined, spliced
 from farm.device_sim.stepper import (
     COUNT,
     FIRST,
@@ -113,7 +113,10 @@ def _copy_indexed(operands: np.ndarray, is_store: bool, adds: bool, scratch: int
     if operands[2, 3] != rows:
         return isa.SHAPE_MISMATCH
     for column in range(OPERAND_WIDTH):
-        operands[_SPARE, column], operands[_SPARE + 1, column] = operands[0, column], operands[1, column]
+        operands[_SPARE, column], operands[_SPARE + 1, column] = (
+            operands[0, column],
+            operands[1, column],
+        )
     for row in range(rows):
         index = at(indices + row * index_step, np.int32)[0]
         if not 0 <= index < operands[_SPARE + remote, 2]:
@@ -127,13 +130,15 @@ def _copy_indexed(operands: np.ndarray, is_store: bool, adds: bool, scratch: int
     return isa.FINISHED
 
 
-@inlined
+@spliced
 def _work(machine: Machine, row: Pointer, views: np.ndarray, core: int, registers: Pointer) -> int:
     opcode, operands = row[0], machine.operands
     most = 4 if opcode == isa.VECTOR else 2 if opcode in (isa.TRANSFER, isa.REDUCE) else 3
     count = 0
     while count < most and row[2 + count] != isa.NO_VIEW:
-        if not _locate(machine, row_of(views, row[2 + count]), core, registers, row_of(operands, count)):
+        if not _locate(
+            machine, row_of(views, row[2 + count]), core, registers, row_of(operands, count)
+        ):
             return isa.OUT_OF_BOUNDS
         count += 1
     to, source = row_of(operands, 0), row_of(operands, 1)
@@ -180,7 +185,7 @@ def _barrier_is_open(machine: Machine, core: int, scope: int, participants: int)
     return True
 
 
-@compiled
+@spliced
 def _run_core(machine: Machine, code: np.ndarray, views: np.ndarray, core: int) -> tuple[int, bool]:
     """Run until the core ends, faults or must wait. Also says whether it got anywhere."""
     registers, moved = row_of(machine.registers, core), False

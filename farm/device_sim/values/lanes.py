@@ -49,14 +49,18 @@ def _splat(builder: Any, scalar: Any) -> Any:
 def _fused_multiply_add(builder: Any, *operands: Any) -> Any:
     function_type = ir.FunctionType(_VECTOR, [_VECTOR] * 3)
     name = f"llvm.fmuladd.v{LANES}f32"
-    return builder.call(cgutils.get_or_insert_function(builder.module, function_type, name), operands)
+    return builder.call(
+        cgutils.get_or_insert_function(builder.module, function_type, name), operands
+    )
 
 
 def _keep(comparison: str) -> Any:
     """The larger or the smaller, and NaN if either is: poison must not vanish in a maximum."""
 
     def emit(builder: Any, a: Any, b: Any) -> Any:
-        keeps_a = builder.or_(builder.fcmp_ordered(comparison, a, b), builder.fcmp_unordered("uno", a, a))
+        keeps_a = builder.or_(
+            builder.fcmp_ordered(comparison, a, b), builder.fcmp_unordered("uno", a, a)
+        )
         return builder.select(keeps_a, a, b)
 
     return _operation(_LANES(_LANES, _LANES), emit)

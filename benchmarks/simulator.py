@@ -1,0 +1,81 @@
+"""The simulator's speed against NumPy and torch, on one thread with the engines warm.
+
+Run with `python benchmarks/simulator.py`. Exits 1 if a target is missed.
+"""
+
+import os
+
+os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
+import resource
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from farm.device_sim import load_profile
+from farm.ops import OPS
+from farm.ops.workbench import Workbench
+
+CHIP = load_profile("ascend910b3")
+ROUNDS = 9
+
+
+def ratio(work: Callable[[], object], yardstick: Callable[[], object]) -> tuple[float, float]:
+    """The best time of `work` in ms, and over the yardstick's. They take turns, to share noise."""
+    best_s = [float("inf")] * 2
+    for _ in range(ROUNDS):
+        for side, call in enumerate((work, yardstick)):
+            start = time.perf_counter()
+            call()
+            best_s[side] = min(best_s[side], time.perf_counter() - start)
+    return 1e3 * best_s[0], best_s[0] / best_s[1]
+
+
+def trial(bench: Workbench, name: str, shape: list, dtype: str, tile: list, verify: bool) -> None:
+    op = OPS[name]
+    outcome = bench.run(op, "tiled", op.case(shape, dtype, tile), CHIP, verify=verify)
+    assert outcome.status == ("passed" if verify else "unchecked"), outcome.reason
+
+
+def report(what: str, figure: float, limit: float, unit: str) -> bool:
+    print(
+        f"{what:68}{figure:7.2f}{unit} (at most {limit}{unit})", "" if figure <= limit else "MISSED"
+    )
+    return figure <= limit
+
+
+def main() -> int:
+    bench, met = Workbench(), []
+    gemm = partial(trial, bench, "matmul", [6144] * 3, "float16", verify=False)
+    square = np.ones((1024, 1024), "float32")
+    ms, times = ratio(partial(gemm, [[128, 128], [64, 256], [256, 256]]), lambda: square @ square)
+    met.append(report(f"build and time a 6144³ GEMM, {ms:.0f} ms", times, 1, "×"))
+    gemm([[32, 32]] * 3)
+    peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    met.append(report("peak memory after the same with 32³ tiles", peak_mb, 500, " MB"))
+
+    import torch  # only now: timing does without it, and it would count as memory
+
+    rows, matrix = torch.randn(4096, 1024), torch.randn(1024, 1024)
+    problems = {
+        "softmax": ([4096, 1024], lambda: rows.softmax(-1)),
+        "matmul": ([1024] * 3, lambda: matrix @ matrix),
+    }
+    for name, tile, limit in (
+        ("softmax", [8, 1024], 4),
+        ("softmax", [2, 256], 8),
+        ("matmul", [[128, 128], [64, 128], [256, 256]], 4),
+        ("matmul", [[32, 32], [16, 32], [64, 64]], 8),
+    ):
+        shape, yardstick = problems[name]
+        for dtype in ("float32", "float16"):
+            ms, times = ratio(partial(trial, bench, name, shape, dtype, tile, True), yardstick)
+            met.append(report(f"verified {dtype} {name} {tile}, {ms:.0f} ms", times, limit, "×"))
+    return int(not all(met))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,210 @@
+"""Cycle counts worked out by hand, on a chip with round numbers."""
+
+import pytest
+
+from farm.device_sim import Builder, KernelFault, TileSpec, load_profile
+from farm.device_sim.timing import time_program
+
+B3 = load_profile("ascend910b3")
+# Every cost is zero and every shared rate is huge, but for these.
+CHIP = B3.replace(
+    **{name: 0 for name, basis in B3.basis.items() if basis != "specified"}
+    | {
+        "clock_mhz": 1000,
+        "hbm_gb_per_s": 1e9,
+        "l2_bytes_per_cycle": 1e9,
+        "l2_usable_share": 1,
+        "hbm_write_cost": 1,
+        "dram_page_bytes": 2048,
+        "ub_load_bytes_per_cycle": 128,
+        "l1_load_bytes_per_cycle": 128,
+        "ub_store_bytes_per_cycle": 64,
+        "l0c_store_bytes_per_cycle": 64,
+    }
+)
+
+
+def timed(kernel, dispatch="static", warm=False, **constants):
+    chip = CHIP.replace(**constants)
+    builder = Builder(chip, dispatch)
+    kernel(builder)
+    return time_program(builder.finish(), chip, warm=warm)
+
+
+def cycles(kernel, **options):
+    return pytest.approx(timed(kernel, **options).cycles, abs=0.05)
+
+
+def streaming(slots, tiles=4, cores=1):
+    """Per tile of 8 KiB: load 64 cycles, exp 32 repeats x 2, store 128."""
+
+    def kernel(builder):
+        x, y = (builder.tensor(name, [tiles, 2048], "float32") for name in "xy")
+        with builder.cores("vector", cores):
+            source, result = (builder.buffer(n, "ub", [2048], "float32", slots) for n in "xy")
+            for row in builder.tasks(tiles):
+                builder.copy(source.next(), x.window([row, 0], [2048]))
+                builder.vector("exp", result.next(), source.current())
+                builder.copy(y.window([row, 0], [2048]), result.current())
+
+    return kernel
+
+
+def loading(shape, tile, rows=(0,), cores=1):
+    def kernel(builder):
+        x = builder.tensor("x", shape, "float16")
+        with builder.cores("vector", cores):
+            buffer = builder.buffer("x", "ub", tile, "float16")
+            for row in rows:
+                builder.copy(buffer.next(), x.window([row, 0], tile))
+
+    return kernel
+
+
+def test_one_slot_serialises_exp_and_store_but_two_slots_leave_only_the_store():
+    assert cycles(streaming(slots=1)) == 64 + 4 * (64 + 128)
+    assert cycles(streaming(slots=2)) == 64 + 64 + 4 * 128
+
+
+def test_busy_time_is_counted_per_pipe():
+    ratios = timed(streaming(slots=2)).pipe_ratios()
+    assert ratios == pytest.approx(
+        {"aiv_scalar": 0, "aiv_mte2": 0.4, "aiv_vec": 0.4, "aiv_mte3": 0.8}, abs=1e-3
+    )
+
+
+def test_latency_is_paid_once_by_a_pipeline():
+    latencies = {"miss_latency_cycles": 10, "vector_start_cycles": 5, "store_latency_cycles": 7}
+    assert cycles(streaming(slots=4), **latencies) == 640 + 10 + 5 + 7
+
+
+def test_launch_grows_with_the_cores():
+    launch = {"vector_launch_us": 2, "block_launch_us": 0.05}
+    assert cycles(streaming(1, cores=4), **launch) == 2000 + 3 * 50 + 256
+
+
+def test_pypto_tasks_pay_for_scheduling_and_do_not_overlap():
+    costs = {"task_stitch_cycles": 1000, "task_dispatch_cycles": 30, "task_resolve_cycles": 20}
+    assert cycles(streaming(slots=2), dispatch="pypto", **costs) == 1000 + 4 * (50 + 256)
+
+
+def test_cores_share_hbm():
+    assert cycles(streaming(1, cores=4), hbm_gb_per_s=32) == 4 * 8192 / 32 + 64 + 128
+
+
+def test_cores_share_l2_and_fetch_a_line_only_once():
+    timing = timed(loading([16, 256], [16, 256], cores=4), l2_bytes_per_cycle=64)
+    assert (timing.cycles, timing.hbm_bytes) == (4 * 8192 / 64, 8192)
+
+
+def test_short_and_misaligned_bursts_pay_by_the_line():
+    assert cycles(loading([64, 1024], [64, 16]), line_cycles=3) == 64 * 3
+    # Rows start at every even offset in a line; one start in 256 keeps a burst within one line.
+    lines = 64 * (1 + 255 / 256)
+    assert cycles(loading([64, 1023], [64, 256]), line_cycles=5) == lines * 5
+    costs = {"line_cycles": 5, "unaligned_burst_cycles": 2}
+    assert cycles(loading([64, 1023], [64, 256]), **costs) == lines * 5 + 64 * 2
+
+
+def test_l2_drops_what_was_used_longest_ago():
+    def hbm_tiles(rows):
+        return timed(loading([64, 256], [16, 256], rows), l2_bytes=2 * 8192).hbm_bytes / 8192
+
+    assert hbm_tiles([0, 16, 0, 16]) == 2
+    assert hbm_tiles([0, 16, 32, 0]) == 4
+    assert hbm_tiles([0, 16, 0, 32, 0]) == 3
+
+
+def test_only_evicted_stores_reach_hbm():
+    assert timed(streaming(1)).hbm_bytes == 4 * 8192
+    assert timed(streaming(1), l2_bytes=2 * 8192).hbm_bytes == (4 + 3) * 8192
+
+
+@pytest.mark.parametrize(
+    ("dtype", "size", "mmad"), [("float16", 2, 64), ("float32", 4, 256), ("int8", 1, 32)]
+)
+def test_the_cube_pipes_in_a_row(dtype, size, mmad):
+    wide = "int32" if dtype == "int8" else "float32"
+
+    def kernel(builder):
+        x, y = builder.tensor("x", [64, 64], dtype), builder.tensor("y", [64, 64], wide)
+        with builder.cores("cube", 1):
+            l1, left, right = (
+                builder.buffer("x", memory, [64, 64], dtype).current()
+                for memory in ("l1", "l0a", "l0b")
+            )
+            total = builder.buffer("y", "l0c", [64, 64], wide).current()
+            builder.copy(l1, x)
+            builder.copy(left, l1)
+            builder.copy(right, l1)
+            builder.mmad(total, left, right, accumulate=0)
+            builder.mmad(total, left, right, accumulate=1)
+            builder.copy(y, total)
+
+    tile = 4096 * size
+    expected = tile / 128 + tile / 256 + tile / 128 + 2 * mmad + 20 + 16384 / 64
+    assert cycles(kernel, mmad_start_cycles=20) == expected
+
+
+@pytest.mark.parametrize(("elements", "expected"), [(1024, 2 * 16), (1024 + 64, 17)])
+def test_sources_in_the_same_banks_halve_the_vector_rate(elements, expected):
+    def kernel(builder):
+        with builder.cores("vector", 1):
+            a, b = (builder.buffer(name, "ub", [elements], "float32").current() for name in "ab")
+            builder.vector("add", a, a, b)
+
+    assert cycles(kernel) == expected
+
+
+def test_a_long_vector_instruction_is_split_not_refused():
+    def kernel(builder):
+        with builder.cores("vector", 1):
+            builder.vector("copy", builder.buffer("a", "ub", [600 * 64], "float32").current(), 0.0)
+
+    assert timed(kernel, issue_cycles=10).cores["busy"][0, 0] == 3 * 10
+
+
+@pytest.mark.parametrize(("flagged", "expected"), [(False, 64), (True, 128)])
+def test_without_locks_only_flags_order_the_pipes(flagged, expected):
+    def kernel(builder):
+        x = builder.tensor("x", [2048], "float32")
+        with builder.cores("vector", 1):
+            (buffer,) = builder.buffers("ub", [TileSpec("x", (2048,), "float32")], 1, sync=False)
+            builder.copy(buffer.current(), x)
+            if flagged:
+                builder.set_flag("mte2", "vec", 0)
+                builder.wait_flag("mte2", "vec", 0)
+            builder.vector("exp", buffer.current(), buffer.current())
+
+    assert cycles(kernel) == expected
+
+
+@pytest.mark.parametrize("wait", ["flag", "signal", "barrier"])
+def test_a_wait_that_never_ends_is_reported_with_its_line(wait):
+    def kernel(builder):
+        with builder.cores("vector", 2) as core, builder.when(core == 1):
+            if wait == "flag":
+                builder.wait_flag("mte2", "vec", 0)
+            elif wait == "signal":
+                builder.wait_signal("vec", 0)
+            else:
+                builder.barrier()
+
+    with pytest.raises(
+        KernelFault, match=r"test_timing.py:\d+: a wait that never ends, on vector core 1"
+    ):
+        timed(kernel)
+
+
+def test_a_signal_holds_back_another_core():
+    def kernel(builder):
+        x = builder.tensor("x", [2, 2048], "float32")
+        with builder.cores("vector", 2) as core:
+            with builder.when(core == 0):
+                builder.wait_signal("mte2", 3)
+            tile = builder.buffer("x", "ub", [2048], "float32").current()
+            builder.copy(tile, x.window([core, 0], [2048]))
+            with builder.when(core == 1):
+                builder.signal("mte2", 3, "vector", 0)
+
+    assert cycles(kernel, cross_core_cycles=100) == 64 + 100 + 64

@@ -1,0 +1,91 @@
+"""Faulty kernels fail, next to twins that pass. A fault is planted by editing builder calls."""
+
+import copy
+
+import pytest
+
+from farm.ops import OPS
+
+CUBE = [[64, 64], [64, 128], [64, 64]]
+
+
+def planted(op_name, **overrides):
+    """The op, with builder methods replaced by `override(real_method, *arguments)`."""
+    op = copy.copy(OPS[op_name])
+    real_kernel = op.kernels["tiled"]
+
+    def kernel(builder, *arguments):
+        for name, override in overrides.items():
+            real = getattr(builder, name)
+            setattr(builder, name, lambda *a, _f=override, _r=real, **k: _f(_r, *a, **k))
+        real_kernel(builder, *arguments)
+
+    op.kernels = {"faulty": kernel}
+    return op
+
+
+def test_softmax_without_max_subtraction_fails_only_on_large_inputs(trial):
+    def no_subtraction(vector, function, to, *sources):
+        return (
+            vector("copy", to, sources[0]) if function == "sub" else vector(function, to, *sources)
+        )
+
+    naive = planted("softmax", vector=no_subtraction)
+    assert trial(naive, [8, 256], [8, 256]).status == "passed"
+    assert trial(naive, [8, 256], [8, 256], inputs="large").status == "failed"
+    assert trial("softmax", [8, 256], [8, 256], inputs="large").status == "passed"
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+def test_a_skipped_tail_fails_even_after_a_correct_trial_filled_the_output(trial, dtype):
+    op = planted("add", tasks=lambda tasks, count: tasks(count - skipped))
+    skipped = 0
+    assert trial(op, [100], [32], dtype).status == "passed"
+    skipped = 1
+    outcome = trial(op, [100], [32], dtype)
+    assert outcome.status == "failed"
+    assert outcome.reason.startswith("4 of 100 values are wrong: out[96] is nan")
+    assert outcome.max_abs_err == float("inf")
+
+
+@pytest.mark.parametrize("dtype", ["float16", "int8"])
+def test_an_accumulator_that_is_never_cleared_fails(trial, dtype):
+    op = planted("matmul", mmad=lambda mmad, *tiles, accumulate: mmad(*tiles, accumulate=1))
+    assert trial(op, [64, 128, 64], CUBE, dtype).status == "failed"
+    assert trial("matmul", [64, 128, 64], CUBE, dtype).status == "passed"
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
+def test_one_dropped_k_tile_of_a_thousand_fails(trial, dtype):
+    shape, tile = [32, 16384, 32], [[32, 32], [16, 256], [32, 32]]
+
+    def drop_one(mmad, *tiles, accumulate):
+        with mmad.__self__.when(accumulate != 4096):
+            mmad(*tiles, accumulate=accumulate)
+
+    assert trial("matmul", shape, tile, dtype).status == "passed"
+    assert trial(planted("matmul", mmad=drop_one), shape, tile, dtype).status == "failed"
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
+@pytest.mark.parametrize("order", ["ij", "ji"])
+def test_an_all_zero_softmax_of_long_rows_fails(trial, dtype, order):
+    def zeros(vector, function, to, *sources):
+        return vector("copy", to, 0.0) if function == "div" else vector(function, to, *sources)
+
+    asked = ([3, 70001], [1, 4096], dtype)
+    assert trial("softmax", *asked, loop_order=order).status == "passed"
+    assert trial(planted("softmax", vector=zeros), *asked, loop_order=order).status == "failed"
+
+
+def test_a_sweep_can_set_its_own_tolerances(trial):
+    assert trial("softmax", [8, 256], [8, 256], rtol=1e-4, atol=1e-5).status == "passed"
+    assert trial("softmax", [8, 256], [8, 256], "float16", rtol=1e-6, atol=0).status == "failed"
+
+
+def test_a_fault_names_the_kernel_line(trial):
+    outcome = trial(
+        planted("add", tasks=lambda tasks, count: tasks(count + 1)), [128], [32], cores=1
+    )
+    assert outcome.status == "failed"
+    assert ".py:" in outcome.reason and "out of bounds, on vector core 0" in outcome.reason

@@ -1,0 +1,119 @@
+"""Whatever the shape, tile and order: a legal trial passes, repeats, and obeys physics."""
+
+import random
+from itertools import permutations
+
+import pytest
+
+from farm.device_sim import load_profile
+from farm.ops import OPS
+from farm.ops.simulate import refusal
+
+CHIP = load_profile("ascend910b3")
+FLOATS = ["float32", "float16", "bfloat16"]
+
+
+def common_params(pick):
+    return {
+        "cores": pick(["all", "all", 1, 3]),
+        "buffers": pick(["auto", 1, 2, 3]),
+        "dispatch": pick(["static", "pypto"]),
+        "cache": pick(["cold", "warm"]),
+        "inputs": pick(["normal", "large", "special"]),
+    }
+
+
+def vector_trial(op, pick):
+    rank = pick([1, 2, 2, 3, 4])
+    sizes = [1, 2, 3, 7, 16, 33] + ([100, 257, 1500] if rank < 3 else [])
+    shape = [pick(sizes) for _ in range(rank)]
+    tile = [pick([1, 2, 5, 8, 40]) for _ in range(rank - 1)] + [pick([16, 32, 48, 2048])]
+    params = common_params(pick) | {"loop_order": "".join(pick(list(permutations("ijkl"[:rank]))))}
+    if rank == 2:
+        params["layout"] = pick(["ij", "ji"])
+    if op == "softmax":
+        params["axis"] = pick(range(-rank, rank))
+    return shape, tile, pick(FLOATS), params
+
+
+def matmul_trial(op, pick):
+    dtype = pick([*FLOATS, "int8"])
+    shape = pick([[], [], [3], [2, 2]]) + [pick([1, 5, 16, 33, 64, 130, 300]) for _ in range(3)]
+    m0, k0, n0 = pick([7, 32, 64, 128]), pick([32, 64]), pick([32, 96, 128])
+    times = [1, 1, 2, 3]
+    tile = [
+        [m0, m0 * pick(times)],
+        [k0, k0 * pick(times), k0 * pick(times)],
+        [n0, n0 * pick(times)],
+    ]
+    params = common_params(pick) | {
+        "loop_order": "".join(pick(list(permutations("mnk")))),
+        "a_trans": pick([False, True]),
+        "b_trans": pick([False, True]),
+        "swizzle": pick([1, 2, 3]),
+        "split_k": pick([1, 1, 2, 5]),
+        "out_dtype": pick(["auto", "int32" if dtype == "int8" else "float32"]),
+    }
+    return shape, tile, dtype, params
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(
+    ("op", "draw"), [("add", vector_trial), ("softmax", vector_trial), ("matmul", matmul_trial)]
+)
+def test_legal_trials_pass_repeat_and_respect_the_bounds(trial, op, draw, seed):
+    pick, legal = random.Random(seed).choice, 0
+    for _ in range(120):
+        shape, tile, dtype, params = asked = draw(op, pick)
+        outcome = trial(op, shape, tile, dtype, **params)
+        if outcome.status == "invalid":
+            continue
+        legal += 1
+        assert outcome.status == "passed", (asked, outcome.reason)
+        assert trial(op, shape, tile, dtype, **params) == outcome, asked
+        assert outcome.bytes >= outcome.min_bytes, asked
+        assert outcome.runtime_us >= outcome.hbm_bytes / CHIP.hbm_gb_per_s / 1e3, asked
+        assert all(0 <= ratio <= 1 + 1e-9 for ratio in outcome.pipe_ratios.values()), asked
+        if params["cache"] == "cold":
+            inputs = OPS[op].inputs(OPS[op].case(shape, dtype, tile, **params))
+            assert outcome.hbm_bytes >= sum(operand.size_bytes for operand in inputs), asked
+    assert legal > 50
+
+
+@pytest.mark.parametrize(
+    ("dtype", "macs"), [("float16", 4096), ("float32", 1024), ("int8", 8192)]
+)  # fmt: skip
+def test_a_large_product_comes_close_to_peak_compute_but_never_beats_it(trial, dtype, macs):
+    op = OPS["matmul"]
+    tiles = op.auto_tiles(op.case([5120] * 3, dtype), CHIP)[:5]
+    best = min(trial(op, [5120] * 3, tile, dtype, verify=False).cycles for tile in tiles)
+    assert 1 < best / (5120**3 / macs / 20) < 1.5
+
+
+@pytest.mark.parametrize("cache", ["cold", "warm"])
+def test_traffic_that_l2_cannot_absorb_goes_at_hbm_speed(trial, cache):
+    outcome = trial("add", [16384, 8192], [1, 8192], verify=False, cache=cache)
+    beyond_l2 = 3 * 16384 * 8192 * 4 - CHIP.l2_bytes
+    assert outcome.runtime_us >= beyond_l2 / CHIP.hbm_gb_per_s / 1e3
+    assert outcome.bound == "hbm"
+
+
+@pytest.mark.parametrize(
+    ("op", "shape", "params"),
+    [
+        ("add", [1], {}),
+        ("add", [5, 3, 70, 1001], {"buffers": 3}),
+        ("softmax", [3, 70001], {}),
+        ("softmax", [70001, 3], {"axis": 0}),
+        ("softmax", [300, 77], {"layout": "ji"}),
+        ("matmul", [1, 1, 1], {}),
+        ("matmul", [2, 1000, 1531, 577], {"a_trans": True, "buffers": 3}),
+    ],
+)
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_automatic_tiles_are_legal_and_distinct(op, shape, params, dtype):
+    op = OPS[op]
+    tiles = op.auto_tiles(op.case(shape, dtype, **params), CHIP)
+    assert 0 < len(tiles) == len(set(tiles)) <= 300
+    for tile in tiles:
+        assert refusal(op, "tiled", op.case(shape, dtype, tile, **params), CHIP) is None
