@@ -16,10 +16,11 @@ _COUNTS = ", ".join(f"count(*) FILTER (status = '{name}') AS \"{name}\"" for nam
 # The rule of the `best` view, within one run. A problem with no usable trial keeps its row.
 _PROBLEMS = f"""
 WITH run AS MATERIALIZED (
-    SELECT problem_id, trial_id, base_trial_id, status, runtime_us FROM history WHERE run_id = $run
+    SELECT problem_id, trial_id, base_trial_id, status, runtime_us, program_hash
+    FROM history WHERE run_id = $run
 ), usable AS (
     SELECT problem_id, max(runtime_us) AS slowest_us,
-           arg_min(trial_id, (status <> 'passed', runtime_us, trial_id)) AS best_id
+           arg_min(trial_id, (status <> 'passed', runtime_us, program_hash, trial_id)) AS best_id
     FROM run ANTI JOIN (SELECT base_trial_id FROM run WHERE status = 'failed') USING (base_trial_id)
     WHERE status IN ('passed', 'unchecked') GROUP BY problem_id
 ), problems AS (

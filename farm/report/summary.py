@@ -69,11 +69,11 @@ def _best_table(rows: Sequence[Row], width: int) -> list[str]:
     """A line per problem if that fits, else two: the figures, then the configuration."""
     header = ["shape", "dtype", "time us", "spread", "bound", "abs err"]
     figures = [[_shape(row), row["dtype"], *_figures(row)] for row in rows]
-    one_line = [[*header[:2], "tile", "order", *header[2:], ""]] + [
-        [*cells[:2], cell(row["tile"]), cell(row["loop_order"]), *cells[2:], " ".join(_chosen(row))]
+    one_line = [[*header, "tile, order"]] + [
+        [*cells, " ".join([cell(row["tile"]), row["loop_order"] or "", *_chosen(row)])]
         for row, cells in zip(rows, figures, strict=True)
     ]
-    if fits(lines := aligned(one_line, right={4, 5, 7}), width):
+    if fits(lines := aligned(one_line, right={2, 3, 5}), width):
         return lines
     first, *rest = aligned([header, *figures], right={2, 3, 5})
     lines = [first]
