@@ -1,0 +1,42 @@
+"""A time from a board, in the job's vocabulary."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from farm.device_sim import Profile
+from farm.ops.base import Case, Op
+
+
+@dataclass(frozen=True, kw_only=True)
+class Measurement:
+    place: str  # file:line, for messages
+    series: str  # rows that can be compared: one board, one harness
+    source: str = ""  # rows that are left out of a fit together; empty: the series
+    profile: Profile  # the chip that it was measured on
+    op: Op
+    case: Case  # with no tile, the op's best automatic configuration stands for it
+    time_us: float
+    pipe_us: Mapping[str, float] = field(default_factory=dict)  # by msprof name: aic_mac, ...
+    weight: float = 1.0  # in a fit; 0 if only its place in the order can be trusted
+
+
+@dataclass(frozen=True)
+class Skipped:
+    """A row that the farm cannot express."""
+
+    place: str
+    reason: str  # without the row's own values where possible, so that rows can be counted by it
+
+
+@dataclass(frozen=True)
+class Prediction:
+    measurement: Measurement
+    case: Case  # as simulated: with the tile and params that were chosen, if any were
+    time_us: float  # simulated
+    pipe_us: Mapping[str, float]
+    bound: str
+
+    @property
+    def error(self) -> float:
+        """Signed and relative: 0.1 is 10% slower than the board."""
+        return self.time_us / self.measurement.time_us - 1
