@@ -17,7 +17,7 @@ from farm.device_sim.scalars import Index, Int, Rotor, Text, at_most, encode, is
 from farm.device_sim.views import ADDRESS_ALIGNMENT_BYTES, Buffer, TileSpec, View, dense_strides
 from farm.errors import unknown_word
 
-DISPATCHES = ("static", "pypto")
+DISPATCHES = ("static", "pypto", "blocks")
 _PACKAGE_FOLDER = str(Path(__file__).parent)
 _COPY_PIPES = {
     ("gm", "ub"): isa.MTE2,
@@ -72,10 +72,21 @@ class Builder:
 
     # Memory
 
-    def tensor(self, name: str, shape: Sequence[int], dtype: str, role: str = "workspace") -> View:
-        """Declare a row-major `input`, `output` or `workspace` in global memory."""
+    def tensor(
+        self,
+        name: str,
+        shape: Sequence[int],
+        dtype: str,
+        role: str = "workspace",
+        *,
+        bypass_l2: bool = False,
+    ) -> View:
+        """Declare a row-major `input`, `output` or `workspace` in global memory.
+
+        With `bypass_l2`, what is loaded from it does not stay in L2.
+        """
         _position("role", role, ("input", "output", "workspace"))
-        tensor = Tensor(name, tuple(shape), dtype_name(dtype), role)
+        tensor = Tensor(name, tuple(shape), dtype_name(dtype), role, bypass_l2)
         self._tensors.append(tensor)
         rules.check_device_memory(self.profile, self._tensors)
         number = len(self._tensors) - 1
@@ -180,8 +191,10 @@ class Builder:
             raise KernelError("`tasks` belongs inside a `cores` block")
         core = Index(self._text, isa.CORE_REGISTER) - cores.start if len(cores) > 1 else 0
         for task in self._text.loop(core, count, len(cores)):
-            if self.dispatch != "static":
+            if self.dispatch == "pypto":
                 self._text.emit(isa.TASK, 1)
+            elif self.dispatch == "blocks":
+                self._text.emit(isa.BLOCK, 0, encode(task))
             yield task
 
     def subtask(self) -> None:

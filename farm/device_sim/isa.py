@@ -27,7 +27,8 @@ SIGNAL = 23  # pipe, flag, kind of the target core, its index
 WAIT_SIGNAL = 24  # pipe, flag
 BARRIER = 25  # scope, cores that take part
 TASK = 26  # whether it waits for the core's earlier work
-END = 27
+BLOCK = 27  # -, its number in the launch
+END = 28
 
 CORE_REGISTER, KIND_REGISTER = 0, 1
 KINDS = ("cube", "vector")

@@ -52,7 +52,11 @@ class Constants(BaseModel):
     line_cycles: Cost
     ub_miss_line_cycles: Cost
     l1_miss_line_cycles: Cost
+    in_flight_share: Annotated[float, Field(ge=0, le=1)]
+    shared_line_cycles: Cost
+    l2_line_cycles: Cost
     unaligned_burst_cycles: Cost
+    store_line_cycles: Cost
     ub_load_bytes_per_cycle: Rate
     l1_load_bytes_per_cycle: Rate
     ub_store_bytes_per_cycle: Rate
@@ -81,10 +85,14 @@ class Constants(BaseModel):
     cross_core_cycles: Cost
     cube_launch_us: Cost
     vector_launch_us: Cost
+    cube_cold_start_us: Cost
+    vector_cold_start_us: Cost
     block_launch_us: Cost
     task_dispatch_cycles: Cost
     task_resolve_cycles: Cost
     task_stitch_cycles: Cost
+
+    time_error: Annotated[float, Field(ge=0, le=10)]
 
     @field_validator("line_bytes", "ub_bank_cycle_bytes")
     @classmethod

@@ -28,6 +28,7 @@ class Tensor:
     shape: tuple[int, ...]
     dtype: str
     role: str  # input, output or workspace
+    bypass_l2: bool = False
 
     @property
     def size_bytes(self) -> int:

@@ -13,7 +13,7 @@ from farm.device_sim.scalars import ceil_div, round_up
 from farm.errors import InputError
 from farm.ops.base import Case, Op, Operand, Tolerance
 from farm.ops.matmul_kernel import accumulator_dtype, tiled_matmul
-from farm.ops.params import COMMON, Param, boolean, by_name, whole_number
+from farm.ops.params import COMMON, Param, boolean, by_name, pair_or_none, whole_number
 from farm.ops.tile_forms import CUBE_TILE, Tile
 
 if TYPE_CHECKING:
@@ -53,6 +53,12 @@ class Matmul(Op):
             "walk output tiles in snaking bands this many tiles wide; 1 is plain order",
         ),
         Param("split_k", 1, whole_number(1, 4096), "cores that share one output tile"),
+        Param(
+            "core_grid",
+            "none",
+            pair_or_none,
+            "such as 4x6: cut the output into that many rectangles, along m and n, one to a core",
+        ),
     )
 
     def __init__(self) -> None:

@@ -234,12 +234,29 @@ def tiled_matmul(builder: Builder, case: Case, a: View, b: View, out: View) -> N
 
     m_outer = order.index("m") < order.index("n")
     outer, inner = (m, n) if m_outer else (n, m)
-    # With k in the middle, a core keeps a panel and sweeps a strip of the inner axis past it.
-    asked = cores_for(builder, case, "cube", builder.core_count("cube"))
-    strips = max(1, asked // (prod(batches) * outer.tiles * splits))
-    strip = ceil_div(inner.tiles, strips) if order[1] == "k" else 1
-    strips = ceil_div(inner.tiles, strip)
-    counts = (*batches, outer.tiles * strips, splits)
+    # A task is a patch of output tiles: one tile, unless a core is to keep a part of the output.
+    patch = (1, 1)
+    if params["core_grid"] != "none":
+        parts = [int(part) for part in params["core_grid"].split("x")][:: 1 if m_outer else -1]
+        patch = (ceil_div(outer.tiles, parts[0]), ceil_div(inner.tiles, parts[1]))
+    elif order[1] == "k":  # a core keeps a panel, and sweeps a strip of the inner axis past it
+        asked = cores_for(builder, case, "cube", builder.core_count("cube"))
+        patch = (1, ceil_div(inner.tiles, max(1, asked // (prod(batches) * outer.tiles * splits))))
+    patches = (ceil_div(outer.tiles, patch[0]), ceil_div(inner.tiles, patch[1]))
+    counts = (*batches, prod(patches), splits)
+
+    def k_ranges(split: Int, pass_start: Int) -> Iterator[tuple[Int, tuple[Int, Int]]]:
+        """How much of its share a task has done, and the range of k that it does next."""
+        k_stop = minimum(split * share + share, k_total)
+        for step in builder.loop(0, share if order[1] == "k" else 1, chunk):
+            done = pass_start + step
+            k = split * share + done
+            with builder.when(k < k_stop if chunk < share else 1):
+                yield done, (k, minimum(k + chunk, k_stop) if chunk < share else k_stop)
+
+    def tiles_of(index: Int, size: int, axis: Axis) -> Iterator[Int]:
+        first = index * size
+        return (first + offset for offset in builder.loop(clipped(first, size, axis.tiles)))
 
     with builder.cores("cube", cores_for(builder, case, "cube", prod(counts))):
         stream_a = _Stream(a, not params["a_trans"], m, k_a, chunk)
@@ -249,19 +266,14 @@ def tiled_matmul(builder: Builder, case: Case, a: View, b: View, out: View) -> N
         for pass_start in builder.loop(0, share if order[0] == "k" else 1, chunk):
             for task in builder.tasks(prod(counts)):
                 *batch, number, split = unravel(task, counts)
-                row, column = swizzled(number, outer.tiles, strips, params["swizzle"])
+                place = swizzled(number, *patches, params["swizzle"])
                 to = sums.window([split] * staged + [*batch, 0, 0], (m_total, n_total))
-                k_stop = minimum(split * share + share, k_total)
-                for step in builder.loop(0, share if kept else 1, chunk):
-                    done = pass_start + step
-                    k = split * share + done
-                    with builder.when(k < k_stop if chunk < share else 1):
-                        k_range = (k, minimum(k + chunk, k_stop) if chunk < share else k_stop)
+                for row in tiles_of(place[0], patch[0], outer):
+                    for done, k_range in k_ranges(split, pass_start):
                         if kept:
                             cube.load_panel(kept, batch, row, *k_range)
-                        first = column * strip
-                        for offset in builder.loop(clipped(first, strip, inner.tiles)):
-                            tile = (row, first + offset) if m_outer else (first + offset, row)
+                        for column in tiles_of(place[1], patch[1], inner):
+                            tile = (row, column) if m_outer else (column, row)
                             cube.product(to, batch, tile, k_range, adds=done, loaded=kept)
     if staged:
         builder.barrier()

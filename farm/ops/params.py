@@ -1,5 +1,6 @@
 """The params that a sweep can set, and those that every op has."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -40,6 +41,14 @@ def whole_number(low: int, high: int, word: str | None = None) -> Callable[[Any]
     return parse
 
 
+def pair_or_none(value: Any) -> str:
+    """Two whole numbers, as in `4x6`. It is text, since a list in a job is an axis to sweep."""
+    word = str(value).lower().replace(" ", "").replace("×", "x")
+    if not re.fullmatch(r"none|[1-9]\d{0,3}x[1-9]\d{0,3}", word):
+        raise InputError(f"{value!r} is neither 'none' nor two whole numbers such as 4x6")
+    return word
+
+
 def boolean(value: Any) -> bool:
     word = one_of("true", "false", "yes", "no", "on", "off", "1", "0")(value)
     return word in ("true", "yes", "on", "1")
@@ -60,8 +69,9 @@ COMMON = (
     Param(
         "dispatch",
         "static",
-        one_of("static", "pypto"),
-        "static: each core loops over its tiles; pypto: each tile is a scheduled task",
+        one_of("static", "pypto", "blocks"),
+        "static: each core loops over its tiles; pypto: each tile is a scheduled task; "
+        "blocks: each tile is a launched block, as in Triton",
         of_problem=True,
     ),
     Param("cache", "cold", one_of("cold", "warm"), "L2 at launch: cold or warm", of_problem=True),

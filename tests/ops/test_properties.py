@@ -17,7 +17,7 @@ def common_params(pick):
     return {
         "cores": pick(["all", "all", 1, 3]),
         "buffers": pick(["auto", 1, 2, 3]),
-        "dispatch": pick(["static", "pypto"]),
+        "dispatch": pick(["static", "pypto", "blocks"]),
         "cache": pick(["cold", "warm"]),
         "inputs": pick(["normal", "large", "special"]),
     }
@@ -51,6 +51,7 @@ def matmul_trial(op, pick):
         "a_trans": pick([False, True]),
         "b_trans": pick([False, True]),
         "swizzle": pick([1, 2, 3]),
+        "core_grid": pick(["none", "none", "2x3", "4x1"]),
         "split_k": pick([1, 1, 2, 5]),
         "out_dtype": pick(["auto", "int32" if dtype == "int8" else "float32"]),
     }

@@ -49,3 +49,10 @@ assumed:  # the vendor's cost models, or our own choice
   cube_launch_us: 3.9
   vector_launch_us: 1.4
   block_launch_us: 0.035
+  in_flight_share: 0.7
+  shared_line_cycles: 0.5
+  l2_line_cycles: 0.15
+  store_line_cycles: 3.5
+  cube_cold_start_us: 3
+  vector_cold_start_us: 0.5
+  time_error: 0.05

@@ -84,9 +84,10 @@ def time_program(
     program: Program, profile: Profile, *, warm: bool = False, max_events: int = 0
 ) -> Timing:
     """Time one launch. With `warm`, L2 starts as an identical launch left it."""
-    earlier = _launch(program, profile, 0, None) if warm else None
-    state = _launch(program, profile, max_events, earlier)
-    chip, launch = state.chip[0], launch_cycles(program, profile)
+    launch = launch_cycles(program, profile, warm)
+    earlier = _launch(program, profile, launch, 0, None) if warm else None
+    state = _launch(program, profile, launch, max_events, earlier)
+    chip = state.chip[0]
     cycles = float(state.cores["finished"].max(initial=launch))
     return Timing(
         cycles=cycles,
@@ -105,9 +106,11 @@ def time_program(
     )
 
 
-def _launch(program: Program, profile: Profile, max_events: int, earlier: State | None) -> State:
-    state = start_state(program, profile, max_events, earlier)
-    constants = constants_of(profile)
+def _launch(
+    program: Program, profile: Profile, launch: float, max_events: int, earlier: State | None
+) -> State:
+    state = start_state(program, profile, launch, max_events, earlier)
+    constants = constants_of(profile, launch)
     fault, core = schedule(state, constants, program.code, program.views, program.cube_cores)
     if fault != isa.FINISHED:
         raise program.fault(fault, core, int(state.cores[core]["address"]))

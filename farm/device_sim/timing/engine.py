@@ -99,9 +99,12 @@ def _synchronise(
         cycles = chip_is.task_dispatch_cycles + chip_is.task_resolve_cycles
         if row[1]:
             core.free[isa.SCALAR] = _drained(core)
-            core.tasks += 1
         core.free[isa.SCALAR] += cycles
         core.task_cycles += cycles
+    elif opcode == isa.BLOCK:
+        launched = chip_is.launch_cycles + value(row[2], registers) * chip_is.block_launch_cycles
+        core.task_cycles += max(0.0, launched - _drained(core))
+        core.free[isa.SCALAR] = max(_drained(core), launched)
     elif opcode == isa.SIGNAL:
         index = value(row[4], registers)
         target = index + (cube_cores if row[3] == isa.VECTOR_KIND else 0)

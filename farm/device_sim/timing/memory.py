@@ -53,8 +53,12 @@ def _touch(
     width: int,
     now: float,
     is_store: bool,
-) -> tuple[float, float]:
-    """Use a rectangle of a tensor. Returns the share that is not in L2 yet, and when it is."""
+) -> tuple[float, float, float]:
+    """Use a rectangle of a tensor.
+
+    Returns the share that it fetches, the share that others are still fetching, and when L2 has
+    served all of it.
+    """
     chip, blocks = state.chip[0], state.blocks
     top = first_byte // tensor.row_bytes
     left = first_byte - top * tensor.row_bytes
@@ -62,7 +66,7 @@ def _touch(
         rows += (left + width - 1) // tensor.row_bytes
         left, width = 0, tensor.row_bytes
     bottom, right = min(top + rows, tensor.rows), left + width
-    missing_bytes, arrives = 0, now
+    fetched_bytes, awaited_bytes, arrives = 0, 0, now
     block_top = top // tensor.block_rows
     first_across = left // tensor.block_bytes
     while block_top * tensor.block_rows < bottom:
@@ -75,20 +79,22 @@ def _touch(
             block_width = min(tensor.block_bytes, tensor.row_bytes - column)
             number = tensor.first_block + block_top * tensor.blocks_across + across
             block = blocks[number]
-            if block.state != ABSENT:
+            present = block.state != ABSENT
+            if present:
                 _unlink(blocks, block)
                 _make_newest(blocks, number)
             else:
-                block.state, block.size_bytes, block.arrives = CLEAN, height * block_width, 0.0
-                chip.resident_bytes += block.size_bytes
-                _make_newest(blocks, number)
+                block.size_bytes, block.arrives = height * block_width, 0.0
+                if is_store or not tensor.bypass:
+                    block.state = CLEAN
+                    chip.resident_bytes += block.size_bytes
+                    _make_newest(blocks, number)
                 hbm_cycles = 0.0
                 if not is_store:
                     # Each row opens a DRAM page, unless its left neighbour is being read too.
                     pages = block_width / chip_is.dram_page_bytes
                     follows = block_width == tensor.row_bytes or (
                         across > 0
-                        and blocks[number - 1].state != ABSENT
                         and blocks[number - 1].arrives > now - chip_is.miss_latency_cycles
                     )
                     extra_pages = 0.0 if follows else max(0.0, 1.0 - pages)
@@ -108,12 +114,22 @@ def _touch(
             if is_store:
                 if block.state != ABSENT:
                     block.state = DIRTY
-            elif block.arrives > now:
-                missing_bytes += rows_used * (min(right, column + block_width) - max(left, column))
-                arrives = max(arrives, block.arrives - chip_is.miss_latency_cycles)
+            else:
+                columns_used = min(right, column + block_width) - max(left, column)
+                if not present:
+                    fetched_bytes += rows_used * columns_used
+                elif block.arrives > now:
+                    awaited_bytes += rows_used * columns_used
+                # Cores that read the same lines are served one after another.
+                lines = rows_used * max(1.0, columns_used / chip_is.line_bytes)
+                block.read_until = max(block.read_until, now) + lines * chip_is.shared_line_cycles
+                arrives = max(
+                    arrives, block.read_until, block.arrives - chip_is.miss_latency_cycles
+                )
             across += 1
         block_top += 1
-    return missing_bytes / ((bottom - top) * width), arrives
+    size_bytes = (bottom - top) * width
+    return fetched_bytes / size_bytes, awaited_bytes / size_bytes, arrives
 
 
 @inlined
@@ -153,7 +169,7 @@ def transfer(
     size_bytes, bursts = view[COUNT] * element_bytes, outer * middle * rows
 
     together = rows if pitch_bytes == tensor.row_bytes and not indexed else 1
-    missing, arrives = 0.0, now
+    fetched, awaited, arrives = 0.0, 0.0, now
     for i in range(outer):
         for j in range(middle):
             for row in range(0, rows, together):
@@ -164,33 +180,36 @@ def transfer(
                 else:
                     start += row * pitch_bytes
                 start = min(max(start, 0), tensor.elements * element_bytes - 1)
-                share, ready = _touch(
+                own, others, ready = _touch(
                     state, chip_is, tensor, start, together, burst_bytes, now, is_store
                 )
-                missing += share * together / bursts
+                fetched += own * together / bursts
+                awaited += others * together / bursts
                 arrives = max(arrives, ready)
 
-    line_bytes = int(chip_is.line_bytes)
+    missing, line_bytes = fetched + awaited, int(chip_is.line_bytes)
     lines = bursts * _lines_per_burst(first_byte, burst_bytes, pitch_bytes, line_bytes)
     if is_store:
         from_l0c = memory == isa.L0C
         rate = chip_is.l0c_store_bytes_per_cycle if from_l0c else chip_is.ub_store_bytes_per_cycle
-        miss_line_cycles, latency = 0.0, chip_is.store_latency_cycles
+        line_cycles = miss_line_cycles = chip_is.store_line_cycles
+        latency = chip_is.store_latency_cycles
         chip.stored_bytes += size_bytes
     else:
-        to_l1 = memory == isa.L1
+        to_l1, line_cycles = memory == isa.L1, chip_is.line_cycles
         rate = chip_is.l1_load_bytes_per_cycle if to_l1 else chip_is.ub_load_bytes_per_cycle
         miss_line_cycles = chip_is.l1_miss_line_cycles if to_l1 else chip_is.ub_miss_line_cycles
         latency = chip_is.miss_latency_cycles if missing > 0 else chip_is.hit_latency_cycles
         chip.loaded_bytes += size_bytes
         chip.hit_bytes += size_bytes * (1 - missing)
         chip.l2_free = max(chip.l2_free, now)
-    hit_cycles = max(size_bytes / rate, lines * chip_is.line_cycles)
-    cycles = hit_cycles + missing * max(0.0, lines * miss_line_cycles - hit_cycles)
+    hit_cycles = max(size_bytes / rate, lines * line_cycles)
+    slow_share = fetched + awaited * chip_is.in_flight_share
+    cycles = hit_cycles + slow_share * max(0.0, lines * miss_line_cycles - hit_cycles)
     if (first_byte | pitch_bytes | burst_bytes) % isa.BLOCK_BYTES:
         cycles += bursts * chip_is.unaligned_burst_cycles
 
-    l2_cycles = size_bytes / chip_is.l2_bytes_per_cycle
+    l2_cycles = max(size_bytes / chip_is.l2_bytes_per_cycle, lines * chip_is.l2_line_cycles)
     chip.l2_free += l2_cycles
     chip.l2_busy += l2_cycles
     instructions = (

@@ -33,7 +33,6 @@ CORE = _record(
     task_cycles="f8",
     address="i8",
     status="i8",
-    tasks="i8",
 )
 # L2 is tracked in rectangles of a tensor that is seen as a matrix of rows by bytes.
 TENSOR = _record(
@@ -44,8 +43,9 @@ TENSOR = _record(
     block_bytes="i8",
     blocks_across="i8",
     first_block="i8",
+    bypass="i8",
 )
-BLOCK = _record(arrives="f8", older="i4", newer="i4", size_bytes="i4", state="i4")
+BLOCK = _record(arrives="f8", read_until="f8", older="i4", newer="i4", size_bytes="i4", state="i4")
 CHIP = _record(
     hbm_free="f8",
     l2_free="f8",
@@ -80,19 +80,26 @@ class State(NamedTuple):
     events: np.ndarray
 
 
-@lru_cache(maxsize=16)
-def _constants(items: tuple[tuple[str, float], ...]) -> np.ndarray:
-    names, numbers = zip(*items, strict=True)
-    return np.array([numbers], _record(**dict.fromkeys(names, "f8")))
+@lru_cache(maxsize=1)
+def _constants_record(names: tuple[str, ...]) -> np.dtype:
+    return _record(**dict.fromkeys(names, "f8"))
 
 
-def constants_of(profile: Profile) -> np.ndarray:
-    hbm_bytes_per_cycle = profile.hbm_gb_per_s * 1e3 / profile.clock_mhz
-    return _constants((*profile.constants().items(), ("hbm_bytes_per_cycle", hbm_bytes_per_cycle)))
+def constants_of(profile: Profile, launch: float) -> np.ndarray:
+    constants = profile.constants() | {
+        "hbm_bytes_per_cycle": profile.hbm_gb_per_s * 1e3 / profile.clock_mhz,
+        "block_launch_cycles": profile.block_launch_us * profile.clock_mhz,
+        "launch_cycles": launch,
+    }
+    return np.array([tuple(constants.values())], _constants_record(tuple(constants)))
 
 
-def launch_cycles(program: Program, profile: Profile) -> float:
-    launch_us = profile.cube_launch_us if program.cube_cores else profile.vector_launch_us
+def launch_cycles(program: Program, profile: Profile, warm: bool) -> float:
+    """Until the first core starts. A cold start also fetches code and page tables from HBM."""
+    if program.cube_cores:
+        launch_us = profile.cube_launch_us + (not warm) * profile.cube_cold_start_us
+    else:
+        launch_us = profile.vector_launch_us + (not warm) * profile.vector_cold_start_us
     stitch_cycles = profile.task_stitch_cycles if program.dispatch == "pypto" else 0
     return launch_us * profile.clock_mhz + stitch_cycles
 
@@ -112,13 +119,14 @@ def _block_table(program: Program, line_bytes: int) -> tuple[np.ndarray, int]:
         while ceil_div(total_rows, rows) * ceil_div(row_bytes, width) > MAX_L2_BLOCKS:
             rows, width = (2 * rows, width) if rows < total_rows else (rows, 2 * width)
         across = ceil_div(row_bytes, width)
-        table.append((prod(tensor.shape), total_rows, row_bytes, rows, width, across, next_block))
+        geometry = (total_rows, row_bytes, rows, width, across)
+        table.append((prod(tensor.shape), *geometry, next_block, tensor.bypass_l2))
         next_block += across * ceil_div(total_rows, rows)
     return np.array(table, TENSOR), next_block
 
 
 def start_state(
-    program: Program, profile: Profile, max_events: int, earlier: State | None = None
+    program: Program, profile: Profile, launch: float, max_events: int, earlier: State | None
 ) -> State:
     """The chip at launch. L2 is empty, or as an `earlier` launch left it."""
     count = program.cube_cores + program.vector_cores
@@ -126,7 +134,7 @@ def start_state(
     registers = program.start_registers()
     # One launcher starts the blocks one after another.
     order = registers[:, isa.CORE_REGISTER] * profile.block_launch_us * profile.clock_mhz
-    cores["launched"] = launch_cycles(program, profile) + order
+    cores["launched"] = launch + order
     cores["free"] = cores["done"] = cores["launched"][:, None]
     chip = np.zeros(1, CHIP)
     if earlier is None:
@@ -134,7 +142,7 @@ def start_state(
         blocks = np.zeros(block_count, BLOCK)
     else:
         tensors, blocks = earlier.tensors, earlier.blocks
-        blocks["arrives"] = -NEVER
+        blocks["arrives"] = blocks["read_until"] = -NEVER
         chip["resident_bytes"] = earlier.chip["resident_bytes"]
     flags = isa.PIPE_COUNT**2 * isa.FLAG_IDS * program.uses(isa.SET_FLAG, isa.WAIT_FLAG)
     signals = isa.SIGNAL_IDS * program.uses(isa.SIGNAL, isa.WAIT_SIGNAL)
