@@ -1,11 +1,13 @@
 """The process that starts Ray, keeps its actors, and relays between them and the driver."""
 
 import contextlib
+import ctypes
 import itertools
 import os
 import queue
 import shutil
 import signal
+import sys
 import threading
 import time
 from concurrent.futures import Future
@@ -23,6 +25,7 @@ from farm.workers.supervisor import Supervisor
 # Ray waits silently for a worker that it cannot start.
 JOIN_LIMIT_S = 180.0
 _OBJECT_STORE_BYTES = 100 * 2**20  # batches are small; the default is a third of all memory
+_PR_SET_CHILD_SUBREAPER = 36
 
 
 class _Actor(Supervisor):
@@ -98,20 +101,19 @@ class Host:
 
 def _end_everything(folder: str) -> NoReturn:
     """Nothing in Ray is worth the seconds that a graceful shutdown takes."""
-    processes = psutil.Process().children(recursive=True)
-    for process in processes:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            process.kill()
-    for process in processes:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            while process.status() != psutil.STATUS_ZOMBIE:
-                time.sleep(0.005)
+    while processes := psutil.Process().children(recursive=True):
+        for process in processes:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+        psutil.wait_procs(processes, timeout=1)
     shutil.rmtree(folder, ignore_errors=True)
     os.killpg(0, signal.SIGKILL)  # this process, and any that Ray started meanwhile
     raise SystemExit
 
 
 def main() -> None:
+    if sys.platform == "linux":  # adopt Ray's orphans: a container's init may never reap them
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     connection = parent_connection()
     launch, workers, folder = connection.recv()
     host = Host(connection, launch, folder)

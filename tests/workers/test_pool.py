@@ -51,7 +51,7 @@ def run(pool, tasks):
 
 
 def alive(processes):
-    return [p for p in processes if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]
+    return [p for p in processes if p.is_running()]
 
 
 def test_a_fault_costs_its_own_row_and_batch_mates_finish():
@@ -93,7 +93,7 @@ def test_ray_replaces_lost_actors_stays_on_loopback_and_leaves_nothing():
     kernels[3] = "kills_its_worker"
     with Pool({"npu": None}, 2, FAULTY) as pool:
         outcomes = run(pool, [task(*pair) for pair in enumerate(kernels)])
-        processes = alive(psutil.Process().children(recursive=True))
+        processes = psutil.Process().children(recursive=True)
         private_home = Path(processes[0].environ()["HOME"])
         pids = {process.pid for process in processes}
         addresses = {
