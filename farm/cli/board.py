@@ -1,0 +1,53 @@
+"""`farm validate` and `farm calibrate`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import farm
+from farm.cli.options import FormatOption
+from farm.report.tables import Format, print_lines, print_records
+from farm.report.text import page_width
+
+FileArgument = Annotated[
+    Path, typer.Argument(help="Board times: a farm CSV, msTuner's CSV or msprof's op_summary.")
+]
+DeviceOption = Annotated[
+    str | None,
+    typer.Option(
+        "--device",
+        metavar="DEVICE",
+        help="A profile's name or file; else the file's device column, else ascend910b3.",
+    ),
+]
+
+
+def validate(
+    file: FileArgument, device: DeviceOption = None, form: FormatOption = Format.TABLE
+) -> None:
+    """Compare simulated times with your board's."""
+    from farm.report.validation import skipped_lines, validation_lines
+
+    found = farm.validate(file, device=device)
+    if form is Format.TABLE:
+        print_lines(validation_lines(found, page_width()))
+    else:
+        print_records(found.series, form)
+        sys.stderr.writelines(f"{line}\n" for line in skipped_lines(found.skipped, page_width()))
+
+
+def calibrate(
+    file: FileArgument,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FILE", help="The profile to write (.yaml).")
+    ],
+    device: DeviceOption = None,
+) -> None:
+    """Fit a profile to your board's times."""
+    from farm.report.validation import calibration_lines
+
+    if sys.stderr.isatty():
+        print("Fitting; many or large problems can take minutes.", file=sys.stderr)
+    print_lines(calibration_lines(farm.calibrate(file, output, device=device), page_width()))
