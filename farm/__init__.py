@@ -9,24 +9,36 @@ from typing import TYPE_CHECKING
 from farm.errors import FarmError, InputError
 
 if TYPE_CHECKING:
+    from farm.calibration.board_profile import Calibration, calibrate
+    from farm.calibration.validation import Validation, validate
+    from farm.explanation import Explanation, explain
     from farm.queries import Run, Summary, query, summary
     from farm.submission import Progress, submit
     from farm.submission_estimate import Estimate, dry_run
 
 __all__ = [
+    "Calibration",
     "Estimate",
+    "Explanation",
     "FarmError",
     "InputError",
     "Progress",
     "Run",
     "Summary",
+    "Validation",
+    "calibrate",
     "dry_run",
+    "explain",
     "query",
     "submit",
     "summary",
+    "validate",
 ]
 
 _HOMES = {
+    "farm.calibration.board_profile": ("Calibration", "calibrate"),
+    "farm.calibration.validation": ("Validation", "validate"),
+    "farm.explanation": ("Explanation", "explain"),
     "farm.queries": ("Run", "Summary", "query", "summary"),
     "farm.submission": ("Progress", "submit"),
     "farm.submission_estimate": ("Estimate", "dry_run"),

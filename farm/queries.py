@@ -13,17 +13,38 @@ FAULTS = ("failed", "error", "timeout")
 
 _COUNTS = ", ".join(f"count(*) FILTER (status = '{name}') AS \"{name}\"" for name in STATUSES)
 
-# The rule of the `best` view, within one run. A problem with no usable trial keeps its row.
-_PROBLEMS = f"""
+# The rule of the `best` view, within one run. Trials with one Program count as one tie, and those
+# with the best's own Program as none.
+_RANKED = """
 WITH run AS MATERIALIZED (
-    SELECT problem_id, trial_id, base_trial_id, status, runtime_us, program_hash
+    SELECT problem_id, trial_id, base_trial_id, status, runtime_us, program_hash, time_error
     FROM history WHERE run_id = $run
-), usable AS (
+), eligible AS NOT MATERIALIZED (
+    SELECT *
+    FROM run ANTI JOIN (SELECT base_trial_id FROM run WHERE status = 'failed') USING (base_trial_id)
+    WHERE status IN ('passed', 'unchecked')
+), usable AS MATERIALIZED (
     SELECT problem_id, max(runtime_us) AS slowest_us,
            arg_min(trial_id, (status <> 'passed', runtime_us, program_hash, trial_id)) AS best_id
-    FROM run ANTI JOIN (SELECT base_trial_id FROM run WHERE status = 'failed') USING (base_trial_id)
-    WHERE status IN ('passed', 'unchecked') GROUP BY problem_id
-), problems AS (
+    FROM eligible GROUP BY problem_id
+), tied AS (
+    SELECT best_id, arg_min(e.trial_id, (e.status <> 'passed', e.trial_id)) AS trial_id,
+           min(e.runtime_us / b.runtime_us) AS slowdown
+    FROM eligible e JOIN usable USING (problem_id) JOIN run b ON b.trial_id = best_id
+    WHERE e.program_hash <> b.program_hash AND greatest(e.runtime_us, b.runtime_us)
+          <= least(e.runtime_us, b.runtime_us) * (1 + b.time_error)
+    GROUP BY best_id, e.program_hash
+)"""
+
+_TIES = f"""{_RANKED}
+SELECT best_id AS best_trial_id, trial_id, op, kernel, tile, loop_order, params, status,
+       runtime_us, slowdown
+FROM tied JOIN (SELECT * FROM history WHERE run_id = $run) USING (trial_id)
+ORDER BY best_id, slowdown, trial_id
+"""
+
+# A problem with no usable trial keeps its row.
+_PROBLEMS = f"""{_RANKED}, problems AS (
     SELECT coalesce(best_id, min(trial_id)) AS trial_id, best_id, slowest_us, count(*) AS trials,
            {_COUNTS}
     FROM run LEFT JOIN usable USING (problem_id) GROUP BY problem_id, best_id, slowest_us
@@ -31,8 +52,11 @@ WITH run AS MATERIALIZED (
 SELECT run_id, device, op, shape, dtype, params, best_id AS trial_id,
        CASE WHEN best_id IS NOT NULL THEN COLUMNS(
            ['kernel', 'tile', 'loop_order', 'status', 'runtime_us', 'bound', 'max_abs_err']) END,
-       timing, slowest_us / h.runtime_us AS spread, p.* EXCLUDE (trial_id, best_id, slowest_us)
+       timing, slowest_us / h.runtime_us AS spread, p.* EXCLUDE (trial_id, best_id, slowest_us),
+       time_error,
+       CASE WHEN best_id IS NOT NULL AND time_error IS NOT NULL THEN coalesce(ties, 0) END AS ties
 FROM problems p JOIN (SELECT * FROM history WHERE run_id = $run) h USING (trial_id)
+LEFT JOIN (SELECT best_id, count(*) AS ties FROM tied GROUP BY best_id) USING (best_id)
 ORDER BY op, device, list_product(shape), shape, dtype, params
 """
 
@@ -72,6 +96,7 @@ class Summary:
     problems: pa.Table  # per problem: the best trial, its spread to the slowest, counts by status
     failures: pa.Table  # each trial that failed, crashed or timed out
     refusals: pa.Table  # invalid trials counted by rule
+    ties: pa.Table  # other configurations within the model's error of a problem's best
 
 
 def query(
@@ -86,10 +111,10 @@ def summary(run: str = "latest", *, store: str | Path | None = None) -> Summary:
     opened = Store(store)
     run_id = opened.resolve_run(run)
     record = read_run(opened, run_id)
-    problems, failures, refusals = (
-        opened.query(sql, {"run": run_id}) for sql in (_PROBLEMS, _FAILURES, _REFUSALS)
+    problems, failures, refusals, ties = (
+        opened.query(sql, {"run": run_id}) for sql in (_PROBLEMS, _FAILURES, _REFUSALS, _TIES)
     )
-    return Summary(run=record, problems=problems, failures=failures, refusals=refusals)
+    return Summary(run=record, problems=problems, failures=failures, refusals=refusals, ties=ties)
 
 
 def read_run(store: Store, run_id: str) -> Run:

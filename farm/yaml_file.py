@@ -78,8 +78,11 @@ class YamlFile:
 
 def read_yaml(path: str | Path) -> YamlFile:
     """Read a file that holds one mapping. Raises InputError."""
-    path = Path(path)
-    text = _read_text(path)
+    return parse_yaml(Path(path), _read_text(Path(path)))
+
+
+def parse_yaml(path: Path, text: str) -> YamlFile:
+    """Like `read_yaml`, for text that was read from `path` earlier."""
     yaml = YAML(typ="safe", pure=True)
     yaml.max_depth = MAX_DEPTH + 1  # aliases can nest further, which _Converter catches
     try:

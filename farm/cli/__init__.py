@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import farm
-from farm.cli import catalogue, examples, results, submit
+from farm.cli import board, catalogue, examples, explain, results, submit
 
 app = typer.Typer(
     add_completion=False,
@@ -21,6 +21,9 @@ app.command()(submit.submit)
 app.command(context_settings={"ignore_unknown_options": True})(results.query)
 app.command()(results.runs)
 app.command()(results.summary)
+app.command()(explain.explain)
+app.command()(board.validate)
+app.command()(board.calibrate)
 app.command()(catalogue.ops)
 app.command()(catalogue.devices)
 

@@ -18,7 +18,7 @@ from farm.jobs.trial import Trial
 from farm.jobs.values import items, word
 from farm.ops import OPS, source_digest
 from farm.ops.outcome import Outcome
-from farm.yaml_file import YamlFile, read_yaml
+from farm.yaml_file import YamlFile, parse_yaml, read_yaml
 
 DEFAULT_DEVICE = "ascend910b3"
 
@@ -61,6 +61,7 @@ class Job:
             "rtol": trial.rtol,
             "atol": trial.atol,
             "worker": worker,
+            "time_error": self.profiles[trial.device].time_error,
             "fingerprint": trial.fingerprint,
             "problem_id": trial.problem_id,
             "base_trial_id": trial.base_trial_id,
@@ -96,6 +97,21 @@ def load_job(path: str | Path) -> Job:
         _count=expansion.count(products),
         _profile_digests={name: profile.digest for name, profile in profiles.items()},
     )
+
+
+def recorded_profile(path: Path, text: str, name: str) -> Profile:
+    """Today's profile of one device of a job that had this path and text when it ran."""
+    file = parse_yaml(path, text)
+    problem = InputError(f"no device of the job {path} has that name now")
+    for _, device in items(file, ("devices",), file.validate(JobModel).devices or DEFAULT_DEVICE):
+        try:
+            profile = _read_device(device, path.parent)
+        except InputError as error:  # it matters only if no other device is the one
+            problem = error
+        else:
+            if profile.name == name:
+                return profile
+    raise problem
 
 
 def _read_devices(file: YamlFile, devices: Any) -> dict[str, Profile]:

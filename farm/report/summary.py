@@ -4,17 +4,22 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from farm.ops import OPS
 from farm.queries import FAULTS, Run, Summary
-from farm.report.text import aligned, as_text, cell, counted, fits, wrapped
+from farm.report.text import aligned, as_text, cell, counted, wrapped
 
 MAX_FAILURES = 10
 MAX_PROBLEMS = 100
+MAX_TIES = 2  # listed per problem
+SHORT_ID_LENGTH = 10  # among ten million trials, one prefix in 100,000 is ambiguous
 
 Row = Mapping[str, Any]
 
 
-def headline(run: Run) -> str:
+def headlines(run: Run) -> list[str]:
     results = sum(run.counts.values())
     counts = [f"{number:,} {status}" for status, number in run.counts.items() if number]
     size = counted(run.planned, "trial")
@@ -22,12 +27,13 @@ def headline(run: Run) -> str:
         size = f"unfinished, {results:,} of {size}"
     if run.reused:
         size += f" ({run.reused:,} reused)"
-    verdict = " No trial was legal." if run.counts["invalid"] == run.planned else ""
-    return f"Run {run.run_id} of {run.job}: {', '.join([size, *counts])}.{verdict}"
+    verdict = ". No trial was legal." if run.counts["invalid"] == run.planned else ""
+    return [f"Run {run.run_id} of {cell(run.job)}: {size}", ", ".join(counts) + verdict]
 
 
 def summary_lines(summary: Summary, width: int) -> Iterator[str]:
-    yield from wrapped(headline(summary.run), width)
+    for line in headlines(summary.run):
+        yield from wrapped(line, width)
     yield from _failures(summary, width)
     yield from _problems(summary, width)
     if len(summary.refusals):
@@ -53,40 +59,59 @@ def _failures(summary: Summary, width: int) -> Iterator[str]:
 
 
 def _problems(summary: Summary, width: int) -> Iterator[str]:
+    shown = summary.problems.slice(0, MAX_PROBLEMS).to_pylist()
     groups: dict[tuple[str, str], list[Row]] = {}
-    for row in summary.problems.slice(0, MAX_PROBLEMS).to_pylist():
+    for row in shown:
         title = ", ".join([f"{row['op']} on {row['device']}", *_params(row, of_problem=True)])
         groups.setdefault((title, row["timing"]), []).append(row)
     for (title, timing), rows in groups.items():
         yield ""
         yield from wrapped(f"Best {title} ({timing} time)", width)
-        yield from _best_table(rows, width)
+        yield from _best_table(rows, summary.ties, width)
     if (more := len(summary.problems) - MAX_PROBLEMS) > 0:
         yield f"... and {counted(more, 'more problem')}, which --format csv lists."
+    if winners := [row for row in shown if row["trial_id"]]:
+        yield ""
+        if errors := sorted({row["time_error"] for row in winners if row["ties"]}):
+            error = " or ".join(f"{100 * error:.3g}%" for error in errors)
+            yield from wrapped(
+                f"~ ties with the best within the model's error of {error}: "
+                "on a board, either may win.",
+                width,
+            )
+        yield f"To see where a trial's time goes: farm explain {_short_id(winners[0])}"
 
 
-def _best_table(rows: Sequence[Row], width: int) -> list[str]:
-    """A line per problem if that fits, else two: the figures, then the configuration."""
-    header = ["shape", "dtype", "time us", "spread", "bound", "abs err"]
+def _best_table(rows: Sequence[Row], ties: pa.Table, width: int) -> Iterator[str]:
+    """Per problem: the figures, the best configuration, and the closest that tie with it."""
+    header = ["shape", "dtype", "time us", "spread", "ties", "bound", "abs err"]
     figures = [[_shape(row), row["dtype"], *_figures(row)] for row in rows]
-    one_line = [[*header, "tile, order"]] + [
-        [*cells, " ".join([cell(row["tile"]), row["loop_order"] or "", *_chosen(row)])]
-        for row, cells in zip(rows, figures, strict=True)
-    ]
-    if fits(lines := aligned(one_line, right={2, 3, 5}), width):
-        return lines
-    first, *rest = aligned([header, *figures], right={2, 3, 5})
-    lines = [first]
+    first, *rest = aligned([header, *figures], right={2, 3, 4, 6})
+    yield first
     for row, line in zip(rows, rest, strict=True):
-        lines += [line, *(wrapped(_configuration(row), width, "  ") if row["tile"] else [])]
-    return lines
+        yield line
+        if row["trial_id"]:
+            yield from _marked("*", row, "", width)
+        if row["ties"]:
+            its_ties = ties.filter(pc.field("best_trial_id") == row["trial_id"])
+            for tie in its_ties.slice(0, MAX_TIES).to_pylist():
+                yield from _marked("~", tie, f" ({tie['slowdown'] - 1:+.1%})", width)
+
+
+def _marked(mark: str, row: Row, suffix: str, width: int) -> list[str]:
+    return wrapped(f"{mark} {_short_id(row)} {_configuration(row)}{suffix}", width, "  ", "  ")
 
 
 def _figures(row: Row) -> list[str]:
     if row["trial_id"] is None:
-        return ["-", "-", "-", "refused" if row["invalid"] == row["trials"] else "failed"]
+        return ["-", "-", "-", "-", "refused" if row["invalid"] == row["trials"] else "failed"]
     error = "unchecked" if row["max_abs_err"] is None else f"{row['max_abs_err']:.1e}"
-    return [f"{row['runtime_us']:,.2f}", f"{row['spread']:,.1f}x", cell(row["bound"]), error]
+    times = [f"{row['runtime_us']:,.2f}", f"{row['spread']:,.1f}x"]
+    return [*times, cell(row["ties"]), cell(row["bound"]), error]
+
+
+def _short_id(row: Row) -> str:
+    return str(row["trial_id"][:SHORT_ID_LENGTH])
 
 
 def _shape(row: Row) -> str:

@@ -36,6 +36,7 @@ RESULT_SCHEMA = pa.schema(
         "max_rel_err": _REAL,
         "runtime_us": _REAL,
         "timing": _TEXT,
+        "time_error": _REAL,
         "cycles": _INTEGER,
         "flops": _INTEGER,
         "bytes": _INTEGER,
