@@ -56,13 +56,13 @@ def summary(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Show a run's failures, best trials and refusals."""
-    from farm.report.summary import headline, summary_lines
+    from farm.report.summary import headlines, summary_lines
 
     found = farm.summary(run, store=store)
     if form is Format.TABLE:
         print_lines(summary_lines(found, page_width()))
     else:
-        print(headline(found.run), file=sys.stderr)
+        print(*headlines(found.run), sep="\n", file=sys.stderr)
         print_table(found.problems, form)
 
 
