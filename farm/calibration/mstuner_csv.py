@@ -21,6 +21,8 @@ def measurement(row: Row, profile: Profile) -> Measurement:
     time = time_us(row, "task_duration(us)")
     if row.text("operation").lower() not in ("", "gemm"):
         raise Inexpressible(f"no op stands for {row.text('operation')}")
+    if not row.text("description").lower().startswith("catlass_"):
+        raise Inexpressible("the description names no CATLASS kernel")
     if not _BASIC_KERNEL.match(row.text("description").lower()):
         raise Inexpressible("of CATLASS's kernels, only basic_matmul is modelled")
     m1, n1, k1, m0, n0, k0, width, direction = row.value("description", _tiling)

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 import reprlib
+import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -20,15 +21,16 @@ MAX_VALUE_CHARACTERS = 1000
 MAX_TITLE_ROWS = 50
 
 _BLANKS = {"", "n/a", "na", "#n/a", "null", "none", "nan", "-"}
-_GROUPING = str.maketrans("", "", ".,' \u00a0\u202f\u2019")
+_GROUPING = str.maketrans("", "", ".,' \u2019")
 _NUMBER_BY_MARK = {
     mark: re.compile(
-        rf"\+?(?P<whole>[1-9]\d{{0,2}}(?:[{other}' \u00a0\u202f\u2019]\d{{3}})+|\d+|(?=[{mark}]\d))"
+        rf"\+?(?P<whole>[1-9]\d{{0,2}}(?P<gap>[{other}' \u2019])\d{{3}}(?:(?P=gap)\d{{3}})*"
+        rf"|\d+|(?=[{mark}]\d))"
         rf"(?:[{mark}](?P<fraction>\d*))?(?P<exponent>[eE][-+]?\d+)?"
     )
     for mark, other in (".,", ",.")
 }
-_MICROSECONDS = re.compile(r"\s?[uµμ]s$")
+_MICROSECONDS = re.compile(r"\s?[uμ]s$")
 
 T = TypeVar("T")
 
@@ -47,7 +49,7 @@ class Sheet:
     header_line: int
     columns: Mapping[str, Sequence[int]]  # by column_key
     records: Sequence[tuple[int, Sequence[str]]]  # line, cells
-    decimal_mark: str | None  # None if the file does not settle it
+    decimal_marks: Mapping[str, str | None]  # by time column's key, and the file's under ""
 
     def rows(self) -> Iterator["Row"]:
         return (Row(self, f"{self.path}:{line}", cells) for line, cells in self.records)
@@ -81,28 +83,31 @@ class Row:
 
     def microseconds(self, column: str) -> float | None:
         """None if the cell is blank."""
-        return self.value(column, self._microseconds) if self.text(column) else None
+        if not self.text(column):
+            return None
+        return self.value(column, lambda text: self._microseconds(text, column))
 
     def whole_number(self, text: str) -> int | None:
         """`4096`, `4,096` or `4096.0` as an integer; None for any other text."""
         whole = {mark: value for mark, value in _readings(text).items() if value.is_integer()}
         return int(self._settle(whole)) if whole else None
 
-    def _microseconds(self, text: str) -> float:
+    def _microseconds(self, text: str, column: str) -> float:
         readings = _readings(_MICROSECONDS.sub("", text))
         if not readings:
             raise InputError("expected microseconds as a positive number, such as 21.5")
-        time_us = self._settle(readings)
+        time_us = self._settle(readings, column)
         if time_us and not 1e-6 <= time_us <= 1e12:
             raise InputError("expected from 1e-6 to 1e12 microseconds")
         return time_us
 
-    def _settle(self, readings: Mapping[str, float]) -> float:
+    def _settle(self, readings: Mapping[str, float], column: str = "") -> float:
         low, high = min(readings.values()), max(readings.values())
         if low == high:
             return low
-        if self.sheet.decimal_mark:
-            return readings[self.sheet.decimal_mark]
+        marks = self.sheet.decimal_marks
+        if mark := marks.get(column_key(column)) or marks[""]:
+            return readings[mark]
         raise InputError(
             f"ambiguous: it may be {low:g} or {high:g}, and the file's other times do not show "
             f"which mark is the decimal one. Write {low:.4f} or {high:.0f}"
@@ -131,9 +136,12 @@ def read_sheet(path: Path, kinds: Mapping[str, Sequence[str]]) -> Sheet:
                 raise InputError(f"{path}: over the limit of {MAX_ROWS:,} rows; split the file")
     except csv.Error as error:
         raise InputError(f"{path}:{error}") from None
-    timed = {index for key, found in columns.items() if key.endswith("us") for index in found}
-    times = (cells[index] for _, cells in records for index in timed if index < len(cells))
-    return Sheet(path, kind, header, header_line, columns, records, _decimal_mark(times, delimiter))
+    times = {
+        key: [cells[index] for _, cells in records if index < len(cells)]
+        for key, (index, *_) in columns.items()
+        if key.endswith("us")
+    }
+    return Sheet(path, kind, header, header_line, columns, records, _marks(times, delimiter))
 
 
 def _read_text(path: Path) -> str:
@@ -156,7 +164,8 @@ def _records(text: str, delimiter: str, strict: bool = True) -> Iterator[tuple[i
     line = 1
     try:
         for record in reader:
-            cells = [cell.strip() for cell in record]
+            # NFKC makes the full-width digits and commas of a Chinese keyboard plain ones.
+            cells = [unicodedata.normalize("NFKC", cell).strip() for cell in record]
             while cells and not cells[-1]:
                 cells.pop()
             yield line, [] if len(cells) == 1 and cells[0].startswith("#") else cells
@@ -193,24 +202,22 @@ def _readings(text: str) -> dict[str, float]:
     readings = {}
     for mark, pattern in _NUMBER_BY_MARK.items():
         if len(text) < 50 and (match := pattern.fullmatch(text)):
-            whole, fraction, exponent = match.groups("")
+            whole, _, fraction, exponent = match.groups("")
             readings[mark] = float(f"{whole.translate(_GROUPING)}.{fraction}{exponent}")
     return readings
 
 
-def _decimal_mark(times: Iterator[str], delimiter: str) -> str | None:
-    """The mark that the unambiguous times agree on.
-
-    Spreadsheets that write decimal commas do not split cells by commas, so where no time
-    says otherwise, a comma-separated file has decimal points.
-    """
-    marks: set[str] = set()
+def _marks(times: Mapping[str, Sequence[str]], delimiter: str) -> dict[str, str | None]:
+    """The decimal mark that the unambiguous times agree on, in each column and in all."""
+    shown: dict[str, set[str]] = {key: set() for key in times}
     commas = False
-    for text in times:
-        commas = commas or "," in text
-        if "," in text or "." not in marks:
-            readings = _readings(_MICROSECONDS.sub("", text))
-            marks.update(readings if len(readings) == 1 else ())
-    if not marks and delimiter == "," and not commas:
-        return "."
-    return marks.pop() if len(marks) == 1 else None
+    for key, texts in times.items():
+        for text in texts:
+            if "," in text or ("." in text and "." not in shown[key]):
+                readings = _readings(_MICROSECONDS.sub("", text))
+                shown[key].update(readings if len(readings) == 1 else ())
+                commas = commas or ("," in text and bool(readings))
+    shown[""] = set().union(*shown.values())
+    if delimiter == "," and not commas:  # where commas are decimal marks, they do not split cells
+        shown[""].add(".")
+    return {key: marks.pop() if len(marks) == 1 else None for key, marks in shown.items()}

@@ -38,7 +38,13 @@ def test_a_file_reads_the_same_however_it_was_saved(text):
 
 @pytest.mark.parametrize(
     ("times", "expected"),
-    [(["1,234", "2,5"], 1.234), (["1,234", "2.5"], 1234), (["1.234", "0,125"], 1234)],
+    [
+        (["1,234", "2,5"], 1.234),
+        (["21,220", "1\u00a0112,500"], 21.22),
+        (["\uff12\uff0c\uff15"], 2.5),
+        (["1,234", "2.5"], 1234),
+        (["1.234", "0,125"], 1234),
+    ],
 )
 def test_other_times_settle_the_decimal_mark(times, expected):
     found = read("op;dtype;shape;time_us", *(f"add;fp16;64;{time}" for time in times))
@@ -73,6 +79,12 @@ def test_other_times_settle_the_decimal_mark(times, expected):
 def test_bad_input_is_named_with_its_place(lines, message):
     with pytest.raises(InputError, match=f"^times.csv.*{re.escape(message)}"):
         read(*lines)
+
+
+def test_a_columns_own_decimal_mark_comes_first():
+    rows = ["add;fp16;64;1,234;0.5", "add;fp16;64;2,5;1.234"]
+    first, second = read("op;dtype;shape;time_us;aiv_vec_time_us", *rows).measurements
+    assert first.time_us == second.pipe_us["aiv_vec"] == 1.234
 
 
 def test_a_file_over_the_limit_is_refused():
