@@ -1,0 +1,1 @@
+"""Vendor-shaped APIs, lowered onto the simulator's builder."""

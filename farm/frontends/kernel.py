@@ -1,0 +1,74 @@
+"""What the kernels of both languages have in common, as scripts and sweeps see them."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from farm.device_sim import Profile, Program
+from farm.errors import FarmError
+from farm.ops.tile_forms import Tile
+
+if TYPE_CHECKING:
+    import torch
+
+
+class Unsupported(FarmError, NotImplementedError):
+    """The vendor's language has this and the farm does not. It is never a wrong result."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Call:
+    """One call of a kernel."""
+
+    profile: Profile
+    tensors: Sequence[torch.Tensor]  # on the host; only their shapes count unless data is read
+    arguments: Sequence[Any] = ()  # the rest, by position
+    keywords: Mapping[str, Any] = field(default_factory=dict)
+    outputs: int = 0  # how many of the last tensors start unwritten; a script does not say
+    # Tiles that replace what the kernel sets: by the setter's line, or by "vector" or "cube".
+    tiles: Mapping[int | str, Tile] = field(default_factory=dict)
+    params: Mapping[str, Any] = field(default_factory=dict)  # a sweep's cores, buffers, ...
+    strict: bool = False  # a sweep refuses tiles that a script is only warned of
+
+
+@dataclass(frozen=True)
+class Setter:
+    """A call of set_vec_tile_shapes or set_cube_tile_shapes."""
+
+    kind: str  # vector or cube
+    line: int
+    tile: Tile  # as written
+
+
+@dataclass(frozen=True, kw_only=True)
+class Compiled:
+    """The Program declares the call's tensors first and in order, then its workspaces.
+
+    The last `Call.outputs` of them have the role `output`. The others are `input`, and may be
+    written in place.
+    """
+
+    program: Program
+    flops: int = 0
+    setters: tuple[Setter, ...] = ()
+    ignored_options: tuple[str, ...] = ()  # tuning hints that the model has no use for
+    read_data: bool = False  # tracing looked at tensor values, so it holds for these alone
+
+
+class JitKernel(ABC):
+    """Calling one launches it, through `farm.frontends.launching.launch`."""
+
+    function: Callable[..., Any]  # the user's
+    default_device: str
+    check_hazards: bool  # whether the user, rather than the lowering, orders the pipes
+
+    @abstractmethod
+    def compile(self, call: Call) -> Compiled:
+        """Trace and lower, or recall an equal call's result.
+
+        Raises KernelFault for a bug in the kernel, RuleViolation for a tile that the device
+        refuses, and Unsupported; each names the user's file and line.
+        """
