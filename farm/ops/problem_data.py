@@ -53,5 +53,9 @@ def _random(op: Op, case: Case, operand: Operand, generator: torch.Generator) ->
 
 
 def _stored(tensor: torch.Tensor, operand: Operand) -> np.ndarray:
-    tensor = (tensor.T if operand.column_major else tensor).contiguous()
+    return as_array((tensor.T if operand.column_major else tensor).contiguous())
+
+
+def as_array(tensor: torch.Tensor) -> np.ndarray:
+    """The same memory, as the value engine takes it."""
     return (tensor.view(torch.uint16) if tensor.dtype == torch.bfloat16 else tensor).numpy()

@@ -55,7 +55,7 @@ class Workbench:
             program_hash=program.digest,
         )
         try:
-            outcome = _timed(outcome, program, profile, warm=case.params["cache"] == "warm")
+            outcome = timed(outcome, program, profile, warm=case.params["cache"] == "warm")
             if verify:
                 outcome = _checked(
                     outcome, op, case, program, self._load(op, case, seed), rtol, atol
@@ -75,7 +75,7 @@ class Workbench:
         return self._data
 
 
-def _timed(outcome: Outcome, program: Program, profile: Profile, warm: bool) -> Outcome:
+def timed(outcome: Outcome, program: Program, profile: Profile, warm: bool = False) -> Outcome:
     timing = time_program(program, profile, warm=warm)
     return replace(
         outcome,

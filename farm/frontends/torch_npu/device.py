@@ -1,0 +1,119 @@
+"""The `npu` device of torch: tensors that say `npu` and keep their data on the host."""
+
+from __future__ import annotations
+
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
+
+_aten = torch.ops.aten
+# The ops that a board allows between devices.
+_CROSSING = (_aten.copy_, _aten._to_copy, _aten.index, _aten.index_put, _aten.index_put_)
+_libraries: list[torch.library.Library] = []  # a library's kernels last only as long as it does
+
+
+class NpuTensor(torch.Tensor):
+    host: torch.Tensor
+
+    @staticmethod
+    def __new__(cls, host: torch.Tensor, device: torch.device) -> NpuTensor:
+        if device.index is None:
+            device = torch.device("npu", torch.get_device_module("npu").current_device())
+        tensor = torch.Tensor._make_wrapper_subclass(
+            cls,
+            host.shape,
+            strides=host.stride(),
+            storage_offset=host.storage_offset(),
+            dtype=host.dtype,
+            device=device,
+        )
+        tensor.host = host
+        return tensor
+
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+
+    @classmethod
+    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return _on_host(func, *args, **(kwargs or {}))
+
+    def __repr__(self, **_: Any) -> str:
+        return f"{repr(self.host)[:-1]}, device='{self.device}')"
+
+    def __format__(self, spec: str) -> str:
+        return format(self.host, spec) if self.ndim == 0 else object.__format__(self, spec)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return NpuTensor, (self.host, self.device)
+
+    def __deepcopy__(self, memo: Any) -> torch.Tensor:
+        return self.detach().clone().requires_grad_(self.requires_grad)
+
+    def tolist(self) -> Any:
+        return self.host.tolist()
+
+    def data_ptr(self) -> int:
+        return self.host.data_ptr()
+
+    def numpy(self, *, force: bool = False) -> Any:
+        if not force:
+            raise TypeError(f"can't convert {self.device} tensor to numpy. Use Tensor.cpu() first.")
+        return self.host.numpy(force=True)
+
+
+def host_of(tensor: torch.Tensor) -> torch.Tensor:
+    """The tensor on the host that shares this one's data."""
+    return (tensor.host if isinstance(tensor, NpuTensor) else tensor).detach()
+
+
+def _on_host(func: Any, *args: Any, **kwargs: Any) -> Any:
+    tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
+    wrappers = [tensor for tensor in tensors if isinstance(tensor, NpuTensor)]
+    on_cpu = any(tensor.ndim and not isinstance(tensor, NpuTensor) for tensor in tensors)
+    if wrappers and on_cpu and func.overloadpacket not in _CROSSING:
+        raise RuntimeError(
+            "Expected all tensors to be on the same device, but found at least two devices, "
+            f"{wrappers[0].device} and cpu, in {func.overloadpacket.__name__}"
+        )
+    device = kwargs.get("device") or (wrappers[0].device if wrappers else torch.device("npu"))
+    if kwargs.get("device"):
+        kwargs["device"] = torch.device("cpu")
+    given = {id(t.host if isinstance(t, NpuTensor) else t): t for t in tensors}
+    args, kwargs = tree_map(lambda x: x.host if isinstance(x, NpuTensor) else x, (args, kwargs))
+
+    def wrapped(host: torch.Tensor) -> torch.Tensor:
+        if func._schema.is_mutable and id(host) in given:
+            return _refreshed(given[id(host)])
+        return host if device.type == "cpu" else NpuTensor(host, device)
+
+    return tree_map_only(torch.Tensor, wrapped, func(*args, **kwargs))
+
+
+def _refreshed(tensor: torch.Tensor) -> torch.Tensor:
+    """Follow an op such as `squeeze_`, which changes a shape in place."""
+    if isinstance(tensor, NpuTensor):
+        host = tensor.host
+        if (tensor.shape, tensor.stride()) != (host.shape, host.stride()):
+            tensor.data = NpuTensor(host, tensor.device)
+    return tensor
+
+
+def _copy_from(source: torch.Tensor, target: torch.Tensor, non_blocking: bool = False) -> Any:
+    host_of(target).copy_(host_of(source))
+    return target
+
+
+def register(module: ModuleType) -> None:
+    from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
+
+    _setup_privateuseone_for_python_backend("npu", module)
+    fallback, kernels = torch.library.Library("_", "IMPL"), torch.library.Library("aten", "IMPL")
+    fallback.fallback(_on_host, "PrivateUse1")
+    for name, func in (
+        ("empty.memory_format", _aten.empty.memory_format),
+        ("empty_strided", _aten.empty_strided.default),
+    ):
+        kernels.impl(name, lambda *a, func=func, **k: _on_host(func, *a, **k), "PrivateUse1")
+    kernels.impl("_copy_from", _copy_from, "PrivateUse1")
+    _libraries.extend((fallback, kernels))
