@@ -15,8 +15,8 @@ SKIP_UNLESS = 13  # -, condition, address
 
 # Device opcodes.
 FIRST_DEVICE_OPCODE = LOAD = 14  # pipe, destination, source, row index view or NO_VIEW
-STORE = 15  # pipe, destination, source, row index view or NO_VIEW, atomic
-TRANSFER = 16  # pipe, destination, source: between buffers
+STORE = 15  # pipe, destination, source, row index view or NO_VIEW, mode
+TRANSFER = 16  # pipe, destination, source, NO_VIEW, mode: between buffers
 MMAD = 17  # -, accumulator, left, right, accumulate
 VECTOR = 18  # function, destination, up to three sources
 REDUCE = 19  # function, destination, source, axis
@@ -28,7 +28,9 @@ WAIT_SIGNAL = 24  # pipe, flag
 BARRIER = 25  # scope, cores that take part
 TASK = 26  # whether it waits for the core's earlier work
 BLOCK = 27  # -, its number in the launch
-END = 28
+LOCK = 28  # pipe, lock
+UNLOCK = 29  # pipe, lock
+END = 30
 
 CORE_REGISTER, KIND_REGISTER = 0, 1
 KINDS = ("cube", "vector")
@@ -45,29 +47,34 @@ MEMORIES = ("ub", "l1", "l0a", "l0b", "l0c", "gm")
 UB, L1, L0A, L0B, L0C, GM, FLOAT_IMMEDIATE, INDEX_IMMEDIATE = range(8)
 BUFFER_COUNT = 5
 
-# Columns of a view. LOCK_ID and those after it are scalar operands; offsets and strides count
+# Columns of a view. OWNER and those after it are scalar operands; offsets and strides count
 # elements. Lower ranks are padded on the left.
 RANK = 4
-MEMORY, DTYPE, ELEMENT_BYTES, TENSOR, BASE, LOCK_ID, OFFSET, EXTENTS = range(8)
+MEMORY, DTYPE, ELEMENT_BYTES, TENSOR, BASE, OWNER, LOCK_ID, OFFSET, EXTENTS = range(9)
 STRIDES = EXTENTS + RANK
 VIEW_WIDTH = STRIDES + RANK
 NO_VIEW = -1
 NO_LOCK = 0
+OWN_CORE = -1
+
+# Bits of a copy's mode. Those from SCALE_SHIFT up hold a float32 factor, if SCALED.
+ATOMIC, RELU, SCALED, SCALE_SHIFT = 1, 2, 4, 8
 
 # The geometry that the cube and the copy engines are built around.
 BLOCK_BYTES = 32
 FRACTAL_ROWS = 16
+ADDRESS_ALIGNMENT_BYTES = {"ub": 32, "l1": 32, "l0a": 512, "l0b": 512, "l0c": 64}
 
 VECTOR_FUNCTIONS = (
-    *("copy", "abs", "neg", "relu", "floor", "ceil", "trunc", "rint", "iota"),
-    *("exp", "log", "sqrt", "rsqrt", "reciprocal"),
-    *("add", "sub", "mul", "max", "min", "eq", "ne", "lt", "le", "div"),
+    *("copy", "abs", "neg", "relu", "floor", "ceil", "trunc", "rint", "round", "iota"),
+    *("exp", "log", "sqrt", "rsqrt", "erf", "tanh", "reciprocal"),
+    *("add", "sub", "mul", "max", "min", "eq", "ne", "lt", "le", "div", "mod", "pow"),
     "select",
 )
 (
-    F_COPY, F_ABS, F_NEG, F_RELU, F_FLOOR, F_CEIL, F_TRUNC, F_RINT, F_IOTA,
-    F_EXP, F_LOG, F_SQRT, F_RSQRT, F_RECIPROCAL,
-    F_ADD, F_SUB, F_MUL, F_MAX, F_MIN, F_EQ, F_NE, F_LT, F_LE, F_DIV,
+    F_COPY, F_ABS, F_NEG, F_RELU, F_FLOOR, F_CEIL, F_TRUNC, F_RINT, F_ROUND, F_IOTA,
+    F_EXP, F_LOG, F_SQRT, F_RSQRT, F_ERF, F_TANH, F_RECIPROCAL,
+    F_ADD, F_SUB, F_MUL, F_MAX, F_MIN, F_EQ, F_NE, F_LT, F_LE, F_DIV, F_MOD, F_POW,
     F_SELECT,
 ) = range(len(VECTOR_FUNCTIONS))  # fmt: skip
 

@@ -54,9 +54,7 @@ class Constants(BaseModel):
     l1_miss_line_cycles: Cost
     in_flight_share: Annotated[float, Field(ge=0, le=1)]
     shared_line_cycles: Cost
-    l2_line_cycles: Cost
     unaligned_burst_cycles: Cost
-    store_line_cycles: Cost
     ub_load_bytes_per_cycle: Rate
     l1_load_bytes_per_cycle: Rate
     ub_store_bytes_per_cycle: Rate
@@ -137,7 +135,7 @@ class _ProfileFile(_SomeConstants):
 
     name: str | None = None
     description: str = ""
-    extends: str = "_atlas_a2"
+    extends: str = "_atlas_a2_fit"
     specified: _SomeConstants = None
     fitted: _SomeConstants = None
     assumed: _SomeConstants = None

@@ -39,6 +39,22 @@ def check_capacity(profile: Profile, memory: str, allocations: Sequence[Allocati
         )
 
 
+def check_placement(profile: Profile, tile: Allocation) -> None:
+    where = f"{tile.name} at {tile.address:#x} in {tile.memory.upper()}"
+    multiple = isa.ADDRESS_ALIGNMENT_BYTES[tile.memory]
+    if tile.address < 0 or tile.address % multiple:
+        nearest = max(0, round(tile.address / multiple) * multiple)
+        raise RuleViolation(
+            "address_alignment", f"{where} is not aligned to {multiple} B; {nearest:#x} is"
+        )
+    if (end := tile.address + tile.size_bytes) > profile.capacity_bytes(tile.memory):
+        raise RuleViolation(
+            f"{tile.memory}_capacity",
+            f"{where} takes {tile.size_bytes} B and ends at {end} B, "
+            f"but the buffer holds {profile.capacity_bytes(tile.memory)} B",
+        )
+
+
 def check_device_memory(profile: Profile, tensors: Sequence[Tensor]) -> None:
     needed = sum(tensor.size_bytes for tensor in tensors)
     if needed > profile.memory_bytes:

@@ -15,6 +15,8 @@ Pointer = Any  # to int64, indexed without bounds checks or negative wrap-around
 STRIDE = isa.RANK
 FIRST, LOWEST, HIGHEST, COUNT = range(2 * isa.RANK, 2 * isa.RANK + 4)
 RESOLVED_WIDTH = COUNT + 1
+WAITING = -1  # in a fault's place: the core must wait for another
+AWAY, ARRIVED, RELEASED = range(3)
 _CONSTANT_ONE = 2  # as a scalar operand
 
 
@@ -87,6 +89,53 @@ def advance(code: np.ndarray, registers: Pointer, address: int) -> int:
         else:
             result = a
         registers[target] = result
+
+
+@inlined
+def core_number(kind: int, index: int, cube_cores: int, cores: int) -> int:
+    """The engines' number for a core, or -1 if it was not launched."""
+    if kind == isa.VECTOR_KIND:
+        return cube_cores + index if 0 <= index < cores - cube_cores else -1
+    return index if 0 <= index < cube_cores else -1
+
+
+@inlined
+def owner_of(view: Pointer, registers: Pointer, core: int, cube_cores: int, cores: int) -> int:
+    index = value(view[isa.OWNER], registers)
+    kind = isa.VECTOR_KIND if view[isa.MEMORY] == isa.UB else isa.CUBE_KIND
+    return core if index == isa.OWN_CORE else core_number(kind, index, cube_cores, cores)
+
+
+@inlined
+def operand_count(row: Pointer) -> int:
+    """How many views a copy or a computation names, from row[2] on."""
+    most = 4 if row[0] == isa.VECTOR else 2 if row[0] == isa.REDUCE else 3
+    count = 2
+    while count < most and row[2 + count] != isa.NO_VIEW:
+        count += 1
+    return count
+
+
+@inlined
+def pipe_of(row: Pointer) -> int:
+    return isa.MAC if row[0] == isa.MMAD else isa.VEC if row[0] >= isa.VECTOR else row[1]
+
+
+@inlined
+def barrier_is_open(states: np.ndarray, core: int, scope: int, participants: int) -> bool:
+    """For engines that poll. `states` holds AWAY, ARRIVED or RELEASED for each core and scope."""
+    if states[core, scope] == AWAY:
+        states[core, scope] = ARRIVED
+        arrived = 0
+        for other in range(len(states)):
+            arrived += states[other, scope] == ARRIVED
+        for other in range(len(states)):
+            if arrived == participants and states[other, scope] == ARRIVED:
+                states[other, scope] = RELEASED
+    if states[core, scope] != RELEASED:
+        return False
+    states[core, scope] = AWAY
+    return True
 
 
 @inlined

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from math import prod
 
 from farm.device_sim import isa
 from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.program import Allocation, KernelError
-from farm.device_sim.scalars import Int, Rotor, encode, is_constant, multiply_add, round_up
-
-ADDRESS_ALIGNMENT_BYTES = {"ub": 32, "l1": 32, "l0a": 512, "l0b": 512, "l0c": 64}
+from farm.device_sim.scalars import Index, Int, Rotor, encode, is_constant, multiply_add, round_up
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(eq=False, slots=True)  # never changed, but freezing would double the cost of making one
 class View:
     """What an instruction reads or writes. Offsets and strides count elements."""
 
@@ -24,8 +22,10 @@ class View:
     strides: tuple[Int, ...]
     offset: Int = 0
     base_address: int = 0  # bytes, in a buffer
-    tensor: int = 0  # which tensor, in global memory
+    tensor: int = 0  # which of the Program's tensors or, in a buffer, of its allocations
     lock: Int = isa.NO_LOCK  # instructions that name one lock run in program order
+    owner: Int = isa.OWN_CORE  # whose buffer, among the cores that have one
+    _encoded: list[tuple[int, ...]] = field(default_factory=list, init=False, repr=False)
 
     def restride(self, shape: Sequence[Int], strides: Sequence[Int], offset: Int) -> View:
         return View(
@@ -37,7 +37,12 @@ class View:
             self.base_address,
             self.tensor,
             self.lock,
+            self.owner,
         )
+
+    def on_core(self, index: Int) -> View:
+        """The same place in another core's buffer. Only a signal can order its use."""
+        return replace(self, owner=index, lock=isa.NO_LOCK)
 
     def window(self, starts: Sequence[Int], shape: Sequence[Int]) -> View:
         """The region of `shape` at `starts`. A shorter `shape` drops the leading axes."""
@@ -68,6 +73,8 @@ class View:
 
     def broadcast_to(self, shape: Sequence[Int]) -> View:
         """Repeat axes of size 1, and add leading ones, as NumPy does."""
+        if shape is self.shape or (_known(shape) and _known(self.shape) and shape == self.shape):
+            return self
         added = len(shape) - len(self.shape)
         if added < 0:
             raise KernelError(f"shape {list(self.shape)} does not broadcast to {list(shape)}")
@@ -80,6 +87,11 @@ class View:
         return self.restride(shape, strides, self.offset)
 
     def encode(self) -> tuple[int, ...]:
+        if not self._encoded:
+            self._encoded.append(self._encode())
+        return self._encoded[0]
+
+    def _encode(self) -> tuple[int, ...]:
         padding = isa.RANK - len(self.shape)
         if padding < 0:
             raise KernelError(f"an instruction takes {isa.RANK} axes, not {len(self.shape)}")
@@ -90,10 +102,14 @@ class View:
             dtype.size_bytes,
             self.tensor,
             self.base_address,
-            *map(encode, (self.lock, self.offset, *(1,) * padding, *self.shape)),
+            *map(encode, (self.owner, self.lock, self.offset, *(1,) * padding, *self.shape)),
             *(0,) * padding,
             *map(encode, self.strides),
         )
+
+
+def _known(shape: Sequence[Int]) -> bool:
+    return Index not in map(type, shape)
 
 
 def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
@@ -121,7 +137,7 @@ class TileSpec:
 
     def slot_bytes(self, memory: str) -> int:
         size_bytes = prod(self.padded_shape(memory)) * DTYPES[self.dtype].size_bytes
-        return round_up(size_bytes, ADDRESS_ALIGNMENT_BYTES[memory])
+        return round_up(size_bytes, isa.ADDRESS_ALIGNMENT_BYTES[memory])
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,6 +145,7 @@ class Buffer:
     """The slots of one tile. Each has its own lock, so two pipes can work on two slots at once."""
 
     allocation: Allocation
+    number: int  # among the Program's allocations
     strides: tuple[int, ...]
     first_lock: int
     rotor: Rotor
@@ -149,6 +166,7 @@ class Buffer:
             self.strides,
             slot * (tile.slot_bytes // DTYPES[tile.dtype].size_bytes),
             tile.address,
+            self.number,
             lock=slot + self.first_lock if self.first_lock else isa.NO_LOCK,
         )
         return whole if shape is None else whole.window([0] * len(tile.shape), shape)

@@ -41,6 +41,9 @@ SAMPLES = np.concatenate([EDGES, RANDOM.normal(size=2000) * 20]).astype("float32
 UNARY = {
     "abs": np.abs,
     "neg": np.negative,
+    "round": lambda x: np.trunc(x + np.copysign(0.5, x)),
+    "tanh": np.tanh,
+    "erf": lambda x: torch.from_numpy(x).erf().numpy(),
     "relu": lambda x: np.maximum(x, 0),
     "rsqrt": lambda x: 1 / np.sqrt(x),
     **{
@@ -208,3 +211,26 @@ def test_compare(got, expected, wrong):
     if np.isfinite([got, expected]).all():
         assert difference.max_abs_err == pytest.approx(abs(got - expected))
         assert difference.max_rel_err == pytest.approx(abs(got - expected) / expected)
+
+
+def test_a_biased_product_is_scaled_into_a_vector_core():
+    builder = Builder(CHIP)
+    a, bias = (builder.tensor("x", shape, "float16", "input") for shape in ([16, 16], [1, 16]))
+    out = builder.tensor("out", [16, 16], "float32", "output")
+    with builder.cores("vector", 1):
+        landing = builder.tile_at("landing", "ub", 64, [16, 16], "float32")
+        builder.wait_signal("mte3", 0)
+        builder.copy(out, landing)
+    with builder.cores("cube", 1):
+        l1, row, left, right = (
+            builder.buffer("t", memory, [rows, 16], "float16").current()
+            for memory, rows in (("l1", 16), ("l1", 1), ("l0a", 16), ("l0b", 16))
+        )
+        total = builder.buffer("c", "l0c", [16, 16], "float32").current()
+        for to, source in ((l1, a), (row, bias), (left, l1), (right, l1), (total, row)):
+            builder.copy(to, source)
+        builder.mmad(total, left, right, accumulate=1)
+        builder.copy(landing.on_core(0), total, scale=0.5, relu=True)
+        builder.signal("fixpipe", 0, "vector", 0)
+    x, y = (RANDOM.integers(-4, 4, shape).astype("float16") for shape in ((16, 16), (1, 16)))
+    assert (run_program(builder.finish(), [x, y])[0] == np.maximum(x @ x + y, 0) / 2).all()

@@ -5,54 +5,54 @@ specified:  # from the vendor's platform files and instruction tables
   l0a_bytes: 65536
   l0b_bytes: 65536
   l0c_bytes: 131072
-  line_bytes: 512
-  l0a_bytes_per_cycle: 256
+  line_bytes: 512                   # what a copy asks L2 for at a time
+  l0a_bytes_per_cycle: 256          # from L1
   l0b_bytes_per_cycle: 128
   cube_half_macs_per_cycle: 4096
   cube_float_macs_per_cycle: 1024
   cube_int8_macs_per_cycle: 8192
-  cube_overlap_fractals: 10
-  repeat_bytes: 256
-  max_repeats: 255
+  cube_overlap_fractals: 10         # products into a smaller accumulator cannot overlap
+  repeat_bytes: 256                 # what the vector unit takes at a time
+  max_repeats: 255                  # past these three limits an instruction is split
   max_bursts: 4095
   max_mmad_extent: 4095
-  ub_bank_cycle_bytes: 512
-  vector_exp_cycles: 2
-  vector_divide_cycles: 4
-  vector_reduce_cycles: 7
-assumed:  # the vendor's cost models, or our own choice
+  ub_bank_cycle_bytes: 512          # addresses this far apart are in one bank group
+  vector_exp_cycles: 2              # for 64 elements; also log, square root and reciprocal
+  vector_divide_cycles: 4           # for a repeat
+  vector_reduce_cycles: 7           # to reduce a repeat to one number
+assumed:  # from the vendor's cost models and single-core curves, or our own choice
   l2_usable_share: 0.9
   dram_page_bytes: 2048
   vector_start_cycles: 24
-  cross_core_cycles: 500
-  task_dispatch_cycles: 440
-  task_resolve_cycles: 390
-  task_stitch_cycles: 10000
-  hbm_gb_per_s: 1490
-  hbm_write_cost: 1.5
-  page_open_bytes: 40
-  l2_bytes_per_cycle: 2700
-  hit_latency_cycles: 230
+  mte1_start_cycles: 23
+  cross_core_cycles: 500            # for a signal or a barrier to arrive
+  task_dispatch_cycles: 440         # PyPTO: to start and to complete a task
+  task_resolve_cycles: 390          # PyPTO: to resolve its dependencies
+  task_stitch_cycles: 10000         # PyPTO: once per launch
+
+  # Where the fit starts, and what it is pulled towards. _atlas_a2_fit.yaml has its results.
+  hbm_gb_per_s: 1490                # whole chip, reading
+  hbm_write_cost: 1.3               # a written byte takes as long as this many read ones
+  page_open_bytes: 40               # opening a DRAM page takes as long as reading this much
+  l2_bytes_per_cycle: 2700          # whole chip, for reads and again for writes
+  hit_latency_cycles: 190
   miss_latency_cycles: 420
   store_latency_cycles: 160
-  line_cycles: 3.5
-  ub_miss_line_cycles: 8
-  l1_miss_line_cycles: 12
-  unaligned_burst_cycles: 3
+  line_cycles: 3.5                  # the least that a burst pays for each line it touches
+  ub_miss_line_cycles: 8            # the same, for a line that is not in L2
+  l1_miss_line_cycles: 12           # the same, with conversion to the cube's fractals
+  in_flight_share: 0.7              # of that extra, for a line that another copy is fetching
+  shared_line_cycles: 0.5           # a line serves one core at a time, for this long
+  unaligned_burst_cycles: 4         # for a burst that is not whole 32 B blocks
   ub_load_bytes_per_cycle: 90
   l1_load_bytes_per_cycle: 110
   ub_store_bytes_per_cycle: 64
   l0c_store_bytes_per_cycle: 77
-  issue_cycles: 15
+  issue_cycles: 18                  # on the scalar pipe, for each instruction
   mmad_start_cycles: 40
-  mte1_start_cycles: 23
   cube_launch_us: 3.9
-  vector_launch_us: 1.4
-  block_launch_us: 0.035
-  in_flight_share: 0.7
-  shared_line_cycles: 0.5
-  l2_line_cycles: 0.15
-  store_line_cycles: 3.5
-  cube_cold_start_us: 3
-  vector_cold_start_us: 0.5
-  time_error: 0.05
+  vector_launch_us: 1.2
+  cube_cold_start_us: 2             # added when L2 is cold
+  vector_cold_start_us: 0.6
+  block_launch_us: 0.035            # from one core's, or block's, start to the next
+  time_error: 0.05                  # times of one problem that are closer than this count as tied

@@ -1,5 +1,5 @@
 description: Ascend 910B1 (Atlas A2)
-extends: _atlas_a2
+extends: _atlas_a2_fit
 specified:
   cube_cores: 24
   vector_cores: 48

@@ -1,5 +1,5 @@
 description: Ascend 910B3 (Atlas A2)
-extends: _atlas_a2
+extends: _atlas_a2_fit
 specified:
   cube_cores: 20
   vector_cores: 40

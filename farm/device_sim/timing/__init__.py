@@ -96,7 +96,7 @@ def time_program(
         cube_cores=program.cube_cores,
         cores=state.cores,
         hbm_busy_cycles=float(chip["hbm_busy"]),
-        l2_busy_cycles=float(chip["l2_busy"]),
+        l2_busy_cycles=float(chip["l2_busy"].max()),
         loaded_bytes=int(chip["loaded_bytes"]),
         stored_bytes=int(chip["stored_bytes"]),
         hbm_bytes=int(chip["hbm_read_bytes"] + chip["hbm_written_bytes"]),

@@ -41,6 +41,8 @@ def buffer_copy_cycles(chip_is: Record, to: Pointer, registers: Pointer) -> floa
         return rows * row_bytes / chip_is.l0a_bytes_per_cycle
     if to[isa.MEMORY] == isa.L0B:
         return rows * row_bytes / chip_is.l0b_bytes_per_cycle
+    if to[isa.MEMORY] == isa.L0C:  # a bias: one row, which the cube repeats
+        return row_bytes / chip_is.l0b_bytes_per_cycle
     return rows * row_bytes / chip_is.l0c_store_bytes_per_cycle
 
 
@@ -102,6 +104,9 @@ def vector_cost(
     cycles_per_repeat = 2.0 if conflict else 1.0
     if function == isa.F_DIV:
         cycles_per_repeat = chip_is.vector_divide_cycles
+    elif function in (isa.F_ERF, isa.F_TANH, isa.F_MOD, isa.F_POW):
+        # No such instruction exists; each takes about an exponential and a division, and four more.
+        cycles_per_repeat = chip_is.vector_exp_cycles + chip_is.vector_divide_cycles + 4
     elif isa.F_EXP <= function <= isa.F_RECIPROCAL:  # limited by lanes, not by bytes
         cycles_per_repeat = chip_is.vector_exp_cycles * max(1.0, 4 / element_bytes)
     cycles = planes * rows * repeats_per_row * cycles_per_repeat

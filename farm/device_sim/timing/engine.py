@@ -14,6 +14,8 @@ from farm.device_sim.stepper import (
     LOWEST,
     Pointer,
     advance,
+    core_number,
+    pipe_of,
     resolve,
     row_of,
     value,
@@ -22,7 +24,7 @@ from farm.device_sim.timing.compute import buffer_copy_cycles, mmad_cost, reduce
 from farm.device_sim.timing.memory import Record, transfer
 from farm.device_sim.timing.state import BLOCKED, DONE, NEVER, RUNNING, State
 
-WRITTEN, READ = range(2)
+WRITTEN, READ, WRITER = range(3)
 SETS, WAITS = range(2)
 
 
@@ -90,6 +92,12 @@ def _synchronise(
             return isa.DEADLOCK
         core.free[pipe] = max(core.free[pipe], state.flags[number, flag])
         state.flags[number, flag] = NEVER
+    elif opcode == isa.LOCK:
+        held = max(state.locks[number, flag, WRITTEN], state.locks[number, flag, READ])
+        core.free[pipe] = max(core.free[pipe], held)
+    elif opcode == isa.UNLOCK:
+        held = max(state.locks[number, flag, WRITTEN], _pipe_done(core, pipe))
+        state.locks[number, flag, WRITTEN], state.locks[number, flag, WRITER] = held, isa.SCALAR
     elif opcode == isa.DRAIN:
         if pipe == isa.ALL_PIPES:
             core.free[isa.SCALAR] = _drained(core)
@@ -106,9 +114,8 @@ def _synchronise(
         core.task_cycles += max(0.0, launched - _drained(core))
         core.free[isa.SCALAR] = max(_drained(core), launched)
     elif opcode == isa.SIGNAL:
-        index = value(row[4], registers)
-        target = index + (cube_cores if row[3] == isa.VECTOR_KIND else 0)
-        if index < 0 or target >= (len(state.cores) if row[3] == isa.VECTOR_KIND else cube_cores):
+        target = core_number(row[3], value(row[4], registers), cube_cores, len(state.cores))
+        if target < 0:
             return isa.OUT_OF_BOUNDS
         sets = state.signal_counts[target, flag, SETS]
         if sets - state.signal_counts[target, flag, WAITS] == isa.SIGNAL_DEPTH:
@@ -177,7 +184,7 @@ def _run_core(
             continue
 
         # A read waits for its slot's last write; a write, for the last read too.
-        pipe = isa.MAC if opcode == isa.MMAD else isa.VEC if opcode >= isa.VECTOR else row[1]
+        pipe = pipe_of(row)
         written, first = _lock(views, row[2], registers), _lock(views, row[3], registers)
         second = third = isa.NO_LOCK
         if opcode != isa.TRANSFER and opcode != isa.REDUCE:
@@ -190,10 +197,10 @@ def _run_core(
         start = max(start, locks[number, first, WRITTEN], locks[number, second, WRITTEN])
         start = max(start, locks[number, third, WRITTEN], locks[number, written, READ])
         to, source = row_of(views, row[2]), row_of(views, row[3])
-        follows = False
+        follows = opcode == isa.LOAD  # loads land in order
         if opcode == isa.MMAD:
             cycles, instructions, follows = mmad_cost(chip_is, to, source, registers)
-        if not follows:
+        if not follows or locks[number, written, WRITER] != pipe:
             start = max(start, locks[number, written, WRITTEN])
 
         if opcode == isa.MMAD:
@@ -229,7 +236,7 @@ def _run_core(
         _issue(core, instructions * chip_is.issue_cycles)
         cycles = max(cycles, core.free[isa.SCALAR] - start)  # its last piece has to be issued
         end = _occupy(state, number, pipe, address, start, cycles, latency)
-        locks[number, written, WRITTEN] = end
+        locks[number, written, WRITTEN], locks[number, written, WRITER] = end, pipe
         locks[number, first, READ] = max(locks[number, first, READ], end)
         locks[number, second, READ] = max(locks[number, second, READ], end)
         locks[number, third, READ] = max(locks[number, third, READ], end)

@@ -79,14 +79,15 @@ def _touch(
             block_width = min(tensor.block_bytes, tensor.row_bytes - column)
             number = tensor.first_block + block_top * tensor.blocks_across + across
             block = blocks[number]
+            columns_used = min(right, column + block_width) - max(left, column)
             present = block.state != ABSENT
             if present:
                 _unlink(blocks, block)
                 _make_newest(blocks, number)
             else:
-                block.size_bytes, block.arrives = height * block_width, 0.0
+                block.size_bytes, block.arrives = rows_used * columns_used, 0.0
                 if is_store or not tensor.bypass:
-                    block.state = CLEAN
+                    block.state, block.size_bytes = CLEAN, height * block_width
                     chip.resident_bytes += block.size_bytes
                     _make_newest(blocks, number)
                 hbm_cycles = 0.0
@@ -115,7 +116,6 @@ def _touch(
                 if block.state != ABSENT:
                     block.state = DIRTY
             else:
-                columns_used = min(right, column + block_width) - max(left, column)
                 if not present:
                     fetched_bytes += rows_used * columns_used
                 elif block.arrives > now:
@@ -192,27 +192,26 @@ def transfer(
     if is_store:
         from_l0c = memory == isa.L0C
         rate = chip_is.l0c_store_bytes_per_cycle if from_l0c else chip_is.ub_store_bytes_per_cycle
-        line_cycles = miss_line_cycles = chip_is.store_line_cycles
-        latency = chip_is.store_latency_cycles
+        miss_line_cycles, latency = 0.0, chip_is.store_latency_cycles
         chip.stored_bytes += size_bytes
     else:
-        to_l1, line_cycles = memory == isa.L1, chip_is.line_cycles
+        to_l1 = memory == isa.L1
         rate = chip_is.l1_load_bytes_per_cycle if to_l1 else chip_is.ub_load_bytes_per_cycle
         miss_line_cycles = chip_is.l1_miss_line_cycles if to_l1 else chip_is.ub_miss_line_cycles
         latency = chip_is.miss_latency_cycles if missing > 0 else chip_is.hit_latency_cycles
         chip.loaded_bytes += size_bytes
         chip.hit_bytes += size_bytes * (1 - missing)
-        chip.l2_free = max(chip.l2_free, now)
-    hit_cycles = max(size_bytes / rate, lines * line_cycles)
+        chip.l2_free[0] = max(chip.l2_free[0], now)
+    hit_cycles = max(size_bytes / rate, lines * chip_is.line_cycles)
     slow_share = fetched + awaited * chip_is.in_flight_share
     cycles = hit_cycles + slow_share * max(0.0, lines * miss_line_cycles - hit_cycles)
     if (first_byte | pitch_bytes | burst_bytes) % isa.BLOCK_BYTES:
         cycles += bursts * chip_is.unaligned_burst_cycles
 
-    l2_cycles = max(size_bytes / chip_is.l2_bytes_per_cycle, lines * chip_is.l2_line_cycles)
-    chip.l2_free += l2_cycles
-    chip.l2_busy += l2_cycles
+    l2_cycles, channel = size_bytes / chip_is.l2_bytes_per_cycle, int(is_store)
+    chip.l2_free[channel] += l2_cycles
+    chip.l2_busy[channel] += l2_cycles
     instructions = (
         bursts if indexed else outer * middle * (1 + (rows - 1) // int(chip_is.max_bursts))
     )
-    return max(cycles, arrives - now, chip.l2_free - now), latency, instructions
+    return max(cycles, arrives - now, chip.l2_free[channel] - now), latency, instructions

@@ -48,9 +48,9 @@ TENSOR = _record(
 BLOCK = _record(arrives="f8", read_until="f8", older="i4", newer="i4", size_bytes="i4", state="i4")
 CHIP = _record(
     hbm_free="f8",
-    l2_free="f8",
+    l2_free=("f8", 2),  # for loads, for stores
     hbm_busy="f8",
-    l2_busy="f8",
+    l2_busy=("f8", 2),
     resident_bytes="f8",
     loaded_bytes="f8",
     stored_bytes="f8",
@@ -68,7 +68,7 @@ class State(NamedTuple):
     cores: np.ndarray
     wake: np.ndarray  # per core: when it next touches memory
     registers: np.ndarray
-    locks: np.ndarray  # per core and lock: when last written, when last read
+    locks: np.ndarray  # per core and lock: when last written, when last read, the pipe that wrote
     flags: np.ndarray  # per core and flag: when it was set, or NEVER
     signal_times: np.ndarray
     signal_counts: np.ndarray  # per core and flag: sets, waits
@@ -150,7 +150,7 @@ def start_state(
         cores=cores,
         wake=cores["launched"].copy(),
         registers=registers,
-        locks=np.zeros((count, program.locks, 2)),
+        locks=np.zeros((count, program.locks, 3)),
         flags=np.full((count, flags), NEVER),
         signal_times=np.zeros((count, signals, isa.SIGNAL_DEPTH)),
         signal_counts=np.zeros((count, signals, 2), np.int64),

@@ -61,9 +61,11 @@ def _execute(program: Program, arrays: Sequence[np.ndarray]) -> None:
     )
     arena = np.zeros(scratch_bytes + (starts + sizes).max(initial=0) + _HOST_LINE_BYTES, np.uint8)
     scratch = round_up(arena.ctypes.data, _HOST_LINE_BYTES)
+    if private:  # another core may write to a buffer before its own has started
+        poison(scratch + scratch_bytes, int(sizes.sum()))
     machine = Machine(
         registers=program.start_registers(),
-        addresses=np.full(count, -1),
+        addresses=np.full(count, 0 if private else -1),
         buffers=np.stack([scratch + scratch_bytes + starts, sizes], axis=-1),
         tensors=np.array([(a.ctypes.data, a.nbytes) for a in arrays], np.int64).reshape(-1, 2),
         signals=np.zeros((count, isa.SIGNAL_IDS), np.int64),

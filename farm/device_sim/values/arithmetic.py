@@ -1,5 +1,6 @@
 """The vector unit's functions, on contiguous rows of float32 or int64."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -96,6 +97,16 @@ def _rare_float(function: int, a: float, b: float) -> float:
         return np.trunc(a)
     if function == isa.F_RINT:
         return np.rint(a)
+    if function == isa.F_ROUND:  # halves go away from zero
+        return np.trunc(a + np.copysign(F32(0.49999997), a))
+    if function == isa.F_ERF:
+        return F32(math.erf(a))
+    if function == isa.F_TANH:
+        return np.tanh(a)
+    if function == isa.F_MOD:
+        return a % b
+    if function == isa.F_POW:
+        return a**b
     if function == isa.F_ABS:
         return abs(a)
     if function == isa.F_NEG:
@@ -122,6 +133,10 @@ def combine_integers(function: int, a: int, b: int, c: int) -> int:
         return a * b
     if function == isa.F_DIV:
         return -a if b == -1 else a // b
+    if function == isa.F_MOD:
+        return 0 if b == -1 else a % b
+    if function == isa.F_POW:
+        return a**b if b >= 0 else 0
     if function == isa.F_MAX:
         return max(a, b)
     if function == isa.F_MIN:

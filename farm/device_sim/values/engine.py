@@ -12,9 +12,14 @@ from farm.device_sim.stepper import (
     HIGHEST,
     LOWEST,
     STRIDE,
+    WAITING,
     Pointer,
     advance,
     at,
+    barrier_is_open,
+    core_number,
+    operand_count,
+    owner_of,
     resolve,
     row_of,
     value,
@@ -25,6 +30,7 @@ from farm.device_sim.values.tiles import (
     ELEMENT_BYTES,
     MEMORY,
     OPERAND_WIDTH,
+    convert_tile,
     copy_tile,
     map_tile,
     reduce_tile,
@@ -32,8 +38,6 @@ from farm.device_sim.values.tiles import (
 
 # NaN as float32, float16 and bfloat16; out of any sum's reach as int32.
 POISON = 0x7FFF
-_WAITING = -1
-_AWAY, _ARRIVED, _RELEASED = range(3)
 _SPARE = 4  # the first of two rows of `operands` that instructions do not fill
 
 
@@ -76,6 +80,9 @@ def _locate(machine: Machine, view: Pointer, core: int, registers: Pointer, into
         if memory == isa.GM:
             host, room = machine.tensors[view[isa.TENSOR], 0], machine.tensors[view[isa.TENSOR], 1]
         else:
+            core = owner_of(view, registers, core, machine.cube_cores, len(machine.addresses))
+            if core < 0:
+                return False
             host, room = machine.buffers[core, memory, 0], machine.buffers[core, memory, 1]
         base = view[isa.BASE]
         into[FIRST] = host + base + into[FIRST] * size
@@ -133,14 +140,12 @@ def _copy_indexed(operands: np.ndarray, is_store: bool, adds: bool, scratch: int
 @spliced
 def _work(machine: Machine, row: Pointer, views: np.ndarray, core: int, registers: Pointer) -> int:
     opcode, operands = row[0], machine.operands
-    most = 4 if opcode == isa.VECTOR else 2 if opcode in (isa.TRANSFER, isa.REDUCE) else 3
-    count = 0
-    while count < most and row[2 + count] != isa.NO_VIEW:
+    count = operand_count(row)
+    for number in range(count):
         if not _locate(
-            machine, row_of(views, row[2 + count]), core, registers, row_of(operands, count)
+            machine, row_of(views, row[2 + number]), core, registers, row_of(operands, number)
         ):
             return isa.OUT_OF_BOUNDS
-        count += 1
     to, source = row_of(operands, 0), row_of(operands, 1)
     if to[COUNT] == 0:
         return isa.FINISHED
@@ -163,33 +168,18 @@ def _work(machine: Machine, row: Pointer, views: np.ndarray, core: int, register
         return isa.SHAPE_MISMATCH
     elif count == 3:
         return _copy_indexed(operands, opcode == isa.STORE, row[5] != 0, machine.scratch)
+    elif row[5] > isa.ATOMIC:
+        convert_tile(operands, row[5], machine.scratch)
     else:
         _copy(operands, row[5] != 0, machine.scratch)
     return isa.FINISHED
-
-
-@inlined
-def _barrier_is_open(machine: Machine, core: int, scope: int, participants: int) -> bool:
-    states = machine.barriers
-    if states[core, scope] == _AWAY:
-        states[core, scope] = _ARRIVED
-        arrived = 0
-        for other in range(len(states)):
-            arrived += states[other, scope] == _ARRIVED
-        for other in range(len(states)):
-            if arrived == participants and states[other, scope] == _ARRIVED:
-                states[other, scope] = _RELEASED
-    if states[core, scope] != _RELEASED:
-        return False
-    states[core, scope] = _AWAY
-    return True
 
 
 @spliced
 def _run_core(machine: Machine, code: np.ndarray, views: np.ndarray, core: int) -> tuple[int, bool]:
     """Run until the core ends, faults or must wait. Also says whether it got anywhere."""
     registers, moved = row_of(machine.registers, core), False
-    if machine.addresses[core] < 0:
+    if machine.addresses[core] < 0:  # it has the host's memory from here to its end
         machine.addresses[core] = 0
         for memory in range(isa.BUFFER_COUNT):
             _poison(machine.buffers[core, memory, 0], machine.buffers[core, memory, 1])
@@ -205,16 +195,17 @@ def _run_core(machine: Machine, code: np.ndarray, views: np.ndarray, core: int) 
         elif opcode == isa.END:
             return isa.FINISHED, moved
         elif opcode == isa.SIGNAL:
-            target = value(row[4], registers) + machine.cube_cores * (row[3] == isa.VECTOR_KIND)
-            if not 0 <= target < len(machine.addresses):
+            index, cores = value(row[4], registers), len(machine.addresses)
+            target = core_number(row[3], index, machine.cube_cores, cores)
+            if target < 0:
                 return isa.OUT_OF_BOUNDS, moved
             machine.signals[target, row[2]] += 1
         elif opcode == isa.WAIT_SIGNAL:
             if machine.signals[core, row[2]] == 0:
-                return _WAITING, moved
+                return WAITING, moved
             machine.signals[core, row[2]] -= 1
-        elif opcode == isa.BARRIER and not _barrier_is_open(machine, core, row[1], row[2]):
-            return _WAITING, moved
+        elif opcode == isa.BARRIER and not barrier_is_open(machine.barriers, core, row[1], row[2]):
+            return WAITING, moved
         machine.addresses[core], moved = address + 1, True
 
 
@@ -226,7 +217,7 @@ def execute(machine: Machine, code: np.ndarray, views: np.ndarray) -> tuple[int,
         for core in range(len(machine.addresses)):
             fault, moved = _run_core(machine, code, views, core)
             any_moved |= moved
-            if fault == _WAITING:
+            if fault == WAITING:
                 waiting = core
             elif fault != isa.FINISHED:
                 return fault, core

@@ -51,6 +51,26 @@ def copy_tile(operands: np.ndarray) -> None:
                 copy_row(to_row, to_step, source_row, source_step, columns, size)
 
 
+@compiled
+def convert_tile(operands: np.ndarray, mode: int, scratch: int) -> None:
+    """A copy out of L0C that scales, applies ReLU, and rounds and saturates into int8."""
+    to, source = row_of(operands, 0), row_of(operands, 1)
+    scale = lanes.float_from_bits(mode >> isa.SCALE_SHIFT) if mode & isa.SCALED else np.float32(1)
+    new, old = at(scratch, np.float32), at(scratch + ROW_BYTES, np.float32)
+    for row in range(to[2]):
+        for column in range(0, to[3], CHUNK):
+            count, step = min(CHUNK, to[3] - column), source[STRIDE + 3]
+            target = _row_address(to, 0, 0, row) + column * to[STRIDE + 3]
+            first = _row_address(source, 0, 0, row) + column * step
+            read_floats(scratch, first, step, count, source[DTYPE])
+            read_floats(scratch + ROW_BYTES, target, to[STRIDE + 3], count, to[DTYPE])
+            for i in range(count):
+                x = np.float32(0) if mode & isa.RELU and new[i] < 0 else new[i] * scale
+                x = x + old[i] if mode & isa.ATOMIC else x
+                new[i] = min(max(np.rint(x), -128), 127) if to[DTYPE] == dtypes.INT8 else x
+            write_floats(target, to[STRIDE + 3], scratch, count, to[DTYPE])
+
+
 @inlined
 def _floats(operand: Pointer, address: int, count: int, scratch: int, written: int) -> int:
     """The address of a row as float32: its own if that will do, else `scratch`."""

@@ -1,0 +1,60 @@
+"""Finds the bugs that a board can hide: those that give the right values by luck of timing."""
+
+import numpy as np
+
+from farm.device_sim import isa
+from farm.device_sim.dtypes import DTYPES
+from farm.device_sim.hazards import state as s
+from farm.device_sim.hazards.engine import walk
+from farm.device_sim.program import KernelFault, Program
+
+__all__ = ["check_hazards"]
+
+_MESSAGES = {
+    s.UNWRITTEN: "{we} reads {what}, which was never written",
+    s.OVERWRITTEN: "{we} reads {what}, overwritten through the overlapping {tile} at {there}",
+    s.READ_RACE: "a race: {we} reads {what}, which {they} writes at {there}, {unordered}",
+    s.WRITE_RACE: "a race: {we} writes {what}, which {they} reads at {there}, {unordered}",
+    s.DOUBLE_WRITE: "{clash}: {we} writes {what}, and so does {they} at {there}, {unordered}",
+    s.DOUBLE_SET: "{we} sets a flag that is still set from {there}, which can hang the core",
+}
+
+
+def check_hazards(program: Program) -> None:
+    """Raise KernelFault for the first hazard. One check serves all inputs."""
+    max_events, fault = 2 * len(program.code), s.TOO_MANY_EVENTS
+    while fault == s.TOO_MANY_EVENTS:  # loops are symbolic, so their length is not known yet
+        state, code = s.start_state(program, max_events)
+        fault, core = walk(state, code, program.views)
+        max_events *= 16
+    if fault in _MESSAGES:
+        raise KernelFault(_describe(program, state, fault))
+    if fault != isa.FINISHED:
+        raise program.fault(fault, core, int(state.addresses[core]))
+
+
+def _describe(program: Program, state: s.State, fault: int) -> str:
+    ours, theirs = state.events[[state.event_count[0], state.verdict[s.OTHER_EVENT]]].tolist()
+    (core, pipe), (other_core, other_pipe) = (
+        divmod(event[s.AGENT], isa.PIPE_COUNT) for event in (ours, theirs)
+    )
+    same_core = core == other_core
+    return f"{program.place(ours[s.ADDRESS])}: " + _MESSAGES[fault].format(
+        we=f"{isa.PIPES[pipe]} of {program.core_name(core)}",
+        they=isa.PIPES[other_pipe] + ("" if same_core else f" of {program.core_name(other_core)}"),
+        there=program.place(theirs[s.ADDRESS]),
+        what=""
+        if fault == s.DOUBLE_SET
+        else _element(program, *state.verdict[s.MEMORY :].tolist()),
+        tile=f"tile {program.allocations[theirs[s.TILE]].name}" if fault == s.OVERWRITTEN else "",
+        clash="a race" if same_core else "two cores write one element",
+        unordered=f"with no {'mutex or flag' if same_core else 'signal or barrier'} between them",
+    )
+
+
+def _element(program: Program, memory: int, number: int, byte: int) -> str:
+    if memory != isa.GM:
+        return f"tile {program.allocations[number].name} ({isa.MEMORIES[memory].upper()} {byte:#x})"
+    tensor = program.tensors[number]
+    index = np.unravel_index(byte // DTYPES[tensor.dtype].size_bytes, tensor.shape)
+    return f"{tensor.name}{[int(i) for i in index]}"

@@ -1,0 +1,241 @@
+"""A kernel's frame: its tensors, buffers, cores and loops."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from farm.device_sim import isa, rules
+from farm.device_sim.dtypes import DTYPES, dtype_name
+from farm.device_sim.profile import Profile
+from farm.device_sim.program import Allocation, KernelError, Program, Tensor
+from farm.device_sim.scalars import Index, Int, Rotor, Text, encode, round_up
+from farm.device_sim.views import Buffer, TileSpec, View, dense_strides
+from farm.errors import unknown_word
+
+DISPATCHES = ("static", "pypto", "blocks")
+_PACKAGE_FOLDER = str(Path(__file__).parent)
+
+
+def position_of(what: str, word: str, known: Sequence[str]) -> int:
+    if word not in known:
+        raise KernelError(unknown_word(what, word, known))
+    return known.index(word)
+
+
+class Structure:
+    """Collects a Program. Builder adds the instructions."""
+
+    def __init__(self, profile: Profile, dispatch: str = "static") -> None:
+        position_of("dispatch", dispatch, DISPATCHES)
+        self.profile = profile
+        self.dispatch = dispatch
+        self.warnings: list[str] = []
+        self.line: tuple[str, int] | None = None  # if set, instructions are charged to it
+        self._text = Text(self.source_line)
+        self._views: dict[tuple[int, ...], int] = {}
+        self._tensors: list[Tensor] = []
+        self._copy_shapes: dict[int, tuple[int, int]] = {}
+        self._allocations: list[Allocation] = []
+        self._launched = [0, 0]
+        self._locks = self._next_lock = 1
+        self._sections = 0
+        self._kind: int | None = None
+        self._section_cores = range(0)
+        self._section_allocations: list[Allocation] = []
+        self._barriers_of_all: list[list[int]] = []
+
+    def source_line(self) -> tuple[str, int]:
+        """The line that an instruction is charged to: the nearest caller outside this package."""
+        if self.line:
+            return self.line
+        frame = sys._getframe(1)
+        while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE_FOLDER):
+            frame = frame.f_back
+        return frame.f_code.co_filename, frame.f_lineno
+
+    # Memory
+
+    def tensor(
+        self,
+        name: str,
+        shape: Sequence[int],
+        dtype: str,
+        role: str = "workspace",
+        *,
+        bypass_l2: bool = False,
+    ) -> View:
+        """Declare a row-major `input`, `output` or `workspace` in global memory.
+
+        With `bypass_l2`, what is loaded from it does not stay in L2.
+        """
+        position_of("role", role, ("input", "output", "workspace"))
+        tensor = Tensor(name, tuple(shape), dtype_name(dtype), role, bypass_l2)
+        self._tensors.append(tensor)
+        rules.check_device_memory(self.profile, self._tensors)
+        number = len(self._tensors) - 1
+        return View("gm", tensor.dtype, tensor.shape, dense_strides(shape), tensor=number)
+
+    def buffers(
+        self, memory: str, tiles: Sequence[TileSpec], slots: int | str = "auto", sync: bool = True
+    ) -> list[Buffer]:
+        """Place tiles in one of each core's buffers, until the end of the `cores` block.
+
+        Streamed tiles get `slots` slots; `auto` means two if they fit. With `sync`, instructions
+        that use a slot are ordered by its lock; without, the kernel must set its own flags.
+        """
+        position_of("buffer", memory, isa.MEMORIES[: isa.BUFFER_COUNT])
+        self._require(isa.VECTOR_KIND if memory == "ub" else isa.CUBE_KIND, memory.upper())
+        placed = [tile for tile in self._section_allocations if tile.memory == memory]
+        address = max((tile.address + tile.size_bytes for tile in placed), default=0)
+        if isinstance(slots, str):
+            doubled = sum(tile.slot_bytes(memory) * (1 + tile.streamed) for tile in tiles)
+            slots = 2 if address + doubled <= self.profile.capacity_bytes(memory) else 1
+        buffers: list[Buffer] = []
+        for tile in tiles:
+            allocation = Allocation(
+                tile.name,
+                memory,
+                tuple(tile.shape),
+                tile.dtype,
+                slots if tile.streamed else 1,
+                tile.slot_bytes(memory),
+                round_up(address, isa.ADDRESS_ALIGNMENT_BYTES[memory]),
+                self._sections,
+            )
+            address = allocation.address + allocation.size_bytes
+            strides = dense_strides(tile.padded_shape(memory))
+            lock = self.new_locks(allocation.slots) if sync else isa.NO_LOCK
+            number = len(self._allocations) + len(buffers)
+            buffers.append(Buffer(allocation, number, strides, lock, self.rotor(allocation.slots)))
+        new = [buffer.allocation for buffer in buffers]
+        rules.check_capacity(self.profile, memory, placed + new)
+        self._section_allocations += new
+        self._allocations += new
+        return buffers
+
+    def buffer(
+        self, name: str, memory: str, shape: Sequence[int], dtype: str, slots: int = 1
+    ) -> Buffer:
+        return self.buffers(memory, [TileSpec(name, tuple(shape), dtype_name(dtype))], slots)[0]
+
+    def tile_at(
+        self,
+        name: str,
+        memory: str,
+        address: int,
+        shape: Sequence[int],
+        dtype: str,
+        strides: Sequence[int] | None = None,
+        lock: int = isa.NO_LOCK,
+    ) -> View:
+        """A tile at a byte address of the kernel's choice. It may overlap others."""
+        position_of("buffer", memory, isa.MEMORIES[: isa.BUFFER_COUNT])
+        strides = dense_strides(shape) if strides is None else tuple(strides)
+        last = sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+        size_bytes = (last + 1) * DTYPES[dtype].size_bytes
+        tile = Allocation(name, memory, tuple(shape), dtype, 1, size_bytes, address, self._sections)
+        rules.check_placement(self.profile, tile)
+        self._section_allocations.append(tile)
+        self._allocations.append(tile)
+        number = len(self._allocations) - 1
+        return View(memory, dtype, tile.shape, strides, 0, address, number, lock)
+
+    def new_locks(self, count: int) -> int:
+        """The first of `count` consecutive locks."""
+        self._next_lock += count
+        self._locks = max(self._locks, self._next_lock)
+        return self._next_lock - count
+
+    # Control flow
+
+    def core_count(self, kind: str) -> int:
+        counts = (self.profile.cube_cores, self.profile.vector_cores)
+        return counts[position_of("kind of core", kind, isa.KINDS)]
+
+    @contextmanager
+    def cores(self, kind: str, count: int | None = None, first: int = 0) -> Iterator[Int]:
+        """Run a block on `count` cube or vector cores. Gives each its index in the block."""
+        available = self.core_count(kind)
+        count = available - first if count is None else count
+        if self._kind is not None:
+            raise KernelError("`cores` blocks cannot be nested")
+        if count < 1 or first + count > available:
+            raise rules.RuleViolation(
+                "core_count",
+                f"{first + count} {kind} cores are asked for, but the device has {available}",
+            )
+        text, self._kind = self._text, isa.KINDS.index(kind)
+        self._section_cores = range(first, first + count)
+        self._section_allocations = []
+        self._next_lock = 1
+        self._sections += 1
+        outer_registers = text.next_register
+        core = Index(text, isa.CORE_REGISTER) - first
+        of_kind = Index(text, isa.KIND_REGISTER) == self._kind
+        with text.when(of_kind), text.when((core < count) * (core > -1)):
+            if self._launched[self._kind] or text.open_blocks:
+                text.emit(isa.DRAIN, isa.ALL_PIPES)  # an earlier block's buffers are reused
+            yield core if count > 1 else 0
+        self._launched[self._kind] = max(self._launched[self._kind], first + count)
+        self._kind, text.next_register = None, outer_registers
+
+    def loop(self, start: Int, stop: Int | None = None, step: int = 1) -> Iterator[Int]:
+        """Like `range`."""
+        return self._text.loop(*((0, start) if stop is None else (start, stop)), step)
+
+    def when(self, condition: Int) -> AbstractContextManager[None]:
+        """Run a block only where `condition` is not zero."""
+        return self._text.when(condition)
+
+    def rotor(self, length: int) -> Rotor:
+        return Rotor(self._text, length)
+
+    def tasks(self, count: Int) -> Iterator[Int]:
+        """Deal the numbers below `count` to the block's cores in turn."""
+        cores = self._section_cores
+        if self._kind is None:
+            raise KernelError("`tasks` belongs inside a `cores` block")
+        core = Index(self._text, isa.CORE_REGISTER) - cores.start if len(cores) > 1 else 0
+        for task in self._text.loop(core, count, len(cores)):
+            if self.dispatch == "pypto":
+                self._text.emit(isa.TASK, 1)
+            elif self.dispatch == "blocks":
+                self.block(task)
+            yield task
+
+    def block(self, number: Int) -> None:
+        """Start one of the launch's blocks on this core, once the launcher has reached it."""
+        self._text.emit(isa.BLOCK, 0, encode(number))
+
+    def subtask(self) -> None:
+        """Mark a further tile of a task: PyPTO schedules it too, but it overlaps earlier ones."""
+        if self.dispatch == "pypto":
+            self._text.emit(isa.TASK, 0)
+
+    def _require(self, kind: int, what: str) -> None:
+        if self._kind != kind:
+            raise KernelError(f'{what} can only be used inside `cores("{isa.KINDS[kind]}")`')
+
+    def finish(self) -> Program:
+        text = self._text
+        if text.open_blocks or self._kind is not None:
+            raise KernelError("a loop or block is still open: `break` cannot leave a symbolic loop")
+        for row in self._barriers_of_all:
+            row[2] = sum(self._launched)
+        return Program(
+            code=np.array([*text.rows, [isa.END] + [0] * (isa.INSTRUCTION_WIDTH - 1)], np.int64),
+            views=np.array(list(self._views), np.int64).reshape(-1, isa.VIEW_WIDTH),
+            lines=(*text.lines, None),
+            tensors=tuple(self._tensors),
+            copy_shapes=tuple(self._copy_shapes.get(t, (0, 0)) for t in range(len(self._tensors))),
+            allocations=tuple(self._allocations),
+            cube_cores=self._launched[isa.CUBE_KIND],
+            vector_cores=self._launched[isa.VECTOR_KIND],
+            registers=text.registers,
+            locks=self._locks,
+            dispatch=self.dispatch,
+            warnings=tuple(dict.fromkeys(self.warnings)),
+        )
