@@ -6,7 +6,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from farm.calibration.fit import FOLDS, fit, held_out, profile_text
+from farm.calibration.fit import Fit, constants_of, held_out, profile_text
 from farm.calibration.measurement import Measurement
 from farm.calibration.scores import configuration_key, problem_key, score
 from farm.calibration.validation import Record, replay, score_record, skipped_note, skipped_records
@@ -14,6 +14,7 @@ from farm.device_sim import Profile, builtin_profiles, load_profile
 from farm.errors import FarmError, InputError
 from farm.jobs.job import DEFAULT_DEVICE
 
+FOLDS = 4
 MIN_ROWS = 10
 MAX_ROWS = 2000
 
@@ -49,10 +50,9 @@ def calibrate(
         )
     if len(measurements) > MAX_ROWS:
         raise InputError(f"{path}: over the limit of {MAX_ROWS:,} rows in a fit; pass a sample")
-    if "fitted" not in start.basis.values():
-        raise InputError(f"{start.name} has no constant under `fitted:`, so none is free to fit")
-    after = held_out(_in_folds(measurements))
-    fitted = fit(measurements)
+    problem = Fit(measurements)
+    after = held_out(_in_folds(measurements), problem)
+    fitted = constants_of(start, problem.factors())
     description = f"{start.name}, fitted to {len(measurements)} board times"
     _write(output, _portable_text(start, description, fitted))
     return Calibration(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from typing import TypeVar
 
@@ -115,6 +115,8 @@ class _Cube:
         (self.accumulators,) = builder.buffers("l0c", [accumulator], group * sets)
         self.set = builder.rotor(sets)
         a.buffer, b.buffer = builder.buffers("l1", [a.spec("a"), b.spec("b")], slots)
+        if a.buffer.allocation.slots == 1:  # one stage, filled and then emptied as a whole
+            b.buffer = replace(b.buffer, first_lock=a.buffer.first_lock)
 
     def load_panel(
         self, stream: _Stream, batch: Sequence[Int], tile: Int, k_start: Int, k_stop: Int

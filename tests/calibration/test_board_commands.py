@@ -58,8 +58,9 @@ def test_calibrate_recovers_planted_constants(command, times):
 
 @pytest.fixture
 def quick_fit(monkeypatch):
-    monkeypatch.setattr(board_profile, "fit", lambda rows: {"cube_launch_us": 7.5})
-    monkeypatch.setattr(board_profile, "held_out", lambda rows: list(map(predict, rows)))
+    monkeypatch.setattr(board_profile.Fit, "factors", lambda self: {})
+    monkeypatch.setattr(board_profile, "constants_of", lambda *_: {"cube_launch_us": 7.5})
+    monkeypatch.setattr(board_profile, "held_out", lambda rows, by: list(map(predict, rows)))
 
 
 def test_a_profile_can_replace_the_one_that_it_started_from(times, quick_fit):
@@ -78,7 +79,7 @@ def test_a_profile_can_replace_the_one_that_it_started_from(times, quick_fit):
 def test_a_failed_calibration_keeps_the_old_profile(times, quick_fit, monkeypatch):
     Path("mine.yaml").write_text("old")
     Path("truth.yaml").write_text("fitted: {cube_launch_us: 2}\nextends: ascend910b4")
-    monkeypatch.setattr(board_profile, "fit", lambda rows: {"cube_launch_us": -1})
+    monkeypatch.setattr(board_profile, "constants_of", lambda *_: {"cube_launch_us": -1})
     with pytest.raises(farm.InputError, match="cube_launch_us"):
         farm.calibrate(times, "mine.yaml", device="truth.yaml")
     with pytest.raises(farm.InputError, match=r"ends in \.yaml"):

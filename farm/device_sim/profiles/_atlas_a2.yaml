@@ -23,6 +23,7 @@ specified:  # from the vendor's platform files and instruction tables
 assumed:  # from the vendor's cost models and single-core curves, or our own choice
   l2_usable_share: 0.9
   dram_page_bytes: 2048
+  hit_latency_cycles: 190
   vector_start_cycles: 24
   mte1_start_cycles: 23
   cross_core_cycles: 500            # for a signal or a barrier to arrive
@@ -35,14 +36,13 @@ assumed:  # from the vendor's cost models and single-core curves, or our own cho
   hbm_write_cost: 1.3               # a written byte takes as long as this many read ones
   page_open_bytes: 40               # opening a DRAM page takes as long as reading this much
   l2_bytes_per_cycle: 2700          # whole chip, for reads and again for writes
-  hit_latency_cycles: 190
   miss_latency_cycles: 420
   store_latency_cycles: 160
   line_cycles: 3.5                  # the least that a burst pays for each line it touches
   ub_miss_line_cycles: 8            # the same, for a line that is not in L2
   l1_miss_line_cycles: 12           # the same, with conversion to the cube's fractals
   in_flight_share: 0.7              # of that extra, for a line that another copy is fetching
-  shared_line_cycles: 0.5           # a line serves one core at a time, for this long
+  shared_line_cycles: 0.4           # a line serves one core at a time, for this long
   unaligned_burst_cycles: 4         # for a burst that is not whole 32 B blocks
   ub_load_bytes_per_cycle: 90
   l1_load_bytes_per_cycle: 110

@@ -231,7 +231,7 @@ def _run_core(
                 if place[LOWEST] < 0 or place[HIGHEST] >= elements:
                     return isa.OUT_OF_BOUNDS
                 cycles, latency, instructions = transfer(
-                    state, chip_is, remote, local[isa.MEMORY], indexed, is_store, start
+                    state, chip_is, number, remote, local[isa.MEMORY], indexed, is_store, start
                 )
         _issue(core, instructions * chip_is.issue_cycles)
         cycles = max(cycles, core.free[isa.SCALAR] - start)  # its last piece has to be issued

@@ -53,11 +53,12 @@ def _touch(
     width: int,
     now: float,
     is_store: bool,
-) -> tuple[float, float, float]:
+    overfetch: float,
+) -> tuple[float, float, float, int]:
     """Use a rectangle of a tensor.
 
-    Returns the share that it fetches, the share that others are still fetching, and when L2 has
-    served all of it.
+    Returns the share that it fetches, the share that others are still fetching, when all of it is
+    in L2, and its last block.
     """
     chip, blocks = state.chip[0], state.blocks
     top = first_byte // tensor.row_bytes
@@ -66,7 +67,7 @@ def _touch(
         rows += (left + width - 1) // tensor.row_bytes
         left, width = 0, tensor.row_bytes
     bottom, right = min(top + rows, tensor.rows), left + width
-    fetched_bytes, awaited_bytes, arrives = 0, 0, now
+    fetched_bytes, awaited_bytes, arrives, number = 0, 0, now, 0
     block_top = top // tensor.block_rows
     first_across = left // tensor.block_bytes
     while block_top * tensor.block_rows < bottom:
@@ -99,9 +100,10 @@ def _touch(
                         and blocks[number - 1].arrives > now - chip_is.miss_latency_cycles
                     )
                     extra_pages = 0.0 if follows else max(0.0, 1.0 - pages)
-                    cost_bytes = block.size_bytes + height * extra_pages * chip_is.page_open_bytes
+                    read_bytes = block.size_bytes * overfetch
+                    cost_bytes = read_bytes + height * extra_pages * chip_is.page_open_bytes
                     hbm_cycles = cost_bytes / chip_is.hbm_bytes_per_cycle
-                    chip.hbm_read_bytes += block.size_bytes
+                    chip.hbm_read_bytes += read_bytes
                     # A store is charged when its core reaches it, which may be ahead of the
                     # loads; so only loads move the queue's clock forward.
                     chip.hbm_free = max(chip.hbm_free, now)
@@ -120,16 +122,23 @@ def _touch(
                     fetched_bytes += rows_used * columns_used
                 elif block.arrives > now:
                     awaited_bytes += rows_used * columns_used
-                # Cores that read the same lines are served one after another.
-                lines = rows_used * max(1.0, columns_used / chip_is.line_bytes)
-                block.read_until = max(block.read_until, now) + lines * chip_is.shared_line_cycles
-                arrives = max(
-                    arrives, block.read_until, block.arrives - chip_is.miss_latency_cycles
-                )
+                arrives = max(arrives, block.arrives - chip_is.miss_latency_cycles)
             across += 1
         block_top += 1
     size_bytes = (bottom - top) * width
-    return fetched_bytes / size_bytes, awaited_bytes / size_bytes, arrives
+    return fetched_bytes / size_bytes, awaited_bytes / size_bytes, arrives, number
+
+
+@inlined
+def _crowd(state: State, core: int, tensor: int, block: int) -> int:
+    """How many cores read along with this one. A line serves them in turn, so they keep in step:
+    those on the block that it leaves count too, as they are about to follow."""
+    last = state.last_read[core, tensor]
+    followers = state.blocks[last].readers if last else 0
+    state.blocks[last].readers -= 1
+    state.blocks[block].readers += 1
+    state.last_read[core, tensor] = block
+    return max(followers, state.blocks[block].readers)
 
 
 @inlined
@@ -143,6 +152,7 @@ def _lines_per_burst(first_byte: int, burst_bytes: int, pitch_bytes: int, line_b
 def transfer(
     state: State,
     chip_is: Record,
+    core: int,
     remote: Pointer,
     memory: int,
     indexed: bool,
@@ -168,8 +178,12 @@ def transfer(
     pitch_bytes = pitch * element_bytes if rows > 1 or indexed else 0
     size_bytes, bursts = view[COUNT] * element_bytes, outer * middle * rows
 
+    line_bytes = int(chip_is.line_bytes)
+    lines = bursts * _lines_per_burst(first_byte, burst_bytes, pitch_bytes, line_bytes)
+    # A line that two bursts straddle is fetched for each. Shorter bursts share their line.
+    overfetch = lines * line_bytes / (bursts * max(burst_bytes, line_bytes))
     together = rows if pitch_bytes == tensor.row_bytes and not indexed else 1
-    fetched, awaited, arrives = 0.0, 0.0, now
+    fetched, awaited, arrives, block = 0.0, 0.0, now, 0
     for i in range(outer):
         for j in range(middle):
             for row in range(0, rows, together):
@@ -180,15 +194,14 @@ def transfer(
                 else:
                     start += row * pitch_bytes
                 start = min(max(start, 0), tensor.elements * element_bytes - 1)
-                own, others, ready = _touch(
-                    state, chip_is, tensor, start, together, burst_bytes, now, is_store
+                own, others, ready, block = _touch(
+                    state, chip_is, tensor, start, together, burst_bytes, now, is_store, overfetch
                 )
                 fetched += own * together / bursts
                 awaited += others * together / bursts
                 arrives = max(arrives, ready)
 
-    missing, line_bytes = fetched + awaited, int(chip_is.line_bytes)
-    lines = bursts * _lines_per_burst(first_byte, burst_bytes, pitch_bytes, line_bytes)
+    missing = fetched + awaited
     if is_store:
         from_l0c = memory == isa.L0C
         rate = chip_is.l0c_store_bytes_per_cycle if from_l0c else chip_is.ub_store_bytes_per_cycle
@@ -205,7 +218,10 @@ def transfer(
     hit_cycles = max(size_bytes / rate, lines * chip_is.line_cycles)
     slow_share = fetched + awaited * chip_is.in_flight_share
     cycles = hit_cycles + slow_share * max(0.0, lines * miss_line_cycles - hit_cycles)
-    if (first_byte | pitch_bytes | burst_bytes) % isa.BLOCK_BYTES:
+    if not is_store:
+        crowd = _crowd(state, core, remote[isa.TENSOR], block)
+        cycles = max(cycles, lines * crowd * chip_is.shared_line_cycles)
+    if (first_byte | pitch_bytes | burst_bytes) & (isa.BLOCK_BYTES - 1):
         cycles += bursts * chip_is.unaligned_burst_cycles
 
     l2_cycles, channel = size_bytes / chip_is.l2_bytes_per_cycle, int(is_store)

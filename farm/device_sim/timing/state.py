@@ -45,7 +45,7 @@ TENSOR = _record(
     first_block="i8",
     bypass="i8",
 )
-BLOCK = _record(arrives="f8", read_until="f8", older="i4", newer="i4", size_bytes="i4", state="i4")
+BLOCK = _record(arrives="f8", readers="i8", older="i4", newer="i4", size_bytes="i4", state="i4")
 CHIP = _record(
     hbm_free="f8",
     l2_free=("f8", 2),  # for loads, for stores
@@ -75,6 +75,7 @@ class State(NamedTuple):
     barrier_arrivals: np.ndarray
     tensors: np.ndarray
     blocks: np.ndarray  # block 0 is the head of the list by age
+    last_read: np.ndarray  # per core and tensor: the block of its latest load
     chip: np.ndarray
     resolved: np.ndarray
     events: np.ndarray
@@ -142,7 +143,7 @@ def start_state(
         blocks = np.zeros(block_count, BLOCK)
     else:
         tensors, blocks = earlier.tensors, earlier.blocks
-        blocks["arrives"] = blocks["read_until"] = -NEVER
+        blocks["arrives"], blocks["readers"] = -NEVER, 0
         chip["resident_bytes"] = earlier.chip["resident_bytes"]
     flags = isa.PIPE_COUNT**2 * isa.FLAG_IDS * program.uses(isa.SET_FLAG, isa.WAIT_FLAG)
     signals = isa.SIGNAL_IDS * program.uses(isa.SIGNAL, isa.WAIT_SIGNAL)
@@ -157,6 +158,7 @@ def start_state(
         barrier_arrivals=np.zeros(isa.BOTH_KINDS + 1, np.int64),
         tensors=tensors,
         blocks=blocks,
+        last_read=np.zeros((count, len(tensors)), np.int64),
         chip=chip,
         resolved=np.zeros((4, stepper.RESOLVED_WIDTH), np.int64),
         events=np.zeros(max_events, EVENT),
