@@ -1,0 +1,78 @@
+"""Sections, loops, scalars, and where in the launch a core is."""
+
+import builtins
+from typing import Any
+
+from farm.frontends.pro.faults import unknown_name, unsupported
+from farm.frontends.pro.trace import Retrace, current
+from farm.frontends.pro.vocabulary import DataType
+
+range = builtins.range
+min = builtins.min
+max = builtins.max
+
+
+class Section:
+    """True on the cores that run it: see `rewrite`."""
+
+    def __init__(self, kind: str) -> None:
+        core = current()
+        if kind not in core.trace.kinds:
+            raise Retrace(kind)
+        self._runs = core.kind == kind
+
+    def __bool__(self) -> bool:
+        return self._runs
+
+    def __enter__(self) -> None:
+        if not self._runs:
+            raise unsupported("a mixed kernel's section that is aliased or has no source file")
+
+    def __exit__(self, *exception: object) -> None:
+        return None
+
+
+def section_vector() -> Section:
+    return Section("vector")
+
+
+def section_cube() -> Section:
+    return Section("cube")
+
+
+def get_block_idx() -> int:
+    core = current()
+    return core.block * core.subblocks + core.subblock
+
+
+def get_block_num() -> int:
+    return current().trace.blocks
+
+
+def get_subblock_idx() -> int:
+    return current().subblock
+
+
+def get_subblock_num() -> int:
+    return current().subblocks
+
+
+def const(value: float, dtype: DataType) -> float:
+    return float(value) if "float" in dtype.value else int(value)
+
+
+class _RegisterLanguage:
+    def __getattr__(self, name: str) -> Any:
+        raise unknown_name("the register-level language: vf", name)
+
+
+vf = _RegisterLanguage()
+
+
+def vector_function(function: Any) -> Any:
+    """Refuses at the call, so that the file's other kernels still run."""
+
+    def refuse(*arguments: Any, **keywords: Any) -> None:
+        raise unsupported(f"{function.__name__}, a pl.vector_function in the `vf` language,")
+
+    return refuse

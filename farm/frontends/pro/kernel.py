@@ -1,0 +1,142 @@
+"""`@pl.jit`: traces the function once for each core of each block, with plain integers."""
+
+from __future__ import annotations
+
+import copy
+import sys
+import threading
+from collections.abc import Callable, Hashable, Mapping
+from functools import update_wrapper
+from numbers import Integral
+from typing import Any
+
+from farm.errors import unknown_word
+from farm.frontends.kernel import Call, Compiled, JitKernel
+from farm.frontends.pro.assembly import assemble
+from farm.frontends.pro.faults import fault, unsupported
+from farm.frontends.pro.parameters import Parameters, frozen
+from farm.frontends.pro.rewrite import rewritten, section_kinds
+from farm.frontends.pro.trace import Core, Declarations, Retrace, Trace, running
+
+MOST_BLOCKS = 65_535
+_ARCHITECTURES = ("a2", "a3", "a5")
+_KEPT_TRACES = 16
+_TRACING = threading.RLock()  # the operations find their core in a global
+
+
+class ProKernel(JitKernel):
+    default_device = "ascend950"
+    check_hazards = True
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        scope: Mapping[str, Any],
+        auto_mutex: bool,
+        dtype_names: Mapping[str, str],
+    ) -> None:
+        update_wrapper(self, function)
+        self.function = function
+        self._parameters = Parameters(function, scope)
+        self._auto_mutex, self._dtype_names = auto_mutex, dtype_names
+        self._kinds = section_kinds(function)
+        self._line = function.__code__.co_filename, function.__code__.co_firstlineno
+        self._blocks: int | None = None
+        self._constants: dict[str, Any] = {}
+        self._traces: dict[Hashable, Compiled] = {}  # shared with every `self[...]`
+
+    def __getitem__(self, launch: Any) -> ProKernel:
+        """`[blocks]` or `[stream, blocks]`, then any dicts of tiling keys and dtypes."""
+        parts = list(launch) if isinstance(launch, tuple) else [launch]
+        kernel = copy.copy(self)
+        kernel._constants = {}
+        while parts and isinstance(parts[-1], Mapping):
+            named = parts.pop().items()
+            kernel._constants |= {self._dtype_names.get(name, name): value for name, value in named}
+        if len(parts) not in (1, 2):
+            raise fault("a launch is written kernel[blocks] or kernel[stream, blocks]")
+        blocks = parts[-1]
+        if isinstance(blocks, bool) or not isinstance(blocks, Integral) or int(blocks) < 1:
+            raise fault(f"the number of blocks is a positive integer, not {blocks!r}")
+        if int(blocks) > MOST_BLOCKS:
+            raise unsupported(f"a launch of more than {MOST_BLOCKS:,} blocks")
+        kernel._blocks = int(blocks)
+        return kernel
+
+    def __call__(self, *args: Any, **keywords: Any) -> None:
+        from farm.frontends.launching import launch
+
+        tensors, others = self._parameters.tensors_first(args, keywords)
+        launch(self, *tensors, **others)
+
+    def compile(self, call: Call) -> Compiled:
+        cores = call.params.get("cores")
+        blocks = self._blocks or (cores if isinstance(cores, int) else 1)
+        key = (
+            (call.profile.digest, blocks, call.outputs),
+            tuple((tuple(tensor.shape), tensor.dtype) for tensor in call.tensors),
+            frozen([call.arguments, call.keywords, self._constants]),
+        )
+        with _TRACING:
+            compiled = self._traces.pop(key, None) or self._lower(call, blocks)
+            if not compiled.read_data:
+                self._traces[key] = compiled
+                if len(self._traces) > _KEPT_TRACES:
+                    del self._traces[next(iter(self._traces))]
+        return compiled
+
+    def _lower(self, call: Call, blocks: int) -> Compiled:
+        kinds = set(self._kinds)
+        while True:
+            try:
+                trace = self._trace(call, blocks, kinds)
+                break
+            except Retrace as found:
+                kinds.add(found.args[0])
+        for number, line in trace.peeked_tensors.items():
+            if number in trace.stored_tensors:
+                raise unsupported("reading a scalar from a tensor that the kernel stores to", line)
+        program = assemble(trace, self._line)
+        return Compiled(program=program, flops=trace.flops, read_data=trace.read_data)
+
+    def _trace(self, call: Call, blocks: int, kinds: set[str]) -> Trace:
+        trace = Trace(call, blocks, kinds, self._auto_mutex, Declarations(call))
+        arguments = self._parameters.bind(call, trace.declarations)
+        function = rewritten(self.function, self._constants)
+        members = [(kind, 0) for kind in sorted(kinds) or ["vector"]]
+        members += [("vector", 1)] * trace.is_mixed
+        for block in range(blocks):
+            for kind, subblock in members:
+                trace.cores.append(Core(trace, kind, block, subblock))
+                running.append(trace.cores[-1])
+                try:
+                    function(**arguments)
+                finally:
+                    running.pop()
+        return trace
+
+
+def jit(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    arch: str | None = None,
+    auto_mutex: bool = True,
+    name: str | None = None,
+    pipeline: object = None,
+    tiling_key: object = None,
+    datatype: Mapping[str, str] | None = None,
+    compile_timeout: float | None = None,
+) -> Any:
+    if arch is not None and arch not in _ARCHITECTURES:
+        raise fault(unknown_word("arch", arch, _ARCHITECTURES))
+    if pipeline is not None:
+        raise unsupported("pl.jit(pipeline=...)")
+    scope = dict(sys._getframe(1).f_locals)
+
+    def decorate(function: Callable[..., Any]) -> ProKernel:
+        kernel = ProKernel(function, scope, auto_mutex, datatype or {})
+        vars(kernel)["__name__"] = name or function.__name__
+        return kernel
+
+    return decorate if function is None else decorate(function)

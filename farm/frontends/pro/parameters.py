@@ -1,0 +1,120 @@
+"""Binds a call's arguments to a kernel's parameters, and checks them against the annotations."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Hashable, Mapping
+from numbers import Integral, Real
+from typing import Any
+
+import torch
+
+from farm.device_sim import KernelFault
+from farm.device_sim.dtypes import DTYPES
+from farm.device_sim.views import dense_strides
+from farm.frontends.kernel import Call
+from farm.frontends.pro.faults import fault, unsupported
+from farm.frontends.pro.tensors import GlobalTensor, Pointer, Ptr, Tensor
+from farm.frontends.pro.trace import Declarations
+from farm.frontends.pro.vocabulary import DataType, TensorLayout
+
+
+class Parameters:
+    def __init__(self, function: Callable[..., Any], scope: Mapping[str, Any]) -> None:
+        """`scope` holds the local names that postponed annotations may use."""
+        self.signature = inspect.signature(function, locals=scope, eval_str=True)
+        self._line = function.__code__.co_filename, function.__code__.co_firstlineno
+        self._kernel = function.__name__
+        self._annotations = {
+            name: given.annotation() if given.annotation in (Tensor, Ptr) else given.annotation
+            for name, given in self.signature.parameters.items()
+        }
+
+    def _fault(self, message: str) -> KernelFault:
+        return fault(f"{self._kernel}: {message}", self._line)
+
+    def tensors_first(self, args: Any, keywords: Any) -> tuple[list[Any], dict[str, Any]]:
+        """A script's arguments as `launch` wants them, wherever its scalars stand."""
+        given = self._bound(self.signature, args, keywords)
+        for name, annotation in self._annotations.items():
+            wanted = isinstance(annotation, Tensor | Ptr)
+            if wanted and not isinstance(given[name], torch.Tensor):
+                raise self._fault(f"{name} must be a tensor, not {type(given[name]).__name__}")
+        names = [name for name, value in given.items() if isinstance(value, torch.Tensor)]
+        return [given.pop(name) for name in names], given
+
+    def _bound(self, signature: inspect.Signature, args: Any, keywords: Any) -> dict[str, Any]:
+        try:
+            bound = signature.bind(*args, **keywords)
+        except TypeError as error:
+            raise self._fault(str(error)) from None
+        bound.apply_defaults()
+        return dict(bound.arguments)
+
+    def bind(self, call: Call, declarations: Declarations) -> dict[str, Any]:
+        """Every parameter's value. Declares the tensors."""
+        names = [
+            name
+            for name, annotation in self._annotations.items()
+            if isinstance(annotation, Tensor | Ptr)
+            or (annotation is inspect.Parameter.empty and name not in call.keywords)
+        ]
+        names, spare = names[: len(call.tensors)], names[len(call.tensors) :]
+        if len(names) < len(call.tensors) or any(
+            isinstance(self._annotations[name], Tensor | Ptr) for name in spare
+        ):
+            wanted = sum(isinstance(given, Tensor | Ptr) for given in self._annotations.values())
+            raise self._fault(f"it takes {wanted} tensors, not {len(call.tensors)}")
+        others = [given for name, given in self.signature.parameters.items() if name not in names]
+        values = self._bound(inspect.Signature(others), call.arguments, call.keywords)
+        values = {name: self._scalar(name, value) for name, value in values.items()}
+        for number, (name, tensor) in enumerate(zip(names, call.tensors, strict=True)):
+            role = "output" if number >= len(names) - call.outputs else "input"
+            values[name] = self._tensor(name, tensor, role, declarations)
+        return values
+
+    def _tensor(
+        self, name: str, tensor: torch.Tensor, role: str, declarations: Declarations
+    ) -> Pointer | GlobalTensor:
+        annotation, shape = self._annotations[name], tuple(tensor.shape)
+        dtype = str(tensor.dtype).removeprefix("torch.")
+        if dtype not in DTYPES:
+            raise unsupported(f"{name}, a tensor of {dtype},", self._line)
+        wanted = getattr(annotation, "dtype", None)
+        if wanted is not None and wanted.value != dtype:
+            raise self._fault(f"{name} is annotated DT_{wanted}, but the tensor is {dtype}")
+        if isinstance(annotation, Tensor):
+            if annotation.layout not in (None, TensorLayout.ND):
+                raise unsupported(f"{name}, a tensor of layout pl.{annotation.layout},", self._line)
+            if not annotation.admits(shape):
+                raise self._fault(
+                    f"{name} is annotated {list(annotation.sizes)}, but its shape is {list(shape)}"
+                )
+        start = Pointer(name, declarations.tensor(name, shape, dtype, role), tensor.numel())
+        if isinstance(annotation, Ptr):
+            return start
+        return GlobalTensor(start, shape, dense_strides(shape))
+
+    def _scalar(self, name: str, value: Any) -> Any:
+        annotation = self._annotations[name]
+        if not isinstance(annotation, DataType):
+            return value
+        is_float = "float" in annotation.value
+        if not isinstance(value, Real if is_float else Integral):
+            raise self._fault(f"{name} is annotated DT_{annotation}, but it is given {value!r}")
+        return float(value) if is_float else int(value)
+
+
+def frozen(value: Any) -> Hashable:
+    """An argument by its contents, as part of a cache's key."""
+    if isinstance(value, Mapping):
+        return tuple((key, frozen(item)) for key, item in value.items())
+    if isinstance(value, list | tuple):
+        return tuple(map(frozen, value))
+    if isinstance(value, str | Real | DataType | None):
+        return type(value), repr(value)
+    if callable(value) and isinstance(value, Hashable):
+        return value  # type: ignore[no-any-return]
+    if getattr(value, "__dict__", None):  # a tiling class
+        return type(value), frozen(vars(value))
+    return object()  # its contents are unknown, so it equals nothing

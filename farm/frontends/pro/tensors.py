@@ -1,0 +1,125 @@
+"""Global memory: the annotations of a kernel's parameters, and what the kernel is handed."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from farm.device_sim import View
+from farm.device_sim.views import dense_strides
+from farm.frontends.pro.faults import fault, unknown_name, unsupported, user_line
+from farm.frontends.pro.trace import current
+from farm.frontends.pro.vocabulary import DataType, Size, TensorLayout
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """The annotation `pl.Tensor[[sizes], dtype]`."""
+
+    sizes: Sequence[Any] = (...,)
+    dtype: DataType | None = None
+    layout: TensorLayout | None = None
+
+    def __class_getitem__(cls, parts: Any) -> Tensor:
+        return cls(*parts) if isinstance(parts, tuple) else cls(parts)
+
+    def admits(self, shape: Sequence[int]) -> bool:
+        sizes = list(self.sizes)
+        if sizes[-1:] == [...]:
+            sizes[-1:] = [Size.STATIC] * (len(shape) - len(sizes) + 1)
+        return len(sizes) == len(shape) and all(
+            isinstance(size, Size) or size == given
+            for size, given in zip(sizes, shape, strict=True)
+        )
+
+
+@dataclass(frozen=True)
+class Ptr:
+    """The annotation `pl.Ptr[dtype]`."""
+
+    dtype: DataType | None = None
+
+    def __class_getitem__(cls, dtype: DataType) -> Ptr:
+        return cls(dtype)
+
+
+@dataclass(frozen=True)
+class Pointer:
+    name: str
+    whole: View
+    elements: int
+    offset: int = 0
+
+    def __add__(self, elements: int) -> Pointer:
+        return replace(self, offset=self.offset + elements)
+
+
+class GlobalTensor:
+    def __init__(self, start: Pointer, shape: Sequence[int], strides: Sequence[int]) -> None:
+        self.start, self.name = start, start.name
+        self.shape, self.strides = tuple(shape), tuple(strides)
+        self.dtype = DataType(start.whole.dtype)
+        self._windows: dict[tuple[int, ...], View] = {}
+
+    def window(self, offsets: Sequence[int], axes: Sequence[int], sizes: Sequence[int]) -> View:
+        """The rectangle of `sizes` along `axes`. An axis of -1 is one that the tensor lacks."""
+        shape, strides, start = self.shape, self.strides, self.start
+        if len(offsets) != len(shape):
+            raise fault(f"{self.name} has {len(shape)} axes, but the offsets are {list(offsets)}")
+        down, across = axes
+        rows, columns = sizes
+        first = start.offset
+        for axis, offset in enumerate(offsets):
+            end = offset + (rows if axis == down else columns if axis == across else 1)
+            if offset < 0 or end > shape[axis]:
+                raise fault(
+                    f"an access out of bounds: [{offset}:{end}] along axis {axis} of {self.name}, "
+                    f"whose shape is {list(shape)}, in block {current().block}"
+                )
+            first += offset * strides[axis]
+        steps = strides[down] if down >= 0 else 0, strides[across] if across >= 0 else 0
+        key = (first, rows, columns, *steps)
+        view = self._windows.get(key)
+        if view is None:
+            if first != int(first) or type(first) is float:
+                raise fault(f"offsets are integers, not {list(offsets)}")
+            last = first + (rows - 1) * steps[0] + (columns - 1) * steps[1]
+            if first < 0 or last >= start.elements:
+                raise fault(
+                    f"an access out of bounds: elements {first} to {last} of {self.name}, "
+                    f"which has {start.elements}"
+                )
+            view = self._windows[key] = start.whole.restride(sizes, steps, first)
+        return view
+
+    def __getitem__(self, index: Any) -> Any:
+        offsets = index if isinstance(index, tuple) else (index,)
+        if any(isinstance(offset, slice) for offset in offsets):
+            raise fault(f"tensors cannot be sliced: give pl.load the offsets into {self.name}")
+        element, trace = self.window(offsets, (-1, -1), (1, 1)), current().trace
+        trace.read_data = True
+        trace.peeked_tensors.setdefault(element.tensor, user_line())
+        if element.tensor >= len(trace.call.tensors) - trace.call.outputs:
+            raise unsupported(f"reading an element of the output {self.name} as a scalar")
+        return trace.call.tensors[element.tensor].reshape(-1)[element.offset].item()
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        raise unsupported(f"writing an element of the tensor {self.name} without pl.store")
+
+    def __getattr__(self, name: str) -> Any:
+        raise unknown_name("pl.Tensor", name)
+
+
+def addptr(pointer: Pointer, offset: int) -> Pointer:
+    return pointer + offset
+
+
+def make_tensor(
+    pointer: Pointer | GlobalTensor, shape: Sequence[int], stride: Sequence[int] | None = None
+) -> GlobalTensor:
+    start = pointer.start if isinstance(pointer, GlobalTensor) else pointer
+    strides = stride or dense_strides(shape)
+    if len(strides) != len(shape):
+        raise fault(f"shape {list(shape)} and strides {list(strides)} differ in length")
+    return GlobalTensor(start, shape, strides)

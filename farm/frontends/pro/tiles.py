@@ -1,0 +1,308 @@
+"""Tile types, tiles at explicit addresses, and the groups that rotate through them."""
+
+from __future__ import annotations
+
+import operator
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from farm.device_sim import View, isa
+from farm.device_sim.dtypes import DTYPES
+from farm.frontends.pro import elements
+from farm.frontends.pro.faults import (
+    PACKAGE_FOLDER,
+    Line,
+    fault,
+    unknown_name,
+    unsupported,
+    user_line,
+)
+from farm.frontends.pro.rewrite import variable_at
+from farm.frontends.pro.trace import FIRST_MUTEX_LOCK, MUTEX_IDS, Trace, current
+from farm.frontends.pro.vocabulary import (
+    DataType,
+    MemorySpace,
+    TensorLayout,
+    TilePad,
+    element_type,
+)
+
+Shape = tuple[int, int]
+_BIAS_TABLE_BYTES = 4096
+_LAYOUTS = {  # the default comes first
+    "ub": ("ND", "DN"),
+    "l1": ("NZ", "ZN", "ND"),
+    "l0a": ("NZ", "ZZ"),
+    "l0b": ("ZN",),
+    "l0c": ("NZ",),
+    "bias": ("ND",),
+}
+
+
+@dataclass(frozen=True)
+class TileType:
+    shape: Sequence[int]
+    dtype: DataType
+    target_memory: MemorySpace = MemorySpace.Vec
+    valid_shape: Sequence[int] | None = None
+    layout: TensorLayout | None = None
+    fractal: int | None = None  # L1 and L0 hold rows here, so this and `compact` change nothing
+    pad: TilePad | None = None
+    compact: int | None = None
+
+    def __post_init__(self) -> None:
+        shape, memory = tuple(map(operator.index, self.shape)), self.target_memory.value
+        if len(shape) != 2 or min(shape) < 1:
+            raise fault(f"a tile has two positive sizes, not {list(shape)}")
+        is_column = memory == "ub" and shape[1] == 1
+        layout = self.layout or TensorLayout["DN" if is_column else _LAYOUTS[memory][0]]
+        if (memory, layout.name) == ("ub", "NZ"):
+            raise unsupported("a Vec tile of layout pl.NZ")
+        if layout.name not in _LAYOUTS[memory]:
+            legal = " or ".join(_LAYOUTS[memory])
+            raise fault(f"a {self.target_memory} tile's layout is {legal}, not {layout}")
+        axis = 0 if layout.name in ("DN", "ZN") else 1
+        run_bytes = shape[axis] * DTYPES[element_type(self.dtype)].size_bytes
+        if run_bytes % isa.BLOCK_BYTES:
+            raise fault(
+                f"a misaligned tile: a {('column', 'row')[axis]} of {list(shape)} {self.dtype} "
+                f"in layout {layout} is {run_bytes} B, not a multiple of {isa.BLOCK_BYTES} B"
+            )
+        valid = _valid_shape(self.valid_shape or shape, shape, whole=-1)
+        for name, value in (("shape", shape), ("layout", layout), ("valid_shape", valid)):
+            object.__setattr__(self, name, value)
+
+
+def _valid_shape(sizes: Sequence[int], shape: Sequence[int], whole: int | None = None) -> Shape:
+    if len(sizes) == 2:
+        rows = shape[0] if sizes[0] == whole else sizes[0]
+        columns = shape[1] if sizes[1] == whole else sizes[1]
+        if 1 <= rows <= shape[0] and 1 <= columns <= shape[1]:
+            return operator.index(rows), operator.index(columns)
+    raise fault(
+        f"a valid shape out of bounds: {list(sizes)} is not between [1, 1] and {list(shape)}"
+    )
+
+
+class Storage:
+    """The bytes of one tile, at the same address in every core."""
+
+    def __init__(
+        self, trace: Trace, name: str, type: TileType, address: int, locks: Sequence[int]
+    ) -> None:
+        self._trace, self.name, self.type, self.address = trace, name, type, address
+        self.memory, self.dtype = type.target_memory.value, type.dtype.value
+        self.shape: Shape = type.shape[0], type.shape[1]
+        self.span = range(address, address + _size_bytes(type))
+        self.locks = tuple(locks) if trace.auto_mutex else ()
+        self.is_padded = type.pad not in (None, TilePad.null)
+        # The cube reads rows, whatever the layout says.
+        by_column = self.memory in ("ub", "l1") and str(type.layout) in ("DN", "ZN")
+        self._strides = (1, self.shape[0]) if by_column else (self.shape[1], 1)
+        self._whole: View | None = None
+        self._windows: dict[object, View] = {}
+
+    def _declare(self) -> View:
+        """A tile and its transpose at one address are one tile to the hazard checker."""
+        mirrored = self.memory, self.span, self.dtype, self.shape[::-1], self._strides[::-1]
+        for other in self._trace.storages.values():
+            its = other.memory, other.span, other.dtype, other.shape, other._strides
+            if other._whole is not None and its == mirrored:
+                return other._whole.transpose()  # type: ignore[no-any-return]
+        tile = self.name, self.memory, self.address, self.shape, self.dtype, self._strides
+        return self._trace.declarations.tile(*tile)
+
+    def window(self, origin: Shape, shape: Shape, lock: int | None = None) -> View:
+        """Under the tile's own mutexes, unless `lock` replaces them."""
+        view = self._windows.get((origin, shape, lock))
+        if view is not None:
+            return view
+        trace = self._trace
+        if self._whole is None:
+            self._whole = self._declare()
+        locks = self.locks if lock is None else (lock,)
+        view = replace(self._whole.window(origin, shape), lock=locks[0] if locks else isa.NO_LOCK)
+        self._windows[origin, shape, lock], trace.spans[view] = view, self.span
+        if locks[1:]:
+            trace.further_locks[view] = locks[1:]
+        return view
+
+
+def _size_bytes(type: TileType) -> int:
+    return type.shape[0] * type.shape[1] * DTYPES[type.dtype.value].size_bytes
+
+
+class Tile:
+    """A storage, or a slice of one, and how much of it is valid."""
+
+    __slots__ = ("_view", "form", "origin", "shape", "storage", "valid_shape")
+
+    def __init__(self, storage: Storage, origin: Shape, shape: Shape, valid_shape: Any) -> None:
+        self.storage, self.origin, self.shape = storage, origin, shape
+        self.valid_shape: Shape = valid_shape
+        self.form = storage.memory, storage.dtype, shape
+        self._view: View | None = None
+
+    @property
+    def dtype(self) -> DataType:
+        return self.storage.type.dtype
+
+    def view(self, shape: Shape) -> View:
+        """Its first `shape` elements."""
+        view = self._view
+        if view is None or view.shape != shape:
+            view = self._view = self.storage.window(self.origin, shape)
+        return view
+
+    def part(self, start: Sequence[int], shape: Shape, lock: int | None = None) -> View:
+        self._check_inside(start, shape)
+        origin = self.origin[0] + start[0], self.origin[1] + start[1]
+        return self.storage.window(origin, shape, lock)
+
+    def _check_inside(self, start: Sequence[int], shape: Shape) -> None:
+        for axis in (0, 1):
+            end = start[axis] + shape[axis]
+            if not 0 <= start[axis] < end <= self.shape[axis]:
+                raise fault(
+                    f"an access out of bounds: [{start[axis]}:{end}] along axis {axis} of {self}"
+                )
+
+    def _indices(self, index: Any) -> tuple[Any, Any]:
+        if not isinstance(index, tuple) or len(index) != 2:
+            raise fault(f"a tile takes two indices, not {index!r}")
+        return index
+
+    def __getitem__(self, index: Any) -> Any:
+        rows, columns = index = self._indices(index)
+        if not isinstance(rows, slice) and not isinstance(columns, slice):
+            return elements.read(self, rows, columns)
+        if not all(isinstance(part, slice) and part.step in (None, 1) for part in index):
+            raise unsupported("a tile slice with a step, or beside a plain index,")
+        top, left = rows.start or 0, columns.start or 0
+        height = (self.shape[0] if rows.stop is None else rows.stop) - top
+        width = (self.shape[1] if columns.stop is None else columns.stop) - left
+        self._check_inside((top, left), (height, width))
+        valid_rows, valid_columns = self.valid_shape
+        valid = max(0, min(height, valid_rows - top)), max(0, min(width, valid_columns - left))
+        origin = self.origin[0] + top, self.origin[1] + left
+        return Tile(self.storage, origin, (height, width), valid if all(valid) else (height, width))
+
+    def __setitem__(self, index: Any, value: float) -> None:
+        if any(isinstance(part, slice) for part in self._indices(index)):
+            raise unsupported("assigning to a tile slice (use pl.move)")
+        elements.write(self, index[0], index[1], value)
+
+    def __repr__(self) -> str:
+        storage = self.storage
+        return f"{storage.name} ({storage.type.target_memory} {list(self.shape)} {self.dtype})"
+
+
+class TileGroup:
+    def __init__(self, tiles: list[Tile]) -> None:
+        self.tiles = tiles
+        self._cursor = len(tiles) - 1
+
+    def next(self) -> Tile:
+        self._cursor = cursor = (self._cursor + 1) % len(self.tiles)
+        return self.tiles[cursor]
+
+    def current(self) -> Tile:
+        return self.tiles[self._cursor]
+
+    def previous(self) -> Tile:
+        return self.tiles[self._cursor - 1]
+
+    def __getitem__(self, slot: int) -> Tile:
+        if not 0 <= slot < len(self.tiles):
+            raise fault(f"an access out of bounds: slot {slot} of a group of {len(self.tiles)}")
+        return self.tiles[slot]
+
+    def __getattr__(self, name: str) -> Any:
+        raise unknown_name("TileGroup", name)
+
+
+def _call_site() -> tuple[Line, ...]:
+    """The user's whole stack, so that two calls of one helper make two tiles."""
+    frame: Any = sys._getframe(1)
+    while frame.f_code.co_filename.startswith(PACKAGE_FOLDER):
+        frame = frame.f_back
+    sites = []
+    while frame and not frame.f_code.co_filename.startswith(PACKAGE_FOLDER):
+        sites.append((frame.f_code.co_filename, frame.f_lasti + (frame.f_lineno << 32)))
+        frame = frame.f_back
+    return tuple(sites)
+
+
+def _tile(type: TileType, address: int, size: int, slot: int | None, locks: Sequence[int]) -> Tile:
+    trace = current().trace
+    key = _call_site(), type, address, size, slot, tuple(locks)
+    storage = trace.storages.get(key)
+    if storage is None:
+        name = (variable_at(user_line()) or "tile") + ("" if slot is None else f"[{slot}]")
+        memory, space = type.target_memory.value, type.target_memory
+        alignment = isa.ADDRESS_ALIGNMENT_BYTES.get(memory, isa.BLOCK_BYTES)
+        if address % alignment:
+            raise fault(
+                f"a misaligned tile: {name} is at {address:#x}, but {space} addresses are "
+                f"multiples of {alignment} B"
+            )
+        room = _BIAS_TABLE_BYTES if memory == "bias" else trace.call.profile.capacity_bytes(memory)
+        if address < 0 or address + size > room:
+            raise fault(
+                f"a tile over capacity: {name} takes bytes {address} to {address + size}, "
+                f"but {space} ({memory.upper()}) holds {room} B"
+            )
+        storage = trace.storages[key] = Storage(trace, name, type, address, locks)
+    return Tile(storage, (0, 0), storage.shape, type.valid_shape)
+
+
+def make_tile(type: TileType, *, addr: int, size: int | None = None) -> Tile:
+    if size is not None and size < _size_bytes(type):
+        raise fault(f"a tile over capacity: it needs {_size_bytes(type)} B, but size is {size}")
+    return _tile(type, addr, size or _size_bytes(type), None, ())
+
+
+def mutex_lock_number(mutex_id: int) -> int:
+    if not 0 <= mutex_id < MUTEX_IDS:
+        raise fault(f"mutex id {mutex_id} is not between 0 and {MUTEX_IDS - 1}")
+    return FIRST_MUTEX_LOCK + mutex_id
+
+
+def make_tile_group(
+    *,
+    type: TileType,
+    addrs: int | Sequence[int],
+    mutex_ids: Sequence[int | Sequence[int]] | None = None,
+    depth: int | None = None,
+) -> TileGroup:
+    slots = mutex_ids or [()] * (depth or 0)
+    if not slots or depth not in (None, len(slots)):
+        raise fault(f"a group needs mutex_ids or a depth, which agree: got {mutex_ids} and {depth}")
+    size = _size_bytes(type)
+    if not isinstance(addrs, Sequence):
+        addrs = range(addrs, addrs + len(slots) * size, size)
+    if len(addrs) != len(slots):
+        raise fault(f"a group of {len(slots)} slots is given {len(addrs)} addresses")
+    tiles = []
+    for slot, (address, ids) in enumerate(zip(addrs, slots, strict=True)):
+        locks = [mutex_lock_number(n) for n in (ids if isinstance(ids, Sequence) else [ids])]
+        tiles.append(_tile(type, address, size, slot if len(slots) > 1 else None, locks))
+    return TileGroup(tiles)
+
+
+def set_validshape(tile: Tile | TileGroup, shape: Sequence[int]) -> None:
+    for each in tile.tiles if isinstance(tile, TileGroup) else (tile,):
+        each.valid_shape = _valid_shape(shape, each.shape)
+
+
+def expect(tile: Any, *memories: str) -> Storage:
+    """The storage of an operand, which must be a tile in one of `memories`."""
+    if type(tile) is not Tile:
+        hint = ": take one with next() or current()" if isinstance(tile, TileGroup) else ""
+        raise fault(f"a tile is needed here, not a {type(tile).__name__}{hint}")
+    if tile.storage.memory not in memories:
+        spaces = " or ".join(str(MemorySpace(memory)) for memory in memories)
+        raise fault(f"a {spaces} tile is needed here, not {tile}")
+    return tile.storage

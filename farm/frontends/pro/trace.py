@@ -1,0 +1,139 @@
+"""What tracing records: for each core of each block, the builder calls that it stands for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from farm.device_sim import Builder, View
+from farm.frontends.kernel import Call
+from farm.frontends.pro.faults import Line, fault, unsupported, user_line
+
+MUTEX_IDS = 32
+FIRST_MUTEX_LOCK = 1
+BRIDGE_LOCK = FIRST_MUTEX_LOCK + MUTEX_IDS
+PHASE_LOCKS = range(BRIDGE_LOCK + 1, BRIDGE_LOCK + 17)
+MOST_STEPS = 3_000_000  # in one launch; a step takes about 0.5 kB of host memory
+EVERY_PIPE = "all"
+
+# Its pipe, the user's line, a method of Builder and that method's arguments.
+Step = tuple[str, Line, Callable[..., Any], tuple[Any, ...]]
+
+
+class Retrace(BaseException):
+    """A section of a new kind turned up, which changes how cores are numbered."""
+
+
+class Declarations:
+    """Tensors and tiles, in order. Builders that are given the same ones agree on their Views."""
+
+    def __init__(self, call: Call) -> None:
+        self._profile = call.profile
+        self._tensors: list[tuple[Any, ...]] = []
+        self._tiles: list[tuple[Any, ...]] = []
+        self._scratch = Builder(call.profile)
+
+    def tensor(self, name: str, shape: Iterable[int], dtype: str, role: str) -> View:
+        self._tensors.append((name, tuple(shape), dtype, role))
+        return self._scratch.tensor(*self._tensors[-1])
+
+    def tile(self, *tile: Any) -> View:
+        """`tile` holds the arguments of `Builder.tile_at`."""
+        self._tiles.append(tile)
+        return self._scratch.tile_at(*tile)
+
+    def builder(self, as_inputs: bool = False) -> Builder:
+        builder = Builder(self._profile)
+        for name, shape, dtype, role in self._tensors:
+            builder.tensor(name, shape, dtype, "input" if as_inputs and role == "output" else role)
+        for tile in self._tiles:
+            builder.tile_at(*tile)
+        return builder
+
+
+@dataclass
+class Trace:
+    """One launch."""
+
+    call: Call
+    blocks: int
+    kinds: set[str]
+    auto_mutex: bool
+    declarations: Declarations
+    cores: list[Core] = field(default_factory=list)
+    storages: dict[object, Any] = field(default_factory=dict)  # shared by all cores
+    spans: dict[View, range] = field(default_factory=dict)  # the bytes of a view's whole tile
+    further_locks: dict[View, tuple[int, ...]] = field(default_factory=dict)
+    scalar_workspaces: dict[str, View] = field(default_factory=dict)
+    stored_tensors: dict[int, None] = field(default_factory=dict)
+    peeked_tensors: dict[int, Line] = field(default_factory=dict)
+    steps_left: int = MOST_STEPS
+    replayed_steps: int = 0
+    flops: int = 0
+    read_data: bool = False
+    waits: bool = False  # whether any pipe is told to wait by hand
+    writes_remotely: bool = False
+
+    @property
+    def is_mixed(self) -> bool:
+        return len(self.kinds) == 2
+
+    @property
+    def blocks_at_once(self) -> int:
+        profile = self.call.profile
+        if self.is_mixed:
+            return min(profile.cube_cores, profile.vector_cores // 2)
+        return profile.cube_cores if "cube" in self.kinds else profile.vector_cores
+
+
+class Core:
+    """One run of the user's function."""
+
+    def __init__(self, trace: Trace, kind: str, block: int, subblock: int) -> None:
+        self.trace, self.kind, self.block, self.subblock = trace, kind, block, subblock
+        self.subblocks = 2 if trace.is_mixed and kind == "vector" else 1
+        self.group = block % trace.blocks_at_once
+        self.number = self.group * self.subblocks + subblock  # among the chip's cores of its kind
+        self.steps: list[Step] = []
+        self.phases: dict[int, Any] = {}  # by address in L0C
+        self.biases: dict[int, Any] = {}  # by address in the bias table
+        self.snapshots: dict[View, tuple[int, Any]] = {}  # a tile's values, as of which step
+
+    def emit(self, pipe: str, method: Callable[..., Any], *arguments: Any) -> None:
+        trace, line = self.trace, user_line(3)
+        trace.steps_left -= 1
+        if trace.steps_left < 0:
+            raise unsupported(f"a launch of more than {MOST_STEPS:,} instructions")
+        if not trace.further_locks:
+            self.steps.append((pipe, line, method, arguments))
+            return
+        locks = sorted({n for view in arguments for n in trace.further_locks.get(view, ())})
+        self.steps += [(pipe, line, Builder.lock, (pipe, lock)) for lock in locks]
+        self.steps.append((pipe, line, method, arguments))
+        self.steps += [(pipe, line, Builder.unlock, (pipe, lock)) for lock in locks]
+
+    def pass_through(self, pipe: str, lock: int) -> None:
+        self.emit(pipe, Builder.lock, pipe, lock)
+        self.emit(pipe, Builder.unlock, pipe, lock)
+
+    def emit_for(self, owner: str, pipe: str, method: Callable[..., Any], *arguments: Any) -> None:
+        """Work that a board does on pipe `owner` and the simulator on `pipe`, ordered as there."""
+        self.pass_through(owner, BRIDGE_LOCK)
+        self.emit(pipe, Builder.lock, pipe, BRIDGE_LOCK)
+        self.emit(pipe, method, *arguments)
+        self.emit(pipe, Builder.unlock, pipe, BRIDGE_LOCK)
+        self.pass_through(owner, BRIDGE_LOCK)
+
+
+running: list[Core] = []
+
+
+def current(kind: str | None = None) -> Core:
+    """The core being traced, which must be of `kind` if that is given."""
+    if not running:
+        raise fault("this can only be called inside a kernel")
+    core = running[-1]
+    if kind is not None and core.kind != kind:
+        raise fault(f"this runs on a {kind} core: put it inside `with pl.section_{kind}():`")
+    return core

@@ -1,0 +1,128 @@
+"""The language's dtypes and enumerations. A value is the simulator's word, where it has one."""
+
+from enum import Enum, EnumType
+from typing import Any
+
+from farm.device_sim.dtypes import DTYPES
+from farm.frontends.pro.faults import fault, unknown_name, unsupported
+
+
+class _Words(EnumType):
+    def __getattr__(cls, name: str) -> Any:
+        if name in cls.__dict__.get("_member_map_", ()):
+            return cls._member_map_[name]
+        raise unknown_name(f"pl.{cls.__name__}", name)
+
+
+class Word(Enum, metaclass=_Words):
+    __hash__ = object.__hash__
+
+    def __repr__(self) -> str:
+        return self._name_
+
+    __str__ = __repr__
+
+
+class DataType(Word):
+    FP32 = "float32"
+    FP16 = "float16"
+    BF16 = "bfloat16"
+    INT8 = "int8"
+    INT16 = "int16"
+    INT32 = "int32"
+    INT64 = "int64"
+    UINT8 = "uint8"
+    BOOL = "bool"
+    UINT16 = "uint16"  # these three only for scalars
+    UINT32 = "uint32"
+    UINT64 = "uint64"
+
+
+def element_type(dtype: DataType) -> str:
+    """The simulator's name for the dtype of a tile or tensor."""
+    if not isinstance(dtype, DataType):
+        raise fault(f"a dtype is written like pl.DT_FP32, not {dtype!r}")
+    if dtype._value_ not in DTYPES:
+        raise unsupported(f"a tile or tensor of pl.DT_{dtype}")
+    return str(dtype._value_)
+
+
+class MemorySpace(Word):
+    Vec = "ub"
+    Mat = "l1"
+    Left = "l0a"
+    Right = "l0b"
+    Acc = "l0c"
+    Bias = "bias"
+
+
+class TensorLayout(Word):
+    ND = "nd"
+    DN = "dn"
+    NZ = "nz"
+    ZN = "zn"
+    ZZ = "zz"
+
+
+class Size(Word):
+    DYNAMIC = "dynamic"
+    STATIC = "static"
+
+
+class TilePad(Word):
+    null = "null"
+    zero = "zero"
+    max = "max"
+    min = "min"
+
+
+class PipeType(Word):
+    S = "scalar"
+    MTE2 = "mte2"
+    MTE1 = "mte1"
+    M = "mac"
+    FIX = "fixpipe"
+    V = "vec"
+    MTE3 = "mte3"
+
+
+class RoundMode(Word):
+    CAST_NONE = "none"
+    CAST_RINT = "rint"
+    CAST_ROUND = "round"
+    CAST_FLOOR = "floor"
+    CAST_CEIL = "ceil"
+    CAST_TRUNC = "trunc"
+
+
+class AtomicType(Word):
+    AtomicNone = 0
+    AtomicAdd = 1
+
+
+class ReluPreMode(Word):
+    NoRelu = 0
+    NormalRelu = 1
+
+
+class AccToVecMode(Word):
+    SingleModeVec0 = 0
+    SingleModeVec1 = 1
+    DualModeSplitM = 2
+    DualModeSplitN = 3
+
+
+class AccPhase(Word):
+    Unspecified = 0
+    Partial = 1
+    Final = 2
+
+
+class STPhase(Word):
+    Unspecified = 0
+    Partial = 1
+    Final = 2
+
+
+class CrossCoreSyncMode(Word):
+    INTRA_BLOCK = 0
