@@ -17,8 +17,8 @@ from farm.device_sim.dtypes import DTYPES, dtype_name
 from farm.ops import OPS, Case
 from farm.ops.elementwise import Elementwise
 
-# Vendor kernels are not ours, and Triton's buffering is unknown: both say less about the chip.
-VENDOR_WEIGHT, TRITON_WEIGHT = 0.5, 0.6
+# In the fit. A vendor's kernel is not ours, so its time says less about the chip.
+TRUST_WEIGHTS, VENDOR_WEIGHT = {"high": 1.0, "medium": 0.5}, 0.6
 WEIGHT_COPIES = 6  # in rotation, in the aic-matmul harness
 PIPES = {"mac": "aic_mac", "mte1": "aic_mte1", "vec": "aiv_vec", "mte3": "aiv_mte3"}
 
@@ -143,8 +143,8 @@ def read_table(path: Path) -> tuple[list[Measurement], list[Skipped]]:
             except CannotExpress as reason:
                 skipped.append(Skipped(place, str(reason)))
                 continue
-            weight = TRITON_WEIGHT if row["framework"] == "triton-ascend" else 1.0
-            weight = VENDOR_WEIGHT if row["tuned_library"] == "yes" else weight
+            weight = TRUST_WEIGHTS[row["trust"]]
+            weight *= VENDOR_WEIGHT if row["tuned_library"] == "yes" else 1
             measurements.append(
                 Measurement(
                     place=place,

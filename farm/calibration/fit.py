@@ -20,9 +20,10 @@ from farm.calibration.predict import pipe_times_us, predict, simulate
 from farm.device_sim import Profile
 from farm.errors import InputError
 
-# Errors are logarithms of simulated over measured time; past this one they count linearly.
-_OUTLIER = 0.05
-_PRIOR_WEIGHT = 0.08  # changing a constant by a factor of e costs as much as one row 8% off
+# Errors are logarithms of simulated over measured time; past this one they count less and less, so
+# that a row which the model cannot explain does not bend a constant.
+_OUTLIER = 0.1
+_PRIOR_WEIGHT = 0.2  # changing a constant by 50% costs as much as one row that is 10% off
 _PIPE_WEIGHT = 0.25
 _ORDER_WEIGHT = 1.5  # on a row's error less its sweep's mean error
 _MIN_PIPE_SHARE = 0.03  # of the row's time; shorter pipe times are mostly the profiler's own
@@ -137,8 +138,14 @@ class Fit:
         def residuals(at: np.ndarray) -> np.ndarray:
             return np.concatenate([self._weighted(self._errors(at), kept), _PRIOR_WEIGHT * at])
 
+        def loss(squares: np.ndarray) -> np.ndarray:
+            """With its first two derivatives. Cauchy's for the rows; plain squares for the pull."""
+            result = np.array([np.log1p(squares), 1 / (1 + squares), np.zeros_like(squares)])
+            result[0, -len(logs) :], result[1, -len(logs) :] = squares[-len(logs) :], 1
+            return result
+
         def cost(values: np.ndarray) -> float:
-            return float(np.sqrt(1 + (values / _OUTLIER) ** 2).sum() - len(values))
+            return float(loss((values / _OUTLIER) ** 2)[0].sum())
 
         here, reach = residuals(logs), _MAX_STEP
         for _ in range(_STEPS):
@@ -147,7 +154,7 @@ class Fit:
                 np.zeros(len(logs)),
                 lambda _: jacobian.copy(),
                 bounds=(-reach, reach),
-                loss="soft_l1",
+                loss=loss,
                 f_scale=_OUTLIER,
             ).x
             if cost(here + jacobian @ step) > 0.995 * cost(here):
