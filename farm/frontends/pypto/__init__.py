@@ -1,0 +1,129 @@
+"""PyPTO's tensor level: what `import pypto` gives under the farm. See docs/pypto.md.
+
+A kernel is traced with its real sizes (`tracing`, `graph`), its ops are fused and ordered
+(`schedule`), and the result is lowered onto a Program (`lowering`, `vector_stage`).
+"""
+
+# ruff: noqa: F401
+from typing import Any
+
+from farm.frontends.pypto import arithmetic, control, enums, methods, tracing
+from farm.frontends.pypto.arithmetic import (
+    add,
+    amax,
+    amin,
+    ceil,
+    clip,
+    div,
+    eq,
+    erf,
+    erfc,
+    exp,
+    exp2,
+    expm1,
+    floor,
+    floor_div,
+    ge,
+    gt,
+    le,
+    log,
+    lt,
+    maximum,
+    minimum,
+    mul,
+    ne,
+    neg,
+    reciprocal,
+    relu,
+    remainder,
+    rms_norm,
+    rsqrt,
+    sigmoid,
+    softmax,
+    sqrt,
+    sub,
+    tanh,
+    trunc,
+    where,
+)
+from farm.frontends.pypto.casting import cast
+from farm.frontends.pypto.compiling import jit
+from farm.frontends.pypto.control import (
+    SymbolicScalar,
+    cond,
+    get_cube_tile_shapes,
+    get_vec_tile_shapes,
+    is_loop_begin,
+    is_loop_end,
+    loop,
+    loop_unroll,
+    options,
+    set_cube_tile_shapes,
+    set_vec_tile_shapes,
+)
+from farm.frontends.pypto.enums import (
+    CachePolicy,
+    CastMode,
+    DataType,
+    PrecisionType,
+    ReLuType,
+    RunMode,
+    SaturationMode,
+    TileOpFormat,
+)
+from farm.frontends.pypto.indexing import gather, scatter, scatter_, scatter_update, topk
+from farm.frontends.pypto.products import matmul
+from farm.frontends.pypto.shaping import (
+    arange,
+    assemble,
+    clone,
+    concat,
+    expand_clone,
+    full,
+    ones,
+    reshape,
+    transpose,
+    unsqueeze,
+    view,
+    zeros,
+)
+from farm.frontends.pypto.tensors import Element, Tensor
+
+
+class _Namespace:
+    def __init__(self, name: str, **members: Any) -> None:
+        vars(self).update(members, _name=name)
+
+    def __getattr__(self, name: str) -> Any:
+        return __getattr__(name if name.startswith("_") else f"{self._name}.{name}")
+
+
+def __getattr__(name: str) -> Any:
+    if name in DataType.__members__:
+        return DataType[name]
+    if name.startswith("_"):
+        raise AttributeError(name)
+    raise tracing.unsupported(f"pypto.{name}", tracing.UnknownName)
+
+
+tensor, element, symbolic_scalar = Tensor, Element, SymbolicScalar
+DYNAMIC = DYN = enums.Dimension.DYNAMIC
+STATIC = enums.Dimension.STATIC
+
+# These take the names of Python's built-ins, so they have others where they are defined.
+abs, pow, round, sum = arithmetic.absolute, arithmetic.power, arithmetic.rounded, arithmetic.total
+min, max = control.scalar_min, control.scalar_max
+
+set_pass_options = control.hint("pass_options")
+set_host_options = control.hint("host_options")
+set_codegen_options = control.hint("codegen_options")
+set_runtime_options = control.hint("runtime_options")
+set_verify_options = control.hint("verify_options")
+set_debug_options = control.hint("debug_options")
+set_semantic_label = control.hint("set_semantic_label")
+set_matrix_size = control.hint("set_matrix_size")
+
+frontend = _Namespace("frontend", jit=jit, function=lambda helper=None: helper or (lambda f: f))
+experimental = _Namespace("experimental", set_operation_options=control.hint("operation_options"))
+
+methods.attach(globals())

@@ -1,0 +1,169 @@
+"""Elementwise operations, reductions, and the composites that are built from them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from farm.frontends.pypto.graph import Value
+from farm.frontends.pypto.primitives import Operand, Steps, axis_of, broadcast, is_float, user_tile
+from farm.frontends.pypto.tensors import Element, Tensor, number_for, spelled, value_of
+from farm.frontends.pypto.tracing import fault, unsupported
+
+Formula = Callable[..., Value]  # called with a Steps, then the operands
+
+
+def _operands(name: str, given: tuple[Any, ...], dtype: str | None = None) -> list[Operand]:
+    values = [value_of(operand) for operand in given if isinstance(operand, Tensor)]
+    dtypes = list(dict.fromkeys(value.dtype for value in values)) or [dtype or ""]
+    if len(dtypes) > 1:
+        raise fault(f"{name} takes one dtype, not {' and '.join(map(spelled, dtypes))}: cast one")
+    if not dtypes[0]:
+        raise fault(f"{name} needs a PyPTO tensor")
+    found = iter(values)
+    return [next(found) if isinstance(o, Tensor) else number_for(dtypes[0], o) for o in given]
+
+
+def steps_for(name: str, operands: list[Operand], dtype: str | None = None) -> Steps:
+    values = [operand for operand in operands if isinstance(operand, Value)]
+    rank = max(value.rank for value in values)
+    shape, _ = broadcast([value.with_rank(rank) for value in values])
+    return Steps(user_tile(name, (shape, dtype or values[-1].dtype), values))
+
+
+def _apply(name: str, formula: str | Formula, *given: Any, floats_only: bool = False) -> Tensor:
+    operands = _operands(name, given)
+    dtype = next(operand.dtype for operand in operands if isinstance(operand, Value))
+    if floats_only and not is_float(dtype):
+        raise unsupported(f"{name} of a {spelled(dtype)} tensor")
+    do = steps_for(name, operands, "bool" if formula in ("eq", "ne", "lt", "le") else None)
+    if isinstance(formula, str):
+        return Tensor._of(do(formula, *operands))
+    if is_float(dtype):  # several steps would each round a narrow dtype
+        operands = [do.cast(o, "float32") if isinstance(o, Value) else o for o in operands]
+    return Tensor._of(do.cast(formula(do, *operands), dtype))
+
+
+def _unary(name: str, formula: str | Formula = "", floats_only: bool = True) -> Callable:
+    def operation(input: Tensor, precision_type: Any = None) -> Tensor:
+        return _apply(name, formula or name, input, floats_only=floats_only)
+
+    operation.__name__ = operation.__qualname__ = name
+    return operation
+
+
+def _binary(name: str, formula: str | Formula = "", floats_only: bool = False) -> Callable:
+    def operation(input: Any, other: Any, precision_type: Any = None) -> Tensor:
+        return _apply(name, formula or name, input, other, floats_only=floats_only)
+
+    operation.__name__ = operation.__qualname__ = name
+    return operation
+
+
+def _floor_divide(do: Steps, a: Operand, b: Operand) -> Value:
+    remainder = do("mod", a, b)
+    if not is_float(remainder.dtype):
+        return do("div", a, b)
+    # The floor of a rounded quotient can be one too high.
+    return do("rint", do("div", do("sub", a, remainder), b))
+
+
+def _expm1(do: Steps, x: Value) -> Value:
+    """Unlike exp(x) - 1, this keeps its precision near zero."""
+    return do("mul", do("tanh", do("mul", x, 0.5)), do("add", do("exp", x), 1.0))
+
+
+def _sigmoid(do: Steps, x: Value) -> Value:
+    return do("reciprocal", do("add", do("exp", do("neg", x)), 1.0))
+
+
+add, sub, mul, power = _binary("add"), _binary("sub"), _binary("mul"), _binary("pow")
+div = _binary("div", floats_only=True)
+floor_div, remainder = _binary("floor_div", _floor_divide), _binary("remainder", "mod")
+maximum, minimum = _binary("maximum", "max"), _binary("minimum", "min")
+eq, ne, lt, le = map(_binary, ("eq", "ne", "lt", "le"))
+exp, log, sqrt, rsqrt, reciprocal = map(_unary, ("exp", "log", "sqrt", "rsqrt", "reciprocal"))
+erf, tanh = _unary("erf"), _unary("tanh")
+absolute, neg, relu, ceil, floor, trunc = (
+    _unary(name, floats_only=False) for name in ("abs", "neg", "relu", "ceil", "floor", "trunc")
+)
+exp2 = _unary("exp2", lambda do, x: do("pow", 2.0, x))
+erfc = _unary("erfc", lambda do, x: do("sub", 1.0, do("erf", x)))
+expm1, sigmoid = _unary("expm1", _expm1), _unary("sigmoid", _sigmoid)
+
+
+def gt(input: Any, other: Any) -> Tensor:
+    return _apply("gt", "lt", other, input)
+
+
+def ge(input: Any, other: Any) -> Tensor:
+    return _apply("ge", "le", other, input)
+
+
+def rounded(input: Tensor, decimals: int = 0) -> Tensor:
+    """Halves go to the even neighbour."""
+    there, back = ("mul", "div") if decimals > 0 else ("div", "mul")
+    scale = 10.0 ** abs(decimals)
+
+    def scaled(do: Steps, x: Value) -> Value:
+        return do(back, do("rint", do(there, x, scale)), scale)
+
+    return _apply("round", scaled if decimals else "rint", input, floats_only=bool(decimals))
+
+
+def clip(input: Tensor, min: Any = None, max: Any = None) -> Tensor:
+    result = Tensor._of(value_of(input))
+    result = result if min is None else maximum(result, min)
+    return result if max is None else minimum(result, max)
+
+
+def where(condition: Tensor, input: Any, other: Any) -> Tensor:
+    mask = value_of(condition)
+    typed = [x.dtype.value for x in (input, other) if isinstance(x, Tensor | Element)]
+    dtype = typed[0] if typed else "float32"
+    operands = [mask, *_operands("where", (input, other), dtype)]
+    if mask.dtype != "bool":
+        raise fault(f"where's condition must be DT_BOOL, not {spelled(mask.dtype)}")
+    if len({operand.rank for operand in operands if isinstance(operand, Value)}) > 1:
+        raise fault("where takes tensors of equal rank")
+    return Tensor._of(steps_for("where", operands, dtype)("select", *operands, dtype=dtype))
+
+
+def _reduction(name: str, function: str) -> Callable:
+    def operation(input: Tensor, dim: int, keepdim: bool = False) -> Tensor:
+        value = value_of(input)
+        axis = axis_of(value, dim)
+        if name == "sum" and value.dtype in ("float16", "bool"):
+            raise fault(f"sum refuses {spelled(value.dtype)}: cast it to DT_FP32")
+        shape = (*value.shape[:axis], 1, *value.shape[axis + 1 :])
+        result = Steps(user_tile(name, (shape, value.dtype), [value])).reduce(function, value, axis)
+        if not keepdim and value.rank > 1:
+            result = result.rearranged([kept for kept in range(value.rank) if kept != axis])
+        return Tensor._of(result)
+
+    operation.__name__ = operation.__qualname__ = name
+    return operation
+
+
+total, amax, amin = _reduction("sum", "sum"), _reduction("amax", "max"), _reduction("amin", "min")
+
+
+def softmax(input: Tensor, dim: int) -> Tensor:
+    def formula(do: Steps, x: Value) -> Value:
+        axis = axis_of(x, dim)
+        exponentials = do("exp", do("sub", x, do.reduce("max", x, axis)))
+        return do("div", exponentials, do.reduce("sum", exponentials, axis))
+
+    return _apply("softmax", formula, input, floats_only=True)
+
+
+def rms_norm(input: Tensor, gamma: Tensor | None = None, epsilon: float = 1e-6) -> Tensor:
+    def formula(do: Steps, x: Value) -> Value:
+        squares = do.reduce("sum", do("mul", x, x), x.rank - 1)
+        mean = do("div", squares, float(x.valid[-1]))
+        result = do("div", x, do("sqrt", do("add", mean, float(epsilon))))
+        if gamma is None:
+            return result
+        return do("mul", result, do.cast(value_of(gamma).with_rank(x.rank), "float32"))
+
+    return _apply("rms_norm", formula, input, floats_only=True)

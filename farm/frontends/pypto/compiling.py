@@ -1,0 +1,160 @@
+"""The jit decorator: checks a call against its annotations, traces it, and remembers the result."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Hashable, Mapping
+from contextlib import suppress
+from enum import Enum
+from functools import partial, update_wrapper
+from typing import Any
+
+from farm.device_sim import KernelFault
+from farm.device_sim.dtypes import DTYPES
+from farm.frontends.kernel import Call, Compiled, JitKernel, Unsupported
+from farm.frontends.pypto.control import IGNORED_OUTSIDE_KERNELS, option_names
+from farm.frontends.pypto.enums import Dimension, RunMode, TileOpFormat
+from farm.frontends.pypto.graph import Shape, Storage, Value
+from farm.frontends.pypto.lowering import lower
+from farm.frontends.pypto.tensors import Tensor, spelled
+from farm.frontends.pypto.tracing import ACTIVE, OUTSIDE_KERNELS, Trace, unsupported
+
+_OPTION_GROUPS = tuple(
+    f"{group}_options" for group in ("runtime", "host", "codegen", "pass", "verify", "debug")
+)
+_SWITCHES = ("new_ir", "create_new_logical_tensor")
+_REMEMBERED_CALLS = 64
+
+
+def jit(function: Callable[..., Any] | None = None, **options: Any) -> Any:
+    for name in options:
+        if name not in (*_OPTION_GROUPS, *_SWITCHES):
+            raise unsupported(f"jit's keyword {name!r}")
+    return partial(jit, **options) if function is None else TensorKernel(function, options)
+
+
+def _frozen(value: Any) -> Hashable:
+    """A key that changes when the value does. TypeError if there is none."""
+    if isinstance(value, list | tuple):
+        return type(value), *map(_frozen, value)
+    if isinstance(value, Mapping):
+        return dict, *map(_frozen, value.items())
+    if isinstance(value, float):
+        return repr(value)  # tells -0.0 from 0.0
+    if value is None or isinstance(value, int | str | Enum | type) or inspect.isroutine(value):
+        return type(value), value
+    if not vars(value):  # its state is out of sight, as an array's is
+        raise TypeError
+    return type(value), _frozen(vars(value))
+
+
+def _fits(declared: list[Any], shape: Shape) -> bool:
+    if not declared or declared[-1] is ...:
+        declared = declared[:-1] + [Dimension.STATIC] * (len(shape) - len(declared[:-1]))
+    return len(declared) == len(shape) and all(
+        not isinstance(wanted, int) or int(wanted) in (size, -1)
+        for wanted, size in zip(declared, shape, strict=True)
+    )
+
+
+class TensorKernel(JitKernel):
+    default_device = "ascend910b3"
+    check_hazards = False
+
+    def __init__(self, function: Callable[..., Any], options: Mapping[str, Any]) -> None:
+        update_wrapper(self, function)
+        self.function = function
+        self._options = {name: given for name, given in options.items() if given is not None}
+        code = inspect.unwrap(function).__code__
+        self._place = f"{code.co_filename}:{code.co_firstlineno}"
+        self._signature = inspect.signature(function)
+        self._compiled: dict[Hashable, Compiled] = {}
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> None:
+        if ACTIVE.get():
+            raise unsupported("launching a kernel from inside another")
+        from farm.frontends.launching import launch
+
+        launch(self, *arguments, **keywords)
+
+    def compile(self, call: Call) -> Compiled:
+        # Scripts change this dict after decorating.
+        run_mode = self._options.get("runtime_options", {}).get("run_mode", RunMode.NPU)
+        if run_mode not in list(RunMode):
+            raise KernelFault(f"{self._place}: run_mode is RunMode.NPU or SIM, not {run_mode!r}")
+        try:
+            given = _frozen([call.arguments, call.keywords, call.tiles, call.params])
+        except (TypeError, RecursionError):
+            return self._trace(call)
+        tensors = tuple((tuple(tensor.shape), tensor.dtype) for tensor in call.tensors)
+        context = (call.profile.digest, call.outputs, call.strict, OUTSIDE_KERNELS.tiles)
+        key = (given, tensors, context)
+        compiled = self._compiled.pop(key, None) or self._trace(call)
+        if not compiled.read_data:
+            self._compiled[key] = compiled
+            if len(self._compiled) > _REMEMBERED_CALLS:
+                del self._compiled[next(iter(self._compiled))]
+        return compiled
+
+    def _trace(self, call: Call) -> Compiled:
+        trace = Trace(call, OUTSIDE_KERNELS.tiles)
+        try:
+            self._signature.bind(*call.tensors, *call.arguments, **call.keywords)
+        except TypeError as error:
+            raise KernelFault(f"{self._place}: {self.function.__name__}: {error}") from None
+        parameters = list(self._signature.parameters.values())
+        if any(parameter.kind is parameter.VAR_POSITIONAL for parameter in parameters):
+            raise Unsupported(f"{self._place}: a kernel with *args is not supported")
+        tensors = [
+            self._argument(trace, p, n) for n, p in enumerate(parameters[: len(call.tensors)])
+        ]
+        token = ACTIVE.set(trace)
+        try:
+            result = self.function(*tensors, *call.arguments, **call.keywords)
+        finally:
+            ACTIVE.reset(token)
+        if result is not None:
+            raise KernelFault(f"{self._place}: a kernel returns nothing: write `out[:] = result`")
+        groups = {name: self._options[name] for name in _OPTION_GROUPS if name in self._options}
+        ignored = [*option_names(groups), *IGNORED_OUTSIDE_KERNELS, *trace.ignored_options]
+        return Compiled(
+            program=lower(trace.ops, trace.arguments, call, list(trace.warnings)),
+            flops=trace.flops,
+            setters=tuple(trace.setters.values()),
+            ignored_options=tuple(dict.fromkeys(ignored)),
+            read_data=trace.read_data,
+        )
+
+    def _annotation(self, parameter: inspect.Parameter) -> Tensor:
+        annotation = parameter.annotation
+        if isinstance(annotation, str):
+            function = inspect.unwrap(self.function)
+            # A postponed annotation may name a factory's variable that the body does not keep.
+            with suppress(NameError):
+                names = inspect.getclosurevars(function).nonlocals
+                annotation = eval(annotation, function.__globals__, names)
+        return annotation if isinstance(annotation, Tensor) else Tensor()
+
+    def _argument(self, trace: Trace, parameter: inspect.Parameter, number: int) -> Tensor:
+        data, declared = trace.call.tensors[number], self._annotation(parameter)
+        shape, dtype = tuple(data.shape) or (1,), str(data.dtype).removeprefix("torch.")
+        what = f"{self._place}: {parameter.name}"
+        if dtype not in DTYPES:
+            raise Unsupported(f"{what}: dtype {dtype} is not supported")
+        if declared.dtype and declared.dtype.value not in DTYPES:
+            raise Unsupported(f"{what}: dtype {declared.dtype.name} is not supported")
+        if declared.format is TileOpFormat.TILEOP_NZ:
+            raise Unsupported(f"{what}: format TILEOP_NZ is not supported")
+        if declared.dtype and declared.dtype.value != dtype:
+            raise KernelFault(f"{what} is annotated {declared.dtype.name} but is {spelled(dtype)}")
+        if not _fits(declared.shape, shape):
+            sizes = ", ".join(getattr(size, "name", str(size)) for size in declared.shape)
+            warning = f"{what} is annotated [{sizes}] but has shape {list(shape)}"
+            trace.warnings[f"{warning}; PyPTO may refuse that"] = None
+        is_input = number < len(trace.call.tensors) - trace.call.outputs
+        storage = Storage(parameter.name, shape, dtype, starts_written=is_input, is_shared=True)
+        trace.arguments[storage] = "input" if is_input else "output"
+        tensor = Tensor._of(Value.of(storage), names_storage=True)
+        tensor.name = parameter.name
+        tensor._dynamic_axes = [a for a, n in enumerate(declared.shape) if n is Dimension.DYNAMIC]
+        return tensor

@@ -1,0 +1,240 @@
+"""Loops, conditions, symbolic scalars, tile settings and options."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import wraps
+from typing import Any
+
+from farm.errors import InputError
+from farm.frontends.kernel import JitKernel, Setter
+from farm.frontends.pypto.tracing import ACTIVE, current, fault, settings, user_line, violation
+from farm.ops.tile_forms import CUBE_TILE, VECTOR_TILE, Tile, TileForm
+
+
+class SymbolicScalar(int):
+    """An integer that PyPTO knows only at run time. A trace is made with its real value."""
+
+    loop_range: range | None = None  # of a loop's index
+
+    def min(self, other: int) -> SymbolicScalar:
+        return SymbolicScalar(min(int(self), int(other)))
+
+    def max(self, other: int) -> SymbolicScalar:
+        return SymbolicScalar(max(int(self), int(other)))
+
+    def __bool__(self) -> bool:
+        if trace := ACTIVE.get():
+            trace.settings.enter_branch()
+        return int(self) != 0
+
+    __hash__ = int.__hash__
+
+
+def _staying_symbolic(name: str) -> Callable[..., Any]:
+    def method(*operands: int) -> Any:
+        result = getattr(int, name)(*operands)
+        return SymbolicScalar(result) if isinstance(result, int) else result
+
+    return method
+
+
+_ARITHMETIC = ("add", "sub", "mul", "floordiv", "mod", "pow", "and", "or", "xor")
+for _name in (
+    *_ARITHMETIC,
+    *(f"r{name}" for name in _ARITHMETIC),
+    *("neg", "pos", "abs", "lshift", "rshift", "eq", "ne", "lt", "le", "gt", "ge"),
+):
+    setattr(SymbolicScalar, f"__{_name}__", _staying_symbolic(f"__{_name}__"))
+
+
+def integers(what: str, values: Any) -> tuple[int, ...]:
+    try:
+        return tuple(int(operator.index(value)) for value in values)
+    except TypeError:
+        raise fault(f"{what} must be whole numbers, not {values!r}") from None
+
+
+def scalar_min(a: int, b: int) -> SymbolicScalar:
+    return SymbolicScalar(min(integers("min's arguments", (a, b))))
+
+
+def scalar_max(a: int, b: int) -> SymbolicScalar:
+    return SymbolicScalar(max(integers("max's arguments", (a, b))))
+
+
+def _iterations(
+    bounds: Sequence[int], factors: Sequence[int], parallel: bool
+) -> Iterator[tuple[SymbolicScalar, int]]:
+    trace, numbers = current(), integers("a loop's bounds", bounds)
+    if not 1 <= len(numbers) <= 3 or numbers[2:] == (0,) or min(factors) < 1:
+        raise fault("a loop takes [start,] stop[, step], a step other than 0 and positive factors")
+    whole, done = range(*numbers), 0
+    outer, number = trace.iterations, next(trace.numbers)
+    try:
+        for factor in sorted(set(factors), reverse=True):
+            while done + factor <= len(whole):
+                index = SymbolicScalar(whole[done])
+                index.loop_range = range(whole.start, whole.stop, whole.step * factor)
+                trace.scope = next(trace.numbers)
+                if parallel:
+                    trace.iterations = (*outer, (number, whole[done]))
+                with trace.settings.scoped():
+                    yield index, whole.step * factor
+                done += factor
+    finally:
+        trace.scope, trace.iterations = next(trace.numbers), outer
+
+
+def loop(
+    *bounds: int,
+    name: str | None = None,
+    idx_name: str | None = None,
+    unroll_list: Sequence[int] | None = None,
+    submit_before_loop: bool = False,
+    parallel: bool = False,
+) -> Iterator[SymbolicScalar]:
+    hints = {"unroll_list": unroll_list, "submit_before_loop": submit_before_loop}
+    ignore(*(f"loop.{hint}" for hint, given in hints.items() if given))
+    return (index for index, _ in _iterations(bounds, [1], parallel))
+
+
+def loop_unroll(
+    *bounds: int,
+    name: str | None = None,
+    idx_name: str | None = None,
+    unroll_list: Sequence[int] | None = None,
+    submit_before_loop: bool = False,
+    parallel: bool = False,
+) -> Iterator[tuple[SymbolicScalar, int]]:
+    if submit_before_loop:
+        ignore("loop.submit_before_loop")
+    return _iterations(bounds, [*integers("unroll_list", unroll_list or ()), 1], parallel)
+
+
+def _range_of(index: int) -> range:
+    if (steps := getattr(index, "loop_range", None)) is None:
+        raise fault("is_loop_begin and is_loop_end take the index of a pypto.loop itself")
+    return steps
+
+
+def is_loop_begin(index: int) -> SymbolicScalar:
+    return SymbolicScalar(int(index) == _range_of(index).start)
+
+
+def is_loop_end(index: int) -> SymbolicScalar:
+    steps = _range_of(index)
+    return SymbolicScalar(not range(int(index) + steps.step, steps.stop, steps.step))
+
+
+def cond(condition: Any) -> Any:
+    return condition
+
+
+def _tile_in_effect(kind: str, form: TileForm, written: Any) -> Tile:
+    """A sweep's tile for this setter, or else the one written."""
+    try:
+        tile = form.parse(written)
+    except InputError as error:
+        raise violation("tile_form", error) from None
+    if (trace := ACTIVE.get()) is None:
+        return tile
+    line, chosen = user_line()[1], trace.call.tiles
+    trace.setters.setdefault((kind, line), Setter(kind, line, tile))
+    return form.parse(chosen.get(line) or chosen.get(kind) or tile)
+
+
+def set_vec_tile_shapes(*sizes: int) -> None:
+    settings().change(vector=_tile_in_effect("vector", VECTOR_TILE, integers("tile sizes", sizes)))
+
+
+def get_vec_tile_shapes() -> list[int]:
+    return list(settings().tiles.vector)
+
+
+def set_cube_tile_shapes(
+    m: Sequence[int],
+    k: Sequence[int],
+    n: Sequence[int],
+    enable_split_k: bool = False,
+    *,
+    enable_multi_data_load: bool = True,
+) -> None:
+    tile = _tile_in_effect("cube", CUBE_TILE, [integers("tile sizes", s) for s in (m, k, n)])
+    if not enable_multi_data_load and any(len(set(sizes)) > 1 for sizes in tile):
+        raise violation(
+            "l0_equals_l1",
+            f"with enable_multi_data_load=False, L0 and L1 sizes must be equal, "
+            f"not {[list(sizes) for sizes in tile]}",
+        )
+    settings().change(cube=tile, split_k=bool(enable_split_k))
+
+
+def get_cube_tile_shapes() -> list[list[int]]:
+    m, k, n = settings().tiles.cube or ((0, 0),) * 3
+    return [list(m), [*k[:2], k[-1]], list(n)]
+
+
+IGNORED_OUTSIDE_KERNELS: dict[str, None] = {}
+
+
+def ignore(*names: str) -> None:
+    trace = ACTIVE.get()
+    (trace.ignored_options if trace else IGNORED_OUTSIDE_KERNELS).update(dict.fromkeys(names))
+
+
+def option_names(groups: Mapping[str, Any]) -> list[str]:
+    """As `pass_options.enable_slice`."""
+    names = []
+    for group, given in groups.items():
+        names += [f"{group}.{key}" for key in given] if isinstance(given, Mapping) else [group]
+    return [name for name in names if name != "runtime_options.run_mode"]
+
+
+def hint(name: str) -> Callable[..., None]:
+    """A setter of tuning hints that the model has no use for."""
+
+    def setter(*arguments: Any, **keywords: Any) -> None:
+        ignore(*option_names({name: keywords or None}))
+
+    return setter
+
+
+class options:
+    """Tuning hints, as a decorator or a context manager."""
+
+    def __init__(self, name: str | None = None, **groups: Any) -> None:
+        self._groups = groups
+        self._scope = self._scoped()
+
+    @contextmanager
+    def _scoped(self) -> Iterator[None]:
+        groups = dict(self._groups)
+        with settings().scoped():
+            if vector := groups.pop("vec_tile_shapes", None):
+                set_vec_tile_shapes(*vector)
+            if cube := groups.pop("cube_tile_shapes", None):
+                set_cube_tile_shapes(*cube)
+            ignore(*option_names(groups))
+            yield
+
+    def __enter__(self) -> None:
+        self._scope = self._scoped()
+        self._scope.__enter__()
+
+    def __exit__(self, *error: Any) -> None:
+        self._scope.__exit__(None, None, None)
+
+    def __call__(self, function: Any) -> Any:
+        if isinstance(function, JitKernel):
+            function.function = self(function.function)
+            return function
+
+        @wraps(function)
+        def with_options(*arguments: Any, **keywords: Any) -> Any:
+            with self._scoped():
+                return function(*arguments, **keywords)
+
+        return with_options

@@ -1,0 +1,79 @@
+"""Who last wrote and read each part of a Storage, without an entry per element.
+
+The edges of all the boxes that a kernel touches cut the storage into cells. Each box is then a
+set of whole cells.
+"""
+
+from collections.abc import Sequence
+from itertools import accumulate
+from operator import mul
+from typing import Any
+
+import numpy as np
+
+from farm.frontends.pypto.graph import Value
+
+NOBODY, SEVERAL = -1, -2
+Runs = tuple[list[int], int]  # starts, and their common length
+
+
+def _runs(value: Value, cuts: set[int]) -> list[Runs]:
+    """A box along the axes that all frames share, each of which joins some of its own."""
+    groups: list[list[tuple[int, int, int]]] = [[]]
+    sizes = accumulate(value.frame, mul)
+    for *axis, so_far in zip(value.frame, value.starts, value.extents, sizes, strict=True):
+        if axis[0] > 1:
+            groups[-1].append((axis[0], axis[1], axis[2]))
+            if so_far in cuts:
+                groups.append([])
+    result = []
+    for group in groups[:-1] or [[]]:
+        starts, length, stride = [0], 1, 1
+        for size, start, extent in reversed(group):
+            if length == stride:
+                starts, length = [start * stride], extent * stride
+            else:
+                starts = [i * stride + run for i in range(start, start + extent) for run in starts]
+            stride *= size
+        result.append((starts, length))
+    return result
+
+
+class Footprints:
+    """Per cell: the level and the op of the last write, and of the latest read."""
+
+    def __init__(self, boxes: Sequence[Value]) -> None:
+        cuts = set.intersection(*(set(accumulate(f, mul)) for f in {box.frame for box in boxes}))
+        runs = {box: _runs(box, cuts) for box in dict.fromkeys(boxes)}
+        numbers = []
+        for along_axis in zip(*runs.values(), strict=True):
+            edges = {
+                s + end for starts, length in along_axis for s in starts for end in (0, length)
+            }
+            numbers.append({edge: number for number, edge in enumerate(sorted(edges))})
+        self.cells = {box: _index(its_runs, numbers) for box, its_runs in runs.items()}
+        shape = (4, *(len(edges) - 1 for edges in numbers))
+        self.write_level, self.writer, self.read_level, self.reader = np.full(
+            shape, NOBODY, np.int32
+        )
+
+    def note_read(self, box: Value, level: int, op_number: int) -> None:
+        cells = self.cells[box]
+        levels, readers = self.read_level[cells], self.reader[cells]
+        shared = np.where((levels == level) & (readers != op_number), SEVERAL, readers)
+        self.reader[cells] = np.where(levels < level, op_number, shared)
+        self.read_level[cells] = np.maximum(levels, level)
+
+    def note_write(self, box: Value, level: int, op_number: int) -> None:
+        self.write_level[self.cells[box]] = level
+        self.writer[self.cells[box]] = op_number
+
+
+def _index(runs: Sequence[Runs], numbers: Sequence[dict[int, int]]) -> Any:
+    spans = [
+        [range(number[start], number[start + length]) for start in starts]
+        for (starts, length), number in zip(runs, numbers, strict=True)
+    ]
+    if all(len(axis) == 1 for axis in spans):
+        return tuple(slice(span.start, span.stop) for (span,) in spans)
+    return np.ix_(*([cell for span in axis for cell in span] for axis in spans))

@@ -1,0 +1,156 @@
+"""What a trace records: operations, and the regions of memory and of results that they use."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from math import prod
+from typing import Any
+
+Shape = tuple[int, ...]
+Line = tuple[str, int]
+
+# Kinds of op that run tile by tile on the vector cores, and so can share a stage.
+FUSABLE = ("map", "reduce", "partial", "write")
+
+
+def place(line: Line) -> str:
+    return f"{line[0]}:{line[1]}"
+
+
+def squeezed(shape: Sequence[int]) -> list[int]:
+    return [size for size in shape if size != 1]
+
+
+@dataclass(eq=False)
+class Storage:
+    """Global memory that ops write into: a kernel's argument, or a temporary."""
+
+    name: str
+    shape: Shape
+    dtype: str
+    starts_written: bool
+    last_write: int = -1  # the order of the latest op that wrote to it
+    is_shared: bool = False  # seen by the caller, or through more than one tensor
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Op:
+    """One operation. It computes valid elements only, so `shape` is its result's valid shape.
+
+    map: a vector function. reduce: along `axis`, which a tile spans. partial: likewise, but with
+    one result per tile. write: into `target`. take, put: rows by index. matmul. reinterpret.
+    """
+
+    kind: str
+    operands: tuple[Value | float, ...]
+    shape: Shape
+    dtype: str
+    line: Line
+    order: float
+    scope: int  # the run of a loop's body that it belongs to
+    iterations: tuple[tuple[int, int], ...] = ()  # loop and index, for each parallel loop around it
+    function: str = ""
+    tile: Any = ()
+    axis: int = 0
+    target: Value | None = None
+    parallel: bool = False
+    options: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def values(self) -> list[Value]:
+        return [operand for operand in self.operands if isinstance(operand, Value)]
+
+    @property
+    def domain(self) -> Shape:
+        """The shape that its tiles cover."""
+        return self.values[0].valid if self.kind in ("reduce", "partial") else self.shape
+
+
+@dataclass(frozen=True)
+class Value:
+    """A box within `base`, whose elements are taken to be arranged as `frame`."""
+
+    base: Op | Storage
+    frame: Shape
+    starts: Shape  # along the frame's axes
+    axes: tuple[int | None, ...]  # the frame's axis behind each of ours; None for an added one
+    valid: Shape
+    shape: Shape = field(compare=False)  # as the kernel sees it, with any overhang
+    time: int = field(default=0, compare=False)  # ops recorded before it was read from a Storage
+
+    @classmethod
+    def of(cls, base: Op | Storage, shape: Shape | None = None, time: int = 0) -> Value:
+        rank = len(base.shape)
+        axes = tuple(range(rank))
+        return cls(base, base.shape, (0,) * rank, axes, base.shape, shape or base.shape, time)
+
+    @property
+    def dtype(self) -> str:
+        return self.base.dtype
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def is_empty(self) -> bool:
+        return 0 in self.valid
+
+    @property
+    def extents(self) -> Shape:
+        """The box's size along the frame's axes."""
+        sizes = dict(zip(self.axes, self.valid, strict=True))
+        return tuple(sizes.get(axis, 1) for axis in range(len(self.frame)))
+
+    @property
+    def is_in_order(self) -> bool:
+        axes = [axis or 0 for axis, size in zip(self.axes, self.valid, strict=True) if size > 1]
+        return axes == sorted(axes)
+
+    @property
+    def is_whole(self) -> bool:
+        return prod(self.valid) == prod(self.frame) and self.is_in_order
+
+    def window(self, offsets: Sequence[int], valid: Sequence[int], shape: Sequence[int]) -> Value:
+        starts = list(self.starts)
+        for axis, offset in zip(self.axes, offsets, strict=True):
+            if axis is not None:
+                starts[axis] += offset
+        return replace(self, starts=tuple(starts), valid=tuple(valid), shape=tuple(shape))
+
+    def cropped(self, valid: Sequence[int]) -> Value:
+        smaller = tuple(map(min, self.valid, valid))
+        return self if smaller == self.valid else replace(self, valid=smaller)
+
+    def without_overhang(self) -> Value:
+        return replace(self, shape=self.valid)
+
+    def rearranged(self, order: Sequence[int | None]) -> Value:
+        """Our axes in this order. None adds one of size 1; those left out must have size 1."""
+        spare = 0 if self.is_empty else 1
+        return replace(
+            self,
+            axes=tuple(None if axis is None else self.axes[axis] for axis in order),
+            valid=tuple(spare if axis is None else self.valid[axis] * spare for axis in order),
+            shape=tuple(1 if axis is None else self.shape[axis] for axis in order),
+        )
+
+    def with_rank(self, rank: int) -> Value:
+        added = rank - self.rank
+        return self.rearranged([*[None] * added, *range(self.rank)]) if added else self
+
+    def reshaped(self, shape: Shape) -> Value | None:
+        """The same elements in another shape, or None if they would have to move."""
+        if squeezed(shape) == squeezed(self.shape):
+            kept = (axis for axis, size in enumerate(self.shape) if size != 1)
+            return self.rearranged([None if size == 1 else next(kept) for size in shape])
+        count, first, last = prod(shape), 0, 0
+        for start, extent, size in zip(self.starts, self.extents, self.frame, strict=True):
+            first, last = first * size + start, last * size + start + extent - 1
+        dense = self.valid == self.shape and self.is_in_order and last - first + 1 == count
+        if not dense or first % count or prod(self.frame) % count:
+            return None
+        frame = (prod(self.frame) // count, *shape)
+        starts = (first // count, *[0] * len(shape))
+        return Value(self.base, frame, starts, tuple(range(1, len(frame))), shape, shape, self.time)

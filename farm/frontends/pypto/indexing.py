@@ -1,0 +1,210 @@
+"""Operations whose addresses depend on data: subscripts, gather, scatter and topk."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from farm.device_sim.views import dense_strides
+from farm.frontends.pypto.control import SymbolicScalar
+from farm.frontends.pypto.graph import Shape, Storage, Value
+from farm.frontends.pypto.lowering import lower
+from farm.frontends.pypto.primitives import (
+    Steps,
+    axis_of,
+    copied,
+    counting,
+    dense,
+    is_float,
+    limits,
+    temporary,
+    with_shape,
+    write,
+)
+from farm.frontends.pypto.shaping import parse_index, view
+from farm.frontends.pypto.tensors import Tensor, number_for, spelled, value_of
+from farm.frontends.pypto.tracing import current, fault, own_tile, unsupported
+
+
+def get_item(tensor: Tensor, key: Any) -> Any:
+    starts, sizes, kept = parse_index(key, tensor._bound().shape)
+    part = value_of(view(tensor, sizes, starts))
+    return Tensor._of(part.rearranged(kept)) if kept else _element(part)
+
+
+def _element(part: Value) -> float:
+    """One element's value, which makes the trace hold for this call's data alone."""
+    trace = current()
+    if part.is_empty:
+        raise fault("an access out of bounds: the element is outside the tensor's valid shape")
+    trace.read_data = True
+    base = part.base
+    if isinstance(base, Storage) and trace.arguments.get(base) == "input" and base.last_write < 0:
+        data = trace.call.tensors[list(trace.arguments).index(base)]
+        number = data.reshape(part.frame)[part.starts].item()
+    elif isinstance(base, Storage):  # the rest of it may not have been written yet
+        number = _computed(part).item()
+    else:
+        if base not in trace.computed:
+            trace.computed[base] = _computed(Value.of(base))
+        number = trace.computed[base].reshape(part.frame)[part.starts].item()
+    return number if is_float(part.dtype) else SymbolicScalar(number)
+
+
+def _computed(value: Value) -> np.ndarray:
+    """Run the kernel so far, on copies of its inputs."""
+    import torch
+
+    from farm.device_sim.values import run_program
+
+    trace = current()
+    recorded = len(trace.ops)
+    if is_float(value.dtype):
+        value = Steps(own_tile(value.valid)).cast(value, "float32")
+    result = Storage("element", value.valid, value.dtype, starts_written=False)
+    write(Value.of(result), [0] * value.rank, value)
+    program = lower(trace.ops, {**trace.arguments, result: "output"}, trace.call)
+    del trace.ops[recorded:]
+    inputs = [
+        (data.view(torch.uint16) if data.dtype == torch.bfloat16 else data).detach().numpy().copy()
+        for data, role in zip(trace.call.tensors, trace.arguments.values(), strict=True)
+        if role == "input"
+    ]
+    return run_program(program, inputs)[-1]
+
+
+def _checked_indices(index: Value, size: int) -> tuple[Steps, Value]:
+    """Whether each index is inside its axis."""
+    if is_float(index.dtype) or index.dtype == "bool":
+        raise fault(f"indices must be integers, not {spelled(index.dtype)}")
+    do = Steps(own_tile(index.valid))
+    return do, do("min", do("le", 0, index), do("lt", index, size))
+
+
+def _positions(index: Value, shape: Shape, axis: int) -> Value:
+    """Where each index points in the flattened tensor; -1, which the engine refuses, if outside."""
+    sizes = zip(index.valid, shape, strict=False)
+    if index.rank != len(shape) or any(n > size for a, (n, size) in enumerate(sizes) if a != axis):
+        raise fault(f"indices of shape {list(index.valid)} do not suit shape {list(shape)}")
+    if prod(shape) >= 2**31:
+        raise unsupported("indexing a tensor of 2**31 elements or more")
+    index, strides = index.without_overhang(), dense_strides(shape)
+    do, inside = _checked_indices(index, shape[axis])
+    position = do("mul", index, strides[axis], dtype="int32")
+    for other, size in enumerate(index.valid):
+        if other != axis and size > 1:
+            along = counting(size).rearranged(
+                [0 if a == other else None for a in range(index.rank)]
+            )
+            position = do("add", position, do("mul", along, strides[other]))
+    return dense(do("select", inside, position, -1), (prod(index.valid),))
+
+
+def _take(table: Value, positions: Value) -> Value:
+    shape = (positions.valid[0], table.valid[1])
+    return Value.of(current().record("take", (table, positions), shape, table.dtype))
+
+
+def _put(table: Value, positions: Value, rows: Value, function: str = "copy") -> None:
+    rows = copied(rows) if rows.base is table.base else rows
+    more = {"target": table, "function": function}
+    current().record("put", (rows, positions), table.valid, table.dtype, **more)
+
+
+def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
+    value, indices = value_of(input), value_of(index)
+    if indices.is_empty:
+        return Tensor._of(Steps(own_tile(indices.valid))("copy", indices, dtype=value.dtype))
+    positions = _positions(indices, value.valid, axis_of(value, dim))
+    taken = _take(dense(value, (prod(value.valid), 1)), positions)
+    return Tensor._of(with_shape(dense(taken, indices.valid), indices.shape))
+
+
+def scatter_(
+    input: Tensor, dim: int, index: Tensor, src: Any, *, reduce: str | None = None
+) -> Tensor:
+    if reduce not in (None, "add", "multiply"):
+        raise fault(f"scatter's reduce is 'add' or 'multiply', not {reduce!r}")
+    indices, dtype = value_of(index).without_overhang(), value_of(input).dtype
+    if indices.is_empty:
+        return input
+    if isinstance(src, Tensor):
+        source = value_of(src)
+        fits = source.rank == indices.rank and source.cropped(indices.valid).valid == indices.valid
+        if not fits or source.dtype != dtype:
+            raise fault(f"scatter cannot put {src} into {input} by indices {list(indices.valid)}")
+        source = source.cropped(indices.valid)
+    else:
+        shape, number = indices.valid, number_for(dtype, src)
+        source = Steps(own_tile(shape)).generate("copy", [number], shape, shape, dtype)
+    target = input._storage()
+    axis, table = axis_of(target, dim), _as_rows(target, 1)
+    # Only a sum can be made atomically. Within one layer along the axis, no two indices meet.
+    layers = indices.valid[axis] if reduce == "multiply" else 1
+    shape = (*indices.valid[:axis], indices.valid[axis] // layers, *indices.valid[axis + 1 :])
+    for layer in range(layers):
+        offsets = [layer * (a == axis) for a in range(indices.rank)]
+        positions = _positions(indices.window(offsets, shape, shape), target.shape, axis)
+        rows = dense(source.window(offsets, shape, shape), (prod(shape), 1))
+        if reduce == "multiply":
+            rows = Steps(own_tile(rows.valid))("mul", rows, _take(current().read(table), positions))
+        _put(table, positions, rows, "add" if reduce == "add" else "copy")
+    return input
+
+
+def scatter(
+    input: Tensor, dim: int, index: Tensor, src: Any, *, reduce: str | None = None
+) -> Tensor:
+    return scatter_(Tensor._of(value_of(input)), dim, index, src, reduce=reduce)
+
+
+def _as_rows(storage: Value, width: int) -> Value:
+    rows = replace(storage, valid=storage.shape).reshaped((prod(storage.shape) // width, width))
+    assert rows is not None
+    return rows
+
+
+def scatter_update(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    """In place: row `index[i]` of the input, taken as a matrix, becomes row i of `src`."""
+    indices, source, target = value_of(index), value_of(src), input._storage()
+    count, width = prod(indices.valid), target.shape[-1]
+    if axis_of(target, dim) != target.rank - 2:
+        raise unsupported(f"scatter_update along axis {dim}, rather than -2,")
+    if (source.dtype, source.valid[-1], prod(source.valid)) != (target.dtype, width, count * width):
+        raise fault(f"scatter_update cannot put {src} into {count} rows of {input}")
+    if count:
+        table = _as_rows(target, width)
+        do, inside = _checked_indices(indices, table.valid[0])
+        positions = dense(do("select", inside, indices, -1, dtype="int32"), (count,))
+        _put(table, positions, dense(source, (count, width)))
+    return input
+
+
+def topk(
+    input: Tensor, k: int, dim: int | None = None, largest: bool = True
+) -> tuple[Tensor, Tensor]:
+    """Sorted values and DT_INT32 indices, found one by one. Of equal values the first wins."""
+    value, k = value_of(input), int(k)
+    axis = axis_of(value, -1 if dim is None else dim)
+    size = value.valid[axis]
+    if not 1 <= k <= size:
+        raise fault(f"topk cannot take {k} of {size} values")
+    shape, valid = ((*s[:axis], k, *s[axis + 1 :]) for s in (value.shape, value.valid))
+    results = [temporary("topk's result", valid, dtype) for dtype in (value.dtype, "int32")]
+    do = Steps(own_tile(value.valid, keep=axis))
+    rest = value.without_overhang()
+    places = counting(size).rearranged([0 if a == axis else None for a in range(value.rank)])
+    for rank in range(k):
+        best = do.reduce("max" if largest else "min", rest, axis)
+        is_best = do("max", do("eq", rest, best), do("ne", rest, rest))
+        first = do.reduce("min", do("select", is_best, places, size), axis)
+        for result, found in zip(results, (best, first), strict=True):
+            write(result, [rank * (a == axis) for a in range(value.rank)], found)
+        taken = do("eq", places, first)
+        rest = do("select", taken, limits(value.dtype)[not largest], rest)
+        places = do("select", taken, size, places)
+    values, indices = (Tensor._of(with_shape(current().read(r), shape)) for r in results)
+    return values, indices

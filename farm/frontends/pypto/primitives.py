@@ -1,0 +1,186 @@
+"""The few steps that every operation is made of, on values rather than on the user's tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from math import inf, prod
+from typing import Any
+
+import numpy as np
+
+from farm.device_sim import RuleViolation, isa, rules
+from farm.device_sim.dtypes import DTYPES
+from farm.device_sim.scalars import ceil_div
+from farm.frontends.pypto.graph import Op, Shape, Storage, Value
+from farm.frontends.pypto.tracing import current, fault, own_tile, unsupported, violation
+
+Operand = Value | float
+
+
+def is_float(dtype: str) -> bool:
+    return DTYPES[dtype].is_float
+
+
+def limits(dtype: str) -> tuple[float, float]:
+    if is_float(dtype):
+        return -inf, inf
+    if dtype == "bool":
+        return 0, 1
+    # An immediate has 63 bits.
+    return max(int(np.iinfo(dtype).min), -(2**62)), min(int(np.iinfo(dtype).max), 2**62 - 1)
+
+
+def axis_of(value: Value, dim: int) -> int:
+    if not -value.rank <= dim < value.rank:
+        raise fault(f"shape {list(value.shape)} has no axis {dim}")
+    return int(dim) % value.rank
+
+
+def broadcast(values: Sequence[Value]) -> tuple[Shape, Shape]:
+    """The shape and valid shape of an elementwise result, from operands of one rank."""
+    shape, valid = [], []
+    for axis in range(values[0].rank):
+        size = max(value.shape[axis] for value in values)
+        if any(value.shape[axis] not in (1, size) for value in values):
+            shapes = " and ".join(str(list(value.shape)) for value in values)
+            raise fault(f"shapes {shapes} do not broadcast")
+        shape.append(size)
+        valid.append(min(v.valid[axis] for v in values if v.shape[axis] == size or v.is_empty))
+    return tuple(shape), tuple(valid)
+
+
+def user_tile(name: str, result: tuple[Shape, str], inputs: Sequence[Value] = ()) -> Shape:
+    """The vector tile in force, once PyPTO's rules accept it for this op."""
+    trace = current()
+    tile = trace.settings.tiles.vector
+    if not tile:
+        raise violation("tile_rank", f"{name} needs a tile: call set_vec_tile_shapes before it")
+    rank = len(result[0])
+    parts = [(value.with_rank(rank).shape, value.dtype) for value in dict.fromkeys(inputs)]
+    parts.append(result)
+    shape = tuple(map(max, zip(*(shape for shape, _ in parts), strict=True)))
+    dtypes = [dtype for _, dtype in parts if dtype != "bool"] or ["float32"]
+    try:
+        rules.clip_vector_tile(tile, shape, min(dtypes, key=lambda d: DTYPES[d].size_bytes))
+    except RuleViolation as refusal:
+        if refusal.rule != "vector_alignment" or trace.call.strict:
+            raise violation(refusal.rule, refusal) from None
+        trace.warn(refusal)
+    sizes = [prod(map(min, tile, shape)) * DTYPES[dtype].size_bytes for shape, dtype in parts]
+    if sum(sizes) > trace.call.profile.ub_bytes:
+        raise violation(
+            "ub_capacity",
+            f"UB needs {sum(sizes)} B for {name}'s tiles ({' + '.join(map(str, sizes))}) "
+            f"but holds {trace.call.profile.ub_bytes} B",
+        )
+    trace.warnings |= dict.fromkeys(rules.tile_count_warnings(shape, tile, len(inputs)))
+    return tile[:rank]
+
+
+def moving_tile(value: Value) -> Shape:
+    """For a plain copy, which needs no tile of the user's."""
+    tile = current().settings.tiles.vector
+    return tile if len(tile) >= value.rank else own_tile(value.valid)
+
+
+class Steps:
+    """Records vector work on one tile."""
+
+    def __init__(self, tile: Shape) -> None:
+        self.tile = tile
+
+    def __call__(self, function: str, *operands: Operand, dtype: str | None = None) -> Value:
+        """An elementwise function. The result has the last tensor's dtype unless one is given."""
+        rank = max(o.rank for o in operands if isinstance(o, Value))
+        ranked = [o.with_rank(rank) if isinstance(o, Value) else o for o in operands]
+        values = [o for o in ranked if isinstance(o, Value)]
+        shape, valid = broadcast(values)
+        cropped = [o.cropped(valid) if isinstance(o, Value) else o for o in ranked]
+        if dtype is None:
+            dtype = "bool" if function in ("eq", "ne", "lt", "le") else values[-1].dtype
+        return self.generate(function, cropped, shape, valid, dtype)
+
+    def generate(
+        self, function: str, operands: Sequence[Operand], shape: Shape, valid: Shape, dtype: str
+    ) -> Value:
+        trace = current()
+        trace.flops += prod(valid) * (function != "copy")
+        op = trace.record("map", tuple(operands), valid, dtype, function=function, tile=self.tile)
+        return Value.of(op, shape)
+
+    def cast(self, value: Value, dtype: str) -> Value:
+        return value if value.dtype == dtype else self("copy", value, dtype=dtype)
+
+    def reduce(self, function: str, value: Value, axis: int, dtype: str | None = None) -> Value:
+        """Keeps the axis. Where a tile does not span it, the tiles' results are reduced in turn."""
+        if axis < value.rank - isa.RANK:
+            raise unsupported(f"a reduction along axis {axis} of {value.rank}")
+        trace, dtype = current(), dtype or value.dtype
+
+        def along(shape: Shape, size: int) -> Shape:
+            return (*shape[:axis], size, *shape[axis + 1 :])
+
+        shape = along(value.shape, 1)
+        if value.valid[axis] == 0:
+            neutral = {"sum": 0, "max": limits(dtype)[0], "min": limits(dtype)[1]}[function]
+            return self.generate("copy", [neutral], shape, along(value.valid, 1), dtype)
+        trace.flops += prod(value.valid)
+        pieces = ceil_div(value.valid[axis], self.tile[axis])
+        valid = along(value.valid, pieces)
+        more: dict[str, Any] = {"function": function, "tile": self.tile, "axis": axis}
+        if pieces == 1:
+            return Value.of(trace.record("reduce", (value,), valid, dtype, **more), shape)
+        wide = "float32" if is_float(dtype) else dtype
+        parts = trace.record("partial", (value,), valid, wide, **more)
+        tile = own_tile(along(tuple(map(min, self.tile, valid)), pieces), keep=axis)
+        return Steps(tile).reduce(function, Value.of(parts, along(shape, pieces)), axis, dtype)
+
+
+def counting(size: int, dtype: str = "int32") -> Value:
+    """0, 1, 2, ..."""
+    return Steps(own_tile((size,))).generate("iota", [], (size,), (size,), dtype)
+
+
+def copied(value: Value) -> Value:
+    return Steps(moving_tile(value))("copy", value)
+
+
+def temporary(name: str, shape: Shape, dtype: str, *, padded: bool = False) -> Value:
+    """With `padded`, parts of it are meant to stay unwritten."""
+    return Value.of(Storage(name, shape, dtype, starts_written=padded))
+
+
+def write(target: Value, offsets: Sequence[int], source: Value, *, parallel: bool = False) -> None:
+    """Put the valid part of `source` into a storage."""
+    if source.is_empty:
+        return
+    spans = zip(offsets, source.valid, target.shape, strict=True)
+    if any(start < 0 or start + size > whole for start, size, whole in spans):
+        raise fault(
+            f"an access out of bounds: a write of {list(source.valid)} at {list(offsets)} "
+            f"into shape {list(target.shape)}"
+        )
+    target = target.window(offsets, source.valid, source.valid)
+    if source.base is target.base:
+        source = copied(source)
+    tile = moving_tile(source)
+    # In the shape in which it was computed, a result can be stored straight from its stage.
+    computed = source.base.shape
+    was_reshaped = isinstance(source.base, Op) and source.is_whole and source.valid != computed
+    if was_reshaped and (reshaped := target.reshaped(computed)):
+        target, source, tile = reshaped, Value.of(source.base), own_tile(computed)
+    more = {"tile": tile, "target": target, "parallel": parallel}
+    current().record("write", (source,), source.valid, source.dtype, **more)
+
+
+def dense(value: Value, shape: Shape) -> Value:
+    """The valid elements in another shape, copied if they must be."""
+    value = value.without_overhang()
+    result = value.reshaped(shape) or copied(value).reshaped(shape)
+    assert result is not None
+    return result
+
+
+def with_shape(value: Value, shape: Shape) -> Value:
+    return replace(value, shape=shape)

@@ -1,0 +1,112 @@
+"""The matrix product."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from math import prod
+from typing import Any
+
+from farm.device_sim import RuleViolation, rules
+from farm.device_sim.scalars import ceil_div
+from farm.frontends.pypto.enums import DataType, ReLuType
+from farm.frontends.pypto.graph import Value
+from farm.frontends.pypto.primitives import Steps, broadcast, is_float
+from farm.frontends.pypto.tensors import Tensor, dtype_of, spelled, value_of
+from farm.frontends.pypto.tracing import current, fault, own_tile, unsupported, violation
+from farm.ops.matmul_kernel import accumulator_dtype
+
+MAX_INNER_AXIS = 65535
+_RESULTS = {
+    "float32": ("float32",),
+    "float16": ("float16", "float32"),
+    "bfloat16": ("bfloat16", "float32"),
+    "int8": ("int32",),
+}
+
+
+def matmul(
+    input: Tensor,
+    mat2: Tensor,
+    out_dtype: Any,
+    *,
+    a_trans: bool = False,
+    b_trans: bool = False,
+    c_matrix_nz: bool = False,
+    extend_params: Mapping[str, Any] | None = None,
+) -> Tensor:
+    a, b, dtype = value_of(input), value_of(mat2), dtype_of(out_dtype)
+    extras = {k: v for k, v in (extend_params or {}).items() if v is not None}
+    if extras.get("relu_type") is ReLuType.NO_RELU:
+        del extras["relu_type"]
+    for key in extras.keys() - {"bias_tensor", "scale", "scale_tensor", "relu_type"}:
+        raise unsupported(f"matmul's extend_params[{key!r}]")
+    if c_matrix_nz:
+        raise fault("PyPTO refuses c_matrix_nz=True")
+    scaled = a.dtype == "int8" and bool(extras.keys() & {"scale", "scale_tensor"})
+    allowed = ("float16",) if scaled else _RESULTS.get(a.dtype, ())
+    if a.dtype != b.dtype or dtype not in allowed:
+        raise fault(
+            f"matmul cannot multiply {spelled(a.dtype)} by {spelled(b.dtype)} into {spelled(dtype)}"
+        )
+    wide = accumulator_dtype(a.dtype)
+    if current().settings.tiles.split_k and (extras or dtype != wide):
+        raise violation("split_k", f"split-K needs a {spelled(wide)} result and no extend_params")
+    product = _product(a, b, wide if extras else dtype, bool(a_trans), bool(b_trans))
+    return Tensor._of(_finished(product, extras, dtype) if extras else product)
+
+
+def matmul_operator(a: Tensor, b: Tensor) -> Tensor:
+    return matmul(a, b, DataType("int32") if value_of(a).dtype == "int8" else a.dtype)
+
+
+def _product(a: Value, b: Value, dtype: str, a_trans: bool, b_trans: bool) -> Value:
+    trace = current()
+    if a.rank != b.rank or not 2 <= a.rank <= 4:
+        raise fault(f"matmul needs equal ranks of 2 to 4, not {list(a.shape)} and {list(b.shape)}")
+    (a_m, a_k), (b_k, b_n) = (-1, -2) if a_trans else (-2, -1), (-1, -2) if b_trans else (-2, -1)
+    if a.shape[a_k] != b.shape[b_k]:
+        raise fault(
+            f"matmul of {list(a.shape)} and {list(b.shape)}: k is {a.shape[a_k]} in one "
+            f"and {b.shape[b_k]} in the other"
+        )
+    if max(a.shape[-1], b.shape[-1]) > MAX_INNER_AXIS:
+        raise fault(f"matmul takes a last axis of at most {MAX_INNER_AXIS}")
+    tiles = trace.settings.tiles
+    if not tiles.cube:
+        raise violation("tile_rank", "matmul needs a tile: call set_cube_tile_shapes before it")
+    try:
+        rules.check_cube_tile(tiles.cube, a.dtype, a_trans)
+    except RuleViolation as refusal:
+        raise violation(refusal.rule, refusal) from None
+    batches, valid_batches = broadcast([v.rearranged(range(v.rank - 2)) for v in (a, b)])
+    shape = (*batches, a.shape[a_m], b.shape[b_n])
+    m, k, n = a.valid[a_m], min(a.valid[a_k], b.valid[b_k]), b.valid[b_n]
+    valid = (*valid_batches, m, n)
+    if k == 0 or 0 in valid:
+        return Steps(own_tile(valid)).generate("copy", [0], shape, valid, dtype)
+    a = a.cropped((*valid_batches, *((k, m) if a_trans else (m, k))))
+    b = b.cropped((*valid_batches, *((n, k) if b_trans else (k, n))))
+    splits = 1
+    if tiles.split_k:  # over the cores that the output's tiles leave idle
+        m_tile, k_tile, n_tile = (sizes[1] for sizes in tiles.cube)
+        tasks = prod(valid_batches) * ceil_div(m, m_tile) * ceil_div(n, n_tile)
+        splits = min(ceil_div(k, k_tile), max(2, trace.call.profile.cube_cores // tasks))
+    trace.flops += 2 * k * prod(valid)
+    options = {"a_trans": a_trans, "b_trans": b_trans, "split_k": splits}
+    op = trace.record("matmul", (a, b), valid, dtype, tile=tiles.cube, options=options)
+    return Value.of(op, shape)
+
+
+def _finished(product: Value, extras: Mapping[str, Any], dtype: str) -> Value:
+    """Bias, scale and ReLU, on the 32-bit sums."""
+    do = Steps(own_tile(product.valid))
+    if "bias_tensor" in extras:
+        product = do("add", product, value_of(extras["bias_tensor"]), dtype=product.dtype)
+    if "scale" in extras:
+        product = do("mul", product, float(extras["scale"]), dtype="float32")
+    if "scale_tensor" in extras:
+        scales = value_of(extras["scale_tensor"])
+        if not is_float(scales.dtype):
+            raise unsupported("a scale_tensor of packed integers")
+        product = do("mul", product, scales, dtype="float32")
+    return do.cast(do("relu", product) if "relu_type" in extras else product, dtype)

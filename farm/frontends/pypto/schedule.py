@@ -1,0 +1,179 @@
+"""Fuses ops into stages, and sorts the stages into levels that depend only on earlier levels."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from farm.device_sim import KernelFault
+from farm.frontends.pypto.footprints import NOBODY, Footprints
+from farm.frontends.pypto.graph import FUSABLE, Op, Shape, Storage, Value, place
+
+
+@dataclass(eq=False)
+class Stage:
+    """Ops that run together on each tile of `domain`, or one op of another kind."""
+
+    level: int
+    ops: list[Op]
+    domain: Shape
+    tile: Shape
+    in_place: bool = False  # it overwrites what it reads, so no tile may be computed twice
+
+
+def live_ops(ops: Sequence[Op]) -> list[Op]:
+    """In order, those on which a kernel's arguments depend."""
+    needed: set[Op | Storage] = set()
+    live = []
+    for op in sorted(ops, key=lambda op: op.order)[::-1]:
+        if op in needed or op.target is not None:
+            live.append(op)
+            needed.update(value.base for value in op.values)
+    return live[::-1]
+
+
+def stages_of(ops: Sequence[Op]) -> list[Stage]:
+    """Raises KernelFault for a read of memory never written, and for writes that race."""
+    scheduler = _Scheduler(ops)
+    for number, op in enumerate(ops):
+        scheduler.add(number, op)
+    stages = list(dict.fromkeys(scheduler.stage_of.values()))
+    for stage in stages:
+        stage.ops.sort(key=lambda op: op.order)
+    return stages
+
+
+def _common_grid(stages: Sequence[Stage]) -> tuple[Shape, Shape] | None:
+    """A domain and tile that suit every stage, if each broadcasts to the same ones."""
+    cuts = []
+    for axis in range(len(stages[0].domain)):
+        found = {(s.domain[axis], s.tile[axis]) for s in stages if s.domain[axis] > 1}
+        if len(found) > 1:
+            return None
+        cuts.append(found.pop() if found else (1, 1))
+    domain, tile = zip(*cuts, strict=True)
+    return None if any(s.in_place and s.domain != domain for s in stages) else (domain, tile)
+
+
+class _Scheduler:
+    def __init__(self, ops: Sequence[Op]) -> None:
+        self.ops = ops
+        self.stage_of: dict[Op, Stage] = {}
+        self.uses = Counter(value.base for op in ops for value in op.values)
+        boxes = defaultdict(list)
+        for op in ops:
+            for box in (*op.values, op.target):
+                if box and isinstance(box.base, Storage):
+                    boxes[box.base].append(box)
+        self.footprints: dict[Op | Storage, Footprints] = {
+            storage: Footprints(its_boxes)
+            for storage, its_boxes in boxes.items()
+            if storage.last_write >= 0 or not storage.starts_written
+        }
+
+    def add(self, number: int, op: Op) -> None:
+        level, partners = 0, []
+        for value in op.values:
+            if isinstance(value.base, Storage):
+                level = max(level, self._written_at(op, value, value.base) + 1)
+            elif self._fuses(op, value, value.base):
+                partners.append(self.stage_of[value.base])
+                level = max(level, partners[-1].level)
+            else:
+                level = max(level, self.stage_of[value.base].level + 1)
+        if op.target:
+            level = self._writable_at(op, op.target, level, partners)
+        stage = self._join(op, level, [s for s in dict.fromkeys(partners) if s.level == level])
+        for value in op.values:
+            if value.base in self.footprints:
+                self.footprints[value.base].note_read(value, stage.level, number)
+        if op.target:
+            self.footprints[op.target.base].note_write(op.target, stage.level, number)
+
+    def _fuses(self, op: Op, value: Value, producer: Op) -> bool:
+        if op.kind not in FUSABLE or value.valid != producer.shape or not value.is_whole:
+            return False
+        if producer.kind == "matmul":  # it can store straight into a target
+            splits = producer.options["split_k"] > 1
+            return op.kind == "write" and self.uses[producer] == 1 and not splits
+        in_reach = op.kind == "write" or op.scope == producer.scope
+        return producer.kind in ("map", "reduce") and in_reach
+
+    def _join(self, op: Op, level: int, partners: list[Stage]) -> Stage:
+        stage = Stage(level, [op], op.domain, op.tile)
+        if partners and op.kind == "write":
+            stage = partners[0]
+            stage.ops.append(op)
+        elif partners and (grid := _common_grid([stage, *partners])):
+            stage, *others = sorted([*partners, stage], key=lambda s: -len(s.ops))
+            stage.domain, stage.tile = grid
+            for other in others:
+                stage.ops += other.ops
+                stage.in_place |= other.in_place
+                self.stage_of.update(dict.fromkeys(other.ops, stage))
+        elif partners:
+            stage.level += 1
+        self.stage_of[op] = stage
+        return stage
+
+    def _written_at(self, op: Op, value: Value, storage: Storage) -> int:
+        if (footprints := self.footprints.get(storage)) is None:
+            return NOBODY
+        levels = footprints.write_level[footprints.cells[value]]
+        # Which rows of its table a `take` reads is not known yet.
+        is_table = op.kind == "take" and value is op.operands[0]
+        if not storage.starts_written and (levels.max() if is_table else levels.min()) == NOBODY:
+            share = "was never" if levels.max() == NOBODY else "is only partly"
+            raise KernelFault(
+                f"{place(op.line)}: a read of memory never written: {_region(value)} "
+                f"{share} written before this"
+            )
+        return int(levels.max())
+
+    def _writable_at(self, op: Op, target: Value, level: int, partners: list[Stage]) -> int:
+        footprints = self.footprints[target.base]
+        cells = footprints.cells[target]
+        written, read = footprints.write_level[cells].max(), footprints.read_level[cells].max()
+        if op.kind == "write" and (op.parallel or op.iterations):
+            for writer in np.unique(footprints.writer[cells]):
+                if writer != NOBODY:
+                    _check_independence(self.ops[writer], op, target, was_read=read > written)
+        level = max(level, int(written) + 1)
+        if read == level and partners and partners[0].level == level:
+            readers = np.unique(footprints.reader[cells])
+            if len(readers) == 1 and readers[0] >= 0:
+                stage, reader = partners[0], self.ops[readers[0]]
+                same = all(v == target for v in reader.values if v.base is target.base)
+                same &= reader.kind in FUSABLE and stage.domain == target.valid
+                if same and self.stage_of[reader] is stage:
+                    stage.in_place = True
+                    return level
+        return max(level, int(read) + 1)
+
+
+def _check_independence(earlier: Op, later: Op, target: Value, was_read: bool) -> None:
+    indices = dict(earlier.iterations)
+    clashes = [(indices[loop], i) for loop, i in later.iterations if indices.get(loop, i) != i]
+    if earlier.kind != "write":
+        return
+    if clashes:
+        who = "iterations {} and {} of a parallel loop".format(*clashes[0])
+    elif earlier.parallel and later.parallel and not was_read:
+        who = "two parallel assembles"
+    else:
+        return
+    raise KernelFault(
+        f"{place(later.line)}: two cores write one element: {who} overlap in {_region(target)}; "
+        f"the other write is at {place(earlier.line)}"
+    )
+
+
+def _region(value: Value) -> str:
+    assert isinstance(value.base, Storage)
+    if value.frame != value.base.shape:
+        return f"a reshaped part of {value.base.name}"
+    spans = (f"{s}:{s + n}" for s, n in zip(value.starts, value.extents, strict=True))
+    return f"{value.base.name}[{', '.join(spans)}]"

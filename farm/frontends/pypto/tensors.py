@@ -1,0 +1,176 @@
+"""The tensor that kernels handle, which is also what annotates their parameters."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+from farm.device_sim.dtypes import DTYPES
+from farm.frontends.pypto import primitives
+from farm.frontends.pypto.control import SymbolicScalar, ignore, integers
+from farm.frontends.pypto.enums import DataType, TileOpFormat
+from farm.frontends.pypto.graph import Shape, Storage, Value, place, squeezed
+from farm.frontends.pypto.tracing import UnknownName, current, fault, unsupported, user_line
+
+
+@dataclass(frozen=True)
+class Element:
+    """A scalar with a dtype."""
+
+    dtype: Any
+    value: float
+
+
+def dtype_of(dtype: Any) -> str:
+    """The simulator's name for it."""
+    if not isinstance(dtype, DataType):
+        raise fault(f"{dtype!r} is not a dtype such as pypto.DT_FP32")
+    if dtype.value not in DTYPES:
+        raise unsupported(f"dtype {dtype.name}")
+    return str(dtype.value)
+
+
+def spelled(dtype: str) -> str:
+    return DataType(dtype).name
+
+
+def sizes_of(shape: Any) -> Shape:
+    sizes = integers("sizes", shape)
+    if not sizes or min(sizes) < 1:
+        raise fault(f"shape {list(sizes)} needs sizes that are positive")
+    return sizes
+
+
+def number_for(dtype: str, scalar: Any) -> float:
+    """A scalar as an operand beside tensors of `dtype`."""
+    scalar = scalar.value if isinstance(scalar, Element) else scalar
+    if not isinstance(scalar, Real):
+        raise fault(f"expected a PyPTO tensor or a number, not {type(scalar).__name__}")
+    if primitives.is_float(dtype):
+        return float(scalar)
+    if not isinstance(scalar, Integral):
+        raise fault(f"the float {scalar} cannot be combined with a {spelled(dtype)} tensor")
+    if not -(2**62) <= int(scalar) < 2**62:
+        raise unsupported(f"the scalar {scalar}, which needs more than 63 bits,")
+    return int(scalar)
+
+
+def value_of(tensor: Any) -> Value:
+    if not isinstance(tensor, Tensor):
+        raise fault(f"expected a PyPTO tensor, not {type(tensor).__name__}")
+    return tensor._read()
+
+
+class Tensor:
+    """A name for a value. One that has been assembled into, or passed in, names a storage.
+
+    Its operators and most of its methods are the package's functions; see `methods.py`.
+    """
+
+    def __init__(
+        self,
+        shape: Sequence[Any] | None = None,
+        dtype: Any = None,
+        name: str = "",
+        format: Any = TileOpFormat.TILEOP_ND,
+    ) -> None:
+        self.name, self.format = name, format
+        self._declared_shape, self._declared_dtype = list(shape or ()), dtype
+        self._line = user_line()
+        self._value: Value | None = None
+        self._names_storage = False
+        self._dynamic_axes: Sequence[int] = ()
+
+    def __class_getitem__(cls, parts: Any) -> Tensor:
+        shape, *rest = parts if isinstance(parts, tuple) else (parts,)
+        dtype = next((part for part in rest if isinstance(part, DataType)), DataType("float32"))
+        layout = next((p for p in rest if isinstance(p, TileOpFormat)), TileOpFormat.TILEOP_ND)
+        return cls(None if shape is ... else shape, dtype, format=layout)
+
+    @classmethod
+    def _of(cls, value: Value, *, names_storage: bool = False) -> Tensor:
+        tensor = cls()
+        tensor._value, tensor._names_storage = value, names_storage
+        return tensor
+
+    def _bound(self) -> Value:
+        """A temporary gets its storage when it is first used."""
+        if self._value is None:
+            name = self.name or f"the tensor made at {place(self._line)}"
+            dtype = dtype_of(self._declared_dtype or DataType("float32"))
+            self._value = primitives.temporary(name, sizes_of(self._declared_shape), dtype)
+            self._names_storage = True
+        return self._value
+
+    def _read(self) -> Value:
+        value = self._bound()
+        return current().read(value) if self._names_storage else value
+
+    def _storage(self) -> Value:
+        """Where writes go. A computed value moves into a storage of its own first."""
+        value = self._bound()
+        if not self._names_storage:
+            name = self.name or f"the tensor made at {place(self._line)}"
+            self._value = primitives.temporary(name, value.shape, value.dtype)
+            primitives.write(self._value, [0] * value.rank, value)
+            self._value, self._names_storage = self._value.cropped(value.valid), True
+        return self._bound()
+
+    @property
+    def shape(self) -> list[Any]:
+        if self._value is None:
+            return list(self._declared_shape)
+        sizes = enumerate(self._value.shape)
+        return [SymbolicScalar(n) if axis in self._dynamic_axes else n for axis, n in sizes]
+
+    @property
+    def valid_shape(self) -> list[SymbolicScalar]:
+        return [SymbolicScalar(size) for size in self._bound().valid]
+
+    @property
+    def dtype(self) -> Any:
+        return self._declared_dtype if self._value is None else DataType(self._value.dtype)
+
+    @property
+    def dim(self) -> int:
+        return len(self.shape)
+
+    def move(self, other: Tensor) -> None:
+        """Take another tensor's value. An argument of the kernel is overwritten with it."""
+        source, own = value_of(other), self._value
+        if not (own and self._names_storage and getattr(own.base, "is_shared", False)):
+            self._value, self._names_storage = source, False
+            return
+        assert isinstance(own.base, Storage)
+        if source == own and source.time > own.base.last_write:
+            return
+        if squeezed(source.shape) != squeezed(own.shape):
+            source = source.without_overhang()
+        fitted = (
+            source.reshaped(own.shape) if squeezed(source.shape) == squeezed(own.shape) else None
+        )
+        if fitted is None or source.dtype != own.dtype:
+            raise fault(
+                f"{own.base.name} is {spelled(own.dtype)} {list(own.shape)}, so it cannot "
+                f"take a {spelled(source.dtype)} {list(other.shape)} result"
+            )
+        primitives.write(own, [0] * own.rank, fitted)
+
+    def set_cache_policy(self, *arguments: Any, **keywords: Any) -> None:
+        ignore("set_cache_policy")
+
+    def __bool__(self) -> bool:
+        raise fault("a tensor has no truth value: use pypto.where, or read one element")
+
+    def __iter__(self) -> Any:
+        raise unsupported("iterating over a tensor")
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        raise unsupported(f"Tensor.{name}", UnknownName)
+
+    def __repr__(self) -> str:
+        return f"Tensor({self.shape}, {getattr(self.dtype, 'name', None)})"

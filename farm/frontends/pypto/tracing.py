@@ -1,0 +1,207 @@
+"""The trace that is being recorded, the user's place in it, and the tile settings in force."""
+
+from __future__ import annotations
+
+import ast
+import linecache
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from itertools import count
+from math import prod
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+from farm.device_sim import KernelFault, RuleViolation, isa
+from farm.frontends.kernel import Call, Setter, Unsupported
+from farm.frontends.pypto.graph import Line, Op, Shape, Storage, Value, place
+from farm.frontends.pypto.vector_stage import halved
+from farm.ops.tile_forms import Tile
+
+_PACKAGE_FOLDER = str(Path(__file__).parent)
+_OWN_TILE_ELEMENTS = 8192
+MAX_OPS = 500_000
+
+
+class UnknownName(Unsupported, AttributeError):
+    """Also an AttributeError, so that `hasattr` can ask."""
+
+
+def user_frame() -> FrameType:
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE_FOLDER):
+        frame = frame.f_back
+    return frame
+
+
+def user_line() -> Line:
+    frame = user_frame()
+    return frame.f_code.co_filename, frame.f_lineno
+
+
+def fault(message: str) -> KernelFault:
+    return KernelFault(f"{place(user_line())}: {message}")
+
+
+def violation(rule: str, message: object) -> RuleViolation:
+    return RuleViolation(rule, f"{place(user_line())}: {message}")
+
+
+def unsupported(what: str, error: type[Unsupported] = Unsupported) -> Unsupported:
+    return error(f"{place(user_line())}: {what} is not supported")
+
+
+def own_tile(shape: Shape, keep: int | None = None) -> Shape:
+    """A tile for work whose tile the user does not choose."""
+    tile = tuple(max(1, size) for size in shape)
+    while prod(tile) > _OWN_TILE_ELEMENTS and (smaller := halved(tile, keep)):
+        tile = smaller
+    return tuple(min(size, _OWN_TILE_ELEMENTS) for size in tile)
+
+
+@dataclass(frozen=True)
+class Tiles:
+    vector: Shape = ()
+    cube: Tile = ()
+    split_k: bool = False
+
+
+@dataclass(frozen=True)
+class _Branch:
+    frame: FrameType
+    lines: range
+    tiles_before: Tiles
+
+
+@lru_cache(maxsize=32)
+def _branch_lines(source: str) -> dict[int, range]:
+    """For each line of the test of an `if`, the lines of its arms."""
+    return {
+        line: range(node.body[0].lineno, (node.end_lineno or 0) + 1)
+        for node in ast.walk(ast.parse(source))
+        if isinstance(node, ast.If)
+        for line in range(node.lineno, (node.test.end_lineno or 0) + 1)
+    }
+
+
+class Settings:
+    """Tiles set in a loop's body, or under a symbolic condition, last until that scope ends."""
+
+    def __init__(self, tiles: Tiles) -> None:
+        self._tiles = tiles
+        self._branches: list[_Branch] = []
+        self._sources: dict[str, dict[int, range]] = {}
+
+    @property
+    def tiles(self) -> Tiles:
+        while self._branches and not _is_running(self._branches[-1]):
+            self._tiles = self._branches.pop().tiles_before
+        return self._tiles
+
+    def change(self, **changes: Any) -> None:
+        self._tiles = replace(self.tiles, **changes)
+
+    def enter_branch(self) -> None:
+        frame = user_frame()
+        file = frame.f_code.co_filename
+        if file not in self._sources:
+            self._sources[file] = _branch_lines("".join(linecache.getlines(file, frame.f_globals)))
+        if lines := self._sources[file].get(frame.f_lineno):
+            before = self.tiles
+            self._branches.append(_Branch(frame, lines, before))
+
+    @contextmanager
+    def scoped(self) -> Iterator[None]:
+        tiles, branches = self.tiles, self._branches
+        self._branches = []
+        try:
+            yield
+        finally:
+            self._tiles, self._branches = tiles, branches
+
+
+def _is_running(branch: _Branch) -> bool:
+    frame: FrameType | None = sys._getframe(1)
+    while frame and frame is not branch.frame:
+        frame = frame.f_back
+    return frame is not None and frame.f_lineno in branch.lines
+
+
+class Trace:
+    def __init__(self, call: Call, tiles: Tiles) -> None:
+        self.call = call
+        self.settings = Settings(tiles)
+        self.arguments: dict[Storage, str] = {}  # with their roles
+        self.ops: list[Op] = []
+        self.setters: dict[tuple[str, int], Setter] = {}
+        self.warnings: dict[str, None] = {}
+        self.ignored_options: dict[str, None] = {}
+        self.flops = 0
+        self.read_data = False
+        self.computed: dict[Op, np.ndarray] = {}
+        self.numbers = count(1)
+        self.scope = 0
+        self.iterations: tuple[tuple[int, int], ...] = ()
+
+    def warn(self, message: object) -> None:
+        self.warnings[f"{place(user_line())}: {message}"] = None
+
+    def read(self, value: Value) -> Value:
+        """What a storage holds now, which later writes will not change."""
+        return replace(value, time=len(self.ops))
+
+    def record(self, kind: str, operands: tuple, shape: Shape, dtype: str, **more: Any) -> Op:
+        if len(self.ops) >= MAX_OPS:
+            raise unsupported(f"a kernel that runs more than {MAX_OPS} operations")
+        if kind in ("map", "reduce", "partial", "write"):
+            domain = shape if kind == "map" else operands[0].valid
+            tile = [max(1, min(pair)) for pair in zip(more["tile"], domain, strict=False)]
+            more["tile"] = (*[1] * (len(tile) - isa.RANK), *tile[-isa.RANK :])
+        is_empty = 0 in shape
+        if not is_empty and "order" not in more:
+            operands = tuple(map(self.preserved, operands))
+        op = Op(
+            kind=kind,
+            operands=operands,
+            shape=shape,
+            dtype=dtype,
+            line=user_line(),
+            scope=self.scope,
+            iterations=self.iterations,
+            **{"order": len(self.ops), **more},
+        )
+        if not is_empty:
+            if op.target and isinstance(op.target.base, Storage):
+                op.target.base.last_write = len(self.ops)
+            self.ops.append(op)
+        return op
+
+    def preserved(self, operand: Any) -> Any:
+        """A value whose storage has been written since it was read is copied before that write."""
+        base = operand.base if isinstance(operand, Value) else None
+        if not isinstance(base, Storage) or base.last_write < operand.time:
+            return operand
+        more = {"function": "copy", "tile": own_tile(operand.valid), "order": operand.time - 0.5}
+        copy = self.record("map", (operand,), operand.valid, base.dtype, **more)
+        return Value.of(copy, operand.shape)
+
+
+ACTIVE: ContextVar[Trace | None] = ContextVar("trace", default=None)
+OUTSIDE_KERNELS = Settings(Tiles())  # what a script sets at its top level; kernels start from it
+
+
+def current() -> Trace:
+    if (trace := ACTIVE.get()) is None:
+        raise fault("PyPTO's operations work only inside a kernel marked with @pypto.frontend.jit")
+    return trace
+
+
+def settings() -> Settings:
+    trace = ACTIVE.get()
+    return trace.settings if trace else OUTSIDE_KERNELS

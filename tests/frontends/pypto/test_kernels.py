@@ -1,0 +1,127 @@
+"""The decorator, annotations, setters and what a sweep can change."""
+
+import pytest
+import torch
+
+from farm.device_sim import KernelFault, RuleViolation
+from farm.device_sim.timing import time_program
+from farm.frontends import pypto
+from farm.frontends.kernel import Call
+
+FP32 = pypto.DT_FP32
+SQUARE = pypto.Tensor((32, 32), FP32)
+
+
+@pypto.frontend.jit
+def add(a: SQUARE, b: SQUARE, out: SQUARE, tile):
+    pypto.set_vec_tile_shapes(*tile)
+    out[:] = pypto.add(a, b)
+
+
+@pypto.jit()
+def product(a: pypto.Tensor[[...], FP32], b: pypto.Tensor(), out: pypto.Tensor[...], tile):
+    pypto.set_cube_tile_shapes(*tile)
+    out[:] = pypto.matmul(a, b, a.dtype, b_trans=True)
+
+
+def compiled(kernel, chip, shapes, *arguments, **more):
+    tensors = [torch.empty(shape, device="meta") for shape in shapes]
+    return kernel.compile(Call(profile=chip, tensors=tensors, arguments=arguments, **more))
+
+
+def test_getters_work_outside_a_kernel():
+    pypto.set_vec_tile_shapes(1, 1, 8, 8)
+    pypto.set_cube_tile_shapes([16, 16], [256, 512], [128, 128])
+    assert pypto.get_vec_tile_shapes() == [1, 1, 8, 8]
+    assert pypto.get_cube_tile_shapes() == [[16, 16], [256, 512, 512], [128, 128]]
+    with pytest.raises(RuleViolation, match="must be equal"):
+        pypto.set_cube_tile_shapes([16, 16], [16, 32], [16, 16], enable_multi_data_load=False)
+
+
+def test_a_shape_that_contradicts_its_annotation_warns_and_runs():
+    a, out = torch.arange(6.0).reshape(1, 2, 3), torch.empty(1, 2, 3)
+    with pytest.warns(UserWarning, match=r"annotated \[32, 32\] but has shape \[1, 2, 3\]"):
+        add(a, a, out, (1, 2, 8))
+    assert torch.equal(out, 2 * a)
+    with pytest.raises(KernelFault, match="annotated DT_FP32 but is DT_FP16"):
+        add(a.half(), a, out, (1, 2, 8))
+
+
+def test_tiles_may_exceed_the_matrix():
+    a, out = torch.tensor([[1.0, 2], [3, 4]]), torch.empty(2, 2)
+    product(a, a, out, [[32, 32], [64, 64], [64, 64]])
+    assert out.tolist() == [[5, 11], [11, 25]]
+
+
+@pytest.mark.parametrize(
+    ("kernel", "shapes", "small", "large"),
+    [
+        (add, [(4, 32, 64, 256)] * 3, (1, 2, 4, 128), (2, 4, 8, 256)),
+        (
+            product,
+            [(4, 64, 512), (4, 128, 512), (4, 64, 128)],
+            [[32, 32]] * 3,
+            [[64, 64], [128, 128], [128, 128]],
+        ),
+    ],
+)
+def test_small_tiles_are_slower_than_tiles_that_fill_a_buffer(chip, kernel, shapes, small, large):
+    slow, fast = (compiled(kernel, chip, shapes, tile).program for tile in (small, large))
+    assert time_program(slow, chip).cycles > time_program(fast, chip).cycles
+    assert len(slow.code) < 200  # tile loops are not unrolled
+
+
+def test_a_sweep_replaces_tiles_and_limits_cores(chip):
+    shapes = [(32, 32)] * 3
+    (setter,) = compiled(add, chip, shapes, (8, 32)).setters
+    assert (setter.kind, setter.tile) == ("vector", (8, 32))
+    wanted = compiled(add, chip, shapes, (1, 32)).program
+    for key in (setter.line, "vector"):
+        swept = compiled(add, chip, shapes, (8, 32), tiles={key: (1, 32)})
+        assert (swept.program.digest, swept.setters) == (wanted.digest, (setter,))
+    limited = compiled(add, chip, shapes, (1, 32), params={"cores": 3, "buffers": 2}).program
+    assert limited.vector_cores == 3
+    assert limited.buffer_bytes("ub") == 2 * wanted.buffer_bytes("ub")
+
+
+def test_a_launch_is_traced_again_only_if_it_differs_or_read_data():
+    traces = []
+
+    @pypto.jit
+    def scale(x: pypto.Tensor([pypto.DYNAMIC], FP32), out, factors):
+        traces.append(x.shape[0].min(4))
+        pypto.set_vec_tile_shapes(8)
+        out[:] = x * (factors[0] if factors else x[0])
+
+    x, out, factors = torch.ones(8), torch.empty(8), [2]
+    for _ in range(3):
+        scale(x, out, factors)
+    assert traces == [4]
+    factors[0] = 3
+    scale(x, out, factors)
+    assert out[0] == 3
+    for value in (4, 5):
+        scale(x * value, out, [])
+        assert out[0] == value**2
+
+
+def test_ignored_options_are_named(chip):
+    runtime = {"run_mode": pypto.RunMode.SIM, "stitch_function_max_num": 8}
+
+    @pypto.frontend.jit(runtime_options=runtime)
+    @pypto.options(pass_options={"enable_slice": True})
+    def kernel(x):
+        pypto.set_pass_options(cube_l1_reuse_setting={})
+        with pypto.options(host_options={"compile_stage": 1}):
+            x.set_cache_policy(pypto.CachePolicy.NONE_CACHEABLE, True)
+
+    assert compiled(kernel, chip, [(8,)]).ignored_options == (
+        "runtime_options.stitch_function_max_num",
+        "pass_options.enable_slice",
+        "pass_options.cube_l1_reuse_setting",
+        "host_options.compile_stage",
+        "set_cache_policy",
+    )
+    runtime["run_mode"] = 7
+    with pytest.raises(KernelFault, match="run_mode"):
+        compiled(kernel, chip, [(8,)])

@@ -1,0 +1,113 @@
+"""Faulty kernels, each beside its correct twin, and what is not supported."""
+
+import linecache
+import re
+
+import pytest
+import torch
+
+from farm.device_sim import KernelFault, RuleViolation
+from farm.frontends import pypto
+from farm.frontends.kernel import Unsupported
+
+
+def unwritten_temporary(x, out, bug):
+    scratch = pypto.tensor([8, 32], pypto.DT_FP32, "scratch")
+    scratch[: 7 if bug else 8] = x[: 7 if bug else 8]
+    out[:] = scratch + 1  # blamed
+
+
+def unwritten_output(x, out, bug):
+    if not bug:
+        out[:] = x
+    out[:] = out + x  # blamed
+
+
+def parallel_loop(x, out, bug):
+    for i in pypto.loop(2, parallel=True):
+        pypto.assemble(x[:4], [i * (3 if bug else 4), 0], out)  # blamed
+
+
+def parallel_assembles(x, out, bug):
+    pypto.assemble(x[:4], [0, 0], out, parallel=True)  # blamed
+    pypto.assemble(x[:4], [3 if bug else 4, 0], out, parallel=True)  # blamed
+
+
+def write_past_the_end(x, out, bug):
+    pypto.assemble(x[:4], [4 + bug, 0], out)  # blamed
+
+
+def view_past_the_end(x, out, bug):
+    out[:4] = pypto.view(x, [4, 32], [6, 0], valid_shape=[2 + bug, 32])  # blamed
+
+
+def index_past_the_end(x, out, bug):
+    out[0] = x[7 + bug]  # blamed
+
+
+def gather_past_its_axis(x, out, bug):
+    index = pypto.full([2, 32], 31 + bug, pypto.DT_INT32)
+    out[:2] = pypto.gather(x, 1, index)  # blamed
+
+
+@pytest.mark.parametrize(
+    ("kernel", "message"),
+    [
+        (unwritten_temporary, r"never written: scratch\[0:8, 0:32\]"),
+        (unwritten_output, "never written"),
+        (parallel_loop, "iterations 0 and 1"),
+        (parallel_assembles, "two cores write one element"),
+        (write_past_the_end, "out of bounds"),
+        (view_past_the_end, "out of bounds"),
+        (index_past_the_end, "out of bounds"),
+        (gather_past_its_axis, "out of bounds"),
+    ],
+)
+def test_a_bug_names_its_lines_and_its_twin_passes(run, kernel, message):
+    x, out = torch.randn(2, 8, 32)
+    run(lambda a, b: kernel(a, b, False), x, out)
+    with pytest.raises(KernelFault, match=message) as caught:
+        run(lambda a, b: kernel(a, b, True), x, out)
+    lines = re.findall(r"test_mistakes.py:(\d+)", str(caught.value))
+    assert lines
+    assert all("# blamed" in linecache.getline(__file__, int(line)) for line in lines)
+
+
+@pytest.mark.parametrize(
+    ("formula", "error", "message"),
+    [
+        (lambda x: pypto.conv(x), Unsupported, "pypto.conv"),
+        (lambda x: pypto.experimental.gather_in_l1(x), Unsupported, "experimental.gather_in_l1"),
+        (lambda x: x.cumsum(0), Unsupported, "Tensor.cumsum"),
+        (lambda x: x.cast(pypto.DT_FP8E4M3), Unsupported, "DT_FP8E4M3"),
+        (lambda x: x + x.cast(pypto.DT_FP16), KernelFault, "one dtype"),
+        (lambda x: x.cast(pypto.DT_INT32) * 0.5, KernelFault, "float 0.5"),
+        (lambda x: x.cast(pypto.DT_FP16).sum(0), KernelFault, "refuses DT_FP16"),
+        (lambda x: x + x[:3], KernelFault, "do not broadcast"),
+        (lambda x: x[:3], KernelFault, r"cannot take a DT_FP32 \[3, 32\]"),
+        (lambda x: x @ x, KernelFault, "k is 32 in one and 8"),
+        (lambda x: x[::2], KernelFault, "step 1"),
+        (lambda x: x.unsqueeze(0) + 1, RuleViolation, "has rank 2"),
+        (lambda x: pypto.set_vec_tile_shapes(0, 8), RuleViolation, "positive"),
+    ],
+)
+def test_refusals_name_the_line(agrees, formula, error, message):
+    x = torch.randn(8, 32)
+    with pytest.raises(error, match=rf"\.py:\d+: .*{message}"):
+        agrees(formula, x, x, tile=(4, 32))
+
+
+def test_an_ops_tiles_must_fit_ub_together(agrees):
+    a, b = torch.randn(2, 9, 2048)
+    agrees(pypto.add, a + b, a, b, tile=(8, 2048))
+    with pytest.raises(RuleViolation, match="UB needs 221184 B") as caught:
+        agrees(pypto.add, a + b, a, b, tile=(9, 2048))
+    assert caught.value.rule == "ub_capacity"
+
+
+def test_an_unaligned_tile_warns_a_script_and_fails_a_sweep(agrees):
+    x = torch.randn(8, 32)
+    (warning,) = agrees(pypto.exp, x.exp(), x, tile=(4, 5)).program.warnings
+    assert "multiple of 32 B" in warning
+    with pytest.raises(RuleViolation, match="multiple of 32 B"):
+        agrees(pypto.exp, x.exp(), x, tile=(4, 5), strict=True)
