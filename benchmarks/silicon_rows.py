@@ -59,7 +59,7 @@ def matmul_case(row: dict, cache: str) -> Case:
     params = {"cache": cache, "b_trans": row["transposes"] in ("NT", "")}
     note, walk, order, tile = row["note"], row["loop_order"], "mnk", ()
     if row["transposes"] == "NZ":
-        raise CannotExpress("B in the fractal layout")
+        params["b_format"] = "nz"
     if "no snake" in walk or "passes" in walk or "kB not stated" in note:
         raise CannotExpress("a tile walk or depth that our kernel lacks")
     if "fp32 output" in note:
@@ -82,24 +82,17 @@ def matmul_case(row: dict, cache: str) -> Case:
     return OPS["matmul"].case(sizes(row["shape"]), row["dtype"], tile, order, **params)
 
 
-def library_elementwise(name: str) -> Elementwise:
-    function = "max" if name == "maximum" else name
-    compute = lambda builder, *tiles: builder.vector(function, *tiles)  # noqa: E731
-    return Elementwise(name, "", "a" if name == "relu" else "ab", compute, None)
-
-
 def express(row: dict, cache: str) -> tuple:
     """The op, or probe, and the case that stand for a row."""
     name, note, shape, dtype = row["op"], row["note"], sizes(row["shape"]), dtype_name(row["dtype"])
     if name == "matmul":
         return OPS[name], matmul_case(row, cache)
     if row["tuned_library"] == "yes":
-        if name == "softmax":
-            axis = int(found[1]) if (found := re.search(r"axis=(\d)", note)) else -1
-            return OPS[name], OPS[name].case(shape, dtype, cache=cache, axis=axis)
-        if name in ("add", "mul", "relu", "maximum") and DTYPES[dtype].is_float:
-            op = library_elementwise(name)
-            return op, op.case([prod(shape)], dtype, cache=cache)
+        if name in OPS and dtype in OPS[name].dtypes and not re.search(r"perm=\d{3}", note):
+            params = {"axis": int(found[1])} if (found := re.search(r"axis=(\d)", note)) else {}
+            if isinstance(OPS[name], Elementwise):  # a library sees its data as flat
+                shape = (prod(shape),)
+            return OPS[name], OPS[name].case(shape, dtype, cache=cache, **params)
     elif row["series"] == "vtriton" and name in OPS:
         tile = (1,) * (len(shape) - 1) + sizes(row["vec_tile"])
         return OPS[name], OPS[name].case(shape, dtype, tile, cache=cache, dispatch="blocks")

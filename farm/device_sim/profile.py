@@ -50,8 +50,8 @@ class Constants(BaseModel):
     miss_latency_cycles: Cost
     store_latency_cycles: Cost
     line_cycles: Cost
-    ub_miss_line_cycles: Cost
-    l1_miss_line_cycles: Cost
+    miss_line_cycles: Cost
+    converted_miss_line_cycles: Cost
     in_flight_share: Annotated[float, Field(ge=0, le=1)]
     shared_line_cycles: Cost
     unaligned_burst_cycles: Cost

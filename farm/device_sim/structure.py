@@ -200,11 +200,15 @@ class Structure:
             raise KernelError("`tasks` belongs inside a `cores` block")
         core = Index(self._text, isa.CORE_REGISTER) - cores.start if len(cores) > 1 else 0
         for task in self._text.loop(core, count, len(cores)):
-            if self.dispatch == "pypto":
-                self._text.emit(isa.TASK, 1)
-            elif self.dispatch == "blocks":
-                self.block(task)
+            self.task(task)
             yield task
+
+    def task(self, number: Int) -> None:
+        """Pay what the dispatch asks for starting a task. `tasks` does this itself."""
+        if self.dispatch == "pypto":
+            self._text.emit(isa.TASK, 1)
+        elif self.dispatch == "blocks":
+            self.block(number)
 
     def block(self, number: Int) -> None:
         """Start one of the launch's blocks on this core, once the launcher has reached it."""

@@ -5,19 +5,27 @@ import inspect
 from functools import cache
 from pathlib import Path
 
+from farm.ops.attention import ATTENTION
 from farm.ops.base import Case, Op
-from farm.ops.elementwise import ADD
 from farm.ops.matmul import MATMUL
+from farm.ops.norms import NORMS
+from farm.ops.pointwise import POINTWISE
+from farm.ops.reductions import REDUCTIONS
 from farm.ops.softmax import SOFTMAX
+from farm.ops.transpose import TRANSPOSE
 
 __all__ = ["OPS", "Case", "Op", "source_digest"]
 
-OPS: dict[str, Op] = {op.name: op for op in (ADD, SOFTMAX, MATMUL)}
+OPS: dict[str, Op] = {
+    op.name: op for op in (*POINTWISE, SOFTMAX, *REDUCTIONS, *NORMS, TRANSPOSE, MATMUL, ATTENTION)
+}
 
 
 @cache
 def source_digest(op: Op, kernel: str) -> str:
     """Changes with the source of the simulator, of the ops, or of this kernel."""
+    if op.own_digest:
+        return op.own_digest
     package = Path(__file__).parents[1]
     files = [file for name in ("device_sim", "ops") for file in (package / name).rglob("*.py")]
     digest = hashlib.sha256()

@@ -1,4 +1,4 @@
-"""Ops that compute each element from the inputs at the same place."""
+"""The tiler for ops that compute each element from the inputs at the same place."""
 
 from __future__ import annotations
 
@@ -17,7 +17,11 @@ if TYPE_CHECKING:
 
 
 class Elementwise(VectorOp):
-    """`compute(builder, result, *operands)` emits one tile's arithmetic."""
+    """`compute(builder, result, *operands)` emits one tile's arithmetic.
+
+    An op of one instruction works in its own dtype. One of several `steps` works in float32, and
+    may use `result` for what lies between. `atol` allows for cancellation or underflow there.
+    """
 
     def __init__(
         self,
@@ -26,11 +30,14 @@ class Elementwise(VectorOp):
         input_names: str,
         compute: Callable[..., None],
         reference: Callable[..., torch.Tensor],
+        steps: int = 1,
+        atol: float = 0.0,
     ) -> None:
         self.name, self.summary = name, summary
         self.params = by_name(*COMMON, LAYOUT)
         self.kernels = {"tiled": self._tiled}
         self._input_names, self._compute, self._reference = input_names, compute, reference
+        self._steps, self._atol = steps, atol
 
     def inputs(self, case: Case) -> list[Operand]:
         return [self.operand(case, name) for name in self._input_names]
@@ -39,22 +46,29 @@ class Elementwise(VectorOp):
         return [self.operand(case, "out")]
 
     def flops(self, case: Case) -> int:
-        return prod(case.shape)
+        return self._steps * prod(case.shape)
 
     def reference(self, case: Case, *inputs: torch.Tensor) -> list[torch.Tensor]:
         return [self._reference(*inputs)]
 
     def tolerance(self, case: Case, *inputs: torch.Tensor) -> Tolerance:
-        dtype = DTYPES[case.dtype]
-        return Tolerance(rtol=dtype.epsilon, atol=dtype.smallest)
+        dtype = DTYPES[self.outputs(case)[0].dtype]
+        between = (self._steps - 1) * DTYPES["float32"].epsilon
+        return Tolerance(rtol=dtype.epsilon + between, atol=dtype.smallest + self._atol)
+
+    def works_in_float32(self, case: Case) -> bool:
+        """Whether tiles are widened first. The vector unit has no bfloat16 arithmetic."""
+        return case.dtype == "bfloat16" or (case.dtype == "float16" and self._steps > 1)
 
     def _tiled(self, builder: Builder, case: Case, *tensors: View) -> None:
         names = self._input_names
         grid = Grid.of(builder, case, inputs=len(names))
         *sources, out = map(grid.stored, tensors)
-        specs = [TileSpec(name, grid.tile, case.dtype) for name in (*names, "out")]
-        if case.dtype == "bfloat16":  # the vector unit has no bfloat16 arithmetic
-            specs += [TileSpec(f"{n}_float32", grid.tile, "float32", streamed=False) for n in names]
+        specs = [TileSpec(name, grid.tile, case.dtype) for name in names]
+        specs.append(TileSpec("out", grid.tile, out.dtype))
+        if self.works_in_float32(case):
+            wide_names = [*names, "out"] if self._steps > 1 else names
+            specs += [TileSpec(f"{n}_float32", grid.tile, "float32", False) for n in wide_names]
         with builder.cores("vector", cores_for(builder, case, "vector", grid.count())):
             buffers = builder.buffers("ub", specs, case.params["buffers"])
             for task in builder.tasks(grid.count()):
@@ -64,19 +78,10 @@ class Elementwise(VectorOp):
                 for operand, source in zip(operands, sources, strict=True):
                     builder.copy(operand, source.window(starts, extents))
                 if wide:
-                    for widened, operand in zip(wide, operands, strict=True):
+                    for widened, operand in zip(wide, operands, strict=False):
                         builder.vector("copy", widened, operand)
-                    self._compute(builder, wide[0], *wide)
-                    builder.vector("copy", result, wide[0])
+                    self._compute(builder, wide[-1], *wide[: len(names)])
+                    builder.vector("copy", result, wide[-1])
                 else:
                     self._compute(builder, result, *operands)
                 builder.copy(out.window(starts, extents), result)
-
-
-ADD = Elementwise(
-    "add",
-    "out = a + b",
-    "ab",
-    lambda builder, out, a, b: builder.vector("add", out, a, b),
-    lambda a, b: a + b,
-)

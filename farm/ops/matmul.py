@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from itertools import product
-from math import isfinite, prod, sqrt
+from math import prod, sqrt
 from typing import TYPE_CHECKING, Any
 
 from farm.device_sim import Profile, isa, rules
@@ -12,8 +12,8 @@ from farm.device_sim.dtypes import DTYPES, dtype_name
 from farm.device_sim.scalars import ceil_div, round_up
 from farm.errors import InputError
 from farm.ops.base import Case, Op, Operand, Tolerance
-from farm.ops.matmul_kernel import accumulator_dtype, tiled_matmul
-from farm.ops.params import COMMON, Param, boolean, by_name, pair_or_none, whole_number
+from farm.ops.matmul_kernel import accumulator_dtype, block_elements, tiled_matmul
+from farm.ops.params import COMMON, Param, boolean, by_name, one_of, pair_or_none, whole_number
 from farm.ops.tile_forms import CUBE_TILE, Tile
 
 if TYPE_CHECKING:
@@ -39,6 +39,14 @@ class Matmul(Op):
         *COMMON,
         Param("a_trans", False, boolean, "A is stored k by m", of_problem=True),
         Param("b_trans", False, boolean, "B is stored n by k", of_problem=True),
+        Param("bias", False, boolean, "add a vector of n to each row", of_problem=True),
+        Param(
+            "b_format",
+            "nd",
+            one_of("nd", "nz"),
+            "nd: B is row-major; nz: B is stored in the cube's fractal layout",
+            of_problem=True,
+        ),
         Param(
             "out_dtype",
             "auto",
@@ -87,9 +95,15 @@ class Matmul(Op):
 
     def inputs(self, case: Case) -> list[Operand]:
         *batches, m, k, n = case.shape
+        a_shape = (k, m) if case.params["a_trans"] else (m, k)
+        b_shape: tuple[int, ...] = (n, k) if case.params["b_trans"] else (k, n)
+        if case.params["b_format"] == "nz":
+            block = block_elements(case.dtype)
+            b_shape = (ceil_div(b_shape[1], block), b_shape[0], block)
         return [
-            Operand("a", (*batches, *((k, m) if case.params["a_trans"] else (m, k))), case.dtype),
-            Operand("b", (*batches, *((n, k) if case.params["b_trans"] else (k, n))), case.dtype),
+            Operand("a", (*batches, *a_shape), case.dtype),
+            Operand("b", (*batches, *b_shape), case.dtype),
+            *[Operand("bias", (n,), _natural_out_dtype(case.dtype))] * case.params["bias"],
         ]
 
     def outputs(self, case: Case) -> list[Operand]:
@@ -114,8 +128,12 @@ class Matmul(Op):
         return 0.2 / case.shape[-2]
 
     def reference(self, case: Case, *inputs: torch.Tensor) -> list[torch.Tensor]:
-        a, b = inputs
-        return [(a.mT if case.params["a_trans"] else a) @ (b.mT if case.params["b_trans"] else b)]
+        a, b, *bias = inputs
+        if case.params["b_format"] == "nz":
+            columns = case.shape[-2 if case.params["b_trans"] else -1]
+            b = b.transpose(-2, -3).flatten(-2)[..., :columns]
+        out = (a.mT if case.params["a_trans"] else a) @ (b.mT if case.params["b_trans"] else b)
+        return [out + bias[0] if bias else out]
 
     def tolerance(self, case: Case, *inputs: torch.Tensor) -> Tolerance:
         """One rounding to the output's dtype, after k float32 roundings that add up at random."""
@@ -124,7 +142,7 @@ class Matmul(Op):
             return Tolerance(0, 0)
         k = case.shape[-2]
         spreads = [float(x.nan_to_num(0, 0, 0).square().mean().sqrt()) for x in inputs]
-        typical_sum = sqrt(k) * prod(filter(isfinite, spreads))
+        typical_sum = sqrt(k) * prod(spreads[:2]) + sum(spreads[2:])
         accumulation = 8 * DTYPES["float32"].epsilon * sqrt(k) * typical_sum
         return Tolerance(rtol=out.epsilon, atol=accumulation + out.smallest)
 
@@ -175,13 +193,16 @@ class Matmul(Op):
                 continue
             room = min(profile.l0a_bytes // m0, profile.l0b_bytes // n0) // (slots * element_bytes)
             k0 = min(max(unit, 1 << max(0, room.bit_length() - 1)), round_up(k, unit))
-            deepest = profile.l1_bytes // (slots * element_bytes * (m0 + n0))
+            bias_bytes = case.params["bias"] * unit * n0 * 4
+            deepest = (profile.l1_bytes - bias_bytes) // (slots * element_bytes * (m0 + n0))
             depths = {min(k0 << power, round_up(k, k0)) for power in range(8)}
             for k1 in sorted(d for d in depths if d <= max(deepest, k0))[-3:]:
                 waves = ceil_div(prod(batches) * ceil_div(m, m0) * ceil_div(n, n0), cores)
                 rows, columns = min(m0, m), min(n0, n)
                 a_lines = lines(k1, rows) if case.params["a_trans"] else lines(rows, k1)
                 b_lines = lines(columns, k1) if case.params["b_trans"] else lines(k1, columns)
+                if case.params["b_format"] == "nz":
+                    b_lines = k1 * columns / line
                 load = (a_lines + b_lines) * profile.line_bytes / profile.l1_load_bytes_per_cycle
                 compute = m0 * n0 * k1 / profile.cube_half_macs_per_cycle
                 step = max(load, compute, profile.miss_latency_cycles)

@@ -49,6 +49,10 @@ def accumulator_dtype(dtype: str) -> str:
     return "float32" if DTYPES[dtype].is_float else "int32"
 
 
+def block_elements(dtype: str) -> int:
+    return isa.BLOCK_BYTES // DTYPES[dtype].size_bytes
+
+
 def swizzled(number: Int, outer: int, inner: int, width: int) -> tuple[Int, Int]:
     """Tile `number` of a walk in snaking bands, `width` tiles wide along the outer axis."""
     width = min(width, outer)
@@ -69,6 +73,7 @@ class _Stream:
     """A or B on its way through L1, in panels of `width` by `depth`."""
 
     buffer: Buffer
+    fractal = False  # stored as columns of 32 B blocks, so that a load need not convert it
 
     def __init__(self, matrices: View, k_is_last: bool, across: Axis, k: Axis, span: int) -> None:
         self.matrices, self.k_is_last = matrices, k_is_last
@@ -85,8 +90,14 @@ class _Stream:
         self, builder: Builder, batch: Sequence[Int], start: Int, width: Int, k: Int, k_stop: Int
     ) -> None:
         shape = self._oriented(width, minimum(self.depth, k_stop - k))
-        source = self.matrices.window([*batch, *self._oriented(start, k)], shape)
-        builder.copy(self.buffer.next(shape), source)
+        (top, side), panel = self._oriented(start, k), self.buffer.next(shape)
+        if self.fractal:
+            block = block_elements(panel.dtype)
+            blocks = (ceil_div(shape[1], block), shape[0], block)
+            panel = panel.restride(blocks, (block, *panel.strides), panel.offset)
+            builder.copy(panel, self.matrices.window([*batch, side // block, top, 0], blocks))
+        else:
+            builder.copy(panel, self.matrices.window([*batch, top, side], shape))
 
     def piece(self, start: Int, width: Int, k: Int, depth: Int) -> View:
         """Part of the current panel, with k as its last axis."""
@@ -96,6 +107,8 @@ class _Stream:
 
 class _Cube:
     """One core's buffers, and the product for one L1 tile of the output."""
+
+    bias: tuple[View, Buffer] | None = None
 
     def __init__(
         self, builder: Builder, case: Case, a: _Stream, b: _Stream, m: Axis, n: Axis, k: Axis
@@ -117,6 +130,18 @@ class _Cube:
         a.buffer, b.buffer = builder.buffers("l1", [a.spec("a"), b.spec("b")], slots)
         if a.buffer.allocation.slots == 1:  # one stage, filled and then emptied as a whole
             b.buffer = replace(b.buffer, first_lock=a.buffer.first_lock)
+
+    def use_bias(self, bias: View) -> None:
+        spec = TileSpec("bias", (1, self.n.l0), bias.dtype, streamed=False)
+        self.bias = bias, self.builder.buffers("l1", [spec])[0]
+
+    def _start_from_bias(self, result: View, column: Int, k: Int) -> None:
+        assert self.bias
+        bias, buffer = self.bias
+        with self.builder.when(k == 0):
+            row = buffer.current((1, result.shape[1]))
+            self.builder.copy(row, bias.window([column], result.shape[1:]))
+            self.builder.copy(result, row)
 
     def load_panel(
         self, stream: _Stream, batch: Sequence[Int], tile: Int, k_start: Int, k_stop: Int
@@ -193,7 +218,11 @@ class _Cube:
                         builder.copy(self.right.next((depth, width)), piece)
                     slot = first_slot + i * self.group_n + j
                     result = self.accumulators.slot(slot, (height, width))
-                    builder.mmad(result, left, self.right.current((depth, width)), accumulate=done)
+                    adds = done
+                    if self.bias:
+                        self._start_from_bias(result, columns.start + side, k)
+                        adds = done + (k == 0)
+                    builder.mmad(result, left, self.right.current((depth, width)), accumulate=adds)
 
     def _store(self, to: View, rows: _Span, columns: _Span, first_slot: Int, adds: Int) -> None:
         builder = self.builder
@@ -208,8 +237,9 @@ class _Cube:
                         builder.copy(window, result, atomic_add=True)
 
 
-def tiled_matmul(builder: Builder, case: Case, a: View, b: View, out: View) -> None:
+def tiled_matmul(builder: Builder, case: Case, a: View, b: View, *others: View) -> None:
     """With k innermost, a sum stays in L0C. Otherwise its parts are added up in global memory."""
+    *bias, out = others
     params, order = case.params, case.loop_order
     rules.check_cube_tile(case.tile, case.dtype, params["a_trans"])
     *batches, m_total, k_total, n_total = case.shape
@@ -231,8 +261,8 @@ def tiled_matmul(builder: Builder, case: Case, a: View, b: View, out: View) -> N
         if staged
         else out
     )
-    if splits > 1 and out.dtype != wide:
-        builder.warnings.append(f"PyPTO allows split-K only with {wide} output")
+    if splits > 1 and (out.dtype != wide or bias):
+        builder.warnings.append(f"PyPTO allows split-K only with {wide} output and no bias")
 
     m_outer = order.index("m") < order.index("n")
     outer, inner = (m, n) if m_outer else (n, m)
@@ -263,7 +293,10 @@ def tiled_matmul(builder: Builder, case: Case, a: View, b: View, out: View) -> N
     with builder.cores("cube", cores_for(builder, case, "cube", prod(counts))):
         stream_a = _Stream(a, not params["a_trans"], m, k_a, chunk)
         stream_b = _Stream(b, params["b_trans"], n, k_b, chunk)
+        stream_b.fractal = params["b_format"] == "nz"
         cube = _Cube(builder, case, stream_a, stream_b, m, n, k_a)
+        if bias:
+            cube.use_bias(*bias)
         kept = (stream_a if m_outer else stream_b) if order[1] == "k" else None
         for pass_start in builder.loop(0, share if order[0] == "k" else 1, chunk):
             for task in builder.tasks(prod(counts)):

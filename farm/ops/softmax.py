@@ -11,17 +11,13 @@ from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.scalars import Int
 from farm.ops.base import Case, Operand, Tolerance
 from farm.ops.params import AXIS, COMMON, LAYOUT, by_name
-from farm.ops.vector_tiling import Grid, VectorOp, cores_for
+from farm.ops.vector_tiling import Grid, VectorOp, cores_for, replaced
 
 if TYPE_CHECKING:
     import torch
 
 # Stands in for a maximum of minus infinity, so that a fully masked piece of a row gives no NaN.
 LOWEST = -DTYPES["float32"].largest
-
-
-def _replaced(values: Sequence[Int], axis: int, value: Int) -> list[Int]:
-    return [*values[:axis], value, *values[axis + 1 :]]
 
 
 class _Rows:
@@ -41,7 +37,7 @@ class _Rows:
         self.buffers = {buffer.allocation.name: buffer for buffer in buffers}
 
     def statistics(self, extents: Sequence[Int], *names: str) -> list[View]:
-        return [self.buffers[name].current(_replaced(extents, self.axis, 1)) for name in names]
+        return [self.buffers[name].current(replaced(extents, self.axis, 1)) for name in names]
 
     def load(self, source: View) -> tuple[View, View]:
         """Bring in a tile. Returns it in float32, and a float32 tile to work in."""
@@ -143,11 +139,11 @@ def _two_passes(builder: Builder, case: Case, grid: Grid, axis: int, x: View, ou
             rows.reset(grid.region(position)[1])
             for piece in builder.loop(grid.counts[axis]):
                 builder.subtask()
-                region = grid.region(_replaced(position, axis, piece))
+                region = grid.region(replaced(position, axis, piece))
                 rows.absorb(x.window(*region))
             for piece in builder.loop(grid.counts[axis]):
                 builder.subtask()
-                region = grid.region(_replaced(position, axis, piece))
+                region = grid.region(replaced(position, axis, piece))
                 rows.normalise(out.window(*region), x.window(*region))
 
 
@@ -161,7 +157,7 @@ def _rows_across_cores(
     workspaces = [builder.tensor(name, shape, "float32") for name in ("maxima", "sums")]
 
     def exchange(piece: Int, position: Sequence[Int], *names: str, store: bool) -> None:
-        starts, extents = grid.region(_replaced(position, axis, 0))
+        starts, extents = grid.region(replaced(position, axis, 0))
         for tile, workspace in zip(rows.statistics(extents, *names), workspaces, strict=True):
             window = workspace.window([piece, *starts], tile.shape)
             builder.copy(*((window, tile) if store else (tile, window)))

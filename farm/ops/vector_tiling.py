@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 from math import log2, prod
+from typing import TypeVar
 
 from farm.device_sim import Builder, Profile, View, clipped, isa, rules
 from farm.device_sim.dtypes import DTYPES
@@ -12,6 +13,7 @@ from farm.errors import InputError
 from farm.ops.base import Case, Op, Operand
 from farm.ops.tile_forms import VECTOR_AXES, VECTOR_TILE, Tile
 
+Size = TypeVar("Size", bound=Int)
 FLOATS = ("float32", "float16", "bfloat16")
 
 
@@ -21,6 +23,10 @@ def cores_for(builder: Builder, case: Case, kind: str, tasks: int) -> int:
     asked = available if case.params["cores"] == "all" else case.params["cores"]
     # More than the device has is passed on, for the builder to refuse.
     return int(asked if asked > available else min(asked, tasks))
+
+
+def replaced(sizes: Sequence[Size], axis: int, size: Size) -> list[Size]:
+    return [*sizes[:axis], size, *sizes[axis + 1 :]]
 
 
 def unravel(number: Int, counts: Sequence[int]) -> list[Int]:
@@ -85,6 +91,7 @@ class VectorOp(Op):
     ranks = range(1, 5)
     tile_form = VECTOR_TILE
     max_auto_tiles = 60
+    burst_axes = 1  # how many of the last axes some copy runs along
 
     def shape_axes(self, rank: int) -> tuple[str, ...]:
         return tuple(VECTOR_AXES[:rank])
@@ -146,7 +153,11 @@ class VectorOp(Op):
             return sorted({min(round_up(size, multiple), total) for size in even + powers})
 
         def cost(tile: Sequence[int]) -> float:
-            short_bursts = max(0, log2(min(shape[-1], 4 * profile.line_bytes) / tile[-1]))
+            short_bursts = sum(
+                max(0, log2(min(shape[axis], 4 * profile.line_bytes) / tile[axis]))
+                ** self.burst_axes
+                for axis in range(-self.burst_axes, 0)
+            )
             tiles = prod(map(ceil_div, shape, tile))
             idle = round_up(tiles, profile.vector_cores) * prod(tile) / prod(shape)
             split = self.splits_reduction(case, [tile[axis] for axis in axes])

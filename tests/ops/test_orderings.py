@@ -38,7 +38,7 @@ def test_bands_help_when_the_operands_outgrow_l2(trial):
         trial("matmul", [4224, 16384, 16384], GEMM, "float16", verify=False, swizzle=width)
         for width in (1, 4)
     )
-    assert plain.runtime_us > banded.runtime_us
+    assert plain.runtime_us > 1.2 * banded.runtime_us
     assert plain.hbm_bytes > 2 * banded.hbm_bytes
 
 
@@ -49,6 +49,21 @@ def test_each_matmul_loop_order_has_its_own_time(time_us):
     }
     assert len(set(times.values())) == 6
     assert min(times, key=times.get) in ("mnk", "nmk")
+
+
+def test_a_fractal_b_loads_faster_than_one_that_must_be_converted(time_us):
+    nd, nz = (
+        time_us("matmul", [16, 8192, 1024], GEMM, "float16", b_format=f) for f in ("nd", "nz")
+    )
+    assert nd > 1.2 * nz
+
+
+def test_causal_attention_skips_the_masked_half(time_us):
+    full, causal = (
+        time_us("attention", [1, 20, 2048, 2048, 128], [128, 128], "float16", causal=masked)
+        for masked in (False, True)
+    )
+    assert 0.5 < causal / full < 0.8
 
 
 def test_split_k_helps_when_there_are_few_output_tiles(time_us):

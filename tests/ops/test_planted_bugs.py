@@ -12,7 +12,7 @@ CUBE = [[64, 64], [64, 128], [64, 64]]
 def planted(op_name, **overrides):
     """The op, with builder methods replaced by `override(real_method, *arguments)`."""
     op = copy.copy(OPS[op_name])
-    real_kernel = op.kernels["tiled"]
+    (real_kernel,) = op.kernels.values()
 
     def kernel(builder, *arguments):
         for name, override in overrides.items():
@@ -76,6 +76,27 @@ def test_an_all_zero_softmax_of_long_rows_fails(trial, dtype, order):
     asked = ([3, 70001], [1, 4096], dtype)
     assert trial("softmax", *asked, loop_order=order).status == "passed"
     assert trial(planted("softmax", vector=zeros), *asked, loop_order=order).status == "failed"
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+@pytest.mark.parametrize(
+    ("op", "shape", "tile", "params", "dropped"),
+    [
+        ("attention", [1, 1, 64, 2048, 64], [64, 128], {}, "sub"),  # no rescaling
+        ("attention", [1, 1, 256, 256, 64], [64, 128], {"causal": True}, "select"),  # no mask
+        ("layer_norm", [4, 4096], [1, 4096], {}, "sub"),  # the mean stays in
+        ("rms_norm", [4, 4096], [1, 1024], {}, "rsqrt"),
+        ("reduce_sum", [4, 70001], [1, 4096], {}, "add"),  # only the first piece
+        ("gelu", [1000], [512], {}, "erf"),
+    ],
+)
+def test_a_dropped_step_fails(trial, op, shape, tile, params, dropped, dtype):
+    def without(vector, function, to, *sources):
+        if function != dropped:
+            vector(function, to, *sources)
+
+    assert trial(op, shape, tile, dtype, **params).status == "passed"
+    assert trial(planted(op, vector=without), shape, tile, dtype, **params).status == "failed"
 
 
 def test_a_sweep_can_set_its_own_tolerances(trial):

@@ -39,8 +39,8 @@ assumed:  # from the vendor's cost models and single-core curves, or our own cho
   miss_latency_cycles: 420
   store_latency_cycles: 160
   line_cycles: 3.5                  # the least that a burst pays for each line it touches
-  ub_miss_line_cycles: 8            # the same, for a line that is not in L2
-  l1_miss_line_cycles: 12           # the same, with conversion to the cube's fractals
+  miss_line_cycles: 8               # the same, for a line that is not in L2
+  converted_miss_line_cycles: 12    # the same, with conversion to the cube's fractals
   in_flight_share: 0.7              # of that extra, for a line that another copy is fetching
   shared_line_cycles: 0.4           # a line serves one core at a time, for this long
   unaligned_burst_cycles: 4         # for a burst that is not whole 32 B blocks

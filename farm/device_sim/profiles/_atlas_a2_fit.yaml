@@ -8,8 +8,8 @@ fitted:
   miss_latency_cycles: 439.1
   store_latency_cycles: 174.8
   line_cycles: 3.381
-  ub_miss_line_cycles: 7.699
-  l1_miss_line_cycles: 12.21
+  miss_line_cycles: 7.699
+  converted_miss_line_cycles: 12.21
   in_flight_share: 0.6235
   shared_line_cycles: 0.2706
   unaligned_burst_cycles: 4.529

@@ -167,8 +167,11 @@ def transfer(
     chip, tensor = state.chip[0], state.tensors[remote[isa.TENSOR]]
     element_bytes = remote[isa.ELEMENT_BYTES]
     view = row_of(state.resolved, 0)
+    # L1 holds columns of 32 B blocks. Data stored that way is copied; the rest is converted.
+    fractal = memory == isa.L1 and view[3] * element_bytes == isa.BLOCK_BYTES
+    fractal &= view[STRIDE + 2] == view[3]
     if not indexed:
-        merge_axes(state.resolved, 2)
+        merge_axes(state.resolved, 1 if fractal else 2)
     outer, middle, rows, burst = view[0], view[1], view[2], view[3]
     outer_step, middle_step, pitch = view[STRIDE], view[STRIDE + 1], view[STRIDE + 2]
     if burst > 1 and view[STRIDE + 3] != 1:  # no two elements are neighbours
@@ -210,7 +213,9 @@ def transfer(
     else:
         to_l1 = memory == isa.L1
         rate = chip_is.l1_load_bytes_per_cycle if to_l1 else chip_is.ub_load_bytes_per_cycle
-        miss_line_cycles = chip_is.l1_miss_line_cycles if to_l1 else chip_is.ub_miss_line_cycles
+        miss_line_cycles = chip_is.miss_line_cycles
+        if to_l1 and not fractal:
+            miss_line_cycles = chip_is.converted_miss_line_cycles
         latency = chip_is.miss_latency_cycles if missing > 0 else chip_is.hit_latency_cycles
         chip.loaded_bytes += size_bytes
         chip.hit_bytes += size_bytes * (1 - missing)

@@ -1,0 +1,154 @@
+"""Scaled dot-product attention: its operands, reference and tiles."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from itertools import product
+from math import log2, prod, sqrt
+from typing import TYPE_CHECKING, Any
+
+from farm.device_sim import Profile, isa
+from farm.device_sim.dtypes import DTYPES
+from farm.device_sim.scalars import ceil_div, round_up
+from farm.errors import InputError
+from farm.ops.attention_kernel import fused_attention
+from farm.ops.base import Case, Op, Operand, Tolerance
+from farm.ops.params import COMMON, Param, boolean, by_name
+from farm.ops.tile_forms import Tile, VectorTileForm
+from farm.ops.vector_tiling import FLOATS
+
+if TYPE_CHECKING:
+    import torch
+
+_REFERENCE_SCORES = 1 << 22  # held at a time, so that long sequences need little host memory
+
+
+class AttentionTileForm(VectorTileForm):
+    description = "queries (i) and keys (j) in a tile of scores: [128, 256]"
+
+    def axes(self, rank: int) -> tuple[str, ...]:
+        return ("i", "j")
+
+    def parse(self, value: Any) -> Tile:
+        tile = super().parse(value)
+        if len(tile) != 2:
+            raise InputError(f"{list(tile)} is not an attention tile: give [queries, keys]")
+        return tile
+
+    def from_sizes(self, sizes: Mapping[str, int]) -> Tile:
+        return self.parse(super().from_sizes(sizes))
+
+
+class Attention(Op):
+    name = "attention"
+    summary = (
+        "out = softmax(q @ k.T / sqrt(d)) @ v; a shape is batch, heads, query length, key length, d"
+    )
+    dtypes = FLOATS
+    ranks = range(5, 6)
+    tile_form = AttentionTileForm()
+    max_auto_tiles = 24
+    params = by_name(
+        *COMMON,
+        Param(
+            "causal",
+            False,
+            boolean,
+            "a query sees no later key; the last query is aligned with the last key",
+            of_problem=True,
+        ),
+    )
+
+    def __init__(self) -> None:
+        self.kernels = {"fused": fused_attention}
+
+    def shape_axes(self, rank: int) -> tuple[str, ...]:
+        return ("batch", "heads", "queries", "keys", "head_size")
+
+    def loop_axes(self, rank: int) -> str:
+        return "hq"  # heads, then tiles of queries
+
+    def validate(self, case: Case) -> None:
+        super().validate(case)
+        if case.params["causal"] and case.shape[2] > case.shape[3]:
+            raise InputError(
+                f"causal attention needs at least as many keys as queries, not {list(case.shape)}"
+            )
+
+    def inputs(self, case: Case) -> list[Operand]:
+        batches, heads, queries, keys, head_size = case.shape
+        lengths = {"q": queries, "k": keys, "v": keys}
+        return [
+            Operand(n, (batches, heads, size, head_size), case.dtype) for n, size in lengths.items()
+        ]
+
+    def outputs(self, case: Case) -> list[Operand]:
+        return [Operand("out", self.inputs(case)[0].shape, case.dtype)]
+
+    def flops(self, case: Case) -> int:
+        """Those of the two products, over the scores that are not masked."""
+        batches, heads, queries, keys, head_size = case.shape
+        masked = queries * (queries - 1) // 2 if case.params["causal"] else 0
+        return 4 * batches * heads * (queries * keys - masked) * head_size
+
+    def tile_count(self, case: Case) -> int:
+        # A tile of scores takes about as many instructions as ten steps of a matmul.
+        return 10 * prod(case.shape[:2]) * prod(map(ceil_div, case.shape[2:4], case.tile))
+
+    def special_values(self) -> tuple[float, ...]:
+        return (0.0, -0.0)
+
+    def large_scale(self, case: Case) -> float:
+        return 10.0  # scores near 100 overflow a naive softmax
+
+    def reference(self, case: Case, *inputs: torch.Tensor) -> list[torch.Tensor]:
+        import torch
+
+        q, k, v = (tensor.flatten(0, 1) for tensor in inputs)
+        _, _, queries, keys, head_size = case.shape
+        out, step = torch.empty_like(q), max(1, _REFERENCE_SCORES // keys)
+        for head, first in product(range(len(q)), range(0, queries, step)):
+            scores = q[head, first : first + step] @ k[head].T / sqrt(head_size)
+            if case.params["causal"]:
+                later = torch.ones_like(scores, dtype=torch.bool).triu(first + keys - queries + 1)
+                scores.masked_fill_(later, float("-inf"))
+            out[head, first : first + step] = scores.softmax(-1) @ v[head]
+        return [out.reshape(inputs[0].shape)]
+
+    def tolerance(self, case: Case, *inputs: torch.Tensor) -> Tolerance:
+        """Weights are rounded to the dtype, and those errors average out over the keys."""
+        dtype, (_, _, queries, keys, head_size) = DTYPES[case.dtype], case.shape
+        q, k, v = (float(tensor.square().mean().sqrt()) for tensor in inputs)
+        fewest_keys = keys - queries + 1 if case.params["causal"] else keys
+        averaging = min(1.0, 8 * max(1.0, q * k) ** 2 / sqrt(fewest_keys))
+        scores = 8 * DTYPES["float32"].epsilon * (1 + q * k * sqrt(head_size))
+        return Tolerance(rtol=dtype.epsilon, atol=v * (2 * dtype.epsilon * averaging + scores))
+
+    def repairs(self, case: Case) -> Iterator[Tile]:
+        unit = isa.FRACTAL_ROWS
+        queries, keys = map(min, case.tile, case.shape[2:4])
+        while True:
+            keys = keys if keys == case.shape[3] else max(unit, keys // unit * unit)
+            yield queries, keys
+            if queries == 1 and keys <= unit:
+                return
+            if keys > max(unit, queries):
+                keys //= 2
+            else:
+                queries = ceil_div(queries, 2)
+
+    def candidate_tiles(self, case: Case, profile: Profile) -> Iterator[Tile]:
+        """Large tiles first, unless they leave cores idle."""
+        batches, heads, query_length, key_length, _ = case.shape
+        powers = [isa.FRACTAL_ROWS << power for power in range(8)]
+        sizes = [{min(size, total) for size in powers} for total in (query_length, key_length)]
+
+        def cost(tile: tuple[int, ...]) -> tuple[float, tuple[int, ...]]:
+            tasks = batches * heads * ceil_div(query_length, tile[0])
+            idle = round_up(tasks, profile.cube_cores) / tasks
+            return 2 * log2(idle) - log2(tile[0]) - 0.8 * log2(tile[1]), tile
+
+        return iter(sorted(product(*sizes), key=cost))
+
+
+ATTENTION = Attention()

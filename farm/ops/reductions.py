@@ -1,0 +1,123 @@
+"""Sums and maxima along any axis."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from math import prod, sqrt
+from typing import TYPE_CHECKING
+
+from farm.device_sim import Builder, TileSpec, View
+from farm.device_sim.dtypes import DTYPES
+from farm.device_sim.scalars import Int
+from farm.ops.base import Case, Operand, Tolerance
+from farm.ops.params import AXIS, COMMON, LAYOUT, by_name
+from farm.ops.vector_tiling import Grid, VectorOp, cores_for, replaced
+
+if TYPE_CHECKING:
+    import torch
+
+
+class Reduction(VectorOp):
+    """The output lacks the reduced axis; that of a 1-D input has one element."""
+
+    params = by_name(*COMMON, LAYOUT, AXIS)
+
+    def __init__(self, function: str) -> None:
+        self.name, self.summary = f"reduce_{function}", f"out = {function}(x) along `axis`"
+        self.kernels = {"tiled": self._tiled}
+        self._function = function
+
+    def inputs(self, case: Case) -> list[Operand]:
+        return [self.operand(case, "x")]
+
+    def outputs(self, case: Case) -> list[Operand]:
+        shape = list(case.shape)
+        del shape[case.params["axis"]]
+        return [Operand("out", tuple(shape) or (1,), case.dtype)]
+
+    def flops(self, case: Case) -> int:
+        return prod(case.shape)
+
+    def special_share(self, case: Case) -> float:
+        return 0.5 / case.shape[case.params["axis"]]  # so that most results stay finite
+
+    def splits_reduction(self, case: Case, tile: Sequence[int]) -> bool:
+        return False  # a piece of a row is read once, so it costs nothing more
+
+    def reference(self, case: Case, *inputs: torch.Tensor) -> list[torch.Tensor]:
+        fold = inputs[0].sum if self._function == "sum" else inputs[0].amax
+        return [fold(case.params["axis"]).reshape(self.outputs(case)[0].shape)]
+
+    def tolerance(self, case: Case, *inputs: torch.Tensor) -> Tolerance:
+        if self._function == "max":
+            return Tolerance(0, 0)
+        dtype, length = DTYPES[case.dtype], case.shape[case.params["axis"]]
+        typical_sum = sqrt(length) * float(inputs[0].nan_to_num(0, 0, 0).square().mean().sqrt())
+        accumulation = 4 * DTYPES["float32"].epsilon * sqrt(length) * typical_sum
+        return Tolerance(rtol=dtype.epsilon, atol=accumulation + dtype.smallest)
+
+    def _tiled(self, builder: Builder, case: Case, x: View, out: View) -> None:
+        """A core keeps its rows if the reduced axis is the innermost of several loops. If not,
+        each tile leaves its own result in a workspace, which is then reduced in its turn."""
+        grid = Grid.of(builder, case, inputs=1)
+        rank, logical = len(case.shape), case.params["axis"] % len(case.shape)
+        axis, x = grid.logical_axes.index(logical), grid.stored(x)
+        strides = [*out.strides[:logical], 0, *out.strides[logical:]][:rank]
+        out = grid.stored(out.restride(replaced(case.shape, logical, 1), strides, 0))
+        pieces = grid.counts[axis]
+        if pieces > 1 and (rank == 1 or grid.order[-1] != axis):
+            shape = tuple(replaced(grid.shape, axis, pieces))
+            parts = builder.tensor("parts", shape, "float32")
+            self._pass(builder, case, grid, axis, x, parts)
+            builder.barrier()
+            tile = tuple(replaced(grid.tile, axis, min(grid.tile[axis], pieces)))
+            x, grid = parts, replace(grid, shape=shape, tile=tile)
+        self._pass(builder, case, grid, axis, x, out)
+
+    def _pass(self, builder: Builder, case: Case, grid: Grid, axis: int, x: View, to: View) -> None:
+        """Reduce whole rows or, if `to` has room for them, each tile by itself."""
+        kept = axis if to.shape[axis] == 1 else None
+        one_per_row = tuple(replaced(grid.tile, axis, 1))
+        specs = [
+            TileSpec("x", grid.tile, x.dtype),
+            TileSpec("out", one_per_row, to.dtype, packed=True),
+            TileSpec("total", one_per_row, "float32", streamed=False, packed=True),
+            TileSpec("piece", one_per_row, "float32", streamed=False, packed=True),
+        ]
+        # A float16 maximum is exact as it is; sums need the range, and bfloat16 has no arithmetic.
+        if x.dtype == "bfloat16" or (x.dtype == "float16" and self._function == "sum"):
+            specs.append(TileSpec("x_float32", grid.tile, "float32", streamed=False))
+        with builder.cores("vector", cores_for(builder, case, "vector", grid.count(kept))):
+            tiles, results, totals, parts, *wide = builder.buffers(
+                "ub", specs, case.params["buffers"]
+            )
+
+            def fold(into: View, position: Sequence[Int]) -> None:
+                starts, extents = grid.region(position)
+                tile = tiles.next(extents)
+                builder.copy(tile, x.window(starts, extents))
+                if wide:
+                    builder.vector("copy", wide[0].current(extents), tile)
+                    tile = wide[0].current(extents)
+                builder.reduce(self._function, into, tile, axis)
+
+            for task in builder.tasks(grid.count(kept)):
+                position = grid.position(task, without=kept)
+                starts, extents = grid.region(position)
+                shape = replaced(extents, axis, 1)
+                total, part, result = (
+                    totals.current(shape),
+                    parts.current(shape),
+                    results.next(shape),
+                )
+                fold(total, position)
+                for piece in builder.loop(1, 1 if kept is None else grid.counts[axis]):
+                    builder.subtask()
+                    fold(part, replaced(position, axis, piece))
+                    builder.vector("add" if self._function == "sum" else "max", total, total, part)
+                builder.vector("copy", result, total)
+                builder.copy(to.window(replaced(starts, axis, position[axis]), shape), result)
+
+
+REDUCTIONS = (Reduction("sum"), Reduction("max"))

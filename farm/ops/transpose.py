@@ -1,0 +1,62 @@
+"""Swaps the last two axes, a tile at a time in UB."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from farm.device_sim import Builder, TileSpec, View
+from farm.ops.base import Case, Operand, Tolerance
+from farm.ops.params import COMMON, LAYOUT, by_name
+from farm.ops.vector_tiling import FLOATS, Grid, Size, VectorOp, cores_for
+
+if TYPE_CHECKING:
+    import torch
+
+
+def _swapped(sizes: Sequence[Size]) -> tuple[Size, ...]:
+    return (*sizes[:-2], sizes[-1], sizes[-2])
+
+
+def tiled_transpose(builder: Builder, case: Case, x: View, out: View) -> None:
+    grid = Grid.of(builder, case, inputs=1)
+    x, out = grid.stored(x), grid.stored(out)
+    specs = [TileSpec("x", grid.tile, case.dtype), TileSpec("out", _swapped(grid.tile), case.dtype)]
+    with builder.cores("vector", cores_for(builder, case, "vector", grid.count())):
+        tiles, results = builder.buffers("ub", specs, case.params["buffers"])
+        for task in builder.tasks(grid.count()):
+            starts, extents = grid.region(grid.position(task))
+            tile, result = tiles.next(extents), results.next(_swapped(extents))
+            builder.copy(tile, x.window(starts, extents))
+            builder.vector("copy", result, tile.transpose())
+            builder.copy(out.window(_swapped(starts), result.shape), result)
+
+
+class Transpose(VectorOp):
+    name = "transpose"
+    summary = "out = x with its last two axes swapped; shape and tile are the input's"
+    dtypes = (*FLOATS, "int32", "int64")
+    ranks = range(2, 5)
+    params = by_name(*COMMON, LAYOUT)
+    burst_axes = 2
+
+    def __init__(self) -> None:
+        self.kernels = {"tiled": tiled_transpose}
+
+    def inputs(self, case: Case) -> list[Operand]:
+        return [self.operand(case, "x")]
+
+    def outputs(self, case: Case) -> list[Operand]:
+        return [Operand("out", _swapped(case.shape), case.dtype, case.params["layout"] == "ji")]
+
+    def flops(self, case: Case) -> int:
+        return 0
+
+    def reference(self, case: Case, *inputs: torch.Tensor) -> list[torch.Tensor]:
+        return [inputs[0].mT]
+
+    def tolerance(self, case: Case, *inputs: torch.Tensor) -> Tolerance:
+        return Tolerance(0, 0)
+
+
+TRANSPOSE = Transpose()
