@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import pickle
 from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
 from enum import Enum
@@ -33,8 +34,8 @@ def jit(function: Callable[..., Any] | None = None, **options: Any) -> Any:
     return partial(jit, **options) if function is None else TensorKernel(function, options)
 
 
-def _frozen(value: Any) -> Hashable:
-    """A key that changes when the value does. TypeError if there is none."""
+def _frozen(value: Any) -> Any:
+    """A key that changes when the value does."""
     if isinstance(value, list | tuple):
         return type(value), *map(_frozen, value)
     if isinstance(value, Mapping):
@@ -43,9 +44,9 @@ def _frozen(value: Any) -> Hashable:
         return repr(value)  # tells -0.0 from 0.0
     if value is None or isinstance(value, int | str | Enum | type) or inspect.isroutine(value):
         return type(value), value
-    if not vars(value):  # its state is out of sight, as an array's is
-        raise TypeError
-    return type(value), _frozen(vars(value))
+    if state := getattr(value, "__dict__", None):
+        return type(value), _frozen(state)
+    return pickle.dumps(value)
 
 
 def _fits(declared: list[Any], shape: Shape) -> bool:
@@ -84,7 +85,7 @@ class TensorKernel(JitKernel):
             raise KernelFault(f"{self._place}: run_mode is RunMode.NPU or SIM, not {run_mode!r}")
         try:
             given = _frozen([call.arguments, call.keywords, call.tiles, call.params])
-        except (TypeError, RecursionError):
+        except (TypeError, AttributeError, RecursionError, pickle.PicklingError):  # it has no key
             return self._trace(call)
         tensors = tuple((tuple(tensor.shape), tensor.dtype) for tensor in call.tensors)
         context = (call.profile.digest, call.outputs, call.strict, OUTSIDE_KERNELS.tiles)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
 from math import prod
 from typing import Any
 
 import numpy as np
 
+from farm.device_sim import KernelFault
 from farm.device_sim.views import dense_strides
 from farm.frontends.pypto.control import SymbolicScalar
 from farm.frontends.pypto.graph import Shape, Storage, Value
@@ -45,13 +47,24 @@ def _element(part: Value) -> float:
     if isinstance(base, Storage) and trace.arguments.get(base) == "input" and base.last_write < 0:
         data = trace.call.tensors[list(trace.arguments).index(base)]
         number = data.reshape(part.frame)[part.starts].item()
-    elif isinstance(base, Storage):  # the rest of it may not have been written yet
-        number = _computed(part).item()
+    elif (whole := _computed_whole(part)) is not None:
+        number = whole.reshape(part.frame)[part.starts].item()
     else:
-        if base not in trace.computed:
-            trace.computed[base] = _computed(Value.of(base))
-        number = trace.computed[base].reshape(part.frame)[part.starts].item()
+        number = _computed(part).item()
     return number if is_float(part.dtype) else SymbolicScalar(number)
+
+
+def _computed_whole(part: Value) -> np.ndarray | None:
+    """All of `part`'s base, kept for the next element; None if some of it is still unwritten."""
+    trace, base = current(), part.base
+    version = base.last_write if isinstance(base, Storage) else -1
+    if version >= part.time:
+        return None
+    if (base, version) not in trace.computed:
+        trace.computed[base, version] = None
+        with suppress(KernelFault):
+            trace.computed[base, version] = _computed(trace.read(Value.of(base)))
+    return trace.computed[base, version]
 
 
 def _computed(value: Value) -> np.ndarray:
@@ -66,8 +79,8 @@ def _computed(value: Value) -> np.ndarray:
         value = Steps(own_tile(value.valid)).cast(value, "float32")
     result = Storage("element", value.valid, value.dtype, starts_written=False)
     write(Value.of(result), [0] * value.rank, value)
-    program = lower(trace.ops, {**trace.arguments, result: "output"}, trace.call)
-    del trace.ops[recorded:]
+    ops, trace.ops = trace.ops, trace.ops[:recorded]
+    program = lower(ops, {**trace.arguments, result: "output"}, trace.call)
     inputs = [
         (data.view(torch.uint16) if data.dtype == torch.bfloat16 else data).detach().numpy().copy()
         for data, role in zip(trace.call.tensors, trace.arguments.values(), strict=True)

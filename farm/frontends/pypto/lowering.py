@@ -135,8 +135,8 @@ class _Lowering:
             return
         op = work[0]
         result = self.locate(work[-1].target or Value.of(op))
-        emit = {"matmul": self._matmul, "reinterpret": self._reinterpret}.get(op.kind, self._rows)
-        emit(op, result, *map(self.locate, op.values))
+        emitters: dict[str, Any] = {"matmul": self._matmul, "reinterpret": self._reinterpret}
+        emitters.get(op.kind, self._rows)(op, result, *map(self.locate, op.values))
 
     def _matmul(self, op: Op, out: View, a: View, b: View) -> None:
         *batches, m, n = op.shape

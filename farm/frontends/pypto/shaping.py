@@ -158,8 +158,9 @@ def set_item(tensor: Tensor, key: Any, source: Any) -> None:
 def reshape(input: Tensor, shape: Any, *, valid_shape: Any = None, inplace: bool = False) -> Tensor:
     value, sizes = value_of(input), integers("sizes", shape)
     count = prod(value.shape)
-    if sizes.count(-1) == 1 and prod(sizes):
-        sizes = tuple(count // -prod(sizes) if size == -1 else size for size in sizes)
+    known = abs(prod(sizes))
+    if sizes.count(-1) == 1 and known:
+        sizes = tuple(count // known if size == -1 else size for size in sizes)
     if prod(sizes_of(sizes)) != count:
         raise fault(f"shape {list(value.shape)} cannot be reshaped to {list(shape)}")
     result = value.reshaped(sizes)

@@ -144,7 +144,7 @@ class Trace:
         self.ignored_options: dict[str, None] = {}
         self.flops = 0
         self.read_data = False
-        self.computed: dict[Op, np.ndarray] = {}
+        self.computed: dict[tuple[Op | Storage, int], np.ndarray | None] = {}
         self.numbers = count(1)
         self.scope = 0
         self.iterations: tuple[tuple[int, int], ...] = ()

@@ -134,6 +134,16 @@ def test_control_flow_reads_data(run):
     assert out.sum(1).tolist() == [3, 15, 15]
 
 
+def test_an_element_of_a_partly_written_tensor_can_be_read(run):
+    def body(x, out):
+        out[:4] = x[:4] + 1
+        out[4:] = x[4:] * out[3]
+
+    x, out = torch.arange(8.0), torch.empty(8)
+    run(body, x, out)
+    assert out.tolist() == [1, 2, 3, 4, 16, 20, 24, 28]
+
+
 def test_an_update_in_place_needs_no_workspace(run):
     x = torch.randn(9, 70)
     expected = x * 2 + 1

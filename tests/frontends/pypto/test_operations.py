@@ -8,6 +8,7 @@ import torch
 from farm.frontends import pypto
 
 FP32, FP16, BF16, INT32 = pypto.DT_FP32, pypto.DT_FP16, pypto.DT_BF16, pypto.DT_INT32
+OPERATORS = "add sub mul truediv floordiv mod pow eq ne lt le gt ge"
 UNARY = "exp log sqrt rsqrt reciprocal abs neg exp2 expm1 erf erfc tanh relu ceil floor trunc round"
 
 
@@ -28,7 +29,7 @@ def test_binary_with_broadcasting(agrees, name, other):
     agrees(lambda x, y: getattr(y, name)(x), getattr(torch, name)(b, a), a, b)
 
 
-@pytest.mark.parametrize("name", ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "eq", "ne", "lt", "le", "gt", "ge"])
+@pytest.mark.parametrize("name", OPERATORS.split())
 def test_operators(agrees, name):
     function = getattr(operator, name)
     a, b = torch.randint(1, 5, (2, 9, 40)).float()
