@@ -56,10 +56,23 @@ def _same_shapes(op: Op, launch: _Launch) -> Case:
     return case
 
 
+def _norm(op: Op, launch: _Launch) -> Case:
+    """The axes that gamma has are normalised together."""
+    x, gamma = (*launch.inputs, ())[:2]
+    if not gamma or prod(x) % prod(gamma):
+        raise Inexpressible(f"{op.name} without a gamma that suits its input")
+    return vendor_case(op, (prod(x) // prod(gamma), prod(gamma)), launch.dtype)
+
+
+def _cast(op: Op, launch: _Launch) -> Case:
+    params = {"out_dtype": launch.out_dtype or "auto"}
+    return vendor_case(op, (prod(launch.inputs[0]),), launch.dtype, params)
+
+
 def _matmul(op: Op, launch: _Launch) -> Case:
     """Transposes are not recorded: take the fewest that the shapes allow, B's before A's."""
-    if any(launch.inputs[2:]):
-        raise Inexpressible("matmul with a bias or other extra input")
+    if any(launch.inputs[3:]):
+        raise Inexpressible("matmul with an extra input")
     if len(launch.inputs) < 2 or min(map(len, launch.inputs[:2])) < 2:
         raise Inexpressible("matmul without two matrices")
     a, b = launch.inputs[:2]
@@ -77,14 +90,20 @@ def _matmul(op: Op, launch: _Launch) -> Case:
         else:  # batches that share B are one tall matrix
             shape = (prod(a[:-1]), k, n)
         params = {"a_trans": a_trans, "b_trans": b_trans, "out_dtype": launch.out_dtype or "auto"}
-        return vendor_case(op, shape, launch.dtype, params)
+        return vendor_case(op, shape, launch.dtype, params | {"bias": any(launch.inputs[2:])})
     raise Inexpressible("matmul whose shapes do not fit together")
 
 
 # The vendor's OP Type, in lower case and less its version suffix: our op, and how to read a launch.
 OP_TYPES: dict[str, tuple[str, Callable[[Op, _Launch], Case]]] = {
-    "add": ("add", _same_shapes),
-    "softmax": ("softmax", _same_shapes),
+    **{
+        name: (name, _same_shapes)
+        for name in ("add", "mul", "maximum", "relu", "gelu", "sigmoid", "silu", "softmax")
+    },
+    "swish": ("silu", _same_shapes),
+    "cast": ("cast", _cast),
+    "rmsnorm": ("rms_norm", _norm),
+    "layernorm": ("layer_norm", _norm),
     "matmul": ("matmul", _matmul),
     "batchmatmul": ("matmul", _matmul),
 }

@@ -138,6 +138,7 @@ def test_msprof_launches_become_medians_of_our_problems():
         ("MatMulV2", 3, "8,64;64,32;32", halves, "ND;ND;ND", "8,32", 0),
         ("MatMulV2", 3, "8,64;2,4,16,16", halves, "ND;FRACTAL_NZ", "8,32", 0),
         ("Add", 3, "N/A", "N/A", "N/A", "N/A", "N/A"),
+        ("RmsNorm", 4, "2,3,64;64", halves, "ND;ND", "2,3,64;2,3,1", 0),
         ("Conv2D", 3, "8,64", "FLOAT", "ND", "8,64", 0),
     ]
     with open("op_summary.csv", "w", newline="") as file:
@@ -151,7 +152,9 @@ def test_msprof_launches_become_medians_of_our_problems():
         (OPS["matmul"].case([128, 512, 256], "fp16", b_trans=True), 12, {"aic_mac": 6}),
         (OPS["matmul"].case([4, 32, 64, 16], "fp16", a_trans=True), 7, {}),
         (OPS["softmax"].case([128, 64], "bf16"), 5, {}),
+        (OPS["matmul"].case([8, 64, 32], "fp16", bias=True), 3, {}),
+        (OPS["rms_norm"].case([6, 64], "fp16"), 4, {}),
     ]
-    words = ["broadcasting", "bias", "FRACTAL_NZ", "no input shapes", "Conv2D"]
+    words = ["broadcasting", "FRACTAL_NZ", "no input shapes", "Conv2D"]
     for row, word in zip(found.skipped, words, strict=True):
         assert word in row.reason

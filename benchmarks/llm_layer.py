@@ -1,0 +1,50 @@
+"""The whole command on configs/llm_layer.yaml, on two workers, against NumPy products.
+
+Run with `python benchmarks/llm_layer.py`. Exits 1 if a target is missed.
+"""
+
+import os
+
+os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
+import contextlib
+import subprocess
+import sys
+import tempfile
+import time
+import timeit
+from pathlib import Path
+
+import numpy as np
+import psutil
+from simulator import report
+
+from farm.ops.workbench import Workbench
+
+JOB = Path(__file__).parents[1] / "configs" / "llm_layer.yaml"
+
+
+def main() -> int:
+    Workbench().warm_up(verify=False)
+    square = np.ones((1024, 1024), "float32")
+    product_s = min(timeit.repeat(lambda: square @ square, number=1, repeat=20))
+    with tempfile.TemporaryDirectory() as store:
+        command = [sys.executable, "-m", "farm", "submit", JOB, "--workers", "2", "--store", store]
+        start, peak_bytes = time.perf_counter(), 0
+        farm = psutil.Popen(command, stdout=subprocess.DEVNULL)
+        while farm.poll() is None:
+            with contextlib.suppress(psutil.Error):
+                sizes = [child.memory_info().rss for child in farm.children(recursive=True)]
+                peak_bytes = max(peak_bytes, *sizes, 0)
+            time.sleep(0.25)
+        seconds = time.perf_counter() - start
+    assert farm.returncode == 0
+    met = [
+        report(f"the job, {seconds:.0f} s, in 1024³ products", seconds / product_s, 3000, ""),
+        report("the largest process of any worker", peak_bytes / 2**20, 2048, " MB"),
+    ]
+    return int(not all(met))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
