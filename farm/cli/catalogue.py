@@ -1,6 +1,6 @@
 """`farm ops` and `farm devices`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from farm.cli.options import FormatOption
@@ -12,7 +12,7 @@ def ops(form: FormatOption = Format.TABLE) -> None:
     """List each op's axes, tile form, kernels and params."""
     from farm.ops import OPS
 
-    records = [
+    records: list[dict[str, Any]] = [
         {
             "op": op.name,
             "summary": op.summary,
@@ -33,25 +33,40 @@ def ops(form: FormatOption = Format.TABLE) -> None:
     if form is not Format.TABLE:
         print_records(records, form)
         return
+    shared = [p for p in records[0]["params"] if all(p in other["params"] for other in records)]
+    print_lines(_section("Every op has these params", _param_entries(shared)))
+    # Ops that differ only in what they compute share one description.
+    families: dict[tuple[tuple[str, str], ...], list[str]] = {}
     for record in records:
-        print_lines(_op_lines(record, page_width()))
+        own = _param_entries(param for param in record["params"] if param not in shared)
+        entries = tuple((_op_entries(record) | own).items())
+        families.setdefault(entries, []).append(f"{record['op']}: {record['summary']}")
+    for entries, headings in families.items():
+        print_lines(_section("\n".join(headings), dict(entries)))
     print("Params show their defaults. Those marked * belong to the problem.")
 
 
-def _op_lines(op: dict[str, Any], width: int) -> Iterator[str]:
-    ranks = f"{op['ranks'][0]} to {op['ranks'][-1]} sizes"
-    entries = {
-        "shapes": f"{ranks}; at most {', '.join(op['shape_axes'])}",
+def _op_entries(op: dict[str, Any]) -> dict[str, str]:
+    fewest, most, axes = op["ranks"][0], op["ranks"][-1], ", ".join(op["shape_axes"])
+    return {
+        "shapes": axes if fewest == most else f"{fewest} to {most} sizes; at most {axes}",
         "tiles": f"{op['tile_form']}; as a grid: {', '.join(op['tile_axes'])}",
         "loop_orders": f"any order of {op['loop_order']}, or of the axes that the shape has",
         "dtypes": ", ".join(op["dtypes"]),
         "kernel": ", ".join(op["kernels"]),
     }
-    for param in op["params"]:
-        name = f"{param['name']}={as_text(param['default'])}{' *' * param['of_problem']}"
-        entries[name] = param["help"]
-    yield from wrapped(f"{op['op']}: {op['summary']}", width)
-    column = 2 + max(map(len, entries))
+
+
+def _param_entries(params: Iterable[dict[str, Any]]) -> dict[str, str]:
+    return {
+        f"{p['name']}={as_text(p['default'])}{' *' * p['of_problem']}": p["help"] for p in params
+    }
+
+
+def _section(heading: str, entries: dict[str, str]) -> Iterator[str]:
+    width, column = page_width(), 2 + max(map(len, entries))
+    for line in heading.splitlines():
+        yield from wrapped(line, width)
     for name, text in entries.items():
         yield from wrapped(name.ljust(column) + text, width, "  ", hanging=" " * column)
     yield ""
