@@ -50,12 +50,16 @@ def make_inputs(tokens, width, hidden):
     return [tensor.half() for tensor in (torch.randn(tokens, width), *weights)]
 
 
+def check(got, expected):
+    """The hidden layer is rounded to float16 on its way to the second product."""
+    torch.testing.assert_close(got.float(), expected.float(), rtol=2e-3, atol=2e-3)
+
+
 if __name__ == "__main__":
     device = f"npu:{os.environ.get('TILE_FWK_DEVICE_ID', 0)}"
     torch.npu.set_device(device)
     inputs = make_inputs(tokens=300, width=512, hidden=1024)
     result = torch.empty(300, 512, dtype=torch.float16, device=device)
     ffn(*(tensor.to(device) for tensor in inputs), result)
-    expected = reference(*(tensor.float() for tensor in inputs))
-    torch.testing.assert_close(result.cpu().float(), expected, rtol=2e-3, atol=2e-3)
+    check(result.cpu(), reference(*(tensor.float() for tensor in inputs)))
     print("ffn agrees with torch")

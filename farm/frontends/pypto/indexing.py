@@ -33,7 +33,9 @@ from farm.frontends.pypto.tracing import current, fault, own_tile, unsupported
 
 def get_item(tensor: Tensor, key: Any) -> Any:
     starts, sizes, kept = parse_index(key, tensor._bound().shape)
-    part = value_of(view(tensor, sizes, starts))
+    # An empty slice, such as a sequence of length 0 gives, is a view with nothing valid.
+    valid = sizes if min(sizes) < 1 else None
+    part = value_of(view(tensor, [max(1, size) for size in sizes], starts, valid_shape=valid))
     return Tensor._of(part.rearranged(kept)) if kept else _element(part)
 
 
@@ -203,9 +205,13 @@ def topk(
     value, k = value_of(input), int(k)
     axis = axis_of(value, -1 if dim is None else dim)
     size = value.valid[axis]
-    if not 1 <= k <= size:
+    if k < 1 or (k > size and not value.is_empty):
         raise fault(f"topk cannot take {k} of {size} values")
     shape, valid = ((*s[:axis], k, *s[axis + 1 :]) for s in (value.shape, value.valid))
+    if value.is_empty:
+        nothing = Steps(own_tile(valid)).generate
+        values, indices = (nothing("copy", [0], shape, valid, t) for t in (value.dtype, "int32"))
+        return Tensor._of(values), Tensor._of(indices)
     results = [temporary("topk's result", valid, dtype) for dtype in (value.dtype, "int32")]
     do = Steps(own_tile(value.valid, keep=axis))
     rest = value.without_overhang()
@@ -219,5 +225,5 @@ def topk(
         taken = do("eq", places, first)
         rest = do("select", taken, limits(value.dtype)[not largest], rest)
         places = do("select", taken, size, places)
-    values, indices = (Tensor._of(with_shape(current().read(r), shape)) for r in results)
-    return values, indices
+    values, indices = (with_shape(current().read(result), shape) for result in results)
+    return Tensor._of(values), Tensor._of(indices)

@@ -47,7 +47,7 @@ def number_for(dtype: str, scalar: Any) -> float:
     """A scalar as an operand beside tensors of `dtype`."""
     scalar = scalar.value if isinstance(scalar, Element) else scalar
     if not isinstance(scalar, Real):
-        raise fault(f"expected a PyPTO tensor or a number, not {type(scalar).__name__}")
+        raise fault(f"expected a PyPTO tensor or a number, not {type(scalar)}")
     if primitives.is_float(dtype):
         return float(scalar)
     if not isinstance(scalar, Integral):
@@ -59,7 +59,7 @@ def number_for(dtype: str, scalar: Any) -> float:
 
 def value_of(tensor: Any) -> Value:
     if not isinstance(tensor, Tensor):
-        raise fault(f"expected a PyPTO tensor, not {type(tensor).__name__}")
+        raise fault(f"expected a PyPTO tensor, not {type(tensor)}")
     return tensor._read()
 
 

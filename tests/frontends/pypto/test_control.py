@@ -130,8 +130,8 @@ def test_control_flow_reads_data(run):
             out[2, 15] = 9.0
 
     x, out = torch.ones(3, 16), torch.empty(3, 16)
-    assert run(body, x, torch.tensor([1, 5, 2]), out).read_data
-    assert out.sum(1).tolist() == [3, 15, 15]
+    assert run(body, x, torch.tensor([1, 5, 0]), out).read_data
+    assert out.sum(1).tolist() == [3, 15, 9]
 
 
 def test_an_element_of_a_partly_written_tensor_can_be_read(run):

@@ -1,8 +1,12 @@
 """The decorator, annotations, setters and what a sweep can change."""
 
+import runpy
+from pathlib import Path
+
 import pytest
 import torch
 
+import farm
 from farm.device_sim import KernelFault, RuleViolation
 from farm.device_sim.timing import time_program
 from farm.frontends import pypto
@@ -125,3 +129,10 @@ def test_ignored_options_are_named(chip):
     runtime["run_mode"] = 7
     with pytest.raises(KernelFault, match="run_mode"):
         compiled(kernel, chip, [(8,)])
+
+
+@pytest.mark.parametrize("name", ["softmax", "ffn"])
+def test_an_example_checks_itself(name, capsys):
+    farm.enable()
+    runpy.run_path(str(Path(__file__).parents[3] / "examples" / f"{name}.py"), run_name="__main__")
+    assert "agrees with torch" in capsys.readouterr().out
