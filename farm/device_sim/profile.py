@@ -90,6 +90,9 @@ class Constants(BaseModel):
     task_resolve_cycles: Cost
     task_stitch_cycles: Cost
 
+    ai_cpu_gflop_per_s: Rate
+    ai_cpu_launch_us: Rate
+
     time_error: Annotated[float, Field(ge=0, le=10)]
 
     @field_validator("line_bytes", "ub_bank_cycle_bytes")

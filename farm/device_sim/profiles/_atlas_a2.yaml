@@ -30,6 +30,8 @@ assumed:  # from the vendor's cost models and single-core curves, or our own cho
   task_dispatch_cycles: 440         # PyPTO: to start and to complete a task
   task_resolve_cycles: 390          # PyPTO: to resolve its dependencies
   task_stitch_cycles: 10000         # PyPTO: once per launch
+  ai_cpu_gflop_per_s: 4             # a guess at one Arm core; no measurement stands behind it
+  ai_cpu_launch_us: 20              # likewise
 
   # Where the fit starts, and what it is pulled towards. _atlas_a2_fit.yaml has its results.
   hbm_gb_per_s: 1490                # whole chip, reading
