@@ -30,7 +30,7 @@ def _phase(core: Core, acc: Tile) -> _Phase:
     address = acc.storage.address
     if address not in core.phases:
         core.phases[address] = _Phase(PHASE_LOCKS[len(core.phases) % len(PHASE_LOCKS)])
-    return core.phases[address]  # type: ignore[no-any-return]
+    return core.phases[address]
 
 
 def _product_lock(core: Core, acc: Tile, phase: AccPhase) -> int:

@@ -17,7 +17,7 @@ class UnknownName(Unsupported, AttributeError):
 def user_line(skipped: int = 1) -> Line:
     """The nearest caller outside this package, `skipped` or more frames up."""
     frame = sys._getframe(skipped)
-    while frame.f_code.co_filename.startswith(PACKAGE_FOLDER) and frame.f_back:
+    while frame.f_globals.get("__package__") == __package__ and frame.f_back:
         frame = frame.f_back
     return frame.f_code.co_filename, frame.f_lineno
 

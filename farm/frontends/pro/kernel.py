@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import copy
+import gc
 import sys
 import threading
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import update_wrapper
 from numbers import Integral
 from typing import Any
@@ -24,6 +26,18 @@ _KEPT_TRACES = 16
 _TRACING = threading.RLock()  # the operations find their core in a global
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A trace only grows, and scanning it for cycles again and again takes a third of the time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
 class ProKernel(JitKernel):
     default_device = "ascend950"
     check_hazards = True
@@ -39,7 +53,7 @@ class ProKernel(JitKernel):
         self.function = function
         self._parameters = Parameters(function, scope)
         self._auto_mutex, self._dtype_names = auto_mutex, dtype_names
-        self._kinds = section_kinds(function)
+        rewritten(function)  # now, while the file still holds this text
         self._line = function.__code__.co_filename, function.__code__.co_firstlineno
         self._blocks: int | None = None
         self._constants: dict[str, Any] = {}
@@ -77,7 +91,7 @@ class ProKernel(JitKernel):
             tuple((tuple(tensor.shape), tensor.dtype) for tensor in call.tensors),
             frozen([call.arguments, call.keywords, self._constants]),
         )
-        with _TRACING:
+        with _TRACING, _collector_paused():
             compiled = self._traces.pop(key, None) or self._lower(call, blocks)
             if not compiled.read_data:
                 self._traces[key] = compiled
@@ -86,7 +100,7 @@ class ProKernel(JitKernel):
         return compiled
 
     def _lower(self, call: Call, blocks: int) -> Compiled:
-        kinds = set(self._kinds)
+        kinds = section_kinds(self.function)
         while True:
             try:
                 trace = self._trace(call, blocks, kinds)
@@ -97,6 +111,7 @@ class ProKernel(JitKernel):
             if number in trace.stored_tensors:
                 raise unsupported("reading a scalar from a tensor that the kernel stores to", line)
         program = assemble(trace, self._line)
+        trace.cores.clear()  # they refer to it, and would wait for the collector
         return Compiled(program=program, flops=trace.flops, read_data=trace.read_data)
 
     def _trace(self, call: Call, blocks: int, kinds: set[str]) -> Trace:

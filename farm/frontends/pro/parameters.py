@@ -100,12 +100,14 @@ class Parameters:
         if not isinstance(annotation, DataType):
             return value
         is_float = "float" in annotation.value
-        if not isinstance(value, Real if is_float else Integral):
-            raise self._fault(f"{name} is annotated DT_{annotation}, but it is given {value!r}")
-        return float(value) if is_float else int(value)
+        if isinstance(value, Integral) and not is_float:
+            return int(value)
+        if isinstance(value, Real) and is_float:
+            return float(value)
+        raise self._fault(f"{name} is annotated DT_{annotation}, but it is given {value!r}")
 
 
-def frozen(value: Any) -> Hashable:
+def frozen(value: Any) -> object:
     """An argument by its contents, as part of a cache's key."""
     if isinstance(value, Mapping):
         return tuple((key, frozen(item)) for key, item in value.items())
@@ -114,7 +116,7 @@ def frozen(value: Any) -> Hashable:
     if isinstance(value, str | Real | DataType | None):
         return type(value), repr(value)
     if callable(value) and isinstance(value, Hashable):
-        return value  # type: ignore[no-any-return]
+        return value
     if getattr(value, "__dict__", None):  # a tiling class
         return type(value), frozen(vars(value))
     return object()  # its contents are unknown, so it equals nothing

@@ -7,9 +7,10 @@ import ast
 import linecache
 import sysconfig
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
-from types import CodeType, FunctionType, MethodType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from farm.frontends.pro.faults import PACKAGE_FOLDER, Line
@@ -97,7 +98,7 @@ def _rewritten_code(code: CodeType, filename: str) -> CodeType:
 def rewritten(function: Any, names: dict[str, Any] | None = None) -> Any:
     """The user's function with skippable sections, and `names` among its globals."""
     if type(function) is not FunctionType:
-        if type(function) is not MethodType or function.__module__.startswith(__package__):
+        if type(function) is not MethodType or str(function.__module__).startswith(__package__):
             return function
         return MethodType(rewritten(function.__func__), function.__self__)
     code = function.__code__
@@ -118,11 +119,27 @@ class _Hook:
     rewritten = staticmethod(rewritten)
 
 
-def section_kinds(function: Any) -> set[str]:
-    """The kinds of section in the function's own text."""
-    code = function.__code__
-    lines = {line for part in _nested(code) for _, _, line in part.co_lines()}
-    return {kind for line, kind in _source(code.co_filename).sections.items() if line in lines}
+def _helpers(function: FunctionType) -> Iterator[FunctionType]:
+    """The user's functions that it names: in its scope, or as attributes of a module."""
+    names = {name for code in _nested(function.__code__) for name in code.co_names}
+    found = [function.__globals__.get(name) for name in names]
+    with suppress(ValueError):  # a variable that is not assigned yet
+        found += [cell.cell_contents for cell in function.__closure__ or ()]
+    found += [vars(m).get(name) for m in found if type(m) is ModuleType for name in names]
+    for helper in found:
+        if type(helper) is FunctionType and not helper.__code__.co_filename.startswith(_LIBRARIES):
+            yield helper
+
+
+def section_kinds(kernel: Any) -> set[str]:
+    """The kinds of section in the text of a kernel and its helpers."""
+    functions, kinds = [kernel], set()
+    for function in functions:
+        functions += set(_helpers(function)).difference(functions)
+        code = function.__code__
+        lines = {line for part in _nested(code) for _, _, line in part.co_lines()}
+        kinds |= {kind for at, kind in _source(code.co_filename).sections.items() if at in lines}
+    return kinds
 
 
 def variable_at(line: Line) -> str | None:

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from farm.device_sim import View
+from farm.device_sim import View, isa
+from farm.device_sim.scalars import encode
 from farm.device_sim.views import dense_strides
 from farm.frontends.pro.faults import fault, unknown_name, unsupported, user_line
 from farm.frontends.pro.trace import current
@@ -55,12 +56,23 @@ class Pointer:
         return replace(self, offset=self.offset + elements)
 
 
+class _Window(View):
+    """A kernel copies one rectangle from many places, so only the offset is encoded anew."""
+
+    __slots__ = ("around",)
+    around: tuple[tuple[int, ...], tuple[int, ...]]
+
+    def encode(self) -> tuple[int, ...]:
+        before, after = self.around
+        return (*before, encode(self.offset), *after)
+
+
 class GlobalTensor:
     def __init__(self, start: Pointer, shape: Sequence[int], strides: Sequence[int]) -> None:
         self.start, self.name = start, start.name
         self.shape, self.strides = tuple(shape), tuple(strides)
         self.dtype = DataType(start.whole.dtype)
-        self._windows: dict[tuple[int, ...], View] = {}
+        self._rectangles: dict[object, tuple[View, int, Any]] = {}
 
     def window(self, offsets: Sequence[int], axes: Sequence[int], sizes: Sequence[int]) -> View:
         """The rectangle of `sizes` along `axes`. An axis of -1 is one that the tensor lacks."""
@@ -78,20 +90,27 @@ class GlobalTensor:
                     f"whose shape is {list(shape)}, in block {current().block}"
                 )
             first += offset * strides[axis]
-        steps = strides[down] if down >= 0 else 0, strides[across] if across >= 0 else 0
-        key = (first, rows, columns, *steps)
-        view = self._windows.get(key)
-        if view is None:
-            if first != int(first) or type(first) is float:
-                raise fault(f"offsets are integers, not {list(offsets)}")
-            last = first + (rows - 1) * steps[0] + (columns - 1) * steps[1]
-            if first < 0 or last >= start.elements:
-                raise fault(
-                    f"an access out of bounds: elements {first} to {last} of {self.name}, "
-                    f"which has {start.elements}"
-                )
-            view = self._windows[key] = start.whole.restride(sizes, steps, first)
+        key = down, across, rows, columns
+        if key not in self._rectangles:
+            self._rectangles[key] = self._rectangle(*key)
+        like, reach, around = self._rectangles[key]
+        if type(first) is float:
+            raise fault(f"offsets are integers, not {list(offsets)}")
+        if first < 0 or first + reach >= start.elements:
+            raise fault(
+                f"an access out of bounds: elements {first} to {first + reach} of {self.name}, "
+                f"which has {start.elements}"
+            )
+        view = _Window("gm", like.dtype, like.shape, like.strides, first, tensor=like.tensor)
+        view.around = around
         return view
+
+    def _rectangle(self, down: int, across: int, rows: int, columns: int) -> tuple[View, int, Any]:
+        """Its view at offset 0, the offset of its last element, and its encoding but the offset."""
+        steps = [self.strides[axis] if axis >= 0 else 0 for axis in (down, across)]
+        view = self.start.whole.restride((rows, columns), steps, 0)
+        row, reach = view.encode(), (rows - 1) * steps[0] + (columns - 1) * steps[1]
+        return view, reach, (row[: isa.OFFSET], row[isa.OFFSET + 1 :])
 
     def __getitem__(self, index: Any) -> Any:
         offsets = index if isinstance(index, tuple) else (index,)
@@ -102,7 +121,8 @@ class GlobalTensor:
         trace.peeked_tensors.setdefault(element.tensor, user_line())
         if element.tensor >= len(trace.call.tensors) - trace.call.outputs:
             raise unsupported(f"reading an element of the output {self.name} as a scalar")
-        return trace.call.tensors[element.tensor].reshape(-1)[element.offset].item()
+        flat: Any = trace.call.tensors[element.tensor].reshape(-1)
+        return flat[element.offset].item()
 
     def __setitem__(self, index: Any, value: Any) -> None:
         raise unsupported(f"writing an element of the tensor {self.name} without pl.store")

@@ -110,7 +110,7 @@ class Storage:
         for other in self._trace.storages.values():
             its = other.memory, other.span, other.dtype, other.shape, other._strides
             if other._whole is not None and its == mirrored:
-                return other._whole.transpose()  # type: ignore[no-any-return]
+                return other._whole.transpose()
         tile = self.name, self.memory, self.address, self.shape, self.dtype, self._strides
         return self._trace.declarations.tile(*tile)
 

@@ -209,7 +209,7 @@ def move(
 
 
 def _slice(tile: Tile, start: Sequence[int], shape: Shape) -> Tile:
-    return tile[start[0] : start[0] + shape[0], start[1] : start[1] + shape[1]]  # type: ignore[no-any-return]
+    return tile[start[0] : start[0] + shape[0], start[1] : start[1] + shape[1]]
 
 
 def insert(dst: Tile, src: Tile, offset: Sequence[int]) -> None:
