@@ -8,18 +8,17 @@ import os
 import pypto_pro.language as pl
 import torch
 
-DTYPES = {"float32": (pl.DT_FP32, 4), "float16": (pl.DT_FP16, 2)}
+ELEMENT_BYTES = {pl.DT_FP32: 4, pl.DT_FP16: 2}
 
 
-def make_add(tile=(16, 512), dtype="float32", buffers=2, cores=56):
+def make_add(tile=(16, 512), dtype=pl.DT_FP32, buffers=2, cores=56):
     rows, columns = tile
-    element, element_bytes = DTYPES[dtype]
-    group_bytes = buffers * rows * columns * element_bytes
-    matrix = pl.Tensor[[pl.DYNAMIC, pl.DYNAMIC], element]
+    group_bytes = buffers * rows * columns * ELEMENT_BYTES[dtype]
+    matrix = pl.Tensor[[pl.DYNAMIC, pl.DYNAMIC], dtype]
 
     @pl.jit
     def add(x: matrix, y: matrix, out: matrix):
-        piece = pl.TileType(shape=[rows, columns], dtype=element, valid_shape=[-1, -1])
+        piece = pl.TileType(shape=[rows, columns], dtype=dtype, valid_shape=[-1, -1])
         # A mutex per slot lets one slot be loaded while another is in use.
         ids = list(range(3 * buffers))
         xs = pl.make_tile_group(type=piece, addrs=0, mutex_ids=ids[0::3])
