@@ -27,6 +27,7 @@ ROOT = Path(__file__).parents[1]
 PROFILES = ROOT / "farm" / "device_sim" / "profiles"
 STARTING_VALUES = read_yaml(PROFILES / "_atlas_a2.yaml").data["assumed"]
 NAMES = list(STARTING_VALUES)[list(STARTING_VALUES).index("hbm_gb_per_s") : -1]
+TEST_SERIES = "cat-b4-grouped"
 MAX_FIT_MACS = 1 << 35  # larger library products are slow to simulate, and only show peak compute
 
 
@@ -60,9 +61,9 @@ def shortened(row: Measurement) -> Measurement:
 
 
 def informs_the_fit(row: Measurement) -> bool:
-    """Not host timings, and not library kernels whose method is far from ours."""
+    """Not host timings, library kernels far from ours, or the sweep that is kept as a test."""
     if row.case.tile:
-        return True
+        return row.series != TEST_SERIES
     simple = row.op.name in ("matmul", "add", "mul", "relu", "maximum")
     return simple and not row.series.startswith("gc-") and prod(row.case.shape) <= MAX_FIT_MACS
 
@@ -100,6 +101,8 @@ def print_scores(title: str, groups: dict[str, list[Prediction]]) -> None:
 
 def family_of(row: Prediction) -> str:
     series = row.measurement.series
+    if series.startswith("cat-"):
+        return series
     return "-".join(series.split("-")[: 1 if series.startswith(("akg", "bw", "catg")) else 2])
 
 
@@ -108,6 +111,11 @@ def grouped(rows: list[Prediction], key: object) -> dict[str, list[Prediction]]:
     for row in rows:
         groups[key(row)].append(row)
     return dict(groups)
+
+
+def totals(rows: list[Prediction]) -> dict[str, list[Prediction]]:
+    others = [row for row in rows if row.measurement.series != TEST_SERIES]
+    return {"all": rows, f"all but {TEST_SERIES}": others}
 
 
 def draw(known: list[Prediction], library: list[Prediction], path: Path) -> None:
@@ -141,7 +149,7 @@ def main() -> None:
     if arguments.fit:
         unseen = [row for row in refit(read_table(arguments.table)[0]) if row.measurement.weight]
         by_source = grouped(unseen, lambda row: row.measurement.source)
-        print_scores("Source left out", {"all": unseen} | by_source)
+        print_scores("Source left out", totals(unseen) | by_source)
 
     rows, skipped = read_table(arguments.table)
     replayed = [predict(row) for row in rows]
@@ -150,7 +158,7 @@ def main() -> None:
     known = [row for row in replayed if row.measurement.case.tile]
     timed = [row for row in known if row.measurement.weight]
     library = [row for row in replayed if not row.measurement.case.tile]
-    print_scores("Tiling known", {"all with a usable time": timed} | grouped(known, family_of))
+    print_scores("Tiling known", totals(timed) | grouped(known, family_of))
     print_scores("Vendor library", {"all": library} | grouped(library, family_of))
     print("\nWithin 20%:", percent(sum(abs(row.error) <= 0.2 for row in timed) / len(timed)))
     for name, result in score_by_series(known).items():

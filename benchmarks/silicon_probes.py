@@ -110,3 +110,56 @@ def triton_reduce(builder: Builder, case: Case, axis: int, blocks: int, sigmoid:
                 last = running[0] if running and tile[axis] < shape[axis] else tiles
                 builder.reduce("sum", result, last.current(pair(count, tile[axis])), axis)
                 builder.copy(out.window(pair(start, 0), result.shape), result)
+
+
+def triton_broadcast(
+    builder: Builder, case: Case, function: str, other: tuple, blocks: int
+) -> None:
+    """Each block takes its share of the rows. The second operand is one row, or one column."""
+    (rows, columns), (height, width) = case.shape, case.tile
+    x, out = (builder.tensor(name, case.shape, case.dtype) for name in ("x", "out"))
+    y, share = builder.tensor("y", other, case.dtype), ceil_div(rows, blocks)
+    small = tuple(map(min, other, case.tile))
+    specs = [TileSpec(name, case.tile, case.dtype) for name in ("x", "out")]
+    with builder.cores("vector", min(blocks, builder.core_count("vector"))):
+        *buffers, operands = builder.buffers("ub", [*specs, TileSpec("y", small, case.dtype)], 1)
+        for block in builder.tasks(blocks):
+            stop = minimum(block * share + share, rows)
+            for row in builder.loop(block * share, stop, height):
+                operand = operands.next()
+                builder.copy(operand, y.window([row if other[0] > 1 else 0, 0], small))
+                for column in builder.loop(0, columns, width):
+                    tile, result = (b.next([minimum(height, stop - row), width]) for b in buffers)
+                    builder.copy(tile, x.window([row, column], tile.shape))
+                    builder.vector(function, result, tile, operand)
+                    builder.copy(out.window([row, column], tile.shape), result)
+
+
+def grouped_matmul(builder: Builder, case: Case, groups: list[int]) -> None:
+    """Groups of A's rows, each with its own transposed B. All tiles are dealt to cores in turn."""
+    (m, k, n), ((m0, _), (k0, k1), (n0, _)) = case.shape, case.tile
+    a, out = builder.tensor("a", (m, k), case.dtype), builder.tensor("out", (m, n), case.dtype)
+    b = builder.tensor("b", (len(groups), n, k), case.dtype)
+    tiles = [
+        (group, sum(groups[:group]) + top, min(m0, rows - top), side)
+        for group, rows in enumerate(groups)
+        for side in range(0, n, n0)
+        for top in range(0, rows, m0)
+    ]
+    cores = min(case.params["cores"], len(tiles))
+    for core in range(cores):
+        with builder.cores("cube", 1, first=core):
+            a1, b1 = (builder.buffer("", "l1", (size, k1), case.dtype, 2) for size in (m0, n0))
+            a0 = builder.buffer("", "l0a", (m0, k0), case.dtype, 2)
+            b0 = builder.buffer("", "l0b", (k0, n0), case.dtype, 2)
+            sums = builder.buffer("", "l0c", (m0, n0), "float32")
+            for group, top, rows, side in tiles[core::cores]:
+                for start in builder.loop(0, k, k1):
+                    builder.copy(a1.next((rows, k1)), a.window((top, start), (rows, k1)))
+                    builder.copy(b1.next(), b.window((group, side, start), (n0, k1)))
+                    for step in builder.loop(0, k1, k0):
+                        left, right = a0.next((rows, k0)), b0.next()
+                        builder.copy(left, a1.current().window((0, step), (rows, k0)))
+                        builder.copy(right, b1.current().window((0, step), (n0, k0)).transpose())
+                        builder.mmad(sums.current((rows, n0)), left, right, accumulate=start + step)
+                builder.copy(out.window((top, side), (rows, n0)), sums.current((rows, n0)))

@@ -9,7 +9,7 @@ from functools import partial
 from math import prod
 from pathlib import Path
 
-from silicon_probes import Probe, chain, copy_in, triton_reduce
+from silicon_probes import Probe, chain, copy_in, grouped_matmul, triton_broadcast, triton_reduce
 
 from farm.calibration.measurement import Measurement, Skipped
 from farm.device_sim import Profile, load_profile
@@ -87,6 +87,9 @@ def express(row: dict, cache: str) -> tuple:
     name, note, shape, dtype = row["op"], row["note"], sizes(row["shape"]), dtype_name(row["dtype"])
     if name == "matmul":
         return OPS[name], matmul_case(row, cache)
+    if name == "grouped_matmul":
+        groups = [int(rows) for rows in re.search(r"rows ([\d/]+)", note)[1].split("/")]
+        return Probe(name, partial(grouped_matmul, groups=groups)), matmul_case(row, cache)
     if row["tuned_library"] == "yes":
         if name in OPS and dtype in OPS[name].dtypes and not re.search(r"perm=\d{3}", note):
             params = {"axis": int(found[1])} if (found := re.search(r"axis=(\d)", note)) else {}
@@ -110,8 +113,12 @@ def express(row: dict, cache: str) -> tuple:
                 "bypass_l2": "bypass" in note,
             }
             return Probe(name, partial(chain, **options)), case
+        params |= {"dispatch": "blocks", "blocks": int(re.search(r"grid=(\d+)", note)[1])}
+        if name.endswith("_broadcast"):
+            other = sizes(re.search(r"operand (\w+)", note)[1])
+            options = {"function": name[:3], "other": other, "blocks": params["blocks"]}
+            return Probe(name, partial(triton_broadcast, **options)), case
         if "reduce" in name:
-            params |= {"dispatch": "blocks", "blocks": int(re.search(r"grid=(\d+)", note)[1])}
             options = {"axis": int("axis=0" not in note), "sigmoid": "sigmoid" in name}
             return Probe(name, partial(triton_reduce, blocks=params["blocks"], **options)), case
     raise CannotExpress(

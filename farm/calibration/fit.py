@@ -25,7 +25,7 @@ from farm.errors import InputError
 _OUTLIER = 0.1
 _PRIOR_WEIGHT = 0.2  # changing a constant by 50% costs as much as one row that is 10% off
 _PIPE_WEIGHT = 0.25
-_ORDER_WEIGHT = 1.5  # on a row's error less its sweep's mean error
+_ORDER_WEIGHT = 2.5  # on a row's error less its sweep's mean error
 _MIN_PIPE_SHARE = 0.03  # of the row's time; shorter pipe times are mostly the profiler's own
 _FULL_WEIGHT_ROWS = 8  # a longer series counts by the square root of its length
 _NUDGE = 0.06  # wide enough to step over the schedule's small jumps

@@ -111,6 +111,10 @@ def vector_cost(
         cycles_per_repeat = chip_is.vector_exp_cycles * max(1.0, 4 / element_bytes)
     cycles = planes * rows * repeats_per_row * cycles_per_repeat
     instructions = planes * _instructions(chip_is, rows, repeats_per_row)
+    if rows > 1 and columns * element_bytes <= isa.BLOCK_BYTES:  # a repeat takes a block a row
+        repeats = _ceil_div(rows * isa.BLOCK_BYTES, int(chip_is.repeat_bytes))
+        cycles = planes * repeats * cycles_per_repeat
+        instructions = planes * _instructions(chip_is, 1, repeats)
     for operand in range(tiles):
         stride = resolved[operand, STRIDE + 3]
         if columns > 1 and stride == 0:
