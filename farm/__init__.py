@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from farm.calibration.board_profile import Calibration, calibrate
     from farm.calibration.validation import Validation, validate
     from farm.explanation import Explanation, explain
+    from farm.frontends.definition import define_op
     from farm.frontends.names import enable
     from farm.queries import Run, Summary, query, summary
     from farm.submission import Progress, submit
@@ -28,6 +29,7 @@ __all__ = [
     "Summary",
     "Validation",
     "calibrate",
+    "define_op",
     "dry_run",
     "enable",
     "explain",
@@ -41,6 +43,7 @@ _HOMES = {
     "farm.calibration.board_profile": ("Calibration", "calibrate"),
     "farm.calibration.validation": ("Validation", "validate"),
     "farm.explanation": ("Explanation", "explain"),
+    "farm.frontends.definition": ("define_op",),
     "farm.frontends.names": ("enable",),
     "farm.queries": ("Run", "Summary", "query", "summary"),
     "farm.submission": ("Progress", "submit"),

@@ -105,7 +105,8 @@ def explain(
         )
     else:
         subject = given_subject(op=op, shape=shape, device=device, **rest)
-    found = _explained(subject if subject.case.tile else _with_best_tile(subject))
+    has_tile = subject.case.tile or subject.trial_id  # a user's kernel may keep its own
+    found = _explained(subject if has_tile else _with_best_tile(subject))
     if trace is None:
         return found
     note = "No trace was written: an invalid trial does not run."

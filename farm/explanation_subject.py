@@ -11,6 +11,7 @@ from typing import Any
 from farm.device_sim import Profile, load_profile
 from farm.errors import InputError, unknown_word
 from farm.jobs.job import DEFAULT_DEVICE, recorded_profile
+from farm.jobs.traced_trial import traced_trial
 from farm.jobs.values import as_integer, whole_number, word
 from farm.ops import OPS, Case, Op, source_digest
 from farm.store import Store
@@ -81,13 +82,28 @@ def stored_subject(trial: str, store: Store, device: str | Path | None) -> Subje
         ids = ", ".join(row["trial_id"] for row in rows[:5]) + ", ..." * (len(rows) > 5)
         raise InputError(f"{trial!r} could be any of the trials {ids}")
     [row] = rows
-    op, kernel = _op_and_kernel(row["op"], row["kernel"])
-    tile, params = json.loads(row["tile"]), json.loads(row["params"])
+    if row["op"] == "script":
+        raise InputError(
+            f"trial {row['trial_id']} is a launch by a script, which explain does not run again; "
+            "sweep the kernel in a job, and explain that trial"
+        )
     profile = _load(device) if device else _profile_of(row)
+    op: Op
+    if ".py:" in (kernel := row["kernel"]):
+        try:
+            op, case = traced_trial(
+                Path(row["job_path"]), row["job_text"], row["trial_id"], profile
+            )
+        except InputError as error:
+            raise InputError(f"cannot trace {kernel} again: {error}") from None
+    else:
+        op, kernel = _op_and_kernel(row["op"], kernel)
+        tile, params = json.loads(row["tile"]), json.loads(row["params"])
+        case = op.case(row["shape"], row["dtype"], tile, row["loop_order"], **params)
     return Subject(
         op=op,
         kernel=kernel,
-        case=op.case(row["shape"], row["dtype"], tile, row["loop_order"], **params),
+        case=case,
         profile=profile,
         trial_id=row["trial_id"],
         notes=_stored_notes(row, source_digest(op, kernel), profile),

@@ -17,7 +17,8 @@ _COUNTS = ", ".join(f"count(*) FILTER (status = '{name}') AS \"{name}\"" for nam
 # with the best's own Program as none.
 _RANKED = """
 WITH run AS MATERIALIZED (
-    SELECT problem_id, trial_id, base_trial_id, status, runtime_us, program_hash, time_error
+    SELECT problem_id, trial_id, base_trial_id, status, runtime_us, program_hash, time_error,
+           kernel, as_written
     FROM history WHERE run_id = $run
 ), eligible AS NOT MATERIALIZED (
     SELECT *
@@ -38,7 +39,7 @@ WITH run AS MATERIALIZED (
 
 _TIES = f"""{_RANKED}
 SELECT best_id AS best_trial_id, trial_id, op, kernel, tile, loop_order, params, status,
-       runtime_us, slowdown
+       runtime_us, slowdown, problem_params, as_written
 FROM tied JOIN (SELECT * FROM history WHERE run_id = $run) USING (trial_id)
 ORDER BY best_id, slowdown, trial_id
 """
@@ -54,14 +55,22 @@ SELECT run_id, device, op, shape, dtype, params, best_id AS trial_id,
            ['kernel', 'tile', 'loop_order', 'status', 'runtime_us', 'bound', 'max_abs_err']) END,
        timing, slowest_us / h.runtime_us AS spread, p.* EXCLUDE (trial_id, best_id, slowest_us),
        time_error,
-       CASE WHEN best_id IS NOT NULL AND time_error IS NOT NULL THEN coalesce(ties, 0) END AS ties
+       CASE WHEN best_id IS NOT NULL AND time_error IS NOT NULL THEN coalesce(ties, 0) END AS ties,
+       baseline_us, baseline_us / h.runtime_us AS gain, problem_params,
+       CASE WHEN best_id IS NOT NULL THEN as_written END AS as_written
 FROM problems p JOIN (SELECT * FROM history WHERE run_id = $run) h USING (trial_id)
 LEFT JOIN (SELECT best_id, count(*) AS ties FROM tied GROUP BY best_id) USING (best_id)
+LEFT JOIN (
+    SELECT best_id, arg_min(e.runtime_us, (e.kernel <> b.kernel, e.runtime_us)) AS baseline_us
+    FROM eligible e JOIN usable USING (problem_id) JOIN run b ON b.trial_id = best_id
+    WHERE e.as_written GROUP BY best_id
+) USING (best_id)
 ORDER BY op, device, list_product(shape), shape, dtype, params
 """
 
 _FAILURES = f"""
-SELECT trial_id, status, device, op, kernel, shape, dtype, tile, loop_order, params, reason
+SELECT trial_id, status, device, op, kernel, shape, dtype, tile, loop_order, params, reason,
+       problem_params, as_written
 FROM history WHERE run_id = $run AND status IN {FAULTS}
 ORDER BY status <> 'failed', op, device, shape, dtype, trial_id
 """

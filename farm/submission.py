@@ -10,7 +10,6 @@ from pathlib import Path
 
 from farm.errors import FarmError
 from farm.jobs import Job, Trial, load_job
-from farm.ops import OPS
 from farm.ops.simulate import estimate_s
 from farm.queries import Run, read_run
 from farm.store import RunWriter, Store
@@ -20,6 +19,7 @@ from farm.workers.sizing import worker_count
 
 # Trials held at a time. Each chunk costs one scan of the store's fingerprints.
 CHUNK_TRIALS = 20_000
+_USER_TRIAL_S = 0.03  # only tracing could tell more
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,7 +70,11 @@ def chunks(job: Job) -> Iterator[list[Trial]]:
 
 
 def cost_s(job: Job, trial: Trial, verify: bool) -> float:
-    return estimate_s(OPS[trial.op], trial.kernel, trial.case, job.profiles[trial.device], verify)
+    if trial.user:
+        return _USER_TRIAL_S * (1 + verify)
+    return estimate_s(
+        trial.definition, trial.kernel, trial.case, job.profiles[trial.device], verify
+    )
 
 
 class _Submission:

@@ -8,7 +8,8 @@ EXACT_UP_TO_FAILURES = 32
 
 _NEXT = f"""
 WITH run AS MATERIALIZED (
-    SELECT problem_id, trial_id, status, runtime_us FROM history WHERE run_id = $run
+    SELECT problem_id, trial_id, status, runtime_us, as_written
+    FROM history WHERE run_id = $run
 ), failures AS (
     SELECT problem_id, count(*) FILTER (status IN ('failed', 'error', 'timeout')) AS failures
     FROM run GROUP BY problem_id
@@ -19,7 +20,7 @@ WITH run AS MATERIALIZED (
 )
 SELECT trial_id FROM ranked JOIN failures USING (problem_id)
 WHERE status = 'unchecked'
-QUALIFY min(place) OVER (PARTITION BY problem_id) <= $wanted
+QUALIFY as_written OR min(place) OVER (PARTITION BY problem_id) <= $wanted
     AND place <= $wanted + greatest(0, failures - {EXACT_UP_TO_FAILURES}) // 2
 """
 

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from farm.errors import InputError
+from farm.frontends.inspector import Inspector
 from farm.jobs import Job, Trial, load_job
-from farm.ops import OPS
 from farm.ops.simulate import refusal
 from farm.store import Store
 from farm.submission import chunks, cost_s
@@ -14,6 +15,7 @@ from farm.workers.sizing import worker_count
 
 # The rules need a trial's Program, at about a millisecond each, so a larger job is sampled.
 MAX_EXAMINED = 10_000
+MAX_TRACED = 200  # with users' kernels
 
 _WORKER_START_S = 3.0
 _RAY_START_S = 4.0
@@ -39,32 +41,30 @@ def dry_run(
     local: bool = False,
     force: bool = False,
 ) -> Estimate:
-    """Say what `submit` would do with the same arguments. Starts nothing and writes nothing."""
+    """Say what `submit` would do with the same arguments. Runs no trial and writes nothing."""
     loaded, opened = load_job(job), Store(store)
     count = worker_count(workers, local, loaded.count())
     verify_all = loaded.verify == "all"
-    share = min(1.0, MAX_EXAMINED / loaded.count())
+    share = min(1.0, (MAX_TRACED if loaded.has_user_code else MAX_EXAMINED) / loaded.count())
     reusable = examined = 0
     refused: Counter[str] = Counter()
     work_s = 0.0
     checks = _Checks(loaded)
-    for chunk in chunks(loaded):
-        fingerprints = [trial.fingerprint for trial in chunk]
-        stored = {} if force else opened.reusable(fingerprints, verify=verify_all)
-        reusable += len(stored)
-        for trial in chunk:
-            status = stored.get(trial.fingerprint)
-            checks.note(trial, status)
-            if int(trial.trial_id[:8], 16) >= share * 16**8:  # an id is a hash: a fair sample
-                continue
-            examined += 1
-            outcome = refusal(
-                OPS[trial.op], trial.kernel, trial.case, loaded.profiles[trial.device]
-            )
-            if outcome:
-                refused[str(outcome.rule)] += 1
-            if not status:
-                work_s += _REFUSAL_S if outcome else cost_s(loaded, trial, verify_all)
+    with Inspector(loaded.load_limit_s) as inspector:
+        for chunk in chunks(loaded):
+            fingerprints = [trial.fingerprint for trial in chunk]
+            stored = {} if force else opened.reusable(fingerprints, verify=verify_all)
+            reusable += len(stored)
+            for trial in chunk:
+                status = stored.get(trial.fingerprint)
+                checks.note(trial, status)
+                if int(trial.trial_id[:8], 16) >= share * 16**8:  # an id is a hash: a fair sample
+                    continue
+                examined += 1
+                if rule := _refusing_rule(loaded, trial, inspector):
+                    refused[rule] += 1
+                if not status:
+                    work_s += _REFUSAL_S if rule else cost_s(loaded, trial, verify_all)
     scale = loaded.count() / examined
     work_s = work_s * scale + checks.cost_s()
     start_s = _WORKER_START_S + (0 if local else _RAY_START_S)
@@ -77,6 +77,18 @@ def dry_run(
         workers=count,
         estimated_s=start_s + work_s / count if work_s else 0.0,
     )
+
+
+def _refusing_rule(job: Job, trial: Trial, inspector: Inspector) -> str | None:
+    profile = job.profiles[trial.device]
+    if trial.user is None:
+        outcome = refusal(trial.definition, trial.kernel, trial.case, profile)
+        return outcome.rule if outcome else None
+    try:
+        asked = (trial.user, trial.case, profile, trial.seed)
+        return inspector.ask(trial.kernel, "refusing_rule", *asked)
+    except InputError:  # it is legal as far as anyone knows; running it will show the error
+        return None
 
 
 class _Checks:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import farm
-from farm.cli import board, catalogue, examples, explain, results, submit
+from farm.cli import board, catalogue, examples, explain, results, run, submit
 
 app = typer.Typer(
     add_completion=False,
@@ -17,6 +17,7 @@ app = typer.Typer(
 )
 app.command()(examples.init)
 app.command()(submit.submit)
+app.command(context_settings={"allow_interspersed_args": False})(run.run)
 # SQL may begin with a `--` comment, which is not an option.
 app.command(context_settings={"ignore_unknown_options": True})(results.query)
 app.command()(results.runs)

@@ -12,8 +12,13 @@ from farm.errors import InputError
 def init(
     folder: Annotated[Path, typer.Argument(help="Where to write them.")] = Path("configs"),
 ) -> None:
-    """Write the example jobs. Overwrites nothing."""
-    examples = [file for file in (files("farm") / "examples").iterdir() if file.is_file()]
+    """Write the example jobs, and example kernels in examples/ beside them. Overwrites nothing."""
+    _write("example_jobs", folder)
+    _write("example_kernels", folder.parent / "examples")
+
+
+def _write(shipped: str, folder: Path) -> None:
+    examples = [file for file in (files("farm") / shipped).iterdir() if file.is_file()]
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for example in sorted(examples, key=str):

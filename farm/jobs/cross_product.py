@@ -22,11 +22,13 @@ MAX_AUTO_SEARCHES = 10_000
 
 
 def tile_key(op: Op, tile: Tile) -> str:
-    sizes = op.tile_form.sizes(tile)
+    sizes = op.tile_form.sizes(tile) if tile else {}
     return ",".join(map(str, tile if len(tile) > len(sizes) else sizes.values()))
 
 
 def tile_of(op: Op, key: str) -> Tile:
+    if not key:  # a user's kernel keeps its own
+        return ()
     sizes, axes = [int(size) for size in key.split(",")], tile_axes(op)
     if len(sizes) > len(axes):  # a vector tile of too high a rank, for the rules to refuse
         return tuple(sizes)
@@ -53,7 +55,8 @@ class CrossProduct:
         for name, table in self._tables.items():
             connection.register(name, table)
         join = "CROSS JOIN" if block.tiles else "NATURAL JOIN"
-        points = f"""(SELECT * FROM devices CROSS JOIN {self._shapes} CROSS JOIN settings
+        points = f"""(SELECT * FROM devices CROSS JOIN {self._shapes}
+                      CROSS JOIN (FROM settings WHERE _swept)
                       CROSS JOIN kernels CROSS JOIN orders {join} {self._tiles})"""
         if block.where is not None:
             points = self._filtered(connection, points)
@@ -63,13 +66,26 @@ class CrossProduct:
                 ORDER BY md5_number(concat_ws(
                     '|', '{self._seed}', kernel, _tile, loop_order, _configuration_key))
             ) <= {block.sample})"""
-        return points
+        return points if block.baseline_order is None else self._with_baselines(points)
+
+    def _with_baselines(self, points: str) -> str:
+        """Adds the kernel as written to each problem that has a point."""
+        problem = "device, _device_at, _shape, _shape_at, kernel, _kernel_at, _problem_at"
+        setting = "_setting_at, _problem_key, _configuration_key"
+        order = f"'{self.block.baseline_order}'"  # some order of the op's own letters
+        return f"""(WITH swept AS MATERIALIZED (
+                SELECT {problem}, {setting}, _tile, _tile_at, loop_order, _order_at FROM {points})
+            FROM swept WHERE _tile <> '' OR _configuration_key <> '' OR loop_order <> {order}
+            UNION ALL
+            SELECT {problem}, {setting}, '', -1, {order}, -1
+            FROM (SELECT DISTINCT {problem} FROM swept)
+            JOIN (FROM settings WHERE _configuration_key = '') USING (_problem_at))"""
 
     def _filtered(self, connection: duckdb.DuckDBPyConnection, points: str) -> str:
         block = self.block
         columns = connection.sql(f"FROM {points}").columns
         with block.file.blame((*block.keys, "where")):
-            names = [name for name in columns if not name.startswith("_")]
+            names = [name.lower() for name in columns if not name.startswith("_")]
             condition = where.check(connection, str(block.where), names)
         [kind] = connection.sql(f"SELECT {condition} FROM {points}").types
         if str(kind) != "BOOLEAN":
@@ -86,10 +102,12 @@ class CrossProduct:
             self._check_points(grid.size, f"{name}s")
         position = "0"
         for axis, values in grid.values.items():
-            self._add(f"{name}_{axis}", {axis: pa.array(values, pa.int64())}, f"_{axis}_at")
-            position = f"({position}) * {len(values)} + _{axis}_at"
-        columns = ", ".join(f"{given} AS {axis}" for axis, given in grid.source.items())
-        key = f"concat_ws(',', {', '.join(grid.source.values())})"
+            self._add(f"{name}_{axis}", {axis: pa.array(values, pa.int64())}, f"_{name}_{axis}_at")
+            position = f"({position}) * {len(values)} + _{name}_{axis}_at"
+        columns = ", ".join(
+            f"{_quoted(given)} AS {_quoted(axis)}" for axis, given in grid.source.items()
+        )
+        key = f"concat_ws(',', {', '.join(map(_quoted, grid.source.values()))})"
         tables = ", ".join(f"{name}_{axis}" for axis in grid.values)
         return f"(SELECT {columns}, {key} AS _{name}, {position} AS _{name}_at FROM {tables})"
 
@@ -102,8 +120,17 @@ class CrossProduct:
             "_problem_key": problems,
             "_problem_at": [positions[problem] for problem in problems],
             "_configuration_key": [setting.configuration_key for setting in settings],
+            "_swept": [setting.swept for setting in settings],
         }
-        params = {n: _param_column([s.typed[n] for s in settings]) for n in self.block.op.params}
+        op = self.block.op
+        # A user's param that is named like an axis leaves the bare name to the axis.
+        taken = {*tile_axes(op), *op.shape_axes(self.block.rank), "device", "kernel"}
+        params = {
+            f"param_{name}" if name.lower() in taken or name.startswith("_") else name: (
+                _param_column([setting.typed[name] for setting in settings])
+            )
+            for name in op.params
+        }
         self._add("settings", columns | params, "_setting_at")
 
     def _add_shapes(self) -> str:
@@ -117,12 +144,14 @@ class CrossProduct:
             self._add(source := "shapes", {**columns, "_shape": keys}, "_shape_at")
         # A sweep may mix ranks, so every rank's names exist. A tile's axis keeps the bare name.
         every_axis = dict.fromkeys(axis for rank in op.ranks for axis in op.shape_axes(rank))
+        taken = (*tile_axes(op), "device", "kernel")
         names = ", ".join(
-            f"{axis if axis in axes else 'NULL::BIGINT'} AS "
-            f"{f'shape_{axis}' if axis in tile_axes(op) else axis}"
+            f"{_quoted(axis) if axis in axes else 'NULL::BIGINT'} AS "
+            + _quoted(f"shape_{axis}" if axis.lower() in taken else axis)
             for axis in every_axis
         )
-        return f"(SELECT [{', '.join(axes)}] AS shape, {names}, _shape, _shape_at FROM {source})"
+        sizes = ", ".join(map(_quoted, axes))
+        return f"(SELECT [{sizes}] AS shape, {names}, _shape, _shape_at FROM {source})"
 
     def _add_tiles(self) -> str:
         block, tiles = self.block, self.block.tiles
@@ -170,7 +199,7 @@ class CrossProduct:
 
     def _tile_columns(self, tiles: Sequence[Tile]) -> dict[str, Any]:
         op = self.block.op
-        sizes = [op.tile_form.sizes(tile) for tile in tiles]
+        sizes = [op.tile_form.sizes(tile) if tile else {} for tile in tiles]
         columns = {a: pa.array([s.get(a) for s in sizes], pa.int64()) for a in tile_axes(op)}
         return columns | {"_tile": [tile_key(op, tile) for tile in tiles]}
 
@@ -183,8 +212,16 @@ class CrossProduct:
             )
 
 
+def _quoted(name: str) -> str:
+    """A user's axis may be named like a word of SQL. As a Python name, it holds no quote."""
+    return f'"{name}"'
+
+
 def _param_column(values: list[Any]) -> pa.Array:
     """Among numbers, a word such as `auto` is NULL, so that the numbers compare as numbers."""
-    if any(isinstance(value, int) for value in values):
-        return pa.array([None if isinstance(value, str) else value for value in values])
-    return pa.array(values)
+    if any(isinstance(value, int | float) for value in values):
+        values = [None if isinstance(value, str) else value for value in values]
+    try:
+        return pa.array(values)
+    except (pa.ArrowException, OverflowError):  # a user's param may mix flags and numbers
+        return pa.array([None if value is None else float(value) for value in values])

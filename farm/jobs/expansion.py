@@ -169,4 +169,6 @@ def _trials(
                 rtol=block.rtol,
                 atol=block.atol,
                 timeout_s=block.timeout_s,
+                user=block.plan.op.user if block.plan else None,
+                as_written=not (tile or params) and order == block.baseline_order,
             )

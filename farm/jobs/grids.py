@@ -9,7 +9,7 @@ from typing import Any
 from farm.errors import InputError, unknown_word
 from farm.jobs.values import items, size_axis, sizes
 from farm.ops.base import Op, Shape
-from farm.ops.tile_forms import Tile
+from farm.ops.tile_forms import VECTOR_AXES, Tile
 from farm.yaml_file import Keys, YamlFile
 
 MAX_LISTED = 100_000
@@ -88,7 +88,7 @@ def read_tiles(file: YamlFile, keys: Keys, value: Any, op: Op) -> Tiles | None:
 
 
 def tile_axes(op: Op) -> tuple[str, ...]:
-    return op.tile_form.axes(op.ranks[-1])
+    return op.tile_form.axes(max(op.ranks[-1], len(VECTOR_AXES)))
 
 
 def _is_one_tile(entries: list[tuple[Keys, Any]], op: Op) -> bool:

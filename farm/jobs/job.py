@@ -3,24 +3,29 @@
 import json
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
 from farm.device_sim import Profile, load_profile
 from farm.errors import InputError
+from farm.frontends.inspector import ANSWER_LIMIT_S, Inspector
 from farm.jobs import expansion
 from farm.jobs.cross_product import CrossProduct
 from farm.jobs.identity import simulator_digest, tile_text
 from farm.jobs.model import JobModel
 from farm.jobs.sweep import read_sweep
 from farm.jobs.trial import Trial
+from farm.jobs.user_code import UserCode
 from farm.jobs.values import items, word
-from farm.ops import OPS, source_digest
+from farm.ops import source_digest
 from farm.ops.outcome import Outcome
 from farm.yaml_file import YamlFile, parse_yaml, read_yaml
 
 DEFAULT_DEVICE = "ascend910b3"
+PRO_DEVICE = "ascend950"
+_LEAST_LOAD_S = 10.0  # a short timeout is meant for trials, not for imports
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,9 +36,14 @@ class Job:
     seed: int
     verify: Literal["all", "none"] | int  # N: check each problem's fastest until N pass
     profiles: Mapping[str, Profile]  # by device name
+    load_limit_s: float  # for each question about users' code
     _products: tuple[CrossProduct, ...] = field(repr=False)
     _count: int = field(repr=False)
     _profile_digests: Mapping[str, str] = field(repr=False)
+
+    @property
+    def has_user_code(self) -> bool:
+        return any(product.block.plan for product in self._products)
 
     def count(self) -> int:
         """How many trials `trials()` gives; at least one."""
@@ -66,9 +76,13 @@ class Job:
             "problem_id": trial.problem_id,
             "base_trial_id": trial.base_trial_id,
             "simulator_digest": simulator_digest(),
-            "source_digest": source_digest(OPS[trial.op], trial.kernel),
+            "source_digest": source_digest(trial.definition, trial.kernel),
             "profile_digest": self._profile_digests[trial.device],
         }
+        if trial.user:
+            params = trial.definition.params
+            row["as_written"] = trial.as_written
+            row["problem_params"] = [name for name in params if params[name].of_problem]
         del row["pipe_ratios"]
         return {**row, **outcome.pipe_ratios}
 
@@ -78,14 +92,28 @@ _params_text = json.JSONEncoder(separators=(",", ":"), sort_keys=True).encode
 
 def load_job(path: str | Path) -> Job:
     """Read a job file. Whatever is wrong with it raises InputError here, before anything runs."""
-    file = read_yaml(path)
+    return job_of(read_yaml(path))
+
+
+def job_of(file: YamlFile) -> Job:
     model = file.validate(JobModel)
-    profiles = _read_devices(file, model.devices)
-    products = tuple(
-        CrossProduct(block, model.seed)
-        for keys, sweep in items(file, ("sweeps",), model.sweeps)
-        for block in read_sweep(file, keys, sweep, model.timeout, profiles)
-    )
+    profiles = {} if model.devices is None else _read_devices(file, model.devices)
+    load_limit_s = min(max(model.timeout, _LEAST_LOAD_S), ANSWER_LIMIT_S)
+    with Inspector(load_limit_s) as inspector:
+        code = UserCode(file, inspector)
+        blocks = [
+            block
+            for keys, sweep in items(file, ("sweeps",), model.sweeps)
+            for block in read_sweep(file, keys, sweep, model.timeout, code)
+        ]
+    # A sweep's kernels share a default device, so that they can be ranked.
+    pro_sweeps = {block.keys for block in blocks if block.plan and block.plan.facts.is_pro}
+    blocks = [
+        replace(block, profiles=profiles or _default_profiles(block.keys in pro_sweeps))
+        for block in blocks
+    ]
+    profiles = {name: profile for block in blocks for name, profile in block.profiles.items()}
+    products = tuple(CrossProduct(block, model.seed) for block in blocks)
     return Job(
         name=file.path.stem if model.name is None else file.as_typed(("name",)),
         path=file.path,
@@ -93,6 +121,7 @@ def load_job(path: str | Path) -> Job:
         seed=model.seed,
         verify=model.verify,
         profiles=profiles,
+        load_limit_s=load_limit_s,
         _products=products,
         _count=expansion.count(products),
         _profile_digests={name: profile.digest for name, profile in profiles.items()},
@@ -102,8 +131,9 @@ def load_job(path: str | Path) -> Job:
 def recorded_profile(path: Path, text: str, name: str) -> Profile:
     """Today's profile of one device of a job that had this path and text when it ran."""
     file = parse_yaml(path, text)
+    defaults = [DEFAULT_DEVICE, PRO_DEVICE]
     problem = InputError(f"no device of the job {path} has that name now")
-    for _, device in items(file, ("devices",), file.validate(JobModel).devices or DEFAULT_DEVICE):
+    for _, device in items(file, ("devices",), file.validate(JobModel).devices or defaults):
         try:
             profile = _read_device(device, path.parent)
         except InputError as error:  # it matters only if no other device is the one
@@ -114,9 +144,15 @@ def recorded_profile(path: Path, text: str, name: str) -> Profile:
     raise problem
 
 
+@cache
+def _default_profiles(is_pro: bool) -> dict[str, Profile]:
+    name = PRO_DEVICE if is_pro else DEFAULT_DEVICE
+    return {name: load_profile(name)}
+
+
 def _read_devices(file: YamlFile, devices: Any) -> dict[str, Profile]:
     profiles: dict[str, Profile] = {}
-    for keys, device in items(file, ("devices",), DEFAULT_DEVICE if devices is None else devices):
+    for keys, device in items(file, ("devices",), devices):
         with file.blame(keys):
             profile = _read_device(device, file.path.parent)
             if profiles.setdefault(profile.name, profile).digest != profile.digest:

@@ -6,6 +6,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_valida
 
 from farm.errors import InputError, unknown_word
 from farm.jobs.values import as_integer, whole_number
+from farm.ops.params import one_of
 from farm.yaml_file import shown
 
 
@@ -60,7 +61,9 @@ class SweepModel(_Section):
     kernel: Any = None
     shapes: Any
     dtypes: Any = "float32"
-    tiles: Any = "auto"
+    tiles: Any = None
+    slots: dict[str, Any] = {}
+    search: Annotated[str, BeforeValidator(one_of("product", "each"))] = "product"
     loop_orders: Any = None
     params: dict[str, Any] = {}
     where: Text | None = None

@@ -1,7 +1,7 @@
 """Check a sweep against its op, and reduce it to the factors of a cross product."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import permutations, product
 from math import prod
@@ -13,6 +13,8 @@ from farm.errors import InputError, unknown_word
 from farm.jobs.grids import Grid, Shapes, Tiles, read_shapes, read_tiles
 from farm.jobs.identity import params_key
 from farm.jobs.model import SweepModel
+from farm.jobs.user_code import Plan, UserCode, is_reference
+from farm.jobs.user_sweep import check_sweep, runs_as_written, takes_param
 from farm.jobs.values import axis, items, word
 from farm.ops import OPS
 from farm.ops.base import Case, Op
@@ -32,6 +34,7 @@ class Setting:
     problem_key: str  # the problem's params, without defaults
     base_key: str  # the same, without `inputs`
     configuration_key: str  # the other params, without defaults
+    swept: bool = True  # else it is there for the baseline alone
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +44,7 @@ class Block:
     label: str
     op: Op
     rank: int
-    profiles: Mapping[str, Profile]
+    profiles: Mapping[str, Profile] = field(default_factory=dict)
     shapes: Shapes
     settings: tuple[Setting, ...]  # those of one problem are adjacent
     kernels: tuple[str, ...]
@@ -54,17 +57,72 @@ class Block:
     timeout_s: float
     file: YamlFile
     keys: Keys
+    plan: Plan | None = None  # of the one kernel, if it is a user's
+    baseline_order: str | None = None  # each problem also runs as written, in this loop order
 
     def error(self, key: str, message: str) -> InputError:
         return self.file.error((*self.keys, key), message)
 
 
 def read_sweep(
-    file: YamlFile, keys: Keys, model: SweepModel, timeout_s: float, profiles: Mapping[str, Profile]
+    file: YamlFile, keys: Keys, model: SweepModel, timeout_s: float, code: UserCode
 ) -> list[Block]:
+    """Its blocks, whose profiles are still to be filled in."""
     with file.blame((*keys, "op")):
-        op = OPS[_choose("op", list(OPS), model.op)]
+        op = code.own_op(model.op) if is_reference(model.op) else _choose("op", [*OPS], model.op)
+    known = list(OPS[op].kernels) if isinstance(op, str) else []
+    if model.kernel is None and not known:
+        raise file.error((*keys, "op"), "your own op needs your own `kernel: file.py:name`")
+    kernels, plans = [], []
+    for place, item in items(
+        file, (*keys, "kernel"), known[0] if model.kernel is None else model.kernel
+    ):
+        if is_reference(item):
+            plans.append(code.plan(keys, place, item, op, model))
+        else:
+            with file.blame(place):
+                kernels.append(_choose("kernel", known or ["file.py:name"], item))
+    builtin = OPS[str(op)] if kernels else None
+    if plans or model.slots or model.search == "each":
+        check_sweep(file, keys, model, plans, builtin)
+    read = partial(_blocks, file, keys, timeout_s)
+    blocks = []
+    if builtin:
+        params = {n: v for n, v in model.params.items() if n in builtin.params or not plans}
+        its = model.model_copy(update={"params": params})
+        blocks += read(its, builtin, tuple(dict.fromkeys(kernels)), None)
+    for plan in plans:
+        blocks += read(
+            _for_kernel(file, keys, model, plan, builtin), plan.op, (*plan.op.kernels,), plan
+        )
+    return blocks
 
+
+def _for_kernel(
+    file: YamlFile, keys: Keys, model: SweepModel, plan: Plan, builtin: Op | None
+) -> SweepModel:
+    """The part of the sweep that applies to one user's kernel."""
+    params = {name: value for name, value in model.params.items() if takes_param(plan, name)}
+    dispatch = "static" if plan.facts.is_pro else "pypto"
+    asked = items(file, (*keys, "params", "dispatch"), params.get("dispatch", dispatch))
+    if not builtin and any(str(value).strip().lower() != dispatch for _, value in asked):
+        message = f"{plan.op.user.reference} runs under dispatch {dispatch} only"
+        raise file.error((*keys, "params", "dispatch"), message)
+    update: dict[str, Any] = {"params": params | {"dispatch": dispatch}}
+    if plan.facts.complete and "loop_order" not in plan.facts.defaults:
+        update["loop_orders"] = None
+    return model.model_copy(update=update)
+
+
+def _blocks(
+    file: YamlFile,
+    keys: Keys,
+    timeout_s: float,
+    model: SweepModel,
+    op: Op,
+    kernels: tuple[str, ...],
+    plan: Plan | None,
+) -> list[Block]:
     def distinct(key: str, value: Any, parse: Callable[[Any], str]) -> tuple[str, ...]:
         parsed = []
         for place, item in items(file, (*keys, key), value):
@@ -72,17 +130,24 @@ def read_sweep(
                 parsed.append(parse(item))
         return tuple(dict.fromkeys(parsed))
 
-    known = list(op.kernels)
-    kernel = known[0] if model.kernel is None else model.kernel
-    kernels = distinct("kernel", kernel, partial(_choose, "kernel", known))
     dtypes = distinct("dtypes", model.dtypes, partial(_dtype, op))
     params = _read_params(file, (*keys, "params"), model.params, op, len(dtypes))
+    combinations = [dict(zip(params, values, strict=True)) for values in product(*params.values())]
+    if plan and plan.slots:
+        slots = _slot_values(file, keys, plan, model.search, len(dtypes) * len(combinations))
+        combinations = [combination | its for combination in combinations for its in slots]
     by_rank = read_shapes(file, (*keys, "shapes"), model.shapes, op)
+    has_baseline = plan is not None and runs_as_written(plan)
     settings = {
-        rank: _settings(file, keys, op, shapes, dtypes, params) for rank, shapes in by_rank.items()
+        rank: _settings(file, keys, op, shapes, dtypes, combinations, has_baseline)
+        for rank, shapes in by_rank.items()
     }
-    tiles = read_tiles(file, (*keys, "tiles"), model.tiles, op)
+    tiles = read_tiles(file, (*keys, "tiles"), "auto" if model.tiles is None else model.tiles, op)
+    if plan and model.tiles is None and "tile" not in plan.facts.required:
+        tiles = ((),)
     natural = {rank: op.loop_axes(rank) for rank in by_rank}
+    if plan and isinstance(written := plan.facts.defaults.get("loop_order"), str):
+        natural = {r: written if sorted(written) == sorted(o) else o for r, o in natural.items()}
     orders: tuple[str, ...] = ()
     if model.loop_orders is not None:
         valid = {"".join(order): 0 for axes in natural.values() for order in permutations(axes)}
@@ -93,7 +158,6 @@ def read_sweep(
             label=op.name if model.name is None else file.as_typed((*keys, "name")),
             op=op,
             rank=rank,
-            profiles=profiles,
             shapes=shapes,
             settings=settings[rank],
             kernels=kernels,
@@ -107,20 +171,35 @@ def read_sweep(
             timeout_s=model.timeout or timeout_s,
             file=file,
             keys=keys,
+            plan=plan,
+            baseline_order=natural[rank] if has_baseline else None,
         )
         for rank, shapes in by_rank.items()
     ]
 
 
-def _choose(what: str, known: list[str], value: Any) -> str:
-    name = word(value)
-    if name in known:
-        return name
-    if ".py" in name:
-        raise InputError(
-            f"{value!r}: this release cannot load your own {what}. Built in: {', '.join(known)}"
+def _slot_values(
+    file: YamlFile, keys: Keys, plan: Plan, search: str, others: int
+) -> list[dict[str, Any]]:
+    slots = plan.slots
+    count = others * (sum if search == "each" else prod)(map(len, slots.values()))
+    if count > MAX_SETTINGS:
+        raise file.error(
+            (*keys, "slots"),
+            f"{count:,} combinations of dtypes, params and slots; the limit is {MAX_SETTINGS:,}"
+            + ", so try `search: each`" * (search != "each"),
         )
-    raise InputError(unknown_word(what, value, known))
+    if search != "each":
+        return [dict(zip(slots, tiles, strict=True)) for tiles in product(*slots.values())]
+    # A parameter with no default rests at its first tile while the others are tuned.
+    rest = {name: tiles[0] for name, tiles in slots.items() if name in plan.facts.required}
+    return [rest | {name: tile} for name, tiles in slots.items() for tile in tiles]
+
+
+def _choose(what: str, known: list[str], value: Any) -> str:
+    if word(value) not in known:
+        raise InputError(unknown_word(what, value, known))
+    return word(value)
 
 
 def _dtype(op: Op, value: Any) -> str:
@@ -158,12 +237,12 @@ def _settings(
     op: Op,
     shapes: Shapes,
     dtypes: tuple[str, ...],
-    params: Mapping[str, tuple[Any, ...]],
+    combinations: list[dict[str, Any]],
+    has_baseline: bool,
 ) -> tuple[Setting, ...]:
     """The distinct settings, each checked by the op with each shape, or a grid's corners."""
     if isinstance(shapes, Grid):
         shapes = dict.fromkeys(shapes.corners(), (*keys, "shapes"))
-    combinations = [dict(zip(params, values, strict=True)) for values in product(*params.values())]
     if len(shapes) * len(dtypes) * len(combinations) > MAX_CHECKS:
         raise file.error(
             (*keys, "shapes"),
@@ -177,7 +256,9 @@ def _settings(
 
     of_problem = {name for name, param in op.params.items() if param.of_problem}
     problems: dict[tuple[str, str], dict[str, Setting]] = {}
-    for dtype, typed in product(dtypes, combinations):
+    defaults = {name: p.default for name, p in op.params.items() if name not in of_problem}
+    baselines = [typed | defaults for typed in combinations] if has_baseline else []
+    for dtype, (at, typed) in product(dtypes, enumerate(combinations + baselines)):
         canonical = op.canonical_params(Case(next(iter(shapes)), dtype, typed))
         changed = {n: value for n, value in canonical.items() if value != op.params[n].default}
         setting = Setting(
@@ -187,6 +268,7 @@ def _settings(
             problem_key=params_key(changed, of_problem),
             base_key=params_key(changed, of_problem - {"inputs"}),
             configuration_key=params_key(changed, set(changed) - of_problem),
+            swept=at < len(combinations),
         )
         problem = problems.setdefault((dtype, setting.problem_key), {})
         problem.setdefault(setting.configuration_key, setting)

@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
-from farm.ops.base import Case
+from farm.frontends.user_op import UserKernel, user_op
+from farm.ops import OPS
+from farm.ops.base import Case, Op
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -20,3 +22,9 @@ class Trial:
     rtol: float | None
     atol: float | None
     timeout_s: float
+    user: UserKernel | None = None  # with its files, if the kernel is not built in
+    as_written: bool = False  # the user's kernel with nothing replaced: its problem's baseline
+
+    @property
+    def definition(self) -> Op:
+        return user_op(self.user) if self.user else OPS[self.op]

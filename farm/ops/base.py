@@ -70,6 +70,7 @@ class Op(ABC):
     params: Mapping[str, Param]
     kernels: Mapping[str, Kernel]  # the first is the default
     max_auto_tiles: int
+    own_digest: str | None = None  # of source that is not in this package
 
     @abstractmethod
     def shape_axes(self, rank: int) -> tuple[str, ...]:

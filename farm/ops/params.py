@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from math import isfinite
 from typing import Any
 
 from farm.errors import InputError, unknown_word
@@ -52,6 +53,14 @@ def pair_or_none(value: Any) -> str:
 def boolean(value: Any) -> bool:
     word = one_of("true", "false", "yes", "no", "on", "off", "1", "0")(value)
     return word in ("true", "yes", "on", "1")
+
+
+def scalar(value: Any) -> bool | int | float | str | None:
+    """A value of a user's own param."""
+    finite = type(value) is float and isfinite(value)
+    if finite or value is None or type(value) in (bool, int, str):
+        return value
+    raise InputError(f"{value!r} is not a number, a word, true or false; tiles go under `slots`")
 
 
 def by_name(*params: Param) -> dict[str, Param]:

@@ -23,7 +23,7 @@ class ProblemData:
     def make(cls, op: Op, case: Case, seed: int) -> "ProblemData":
         generator = torch.Generator().manual_seed(seed)
         operands, results = op.inputs(case), op.outputs(case)
-        inputs = [_random(op, case, operand, generator) for operand in operands]
+        inputs = [random_input(op, case, operand, generator) for operand in operands]
         exact = [tensor.double() for tensor in inputs]
         return cls(
             inputs=list(map(_stored, inputs, operands)),
@@ -35,7 +35,7 @@ class ProblemData:
         )
 
 
-def _random(op: Op, case: Case, operand: Operand, generator: torch.Generator) -> torch.Tensor:
+def random_input(op: Op, case: Case, operand: Operand, generator: torch.Generator) -> torch.Tensor:
     kind, dtype = case.params["inputs"], getattr(torch, operand.dtype)
     if not DTYPES[operand.dtype].is_float:
         tensor = torch.randint(-128, 128, operand.shape, generator=generator)

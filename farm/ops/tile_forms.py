@@ -82,3 +82,4 @@ class CubeTileForm(TileForm):
 
 VECTOR_TILE = VectorTileForm()
 CUBE_TILE = CubeTileForm()
+TILE_FORMS = {"vector": VECTOR_TILE, "cube": CUBE_TILE}

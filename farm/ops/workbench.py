@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from farm.device_sim import KernelFault, Profile, Program, load_profile
+from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.timing import time_program
 from farm.device_sim.values import run_program
 from farm.device_sim.values.compare import compare
 from farm.ops import OPS
-from farm.ops.base import Case, Op
+from farm.ops.base import Case, Op, Operand, Tolerance
 from farm.ops.outcome import Outcome
 from farm.ops.simulate import build_or_refuse
 
@@ -57,9 +59,9 @@ class Workbench:
         try:
             outcome = timed(outcome, program, profile, warm=case.params["cache"] == "warm")
             if verify:
-                outcome = _checked(
-                    outcome, op, case, program, self._load(op, case, seed), rtol, atol
-                )
+                data = self._load(op, case, seed)
+                results = run_program(program, data.inputs, data.outputs)
+                outcome = compared(outcome, op.outputs(case), results, data, rtol, atol)
         except KernelFault as fault:
             return replace(outcome, status="failed", reason=str(fault))
         return outcome
@@ -89,20 +91,19 @@ def timed(outcome: Outcome, program: Program, profile: Profile, warm: bool = Fal
     )
 
 
-def _checked(
+def compared(
     outcome: Outcome,
-    op: Op,
-    case: Case,
-    program: Program,
+    operands: Sequence[Operand],
+    outputs: Sequence[np.ndarray],
     data: ProblemData,
-    rtol: float | None,
-    atol: float | None,
+    given_rtol: float | None,
+    given_atol: float | None,
 ) -> Outcome:
-    rtol = data.tolerance.rtol if rtol is None else rtol
-    atol = data.tolerance.atol if atol is None else atol
-    outputs = run_program(program, data.inputs, data.outputs)
     differences, faults = [], []
-    for operand, got, expected in zip(op.outputs(case), outputs, data.expected, strict=True):
+    for operand, got, expected in zip(operands, outputs, data.expected, strict=True):
+        usual = data.tolerance if DTYPES[operand.dtype].is_float else Tolerance(0, 0)
+        rtol = usual.rtol if given_rtol is None else given_rtol
+        atol = usual.atol if given_atol is None else given_atol
         difference = compare(got, operand.dtype, expected, rtol, atol)
         differences.append(difference)
         if difference.wrong:

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from farm.ops import OPS
+from farm.ops.params import COMMON, by_name
 from farm.queries import FAULTS, Run, Summary
 from farm.report.text import aligned, as_text, cell, counted, wrapped
 
@@ -92,6 +93,9 @@ def _best_table(rows: Sequence[Row], ties: pa.Table, width: int) -> Iterator[str
         yield line
         if row["trial_id"]:
             yield from _marked("*", row, "", width)
+        if row["baseline_us"] is not None and row["trials"] > 1:
+            written = f"{row['baseline_us']:,.2f} us"
+            yield f"    {row['gain']:,.2f}x the speed of the kernel as written ({written})"
         if row["ties"]:
             its_ties = ties.filter(pc.field("best_trial_id") == row["trial_id"])
             for tie in its_ties.slice(0, MAX_TIES).to_pylist():
@@ -119,7 +123,12 @@ def _shape(row: Row) -> str:
 
 
 def _configuration(row: Row) -> str:
-    return ", ".join([f"tile {row['tile']}", f"order {row['loop_order']}", *_chosen(row)])
+    if row["as_written"]:
+        return f"kernel={cell(row['kernel'])}, as written"
+    tile = [] if row["tile"] == "[]" else [f"tile {row['tile']}"]
+    # Most users' kernels take no loop order, and so have the natural one.
+    unsaid = ".py:" in row["kernel"] and row["loop_order"] in ("", "i", "ij", "ijk", "ijkl", "mnk")
+    return ", ".join([*tile, *([] if unsaid else [f"order {row['loop_order']}"]), *_chosen(row)])
 
 
 def _chosen(row: Row) -> list[str]:
@@ -132,10 +141,13 @@ def _chosen(row: Row) -> list[str]:
 
 def _params(row: Row, *, of_problem: bool) -> list[str]:
     """The problem's or the configuration's params, where they differ from their defaults."""
-    known = OPS[row["op"]].params if row["op"] in OPS else {}  # a store may be another release's
+    # A store may be another release's, and a user's op or kernel has params of its own.
+    known = OPS[row["op"]].params if row["op"] in OPS else by_name(*COMMON)
+    given = row["problem_params"] or [name for name in known if known[name].of_problem]
     return [
         f"{name}={as_text(value)}"
         for name, value in json.loads(row["params"]).items()
-        if (name in known and known[name].of_problem) == of_problem
+        if (name in given) == of_problem
+        and value is not None
         and (name not in known or value != known[name].default)
     ]

@@ -72,6 +72,8 @@ RESULT_SCHEMA = pa.schema(
         "source_digest": _TEXT,
         "profile_digest": _TEXT,
         "recorded_ns": _INTEGER,
+        "as_written": _FLAG,
+        "problem_params": pa.list_(_TEXT),
     },
     metadata=_METADATA,
 )

@@ -99,8 +99,10 @@ class RunWriter:
             self._rows = []
         self._flushed_at_s = time.monotonic()
 
-    def finish(self) -> None:
-        """Record that every trial has its result."""
+    def finish(self, planned: int | None = None) -> None:
+        """Record that every trial has its result. A script's are counted only now."""
+        if planned is not None:
+            self._run["planned"] = planned
         self.flush()
         self._run |= {"finished": True, "finished_at": self._now()}
         self._write_run()

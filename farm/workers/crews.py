@@ -4,8 +4,8 @@ import tempfile
 from pathlib import Path
 
 from farm.errors import FarmError
+from farm.processes import Child
 from farm.workers.messages import REPORT_INTERVAL_S, Batch, Launch, Lost, Report
-from farm.workers.processes import Child
 from farm.workers.supervisor import Supervisor
 
 _RAY_SETTINGS = {

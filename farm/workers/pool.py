@@ -12,9 +12,9 @@ from farm.device_sim import Profile
 from farm.errors import FarmError
 from farm.jobs.trial import Trial
 from farm.ops.outcome import Outcome
+from farm.processes import inherited_environment
 from farm.workers.crews import LocalCrew, RayCrew
 from farm.workers.messages import REPORT_INTERVAL_S, Batch, Crew, Fault, Launch, Lost, Report
-from farm.workers.processes import inherited_environment
 
 # Long enough that a batch's round trip of a few milliseconds is lost in it, and short enough that
 # the workers finish together.

@@ -18,8 +18,8 @@ from typing import Any, NoReturn
 import psutil
 import ray
 
+from farm.processes import parent_connection
 from farm.workers.messages import Launch, Lost, Report
-from farm.workers.processes import parent_connection
 from farm.workers.supervisor import Supervisor
 
 # Ray waits silently for a worker that it cannot start.

@@ -6,8 +6,8 @@ import threading
 from collections import deque
 
 from farm.errors import FarmError
+from farm.processes import Child
 from farm.workers.messages import REPORT_INTERVAL_S, Batch, Fault, Launch, Report
-from farm.workers.processes import Child
 
 # A first start compiles the engines, or waits for the worker that does.
 START_UP_LIMIT_S = 900.0

@@ -3,43 +3,39 @@
 import os
 import pickle
 import pkgutil
-import sys
-import threading
 import traceback
+from functools import cache
 from typing import Any
 
 from farm.device_sim import Profile
 from farm.jobs.trial import Trial
-from farm.ops import OPS
 from farm.ops.outcome import Outcome
-from farm.workers.processes import parent_connection
+from farm.processes import exit_with_parent, parent_connection
+
+
+@cache
+def _user_workbench() -> Any:
+    from farm.frontends.workbench import UserWorkbench  # built-in kernels need no torch to time
+
+    workbench = UserWorkbench()
+    workbench.warm_up()
+    return workbench
 
 
 def run_trial(workbench: Any, trial: Trial, profile: Profile, verify: bool) -> Outcome:
+    checking = {"verify": verify, "seed": trial.seed, "rtol": trial.rtol, "atol": trial.atol}
     try:
-        return workbench.run(
-            OPS[trial.op],
-            trial.kernel,
-            trial.case,
-            profile,
-            verify=verify,
-            seed=trial.seed,
-            rtol=trial.rtol,
-            atol=trial.atol,
-        )
+        if trial.user:
+            return _user_workbench().run(trial.user, trial.case, profile, **checking)
+        return workbench.run(trial.definition, trial.kernel, trial.case, profile, **checking)
     except Exception as error:
         place = traceback.extract_tb(error.__traceback__)[-1]
         where = f"{os.path.basename(place.filename)}:{place.lineno}"
         return Outcome(status="error", reason=f"{type(error).__name__}: {error} ({where})")
 
 
-def _exit_with_parent() -> None:
-    os.read(sys.stdin.fileno(), 1)
-    os._exit(1)
-
-
 def main() -> None:
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    exit_with_parent()
     connection = parent_connection()
     workbench = pkgutil.resolve_name(connection.recv())()
     warmed_up: set[bool] = set()
@@ -49,6 +45,8 @@ def main() -> None:
         for verify in {verify for _, verify in tasks} - warmed_up:
             workbench.warm_up(verify)
             warmed_up.add(verify)
+        if any(trial.user for trial, _ in tasks):
+            _user_workbench()
         connection.send_bytes(b"ready")
         for trial, verify in tasks[first:]:
             connection.send(run_trial(workbench, trial, profiles[trial.device], verify))

@@ -114,11 +114,13 @@ def test_init_writes_the_examples_and_overwrites_nothing(command):
     shipped = {path.name: path.read_text() for path in CONFIGS.glob("*.yaml")}
     written = {path.name: path.read_text() for path in mine.parent.iterdir()}
     assert written == shipped | {mine.name: "mine"}
+    kernels = {path.name for path in ROOT.glob("examples/*.*")}
+    assert {path.name for path in Path("examples").iterdir()} == kernels
 
 
 def test_a_wheel_holds_every_module_profile_and_example():
     ignore = shutil.ignore_patterns("__pycache__")
-    for folder in ("farm", "configs"):
+    for folder in ("farm", "configs", "examples"):
         shutil.copytree(ROOT / folder, Path("source", folder), symlinks=True, ignore=ignore)
     for file in [ROOT / "pyproject.toml", *ROOT.glob("*.md")]:
         shutil.copy(file, "source")
@@ -127,6 +129,7 @@ def test_a_wheel_holds_every_module_profile_and_example():
     [wheel] = Path("dist").glob("*.whl")
     sources = [*ROOT.glob("farm/**/*.py"), *ROOT.glob("farm/device_sim/profiles/*.yaml")]
     expected = {str(path.relative_to(ROOT)) for path in sources}
-    expected |= {f"farm/examples/{path.name}" for path in CONFIGS.glob("*.yaml")}
+    expected |= {f"farm/example_jobs/{path.name}" for path in CONFIGS.glob("*.yaml")}
+    expected |= {f"farm/example_kernels/{path.name}" for path in ROOT.glob("examples/*.*")}
     with zipfile.ZipFile(wheel) as archive:
         assert expected <= set(archive.namelist())

@@ -8,9 +8,9 @@ MANY = "{from: 1, to: 4000}"
 
 WRONG_SWEEPS = [
     (GOOD, "op", "sofmax", "unknown op 'sofmax'; did you mean 'softmax'"),
-    (GOOD, "op", "mine.py:gelu", "cannot load your own op"),
+    (GOOD, "op", "mine.py:gelu", "no file 'mine.py'"),
     (GOOD, "op", "[add, softmax]", "expected a word"),
-    (GOOD, "kernel", "mine.py:fast", "cannot load your own kernel"),
+    (GOOD, "kernel", "mine.py:fast", "no file 'mine.py'"),
     (GOOD, "dtype", "fp16", "unknown key 'dtype'; did you mean 'dtypes'"),
     (GOOD, "dtypes", "[fp32, flaot16]", "'flaot16'; did you mean 'float16'"),
     (GOOD, "dtypes", "int8", "softmax does not take 'int8'"),

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Mapping
 from multiprocessing.connection import Connection, Pipe
 
@@ -21,6 +22,18 @@ def parent_connection() -> Connection:
     descriptor = int(sys.argv[1])
     os.set_inheritable(descriptor, False)  # a grandchild holding it would hide this one's death
     return Connection(descriptor)
+
+
+def exit_with_parent() -> None:
+    """End this child when its parent does, whatever it is busy with."""
+    watched = os.dup(sys.stdin.fileno())
+    os.dup2(os.open(os.devnull, os.O_RDONLY), sys.stdin.fileno())  # so input() cannot hang
+
+    def watch() -> None:
+        os.read(watched, 1)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 class Child:
