@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import os
 import site
 import sys
 import sysconfig
@@ -11,7 +12,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import farm
 from farm.device_sim import Profile, Program, RuleViolation, load_profile
 from farm.errors import InputError
 from farm.frontends.binding import bind, compile_trial, mentions_pro, parameters
@@ -19,6 +19,7 @@ from farm.frontends.definition import OpDefinition
 from farm.frontends.inspector import KernelFacts
 from farm.frontends.kernel import JitKernel
 from farm.frontends.loading import described, loaded
+from farm.frontends.names import enable
 from farm.frontends.sources import Reference
 from farm.frontends.user_op import OwnOp, UserKernel
 from farm.frontends.workbench import UserWorkbench
@@ -26,6 +27,7 @@ from farm.ops.base import Case
 from farm.processes import exit_with_parent, parent_connection
 
 _SETTERS = {"set_vec_tile_shapes": "vector", "set_cube_tile_shapes": "cube"}
+_PACKAGE_FOLDER = str(Path(__file__).parents[1]) + os.sep
 _WORKBENCH = UserWorkbench()
 
 
@@ -43,7 +45,7 @@ def other_modules(reference: Reference) -> dict[str, str]:
     for name in set(sys.modules) - before:
         its = getattr(sys.modules[name], "__dict__", {})
         file = its.get("__file__") or next(iter(its.get("__path__", ())), "")
-        local = Path(file).is_absolute() and not file.startswith((*installed, *farm.__path__))
+        local = Path(file).is_absolute() and not file.startswith((*installed, _PACKAGE_FOLDER))
         if local and (file.endswith(".py") or Path(file).is_dir()):
             found[name] = file
             del sys.modules[name]
@@ -131,7 +133,7 @@ def _written_setters(user: UserKernel) -> dict[int, str]:
 def main() -> None:
     exit_with_parent()
     connection = parent_connection()
-    farm.enable()
+    enable()
     connection.send("ready")
     while True:
         question, (subject, *rest) = connection.recv()

@@ -8,9 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
 
-import farm.errors
-
-_PACKAGE_FOLDER = str(Path(farm.errors.__file__).parent) + os.sep
+_PACKAGE_FOLDER = str(Path(__file__).parents[1]) + os.sep
 # An idle executor's threads end only with the interpreter, so the wait cannot be endless.
 _THREAD_WAIT_S = 5.0
 

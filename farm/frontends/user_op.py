@@ -58,6 +58,7 @@ class UserOp(Op):
 
     def __init__(self, user: UserKernel) -> None:
         self.user, op = user, user.op
+        self._axes: tuple[str, ...]
         self.base = OPS[op] if isinstance(op, str) else None
         self.kernels = {str(user.reference): self._elsewhere}
         if isinstance(op, str):
@@ -111,7 +112,8 @@ class UserOp(Op):
     def _elsewhere(self, *_: Any) -> NoReturn:
         raise NotImplementedError("only a process that may run users' code knows this")
 
-    inputs = outputs = flops = tile_count = candidate_tiles = reference = tolerance = _elsewhere
+    inputs = outputs = flops = tile_count = _elsewhere  # type: ignore[assignment]
+    candidate_tiles = reference = tolerance = _elsewhere  # type: ignore[assignment]
 
 
 user_op = cache(UserOp)

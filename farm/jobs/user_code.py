@@ -95,7 +95,7 @@ class UserCode:
                 key = "tiles" if name == "tile" else "params"
                 raise self._file.error(place, f"{name!r} is set by `{key}`; a slot cannot share it")
             line = int(name[4:]) if re.fullmatch(r"line[0-9]{1,9}", name) else None
-            if line in facts.setters:
+            if line and line in facts.setters:
                 slot = Slot(name, facts.setters[line], line)
             elif name in facts.defaults or not (facts.complete or line):
                 slot = Slot(name, _kind(facts.defaults.get(name), value))

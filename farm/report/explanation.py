@@ -5,6 +5,7 @@ from typing import Any
 
 from farm.explanation import Explanation
 from farm.ops import OPS
+from farm.ops.params import COMMON, by_name
 from farm.report.swimlane import swimlane_lines
 from farm.report.text import aligned, as_text, wrapped
 
@@ -53,8 +54,9 @@ def _heading(found: Explanation, width: int) -> Iterator[str]:
     shape = "x".join(map(str, found.shape))
     yield from wrapped(f"{trial}{found.op} {shape} {found.dtype} on {found.device}", width)
     chosen = [f"tile {as_text(found.tile)}", f"order {found.loop_order}", f"kernel {found.kernel}"]
+    known = OPS[found.op].params if found.op in OPS else by_name(*COMMON)
     for name, value in found.params.items():
-        if value != OPS[found.op].params[name].default:
+        if value is not None and (name not in known or value != known[name].default):
             chosen.append(f"{name}={as_text(value)}")
     yield from wrapped(", ".join(chosen), width, "  ")
 
