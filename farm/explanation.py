@@ -12,6 +12,7 @@ from farm.errors import InputError
 from farm.explanation_subject import Subject, given_subject, stored_subject
 from farm.explanation_timeline import Timeline, record
 from farm.explanation_trace import write_trace
+from farm.ops.ai_cpu import ai_cpu_outcome
 from farm.ops.tile_forms import Tile
 from farm.store import Store
 
@@ -106,10 +107,12 @@ def explain(
     else:
         subject = given_subject(op=op, shape=shape, device=device, **rest)
     has_tile = subject.case.tile or subject.trial_id  # a user's kernel may keep its own
-    found = _explained(subject if has_tile else _with_best_tile(subject))
+    on_ai_cpu = subject.kernel in subject.op.ai_cpu_kernels
+    found = _explained(subject if has_tile or on_ai_cpu else _with_best_tile(subject))
     if trace is None:
         return found
-    note = "No trace was written: an invalid trial does not run."
+    why = "the AI CPU has no pipes to show" if found.legal else "an invalid trial does not run"
+    note = f"No trace was written: {why}."
     if found._timeline:
         title = f"{found.op} {list(found.shape)} {found.dtype} on {found.device}"
         note = write_trace(found._timeline, Path(os.path.expanduser(trace)), title)
@@ -151,6 +154,8 @@ def _explained(subject: Subject) -> Explanation:
         notes=subject.notes,
         **vars(case),
     )
+    if subject.kernel in op.ai_cpu_kernels:
+        return _on_ai_cpu(asked, subject)
     try:
         program = op.build(case, profile, subject.kernel)
     except RuleViolation as violation:
@@ -184,6 +189,22 @@ def _explained(subject: Subject) -> Explanation:
     )
 
 
+def _on_ai_cpu(asked: Explanation, subject: Subject) -> Explanation:
+    outcome = ai_cpu_outcome(subject.op, subject.kernel, subject.case, subject.profile)
+    if outcome.rule:
+        return replace(asked, legal=False, rule=outcome.rule, reason=outcome.reason)
+    return replace(
+        asked,
+        notes=(*asked.notes, *(f"Warning: {warning}." for warning in outcome.warnings)),
+        runtime_us=outcome.runtime_us,
+        launch_us=subject.profile.ai_cpu_launch_us,
+        bound=outcome.bound,
+        bottleneck=f"The AI CPU does all {outcome.flops:,} operations; the AI cores are idle.",
+        flops=outcome.flops,
+        min_bytes=outcome.min_bytes,
+    )
+
+
 def _bottleneck(timing: Timing) -> str:
     bound = timing.bound()
     share = min(1.0, timing.loads()[bound] / timing.cycles)
@@ -199,13 +220,15 @@ def _bottleneck(timing: Timing) -> str:
 
 
 def _buffers(program: Program, subject: Subject) -> dict[str, dict[str, Any]]:
+    # A kernel of several phases may place the same tile in each.
+    tiles = dict.fromkeys(replace(tile, section=0) for tile in program.allocations)
     return {
         memory: {
             "used_bytes": program.buffer_bytes(memory),
             "capacity_bytes": subject.profile.capacity_bytes(memory),
             "tiles": [
                 {"name": tile.name, "slots": tile.slots, "slot_bytes": tile.slot_bytes}
-                for tile in program.allocations
+                for tile in tiles
                 if tile.memory == memory
             ],
         }

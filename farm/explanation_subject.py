@@ -47,10 +47,13 @@ def given_subject(
     device: str | Path | None,
 ) -> Subject:
     chosen, kernel = _op_and_kernel(op, kernel)
-    sizes = _sizes("shape", shape, "4096x4096")
+    sizes = _sizes("shape", shape, "4096x4096", chosen.smallest_size)
     if any(isinstance(size, list) for size in sizes):
         raise InputError(f"shape {shape!r} is not one list of sizes")
     automatic = tile is None or (isinstance(tile, str) and tile.strip().lower() == "auto")
+    if kernel in chosen.ai_cpu_kernels and not automatic:
+        tiled = next(name for name in chosen.kernels if name not in chosen.ai_cpu_kernels)
+        raise InputError(f"the {kernel} kernel takes no tile; the {tiled} kernel does")
     values = {name: as_integer(value) for name, value in (params or {}).items()}
     for name, value in values.items():
         if name not in chosen.params:
@@ -151,11 +154,12 @@ def _op_and_kernel(name: str, kernel: str | None) -> tuple[Op, str]:
     return op, next(iter(op.kernels)) if kernel is None else word(kernel)
 
 
-def _sizes(what: str, given: Any, example: str) -> list[Any]:
+def _sizes(what: str, given: Any, example: str, low: int = 1) -> list[Any]:
     """Lists of sizes, or their text with x or commas between, with or without outer brackets."""
 
     def checked(value: Any) -> Any:
-        return [*map(checked, value)] if isinstance(value, list | tuple) else whole_number(value)
+        nested = isinstance(value, list | tuple)
+        return [*map(checked, value)] if nested else whole_number(value, low)
 
     value = given
     if isinstance(given, str):

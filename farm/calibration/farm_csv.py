@@ -42,6 +42,8 @@ def measurement(row: Row, profile: Profile) -> Measurement:
     if (name := row.text("op").lower()) not in OPS:
         raise Inexpressible(unknown_word("op", name, OPS))
     op = OPS[name]
+    if next(iter(op.kernels)) in op.ai_cpu_kernels:
+        raise Inexpressible(f"{name} runs on the AI CPU by default, whose rate is only assumed")
     if (kernel := row.text("kernel").lower()) not in ("", next(iter(op.kernels))):
         raise Inexpressible(f"only the default kernel of {op.name} is replayed, not {kernel!r}")
     dtype = dtype_of(op, row.text("dtype"))

@@ -33,7 +33,7 @@ def ops(form: FormatOption = Format.TABLE) -> None:
     if form is not Format.TABLE:
         print_records(records, form)
         return
-    shared = [p for p in records[0]["params"] if all(p in other["params"] for other in records)]
+    shared = [p for p in records[0]["params"] if all(p["name"] in op.params for op in OPS.values())]
     print_lines(_section("Every op has these params", _param_entries(shared)))
     # Ops that differ only in what they compute share one description.
     families: dict[tuple[tuple[str, str], ...], list[str]] = {}

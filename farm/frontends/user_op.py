@@ -64,7 +64,7 @@ class UserOp(Op):
         if isinstance(op, str):
             self._like, self._axes = OPS[op], ()
             self.name, self.dtypes, self.ranks = op, OPS[op].dtypes, OPS[op].ranks
-            params = dict(OPS[op].params)
+            self.smallest_size, params = OPS[op].smallest_size, dict(OPS[op].params)
         else:
             self._like = OPS["matmul" if op.tile == "cube" else "add"]
             self.name, self.dtypes, self._axes = str(op.reference), tuple(DTYPES), op.axes

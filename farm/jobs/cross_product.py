@@ -27,7 +27,7 @@ def tile_key(op: Op, tile: Tile) -> str:
 
 
 def tile_of(op: Op, key: str) -> Tile:
-    if not key:  # a user's kernel keeps its own
+    if not key:  # a user's kernel keeps its own, and one on the AI CPU has none
         return ()
     sizes, axes = [int(size) for size in key.split(",")], tile_axes(op)
     if len(sizes) > len(axes):  # a vector tile of too high a rank, for the rules to refuse
@@ -60,6 +60,8 @@ class CrossProduct:
                       CROSS JOIN kernels CROSS JOIN orders {join} {self._tiles})"""
         if block.where is not None:
             points = self._filtered(connection, points)
+        if on_ai_cpu := [name for name in block.kernels if name in block.op.ai_cpu_kernels]:
+            points = self._once_per_problem(points, on_ai_cpu)
         if block.sample is not None:
             points = f"""(SELECT * FROM {points} QUALIFY row_number() OVER (
                 PARTITION BY _device_at, _shape_at, _problem_at
@@ -67,6 +69,18 @@ class CrossProduct:
                     '|', '{self._seed}', kernel, _tile, loop_order, _configuration_key))
             ) <= {block.sample})"""
         return points if block.baseline_order is None else self._with_baselines(points)
+
+    def _once_per_problem(self, points: str, kernels: Sequence[str]) -> str:
+        """These kernels have nothing to sweep, so all of a problem's points become one."""
+        problem = "device, _device_at, _shape, _shape_at, kernel, _kernel_at, _problem_at"
+        setting = "_setting_at, _problem_key, _configuration_key"
+        order, listed = self.block.op.loop_axes(self.block.rank), f"kernel IN {list(kernels)}"
+        return f"""(SELECT {problem}, {setting}, _tile, _tile_at, loop_order, _order_at
+            FROM {points} WHERE NOT {listed}
+            UNION ALL
+            SELECT {problem}, {setting}, '', -1, '{order}', -1
+            FROM (SELECT DISTINCT {problem} FROM {points} WHERE {listed})
+            JOIN (FROM settings WHERE _configuration_key = '') USING (_problem_at))"""
 
     def _with_baselines(self, points: str) -> str:
         """Adds the kernel as written to each problem that has a point."""

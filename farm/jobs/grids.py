@@ -52,7 +52,7 @@ def read_shapes(file: YamlFile, keys: Keys, value: Any, op: Op) -> dict[int, Sha
             _check_listed(file, place, len(listed) + grid.size)
             listed += [(place, shape) for shape in grid.points()]
             continue
-        shape = sizes(file, place, entry)
+        shape = sizes(file, place, entry, op.smallest_size)
         if not isinstance(shape, list) or any(isinstance(size, list) for size in shape):
             raise file.error(place, f"a shape is a list of sizes, such as [8, 256]; got {entry}")
         listed.append((place, tuple(shape)))
@@ -109,7 +109,7 @@ def _shape_grid(file: YamlFile, keys: Keys, given: dict[str, Any], op: Op) -> Gr
     form = next((form for form in forms if set(given) <= set(form)), forms[-1])
     if set(form) != set(given):
         raise file.error(keys, f"the grid has {', '.join(given)} but needs {', '.join(form)}")
-    values = {name: size_axis(file, (*keys, name), given[name]) for name in form}
+    values = {name: size_axis(file, (*keys, name), given[name], op.smallest_size) for name in form}
     return Grid(values, {name: name for name in form})
 
 

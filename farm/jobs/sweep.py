@@ -8,7 +8,6 @@ from math import prod
 from typing import Any
 
 from farm.device_sim import Profile
-from farm.device_sim.dtypes import dtype_name
 from farm.errors import InputError, unknown_word
 from farm.jobs.grids import Grid, Shapes, Tiles, read_shapes, read_tiles
 from farm.jobs.identity import params_key
@@ -34,7 +33,7 @@ class Setting:
     problem_key: str  # the problem's params, without defaults
     base_key: str  # the same, without `inputs`
     configuration_key: str  # the other params, without defaults
-    swept: bool = True  # else it is there for the baseline alone
+    swept: bool = True  # else it is there for a baseline or an AI CPU kernel alone
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -138,8 +137,9 @@ def _blocks(
         combinations = [combination | its for combination in combinations for its in slots]
     by_rank = read_shapes(file, (*keys, "shapes"), model.shapes, op)
     has_baseline = plan is not None and runs_as_written(plan)
+    with_defaults = has_baseline or not set(kernels).isdisjoint(op.ai_cpu_kernels)
     settings = {
-        rank: _settings(file, keys, op, shapes, dtypes, combinations, has_baseline)
+        rank: _settings(file, keys, op, shapes, dtypes, combinations, with_defaults)
         for rank, shapes in by_rank.items()
     }
     tiles = read_tiles(file, (*keys, "tiles"), "auto" if model.tiles is None else model.tiles, op)
@@ -204,7 +204,7 @@ def _choose(what: str, known: list[str], value: Any) -> str:
 
 def _dtype(op: Op, value: Any) -> str:
     word(value)
-    name = dtype_name(str(value))
+    name = op.dtype_named(str(value))
     if name not in op.dtypes:
         raise InputError(f"{op.name} does not take {value!r}. Valid: {', '.join(op.dtypes)}")
     return name
@@ -238,7 +238,7 @@ def _settings(
     shapes: Shapes,
     dtypes: tuple[str, ...],
     combinations: list[dict[str, Any]],
-    has_baseline: bool,
+    with_defaults: bool,
 ) -> tuple[Setting, ...]:
     """The distinct settings, each checked by the op with each shape, or a grid's corners."""
     if isinstance(shapes, Grid):
@@ -257,7 +257,7 @@ def _settings(
     of_problem = {name for name, param in op.params.items() if param.of_problem}
     problems: dict[tuple[str, str], dict[str, Setting]] = {}
     defaults = {name: p.default for name, p in op.params.items() if name not in of_problem}
-    baselines = [typed | defaults for typed in combinations] if has_baseline else []
+    baselines = [typed | defaults for typed in combinations] if with_defaults else []
     for dtype, (at, typed) in product(dtypes, enumerate(combinations + baselines)):
         canonical = op.canonical_params(Case(next(iter(shapes)), dtype, typed))
         changed = {n: value for n, value in canonical.items() if value != op.params[n].default}

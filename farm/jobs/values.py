@@ -46,12 +46,12 @@ def whole_number(value: Any, low: int = 1, high: int = MAX_SIZE) -> int:
     return number
 
 
-def sizes(file: YamlFile, keys: Keys, value: Any) -> Any:
+def sizes(file: YamlFile, keys: Keys, value: Any, low: int = 1) -> Any:
     """A size, or lists of them to any depth."""
     if isinstance(value, list):
-        return [sizes(file, place, item) for place, item in items(file, keys, value)]
+        return [sizes(file, place, item, low) for place, item in items(file, keys, value)]
     with file.blame(keys):
-        return whole_number(value)
+        return whole_number(value, low)
 
 
 def axis(file: YamlFile, keys: Keys, value: Any) -> list[tuple[Keys, Any]]:
@@ -66,12 +66,12 @@ def axis(file: YamlFile, keys: Keys, value: Any) -> list[tuple[Keys, Any]]:
     return entries
 
 
-def size_axis(file: YamlFile, keys: Keys, value: Any) -> tuple[int, ...]:
+def size_axis(file: YamlFile, keys: Keys, value: Any, low: int = 1) -> tuple[int, ...]:
     """The distinct sizes on one axis of a grid, in the order given."""
     found: list[int] = []
     for place, values in axis(file, keys, value):
         with file.blame(place):
-            whole_number(values[0])  # a range rises, and its end is already checked
+            whole_number(values[0], low)  # a range rises, and its end is already checked
         found.extend(values)
     return tuple(dict.fromkeys(found))
 

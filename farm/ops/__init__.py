@@ -10,6 +10,7 @@ from farm.ops.base import Case, Op
 from farm.ops.matmul import MATMUL
 from farm.ops.norms import NORMS
 from farm.ops.pointwise import POINTWISE
+from farm.ops.qr import QR
 from farm.ops.reductions import REDUCTIONS
 from farm.ops.softmax import SOFTMAX
 from farm.ops.transpose import TRANSPOSE
@@ -17,7 +18,8 @@ from farm.ops.transpose import TRANSPOSE
 __all__ = ["OPS", "Case", "Op", "source_digest"]
 
 OPS: dict[str, Op] = {
-    op.name: op for op in (*POINTWISE, SOFTMAX, *REDUCTIONS, *NORMS, TRANSPOSE, MATMUL, ATTENTION)
+    op.name: op
+    for op in (*POINTWISE, SOFTMAX, *REDUCTIONS, *NORMS, TRANSPOSE, MATMUL, ATTENTION, QR)
 }
 
 

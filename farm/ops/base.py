@@ -15,10 +15,12 @@ from typing import TYPE_CHECKING, Any
 from farm.device_sim import Builder, Profile, Program, RuleViolation
 from farm.device_sim.dtypes import DTYPES, dtype_name
 from farm.errors import InputError, unknown_word
+from farm.ops.outcome import Outcome
 from farm.ops.params import Param
 from farm.ops.tile_forms import Tile, TileForm
 
 if TYPE_CHECKING:
+    import numpy as np
     import torch
 
 Shape = tuple[int, ...]
@@ -59,6 +61,8 @@ class Tolerance:
 
 # Called as kernel(builder, case, *inputs, *outputs), each tensor a View of device memory.
 Kernel = Callable[..., None]
+# Called as judge(outcome, outputs, rtol, atol); gives the outcome with its verdict.
+Judge = Callable[..., Outcome]
 
 
 class Op(ABC):
@@ -69,6 +73,8 @@ class Op(ABC):
     tile_form: TileForm
     params: Mapping[str, Param]
     kernels: Mapping[str, Kernel]  # the first is the default
+    ai_cpu_kernels: tuple[str, ...] = ()  # they take arrays, and have no tile and no Program
+    smallest_size = 1  # in a shape
     max_auto_tiles: int
     own_digest: str | None = None  # of source that is not in this package
 
@@ -79,6 +85,9 @@ class Op(ABC):
     @abstractmethod
     def loop_axes(self, rank: int) -> str:
         """The natural loop order; any permutation of its letters is an order."""
+
+    def dtype_named(self, spelling: str) -> str:
+        return dtype_name(spelling)
 
     def case(
         self,
@@ -92,14 +101,14 @@ class Op(ABC):
         for name in params:
             if name not in self.params:
                 raise InputError(unknown_word(f"param of {self.name}", name, self.params))
-        if dtype_name(dtype) not in self.dtypes:
+        if self.dtype_named(dtype) not in self.dtypes:
             raise InputError(unknown_word(f"dtype of {self.name}", dtype, self.dtypes))
-        if any(size < 1 for size in shape):
+        if any(size < self.smallest_size for size in shape):
             raise InputError(f"shape {list(shape)} has a size that is not positive")
         natural = self.loop_axes(len(shape))
         case = Case(
             tuple(shape),
-            dtype_name(dtype),
+            self.dtype_named(dtype),
             {n: p.parse(params[n]) if n in params else p.default for n, p in self.params.items()},
             self.tile_form.parse(tile) if tile else (),
             loop_order or natural,
@@ -192,6 +201,10 @@ class Op(ABC):
 
     def special_share(self, case: Case) -> float:
         return 0.1
+
+    def own_problem(self, case: Case, seed: int) -> tuple[list[np.ndarray], Judge] | None:
+        """Inputs and their judge, for an op that has more than one right answer."""
+        return None
 
     @abstractmethod
     def reference(self, case: Case, *inputs: torch.Tensor) -> list[torch.Tensor]:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from farm.device_sim.dtypes import DTYPES
-from farm.ops.base import Case, Op, Operand, Tolerance
+from farm.ops.base import Case, Judge, Op, Operand, Tolerance
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,9 +18,13 @@ class ProblemData:
     expected: Sequence[np.ndarray]
     outputs: Sequence[np.ndarray]  # room for a trial's results
     tolerance: Tolerance
+    judge: Judge | None = None  # takes the place of `expected` and `tolerance`
 
     @classmethod
     def make(cls, op: Op, case: Case, seed: int) -> "ProblemData":
+        if own := op.own_problem(case, seed):
+            room = [np.empty(result.shape, result.dtype) for result in op.outputs(case)]
+            return cls(own[0], (), room, Tolerance(0, 0), judge=own[1])
         generator = torch.Generator().manual_seed(seed)
         operands, results = op.inputs(case), op.outputs(case)
         inputs = [random_input(op, case, operand, generator) for operand in operands]

@@ -14,6 +14,7 @@ from farm.device_sim.timing import time_program
 from farm.device_sim.values import run_program
 from farm.device_sim.values.compare import compare
 from farm.ops import OPS
+from farm.ops.ai_cpu import ai_cpu_outcome
 from farm.ops.base import Case, Op, Operand, Tolerance
 from farm.ops.outcome import Outcome
 from farm.ops.simulate import build_or_refuse
@@ -46,6 +47,15 @@ class Workbench:
         rtol: float | None = None,
         atol: float | None = None,
     ) -> Outcome:
+        if kernel in op.ai_cpu_kernels:
+            outcome = ai_cpu_outcome(op, kernel, case, profile)
+            if not verify or outcome.status == "invalid":
+                return outcome
+            data = self._load(op, case, seed)
+            for output in data.outputs:
+                output.fill(np.nan)  # or an earlier trial's results could pass
+            op.kernels[kernel](*data.inputs, *data.outputs)
+            return compared(outcome, op.outputs(case), data.outputs, data, rtol, atol)
         program = build_or_refuse(op, kernel, case, profile)
         if isinstance(program, Outcome):
             return program
@@ -99,6 +109,8 @@ def compared(
     given_rtol: float | None,
     given_atol: float | None,
 ) -> Outcome:
+    if data.judge:
+        return data.judge(outcome, outputs, given_rtol, given_atol)
     differences, faults = [], []
     for operand, got, expected in zip(operands, outputs, data.expected, strict=True):
         usual = data.tolerance if DTYPES[operand.dtype].is_float else Tolerance(0, 0)

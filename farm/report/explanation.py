@@ -28,12 +28,15 @@ def explanation_lines(found: Explanation, width: int) -> Iterator[str]:
         for line in note.splitlines():
             yield from wrapped(line, width, hanging="  ")
     yield ""
-    if found._timeline is None:
+    if not found.legal:
         yield from wrapped(f"Invalid, by the rule {found.rule}: {found.reason}.", width)
         if found.nearest_legal_tile:
             yield f"The nearest legal tile is {as_text(found.nearest_legal_tile)}."
         else:
             yield "No nearby tile is legal: change the shape or the params."
+        return
+    if found._timeline is None:
+        yield from wrapped(f"Simulated time: {found.runtime_us:,.2f} us. {found.bottleneck}", width)
         return
     yield from wrapped(
         f"Simulated time: {found.runtime_us:,.2f} us, or "
@@ -42,6 +45,8 @@ def explanation_lines(found: Explanation, width: int) -> Iterator[str]:
         width,
     )
     yield from wrapped(record["bottleneck"], width)
+    if not found.bytes:  # an empty problem
+        return
     for section in (_buffers, _pipes, _cores, _traffic):
         yield ""
         yield from section(record, width)
@@ -55,6 +60,8 @@ def _heading(found: Explanation, width: int) -> Iterator[str]:
     yield from wrapped(f"{trial}{found.op} {shape} {found.dtype} on {found.device}", width)
     chosen = [f"tile {as_text(found.tile)}", f"order {found.loop_order}", f"kernel {found.kernel}"]
     known = OPS[found.op].params if found.op in OPS else by_name(*COMMON)
+    if found.op in OPS and found.kernel in OPS[found.op].ai_cpu_kernels:
+        chosen = chosen[-1:]
     for name, value in found.params.items():
         if value is not None and (name not in known or value != known[name].default):
             chosen.append(f"{name}={as_text(value)}")

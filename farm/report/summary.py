@@ -123,6 +123,8 @@ def _shape(row: Row) -> str:
 
 
 def _configuration(row: Row) -> str:
+    if row["op"] in OPS and row["kernel"] in OPS[row["op"]].ai_cpu_kernels:
+        return f"kernel={row['kernel']}, timed from an assumed rate"
     if row["as_written"]:
         return f"kernel={cell(row['kernel'])}, as written"
     tile = [] if row["tile"] == "[]" else [f"tile {row['tile']}"]
