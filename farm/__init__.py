@@ -11,10 +11,13 @@ from farm.errors import FarmError, InputError
 if TYPE_CHECKING:
     from farm.calibration.board_profile import Calibration, calibrate
     from farm.calibration.validation import Validation, validate
+    from farm.charts.roofline import Roofline, roofline
+    from farm.charts.run_report import write_report
     from farm.explanation import Explanation, explain
     from farm.frontends.definition import define_op
     from farm.frontends.names import enable
     from farm.queries import Run, Summary, query, summary
+    from farm.regions import region
     from farm.submission import Progress, submit
     from farm.submission_estimate import Estimate, dry_run
 
@@ -25,6 +28,7 @@ __all__ = [
     "FarmError",
     "InputError",
     "Progress",
+    "Roofline",
     "Run",
     "Summary",
     "Validation",
@@ -34,18 +38,24 @@ __all__ = [
     "enable",
     "explain",
     "query",
+    "region",
+    "roofline",
     "submit",
     "summary",
     "validate",
+    "write_report",
 ]
 
 _HOMES = {
     "farm.calibration.board_profile": ("Calibration", "calibrate"),
     "farm.calibration.validation": ("Validation", "validate"),
+    "farm.charts.roofline": ("Roofline", "roofline"),
+    "farm.charts.run_report": ("write_report",),
     "farm.explanation": ("Explanation", "explain"),
     "farm.frontends.definition": ("define_op",),
     "farm.frontends.names": ("enable",),
     "farm.queries": ("Run", "Summary", "query", "summary"),
+    "farm.regions": ("region",),
     "farm.submission": ("Progress", "submit"),
     "farm.submission_estimate": ("Estimate", "dry_run"),
 }

@@ -36,9 +36,7 @@ class ScriptRun:
     ignored_options: dict[str, None] = field(default_factory=dict)
 
 
-def run_script(
-    path: Path, arguments: Sequence[str], device: str | None, store: Path | None
-) -> ScriptRun:
+def read_script(path: Path) -> bytes:
     try:
         code = path.read_bytes()
     except FileNotFoundError:
@@ -49,6 +47,13 @@ def run_script(
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     if path.suffix in (".yaml", ".yml"):
         raise InputError(f"{path} is a job; run it with `farm submit`")
+    return code
+
+
+def run_script(
+    path: Path, arguments: Sequence[str], device: str | None, store: Path | None
+) -> ScriptRun:
+    code = read_script(path)
     opened = Store(store)
     enable(device and os.path.expanduser(device))
     text = code.decode(errors="replace")

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import farm
-from farm.cli import board, catalogue, examples, explain, results, run, submit
+from farm.cli import board, catalogue, charts, examples, explain, results, run, submit
 
 app = typer.Typer(
     add_completion=False,
@@ -23,6 +23,8 @@ app.command(context_settings={"ignore_unknown_options": True})(results.query)
 app.command()(results.runs)
 app.command()(results.summary)
 app.command()(explain.explain)
+app.command()(charts.roofline)
+app.command()(charts.report)
 app.command()(board.validate)
 app.command()(board.calibrate)
 app.command()(catalogue.ops)

@@ -1,0 +1,1 @@
+"""Rooflines, and a run as an offline page of charts."""
