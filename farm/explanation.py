@@ -122,6 +122,8 @@ def explain(
 def _with_best_tile(subject: Subject) -> Subject:
     op, profile = subject.op, subject.profile
     cases = [replace(subject.case, tile=tile) for tile in op.auto_tiles(subject.case, profile)]
+    if not cases[0].tile:  # untiled by default
+        return subject
     programs = {}
     for number, case in enumerate(cases):
         try:

@@ -10,6 +10,7 @@ from typing import Any
 
 from farm.device_sim import Profile, load_profile
 from farm.errors import InputError, unknown_word
+from farm.hardware import REAL_DEVICES
 from farm.jobs.job import DEFAULT_DEVICE, recorded_profile
 from farm.jobs.traced_trial import traced_trial
 from farm.jobs.values import as_integer, whole_number, word
@@ -64,7 +65,7 @@ def given_subject(
             raise InputError(f"param {name}: {error}") from None
     case = chosen.case(
         sizes,
-        "float32" if dtype is None else dtype,
+        dtype,
         () if automatic else _sizes("tile", tile, "[8,256] or [[128,128],[64,256],[256,256]]"),
         loop_order and word(loop_order),
         **values,
@@ -90,6 +91,8 @@ def stored_subject(trial: str, store: Store, device: str | Path | None) -> Subje
             f"trial {row['trial_id']} is a launch by a script, which explain does not run again; "
             "sweep the kernel in a job, and explain that trial"
         )
+    if row["timing"] == "measured":
+        raise InputError(_measured(row))
     profile = _load(device) if device else _profile_of(row)
     op: Op
     if ".py:" in (kernel := row["kernel"]):
@@ -110,6 +113,19 @@ def stored_subject(trial: str, store: Store, device: str | Path | None) -> Subje
         profile=profile,
         trial_id=row["trial_id"],
         notes=_stored_notes(row, source_digest(op, kernel), profile),
+    )
+
+
+def _measured(row: Mapping[str, Any]) -> str:
+    facts = [row["status"] + (f" ({row['reason']})" if row["reason"] else "")]
+    if row["runtime_us"] is not None:
+        facts.append(
+            f"median {row['runtime_us']:,.1f} us of {row['repeats']} calls, "
+            f"from {row['min_us']:,.1f} to {row['max_us']:,.1f}"
+        )
+    return (
+        f"trial {row['trial_id']} was measured on the real {row['device']}: {', '.join(facts)}. "
+        "Only a simulated trial has pipes to explain; `farm roofline` shows what limits this one"
     )
 
 
@@ -142,6 +158,10 @@ def _profile_of(row: Mapping[str, Any]) -> Profile:
 
 
 def _load(device: str | Path) -> Profile:
+    if str(device).strip().lower() in REAL_DEVICES:
+        raise InputError(
+            f"{device} is a real device, and only a simulated one has pipes to explain"
+        )
     return load_profile(os.path.expanduser(device))
 
 

@@ -9,6 +9,8 @@ from itertools import islice
 from pathlib import Path
 
 from farm.errors import FarmError
+from farm.hardware.device import Hardware
+from farm.hardware.timing import BUDGET_S
 from farm.jobs import Job, Trial, load_job
 from farm.ops.simulate import estimate_s
 from farm.queries import Run, read_run
@@ -43,6 +45,8 @@ def submit(
 ) -> Run:
     """Run a job file on an embedded Ray, or with `local` in one child process.
 
+    Trials on real devices run first, one at a time, in a child process on this machine.
+
     Bad input raises InputError before anything starts. Ctrl-C or SIGTERM stores the finished
     rows and raises KeyboardInterrupt; submitting the job again runs only the rest.
     """
@@ -53,18 +57,21 @@ def submit(
         opened.start_run(
             loaded.name, text=loaded.text, planned=loaded.count(), path=loaded.path
         ) as writer,
-        Pool(loaded.profiles, None if local else count) as pool,
     ):
-        submission = _Submission(loaded, writer, pool, interrupt, progress or (lambda _: None))
-        submission.run_all(force)
-        if isinstance(loaded.verify, int):
-            submission.check_fastest(opened, loaded.verify)
+        submission = _Submission(loaded, writer, interrupt, progress or (lambda _: None))
+        # Measuring comes first and alone: no other worker has been started yet.
+        with submission.working_with(Pool.for_measuring(loaded.profiles)):
+            submission.run_all(force, measured=True)
+        with submission.working_with(Pool(loaded.profiles, None if local else count)):
+            submission.run_all(force, measured=False)
+            if isinstance(loaded.verify, int):
+                submission.check_fastest(opened, loaded.verify)
         writer.finish()
     return read_run(opened, writer.run_id)
 
 
-def chunks(job: Job) -> Iterator[list[Trial]]:
-    trials = job.trials()
+def chunks(job: Job, measured: bool | None = None) -> Iterator[list[Trial]]:
+    trials = job.trials(measured=measured)
     while chunk := list(islice(trials, CHUNK_TRIALS)):
         yield chunk
 
@@ -72,9 +79,10 @@ def chunks(job: Job) -> Iterator[list[Trial]]:
 def cost_s(job: Job, trial: Trial, verify: bool) -> float:
     if trial.user:
         return _USER_TRIAL_S * (1 + verify)
-    return estimate_s(
-        trial.definition, trial.kernel, trial.case, job.profiles[trial.device], verify
-    )
+    profile = job.profiles[trial.device]
+    if isinstance(profile, Hardware):
+        return BUDGET_S
+    return estimate_s(trial.definition, trial.kernel, trial.case, profile, verify)
 
 
 class _Submission:
@@ -82,20 +90,22 @@ class _Submission:
         self,
         job: Job,
         writer: RunWriter,
-        pool: Pool,
         interrupt: threading.Event,
         on_progress: Callable[[Progress], None],
     ) -> None:
         self._job = job
         self._writer = writer
-        self._pool = pool
         self._interrupt = interrupt
         self._on_progress = on_progress
         self._progress = Progress(stage="running", total=job.count())
 
-    def run_all(self, force: bool) -> None:
-        verify = self._job.verify == "all"
-        for chunk in chunks(self._job):
+    def working_with(self, pool: Pool) -> Pool:
+        self._pool = pool
+        return pool
+
+    def run_all(self, force: bool, *, measured: bool) -> None:
+        verify = measured or self._job.verify == "all"
+        for chunk in chunks(self._job, measured):
             self._stop_if_interrupted()
             sweeps = {trial.fingerprint: trial.sweep for trial in chunk}
             reused = {} if force else self._writer.reuse(sweeps, verify=verify)
@@ -114,7 +124,7 @@ class _Submission:
                 raise FarmError(f"checking trial {min(trial_ids)} gave no verdict")
             self._advance(total=len(trial_ids))
             previous = set(trial_ids)
-            for trial in self._job.trials():
+            for trial in self._job.trials(measured=False):
                 self._stop_if_interrupted()
                 if trial.trial_id in trial_ids:
                     self._run(trial, verify=True)

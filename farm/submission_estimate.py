@@ -7,6 +7,8 @@ from pathlib import Path
 
 from farm.errors import InputError
 from farm.frontends.inspector import Inspector
+from farm.hardware import refusal as measured_refusal
+from farm.hardware.device import Hardware
 from farm.jobs import Job, Trial, load_job
 from farm.ops.simulate import refusal
 from farm.store import Store
@@ -53,18 +55,23 @@ def dry_run(
     with Inspector(loaded.load_limit_s) as inspector:
         for chunk in chunks(loaded):
             fingerprints = [trial.fingerprint for trial in chunk]
-            stored = {} if force else opened.reusable(fingerprints, verify=verify_all)
+            stored = (
+                {} if force else opened.reusable(fingerprints, verify=verify_all, job=loaded.name)
+            )
             reusable += len(stored)
             for trial in chunk:
                 status = stored.get(trial.fingerprint)
-                checks.note(trial, status)
+                measured = isinstance(loaded.profiles[trial.device], Hardware)
+                if not measured:
+                    checks.note(trial, status)
                 if int(trial.trial_id[:8], 16) >= share * 16**8:  # an id is a hash: a fair sample
                     continue
                 examined += 1
                 if rule := _refusing_rule(loaded, trial, inspector):
                     refused[rule] += 1
                 if not status:
-                    work_s += _REFUSAL_S if rule else cost_s(loaded, trial, verify_all)
+                    alone = count if measured else 1  # it keeps the other workers out
+                    work_s += _REFUSAL_S if rule else alone * cost_s(loaded, trial, verify_all)
     scale = loaded.count() / examined
     work_s = work_s * scale + checks.cost_s()
     start_s = _WORKER_START_S + (0 if local else _RAY_START_S)
@@ -81,6 +88,9 @@ def dry_run(
 
 def _refusing_rule(job: Job, trial: Trial, inspector: Inspector) -> str | None:
     profile = job.profiles[trial.device]
+    if isinstance(profile, Hardware):
+        outcome = measured_refusal(trial.device, trial.definition, trial.kernel, trial.case)
+        return outcome.rule if outcome else None
     if trial.user is None:
         outcome = refusal(trial.definition, trial.kernel, trial.case, profile)
         return outcome.rule if outcome else None

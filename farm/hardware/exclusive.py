@@ -22,7 +22,7 @@ def usable_cores() -> int:
 def measuring_environment(environment: Mapping[str, str]) -> dict[str, str]:
     """Every library gets every core, and none keeps spinning on one after its call."""
     threads = dict.fromkeys(THREAD_VARIABLES, str(usable_cores()))
-    return {**environment, **threads, "OPENBLAS_THREAD_TIMEOUT": "20"}
+    return {**environment, **threads, "OPENBLAS_THREAD_TIMEOUT": "18", "GOMP_SPINCOUNT": "3000"}
 
 
 @contextmanager

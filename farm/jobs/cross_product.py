@@ -104,6 +104,8 @@ class CrossProduct:
         [kind] = connection.sql(f"SELECT {condition} FROM {points}").types
         if str(kind) != "BOOLEAN":
             raise block.error("where", f"{block.where!r} gives {kind}, not true or false")
+        if block.measured:  # a condition on tile sizes does not exclude a kernel that has none
+            condition = f"coalesce({condition}, _tile = '')"
         return f"(SELECT * FROM {points} WHERE {condition})"
 
     def _add(self, name: str, columns: Mapping[str, Any], position: str) -> None:
@@ -198,7 +200,7 @@ class CrossProduct:
             enumerate(block.profiles.items()), enumerate(shapes), enumerate(block.settings)
         ):
             case = Case(shape, setting.dtype, setting.params, (), block.op.loop_axes(block.rank))
-            tiles = list(dict.fromkeys(block.op.auto_tiles(case, profile)))
+            tiles = list(dict.fromkeys(block.auto_tiles(case, profile)))
             if not tiles:
                 raise block.error(
                     "tiles",

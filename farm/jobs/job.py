@@ -11,9 +11,12 @@ from typing import Any, Literal
 from farm.device_sim import Profile, load_profile
 from farm.errors import InputError
 from farm.frontends.inspector import ANSWER_LIMIT_S, Inspector
+from farm.hardware import REAL_DEVICES, measuring_digest, real_device
+from farm.hardware.device import Hardware
 from farm.jobs import expansion
 from farm.jobs.cross_product import CrossProduct
 from farm.jobs.identity import simulator_digest, tile_text
+from farm.jobs.measured_sweep import read_measured_sweep
 from farm.jobs.model import JobModel
 from farm.jobs.sweep import read_sweep
 from farm.jobs.trial import Trial
@@ -35,7 +38,7 @@ class Job:
     text: str
     seed: int
     verify: Literal["all", "none"] | int  # N: check each problem's fastest until N pass
-    profiles: Mapping[str, Profile]  # by device name
+    profiles: Mapping[str, Profile | Hardware]  # by device name
     load_limit_s: float  # for each question about users' code
     _products: tuple[CrossProduct, ...] = field(repr=False)
     _count: int = field(repr=False)
@@ -49,9 +52,13 @@ class Job:
         """How many trials `trials()` gives; at least one."""
         return self._count
 
-    def trials(self) -> Iterator[Trial]:
-        """Each trial once, lazily, sweep by sweep and within a sweep problem by problem."""
-        return expansion.trials(self._products, self.seed, self._profile_digests)
+    def trials(self, *, measured: bool | None = None) -> Iterator[Trial]:
+        """Each trial once, lazily, sweep by sweep and within a sweep problem by problem.
+
+        `measured` keeps only those on real devices, or only the others.
+        """
+        products = [p for p in self._products if measured in (None, bool(p.block.measured))]
+        return expansion.trials(products, self.seed, self._profile_digests)
 
     def result_row(self, trial: Trial, outcome: Outcome, worker: str | None) -> dict[str, Any]:
         """The row that `RunWriter.append` takes."""
@@ -79,6 +86,12 @@ class Job:
             "source_digest": source_digest(trial.definition, trial.kernel),
             "profile_digest": self._profile_digests[trial.device],
         }
+        if isinstance(self.profiles[trial.device], Hardware):
+            row |= {
+                "timing": "measured",
+                "simulator_digest": None,
+                "source_digest": measuring_digest(),
+            }
         if trial.user:
             params = trial.definition.params
             row["as_written"] = trial.as_written
@@ -98,18 +111,27 @@ def load_job(path: str | Path) -> Job:
 def job_of(file: YamlFile) -> Job:
     model = file.validate(JobModel)
     profiles = {} if model.devices is None else _read_devices(file, model.devices)
+    real = [each for each in profiles.values() if isinstance(each, Hardware)]
+    profiles = {name: each for name, each in profiles.items() if isinstance(each, Profile)}
     load_limit_s = min(max(model.timeout, _LEAST_LOAD_S), ANSWER_LIMIT_S)
     with Inspector(load_limit_s) as inspector:
         code = UserCode(file, inspector)
         blocks = [
             block
             for keys, sweep in items(file, ("sweeps",), model.sweeps)
-            for block in read_sweep(file, keys, sweep, model.timeout, code)
+            for block in (
+                read_measured_sweep(file, keys, sweep, model.timeout, code, real, bool(profiles))
+                if real
+                else read_sweep(file, keys, sweep, model.timeout, code)
+            )
         ]
     # A sweep's kernels share a default device, so that they can be ranked.
     pro_sweeps = {block.keys for block in blocks if block.plan and block.plan.facts.is_pro}
     blocks = [
-        replace(block, profiles=profiles or _default_profiles(block.keys in pro_sweeps))
+        replace(
+            block,
+            profiles=block.profiles or profiles or _default_profiles(block.keys in pro_sweeps),
+        )
         for block in blocks
     ]
     profiles = {name: profile for block in blocks for name, profile in block.profiles.items()}
@@ -139,7 +161,7 @@ def recorded_profile(path: Path, text: str, name: str) -> Profile:
         except InputError as error:  # it matters only if no other device is the one
             problem = error
         else:
-            if profile.name == name:
+            if isinstance(profile, Profile) and profile.name == name:
                 return profile
     raise problem
 
@@ -150,8 +172,8 @@ def _default_profiles(is_pro: bool) -> dict[str, Profile]:
     return {name: load_profile(name)}
 
 
-def _read_devices(file: YamlFile, devices: Any) -> dict[str, Profile]:
-    profiles: dict[str, Profile] = {}
+def _read_devices(file: YamlFile, devices: Any) -> dict[str, Profile | Hardware]:
+    profiles: dict[str, Profile | Hardware] = {}
     for keys, device in items(file, ("devices",), devices):
         with file.blame(keys):
             profile = _read_device(device, file.path.parent)
@@ -163,13 +185,13 @@ def _read_devices(file: YamlFile, devices: Any) -> dict[str, Profile]:
     return profiles
 
 
-def _read_device(device: Any, folder: Path) -> Profile:
+def _read_device(device: Any, folder: Path) -> Profile | Hardware:
     name = word(device)
     if name.endswith((".yaml", ".yml")) or "/" in name:
         return load_profile(folder / os.path.expanduser(str(device)))
-    if name.partition(":")[0] in ("cpu", "cuda"):
-        raise InputError(
-            f"{device!r} is a real device, and this release runs only simulated ones, "
-            f"such as {DEFAULT_DEVICE}"
-        )
+    if name in REAL_DEVICES:
+        return real_device(name).hardware()
+    if (kind := name.partition(":")[0]) in REAL_DEVICES:
+        choice = ", and choose the GPU with CUDA_VISIBLE_DEVICES" * (kind == "cuda")
+        raise InputError(f"{device!r} is not a device: write {kind}{choice}")
     return load_profile(name)

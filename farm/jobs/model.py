@@ -60,7 +60,7 @@ class SweepModel(_Section):
     name: Text | None = None
     kernel: Any = None
     shapes: Any
-    dtypes: Any = "float32"
+    dtypes: Any = None
     tiles: Any = None
     slots: dict[str, Any] = {}
     search: Annotated[str, BeforeValidator(one_of("product", "each"))] = "product"

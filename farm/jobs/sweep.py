@@ -9,6 +9,7 @@ from typing import Any
 
 from farm.device_sim import Profile
 from farm.errors import InputError, unknown_word
+from farm.hardware.device import DeviceKernel, Hardware
 from farm.jobs.grids import Grid, Shapes, Tiles, read_shapes, read_tiles
 from farm.jobs.identity import params_key
 from farm.jobs.model import SweepModel
@@ -17,6 +18,7 @@ from farm.jobs.user_sweep import check_sweep, runs_as_written, takes_param
 from farm.jobs.values import axis, items, word
 from farm.ops import OPS
 from farm.ops.base import Case, Op
+from farm.ops.tile_forms import Tile
 from farm.yaml_file import Keys, YamlFile
 
 MAX_SETTINGS = 100_000
@@ -43,7 +45,7 @@ class Block:
     label: str
     op: Op
     rank: int
-    profiles: Mapping[str, Profile] = field(default_factory=dict)
+    profiles: Mapping[str, Profile | Hardware] = field(default_factory=dict)
     shapes: Shapes
     settings: tuple[Setting, ...]  # those of one problem are adjacent
     kernels: tuple[str, ...]
@@ -58,6 +60,13 @@ class Block:
     keys: Keys
     plan: Plan | None = None  # of the one kernel, if it is a user's
     baseline_order: str | None = None  # each problem also runs as written, in this loop order
+    measured: DeviceKernel | None = None  # the one kernel, if the one device is real
+
+    def auto_tiles(self, case: Case, device: Profile | Hardware) -> list[Tile]:
+        if isinstance(device, Profile):
+            return self.op.auto_tiles(case, device)
+        assert self.measured and self.measured.auto_tiles
+        return list(self.measured.auto_tiles(case))
 
     def error(self, key: str, message: str) -> InputError:
         return self.file.error((*self.keys, key), message)
@@ -84,7 +93,7 @@ def read_sweep(
     builtin = OPS[str(op)] if kernels else None
     if plans or model.slots or model.search == "each":
         check_sweep(file, keys, model, plans, builtin)
-    read = partial(_blocks, file, keys, timeout_s)
+    read = partial(read_blocks, file, keys, timeout_s)
     blocks = []
     if builtin:
         params = {n: v for n, v in model.params.items() if n in builtin.params or not plans}
@@ -113,7 +122,7 @@ def _for_kernel(
     return model.model_copy(update=update)
 
 
-def _blocks(
+def read_blocks(
     file: YamlFile,
     keys: Keys,
     timeout_s: float,
@@ -129,7 +138,8 @@ def _blocks(
                 parsed.append(parse(item))
         return tuple(dict.fromkeys(parsed))
 
-    dtypes = distinct("dtypes", model.dtypes, partial(_dtype, op))
+    asked = op.default_dtype if model.dtypes is None else model.dtypes
+    dtypes = distinct("dtypes", asked, partial(_dtype, op))
     params = _read_params(file, (*keys, "params"), model.params, op, len(dtypes))
     combinations = [dict(zip(params, values, strict=True)) for values in product(*params.values())]
     if plan and plan.slots:

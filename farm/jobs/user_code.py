@@ -130,7 +130,7 @@ class UserCode:
         ]
         given = read_tiles(file, (*keys, "tiles"), model.tiles or "auto", op)
         tiles = [_tile_at(given, next(given.points()), op)] if isinstance(given, Grid) else given
-        [(_, dtype), *_] = items(file, (*keys, "dtypes"), model.dtypes)
+        [(_, dtype), *_] = items(file, (*keys, "dtypes"), model.dtypes or "float32")
         cases = []
         for turn, shape in enumerate((sorted(shapes, key=prod) * 2)[:_SHAPES_TRIED]):
             end = -(turn % 2)  # the first values, then the last

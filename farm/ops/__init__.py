@@ -7,6 +7,7 @@ from pathlib import Path
 
 from farm.ops.attention import ATTENTION
 from farm.ops.base import Case, Op
+from farm.ops.fill import FILL
 from farm.ops.matmul import MATMUL
 from farm.ops.norms import NORMS
 from farm.ops.pointwise import POINTWISE
@@ -19,7 +20,7 @@ __all__ = ["OPS", "Case", "Op", "source_digest"]
 
 OPS: dict[str, Op] = {
     op.name: op
-    for op in (*POINTWISE, SOFTMAX, *REDUCTIONS, *NORMS, TRANSPOSE, MATMUL, ATTENTION, QR)
+    for op in (*POINTWISE, SOFTMAX, *REDUCTIONS, *NORMS, TRANSPOSE, FILL, MATMUL, ATTENTION, QR)
 }
 
 

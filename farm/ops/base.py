@@ -74,6 +74,7 @@ class Op(ABC):
     params: Mapping[str, Param]
     kernels: Mapping[str, Kernel]  # the first is the default
     ai_cpu_kernels: tuple[str, ...] = ()  # they take arrays, and have no tile and no Program
+    default_dtype = "float32"
     smallest_size = 1  # in a shape
     max_auto_tiles: int
     own_digest: str | None = None  # of source that is not in this package
@@ -92,12 +93,13 @@ class Op(ABC):
     def case(
         self,
         shape: Sequence[int],
-        dtype: str = "float32",
+        dtype: str | None = None,
         tile: Any = (),
         loop_order: str | None = None,
         **params: Any,
     ) -> Case:
         """A checked case, with defaults filled in."""
+        dtype = self.default_dtype if dtype is None else dtype
         for name in params:
             if name not in self.params:
                 raise InputError(unknown_word(f"param of {self.name}", name, self.params))

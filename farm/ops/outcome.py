@@ -35,4 +35,9 @@ class Outcome:
     bound: str | None = None  # the bottleneck: a pipe such as aic_mac, or hbm, l2, launch, ...
     l2_hit_ratio: float | None = None
     pipe_ratios: Mapping[str, float] = field(default_factory=dict)  # by PIPE_RATIO_COLUMNS
+    repeats: int | None = None  # this and the next four: measured only; runtime_us is the median
+    min_us: float | None = None
+    mean_us: float | None = None
+    max_us: float | None = None
+    noise: float | None = None  # interquartile range over median
     program_hash: str | None = None  # equal for trials whose Programs are identical

@@ -5,13 +5,28 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from farm.store.schema import RESULT_SCHEMA
+from farm.store.schema import RESULT_SCHEMA, RUN_SCHEMA
 from farm.store.sql import connect, scan
 from farm.store.views import STANDING_NS
 
 
-def find(parts: Sequence[Path], fingerprints: Collection[str], *, verify: bool) -> pa.Table:
-    """Fingerprint, status, recorded_ns and filename of each reusable row."""
+def interrupted_runs(runs: Sequence[Path], job: str | None) -> list[str]:
+    """The runs of this job since it last finished."""
+    with connect() as connection:
+        query = f"""
+            SELECT run_id FROM {scan(runs, RUN_SCHEMA)} WHERE job = ?
+            QUALIFY NOT bool_or(finished) OVER (ORDER BY started_at DESC)
+        """
+        return [run_id for (run_id,) in connection.execute(query, [job]).fetchall()]
+
+
+def find(
+    parts: Sequence[Path], fingerprints: Collection[str], resumed: list[str], *, verify: bool
+) -> pa.Table:
+    """Fingerprint, status, recorded_ns and filename of each reusable row.
+
+    A machine's speed drifts, so measured rows come only from the runs that are `resumed`.
+    """
     with connect() as connection:
         connection.register("wanted", pa.table({"fingerprint": pa.array(fingerprints, "string")}))
         query = f"""
@@ -19,7 +34,7 @@ def find(parts: Sequence[Path], fingerprints: Collection[str], *, verify: bool) 
                 SELECT fingerprint, status, recorded_ns, filename
                 FROM {scan(parts, RESULT_SCHEMA, with_filename=True)}
                 SEMI JOIN wanted USING (fingerprint)
-                WHERE timing = 'simulated'
+                WHERE timing = 'simulated' OR list_contains(?::VARCHAR[], run_id)
             )
             SELECT * FROM candidates SEMI JOIN (
                 SELECT fingerprint, {STANDING_NS} AS recorded_ns
@@ -27,7 +42,7 @@ def find(parts: Sequence[Path], fingerprints: Collection[str], *, verify: bool) 
             ) USING (fingerprint, recorded_ns)
             WHERE status IN ('passed', 'failed', 'invalid') OR (status = 'unchecked' AND NOT ?)
         """
-        return connection.sql(query, params=[verify]).to_arrow_table()
+        return connection.sql(query, params=[resumed, verify]).to_arrow_table()
 
 
 def statuses(found: pa.Table) -> dict[str, str]:

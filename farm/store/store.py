@@ -64,14 +64,19 @@ class Store:
             raise InputError(unknown_word("run", name, ["latest", "latest~N", *ids[:5]]))
         return matches[0]
 
-    def reusable(self, fingerprints: Collection[str], *, verify: bool) -> dict[str, str]:
+    def reusable(
+        self, fingerprints: Collection[str], *, verify: bool, job: str | None = None
+    ) -> dict[str, str]:
         """The status of each fingerprint that need not run again. Writes nothing.
 
         With `verify`, an unchecked row does not count. A call scans the store's fingerprints, so
-        pass tens of thousands at a time.
+        pass tens of thousands at a time. Measured rows count only if `job` was interrupted.
         """
         parts = self._folder.files("results")
-        return reuse.statuses(reuse.find(parts, list(fingerprints), verify=verify)) if parts else {}
+        if not parts:
+            return {}
+        resumed = reuse.interrupted_runs(self._folder.files("runs"), job)
+        return reuse.statuses(reuse.find(parts, list(fingerprints), resumed, verify=verify))
 
     def start_run(
         self, job: str, *, text: str, planned: int, path: Path | None = None

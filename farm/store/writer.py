@@ -36,6 +36,7 @@ class RunWriter:
         self._job = job
         self._last_ns = after_ns
         self._earlier_parts = folder.files("results")
+        self._resumed = reuse.interrupted_runs(folder.files("runs"), job)
         self._rows: list[dict[str, Any]] = []
         self._parts = 0
         self._flushed_at_s = time.monotonic()
@@ -76,7 +77,7 @@ class RunWriter:
         """
         if not self._earlier_parts:
             return {}
-        found = reuse.find(self._earlier_parts, list(sweeps), verify=verify)
+        found = reuse.find(self._earlier_parts, list(sweeps), self._resumed, verify=verify)
         statuses = reuse.statuses(found)
         if statuses:
             labels = [sweeps[fingerprint] for fingerprint in found["fingerprint"].to_pylist()]

@@ -17,6 +17,7 @@ class Launch:
     environment: dict[str, str]
     directory: str
     workbench: str  # module:class
+    one_thread: bool = True  # else it measures, and has the machine to itself
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,8 @@ from typing import Self
 
 from farm.device_sim import Profile
 from farm.errors import FarmError
+from farm.hardware.device import Hardware
+from farm.hardware.exclusive import measuring_environment
 from farm.jobs.trial import Trial
 from farm.ops.outcome import Outcome
 from farm.processes import inherited_environment
@@ -57,7 +59,7 @@ class Pool:
 
     def __init__(
         self,
-        profiles: Mapping[str, Profile],
+        profiles: Mapping[str, Profile | Hardware],
         workers: int | None,
         workbench: str = "farm.ops.workbench:Workbench",
     ) -> None:
@@ -73,6 +75,14 @@ class Pool:
         self._filling_cost_s = 0.0
         self._suspects: deque[Task] = deque()
         self._losses_without_progress = 0
+
+    @classmethod
+    def for_measuring(cls, profiles: Mapping[str, Profile | Hardware]) -> Self:
+        """One worker with every core. No other pool of the run may exist meanwhile."""
+        pool = cls(profiles, None, "farm.hardware.workbench:MeasuringWorkbench")
+        environment = measuring_environment(pool._launch.environment)
+        pool._launch = replace(pool._launch, environment=environment, one_thread=False)
+        return pool
 
     def __enter__(self) -> Self:
         return self

@@ -107,7 +107,9 @@ class Supervisor:
         with self._child_lock:
             if self._closing:
                 raise FarmError("the worker was closed")
-            environment = self._launch.environment | _ONE_THREAD
+            environment = self._launch.environment | (
+                _ONE_THREAD if self._launch.one_thread else {}
+            )
             self._child = Child("farm.workers.trial_process", environment, self._launch.directory)
             self._child.connection.send(self._launch.workbench)
             self._poller = select.poll()

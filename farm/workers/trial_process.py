@@ -4,10 +4,12 @@ import os
 import pickle
 import pkgutil
 import traceback
+from contextlib import nullcontext
 from functools import cache
 from typing import Any
 
 from farm.device_sim import Profile
+from farm.hardware.device import Hardware
 from farm.jobs.trial import Trial
 from farm.ops.outcome import Outcome
 from farm.processes import exit_with_parent, parent_connection
@@ -22,7 +24,7 @@ def _user_workbench() -> Any:
     return workbench
 
 
-def run_trial(workbench: Any, trial: Trial, profile: Profile, verify: bool) -> Outcome:
+def run_trial(workbench: Any, trial: Trial, profile: Profile | Hardware, verify: bool) -> Outcome:
     checking = {"verify": verify, "seed": trial.seed, "rtol": trial.rtol, "atol": trial.atol}
     try:
         if trial.user:
@@ -47,9 +49,15 @@ def main() -> None:
             warmed_up.add(verify)
         if any(trial.user for trial, _ in tasks):
             _user_workbench()
-        connection.send_bytes(b"ready")
-        for trial, verify in tasks[first:]:
-            connection.send(run_trial(workbench, trial, profiles[trial.device], verify))
+        measured = [
+            (trial.device, trial.definition, trial.kernel, trial.case)
+            for trial, _ in tasks[first:]
+            if isinstance(profiles[trial.device], Hardware)
+        ]
+        with workbench.reserved(measured) if measured else nullcontext():
+            connection.send_bytes(b"ready")
+            for trial, verify in tasks[first:]:
+                connection.send(run_trial(workbench, trial, profiles[trial.device], verify))
 
 
 if __name__ == "__main__":
