@@ -86,6 +86,17 @@ def test_casts_round_as_torch_does():
     assert vector("copy", np.float32([1.9, -1.9]), dtype="int32").tolist() == [1, -1]
 
 
+@pytest.mark.parametrize("count", [1, 2, 3, 9, 40])
+@pytest.mark.parametrize("repeated", [False, True])
+def test_every_cast_holds_for_short_and_broadcast_rows(count, repeated):
+    names = ["bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32"]
+    for source in names:
+        x = np.arange(3, 3 + (1 if repeated else count)).astype(source)
+        for dtype in names:
+            got = on_one_core(lambda b, *tiles: b.vector("copy", *tiles), [x], (count,), dtype)
+            assert (got == x.astype(dtype)).all(), (source, dtype)
+
+
 def test_select_and_iota():
     picked = vector("select", np.array([True, False]), np.float32([1, 2]), np.float32([3, 4]))
     assert picked.tolist() == [1, 4]

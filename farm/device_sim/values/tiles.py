@@ -77,16 +77,16 @@ def _floats(operand: Pointer, address: int, count: int, scratch: int, written: i
     step, dtype = operand[STRIDE + 3], operand[DTYPE]
     if dtype == dtypes.FLOAT32 and step == 4 and address != written:
         return address
-    if step != 0:
-        read_floats(scratch, address, step, count, dtype)
-        return scratch
     if operand[MEMORY] == isa.FLOAT_IMMEDIATE:
         number = np.float32(lanes.double_from_bits(address))
     elif operand[MEMORY] == isa.INDEX_IMMEDIATE:
         number = np.float32(address)
+    elif dtype == dtypes.FLOAT32 and step == 0:
+        number = at(address, np.float32)[0]
     else:
-        read_floats(scratch, address, 0, 1, dtype)
-        number = at(scratch, np.float32)[0]
+        # Never with a constant count of 1: LLVM then drops the loop's integer branches.
+        read_floats(scratch, address, step, count, dtype)
+        return scratch
     for i in range(count):
         at(scratch, np.float32)[i] = number
     return scratch
