@@ -14,11 +14,11 @@ FAULTS = ("failed", "error", "timeout")
 _COUNTS = ", ".join(f"count(*) FILTER (status = '{name}') AS \"{name}\"" for name in STATUSES)
 
 # The rule of the `best` view, within one run. Trials with one Program count as one tie, and those
-# with the best's own Program as none.
+# with the best's own Program as none. Measured trials tie within the larger of their two noises.
 _RANKED = """
 WITH run AS MATERIALIZED (
-    SELECT problem_id, trial_id, base_trial_id, status, runtime_us, program_hash, time_error,
-           kernel, as_written
+    SELECT problem_id, trial_id, base_trial_id, status, runtime_us, time_error, noise, kernel,
+           as_written, if(timing = 'measured', trial_id, program_hash) AS program_hash
     FROM history WHERE run_id = $run
 ), eligible AS NOT MATERIALIZED (
     SELECT *
@@ -33,7 +33,7 @@ WITH run AS MATERIALIZED (
            min(e.runtime_us / b.runtime_us) AS slowdown
     FROM eligible e JOIN usable USING (problem_id) JOIN run b ON b.trial_id = best_id
     WHERE e.program_hash <> b.program_hash AND greatest(e.runtime_us, b.runtime_us)
-          <= least(e.runtime_us, b.runtime_us) * (1 + b.time_error)
+          <= least(e.runtime_us, b.runtime_us) * (1 + greatest(b.time_error, b.noise, e.noise))
     GROUP BY best_id, e.program_hash
 )"""
 
@@ -55,9 +55,12 @@ SELECT run_id, device, op, shape, dtype, params, best_id AS trial_id,
            ['kernel', 'tile', 'loop_order', 'status', 'runtime_us', 'bound', 'max_abs_err']) END,
        timing, slowest_us / h.runtime_us AS spread, p.* EXCLUDE (trial_id, best_id, slowest_us),
        time_error,
-       CASE WHEN best_id IS NOT NULL AND time_error IS NOT NULL THEN coalesce(ties, 0) END AS ties,
+       CASE WHEN best_id IS NOT NULL AND coalesce(time_error, noise) IS NOT NULL
+            THEN coalesce(ties, 0) END AS ties,
        baseline_us, baseline_us / h.runtime_us AS gain, problem_params,
-       CASE WHEN best_id IS NOT NULL THEN as_written END AS as_written
+       CASE WHEN best_id IS NOT NULL THEN as_written END AS as_written,
+       CASE WHEN best_id IS NOT NULL THEN COLUMNS(
+           ['repeats', 'min_us', 'mean_us', 'max_us', 'noise']) END
 FROM problems p JOIN (SELECT * FROM history WHERE run_id = $run) h USING (trial_id)
 LEFT JOIN (SELECT best_id, count(*) AS ties FROM tied GROUP BY best_id) USING (best_id)
 LEFT JOIN (
@@ -66,6 +69,16 @@ LEFT JOIN (
     WHERE e.as_written GROUP BY best_id
 ) USING (best_id)
 ORDER BY op, device, list_product(shape), shape, dtype, params
+"""
+
+_MEASUREMENTS = f"""{_RANKED}
+SELECT best_id AS best_trial_id, trial_id, device, op, kernel, tile, loop_order, params,
+       repeats * mean_us AS total_us, total_us / sum(total_us) OVER (PARTITION BY best_id) AS share,
+       repeats, min_us, mean_us, max_us, runtime_us, noise,
+       trial_id IN (SELECT trial_id FROM tied) AS tied, problem_params, as_written
+FROM (SELECT * FROM history WHERE run_id = $run AND timing = 'measured')
+SEMI JOIN eligible USING (trial_id) JOIN usable USING (problem_id)
+ORDER BY best_id, runtime_us, trial_id
 """
 
 _FAILURES = f"""
@@ -105,7 +118,8 @@ class Summary:
     problems: pa.Table  # per problem: the best trial, its spread to the slowest, counts by status
     failures: pa.Table  # each trial that failed, crashed or timed out
     refusals: pa.Table  # invalid trials counted by rule
-    ties: pa.Table  # other configurations within the model's error of a problem's best
+    ties: pa.Table  # other configurations within the model's error, or the noise, of the best
+    measurements: pa.Table  # each usable measured trial, with its share of its problem's time
 
 
 def query(
@@ -123,7 +137,16 @@ def summary(run: str = "latest", *, store: str | Path | None = None) -> Summary:
     problems, failures, refusals, ties = (
         opened.query(sql, {"run": run_id}) for sql in (_PROBLEMS, _FAILURES, _REFUSALS, _TIES)
     )
-    return Summary(run=record, problems=problems, failures=failures, refusals=refusals, ties=ties)
+    # The ranking is costly in a large run, and most runs measure nothing.
+    limit = "" if "measured" in problems["timing"].unique().to_pylist() else "LIMIT 0"
+    return Summary(
+        run=record,
+        problems=problems,
+        failures=failures,
+        refusals=refusals,
+        ties=ties,
+        measurements=opened.query(_MEASUREMENTS + limit, {"run": run_id}),
+    )
 
 
 def read_run(store: Store, run_id: str) -> Run:

@@ -7,9 +7,15 @@ from farm.cli.options import FormatOption
 from farm.report.tables import Format, print_lines, print_records
 from farm.report.text import as_text, page_width, wrapped
 
+_REAL_DESCRIPTIONS = {
+    "cpu": "this machine's processor",
+    "cuda": "the first NVIDIA GPU, if there is one",
+}
+
 
 def ops(form: FormatOption = Format.TABLE) -> None:
     """List each op's axes, tile form, kernels and params."""
+    from farm.hardware import REAL_DEVICES, REPEATS, real_device
     from farm.ops import OPS
 
     records: list[dict[str, Any]] = [
@@ -27,6 +33,19 @@ def ops(form: FormatOption = Format.TABLE) -> None:
                 {"name": p.name, "default": p.default, "of_problem": p.of_problem, "help": p.help}
                 for p in op.params.values()
             ],
+            "real_kernels": [
+                {
+                    "device": device,
+                    "kernel": name,
+                    "summary": kernel.summary,
+                    "dtypes": kernel.dtypes,
+                    "takes": ["tiles"] * bool(kernel.auto_tiles)
+                    + ["loop_orders"] * kernel.takes_order
+                    + list(kernel.params),
+                }
+                for device in REAL_DEVICES
+                for name, kernel in real_device(device).kernels.get(op.name, {}).items()
+            ],
         }
         for op in OPS.values()
     ]
@@ -43,7 +62,21 @@ def ops(form: FormatOption = Format.TABLE) -> None:
         families.setdefault(entries, []).append(f"{record['op']}: {record['summary']}")
     for entries, headings in families.items():
         print_lines(_section("\n".join(headings), dict(entries)))
+    for device in REAL_DEVICES:
+        print_lines(_section(f"Kernels on {device}", _real_entries(records, device)))
+    print_lines(_section("Real devices also take", {f"repeats={REPEATS.default}": REPEATS.help}))
     print("Params show their defaults. Those marked * belong to the problem.")
+
+
+def _real_entries(records: Iterable[dict[str, Any]], device: str) -> dict[str, str]:
+    return {
+        f"{record['op']} {kernel['kernel']}": "; ".join(
+            [kernel["summary"], ", ".join(kernel["dtypes"]), "takes " + ", ".join(kernel["takes"])]
+        )
+        for record in records
+        for kernel in record["real_kernels"]
+        if kernel["device"] == device
+    }
 
 
 def _op_entries(op: dict[str, Any]) -> dict[str, str]:
@@ -73,12 +106,13 @@ def _section(heading: str, entries: dict[str, str]) -> Iterator[str]:
 
 
 def devices(form: FormatOption = Format.TABLE) -> None:
-    """List the built-in device profiles."""
+    """List the built-in device profiles, and the real devices."""
     from farm.device_sim import builtin_profiles, load_profile
+    from farm.hardware import REAL_DEVICES, real_device
 
     profiles = [load_profile(name) for name in builtin_profiles()]
     if form is not Format.TABLE:
-        records = [
+        records: list[dict[str, Any]] = [
             {"device": p.name, "timing": "simulated", "description": p.description, **p.constants()}
             for p in profiles
         ]
@@ -97,4 +131,18 @@ def devices(form: FormatOption = Format.TABLE) -> None:
             }
             for p in profiles
         ]
+    # Looking for a GPU would load torch, so a job does that when it names one.
+    real = {
+        name: f"{_REAL_DESCRIPTIONS[name]}; runs {', '.join(real_device(name).kernels)}"
+        for name in REAL_DEVICES
+    }
+    if form is Format.TABLE:
+        print_records(records, form)
+        print_lines(["", *_section("Real devices, whose time is measured", real)][:-1])
+        return
+    blank = dict.fromkeys(records[0])
+    records += [
+        {**blank, "device": name, "timing": "measured", "description": description}
+        for name, description in real.items()
+    ]
     print_records(records, form)

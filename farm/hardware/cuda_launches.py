@@ -94,7 +94,7 @@ def torch_call(op: str, case: Case, tensors: Sequence[torch.Tensor]) -> Callable
     if op == "softmax":
         axis = case.params["axis"] % out.dim()
         stored_axis = 1 - axis if case.params["layout"] == "ji" else axis
-        return partial(torch.softmax, *inputs, stored_axis, out=out)
+        return partial(torch.softmax, inputs[0], stored_axis, out=out)
     # Partial sums stay in float32, as they do in our kernel.
     torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
     torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False

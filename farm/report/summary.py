@@ -7,9 +7,11 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from farm.hardware import REAL_DEVICES, REPEATS, real_device
 from farm.ops import OPS
 from farm.ops.params import COMMON, by_name
 from farm.queries import FAULTS, Run, Summary
+from farm.report.profiler import profiler_lines
 from farm.report.text import aligned, as_text, cell, counted, wrapped
 
 MAX_FAILURES = 10
@@ -62,16 +64,18 @@ def _failures(summary: Summary, width: int) -> Iterator[str]:
 def _problems(summary: Summary, width: int) -> Iterator[str]:
     shown = summary.problems.slice(0, MAX_PROBLEMS).to_pylist()
     groups: dict[tuple[str, str], list[Row]] = {}
-    for row in shown:
+    measured = [row for row in shown if row["timing"] == "measured" and row["trial_id"]]
+    for row in (row for row in shown if row not in measured):
         title = ", ".join([f"{row['op']} on {row['device']}", *_params(row, of_problem=True)])
         groups.setdefault((title, row["timing"]), []).append(row)
     for (title, timing), rows in groups.items():
         yield ""
         yield from wrapped(f"Best {title} ({timing} time)", width)
         yield from _best_table(rows, summary.ties, width)
+    yield from _measured(measured, summary.measurements, width)
     if (more := len(summary.problems) - MAX_PROBLEMS) > 0:
         yield f"... and {counted(more, 'more problem')}, which --format csv lists."
-    if winners := [row for row in shown if row["trial_id"]]:
+    if winners := [row for row in shown if row["trial_id"] and row not in measured]:
         yield ""
         if errors := sorted({row["time_error"] for row in winners if row["ties"]}):
             error = " or ".join(f"{100 * error:.3g}%" for error in errors)
@@ -81,6 +85,27 @@ def _problems(summary: Summary, width: int) -> Iterator[str]:
                 width,
             )
         yield f"To see where a trial's time goes: farm explain {_short_id(winners[0])}"
+
+
+def _measured(problems: Sequence[Row], measurements: pa.Table, width: int) -> Iterator[str]:
+    for row in problems:
+        problem = f"{row['op']} {_shape(row)} {row['dtype']} on {row['device']}"
+        title = ", ".join([problem, *_params(row, of_problem=True)])
+        its = measurements.filter(pc.field("best_trial_id") == row["trial_id"])
+        yield ""
+        yield from wrapped(f"Profile of {title} (measured time)", width)
+        yield from profiler_lines(its.to_pylist(), _measured_configuration, width)
+    if problems:
+        yield ""
+        yield "* has the lowest median. ~ ties with it within the noise: either may win."
+
+
+def _measured_configuration(row: Row) -> str:
+    kernels = real_device(row["device"]).kernels if row["device"] in REAL_DEVICES else {}
+    kernel = kernels.get(row["op"], {}).get(row["kernel"])
+    tile = [] if row["tile"] == "[]" else [row["tile"]]
+    order = [row["loop_order"]] if kernel is None or kernel.takes_order else []
+    return " ".join([cell(row["kernel"]), *tile, *order, *_params(row, of_problem=False)])
 
 
 def _best_table(rows: Sequence[Row], ties: pa.Table, width: int) -> Iterator[str]:
@@ -145,6 +170,7 @@ def _params(row: Row, *, of_problem: bool) -> list[str]:
     """The problem's or the configuration's params, where they differ from their defaults."""
     # A store may be another release's, and a user's op or kernel has params of its own.
     known = OPS[row["op"]].params if row["op"] in OPS else by_name(*COMMON)
+    known = {REPEATS.name: REPEATS, **known}
     given = row["problem_params"] or [name for name in known if known[name].of_problem]
     return [
         f"{name}={as_text(value)}"

@@ -133,3 +133,10 @@ def test_a_wheel_holds_every_module_profile_and_example():
     expected |= {f"farm/example_kernels/{path.name}" for path in ROOT.glob("examples/*.*")}
     with zipfile.ZipFile(wheel) as archive:
         assert expected <= set(archive.namelist())
+
+
+@pytest.mark.parametrize(("name", "words"), [("ops", "matmul triton"), ("devices", "NVIDIA")])
+def test_catalogues_list_real_devices_without_loading_a_compiler(command, name, words):
+    done = command(name, python=("-X", "importtime"))
+    assert words in done.stdout
+    assert not re.search(r"\| +(torch|numba|triton)$", done.stderr, re.MULTILINE)

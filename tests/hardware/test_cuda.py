@@ -13,7 +13,9 @@ import torch
 
 from farm.errors import InputError
 from farm.hardware.cuda import Cuda
-from farm.hardware.device import Refused
+from farm.hardware.device import Hardware, Refused
+from farm.hardware.workbench import MeasuringWorkbench
+from farm.jobs import load_job
 from farm.ops import OPS
 from farm.ops.problem_data import ProblemData
 
@@ -87,6 +89,20 @@ CASES = [
 def test_values_match_the_reference(device, kernel, name, shape, dtype, tile, order, params):
     op = OPS[name]
     check(device, op, kernel, op.case(shape, dtype, tile, order, **params))
+
+
+def test_the_documented_job_is_planned_checked_and_timed(device, monkeypatch, tmp_path):
+    hardware = Hardware(name="cuda", description=GPU.name, cores=1, details="")
+    monkeypatch.setattr(Cuda, "hardware", lambda self: hardware)
+    monkeypatch.setattr(Cuda, "time_s", lambda self, call: 2e-6)
+    manual = (Path(__file__).parents[2] / "docs/cuda.md").read_text()
+    text = manual.split("```yaml")[1].split("```")[0].replace("4096", "16")
+    (tmp_path / "job.yaml").write_text(text)
+    trials = list(load_job(tmp_path / "job.yaml").trials())
+    assert {trial.kernel for trial in trials} == {"triton", "torch"}
+    for trial in trials:
+        outcome = MeasuringWorkbench().run(OPS["matmul"], trial.kernel, trial.case, hardware)
+        assert (outcome.status, outcome.runtime_us) == ("passed", 2)
 
 
 def test_half_matmul_can_keep_its_float32_sums(device):
