@@ -83,7 +83,6 @@ class Job:
             "problem_id": trial.problem_id,
             "base_trial_id": trial.base_trial_id,
             "simulator_digest": simulator_digest(),
-            "source_digest": source_digest(trial.definition, trial.kernel),
             "profile_digest": self._profile_digests[trial.device],
         }
         if isinstance(self.profiles[trial.device], Hardware):
@@ -92,6 +91,8 @@ class Job:
                 "simulator_digest": None,
                 "source_digest": measuring_digest(),
             }
+        else:
+            row["source_digest"] = source_digest(trial.definition, trial.kernel)
         if trial.user:
             params = trial.definition.params
             row["as_written"] = trial.as_written

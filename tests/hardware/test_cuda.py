@@ -98,11 +98,13 @@ def test_the_documented_job_is_planned_checked_and_timed(device, monkeypatch, tm
     manual = (Path(__file__).parents[2] / "docs/cuda.md").read_text()
     text = manual.split("```yaml")[1].split("```")[0].replace("4096", "16")
     (tmp_path / "job.yaml").write_text(text)
-    trials = list(load_job(tmp_path / "job.yaml").trials())
+    job = load_job(tmp_path / "job.yaml")
+    trials = list(job.trials())
     assert {trial.kernel for trial in trials} == {"triton", "torch"}
     for trial in trials:
         outcome = MeasuringWorkbench().run(OPS["matmul"], trial.kernel, trial.case, hardware)
-        assert (outcome.status, outcome.runtime_us) == ("passed", 2)
+        row = job.result_row(trial, outcome, None)
+        assert (row["status"], row["timing"], row["runtime_us"]) == ("passed", "measured", 2)
 
 
 def test_half_matmul_can_keep_its_float32_sums(device):
