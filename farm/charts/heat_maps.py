@@ -124,7 +124,7 @@ def _grid(tiles: Sequence[str], ids: Sequence[str]) -> tuple[Axis, Axis, dict[An
     values = {name: sorted({its.get(name, 0) for its in sizes}) for name in names}
     # The output's L0 tile says most about a cube tile.
     ranked = sorted(
-        names, key=lambda n: (len(values[n]) < 2, n not in ("m0", "n0"), -len(values[n]))
+        names, key=lambda n: (len(values[n]) < 2, n not in ("m0", "n0"), n != "k0", -len(values[n]))
     )
     down, across = ["", *(name for name in names if name in ranked[:2])][-2:]
     axes, places = [], []

@@ -79,7 +79,7 @@ def _host(tallies: Sequence[Tally]) -> Chart:
     roofs = Roofs(**measure_roofs("cpu"))
     points = [
         model.measured_point(
-            roofs, "float32", max(t.host_s * 1e6, 1e-3), t.flops, t.bytes, "declared", **_names(t)
+            roofs, max(t.host_s * 1e6, 1e-3), t.flops, t.bytes, "declared", **_names(t)
         )
         for t in tallies
     ]

@@ -1,8 +1,8 @@
 """One device's roofline as a log-log chart with its table."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import cycle
-from math import log10
+from math import ceil, floor, log10
 from typing import Any
 
 from farm.charts.page import Figure, Page, label
@@ -32,11 +32,9 @@ def add_roofline(page: Page, chart: Chart) -> None:
         page.figure(title(chart), _figure(chart, drawn))
     else:
         page.text(title(chart))
-    if kinds := sorted({point.bytes_kind for point in drawn}):
-        marks = ", ".join(f"{_SYMBOLS[kind]}s use {kind} bytes" for kind in kinds)
-        page.text(" ".join([f"{marks.capitalize()}.", *remarks(chart)]))
-    else:
-        page.text(*remarks(chart))
+    kinds = sorted({point.bytes_kind for point in drawn})
+    marks = [f"A {_SYMBOLS[kind]} stands at its {kind} bytes." for kind in kinds if kinds[1:]]
+    page.text(" ".join([*remarks(chart), *marks]))
     if len(points) < len(chart.points):
         page.text(
             f"These are the {len(points):,} longest of {len(chart.points):,} points. "
@@ -66,9 +64,11 @@ def _figure(chart: Chart, points: Sequence[Point]) -> Figure:
         y = low * (peak / low) ** (0.45 + 0.45 * place / len(memory))
         names.append(_name(f"{name}, {scaled(rate, 'B/s')}", y / rate, y, "middle", "white"))
     methods: dict[str, list[Point]] = {}
+    one_method = len({point.method for point in points}) == 1 and len(points) <= len(_COLOURS)
     for point in points:
-        known = point.method in methods or len(methods) < MAX_LEGEND_ENTRIES
-        methods.setdefault(point.method if known else "others", []).append(point)
+        entry = point.name if one_method else point.method
+        known = entry in methods or len(methods) < MAX_LEGEND_ENTRIES
+        methods.setdefault(entry if known else "others", []).append(point)
     marks = [
         _marks(chart, method, its, colour)
         for (method, its), colour in zip(methods.items(), cycle(_COLOURS))
@@ -78,8 +78,8 @@ def _figure(chart: Chart, points: Sequence[Point]) -> Figure:
         "layout": {
             "height": 480,
             "margin": {"l": 70, "r": 20, "t": 10, "b": 50},
-            "xaxis": _axis("arithmetic intensity, FLOP per byte", left, right, "none"),
-            "yaxis": _axis(f"{chart.timing} FLOP/s", bottom, top, "SI"),
+            "xaxis": _axis("arithmetic intensity, FLOP per byte", left, right, "{:,g}".format),
+            "yaxis": _axis(f"{chart.timing} FLOP/s", bottom, top, lambda y: scaled(y, "")),
             "annotations": names,
             "showlegend": True,
         },
@@ -140,13 +140,15 @@ def _name(text: str, x: float, y: float, anchor: str, ground: str | None = None)
     }
 
 
-def _axis(text: str, low: float, high: float, exponents: str) -> dict[str, Any]:
+def _axis(text: str, low: float, high: float, spell: Callable[[float], str]) -> dict[str, Any]:
+    powers = range(floor(log10(low)), ceil(log10(high)) + 1)
+    steps = (1,) if high / low > 1e4 else (1, 2, 5)
+    ticks = [step * 10.0**power for power in powers for step in steps]
     return {
         "type": "log",
         "title": {"text": text},
         "range": [log10(low), log10(high)],
-        "dtick": 1 if high / low > 300 else "D2",
-        "minorloglabels": "complete",
-        "exponentformat": exponents,
+        "tickvals": ticks,
+        "ticktext": [*map(spell, ticks)],
         "gridcolor": "#e9edf1",
     }

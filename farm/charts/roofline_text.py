@@ -44,7 +44,7 @@ def figures(point: Point) -> list[str]:
 
 def remarks(chart: Chart) -> list[str]:
     kinds = {point.bytes_kind for point in chart.points if point.bytes}
-    found = [f"Bytes, {kind}: {text}." for kind, text in BYTES_MEANINGS.items() if kind in kinds]
+    found = [f"{kind} bytes: {text}." for kind, text in BYTES_MEANINGS.items() if kind in kinds]
     if hidden := sum(point.flop_per_byte is None for point in chart.points):
         found.append(
             f"Listed but not drawn, for want of flops or bytes: {counted(hidden, 'point')}."

@@ -1,6 +1,6 @@
 """The roofline model: a device's roofs, and which of them limits a piece of work."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +14,7 @@ BYTES_MEANINGS = {
     "hbm": "counted traffic that reached HBM",
     "l2": "counted traffic between the cores and L2",
     "minimum": "the algorithm's minimum, each operand moved once",
-    "declared": "as declared by the region",
+    "declared": "what the region says it moves",
 }
 _NARROWER = {
     "cube float32": "cube 16-bit",
@@ -123,19 +123,25 @@ def simulated_point(roofs: Roofs, unit: str, row: Row, **names: Any) -> Point:
 
 def measured_point(
     roofs: Roofs,
-    dtype: str,
     time_us: float,
     flops: float | None,
     size_bytes: float | None,
     bytes_kind: str,
+    *,
+    half_matmul: bool = False,
+    missed: Collection[str] = (),
     **names: Any,
 ) -> Point:
-    """Nothing counts a real device's traffic, so the level is the slowest that can explain it."""
-    levels = sorted(roofs.memory, key=roofs.memory.__getitem__)
+    """Nothing counts a real device's traffic, so the level is the slowest that can explain it,
+    short of the caches that are known to be `missed`."""
+    slowest, *caches = sorted(roofs.memory, key=roofs.memory.__getitem__) or [""]
+    levels = [slowest, *(name for name in caches if name not in missed)]
     bytes_per_s = (size_bytes or 0) / time_us * 1e6
-    level = next((n for n in levels if roofs.memory[n] >= bytes_per_s), (levels or [""])[-1])
-    own = [name for name in roofs.compute if dtype in name.split()]
-    unit = max(own or roofs.compute, key=roofs.compute.__getitem__, default="")
+    level = next((name for name in levels if roofs.memory.get(name, 0) >= bytes_per_s), levels[-1])
+    # A GPU's tensor cores are its highest roof, and only a 16-bit matmul reaches them.
+    unit = (max if half_matmul else min)(
+        roofs.compute or [""], key=lambda n: roofs.compute.get(n, 0)
+    )
     return _point(roofs, unit, level, time_us, flops, size_bytes, bytes_kind, names)
 
 

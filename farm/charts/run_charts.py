@@ -1,16 +1,18 @@
 """The rooflines of a stored run: each method's best trial on each problem."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Mapping, Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 from farm.charts import roofs as model
-from farm.charts.roofs import NO_ROOFS, Chart, Roofs, Row
+from farm.charts.roofs import NO_ROOFS, Chart, Point, Roofs, Row
 from farm.charts.trials import WINNER, chosen_trials, configuration, problem_name
 from farm.device_sim import Profile, builtin_profiles, load_profile
 from farm.errors import FarmError, InputError
 from farm.hardware import real_device
+from farm.hardware.cpu_machine import data_caches
 from farm.hardware.roofs import measure_roofs
 from farm.jobs.job import recorded_profile
 from farm.store import Store
@@ -72,13 +74,23 @@ def _measured(device: str, rows: Sequence[Row]) -> Chart:
                 "The run was measured on other hardware, or with other library versions, so these "
                 "roofs and shares may not be its own."
             )
-    points = [
-        model.measured_point(
-            roofs, r["dtype"], r["runtime_us"], r["flops"], r["min_bytes"], "minimum", **_names(r)
-        )
-        for r in rows
-    ]
-    return roofs.chart(device, "measured", points, notes)
+    caches = {c.name: c.total_bytes for c in data_caches()} if device == "cpu" else {}
+    return roofs.chart(device, "measured", [_measured_point(roofs, caches, r) for r in rows], notes)
+
+
+def _measured_point(roofs: Roofs, cache_bytes: Mapping[str, int], row: Row) -> Point:
+    cold = json.loads(row["params"]).get("cache") == "cold"
+    too_small = [name for name, size in cache_bytes.items() if size < (row["min_bytes"] or 0)]
+    return model.measured_point(
+        roofs,
+        row["runtime_us"],
+        row["flops"],
+        row["min_bytes"],
+        "minimum",
+        half_matmul=row["op"] == "matmul" and row["dtype"] in ("float16", "bfloat16"),
+        missed=roofs.memory if cold else too_small,
+        **_names(row),
+    )
 
 
 def _names(row: Row) -> dict[str, Any]:

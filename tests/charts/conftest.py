@@ -1,0 +1,45 @@
+import pytest
+
+from farm.device_sim import load_profile
+from farm.ops import OPS
+from farm.ops.workbench import Workbench
+from farm.store import Store
+
+
+@pytest.fixture
+def record(workspace):
+    """Store rows as a run of a job with these devices. Columns left out have plain values."""
+
+    def record(rows, devices="[ascend910b3]", job="job"):
+        text = f"devices: {devices}\nsweeps: [{{op: add, shapes: [[8]]}}]\n"
+        with Store().start_run(job, text=text, planned=len(rows), path=workspace / "j.yaml") as run:
+            for number, row in enumerate(rows):
+                trial = f"trial{number:03}"
+                usual = {
+                    **dict.fromkeys(("trial_id", "base_trial_id", "program_hash"), trial),
+                    **{"problem_id": "p", "device": "ascend910b3", "timing": "simulated"},
+                    **{"op": "add", "kernel": "tiled", "shape": [64, 64], "dtype": "float32"},
+                    **{"tile": "[8,8]", "loop_order": "ij", "params": "{}", "status": "passed"},
+                    **{"runtime_us": 10.0, "flops": 1000, "min_bytes": 4000},
+                    "profile_digest": load_profile("ascend910b3").digest,
+                }
+                run.append(usual | row)
+            run.finish()
+
+    return record
+
+
+@pytest.fixture
+def simulate():
+    """The row of a trial that the simulator timed."""
+
+    def simulate(name, shape, dtype, tile, profile, **params):
+        op = OPS[name]
+        case, kernel = op.case(shape, dtype, tile, **params), next(iter(op.kernels))
+        row = dict(vars(Workbench().run(op, kernel, case, profile, verify=False)))
+        ratios = row.pop("pipe_ratios")
+        problem = f"{name}{shape}{dtype}{params}"
+        names = {"op": name, "shape": shape, "dtype": dtype, "problem_id": problem}
+        return row | ratios | names | {"device": profile.name, "profile_digest": profile.digest}
+
+    return simulate

@@ -1,0 +1,94 @@
+import os
+import shutil
+from contextlib import contextmanager
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+import farm
+
+MARKUP = "</script><b>&amp;%{x}$a"
+QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
+
+
+@pytest.fixture(scope="module")
+def opened():
+    """A page once it is drawn. It may log nothing and fetch nothing."""
+    chromium = shutil.which("chromium")
+    if chromium is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not on PATH")
+
+    @contextmanager
+    def opened(path):
+        page, complaints, fetched = browser.new_page(offline=True), [], []
+        page.on("console", lambda message: message.type == "error" and complaints.append(message))
+        page.on("pageerror", lambda error: complaints.append(error))
+        page.on("request", lambda request: fetched.append(request.url))
+        page.goto(path.as_uri())
+        page.wait_for_selector("body[data-drawn]", timeout=120_000)
+        yield page
+        assert (complaints, fetched) == ([], [path.as_uri()])
+        page.close()
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=QUIET)
+        yield opened
+
+
+def hover(page, mark, across=0.5, down=0.5):
+    mark.scroll_into_view_if_needed()
+    box = mark.bounding_box()
+    page.mouse.move(box["x"] + across * box["width"], box["y"] + down * box["height"])
+    return mark.locator("xpath=ancestor::figure").locator(".hovertext").text_content()
+
+
+@pytest.fixture
+def run(record):
+    times = {("[8,64]", "ij"): 40, ("[8,128]", "ij"): 20, ("[16,64]", "ij"): 10}
+    times |= {("[16,64]", "ji"): 30, ("[16,128]", "ji"): 15}
+    usual = {"kernel": MARKUP, "aiv_vec_ratio": 0.25, "aiv_mte2_ratio": 0.75}
+    rows = [usual | {"tile": t, "loop_order": o, "runtime_us": us} for (t, o), us in times.items()]
+    record([*rows, usual | {"status": "failed", "runtime_us": 1, "reason": MARKUP}], job=MARKUP)
+
+
+def test_the_report_draws_every_chart_and_hover_shows_a_trial(run, opened, workspace, command):
+    command("report", "-o", "page")
+    with opened(workspace / "page.html") as page:
+        assert MARKUP in page.title() and MARKUP in page.inner_text("h1")
+        failures, winners, _ = page.locator("table").all_inner_texts()
+        assert "trial005" in failures and MARKUP in failures and "trial002" in winners
+        roofline, *maps = page.locator("figure").all()
+        assert [its.locator(".heatmap-label").all_text_contents() for its in maps] == [
+            ["4.00×", "2.00×", "1.00×", "1.50×"],
+            ["1.00×", "1.50×"],
+            ["75%", "25%"],
+        ]
+        assert "trial002" in hover(page, roofline.locator(".scatterlayer .point"))
+        label = hover(page, maps[0].locator(".hm image"), across=0.75, down=0.25)
+        assert "trial001" in label and "tile [8,128]" in label and "20.00 us simulated" in label
+        assert MARKUP in label
+
+
+def test_the_roofline_page_is_log_log_with_named_roofs(run, opened, workspace):
+    farm.roofline(output="roofs")
+    with opened(workspace / "roofs.html") as page:
+        assert (
+            page.evaluate("[figure0.layout.xaxis.type, figure0.layout.yaxis.type]") == ["log"] * 2
+        )
+        names = [text.split(",")[0] for text in page.locator(".annotation").all_text_contents()]
+        assert names == ["vector 32-bit", "HBM", "L2"]
+        assert MARKUP in hover(page, page.locator(".scatterlayer .point"))
+
+
+def test_a_run_with_nothing_usable_still_has_a_report(record):
+    record([{"status": "invalid", "runtime_us": None, "rule": "ub_capacity", "reason": "too big"}])
+    text = farm.write_report(output="page.html").read_text(encoding="utf-8")
+    assert "<td>ub_capacity</td>" in text and "No trial is usable." in text
+
+
+def test_a_page_does_not_grow_with_the_tiles(record):
+    sizes = []
+    for side in (16, 64):
+        record([{"tile": f"[{i + 1},{j + 1}]"} for i in range(side) for j in range(side)])
+        sizes.append(farm.write_report(output="page").stat().st_size)
+    assert sizes[1] - sizes[0] < 5000
