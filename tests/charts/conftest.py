@@ -10,6 +10,8 @@ from farm.store import Store
 def record(workspace):
     """Store rows as a run of a job with these devices. Columns left out have plain values."""
 
+    digest = load_profile("ascend910b3").digest
+
     def record(rows, devices="[ascend910b3]", job="job"):
         text = f"devices: {devices}\nsweeps: [{{op: add, shapes: [[8]]}}]\n"
         with Store().start_run(job, text=text, planned=len(rows), path=workspace / "j.yaml") as run:
@@ -21,7 +23,7 @@ def record(workspace):
                     **{"op": "add", "kernel": "tiled", "shape": [64, 64], "dtype": "float32"},
                     **{"tile": "[8,8]", "loop_order": "ij", "params": "{}", "status": "passed"},
                     **{"runtime_us": 10.0, "flops": 1000, "min_bytes": 4000},
-                    "profile_digest": load_profile("ascend910b3").digest,
+                    "profile_digest": digest,
                 }
                 run.append(usual | row)
             run.finish()
