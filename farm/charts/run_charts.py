@@ -8,13 +8,14 @@ from typing import Any
 
 from farm.charts import roofs as model
 from farm.charts.roofs import NO_ROOFS, Chart, Point, Roofs, Row
-from farm.charts.trials import WINNER, chosen_trials, configuration, problem_name
+from farm.charts.trials import WINNER, chosen_trials, problem_name
 from farm.device_sim import Profile, builtin_profiles, load_profile
 from farm.errors import FarmError, InputError
 from farm.hardware import real_device
 from farm.hardware.cpu_machine import data_caches
 from farm.hardware.roofs import measure_roofs
 from farm.jobs.job import recorded_profile
+from farm.report.summary import configuration
 from farm.store import Store
 
 _METHODS = f"SELECT {WINNER} AS trial_id FROM usable GROUP BY problem_id, kernel"

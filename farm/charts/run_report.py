@@ -9,10 +9,10 @@ from farm.charts.page import Page, output_path, write
 from farm.charts.roofline_figure import add_roofline
 from farm.charts.roofs import Row
 from farm.charts.run_charts import run_charts
-from farm.charts.trials import configuration, problem_name
+from farm.charts.trials import problem_name
 from farm.device_sim import load_profile
 from farm.queries import Summary, summary
-from farm.report.summary import headlines
+from farm.report.summary import configuration, headlines
 from farm.report.text import cell
 from farm.store import Store
 

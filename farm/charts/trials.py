@@ -3,7 +3,7 @@
 from typing import Any
 
 from farm.charts.roofs import Row
-from farm.report.summary import _configuration, _params, _shape
+from farm.report.summary import configuration, shape_text, unusual_params
 from farm.store import Store
 
 # As in the `best` view: a configuration that failed with other inputs is no contender.
@@ -36,11 +36,7 @@ def chosen_trials(store: Store, run_id: str, ids_sql: str, **params: Any) -> lis
 
 def problem_name(row: Row) -> str:
     what = row["kernel"] if row["op"] == "script" else row["op"]
-    return " ".join([what, _shape(row), row["dtype"], *_params(row, of_problem=True)])
-
-
-def configuration(row: Row) -> str:
-    return _configuration(row)
+    return " ".join([what, shape_text(row), row["dtype"], *unusual_params(row, of_problem=True)])
 
 
 def trial_lines(row: Row) -> list[str]:

@@ -50,8 +50,13 @@ def _failures(summary: Summary, width: int) -> Iterator[str]:
     if len(summary.failures):
         yield from ("", "Failures")
     for row in summary.failures.slice(0, MAX_FAILURES).to_pylist():
-        words = [f"{row['status']} {row['trial_id']}:", row["op"], _shape(row), row["dtype"]]
-        words += [*_params(row, of_problem=True), "on", row["device"] + ",", _configuration(row)]
+        words = [f"{row['status']} {row['trial_id']}:", row["op"], shape_text(row), row["dtype"]]
+        words += [
+            *unusual_params(row, of_problem=True),
+            "on",
+            row["device"] + ",",
+            configuration(row),
+        ]
         yield from wrapped(" ".join(words), width, "  ", hanging="  ")
         for line in (row["reason"] or "").splitlines():
             yield from wrapped(line, width, "    ")
@@ -66,7 +71,9 @@ def _problems(summary: Summary, width: int) -> Iterator[str]:
     groups: dict[tuple[str, str], list[Row]] = {}
     measured = [row for row in shown if row["timing"] == "measured" and row["trial_id"]]
     for row in (row for row in shown if row not in measured):
-        title = ", ".join([f"{row['op']} on {row['device']}", *_params(row, of_problem=True)])
+        title = ", ".join(
+            [f"{row['op']} on {row['device']}", *unusual_params(row, of_problem=True)]
+        )
         groups.setdefault((title, row["timing"]), []).append(row)
     for (title, timing), rows in groups.items():
         yield ""
@@ -89,8 +96,8 @@ def _problems(summary: Summary, width: int) -> Iterator[str]:
 
 def _measured(problems: Sequence[Row], measurements: pa.Table, width: int) -> Iterator[str]:
     for row in problems:
-        problem = f"{row['op']} {_shape(row)} {row['dtype']} on {row['device']}"
-        title = ", ".join([problem, *_params(row, of_problem=True)])
+        problem = f"{row['op']} {shape_text(row)} {row['dtype']} on {row['device']}"
+        title = ", ".join([problem, *unusual_params(row, of_problem=True)])
         its = measurements.filter(pc.field("best_trial_id") == row["trial_id"])
         yield ""
         yield from wrapped(f"Profile of {title} (measured time)", width)
@@ -105,13 +112,13 @@ def _measured_configuration(row: Row) -> str:
     kernel = kernels.get(row["op"], {}).get(row["kernel"])
     tile = [] if row["tile"] == "[]" else [row["tile"]]
     order = [row["loop_order"]] if kernel is None or kernel.takes_order else []
-    return " ".join([cell(row["kernel"]), *tile, *order, *_params(row, of_problem=False)])
+    return " ".join([cell(row["kernel"]), *tile, *order, *unusual_params(row, of_problem=False)])
 
 
 def _best_table(rows: Sequence[Row], ties: pa.Table, width: int) -> Iterator[str]:
     """Per problem: the figures, the best configuration, and the closest that tie with it."""
     header = ["shape", "dtype", "time us", "spread", "ties", "bound", "abs err"]
-    figures = [[_shape(row), row["dtype"], *_figures(row)] for row in rows]
+    figures = [[shape_text(row), row["dtype"], *_figures(row)] for row in rows]
     first, *rest = aligned([header, *figures], right={2, 3, 4, 6})
     yield first
     for row, line in zip(rows, rest, strict=True):
@@ -128,7 +135,7 @@ def _best_table(rows: Sequence[Row], ties: pa.Table, width: int) -> Iterator[str
 
 
 def _marked(mark: str, row: Row, suffix: str, width: int) -> list[str]:
-    return wrapped(f"{mark} {_short_id(row)} {_configuration(row)}{suffix}", width, "  ", "  ")
+    return wrapped(f"{mark} {_short_id(row)} {configuration(row)}{suffix}", width, "  ", "  ")
 
 
 def _figures(row: Row) -> list[str]:
@@ -143,11 +150,11 @@ def _short_id(row: Row) -> str:
     return str(row["trial_id"][:SHORT_ID_LENGTH])
 
 
-def _shape(row: Row) -> str:
+def shape_text(row: Row) -> str:
     return "x".join(map(str, row["shape"]))
 
 
-def _configuration(row: Row) -> str:
+def configuration(row: Row) -> str:
     if row["op"] in OPS and row["kernel"] in OPS[row["op"]].ai_cpu_kernels:
         return f"kernel={row['kernel']}, timed from an assumed rate"
     if row["as_written"]:
@@ -163,10 +170,12 @@ def _chosen(row: Row) -> list[str]:
     if row["trial_id"] is None:
         return []
     usual = row["op"] in OPS and row["kernel"] == next(iter(OPS[row["op"]].kernels))
-    return ([] if usual else [f"kernel={cell(row['kernel'])}"]) + _params(row, of_problem=False)
+    return ([] if usual else [f"kernel={cell(row['kernel'])}"]) + unusual_params(
+        row, of_problem=False
+    )
 
 
-def _params(row: Row, *, of_problem: bool) -> list[str]:
+def unusual_params(row: Row, *, of_problem: bool) -> list[str]:
     """The problem's or the configuration's params, where they differ from their defaults."""
     # A store may be another release's, and a user's op or kernel has params of its own.
     known = OPS[row["op"]].params if row["op"] in OPS else by_name(*COMMON)
