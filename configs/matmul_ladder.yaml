@@ -1,5 +1,5 @@
 # From three plain loops to the library, on this machine's CPU. The kernels that take tiles try
-# their automatic ones. Most of the time goes to `parallel` at 2048: a minute or more on few cores.
+# their automatic ones. Most of the time goes to `parallel` at 2048: minutes, on few cores.
 devices: [cpu]
 timeout: 900
 sweeps:

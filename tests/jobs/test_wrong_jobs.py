@@ -74,7 +74,7 @@ def test_a_wrong_sweep_names_the_file_line_and_cause(load, sweep, key, value, me
     [
         ("device: ascend910b3", "did you mean 'devices'"),
         ("devices: [ascend910b33]", "did you mean 'ascend910b3'"),
-        ("devices: cuda", "runs only simulated ones"),
+        ("devices: cpu:0", "is not a device: write cpu"),
         ("devices: gone.yaml", "gone.yaml: cannot read"),
         ("devices: [ascend910b3, ascend910b3.yaml]", "two different devices are named"),
         ("devices: ~nobody-at-all/x.yaml", "x.yaml: cannot read"),
