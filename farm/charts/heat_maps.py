@@ -79,7 +79,7 @@ def add_order_maps(page: Page, store: Store, run_id: str) -> None:
         page.text(f"Only the {MAX_ROWS} longest problems are drawn.")
     for caption, its in _grouped(rows, lambda row: f"{row['op']} on {_where(row)}").items():
         orders = sorted({row["loop_order"] for row in its})
-        cells, names = {}, []
+        cells, names = dict[tuple[int, int], Cell](), []
         for y, same in enumerate(_grouped(its, lambda r: (r["problem_id"], r["kernel"])).values()):
             best = min(same, key=lambda row: row["runtime_us"])
             names.append(f"{problem_name(best)}, {best['kernel']}")

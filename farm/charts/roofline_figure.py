@@ -82,7 +82,7 @@ def _figure(chart: Chart, points: Sequence[Point]) -> Figure:
             "yaxis": _axis(f"{chart.timing} FLOP/s", bottom, top, lambda y: scaled(y, "")),
             "annotations": names,
             "showlegend": True,
-            "legend": {"y": 0.92},  # below the buttons
+            "legend": {"y": 0.5, "yanchor": "middle"},  # clear of the buttons
         },
     }
 
