@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from farm.hardware import real_device, timing
-from farm.hardware.device import Prepared
 from farm.hardware.cpu_machine import data_caches
+from farm.hardware.device import Prepared
 from farm.hardware.roofs import measure_roofs
 from farm.hardware.workbench import MeasuringWorkbench
 from farm.ops import OPS, Case
