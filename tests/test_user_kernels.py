@@ -46,6 +46,13 @@ scaled = farm.define_op(
     out_dtypes=["float32"],
 )
 fussy = farm.define_op(lambda a, b: a + b, check=lambda got, expected: got.numel() < 100)
+
+@pypto.jit
+def unaligned(a: pypto.Tensor(), b: pypto.Tensor(), out: pypto.Tensor(), first=(8, 32)):
+    pypto.set_vec_tile_shapes(*first)
+    total = a + b
+    pypto.set_vec_tile_shapes(8, 5)
+    out[:] = total * 1.0
 """
 PRO = """\
 import pypto_pro.language as pl
@@ -81,6 +88,8 @@ sweeps:
     search: each
     slots: {line22: {m0: [32, 64], k0: 32, n0: 32}, last: [[8, 64], [16, 64], [32, 64]]}
   - {name: check, op: mine.py:fussy, kernel: mine.py:untouched, shapes: [[2, 8], [20, 8]]}
+  - {name: own, op: add, kernel: mine.py:unaligned, shapes: [8, 64],
+     slots: {first: [[4, 64], [4, 7]]}}
 """
 
 
@@ -123,11 +132,14 @@ def test_a_sweep_of_users_kernels_and_ops(files, command):
         20: "failed",
     }
 
+    own = {str(json.loads(row["params"])["first"]): row["status"] for row in by_sweep["own"]}
+    assert own == {"None": "passed", "[4, 64]": "passed", "[4, 7]": "invalid"}
+
     assert farm.explain(tuned["trial_id"]).runtime_us == tuned["runtime_us"]
     assert "mine.py:fused" in command("explain", by_sweep["slots"][0]["trial_id"]).stdout
     Path("helpers.py").write_text("def plus(a, b):\n    return b + a\n")
     estimate = farm.dry_run("job.yaml")
-    assert (estimate.reusable, estimate.refusals) == (2, {"vector_alignment": 2})
+    assert (estimate.reusable, estimate.refusals) == (2, {"vector_alignment": 3})
     assert str(os.getpid()) not in Path("importers").read_text().split()
 
 

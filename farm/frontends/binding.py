@@ -54,6 +54,7 @@ def compile_trial(
     if replaces := bool(case.tile) and not bound.takes_tile:
         tiles[kind] = case.tile
     own = {name for name, _ in user.params} | {slot.name for slot in user.slots}
+    swept = (case.tile, *(case.params[slot.name] for slot in user.slots))
     call = Call(
         profile=profile,
         tensors=problem.tensors(),
@@ -61,7 +62,7 @@ def compile_trial(
         outputs=len(problem.outputs),
         tiles=tiles,
         params={name: value for name, value in case.params.items() if name not in own},
-        strict=True,
+        swept_tiles=tuple(filter(None, swept)),
     )
     compiled = bound.kernel.compile(call)
     if compiled.read_data:

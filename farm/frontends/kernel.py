@@ -31,7 +31,8 @@ class Call:
     # Tiles that replace what the kernel sets: by the setter's line, or by "vector" or "cube".
     tiles: Mapping[int | str, Tile] = field(default_factory=dict)
     params: Mapping[str, Any] = field(default_factory=dict)  # a sweep's cores, buffers, ...
-    strict: bool = False  # a sweep refuses tiles that a script is only warned of
+    # Every tile that a sweep chose. Unaligned, one is refused; the kernel's own only warn.
+    swept_tiles: tuple[Tile, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -88,7 +88,7 @@ class TensorKernel(JitKernel):
         except (TypeError, AttributeError, RecursionError, pickle.PicklingError):  # it has no key
             return self._trace(call)
         tensors = tuple((tuple(tensor.shape), tensor.dtype) for tensor in call.tensors)
-        context = (call.profile.digest, call.outputs, call.strict, OUTSIDE_KERNELS.tiles)
+        context = (call.profile.digest, call.outputs, call.swept_tiles, OUTSIDE_KERNELS.tiles)
         key = (given, tensors, context)
         compiled = self._compiled.pop(key, None) or self._trace(call)
         if not compiled.read_data:

@@ -64,7 +64,9 @@ def user_tile(name: str, result: tuple[Shape, str], inputs: Sequence[Value] = ()
     try:
         rules.clip_vector_tile(tile, shape, min(dtypes, key=lambda d: DTYPES[d].size_bytes))
     except RuleViolation as refusal:
-        if refusal.rule != "vector_alignment" or trace.call.strict:
+        # A kernel may put sizes of its own before those that it is given.
+        is_swept = any(tile[-len(swept) :] == swept for swept in trace.call.swept_tiles)
+        if refusal.rule != "vector_alignment" or is_swept:
             raise violation(refusal.rule, refusal) from None
         trace.warn(refusal)
     sizes = [prod(map(min, tile, shape)) * DTYPES[dtype].size_bytes for shape, dtype in parts]

@@ -105,9 +105,10 @@ def test_an_ops_tiles_must_fit_ub_together(agrees):
     assert caught.value.rule == "ub_capacity"
 
 
-def test_an_unaligned_tile_warns_a_script_and_fails_a_sweep(agrees):
+def test_an_unaligned_tile_warns_unless_a_sweep_chose_it(agrees):
     x = torch.randn(8, 32)
     (warning,) = agrees(pypto.exp, x.exp(), x, tile=(4, 5)).program.warnings
     assert "multiple of 32 B" in warning
     with pytest.raises(RuleViolation, match="multiple of 32 B"):
-        agrees(pypto.exp, x.exp(), x, tile=(4, 5), strict=True)
+        agrees(pypto.exp, x.exp(), x, tile=(4, 5), swept_tiles=((4, 5),))
+    assert agrees(pypto.exp, x.exp(), x, tile=(4, 5), swept_tiles=((4, 8),)).program.warnings
