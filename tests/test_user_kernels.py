@@ -53,6 +53,11 @@ def unaligned(a: pypto.Tensor(), b: pypto.Tensor(), out: pypto.Tensor(), first=(
     total = a + b
     pypto.set_vec_tile_shapes(8, 5)
     out[:] = total * 1.0
+
+@pypto.jit
+def peeking(a: pypto.Tensor(), b: pypto.Tensor(), out: pypto.Tensor()):
+    pypto.set_vec_tile_shapes(8, 32)
+    out[:] = a + b * (a[0, 0] / a[0, 0])
 """
 PRO = """\
 import pypto_pro.language as pl
@@ -90,6 +95,7 @@ sweeps:
   - {name: check, op: mine.py:fussy, kernel: mine.py:untouched, shapes: [[2, 8], [20, 8]]}
   - {name: own, op: add, kernel: mine.py:unaligned, shapes: [8, 64],
      slots: {first: [[4, 64], [4, 7]]}}
+  - {name: peeking, op: add, kernel: mine.py:peeking, shapes: [8, 64]}
 """
 
 
@@ -134,6 +140,7 @@ def test_a_sweep_of_users_kernels_and_ops(files, command):
 
     own = {str(json.loads(row["params"])["first"]): row["status"] for row in by_sweep["own"]}
     assert own == {"None": "passed", "[4, 64]": "passed", "[4, 7]": "invalid"}
+    assert [row["status"] for row in by_sweep["peeking"]] == ["passed"]
 
     assert farm.explain(tuned["trial_id"]).runtime_us == tuned["runtime_us"]
     assert "mine.py:fused" in command("explain", by_sweep["slots"][0]["trial_id"]).stdout

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import Any
 
-from farm.device_sim import Profile
+from farm.device_sim import Profile, RuleViolation
 from farm.errors import FarmError, InputError
 from farm.frontends.kernel import Call, Compiled, JitKernel
 from farm.frontends.problems import Problem
@@ -64,8 +64,14 @@ def compile_trial(
         params={name: value for name, value in case.params.items() if name not in own},
         swept_tiles=tuple(filter(None, swept)),
     )
-    compiled = bound.kernel.compile(call)
-    if compiled.read_data:
+    # Most kernels read no data, so zeros save making it. One that does may fail on them.
+    try:
+        compiled = bound.kernel.compile(call)
+    except RuleViolation:
+        raise
+    except Exception:
+        compiled = None
+    if compiled is None or compiled.read_data:
         compiled = bound.kernel.compile(replace(call, tensors=problem.tensors(with_data=True)))
     lines = {setter.line for setter in compiled.setters if setter.kind == kind}
     if replaces and len(lines) != 1:
