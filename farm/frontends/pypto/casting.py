@@ -35,7 +35,8 @@ def cast(
         value = _clamped(do, do.cast(value, "float32"), -DTYPES[to].largest, DTYPES[to].largest)
     if rounding in ("none", "rint"):
         return Tensor._of(do.cast(value, to))
-    if value.dtype in ("int32", "int64"):
+    # float32 would round first, but only integers that are far beyond float16's range.
+    if value.dtype in ("int32", "int64") and to != "float16":
         raise unsupported(refusal)
     value = do.cast(value, "float32")
     return Tensor._of(value if to == "float32" else _narrowed(do, value, to, rounding))

@@ -109,6 +109,20 @@ def test_directed_rounding_to_narrow_floats(agrees, dtype, name):
         agrees(lambda t, m=mode: t.cast(name, m), values.to(dtype), x, exact=True)
 
 
+@pytest.mark.parametrize(
+    ("mode", "expected"),
+    [
+        ("ROUND", [-127, 2050, -2050, 4096, float("inf")]),
+        ("TRUNC", [-127, 2048, -2048, 4096, 65504]),
+        ("CEIL", [-127, 2050, -2048, 4100, float("inf")]),
+    ],
+)
+def test_directed_rounding_from_int32_to_float16(agrees, mode, expected):
+    x = torch.tensor([-127, 2049, -2049, 4097, 2**24 + 1], dtype=torch.int32)
+    mode = pypto.CastMode[f"CAST_{mode}"]
+    agrees(lambda t: t.cast(FP16, mode), torch.tensor(expected).half(), x, exact=True)
+
+
 def test_making_and_moving(agrees):
     x = torch.randn(4, 6, 40)
     agrees(lambda t: t + pypto.full([4, 1, 40], 2.5, FP32), x + 2.5, x)
