@@ -90,7 +90,9 @@ class _Lowering:
         self.slots = 1 if self.buffers == "auto" else self.buffers
         levels: dict[tuple[int, int], list[Work]] = defaultdict(list)
         self.stored: dict[Op | Storage, None] = {}
-        for stage in stages_of(ops):
+        stages, warnings = stages_of(ops)
+        self.builder.warnings += warnings
+        for stage in stages:
             parts: Sequence[Work] = [stage.ops]
             if stage.ops[0].kind in FUSABLE:
                 parts = chains_of(stage.ops, stage.tile, call.profile.ub_bytes, self.slots)

@@ -10,7 +10,7 @@ import numpy as np
 
 from farm.device_sim import KernelFault
 from farm.frontends.pypto.footprints import NOBODY, Footprints
-from farm.frontends.pypto.graph import FUSABLE, Op, Shape, Storage, Value, place
+from farm.frontends.pypto.graph import FUSABLE, Line, Op, Shape, Storage, Value, place
 
 
 @dataclass(eq=False)
@@ -35,15 +35,15 @@ def live_ops(ops: Sequence[Op]) -> list[Op]:
     return live[::-1]
 
 
-def stages_of(ops: Sequence[Op]) -> list[Stage]:
-    """Raises KernelFault for a read of memory never written, and for writes that race."""
+def stages_of(ops: Sequence[Op]) -> tuple[list[Stage], list[str]]:
+    """And warnings. Raises KernelFault for a read of unwritten memory, and for writes that race."""
     scheduler = _Scheduler(ops)
     for number, op in enumerate(ops):
         scheduler.add(number, op)
     stages = list(dict.fromkeys(scheduler.stage_of.values()))
     for stage in stages:
         stage.ops.sort(key=lambda op: op.order)
-    return stages
+    return stages, list(scheduler.warnings.values())
 
 
 def _common_grid(stages: Sequence[Stage]) -> tuple[Shape, Shape] | None:
@@ -62,6 +62,7 @@ class _Scheduler:
     def __init__(self, ops: Sequence[Op]) -> None:
         self.ops = ops
         self.stage_of: dict[Op, Stage] = {}
+        self.warnings: dict[Line, str] = {}
         self.uses = Counter(value.base for op in ops for value in op.values)
         boxes = defaultdict(list)
         for op in ops:
@@ -137,10 +138,12 @@ class _Scheduler:
         footprints = self.footprints[target.base]
         cells = footprints.cells[target]
         written, read = footprints.write_level[cells].max(), footprints.read_level[cells].max()
-        if op.kind == "write" and (op.parallel or op.iterations):
+        if op.kind == "write" and written != NOBODY:
             for writer in np.unique(footprints.writer[cells]):
                 if writer != NOBODY:
                     _check_independence(self.ops[writer], op, target, was_read=read > written)
+                    if read <= written:
+                        self._note_lost_write(self.ops[writer], op, target)
         level = max(level, int(written) + 1)
         if read == level and partners and partners[0].level == level:
             readers = np.unique(footprints.reader[cells])
@@ -152,6 +155,15 @@ class _Scheduler:
                     stage.in_place = True
                     return level
         return max(level, int(read) + 1)
+
+    def _note_lost_write(self, earlier: Op, later: Op, target: Value) -> None:
+        """An ordinary loop keeps its order, so this is no race; it is usually a wrong offset."""
+        repeats = earlier.line == later.line and earlier.scope != later.scope
+        if repeats and not target.is_whole and later.line not in self.warnings:
+            self.warnings[later.line] = (
+                f"{place(later.line)}: two iterations of a loop overlap in {_region(target)}, "
+                "with no read between them; the later one is kept"
+            )
 
 
 def _check_independence(earlier: Op, later: Op, target: Value, was_read: bool) -> None:

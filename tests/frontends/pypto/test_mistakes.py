@@ -112,3 +112,22 @@ def test_an_unaligned_tile_warns_unless_a_sweep_chose_it(agrees):
     with pytest.raises(RuleViolation, match="multiple of 32 B"):
         agrees(pypto.exp, x.exp(), x, tile=(4, 5), swept_tiles=((4, 5),))
     assert agrees(pypto.exp, x.exp(), x, tile=(4, 5), swept_tiles=((4, 8),)).program.warnings
+
+
+@pytest.mark.parametrize(
+    ("step", "adds", "warns"), [(4, False, False), (3, False, True), (0, True, False)]
+)
+def test_an_ordinary_loop_warns_of_a_part_that_it_overwrites_unread(run, step, adds, warns):
+    def kernel(x, out):
+        for i in pypto.loop(2):
+            part = x[4 * i : 4 * i + 4]
+            pypto.assemble(part + out[:4] if adds else part, [i * step, 0], out)
+
+    x, out, expected = torch.randn(8, 32), torch.zeros(8, 32), torch.zeros(8, 32)
+    expected[:4] = x[:4]
+    expected[step : step + 4] = x[4:] + x[:4] * adds
+    warnings = run(kernel, x, out, outputs=0).program.warnings
+    assert torch.equal(out, expected)
+    assert ["iterations of a loop overlap in t1[3:7, 0:32]" in w for w in warnings] == [
+        True
+    ] * warns
