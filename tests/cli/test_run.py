@@ -24,7 +24,7 @@ def twice(x: pypto.Tensor(), out: pypto.Tensor()):
 
 if __name__ == "__main__":
     print(sys.argv[1:], torch.npu.get_device_name())
-    for rows in (8, 8, 512):
+    for rows in (8, 8, 512 + torch.npu.memory_reserved()):
         x = torch.randn(rows, 64, device="npu:" + os.environ["TILE_FWK_DEVICE_ID"])
         out = torch.empty_like(x)
         twice(x, out)

@@ -71,6 +71,11 @@ def empty_cache() -> None:
     pass
 
 
+def memory_reserved(device: Any = None) -> int:
+    """Tensors live in the host's memory, so the device reserves none."""
+    return 0
+
+
 def manual_seed(seed: int) -> None:
     """Random tensors come from the host's stream, whatever their device."""
     torch.default_generator.manual_seed(seed)
