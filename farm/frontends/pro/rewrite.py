@@ -69,12 +69,15 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
 @lru_cache(maxsize=64)
 def _parse(filename: str, text: str) -> _Source:
     tree = ast.parse(text, filename)
-    sections, targets = {}, {}
+    sections = {}
+    targets: dict[int, str] = {}
     for node in ast.walk(tree):
         if isinstance(node, ast.Call) and (kind := _section_kind(node)):
             sections[node.lineno] = kind
         elif isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name):
-            targets[node.value.lineno] = node.targets[0].id
+            line = node.value.lineno
+            is_clear = line not in targets and not isinstance(node.value, ast.Lambda)
+            targets[line] = node.targets[0].id if is_clear else ""
     tree = ast.fix_missing_locations(_Rewriter().visit(tree))
     module = compile(tree, filename, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
     functions = {(code.co_firstlineno, code.co_name): code for code in _nested(_hooked(module))}

@@ -17,7 +17,6 @@ from farm.frontends.pro.faults import (
     fault,
     unknown_name,
     unsupported,
-    user_line,
 )
 from farm.frontends.pro.rewrite import variable_at
 from farm.frontends.pro.trace import FIRST_MUTEX_LOCK, MUTEX_IDS, Trace, current
@@ -237,10 +236,13 @@ def _call_site() -> tuple[Line, ...]:
 
 def _tile(type: TileType, address: int, size: int, slot: int | None, locks: Sequence[int]) -> Tile:
     trace = current().trace
-    key = _call_site(), type, address, size, slot, tuple(locks)
+    site = _call_site()
+    key = site, type, address, size, slot, tuple(locks)
     storage = trace.storages.get(key)
     if storage is None:
-        name = (variable_at(user_line()) or "tile") + ("" if slot is None else f"[{slot}]")
+        # A helper that only returns the tile leaves its name to the caller.
+        variables = (variable_at((file, position >> 32)) for file, position in site)
+        name = next(filter(None, variables), "tile") + ("" if slot is None else f"[{slot}]")
         memory, space = type.target_memory.value, type.target_memory
         alignment = isa.ADDRESS_ALIGNMENT_BYTES.get(memory, isa.BLOCK_BYTES)
         if address % alignment:

@@ -342,3 +342,15 @@ def test_its_twin_raises_nothing_and_is_right(kernel, says):
     x, out = operands()
     kernel(x, out, False)
     assert torch.equal(out[:16], 2 * x[:16])
+
+
+def test_a_fault_names_a_tile_by_the_variable_that_a_helper_fills():
+    @pl.jit
+    def kernel(out: Matrix):
+        make = lambda: pl.make_tile(PIECE, addr=0)  # noqa: E731
+        with pl.section_vector():
+            scores = make()
+            pl.store(out, scores, [0, 0])
+
+    with pytest.raises(KernelFault, match="reads tile scores "):
+        kernel(torch.zeros(16, 64))
