@@ -64,9 +64,10 @@ class TensorKernel(JitKernel):
 
     def __init__(self, function: Callable[..., Any], options: Mapping[str, Any]) -> None:
         update_wrapper(self, function)
-        self.function = function
+        self.body = function  # with its decorators, such as `options`
+        self.function = inspect.unwrap(function)
         self._options = {name: given for name, given in options.items() if given is not None}
-        code = inspect.unwrap(function).__code__
+        code = self.function.__code__
         self._place = f"{code.co_filename}:{code.co_firstlineno}"
         self._signature = inspect.signature(function)
         self._compiled: dict[Hashable, Compiled] = {}
@@ -111,7 +112,7 @@ class TensorKernel(JitKernel):
         ]
         token = ACTIVE.set(trace)
         try:
-            result = self.function(*tensors, *call.arguments, **call.keywords)
+            result = self.body(*tensors, *call.arguments, **call.keywords)
         finally:
             ACTIVE.reset(token)
         if result is not None:
@@ -129,11 +130,10 @@ class TensorKernel(JitKernel):
     def _annotation(self, parameter: inspect.Parameter) -> Tensor:
         annotation = parameter.annotation
         if isinstance(annotation, str):
-            function = inspect.unwrap(self.function)
             # A postponed annotation may name a factory's variable that the body does not keep.
             with suppress(NameError):
-                names = inspect.getclosurevars(function).nonlocals
-                annotation = eval(annotation, function.__globals__, names)
+                names = inspect.getclosurevars(self.function).nonlocals
+                annotation = eval(annotation, self.function.__globals__, names)
         return annotation if isinstance(annotation, Tensor) else Tensor()
 
     def _argument(self, trace: Trace, parameter: inspect.Parameter, number: int) -> Tensor:

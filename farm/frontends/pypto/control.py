@@ -9,7 +9,7 @@ from functools import wraps
 from typing import Any
 
 from farm.errors import InputError
-from farm.frontends.kernel import JitKernel, Setter
+from farm.frontends.kernel import Setter
 from farm.frontends.pypto.tracing import ACTIVE, current, fault, settings, user_line, violation
 from farm.ops.tile_forms import CUBE_TILE, VECTOR_TILE, Tile, TileForm
 
@@ -228,8 +228,8 @@ class options:
         self._scope.__exit__(None, None, None)
 
     def __call__(self, function: Any) -> Any:
-        if isinstance(function, JitKernel):
-            function.function = self(function.function)
+        if hasattr(function, "body"):  # a jit kernel
+            function.body = self(function.body)
             return function
 
         @wraps(function)

@@ -136,3 +136,14 @@ def test_an_example_checks_itself(name, capsys):
     farm.enable()
     runpy.run_path(str(Path(__file__).parents[3] / "examples" / f"{name}.py"), run_name="__main__")
     assert "agrees with torch" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_kernel_with_options_is_still_from_the_users_file(chip, step):
+    def kernel(x):
+        pass
+
+    for decorate in (pypto.jit, pypto.options(pass_options={"enable_slice": True}))[::step]:
+        kernel = decorate(kernel)
+    assert kernel.function.__code__.co_filename == __file__
+    assert compiled(kernel, chip, [(8,)]).ignored_options == ("pass_options.enable_slice",)
