@@ -82,14 +82,14 @@ def _prefetch(builder: Any, address: Any) -> None:
     builder.call(function, [pointer, word(0), word(3), word(1)])  # to be read, kept near, data
 
 
-prefetch = lanes._operation(types.void(types.int64), _prefetch)
-splat = lanes._operation(_ROW(types.float32), _splat)
-multiply_add = lanes._operation(_ROW(_ROW, _ROW, _ROW), _multiply_add)
-add = lanes._operation(_ROW(_ROW, _ROW), lambda builder, a, b: builder.fadd(a, b))
-load = lanes._operation(
+prefetch = lanes.operation(types.void(types.int64), _prefetch)
+splat = lanes.operation(_ROW(types.float32), _splat)
+multiply_add = lanes.operation(_ROW(_ROW, _ROW, _ROW), _multiply_add)
+add = lanes.operation(_ROW(_ROW, _ROW), lambda builder, a, b: builder.fadd(a, b))
+load = lanes.operation(
     _ROW(types.int64), lambda builder, address: builder.load(_row_at(builder, address), align=4)
 )
-store = lanes._operation(
+store = lanes.operation(
     types.void(types.int64, _ROW),
     lambda builder, address, row: builder.store(row, _row_at(builder, address), align=4),
 )

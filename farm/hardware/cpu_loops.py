@@ -13,7 +13,7 @@ from numba import prange
 from farm.device_sim.compiled import compiled, inlined
 from farm.device_sim.scalars import ceil_div
 from farm.device_sim.stepper import at
-from farm.device_sim.values.arithmetic import _exp
+from farm.device_sim.values.arithmetic import exp
 from farm.hardware.cpu_compiler import reordering, threaded
 from farm.ops.base import Case
 from farm.ops.tile_forms import VECTOR_AXES
@@ -109,7 +109,7 @@ def _line(action: int, count: int, first: int, places: tuple, steps: tuple) -> N
             to[e * s] = max(to[e * s], x[e * t])
     elif action == _EXP:
         for e in range(count):
-            to[e * s] = _exp(x[e * t] - y[e * u])
+            to[e * s] = exp(x[e * t] - y[e * u])
     elif action == _SUM and s == 0:
         at(places[0], np.float64)[0] += _sum(places[1], t, count)
     elif action == _SUM:

@@ -8,7 +8,7 @@ from farm.device_sim.timing import time_program
 B3 = load_profile("ascend910b3")
 # Every cost is zero and every shared rate is huge, but for these.
 CHIP = B3.replace(
-    **{name: 0 for name, basis in B3.basis.items() if basis != "specified"}
+    **{n: 0 for n, basis in B3.basis.items() if basis != "specified" and "ai_cpu" not in n}
     | {
         "clock_mhz": 1000,
         "hbm_gb_per_s": 1e9,

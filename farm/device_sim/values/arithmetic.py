@@ -20,7 +20,7 @@ def _power_of_two(exponent: np.int32) -> float:
 
 
 @inlined
-def _exp(x: float) -> float:
+def exp(x: float) -> float:
     """2**n * e**r with |r| <= ln(2) / 2, by Taylor's series. No call, so that it vectorises."""
     bounded = x if x > F32(-104) else F32(-104)
     bounded = bounded if bounded < F32(89) else F32(89)
@@ -67,7 +67,7 @@ def apply_floats(function: int, to: int, first: int, second: int, third: int, co
             out[i] = _smaller(a[i], b[i])
     elif function == isa.F_EXP:
         for i in range(count):
-            out[i] = _exp(a[i])
+            out[i] = exp(a[i])
     elif function == isa.F_RELU:
         for i in range(count):
             out[i] = _larger(a[i], F32(0))

@@ -25,7 +25,7 @@ class _LanesModel(models.PrimitiveModel):
 _LANES = _LanesType()
 
 
-def _operation(signature: Any, emit: Any) -> Any:
+def operation(signature: Any, emit: Any) -> Any:
     """An intrinsic of fixed types; `emit` takes LLVM's builder and the arguments."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -63,48 +63,48 @@ def _keep(comparison: str) -> Any:
         )
         return builder.select(keeps_a, a, b)
 
-    return _operation(_LANES(_LANES, _LANES), emit)
+    return operation(_LANES(_LANES, _LANES), emit)
 
 
-float_from_bits = _operation(
+float_from_bits = operation(
     types.float32(types.int32), lambda builder, bits: builder.bitcast(bits, ir.FloatType())
 )
-bits_of_float = _operation(
+bits_of_float = operation(
     types.uint32(types.float32), lambda builder, x: builder.bitcast(x, ir.IntType(32))
 )
-double_from_bits = _operation(
+double_from_bits = operation(
     types.float64(types.int64), lambda builder, bits: builder.bitcast(bits, ir.DoubleType())
 )
-bits_of_double = _operation(
+bits_of_double = operation(
     types.int64(types.float64), lambda builder, x: builder.bitcast(x, ir.IntType(64))
 )
-float_from_half = _operation(
+float_from_half = operation(
     types.float32(types.uint16),
     lambda builder, bits: builder.fpext(builder.bitcast(bits, ir.HalfType()), ir.FloatType()),
 )
-half_from_float = _operation(
+half_from_float = operation(
     types.uint16(types.float32),
     lambda builder, x: builder.bitcast(builder.fptrunc(x, ir.HalfType()), ir.IntType(16)),
 )
-load = _operation(
+load = operation(
     _LANES(types.int64),
     lambda builder, address: builder.load(builder.inttoptr(address, _VECTOR.as_pointer()), align=4),
 )
-store = _operation(
+store = operation(
     types.void(types.int64, _LANES),
     lambda builder, address, lanes: builder.store(
         lanes, builder.inttoptr(address, _VECTOR.as_pointer()), align=4
     ),
 )
-splat = _operation(_LANES(types.float32), _splat)
-lane = _operation(
+splat = operation(_LANES(types.float32), _splat)
+lane = operation(
     types.float32(_LANES, types.int64), lambda builder, lanes, i: builder.extract_element(lanes, i)
 )
-add = _operation(_LANES(_LANES, _LANES), lambda builder, a, b: builder.fadd(a, b))
-multiply_add = _operation(_LANES(_LANES, _LANES, _LANES), _fused_multiply_add)
+add = operation(_LANES(_LANES, _LANES), lambda builder, a, b: builder.fadd(a, b))
+multiply_add = operation(_LANES(_LANES, _LANES, _LANES), _fused_multiply_add)
 larger = _keep(">")
 smaller = _keep("<")
-move_bytes = _operation(
+move_bytes = operation(
     types.void(types.int64, types.int64, types.int64),
     lambda builder, to, source, size: cgutils.raw_memmove(
         builder,
@@ -127,8 +127,8 @@ def _load_bfloats(builder: Any, address: Any) -> Any:
     return builder.bitcast(builder.shl(bits, ir.Constant(words, [16] * LANES)), _VECTOR)
 
 
-load_bfloats = _operation(_LANES(types.int64), _load_bfloats)
-load_halves = _operation(
+load_bfloats = operation(_LANES(types.int64), _load_bfloats)
+load_halves = operation(
     _LANES(types.int64),
     lambda builder, address: builder.fpext(_load_narrow(builder, address, ir.HalfType()), _VECTOR),
 )
