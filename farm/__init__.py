@@ -17,14 +17,18 @@ if TYPE_CHECKING:
     from farm.frontends.definition import define_op
     from farm.frontends.names import enable
     from farm.queries import Run, Summary, query, summary
+    from farm.ranking.comparison import Comparison, compare
+    from farm.ranking.shortlist import Export, export
     from farm.regions import region
     from farm.submission import Progress, submit
     from farm.submission_estimate import Estimate, dry_run
 
 __all__ = [
     "Calibration",
+    "Comparison",
     "Estimate",
     "Explanation",
+    "Export",
     "FarmError",
     "InputError",
     "Progress",
@@ -33,10 +37,12 @@ __all__ = [
     "Summary",
     "Validation",
     "calibrate",
+    "compare",
     "define_op",
     "dry_run",
     "enable",
     "explain",
+    "export",
     "query",
     "region",
     "roofline",
@@ -55,6 +61,8 @@ _HOMES = {
     "farm.frontends.definition": ("define_op",),
     "farm.frontends.names": ("enable",),
     "farm.queries": ("Run", "Summary", "query", "summary"),
+    "farm.ranking.comparison": ("Comparison", "compare"),
+    "farm.ranking.shortlist": ("Export", "export"),
     "farm.regions": ("region",),
     "farm.submission": ("Progress", "submit"),
     "farm.submission_estimate": ("Estimate", "dry_run"),

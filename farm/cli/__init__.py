@@ -6,7 +6,18 @@ from typing import Annotated
 import typer
 
 import farm
-from farm.cli import board, catalogue, charts, examples, explain, results, run, submit
+from farm.cli import (
+    board,
+    catalogue,
+    charts,
+    examples,
+    explain,
+    ranking,
+    results,
+    run,
+    submit,
+    upkeep,
+)
 
 app = typer.Typer(
     add_completion=False,
@@ -23,10 +34,14 @@ app.command(context_settings={"ignore_unknown_options": True})(results.query)
 app.command()(results.runs)
 app.command()(results.summary)
 app.command()(explain.explain)
+app.command()(ranking.compare)
+app.command()(ranking.export)
 app.command()(charts.roofline)
 app.command()(charts.report)
 app.command()(board.validate)
 app.command()(board.calibrate)
+app.command()(upkeep.rm)
+app.command()(upkeep.compact)
 app.command()(catalogue.ops)
 app.command()(catalogue.devices)
 

@@ -12,6 +12,10 @@ from farm.errors import FarmError
 from farm.store.schema import SQL_TYPES
 
 
+class UnreadableError(FarmError):
+    """A read failed in a way that a damaged file could explain."""
+
+
 @contextmanager
 def connect() -> Iterator[duckdb.DuckDBPyConnection]:
     """An in-memory database that never downloads an extension."""
@@ -22,8 +26,8 @@ def connect() -> Iterator[duckdb.DuckDBPyConnection]:
         )
         try:
             yield connection
-        except duckdb.Error as error:
-            raise FarmError(f"cannot read the store: {plain_message(error)}") from None
+        except (duckdb.Error, pa.ArrowException, OSError, UnicodeError) as error:
+            raise UnreadableError(f"cannot read the store: {plain_message(error)}") from None
         except RuntimeError as error:
             if isinstance(error.__cause__, KeyboardInterrupt):  # DuckDB wraps Ctrl-C
                 raise error.__cause__ from None
@@ -45,7 +49,7 @@ def scan(files: Sequence[Path], schema: pa.Schema, *, with_filename: bool = Fals
     return f"(SELECT {names} FROM ({rows}))"
 
 
-def plain_message(error: duckdb.Error) -> str:
+def plain_message(error: Exception) -> str:
     """DuckDB's message without its echo of the statement, which may list every part file."""
     return str(error).partition("\n\nLINE ")[0].strip()
 

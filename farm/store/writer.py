@@ -1,10 +1,11 @@
-"""Write one run. Each run has its own files, so runs can share a store without a lock."""
+"""Write one run. Each run has its own files, so runs can share a store."""
 
 import json
 import platform
 import secrets
 import time
 from collections.abc import Mapping
+from contextlib import ExitStack
 from datetime import datetime, timedelta
 from importlib.metadata import version
 from pathlib import Path
@@ -35,8 +36,11 @@ class RunWriter:
         self._folder = folder
         self._job = job
         self._last_ns = after_ns
-        self._earlier_parts = folder.files("results")
-        self._resumed = reuse.interrupted_runs(folder.files("runs"), job)
+        folder.create()
+        self._lock = ExitStack()
+        self._lock.enter_context(folder.submitting())
+        self._earlier_parts = set(folder.listing("results"))
+        self._resumed = folder.reading(lambda: reuse.interrupted_runs(folder.files("runs"), job))
         self._rows: list[dict[str, Any]] = []
         self._parts = 0
         self._flushed_at_s = time.monotonic()
@@ -52,14 +56,14 @@ class RunWriter:
             "job_path": str(path.absolute()) if path else None,
             "job_text": text,
         }
-        folder.create()
         self._write_run()
 
     def __enter__(self) -> "RunWriter":
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self.flush()
+        with self._lock:
+            self.flush()
 
     def append(self, row: Mapping[str, Any]) -> None:
         """Add a result, by column name. A later row for the same trial supersedes it."""
@@ -77,7 +81,11 @@ class RunWriter:
         """
         if not self._earlier_parts:
             return {}
-        found = reuse.find(self._earlier_parts, list(sweeps), self._resumed, verify=verify)
+        return self._folder.reading(lambda: self._reuse(sweeps, verify))
+
+    def _reuse(self, sweeps: Mapping[str, str], verify: bool) -> dict[str, str]:
+        parts = [part for part in self._folder.files("results") if part in self._earlier_parts]
+        found = reuse.find(parts, list(sweeps), self._resumed, verify=verify)
         statuses = reuse.statuses(found)
         if statuses:
             labels = [sweeps[fingerprint] for fingerprint in found["fingerprint"].to_pylist()]

@@ -63,13 +63,6 @@ def test_a_file_is_not_a_store(tmp_path):
         Store(tmp_path / "file")
 
 
-def test_a_damaged_part_is_named(store, record, row):
-    record(row("a"))
-    (store.path / "results/broken.parquet").write_bytes(b"PAR1 and no more")
-    with pytest.raises(FarmError, match=r"cannot read the store: .*broken\.parquet"):
-        store.query("FROM results")
-
-
 def test_a_failed_write_leaves_the_store_whole_and_loses_no_row(store, row, ask, monkeypatch):
     def fill_the_disk(table, file):
         file.write(b"PAR1")

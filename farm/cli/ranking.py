@@ -1,0 +1,85 @@
+"""`farm compare` and `farm export`."""
+
+import sys
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+import farm
+from farm.cli.options import FormatOption, StoreOption
+from farm.report.tables import Format, print_lines, print_table
+from farm.report.text import page_width
+
+
+class ExportFormat(StrEnum):
+    TABLE = "table"
+    CSV = "csv"
+    JSON = "json"
+    JOB = "job"
+    PYPTO = "pypto"
+    CATLASS = "catlass"
+
+
+def compare(
+    a: Annotated[
+        str | None, typer.Argument(help="The baseline: a run, a store's folder, or FOLDER:RUN.")
+    ] = None,
+    b: Annotated[str | None, typer.Argument(help="What is judged; else latest.")] = None,
+    threshold: Annotated[
+        str, typer.Option(metavar="PERCENT", help="The largest slowdown that passes.")
+    ] = "5%",
+    best: Annotated[bool, typer.Option("--best", help="Only each problem's winner.")] = False,
+    by: Annotated[
+        str | None,
+        typer.Option(metavar="AXIS", help="Compare by loop_order, kernel or device within A."),
+    ] = None,
+    store: StoreOption = None,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Compare two runs or stores, and exit 1 on a regression."""
+    from farm.ranking.comparison_text import comparison_lines, conclusion_lines
+
+    try:
+        percent = float(threshold.strip().removesuffix("%"))
+    except ValueError:
+        raise farm.InputError(f"--threshold {threshold!r} is not a percentage, like 2.5%") from None
+    found = farm.compare(a, b, store=store, threshold=percent, best=best, by=by)
+    if form is Format.TABLE:
+        print_lines(comparison_lines(found, page_width()))
+    else:
+        if not found.by:
+            print(*conclusion_lines(found, page_width()), sep="\n", file=sys.stderr)
+        print_table(found.trials.drop_columns(["problem_params", "as_written"]), form)
+    raise typer.Exit(0 if found.ok else 1)
+
+
+def export(
+    run: Annotated[str, typer.Argument(help="An id, a prefix, latest or latest~N.")] = "latest",
+    top: Annotated[
+        int | None,
+        typer.Option(metavar="K", help="Configurations per problem: 10, or 1 with --across."),
+    ] = None,
+    across: Annotated[
+        str | None,
+        typer.Option(metavar="AXES", help="Rank by the worst case over sizes: m, m,n or shape."),
+    ] = None,
+    device: Annotated[str | None, typer.Option(metavar="NAME", help="Only this device.")] = None,
+    store: StoreOption = None,
+    form: Annotated[
+        ExportFormat, typer.Option("--format", case_sensitive=False, help="What to print.")
+    ] = ExportFormat.TABLE,
+) -> None:
+    """Print the best configurations as rows, a job or settings."""
+    from farm.ranking.settings import shortlist_lines
+
+    found = farm.export(run, store=store, top=top, across=across, device=device)
+    texts = {"job": found.job, "pypto": found.pypto, "catlass": found.catlass}
+    if form in texts:
+        sys.stdout.write(texts[form]())
+    elif form is ExportFormat.TABLE:
+        print_lines(shortlist_lines(found._rows.to_pylist(), page_width()))
+    else:
+        print_table(found.trials, Format(form))
+    for note in found.notes:
+        print(f"note: {note}", file=sys.stderr)

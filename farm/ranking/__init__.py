@@ -1,0 +1,1 @@
+"""Choosing between stored trials: comparisons, and the best ones exported."""

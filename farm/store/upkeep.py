@@ -1,0 +1,54 @@
+"""Removing a run and merging parts. Both can be killed at any point, and run again."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import groupby
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from farm.store.folder import Folder, span
+
+# Reuse reads the whole of each part that holds a wanted row, so parts stay moderate.
+MERGED_ROWS = 50_000
+
+
+def remove_run(folder: Folder, run_id: str) -> None:
+    parts = [part for part in folder.listing("results") if part.name.startswith(f"{run_id}-")]
+    # The run's own file goes last, so that a removal that was cut short can still name the run.
+    folder.delete([*parts, folder.root / "runs" / f"{run_id}.parquet"])
+
+
+def compact(folder: Folder) -> None:
+    """A merged part hides those that it spans from the moment that it appears."""
+    folder.find_damage()
+    harmed = {span(part).run_id for part in folder.damaged}
+    parts = [part for part in folder.files("results") if span(part).first >= 0]
+    for run_id, its in groupby(sorted(parts, key=span), lambda part: span(part).run_id):
+        if run_id in harmed:
+            continue
+        for batch in _batches(list(its)):
+            if len(batch) > 1:
+                tables = [pq.ParquetFile(part).read() for part in batch]
+                table = pa.concat_tables(tables, promote_options="default")
+                name = f"{run_id}-{span(batch[0]).first:06}-{span(batch[-1]).last:06}"
+                folder.write(f"results/{name}.parquet", partial(pq.write_table, table))
+    hidden = set(folder.listing("results")) - set(folder.files("results"))
+    folder.delete(sorted(part for part in hidden if span(part).run_id not in harmed))
+
+
+def _batches(parts: Sequence[Path]) -> Iterator[list[Path]]:
+    """Parts with no gap between them: a missing one may yet be restored, and must not be hidden."""
+    batch: list[Path] = []
+    rows = 0
+    for part in parts:
+        its_rows = pq.read_metadata(part).num_rows
+        if batch and (
+            rows + its_rows > MERGED_ROWS or span(part).first != span(batch[-1]).last + 1
+        ):
+            yield batch
+            batch, rows = [], 0
+        batch.append(part)
+        rows += its_rows
+    yield batch

@@ -1,0 +1,27 @@
+import pytest
+
+from farm.jobs import load_job
+from farm.ops.outcome import Outcome
+from farm.store import Store
+
+
+@pytest.fixture
+def stored(workspace):
+    """Stores a job as a run. `result` gives a trial's time, status or columns; None drops it."""
+
+    def stored(text, result, store=None):
+        (workspace / "job.yaml").write_text(text)
+        job = load_job(workspace / "job.yaml")
+        with Store(store).start_run(job.name, text=text, planned=job.count(), path=job.path) as run:
+            for trial in job.trials():
+                given = result(trial)
+                if isinstance(given, str):
+                    given = {"status": given}
+                elif isinstance(given, int | float):
+                    given = {"runtime_us": float(given)}
+                if given is not None:
+                    run.append(job.result_row(trial, Outcome(status="passed"), None) | given)
+            run.finish()
+        return run.run_id
+
+    return stored
