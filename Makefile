@@ -8,7 +8,7 @@ run: $(VENV)/installed
 	$(BIN)/farm submit configs/softmax_sweep.yaml
 
 test: $(VENV)/installed-dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

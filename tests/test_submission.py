@@ -53,11 +53,12 @@ def edit_add_kernel(workspace):
     shutil.copytree(installed / "ops", copy / "ops", ignore=shutil.ignore_patterns("__pycache__"))
     root = (installed / "__init__.py").read_text()
     (copy / "__init__.py").write_text(f"__path__.append({str(installed)!r})\n{root}")
-    original = (installed / "ops" / "elementwise.py").read_text()
+    original = (installed / "ops" / "pointwise.py").read_text()
 
     def edit(line):
-        (copy / "ops" / "elementwise.py").write_text(f"""{original}
+        (copy / "ops" / "pointwise.py").write_text(f"""{original}
 import time
+ADD = POINTWISE[0]
 correct = ADD.kernels["tiled"]
 def edited(builder, case, x, y, out):
     {line}
