@@ -24,6 +24,7 @@ $(VENV)/installed: pyproject.toml constraints.txt | $(BIN)/pip
 	$(BIN)/pip install --constraint constraints.txt --editable .
 	touch $@
 
+# Byte-compiling every module of torch, Ray and Triton takes a minute, and few are ever imported.
 $(VENV)/installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/pip install --no-compile --constraint constraints.txt --editable '.[dev]'
 	touch $@ $(VENV)/installed
