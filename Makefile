@@ -25,6 +25,8 @@ $(VENV)/installed: pyproject.toml constraints.txt | $(BIN)/pip
 	touch $@
 
 # Byte-compiling every module of torch, Ray and Triton takes a minute, and few are ever imported.
+# Those few must then be cached when they are.
+unexport PYTHONDONTWRITEBYTECODE
 $(VENV)/installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
 	$(BIN)/pip install --no-compile --constraint constraints.txt --editable '.[dev]'
 	touch $@ $(VENV)/installed
