@@ -6,7 +6,7 @@ L2 and HBM are first-come queues. L2 keeps the most recently used blocks and wri
 from typing import Any
 
 from farm.device_sim import isa
-from farm.device_sim.compiled import compiled, inlined
+from farm.device_sim.compiled import inlined
 from farm.device_sim.stepper import COUNT, FIRST, STRIDE, Pointer, merge_axes, row_of
 from farm.device_sim.timing.state import ABSENT, CLEAN, DIRTY, State
 
@@ -148,7 +148,7 @@ def _lines_per_burst(first_byte: int, burst_bytes: int, pitch_bytes: int, line_b
     return 1 + (((first_byte & (step - 1)) + burst_bytes - 1) & -step) / line_bytes
 
 
-@compiled
+@inlined
 def transfer(
     state: State,
     chip_is: Record,
