@@ -9,7 +9,8 @@ import sys
 from dataclasses import replace
 from itertools import pairwise
 
-from farm.hardware.exclusive import exclusive, measuring_environment
+from farm.hardware.exclusive import exclusive
+from farm.processes import measuring_environment
 
 os.environ.update(measuring_environment(os.environ))  # before NumPy reads it
 

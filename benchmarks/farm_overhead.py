@@ -19,7 +19,7 @@ for library in ("OMP", "OPENBLAS", "MKL", "NUMBA"):
 import farm  # noqa: E402
 from farm.jobs import load_job  # noqa: E402
 from farm.ops.workbench import Workbench  # noqa: E402
-from farm.workers.crews import loopback_environment  # noqa: E402
+from farm.workers.ray_link import loopback_environment  # noqa: E402
 from farm.workers.trial_process import run_trial  # noqa: E402
 
 SHIPPED_SWEEP = Path(__file__).parents[1] / "configs" / "softmax_sweep.yaml"

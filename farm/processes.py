@@ -1,20 +1,39 @@
 """Starting a Python module as a child process that is spoken to over a socket."""
 
+import fcntl
 import os
 import signal
 import subprocess
 import sys
 import tempfile
-import threading
 from collections.abc import Mapping
+from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
+from pathlib import Path
 
+THREAD_VARIABLES = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+    "NUMBA_NUM_THREADS",
+)
 _LOG_TAIL_BYTES = 2000
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def inherited_environment() -> dict[str, str]:
     """This process's environment, such that a child imports the same modules."""
     return {**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+
+
+def measuring_environment(environment: Mapping[str, str]) -> dict[str, str]:
+    """Every library gets every core, and none keeps spinning on one after its call."""
+    threads = dict.fromkeys(THREAD_VARIABLES, str(usable_cores()))
+    return {**environment, **threads, "OPENBLAS_THREAD_TIMEOUT": "18", "GOMP_SPINCOUNT": "3000"}
 
 
 def parent_connection() -> Connection:
@@ -25,15 +44,14 @@ def parent_connection() -> Connection:
 
 
 def exit_with_parent() -> None:
-    """End this child when its parent does, whatever it is busy with."""
+    """End this child and its own children when its parent ends, whatever they are busy with."""
     watched = os.dup(sys.stdin.fileno())
     os.dup2(os.open(os.devnull, os.O_RDONLY), sys.stdin.fileno())  # so input() cannot hang
-
-    def watch() -> None:
-        os.read(watched, 1)
-        os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()
+    # The pipe's closing sends SIGIO to the group. A thread is helpless while C code has the GIL.
+    fcntl.fcntl(watched, fcntl.F_SETOWN, -os.getpid())
+    fcntl.fcntl(watched, fcntl.F_SETFL, os.O_ASYNC)
+    with suppress(OSError):  # when memory runs out, the system should end this process first
+        Path("/proc/self/oom_score_adj").write_text("1000")
 
 
 class Child:
@@ -65,6 +83,8 @@ class Child:
             self.process.wait(grace_s)
         except subprocess.TimeoutExpired:
             self.kill()
+        with suppress(ProcessLookupError, PermissionError):  # what a crashed child left running
+            os.killpg(self.process.pid, signal.SIGKILL)
         with self.process, self._log as log:
             code = self.process.wait()
             log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))

@@ -11,13 +11,13 @@ from pathlib import Path
 from farm.errors import FarmError
 from farm.hardware.device import Hardware
 from farm.hardware.timing import BUDGET_S
-from farm.jobs import Job, Trial, load_job
+from farm.jobs import Job, Trial
 from farm.ops.simulate import estimate_s
 from farm.queries import Run, read_run
 from farm.store import RunWriter, Store
 from farm.submission_checks import next_checks
+from farm.workers.placement import placed
 from farm.workers.pool import Finished, Pool, Task
-from farm.workers.sizing import worker_count
 
 # Trials held at a time. Each chunk costs one scan of the store's fingerprints.
 CHUNK_TRIALS = 20_000
@@ -42,27 +42,34 @@ def submit(
     local: bool = False,
     force: bool = False,
     progress: Callable[[Progress], None] | None = None,
+    address: str | None = None,
 ) -> Run:
-    """Run a job file on an embedded Ray, or with `local` in one child process.
+    """Run a job file on the Ray cluster at `address` or $RAY_ADDRESS, else on an embedded Ray;
+    or with `local` in one child process.
 
-    Trials on real devices run first, one at a time, in a child process on this machine.
+    Trials on real devices run first, in a child process on this machine or on a cluster's GPUs.
 
     Bad input raises InputError before anything starts. Ctrl-C or SIGTERM stores the finished
     rows and raises KeyboardInterrupt; submitting the job again runs only the rest.
     """
-    loaded, opened = load_job(job), Store(store)
-    count = worker_count(workers, local, loaded.count())
+    opened = Store(store)
     with (
+        placed(job, workers, local, address) as placement,
         _deferred_interrupts() as interrupt,
         opened.start_run(
-            loaded.name, text=loaded.text, planned=loaded.count(), path=loaded.path
+            placement.job.name,
+            text=placement.job.text,
+            planned=placement.job.count(),
+            path=placement.job.path,
         ) as writer,
     ):
+        loaded = placement.job
         submission = _Submission(loaded, writer, interrupt, progress or (lambda _: None))
         # Measuring comes first and alone: no other worker has been started yet.
-        with submission.working_with(Pool.for_measuring(loaded.profiles)):
-            submission.run_all(force, measured=True)
-        with submission.working_with(Pool(loaded.profiles, None if local else count)):
+        for device in placement.real_devices:
+            with submission.working_with(placement.pool(measured=device)):
+                submission.run_all(force, measured=device)
+        with submission.working_with(placement.pool()):
             submission.run_all(force, measured=False)
             if isinstance(loaded.verify, int):
                 submission.check_fastest(opened, loaded.verify)
@@ -70,7 +77,7 @@ def submit(
     return read_run(opened, writer.run_id)
 
 
-def chunks(job: Job, measured: bool | None = None) -> Iterator[list[Trial]]:
+def chunks(job: Job, measured: bool | str | None = None) -> Iterator[list[Trial]]:
     trials = job.trials(measured=measured)
     while chunk := list(islice(trials, CHUNK_TRIALS)):
         yield chunk
@@ -103,8 +110,8 @@ class _Submission:
         self._pool = pool
         return pool
 
-    def run_all(self, force: bool, *, measured: bool) -> None:
-        verify = measured or self._job.verify == "all"
+    def run_all(self, force: bool, *, measured: bool | str) -> None:
+        verify = bool(measured) or self._job.verify == "all"
         for chunk in chunks(self._job, measured):
             self._stop_if_interrupted()
             sweeps = {trial.fingerprint: trial.sweep for trial in chunk}

@@ -9,11 +9,11 @@ from farm.errors import InputError
 from farm.frontends.inspector import Inspector
 from farm.hardware import refusal as measured_refusal
 from farm.hardware.device import Hardware
-from farm.jobs import Job, Trial, load_job
+from farm.jobs import Job, Trial
 from farm.ops.simulate import refusal
 from farm.store import Store
 from farm.submission import chunks, cost_s
-from farm.workers.sizing import worker_count
+from farm.workers.placement import placed
 
 # The rules need a trial's Program, at about a millisecond each, so a larger job is sampled.
 MAX_EXAMINED = 10_000
@@ -42,10 +42,12 @@ def dry_run(
     workers: int | None = None,
     local: bool = False,
     force: bool = False,
+    address: str | None = None,
 ) -> Estimate:
     """Say what `submit` would do with the same arguments. Runs no trial and writes nothing."""
-    loaded, opened = load_job(job), Store(store)
-    count = worker_count(workers, local, loaded.count())
+    opened = Store(store)
+    with placed(job, workers, local, address) as placement:
+        loaded, count = placement.job, placement.workers_now
     verify_all = loaded.verify == "all"
     share = min(1.0, (MAX_TRACED if loaded.has_user_code else MAX_EXAMINED) / loaded.count())
     reusable = examined = 0

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -28,10 +28,15 @@ def submit(
     ] = False,
     store: StoreOption = None,
     form: FormatOption = Format.TABLE,
+    address: Annotated[
+        str | None,
+        typer.Option(metavar="HOST:PORT", help="A Ray cluster's head, or auto; else $RAY_ADDRESS."),
+    ] = None,
 ) -> None:
     """Run a job, and summarise it."""
+    options: dict[str, Any] = {"workers": workers, "local": local, "address": address}
     if dry_run:
-        estimate = farm.dry_run(job, store=store, workers=workers, local=local, force=force)
+        estimate = farm.dry_run(job, store=store, force=force, **options)
         _print_estimate(estimate, form)
         raise typer.Exit(0 if sum(estimate.refusals.values()) < estimate.trials else 1)
 
@@ -39,9 +44,7 @@ def submit(
 
     try:
         with ProgressBar() as bar:
-            run = farm.submit(
-                job, store=store, workers=workers, local=local, force=force, progress=bar.show
-            )
+            run = farm.submit(job, store=store, force=force, progress=bar.show, **options)
     except KeyboardInterrupt as interrupt:
         print(f"Interrupted: {str(interrupt) or 'nothing was lost'}.", file=sys.stderr)
         print(f"To resume, submit the job again{' without --force' * force}.", file=sys.stderr)

@@ -9,7 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from farm.hardware.device import Hardware
-from farm.hardware.exclusive import usable_cores
+from farm.processes import usable_cores
 
 _UNKNOWN_CACHES_BYTES = 64 * 2**20
 

@@ -1,36 +1,32 @@
-"""Giving a measurement the whole machine."""
+"""Giving a measurement the whole machine, or one whole GPU."""
 
 import fcntl
 import os
-import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
-
-THREAD_VARIABLES = (
-    "OMP_NUM_THREADS",
-    "OPENBLAS_NUM_THREADS",
-    "MKL_NUM_THREADS",
-    "VECLIB_MAXIMUM_THREADS",
-    "NUMBA_NUM_THREADS",
-)
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-
-
-def measuring_environment(environment: Mapping[str, str]) -> dict[str, str]:
-    """Every library gets every core, and none keeps spinning on one after its call."""
-    threads = dict.fromkeys(THREAD_VARIABLES, str(usable_cores()))
-    return {**environment, **threads, "OPENBLAS_THREAD_TIMEOUT": "18", "GOMP_SPINCOUNT": "3000"}
+from urllib.parse import quote
 
 
 @contextmanager
-def exclusive() -> Iterator[None]:
-    """Wait until no other run that shares this cache folder is measuring."""
+def exclusive(gpu_only: bool = False) -> Iterator[None]:
+    """Wait until no other run that shares this cache folder is measuring.
+
+    With `gpu_only`, others may measure on the machine's other GPUs.
+    """
+    if gpu_only:
+        gpu = os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0]
+        with _locked("measuring", fcntl.LOCK_SH), _locked(f"gpu-{quote(gpu, '')}", fcntl.LOCK_EX):
+            yield
+    else:
+        with _locked("measuring", fcntl.LOCK_EX):
+            yield
+
+
+@contextmanager
+def _locked(name: str, mode: int) -> Iterator[None]:
     from farm.device_sim.compiled import cache_folder  # it loads Numba
 
     cache_folder().mkdir(parents=True, exist_ok=True)
-    with open(cache_folder() / "measuring.lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with open(cache_folder() / f"{name}.lock", "w") as lock:
+        fcntl.flock(lock, mode)
         yield

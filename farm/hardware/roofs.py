@@ -5,8 +5,14 @@ import os
 from farm.errors import FarmError
 from farm.hardware import real_device
 from farm.hardware.device import Roofs
-from farm.hardware.exclusive import exclusive, measuring_environment
-from farm.processes import Child, exit_with_parent, inherited_environment, parent_connection
+from farm.hardware.exclusive import exclusive
+from farm.processes import (
+    Child,
+    exit_with_parent,
+    inherited_environment,
+    measuring_environment,
+    parent_connection,
+)
 
 
 def measure_roofs(device: str) -> Roofs:

@@ -1,7 +1,7 @@
 """Runs trials on real devices: poison, warm up, check, time, check again."""
 
 import statistics
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.values.compare import compare
+from farm.errors import FarmError
 from farm.hardware import real_device, refusal
 from farm.hardware.device import Hardware, Refused
 from farm.hardware.exclusive import exclusive
@@ -32,13 +33,17 @@ class MeasuringWorkbench:
         compare(np.zeros(1, np.float32), "float32", np.zeros(1), 0, 0)
 
     @contextmanager
-    def reserved(self, trials: Iterable[tuple[str, Op, str, Case]]) -> Iterator[None]:
+    def reserved(self, trials: Sequence[tuple[Hardware, Op, str, Case]]) -> Iterator[None]:
         """Wait for the machine and compile, so that no trial's timeout pays for either."""
-        with exclusive():
-            for device, op, kernel, case in trials:
-                if not refusal(device, op, kernel, case):
+        gpus = {hardware for hardware, *_ in trials if hardware.name == "cuda"}
+        for wanted in gpus:  # a node may hold GPUs of several kinds
+            if (found := real_device("cuda").hardware()) != wanted:
+                raise FarmError(f"its GPU is {found.description}, not {wanted.description}")
+        with exclusive(gpu_only=all(hardware in gpus for hardware, *_ in trials)):
+            for hardware, op, kernel, case in trials:
+                if not refusal(hardware.name, op, kernel, case):
                     with suppress(Exception):  # the trial meets it again, and reports it
-                        real_device(device).compile(op, kernel, case)
+                        real_device(hardware.name).compile(op, kernel, case)
             yield
 
     def run(

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
@@ -30,6 +30,8 @@ DEFAULT_DEVICE = "ascend910b3"
 PRO_DEVICE = "ascend950"
 _LEAST_LOAD_S = 10.0  # a short timeout is meant for trials, not for imports
 
+HardwareFinder = Callable[[str], Hardware]  # the machine that would run a real device's trials
+
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
@@ -52,12 +54,16 @@ class Job:
         """How many trials `trials()` gives; at least one."""
         return self._count
 
-    def trials(self, *, measured: bool | None = None) -> Iterator[Trial]:
+    def trials(self, *, measured: bool | str | None = None) -> Iterator[Trial]:
         """Each trial once, lazily, sweep by sweep and within a sweep problem by problem.
 
-        `measured` keeps only those on real devices, or only the others.
+        `measured` keeps only those on real devices, those on the named one, or the others.
         """
-        products = [p for p in self._products if measured in (None, bool(p.block.measured))]
+        products = [
+            product
+            for product in self._products
+            if measured in (None, bool(product.block.measured), *product.block.profiles)
+        ]
         return expansion.trials(products, self.seed, self._profile_digests)
 
     def result_row(self, trial: Trial, outcome: Outcome, worker: str | None) -> dict[str, Any]:
@@ -104,14 +110,18 @@ class Job:
 _params_text = json.JSONEncoder(separators=(",", ":"), sort_keys=True).encode
 
 
-def load_job(path: str | Path) -> Job:
+def hardware_here(device: str) -> Hardware:
+    return real_device(device).hardware()
+
+
+def load_job(path: str | Path, hardware: HardwareFinder = hardware_here) -> Job:
     """Read a job file. Whatever is wrong with it raises InputError here, before anything runs."""
-    return job_of(read_yaml(path))
+    return job_of(read_yaml(path), hardware)
 
 
-def job_of(file: YamlFile) -> Job:
+def job_of(file: YamlFile, hardware: HardwareFinder = hardware_here) -> Job:
     model = file.validate(JobModel)
-    profiles = {} if model.devices is None else _read_devices(file, model.devices)
+    profiles = {} if model.devices is None else _read_devices(file, model.devices, hardware)
     real = [each for each in profiles.values() if isinstance(each, Hardware)]
     profiles = {name: each for name, each in profiles.items() if isinstance(each, Profile)}
     load_limit_s = min(max(model.timeout, _LEAST_LOAD_S), ANSWER_LIMIT_S)
@@ -158,7 +168,7 @@ def recorded_profile(path: Path, text: str, name: str) -> Profile:
     problem = InputError(f"no device of the job {path} has that name now")
     for _, device in items(file, ("devices",), file.validate(JobModel).devices or defaults):
         try:
-            profile = _read_device(device, path.parent)
+            profile = _read_device(device, path.parent, hardware_here)
         except InputError as error:  # it matters only if no other device is the one
             problem = error
         else:
@@ -173,11 +183,13 @@ def _default_profiles(is_pro: bool) -> dict[str, Profile]:
     return {name: load_profile(name)}
 
 
-def _read_devices(file: YamlFile, devices: Any) -> dict[str, Profile | Hardware]:
+def _read_devices(
+    file: YamlFile, devices: Any, hardware: HardwareFinder
+) -> dict[str, Profile | Hardware]:
     profiles: dict[str, Profile | Hardware] = {}
     for keys, device in items(file, ("devices",), devices):
         with file.blame(keys):
-            profile = _read_device(device, file.path.parent)
+            profile = _read_device(device, file.path.parent, hardware)
             if profiles.setdefault(profile.name, profile).digest != profile.digest:
                 raise InputError(
                     f"two different devices are named {profile.name!r}; "
@@ -186,12 +198,12 @@ def _read_devices(file: YamlFile, devices: Any) -> dict[str, Profile | Hardware]
     return profiles
 
 
-def _read_device(device: Any, folder: Path) -> Profile | Hardware:
+def _read_device(device: Any, folder: Path, hardware: HardwareFinder) -> Profile | Hardware:
     name = word(device)
     if name.endswith((".yaml", ".yml")) or "/" in name:
         return load_profile(folder / os.path.expanduser(str(device)))
     if name in REAL_DEVICES:
-        return real_device(name).hardware()
+        return hardware(name)
     if (kind := name.partition(":")[0]) in REAL_DEVICES:
         choice = ", and choose the GPU with CUDA_VISIBLE_DEVICES" * (kind == "cuda")
         raise InputError(f"{device!r} is not a device: write {kind}{choice}")

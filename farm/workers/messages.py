@@ -3,8 +3,16 @@
 Trials and outcomes travel pickled, so the processes that only relay them never load the ops.
 """
 
-from dataclasses import dataclass
-from typing import Protocol
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal, Protocol
+
+if TYPE_CHECKING:
+    from farm.hardware.device import Hardware
+
+Resource = Literal["CPU", "GPU"]  # as Ray names them; a worker holds one
 
 # A worker with unfinished trials reports at least this often.
 REPORT_INTERVAL_S = 0.5
@@ -14,10 +22,12 @@ REPORT_INTERVAL_S = 0.5
 class Launch:
     """How a worker starts its trial process."""
 
-    environment: dict[str, str]
-    directory: str
+    environment: dict[str, str] | None  # on a cluster, this and the directory are the node's own
+    directory: str | None
     workbench: str  # module:class
     one_thread: bool = True  # else it measures, and has the machine to itself
+    source: Mapping[str, str] = field(default_factory=dict)  # digests that its files must have
+    memory_limit_bytes: int | None = None  # else half of the machine's
 
 
 @dataclass(frozen=True)
@@ -48,6 +58,53 @@ class Lost:
     """A worker is gone, with every trial that it had not reported."""
 
     worker: str
+    reason: str
+    blameless: bool = False  # it could not start, which none of its trials caused
+
+
+@dataclass(frozen=True)
+class Connect:
+    """The Ray host's first order."""
+
+    address: str | None  # None: start an embedded Ray
+    folder: str  # empty and private
+    cpus: int = 0  # of an embedded Ray
+    source: Mapping[str, str] = field(default_factory=dict)  # digests that a node's files must have
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Asks what a cluster has of a resource. The answer is a Capacity or a Failure."""
+
+    resource: Resource
+
+
+@dataclass(frozen=True)
+class Capacity:
+    workers: int
+    hardware: Hardware | None = None  # of the GPUs that will be used
+
+
+@dataclass(frozen=True)
+class Hire:
+    """Replaces any earlier workers by at most this many. The host answers by repeating it."""
+
+    launch: Launch
+    workers: int
+    resource: Resource = "CPU"
+
+
+@dataclass(frozen=True)
+class Notice:
+    """Something for the user to know, though the run goes on."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why the cluster cannot do what was asked."""
+
     reason: str
 
 

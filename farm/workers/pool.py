@@ -11,12 +11,14 @@ from typing import Self
 from farm.device_sim import Profile
 from farm.errors import FarmError
 from farm.hardware.device import Hardware
-from farm.hardware.exclusive import measuring_environment
 from farm.jobs.trial import Trial
 from farm.ops.outcome import Outcome
 from farm.processes import inherited_environment
-from farm.workers.crews import LocalCrew, RayCrew
+from farm.source_files import FINGERPRINTED
+from farm.workers.cluster import Cluster
+from farm.workers.crews import LocalCrew, RayCrew, loaded_source
 from farm.workers.messages import REPORT_INTERVAL_S, Batch, Crew, Fault, Launch, Lost, Report
+from farm.workers.sizing import trial_memory_bytes
 
 # Long enough that a batch's round trip of a few milliseconds is lost in it, and short enough that
 # the workers finish together.
@@ -55,6 +57,7 @@ class Pool:
     """`add` tasks until it is `full`, and `collect` while any are `unfinished`.
 
     No process starts before the first task. `workers` of None means one local worker and no Ray.
+    On a `cluster` it is the most to hire.
     """
 
     def __init__(
@@ -62,12 +65,20 @@ class Pool:
         profiles: Mapping[str, Profile | Hardware],
         workers: int | None,
         workbench: str = "farm.ops.workbench:Workbench",
+        *,
+        cluster: Cluster | None = None,
     ) -> None:
         self.unfinished = 0
         self._profiles = profiles
-        self._size = workers or 1
-        self._on_ray = workers is not None
-        self._launch = Launch(inherited_environment(), os.getcwd(), workbench)
+        self._asked = workers
+        self._cluster = cluster
+        self._launch = Launch(
+            None if cluster else inherited_environment(),
+            None if cluster else os.getcwd(),
+            workbench,
+            source={n: d for n, d in loaded_source().items() if n.startswith(FINGERPRINTED)},
+            memory_limit_bytes=trial_memory_bytes(),
+        )
         self._crew: Crew | None = None
         self._workers: dict[str, _Worker] = {}
         self._ready: list[list[Task]] = []
@@ -75,13 +86,21 @@ class Pool:
         self._filling_cost_s = 0.0
         self._suspects: deque[Task] = deque()
         self._losses_without_progress = 0
+        self._largest_size = 1  # a dead node takes all its workers with it
 
     @classmethod
-    def for_measuring(cls, profiles: Mapping[str, Profile | Hardware]) -> Self:
-        """One worker with every core. No other pool of the run may exist meanwhile."""
-        pool = cls(profiles, None, "farm.hardware.workbench:MeasuringWorkbench")
-        environment = measuring_environment(pool._launch.environment)
-        pool._launch = replace(pool._launch, environment=environment, one_thread=False)
+    def for_measuring(
+        cls,
+        profiles: Mapping[str, Profile | Hardware],
+        workers: int | None = None,
+        cluster: Cluster | None = None,
+    ) -> Self:
+        """One worker with every core, or one for each GPU of a `cluster`.
+
+        No other pool of the run may exist meanwhile.
+        """
+        pool = cls(profiles, workers, "farm.hardware.workbench:MeasuringWorkbench", cluster=cluster)
+        pool._launch = replace(pool._launch, one_thread=False)
         return pool
 
     def __enter__(self) -> Self:
@@ -97,8 +116,7 @@ class Pool:
 
     def add(self, task: Task) -> None:
         if self._crew is None:
-            launch = self._launch
-            self._crew = RayCrew(launch, self._size) if self._on_ray else LocalCrew(launch)
+            self._crew = self._hire()
         if self._filling:
             new_problem = task.trial.problem_id != self._filling[-1].trial.problem_id
             # Problems too small to pay for a round trip share a batch.
@@ -129,6 +147,17 @@ class Pool:
         while time.monotonic() < deadline and any(w.owes_report for w in self._workers.values()):
             finished += self._receive()
         return finished
+
+    @property
+    def _size(self) -> int:
+        return (len(self._workers) if self._cluster else self._asked) or 1
+
+    def _hire(self) -> Crew:
+        if self._asked is None:
+            return LocalCrew(self._launch)
+        if self._cluster:
+            return self._cluster.hire(self._launch, self._asked)
+        return RayCrew(self._launch, self._asked)
 
     def _seal(self) -> None:
         self._ready.append(self._filling)
@@ -202,8 +231,12 @@ class Pool:
         return finished
 
     def _lose(self, lost: Lost) -> list[Finished]:
+        if lost.blameless:
+            self._ready[:0] = map(list, self._workers.pop(lost.worker).batches)
+            return []
         self._losses_without_progress += 1
-        if self._losses_without_progress > LOSSES_WITHOUT_PROGRESS * self._size:
+        self._largest_size = max(self._largest_size, self._size)
+        if self._losses_without_progress > LOSSES_WITHOUT_PROGRESS * self._largest_size:
             raise FarmError(f"workers keep dying before they finish a trial: {lost.reason}")
         finished = []
         for tasks in self._workers.pop(lost.worker, _Worker()).batches:

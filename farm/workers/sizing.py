@@ -1,24 +1,40 @@
-"""How many workers a run gets."""
+"""How many workers a run gets, and how much memory each may hold."""
 
+import math
 import os
-import sys
+from contextlib import suppress
 
 import psutil
 
 from farm.errors import InputError
+from farm.processes import usable_cores
 
 MAX_WORKERS = 512
 _WORKER_BYTES = 2**30  # torch, the engines, and a problem's inputs and reference
 
 
-def worker_count(asked: int | None, local: bool, trials: int) -> int:
-    """As many as asked, else one per usable core while memory lasts; never more than trials."""
+def worker_count(asked: int | None, local: bool, trials: int, on_cluster: bool = False) -> int:
+    """As many as asked, else one per usable core while memory lasts; never more than trials.
+
+    On a cluster this is only a ceiling, as nodes come and go.
+    """
     if asked is not None and not 1 <= asked <= MAX_WORKERS:
         raise InputError(f"workers must be from 1 to {MAX_WORKERS}, not {asked}")
     if local:
         if asked not in (None, 1):
             raise InputError(f"a local run has one worker, not {asked}: leave one option out")
         return 1
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    if on_cluster:
+        return min(asked or MAX_WORKERS, trials)
     affordable = max(1, psutil.virtual_memory().available // _WORKER_BYTES)
-    return min(asked or min(cores, affordable), trials)
+    return min(asked or min(usable_cores(), affordable), trials)
+
+
+def trial_memory_bytes() -> int | None:
+    """The user's limit, if they set one."""
+    if not (text := os.environ.get("FARM_TRIAL_MEMORY_GIB", "").strip()):
+        return None
+    with suppress(ValueError):
+        if 0 < float(text) < math.inf:
+            return math.ceil(float(text) * 2**30)
+    raise InputError(f"FARM_TRIAL_MEMORY_GIB must be a number above 0, such as 8, not {text!r}")

@@ -1,30 +1,23 @@
-"""One worker: feeds a trial process, holds each trial to its deadline, and replaces the process."""
+"""One worker: feeds a trial process, holds each trial to its limits, and replaces the process."""
 
+import os
 import queue
 import select
 import threading
+import time
 from collections import deque
 
+import psutil
+
 from farm.errors import FarmError
-from farm.processes import Child
+from farm.processes import THREAD_VARIABLES, Child, inherited_environment, measuring_environment
 from farm.workers.messages import REPORT_INTERVAL_S, Batch, Fault, Launch, Report
 
 # A first start compiles the engines, or waits for the worker that does.
 START_UP_LIMIT_S = 900.0
 # A process may be killed from outside, so one death does not convict the trial that it was on.
 ATTEMPTS = 2
-_LONGEST_WAIT_S = 1e6  # poll() takes a 32-bit count of milliseconds
-
-_ONE_THREAD = dict.fromkeys(
-    (
-        "OMP_NUM_THREADS",
-        "OPENBLAS_NUM_THREADS",
-        "MKL_NUM_THREADS",
-        "VECLIB_MAXIMUM_THREADS",
-        "NUMBA_NUM_THREADS",
-    ),
-    "1",
-)
+_MEMORY_CHECK_S = 0.1  # in which a process can fill about half a GiB
 
 
 class Supervisor:
@@ -36,6 +29,8 @@ class Supervisor:
         self._batch_done = threading.Event()
         self._fatal: str | None = None
         self._closing = False
+        self._memory_limit_bytes = launch.memory_limit_bytes or psutil.virtual_memory().total // 2
+        self._memory_checked_s = 0.0
         self._child_lock = threading.Lock()
         self._start_child()
         self._thread = threading.Thread(target=self._serve, daemon=True)
@@ -93,24 +88,44 @@ class Supervisor:
 
     def _receive(self, limit_s: float, request: object = None) -> bytes | Fault:
         """The trial process's next message. After a fault, that process is gone."""
+        deadline_s = time.monotonic() + limit_s
         try:
             if request:
                 self._child.connection.send(request)
-            if self._poller.poll(1000 * min(limit_s, _LONGEST_WAIT_S)):
-                return self._child.connection.recv_bytes()
-        except (EOFError, OSError):
+            while not self._eats_memory():
+                if self._poller.poll(1000 * min(limit_s, _MEMORY_CHECK_S)):
+                    return self._child.connection.recv_bytes()
+                if time.monotonic() >= deadline_s:
+                    self._child.end()
+                    return Fault("timeout", f"no result within the timeout of {limit_s:g} s")
+        except (EOFError, OSError, psutil.Error):
             return Fault("error", f"the trial process {self._child.end(grace_s=2)}")
         self._child.end()
-        return Fault("timeout", f"no result within the timeout of {limit_s:g} s")
+        return Fault(
+            "error",
+            f"the trial process held more than {self._memory_limit_bytes / 2**30:.3g} GiB of "
+            "memory; if it needs that much, set FARM_TRIAL_MEMORY_GIB",
+        )
+
+    def _eats_memory(self) -> bool:
+        if time.monotonic() - self._memory_checked_s < _MEMORY_CHECK_S / 2:
+            return False
+        self._memory_checked_s = time.monotonic()
+        return self._process.memory_info().rss > self._memory_limit_bytes
 
     def _start_child(self) -> None:
+        launch = self._launch
+        environment = launch.environment or inherited_environment()
+        if launch.one_thread:
+            environment = environment | dict.fromkeys(THREAD_VARIABLES, "1")
+        else:
+            environment = measuring_environment(environment)
         with self._child_lock:
             if self._closing:
                 raise FarmError("the worker was closed")
-            environment = self._launch.environment | (
-                _ONE_THREAD if self._launch.one_thread else {}
-            )
-            self._child = Child("farm.workers.trial_process", environment, self._launch.directory)
-            self._child.connection.send(self._launch.workbench)
+            directory = launch.directory or os.getcwd()
+            self._child = Child("farm.workers.trial_process", environment, directory)
+            self._process = psutil.Process(self._child.process.pid)
+            self._child.connection.send((launch.workbench, launch.source))
             self._poller = select.poll()
             self._poller.register(self._child.connection, select.POLLIN)

@@ -13,6 +13,7 @@ from farm.hardware.device import Hardware
 from farm.jobs.trial import Trial
 from farm.ops.outcome import Outcome
 from farm.processes import exit_with_parent, parent_connection
+from farm.source_files import FINGERPRINTED, difference, file_digests
 
 
 @cache
@@ -39,7 +40,10 @@ def run_trial(workbench: Any, trial: Trial, profile: Profile | Hardware, verify:
 def main() -> None:
     exit_with_parent()
     connection = parent_connection()
-    workbench = pkgutil.resolve_name(connection.recv())()
+    workbench_name, source = connection.recv()
+    if changed := difference(source, file_digests(FINGERPRINTED)):
+        raise SystemExit(f"{changed} changed since the driver loaded the farm; start it again")
+    workbench = pkgutil.resolve_name(workbench_name)()
     warmed_up: set[bool] = set()
     while True:
         payload, first = connection.recv()
@@ -50,7 +54,7 @@ def main() -> None:
         if any(trial.user for trial, _ in tasks):
             _user_workbench()
         measured = [
-            (trial.device, trial.definition, trial.kernel, trial.case)
+            (profiles[trial.device], trial.definition, trial.kernel, trial.case)
             for trial, _ in tasks[first:]
             if isinstance(profiles[trial.device], Hardware)
         ]

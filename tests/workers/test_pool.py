@@ -7,8 +7,8 @@ import pytest
 from farm.errors import FarmError
 from farm.jobs.trial import Trial
 from farm.ops.base import Case
-from farm.workers.crews import loopback_environment
 from farm.workers.pool import Pool, Task
+from farm.workers.ray_link import loopback_environment
 
 FAULTY = "faulty_workbench:Workbench"
 

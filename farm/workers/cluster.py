@@ -1,0 +1,83 @@
+"""An existing Ray cluster, as the driver sees it."""
+
+from collections.abc import Mapping
+from typing import Self, TypeVar
+
+from farm.errors import FarmError, InputError
+from farm.hardware.device import Hardware
+from farm.workers.address import AUTO, reach
+from farm.workers.messages import Batch, Capacity, Hire, Launch, Lost, Report, Resource, Survey
+from farm.workers.ray_link import RayLink
+
+T = TypeVar("T")
+
+
+class Cluster:
+    """It connects at the first question, so that a wrong job is refused without that wait."""
+
+    def __init__(self, address: str, source: Mapping[str, str]) -> None:
+        self._address = address
+        self._source = source
+        self._link: RayLink | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._link:
+            self._link.close()
+
+    def survey(self, resource: Resource) -> Capacity:
+        """Raises InputError if the cluster is out of reach, or no node can take such work."""
+        try:
+            self._connected().send(Survey(resource))
+            return _awaited(self._connected(), Capacity)
+        except FarmError as error:
+            raise InputError(str(error)) from None
+
+    def gpu(self) -> Hardware:
+        hardware = self.survey("GPU").hardware
+        assert hardware
+        return hardware
+
+    def hire(self, launch: Launch, workers: int) -> "ClusterCrew":
+        resource: Resource = "CPU" if launch.one_thread else "GPU"
+        return ClusterCrew(self._connected(), Hire(launch, workers, resource))
+
+    def _connected(self) -> RayLink:
+        if self._link is None:
+            try:
+                if self._address != AUTO:
+                    reach(self._address)  # Ray would retry for minutes
+            except OSError as error:
+                raise InputError(
+                    f"cannot reach the Ray cluster at {self._address}: {error.strerror or error}. "
+                    "Check --address or RAY_ADDRESS; `--address local` runs on this machine"
+                ) from None
+            self._link = RayLink(self._address, source=self._source)
+        return self._link
+
+
+class ClusterCrew:
+    """Its actors last until the next crew is hired, or the cluster is left."""
+
+    def __init__(self, link: RayLink, order: Hire) -> None:
+        self._link = link
+        link.send(order)
+        _awaited(link, Hire)  # all before it is from the last crew
+
+    def send(self, worker: str, batches: list[Batch]) -> None:
+        self._link.send((worker, batches))
+
+    def receive(self) -> Report | Lost | None:
+        message = self._link.receive()
+        return message if isinstance(message, Report | Lost) else None
+
+    def close(self) -> None:
+        pass
+
+
+def _awaited(link: RayLink, kind: type[T]) -> T:
+    while not isinstance(message := link.receive(), kind):
+        pass
+    return message

@@ -1,0 +1,1 @@
+"""The process that connects to Ray, keeps its actors, and relays between them and the driver."""

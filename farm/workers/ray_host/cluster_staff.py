@@ -1,0 +1,62 @@
+"""Actors on a cluster, whose nodes come and go."""
+
+from farm.workers.messages import Failure, Hire, Notice, Report
+from farm.workers.ray_host.loop import Loop, Patience
+from farm.workers.ray_host.nodes import NODE_LABEL, Nodes
+from farm.workers.ray_host.staff import Member, Staff
+
+# Time for a node to restart or be replaced, when none is left.
+STRANDED_LIMIT_S = 60.0
+QUEUED_NOTICE_S = 10.0
+
+
+class ClusterStaff(Staff):
+    """One actor for each CPU, or GPU, of the nodes that can take the work."""
+
+    def __init__(self, loop: Loop, order: Hire, nodes: Nodes) -> None:
+        super().__init__(loop, order)
+        self._nodes = nodes
+        self._node_ids: set[str] = set()
+        self._stranded: Patience | None = None
+        self._queued = Patience(QUEUED_NOTICE_S)
+
+    def _fill_places(self) -> None:
+        resource = self._order.resource
+        places = self._nodes.places(resource)
+        if places.keys() != self._node_ids:
+            # An actor that still waits for a place would only ever get one on the old nodes.
+            self._node_ids = set(places)
+            self._withdraw_joining()
+        placed = sum(member.node_id in places for member in self._working.values())
+        wanted = min(self._order.workers, sum(places.values()))
+        for _ in range(wanted - placed - len(self._joining)):
+            self._hire(
+                num_cpus=int(resource == "CPU"),
+                num_gpus=int(resource == "GPU"),
+                label_selector={NODE_LABEL: f"in({','.join(places)})"},
+                scheduling_strategy="SPREAD",
+            )
+        self._explain_waiting(has_places=bool(places), is_working=bool(placed))
+
+    def _explain_waiting(self, has_places: bool, is_working: bool) -> None:
+        resource = self._order.resource
+        if has_places:
+            self._stranded = None
+        elif self._stranded is None:
+            self._stranded = Patience(STRANDED_LIMIT_S)
+            text = f"no node with a {resource} is left; waiting {STRANDED_LIMIT_S:g} s for one"
+            self._loop.tell(Notice(text))
+        elif not self._nodes.is_asking(resource) and self._stranded.runs_out():
+            self._loop.tell(Failure(self._nodes.why_none(resource)))
+        if is_working or not has_places:
+            self._queued = Patience(QUEUED_NOTICE_S)
+        elif self._queued.runs_out():
+            text = f"no worker has started yet; waiting for one of the cluster's {resource}s"
+            self._loop.tell(Notice(f"{text}, which other jobs may hold"))
+
+    def _relay(self, member: Member, report: Report) -> None:
+        if report.fatal and not report.answers:
+            self._nodes.refuse(member.node_id, f"its worker could not start: {report.fatal}")
+            self._lose(member, report.fatal, blameless=True)
+        else:
+            self._loop.tell(report)
