@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
-from farm.device_sim import Program, RuleViolation, isa
+from farm.device_sim import Program, RuleViolation, isa, limits
 from farm.device_sim.timing import PIPE_NAMES, Timing, time_program
 from farm.errors import InputError
 from farm.explanation_subject import Subject, given_subject, stored_subject
@@ -16,8 +16,6 @@ from farm.ops.ai_cpu import ai_cpu_outcome
 from farm.ops.tile_forms import Tile
 from farm.store import Store
 
-# Nothing can interrupt the engine, and this many steps take it about a minute.
-MAX_TILE_STEPS = 200_000_000
 # Below this share of the time, even the busiest resource mostly waits.
 _SATURATED_SHARE = 0.6
 
@@ -124,26 +122,22 @@ def _with_best_tile(subject: Subject) -> Subject:
     cases = [replace(subject.case, tile=tile) for tile in op.auto_tiles(subject.case, profile)]
     if not cases[0].tile:  # untiled by default
         return subject
-    programs = {}
-    for number, case in enumerate(cases):
+    programs, instructions = {}, 0
+    for number, case in enumerate(cases):  # the likeliest come first
         try:
-            programs[number] = op.build(case, profile, subject.kernel)
+            program = op.build(case, profile, subject.kernel)
         except RuleViolation:
             continue
+        instructions += program.estimated_instructions
+        if instructions > limits.MAX_INSTRUCTIONS:
+            break
+        programs[number] = program
     if not programs:
         return replace(subject, case=cases[0])
-    _check_steps(sum(op.tile_count(cases[number]) for number in programs), "give one tile")
     warm = subject.case.params["cache"] == "warm"
     best = min(programs, key=lambda n: time_program(programs[n], profile, warm=warm).cycles)
     note = f"The tile is the fastest automatic one, of {len(programs)} tried."
     return replace(subject, case=cases[best], notes=(*subject.notes, note))
-
-
-def _check_steps(steps: int, advice: str) -> None:
-    if steps > MAX_TILE_STEPS:
-        raise InputError(
-            f"{steps:,} tile steps to simulate, and the limit is {MAX_TILE_STEPS:,}; {advice}"
-        )
 
 
 def _explained(subject: Subject) -> Explanation:
@@ -161,6 +155,8 @@ def _explained(subject: Subject) -> Explanation:
     try:
         program = op.build(case, profile, subject.kernel)
     except RuleViolation as violation:
+        if violation.rule == limits.INSTRUCTION_RULE and not subject.trial_id:
+            raise InputError(str(violation)) from None  # the device itself would run it
         nearest = op.nearest_legal_tile(case, profile, subject.kernel)
         return replace(
             asked,
@@ -169,7 +165,6 @@ def _explained(subject: Subject) -> Explanation:
             reason=str(violation),
             nearest_legal_tile=nearest,
         )
-    _check_steps(op.tile_count(case), "give a larger tile or a smaller shape")
     timeline = record(program, profile, warm=case.params["cache"] == "warm")
     timing = timeline.timing
     return replace(

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from farm.calibration.measurement import Measurement, Prediction, Skipped
-from farm.device_sim import Profile, Program, RuleViolation
+from farm.device_sim import Profile, Program, RuleViolation, limits
 from farm.device_sim.timing import Timing, time_program
 from farm.ops.base import Case
 
@@ -36,6 +36,9 @@ def predict(measurement: Measurement) -> Prediction | Skipped:
         try:
             program = op.build(case, profile)
         except RuleViolation as violation:
+            if violation.rule == limits.INSTRUCTION_RULE:
+                reason = f"over the limit of {limits.MAX_INSTRUCTIONS:,} instructions in a row"
+                return Skipped(measurement.place, reason)
             return Skipped(measurement.place, f"refused by the rule {violation.rule}")
         tried.append((simulate(program, case, profile), case))
         steps += tried[-1][0].instructions

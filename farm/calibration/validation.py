@@ -7,12 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from farm.calibration.board_file import read_board_file
-from farm.calibration.measurement import Measurement, Prediction, Skipped
+from farm.calibration.measurement import Prediction, Skipped
 from farm.calibration.predict import predict
 from farm.calibration.scores import TOP_K, Score, score, score_by_series
 from farm.errors import InputError
-
-MAX_TILE_STEPS = 50_000_000
 
 Record = dict[str, Any]
 
@@ -52,18 +50,12 @@ def validate(file: str | Path, *, device: str | Path | None = None) -> Validatio
 def replay(path: Path, device: str | Path | None) -> tuple[list[Prediction], list[Skipped]]:
     """At least one prediction, and the rows that have none."""
     board = read_board_file(path, device)
-    results = [*board.skipped, *map(_predict, board.measurements)]
+    results = [*board.skipped, *map(predict, board.measurements)]
     predictions = [result for result in results if isinstance(result, Prediction)]
     skipped = [result for result in results if isinstance(result, Skipped)]
     if not predictions:
         raise InputError(f"{path}: no row can be simulated{skipped_note(skipped)}")
     return predictions, skipped
-
-
-def _predict(row: Measurement) -> Prediction | Skipped:
-    if row.case.tile and row.op.tile_count(row.case) > MAX_TILE_STEPS:
-        return Skipped(row.place, f"over the limit of {MAX_TILE_STEPS:,} tiles in a row")
-    return predict(row)
 
 
 def score_record(scored: Score) -> Record:

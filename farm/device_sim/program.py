@@ -67,6 +67,7 @@ class Program:
     locks: int
     dispatch: str
     warnings: tuple[str, ...]
+    estimated_instructions: int = 0  # that all cores run, if every `when` holds
 
     @cached_property
     def digest(self) -> str:

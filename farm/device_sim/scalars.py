@@ -10,16 +10,32 @@ from typing import Any
 from farm.device_sim import isa
 from farm.device_sim.program import KernelError
 
+# What each operation makes of typical values. A remainder is taken to be halfway round, as the
+# middle of a loop over heads and rows would otherwise always be some head's first row.
+_TYPICAL: dict[int, Callable[..., int]] = {
+    isa.MOVE: lambda a: a,
+    isa.ADD: operator.add,
+    isa.SUBTRACT: operator.sub,
+    isa.MULTIPLY: operator.mul,
+    isa.MULTIPLY_ADD: lambda a, b, addend: a * b + addend,
+    isa.DIVIDE: lambda a, b: a // (b or 1),
+    isa.MODULO: lambda a, b: min(a, (b - 1) // 2),
+    isa.MINIMUM: min,
+    isa.LESS: operator.lt,
+    isa.EQUAL: operator.eq,
+}
+
 
 class Index:
     """A register. Arithmetic on it emits an instruction where the expression stands."""
 
-    __slots__ = ("at_most", "register", "text")
+    __slots__ = ("at_most", "register", "text", "typical")
 
     def __init__(self, text: Text, register: int, at_most: int | None = None) -> None:
         self.text = text
         self.register = register
         self.at_most = at_most
+        self.typical = 0  # its value halfway through each loop, by which their lengths are judged
 
     def __add__(self, other: Int) -> Int:
         return self if is_constant(other, 0) else self.text.compute(isa.ADD, self, other)
@@ -90,6 +106,10 @@ def at_most(value: Int) -> int | None:
     return value.at_most if isinstance(value, Index) else value
 
 
+def typical(value: Int) -> int:
+    return value.typical if isinstance(value, Index) else int(value)
+
+
 def minimum(a: Int, b: Int) -> Int:
     index = a if isinstance(a, Index) else b
     if not isinstance(index, Index):
@@ -127,12 +147,18 @@ class Text:
         self.lines: list[tuple[str, int] | None] = []
         self.next_register = self.registers = 2
         self.open_blocks = 0
+        self.repeats = 1.0  # about how often, over all cores, the next instruction will run
+        self.instructions = 0.0  # the sum of that over the device instructions so far
         self._locate = locate
 
     def emit(self, opcode: int, *operands: int) -> list[int]:
         row = [opcode, *operands, 0, 0, 0, 0, 0][: isa.INSTRUCTION_WIDTH]
         self.rows.append(row)
-        self.lines.append(self._locate() if opcode >= isa.FIRST_DEVICE_OPCODE else None)
+        if opcode < isa.FIRST_DEVICE_OPCODE:
+            self.lines.append(None)
+        else:
+            self.lines.append(self._locate())
+            self.instructions += self.repeats
         return row
 
     def new_register(self) -> Index:
@@ -143,9 +169,11 @@ class Text:
     def compute(self, opcode: int, *operands: Int) -> Index:
         result = self.new_register()
         self.emit(opcode, result.register, *map(encode, operands))
+        result.typical = _TYPICAL[opcode](*map(typical, operands))
         return result
 
-    def loop(self, start: Int, stop: Int, step: int) -> Iterator[Int]:
+    def loop(self, start: Int, stop: Int, step: int, turns: float | None = None) -> Iterator[Int]:
+        """`turns` is the mean over the cores, if the caller knows it."""
         if step < 1:
             raise KernelError(f"a loop's step must be positive, not {step}")
         if not isinstance(start, Index) and not isinstance(stop, Index) and stop - start <= step:
@@ -154,8 +182,13 @@ class Text:
         counter = self.new_register()
         head = self.emit(isa.LOOP, counter.register, encode(start), encode(stop))
         body = len(self.rows)
+        first, outer_repeats = typical(start), self.repeats
+        length = max(1, ceil_div(typical(stop) - first, step))
+        counter.typical = first + (length - 1) // 2 * step
+        self.repeats *= length if turns is None else turns
         self.open_blocks += 1
         yield counter
+        self.repeats = outer_repeats
         self.open_blocks -= 1
         self.emit(isa.REPEAT, counter.register, encode(step), encode(stop), body)
         head[4] = len(self.rows)

@@ -11,7 +11,7 @@ from farm.device_sim import isa, rules
 from farm.device_sim.dtypes import DTYPES, dtype_name
 from farm.device_sim.profile import Profile
 from farm.device_sim.program import Allocation, KernelError, Program, Tensor
-from farm.device_sim.scalars import Index, Int, Rotor, Text, encode, round_up
+from farm.device_sim.scalars import Index, Int, Rotor, Text, encode, round_up, typical
 from farm.device_sim.views import Buffer, TileSpec, View, dense_strides
 from farm.errors import unknown_word
 
@@ -173,14 +173,20 @@ class Structure:
         self._next_lock = 1
         self._sections += 1
         outer_registers = text.next_register
-        core = Index(text, isa.CORE_REGISTER) - first
+        core = self._core_in_section()
         of_kind = Index(text, isa.KIND_REGISTER) == self._kind
+        outer_repeats, text.repeats = text.repeats, text.repeats * count
         with text.when(of_kind), text.when((core < count) * (core > -1)):
             if self._launched[self._kind] or text.open_blocks:
                 text.emit(isa.DRAIN, isa.ALL_PIPES)  # an earlier block's buffers are reused
             yield core if count > 1 else 0
         self._launched[self._kind] = max(self._launched[self._kind], first + count)
-        self._kind, text.next_register = None, outer_registers
+        self._kind, text.next_register, text.repeats = None, outer_registers, outer_repeats
+
+    def _core_in_section(self) -> Int:
+        cores, number = self._section_cores, Index(self._text, isa.CORE_REGISTER)
+        number.typical = cores[(len(cores) - 1) // 2]
+        return number - cores.start
 
     def loop(self, start: Int, stop: Int | None = None, step: int = 1) -> Iterator[Int]:
         """Like `range`."""
@@ -198,8 +204,8 @@ class Structure:
         cores = self._section_cores
         if self._kind is None:
             raise KernelError("`tasks` belongs inside a `cores` block")
-        core = Index(self._text, isa.CORE_REGISTER) - cores.start if len(cores) > 1 else 0
-        for task in self._text.loop(core, count, len(cores)):
+        core = self._core_in_section() if len(cores) > 1 else 0
+        for task in self._text.loop(core, count, len(cores), max(1, typical(count)) / len(cores)):
             self.task(task)
             yield task
 
@@ -242,4 +248,5 @@ class Structure:
             locks=self._locks,
             dispatch=self.dispatch,
             warnings=tuple(dict.fromkeys(self.warnings)),
+            estimated_instructions=round(text.instructions),
         )

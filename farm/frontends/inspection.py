@@ -103,6 +103,10 @@ def program(
     return compiled.program, problem.flops or compiled.flops, problem.size_bytes
 
 
+def verification_bytes(user: UserKernel, case: Case) -> int:
+    return _WORKBENCH.problem(user, case, 0).verification_bytes()
+
+
 def refusing_rule(user: UserKernel, case: Case, profile: Profile, seed: int) -> str | None:
     built = program(user, case, profile, seed)
     return built.rule if isinstance(built, RuleViolation) else None

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from farm.device_sim import Profile, Program
+from farm.device_sim import Profile, Program, limits
 from farm.errors import FarmError
 from farm.ops.tile_forms import Tile
 
@@ -33,6 +33,11 @@ class Call:
     params: Mapping[str, Any] = field(default_factory=dict)  # a sweep's cores, buffers, ...
     # Every tile that a sweep chose. Unaligned, one is refused; the kernel's own only warn.
     swept_tiles: tuple[Tile, ...] = ()
+
+    def check_room_for_copies(self) -> None:
+        """Reading a computed value while tracing runs the kernel so far, on copies."""
+        size_bytes = sum(tensor.nbytes for tensor in self.tensors)
+        limits.check_host_memory("reading a computed value", size_bytes, "use a smaller shape")
 
 
 @dataclass(frozen=True)

@@ -53,11 +53,14 @@ def outcome_of(error: Exception) -> Outcome:
     return Outcome(status="error", reason=f"{type(error).__name__}: {error}")
 
 
-def check(kernel: JitKernel, program: Program) -> None:
-    if kernel.check_hazards:
-        from farm.device_sim.hazards import check_hazards
+def check(kernel: JitKernel, program: Program) -> tuple[str, ...]:
+    """Returns warnings for what could not be checked."""
+    if not kernel.check_hazards:
+        return ()
+    from farm.device_sim.hazards import blind_spots, check_hazards
 
-        check_hazards(program)
+    check_hazards(program)
+    return blind_spots(program)
 
 
 def _examined(kernel: JitKernel, compiled: Compiled, call: Call) -> Outcome:
@@ -66,8 +69,10 @@ def _examined(kernel: JitKernel, compiled: Compiled, call: Call) -> Outcome:
         warnings.warn(message, stacklevel=4)  # the line that launched it
     known = _OUTCOMES.setdefault(program, {})
     if (digest := call.profile.digest) not in known:
-        check(kernel, program)
-        outcome = Outcome(status="unchecked", warnings=program.warnings, flops=compiled.flops)
+        for message in (unchecked := check(kernel, program)):
+            warnings.warn(message, stacklevel=4)
+        notes = (*program.warnings, *unchecked)
+        outcome = Outcome(status="unchecked", warnings=notes, flops=compiled.flops)
         outcome = replace(outcome, min_bytes=sum(tensor.nbytes for tensor in call.tensors))
         known[digest] = timed(replace(outcome, program_hash=program.digest), program, call.profile)
     return known[digest]

@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from farm.device_sim import limits
 from farm.device_sim.dtypes import DTYPES, dtype_name
 from farm.errors import FarmError, InputError
 from farm.frontends.definition import OpDefinition
 from farm.frontends.loading import loaded
+from farm.frontends.reference_memory import PeakMemory
 from farm.frontends.user_op import OwnOp
 from farm.ops import OPS
 from farm.ops.base import Case, Op, Operand, Tolerance
@@ -38,8 +40,17 @@ class Problem:
     def size_bytes(self) -> int:
         return sum(operand.size_bytes for operand in self.inputs + self.outputs)
 
+    def verification_bytes(self) -> int:
+        return self.op.verification_bytes(self.case)
+
+    def _check_room(self) -> None:
+        """Even with `verify: none`, a kernel that reads its tensors' values needs them made."""
+        what = f"making the inputs and reference for {list(self.case.shape)}"
+        limits.check_host_memory(what, self.verification_bytes(), "use a smaller shape")
+
     @cached_property
     def data(self) -> ProblemData:
+        self._check_room()
         return ProblemData.make(self.op, self.case, self.seed)
 
     def tensors(self, with_data: bool = False) -> list[torch.Tensor]:
@@ -62,10 +73,18 @@ class OwnProblem(Problem):
             self.inputs = [
                 Operand(f"input{n}", shape, dtype) for n, (shape, dtype) in enumerate(self._forms())
             ]
-        results = None
-        with suppress(Exception):  # shapes without arithmetic, if the reference allows it
-            results = self._reference([_zeros(operand).to("meta") for operand in self.inputs])
+        results, empty = None, [_zeros(operand).to("meta") for operand in self.inputs]
+        self.outputs = []
+        # Shapes without arithmetic, if the reference allows it.
+        with suppress(Exception), PeakMemory() as self._memory:
+            results = self._reference(empty)
         self.outputs = self._outputs(results or self._expected)
+
+    def verification_bytes(self) -> int:
+        inputs = sum(operand.float64_bytes for operand in self.inputs)
+        # The expected values, and two temporaries for their typical size.
+        results = 3 * sum(operand.float64_bytes for operand in self.outputs)
+        return self.size_bytes + max(inputs, self._memory.peak_bytes, results)
 
     def tensors(self, with_data: bool = False) -> list[torch.Tensor]:
         given = self._values if with_data or self._own else [*map(_zeros, self.inputs)]
@@ -81,7 +100,10 @@ class OwnProblem(Problem):
         return ProblemData(
             inputs=list(map(as_array, self._values)),
             expected=list(map(as_array, expected)),
-            outputs=[as_array(_zeros(operand)) for operand in self.outputs],
+            outputs=[
+                as_array(_zeros(operand).clone(memory_format=torch.contiguous_format))
+                for operand in self.outputs
+            ],
             tolerance=Tolerance(rtol, rtol * min(sizes, default=0.0)),
         )
 
@@ -105,11 +127,14 @@ class OwnProblem(Problem):
 
     @cached_property
     def _values(self) -> list[torch.Tensor]:
+        if not self._own:
+            self._check_room()
         generator = torch.Generator().manual_seed(self.seed)
         return self._own or [random_input(OPS["add"], self.case, o, generator) for o in self.inputs]
 
     @cached_property
     def _expected(self) -> list[torch.Tensor]:
+        self._check_room()
         return self._reference(self._values)
 
     def _own_inputs(self) -> list[torch.Tensor]:
@@ -180,9 +205,9 @@ def _is_float(dtype: str) -> bool:
 
 
 def _zeros(operand: Operand) -> torch.Tensor:
-    """NumPy's zeros take no memory until they are written."""
+    """Read-only: one element stands for them all."""
     shape = operand.shape[::-1] if operand.column_major else operand.shape
-    return _tensor(np.zeros(shape, f"i{DTYPES[operand.dtype].size_bytes}"), operand)
+    return torch.zeros((), dtype=getattr(torch, operand.dtype)).expand(shape)
 
 
 def _tensor(array: np.ndarray, operand: Operand) -> torch.Tensor:

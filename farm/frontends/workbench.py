@@ -46,9 +46,9 @@ class UserWorkbench:
             with loaded(user.reference) as target:
                 bound = bind(target, user, case, len(problem.inputs + problem.outputs))
                 compiled = compile_trial(bound, user, case, problem, profile)
-                check(bound.kernel, compiled.program)
+                unchecked = check(bound.kernel, compiled.program)
             warm = case.params["cache"] == "warm"
-            outcome = timed(_untimed(compiled, problem), compiled.program, profile, warm)
+            outcome = timed(_untimed(compiled, problem, unchecked), compiled.program, profile, warm)
             if verify:
                 outcome = problem.judged(outcome, _results(compiled.program, problem), rtol, atol)
             return outcome
@@ -76,12 +76,12 @@ class UserWorkbench:
         return self._last[1]
 
 
-def _untimed(compiled: Compiled, problem: Problem) -> Outcome:
+def _untimed(compiled: Compiled, problem: Problem, unchecked: tuple[str, ...]) -> Outcome:
     ignored = ", ".join(compiled.ignored_options)
     notes = [f"the model ignores these tuning options: {ignored}"] if ignored else []
     return Outcome(
         status="unchecked",
-        warnings=(*compiled.program.warnings, *notes),
+        warnings=(*compiled.program.warnings, *unchecked, *notes),
         flops=problem.flops or compiled.flops or None,
         min_bytes=problem.size_bytes,
         program_hash=compiled.program.digest,

@@ -27,9 +27,6 @@ class TracedOp(UserOp):
     def minimum_bytes(self, case: Case) -> int:
         return self._accepted()[2]
 
-    def tile_count(self, case: Case) -> int:  # type: ignore[override]
-        return len(self._accepted()[0].code)
-
     def _accepted(self) -> tuple[Program, int, int]:
         if isinstance(self._traced, RuleViolation):
             raise self._traced

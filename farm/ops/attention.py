@@ -48,6 +48,7 @@ class Attention(Op):
     ranks = range(5, 6)
     tile_form = AttentionTileForm()
     max_auto_tiles = 24
+    scratch_copies = 1
     params = by_name(
         *COMMON,
         Param(
@@ -90,6 +91,11 @@ class Attention(Op):
         batches, heads, queries, keys, head_size = case.shape
         masked = queries * (queries - 1) // 2 if case.params["causal"] else 0
         return 4 * batches * heads * (queries * keys - masked) * head_size
+
+    def verification_bytes(self, case: Case) -> int:
+        queries, keys = case.shape[2:4]
+        scores = min(queries * keys, max(_REFERENCE_SCORES, keys))
+        return super().verification_bytes(case) + 3 * 8 * scores  # last, raw and scaled
 
     def tile_count(self, case: Case) -> int:
         # A tile of scores takes about as many instructions as ten steps of a matmul.

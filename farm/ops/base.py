@@ -8,11 +8,12 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from itertools import islice
-from math import prod
+from math import inf, prod
 from typing import TYPE_CHECKING, Any
 
-from farm.device_sim import Builder, Profile, Program, RuleViolation
+from farm.device_sim import Builder, Profile, Program, RuleViolation, limits
 from farm.device_sim.dtypes import DTYPES, dtype_name
 from farm.errors import InputError, unknown_word
 from farm.ops.outcome import Outcome
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     import torch
 
 Shape = tuple[int, ...]
+_LOOP_ORDER_FACTOR = 3
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,10 @@ class Operand:
     @property
     def size_bytes(self) -> int:
         return prod(self.shape) * DTYPES[self.dtype].size_bytes
+
+    @property
+    def float64_bytes(self) -> int:
+        return prod(self.shape) * 8
 
 
 @dataclass(frozen=True)
@@ -77,6 +83,7 @@ class Op(ABC):
     default_dtype = "float32"
     smallest_size = 1  # in a shape
     max_auto_tiles: int
+    scratch_copies = 0  # float64 temporaries of a check, each as large as its largest input
     own_digest: str | None = None  # of source that is not in this package
 
     @abstractmethod
@@ -145,6 +152,16 @@ class Op(ABC):
         """Traffic if every input is read once and every output written once."""
         return sum(operand.size_bytes for operand in self.inputs(case) + self.outputs(case))
 
+    def verification_bytes(self, case: Case) -> int:
+        """About the most host memory that checking values takes. No larger shape needs less."""
+        inputs, outputs = self.inputs(case), self.outputs(case)
+        held = sum(each.size_bytes + each.float64_bytes for each in inputs + outputs)
+        # Data is made in logical order, and then copied into storage order.
+        reordered = sum(each.size_bytes for each in inputs if each.column_major)
+        reordered += sum(each.float64_bytes for each in outputs if each.column_major)
+        largest = max((each.float64_bytes for each in inputs), default=0)
+        return held + reordered + self.scratch_copies * largest
+
     def build(self, case: Case, profile: Profile, kernel: str | None = None) -> Program:
         """The Program of one trial. Raises RuleViolation if the device refuses it."""
         builder = Builder(profile, case.params["dispatch"])
@@ -163,23 +180,33 @@ class Op(ABC):
         If the device refuses the case whatever its tile, this is one tile, to carry the refusal.
         """
         candidates = list(islice(self.candidate_tiles(case, profile), 20 * self.max_auto_tiles))
-        legal = (tile for tile in candidates if self._accepts(case, tile, profile, None))
-        tiles = list(islice(legal, self.max_auto_tiles))
-        first = replace(case, tile=candidates[0])
-        return tiles or [self.nearest_legal_tile(first, profile) or first.tile]
+        # Every loop order shares these tiles, and some take more instructions than this one.
+        most = limits.MAX_INSTRUCTIONS // _LOOP_ORDER_FACTOR
+        lengths = cache(lambda tile: self._instructions(case, tile, profile))
+        tiles = list(islice((t for t in candidates if lengths(t) <= most), self.max_auto_tiles))
+        if tiles:
+            return tiles
+        shortest = min(candidates, key=lengths)
+        if lengths(shortest) < inf:
+            return [shortest]
+        return [self.nearest_legal_tile(replace(case, tile=shortest), profile) or shortest]
 
     def nearest_legal_tile(
         self, case: Case, profile: Profile, kernel: str | None = None
     ) -> Tile | None:
-        legal = (tile for tile in self.repairs(case) if self._accepts(case, tile, profile, kernel))
+        legal = (
+            t for t in self.repairs(case) if self._instructions(case, t, profile, kernel) < inf
+        )
         return next(legal, None)
 
-    def _accepts(self, case: Case, tile: Tile, profile: Profile, kernel: str | None) -> bool:
+    def _instructions(
+        self, case: Case, tile: Tile, profile: Profile, kernel: str | None = None
+    ) -> float:
+        """Infinite if the tile is refused."""
         try:
-            self.build(replace(case, tile=tile), profile, kernel)
+            return self.build(replace(case, tile=tile), profile, kernel).estimated_instructions
         except RuleViolation:
-            return False
-        return True
+            return inf
 
     @abstractmethod
     def candidate_tiles(self, case: Case, profile: Profile) -> Iterator[Tile]:

@@ -38,6 +38,7 @@ class Elementwise(VectorOp):
         self.kernels = {"tiled": self._tiled}
         self._input_names, self._compute, self._reference = input_names, compute, reference
         self._steps, self._atol = steps, atol
+        self.scratch_copies = int(steps > 1)
 
     def inputs(self, case: Case) -> list[Operand]:
         return [self.operand(case, name) for name in self._input_names]

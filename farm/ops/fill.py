@@ -5,7 +5,7 @@ from __future__ import annotations
 from math import prod
 from typing import TYPE_CHECKING
 
-from farm.device_sim import Builder, Profile, TileSpec, View, clipped, isa
+from farm.device_sim import Builder, Profile, TileSpec, View, clipped, isa, limits
 from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.scalars import ceil_div
 from farm.ops.base import Case, Operand, Tolerance
@@ -73,7 +73,9 @@ class Fill(VectorOp):
         return prod(case.shape)
 
     def auto_tiles(self, case: Case, profile: Profile) -> list[Tile]:
-        return [()]
+        # Untiled, a line takes up to three instructions, however short it is.
+        is_long = 3 * max(case.shape) > limits.MAX_INSTRUCTIONS
+        return super().auto_tiles(case, profile) if is_long else [()]
 
     def tile_count(self, case: Case) -> int:
         return prod(map(ceil_div, case.shape, case.tile)) if case.tile else max(case.shape)

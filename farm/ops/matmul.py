@@ -35,6 +35,7 @@ class Matmul(Op):
     ranks = range(3, 6)
     tile_form = CUBE_TILE
     max_auto_tiles = 100
+    scratch_copies = 2
     params = by_name(
         *COMMON,
         Param("a_trans", False, boolean, "A is stored k by m", of_problem=True),
@@ -114,6 +115,10 @@ class Matmul(Op):
 
     def flops(self, case: Case) -> int:
         return 2 * prod(case.shape)
+
+    def verification_bytes(self, case: Case) -> int:
+        unbiased = self.outputs(case)[0].float64_bytes if case.params["bias"] else 0
+        return super().verification_bytes(case) + unbiased
 
     def tile_count(self, case: Case) -> int:
         l0_sizes = [sizes[0] for sizes in case.tile]

@@ -109,6 +109,14 @@ class Qr(Op):
         thirds = sum(12 * m * c * k - 6 * (m + c) * k**2 + 4 * k**3 for c in (n, _q_columns(case)))
         return prod(batch) * thirds * (4 if case.dtype.startswith("complex") else 1) // 3
 
+    def verification_bytes(self, case: Case) -> int:
+        """The judge widens A, Q and R, and forms Q*Q - I and QR - A."""
+        operands = self.inputs(case) + self.outputs(case)
+        a, q, r = (each.float64_bytes for each in operands)
+        square = prod(case.shape[:-2]) * _q_columns(case) ** 2 * 8
+        parts = 2 if case.dtype.startswith("complex") else 1
+        return self.minimum_bytes(case) + parts * (3 * a + q + 2 * r + 2 * square)
+
     def build(self, case: Case, profile: Profile, kernel: str | None = None) -> Program:
         if case.dtype != "float32":
             raise RuleViolation(

@@ -27,6 +27,7 @@ class Reduction(VectorOp):
         self.name, self.summary = f"reduce_{function}", f"out = {function}(x) along `axis`"
         self.kernels = {"tiled": self._tiled}
         self._function = function
+        self.scratch_copies = 2 if function == "sum" else 0
 
     def inputs(self, case: Case) -> list[Operand]:
         return [self.operand(case, "x")]

@@ -10,6 +10,7 @@ import numpy as np
 
 from farm.device_sim import KernelFault, Profile, Program, load_profile
 from farm.device_sim.dtypes import DTYPES
+from farm.device_sim.limits import HostMemoryError
 from farm.device_sim.timing import time_program
 from farm.device_sim.values import run_program
 from farm.device_sim.values.compare import compare
@@ -74,6 +75,8 @@ class Workbench:
                 outcome = compared(outcome, op.outputs(case), results, data, rtol, atol)
         except KernelFault as fault:
             return replace(outcome, status="failed", reason=str(fault))
+        except HostMemoryError as error:  # not `invalid`, which `verify: none` would reuse
+            return Outcome(status="error", reason=str(error))
         return outcome
 
     def _load(self, op: Op, case: Case, seed: int) -> ProblemData:

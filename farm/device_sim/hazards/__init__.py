@@ -2,13 +2,15 @@
 
 import numpy as np
 
-from farm.device_sim import isa
+from farm.device_sim import isa, limits
 from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.hazards import state as s
 from farm.device_sim.hazards.engine import walk
 from farm.device_sim.program import KernelFault, Program
 
 __all__ = ["check_hazards"]
+
+MAX_INSTRUCTIONS = 20_000_000  # it remembers each, in 20 B
 
 _MESSAGES = {
     s.UNWRITTEN: "{we} reads {what}, which was never written",
@@ -22,6 +24,9 @@ _MESSAGES = {
 
 def check_hazards(program: Program) -> None:
     """Raise KernelFault for the first hazard. One check serves all inputs."""
+    if program.estimated_instructions > MAX_INSTRUCTIONS:
+        what = "instructions to check for hazards"
+        raise limits.too_long(program.estimated_instructions, MAX_INSTRUCTIONS, what)
     max_events, fault = 2 * len(program.code), s.TOO_MANY_EVENTS
     while fault == s.TOO_MANY_EVENTS:  # loops are symbolic, so their length is not known yet
         state, code = s.start_state(program, max_events)
@@ -31,6 +36,16 @@ def check_hazards(program: Program) -> None:
         raise KernelFault(_describe(program, state, fault))
     if fault != isa.FINISHED:
         raise program.fault(fault, core, int(state.addresses[core]))
+
+
+def blind_spots(program: Program) -> tuple[str, ...]:
+    """Warnings for what `check_hazards` leaves out."""
+    return tuple(
+        f"{program.tensors[number].name} is too large to be checked for hazards; "
+        "a smaller shape would show them"
+        for number, fits in s.shadowed_tensors(program).items()
+        if not fits
+    )
 
 
 def _describe(program: Program, state: s.State, fault: int) -> str:

@@ -1,5 +1,6 @@
 """What the hazard checker remembers: who last touched each element, and who knows of what."""
 
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,9 @@ AGENT, EPOCH, ADDRESS, TILE, IS_ATOMIC = range(5)
 START, CELLS, CELL_BYTES, IS_GIVEN = range(4)
 WRITER, READERS = 0, (1, 2)
 OTHER_EVENT, MEMORY, NUMBER, BYTE = range(4)  # what a verdict is about
+
+MAX_SHADOW_BYTES = 2 << 30  # of all tensors together
+_BYTES_PER_CELL = 3 * 4
 
 
 class State(NamedTuple):
@@ -50,6 +54,19 @@ def _renumber(code: np.ndarray, *opcodes: int) -> int:
     return len(flags)
 
 
+def shadowed_tensors(program: Program) -> dict[int, bool]:
+    """The tensors that can have a hazard, each with whether there is room to follow it."""
+    code, views = program.code, program.views
+    stored = set(views[code[code[:, 0] == isa.STORE, 2], isa.TENSOR].tolist())
+    room_bytes, fits = MAX_SHADOW_BYTES, {}
+    for number, tensor in enumerate(program.tensors):
+        if number in stored or tensor.role != "input":
+            size_bytes = _BYTES_PER_CELL * prod(tensor.shape)
+            fits[number] = size_bytes <= room_bytes
+            room_bytes -= size_bytes * fits[number]
+    return fits
+
+
 def start_state(program: Program, max_events: int) -> tuple[State, np.ndarray]:
     """Also returns the code, with its flags renumbered."""
     code, views = program.code.copy(), program.views
@@ -73,11 +90,11 @@ def start_state(program: Program, max_events: int) -> tuple[State, np.ndarray]:
         owners = range(program.cube_cores, cores) if memory == isa.UB else range(program.cube_cores)
         for core in owners:
             buffers[core, memory] = shadow(size_bytes, its_views)
-    stored = set(views[code[code[:, 0] == isa.STORE, 2], isa.TENSOR].tolist())
+    shadowed = shadowed_tensors(program)
     tensors = np.zeros((len(program.tensors), 4), np.int64)
     remote = views[views[:, isa.MEMORY] == isa.GM]
     for number, tensor in enumerate(program.tensors):
-        if number in stored or tensor.role != "input":
+        if shadowed.get(number):
             its_views = remote[remote[:, isa.TENSOR] == number]
             tensors[number] = shadow(tensor.size_bytes, its_views, tensor.role == "input")
     state = State(

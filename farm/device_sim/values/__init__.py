@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from farm.device_sim import isa
+from farm.device_sim import isa, limits
 from farm.device_sim.program import KernelError, Program, Tensor
 from farm.device_sim.scalars import round_up
 from farm.device_sim.values import cube, tiles
@@ -28,6 +28,11 @@ def run_program(
 
     Outputs, whether given or made here, are poisoned first, as are workspaces and buffers.
     """
+    limits.check_host_memory(
+        "holding the kernel's workspaces",
+        sum(tensor.size_bytes for tensor in program.tensors if tensor.role == "workspace"),
+        "use a smaller shape, set `verify: none` in a job",
+    )
     if outputs is None:
         outputs = [empty_array(tensor) for tensor in program.tensors if tensor.role == "output"]
     given = {"input": list(inputs), "output": list(outputs)}

@@ -1,15 +1,37 @@
 """Sections, loops, scalars, and where in the launch a core is."""
 
 import builtins
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from farm.frontends.pro.faults import unknown_name, unsupported
-from farm.frontends.pro.trace import Retrace, current
+from farm.frontends.pro.faults import unknown_name, unsupported, user_line
+from farm.frontends.pro.trace import Retrace, current, running
 from farm.frontends.pro.vocabulary import DataType
 
-range = builtins.range
 min = builtins.min
 max = builtins.max
+_SHORT_LOOP = 16  # turns
+
+
+class _LongRange(Sequence[int]):
+    """A range that stops a trace which could never finish."""
+
+    def __init__(self, turns: builtins.range) -> None:
+        self._turns = turns
+
+    def __len__(self) -> int:
+        return len(self._turns)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._turns[index]
+
+    def __iter__(self) -> Iterator[int]:
+        return running[-1].trace.paced(self._turns, user_line()) if running else iter(self._turns)
+
+
+def range(*bounds: int) -> Sequence[int]:
+    turns = builtins.range(*bounds)
+    return _LongRange(turns) if running and len(turns) > _SHORT_LOOP else turns
 
 
 class Section:

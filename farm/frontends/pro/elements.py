@@ -74,6 +74,7 @@ def _replay(core: Core, whole: View) -> Any:
     trace.replayed_steps += len(core.steps) + _REPLAY_OVERHEAD_STEPS
     if trace.replayed_steps > MOST_REPLAYED_STEPS:
         raise unsupported("reading elements of freshly written tiles this often")
+    trace.call.check_room_for_copies()
     local = [step for step in core.steps if step[2] is not Builder.signal]
     (steps,) = ordered({("vector", 0): local}).values()
     builder = trace.declarations.builder(as_inputs=True)

@@ -120,7 +120,7 @@ class ProKernel(JitKernel):
         function = rewritten(self.function, self._constants)
         members = [(kind, 0) for kind in sorted(kinds) or ["vector"]]
         members += [("vector", 1)] * trace.is_mixed
-        for block in range(blocks):
+        for block in trace.paced(range(blocks), self._line):
             for kind, subblock in members:
                 trace.cores.append(Core(trace, kind, block, subblock))
                 running.append(trace.cores[-1])

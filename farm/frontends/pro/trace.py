@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
-from farm.device_sim import Builder, View
+from farm.device_sim import Builder, RuleViolation, View, limits
 from farm.frontends.kernel import Call
-from farm.frontends.pro.faults import Line, fault, unsupported, user_line
+from farm.frontends.pro.faults import Line, fault, place, user_line
+from farm.frontends.unrolling import paced
 
 MUTEX_IDS = 32
 FIRST_MUTEX_LOCK = 1
@@ -19,6 +21,10 @@ EVERY_PIPE = "all"
 
 # Its pipe, the user's line, a method of Builder and that method's arguments.
 Step = tuple[str, Line, Callable[..., Any], tuple[Any, ...]]
+
+
+def _too_long(steps: float, line: Line) -> RuleViolation:
+    return limits.too_long(steps, MOST_STEPS, "traced instructions", place(line))
 
 
 class Retrace(BaseException):
@@ -75,6 +81,10 @@ class Trace:
     waits: bool = False  # whether any pipe is told to wait by hand
     writes_remotely: bool = False
 
+    def paced(self, turns: range, line: Line) -> Iterator[int]:
+        refusal = partial(_too_long, line=line)
+        return paced(turns, lambda: MOST_STEPS - self.steps_left, MOST_STEPS, refusal)
+
     @property
     def is_mixed(self) -> bool:
         return len(self.kinds) == 2
@@ -104,7 +114,7 @@ class Core:
         trace, line = self.trace, user_line(3)
         trace.steps_left -= 1
         if trace.steps_left < 0:
-            raise unsupported(f"a launch of more than {MOST_STEPS:,} instructions")
+            raise _too_long(0, line)
         if not trace.further_locks:
             self.steps.append((pipe, line, method, arguments))
             return

@@ -10,7 +10,17 @@ from typing import Any
 
 from farm.errors import InputError
 from farm.frontends.kernel import Setter
-from farm.frontends.pypto.tracing import ACTIVE, current, fault, settings, user_line, violation
+from farm.frontends.pypto.tracing import (
+    ACTIVE,
+    MAX_OPS,
+    current,
+    fault,
+    settings,
+    too_long,
+    user_line,
+    violation,
+)
+from farm.frontends.unrolling import paced
 from farm.ops.tile_forms import CUBE_TILE, VECTOR_TILE, Tile, TileForm
 
 
@@ -75,7 +85,8 @@ def _iterations(
     outer, number = trace.iterations, next(trace.numbers)
     try:
         for factor in sorted(set(factors), reverse=True):
-            while done + factor <= len(whole):
+            turns = range(done, len(whole) - factor + 1, factor)
+            for _ in paced(turns, lambda: len(trace.ops), MAX_OPS, too_long):
                 index = SymbolicScalar(whole[done])
                 index.loop_range = range(whole.start, whole.stop, whole.step * factor)
                 trace.scope = next(trace.numbers)

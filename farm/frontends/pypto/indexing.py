@@ -76,6 +76,7 @@ def _computed(value: Value) -> np.ndarray:
     from farm.device_sim.values import run_program
 
     trace = current()
+    trace.call.check_room_for_copies()
     recorded = len(trace.ops)
     if is_float(value.dtype):
         value = Steps(own_tile(value.valid)).cast(value, "float32")

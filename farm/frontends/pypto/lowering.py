@@ -57,7 +57,7 @@ class _DealingBuilder(Builder):
         if turn == 0:
             yield from super().tasks(count)
             return
-        for task in self.loop((core + (width - turn)) % width, count, width):
+        for task in self._text.loop((core + (width - turn)) % width, count, width, count / width):
             for _ in super().tasks(width):  # once on each core: it pays for the task
                 yield task
 

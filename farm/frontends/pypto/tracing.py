@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from farm.device_sim import KernelFault, RuleViolation, isa
+from farm.device_sim import KernelFault, RuleViolation, isa, limits
 from farm.frontends.kernel import Call, Setter, Unsupported
 from farm.frontends.pypto.graph import Line, Op, Shape, Storage, Value, place
 from farm.frontends.pypto.vector_stage import halved
@@ -55,6 +55,11 @@ def violation(rule: str, message: object) -> RuleViolation:
 
 def unsupported(what: str, error: type[Unsupported] = Unsupported) -> Unsupported:
     return error(f"{place(user_line())}: {what} is not supported")
+
+
+def too_long(operations: float) -> RuleViolation:
+    advice = "use fewer turns of its loops, on larger views"
+    return limits.too_long(operations, MAX_OPS, "operations", place(user_line()), advice)
 
 
 def own_tile(shape: Shape, keep: int | None = None) -> Shape:
@@ -158,7 +163,7 @@ class Trace:
 
     def record(self, kind: str, operands: tuple, shape: Shape, dtype: str, **more: Any) -> Op:
         if len(self.ops) >= MAX_OPS:
-            raise unsupported(f"a kernel that runs more than {MAX_OPS} operations")
+            raise too_long(0)
         if kind in ("map", "reduce", "partial", "write"):
             domain = shape if kind == "map" else operands[0].valid
             tile = [max(1, min(pair)) for pair in zip(more["tile"], domain, strict=False)]

@@ -1,0 +1,63 @@
+"""What is too much to simulate, though a board could run it."""
+
+import os
+from math import isfinite
+
+from farm.device_sim.program import Program
+from farm.device_sim.rules import RuleViolation
+from farm.errors import FarmError, InputError
+
+# Nothing can interrupt the timing engine, and this many take it about a minute.
+MAX_INSTRUCTIONS = 500_000_000
+MAX_HOST_GIB = 8
+INSTRUCTION_RULE = "instruction_limit"
+_HOST_SETTING = "FARM_TRIAL_MEMORY_GIB"
+
+
+class HostMemoryError(FarmError):
+    """Computing values would take too much of the host's memory. Timing alone would not."""
+
+
+def too_long(
+    instructions: float,
+    limit: int,
+    what: str = "instructions",
+    place: str = "",
+    advice: str = "use a larger tile",
+) -> RuleViolation:
+    rounded = int(float(f"{instructions:.3g}"))
+    count = f"about {rounded:,}" if rounded > limit else f"over {limit:,}"
+    return RuleViolation(
+        INSTRUCTION_RULE,
+        f"{place and f'{place}: '}the kernel would run {count} {what}, and the limit is {limit:,}; "
+        f"{advice}, or a smaller shape",
+    )
+
+
+def short_enough(program: Program) -> Program:
+    if program.estimated_instructions > MAX_INSTRUCTIONS:
+        raise too_long(program.estimated_instructions, MAX_INSTRUCTIONS)
+    return program
+
+
+def host_limit_bytes() -> int:
+    setting = os.environ.get(_HOST_SETTING, "").strip() or str(MAX_HOST_GIB)
+    try:
+        gib = float(setting)
+    except ValueError:
+        gib = 0
+    if not (gib > 0 and isfinite(gib * 2**30)):
+        raise InputError(f"{_HOST_SETTING} must be a number above 0, such as 8, not {setting!r}")
+    return int(gib * 2**30)
+
+
+def host_shortage(what: str, size_bytes: int, advice: str) -> str:
+    return (
+        f"{what} needs about {size_bytes / 2**30:,.2f} GiB of host memory, and the limit is "
+        f"{host_limit_bytes() / 2**30:.4g} GiB; {advice}, or raise {_HOST_SETTING}"
+    )
+
+
+def check_host_memory(what: str, size_bytes: int, advice: str) -> None:
+    if size_bytes > host_limit_bytes():
+        raise HostMemoryError(host_shortage(what, size_bytes, advice))
