@@ -22,6 +22,7 @@ from farm.jobs.sweep import read_sweep
 from farm.jobs.trial import Trial
 from farm.jobs.user_code import UserCode
 from farm.jobs.values import items, word
+from farm.jobs.verification import check_host_memory
 from farm.ops import source_digest
 from farm.ops.outcome import Outcome
 from farm.yaml_file import YamlFile, parse_yaml, read_yaml
@@ -116,10 +117,10 @@ def hardware_here(device: str) -> Hardware:
 
 def load_job(path: str | Path, hardware: HardwareFinder = hardware_here) -> Job:
     """Read a job file. Whatever is wrong with it raises InputError here, before anything runs."""
-    return job_of(read_yaml(path), hardware)
+    return job_of(read_yaml(path), hardware, to_run=True)
 
 
-def job_of(file: YamlFile, hardware: HardwareFinder = hardware_here) -> Job:
+def job_of(file: YamlFile, hardware: HardwareFinder = hardware_here, to_run: bool = False) -> Job:
     model = file.validate(JobModel)
     profiles = {} if model.devices is None else _read_devices(file, model.devices, hardware)
     real = [each for each in profiles.values() if isinstance(each, Hardware)]
@@ -136,17 +137,20 @@ def job_of(file: YamlFile, hardware: HardwareFinder = hardware_here) -> Job:
                 else read_sweep(file, keys, sweep, model.timeout, code)
             )
         ]
-    # A sweep's kernels share a default device, so that they can be ranked.
-    pro_sweeps = {block.keys for block in blocks if block.plan and block.plan.facts.is_pro}
-    blocks = [
-        replace(
-            block,
-            profiles=block.profiles or profiles or _default_profiles(block.keys in pro_sweeps),
-        )
-        for block in blocks
-    ]
-    profiles = {name: profile for block in blocks for name, profile in block.profiles.items()}
-    products = tuple(CrossProduct(block, model.seed) for block in blocks)
+        # A sweep's kernels share a default device, so that they can be ranked.
+        pro_sweeps = {block.keys for block in blocks if block.plan and block.plan.facts.is_pro}
+        blocks = [
+            replace(
+                block,
+                profiles=block.profiles or profiles or _default_profiles(block.keys in pro_sweeps),
+            )
+            for block in blocks
+        ]
+        profiles = {name: profile for block in blocks for name, profile in block.profiles.items()}
+        products = tuple(CrossProduct(block, model.seed) for block in blocks)
+        count = expansion.count(products)
+        if to_run:  # a stored job is also read again, to explain or export its trials
+            check_host_memory(products, model.verify != "none", inspector)
     return Job(
         name=file.path.stem if model.name is None else file.as_typed(("name",)),
         path=file.path,
@@ -156,7 +160,7 @@ def job_of(file: YamlFile, hardware: HardwareFinder = hardware_here) -> Job:
         profiles=profiles,
         load_limit_s=load_limit_s,
         _products=products,
-        _count=expansion.count(products),
+        _count=count,
         _profile_digests={name: profile.digest for name, profile in profiles.items()},
     )
 

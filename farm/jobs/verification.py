@@ -1,0 +1,128 @@
+"""Refuses a job whose checks would need more host memory than the limit, before anything runs."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+from math import inf
+
+import numpy as np
+
+from farm.device_sim import Profile, limits
+from farm.errors import InputError
+from farm.frontends.inspector import Inspector
+from farm.jobs import expansion
+from farm.jobs.cross_product import CrossProduct
+from farm.jobs.grids import Grid
+from farm.jobs.sweep import Block
+from farm.ops import OPS
+from farm.ops.base import Case, Op, Shape
+
+# Only a child process can size a user's own op, so it is asked about this many of its problems.
+_OWN_PROBLEMS_SIZED = 8
+
+
+def check_host_memory(products: Sequence[CrossProduct], verifies: bool, child: Inspector) -> None:
+    for product in products:
+        block = product.block
+        if not (verifies or block.measured):
+            continue
+        is_builtin = block.plan is None or block.plan.op.base
+        found = _too_large(product) if is_builtin else _own_too_large(product, child)
+        for case, size_bytes in found:
+            raise _refusal(block, case, size_bytes)
+
+
+def _problems(block: Block) -> dict[str, Case]:
+    """With no shape yet, by their `_problem_key`."""
+    return {
+        f"{its.dtype}|{its.problem_key}": Case((), its.dtype, its.params) for its in block.settings
+    }
+
+
+def _kept_shapes(product: CrossProduct, problems: list[str]) -> list[np.ndarray]:
+    """For each problem, a row for each shape that `where` keeps, in the job's order."""
+    sizes = (
+        f"split_part(_shape, ',', {n + 1})::BIGINT AS size{n}" for n in range(product.block.rank)
+    )
+    with expansion._sandbox() as connection:
+        columns = connection.execute(
+            f"""SELECT list_position($problems, _problem_key) - 1 AS problem, {", ".join(sizes)}
+                FROM (SELECT DISTINCT _problem_key, _shape_at, _shape
+                      FROM {product.query(connection)})
+                WHERE problem IS NOT NULL ORDER BY problem, _shape_at""",
+            {"problems": problems},
+        ).fetchnumpy()
+    starts = np.searchsorted(columns.pop("problem"), range(1, len(problems)))
+    return np.split(np.column_stack(list(columns.values())), starts)
+
+
+def _too_large(product: CrossProduct) -> Iterator[tuple[Case, int]]:
+    block, limit_bytes = product.block, limits.host_limit_bytes()
+    op, shapes = OPS[block.op.name], block.shapes
+    axes = shapes.values.values() if isinstance(shapes, Grid) else zip(*shapes, strict=True)
+    corner = tuple(map(max, axes))
+    # A problem that no device can hold is refused by the rules, and never checked.
+    device_bytes = max(
+        its.memory_bytes if isinstance(its, Profile) else inf for its in block.profiles.values()
+    )
+    suspects = {
+        problem: case
+        for problem, case in _problems(block).items()
+        if op.verification_bytes(replace(case, shape=corner)) > limit_bytes
+    }
+    if not suspects:
+        return
+    for case, kept in zip(suspects.values(), _kept_shapes(product, [*suspects]), strict=True):
+        for shape in _search(kept, partial(_may_offend, op, case, limit_bytes, device_bytes)):
+            yield (its := replace(case, shape=shape)), op.verification_bytes(its)
+
+
+def _may_offend(
+    op: Op, case: Case, limit_bytes: int, device_bytes: float, least: Shape, most: Shape
+) -> bool:
+    return (
+        op.verification_bytes(replace(case, shape=most)) > limit_bytes
+        and op.minimum_bytes(replace(case, shape=least)) <= device_bytes
+    )
+
+
+def _search(shapes: np.ndarray, may_offend: Callable[[Shape, Shape], bool]) -> Iterator[Shape]:
+    """Halves the shapes, and drops each part whose least and greatest sizes clear it."""
+    if not len(shapes):
+        return
+    least, most = tuple(shapes.min(axis=0).tolist()), tuple(shapes.max(axis=0).tolist())
+    if not may_offend(least, most):
+        return
+    if len(shapes) == 1:
+        yield most
+        return
+    for half in np.array_split(shapes, 2):
+        yield from _search(half, may_offend)
+
+
+def _own_too_large(product: CrossProduct, child: Inspector) -> Iterator[tuple[Case, int]]:
+    block = product.block
+    assert block.plan
+    user = block.plan.op.user
+    problems = dict(islice(_problems(block).items(), _OWN_PROBLEMS_SIZED))
+    for case, shapes in zip(problems.values(), _kept_shapes(product, [*problems]), strict=True):
+        if not len(shapes):
+            continue
+        case = replace(case, shape=tuple(shapes[shapes.prod(1, float).argmax()].tolist()))
+        size_bytes = 0
+        with suppress(InputError):  # what the user's code raises is for its trials to report
+            size_bytes = child.ask(block.op.name, "verification_bytes", user, case)
+        if size_bytes > limits.host_limit_bytes():
+            yield case, size_bytes
+
+
+def _refusal(block: Block, case: Case, size_bytes: int) -> InputError:
+    advice = "set `verify: none`, use a smaller shape"
+    if block.measured:
+        [device] = block.profiles
+        advice = f"trials on {device} are always checked, so use a smaller shape"
+    what = f"checking {block.op.name} {list(case.shape)} {case.dtype}"
+    place = (*block.keys, "shapes") if isinstance(block.shapes, Grid) else block.shapes[case.shape]
+    return block.file.error(place, limits.host_shortage(what, size_bytes, advice))
