@@ -25,6 +25,10 @@ T = TypeVar("T")
 _damaged: dict[Path, tuple[int, int] | None] = {}
 
 
+class WriteError(FarmError):
+    """The disk is full, read-only or failing. What was stored before is whole."""
+
+
 class Span(NamedTuple):
     """The numbers of the parts that a file holds; -1 for a file with a name of another form."""
 
@@ -167,6 +171,10 @@ class Folder:
         whole = (name for name in names if name.endswith(".parquet") and name[0] != ".")
         return [self.root / kind / name for name in sorted(whole)]
 
+    def drafts(self) -> list[Path]:
+        """Files being written; during upkeep, what killed writers left."""
+        return [file for kind in ("results", "runs") for file in self.root.glob(f"{kind}/.*.draft")]
+
     def write(self, name: str, fill: Callable[[BinaryIO], object]) -> None:
         target = self.root / name
         draft = target.with_name(f".{secrets.token_hex(8)}.draft")
@@ -179,7 +187,7 @@ class Folder:
             draft.replace(target)
         except OSError as error:
             cause = error.strerror or error
-            raise FarmError(f"cannot write to the store {self.root}: {cause}") from None
+            raise WriteError(f"cannot write to the store {self.root}: {cause}") from None
         finally:
             with suppress(OSError):
                 draft.unlink()

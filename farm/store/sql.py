@@ -1,6 +1,8 @@
 """DuckDB over a list of Parquet files."""
 
 import glob
+import os
+import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,7 +21,12 @@ class UnreadableError(FarmError):
 @contextmanager
 def connect() -> Iterator[duckdb.DuckDBPyConnection]:
     """An in-memory database that never downloads an extension."""
-    with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
+    # By default every process spills into the same `.tmp` of a working folder that may be
+    # read-only. DuckDB makes this one only if it must; `tempfile` would fail on a full disk.
+    spill = os.path.join(os.environ.get("TMPDIR") or "/tmp", f"farm-spill-{secrets.token_hex(8)}")
+    with duckdb.connect(
+        config={"autoinstall_known_extensions": False, "temp_directory": spill}
+    ) as connection:
         connection.execute(
             "SET enable_progress_bar = false; SET python_enable_replacements = false;"
             "SET parquet_metadata_cache = true"

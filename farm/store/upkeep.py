@@ -17,13 +17,15 @@ MERGED_ROWS = 50_000
 def remove_run(folder: Folder, run_id: str) -> None:
     parts = [part for part in folder.listing("results") if part.name.startswith(f"{run_id}-")]
     # The run's own file goes last, so that a removal that was cut short can still name the run.
-    folder.delete([*parts, folder.root / "runs" / f"{run_id}.parquet"])
+    folder.delete([*folder.drafts(), *parts, folder.root / "runs" / f"{run_id}.parquet"])
 
 
 def compact(folder: Folder) -> None:
     """A merged part hides those that it spans from the moment that it appears."""
     folder.find_damage()
     harmed = {span(part).run_id for part in folder.damaged}
+    hidden = set(folder.listing("results")) - set(folder.files("results"))
+    folder.delete([*folder.drafts(), *(part for part in hidden if span(part).run_id not in harmed)])
     parts = [part for part in folder.files("results") if span(part).first >= 0]
     for run_id, its in groupby(sorted(parts, key=span), lambda part: span(part).run_id):
         if run_id in harmed:
@@ -34,8 +36,7 @@ def compact(folder: Folder) -> None:
                 table = pa.concat_tables(tables, promote_options="default")
                 name = f"{run_id}-{span(batch[0]).first:06}-{span(batch[-1]).last:06}"
                 folder.write(f"results/{name}.parquet", partial(pq.write_table, table))
-    hidden = set(folder.listing("results")) - set(folder.files("results"))
-    folder.delete(sorted(part for part in hidden if span(part).run_id not in harmed))
+                folder.delete(batch)  # now, so that a nearly full disk needs room for one file
 
 
 def _batches(parts: Sequence[Path]) -> Iterator[list[Path]]:

@@ -4,8 +4,8 @@ import json
 import platform
 import secrets
 import time
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from datetime import datetime, timedelta
 from importlib.metadata import version
 from pathlib import Path
@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from farm.store import reuse
-from farm.store.folder import Folder
+from farm.store.folder import Folder, WriteError
 from farm.store.schema import RESULT_SCHEMA, RUN_SCHEMA
 
 FLUSH_INTERVAL_S = 3.0
@@ -36,7 +36,8 @@ class RunWriter:
         self._folder = folder
         self._job = job
         self._last_ns = after_ns
-        folder.create()
+        with _saying_how_to_resume():
+            folder.create()
         self._lock = ExitStack()
         self._lock.enter_context(folder.submitting())
         self._earlier_parts = set(folder.listing("results"))
@@ -56,7 +57,11 @@ class RunWriter:
             "job_path": str(path.absolute()) if path else None,
             "job_text": text,
         }
-        self._write_run()
+        try:
+            self._write_run()
+        except WriteError:
+            self._lock.close()  # or the caller could not remove a run to make room
+            raise
 
     def __enter__(self) -> "RunWriter":
         return self
@@ -132,4 +137,16 @@ class RunWriter:
         self._parts += 1
 
     def _write(self, stem: str, table: pa.Table) -> None:
-        self._folder.write(f"{stem}.parquet", lambda file: pq.write_table(table, file))
+        with _saying_how_to_resume():
+            self._folder.write(f"{stem}.parquet", lambda file: pq.write_table(table, file))
+
+
+@contextmanager
+def _saying_how_to_resume() -> Iterator[None]:
+    try:
+        yield
+    except WriteError as error:
+        raise WriteError(
+            f"{error}\nThe rows stored so far are kept. Free some space or make the store writable;"
+            "\nto resume, repeat the command (without --force)."
+        ) from None

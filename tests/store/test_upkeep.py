@@ -67,6 +67,8 @@ def test_rm_removes_one_run_and_keeps_what_others_reused(store, record, row, ask
 @pytest.mark.parametrize("deleted", [0, 2])
 def test_compaction_cut_short_changes_no_row_and_resumes(store, in_parts, monkeypatch, deleted):
     def crash(self, files):
+        if not files:
+            return
         for file in files[:deleted]:
             file.unlink()
         raise KeyboardInterrupt
@@ -77,7 +79,7 @@ def test_compaction_cut_short_changes_no_row_and_resumes(store, in_parts, monkey
         patch.setattr(Folder, "delete", crash)
         store.compact()
     assert store.query("FROM history ORDER BY trial_id") == before
-    assert store.compact() == (7 - deleted, 1)
+    assert store.compact() == (6 - deleted, 1)
     assert store.query("FROM history ORDER BY trial_id") == before
 
 
