@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from farm.errors import FarmError, InputError
-from farm.processes import Child, inherited_environment
+from farm.processes import Child, MemoryOverrun, chosen_memory_limit_bytes, inherited_environment
 
 START_UP_LIMIT_S = 900.0  # a first start compiles the engines
 ANSWER_LIMIT_S = 60.0
 
 
 class NoAnswer(InputError):
-    """The user's code hung, or ended the process."""
+    """The user's code hung, ate memory, or ended the process."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,8 +58,11 @@ class Inspector:
     def _receive(self, subject: object, limit_s: float) -> Any:
         assert self._child
         try:
-            if self._child.connection.poll(limit_s):
+            if self._child.speaks_within(limit_s, chosen_memory_limit_bytes()):
                 return self._child.connection.recv()
+        except MemoryOverrun as overrun:
+            self._child = None
+            raise NoAnswer(f"{subject} {overrun}") from None
         except (EOFError, OSError):
             raise NoAnswer(f"{subject} {self._end(grace_s=2)}") from None
         self._end()

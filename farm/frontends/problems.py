@@ -100,10 +100,7 @@ class OwnProblem(Problem):
         return ProblemData(
             inputs=list(map(as_array, self._values)),
             expected=list(map(as_array, expected)),
-            outputs=[
-                as_array(_zeros(operand).clone(memory_format=torch.contiguous_format))
-                for operand in self.outputs
-            ],
+            outputs=[as_array(_zeros(operand).contiguous()) for operand in self.outputs],
             tolerance=Tolerance(rtol, rtol * min(sizes, default=0.0)),
         )
 
@@ -205,7 +202,7 @@ def _is_float(dtype: str) -> bool:
 
 
 def _zeros(operand: Operand) -> torch.Tensor:
-    """Read-only: one element stands for them all."""
+    """One element stands for them all, until they are made contiguous."""
     shape = operand.shape[::-1] if operand.column_major else operand.shape
     return torch.zeros((), dtype=getattr(torch, operand.dtype)).expand(shape)
 

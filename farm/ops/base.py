@@ -172,7 +172,7 @@ class Op(ABC):
                 tensor = builder.tensor(operand.name, shape, operand.dtype, role)
                 tensors.append(tensor.transpose() if operand.column_major else tensor)
         self.kernels[kernel or next(iter(self.kernels))](builder, case, *tensors)
-        return builder.finish()
+        return limits.short_enough(builder.finish())
 
     def auto_tiles(self, case: Case, profile: Profile) -> list[Tile]:
         """Legal tiles that suit the shape, dtype, params and device, the likeliest first.

@@ -9,7 +9,16 @@ from dataclasses import replace
 from math import prod
 from typing import Any
 
-from farm.device_sim import Builder, Profile, Program, RuleViolation, TileSpec, View, clipped
+from farm.device_sim import (
+    Builder,
+    Profile,
+    Program,
+    RuleViolation,
+    TileSpec,
+    View,
+    clipped,
+    limits,
+)
 from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.scalars import Int, ceil_div
 from farm.device_sim.views import dense_strides
@@ -79,7 +88,7 @@ def lower(
                 lowering.emit(work)
             except RuleViolation as violation:
                 raise RuleViolation(violation.rule, f"{place(line)}: {violation}") from None
-    return builder.finish()
+    return limits.short_enough(builder.finish())
 
 
 class _Lowering:
