@@ -27,7 +27,7 @@ MAX_VALUES = 500_000  # with aliases expanded
 Keys = tuple[str | int, ...]  # the way to a value: ("sweeps", 0, "op")
 Model = TypeVar("Model", bound=BaseModel)
 
-_TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
+_TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep; look for a stray bracket or a looping alias"
 _TAG = "tag:yaml.org,2002:"
 
 
@@ -179,7 +179,8 @@ class _Converter:
         if depth > MAX_DEPTH:
             raise self._error(node, _TOO_DEEP)
         if self._values > MAX_VALUES:
-            raise self._error(node, f"more than {MAX_VALUES:,} values, with aliases expanded")
+            problem = f"more than {MAX_VALUES:,} values, with aliases expanded"
+            raise self._error(node, f"{problem}; use grids and ranges in place of long lists")
         if isinstance(node, SequenceNode):
             return [self.plain(item, depth + 1) for item in node.value]
         if isinstance(node, MappingNode):

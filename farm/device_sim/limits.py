@@ -9,7 +9,7 @@ from farm.errors import FarmError, InputError
 
 # Nothing can interrupt the timing engine, and this many take it about a minute.
 MAX_INSTRUCTIONS = 500_000_000
-MAX_HOST_GIB = 8
+MAX_HOST_BYTES = 8 << 30
 INSTRUCTION_RULE = "instruction_limit"
 _HOST_SETTING = "FARM_TRIAL_MEMORY_GIB"
 
@@ -41,7 +41,8 @@ def short_enough(program: Program) -> Program:
 
 
 def host_limit_bytes() -> int:
-    setting = os.environ.get(_HOST_SETTING, "").strip() or str(MAX_HOST_GIB)
+    if not (setting := os.environ.get(_HOST_SETTING, "").strip()):
+        return MAX_HOST_BYTES
     try:
         gib = float(setting)
     except ValueError:

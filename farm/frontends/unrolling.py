@@ -21,12 +21,13 @@ def paced(
 ) -> Iterator[Turn]:
     """`spent` counts what has been traced so far; `refusal` is given the total foreseen."""
     start = before = spent()
+    previous = 0
     for done, turn in enumerate(turns, 1):
         yield turn
         now = spent()
-        if done > 1 and now - start > _EVIDENCE_SHARE * limit:
+        if now - start > _EVIDENCE_SHARE * limit:
             # A first turn may set things up, and any one may be the rare long one.
-            each = min(now - before, (now - start) / done)
+            each = min(now - before, previous, (now - start) / done)
             if (total := now + each * (len(turns) - done)) > _MARGIN * limit:
                 raise refusal(total)
-        before = now
+        before, previous = now, now - before

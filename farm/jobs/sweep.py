@@ -236,7 +236,9 @@ def _read_params(
     count = dtype_count * prod(map(len, values.values()))
     if count > MAX_SETTINGS:
         raise file.error(
-            keys, f"{count:,} combinations of dtypes and params; the limit is {MAX_SETTINGS:,}"
+            keys,
+            f"{count:,} combinations of dtypes and params; the limit is {MAX_SETTINGS:,}, "
+            "so give fewer values or split the sweep",
         )
     return dict(sorted(values.items(), key=lambda item: not op.params[item[0]].of_problem))
 

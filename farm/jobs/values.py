@@ -61,7 +61,8 @@ def axis(file: YamlFile, keys: Keys, value: Any) -> list[tuple[Keys, Any]]:
         values = _range(file, place, item) if isinstance(item, dict) else [as_integer(item)]
         total += len(values)
         if total > MAX_AXIS_VALUES:
-            raise file.error(place, f"more than the limit of {MAX_AXIS_VALUES:,} values on an axis")
+            problem = f"more than the limit of {MAX_AXIS_VALUES:,} values on an axis"
+            raise file.error(place, f"{problem}; use a coarser `step`")
         entries.append((place, values))
     return entries
 

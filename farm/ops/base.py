@@ -194,19 +194,19 @@ class Op(ABC):
     def nearest_legal_tile(
         self, case: Case, profile: Profile, kernel: str | None = None
     ) -> Tile | None:
-        legal = (
-            t for t in self.repairs(case) if self._instructions(case, t, profile, kernel) < inf
-        )
-        return next(legal, None)
+        for tile in self.repairs(case):
+            if (length := self._instructions(case, tile, profile, kernel)) < inf:
+                return tile if length <= limits.MAX_INSTRUCTIONS else None  # the rest are smaller
+        return None
 
     def _instructions(
         self, case: Case, tile: Tile, profile: Profile, kernel: str | None = None
     ) -> float:
-        """Infinite if the tile is refused."""
+        """Just past the limit if they are too many, and infinite if the device refuses the tile."""
         try:
             return self.build(replace(case, tile=tile), profile, kernel).estimated_instructions
-        except RuleViolation:
-            return inf
+        except RuleViolation as violation:
+            return limits.MAX_INSTRUCTIONS + 1 if violation.rule == limits.INSTRUCTION_RULE else inf
 
     @abstractmethod
     def candidate_tiles(self, case: Case, profile: Profile) -> Iterator[Tile]:

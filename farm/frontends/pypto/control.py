@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 from farm.errors import InputError
@@ -82,11 +82,12 @@ def _iterations(
     if not 1 <= len(numbers) <= 3 or numbers[2:] == (0,) or min(factors) < 1:
         raise fault("a loop takes [start,] stop[, step], a step other than 0 and positive factors")
     whole, done = range(*numbers), 0
+    refusal = partial(too_long, line=user_line())
     outer, number = trace.iterations, next(trace.numbers)
     try:
         for factor in sorted(set(factors), reverse=True):
             turns = range(done, len(whole) - factor + 1, factor)
-            for _ in paced(turns, lambda: len(trace.ops), MAX_OPS, too_long):
+            for _ in paced(turns, lambda: len(trace.ops), MAX_OPS, refusal):
                 index = SymbolicScalar(whole[done])
                 index.loop_range = range(whole.start, whole.stop, whole.step * factor)
                 trace.scope = next(trace.numbers)

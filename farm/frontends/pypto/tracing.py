@@ -57,9 +57,9 @@ def unsupported(what: str, error: type[Unsupported] = Unsupported) -> Unsupporte
     return error(f"{place(user_line())}: {what} is not supported")
 
 
-def too_long(operations: float) -> RuleViolation:
+def too_long(operations: float, line: Line) -> RuleViolation:
     advice = "use fewer turns of its loops, on larger views"
-    return limits.too_long(operations, MAX_OPS, "operations", place(user_line()), advice)
+    return limits.too_long(operations, MAX_OPS, "operations", place(line), advice)
 
 
 def own_tile(shape: Shape, keep: int | None = None) -> Shape:
@@ -163,7 +163,7 @@ class Trace:
 
     def record(self, kind: str, operands: tuple, shape: Shape, dtype: str, **more: Any) -> Op:
         if len(self.ops) >= MAX_OPS:
-            raise too_long(0)
+            raise too_long(0, user_line())
         if kind in ("map", "reduce", "partial", "write"):
             domain = shape if kind == "map" else operands[0].valid
             tile = [max(1, min(pair)) for pair in zip(more["tile"], domain, strict=False)]
