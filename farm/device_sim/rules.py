@@ -65,6 +65,10 @@ def check_device_memory(profile: Profile, tensors: Sequence[Tensor]) -> None:
         )
 
 
+def block_elements(dtype: str) -> int:
+    return isa.BLOCK_BYTES // DTYPES[dtype].size_bytes
+
+
 def clip_vector_tile(tile: Sequence[int], shape: Sequence[int], dtype: str) -> tuple[int, ...]:
     """The tile that takes effect: its leading entries, each no larger than its axis."""
     if len(tile) < len(shape):
@@ -85,7 +89,7 @@ def clip_vector_tile(tile: Sequence[int], shape: Sequence[int], dtype: str) -> t
 
 def cube_alignments(dtype: str, a_trans: bool) -> tuple[int, int, int]:
     """What the L0 sizes along m, k and n must be multiples of."""
-    block = isa.BLOCK_BYTES // DTYPES[dtype].size_bytes
+    block = block_elements(dtype)
     fractal = lcm(block, isa.FRACTAL_ROWS)
     return block if a_trans else 1, fractal, fractal
 

@@ -10,7 +10,7 @@ from farm.device_sim import Builder, TileSpec, View
 from farm.device_sim.dtypes import DTYPES
 from farm.ops.base import Case, Operand, Tolerance
 from farm.ops.params import COMMON, LAYOUT, by_name
-from farm.ops.vector_tiling import Grid, VectorOp, cores_for
+from farm.ops.vector_tiling import Grid, VectorOp, cores_for, is_widened
 
 if TYPE_CHECKING:
     import torch
@@ -58,8 +58,7 @@ class Elementwise(VectorOp):
         return Tolerance(rtol=dtype.epsilon + between, atol=dtype.smallest + self._atol)
 
     def works_in_float32(self, case: Case) -> bool:
-        """Whether tiles are widened first. The vector unit has no bfloat16 arithmetic."""
-        return case.dtype == "bfloat16" or (case.dtype == "float16" and self._steps > 1)
+        return is_widened(case.dtype, rounds_once=self._steps == 1)
 
     def _tiled(self, builder: Builder, case: Case, *tensors: View) -> None:
         names = self._input_names

@@ -12,7 +12,7 @@ from farm.device_sim.dtypes import DTYPES, dtype_name
 from farm.device_sim.scalars import ceil_div, round_up
 from farm.errors import InputError
 from farm.ops.base import Case, Op, Operand, Tolerance
-from farm.ops.matmul_kernel import accumulator_dtype, block_elements, tiled_matmul
+from farm.ops.matmul_kernel import accumulator_dtype, tiled_matmul
 from farm.ops.params import COMMON, Param, boolean, by_name, one_of, pair_or_none, whole_number
 from farm.ops.tile_forms import CUBE_TILE, Tile
 
@@ -99,7 +99,7 @@ class Matmul(Op):
         a_shape = (k, m) if case.params["a_trans"] else (m, k)
         b_shape: tuple[int, ...] = (n, k) if case.params["b_trans"] else (k, n)
         if case.params["b_format"] == "nz":
-            block = block_elements(case.dtype)
+            block = rules.block_elements(case.dtype)
             b_shape = (ceil_div(b_shape[1], block), b_shape[0], block)
         return [
             Operand("a", (*batches, *a_shape), case.dtype),
@@ -178,7 +178,7 @@ class Matmul(Op):
         """Tiles that leave room for double buffering, by a count of waves and bytes loaded."""
         *batches, m, k, n = case.shape
         element_bytes = DTYPES[case.dtype].size_bytes
-        unit = max(isa.FRACTAL_ROWS, isa.BLOCK_BYTES // element_bytes)
+        unit = max(isa.FRACTAL_ROWS, rules.block_elements(case.dtype))
         line = profile.line_bytes // element_bytes
         slots = 2 if case.params["buffers"] == "auto" else case.params["buffers"]
         cores = profile.cube_cores if case.params["cores"] == "all" else case.params["cores"]

@@ -49,10 +49,6 @@ def accumulator_dtype(dtype: str) -> str:
     return "float32" if DTYPES[dtype].is_float else "int32"
 
 
-def block_elements(dtype: str) -> int:
-    return isa.BLOCK_BYTES // DTYPES[dtype].size_bytes
-
-
 def swizzled(number: Int, outer: int, inner: int, width: int) -> tuple[Int, Int]:
     """Tile `number` of a walk in snaking bands, `width` tiles wide along the outer axis."""
     width = min(width, outer)
@@ -92,7 +88,7 @@ class _Stream:
         shape = self._oriented(width, minimum(self.depth, k_stop - k))
         (top, side), panel = self._oriented(start, k), self.buffer.next(shape)
         if self.fractal:
-            block = block_elements(panel.dtype)
+            block = rules.block_elements(panel.dtype)
             blocks = (ceil_div(shape[1], block), shape[0], block)
             panel = panel.restride(blocks, (block, *panel.strides), panel.offset)
             builder.copy(panel, self.matrices.window([*batch, side // block, top, 0], blocks))

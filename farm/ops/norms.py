@@ -11,7 +11,7 @@ from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.scalars import Int
 from farm.ops.base import Case, Operand, Tolerance
 from farm.ops.params import COMMON, by_name
-from farm.ops.vector_tiling import Grid, VectorOp, cores_for
+from farm.ops.vector_tiling import Grid, VectorOp, cores_for, is_widened
 
 if TYPE_CHECKING:
     import torch
@@ -32,7 +32,7 @@ class _Rows:
         ]
         names = ("gamma", "beta")[: len(weights)]
         specs += [TileSpec(name, row, "float32", streamed=False) for name in names]
-        if case.dtype != "float32":
+        if is_widened(case.dtype):
             specs += [TileSpec(name, grid.tile, "float32", False) for name in ("x_float32", "work")]
             specs.append(TileSpec("weight", row, case.dtype, streamed=False))
         buffers = builder.buffers("ub", specs, case.params["buffers"])

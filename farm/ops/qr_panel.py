@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from farm.device_sim import Builder, TileSpec, View, isa, minimum
+from farm.device_sim import Builder, TileSpec, View, minimum, rules
 from farm.device_sim.scalars import Int, round_up
 
 _SCRATCH_ELEMENTS = 8192  # products are formed in pieces, which leaves UB to the panel
-_BLOCK = isa.BLOCK_BYTES // 4
+_BLOCK = rules.block_elements("float32")
 _NUMBERS = ("alpha", "beta", "largest", "scale", "squares", "factor", "spare")
 
 

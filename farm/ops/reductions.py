@@ -12,7 +12,7 @@ from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.scalars import Int
 from farm.ops.base import Case, Operand, Tolerance
 from farm.ops.params import AXIS, COMMON, LAYOUT, by_name
-from farm.ops.vector_tiling import Grid, VectorOp, cores_for, replaced
+from farm.ops.vector_tiling import Grid, VectorOp, cores_for, is_widened, replaced
 
 if TYPE_CHECKING:
     import torch
@@ -86,8 +86,7 @@ class Reduction(VectorOp):
             TileSpec("total", one_per_row, "float32", streamed=False, packed=True),
             TileSpec("piece", one_per_row, "float32", streamed=False, packed=True),
         ]
-        # A float16 maximum is exact as it is; sums need the range, and bfloat16 has no arithmetic.
-        if x.dtype == "bfloat16" or (x.dtype == "float16" and self._function == "sum"):
+        if is_widened(x.dtype, rounds_once=self._function == "max"):
             specs.append(TileSpec("x_float32", grid.tile, "float32", streamed=False))
         with builder.cores("vector", cores_for(builder, case, "vector", grid.count(kept))):
             tiles, results, totals, parts, *wide = builder.buffers(

@@ -11,7 +11,7 @@ from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.scalars import Int
 from farm.ops.base import Case, Operand, Tolerance
 from farm.ops.params import AXIS, COMMON, LAYOUT, by_name
-from farm.ops.vector_tiling import Grid, VectorOp, cores_for, replaced
+from farm.ops.vector_tiling import Grid, VectorOp, cores_for, is_widened, replaced
 
 if TYPE_CHECKING:
     import torch
@@ -27,7 +27,7 @@ class _Rows:
         self.builder, self.axis = builder, axis
         one_per_row = (*grid.tile[:axis], 1, *grid.tile[axis + 1 :])
         specs = [TileSpec(name, grid.tile, case.dtype) for name in ("x", "out")]
-        if case.dtype != "float32":
+        if is_widened(case.dtype):
             specs.append(TileSpec("work", grid.tile, "float32", streamed=False))
         statistics = ["max", "sum"]
         if grid.counts[axis] > 1:

@@ -6,7 +6,7 @@ from itertools import product
 from math import log2, prod
 from typing import TypeVar
 
-from farm.device_sim import Builder, Profile, View, clipped, isa, rules
+from farm.device_sim import Builder, Profile, View, clipped, rules
 from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.scalars import Int, ceil_div, round_up
 from farm.errors import InputError
@@ -23,6 +23,14 @@ def cores_for(builder: Builder, case: Case, kind: str, tasks: int) -> int:
     asked = available if case.params["cores"] == "all" else case.params["cores"]
     # More than the device has is passed on, for the builder to refuse.
     return int(asked if asked > available else min(asked, tasks))
+
+
+def is_widened(dtype: str, *, rounds_once: bool = False) -> bool:
+    """Whether tiles are cast to float32 first.
+
+    The vector unit has no bfloat16 arithmetic, and float16 suits only work that rounds once.
+    """
+    return dtype == "bfloat16" or (dtype == "float16" and not rounds_once)
 
 
 def replaced(sizes: Sequence[Size], axis: int, size: Size) -> list[Size]:
@@ -121,7 +129,7 @@ class VectorOp(Op):
         return prod(map(ceil_div, case.shape, case.tile))
 
     def repairs(self, case: Case) -> Iterator[Tile]:
-        block = isa.BLOCK_BYTES // DTYPES[case.dtype].size_bytes
+        block = rules.block_elements(case.dtype)
         rank = len(case.shape)
         tile = list(map(min, ((1,) * rank + case.tile)[-max(rank, len(case.tile)) :], case.shape))
         while True:
@@ -138,7 +146,7 @@ class VectorOp(Op):
     def candidate_tiles(self, case: Case, profile: Profile) -> Iterator[Tile]:
         """Tiles with long bursts, from those that fill UB down to those that feed every core."""
         element_bytes = DTYPES[case.dtype].size_bytes
-        block = isa.BLOCK_BYTES // element_bytes
+        block = rules.block_elements(case.dtype)
         axes = (1, 0) if case.params.get("layout") == "ji" else tuple(range(len(case.shape)))
         shape = [case.shape[axis] for axis in axes]
         most = profile.ub_bytes // (2 * element_bytes)
