@@ -173,14 +173,23 @@ class _Converter:
         self._text = text
         self._constructor = yaml.constructor
         self._values = 0
+        self._seen: dict[tuple[int, int], tuple[Any, int]] = {}  # with its count of values
 
     def plain(self, node: Node, depth: int) -> Any:
-        self._values += 1
+        """An alias is converted once for each depth, and counted wherever it stands."""
         if depth > MAX_DEPTH:
             raise self._error(node, _TOO_DEEP)
+        key, before = (id(node), depth), self._values
+        if key not in self._seen:
+            self._seen[key] = self._converted(node, depth), self._values - before + 1
+        value, count = self._seen[key]
+        self._values = before + count
         if self._values > MAX_VALUES:
             problem = f"more than {MAX_VALUES:,} values, with aliases expanded"
             raise self._error(node, f"{problem}; use grids and ranges in place of long lists")
+        return value
+
+    def _converted(self, node: Node, depth: int) -> Any:
         if isinstance(node, SequenceNode):
             return [self.plain(item, depth + 1) for item in node.value]
         if isinstance(node, MappingNode):
