@@ -7,90 +7,142 @@ from typing import Any
 
 import pyarrow as pa
 
+from farm.errors import InputError
 from farm.store import STATUSES, Store
+from farm.store.store import Ask
+from farm.store.views import REPEATED
 
 FAULTS = ("failed", "error", "timeout")
 
-_COUNTS = ", ".join(f"count(*) FILTER (status = '{name}') AS \"{name}\"" for name in STATUSES)
+_COUNTS = ", ".join(
+    f"sum(if(status = '{name}', trials, 0))::BIGINT AS \"{name}\"" for name in STATUSES
+)
 
-# The rule of the `best` view, within one run. Trials with one Program count as one tie, and those
-# with the best's own Program as none. Measured trials tie within the larger of their two noises.
-_RANKED = """
-WITH run AS MATERIALIZED (
-    SELECT problem_id, trial_id, base_trial_id, status, runtime_us, time_error, noise, kernel,
-           as_written, if(timing = 'measured', trial_id, program_hash) AS program_hash
-    FROM history WHERE run_id = $run
-), eligible AS NOT MATERIALIZED (
-    SELECT *
-    FROM run ANTI JOIN (SELECT base_trial_id FROM run WHERE status = 'failed') USING (base_trial_id)
-    WHERE status IN ('passed', 'unchecked')
-), usable AS MATERIALIZED (
-    SELECT problem_id, max(runtime_us) AS slowest_us,
-           arg_min(trial_id, (status <> 'passed', runtime_us, program_hash, trial_id)) AS best_id
-    FROM eligible GROUP BY problem_id
-), tied AS (
-    SELECT best_id, arg_min(e.trial_id, (e.status <> 'passed', e.trial_id)) AS trial_id,
-           min(e.runtime_us / b.runtime_us) AS slowdown
-    FROM eligible e JOIN usable USING (problem_id) JOIN run b ON b.trial_id = best_id
-    WHERE e.program_hash <> b.program_hash AND greatest(e.runtime_us, b.runtime_us)
-          <= least(e.runtime_us, b.runtime_us) * (1 + greatest(b.time_error, b.noise, e.noise))
-    GROUP BY best_id, e.program_hash
-)"""
+# The rule of the `best` view, within one run, where recorded_ns names a row. Each step reads few
+# columns and keeps few rows. Trials with one Program count as one tie, and those with the best's
+# own Program as none. Measured trials tie within the larger of their two noises.
+_RANKING = f"""
+CREATE TABLE superseded AS
+SELECT recorded_ns FROM stored.results r SEMI JOIN {REPEATED} s
+    ON r.trial_id = s.trial_id AND r.recorded_ns <> s.standing_ns;
 
-_TIES = f"""{_RANKED}
-SELECT best_id AS best_trial_id, trial_id, op, kernel, tile, loop_order, params, status,
-       runtime_us, slowdown, problem_params, as_written
-FROM tied JOIN (SELECT * FROM history WHERE run_id = $run) USING (trial_id)
-ORDER BY best_id, slowdown, trial_id
+CREATE VIEW standing AS FROM stored.results ANTI JOIN superseded USING (recorded_ns);
+
+CREATE TABLE failed AS SELECT base_trial_id FROM standing WHERE status = 'failed';
+
+CREATE TABLE barred AS SELECT recorded_ns FROM standing SEMI JOIN failed USING (base_trial_id);
+
+CREATE VIEW run AS
+SELECT *, status IN ('passed', 'unchecked') AND recorded_ns NOT IN (FROM barred) AS eligible
+FROM standing;
+
+CREATE TABLE problems AS
+SELECT problem_id, sum(trials)::BIGINT AS trials, {_COUNTS}, sum(copies)::BIGINT AS reused,
+       coalesce(min(fastest_us) FILTER (eligible AND status = 'passed'),
+                min(fastest_us) FILTER (eligible)) AS best_us,
+       max(slowest_us) FILTER (eligible) AS slowest_us, 1 + greatest(0, max(doubt)) AS widest
+FROM (SELECT problem_id, status, eligible, count(*) AS trials, count_if(reused) AS copies,
+             min(runtime_us) AS fastest_us, max(runtime_us) AS slowest_us,
+             greatest(max(time_error), max(noise)) AS doubt
+      FROM run GROUP BY problem_id, status, eligible)
+GROUP BY problem_id;
+
+CREATE TABLE near AS
+SELECT problem_id, eligible, status, runtime_us, time_error, noise,
+       if(timing = 'measured', trial_id, program_hash) AS program,
+       min(trial_id) AS first_id, arg_min(recorded_ns, trial_id) AS recorded_ns
+FROM run JOIN (SELECT problem_id, best_us, widest FROM problems) USING (problem_id)
+WHERE best_us IS NULL
+   OR eligible AND greatest(runtime_us, best_us) <= least(runtime_us, best_us) * widest
+GROUP BY ALL;
+
+-- A problem with no usable trial keeps a row.
+CREATE TABLE chosen AS
+SELECT problem_id, eligible, runtime_us, time_error, noise, program, recorded_ns,
+       if(eligible, first_id, NULL) AS best_id
+FROM near SEMI JOIN (
+    SELECT arg_min(recorded_ns, (NOT eligible, eligible AND status <> 'passed',
+                                 if(eligible, program, ''), first_id)) AS recorded_ns
+    FROM near JOIN (SELECT problem_id, best_us FROM problems) USING (problem_id)
+    WHERE best_us IS NULL OR runtime_us = best_us GROUP BY problem_id
+) USING (recorded_ns);
+
+CREATE VIEW rivals AS
+SELECT e.*, best_id, e.runtime_us / b.runtime_us AS slowdown
+FROM near e JOIN chosen b USING (problem_id)
+WHERE e.eligible AND e.program <> b.program AND greatest(e.runtime_us, b.runtime_us)
+      <= least(e.runtime_us, b.runtime_us) * (1 + greatest(b.time_error, b.noise, e.noise));
 """
 
-# A problem with no usable trial keeps its row.
-_PROBLEMS = f"""{_RANKED}, problems AS (
-    SELECT coalesce(best_id, min(trial_id)) AS trial_id, best_id, slowest_us, count(*) AS trials,
-           {_COUNTS}
-    FROM run LEFT JOIN usable USING (problem_id) GROUP BY problem_id, best_id, slowest_us
-)
+_TOTALS = f"""
+SELECT * FROM stored.runs,
+    (SELECT coalesce(sum(COLUMNS({[*STATUSES, "reused"]})), 0)::BIGINT FROM problems)
+"""
+
+_PROBLEMS = f"""
 SELECT run_id, device, op, shape, dtype, params, best_id AS trial_id,
        CASE WHEN best_id IS NOT NULL THEN COLUMNS(
            ['kernel', 'tile', 'loop_order', 'status', 'runtime_us', 'bound', 'max_abs_err']) END,
-       timing, slowest_us / h.runtime_us AS spread, p.* EXCLUDE (trial_id, best_id, slowest_us),
-       time_error,
+       timing, slowest_us / runtime_us AS spread, COLUMNS({["trials", *STATUSES]}), time_error,
        CASE WHEN best_id IS NOT NULL AND coalesce(time_error, noise) IS NOT NULL
             THEN coalesce(ties, 0) END AS ties,
-       baseline_us, baseline_us / h.runtime_us AS gain, problem_params,
+       if(best_id IS NULL, NULL, coalesce(own_us, any_us)) AS baseline_us,
+       baseline_us / runtime_us AS gain, problem_params,
        CASE WHEN best_id IS NOT NULL THEN as_written END AS as_written,
        CASE WHEN best_id IS NOT NULL THEN COLUMNS(
            ['repeats', 'min_us', 'mean_us', 'max_us', 'noise']) END
-FROM problems p JOIN (SELECT * FROM history WHERE run_id = $run) h USING (trial_id)
-LEFT JOIN (SELECT best_id, count(*) AS ties FROM tied GROUP BY best_id) USING (best_id)
-LEFT JOIN (
-    SELECT best_id, arg_min(e.runtime_us, (e.kernel <> b.kernel, e.runtime_us)) AS baseline_us
-    FROM eligible e JOIN usable USING (problem_id) JOIN run b ON b.trial_id = best_id
-    WHERE e.as_written GROUP BY best_id
-) USING (best_id)
-ORDER BY op, device, list_product(shape), shape, dtype, params
+FROM stored.results JOIN (SELECT recorded_ns, best_id FROM chosen) USING (recorded_ns)
+JOIN (SELECT * EXCLUDE (reused) FROM problems) USING (problem_id)
+LEFT JOIN (SELECT best_id, count(DISTINCT program) AS ties FROM rivals GROUP BY ALL) USING (best_id)
+LEFT JOIN baselines USING (problem_id, kernel)
+LEFT JOIN (SELECT problem_id, min(own_us) AS any_us FROM baselines GROUP BY ALL) USING (problem_id)
+ORDER BY op, device, list_product(shape), shape, dtype, params, problem_id
 """
 
-_MEASUREMENTS = f"""{_RANKED}
+_BASELINES = """
+CREATE TABLE baselines AS
+SELECT problem_id, kernel, min(runtime_us) AS own_us
+FROM run WHERE as_written AND eligible GROUP BY ALL
+"""
+
+_TIED = """
+CREATE TABLE tied AS
+SELECT best_id, arg_min(recorded_ns, (status <> 'passed', first_id)) AS recorded_ns,
+       min(slowdown) AS slowdown,
+       coalesce(min(if(status = 'passed', first_id, NULL)), min(first_id)) AS tie_id
+FROM rivals WHERE {among} GROUP BY best_id, program {closest}
+"""
+_CLOSEST = """
+QUALIFY row_number() OVER (PARTITION BY best_id ORDER BY min(rivals.slowdown), tie_id) <= $ties
+"""
+
+_TIES = """
+SELECT best_id AS best_trial_id, trial_id, op, kernel, tile, loop_order, params, status,
+       runtime_us, slowdown, problem_params, as_written
+FROM stored.results JOIN tied USING (recorded_ns)
+ORDER BY best_id, slowdown, trial_id
+"""
+
+_MEASUREMENTS = """
 SELECT best_id AS best_trial_id, trial_id, device, op, kernel, tile, loop_order, params,
        repeats * mean_us AS total_us, total_us / sum(total_us) OVER (PARTITION BY best_id) AS share,
        repeats, min_us, mean_us, max_us, runtime_us, noise,
-       trial_id IN (SELECT trial_id FROM tied) AS tied, problem_params, as_written
-FROM (SELECT * FROM history WHERE run_id = $run AND timing = 'measured')
-SEMI JOIN eligible USING (trial_id) JOIN usable USING (problem_id)
+       trial_id IN (SELECT first_id FROM rivals) AS tied, problem_params, as_written
+FROM run JOIN (SELECT problem_id, best_id FROM chosen) USING (problem_id)
+WHERE timing = 'measured' AND eligible
 ORDER BY best_id, runtime_us, trial_id
 """
 
 _FAILURES = f"""
 SELECT trial_id, status, device, op, kernel, shape, dtype, tile, loop_order, params, reason,
        problem_params, as_written
-FROM history WHERE run_id = $run AND status IN {FAULTS}
+FROM standing WHERE status IN {FAULTS}
 ORDER BY status <> 'failed', op, device, shape, dtype, trial_id
 """
 
 _REFUSALS = """
 SELECT rule, count(*) AS trials, arg_min(reason, trial_id) AS example
-FROM history WHERE run_id = $run AND status = 'invalid' GROUP BY rule ORDER BY trials DESC, rule
+FROM standing WHERE status = 'invalid' GROUP BY rule ORDER BY trials DESC, rule
 """
 
 
@@ -131,28 +183,47 @@ def query(
 
 def summary(run: str = "latest", *, store: str | Path | None = None) -> Summary:
     """Summarise the run named by an id, a unique prefix, `latest` or `latest~N`."""
-    opened = Store(store)
-    run_id = opened.resolve_run(run)
-    record = read_run(opened, run_id)
-    problems, failures, refusals, ties = (
-        opened.query(sql, {"run": run_id}) for sql in (_PROBLEMS, _FAILURES, _REFUSALS, _TIES)
-    )
-    # The ranking is costly in a large run, and most runs measure nothing.
-    limit = "" if "measured" in problems["timing"].unique().to_pylist() else "LIMIT 0"
-    return Summary(
-        run=record,
-        problems=problems,
-        failures=failures,
-        refusals=refusals,
-        ties=ties,
-        measurements=opened.query(_MEASUREMENTS + limit, {"run": run_id}),
-    )
+    return summarise(Store(store), run)
+
+
+def summarise(store: Store, run: str, ties_shown: tuple[int, int] | None = None) -> Summary:
+    """`ties_shown` lists ties for only so many problems, and so many each: most trials may tie."""
+
+    def read(ask: Ask) -> Summary:
+        def rows(sql: str, *, exist: object) -> pa.Table:
+            return ask(sql if exist else f"{sql} LIMIT 0")
+
+        ask(_RANKING + _BASELINES)
+        record, problems = _run(ask(_TOTALS)), ask(_PROBLEMS)
+        if ties_shown is None:
+            ask(_TIED.format(among="true", closest=""))
+        else:
+            first = problems["trial_id"].slice(0, ties_shown[0]).to_pylist()
+            sql = _TIED.format(among="best_id IN (SELECT unnest($ids::TEXT[]))", closest=_CLOSEST)
+            ask(sql, {"ids": first, "ties": ties_shown[1]})
+        timings = problems["timing"].unique().to_pylist()
+        return Summary(
+            run=record,
+            problems=problems,
+            failures=rows(_FAILURES, exist=any(record.counts[name] for name in FAULTS)),
+            refusals=rows(_REFUSALS, exist=record.counts["invalid"]),
+            ties=ask(_TIES),
+            measurements=rows(_MEASUREMENTS, exist="measured" in timings),
+        )
+
+    return store.examine(store.resolve_run(run), read)
 
 
 def read_run(store: Store, run_id: str) -> Run:
-    [row] = store.query("SELECT * FROM runs WHERE run_id = ?", [run_id]).to_pylist()
+    return _run(store.examine(run_id, lambda ask: ask("FROM runs")))
+
+
+def _run(table: pa.Table) -> Run:
+    if not len(table):
+        raise InputError("the run has just been removed, or its file is damaged")
+    [row] = table.to_pylist()
     return Run(
-        run_id=run_id,
+        run_id=row["run_id"],
         job=row["job"],
         finished=row["finished"],
         planned=row["planned"],

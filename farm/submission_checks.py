@@ -9,7 +9,7 @@ EXACT_UP_TO_FAILURES = 32
 _NEXT = f"""
 WITH run AS MATERIALIZED (
     SELECT problem_id, trial_id, status, runtime_us, as_written
-    FROM history WHERE run_id = $run
+    FROM history
 ), failures AS (
     SELECT problem_id, count(*) FILTER (status IN ('failed', 'error', 'timeout')) AS failures
     FROM run GROUP BY problem_id
@@ -27,4 +27,5 @@ QUALIFY as_written OR min(place) OVER (PARTITION BY problem_id) <= $wanted
 
 def next_checks(store: Store, run_id: str, wanted: int) -> set[str]:
     """The ids of the trials to check next; none once the run's flushed rows satisfy `wanted`."""
-    return set(store.query(_NEXT, {"run": run_id, "wanted": wanted})["trial_id"].to_pylist())
+    found = store.examine(run_id, lambda ask: ask(_NEXT, {"wanted": wanted}))
+    return set(found["trial_id"].to_pylist())

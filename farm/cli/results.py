@@ -56,9 +56,11 @@ def summary(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Show a run's failures, best trials and refusals."""
-    from farm.report.summary import headlines, summary_lines
+    from farm.queries import summarise
+    from farm.report.summary import MAX_PROBLEMS, MAX_TIES, headlines, summary_lines
+    from farm.store import Store
 
-    found = farm.summary(run, store=store)
+    found = summarise(Store(store), run, ties_shown=(MAX_PROBLEMS, MAX_TIES))
     if form is Format.TABLE:
         print_lines(summary_lines(found, page_width()))
     else:

@@ -29,7 +29,8 @@ def connect() -> Iterator[duckdb.DuckDBPyConnection]:
     ) as connection:
         connection.execute(
             "SET enable_progress_bar = false; SET python_enable_replacements = false;"
-            "SET parquet_metadata_cache = true"
+            # Up to this many wanted rows, a join opens only the parts that hold them.
+            "SET parquet_metadata_cache = true; SET dynamic_or_filter_threshold = 500"
         )
         try:
             yield connection
@@ -44,16 +45,18 @@ def connect() -> Iterator[duckdb.DuckDBPyConnection]:
 def scan(files: Sequence[Path], schema: pa.Schema, *, with_filename: bool = False) -> str:
     """A subquery with exactly the schema's columns, whichever of them the files have."""
     types = {column.name: SQL_TYPES[column.type] for column in schema}
-    if with_filename:
-        types["filename"] = "VARCHAR"
-    nulls = ", ".join(f'NULL::{kind} AS "{name}"' for name, kind in types.items())
-    rows = f"SELECT {nulls} WHERE false"
-    if files:
-        paths = ", ".join(_literal(glob.escape(str(file))) for file in files)
-        options = f"union_by_name = true, hive_partitioning = false, filename = {with_filename}"
-        rows += f" UNION ALL BY NAME SELECT * FROM read_parquet([{paths}], {options})"
-    names = ", ".join(f'"{name}"' for name in types)
-    return f"(SELECT {names} FROM ({rows}))"
+    if not files:
+        types |= {"filename": "VARCHAR"} if with_filename else {}
+        nulls = ", ".join(f'NULL::{kind} AS "{name}"' for name, kind in types.items())
+        return f"(SELECT {nulls} WHERE false)"
+    # Given the schema, DuckDB opens no file to plan a query. `union_by_name` opens every one.
+    columns = ", ".join(
+        f"'{name}': {{name: '{name}', type: '{kind}', default_value: NULL}}"
+        for name, kind in types.items()
+    )
+    paths = ", ".join(literal(glob.escape(str(file))) for file in files)
+    options = f"schema = MAP {{{columns}}}, hive_partitioning = false"
+    return f"(SELECT *{', filename' * with_filename} FROM read_parquet([{paths}], {options}))"
 
 
 def plain_message(error: Exception) -> str:
@@ -61,5 +64,5 @@ def plain_message(error: Exception) -> str:
     return str(error).partition("\n\nLINE ")[0].strip()
 
 
-def _literal(text: str) -> str:
+def literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"

@@ -2,23 +2,32 @@
 
 import os
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 import duckdb
 import pyarrow as pa
 
 from farm.errors import InputError, unknown_word
 from farm.store import reuse, upkeep
-from farm.store.folder import Folder
+from farm.store.folder import Folder, span
 from farm.store.schema import RESULT_SCHEMA, RUN_SCHEMA
-from farm.store.sql import UnreadableError, connect, scan
+from farm.store.sql import UnreadableError, connect, literal, scan
 from farm.store.views import DEFINITIONS, VIEWS
 from farm.store.writer import RunWriter
 
+T = TypeVar("T")
+Params = Sequence[Any] | Mapping[str, Any]
+
+# How a query can reach a view without naming it.
+_CATALOG_WORDS = r"\b(show|describe|pragma|information_schema|duckdb_|sqlite_|pg_|query)"
 _MISTAKES = (duckdb.ParserException, duckdb.CatalogException, duckdb.BinderException)
+
+
+class Ask(Protocol):
+    def __call__(self, sql: str, params: Params = ()) -> pa.Table: ...
 
 
 class _QueryError(UnreadableError, InputError):
@@ -33,31 +42,36 @@ class Store:
         self.path = Path(os.path.expanduser(chosen)).absolute()
         self._folder = Folder(self.path)
         self._folder.check_format()
+        self._index = reuse.PartIndex()
 
     @property
     def damaged(self) -> list[Path]:
         """The files that have been found damaged and left out so far."""
         return self._folder.damaged
 
-    def query(self, sql: str, params: Sequence[Any] | Mapping[str, Any] = ()) -> pa.Table:
+    def query(self, sql: str, params: Params = ()) -> pa.Table:
         """Run SQL over the views, with values for its `?` or `$name` placeholders.
 
         Returns the last statement's rows. Bad SQL raises InputError.
         """
-        return self._folder.reading(lambda: self._query(sql, params))
+        return self._examine(None, _views_for(sql), lambda ask: ask(sql, params))
 
-    def _query(self, sql: str, params: Sequence[Any] | Mapping[str, Any]) -> pa.Table:
-        with connect() as connection:
-            self._create_views(connection)
-            try:
-                if not connection.extract_statements(sql):
-                    raise InputError(f"the query is empty. Views: {', '.join(VIEWS)}")
-                rows = connection.sql(sql, params=params or None)
-                return pa.table({}) if rows is None else _with_plain_integers(rows.to_arrow_table())
-            except _MISTAKES as error:
-                raise InputError(_explain(error)) from None
-            except (duckdb.Error, pa.ArrowException, OSError, UnicodeError) as error:
-                raise _QueryError(_explain(error)) from None
+    def examine(self, run_id: str, read: Callable[[Ask], T]) -> T:
+        """Call `read` with a `query` whose calls share their tables and see the same rows.
+
+        Its views are `history` and `runs`, of one run alone: no other run's part is opened.
+        """
+        return self._examine(run_id, ("history", "runs"), read)
+
+    def _examine(self, run_id: str | None, views: Sequence[str], read: Callable[[Ask], T]) -> T:
+        def attempt() -> T:
+            with connect() as connection:
+                self._open_files(connection, run_id)
+                for name in views:
+                    connection.execute(f"CREATE VIEW {name} AS {DEFINITIONS[name]}")
+                return read(lambda sql, params=(): _query(connection, sql, params))
+
+        return self._folder.reading(attempt)
 
     def resolve_run(self, name: str = "latest") -> str:
         """The id of the run named by an id, a unique prefix, `latest` or `latest~N`."""
@@ -82,8 +96,8 @@ class Store:
     ) -> dict[str, str]:
         """The status of each fingerprint that need not run again. Writes nothing.
 
-        With `verify`, an unchecked row does not count. A call scans the store's fingerprints, so
-        pass tens of thousands at a time. Measured rows count only if `job` was interrupted.
+        With `verify`, an unchecked row does not count. Pass thousands at a time.
+        Measured rows count only if `job` was interrupted.
         """
 
         def read() -> dict[str, str]:
@@ -91,7 +105,11 @@ class Store:
             if not parts:
                 return {}
             resumed = reuse.interrupted_runs(self._folder.files("runs"), job)
-            return reuse.statuses(reuse.find(parts, list(fingerprints), resumed, verify=verify))
+            with connect() as connection:
+                wanted = list(fingerprints)
+                return reuse.statuses(
+                    reuse.find(connection, self._index, parts, wanted, resumed, verify=verify)
+                )
 
         return self._folder.reading(read)
 
@@ -136,15 +154,35 @@ class Store:
             ).fetchall()
         return int(newest_ns)
 
-    def _create_views(self, connection: duckdb.DuckDBPyConnection) -> None:
+    def _open_files(self, connection: duckdb.DuckDBPyConnection, run_id: str | None) -> None:
         # Parts are listed before runs: a run's file is written first, so no row lacks its run.
-        results = scan(self._folder.files("results"), RESULT_SCHEMA)
-        runs = scan(self._folder.files("runs"), RUN_SCHEMA)
+        parts, only = self._folder.files("results"), ""
+        if run_id is not None:
+            parts = [part for part in parts if span(part).run_id == run_id or span(part).first < 0]
+            only = f"WHERE run_id = {literal(run_id)}"
+        results, runs = scan(parts, RESULT_SCHEMA), scan(self._folder.files("runs"), RUN_SCHEMA)
         connection.execute("CREATE SCHEMA stored")
-        connection.execute(f"CREATE VIEW stored.results AS {results}")
-        connection.execute(f"CREATE VIEW stored.runs AS {runs}")
-        for name, definition in DEFINITIONS.items():
-            connection.execute(f"CREATE VIEW {name} AS {definition}")
+        connection.execute(f"CREATE VIEW stored.results AS FROM {results} {only}")
+        connection.execute(f"CREATE VIEW stored.runs AS FROM {runs} {only}")
+
+
+def _views_for(sql: str) -> list[str]:
+    """Defining them all takes longer than most queries. The others read these two."""
+    if re.search(_CATALOG_WORDS, sql.lower()):
+        return list(VIEWS)
+    return [name for name in VIEWS if name in ("history", "results") or name in sql.lower()]
+
+
+def _query(connection: duckdb.DuckDBPyConnection, sql: str, params: Params) -> pa.Table:
+    try:
+        if not connection.extract_statements(sql):
+            raise InputError(f"the query is empty. Views: {', '.join(VIEWS)}")
+        rows = connection.sql(sql, params=params or None)
+        return pa.table({}) if rows is None else _with_plain_integers(rows.to_arrow_table())
+    except _MISTAKES as error:
+        raise InputError(_explain(error)) from None
+    except (duckdb.Error, pa.ArrowException, OSError, UnicodeError) as error:
+        raise _QueryError(_explain(error)) from None
 
 
 def _explain(error: Exception) -> str:

@@ -6,12 +6,16 @@ rest: sorting whole rows is several times slower, and needs them all in memory.
 
 from farm.store.schema import STATUSES
 
-_HISTORY = """
-SELECT r.* FROM stored.results r SEMI JOIN (
-    SELECT trial_id, coalesce(max(recorded_ns) FILTER (status <> 'unchecked'),
-                              max(recorded_ns)) AS recorded_ns
-    FROM stored.results GROUP BY run_id, trial_id
-) USING (trial_id, recorded_ns)
+# The trials that have several rows in one run, and which of those stands.
+REPEATED = """(
+    SELECT run_id, trial_id, coalesce(max(if(status <> 'unchecked', recorded_ns, NULL)),
+                                      max(recorded_ns)) AS standing_ns
+    FROM stored.results GROUP BY run_id, trial_id HAVING count(*) > 1
+)"""
+
+_HISTORY = f"""
+SELECT r.* FROM stored.results r ANTI JOIN {REPEATED} s
+    ON r.run_id = s.run_id AND r.trial_id = s.trial_id AND r.recorded_ns <> s.standing_ns
 """
 
 # Over a group of rows: when the one that stands was recorded. That is the newest, unless the
@@ -22,15 +26,28 @@ CASE WHEN max(recorded_ns) = max(recorded_ns) FILTER (status = 'unchecked')
      ELSE max(recorded_ns) END
 """
 
-# A verdict speaks only for the source and profile that earned it.
+# A verdict speaks only for the source and profile that earned it. Few trials have one behind a
+# newer timing, so only those are grouped by version.
 _STANDING = f"""(
-    SELECT trial_id, arg_max(standing_ns, newest_ns) AS recorded_ns
+    WITH newest AS MATERIALIZED (
+        SELECT trial_id, max(recorded_ns) AS recorded_ns,
+               coalesce(max(if(status IN ('passed', 'failed'), recorded_ns, NULL))
+                        < max(recorded_ns), false) AS after_verdict
+        FROM stored.results GROUP BY trial_id
+    )
+    SELECT hash(trial_id) AS trial_hash, recorded_ns FROM newest WHERE NOT after_verdict
+    UNION ALL
+    SELECT hash(trial_id), arg_max(standing_ns, newest_ns)
     FROM (SELECT trial_id, {STANDING_NS} AS standing_ns, max(recorded_ns) AS newest_ns
-          FROM stored.results GROUP BY trial_id, source_digest, profile_digest)
+          FROM stored.results SEMI JOIN (FROM newest WHERE after_verdict) USING (trial_id)
+          GROUP BY trial_id, source_digest, profile_digest)
     GROUP BY trial_id
 )"""
 
-_RESULTS = f"SELECT r.* FROM stored.results r SEMI JOIN {_STANDING} USING (trial_id, recorded_ns)"
+# Within a run no two rows have the same recorded_ns. The hash tells simultaneous runs' rows apart.
+_SAME_ROW = "r.recorded_ns = s.recorded_ns AND hash(r.trial_id) = s.trial_hash"
+
+_RESULTS = f"SELECT r.* FROM stored.results r SEMI JOIN {_STANDING} s ON {_SAME_ROW}"
 
 
 def _same(other: str, columns: tuple[str, ...]) -> str:
@@ -60,25 +77,25 @@ WITH versions AS MATERIALIZED (
     SELECT {", ".join(_VERSION)}, max(recorded_ns) AS newest_ns
     FROM stored.results GROUP BY ALL
 ), current AS (
-    SELECT r.* FROM versions r
+    SELECT hash({", ".join(_VERSION)}) AS version FROM versions r
     {_has_newest("simulator_digest", "timing")}
     {_has_newest("source_digest", "timing", "op", "kernel")}
     {_has_newest("profile_digest", "device")}
 ), fresh AS MATERIALIZED (
-    SELECT trial_id, recorded_ns, problem_id, base_trial_id, status, runtime_us,
-           coalesce(program_hash, trial_id) AS program
-    FROM results r SEMI JOIN current ON {_same("current", _VERSION)}
+    SELECT hash(trial_id) AS trial_hash, recorded_ns, problem_id, base_trial_id, runtime_us,
+           status = 'passed' AS passed, status = 'failed' AS failed,
+           trial_id, coalesce(program_hash, trial_id) AS program
+    FROM results SEMI JOIN current ON hash({", ".join(_VERSION)}) = version
     WHERE status IN ('passed', 'unchecked', 'failed')
 ), eligible AS NOT MATERIALIZED (
     SELECT * FROM fresh
-    ANTI JOIN (SELECT base_trial_id FROM fresh WHERE status = 'failed') USING (base_trial_id)
-    WHERE status <> 'failed'
+    ANTI JOIN (SELECT base_trial_id FROM fresh WHERE failed) USING (base_trial_id)
+    WHERE NOT failed
 )
 """
 
 _RANKS = """
-SELECT trial_id, recorded_ns, problem_id, status,
-       dense_rank() OVER by_time AS rank,
+SELECT *, dense_rank() OVER by_time AS rank,
        runtime_us / first_value(runtime_us) OVER by_time AS slowdown,
        count(*) OVER (by_time RANGE CURRENT ROW) AS equivalents
 FROM {rows}
@@ -87,24 +104,27 @@ WINDOW by_time AS (PARTITION BY problem_id ORDER BY runtime_us, program)
 
 _SPEEDUPS = f"""{_ELIGIBLE}
 SELECT r.*, rank, slowdown, equivalents
-FROM stored.results r JOIN ({_RANKS.format(rows="eligible")}) USING (trial_id, recorded_ns)
+FROM stored.results r JOIN ({_RANKS.format(rows="eligible")}) s ON {_SAME_ROW}
 """
 
 # Slower trials cannot change the winner's rank, so they are never sorted.
 _BEST = f"""{_ELIGIBLE}, contenders AS (
     SELECT * FROM eligible JOIN (
-        SELECT problem_id, coalesce(min(runtime_us) FILTER (status = 'passed'),
-                                    min(runtime_us)) AS winner_us
+        SELECT problem_id, coalesce(min(if(passed, runtime_us, NULL)), min(runtime_us)) AS winner_us
         FROM eligible GROUP BY problem_id
     ) USING (problem_id)
     WHERE runtime_us <= winner_us
+), programs AS (
+    SELECT problem_id, runtime_us, program, count(*) AS trials, bool_or(passed) AS passed,
+           coalesce(min(if(contenders.passed, trial_id, NULL)), min(trial_id)) AS trial_id
+    FROM contenders GROUP BY problem_id, runtime_us, program
 ), winners AS (
-    SELECT * FROM ({_RANKS.format(rows="contenders")})
-    QUALIFY row_number() OVER (
-        PARTITION BY problem_id ORDER BY status <> 'passed', rank, trial_id) = 1
+    SELECT hash(trial_id) AS trial_hash, rank, slowdown, trials AS equivalents
+    FROM ({_RANKS.format(rows="programs")})
+    QUALIFY row_number() OVER (PARTITION BY problem_id ORDER BY NOT passed, rank) = 1
 )
 SELECT r.*, rank, slowdown, equivalents
-FROM stored.results r JOIN winners USING (trial_id, recorded_ns)
+FROM stored.results r JOIN (FROM fresh JOIN winners USING (trial_hash)) s ON {_SAME_ROW}
 """
 
 _MATMULS = """

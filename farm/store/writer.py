@@ -17,6 +17,7 @@ import pyarrow.parquet as pq
 from farm.store import reuse
 from farm.store.folder import Folder, WriteError
 from farm.store.schema import RESULT_SCHEMA, RUN_SCHEMA
+from farm.store.sql import connect
 
 FLUSH_INTERVAL_S = 3.0
 FLUSH_ROWS = 20_000
@@ -41,6 +42,7 @@ class RunWriter:
         self._lock = ExitStack()
         self._lock.enter_context(folder.submitting())
         self._earlier_parts = set(folder.listing("results"))
+        self._index = reuse.PartIndex()
         self._resumed = folder.reading(lambda: reuse.interrupted_runs(folder.files("runs"), job))
         self._rows: list[dict[str, Any]] = []
         self._parts = 0
@@ -81,8 +83,8 @@ class RunWriter:
     def reuse(self, sweeps: Mapping[str, str], *, verify: bool) -> dict[str, str]:
         """Copy into this run what `Store.reusable` finds, and return the same.
 
-        `sweeps` maps each fingerprint to its sweep's label. A call scans the store's fingerprints
-        and writes one part, so pass tens of thousands at a time.
+        `sweeps` maps each fingerprint to its sweep's label. A call writes one part, so pass
+        thousands at a time.
         """
         if not self._earlier_parts:
             return {}
@@ -90,13 +92,16 @@ class RunWriter:
 
     def _reuse(self, sweeps: Mapping[str, str], verify: bool) -> dict[str, str]:
         parts = [part for part in self._folder.files("results") if part in self._earlier_parts]
-        found = reuse.find(parts, list(sweeps), self._resumed, verify=verify)
-        statuses = reuse.statuses(found)
-        if statuses:
+        with connect() as connection:
+            found = reuse.find(
+                connection, self._index, parts, list(sweeps), self._resumed, verify=verify
+            )
+            if not (statuses := reuse.statuses(found)):
+                return {}
             labels = [sweeps[fingerprint] for fingerprint in found["fingerprint"].to_pylist()]
-            rows = reuse.copies(found, labels, self.run_id, self._job, self._next_ns())
-            self._last_ns += len(rows)
-            self._write_part(rows)
+            rows = reuse.copies(connection, found, labels, self.run_id, self._job, self._next_ns())
+        self._last_ns += len(rows)
+        self._write_part(rows)
         return statuses
 
     def flush_if_due(self) -> None:

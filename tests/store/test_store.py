@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from farm.errors import FarmError, InputError
-from farm.store import RESULT_SCHEMA, Store, writer
+from farm.store import RESULT_SCHEMA, VIEWS, Store, reuse, writer
 
 
 @pytest.mark.parametrize(
@@ -194,8 +194,29 @@ def test_queries_take_values_and_several_statements(store):
     assert len(store.query("SET threads = 1")) == 0
 
 
+@pytest.mark.parametrize("sql", ["SHOW TABLES", "SELECT table_name FROM information_schema.tables"])
+def test_the_catalog_lists_every_view(store, sql):
+    assert set(store.query(sql).column(0).to_pylist()) == set(VIEWS)
+
+
 def test_the_store_loads_no_simulator():
     code = (
         "import sys, farm.store; print(*{'numba', 'torch', 'ray', 'farm.ops'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
+
+
+def test_reuse_reads_only_the_parts_that_hold_a_wanted_row(store, record, row, monkeypatch):
+    runs = [record(*(row(f"{letter}{n}") for n in range(50))) for letter in "abca"]
+    assert store.reusable(["b7"], verify=True) == {"b7": "passed"}
+    runs.append(record(row("late")))
+    read, scan = set(), reuse.scan
+
+    def noting(files, *arguments, **options):
+        read.update(file.name[:10] for file in files if file.parent.name == "results")
+        return scan(files, *arguments, **options)
+
+    monkeypatch.setattr(reuse, "scan", noting)
+    wanted = ["a0", "a49", "late", "new"]
+    assert store.reusable(wanted, verify=True) == dict.fromkeys(wanted[:3], "passed")
+    assert read == {runs[0], runs[3], runs[4]}

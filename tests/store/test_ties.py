@@ -1,6 +1,7 @@
 import pytest
 
 import farm
+from farm.queries import summarise
 from farm.report.summary import summary_lines
 
 
@@ -27,6 +28,8 @@ def test_ties_are_other_usable_programs_within_the_error(store, record, trial):
     page = list(summary_lines(summary, 80))
     assert "  ~ close tile [8], order i, kernel=k (+4.0%)" in page
     assert "error of 5%" in " ".join(page)
+    shortened = summarise(store, "latest", ties_shown=(1, 1))
+    assert (shortened.problems, shortened.ties) == (summary.problems, summary.ties.slice(0, 1))
 
 
 def test_results_stored_without_an_error_claim_nothing(store, record, trial):
