@@ -74,7 +74,7 @@ class _Rows:
 
 class Norm(VectorOp):
     params = by_name(*COMMON)
-    scratch_copies = 1
+    scratch_copies = 2
 
     def __init__(self, name: str, summary: str, centres: bool, epsilon: float) -> None:
         self.name, self.summary = name, summary

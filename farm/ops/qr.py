@@ -115,7 +115,7 @@ class Qr(Op):
         a, q, r = (each.float64_bytes for each in operands)
         square = prod(case.shape[:-2]) * _q_columns(case) ** 2 * 8
         parts = 2 if case.dtype.startswith("complex") else 1
-        return self.minimum_bytes(case) + parts * (3 * a + q + 2 * r + 2 * square)
+        return self.minimum_bytes(case) + parts * (4 * a + q + 2 * r + 2 * square)
 
     def build(self, case: Case, profile: Profile, kernel: str | None = None) -> Program:
         if case.dtype != "float32":

@@ -26,7 +26,8 @@ class _LongRange(Sequence[int]):
         return self._turns[index]
 
     def __iter__(self) -> Iterator[int]:
-        return running[-1].trace.paced(self._turns, user_line()) if running else iter(self._turns)
+        core = current()
+        return core.trace.paced(self._turns, user_line(), (core.block + 1) / core.trace.blocks)
 
 
 def range(*bounds: int) -> Sequence[int]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 from farm.device_sim import Builder, RuleViolation, View, limits
@@ -81,8 +80,12 @@ class Trace:
     waits: bool = False  # whether any pipe is told to wait by hand
     writes_remotely: bool = False
 
-    def paced(self, turns: range, line: Line) -> Iterator[int]:
-        refusal = partial(_too_long, line=line)
+    def paced(self, turns: range, line: Line, blocks_done: float = 1.0) -> Iterator[int]:
+        """`blocks_done` is the share of the launch's blocks that these turns finish."""
+
+        def refusal(steps: float) -> RuleViolation:
+            return _too_long(steps / blocks_done, line)
+
         return paced(turns, lambda: MOST_STEPS - self.steps_left, MOST_STEPS, refusal)
 
     @property
