@@ -1,7 +1,52 @@
+import gc
+import os
+import shlex
+import socket
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import pytest
+
+from farm.processes import THREAD_VARIABLES
+
+# Importing torch and compiling with Numba make millions of lasting objects, and by default the
+# collector walks them all again and again.
+gc.set_threshold(100_000, 20, 100)
+
+
+@pytest.fixture(scope="session")
+def warm_python():
+    """The path of a program that stands in for `python`: see warm_python.py."""
+    script = str(Path(__file__).with_name("warm_python.py"))
+    with (
+        tempfile.TemporaryDirectory() as folder,  # pytest's are too long for a socket's address
+        socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener,
+    ):
+        address, stand_in = f"{folder}/socket", Path(folder, "python")
+        listener.bind(address)
+        listener.listen()
+        relay = shlex.join([sys.executable, "-IS", script, address, sys.executable])
+        stand_in.write_text(f'#!/bin/sh\nexec {relay} "$@"\n')
+        stand_in.chmod(0o700)
+        with subprocess.Popen(
+            [sys.executable, "-P", script, "serve", str(listener.fileno()), stand_in],
+            pass_fds=[listener.fileno()],
+            env=os.environ | dict.fromkeys(THREAD_VARIABLES, "1"),
+            stdin=subprocess.PIPE,
+        ):
+            listener.close()  # so that a request fails if the server has
+            yield str(stand_in)
+
+
+@pytest.fixture
+def warm_starts(warm_python, monkeypatch):
+    """Commands, workers and inspectors are still processes, but start with their libraries loaded.
+
+    Not for tests of imports, signals, limits, Ray or an edited copy of the farm.
+    """
+    monkeypatch.setattr(sys, "executable", warm_python)
 
 
 @pytest.fixture

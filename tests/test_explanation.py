@@ -14,7 +14,7 @@ from farm import explanation_timeline, explanation_trace
 from farm.report.explanation import explanation_lines
 from farm.report.swimlane import busy_shares
 
-pytestmark = pytest.mark.usefixtures("workspace")
+pytestmark = pytest.mark.usefixtures("workspace", "warm_starts")
 
 MATMUL = {
     "op": "matmul",

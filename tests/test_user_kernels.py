@@ -100,7 +100,7 @@ sweeps:
 
 
 @pytest.fixture
-def files(workspace):
+def files(workspace, warm_starts):
     Path("mine.py").write_text(KERNELS)
     Path("helpers.py").write_text("def plus(a, b):\n    return a + b\n")
     Path("job.yaml").write_text(JOB)

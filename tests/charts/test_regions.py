@@ -71,7 +71,7 @@ def test_work_must_be_a_number(totals, flops):
         pass
 
 
-def test_launches_count_themselves_apart_from_the_host(workspace, command):
+def test_launches_count_themselves_apart_from_the_host(workspace, command, warm_starts):
     (workspace / "script.py").write_text(SCRIPT)
     words = ["-o", "out", "--format", "json", "--", "script.py", "-o", "its own"]
     printed = json.loads(command("roofline", *words, status=3).stdout)

@@ -25,7 +25,7 @@ def sweep(command, tmp_path_factory):
 
 
 @pytest.fixture
-def records(command, sweep):
+def records(command, sweep, warm_starts):
     return lambda *arguments, **options: json.loads(
         command(*arguments, "--store", sweep[0], "--format", "json", **options).stdout
     )
@@ -77,7 +77,7 @@ def test_an_empty_store_has_empty_views_and_is_not_created(command, workspace):
         (["summary"], "no runs yet"),
     ],
 )
-def test_bad_input_exits_2_with_a_message(command, workspace, arguments, message):
+def test_bad_input_exits_2_with_a_message(command, workspace, warm_starts, arguments, message):
     done = command(*arguments, status=2)
     assert message in done.stderr and not done.stdout
     assert not list(workspace.iterdir())
@@ -94,7 +94,7 @@ def test_light_commands_import_no_heavy_library(command, arguments):
 
 
 @pytest.mark.parametrize(("name", "first"), [("ops", "add"), ("devices", "ascend910b1")])
-def test_catalogues_in_every_format(command, name, first):
+def test_catalogues_in_every_format(command, warm_starts, name, first):
     page = command(name).stdout
     assert first in page and max(map(len, page.splitlines())) <= 80
     rows = list(csv.DictReader(io.StringIO(command(name, "--format", "csv").stdout)))

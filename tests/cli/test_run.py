@@ -44,7 +44,7 @@ def script():
     return "src/script.py"
 
 
-def test_a_script_gets_its_arguments_and_its_launches_are_stored(command, script):
+def test_a_script_gets_its_arguments_and_its_launches_are_stored(command, script, warm_starts):
     done = command("run", "--format", "json", script, "--device", "its own", status=7)
     assert "['--device', 'its own'] Ascend950" in done.stderr
     assert "wall clock" in done.stderr
@@ -79,7 +79,7 @@ assert torch_npu.npu is torch.npu
 
 
 @pytest.mark.parametrize("job", sorted(EXAMPLES.glob("*.yaml")), ids=lambda job: job.stem)
-def test_an_example_script_runs_and_its_job_passes(command, job):
+def test_an_example_script_runs_and_its_job_passes(command, job, warm_starts):
     assert "(simulated time)" in command("run", job.with_suffix(".py")).stdout
     run = farm.submit(job, local=True)
     assert run.ok

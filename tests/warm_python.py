@@ -1,0 +1,109 @@
+"""A stand-in for `python` that starts the farm's modules without loading torch and Numba anew.
+
+Those take several seconds in every command, worker and inspector. A server loads them once and
+forks for each request. The process that was asked for only lends its files, and relays the status.
+"""
+
+import json
+import os
+import socket
+import sys
+
+MAX_REQUEST_BYTES = 2**20
+
+
+def relay(address, python, arguments):
+    words = arguments[arguments[0] == "-P" :]
+    # A measuring worker sizes its thread pools as it loads, and the server's have one thread.
+    simulates = os.environ.get("OMP_NUM_THREADS") == "1"
+    modules = ["farm", "farm.frontends.inspection", *["farm.workers.trial_process"] * simulates]
+    if words[0] != "-m" or words[1] not in modules:
+        os.execv(python, [python, *arguments])
+    files = [0, 1, 2] if words[1] == "farm" else [0, 1, 2, int(words[2])]
+    request = json.dumps([words[1:], dict(os.environ), os.getcwd()])
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as server:
+        server.connect(address)
+        socket.send_fds(server, [request.encode()], files)
+        sys.exit(int(server.recv(16)))
+
+
+def serve(listener, stand_in):
+    """Until stdin closes."""
+    import gc
+    import select
+
+    gc.disable()
+    load()
+    gc.freeze()
+    gc.enable()
+    sys.executable = stand_in
+    while listener in select.select([listener, sys.stdin], [], [])[0]:
+        client, _ = listener.accept()
+        with client:
+            if not os.fork():
+                listener.close()
+                answer(client)
+    while True:
+        try:
+            os.wait()
+        except ChildProcessError:
+            os._exit(0)
+
+
+def load():
+    from importlib import import_module
+
+    from farm.ops.workbench import Workbench
+
+    for name in ("cli", "frontends.workbench", "submission"):
+        import_module(f"farm.{name}")
+    Workbench().warm_up(verify=True)
+
+
+def answer(client):
+    try:
+        request, files, _, _ = socket.recv_fds(client, MAX_REQUEST_BYTES, 4)
+        if not (child := os.fork()):
+            client.close()
+            os._exit(run(*json.loads(request), files))
+        for file in files:
+            os.close(file)
+        client.send(b"%d" % os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+    finally:
+        os._exit(0)
+
+
+def run(argv, environment, folder, files):
+    import runpy
+    import traceback
+
+    os.setsid()
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(environment)
+    for number, name in enumerate(("stdin", "stdout", "stderr")):
+        os.dup2(files[number], number)
+        os.close(files[number])
+        setattr(sys, name, os.fdopen(number, "w" if number else "r", closefd=False))
+    sys.argv = [argv[0], *(map(str, files[3:]) if files[3:] else argv[1:])]
+    try:
+        runpy.run_module(argv[0], run_name="__main__", alter_sys=True)
+    except SystemExit as stop:
+        if not isinstance(stop.code, str):
+            return stop.code or 0
+        print(stop.code, file=sys.stderr)
+        return 1
+    except BaseException:
+        traceback.print_exc()
+        return 1
+    finally:
+        sys.stdout.flush()
+        sys.stderr.flush()
+    return 0
+
+
+if __name__ == "__main__":
+    if sys.argv[1] == "serve":
+        serve(socket.socket(fileno=int(sys.argv[2])), sys.argv[3])
+    else:
+        relay(sys.argv[1], sys.argv[2], sys.argv[3:])
