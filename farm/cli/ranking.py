@@ -9,7 +9,7 @@ import typer
 import farm
 from farm.cli.options import FormatOption, StoreOption
 from farm.report.tables import Format, print_lines, print_table
-from farm.report.text import page_width
+from farm.report.text import page_width, wrapped
 
 
 class ExportFormat(StrEnum):
@@ -38,7 +38,7 @@ def compare(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Compare two runs or stores, and exit 1 on a regression."""
-    from farm.ranking.comparison_text import comparison_lines, conclusion_lines
+    from farm.ranking.comparison_text import comparison_lines, conclusion_lines, note_lines
 
     try:
         percent = float(threshold.strip().removesuffix("%"))
@@ -48,8 +48,8 @@ def compare(
     if form is Format.TABLE:
         print_lines(comparison_lines(found, page_width()))
     else:
-        if not found.by:
-            print(*conclusion_lines(found, page_width()), sep="\n", file=sys.stderr)
+        for line in (note_lines if found.by else conclusion_lines)(found, page_width()):
+            print(line, file=sys.stderr)
         print_table(found.trials.drop_columns(["problem_params", "as_written"]), form)
     raise typer.Exit(0 if found.ok else 1)
 
@@ -75,11 +75,14 @@ def export(
 
     found = farm.export(run, store=store, top=top, across=across, device=device)
     texts = {"job": found.job, "pypto": found.pypto, "catlass": found.catlass}
+    notes = list(found.notes)
     if form in texts:
-        sys.stdout.write(texts[form]())
+        sys.stdout.write(text := texts[form]())
+        if form is ExportFormat.JOB:  # its comments after the first say how to use it
+            notes += [line[2:] for line in text.split("\n")[1:] if line.startswith("# ")]
     elif form is ExportFormat.TABLE:
         print_lines(shortlist_lines(found._rows.to_pylist(), page_width()))
     else:
         print_table(found.trials, Format(form))
-    for note in found.notes:
-        print(f"note: {note}", file=sys.stderr)
+    for note in notes:
+        print(*wrapped(f"note: {note}", page_width(), "", "  "), sep="\n", file=sys.stderr)

@@ -1,13 +1,14 @@
 """A comparison as a person reads it."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 
 import pyarrow.compute as pc
 
 from farm.ranking.comparison import REGRESSIONS, Comparison
-from farm.ranking.rows import Row, problem_title
-from farm.report.summary import SHORT_ID_LENGTH, configuration
-from farm.report.text import aligned, cell, counted, wrapped
+from farm.ranking.rows import Row, problem_title, select
+from farm.report.summary import SHORT_ID_LENGTH, configuration, unusual_params
+from farm.report.text import aligned, cell, counted, fits, wrapped
 
 MAX_LISTED = 10
 
@@ -18,6 +19,14 @@ _HEADINGS = {
     "inconclusive": "Inconclusive",
     "faster": "Faster",
 }
+
+_BY_PROBLEM = """
+SELECT {axis} AS value, problem_id, device, op, timing, any_value(params) AS params,
+       any_value(problem_params) AS problem_params, sum(ln(ratio)) AS logs, max(ratio) AS worst,
+       count(*) AS compared, count(*) FILTER (verdict = 'slower') AS slower,
+       count(*) FILTER (verdict = 'inconclusive') AS inconclusive
+FROM trials WHERE ratio > 0 GROUP BY ALL
+"""
 
 
 def comparison_lines(found: Comparison, width: int) -> Iterator[str]:
@@ -43,15 +52,19 @@ def conclusion_lines(found: Comparison, width: int) -> Iterator[str]:
     counts = ", ".join(f"{count:,} {name}" for name, count in found.counts.items() if count)
     yield from wrapped(f"{counted(len(found.trials), noun)}: {counts}", width)
     for mean in found.means.to_pylist():
-        yield (
+        yield from wrapped(
             f"Geometric mean of B / A: {mean['geometric_mean']:.3f} "
-            f"({mean['timing']} time, {counted(mean['compared'], noun)})"
+            f"({mean['timing']} time, {counted(mean['compared'], noun)})",
+            width,
         )
-    lost = (pc.field("a_status") == "passed") & (pc.field("b_status") == "unchecked")
-    if unchecked := len(found.trials.filter(lost)):
-        yield f"B did not check the values of {counted(unchecked, noun)} that passed in A."
+    yield from note_lines(found, width)
     regressions = counted(sum(found.counts[name] for name in REGRESSIONS), "regression")
     yield f"{'ok' if found.ok else 'FAILED'}: {regressions} at a threshold of {found.threshold:g}%"
+
+
+def note_lines(found: Comparison, width: int) -> Iterator[str]:
+    for note in found.notes:
+        yield from wrapped(f"note: {note}", width, "", "  ")
 
 
 def _pair_lines(row: Row, width: int) -> Iterator[str]:
@@ -64,26 +77,49 @@ def _pair_lines(row: Row, width: int) -> Iterator[str]:
     change = f"{a} -> {b}"
     if row["ratio"] is not None:
         noise = "" if row["noise"] is None else f", noise {row['noise']:.1%}"
-        change = f"{row['ratio'] - 1:+.1%}: {change} {row['timing']}{noise}"
+        # A gain is measured as the threshold is: A's time over B's.
+        size = f"{row['ratio'] - 1:+.1%}"
+        if row["verdict"] == "faster":
+            size = f"{1 / row['ratio']:,.3f}x as fast"
+        change = f"{size}: {change} {row['timing']}{noise}"
     elif row["reason"]:
         change += f": {row['reason']}"
     yield from wrapped(f"{trial_id[:SHORT_ID_LENGTH]} {problem_title(row)}", width, "  ", "  ")
     for text in (configuration({**row, "trial_id": trial_id}), change):
         yield from wrapped(text, width, "    ", "  ")
+    if row["a_trial_id"] not in (None, trial_id):
+        yield f"    A's winner was another trial, {row['a_trial_id'][:SHORT_ID_LENGTH]}"
 
 
 def _axis_lines(found: Comparison, axis: str, width: int) -> Iterator[str]:
     what = f"each {axis}'s winner per problem" if found.best else f"trials equal but for {axis}"
     yield from wrapped(f"In {found.a}, {what}, as time over the fastest of them", width)
-    means = found.means.to_pylist()
-    for op, timing in dict.fromkeys((row["op"], row["timing"]) for row in means):
+    # Problems with another layout or device can have the opposite winner, so they are not pooled.
+    groups: dict[tuple[str, str], dict[str, list[Row]]] = {}
+    for row in select(_BY_PROBLEM.format(axis=axis), trials=found.trials).to_pylist():
+        place = row["op"] + f" on {row['device']}" * (axis != "device")
+        title = ", ".join([place, *unusual_params(row, of_problem=True)])
+        groups.setdefault((title, row["timing"]), {}).setdefault(row["value"], []).append(row)
+    for (title, timing), by_value in sorted(groups.items()):
         yield ""
-        yield from wrapped(f"{op} ({timing} time)", width)
-        counts = ["compared", "slower", *["inconclusive"] * (timing == "measured")]
-        rows = [
-            [cell(row[axis]), f"{row['geometric_mean']:.3f}", f"{row['max_ratio']:.3f}"]
-            + [f"{row[name]:,}" for name in counts]
-            for row in means
-            if (row["op"], row["timing"]) == (op, timing)
-        ]
-        yield from aligned([[axis, "geometric mean", "worst", *counts], *rows], range(1, 6))
+        yield from wrapped(f"{title} ({timing} time)", width)
+        yield from _axis_table(axis, by_value, timing == "measured", width)
+    yield ""
+    yield f"slower: by more than {found.threshold:g}%"
+    yield from note_lines(found, width)
+
+
+def _axis_table(axis: str, by_value: dict[str, list[Row]], measured: bool, width: int) -> list[str]:
+    def mean(rows: Sequence[Row]) -> float:
+        return math.exp(sum(row["logs"] for row in rows) / sum(row["compared"] for row in rows))
+
+    counts = ["compared", "slower", *["inconclusive"] * measured]
+    table = [[axis, "geometric mean", "worst", *counts]] + [
+        [cell(value), f"{mean(rows):.3f}", f"{max(row['worst'] for row in rows):.3f}"]
+        + [f"{sum(row[name] for row in rows):,}" for name in counts]
+        for value, rows in sorted(by_value.items(), key=lambda item: (mean(item[1]), item[0]))
+    ]
+    if fits(lines := aligned(table, range(1, 6)), width):
+        return lines
+    figures = aligned([["", *row[1:]] for row in table], range(1, 6))
+    return [line for row, its in zip(table, figures, strict=True) for line in (row[0], its)]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from farm.hardware import REAL_DEVICES
 from farm.jobs.job import job_of, recorded_profile
 from farm.jobs.model import JobModel
 from farm.jobs.values import items
-from farm.ranking.rows import Row
+from farm.ranking.rows import Row, choices
 from farm.report.summary import unusual_params
 from farm.report.text import printable
 from farm.store import Store
@@ -42,7 +43,7 @@ def job_text(rows: Sequence[Row], store: Store, run_id: str) -> str:
 
     lines = [f"# The best configurations of run {run_id}."]
     if any(".py:" in row["kernel"] for row in rows):
-        lines.append(f"# Save this file in {printable(str(path.parent))}: paths start there.")
+        lines.append(f"# Save this job in {printable(str(path.parent))}: its paths start there.")
     named = (
         []
         if model.devices is None
@@ -68,8 +69,10 @@ def job_text(rows: Sequence[Row], store: Store, run_id: str) -> str:
 
 
 def _entries(mapping: dict[str, Any]) -> list[str]:
-    """JSON is YAML, and keeps any text as text."""
-    return [f"{key}: {json.dumps(value, ensure_ascii=False)}" for key, value in mapping.items()]
+    """JSON is YAML, and keeps any text as text. YAML wants more control characters escaped."""
+    return [
+        printable(f"{key}: {json.dumps(its, ensure_ascii=False)}") for key, its in mapping.items()
+    ]
 
 
 def _device(name: str, named: Sequence[Any], path: Path) -> str:
@@ -92,11 +95,8 @@ def _sweep(
     row: Row, written_orders: dict[tuple[str, int], str], *, several_devices: bool
 ) -> dict[str, Any]:
     values = json.loads(row["params"])
-    chosen = {
-        name: values[name]
-        for of_problem in (True, False)
-        for name, _, _ in (t.partition("=") for t in unusual_params(row, of_problem=of_problem))
-    }
+    given = [text.partition("=")[0] for text in unusual_params(row, of_problem=True)]
+    chosen = {name: values[name] for name in (*given, *choices(row))}
     order = row["loop_order"]
     natural = order in ("mnk", "hq", "ijkl"[: len(order)])
     # A kernel that takes no loop order refuses to be given one.
@@ -124,7 +124,8 @@ def _check(text: str, path: Path, rows: Sequence[Row], *, several_devices: bool)
     try:
         trials = list(job_of(parse_yaml(path, text)).trials())
     except InputError as error:
-        raise InputError(f"these trials do not make a job: {error}{advice}") from None
+        reason = re.sub(rf"{re.escape(str(path))}:\d+: (\S+: )?", "", str(error))  # no such file
+        raise InputError(f"these trials do not make a job: {reason}{advice}") from None
     wanted = {row["trial_id"] for row in rows}
     got = {trial.trial_id for trial in trials if trial.trial_id in wanted or not trial.as_written}
     if got != wanted:

@@ -9,9 +9,9 @@ from typing import Any
 
 from farm.errors import InputError
 from farm.ops import OPS
-from farm.ranking.rows import Row, problem_title
-from farm.report.summary import SHORT_ID_LENGTH, configuration, shape_text, unusual_params
-from farm.report.text import PIPE_WIDTH, aligned, wrapped
+from farm.ranking.rows import Row, choices, overridden, problem_title
+from farm.report.summary import SHORT_ID_LENGTH, configuration, shape_text
+from farm.report.text import PIPE_WIDTH, aligned, fits, wrapped
 
 # Lines of code, and the axes that they leave unset.
 Settings = tuple[list[str], list[str]]
@@ -36,14 +36,23 @@ def shortlist_lines(rows: Sequence[Row], width: int) -> Iterator[str]:
         header, *lines = aligned([["rank", "trial", "time us", "slowdown"], *figures], {0, 2, 3})
         yield f"{header}  configuration"
         for row, line in zip(worst_cases, lines, strict=True):
-            text = configuration(row) + ", unchecked" * (row["status"] == "unchecked")
-            first, *rest = wrapped(text, max(width, PIPE_WIDTH), " " * (len(line) + 2))
-            yield line + first[len(line) :]
-            yield from rest
+            unchecked = ["unchecked"] * (row["status"] == "unchecked")
+            text = ", ".join([configuration(row), *overridden(row), *row["where"], *unchecked])
+            first, *rest = _phrases(text, width, " " * (len(line) + 2))
+            if fits([first, *rest], width):
+                yield from (line + first[len(line) :], *rest)
+            else:
+                yield from (line, *_phrases(text, width, " " * 6))
+
+
+def _phrases(text: str, width: int, indent: str) -> list[str]:
+    """Wrapped at commas alone."""
+    glued = re.sub(r"(?<!,) ", "\N{NO-BREAK SPACE}", text)
+    return [line.replace("\N{NO-BREAK SPACE}", " ") for line in wrapped(glued, width, indent)]
 
 
 def pypto_text(rows: Sequence[Row]) -> str:
-    return _text(rows, "PyPTO", "# ", _pypto, "simulated trials")
+    return _text(rows, "PyPTO", "# ", _pypto, "the tiles of a job's simulated trials")
 
 
 def catlass_text(rows: Sequence[Row]) -> str:
@@ -59,8 +68,14 @@ def _families(rows: Sequence[Row]) -> Iterator[tuple[str, list[Row]]]:
         if len(first) > 1:
             ends = f"{shape_text(first[0])} to {shape_text(first[-1])}"
             shapes = f"at its worst of {len(first)} shapes, {ends},"
-        worst_cases = [max(its, key=itemgetter("slowdown")) for its in ranks]
-        yield problem_title(first[0], shapes), worst_cases
+        yield problem_title(first[0], shapes), [_worst_case(its) for its in ranks]
+
+
+def _worst_case(rows: Sequence[Row]) -> Row:
+    """It has passed only if it has on every shape."""
+    worst = max(rows, key=itemgetter("slowdown"))
+    status = "passed" if all(row["status"] == "passed" for row in rows) else "unchecked"
+    return {**worst, "status": status, "where": [f"worst on {shape_text(worst)}"] * (len(rows) > 1)}
 
 
 def _text(
@@ -81,16 +96,11 @@ def _text(
                 f"{row['rank']}. {row['trial_id'][:SHORT_ID_LENGTH]}: {row['runtime_us']:,.2f} us "
                 f"{row['timing']}, {row['slowdown']:.2f}x the fastest, {row['status']}"
             )
-            lines += wrapped(facts, PIPE_WIDTH, comment)
+            lines += wrapped(", ".join([facts, *row["where"]]), PIPE_WIDTH, comment)
             if unset:
                 lines += wrapped(f"{target} cannot set {', '.join(unset)}.", PIPE_WIDTH, comment)
             lines += [*code, ""]
     return "\n".join(lines)
-
-
-def _choices(row: Row) -> dict[str, str]:
-    """The configuration's params that are not at their defaults, as `name=value` by name."""
-    return {text.partition("=")[0]: text for text in unusual_params(row, of_problem=False)}
 
 
 def _setter(tile: list[Any], extra: str = "") -> str:
@@ -101,7 +111,7 @@ def _setter(tile: list[Any], extra: str = "") -> str:
 def _pypto(row: Row) -> Settings | None:
     if row["timing"] != "simulated" or row["op"] == "script":
         return None
-    tile, params, unset = json.loads(row["tile"]), json.loads(row["params"]), _choices(row)
+    tile, params, unset = json.loads(row["tile"]), json.loads(row["params"]), choices(row)
     if ".py:" in row["kernel"]:
         return _own_kernel(row, tile, params, unset)
     if not tile or row["op"] in _OWN_TILES or row["op"] not in OPS:
@@ -124,7 +134,9 @@ def _own_kernel(
     code = []
     if tile:
         code.append(_setter(tile) if params["dispatch"] == "pypto" else f"tile = {tile}")
-    for name in [name for name in unset if name not in ("cores", "buffers")]:
+    # The farm applies these to a tensor-level kernel. A Pro kernel takes them, or is launched so.
+    applied = ("cores", "buffers") if params["dispatch"] == "pypto" else ()
+    for name in [name for name in unset if name not in applied]:
         del unset[name]
         if re.fullmatch(r"line[0-9]+", name) and isinstance(params[name], list):
             code.append(f"{_setter(params[name])}  # line {name[4:]}")
@@ -139,11 +151,13 @@ def _catlass(row: Row) -> Settings | None:
     if (row["timing"], row["op"], row["kernel"]) != ("simulated", "matmul", "tiled"):
         return None
     (m0, m1), (k0, k1, *k1b), (n0, n1) = json.loads(row["tile"])
-    params, unset = json.loads(row["params"]), _choices(row)
+    params, unset = json.loads(row["params"]), choices(row)
     code = [
         f"using L1TileShape = GemmShape<{m1}, {n1}, {k1}>;",
         f"using L0TileShape = GemmShape<{m0}, {n0}, {k0}>;",
     ]
+    if (m0, n0) != (m1, n1):
+        code.insert(0, "// CATLASS may refuse L1 and L0 tiles that differ in M or N.")
     if (direction := _SWIZZLE_DIRECTIONS.get(row["loop_order"])) is None:
         unset["loop_order"] = f"loop_order={row['loop_order']}"
     else:

@@ -8,7 +8,15 @@ import pyarrow.compute as pc
 
 from farm.errors import InputError, unknown_word
 from farm.ops import OPS
-from farm.ranking.rows import Row, problem_title, rows_of, select, with_family
+from farm.ranking.rows import (
+    Row,
+    problem_title,
+    rows_of,
+    select,
+    unfinished,
+    varied_params,
+    with_family,
+)
 from farm.ranking.settings import catlass_text, pypto_text
 from farm.report.text import counted
 from farm.store import Store
@@ -21,6 +29,7 @@ _SHOWN = (
 )
 
 # Without `across`, a family is one problem. Configurations with the same Programs count once.
+# Equal times are in the order of the `best` view.
 _SHORTLIST = """
 WITH usable AS (
     SELECT *, runtime_us / min(runtime_us) OVER (PARTITION BY problem_id) AS slowdown
@@ -30,17 +39,19 @@ WITH usable AS (
 ), everywhere AS (
     SELECT family, kernel, tile, loop_order, params, max(slowdown) AS worst_slowdown,
            round(avg(slowdown), 12) AS mean, bit_xor(hash(problem_id, program)) AS programs,
-           count(*) FILTER (status <> 'passed') AS unchecked, min(trial_id) AS first_id
+           count(*) FILTER (status <> 'passed') AS unchecked, min(trial_id) AS first_id,
+           min(program) AS first_program
     FROM usable JOIN sizes USING (family)
     GROUP BY family, kernel, tile, loop_order, params, problems HAVING count(*) = problems
     QUALIFY row_number() OVER (PARTITION BY family, programs ORDER BY unchecked, first_id) = 1
 ), ranked AS (
     SELECT *, row_number() OVER (
-        PARTITION BY family ORDER BY worst_slowdown, mean, unchecked, first_id) AS rank
+        PARTITION BY family ORDER BY worst_slowdown, mean, unchecked, first_program, first_id) rank
     FROM everywhere QUALIFY rank <= $top
 )
-SELECT usable.*, rank, worst_slowdown
+SELECT usable.*, rank, worst_slowdown, varied
 FROM usable JOIN ranked USING (family, kernel, tile, loop_order, params)
+LEFT JOIN variety USING (op, kernel)
 ORDER BY op, device, min(shape) OVER (PARTITION BY family), dtype, family, rank, shape
 """
 
@@ -87,18 +98,23 @@ def export(
         raise InputError(f"top is a number of configurations, 1 or more; got {top}")
     opened = Store(store)
     run_id = opened.resolve_run(run)
-    rows = rows_of(opened, run_id)
+    rows = rows_of(opened, run_id, hindsight=True)
+    notes = unfinished(run_id, rows)
     if device is not None:
-        if device not in (devices := sorted(rows["device"].unique().to_pylist())):
+        devices = sorted(rows["device"].unique().to_pylist())
+        if device not in devices and (device := device.strip().lower()) not in devices:
             raise InputError(unknown_word("device of this run", device, devices))
         rows = rows.filter(pc.field("device") == device)
+    if disproved := len(rows.filter(pc.field("disproved"))):
+        notes.append(f"{counted(disproved, 'unchecked trial')} failed in another run: left out")
     if not pc.any(rows["eligible"]).as_py():
-        raise InputError(f"run {run_id} has no usable trial; `farm summary {run_id}` says why")
+        why = "; ".join(notes) or f"`farm summary {run_id}` says why"
+        raise InputError(f"run {run_id} has no usable trial; {why}")
     if across is None:
         rows = rows.append_column("family", rows["problem_id"])
     else:
         rows = _across(rows, across)
-    chosen = select(_SHORTLIST, {"top": top}, rows=rows)
+    chosen = select(_SHORTLIST, {"top": top}, rows=rows, variety=varied_params(rows))
     lacking = "usable trial" if across is None else "configuration that is usable on every shape"
     if not len(chosen):
         raise InputError(f"run {run_id} has no {lacking}; list the same tiles for all of them")
@@ -108,7 +124,10 @@ def export(
         rows=rows,
         chosen=chosen,
     )
-    notes = [f"{problem_title(row)}: no {lacking}" for row in left_out.to_pylist()]
+    notes += [f"{problem_title(row)}: no {lacking}" for row in left_out.to_pylist()]
+    alone = "FROM chosen QUALIFY count(DISTINCT problem_id) OVER (PARTITION BY family) = 1"
+    if across is not None and (ops := select(alone, chosen=chosen)["op"].unique().to_pylist()):
+        notes.append(f"some problems of {', '.join(sorted(ops))} have no other {across} to span")
     if unchecked := len(chosen.filter(pc.field("status") == "unchecked")):
         notes.append(f"the values of {counted(unchecked, 'exported trial')} are unchecked")
     return Export(

@@ -9,7 +9,7 @@ from farm.store import Store
 def stored(workspace):
     """Stores a job as a run. `result` gives a trial's time, status or columns; None drops it."""
 
-    def stored(text, result, store=None):
+    def stored(text, result, store=None, finished=True):
         (workspace / "job.yaml").write_text(text)
         job = load_job(workspace / "job.yaml")
         with Store(store).start_run(job.name, text=text, planned=job.count(), path=job.path) as run:
@@ -21,7 +21,8 @@ def stored(workspace):
                     given = {"runtime_us": float(given)}
                 if given is not None:
                     run.append(job.result_row(trial, Outcome(status="passed"), None) | given)
-            run.finish()
+            if finished:
+                run.finish()
         return run.run_id
 
     return stored

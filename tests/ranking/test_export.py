@@ -5,6 +5,7 @@ import pytest
 
 import farm
 from farm.jobs import load_job
+from farm.ranking.settings import shortlist_lines
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -61,6 +62,7 @@ def test_settings_are_in_each_targets_order_and_name_what_is_lost(stored):
     catlass, pypto = farm.export().catlass(), farm.export().pypto()
     assert "L1TileShape = GemmShape<32, 128, 96>;" in catlass
     assert "L0TileShape = GemmShape<16, 64, 48>;" in catlass
+    assert "may refuse L1 and L0 tiles that differ in M or N" in catlass
     assert "Swizzle<3, 1>" in catlass
     assert "cannot set split_k=2, k1b=192." in catlass
     assert "shapes([16, 32], [48, 96, 192], [64, 128], enable_split_k=True)" in pypto
@@ -71,6 +73,7 @@ def test_the_job_names_the_same_trials_from_any_folder(stored, workspace):
     (workspace / "mine.yaml").write_text("extends: ascend910b3\nclock_mhz: 1000\n")
     job = """
     devices: [ascend910b1, mine.yaml]
+    name: "a: [b] # \\x7f\\x85"
     seed: 7
     sweeps:
       - {op: softmax, shapes: [[64, 256]], tiles: {i: [1, 2, 4], j: 256}, loop_orders: [ij, ji],
@@ -81,15 +84,59 @@ def test_the_job_names_the_same_trials_from_any_folder(stored, workspace):
     found = farm.export(top=2)
     (workspace / "elsewhere").mkdir()
     trials = rerun(found, workspace / "elsewhere/top.yaml")
+    assert load_job(workspace / "elsewhere/top.yaml").name == "a: [b] # \x7f\x85_top"
     ids = found.trials["trial_id"].to_pylist()
     known = farm.query("FROM results WHERE list_contains(?, trial_id)", [ids])
     assert sorted(t.fingerprint for t in trials) == sorted(known["fingerprint"].to_pylist())
 
 
-def test_the_job_of_a_users_kernel_keeps_its_slots(stored, workspace):
-    for name in ("ffn.py", "ffn_op.py"):
+def test_equal_times_are_ranked_as_the_best_view_ranks_them(stored):
+    job = "sweeps: {op: add, shapes: {i: [64, 65, 66], j: 256}, tiles: {i: [1, 2, 3, 4], j: 256}}"
+    stored(job, lambda trial: {"runtime_us": 1.0, "program_hash": trial.trial_id[::-1]})
+    best = farm.query("FROM best ORDER BY shape")["trial_id"]
+    assert farm.export(top=1).trials["trial_id"].to_pylist() == best.to_pylist()
+
+
+def test_across_names_the_worst_shape_and_has_passed_only_if_all_have(stored):
+    results = {(64, 1): {"runtime_us": 1.0, "status": "unchecked"}, (128, 1): 3, (128, 2): 2}
+    job = "sweeps: {op: add, shapes: {i: [64, 128], j: 256}, tiles: {i: [1, 2], j: 256}}"
+    stored(job, lambda trial: results.get((trial.case.shape[0], trial.case.tile[0]), 9))
+    found = farm.export(across="i", device="Ascend910B3")
+    assert "1.50x the fastest, unchecked, worst on 128x256" in found.pypto().replace("\n#", "")
+    lines = list(shortlist_lines(found._rows.to_pylist(), 80))
+    assert " ".join(" ".join(lines).split()).endswith("worst on 128x256, unchecked")
+    assert "some problems of add have no other j to span" in farm.export(across="j").notes
+
+
+OWN_KERNEL = """
+import pypto
+
+@pypto.jit
+def a_product_with_a_name_that_is_too_long_for_its_column(
+    a: pypto.Tensor(), b: pypto.Tensor(), out: pypto.Tensor(), swizzle=4
+):
+    pypto.set_cube_tile_shapes([16 * swizzle] * 2, [16, 16], [16, 16])
+    out[:] = pypto.matmul(a, b, pypto.DT_FP32)
+"""
+OWN_SWEEPS = """
+  - op: matmul
+    kernel: own.py:a_product_with_a_name_that_is_too_long_for_its_column
+    shapes: [[64, 64, 64]]
+    params: {swizzle: 1}  # the op's default, but not the kernel's
+  - {op: add, kernel: pro_add.py:make_add, shapes: [[64, 512]], params: {buffers: 1}}
+"""
+
+
+def test_users_kernels_keep_their_slots_and_params(stored, workspace, warm_starts):
+    for name in ("ffn.py", "ffn_op.py", "pro_add.py"):
         shutil.copy(EXAMPLES / name, workspace)
-    stored((EXAMPLES / "ffn.yaml").read_text(), lambda t: 1e9 if t.as_written else scattered(t))
+    (workspace / "own.py").write_text(OWN_KERNEL)
+    job = (EXAMPLES / "ffn.yaml").read_text() + OWN_SWEEPS
+    stored(job, lambda t: 1e9 if t.as_written else scattered(t))
     found = farm.export(top=2)
-    assert found.job().count("slots: ") == 2
-    assert found.pypto().count(" = [") == 2
+    text, pypto = found.job(), found.pypto()  # the job's trial ids are checked as it is made
+    assert text.count("slots: ") == pypto.count(" = [") == 2
+    assert '"swizzle": 1' in text
+    assert "\nswizzle = 1\n" in pypto and "\nbuffers = 1\n" in pypto
+    lines = list(shortlist_lines(found._rows.to_pylist(), 80))
+    assert max(map(len, lines)) <= 80 and "swizzle=1" in "".join(lines)
