@@ -1,15 +1,22 @@
 """Starting a Python module as a child process that is spoken to over a socket."""
 
 import fcntl
+import math
 import os
+import select
 import signal
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
+
+import psutil
+
+from farm.errors import InputError
 
 THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
@@ -18,7 +25,23 @@ THREAD_VARIABLES = (
     "VECLIB_MAXIMUM_THREADS",
     "NUMBA_NUM_THREADS",
 )
+MEMORY_SETTING = "FARM_TRIAL_MEMORY_GIB"
 _LOG_TAIL_BYTES = 2000
+_MEMORY_CHECK_S = 0.1  # in which a process can fill a few hundred MiB
+
+
+class MemoryOverrun(Exception):
+    """A child held more memory than it may, and was ended."""
+
+
+def chosen_memory_limit_bytes() -> int | None:
+    """For a process that runs kernels, if the user set one."""
+    if not (text := os.environ.get(MEMORY_SETTING, "").strip()):
+        return None
+    with suppress(ValueError):
+        if 0 < float(text) * 2**30 < math.inf:
+            return math.ceil(float(text) * 2**30)
+    raise InputError(f"{MEMORY_SETTING} must be a number above 0, such as 8, not {text!r}")
 
 
 def usable_cores() -> int:
@@ -71,6 +94,31 @@ class Child:
                 stderr=self._log,
                 start_new_session=True,
             )
+        self._gauge = psutil.Process(self.process.pid)
+        self._gauged_s = 0.0
+        self._poller = select.poll()
+        self._poller.register(self.connection, select.POLLIN)
+
+    def speaks_within(self, limit_s: float, memory_limit_bytes: int | None) -> bool:
+        """Wait for a message, or for the child's end. Its memory limit defaults to half of all."""
+        deadline_s = time.monotonic() + limit_s
+        while True:
+            if time.monotonic() - self._gauged_s >= _MEMORY_CHECK_S:
+                self._check_memory(memory_limit_bytes or psutil.virtual_memory().total // 2)
+            if self._poller.poll(1000 * min(limit_s, _MEMORY_CHECK_S)):
+                return True
+            if time.monotonic() >= deadline_s:
+                return False
+
+    def _check_memory(self, limit_bytes: int) -> None:
+        self._gauged_s = time.monotonic()
+        with suppress(psutil.Error):  # it has ended, which the connection will show
+            if self._gauge.memory_info().rss > limit_bytes:
+                self.end()
+                raise MemoryOverrun(
+                    f"held more than {limit_bytes / 2**30:.3g} GiB of memory; "
+                    f"if it needs that much, set {MEMORY_SETTING}"
+                )
 
     def kill(self) -> None:
         if self.process.poll() is None:

@@ -1,6 +1,7 @@
 """The `farm` command. A command imports what it needs when it runs, so that all start fast."""
 
 import sys
+from io import TextIOWrapper
 from typing import Annotated
 
 import typer
@@ -63,6 +64,8 @@ def _root(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, TextIOWrapper):  # a name may be beyond the locale's characters
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="farm")
     except farm.FarmError as error:

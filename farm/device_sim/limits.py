@@ -1,17 +1,14 @@
 """What is too much to simulate, though a board could run it."""
 
-import os
-from math import isfinite
-
 from farm.device_sim.program import Program
 from farm.device_sim.rules import RuleViolation
-from farm.errors import FarmError, InputError
+from farm.errors import FarmError
+from farm.processes import MEMORY_SETTING, chosen_memory_limit_bytes
 
 # Nothing can interrupt the timing engine, and this many take it about a minute.
 MAX_INSTRUCTIONS = 500_000_000
 MAX_HOST_BYTES = 8 << 30
 INSTRUCTION_RULE = "instruction_limit"
-_HOST_SETTING = "FARM_TRIAL_MEMORY_GIB"
 
 
 class HostMemoryError(FarmError):
@@ -41,21 +38,13 @@ def short_enough(program: Program) -> Program:
 
 
 def host_limit_bytes() -> int:
-    if not (setting := os.environ.get(_HOST_SETTING, "").strip()):
-        return MAX_HOST_BYTES
-    try:
-        gib = float(setting)
-    except ValueError:
-        gib = 0
-    if not (gib > 0 and isfinite(gib * 2**30)):
-        raise InputError(f"{_HOST_SETTING} must be a number above 0, such as 8, not {setting!r}")
-    return int(gib * 2**30)
+    return chosen_memory_limit_bytes() or MAX_HOST_BYTES
 
 
 def host_shortage(what: str, size_bytes: int, advice: str) -> str:
     return (
         f"{what} needs about {size_bytes / 2**30:,.2f} GiB of host memory, and the limit is "
-        f"{host_limit_bytes() / 2**30:.4g} GiB; {advice}, or raise {_HOST_SETTING}"
+        f"{host_limit_bytes() / 2**30:.4g} GiB; {advice}, or raise {MEMORY_SETTING}"
     )
 
 

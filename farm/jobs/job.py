@@ -115,6 +115,11 @@ def hardware_here(device: str) -> Hardware:
     return real_device(device).hardware()
 
 
+def any_hardware(device: str) -> Hardware:
+    """For naming trials that will not run: their ids do not depend on the machine."""
+    return Hardware(name=device, description="", cores=1, details="")
+
+
 def load_job(path: str | Path, hardware: HardwareFinder = hardware_here) -> Job:
     """Read a job file. Whatever is wrong with it raises InputError here, before anything runs."""
     return job_of(read_yaml(path), hardware, to_run=True)

@@ -9,7 +9,7 @@ from typing import Any
 
 from farm.errors import InputError
 from farm.hardware import REAL_DEVICES
-from farm.jobs.job import job_of, recorded_profile
+from farm.jobs.job import any_hardware, job_of, recorded_profile
 from farm.jobs.model import JobModel
 from farm.jobs.values import items
 from farm.ranking.rows import Row, choices
@@ -122,7 +122,7 @@ def _check(text: str, path: Path, rows: Sequence[Row], *, several_devices: bool)
     """Read the job back. It may add only the baseline that joins every sweep of a user's kernel."""
     advice = "; export one device at a time, with --device" * several_devices
     try:
-        trials = list(job_of(parse_yaml(path, text)).trials())
+        trials = list(job_of(parse_yaml(path, text), any_hardware).trials())
     except InputError as error:
         reason = re.sub(rf"{re.escape(str(path))}:\d+: (\S+: )?", "", str(error))  # no such file
         raise InputError(f"these trials do not make a job: {reason}{advice}") from None

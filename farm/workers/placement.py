@@ -8,11 +8,12 @@ from pathlib import Path
 from farm.hardware.device import Hardware
 from farm.jobs import Job, load_job
 from farm.jobs.job import hardware_here
+from farm.processes import chosen_memory_limit_bytes
 from farm.workers.address import cluster_address
 from farm.workers.cluster import Cluster
 from farm.workers.crews import loaded_source
 from farm.workers.pool import Pool
-from farm.workers.sizing import trial_memory_bytes, worker_count
+from farm.workers.sizing import worker_count
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ def placed(
     path: str | Path, workers: int | None, local: bool, address: str | None
 ) -> Iterator[Placement]:
     """Load a job. Raises InputError if it is wrong, or if nothing could run it."""
-    trial_memory_bytes()
+    chosen_memory_limit_bytes()
     address = cluster_address(address, local)
     with Cluster(address, loaded_source()) if address else nullcontext() as cluster:
 

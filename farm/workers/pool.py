@@ -13,12 +13,11 @@ from farm.errors import FarmError
 from farm.hardware.device import Hardware
 from farm.jobs.trial import Trial
 from farm.ops.outcome import Outcome
-from farm.processes import inherited_environment
+from farm.processes import chosen_memory_limit_bytes, inherited_environment
 from farm.source_files import FINGERPRINTED
 from farm.workers.cluster import Cluster
 from farm.workers.crews import LocalCrew, RayCrew, loaded_source
 from farm.workers.messages import REPORT_INTERVAL_S, Batch, Crew, Fault, Launch, Lost, Report
-from farm.workers.sizing import trial_memory_bytes
 
 # Long enough that a batch's round trip of a few milliseconds is lost in it, and short enough that
 # the workers finish together.
@@ -77,7 +76,7 @@ class Pool:
             None if cluster else os.getcwd(),
             workbench,
             source={n: d for n, d in loaded_source().items() if n.startswith(FINGERPRINTED)},
-            memory_limit_bytes=trial_memory_bytes(),
+            memory_limit_bytes=chosen_memory_limit_bytes(),
         )
         self._crew: Crew | None = None
         self._workers: dict[str, _Worker] = {}

@@ -1,8 +1,4 @@
-"""How many workers a run gets, and how much memory each may hold."""
-
-import math
-import os
-from contextlib import suppress
+"""How many workers a run gets."""
 
 import psutil
 
@@ -28,13 +24,3 @@ def worker_count(asked: int | None, local: bool, trials: int, on_cluster: bool =
         return min(asked or MAX_WORKERS, trials)
     affordable = max(1, psutil.virtual_memory().available // _WORKER_BYTES)
     return min(asked or min(usable_cores(), affordable), trials)
-
-
-def trial_memory_bytes() -> int | None:
-    """The user's limit, if they set one."""
-    if not (text := os.environ.get("FARM_TRIAL_MEMORY_GIB", "").strip()):
-        return None
-    with suppress(ValueError):
-        if 0 < float(text) < math.inf:
-            return math.ceil(float(text) * 2**30)
-    raise InputError(f"FARM_TRIAL_MEMORY_GIB must be a number above 0, such as 8, not {text!r}")

@@ -2,22 +2,24 @@
 
 import os
 import queue
-import select
 import threading
-import time
 from collections import deque
 
-import psutil
-
 from farm.errors import FarmError
-from farm.processes import THREAD_VARIABLES, Child, inherited_environment, measuring_environment
+from farm.processes import (
+    MEMORY_SETTING,
+    THREAD_VARIABLES,
+    Child,
+    MemoryOverrun,
+    inherited_environment,
+    measuring_environment,
+)
 from farm.workers.messages import REPORT_INTERVAL_S, Batch, Fault, Launch, Report
 
 # A first start compiles the engines, or waits for the worker that does.
 START_UP_LIMIT_S = 900.0
 # A process may be killed from outside, so one death does not convict the trial that it was on.
 ATTEMPTS = 2
-_MEMORY_CHECK_S = 0.1  # in which a process can fill about half a GiB
 
 
 class Supervisor:
@@ -29,8 +31,6 @@ class Supervisor:
         self._batch_done = threading.Event()
         self._fatal: str | None = None
         self._closing = False
-        self._memory_limit_bytes = launch.memory_limit_bytes or psutil.virtual_memory().total // 2
-        self._memory_checked_s = 0.0
         self._child_lock = threading.Lock()
         self._start_child()
         self._thread = threading.Thread(target=self._serve, daemon=True)
@@ -88,34 +88,23 @@ class Supervisor:
 
     def _receive(self, limit_s: float, request: object = None) -> bytes | Fault:
         """The trial process's next message. After a fault, that process is gone."""
-        deadline_s = time.monotonic() + limit_s
         try:
             if request:
                 self._child.connection.send(request)
-            while not self._eats_memory():
-                if self._poller.poll(1000 * min(limit_s, _MEMORY_CHECK_S)):
-                    return self._child.connection.recv_bytes()
-                if time.monotonic() >= deadline_s:
-                    self._child.end()
-                    return Fault("timeout", f"no result within the timeout of {limit_s:g} s")
-        except (EOFError, OSError, psutil.Error):
+            if self._child.speaks_within(limit_s, self._launch.memory_limit_bytes):
+                return self._child.connection.recv_bytes()
+        except MemoryOverrun as overrun:
+            return Fault("error", f"the trial process {overrun}")
+        except (EOFError, OSError):
             return Fault("error", f"the trial process {self._child.end(grace_s=2)}")
         self._child.end()
-        return Fault(
-            "error",
-            f"the trial process held more than {self._memory_limit_bytes / 2**30:.3g} GiB of "
-            "memory; if it needs that much, set FARM_TRIAL_MEMORY_GIB",
-        )
-
-    def _eats_memory(self) -> bool:
-        if time.monotonic() - self._memory_checked_s < _MEMORY_CHECK_S / 2:
-            return False
-        self._memory_checked_s = time.monotonic()
-        return self._process.memory_info().rss > self._memory_limit_bytes
+        return Fault("timeout", f"no result within the timeout of {limit_s:g} s")
 
     def _start_child(self) -> None:
         launch = self._launch
         environment = launch.environment or inherited_environment()
+        if launch.memory_limit_bytes:  # the driver's choice holds on every node
+            environment = environment | {MEMORY_SETTING: str(launch.memory_limit_bytes / 2**30)}
         if launch.one_thread:
             environment = environment | dict.fromkeys(THREAD_VARIABLES, "1")
         else:
@@ -125,7 +114,4 @@ class Supervisor:
                 raise FarmError("the worker was closed")
             directory = launch.directory or os.getcwd()
             self._child = Child("farm.workers.trial_process", environment, directory)
-            self._process = psutil.Process(self._child.process.pid)
             self._child.connection.send((launch.workbench, launch.source))
-            self._poller = select.poll()
-            self._poller.register(self._child.connection, select.POLLIN)
