@@ -26,6 +26,7 @@ THREAD_VARIABLES = (
     "NUMBA_NUM_THREADS",
 )
 MEMORY_SETTING = "FARM_TRIAL_MEMORY_GIB"
+_LOG_BYTES = 2**20
 _LOG_TAIL_BYTES = 2000
 _MEMORY_CHECK_S = 0.1  # in which a process can fill a few hundred MiB
 
@@ -83,6 +84,7 @@ class Child:
     def __init__(self, module: str, environment: Mapping[str, str], directory: str) -> None:
         self.connection, theirs = Pipe()
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - lives as long as the child
+        fcntl.fcntl(self._log, fcntl.F_SETFL, os.O_APPEND)  # so that it can be trimmed
         with theirs:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-m", module, str(theirs.fileno())],
@@ -104,14 +106,20 @@ class Child:
         deadline_s = time.monotonic() + limit_s
         while True:
             if time.monotonic() - self._gauged_s >= _MEMORY_CHECK_S:
+                self._gauged_s = time.monotonic()
                 self._check_memory(memory_limit_bytes or psutil.virtual_memory().total // 2)
+                self._trim_log()
             if self._poller.poll(1000 * min(limit_s, _MEMORY_CHECK_S)):
                 return True
             if time.monotonic() >= deadline_s:
                 return False
 
+    def _trim_log(self) -> None:
+        """A kernel that prints without end would fill the disk. Only the last line is ever read."""
+        if os.fstat(self._log.fileno()).st_size > _LOG_BYTES:
+            self._log.truncate(0)
+
     def _check_memory(self, limit_bytes: int) -> None:
-        self._gauged_s = time.monotonic()
         with suppress(psutil.Error):  # it has ended, which the connection will show
             if self._gauge.memory_info().rss > limit_bytes:
                 self.end()

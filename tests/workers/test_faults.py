@@ -8,6 +8,7 @@ import psutil
 import pytest
 
 import farm
+from farm.processes import Child, inherited_environment
 from farm.workers import pool
 
 pytestmark = pytest.mark.usefixtures("workspace")
@@ -115,3 +116,23 @@ time.sleep(600)
     for each in left:
         each.kill()
     assert len(orphans) == 2 and not left
+
+
+def test_a_child_that_prints_without_end_does_not_fill_the_disk(monkeypatch, workspace):
+    monkeypatch.syspath_prepend(workspace)
+    Path("chatty.py").write_text("""
+import os
+from farm.processes import parent_connection
+while os.fstat(1).st_size <= 2**20:
+    print("x" * 1000, flush=True)
+while os.fstat(1).st_size:
+    pass
+print("last words", flush=True)
+parent_connection().send(os.fstat(1).st_size)
+""")
+    child = Child("chatty", inherited_environment(), ".")
+    try:
+        assert child.speaks_within(60, None) and child.connection.recv() == len("last words\n")
+    finally:
+        ending = child.end(grace_s=5)
+    assert ending == "exited with status 0; its last output: last words"
