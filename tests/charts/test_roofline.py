@@ -123,7 +123,9 @@ def test_measured_points_use_the_minimum_and_name_other_hardware(record, monkeyp
     assert "other hardware" in str(farm.roofline().charts[0].notes)
 
 
-def test_the_command_prints_and_writes_the_same_points(workspace, on_round_profile, command):
+def test_the_command_prints_and_writes_the_same_points(
+    workspace, on_round_profile, command, warm_starts
+):
     on_round_profile(CUBE | {"flops": 10**7, "bytes": 10**6, "hbm_bytes": 8 * 10**5})
     printed = command("roofline", "-o", "v1.2.html").stdout
     assert "10.00 12.5 hbm 1 TFLOP/s HBM 80.0%" in " ".join(printed.split())
