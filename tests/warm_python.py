@@ -53,11 +53,16 @@ def serve(listener, stand_in):
 def load():
     from importlib import import_module
 
+    import torch
+
     from farm.ops.workbench import Workbench
 
     for name in ("cli", "frontends.workbench", "submission"):
         import_module(f"farm.{name}")
     Workbench().warm_up(verify=True)
+    # torch loads SymPy and more of itself at the first use of each.
+    torch.testing.assert_close(torch.ones(1), torch.ones(1))
+    torch.ones(1, device="meta") * 2
 
 
 def answer(client):
