@@ -16,6 +16,9 @@ from farm.processes import THREAD_VARIABLES
 gc.set_threshold(100_000, 20, 100)
 
 
+os.environ.pop("RAY_ADDRESS", None)  # the tests must never reach a developer's own cluster
+
+
 @pytest.fixture(scope="session")
 def warm_python():
     """The path of a program that stands in for `python`: see warm_python.py."""

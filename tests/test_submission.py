@@ -69,6 +69,7 @@ ADD.kernels["tiled"] = edited
     return edit
 
 
+@pytest.mark.usefixtures("warm_starts")
 def test_timing_first_and_verifying_later_checks_everything_once(forbid_workers, monkeypatch):
     monkeypatch.setattr(submission, "CHUNK_TRIALS", 3)
     timed = farm.submit(job(verify="none"), local=True)
@@ -86,6 +87,7 @@ def test_timing_first_and_verifying_later_checks_everything_once(forbid_workers,
         assert farm.dry_run("job.yaml").estimated_s == 0
 
 
+@pytest.mark.usefixtures("warm_starts")
 def test_force_and_an_edited_profile_run_everything_again():
     profile = Path("mine.yaml")
     profile.write_text("extends: ascend910b3\nclock_mhz: 1800\n")
@@ -183,6 +185,7 @@ sweeps:
     assert estimate.refusals["vector_alignment"] == pytest.approx(1000, rel=0.2)
 
 
+@pytest.mark.usefixtures("warm_starts")
 def test_a_job_with_no_legal_trial_exits_1(command):
     path = job("sweeps: [{op: add, shapes: [[8, 64]], tiles: [[8, 3]]}]", verify="none")
     command("submit", path, "--dry-run", status=1)

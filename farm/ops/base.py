@@ -130,8 +130,9 @@ class Op(ABC):
     def validate(self, case: Case) -> None:
         """Raise InputError unless the shape, dtype and params make sense together."""
         if len(case.shape) not in self.ranks:
+            ranks = " to ".join(map(str, sorted({self.ranks[0], self.ranks[-1]})))
             raise InputError(
-                f"{self.name} takes shapes of {self.ranks[0]} to {self.ranks[-1]} sizes, "
+                f"{self.name} takes shapes of {ranks} sizes, "
                 f"but {list(case.shape)} has {len(case.shape)}"
             )
 

@@ -1,10 +1,12 @@
 """The process that runs trials. For each batch it says "ready", then sends each outcome."""
 
+import gc
 import os
 import pickle
 import pkgutil
 import traceback
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -16,7 +18,18 @@ from farm.processes import exit_with_parent, parent_connection
 from farm.source_files import FINGERPRINTED, difference, file_digests
 
 
+@contextmanager
+def _loading() -> Iterator[None]:
+    """torch and Numba make millions of lasting objects, which the collector need never walk."""
+    usual = gc.get_threshold()
+    gc.set_threshold(100_000)
+    yield
+    gc.freeze()
+    gc.set_threshold(*usual)
+
+
 @cache
+@_loading()
 def _user_workbench() -> Any:
     from farm.frontends.workbench import UserWorkbench  # built-in kernels need no torch to time
 
@@ -43,13 +56,15 @@ def main() -> None:
     workbench_name, source = connection.recv()
     if changed := difference(source, file_digests(FINGERPRINTED)):
         raise SystemExit(f"{changed} changed since the driver loaded the farm; start it again")
-    workbench = pkgutil.resolve_name(workbench_name)()
+    with _loading():
+        workbench = pkgutil.resolve_name(workbench_name)()
     warmed_up: set[bool] = set()
     while True:
         payload, first = connection.recv()
         profiles, tasks = pickle.loads(payload)
         for verify in {verify for _, verify in tasks} - warmed_up:
-            workbench.warm_up(verify)
+            with _loading():
+                workbench.warm_up(verify)
             warmed_up.add(verify)
         if any(trial.user for trial, _ in tasks):
             _user_workbench()
