@@ -19,7 +19,7 @@ from farm.submission_checks import next_checks
 from farm.workers.placement import placed
 from farm.workers.pool import Finished, Pool, Task
 
-# Trials held at a time. Each chunk costs one scan of the store's fingerprints.
+# Trials held at a time. Each chunk costs one lookup in the store, and one part if rows are reused.
 CHUNK_TRIALS = 20_000
 _USER_TRIAL_S = 0.03  # only tracing could tell more
 
@@ -112,12 +112,17 @@ class _Submission:
 
     def run_all(self, force: bool, *, measured: bool | str) -> None:
         verify = bool(measured) or self._job.verify == "all"
-        for chunk in chunks(self._job, measured):
+        trials = self._job.trials(measured=measured)
+        following = list(islice(trials, CHUNK_TRIALS))
+        while chunk := following:
             self._stop_if_interrupted()
+            self._writer.flush_if_due()
             sweeps = {trial.fingerprint: trial.sweep for trial in chunk}
             reused = {} if force else self._writer.reuse(sweeps, verify=verify)
             self._advance(done=len(reused), reused=len(reused))
+            following = []
             for trial in chunk:
+                following += islice(trials, 1)  # all at once would leave the workers waiting
                 if trial.fingerprint not in reused:
                     self._run(trial, verify)
         self._wait()

@@ -3,7 +3,7 @@
 import os
 import pickle
 import time
-from collections import deque
+from collections import Counter, OrderedDict, deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
@@ -26,6 +26,9 @@ BATCH_TRIALS = 256
 BATCHES_IN_FLIGHT = 2  # per worker: one running, one waiting
 # Batches ready to deal, per worker. With many to choose from, workers keep to separate problems.
 BATCHES_AHEAD = 32
+# Whatever the number of workers. More in flight would be more than the driver can take back.
+TRIALS_AHEAD = 16_384
+TRIALS_IN_FLIGHT = 65_536
 LOSSES_PER_TRIAL = 3
 LOSSES_WITHOUT_PROGRESS = 5  # per worker, before the run is given up
 
@@ -50,6 +53,53 @@ class _Worker:
     batches: deque[deque[Task]] = field(default_factory=deque)  # sent and not yet reported
     problem_id: str = ""  # whose inputs and reference it will hold
     owes_report: bool = False
+
+
+class _Backlog:
+    """The batches that are ready to deal. No operation's cost grows with them or the workers."""
+
+    def __init__(self) -> None:
+        self.batches = self.trials = 0
+        self._by_problem: OrderedDict[str, deque[list[Task]]] = OrderedDict()
+        self._unheld: OrderedDict[str, None] = OrderedDict()  # those that no worker has
+        self._holders: Counter[str] = Counter()
+
+    def add(self, tasks: list[Task]) -> None:
+        problem_id = tasks[0].trial.problem_id
+        self._by_problem.setdefault(problem_id, deque()).append(tasks)
+        self._note(problem_id)
+        self.batches += 1
+        self.trials += len(tasks)
+
+    def take(self, worker: _Worker) -> list[Task]:
+        """Inputs and reference cost more than a trial, so prefer this worker's problem, then one
+        that no other has."""
+        problem_id = worker.problem_id
+        if problem_id not in self._by_problem:
+            problem_id = next(iter(self._unheld or self._by_problem))
+        tasks = self._by_problem[problem_id].popleft()
+        if not self._by_problem[problem_id]:
+            del self._by_problem[problem_id]
+        self._note(problem_id)
+        self.batches -= 1
+        self.trials -= len(tasks)
+        return tasks
+
+    def hold(self, worker: _Worker, problem_id: str) -> None:
+        """Record the problem that the worker has now; "" for none."""
+        before, worker.problem_id = worker.problem_id, problem_id
+        for each, change in ((before, -1), (problem_id, 1)):
+            if each:
+                self._holders[each] += change
+                if not self._holders[each]:
+                    del self._holders[each]
+                self._note(each)
+
+    def _note(self, problem_id: str) -> None:
+        if problem_id in self._by_problem and problem_id not in self._holders:
+            self._unheld[problem_id] = None
+        else:
+            self._unheld.pop(problem_id, None)
 
 
 class Pool:
@@ -80,7 +130,9 @@ class Pool:
         )
         self._crew: Crew | None = None
         self._workers: dict[str, _Worker] = {}
-        self._ready: list[list[Task]] = []
+        self._listening: deque[str] = deque()  # those that owe no report, the busy ones first
+        self._in_flight = 0
+        self._ready = _Backlog()
         self._filling: list[Task] = []
         self._filling_cost_s = 0.0
         self._suspects: deque[Task] = deque()
@@ -111,7 +163,9 @@ class Pool:
 
     @property
     def full(self) -> bool:
-        return len(self._ready) >= BATCHES_AHEAD * self._size
+        return (
+            self._ready.batches >= BATCHES_AHEAD * self._size or self._ready.trials >= TRIALS_AHEAD
+        )
 
     def add(self, task: Task) -> None:
         if self._crew is None:
@@ -141,6 +195,7 @@ class Pool:
             if worker.batches and not worker.owes_report:
                 self._crew.send(name, [])
                 worker.owes_report = True
+                self._listening.remove(name)
         finished: list[Finished] = []
         deadline = time.monotonic() + 4 * REPORT_INTERVAL_S
         while time.monotonic() < deadline and any(w.owes_report for w in self._workers.values()):
@@ -159,22 +214,23 @@ class Pool:
         return RayCrew(self._launch, self._asked)
 
     def _seal(self) -> None:
-        self._ready.append(self._filling)
+        self._ready.add(self._filling)
         self._filling, self._filling_cost_s = [], 0.0
 
     def _deal(self) -> None:
         assert self._crew
-        for name, worker in self._workers.items():
-            if worker.owes_report:
-                continue
-            batches = []
+        while self._listening:
+            name = self._listening[0]
+            worker, batches = self._workers[name], []
             while tasks := self._next_batch(worker):
                 worker.batches.append(deque(tasks))
-                worker.problem_id = tasks[-1].trial.problem_id
+                self._in_flight += len(tasks)
+                self._ready.hold(worker, tasks[-1].trial.problem_id)
                 batches.append(self._pack(tasks))
-            if worker.batches:
-                self._crew.send(name, batches)
-                worker.owes_report = True
+            if not worker.batches:
+                return  # nor is there any for the idle ones behind it
+            self._crew.send(self._listening.popleft(), batches)
+            worker.owes_report = True
 
     def _next_batch(self, worker: _Worker) -> list[Task] | None:
         # A task whose worker was lost runs alone, so that another loss is its own doing.
@@ -182,19 +238,15 @@ class Pool:
             return None
         if self._suspects:
             return [self._suspects.popleft()]
-        if self._filling and not self._ready:
+        if self._filling and not self._ready.batches:
             self._seal()
         # The last batches go to whoever is free first, not into a busy worker's queue.
-        depth = BATCHES_IN_FLIGHT if len(self._ready) >= self._size else 1
-        if not self._ready or len(worker.batches) >= depth:
+        plenty = self._ready.batches >= self._size or self._ready.trials >= TRIALS_AHEAD // 2
+        if len(worker.batches) >= (BATCHES_IN_FLIGHT if plenty else 1):
             return None
-        # Inputs and reference cost more than a trial, so prefer this worker's problem, then one
-        # that no other has.
-        taken = {other.problem_id for other in self._workers.values()}
-        problems = [tasks[0].trial.problem_id for tasks in self._ready]
-        if worker.problem_id in problems:
-            return self._ready.pop(problems.index(worker.problem_id))
-        return self._ready.pop(next((i for i, p in enumerate(problems) if p not in taken), 0))
+        if not self._ready.batches or self._in_flight >= TRIALS_IN_FLIGHT:
+            return None
+        return self._ready.take(worker)
 
     def _pack(self, tasks: list[Task]) -> Batch:
         profiles = {task.trial.device: self._profiles[task.trial.device] for task in tasks}
@@ -217,6 +269,7 @@ class Pool:
             raise FarmError(f"worker {report.worker} could not start: {report.fatal}")
         worker = self._workers.setdefault(report.worker, _Worker())
         worker.owes_report = False
+        self._in_flight -= len(report.answers)
         finished = []
         for answer in report.answers:
             task = worker.batches[0].popleft()
@@ -227,18 +280,25 @@ class Pool:
             else:
                 outcome = pickle.loads(answer)
             finished.append(Finished(task, outcome, report.worker))
+        (self._listening.appendleft if worker.batches else self._listening.append)(report.worker)
         return finished
 
     def _lose(self, lost: Lost) -> list[Finished]:
+        self._largest_size = max(self._largest_size, self._size)
+        worker = self._workers.pop(lost.worker, _Worker())
+        self._ready.hold(worker, "")
+        self._in_flight -= sum(map(len, worker.batches))
+        if lost.worker in self._listening:
+            self._listening.remove(lost.worker)
         if lost.blameless:
-            self._ready[:0] = map(list, self._workers.pop(lost.worker).batches)
+            for tasks in worker.batches:
+                self._ready.add(list(tasks))
             return []
         self._losses_without_progress += 1
-        self._largest_size = max(self._largest_size, self._size)
         if self._losses_without_progress > LOSSES_WITHOUT_PROGRESS * self._largest_size:
             raise FarmError(f"workers keep dying before they finish a trial: {lost.reason}")
         finished = []
-        for tasks in self._workers.pop(lost.worker, _Worker()).batches:
+        for tasks in worker.batches:
             for task in tasks:
                 if task.losses + 1 < LOSSES_PER_TRIAL:
                     retry = replace(task, losses=task.losses + 1)
