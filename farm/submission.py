@@ -1,5 +1,6 @@
 """Submitting a job: reuse what the store has, run the rest, and keep every finished row."""
 
+import gc
 import signal
 import threading
 from collections.abc import Callable, Iterator
@@ -56,6 +57,7 @@ def submit(
     with (
         placed(job, workers, local, address) as placement,
         _deferred_interrupts() as interrupt,
+        _rare_collections(),
         opened.start_run(
             placement.job.name,
             text=placement.job.text,
@@ -176,6 +178,17 @@ class _Submission:
         if self._interrupt.is_set():
             self._store(self._pool.drain())
             raise KeyboardInterrupt(f"run {self._writer.run_id} keeps its finished rows")
+
+
+@contextmanager
+def _rare_collections() -> Iterator[None]:
+    """Trials form no cycles, yet by default each chunk has the collector walk the whole heap."""
+    before = gc.get_threshold()
+    gc.set_threshold(before[0] and max(before[0], 10 * CHUNK_TRIALS))
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
 
 
 @contextmanager
