@@ -30,6 +30,7 @@ from farm.cli import main
 from farm.store import writer
 
 writer.FLUSH_ROWS = 4
+sys.executable = os.environ["WORKER_PYTHON"]
 operation, nth, action, *sys.argv[1:] = sys.argv[1:]
 seen = itertools.count(1)
 
@@ -58,6 +59,13 @@ def finish(process, status=0):
 def answers(store, view="results"):
     columns = "* EXCLUDE (run_id, job, recorded_ns, reused)"
     return farm.query(f"SELECT {columns} FROM {view} ORDER BY trial_id", store=store).to_pylist()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def warm_workers(warm_python):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("WORKER_PYTHON", warm_python)
+        yield
 
 
 @pytest.fixture(scope="module")
