@@ -16,7 +16,7 @@ from pathlib import Path
 
 import psutil
 
-from farm.errors import InputError
+from farm.errors import FarmError, InputError
 
 THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
@@ -82,6 +82,12 @@ class Child:
     """Has a session of its own, so that Ctrl-C reaches the driver alone."""
 
     def __init__(self, module: str, environment: Mapping[str, str], directory: str) -> None:
+        try:
+            self._start(module, environment, directory)
+        except OSError as error:  # no room for its log, say, or no memory
+            raise FarmError(f"cannot start a process: {error}") from None
+
+    def _start(self, module: str, environment: Mapping[str, str], directory: str) -> None:
         self.connection, theirs = Pipe()
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - lives as long as the child
         fcntl.fcntl(self._log, fcntl.F_SETFL, os.O_APPEND)  # so that it can be trimmed

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from urllib.parse import quote
@@ -9,7 +10,7 @@ from urllib.parse import quote
 
 @contextmanager
 def exclusive(gpu_only: bool = False) -> Iterator[None]:
-    """Wait until no other run that shares this cache folder is measuring.
+    """Wait until no other run on this machine that shares this cache folder is measuring.
 
     With `gpu_only`, others may measure on the machine's other GPUs.
     """
@@ -27,6 +28,7 @@ def _locked(name: str, mode: int) -> Iterator[None]:
     from farm.device_sim.compiled import cache_folder  # it loads Numba
 
     cache_folder().mkdir(parents=True, exist_ok=True)
-    with open(cache_folder() / f"{name}.lock", "w") as lock:
+    # Nodes may share their home over NFS, where a shared lock needs a file open for reading.
+    with open(cache_folder() / f"{name}-{socket.gethostname()}.lock", "a+") as lock:
         fcntl.flock(lock, mode)
         yield

@@ -1,12 +1,23 @@
 """An existing Ray cluster, as the driver sees it."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Self, TypeVar
 
 from farm.errors import FarmError, InputError
 from farm.hardware.device import Hardware
 from farm.workers.address import AUTO, reach
-from farm.workers.messages import Batch, Capacity, Hire, Launch, Lost, Report, Resource, Survey
+from farm.workers.messages import (
+    Batch,
+    Capacity,
+    Dismiss,
+    Hire,
+    Launch,
+    Lost,
+    Report,
+    Resource,
+    Survey,
+)
 from farm.workers.ray_link import RayLink
 
 T = TypeVar("T")
@@ -59,8 +70,6 @@ class Cluster:
 
 
 class ClusterCrew:
-    """Its actors last until the next crew is hired, or the cluster is left."""
-
     def __init__(self, link: RayLink, order: Hire) -> None:
         self._link = link
         link.send(order)
@@ -74,7 +83,8 @@ class ClusterCrew:
         return message if isinstance(message, Report | Lost) else None
 
     def close(self) -> None:
-        pass
+        with suppress(FarmError):  # the cluster is lost, which the run has already met
+            self._link.send(Dismiss())
 
 
 def _awaited(link: RayLink, kind: type[T]) -> T:

@@ -87,11 +87,16 @@ class Capacity:
 
 @dataclass(frozen=True)
 class Hire:
-    """Replaces any earlier workers by at most this many. The host answers by repeating it."""
+    """Asks for at most this many workers. The host answers by repeating it."""
 
     launch: Launch
     workers: int
     resource: Resource = "CPU"
+
+
+@dataclass(frozen=True)
+class Dismiss:
+    """Ends the workers, and frees their places."""
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import os
 import pickle
 import time
-from collections import Counter, OrderedDict, deque
+from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
@@ -11,10 +11,10 @@ from typing import Self
 from farm.device_sim import Profile
 from farm.errors import FarmError
 from farm.hardware.device import Hardware
-from farm.jobs.trial import Trial
 from farm.ops.outcome import Outcome
 from farm.processes import chosen_memory_limit_bytes, inherited_environment
 from farm.source_files import FINGERPRINTED
+from farm.workers.backlog import Backlog, Task
 from farm.workers.cluster import Cluster
 from farm.workers.crews import LocalCrew, RayCrew, loaded_source
 from farm.workers.messages import REPORT_INTERVAL_S, Batch, Crew, Fault, Launch, Lost, Report
@@ -34,14 +34,6 @@ LOSSES_WITHOUT_PROGRESS = 5  # per worker, before the run is given up
 
 
 @dataclass(frozen=True, slots=True)
-class Task:
-    trial: Trial
-    verify: bool
-    cost_s: float  # estimated
-    losses: int = 0  # workers lost while they held it
-
-
-@dataclass(frozen=True, slots=True)
 class Finished:
     task: Task
     outcome: Outcome
@@ -53,53 +45,6 @@ class _Worker:
     batches: deque[deque[Task]] = field(default_factory=deque)  # sent and not yet reported
     problem_id: str = ""  # whose inputs and reference it will hold
     owes_report: bool = False
-
-
-class _Backlog:
-    """The batches that are ready to deal. No operation's cost grows with them or the workers."""
-
-    def __init__(self) -> None:
-        self.batches = self.trials = 0
-        self._by_problem: OrderedDict[str, deque[list[Task]]] = OrderedDict()
-        self._unheld: OrderedDict[str, None] = OrderedDict()  # those that no worker has
-        self._holders: Counter[str] = Counter()
-
-    def add(self, tasks: list[Task]) -> None:
-        problem_id = tasks[0].trial.problem_id
-        self._by_problem.setdefault(problem_id, deque()).append(tasks)
-        self._note(problem_id)
-        self.batches += 1
-        self.trials += len(tasks)
-
-    def take(self, worker: _Worker) -> list[Task]:
-        """Inputs and reference cost more than a trial, so prefer this worker's problem, then one
-        that no other has."""
-        problem_id = worker.problem_id
-        if problem_id not in self._by_problem:
-            problem_id = next(iter(self._unheld or self._by_problem))
-        tasks = self._by_problem[problem_id].popleft()
-        if not self._by_problem[problem_id]:
-            del self._by_problem[problem_id]
-        self._note(problem_id)
-        self.batches -= 1
-        self.trials -= len(tasks)
-        return tasks
-
-    def hold(self, worker: _Worker, problem_id: str) -> None:
-        """Record the problem that the worker has now; "" for none."""
-        before, worker.problem_id = worker.problem_id, problem_id
-        for each, change in ((before, -1), (problem_id, 1)):
-            if each:
-                self._holders[each] += change
-                if not self._holders[each]:
-                    del self._holders[each]
-                self._note(each)
-
-    def _note(self, problem_id: str) -> None:
-        if problem_id in self._by_problem and problem_id not in self._holders:
-            self._unheld[problem_id] = None
-        else:
-            self._unheld.pop(problem_id, None)
 
 
 class Pool:
@@ -132,7 +77,7 @@ class Pool:
         self._workers: dict[str, _Worker] = {}
         self._listening: deque[str] = deque()  # those that owe no report, the busy ones first
         self._in_flight = 0
-        self._ready = _Backlog()
+        self._ready = Backlog()
         self._filling: list[Task] = []
         self._filling_cost_s = 0.0
         self._suspects: deque[Task] = deque()
@@ -191,14 +136,15 @@ class Pool:
         """Deal nothing more, and return what the workers have finished but not yet reported."""
         if self._crew is None:
             return []
-        for name, worker in self._workers.items():
-            if worker.batches and not worker.owes_report:
-                self._crew.send(name, [])
-                worker.owes_report = True
-                self._listening.remove(name)
         finished: list[Finished] = []
+        asked: set[str] = set()  # a report that is already on its way may be an old one
         deadline = time.monotonic() + 4 * REPORT_INTERVAL_S
-        while time.monotonic() < deadline and any(w.owes_report for w in self._workers.values()):
+        while time.monotonic() < deadline:
+            for name in [n for n in self._listening if self._workers[n].batches and n not in asked]:
+                self._ask_for_report(name)
+                asked.add(name)
+            if not any(worker.owes_report for worker in self._workers.values()):
+                break
             finished += self._receive()
         return finished
 
@@ -213,6 +159,12 @@ class Pool:
             return self._cluster.hire(self._launch, self._asked)
         return RayCrew(self._launch, self._asked)
 
+    def _ask_for_report(self, name: str) -> None:
+        assert self._crew
+        self._listening.remove(name)
+        self._crew.send(name, [])
+        self._workers[name].owes_report = True
+
     def _seal(self) -> None:
         self._ready.add(self._filling)
         self._filling, self._filling_cost_s = [], 0.0
@@ -225,7 +177,8 @@ class Pool:
             while tasks := self._next_batch(worker):
                 worker.batches.append(deque(tasks))
                 self._in_flight += len(tasks)
-                self._ready.hold(worker, tasks[-1].trial.problem_id)
+                self._ready.swap(worker.problem_id, tasks[-1].trial.problem_id)
+                worker.problem_id = tasks[-1].trial.problem_id
                 batches.append(self._pack(tasks))
             if not worker.batches:
                 return  # nor is there any for the idle ones behind it
@@ -246,7 +199,7 @@ class Pool:
             return None
         if not self._ready.batches or self._in_flight >= TRIALS_IN_FLIGHT:
             return None
-        return self._ready.take(worker)
+        return self._ready.take(worker.problem_id)
 
     def _pack(self, tasks: list[Task]) -> Batch:
         profiles = {task.trial.device: self._profiles[task.trial.device] for task in tasks}
@@ -286,7 +239,7 @@ class Pool:
     def _lose(self, lost: Lost) -> list[Finished]:
         self._largest_size = max(self._largest_size, self._size)
         worker = self._workers.pop(lost.worker, _Worker())
-        self._ready.hold(worker, "")
+        self._ready.swap(worker.problem_id, "")
         self._in_flight -= sum(map(len, worker.batches))
         if lost.worker in self._listening:
             self._listening.remove(lost.worker)
@@ -297,6 +250,9 @@ class Pool:
         self._losses_without_progress += 1
         if self._losses_without_progress > LOSSES_WITHOUT_PROGRESS * self._largest_size:
             raise FarmError(f"workers keep dying before they finish a trial: {lost.reason}")
+        # Idle workers may have died with it, unnoticed. Its trials must not be blamed for them.
+        for name in list(self._listening) if worker.batches else ():
+            self._ask_for_report(name)
         finished = []
         for tasks in worker.batches:
             for task in tasks:

@@ -52,14 +52,17 @@ class RayLink:
         self, address: str | None = None, *, cpus: int = 0, source: Mapping[str, str] | None = None
     ) -> None:
         self._address = address
-        # Not under TMPDIR: Ray's sockets live here, and their paths are limited to 107 bytes.
-        self._folder = tempfile.TemporaryDirectory(
-            prefix="farm-", dir="/tmp", ignore_cleanup_errors=True
-        )
-        if address:
-            environment = _cluster_environment(inherited_environment())
-        else:
-            environment = loopback_environment(inherited_environment(), Path(self._folder.name))
+        try:
+            # Not under TMPDIR: Ray's sockets live here, and their paths are limited to 107 bytes.
+            self._folder = tempfile.TemporaryDirectory(
+                prefix="farm-", dir="/tmp", ignore_cleanup_errors=True
+            )
+            if address:
+                environment = _cluster_environment(inherited_environment())
+            else:
+                environment = loopback_environment(inherited_environment(), Path(self._folder.name))
+        except OSError as error:
+            raise FarmError(f"Ray needs to write to /tmp: {error.strerror}") from None
         self._host = Child("farm.workers.ray_host", environment, self._folder.name)
         self.send(Connect(address, self._folder.name, cpus, source or {}))
 
@@ -88,7 +91,7 @@ class RayLink:
         self._folder.cleanup()
 
     def _stopped(self) -> FarmError:
-        ending = self._host.end(grace_s=2)
+        ending = "has ended" if self._host.connection.closed else self._host.end(grace_s=2)
         if self._address:
             return FarmError(f"lost the Ray cluster at {self._address}: Ray {ending}")
         return FarmError(f"Ray {ending}\n--local runs a job without Ray.")

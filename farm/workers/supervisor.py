@@ -30,9 +30,8 @@ class Supervisor:
         self._answers: deque[bytes | Fault] = deque()
         self._batch_done = threading.Event()
         self._fatal: str | None = None
-        self._closing = False
+        self._has_started = self._closing = False
         self._child_lock = threading.Lock()
-        self._start_child()
         self._thread = threading.Thread(target=self._serve, daemon=True)
         self._thread.start()
 
@@ -48,14 +47,16 @@ class Supervisor:
     def close(self) -> None:
         with self._child_lock:
             self._closing = True
-            self._child.kill()
+            if self._has_started:
+                self._child.kill()
         self._batches.put(None)
         self._thread.join()
-        if not self._child.connection.closed:
+        if self._has_started and not self._child.connection.closed:
             self._child.end()
 
     def _serve(self) -> None:
         try:
+            self._start_child()
             while batch := self._batches.get():
                 self._run(batch)
                 self._batch_done.set()
@@ -114,4 +115,5 @@ class Supervisor:
                 raise FarmError("the worker was closed")
             directory = launch.directory or os.getcwd()
             self._child = Child("farm.workers.trial_process", environment, directory)
+            self._has_started = True
             self._child.connection.send((launch.workbench, launch.source))

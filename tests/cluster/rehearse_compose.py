@@ -155,6 +155,9 @@ def rehearse(network):
 
     print(submit.said())
     print(query("SELECT worker, count(*) AS trials FROM history GROUP BY worker"))
+    again = "farm submit configs/softmax_sweep.yaml --force"
+    submit.said("sh", "-ec", f"{again} & sleep 6; {again}; wait $!")
+    print("a submission outlived an earlier one from the same host")
     print(submit.said(status=2, RAY_AUTH_TOKEN="wrong"))
 
     (submit.root / "tmp/long.yaml").write_text(LONG_JOB)

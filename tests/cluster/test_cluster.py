@@ -54,6 +54,7 @@ def edited_farm(tmp_path):
     return with_path(copy.parent)
 
 
+@pytest.mark.usefixtures("warm_starts")
 def test_nodes_join_die_and_are_refused_and_every_trial_gets_its_one_result(
     cluster, edited_farm, monkeypatch, caplog
 ):
@@ -126,7 +127,7 @@ def test_cuda_trials_go_to_the_commonest_kind_of_gpu(cluster, tmp_path, caplog):
         ("cuda", "passed", "measured", 3),
     ]
     assert f"id {rare[:8]}) is refused cuda trials: it has Rare" in caplog.text
-    assert "cuda" in farm.export().job()  # this machine has no GPU
+    assert "cuda" in farm.export(device="cuda").job()  # this machine has no GPU
 
 
 def test_an_unreachable_cluster_is_a_message_and_no_run(workspace):

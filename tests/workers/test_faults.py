@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import psutil
@@ -46,7 +47,7 @@ sweeps:
 """
 
 
-def test_a_kernels_fault_costs_its_row_which_the_next_submission_runs(monkeypatch):
+def test_a_kernels_fault_costs_its_row_which_the_next_submission_runs(monkeypatch, request):
     Path("mine.py").write_text(KERNEL)
     Path("job.yaml").write_text(JOB)
     storm = Path("storm")  # it begins once the job is loaded
@@ -63,6 +64,7 @@ def test_a_kernels_fault_costs_its_row_which_the_next_submission_runs(monkeypatc
     assert attempts == {"raises": 1, "aborts": 2, "eats": 2, "hangs": 1}
 
     storm.unlink()
+    request.getfixturevalue("warm_starts")
     resumed = farm.submit("job.yaml", local=True)
     assert resumed.ok and resumed.reused == stormy.planned - 4
     farm.submit("job.yaml", local=True, store="undisturbed")
@@ -74,7 +76,7 @@ def test_a_file_that_eats_memory_as_it_is_imported_is_refused(monkeypatch):
     Path("mine.py").write_text("import time\nheld = b'x' * 2**30\ntime.sleep(30)")
     Path("job.yaml").write_text(JOB)
     monkeypatch.setenv("FARM_TRIAL_MEMORY_GIB", "1")
-    with pytest.raises(farm.InputError, match=r"mine\.py:factory held more than 1 GiB"):
+    with pytest.raises(farm.InputError, match=r"mine\.py held more than 1 GiB"):
         farm.submit("job.yaml", local=True)
 
 
@@ -136,3 +138,11 @@ parent_connection().send(os.fstat(1).st_size)
     finally:
         ending = child.end(grace_s=5)
     assert ending == "exited with status 0; its last output: last words"
+
+
+@pytest.mark.parametrize("local", [True, False])
+def test_no_room_for_temporary_files_is_a_message(local, monkeypatch):
+    Path("job.yaml").write_text("sweeps: [{op: add, shapes: [8, 64], tiles: [8, 64]}]")
+    monkeypatch.setattr(tempfile, "tempdir", "/dev/null/tmp")
+    with pytest.raises(farm.FarmError, match=r"cannot start a process: .*/dev/null/tmp"):
+        farm.submit("job.yaml", local=local)

@@ -4,6 +4,7 @@ import pickle
 import random
 from collections import deque
 from dataclasses import replace
+from unittest.mock import Mock
 
 import pytest
 
@@ -48,20 +49,23 @@ class Crew:
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch):
+def task(tmp_path):
     path = tmp_path / "job.yaml"
     path.write_text("sweeps: {op: add, shapes: [[8, 8]], tiles: [[8, 8]]}")
-    job = load_job(path)
-    [trial] = job.trials()
+    [trial] = load_job(path).trials()
+    return pool.Task(trial, False, pool.BATCH_COST_S / 4)
 
+
+@pytest.fixture
+def run(task, monkeypatch):
     def run(crew, trials, per_problem):
         """The numbers of the finished trials, and the most that the pool ever held."""
         monkeypatch.setattr(pool, "RayCrew", lambda *_: crew)
         finished, most = [], 0
-        with pool.Pool(job.profiles, WORKERS) as workers:
+        with pool.Pool({task.trial.device: None}, WORKERS) as workers:
             for number in range(trials):
-                own = replace(trial, trial_id=number, problem_id=str(number // per_problem))
-                workers.add(pool.Task(own, False, pool.BATCH_COST_S / 4))
+                own = replace(task.trial, trial_id=number, problem_id=str(number // per_problem))
+                workers.add(replace(task, trial=own))
                 most = max(most, workers.unfinished)
                 while workers.full:
                     finished += workers.collect()
@@ -86,3 +90,37 @@ def test_workers_keep_to_separate_problems_while_there_are_enough(run):
     first_two_batches = [set(problems[:8]) for problems in crew.given.values()][:100]
     assert all(len(problems) == 1 for problems in first_two_batches)
     assert len(set.union(*first_two_batches)) == 100
+
+
+class DyingNode(Crew):
+    """Workers 0 to 3 die once all have joined. Nobody notices until each is asked."""
+
+    def __init__(self):
+        super().__init__(losses=0)
+        self.asked = ["0", "1", "2", "3", "4"]
+        self.all_joined = False
+
+    def receive(self):
+        worker = self.asked.pop(0)
+        if self.all_joined and worker != "4":
+            return Lost(worker, "its node died")
+        self.all_joined |= worker == "4"
+        return Report(worker, (ANSWER,) * len(self.held[worker]) * (worker == "4"))
+
+
+def test_a_trial_is_not_blamed_for_the_idle_workers_of_a_dead_node(monkeypatch, task):
+    monkeypatch.setattr(pool, "RayCrew", lambda *_: DyingNode())
+    with pool.Pool({task.trial.device: None}, 5) as workers:
+        workers.add(task)
+        while not (finished := workers.collect()):
+            pass
+    assert [(each.outcome.status, each.worker) for each in finished] == [("unchecked", "4")]
+
+
+def test_draining_asks_again_a_worker_whose_report_was_already_on_its_way(monkeypatch, task):
+    crew = Mock(receive=Mock(side_effect=[Report("0"), Report("0"), Report("0", (ANSWER,))]))
+    monkeypatch.setattr(pool, "RayCrew", lambda *_: crew)
+    with pool.Pool({task.trial.device: None}, 1) as workers:
+        workers.add(task)
+        assert not workers.collect()
+        assert [each.task for each in workers.drain()] == [task]

@@ -50,15 +50,22 @@ def run(pool, tasks):
     return [done.outcome for done in finished]
 
 
+def started_since(others):
+    """This process's new children, and theirs."""
+    children = [child for child in psutil.Process().children() if child not in others]
+    return [each for child in children for each in (child, *child.children(recursive=True))]
+
+
 def alive(processes):
     return [p for p in processes if p.is_running()]
 
 
 def test_a_fault_costs_its_own_row_and_batch_mates_finish():
     kernels = ["fine", "raises", "aborts", "fine", "hangs", "killed_once", "fine"]
+    others = psutil.Process().children()
     with Pool({"npu": None}, None, FAULTY) as pool:
         outcomes = run(pool, [task(*pair) for pair in enumerate(kernels)])
-        processes = psutil.Process().children(recursive=True)
+        processes = started_since(others)
     statuses = ["passed", "error", "error", "passed", "timeout", "passed", "passed"]
     assert [outcome.status for outcome in outcomes] == statuses
     assert [outcome.cycles for outcome in outcomes] == [0, None, None, 3, None, 5, 6]
@@ -91,9 +98,10 @@ def test_a_worker_that_cannot_start_stops_the_run_with_its_reason():
 def test_ray_replaces_lost_actors_stays_on_loopback_and_leaves_nothing():
     kernels = ["fine"] * 300
     kernels[3] = "kills_its_worker"
+    others = psutil.Process().children()
     with Pool({"npu": None}, 2, FAULTY) as pool:
         outcomes = run(pool, [task(*pair) for pair in enumerate(kernels)])
-        processes = psutil.Process().children(recursive=True)
+        processes = started_since(others)
         private_home = Path(processes[0].environ()["HOME"])
         pids = {process.pid for process in processes}
         addresses = {

@@ -16,7 +16,7 @@ import psutil
 import ray
 
 from farm.processes import parent_connection
-from farm.workers.messages import Connect, Failure, Hire, Survey
+from farm.workers.messages import Connect, Dismiss, Failure, Hire, Survey
 from farm.workers.ray_host import joining
 from farm.workers.ray_host.cluster_staff import ClusterStaff
 from farm.workers.ray_host.loop import Loop
@@ -69,13 +69,15 @@ class Host:
             threading.Event().wait()  # until the driver has read it and hangs up
         timer.cancel()
 
-    def _obey(self, order: Survey | Hire | tuple) -> None:
+    def _obey(self, order: Survey | Hire | Dismiss | tuple) -> None:
         if isinstance(order, Survey):
             assert self._nodes
             self._surveyor = Surveyor(self._loop, self._nodes, order.resource)
+        elif isinstance(order, Dismiss):
+            assert self._staff
+            self._staff.dismiss()
+            self._staff = None
         elif isinstance(order, Hire):
-            if self._staff:
-                self._staff.dismiss()
             loop, nodes = self._loop, self._nodes
             self._staff = ClusterStaff(loop, order, nodes) if nodes else Staff(loop, order)
             loop.tell(order)

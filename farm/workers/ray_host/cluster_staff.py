@@ -8,6 +8,7 @@ from farm.workers.ray_host.staff import Member, Staff
 # Time for a node to restart or be replaced, when none is left.
 STRANDED_LIMIT_S = 60.0
 QUEUED_NOTICE_S = 10.0
+REHIRE_PAUSE_S = 5.0
 
 
 class ClusterStaff(Staff):
@@ -19,6 +20,8 @@ class ClusterStaff(Staff):
         self._node_ids: set[str] = set()
         self._stranded: Patience | None = None
         self._queued = Patience(QUEUED_NOTICE_S)
+        self._pause: Patience | None = None
+        self._has_warned = False
 
     def _fill_places(self) -> None:
         resource = self._order.resource
@@ -27,16 +30,20 @@ class ClusterStaff(Staff):
             # An actor that still waits for a place would only ever get one on the old nodes.
             self._node_ids = set(places)
             self._withdraw_joining()
-        placed = sum(member.node_id in places for member in self._working.values())
-        wanted = min(self._order.workers, sum(places.values()))
-        for _ in range(wanted - placed - len(self._joining)):
+        alive = [each for each in self._working.values() if self._nodes.is_alive(each.node_id)]
+        # A node that is refused mid-run keeps the workers that had started.
+        placed = sum(member.node_id in places for member in alive)
+        vacant = min(self._order.workers - len(alive), sum(places.values()) - placed)
+        if self._pause and self._pause.runs_out():
+            self._pause = None
+        for _ in range(0 if self._pause else vacant - len(self._joining)):
             self._hire(
                 num_cpus=int(resource == "CPU"),
                 num_gpus=int(resource == "GPU"),
                 label_selector={NODE_LABEL: f"in({','.join(places)})"},
                 scheduling_strategy="SPREAD",
             )
-        self._explain_waiting(has_places=bool(places), is_working=bool(placed))
+        self._explain_waiting(has_places=bool(places or alive), is_working=bool(alive))
 
     def _explain_waiting(self, has_places: bool, is_working: bool) -> None:
         resource = self._order.resource
@@ -54,9 +61,20 @@ class ClusterStaff(Staff):
             text = f"no worker has started yet; waiting for one of the cluster's {resource}s"
             self._loop.tell(Notice(f"{text}, which other jobs may hold"))
 
+    def _failed_to_join(self, member: Member, reason: str) -> None:
+        """Ray does not say on which node. It counts against the run only while none works, and
+        once for all that a dying node takes along."""
+        if not (self._working or self._pause):
+            self._lose(member, reason)
+        elif not self._has_warned:
+            self._has_warned = True
+            self._loop.tell(Notice(f"a worker died as it started: {reason}"))
+        self._pause = Patience(REHIRE_PAUSE_S)
+
     def _relay(self, member: Member, report: Report) -> None:
         if report.fatal and not report.answers:
-            self._nodes.refuse(member.node_id, f"its worker could not start: {report.fatal}")
+            reason = f"its worker could not start: {report.fatal}"
+            self._nodes.refuse(member.node_id, reason, self._order.resource)
             self._lose(member, report.fatal, blameless=True)
         else:
             self._loop.tell(report)

@@ -16,6 +16,7 @@ from farm.workers.address import AUTO, reach
 from farm.workers.messages import Connect
 
 _OBJECT_STORE_BYTES = 100 * 2**20  # batches are small; the default is a third of all memory
+_GUEST_NAME = "farm-driver"
 
 
 def start_embedded(order: Connect) -> None:
@@ -49,6 +50,8 @@ def _heads_of_nodes_here() -> Iterator[str]:
     for process in psutil.process_iter(["name", "cmdline"]):
         if process.info["name"] == "raylet":
             flags = dict(word.partition("=")[::2] for word in process.info["cmdline"] or ())
+            if flags.get("--node-name") == _GUEST_NAME:
+                continue  # it leaves when its own submission ends
             # A container's processes can be seen from outside, but its sockets cannot.
             if os.path.exists(flags.get("--raylet_socket_name", "")):
                 yield flags.get("--gcs-address", "")
@@ -68,6 +71,7 @@ def _start_node(address: str, own_ip: str, folder: str) -> None:
     flags = {
         "address": address,
         "node-ip-address": own_ip,
+        "node-name": _GUEST_NAME,
         "num-cpus": 0,
         "num-gpus": 0,
         "object-store-memory": _OBJECT_STORE_BYTES,

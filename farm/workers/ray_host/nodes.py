@@ -85,13 +85,23 @@ class Nodes:
         for node_id, count in self.places("GPU").items():
             kinds[self._alive[node_id].gpu] += count
         self.gpu = self.gpu or max(kinds, key=lambda kind: (kinds[kind], str(kind)))
-        for node in self._alive.values():
-            self._check_gpu(node)
+        for node_id in self._alive:
+            self._check_gpu(node_id)
 
-    def refuse(self, node_id: str | None, reason: str) -> None:
-        if (node := self._alive.get(node_id or "")) and not node.refusal:
+    def is_alive(self, node_id: str | None) -> bool:
+        return node_id in self._alive
+
+    def refuse(self, node_id: str | None, reason: str, resource: Resource = "CPU") -> None:
+        """For its GPUs alone, or for all work."""
+        node = self._alive.get(node_id or "")
+        if node is None or node.refusal_for(resource):
+            return
+        if resource == "GPU":
+            node.gpu_refusal = reason
+        else:
             node.refusal, node.silence = reason, None
-            self._loop.tell(Notice(f"node {node.title} is refused: {reason}"))
+        work = " cuda trials" * (resource == "GPU")
+        self._loop.tell(Notice(f"node {node.title} is refused{work}: {reason}"))
 
     def why_none(self, resource: Resource) -> str:
         work = "cuda trials" if resource == "GPU" else "simulated trials"
@@ -165,14 +175,10 @@ class Nodes:
         try:
             node.gpu = answer.result()
         except ray.exceptions.RayError as error:
-            self._refuse_gpu(node, last_line(error).removeprefix("farm.errors.InputError: "))
-        self._check_gpu(node)
+            self.refuse(node_id, last_line(error).removeprefix("farm.errors.InputError: "), "GPU")
+        self._check_gpu(node_id)
 
-    def _check_gpu(self, node: Node) -> None:
-        if self.gpu and node.gpu and node.gpu != self.gpu and not node.gpu_refusal:
-            theirs, ours = (f"{gpu.description} ({gpu.details})" for gpu in (node.gpu, self.gpu))
-            self._refuse_gpu(node, f"it has {theirs}, and the run measures on {ours}")
-
-    def _refuse_gpu(self, node: Node, reason: str) -> None:
-        node.gpu_refusal = reason
-        self._loop.tell(Notice(f"node {node.title} is refused cuda trials: {reason}"))
+    def _check_gpu(self, node_id: str) -> None:
+        if self.gpu and (its := self._alive[node_id].gpu) and its != self.gpu:
+            theirs, ours = (f"{gpu.description} ({gpu.details})" for gpu in (its, self.gpu))
+            self.refuse(node_id, f"it has {theirs}, and the run measures on {ours}", "GPU")

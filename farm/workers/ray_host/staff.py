@@ -86,12 +86,15 @@ class Staff:
         try:
             member.node_id, hostname = answer.result()
         except ray.exceptions.RayError as error:
-            self._lose(member, last_line(error))
+            self._failed_to_join(member, last_line(error))
             return
         if self._order.launch.environment is None:
             member.name += f"@{hostname}"
         self._working[member.name] = member
         self._loop.tell(Report(member.name))
+
+    def _failed_to_join(self, member: Member, reason: str) -> None:
+        self._lose(member, reason)
 
     def _answered(self, member: Member, answer: Future[Report]) -> None:
         if member.name not in self._working:

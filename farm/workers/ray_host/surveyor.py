@@ -6,6 +6,7 @@ from farm.workers.ray_host.nodes import Nodes
 
 # For nodes that are starting, and for the slower ones to say what they have.
 GRACE_S = 10.0
+GPU_GRACE_S = 60.0  # a cold start of torch and CUDA
 
 
 class Surveyor:
@@ -15,6 +16,8 @@ class Surveyor:
         self._resource = resource
         self._grace = Patience(GRACE_S)
         self._grace_is_over = False
+        self._stragglers = Patience(GPU_GRACE_S if resource == "GPU" else GRACE_S)
+        self._waits_for_all = True
 
     def has_answered(self) -> bool:
         """Call once in each review, until it has."""
@@ -22,10 +25,12 @@ class Surveyor:
         places, is_asking = nodes.places(resource), nodes.is_asking(resource)
         if self._grace.runs_out():
             self._grace_is_over = True
-            if is_asking and not places:
-                text = f"waiting for one of the cluster's {resource}s, which other jobs may hold"
+            if is_asking and (resource == "GPU" or not places):
+                text = f"waiting for the cluster's {resource}s, which other jobs may hold"
                 self._loop.tell(Notice(text))
-        if places and (self._grace_is_over or not is_asking):
+        if self._stragglers.runs_out():
+            self._waits_for_all = False
+        if places and not (is_asking and self._waits_for_all):
             if resource == "GPU":
                 nodes.choose_gpu()
             self._loop.tell(Capacity(sum(nodes.places(resource).values()), nodes.gpu))
