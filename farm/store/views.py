@@ -6,11 +6,14 @@ rest: sorting whole rows is several times slower, and needs them all in memory.
 
 from farm.store.schema import STATUSES
 
-# The trials that have several rows in one run, and which of those stands.
+# The trials that have several rows in one run, and which of those stands. Numbers group faster
+# than text, so hashes find them first.
 REPEATED = """(
     SELECT run_id, trial_id, coalesce(max(if(status <> 'unchecked', recorded_ns, NULL)),
                                       max(recorded_ns)) AS standing_ns
-    FROM stored.results GROUP BY run_id, trial_id HAVING count(*) > 1
+    FROM stored.results WHERE hash(run_id, trial_id) IN (
+        SELECT hash(run_id, trial_id) FROM stored.results GROUP BY ALL HAVING count(*) > 1)
+    GROUP BY run_id, trial_id HAVING count(*) > 1
 )"""
 
 _HISTORY = f"""
@@ -30,16 +33,17 @@ CASE WHEN max(recorded_ns) = max(recorded_ns) FILTER (status = 'unchecked')
 # newer timing, so only those are grouped by version.
 _STANDING = f"""(
     WITH newest AS MATERIALIZED (
-        SELECT trial_id, max(recorded_ns) AS recorded_ns,
+        SELECT hash(trial_id) AS trial_hash, max(recorded_ns) AS recorded_ns,
                coalesce(max(if(status IN ('passed', 'failed'), recorded_ns, NULL))
                         < max(recorded_ns), false) AS after_verdict
-        FROM stored.results GROUP BY trial_id
+        FROM stored.results GROUP BY trial_hash
     )
-    SELECT hash(trial_id) AS trial_hash, recorded_ns FROM newest WHERE NOT after_verdict
+    SELECT trial_hash, recorded_ns FROM newest WHERE NOT after_verdict
     UNION ALL
     SELECT hash(trial_id), arg_max(standing_ns, newest_ns)
     FROM (SELECT trial_id, {STANDING_NS} AS standing_ns, max(recorded_ns) AS newest_ns
-          FROM stored.results SEMI JOIN (FROM newest WHERE after_verdict) USING (trial_id)
+          FROM stored.results
+          SEMI JOIN (FROM newest WHERE after_verdict) ON hash(trial_id) = trial_hash
           GROUP BY trial_id, source_digest, profile_digest)
     GROUP BY trial_id
 )"""
@@ -88,9 +92,9 @@ WITH versions AS MATERIALIZED (
     FROM results SEMI JOIN current ON hash({", ".join(_VERSION)}) = version
     WHERE status IN ('passed', 'unchecked', 'failed')
 ), eligible AS NOT MATERIALIZED (
-    SELECT * FROM fresh
-    ANTI JOIN (SELECT base_trial_id FROM fresh WHERE failed) USING (base_trial_id)
-    WHERE NOT failed
+    -- As an anti join, DuckDB would hash the many rows and not the few.
+    SELECT * FROM fresh WHERE NOT failed
+        AND (base_trial_id IN (SELECT base_trial_id FROM fresh WHERE failed)) IS NOT TRUE
 )
 """
 
