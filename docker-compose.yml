@@ -25,7 +25,7 @@ x-health: &health
 services:
   head:
     <<: *node
-    # Given no address, Ray would look for its own by the route to a public DNS server.
+    # Given no address, Ray takes the one with a route to a public DNS server, and here is none.
     command:
       - sh
       - -c
@@ -40,12 +40,11 @@ services:
   worker:
     <<: *node
     command:
-      - ray
-      - start
-      - --block
-      - --address=head:6379
-      - --num-cpus=${FARM_WORKER_CPUS:-1}
-      - --object-store-memory=104857600
+      - sh
+      - -c
+      - >-
+        exec ray start --block --address=head:6379 --node-ip-address="$$(hostname -i)"
+        --num-cpus=${FARM_WORKER_CPUS:-1} --object-store-memory=104857600
     healthcheck:
       <<: *health
       test:

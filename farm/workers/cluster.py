@@ -7,14 +7,12 @@ from typing import Self, TypeVar
 from farm.errors import FarmError, InputError
 from farm.hardware.device import Hardware
 from farm.workers.address import AUTO, reach
+from farm.workers.crews import LinkedCrew
 from farm.workers.messages import (
-    Batch,
     Capacity,
     Dismiss,
     Hire,
     Launch,
-    Lost,
-    Report,
     Resource,
     Survey,
 )
@@ -69,18 +67,10 @@ class Cluster:
         return self._link
 
 
-class ClusterCrew:
+class ClusterCrew(LinkedCrew):
     def __init__(self, link: RayLink, order: Hire) -> None:
-        self._link = link
-        link.send(order)
+        super().__init__(link, order)
         _awaited(link, Hire)  # all before it is from the last crew
-
-    def send(self, worker: str, batches: list[Batch]) -> None:
-        self._link.send((worker, batches))
-
-    def receive(self) -> Report | Lost | None:
-        message = self._link.receive()
-        return message if isinstance(message, Report | Lost) else None
 
     def close(self) -> None:
         with suppress(FarmError):  # the cluster is lost, which the run has already met

@@ -1,4 +1,4 @@
-"""The ways to have workers on this machine: one beside the driver, or an embedded Ray's actors."""
+"""The ways to have workers: one beside the driver, or Ray actors."""
 
 from functools import cache
 
@@ -32,12 +32,12 @@ class LocalCrew:
         self._supervisor.close()
 
 
-class RayCrew:
-    """Actors on an embedded Ray."""
+class LinkedCrew:
+    """Ray actors, at the far end of a link."""
 
-    def __init__(self, launch: Launch, workers: int) -> None:
-        self._link = RayLink(cpus=workers)
-        self._link.send(Hire(launch, workers))
+    def __init__(self, link: RayLink, order: Hire) -> None:
+        self._link = link
+        link.send(order)
 
     def send(self, worker: str, batches: list[Batch]) -> None:
         self._link.send((worker, batches))
@@ -45,6 +45,13 @@ class RayCrew:
     def receive(self) -> Report | Lost | None:
         message = self._link.receive()
         return message if isinstance(message, Report | Lost) else None
+
+
+class RayCrew(LinkedCrew):
+    """On an embedded Ray, which ends with it."""
+
+    def __init__(self, launch: Launch, workers: int) -> None:
+        super().__init__(RayLink(cpus=workers), Hire(launch, workers))
 
     def close(self) -> None:
         self._link.close()

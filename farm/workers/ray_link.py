@@ -16,8 +16,7 @@ from farm.processes import Child, inherited_environment
 from farm.workers.messages import REPORT_INTERVAL_S, Connect, Failure, Notice
 
 _RAY_SETTINGS = {
-    # Never look for this machine's address by the route to a public DNS server. An embedded Ray
-    # then listens on 127.0.0.1.
+    # Take 127.0.0.1 for this machine's address, not the one with a route to a public DNS server.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",

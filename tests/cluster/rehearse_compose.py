@@ -178,6 +178,8 @@ def rehearse(network):
                  " HAVING runs <> 2") == []  # fmt: skip
     print("a killed, a cut-off, an edited and a late worker changed no result")
 
+    # Workers go on without a head, so this job must outlast the wait for it.
+    (submit.root / "tmp/long.yaml").write_text(LONG_JOB.replace("to: 100,", "to: 1000,"))
     submit.start("farm", "submit", "/tmp/long.yaml", "--force", FARM_STORE="/results/lost")
     results = network.folder / "results/lost/results"
     wait_for("the run has begun", results.exists, submit)
