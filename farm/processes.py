@@ -141,11 +141,9 @@ class Child:
     def end(self, grace_s: float = 0.0) -> str:
         """Hang up, kill the child unless it exits in time, and say how it ended."""
         self.connection.close()
-        try:
+        with suppress(subprocess.TimeoutExpired):
             self.process.wait(grace_s)
-        except subprocess.TimeoutExpired:
-            self.kill()
-        with suppress(ProcessLookupError, PermissionError):  # what a crashed child left running
+        with suppress(ProcessLookupError, PermissionError):  # also what a crashed one left running
             os.killpg(self.process.pid, signal.SIGKILL)
         with self.process, self._log as log:
             code = self.process.wait()

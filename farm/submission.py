@@ -79,12 +79,6 @@ def submit(
     return read_run(opened, writer.run_id)
 
 
-def chunks(job: Job, measured: bool | str | None = None) -> Iterator[list[Trial]]:
-    trials = job.trials(measured=measured)
-    while chunk := list(islice(trials, CHUNK_TRIALS)):
-        yield chunk
-
-
 def cost_s(job: Job, trial: Trial, verify: bool) -> float:
     if trial.user:
         return _USER_TRIAL_S * (1 + verify)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from farm.errors import InputError
@@ -12,7 +13,7 @@ from farm.hardware.device import Hardware
 from farm.jobs import Job, Trial
 from farm.ops.simulate import refusal
 from farm.store import Store
-from farm.submission import chunks, cost_s
+from farm.submission import CHUNK_TRIALS, cost_s
 from farm.workers.placement import placed
 
 # The rules need a trial's Program, at about a millisecond each, so a larger job is sampled.
@@ -54,8 +55,9 @@ def dry_run(
     refused: Counter[str] = Counter()
     work_s = 0.0
     checks = _Checks(loaded)
+    remaining = loaded.trials()
     with Inspector(loaded.load_limit_s) as inspector:
-        for chunk in chunks(loaded):
+        while chunk := list(islice(remaining, CHUNK_TRIALS)):
             fingerprints = [trial.fingerprint for trial in chunk]
             stored = (
                 {} if force else opened.reusable(fingerprints, verify=verify_all, job=loaded.name)

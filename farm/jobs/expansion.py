@@ -27,7 +27,7 @@ def count(products: Sequence[CrossProduct]) -> int:
     """The number of distinct trials. Raises InputError for a bad `where`, or too many."""
     total = 0
     kept: dict[Any, int] = {}
-    with _sandbox() as connection:
+    with sandbox() as connection:
         selection = _Selection(connection, products)
         for product in products:
             block = product.block
@@ -57,7 +57,7 @@ def count(products: Sequence[CrossProduct]) -> int:
 def trials(
     products: Sequence[CrossProduct], seed: int, profile_digests: Mapping[str, str]
 ) -> Iterator[Trial]:
-    with _sandbox() as connection:
+    with sandbox() as connection:
         selection = _Selection(connection, products)
         for product in products:
             block, points = product.block, product.query(connection)
@@ -101,7 +101,7 @@ def _family(block: Block) -> str:
 
 
 @contextmanager
-def _sandbox() -> Iterator[duckdb.DuckDBPyConnection]:
+def sandbox() -> Iterator[duckdb.DuckDBPyConnection]:
     """A database that can reach no file, network, extension or Python variable."""
     with duckdb.connect() as connection:
         connection.execute(

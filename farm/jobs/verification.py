@@ -46,7 +46,7 @@ def _kept_shapes(product: CrossProduct, problems: list[str]) -> list[np.ndarray]
     sizes = (
         f"split_part(_shape, ',', {n + 1})::BIGINT AS size{n}" for n in range(product.block.rank)
     )
-    with expansion._sandbox() as connection:
+    with expansion.sandbox() as connection:
         columns = connection.execute(
             f"""SELECT list_position($problems, _problem_key) - 1 AS problem, {", ".join(sizes)}
                 FROM (SELECT DISTINCT _problem_key, _shape_at, _shape
