@@ -9,15 +9,15 @@ import sys
 from dataclasses import replace
 from itertools import pairwise
 
-from farm.hardware.exclusive import exclusive
-from farm.processes import measuring_environment
+from farm.base.processes import measuring_environment
+from farm.devices.exclusive import exclusive
 
 os.environ.update(measuring_environment(os.environ))  # before NumPy reads it
 
 import numpy as np
 from threadpoolctl import threadpool_info
 
-from farm.hardware import real_device
+from farm.devices import real_device
 from farm.ops import OPS
 
 CPU = real_device("cpu")

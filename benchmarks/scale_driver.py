@@ -14,13 +14,13 @@ from unittest.mock import patch
 import psutil
 
 import farm
-from farm import submission
 from farm.jobs import load_job
 from farm.ops.base import Case, Op
 from farm.ops.outcome import PIPE_RATIO_COLUMNS, Outcome
-from farm.queries import summarise
-from farm.report.summary import MAX_PROBLEMS, MAX_TIES
+from farm.report.text.summary import MAX_PROBLEMS, MAX_TIES
+from farm.runs import submit as submission
 from farm.store import Store
+from farm.store.queries import summarise
 from farm.workers import placement, pool
 from farm.workers.messages import Batch, Report
 

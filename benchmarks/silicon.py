@@ -16,12 +16,12 @@ from statistics import median
 
 from silicon_rows import read_table
 
-from farm.calibration.fit import Fit, constants_of, held_out, profile_text
-from farm.calibration.measurement import Measurement, Prediction
-from farm.calibration.predict import predict
-from farm.calibration.scores import score, score_by_series
+from farm.analysis.calibration.fit import Fit, constants_of, held_out, profile_text
+from farm.analysis.calibration.measurement import Measurement, Prediction
+from farm.analysis.calibration.predict import predict
+from farm.analysis.calibration.scores import score, score_by_series
+from farm.base.yaml_file import read_yaml
 from farm.device_sim import Profile
-from farm.yaml_file import read_yaml
 
 ROOT = Path(__file__).parents[1]
 PROFILES = ROOT / "farm" / "device_sim" / "profiles"

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from silicon_probes import Probe, chain, copy_in, grouped_matmul, triton_broadcast, triton_reduce
 
-from farm.calibration.measurement import Measurement, Skipped
+from farm.analysis.calibration.measurement import Measurement, Skipped
 from farm.device_sim import Profile, load_profile
 from farm.device_sim.dtypes import DTYPES, dtype_name
 from farm.ops import OPS, Case

@@ -6,22 +6,22 @@ Each name is imported when it is first used, so that a command pays only for wha
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from farm.errors import FarmError, InputError
+from farm.base.errors import FarmError, InputError
 
 if TYPE_CHECKING:
-    from farm.calibration.board_profile import Calibration, calibrate
-    from farm.calibration.validation import Validation, validate
-    from farm.charts.roofline import Roofline, roofline
-    from farm.charts.run_report import write_report
-    from farm.explanation import Explanation, explain
-    from farm.frontends.definition import define_op
+    from farm.analysis.calibration.board_profile import Calibration, calibrate
+    from farm.analysis.calibration.validation import Validation, validate
+    from farm.analysis.explain.explanation import Explanation, explain
+    from farm.analysis.ranking.comparison import Comparison, compare
+    from farm.analysis.ranking.shortlist import Export, export
+    from farm.analysis.regions import region
     from farm.frontends.names import enable
-    from farm.queries import Run, Summary, query, summary
-    from farm.ranking.comparison import Comparison, compare
-    from farm.ranking.shortlist import Export, export
-    from farm.regions import region
-    from farm.submission import Progress, submit
-    from farm.submission_estimate import Estimate, dry_run
+    from farm.report.charts.roofline import Roofline, roofline
+    from farm.report.charts.run_report import write_report
+    from farm.runs.estimate import Estimate, dry_run
+    from farm.runs.submit import Progress, submit
+    from farm.store.queries import Run, Summary, query, summary
+    from farm.user_code.definition import define_op
 
 __all__ = [
     "Calibration",
@@ -53,19 +53,19 @@ __all__ = [
 ]
 
 _HOMES = {
-    "farm.calibration.board_profile": ("Calibration", "calibrate"),
-    "farm.calibration.validation": ("Validation", "validate"),
-    "farm.charts.roofline": ("Roofline", "roofline"),
-    "farm.charts.run_report": ("write_report",),
-    "farm.explanation": ("Explanation", "explain"),
-    "farm.frontends.definition": ("define_op",),
+    "farm.analysis.calibration.board_profile": ("Calibration", "calibrate"),
+    "farm.analysis.calibration.validation": ("Validation", "validate"),
+    "farm.report.charts.roofline": ("Roofline", "roofline"),
+    "farm.report.charts.run_report": ("write_report",),
+    "farm.analysis.explain.explanation": ("Explanation", "explain"),
+    "farm.user_code.definition": ("define_op",),
     "farm.frontends.names": ("enable",),
-    "farm.queries": ("Run", "Summary", "query", "summary"),
-    "farm.ranking.comparison": ("Comparison", "compare"),
-    "farm.ranking.shortlist": ("Export", "export"),
-    "farm.regions": ("region",),
-    "farm.submission": ("Progress", "submit"),
-    "farm.submission_estimate": ("Estimate", "dry_run"),
+    "farm.store.queries": ("Run", "Summary", "query", "summary"),
+    "farm.analysis.ranking.comparison": ("Comparison", "compare"),
+    "farm.analysis.ranking.shortlist": ("Export", "export"),
+    "farm.analysis.regions": ("region",),
+    "farm.runs.submit": ("Progress", "submit"),
+    "farm.runs.estimate": ("Estimate", "dry_run"),
 }
 
 

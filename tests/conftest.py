@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from farm.processes import THREAD_VARIABLES
+from farm.base.processes import THREAD_VARIABLES
 
 # Importing torch and compiling with Numba make millions of lasting objects, and by default the
 # collector walks them all again and again.

@@ -10,9 +10,10 @@ import numpy as np
 import pytest
 
 import farm
-from farm import explanation_timeline, explanation_trace
-from farm.report.explanation import explanation_lines
-from farm.report.swimlane import busy_shares
+from farm.analysis.explain import timeline as explanation_timeline
+from farm.analysis.explain import trace as explanation_trace
+from farm.report.text.explanation import explanation_lines
+from farm.report.text.swimlane import busy_shares
 
 pytestmark = pytest.mark.usefixtures("workspace", "warm_starts")
 
@@ -69,7 +70,7 @@ def test_changes_since_a_trial_was_stored_are_named(stored, monkeypatch):
         farm.explain(row["trial_id"])
     assert farm.explain(row["trial_id"], device="mine.yaml") == slower
 
-    monkeypatch.setattr("farm.explanation_subject.source_digest", lambda *_: "other")
+    monkeypatch.setattr("farm.analysis.explain.subject.source_digest", lambda *_: "other")
     builtin = next(row for row in stored if row["device"] != "mine")
     [note] = farm.explain(builtin["trial_id"]).notes
     assert "simulator or kernel has changed" in note

@@ -6,18 +6,18 @@ from pathlib import Path
 import pytest
 import torch
 
+from farm.base.errors import InputError
 from farm.device_sim import Builder, RuleViolation, limits, load_profile
 from farm.device_sim.hazards import blind_spots, check_hazards
 from farm.device_sim.timing import time_program
-from farm.errors import InputError
 from farm.frontends import pro as pl
 from farm.frontends import pypto
 from farm.frontends.kernel import Call
-from farm.frontends.reference_memory import PeakMemory
 from farm.frontends.unrolling import paced
 from farm.jobs import load_job
 from farm.ops import OPS
 from farm.ops.workbench import Workbench
+from farm.user_code.reference_memory import PeakMemory
 
 ROOT = Path(__file__).parents[1]
 CHIP = load_profile("ascend910b3")

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 import farm
-from farm import submission
+from farm.runs import submit as submission
 from farm.workers import pool
 
 pytestmark = pytest.mark.usefixtures("workspace")
@@ -175,7 +175,7 @@ def test_a_dry_run_counts_and_writes_nothing(forbid_workers, workspace):
 
 
 def test_a_large_dry_run_estimates_refusals_from_a_sample(monkeypatch):
-    monkeypatch.setattr("farm.submission_estimate.MAX_EXAMINED", 200)
+    monkeypatch.setattr("farm.runs.estimate.MAX_EXAMINED", 200)
     text = """
 sweeps:
   - {op: add, shapes: {i: {from: 1, to: 1000, step: 1}, j: 64}, tiles: [[1, 64], [1, 3]]}

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 import farm
-from farm.frontends.loading import loaded
-from farm.frontends.sources import Reference, read_source
 from farm.jobs import load_job
+from farm.user_code.loading import loaded
+from farm.user_code.sources import Reference, read_source
 
 KERNELS = """\
 import os
@@ -178,7 +178,7 @@ def test_a_wrong_name_is_an_error_of_the_job(files, keys, message):
 
 
 def test_sources_load_without_their_files_and_keep_apart(workspace, monkeypatch):
-    monkeypatch.setattr("farm.frontends.loading.enable", lambda: None)
+    monkeypatch.setattr("farm.user_code.loading.enable", lambda: None)
     monkeypatch.setattr("sys.argv", [])
     references = []
     for number in (1, 2):

@@ -1,8 +1,8 @@
 import pytest
 from pydantic import BaseModel, ConfigDict
 
-from farm.errors import InputError
-from farm.yaml_file import MAX_FILE_BYTES, read_yaml
+from farm.base.errors import InputError
+from farm.base.yaml_file import MAX_FILE_BYTES, read_yaml
 
 
 @pytest.fixture

@@ -8,8 +8,8 @@ import typer
 
 import farm
 from farm.cli.options import FormatOption
-from farm.report.tables import Format, print_lines, print_records
-from farm.report.text import page_width
+from farm.report.text.layout import page_width
+from farm.report.text.tables import Format, print_lines, print_records
 
 FileArgument = Annotated[
     Path, typer.Argument(help="Board times: a farm CSV, msTuner's CSV or msprof's op_summary.")
@@ -28,7 +28,7 @@ def validate(
     file: FileArgument, device: DeviceOption = None, form: FormatOption = Format.TABLE
 ) -> None:
     """Compare simulated times with your board's."""
-    from farm.report.validation import skipped_lines, validation_lines
+    from farm.report.text.validation import skipped_lines, validation_lines
 
     found = farm.validate(file, device=device)
     if form is Format.TABLE:
@@ -46,7 +46,7 @@ def calibrate(
     device: DeviceOption = None,
 ) -> None:
     """Fit a profile to your board's times."""
-    from farm.report.validation import calibration_lines
+    from farm.report.text.validation import calibration_lines
 
     if sys.stderr.isatty():
         print("Fitting; many or large problems can take minutes.", file=sys.stderr)

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from farm.cli.options import FormatOption
-from farm.report.tables import Format, print_lines, print_records
-from farm.report.text import as_text, page_width, wrapped
+from farm.report.text.layout import as_text, page_width, wrapped
+from farm.report.text.tables import Format, print_lines, print_records
 
 _REAL_DESCRIPTIONS = {
     "cpu": "this machine's processor",
@@ -15,7 +15,7 @@ _REAL_DESCRIPTIONS = {
 
 def ops(form: FormatOption = Format.TABLE) -> None:
     """List each op's axes, tile form, kernels and params."""
-    from farm.hardware import REAL_DEVICES, REPEATS, real_device
+    from farm.devices import REAL_DEVICES, REPEATS, real_device
     from farm.ops import OPS
 
     records: list[dict[str, Any]] = [
@@ -108,7 +108,7 @@ def _section(heading: str, entries: dict[str, str]) -> Iterator[str]:
 def devices(form: FormatOption = Format.TABLE) -> None:
     """List the built-in device profiles, and the real devices."""
     from farm.device_sim import builtin_profiles, load_profile
-    from farm.hardware import REAL_DEVICES, real_device
+    from farm.devices import REAL_DEVICES, real_device
 
     profiles = [load_profile(name) for name in builtin_profiles()]
     if form is not Format.TABLE:

@@ -9,8 +9,8 @@ import typer
 
 import farm
 from farm.cli.options import FormatOption, StoreOption
-from farm.report.tables import Format, print_lines, print_records
-from farm.report.text import page_width
+from farm.report.text.layout import page_width
+from farm.report.text.tables import Format, print_lines, print_records
 
 
 def roofline(
@@ -31,8 +31,8 @@ def roofline(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Draw a run's methods, or a script's regions, under each device's roofs."""
-    from farm.charts.page import output_path
-    from farm.charts.roofline_text import roofline_lines
+    from farm.report.charts.page import output_path
+    from farm.report.charts.roofline_text import roofline_lines
 
     first, *rest = words or ["latest"]
     if "." in first or os.sep in first or (first != "latest" and os.path.isfile(first)):

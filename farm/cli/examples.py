@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from farm.errors import InputError
+from farm.base.errors import InputError
 
 
 def init(

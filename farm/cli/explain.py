@@ -7,8 +7,8 @@ import typer
 
 import farm
 from farm.cli.options import FormatOption, StoreOption
-from farm.report.tables import Format, print_lines, print_records
-from farm.report.text import page_width
+from farm.report.text.layout import page_width
+from farm.report.text.tables import Format, print_lines, print_records
 
 
 def _option(flag: str, metavar: str, text: str) -> Any:
@@ -42,7 +42,7 @@ def explain(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Show where a trial's simulated time goes, or why it is refused."""
-    from farm.report.explanation import explanation_lines, flat_record
+    from farm.report.text.explanation import explanation_lines, flat_record
 
     found = farm.explain(
         trial,

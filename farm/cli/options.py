@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from farm.report.tables import Format
+from farm.report.text.tables import Format
 
 StoreOption = Annotated[
     Path | None,

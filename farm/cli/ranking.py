@@ -8,8 +8,8 @@ import typer
 
 import farm
 from farm.cli.options import FormatOption, StoreOption
-from farm.report.tables import Format, print_lines, print_table
-from farm.report.text import page_width, wrapped
+from farm.report.text.layout import page_width, wrapped
+from farm.report.text.tables import Format, print_lines, print_table
 
 
 class ExportFormat(StrEnum):
@@ -38,7 +38,7 @@ def compare(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Compare two runs or stores, and exit 1 on a regression."""
-    from farm.ranking.comparison_text import comparison_lines, conclusion_lines, note_lines
+    from farm.analysis.ranking.comparison_text import comparison_lines, conclusion_lines, note_lines
 
     try:
         percent = float(threshold.strip().removesuffix("%"))
@@ -71,7 +71,7 @@ def export(
     ] = ExportFormat.TABLE,
 ) -> None:
     """Print the best configurations as rows, a job or settings."""
-    from farm.ranking.settings import shortlist_lines
+    from farm.analysis.ranking.settings import shortlist_lines
 
     found = farm.export(run, store=store, top=top, across=across, device=device)
     texts = {"job": found.job, "pypto": found.pypto, "catlass": found.catlass}

@@ -8,8 +8,8 @@ import typer
 
 import farm
 from farm.cli.options import FormatOption, StoreOption
-from farm.report.tables import Format, print_lines, print_table
-from farm.report.text import page_width
+from farm.report.text.layout import page_width
+from farm.report.text.tables import Format, print_lines, print_table
 
 _RUNS_AT_A_GLANCE = """
 SELECT run_id, job, strftime(started_at, '%Y-%m-%d %H:%M') AS "started (UTC)", trials, passed,
@@ -56,9 +56,9 @@ def summary(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Show a run's failures, best trials and refusals."""
-    from farm.queries import summarise
-    from farm.report.summary import MAX_PROBLEMS, MAX_TIES, headlines, summary_lines
+    from farm.report.text.summary import MAX_PROBLEMS, MAX_TIES, headlines, summary_lines
     from farm.store import Store
+    from farm.store.queries import summarise
 
     found = summarise(Store(store), run, ties_shown=(MAX_PROBLEMS, MAX_TIES))
     if form is Format.TABLE:

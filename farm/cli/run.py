@@ -8,8 +8,8 @@ from typing import Annotated
 import typer
 
 from farm.cli.options import FormatOption, StoreOption
-from farm.report.tables import Format, print_lines, print_table
-from farm.report.text import page_width
+from farm.report.text.layout import page_width
+from farm.report.text.tables import Format, print_lines, print_table
 
 
 def run(
@@ -23,8 +23,8 @@ def run(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Run a script on a simulated NPU, and profile its kernels. Options go before SCRIPT."""
-    from farm.report.script import note_lines, profile_lines, profile_table
-    from farm.script_run import run_script
+    from farm.report.text.script import note_lines, profile_lines, profile_table
+    from farm.runs.scripts import run_script
 
     with redirect_stdout(sys.stdout if form is Format.TABLE else sys.stderr):
         done = run_script(script, args or [], device, store)

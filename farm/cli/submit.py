@@ -12,8 +12,8 @@ import typer
 import farm
 from farm.cli.options import FormatOption, StoreOption
 from farm.cli.results import summary
-from farm.report.tables import Format, print_lines, print_records
-from farm.report.text import aligned, counted, duration, printable
+from farm.report.text.layout import aligned, counted, duration, printable
+from farm.report.text.tables import Format, print_lines, print_records
 
 
 def submit(
@@ -40,7 +40,7 @@ def submit(
         _print_estimate(estimate, form)
         raise typer.Exit(0 if sum(estimate.refusals.values()) < estimate.trials else 1)
 
-    from farm.report.progress import ProgressBar
+    from farm.report.text.progress import ProgressBar
 
     try:
         with ProgressBar() as bar:

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from farm.cli.options import StoreOption
-from farm.report.text import counted
+from farm.report.text.layout import counted
 
 
 def rm(

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from farm.errors import InputError, unknown_word
+from farm.base.errors import InputError, unknown_word
 
 
 @dataclass(frozen=True)

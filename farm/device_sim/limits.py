@@ -1,9 +1,9 @@
 """What is too much to simulate, though a board could run it."""
 
+from farm.base.errors import FarmError
+from farm.base.processes import MEMORY_SETTING, chosen_memory_limit_bytes
 from farm.device_sim.program import Program
 from farm.device_sim.rules import RuleViolation
-from farm.errors import FarmError
-from farm.processes import MEMORY_SETTING, chosen_memory_limit_bytes
 
 # Nothing can interrupt the timing engine, and this many take it about a minute.
 MAX_INSTRUCTIONS = 500_000_000

@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, create_model, field_validator
 
-from farm.errors import InputError, unknown_word
-from farm.yaml_file import read_yaml
+from farm.base.errors import InputError, unknown_word
+from farm.base.yaml_file import read_yaml
 
 Basis = Literal["specified", "fitted", "assumed"]
 BASES: tuple[Basis, ...] = ("specified", "fitted", "assumed")

@@ -7,9 +7,9 @@ from math import prod
 
 import numpy as np
 
+from farm.base.errors import FarmError
 from farm.device_sim import isa
 from farm.device_sim.dtypes import DTYPES
-from farm.errors import FarmError
 
 
 class KernelError(FarmError):

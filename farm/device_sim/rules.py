@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from math import lcm, prod
 
+from farm.base.errors import FarmError
 from farm.device_sim import isa
 from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.profile import Profile
 from farm.device_sim.program import Allocation, Tensor
 from farm.device_sim.scalars import ceil_div
-from farm.errors import FarmError
 
 # PyPTO's advice: past this many tile expressions its compiler may give up.
 TILE_EXPRESSION_GUIDELINE = 18_000

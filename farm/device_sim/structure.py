@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
+from farm.base.errors import unknown_word
 from farm.device_sim import isa, rules
 from farm.device_sim.dtypes import DTYPES, dtype_name
 from farm.device_sim.profile import Profile
 from farm.device_sim.program import Allocation, KernelError, Program, Tensor
 from farm.device_sim.scalars import Index, Int, Rotor, Text, encode, round_up, typical
 from farm.device_sim.views import Buffer, TileSpec, View, dense_strides
-from farm.errors import unknown_word
 
 DISPATCHES = ("static", "pypto", "blocks")
 _PACKAGE_FOLDER = str(Path(__file__).parent)

@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from farm.base.errors import FarmError
 from farm.device_sim import Profile, Program, limits
-from farm.errors import FarmError
 from farm.ops.tile_forms import Tile
 
 if TYPE_CHECKING:

@@ -8,8 +8,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from farm.base.errors import FarmError
 from farm.device_sim import load_profile
-from farm.errors import FarmError
 from farm.frontends import session
 
 _HOMES = {

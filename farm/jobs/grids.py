@@ -6,11 +6,11 @@ from itertools import product
 from math import prod
 from typing import Any
 
-from farm.errors import InputError, unknown_word
+from farm.base.errors import InputError, unknown_word
+from farm.base.yaml_file import Keys, YamlFile
 from farm.jobs.values import items, size_axis, sizes
 from farm.ops.base import Op, Shape
 from farm.ops.tile_forms import VECTOR_AXES, Tile
-from farm.yaml_file import Keys, YamlFile
 
 MAX_LISTED = 100_000
 

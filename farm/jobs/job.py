@@ -8,11 +8,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
+from farm.base.errors import InputError
+from farm.base.yaml_file import YamlFile, parse_yaml, read_yaml
 from farm.device_sim import Profile, load_profile
-from farm.errors import InputError
-from farm.frontends.inspector import ANSWER_LIMIT_S, Inspector
-from farm.hardware import REAL_DEVICES, measuring_digest, real_device
-from farm.hardware.device import Hardware
+from farm.devices import REAL_DEVICES, measuring_digest, real_device
+from farm.devices.device import Hardware
 from farm.jobs import expansion
 from farm.jobs.cross_product import CrossProduct
 from farm.jobs.identity import simulator_digest, tile_text
@@ -25,7 +25,7 @@ from farm.jobs.values import items, word
 from farm.jobs.verification import check_host_memory
 from farm.ops import source_digest
 from farm.ops.outcome import Outcome
-from farm.yaml_file import YamlFile, parse_yaml, read_yaml
+from farm.user_code.inspector import ANSWER_LIMIT_S, Inspector
 
 DEFAULT_DEVICE = "ascend910b3"
 PRO_DEVICE = "ascend950"

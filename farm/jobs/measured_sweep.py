@@ -4,15 +4,15 @@ from copy import copy
 from dataclasses import replace
 from typing import Any
 
-from farm.errors import InputError, unknown_word
-from farm.hardware import REPEATS, measuring_digest, real_device
-from farm.hardware.device import DeviceKernel, Hardware
+from farm.base.errors import InputError, unknown_word
+from farm.base.yaml_file import Keys, YamlFile
+from farm.devices import REPEATS, measuring_digest, real_device
+from farm.devices.device import DeviceKernel, Hardware
 from farm.jobs.model import SweepModel
 from farm.jobs.sweep import Block, read_blocks, read_sweep
 from farm.jobs.user_code import UserCode, is_reference
 from farm.jobs.values import axis, items, word
 from farm.ops import OPS, Op
-from farm.yaml_file import Keys, YamlFile
 
 _ALWAYS_TAKEN = ("cache", "inputs", "repeats")
 

@@ -4,10 +4,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from farm.errors import InputError, unknown_word
+from farm.base.errors import InputError, unknown_word
+from farm.base.yaml_file import shown
 from farm.jobs.values import as_integer, whole_number
 from farm.ops.params import one_of
-from farm.yaml_file import shown
 
 
 def _text(value: Any) -> str:

@@ -7,9 +7,10 @@ from itertools import permutations, product
 from math import prod
 from typing import Any
 
+from farm.base.errors import InputError, unknown_word
+from farm.base.yaml_file import Keys, YamlFile
 from farm.device_sim import Profile
-from farm.errors import InputError, unknown_word
-from farm.hardware.device import DeviceKernel, Hardware
+from farm.devices.device import DeviceKernel, Hardware
 from farm.jobs.grids import Grid, Shapes, Tiles, read_shapes, read_tiles
 from farm.jobs.identity import params_key
 from farm.jobs.model import SweepModel
@@ -19,7 +20,6 @@ from farm.jobs.values import axis, items, word
 from farm.ops import OPS
 from farm.ops.base import Case, Op
 from farm.ops.tile_forms import Tile
-from farm.yaml_file import Keys, YamlFile
 
 MAX_SETTINGS = 100_000
 MAX_CHECKS = 1_000_000

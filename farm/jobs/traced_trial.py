@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
+from farm.base.errors import InputError
+from farm.base.yaml_file import parse_yaml
 from farm.device_sim import Profile, Program, RuleViolation
-from farm.errors import InputError
-from farm.frontends.inspector import Inspector
-from farm.frontends.user_op import UserKernel, UserOp
 from farm.jobs.job import job_of
 from farm.ops.base import Case
-from farm.yaml_file import parse_yaml
+from farm.user_code.inspector import Inspector
+from farm.user_code.user_op import UserKernel, UserOp
 
 
 class TracedOp(UserOp):

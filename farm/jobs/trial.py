@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from farm.frontends.user_op import UserKernel, user_op
 from farm.ops import OPS
 from farm.ops.base import Case, Op
+from farm.user_code.user_op import UserKernel, user_op
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

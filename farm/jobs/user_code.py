@@ -9,19 +9,19 @@ from itertools import islice
 from math import prod
 from typing import Any
 
+from farm.base.errors import InputError, unknown_word
+from farm.base.yaml_file import Keys, YamlFile
 from farm.device_sim.dtypes import dtype_name
-from farm.errors import InputError, unknown_word
-from farm.frontends.definition import CASE_NAMES
-from farm.frontends.inspector import Inspector, KernelFacts, NoAnswer
-from farm.frontends.sources import Reference, read_source
-from farm.frontends.user_op import OwnOp, Slot, UserKernel, UserOp, user_op
 from farm.jobs.grids import Grid, read_shapes, read_tiles
 from farm.jobs.model import SweepModel
 from farm.jobs.values import axis, items
 from farm.ops import OPS
 from farm.ops.base import Case, Op
 from farm.ops.tile_forms import CUBE_TILE, Tile
-from farm.yaml_file import Keys, YamlFile
+from farm.user_code.definition import CASE_NAMES
+from farm.user_code.inspector import Inspector, KernelFacts, NoAnswer
+from farm.user_code.sources import Reference, read_source
+from farm.user_code.user_op import OwnOp, Slot, UserKernel, UserOp, user_op
 
 MAX_SLOT_TILES = 100_000
 _SHAPES_TRIED = 3

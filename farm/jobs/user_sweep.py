@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from farm.errors import unknown_word
-from farm.frontends.definition import CASE_NAMES
+from farm.base.errors import unknown_word
+from farm.base.yaml_file import Keys, YamlFile
 from farm.jobs.model import SweepModel
 from farm.jobs.user_code import Plan
 from farm.ops.base import Op
 from farm.ops.tile_forms import CUBE_TILE
-from farm.yaml_file import Keys, YamlFile
+from farm.user_code.definition import CASE_NAMES
 
 
 def check_sweep(

@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
-from farm.errors import InputError, unknown_word
-from farm.yaml_file import Keys, YamlFile, shown
+from farm.base.errors import InputError, unknown_word
+from farm.base.yaml_file import Keys, YamlFile, shown
 
 MAX_SIZE = 2**31 - 1
 MAX_AXIS_VALUES = 1_000_000

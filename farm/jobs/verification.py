@@ -9,15 +9,15 @@ from math import inf
 
 import numpy as np
 
+from farm.base.errors import InputError
 from farm.device_sim import Profile, limits
-from farm.errors import InputError
-from farm.frontends.inspector import Inspector
 from farm.jobs import expansion
 from farm.jobs.cross_product import CrossProduct
 from farm.jobs.grids import Grid
 from farm.jobs.sweep import Block
 from farm.ops import OPS
 from farm.ops.base import Case, Op, Shape
+from farm.user_code.inspector import Inspector
 
 # Only a child process can size a user's own op, so it is asked about this many of its problems.
 _OWN_PROBLEMS_SIZED = 8

@@ -7,8 +7,8 @@ from typing import Any
 
 import duckdb
 
+from farm.base.errors import InputError, unknown_word
 from farm.device_sim.dtypes import dtype_name
-from farm.errors import InputError, unknown_word
 
 MAX_LENGTH = 10_000
 

@@ -7,10 +7,10 @@ from itertools import product
 from math import log2, prod, sqrt
 from typing import TYPE_CHECKING, Any
 
+from farm.base.errors import InputError
 from farm.device_sim import Profile, isa
 from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.scalars import ceil_div, round_up
-from farm.errors import InputError
 from farm.ops.attention_kernel import fused_attention
 from farm.ops.base import Case, Op, Operand, Tolerance
 from farm.ops.params import COMMON, Param, boolean, by_name

@@ -13,9 +13,9 @@ from itertools import islice
 from math import inf, prod
 from typing import TYPE_CHECKING, Any
 
+from farm.base.errors import InputError, unknown_word
 from farm.device_sim import Builder, Profile, Program, RuleViolation, limits
 from farm.device_sim.dtypes import DTYPES, dtype_name
-from farm.errors import InputError, unknown_word
 from farm.ops.outcome import Outcome
 from farm.ops.params import Param
 from farm.ops.tile_forms import Tile, TileForm

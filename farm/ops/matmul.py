@@ -7,10 +7,10 @@ from itertools import product
 from math import prod, sqrt
 from typing import TYPE_CHECKING, Any
 
+from farm.base.errors import InputError
 from farm.device_sim import Profile, isa, rules
 from farm.device_sim.dtypes import DTYPES, dtype_name
 from farm.device_sim.scalars import ceil_div, round_up
-from farm.errors import InputError
 from farm.ops.base import Case, Op, Operand, Tolerance
 from farm.ops.matmul_kernel import accumulator_dtype, tiled_matmul
 from farm.ops.params import COMMON, Param, boolean, by_name, one_of, pair_or_none, whole_number

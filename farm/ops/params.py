@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from math import isfinite
 from typing import Any
 
-from farm.errors import InputError, unknown_word
+from farm.base.errors import InputError, unknown_word
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from farm.base.errors import InputError, unknown_word
 from farm.device_sim import Profile, Program, RuleViolation, isa
 from farm.device_sim.scalars import ceil_div
-from farm.errors import InputError, unknown_word
 from farm.ops.base import Case, Judge, Op, Operand
 from farm.ops.params import COMMON, Param, boolean, by_name, one_of
 from farm.ops.qr_check import judged, matrices

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any
 
-from farm.errors import InputError
+from farm.base.errors import InputError
 
 Tile = tuple[Any, ...]  # ints for a vector tile; three tuples of ints for a cube tile
 VECTOR_AXES = "ijkl"

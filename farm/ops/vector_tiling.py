@@ -6,10 +6,10 @@ from itertools import product
 from math import log2, prod
 from typing import TypeVar
 
+from farm.base.errors import InputError
 from farm.device_sim import Builder, Profile, View, clipped, rules
 from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.scalars import Int, ceil_div, round_up
-from farm.errors import InputError
 from farm.ops.base import Case, Op, Operand
 from farm.ops.tile_forms import VECTOR_AXES, VECTOR_TILE, Tile
 

@@ -1,1 +1,1 @@
-"""Results as text: tables, the summary of a run, and the progress bar."""
+"""Showing results: as text in a terminal, and as charts on a page."""

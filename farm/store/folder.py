@@ -15,7 +15,7 @@ from typing import BinaryIO, NamedTuple, TypeVar
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from farm.errors import FarmError, InputError
+from farm.base.errors import FarmError, InputError
 from farm.store.schema import FORMAT_VERSION
 from farm.store.sql import UnreadableError
 

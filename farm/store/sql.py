@@ -10,7 +10,7 @@ from pathlib import Path
 import duckdb
 import pyarrow as pa
 
-from farm.errors import FarmError
+from farm.base.errors import FarmError
 from farm.store.schema import SQL_TYPES
 
 

@@ -10,7 +10,7 @@ from typing import Any, Protocol, TypeVar
 import duckdb
 import pyarrow as pa
 
-from farm.errors import InputError, unknown_word
+from farm.base.errors import InputError, unknown_word
 from farm.store import reuse, upkeep
 from farm.store.folder import Folder, span
 from farm.store.schema import RESULT_SCHEMA, RUN_SCHEMA

@@ -4,7 +4,7 @@ import os
 import socket
 from urllib.parse import urlsplit
 
-from farm.errors import InputError
+from farm.base.errors import InputError
 
 AUTO = "auto"  # Ray's word for the cluster that this machine is a node of
 HEAD_PORT = 6379

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Self, TypeVar
 
-from farm.errors import FarmError, InputError
-from farm.hardware.device import Hardware
+from farm.base.errors import FarmError, InputError
+from farm.devices.device import Hardware
 from farm.workers.address import AUTO, reach
 from farm.workers.crews import LinkedCrew
 from farm.workers.messages import (

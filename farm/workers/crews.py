@@ -1,17 +1,8 @@
 """The ways to have workers: one beside the driver, or Ray actors."""
 
-from functools import cache
-
-from farm.source_files import file_digests
 from farm.workers.messages import Batch, Hire, Launch, Lost, Report
 from farm.workers.ray_link import RayLink
 from farm.workers.supervisor import Supervisor
-
-
-@cache
-def loaded_source() -> dict[str, str]:
-    """Like the digests in fingerprints, it is read once, as the modules were."""
-    return file_digests()
 
 
 class LocalCrew:

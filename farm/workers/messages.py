@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, Protocol
 
 if TYPE_CHECKING:
-    from farm.hardware.device import Hardware
+    from farm.devices.device import Hardware
 
 Resource = Literal["CPU", "GPU"]  # as Ray names them; a worker holds one
 

@@ -5,13 +5,13 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
-from farm.hardware.device import Hardware
+from farm.base.processes import chosen_memory_limit_bytes
+from farm.base.source import loaded_file_digests
+from farm.devices.device import Hardware
 from farm.jobs import Job, load_job
 from farm.jobs.job import hardware_here
-from farm.processes import chosen_memory_limit_bytes
 from farm.workers.address import cluster_address
 from farm.workers.cluster import Cluster
-from farm.workers.crews import loaded_source
 from farm.workers.pool import Pool
 from farm.workers.sizing import worker_count
 
@@ -43,7 +43,7 @@ def placed(
     """Load a job. Raises InputError if it is wrong, or if nothing could run it."""
     chosen_memory_limit_bytes()
     address = cluster_address(address, local)
-    with Cluster(address, loaded_source()) if address else nullcontext() as cluster:
+    with Cluster(address, loaded_file_digests()) if address else nullcontext() as cluster:
 
         def hardware(device: str) -> Hardware:
             return cluster.gpu() if cluster and device == "cuda" else hardware_here(device)

@@ -8,15 +8,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
 
+from farm.base.errors import FarmError
+from farm.base.processes import chosen_memory_limit_bytes, inherited_environment
+from farm.base.source import FINGERPRINTED, loaded_file_digests
 from farm.device_sim import Profile
-from farm.errors import FarmError
-from farm.hardware.device import Hardware
+from farm.devices.device import Hardware
 from farm.ops.outcome import Outcome
-from farm.processes import chosen_memory_limit_bytes, inherited_environment
-from farm.source_files import FINGERPRINTED
 from farm.workers.backlog import Backlog, Task
 from farm.workers.cluster import Cluster
-from farm.workers.crews import LocalCrew, RayCrew, loaded_source
+from farm.workers.crews import LocalCrew, RayCrew
 from farm.workers.messages import REPORT_INTERVAL_S, Batch, Crew, Fault, Launch, Lost, Report
 
 # Long enough that a batch's round trip of a few milliseconds is lost in it, and short enough that
@@ -70,7 +70,7 @@ class Pool:
             None if cluster else inherited_environment(),
             None if cluster else os.getcwd(),
             workbench,
-            source={n: d for n, d in loaded_source().items() if n.startswith(FINGERPRINTED)},
+            source={n: d for n, d in loaded_file_digests().items() if n.startswith(FINGERPRINTED)},
             memory_limit_bytes=chosen_memory_limit_bytes(),
         )
         self._crew: Crew | None = None
@@ -95,7 +95,7 @@ class Pool:
 
         No other pool of the run may exist meanwhile.
         """
-        pool = cls(profiles, workers, "farm.hardware.workbench:MeasuringWorkbench", cluster=cluster)
+        pool = cls(profiles, workers, "farm.devices.workbench:MeasuringWorkbench", cluster=cluster)
         pool._launch = replace(pool._launch, one_thread=False)
         return pool
 

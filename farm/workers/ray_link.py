@@ -11,8 +11,8 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from farm.errors import FarmError
-from farm.processes import Child, inherited_environment
+from farm.base.errors import FarmError
+from farm.base.processes import Child, inherited_environment
 from farm.workers.messages import REPORT_INTERVAL_S, Connect, Failure, Notice
 
 _RAY_SETTINGS = {

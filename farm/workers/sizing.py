@@ -2,8 +2,8 @@
 
 import psutil
 
-from farm.errors import InputError
-from farm.processes import usable_cores
+from farm.base.errors import InputError
+from farm.base.processes import usable_cores
 
 MAX_WORKERS = 512
 _WORKER_BYTES = 2**30  # torch, the engines, and a problem's inputs and reference

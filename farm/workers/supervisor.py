@@ -5,8 +5,8 @@ import queue
 import threading
 from collections import deque
 
-from farm.errors import FarmError
-from farm.processes import (
+from farm.base.errors import FarmError
+from farm.base.processes import (
     MEMORY_SETTING,
     THREAD_VARIABLES,
     Child,

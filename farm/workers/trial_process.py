@@ -10,12 +10,12 @@ from contextlib import contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
+from farm.base.processes import exit_with_parent, parent_connection
+from farm.base.source import FINGERPRINTED, difference, file_digests
 from farm.device_sim import Profile
-from farm.hardware.device import Hardware
+from farm.devices.device import Hardware
 from farm.jobs.trial import Trial
 from farm.ops.outcome import Outcome
-from farm.processes import exit_with_parent, parent_connection
-from farm.source_files import FINGERPRINTED, difference, file_digests
 
 
 @contextmanager
@@ -31,7 +31,7 @@ def _loading() -> Iterator[None]:
 @cache
 @_loading()
 def _user_workbench() -> Any:
-    from farm.frontends.workbench import UserWorkbench  # built-in kernels need no torch to time
+    from farm.user_code.workbench import UserWorkbench  # built-in kernels need no torch to time
 
     workbench = UserWorkbench()
     workbench.warm_up()

@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 import farm
-from farm.calibration import board_profile
-from farm.calibration.board_file import read_board_file
-from farm.calibration.predict import predict
+from farm.analysis.calibration import board_profile
+from farm.analysis.calibration.board_file import read_board_file
+from farm.analysis.calibration.predict import predict
 from farm.device_sim import load_profile
 from farm.jobs import load_job
 

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from farm import InputError
-from farm.calibration import sheet
-from farm.calibration.board_file import read_board_file
+from farm.analysis.calibration import sheet
+from farm.analysis.calibration.board_file import read_board_file
 from farm.ops import OPS
 
 pytestmark = pytest.mark.usefixtures("workspace")

@@ -3,8 +3,8 @@ from itertools import permutations
 
 import pytest
 
-from farm.calibration.measurement import Measurement, Prediction
-from farm.calibration.scores import score, score_by_series
+from farm.analysis.calibration.measurement import Measurement, Prediction
+from farm.analysis.calibration.scores import score, score_by_series
 from farm.device_sim import load_profile
 from farm.ops import OPS
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import farm
-from farm import regions
+from farm.analysis import regions
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 

@@ -166,12 +166,14 @@ def rehearse(network):
     first.kill()
     output("ip", "-n", network.switch, "link", "set", second.port, "down")
     edited = Host(network, "worker", "edited")
-    with next(edited.root.glob("usr/local/lib/*/site-packages/farm/errors.py")).open("a") as file:
+    with next(edited.root.glob("usr/local/lib/*/site-packages/farm/base/errors.py")).open(
+        "a"
+    ) as file:
         file.write("# edited\n")
     edited.start()
     Host(network, "worker", "late").start()
     print(messages := submit.ending(0).partition("Run ")[0])
-    assert "node edited" in messages and "farm/errors.py" in messages and has_rows_from("late")
+    assert "node edited" in messages and "farm/base/errors.py" in messages and has_rows_from("late")
     submit.said("farm", "submit", "/tmp/long.yaml", "--local", "--force")
     answers = "SELECT trial_id, status, runtime_us FROM history WHERE job = 'long'"
     assert query(f"SELECT count(*) AS runs FROM ({answers}) GROUP BY trial_id, status, runtime_us"

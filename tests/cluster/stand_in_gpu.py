@@ -4,8 +4,8 @@ import os
 import sys
 
 if {"farm.workers.trial_process", "--node-ip-address=127.0.0.1"} & set(sys.orig_argv):
-    from farm.hardware.cuda import Cuda
-    from farm.hardware.device import Device, Hardware
+    from farm.devices.cuda import Cuda
+    from farm.devices.device import Device, Hardware
 
     def hardware(self):
         assert os.environ["CUDA_VISIBLE_DEVICES"] in ("0", "1"), "Ray gave this process no GPU"

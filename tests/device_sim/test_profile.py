@@ -1,7 +1,7 @@
 import pytest
 
+from farm.base.errors import InputError
 from farm.device_sim import builtin_profiles, load_profile
-from farm.errors import InputError
 
 
 @pytest.mark.parametrize(

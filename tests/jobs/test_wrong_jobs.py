@@ -1,6 +1,6 @@
 import pytest
 
-from farm.errors import InputError
+from farm.base.errors import InputError
 
 GOOD = {"op": "softmax", "shapes": "[[8, 256]]", "tiles": "[[8, 256]]"}
 CUBE = {"op": "matmul", "shapes": "[64, 64, 64]", "tiles": "{m0: 16, k0: 16, n0: 16}"}

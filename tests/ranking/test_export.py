@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 import farm
+from farm.analysis.ranking.settings import shortlist_lines
 from farm.jobs import load_job
-from farm.ranking.settings import shortlist_lines
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 

@@ -4,7 +4,7 @@ import json
 
 import pyarrow as pa
 
-from farm.report.tables import Format, print_table, table_lines
+from farm.report.text.tables import Format, print_table, table_lines
 
 AWKWARD = '[bold]a, "b"\n\x1b[2J'
 

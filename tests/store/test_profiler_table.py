@@ -1,7 +1,7 @@
 import pytest
 
 import farm
-from farm.report.summary import summary_lines
+from farm.report.text.summary import summary_lines
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from farm.errors import FarmError, InputError
+from farm.base.errors import FarmError, InputError
 from farm.store import RESULT_SCHEMA, VIEWS, Store, reuse, writer
 
 

@@ -1,8 +1,8 @@
 import pytest
 
 import farm
-from farm.queries import summarise
-from farm.report.summary import summary_lines
+from farm.report.text.summary import summary_lines
+from farm.store.queries import summarise
 
 
 @pytest.fixture

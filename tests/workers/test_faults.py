@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 import farm
-from farm.processes import Child, inherited_environment
+from farm.base.processes import Child, inherited_environment
 from farm.workers import pool
 
 pytestmark = pytest.mark.usefixtures("workspace")
@@ -88,8 +88,8 @@ def test_a_wrong_memory_limit_is_refused(typed, monkeypatch):
 
 
 def test_a_worker_refuses_source_that_changed_since_the_driver_loaded_it(monkeypatch):
-    loaded = pool.loaded_source() | {"ops/softmax.py": "older"}
-    monkeypatch.setattr(pool, "loaded_source", lambda: loaded)
+    loaded = pool.loaded_file_digests() | {"ops/softmax.py": "older"}
+    monkeypatch.setattr(pool, "loaded_file_digests", lambda: loaded)
     Path("job.yaml").write_text("sweeps: [{op: add, shapes: [8, 64], tiles: [8, 64]}]")
     with pytest.raises(farm.FarmError, match=r"farm/ops/softmax\.py changed since"):
         farm.submit("job.yaml", local=True)
@@ -99,14 +99,14 @@ def test_a_worker_refuses_source_that_changed_since_the_driver_loaded_it(monkeyp
 def test_a_child_that_holds_the_interpreter_ends_with_its_killed_parent():
     Path("busy.py").write_text("""
 import os, subprocess
-from farm.processes import exit_with_parent, parent_connection
+from farm.base.processes import exit_with_parent, parent_connection
 exit_with_parent()
 parent_connection().send([os.getpid(), subprocess.Popen(["sleep", "600"]).pid])
 sum(range(10**12))
 """)
     parent = """
 import time
-from farm.processes import Child, inherited_environment
+from farm.base.processes import Child, inherited_environment
 child = Child("busy", inherited_environment(), ".")
 print(*child.connection.recv(), flush=True)
 time.sleep(600)
@@ -124,7 +124,7 @@ def test_a_child_that_prints_without_end_does_not_fill_the_disk(monkeypatch, wor
     monkeypatch.syspath_prepend(workspace)
     Path("chatty.py").write_text("""
 import os
-from farm.processes import parent_connection
+from farm.base.processes import parent_connection
 while os.fstat(1).st_size <= 2**20:
     print("x" * 1000, flush=True)
 while os.fstat(1).st_size:

@@ -4,7 +4,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from farm.errors import FarmError
+from farm.base.errors import FarmError
 from farm.jobs.trial import Trial
 from farm.ops.base import Case
 from farm.workers.pool import Pool, Task

@@ -12,7 +12,7 @@ from functools import update_wrapper
 from numbers import Integral
 from typing import Any
 
-from farm.errors import unknown_word
+from farm.base.errors import unknown_word
 from farm.frontends.kernel import Call, Compiled, JitKernel
 from farm.frontends.pro.assembly import assemble
 from farm.frontends.pro.faults import fault, unsupported

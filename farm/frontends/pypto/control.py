@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from functools import partial, wraps
 from typing import Any
 
-from farm.errors import InputError
+from farm.base.errors import InputError
 from farm.frontends.kernel import Setter
 from farm.frontends.pypto.tracing import (
     ACTIVE,

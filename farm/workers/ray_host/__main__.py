@@ -15,7 +15,7 @@ from typing import NoReturn
 import psutil
 import ray
 
-from farm.processes import parent_connection
+from farm.base.processes import parent_connection
 from farm.workers.messages import Connect, Dismiss, Failure, Hire, Survey
 from farm.workers.ray_host import joining
 from farm.workers.ray_host.cluster_staff import ClusterStaff

@@ -11,7 +11,7 @@ from typing import Any
 import psutil
 import ray
 
-from farm.errors import FarmError
+from farm.base.errors import FarmError
 from farm.workers.address import AUTO, reach
 from farm.workers.messages import Connect
 

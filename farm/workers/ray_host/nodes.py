@@ -15,12 +15,12 @@ from typing import TYPE_CHECKING, Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from farm import source_files
+from farm.base import source as source_files
 from farm.workers.messages import Failure, Notice, Resource
 from farm.workers.ray_host.loop import REVIEW_INTERVAL_S, Loop, Patience, last_line
 
 if TYPE_CHECKING:
-    from farm.hardware.device import Hardware
+    from farm.devices.device import Hardware
 
 NODE_LABEL = "ray.io/node-id"
 HEAD_SILENCE_LIMIT_S = 45.0  # Ray would end this process after 60 s, with no reason given
@@ -47,7 +47,7 @@ class Node:
 
 
 def _gpu_here() -> Hardware:
-    from farm.hardware import real_device
+    from farm.devices import real_device
 
     return real_device("cuda").hardware()
 
@@ -175,7 +175,9 @@ class Nodes:
         try:
             node.gpu = answer.result()
         except ray.exceptions.RayError as error:
-            self.refuse(node_id, last_line(error).removeprefix("farm.errors.InputError: "), "GPU")
+            self.refuse(
+                node_id, last_line(error).removeprefix("farm.base.errors.InputError: "), "GPU"
+            )
         self._check_gpu(node_id)
 
     def _check_gpu(self, node_id: str) -> None:

@@ -1,0 +1,118 @@
+"""Fit a profile to a board's measurements, and write it."""
+
+import os
+import tempfile
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from farm.analysis.calibration.fit import Fit, constants_of, held_out, profile_text
+from farm.analysis.calibration.measurement import Measurement
+from farm.analysis.calibration.scores import configuration_key, problem_key, score
+from farm.analysis.calibration.validation import (
+    Record,
+    replay,
+    score_record,
+    skipped_note,
+    skipped_records,
+)
+from farm.base.errors import FarmError, InputError
+from farm.device_sim import Profile, builtin_profiles, load_profile
+from farm.jobs.job import DEFAULT_DEVICE
+
+FOLDS = 4
+MIN_ROWS = 10
+MAX_ROWS = 2000
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """docs/board.md lists the records' keys."""
+
+    output: Path
+    device: str  # the profile that the fit started from
+    before: Record
+    after: Record  # each row predicted by a fit that left it out
+    constants: list[Record]
+    skipped: list[Record]
+
+
+def calibrate(
+    file: str | Path, output: str | Path, *, device: str | Path | None = None
+) -> Calibration:
+    """Fit a profile to a CSV of board times, and write it to `output`."""
+    path, output = Path(file), Path(output)
+    _check_output(output)
+    before, skipped = replay(path, device)
+    measurements = [row.measurement for row in before]
+    start = measurements[0].profile
+    if any(row.profile.digest != start.digest for row in measurements):
+        raise InputError(f"{path}: a profile describes one board; give each device its own file")
+    distinct = len({(problem_key(row), configuration_key(row)) for row in measurements})
+    if distinct < MIN_ROWS:
+        raise InputError(
+            f"{path}: too few rows to fit a profile and test it: {distinct} different "
+            f"configurations can be simulated, and {MIN_ROWS} are needed{skipped_note(skipped)}"
+        )
+    if len(measurements) > MAX_ROWS:
+        raise InputError(f"{path}: over the limit of {MAX_ROWS:,} rows in a fit; pass a sample")
+    problem = Fit(measurements)
+    after = held_out(_in_folds(measurements), problem)
+    fitted = constants_of(start, problem.factors())
+    description = f"{start.name}, fitted to {len(measurements)} board times"
+    _write(output, _portable_text(start, description, fitted))
+    return Calibration(
+        output=output,
+        device=start.name,
+        before=score_record(score(before)),
+        after=score_record(score(after)),
+        constants=[
+            {"constant": name, "before": getattr(start, name), "after": value}
+            for name, value in fitted.items()
+        ],
+        skipped=skipped_records(skipped),
+    )
+
+
+def _in_folds(rows: Sequence[Measurement]) -> list[Measurement]:
+    """Rows of one source are left out together. With one source, so are a row's repeats."""
+    groups: list[Hashable] = [row.source or row.series for row in rows]
+    if len(set(groups)) == 1:
+        groups = [(problem_key(row), configuration_key(row)) for row in rows]
+    fold = {group: str(number % FOLDS) for number, group in enumerate(dict.fromkeys(groups))}
+    return [replace(row, source=fold[group]) for row, group in zip(rows, groups, strict=True)]
+
+
+def _portable_text(start: Profile, description: str, fitted: Mapping[str, float]) -> str:
+    """A profile that needs no other file of the user's, so it can be moved, or replace `start`."""
+    if start.name in builtin_profiles() and load_profile(start.name).digest == start.digest:
+        return profile_text(start.name, description, dict(fitted))
+    sections: dict[str, dict[str, float]] = {"fitted": {}}
+    for name, value in start.constants().items():
+        basis = "fitted" if name in fitted else start.basis.get(name, "assumed")
+        sections.setdefault(basis, {})[name] = fitted.get(name, value)
+    text = profile_text(DEFAULT_DEVICE, description, sections.pop("fitted"))
+    for label, values in sections.items():
+        text += f"{label}:\n" + "".join(f"  {name}: {value}\n" for name, value in values.items())
+    return text
+
+
+def _check_output(output: Path) -> None:
+    """Before the fit, which is slow."""
+    if output.suffix.lower() not in (".yaml", ".yml") or os.path.isdir(output):
+        raise InputError(f"{output}: a profile is a file that ends in .yaml, such as my-board.yaml")
+    if not os.path.isdir(output.parent) or not os.access(output.parent, os.W_OK):
+        raise InputError(f"{output}: the folder {output.parent} is missing or not writable")
+
+
+def _write(output: Path, text: str) -> None:
+    """An existing file is replaced only by a whole profile that loads."""
+    target = output.resolve()
+    try:
+        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".farm-") as folder:
+            draft = Path(folder) / output.name
+            draft.write_text(text, encoding="utf-8")
+            load_profile(draft)
+            draft.replace(target)
+    except OSError as error:
+        raise FarmError(f"cannot write {output}: {error.strerror}") from None

@@ -1,0 +1,50 @@
+"""What every reader needs to turn a row into a case."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from farm.analysis.calibration.sheet import Row
+from farm.base.errors import InputError
+from farm.device_sim.dtypes import dtype_name
+from farm.jobs.values import whole_number
+from farm.ops import Case, Op
+from farm.ops.outcome import PIPE_RATIO_COLUMNS
+
+PIPE_TIME_COLUMNS = {
+    pipe: f"{pipe}_time_us" for pipe in (name.removesuffix("_ratio") for name in PIPE_RATIO_COLUMNS)
+}
+
+
+class Inexpressible(Exception):
+    """The row is well formed, but the farm has nothing that stands for it."""
+
+
+def time_us(row: Row, column: str) -> float:
+    # Profilers write 0 for a launch that failed.
+    if not (time := row.microseconds(column)):
+        raise Inexpressible("no time was measured")
+    return time
+
+
+def pipe_times(row: Row) -> dict[str, float]:
+    times = {pipe: row.microseconds(column) for pipe, column in PIPE_TIME_COLUMNS.items()}
+    return {pipe: time for pipe, time in times.items() if time}
+
+
+def dtype_of(op: Op, spelling: str) -> str:
+    try:
+        if (name := dtype_name(spelling)) in op.dtypes:
+            return name
+    except InputError:
+        pass
+    raise Inexpressible(f"{op.name} has no dtype {spelling!r}")
+
+
+def vendor_case(
+    op: Op, shape: Sequence[int], dtype: str, settings: Mapping[str, Any] | None = None
+) -> Case:
+    """A tool wrote the row, so what the op refuses is the farm's limit and nobody's mistake."""
+    try:
+        return op.case(list(map(whole_number, shape)), dtype_of(op, dtype), **(settings or {}))
+    except InputError as error:
+        raise Inexpressible(str(error)) from None

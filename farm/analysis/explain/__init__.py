@@ -1,0 +1,1 @@
+"""Where a trial's simulated time goes."""

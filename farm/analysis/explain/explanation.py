@@ -1,0 +1,263 @@
+"""Why a trial takes the simulated time that it does, or why the device refuses it."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from typing import Any
+
+from farm.analysis.explain.subject import Subject, given_subject, stored_subject
+from farm.analysis.explain.timeline import Timeline, record
+from farm.analysis.explain.trace import write_trace
+from farm.base.errors import InputError
+from farm.device_sim import Program, RuleViolation, isa, limits
+from farm.device_sim.timing import PIPE_NAMES, Timing, time_program
+from farm.ops.ai_cpu import ai_cpu_outcome
+from farm.ops.tile_forms import Tile
+from farm.store import Store
+
+# Below this share of the time, even the busiest resource mostly waits.
+_SATURATED_SHARE = 0.6
+
+_RESOURCES = {
+    "launch": "launching the cores",
+    "dispatch": "dispatching tasks",
+    "hbm": "HBM bandwidth",
+    "l2": "L2 bandwidth",
+    "scalar": "issuing instructions",
+    "mte2": "loading from device memory",
+    "mte1": "copying from L1 to L0",
+    "mac": "cube arithmetic",
+    "fixpipe": "writing results out of L0C",
+    "vec": "vector arithmetic",
+    "mte3": "storing to device memory",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Explanation:
+    """docs/explain.md describes the fields. Times and traffic are None for an invalid trial."""
+
+    trial_id: str | None
+    device: str
+    op: str
+    kernel: str
+    shape: tuple[int, ...]
+    dtype: str
+    tile: Tile
+    loop_order: str
+    params: Mapping[str, Any]
+    notes: tuple[str, ...]
+    legal: bool = True
+    rule: str | None = None
+    reason: str | None = None
+    nearest_legal_tile: Tile | None = None
+    timing: str = "simulated"
+    runtime_us: float | None = None
+    launch_us: float | None = None
+    bound: str | None = None
+    bottleneck: str | None = None
+    flops: int | None = None
+    bytes: int | None = None
+    hbm_bytes: int | None = None
+    min_bytes: int | None = None
+    l2_hit_ratio: float | None = None
+    buffers: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    pipes: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    cores: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    _timeline: Timeline | None = field(default=None, repr=False, compare=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every field, as `--format json` prints them."""
+        return {f.name: getattr(self, f.name) for f in fields(self) if not f.name.startswith("_")}
+
+
+def explain(
+    trial: str | None = None,
+    *,
+    store: str | Path | None = None,
+    op: str | None = None,
+    shape: str | Sequence[int] | None = None,
+    dtype: str | None = None,
+    tile: str | Sequence[Any] | None = None,
+    loop_order: str | None = None,
+    kernel: str | None = None,
+    params: Mapping[str, Any] | None = None,
+    device: str | Path | None = None,
+    trace: str | Path | None = None,
+) -> Explanation:
+    """Time a stored trial again, or the one that `op`, `shape` and the rest describe.
+
+    Without a tile, this picks the fastest automatic one. `trace` names a file to write for
+    Perfetto. Bad input raises InputError; a trial that the device refuses does not.
+    """
+    rest: dict[str, Any] = {"dtype": dtype, "tile": tile, "loop_order": loop_order}
+    rest |= {"kernel": kernel, "params": params or None}
+    if trial is not None:
+        given = [n for n, value in ({"op": op, "shape": shape} | rest).items() if value is not None]
+        if given:
+            raise InputError(f"a stored trial has its own {given[0]}: give one or the other")
+        subject = stored_subject(trial, Store(store), device)
+    elif op is None or shape is None:
+        raise InputError(
+            "give a trial's id, or an op and a shape: farm explain --op softmax --shape 512x1024"
+        )
+    else:
+        subject = given_subject(op=op, shape=shape, device=device, **rest)
+    has_tile = subject.case.tile or subject.trial_id  # a user's kernel may keep its own
+    on_ai_cpu = subject.kernel in subject.op.ai_cpu_kernels
+    found = _explained(subject if has_tile or on_ai_cpu else _with_best_tile(subject))
+    if trace is None:
+        return found
+    why = "the AI CPU has no pipes to show" if found.legal else "an invalid trial does not run"
+    note = f"No trace was written: {why}."
+    if found._timeline:
+        title = f"{found.op} {list(found.shape)} {found.dtype} on {found.device}"
+        note = write_trace(found._timeline, Path(os.path.expanduser(trace)), title)
+    return replace(found, notes=(*found.notes, note))
+
+
+def _with_best_tile(subject: Subject) -> Subject:
+    op, profile = subject.op, subject.profile
+    cases = [replace(subject.case, tile=tile) for tile in op.auto_tiles(subject.case, profile)]
+    if not cases[0].tile:  # untiled by default
+        return subject
+    programs, instructions = {}, 0
+    for number, case in enumerate(cases):  # the likeliest come first
+        try:
+            program = op.build(case, profile, subject.kernel)
+        except RuleViolation:
+            continue
+        instructions += program.estimated_instructions
+        if instructions > limits.MAX_INSTRUCTIONS:
+            break
+        programs[number] = program
+    if not programs:
+        return replace(subject, case=cases[0])
+    warm = subject.case.params["cache"] == "warm"
+    best = min(programs, key=lambda n: time_program(programs[n], profile, warm=warm).cycles)
+    note = f"The tile is the fastest automatic one, of {len(programs)} tried."
+    return replace(subject, case=cases[best], notes=(*subject.notes, note))
+
+
+def _explained(subject: Subject) -> Explanation:
+    op, case, profile = subject.op, subject.case, subject.profile
+    asked = Explanation(
+        trial_id=subject.trial_id,
+        device=profile.name,
+        op=op.name,
+        kernel=subject.kernel,
+        notes=subject.notes,
+        **vars(case),
+    )
+    if subject.kernel in op.ai_cpu_kernels:
+        return _on_ai_cpu(asked, subject)
+    try:
+        program = op.build(case, profile, subject.kernel)
+    except RuleViolation as violation:
+        if violation.rule == limits.INSTRUCTION_RULE and not subject.trial_id:
+            raise InputError(str(violation)) from None  # the device itself would run it
+        nearest = op.nearest_legal_tile(case, profile, subject.kernel)
+        return replace(
+            asked,
+            legal=False,
+            rule=violation.rule,
+            reason=str(violation),
+            nearest_legal_tile=nearest,
+        )
+    timeline = record(program, profile, warm=case.params["cache"] == "warm")
+    timing = timeline.timing
+    return replace(
+        asked,
+        notes=(*asked.notes, *(f"Warning: {warning}." for warning in program.warnings)),
+        runtime_us=timing.runtime_us,
+        launch_us=timing.loads()["launch"] / profile.clock_mhz,
+        bound=timing.bound(),
+        bottleneck=_bottleneck(timing),
+        flops=op.flops(case),
+        bytes=timing.loaded_bytes + timing.stored_bytes,
+        hbm_bytes=timing.hbm_bytes,
+        min_bytes=op.minimum_bytes(case),
+        l2_hit_ratio=timing.l2_hit_ratio,
+        buffers=_buffers(program, subject),
+        pipes=_pipes(timing, profile.clock_mhz),
+        cores=_cores(timing, subject),
+        _timeline=timeline,
+    )
+
+
+def _on_ai_cpu(asked: Explanation, subject: Subject) -> Explanation:
+    outcome = ai_cpu_outcome(subject.op, subject.kernel, subject.case, subject.profile)
+    if outcome.rule:
+        return replace(asked, legal=False, rule=outcome.rule, reason=outcome.reason)
+    return replace(
+        asked,
+        notes=(*asked.notes, *(f"Warning: {warning}." for warning in outcome.warnings)),
+        runtime_us=outcome.runtime_us,
+        launch_us=subject.profile.ai_cpu_launch_us,
+        bound=outcome.bound,
+        bottleneck=f"The AI CPU does all {outcome.flops:,} operations; the AI cores are idle.",
+        flops=outcome.flops,
+        min_bytes=outcome.min_bytes,
+    )
+
+
+def _bottleneck(timing: Timing) -> str:
+    bound = timing.bound()
+    share = min(1.0, timing.loads()[bound] / timing.cycles)
+    what = f"{_RESOURCES.get(bound.rpartition('_')[2], bound)} ({bound})"
+    busy = f"{share:.0%} of the time" + " on the busiest core" * (bound in PIPE_NAMES.values())
+    if share >= _SATURATED_SHARE:
+        return f"The bottleneck is {what}, which takes {busy}."
+    launch = f"launch takes {timing.loads()['launch'] / timing.cycles:.0%} and "
+    return (
+        f"Nothing is saturated: the largest load is {what}, at {busy}; "
+        f"{launch * (bound != 'launch')}the rest is other pipes' work and waits."
+    )
+
+
+def _buffers(program: Program, subject: Subject) -> dict[str, dict[str, Any]]:
+    # A kernel of several phases may place the same tile in each.
+    tiles = dict.fromkeys(replace(tile, section=0) for tile in program.allocations)
+    return {
+        memory: {
+            "used_bytes": program.buffer_bytes(memory),
+            "capacity_bytes": subject.profile.capacity_bytes(memory),
+            "tiles": [
+                {"name": tile.name, "slots": tile.slots, "slot_bytes": tile.slot_bytes}
+                for tile in tiles
+                if tile.memory == memory
+            ],
+        }
+        for memory in isa.MEMORIES[: isa.BUFFER_COUNT]
+        if program.buffer_bytes(memory)
+    }
+
+
+def _pipes(timing: Timing, clock_mhz: float) -> dict[str, dict[str, float]]:
+    pipes, ratios = {}, timing.pipe_ratios()
+    for (kind, pipe), name in PIPE_NAMES.items():
+        if ratios.get(name):
+            cores = timing.cores_of(kind)
+            pipes[name] = {
+                "busy_us": float(cores["busy"][:, pipe].mean()) / clock_mhz,
+                "stalled_us": float(cores["stalled"][:, pipe].mean()) / clock_mhz,
+                "busy_ratio": ratios[name],
+            }
+    return pipes
+
+
+def _cores(timing: Timing, subject: Subject) -> dict[str, dict[str, float]]:
+    summary = {}
+    for kind, name in enumerate(isa.KINDS):
+        if len(cores := timing.cores_of(kind)):
+            run_us = (cores["finished"] - cores["launched"]) / subject.profile.clock_mhz
+            summary[name] = {
+                "used": len(cores),
+                "available": getattr(subject.profile, f"{name}_cores"),
+                "shortest_us": float(run_us.min()),
+                "mean_us": float(run_us.mean()),
+                "longest_us": float(run_us.max()),
+                "imbalance": float(run_us.max() / run_us.mean()) if run_us.any() else 1.0,
+            }
+    return summary

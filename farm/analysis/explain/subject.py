@@ -1,0 +1,200 @@
+"""What is to be explained: a stored trial, or one that the user spells out."""
+
+import json
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from farm.base.errors import InputError, unknown_word
+from farm.device_sim import Profile, load_profile
+from farm.devices import REAL_DEVICES
+from farm.jobs.job import DEFAULT_DEVICE, recorded_profile
+from farm.jobs.traced_trial import traced_trial
+from farm.jobs.values import as_integer, whole_number, word
+from farm.ops import OPS, Case, Op, source_digest
+from farm.store import Store
+
+MAX_SIZES_CHARACTERS = 200
+
+_STORED = """
+SELECT r.*, job_path, job_text
+FROM (SELECT * FROM results WHERE starts_with(trial_id, ?) ORDER BY trial_id LIMIT 6) r
+LEFT JOIN stored.runs USING (run_id) ORDER BY trial_id
+"""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Subject:
+    op: Op
+    kernel: str
+    case: Case  # with no tile, the best automatic one is wanted
+    profile: Profile
+    trial_id: str | None = None
+    notes: tuple[str, ...] = ()
+
+
+def given_subject(
+    *,
+    op: str,
+    shape: Any,
+    dtype: str | None,
+    tile: Any,
+    loop_order: str | None,
+    kernel: str | None,
+    params: Mapping[str, Any] | None,
+    device: str | Path | None,
+) -> Subject:
+    chosen, kernel = _op_and_kernel(op, kernel)
+    sizes = _sizes("shape", shape, "4096x4096", chosen.smallest_size)
+    if any(isinstance(size, list) for size in sizes):
+        raise InputError(f"shape {shape!r} is not one list of sizes")
+    automatic = tile is None or (isinstance(tile, str) and tile.strip().lower() == "auto")
+    if kernel in chosen.ai_cpu_kernels and not automatic:
+        tiled = next(name for name in chosen.kernels if name not in chosen.ai_cpu_kernels)
+        raise InputError(f"the {kernel} kernel takes no tile; the {tiled} kernel does")
+    values = {name: as_integer(value) for name, value in (params or {}).items()}
+    for name, value in values.items():
+        if name not in chosen.params:
+            raise InputError(unknown_word(f"{chosen.name} param", name, chosen.params))
+        try:
+            chosen.params[name].parse(value)
+        except InputError as error:
+            raise InputError(f"param {name}: {error}") from None
+    case = chosen.case(
+        sizes,
+        dtype,
+        () if automatic else _sizes("tile", tile, "[8,256] or [[128,128],[64,256],[256,256]]"),
+        loop_order and word(loop_order),
+        **values,
+    )
+    return Subject(op=chosen, kernel=kernel, case=case, profile=_load(device or DEFAULT_DEVICE))
+
+
+def stored_subject(trial: str, store: Store, device: str | Path | None) -> Subject:
+    """The trial with this id or prefix, on today's profile of its device or on `device`."""
+    prefix = trial.strip().lower()
+    rows = store.query(_STORED, [prefix]).to_pylist() if prefix else []
+    if not rows:
+        raise InputError(
+            f"no trial's id starts with {trial!r} in the store {store.path}; "
+            "`farm summary` shows the winners' ids, and --store names another store"
+        )
+    if len(rows) > 1:
+        ids = ", ".join(row["trial_id"] for row in rows[:5]) + ", ..." * (len(rows) > 5)
+        raise InputError(f"{trial!r} could be any of the trials {ids}")
+    [row] = rows
+    if row["op"] == "script":
+        raise InputError(
+            f"trial {row['trial_id']} is a launch by a script, which explain does not run again; "
+            "sweep the kernel in a job, and explain that trial"
+        )
+    if row["timing"] == "measured":
+        raise InputError(_measured(row))
+    profile = _load(device) if device else _profile_of(row)
+    op: Op
+    if ".py:" in (kernel := row["kernel"]):
+        try:
+            op, case = traced_trial(
+                Path(row["job_path"]), row["job_text"], row["trial_id"], profile
+            )
+        except InputError as error:
+            raise InputError(f"cannot trace {kernel} again: {error}") from None
+    else:
+        op, kernel = _op_and_kernel(row["op"], kernel)
+        tile, params = json.loads(row["tile"]), json.loads(row["params"])
+        case = op.case(row["shape"], row["dtype"], tile, row["loop_order"], **params)
+    return Subject(
+        op=op,
+        kernel=kernel,
+        case=case,
+        profile=profile,
+        trial_id=row["trial_id"],
+        notes=_stored_notes(row, source_digest(op, kernel), profile),
+    )
+
+
+def _measured(row: Mapping[str, Any]) -> str:
+    facts = [row["status"] + (f" ({row['reason']})" if row["reason"] else "")]
+    if row["runtime_us"] is not None:
+        facts.append(
+            f"median {row['runtime_us']:,.1f} us of {row['repeats']} calls, "
+            f"from {row['min_us']:,.1f} to {row['max_us']:,.1f}"
+        )
+    return (
+        f"trial {row['trial_id']} was measured on the real {row['device']}: {', '.join(facts)}. "
+        "Only a simulated trial has pipes to explain; `farm roofline` shows what limits this one"
+    )
+
+
+def _stored_notes(row: Mapping[str, Any], source: str, profile: Profile) -> tuple[str, ...]:
+    stored = f"The stored result is {row['status']}"
+    if row["runtime_us"] is not None:
+        stored += f", {row['runtime_us']:,.2f} us {row['timing']}"
+    notes = []
+    if row["status"] in ("failed", "error", "timeout"):
+        notes.append(f"{stored}: {row['reason']}")
+    if row["source_digest"] != source:
+        notes.append(f"The simulator or kernel has changed since this trial was stored. {stored}.")
+    if row["device"] != profile.name:
+        notes.append(f"This trial was stored for {row['device']}, not {profile.name}. {stored}.")
+    elif row["profile_digest"] != profile.digest:
+        notes.append(f"The profile has changed since this trial was stored. {stored}.")
+    return tuple(notes)
+
+
+def _profile_of(row: Mapping[str, Any]) -> Profile:
+    try:
+        return recorded_profile(
+            Path(row["job_path"] or "job"), row["job_text"] or "", row["device"]
+        )
+    except InputError as error:
+        raise InputError(
+            f"cannot load the trial's device, {row['device']}: {error}. "
+            "Name its profile with --device"
+        ) from None
+
+
+def _load(device: str | Path) -> Profile:
+    if str(device).strip().lower() in REAL_DEVICES:
+        raise InputError(
+            f"{device} is a real device, and only a simulated one has pipes to explain"
+        )
+    return load_profile(os.path.expanduser(device))
+
+
+def _op_and_kernel(name: str, kernel: str | None) -> tuple[Op, str]:
+    if word(name) not in OPS:
+        raise InputError(unknown_word("op", name, OPS))
+    op = OPS[word(name)]
+    if kernel is not None and word(kernel) not in op.kernels:
+        raise InputError(unknown_word(f"{op.name} kernel", kernel, op.kernels))
+    return op, next(iter(op.kernels)) if kernel is None else word(kernel)
+
+
+def _sizes(what: str, given: Any, example: str, low: int = 1) -> list[Any]:
+    """Lists of sizes, or their text with x or commas between, with or without outer brackets."""
+
+    def checked(value: Any) -> Any:
+        nested = isinstance(value, list | tuple)
+        return [*map(checked, value)] if nested else whole_number(value, low)
+
+    value = given
+    if isinstance(given, str):
+        if len(given) > MAX_SIZES_CHARACTERS:
+            raise InputError(f"the {what} is longer than {MAX_SIZES_CHARACTERS} characters")
+        text = re.sub(r"[xX\u00d7]|(?<=\d)\s+(?=\d)", ",", given)
+        try:
+            value = json.loads(f"[{text.replace('(', '[').replace(')', ']')}]")
+        except ValueError:
+            raise InputError(f"cannot read the {what} {given!r}; write it as {example}") from None
+        value = value[0] if len(value) == 1 else value
+    try:
+        sizes = checked(value)
+    except InputError as error:
+        raise InputError(f"{what} {given!r}: {error}") from None
+    if sizes == []:
+        raise InputError(f"the {what} is empty; write it as {example}")
+    return sizes if isinstance(sizes, list) else [sizes]

@@ -1,0 +1,135 @@
+"""A job file that names exactly some stored trials."""
+
+import json
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from farm.analysis.ranking.rows import Row, choices
+from farm.base.errors import InputError
+from farm.base.yaml_file import parse_yaml
+from farm.devices import REAL_DEVICES
+from farm.jobs.job import any_hardware, job_of, recorded_profile
+from farm.jobs.model import JobModel
+from farm.jobs.values import items
+from farm.report.text.layout import printable
+from farm.report.text.summary import unusual_params
+from farm.store import Store
+
+_BASELINE_ORDERS = """
+SELECT DISTINCT kernel, len(shape) AS rank, loop_order FROM history WHERE run_id = ? AND as_written
+"""
+
+
+def job_text(rows: Sequence[Row], store: Store, run_id: str) -> str:
+    if any(row["op"] == "script" for row in rows):
+        raise InputError(f"run {run_id} is a script's; no job can launch its kernels again")
+    [run] = store.query("FROM stored.runs WHERE run_id = ?", [run_id]).to_pylist()
+    path = Path(run["job_path"] or "job.yaml")
+    original = parse_yaml(path, run["job_text"])
+    model = original.validate(JobModel)
+    written_orders = {
+        (row["kernel"], row["rank"]): row["loop_order"]
+        for row in store.query(_BASELINE_ORDERS, [run_id]).to_pylist()
+    }
+    devices = list(dict.fromkeys(row["device"] for row in rows))
+    tiles: dict[str, list[Any]] = {}
+    for row in rows:
+        sweep = _sweep(row, written_orders, several_devices=len(devices) > 1)
+        tile = json.loads(row["tile"])
+        tiles.setdefault(json.dumps([sweep, bool(tile)]), []).append(tile)
+
+    lines = [f"# The best configurations of run {run_id}."]
+    if any(".py:" in row["kernel"] for row in rows):
+        lines.append(f"# Save this job in {printable(str(path.parent))}: its paths start there.")
+    named = (
+        []
+        if model.devices is None
+        else [n for _, n in items(original, ("devices",), model.devices)]
+    )
+    head = {
+        "name": f"{run['job']}_top",
+        "devices": [_device(name, named, path) for name in devices],
+        "seed": model.seed,
+        "verify": "all",
+        "timeout": max(model.timeout, *(sweep.timeout or 0 for sweep in model.sweeps)),
+    }
+    lines += [*_entries(head), "sweeps:"]
+    for key, its in tiles.items():
+        sweep, tiled = json.loads(key)
+        first, *rest = _entries(sweep)
+        lines += [f"  - {first}", *(f"    {line}" for line in rest)]
+        if tiled:
+            lines += ["    tiles:", *(f"      - {tile}" for tile in its)]
+    text = "\n".join(lines) + "\n"
+    _check(text, path.with_name("exported.yaml"), rows, several_devices=len(devices) > 1)
+    return text
+
+
+def _entries(mapping: dict[str, Any]) -> list[str]:
+    """JSON is YAML, and keeps any text as text. YAML wants more control characters escaped."""
+    return [
+        printable(f"{key}: {json.dumps(its, ensure_ascii=False)}") for key, its in mapping.items()
+    ]
+
+
+def _device(name: str, named: Sequence[Any], path: Path) -> str:
+    """A profile's file by its full path, so that the job can be saved anywhere."""
+    for given in map(str, named):
+        if name not in REAL_DEVICES and (given.lower().endswith((".yaml", ".yml")) or "/" in given):
+            try:
+                recorded_profile(path, "\n".join(_entries(_only(given))), name)
+            except InputError:  # another device's file
+                continue
+            return str(path.parent / os.path.expanduser(given))
+    return name
+
+
+def _only(device: str) -> dict[str, Any]:
+    return {"devices": [device], "sweeps": []}
+
+
+def _sweep(
+    row: Row, written_orders: dict[tuple[str, int], str], *, several_devices: bool
+) -> dict[str, Any]:
+    values = json.loads(row["params"])
+    given = [text.partition("=")[0] for text in unusual_params(row, of_problem=True)]
+    chosen = {name: values[name] for name in (*given, *choices(row))}
+    order = row["loop_order"]
+    natural = order in ("mnk", "hq", "ijkl"[: len(order)])
+    # A kernel that takes no loop order refuses to be given one.
+    written = written_orders.get((row["kernel"], len(row["shape"])))
+    sweep = {
+        "op": row["op"],
+        "kernel": row["kernel"],
+        "shapes": [row["shape"]],
+        "dtypes": row["dtype"],
+        "loop_orders": None if (order == written if written else natural) else order,
+        "params": {name: its for name, its in chosen.items() if not isinstance(its, list)} or None,
+        "slots": {name: [its] for name, its in chosen.items() if isinstance(its, list)} or None,
+        "rtol": row["rtol"],
+        "atol": row["atol"],
+        "where": "device = '{}'".format(row["device"].replace("'", "''"))
+        if several_devices
+        else None,
+    }
+    return {key: value for key, value in sweep.items() if value is not None}
+
+
+def _check(text: str, path: Path, rows: Sequence[Row], *, several_devices: bool) -> None:
+    """Read the job back. It may add only the baseline that joins every sweep of a user's kernel."""
+    advice = "; export one device at a time, with --device" * several_devices
+    try:
+        trials = list(job_of(parse_yaml(path, text), any_hardware).trials())
+    except InputError as error:
+        reason = re.sub(rf"{re.escape(str(path))}:\d+: (\S+: )?", "", str(error))  # no such file
+        raise InputError(f"these trials do not make a job: {reason}{advice}") from None
+    wanted = {row["trial_id"] for row in rows}
+    got = {trial.trial_id for trial in trials if trial.trial_id in wanted or not trial.as_written}
+    if got != wanted:
+        raise InputError(
+            f"a job would differ in trial {min(got ^ wanted)}; if a kernel's parameters have "
+            f"changed since the run, submit its job again{advice}"
+        )

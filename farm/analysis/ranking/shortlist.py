@@ -1,0 +1,154 @@
+"""A run's best distinct configurations, for each problem or across shapes."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from farm.analysis.ranking.rows import (
+    Row,
+    problem_title,
+    rows_of,
+    select,
+    unfinished,
+    varied_params,
+    with_family,
+)
+from farm.analysis.ranking.settings import catlass_text, pypto_text
+from farm.base.errors import InputError, unknown_word
+from farm.ops import OPS
+from farm.report.text.layout import counted
+from farm.store import Store
+
+DEFAULT_TOP = 10
+
+_SHOWN = (
+    *("device", "op", "shape", "dtype", "rank", "kernel", "tile", "loop_order", "params", "status"),
+    *("runtime_us", "timing", "slowdown", "worst_slowdown", "trial_id", "problem_id"),
+)
+
+# Without `across`, a family is one problem. Configurations with the same Programs count once.
+# Equal times are in the order of the `best` view.
+_SHORTLIST = """
+WITH usable AS (
+    SELECT *, runtime_us / min(runtime_us) OVER (PARTITION BY problem_id) AS slowdown
+    FROM rows WHERE eligible
+), sizes AS (
+    SELECT family, count(DISTINCT problem_id) AS problems FROM rows GROUP BY family
+), everywhere AS (
+    SELECT family, kernel, tile, loop_order, params, max(slowdown) AS worst_slowdown,
+           round(avg(slowdown), 12) AS mean, bit_xor(hash(problem_id, program)) AS programs,
+           count(*) FILTER (status <> 'passed') AS unchecked, min(trial_id) AS first_id,
+           min(program) AS first_program
+    FROM usable JOIN sizes USING (family)
+    GROUP BY family, kernel, tile, loop_order, params, problems HAVING count(*) = problems
+    QUALIFY row_number() OVER (PARTITION BY family, programs ORDER BY unchecked, first_id) = 1
+), ranked AS (
+    SELECT *, row_number() OVER (
+        PARTITION BY family ORDER BY worst_slowdown, mean, unchecked, first_program, first_id) rank
+    FROM everywhere QUALIFY rank <= $top
+)
+SELECT usable.*, rank, worst_slowdown, varied
+FROM usable JOIN ranked USING (family, kernel, tile, loop_order, params)
+LEFT JOIN variety USING (op, kernel)
+ORDER BY op, device, min(shape) OVER (PARTITION BY family), dtype, family, rank, shape
+"""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Export:
+    run_id: str
+    trials: pa.Table  # each chosen trial, with its rank
+    notes: tuple[str, ...]  # what was left out or is unchecked
+    _rows: pa.Table = field(repr=False)
+    _store: Store = field(repr=False)
+
+    def job(self) -> str:
+        """A job file that runs these trials again, and checks their values."""
+        from farm.analysis.ranking.job_text import job_text  # it loads the job reader
+
+        return job_text(self._rows.to_pylist(), self._store, self.run_id)
+
+    def pypto(self) -> str:
+        """Python to paste into a PyPTO kernel."""
+        return pypto_text(self._rows.to_pylist())
+
+    def catlass(self) -> str:
+        """C++ to paste into a CATLASS matmul."""
+        return catlass_text(self._rows.to_pylist())
+
+
+def export(
+    run: str = "latest",
+    *,
+    store: str | Path | None = None,
+    top: int | None = None,
+    across: str | None = None,
+    device: str | None = None,
+) -> Export:
+    """The `top` (10) fastest distinct configurations of each of a run's problems.
+
+    With `across`, such as "m", "m,n" or "shape": the `top` (1) with the best worst case over the
+    problems that differ only in those sizes.
+    """
+    if top is None:
+        top = DEFAULT_TOP if across is None else 1
+    if not 1 <= top < 2**63:
+        raise InputError(f"top is a number of configurations, 1 or more; got {top}")
+    opened = Store(store)
+    run_id = opened.resolve_run(run)
+    rows = rows_of(opened, run_id, hindsight=True)
+    notes = unfinished(run_id, rows)
+    if device is not None:
+        devices = sorted(rows["device"].unique().to_pylist())
+        if device not in devices and (device := device.strip().lower()) not in devices:
+            raise InputError(unknown_word("device of this run", device, devices))
+        rows = rows.filter(pc.field("device") == device)
+    if disproved := len(rows.filter(pc.field("disproved"))):
+        notes.append(f"{counted(disproved, 'unchecked trial')} failed in another run: left out")
+    if not pc.any(rows["eligible"]).as_py():
+        why = "; ".join(notes) or f"`farm summary {run_id}` says why"
+        raise InputError(f"run {run_id} has no usable trial; {why}")
+    if across is None:
+        rows = rows.append_column("family", rows["problem_id"])
+    else:
+        rows = _across(rows, across)
+    chosen = select(_SHORTLIST, {"top": top}, rows=rows, variety=varied_params(rows))
+    lacking = "usable trial" if across is None else "configuration that is usable on every shape"
+    if not len(chosen):
+        raise InputError(f"run {run_id} has no {lacking}; list the same tiles for all of them")
+    left_out = select(
+        "SELECT DISTINCT ON (family) * FROM rows ANTI JOIN chosen USING (family) "
+        "ORDER BY family, shape",
+        rows=rows,
+        chosen=chosen,
+    )
+    notes += [f"{problem_title(row)}: no {lacking}" for row in left_out.to_pylist()]
+    alone = "FROM chosen QUALIFY count(DISTINCT problem_id) OVER (PARTITION BY family) = 1"
+    if across is not None and (ops := select(alone, chosen=chosen)["op"].unique().to_pylist()):
+        notes.append(f"some problems of {', '.join(sorted(ops))} have no other {across} to span")
+    if unchecked := len(chosen.filter(pc.field("status") == "unchecked")):
+        notes.append(f"the values of {counted(unchecked, 'exported trial')} are unchecked")
+    return Export(
+        run_id=run_id, trials=chosen.select(_SHOWN), notes=tuple(notes), _rows=chosen, _store=opened
+    )
+
+
+def _across(rows: pa.Table, across: str) -> pa.Table:
+    free = [name.strip().removeprefix("shape_") for name in across.lower().split(",")]
+    known = {"shape": None}
+
+    def place(row: Row) -> object:
+        shape = row["shape"]
+        axes = OPS[row["op"]].shape_axes(len(shape)) if row["op"] in OPS else [""] * len(shape)
+        names = [axis.removeprefix("shape_") for axis in axes]
+        known.update(dict.fromkeys(filter(None, names)))
+        sizes = zip(names, shape, strict=True)
+        return row["device"], [None if {name, "shape"} & {*free} else n for name, n in sizes]
+
+    rows = with_family(rows, place)
+    for name in free:
+        if name not in known:
+            raise InputError(unknown_word("axis of this run's shapes", name, known))
+    return rows

@@ -1,0 +1,171 @@
+"""The first visible NVIDIA GPU, with Triton kernels and torch's ops to compare them with."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from importlib.metadata import version
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+from farm.base.errors import InputError
+from farm.devices.cuda import tiles
+from farm.devices.device import Device, DeviceKernel, Hardware, Prepared, Refused, Roofs
+from farm.ops.base import Case, Op
+
+if TYPE_CHECKING:
+    import numpy as np
+    import torch
+
+FLOATS = ("float32", "float16", "bfloat16")
+# The GPU spins this long before a timed call, so that Python has queued the kernel by the time the
+# first event is reached. Otherwise the time of a short kernel would be mostly Python's.
+HEAD_START_CYCLES = 1_000_000
+FLUSH_L2_MULTIPLE = 4
+
+
+def _kernels(
+    ours: str, torchs: str, dtypes: tuple[str, ...], params: tuple[str, ...], **tiling: Any
+) -> dict[str, DeviceKernel]:
+    own_params = params + tiling.pop("own_params", ())
+    return {
+        "triton": DeviceKernel(
+            summary=ours, dtypes=dtypes, params=own_params, takes_order=True, **tiling
+        ),
+        "torch": DeviceKernel(summary=torchs, dtypes=dtypes, params=params),
+    }
+
+
+class Cuda(Device):
+    name = "cuda"
+    torch_device = "cuda"
+    kernels = {  # noqa: RUF012
+        "fill": _kernels(
+            "untiled, one thread for each value of the outer loop; or one block for each tile",
+            "torch.add of a column and a row",
+            ("int32",),
+            ("layout",),
+            auto_tiles=lambda case: [()],
+            refusal=tiles.vector_refusal,
+        ),
+        "add": _kernels(
+            "one block for each tile",
+            "torch.add",
+            FLOATS,
+            ("layout",),
+            auto_tiles=tiles.vector_tiles,
+            refusal=tiles.vector_refusal,
+        ),
+        "softmax": _kernels(
+            "one pass over rows that fit in a tile, two over longer ones",
+            "torch.softmax",
+            FLOATS,
+            ("layout", "axis"),
+            auto_tiles=tiles.softmax_tiles,
+            refusal=tiles.vector_refusal,
+        ),
+        "matmul": _kernels(
+            "one block for each output tile, in grouped order",
+            "torch.bmm, which calls cuBLAS",
+            FLOATS,
+            ("a_trans", "b_trans", "bias"),
+            own_params=("out_dtype", "swizzle"),
+            auto_tiles=tiles.matmul_tiles,
+            refusal=tiles.matmul_refusal,
+        ),
+    }
+
+    def hardware(self) -> Hardware:
+        import torch
+
+        if torch.version.cuda is None:
+            raise InputError(
+                "device cuda needs an NVIDIA GPU and a build of torch for CUDA, "
+                f"but torch {torch.__version__} has no CUDA"
+            )
+        if not torch.cuda.is_available():
+            raise InputError("device cuda needs an NVIDIA GPU, and torch finds none here")
+        if find_spec("triton") is None:
+            raise InputError("device cuda needs Triton: pip install 'npu-farm[cuda]'")
+        if os.environ.get("TRITON_INTERPRET", "0") != "0":
+            raise InputError("device cuda would time Triton's interpreter: unset TRITON_INTERPRET")
+        gpu = self._gpu
+        return Hardware(
+            name=self.name,
+            description=gpu.name,
+            cores=gpu.multi_processor_count,
+            details=f"sm_{gpu.major}{gpu.minor}, L2 {gpu.L2_cache_size >> 20} MiB, "
+            f"memory {gpu.total_memory >> 20} MiB, CUDA {torch.version.cuda}, "
+            f"torch {torch.__version__}, Triton {version('triton')}",
+        )
+
+    @cached_property
+    def _gpu(self) -> Any:
+        import torch
+
+        return torch.cuda.get_device_properties(0)
+
+    def prepare(
+        self,
+        op: Op,
+        kernel: str,
+        case: Case,
+        inputs: Sequence[np.ndarray],
+        outputs: Sequence[np.ndarray],
+    ) -> Prepared:
+        import torch
+
+        from farm.devices.cuda.launches import torch_call, triton_call
+        from farm.ops.problem_data import as_array
+
+        def upload(array: np.ndarray, dtype: str) -> torch.Tensor:
+            tensor = torch.from_numpy(array).view(getattr(torch, dtype))
+            return _or_refused(partial(tensor.to, self.torch_device, copy=True))
+
+        dtypes = [operand.dtype for operand in op.inputs(case) + op.outputs(case)]
+        tensors = list(map(upload, [*inputs, *outputs], dtypes))
+        call = (triton_call if kernel == "triton" else torch_call)(op.name, case, tensors)
+        return Prepared(partial(_or_refused, call), lambda: [as_array(tensors[-1].cpu())])
+
+    def time_s(self, call: Callable[[], object]) -> float:
+        import torch
+
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        torch.cuda._sleep(HEAD_START_CYCLES)
+        start.record()
+        call()
+        end.record()
+        end.synchronize()
+        return start.elapsed_time(end) / 1e3
+
+    @cached_property
+    def _ballast(self) -> torch.Tensor:
+        import torch
+
+        floats = FLUSH_L2_MULTIPLE * self._gpu.L2_cache_size // 4
+        return torch.zeros(floats, device=self.torch_device)
+
+    def flush_caches(self) -> None:
+        # Reading leaves no dirty lines for the timed kernel to write back.
+        self._ballast.sum()
+
+    def roofs(self) -> Roofs:
+        from farm.devices.cuda.roofs import measure
+
+        return measure(self._gpu, self.torch_device, self.time_s)
+
+
+def _or_refused(call: Callable[[], Any]) -> Any:
+    import torch
+    from triton.runtime.errors import OutOfResources, PTXASError
+
+    try:
+        return call()
+    except OutOfResources as error:
+        raise Refused(
+            f"a block needs {error.required:,} of {error.name}, and the GPU allows "
+            f"{error.limit:,}: try a smaller tile or fewer stages"
+        ) from error
+    except (PTXASError, torch.cuda.OutOfMemoryError) as error:
+        raise Refused(str(error)) from error

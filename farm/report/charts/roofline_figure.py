@@ -1,0 +1,155 @@
+"""One device's roofline as a log-log chart with its table."""
+
+from collections.abc import Callable, Sequence
+from itertools import cycle
+from math import ceil, floor, log10
+from typing import Any
+
+from farm.report.charts.page import Figure, Page, label
+from farm.report.charts.roofline_text import (
+    HEADER,
+    NUMERIC,
+    figures,
+    point_name,
+    remarks,
+    scaled,
+    shown_compute,
+    title,
+)
+from farm.report.charts.roofs import BYTES_MEANINGS, Chart, Point
+
+MAX_POINTS = 1000
+MAX_LEGEND_ENTRIES = 30
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#5b3a9b", "#222")
+_ROOF_COLOUR = "#6b7785"
+_SYMBOLS = {"hbm": "circle", "l2": "diamond", "minimum": "square", "declared": "square"}
+
+
+def add_roofline(page: Page, chart: Chart) -> None:
+    longest = sorted(range(len(chart.points)), key=lambda index: -chart.points[index].time_us)
+    points = [chart.points[index] for index in sorted(longest[:MAX_POINTS])]
+    if drawn := [point for point in points if point.flop_per_byte]:
+        page.figure(title(chart), _figure(chart, drawn))
+    else:
+        page.text(title(chart))
+    kinds = sorted({point.bytes_kind for point in drawn})
+    marks = [f"A {_SYMBOLS[kind]} stands at its {kind} bytes." for kind in kinds if kinds[1:]]
+    page.text(" ".join([*remarks(chart), *marks]))
+    if len(points) < len(chart.points):
+        page.text(
+            f"These are the {len(points):,} longest of {len(chart.points):,} points. "
+            "The JSON of farm roofline has them all."
+        )
+    rows = ([point_name(point), *figures(point)] for point in points)
+    page.table(["point", *HEADER], rows, [column + 1 for column in NUMERIC])
+
+
+def _figure(chart: Chart, points: Sequence[Point]) -> Figure:
+    compute, memory = shown_compute(chart), chart.memory_bytes_per_s
+    xs = [point.flop_per_byte or 0 for point in points]
+    ys = [point.flop_per_s for point in points]
+    ridges = [peak / rate for peak in compute.values() for rate in memory.values()]
+    left, right = min(xs + ridges) / 6, max(xs + ridges) * 6
+    bottom, top = min([*ys, *compute.values()]) / 3, max([*ys, *compute.values()]) * 2.5
+    lines, names = [], []
+    for name, peak in compute.items():
+        lines.append(_line([peak / max(memory.values()), right], [peak, peak]))
+        names.append(_name(f"{name}, {scaled(peak, 'FLOP/s')}", right, peak, "bottom"))
+    peak = max(compute.values(), default=top)
+    for place, name in enumerate(sorted(memory, key=memory.__getitem__)):
+        rate = memory[name]
+        lines.append(_line([left, peak / rate], [left * rate, peak]))
+        # Each name is further up its line than the last, so that close roofs stay readable.
+        low = max(bottom, left * rate)
+        y = low * (peak / low) ** (0.45 + 0.45 * place / len(memory))
+        names.append(_name(f"{name}, {scaled(rate, 'B/s')}", y / rate, y, "middle", "white"))
+    methods: dict[str, list[Point]] = {}
+    one_method = len({point.method for point in points}) == 1 and len(points) <= len(_COLOURS)
+    for point in points:
+        entry = point.name if one_method else point.method
+        known = entry in methods or len(methods) < MAX_LEGEND_ENTRIES
+        methods.setdefault(entry if known else "others", []).append(point)
+    marks = [
+        _marks(chart, method, its, colour)
+        for (method, its), colour in zip(methods.items(), cycle(_COLOURS))
+    ]
+    return {
+        "data": lines + marks,
+        "layout": {
+            "height": 480,
+            "margin": {"l": 70, "r": 20, "t": 10, "b": 50},
+            "xaxis": _axis("arithmetic intensity, FLOP per byte", left, right, "{:,g}".format),
+            "yaxis": _axis(f"{chart.timing} FLOP/s", bottom, top, lambda y: scaled(y, "")),
+            "annotations": names,
+            "showlegend": True,
+            "legend": {"y": 0.5, "yanchor": "middle"},  # clear of the buttons
+        },
+    }
+
+
+def _marks(chart: Chart, method: str, points: Sequence[Point], colour: str) -> dict[str, Any]:
+    return {
+        "name": label(method),
+        "mode": "markers",
+        "x": [point.flop_per_byte for point in points],
+        "y": [point.flop_per_s for point in points],
+        "marker": {
+            "size": 10,
+            "color": colour,
+            "symbol": [_SYMBOLS[point.bytes_kind] for point in points],
+            "line": {"color": "white", "width": 1},
+        },
+        "hoverinfo": "text",
+        "hovertext": [_hover(chart, point) for point in points],
+    }
+
+
+def _hover(chart: Chart, point: Point) -> str:
+    time_us, intensity, _, rate, roof, share = figures(point)
+    return label(
+        f"trial {point.trial_id}, {point.status}" if point.trial_id else "",
+        point_name(point),
+        point.configuration,
+        f"{time_us} us {chart.timing}, {rate}, {intensity} FLOP/B",
+        f"{share} of the {roof} roof" if point.roof else "",
+        f"bytes: {BYTES_MEANINGS[point.bytes_kind]}",
+    )
+
+
+def _line(xs: list[float], ys: list[float]) -> dict[str, Any]:
+    style = {"color": _ROOF_COLOUR, "width": 1.5}
+    return {
+        "x": xs,
+        "y": ys,
+        "mode": "lines",
+        "line": style,
+        "hoverinfo": "skip",
+        "showlegend": False,
+    }
+
+
+def _name(text: str, x: float, y: float, anchor: str, ground: str | None = None) -> dict[str, Any]:
+    return {
+        "text": label(text),
+        "x": log10(x),
+        "y": log10(y),
+        "xanchor": "center" if ground else "right",
+        "yanchor": anchor,
+        "bgcolor": ground,
+        "showarrow": False,
+        "font": {"color": "#47525e", "size": 11},
+    }
+
+
+def _axis(text: str, low: float, high: float, spell: Callable[[float], str]) -> dict[str, Any]:
+    powers = range(floor(log10(low)), ceil(log10(high)) + 1)
+    steps = (1,) if high / low > 1e4 else (1, 2, 5)
+    ticks = [step * 10.0**power for power in powers for step in steps]
+    return {
+        "type": "log",
+        "title": {"text": text},
+        "range": [log10(low), log10(high)],
+        "tickvals": ticks,
+        "ticktext": [*map(spell, ticks)],
+        "gridcolor": "#e9edf1",
+    }

@@ -1,0 +1,97 @@
+"""`farm.write_report`: a run as one page."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from farm.device_sim import load_profile
+from farm.report.charts.heat_maps import add_order_maps, add_pipe_maps, add_tile_maps
+from farm.report.charts.page import Page, output_path, write
+from farm.report.charts.roofline_figure import add_roofline
+from farm.report.charts.roofs import Row
+from farm.report.charts.run_charts import run_charts
+from farm.report.charts.trials import problem_name
+from farm.report.text.layout import cell
+from farm.report.text.summary import configuration, headlines
+from farm.store import Store
+from farm.store.queries import Summary, summary
+
+MAX_FAILURES = 200
+MAX_WINNERS = 1000
+
+
+def write_report(
+    run: str = "latest",
+    *,
+    output: str | Path,
+    device: str | Path | None = None,
+    store: str | Path | None = None,
+) -> Path:
+    """Write a run as an offline HTML page, and return its path.
+
+    `device` is a profile of the run whose file has moved.
+    """
+    path, opened = output_path(output, ".html"), Store(store)
+    profile = load_profile(os.path.expanduser(device)) if device else None
+    found = summary(run, store=store)
+    run_id = found.run.run_id
+    title, counts = headlines(found.run)
+    page = Page(title)
+    page.text(counts)
+    winners = found.problems.slice(0, MAX_WINNERS).to_pylist()
+    _add_failures(page, found)
+    _add_winners(page, winners, len(found.problems))
+    page.section("Roofline")
+    charts = run_charts(opened, run_id, profile)
+    page.text("Each kernel's best trial on each problem." if charts else "No trial is usable.")
+    for chart in charts:
+        add_roofline(page, chart)
+    add_tile_maps(page, opened, run_id)
+    add_order_maps(page, opened, run_id)
+    add_pipe_maps(page, opened, run_id, winners)
+    write(path, page.html())
+    return path
+
+
+def _add_failures(page: Page, found: Summary) -> None:
+    page.section("Failures")
+    if failures := found.failures.slice(0, MAX_FAILURES).to_pylist():
+        page.table(
+            ["trial", "status", "problem", "device", "configuration", "reason"],
+            (
+                [
+                    *(row["trial_id"], row["status"], problem_name(row), row["device"]),
+                    *(configuration(row), row["reason"] or ""),
+                ]
+                for row in failures
+            ),
+        )
+        _say_if_cut(page, len(failures), len(found.failures), "farm query")
+    else:
+        page.text("No trial failed, crashed or timed out.")
+    if refusals := found.refusals.to_pylist():
+        rows = ([cell(row["rule"]), f"{row['trials']:,}", cell(row["example"])] for row in refusals)
+        page.table(["refused by the rule", "trials", "such as"], rows, right={1})
+
+
+def _add_winners(page: Page, winners: Sequence[Row], total: int) -> None:
+    page.section("Winners")
+    header = ["problem", "device", "best configuration", "time us", "spread", "bound", "status"]
+    page.table([*header, "trial"], map(_winner, winners), right={3, 4})
+    _say_if_cut(page, len(winners), total, "farm summary --format csv")
+
+
+def _winner(row: Row) -> list[str]:
+    if row["trial_id"] is None:
+        why = "refused" if row["invalid"] == row["trials"] else "failed"
+        return [problem_name(row), row["device"], "none", "-", "-", "-", why, "-"]
+    return [
+        *(problem_name(row), row["device"], configuration(row)),
+        *(f"{row['runtime_us']:,.2f} {row['timing']}", f"{row['spread']:,.1f}×"),
+        *(cell(row["bound"]), row["status"], row["trial_id"]),
+    ]
+
+
+def _say_if_cut(page: Page, shown: int, total: int, command: str) -> None:
+    if shown < total:
+        page.text(f"These are the first {shown:,} of {total:,}; {command} lists them all.")

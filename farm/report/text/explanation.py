@@ -1,0 +1,129 @@
+"""An explanation, as a page of text or as one flat row."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from farm.analysis.explain.explanation import Explanation
+from farm.ops import OPS
+from farm.ops.params import COMMON, by_name
+from farm.report.text.layout import aligned, as_text, wrapped
+from farm.report.text.swimlane import swimlane_lines
+
+Record = Mapping[str, Any]
+
+
+def flat_record(found: Explanation) -> dict[str, Any]:
+    """For CSV: `pipes["aic_mac"]["busy_us"]` becomes the column `aic_mac_busy_us`."""
+    record = found.to_dict()
+    for group, infix in (("buffers", "_"), ("pipes", "_"), ("cores", "_cores_")):
+        for name, figures in record.pop(group).items():
+            record |= {f"{name}{infix}{figure}": value for figure, value in figures.items()}
+    return record
+
+
+def explanation_lines(found: Explanation, width: int) -> Iterator[str]:
+    record = found.to_dict()
+    yield from _heading(found, width)
+    for note in found.notes:
+        for line in note.splitlines():
+            yield from wrapped(line, width, hanging="  ")
+    yield ""
+    if not found.legal:
+        yield from wrapped(f"Invalid, by the rule {found.rule}: {found.reason}.", width)
+        if found.nearest_legal_tile:
+            yield f"The nearest legal tile is {as_text(found.nearest_legal_tile)}."
+        else:
+            yield "No nearby tile is legal: change the shape or the params."
+        return
+    if found._timeline is None:
+        yield from wrapped(f"Simulated time: {found.runtime_us:,.2f} us. {found.bottleneck}", width)
+        return
+    yield from wrapped(
+        f"Simulated time: {found.runtime_us:,.2f} us, or "
+        f"{record['flops'] / record['runtime_us'] / 1e6:,.2f} TFLOP/s. "
+        f"The last core starts at {found.launch_us:,.2f} us.",
+        width,
+    )
+    yield from wrapped(record["bottleneck"], width)
+    if not found.bytes:  # an empty problem
+        return
+    for section in (_buffers, _pipes, _cores, _traffic):
+        yield ""
+        yield from section(record, width)
+    yield ""
+    yield from swimlane_lines(found._timeline, width)
+
+
+def _heading(found: Explanation, width: int) -> Iterator[str]:
+    trial = f"Trial {found.trial_id}: " if found.trial_id else ""
+    shape = "x".join(map(str, found.shape))
+    yield from wrapped(f"{trial}{found.op} {shape} {found.dtype} on {found.device}", width)
+    chosen = [f"tile {as_text(found.tile)}", f"order {found.loop_order}", f"kernel {found.kernel}"]
+    known = OPS[found.op].params if found.op in OPS else by_name(*COMMON)
+    if found.op in OPS and found.kernel in OPS[found.op].ai_cpu_kernels:
+        chosen = chosen[-1:]
+    for name, value in found.params.items():
+        if value is not None and (name not in known or value != known[name].default):
+            chosen.append(f"{name}={as_text(value)}")
+    yield from wrapped(", ".join(chosen), width, "  ")
+
+
+def _buffers(record: Record, width: int) -> Iterator[str]:
+    rows, contents = [["buffer", "used", "of", "full"]], []
+    for memory, use in record["buffers"].items():
+        used, capacity = use["used_bytes"], use["capacity_bytes"]
+        rows.append([memory.upper(), _size(used), _size(capacity), f"{used / capacity:.0%}"])
+        contents.append(
+            ", ".join(f"{t['name']} {t['slots']} x {_size(t['slot_bytes'])}" for t in use["tiles"])
+        )
+    header, *lines = aligned(rows, right={1, 2, 3})
+    yield f"{header}  slots"
+    for line, tiles in zip(lines, contents, strict=True):
+        yield from wrapped(f"{line}  {tiles}", width, hanging=" " * (len(line) + 2))
+
+
+def _pipes(record: Record, width: int) -> Iterator[str]:
+    rows = [["pipe, mean core", "busy us", "stalled us", "busy", ""]]
+    for name, pipe in record["pipes"].items():
+        times = [f"{pipe['busy_us']:,.2f}", f"{pipe['stalled_us']:,.2f}"]
+        ratio = pipe["busy_ratio"]
+        rows.append([name, *times, f"{ratio:.0%}", "#" * round(20 * ratio)])
+    yield from aligned(rows, right={1, 2, 3})
+
+
+def _cores(record: Record, width: int) -> Iterator[str]:
+    for kind, cores in record["cores"].items():
+        yield from wrapped(
+            f"Cores: {cores['used']} of {cores['available']} {kind} cores, running "
+            f"{cores['shortest_us']:,.2f} to {cores['longest_us']:,.2f} us. "
+            f"Imbalance: the slowest takes {cores['imbalance']:.2f}x the mean.",
+            width,
+            hanging="  ",
+        )
+
+
+def _traffic(record: Record, width: int) -> Iterator[str]:
+    least = record["min_bytes"]
+    yield from aligned(
+        [
+            ["traffic", "size", "of minimum"],
+            *(
+                [label, _size(record[name]), f"{record[name] / least:,.2f}x"]
+                for label, name in (
+                    ("each operand once", "min_bytes"),
+                    ("to and from the cores", "bytes"),
+                    ("to and from HBM", "hbm_bytes"),
+                )
+            ),
+        ],
+        right={1, 2},
+    )
+    if record["hbm_bytes"] < least:
+        yield "HBM is spared what L2 holds at the start, or still holds at the end."
+    yield f"L2 hits: {record['l2_hit_ratio']:.0%} of the bytes loaded."
+
+
+def _size(size_bytes: int) -> str:
+    power = min(max(size_bytes.bit_length() - 1, 0) // 10, 4)
+    number = f"{size_bytes / 1024**power:,.1f}".removesuffix(".0")
+    return f"{number} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"

@@ -1,0 +1,190 @@
+"""The summary of a run, as a page of text: failures, each problem's best trial, refusals."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from farm.devices import REAL_DEVICES, REPEATS, real_device
+from farm.ops import OPS
+from farm.ops.params import COMMON, by_name
+from farm.report.text.layout import aligned, as_text, cell, counted, wrapped
+from farm.report.text.profiler import profiler_lines
+from farm.store.queries import FAULTS, Run, Summary
+
+MAX_FAILURES = 10
+MAX_PROBLEMS = 100
+MAX_TIES = 2  # listed per problem
+SHORT_ID_LENGTH = 10  # among ten million trials, one prefix in 100,000 is ambiguous
+
+Row = Mapping[str, Any]
+
+
+def headlines(run: Run) -> list[str]:
+    results = sum(run.counts.values())
+    counts = [f"{number:,} {status}" for status, number in run.counts.items() if number]
+    size = counted(run.planned, "trial")
+    if not run.finished:
+        size = f"unfinished, {results:,} of {size}"
+    if run.reused:
+        size += f" ({run.reused:,} reused)"
+    verdict = ". No trial was legal." if run.counts["invalid"] == run.planned else ""
+    return [f"Run {run.run_id} of {cell(run.job)}: {size}", ", ".join(counts) + verdict]
+
+
+def summary_lines(summary: Summary, width: int) -> Iterator[str]:
+    for line in headlines(summary.run):
+        yield from wrapped(line, width)
+    yield from _failures(summary, width)
+    yield from _problems(summary, width)
+    if len(summary.refusals):
+        yield from ("", "Refused by the device's rules")
+    for refusal in summary.refusals.to_pylist():
+        yield f"  {cell(refusal['rule'])}: {counted(refusal['trials'], 'trial')}, such as"
+        yield from wrapped(cell(refusal["example"]), width, "    ")
+
+
+def _failures(summary: Summary, width: int) -> Iterator[str]:
+    if len(summary.failures):
+        yield from ("", "Failures")
+    for row in summary.failures.slice(0, MAX_FAILURES).to_pylist():
+        words = [f"{row['status']} {row['trial_id']}:", row["op"], shape_text(row), row["dtype"]]
+        words += [
+            *unusual_params(row, of_problem=True),
+            "on",
+            row["device"] + ",",
+            configuration(row),
+        ]
+        yield from wrapped(" ".join(words), width, "  ", hanging="  ")
+        for line in (row["reason"] or "").splitlines():
+            yield from wrapped(line, width, "    ")
+    if (more := len(summary.failures) - MAX_FAILURES) > 0:
+        yield f"  ... and {more:,} more. All of them:"
+        yield '  farm query "SELECT trial_id, status, reason FROM history'
+        yield f"    WHERE run_id = '{summary.run.run_id}' AND status IN {FAULTS}\""
+
+
+def _problems(summary: Summary, width: int) -> Iterator[str]:
+    shown = summary.problems.slice(0, MAX_PROBLEMS).to_pylist()
+    groups: dict[tuple[str, str], list[Row]] = {}
+    measured = [row for row in shown if row["timing"] == "measured" and row["trial_id"]]
+    for row in (row for row in shown if row not in measured):
+        title = ", ".join(
+            [f"{row['op']} on {row['device']}", *unusual_params(row, of_problem=True)]
+        )
+        groups.setdefault((title, row["timing"]), []).append(row)
+    for (title, timing), rows in groups.items():
+        yield ""
+        yield from wrapped(f"Best {title} ({timing} time)", width)
+        yield from _best_table(rows, summary.ties, width)
+    yield from _measured(measured, summary.measurements, width)
+    if (more := len(summary.problems) - MAX_PROBLEMS) > 0:
+        yield f"... and {counted(more, 'more problem')}, which --format csv lists."
+    if winners := [row for row in shown if row["trial_id"] and row not in measured]:
+        yield ""
+        if errors := sorted({row["time_error"] for row in winners if row["ties"]}):
+            error = " or ".join(f"{100 * error:.3g}%" for error in errors)
+            yield from wrapped(
+                f"~ ties with the best within the model's error of {error}: "
+                "on a board, either may win.",
+                width,
+            )
+        yield f"To see where a trial's time goes: farm explain {_short_id(winners[0])}"
+
+
+def _measured(problems: Sequence[Row], measurements: pa.Table, width: int) -> Iterator[str]:
+    for row in problems:
+        problem = f"{row['op']} {shape_text(row)} {row['dtype']} on {row['device']}"
+        title = ", ".join([problem, *unusual_params(row, of_problem=True)])
+        its = measurements.filter(pc.field("best_trial_id") == row["trial_id"])
+        yield ""
+        yield from wrapped(f"Profile of {title} (measured time)", width)
+        yield from profiler_lines(its.to_pylist(), _measured_configuration, width)
+    if problems:
+        yield ""
+        yield "* has the lowest median. ~ ties with it within the noise: either may win."
+
+
+def _measured_configuration(row: Row) -> str:
+    kernels = real_device(row["device"]).kernels if row["device"] in REAL_DEVICES else {}
+    kernel = kernels.get(row["op"], {}).get(row["kernel"])
+    tile = [] if row["tile"] == "[]" else [row["tile"]]
+    order = [row["loop_order"]] if kernel is None or kernel.takes_order else []
+    return " ".join([cell(row["kernel"]), *tile, *order, *unusual_params(row, of_problem=False)])
+
+
+def _best_table(rows: Sequence[Row], ties: pa.Table, width: int) -> Iterator[str]:
+    """Per problem: the figures, the best configuration, and the closest that tie with it."""
+    header = ["shape", "dtype", "time us", "spread", "ties", "bound", "abs err"]
+    figures = [[shape_text(row), row["dtype"], *_figures(row)] for row in rows]
+    first, *rest = aligned([header, *figures], right={2, 3, 4, 6})
+    yield first
+    for row, line in zip(rows, rest, strict=True):
+        yield line
+        if row["trial_id"]:
+            yield from _marked("*", row, "", width)
+        if row["baseline_us"] is not None and row["trials"] > 1:
+            written = f"{row['baseline_us']:,.2f} us"
+            yield f"    {row['gain']:,.2f}x the speed of the kernel as written ({written})"
+        if row["ties"]:
+            its_ties = ties.filter(pc.field("best_trial_id") == row["trial_id"])
+            for tie in its_ties.slice(0, MAX_TIES).to_pylist():
+                yield from _marked("~", tie, f" ({tie['slowdown'] - 1:+.1%})", width)
+
+
+def _marked(mark: str, row: Row, suffix: str, width: int) -> list[str]:
+    return wrapped(f"{mark} {_short_id(row)} {configuration(row)}{suffix}", width, "  ", "  ")
+
+
+def _figures(row: Row) -> list[str]:
+    if row["trial_id"] is None:
+        return ["-", "-", "-", "-", "refused" if row["invalid"] == row["trials"] else "failed"]
+    error = "unchecked" if row["max_abs_err"] is None else f"{row['max_abs_err']:.1e}"
+    times = [f"{row['runtime_us']:,.2f}", f"{row['spread']:,.1f}x"]
+    return [*times, cell(row["ties"]), cell(row["bound"]), error]
+
+
+def _short_id(row: Row) -> str:
+    return str(row["trial_id"][:SHORT_ID_LENGTH])
+
+
+def shape_text(row: Row) -> str:
+    return "x".join(map(str, row["shape"]))
+
+
+def configuration(row: Row) -> str:
+    if row["op"] in OPS and row["kernel"] in OPS[row["op"]].ai_cpu_kernels:
+        return f"kernel={row['kernel']}, timed from an assumed rate"
+    if row["as_written"]:
+        return f"kernel={cell(row['kernel'])}, as written"
+    tile = [] if row["tile"] == "[]" else [f"tile {row['tile']}"]
+    # Most users' kernels take no loop order, and so have the natural one.
+    unsaid = ".py:" in row["kernel"] and row["loop_order"] in ("", "i", "ij", "ijk", "ijkl", "mnk")
+    return ", ".join([*tile, *([] if unsaid else [f"order {row['loop_order']}"]), *_chosen(row)])
+
+
+def _chosen(row: Row) -> list[str]:
+    """What was chosen besides the tile and the order, where it is not the default."""
+    if row["trial_id"] is None:
+        return []
+    usual = row["op"] in OPS and row["kernel"] == next(iter(OPS[row["op"]].kernels))
+    return ([] if usual else [f"kernel={cell(row['kernel'])}"]) + unusual_params(
+        row, of_problem=False
+    )
+
+
+def unusual_params(row: Row, *, of_problem: bool) -> list[str]:
+    """The problem's or the configuration's params, where they differ from their defaults."""
+    # A store may be another release's, and a user's op or kernel has params of its own.
+    known = OPS[row["op"]].params if row["op"] in OPS else by_name(*COMMON)
+    known = {REPEATS.name: REPEATS, **known}
+    given = row["problem_params"] or [name for name in known if known[name].of_problem]
+    return [
+        f"{name}={as_text(value)}"
+        for name, value in json.loads(row["params"]).items()
+        if (name in given) == of_problem
+        and value is not None
+        and (name not in known or value != known[name].default)
+    ]

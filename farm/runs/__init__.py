@@ -1,0 +1,1 @@
+"""Running a job or a script: submitting, checking the fastest trials, and estimating."""

@@ -1,0 +1,129 @@
+"""A dry run: what submitting a job would do, and for about how long."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from farm.base.errors import InputError
+from farm.devices import refusal as measured_refusal
+from farm.devices.device import Hardware
+from farm.jobs import Job, Trial
+from farm.ops.simulate import refusal
+from farm.runs.submit import CHUNK_TRIALS, cost_s
+from farm.store import Store
+from farm.user_code.inspector import Inspector
+from farm.workers.placement import placed
+
+# The rules need a trial's Program, at about a millisecond each, so a larger job is sampled.
+MAX_EXAMINED = 10_000
+MAX_TRACED = 200  # with users' kernels
+
+_WORKER_START_S = 3.0
+_RAY_START_S = 4.0
+_REFUSAL_S = 1e-3
+
+
+@dataclass(frozen=True, kw_only=True)
+class Estimate:
+    job: str
+    trials: int
+    reusable: int  # the store has their results
+    refusals: Mapping[str, int]  # by rule, among all the trials
+    sampled: bool  # refusals and time are scaled up from a sample
+    workers: int
+    estimated_s: float  # with the engines already compiled
+
+
+def dry_run(
+    job: str | Path,
+    *,
+    store: str | Path | None = None,
+    workers: int | None = None,
+    local: bool = False,
+    force: bool = False,
+    address: str | None = None,
+) -> Estimate:
+    """Say what `submit` would do with the same arguments. Runs no trial and writes nothing."""
+    opened = Store(store)
+    with placed(job, workers, local, address) as placement:
+        loaded, count = placement.job, placement.workers_now
+    verify_all = loaded.verify == "all"
+    share = min(1.0, (MAX_TRACED if loaded.has_user_code else MAX_EXAMINED) / loaded.count())
+    reusable = examined = 0
+    refused: Counter[str] = Counter()
+    work_s = 0.0
+    checks = _Checks(loaded)
+    remaining = loaded.trials()
+    with Inspector(loaded.load_limit_s) as inspector:
+        while chunk := list(islice(remaining, CHUNK_TRIALS)):
+            fingerprints = [trial.fingerprint for trial in chunk]
+            stored = (
+                {} if force else opened.reusable(fingerprints, verify=verify_all, job=loaded.name)
+            )
+            reusable += len(stored)
+            for trial in chunk:
+                status = stored.get(trial.fingerprint)
+                measured = isinstance(loaded.profiles[trial.device], Hardware)
+                if not measured:
+                    checks.note(trial, status)
+                if int(trial.trial_id[:8], 16) >= share * 16**8:  # an id is a hash: a fair sample
+                    continue
+                examined += 1
+                if rule := _refusing_rule(loaded, trial, inspector):
+                    refused[rule] += 1
+                if not status:
+                    alone = count if measured else 1  # it keeps the other workers out
+                    work_s += _REFUSAL_S if rule else alone * cost_s(loaded, trial, verify_all)
+    scale = loaded.count() / examined
+    work_s = work_s * scale + checks.cost_s()
+    start_s = _WORKER_START_S + (0 if local else _RAY_START_S)
+    return Estimate(
+        job=loaded.name,
+        trials=loaded.count(),
+        reusable=reusable,
+        refusals={rule: round(trials * scale) for rule, trials in refused.most_common()},
+        sampled=share < 1,
+        workers=count,
+        estimated_s=start_s + work_s / count if work_s else 0.0,
+    )
+
+
+def _refusing_rule(job: Job, trial: Trial, inspector: Inspector) -> str | None:
+    profile = job.profiles[trial.device]
+    if isinstance(profile, Hardware):
+        outcome = measured_refusal(trial.device, trial.definition, trial.kernel, trial.case)
+        return outcome.rule if outcome else None
+    if trial.user is None:
+        outcome = refusal(trial.definition, trial.kernel, trial.case, profile)
+        return outcome.rule if outcome else None
+    try:
+        asked = (trial.user, trial.case, profile, trial.seed)
+        return inspector.ask(trial.kernel, "refusing_rule", *asked)
+    except InputError:  # it is legal as far as anyone knows; running it will show the error
+        return None
+
+
+class _Checks:
+    """The cost of `verify: N` if every check passes, taking any N trials for the fastest."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._wanted = job.verify if isinstance(job.verify, int) else 0
+        self._passed: Counter[str] = Counter()
+        self._costs_s: dict[str, list[float]] = {}
+
+    def note(self, trial: Trial, status: str | None) -> None:
+        if self._wanted and status == "passed":
+            self._passed[trial.problem_id] += 1
+        elif self._wanted and status in (None, "unchecked"):
+            costs_s = self._costs_s.setdefault(trial.problem_id, [])
+            if len(costs_s) < self._wanted:
+                costs_s.append(cost_s(self._job, trial, verify=True))
+
+    def cost_s(self) -> float:
+        return sum(
+            sum(costs_s[: max(0, self._wanted - self._passed[problem])])
+            for problem, costs_s in self._costs_s.items()
+        )

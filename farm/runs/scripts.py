@@ -1,0 +1,123 @@
+"""`farm run`: a script's launches, stored as results and summed up per kernel."""
+
+import json
+import os
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from farm.base.errors import InputError, unknown_word
+from farm.frontends import session
+from farm.frontends.names import enable
+from farm.jobs import identity
+from farm.store import RunWriter, Store
+from farm.user_code.script import execute
+
+SCRIPT_OP = "script"  # the `op` of a launch's row
+
+
+@dataclass
+class KernelProfile:
+    kernel: str
+    device: str
+    times_us: list[float] = field(default_factory=list)
+    bound_us: Counter[str] = field(default_factory=Counter)  # time by bottleneck
+    failed: int = 0
+
+
+@dataclass
+class ScriptRun:
+    run_id: str
+    status: int = 0  # the script's
+    kernels: dict[tuple[str, str], KernelProfile] = field(default_factory=dict)
+    uncalibrated: set[str] = field(default_factory=set)
+    ignored_options: dict[str, None] = field(default_factory=dict)
+
+
+def read_script(path: Path) -> bytes:
+    try:
+        code = path.read_bytes()
+    except FileNotFoundError:
+        beside = sorted(map(str, path.parent.glob("*.py")))
+        problem = unknown_word("script", str(path), beside) if beside else f"no file {path}"
+        raise InputError(problem) from None
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    if path.suffix in (".yaml", ".yml"):
+        raise InputError(f"{path} is a job; run it with `farm submit`")
+    return code
+
+
+def run_script(
+    path: Path, arguments: Sequence[str], device: str | None, store: Path | None
+) -> ScriptRun:
+    code = read_script(path)
+    opened = Store(store)
+    enable(device and os.path.expanduser(device))
+    text = code.decode(errors="replace")
+    with opened.start_run(path.name, text=text, planned=0, path=path) as writer:
+        recorder = _Recorder(writer, path.absolute().parent)
+        session.listeners.append(recorder.record)
+        try:
+            recorder.run.status = execute(path, code, arguments)
+        finally:
+            session.listeners.remove(recorder.record)
+        writer.finish(planned=recorder.launches.total())
+    return recorder.run
+
+
+class _Recorder:
+    def __init__(self, writer: RunWriter, folder: Path) -> None:
+        self._writer, self._folder = writer, folder
+        self.run = ScriptRun(writer.run_id)
+        self.launches: Counter[str] = Counter()  # by problem
+
+    def record(self, launch: session.Launch) -> None:
+        function, outcome, device = launch.kernel.function, launch.outcome, launch.profile.name
+        file = os.path.relpath(
+            os.path.join(self._folder, function.__code__.co_filename), self._folder
+        )
+        name = f"{file}:{function.__name__}"
+        profile = self.run.kernels.setdefault((name, device), KernelProfile(name, device))
+        if outcome.runtime_us is None:
+            profile.failed += 1
+        else:
+            profile.times_us.append(outcome.runtime_us)
+            profile.bound_us[str(outcome.bound)] += outcome.runtime_us  # type: ignore[assignment]
+        if "uncalibrated" in launch.profile.description.lower():
+            self.run.uncalibrated.add(device)
+        if launch.compiled:
+            self.run.ignored_options |= dict.fromkeys(launch.compiled.ignored_options)
+        self._writer.append(self._row(launch, name))
+
+    def _row(self, launch: session.Launch, kernel: str) -> dict[str, Any]:
+        device, outcome = launch.profile.name, launch.outcome
+        shape, dtype = next(zip(launch.shapes, launch.dtypes, strict=True), ((), ""))
+        tensors = f"{kernel}|{launch.shapes}|{launch.dtypes}"
+        problem = identity.problem_id(device, SCRIPT_OP, shape, dtype, tensors)
+        self.launches[problem] += 1
+        setters = launch.compiled.setters if launch.compiled else ()
+        tile = identity.tile_text(setters[0].tile if len(setters) == 1 else ())
+        params = json.dumps({"launch": self.launches[problem]}, separators=(",", ":"))
+        trial = identity.trial_id(problem, kernel, tile, "", params)
+        row = vars(outcome) | {
+            "sweep": kernel,
+            "trial_id": trial,
+            "base_trial_id": trial,
+            "problem_id": problem,
+            "device": device,
+            "op": SCRIPT_OP,
+            "kernel": kernel,
+            "dtype": dtype,
+            "shape": shape,
+            "tile": tile,
+            "loop_order": "",
+            "params": params,
+            "time_error": launch.profile.time_error,
+            "simulator_digest": identity.simulator_digest(),
+            "profile_digest": launch.profile.digest,
+        }
+        del row["pipe_ratios"]
+        return {**row, **outcome.pipe_ratios}

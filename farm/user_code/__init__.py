@@ -1,0 +1,1 @@
+"""A user's files: finding, shipping, loading, binding and isolating them."""
