@@ -79,20 +79,23 @@ def find(
     """Fingerprint, status, recorded_ns and filename of each reusable row.
 
     A machine's speed drifts, so measured rows come only from the runs that are `resumed`.
+    If a trial last ran files that its fingerprint does not cover, they may have changed since.
     """
     if not (parts := index.narrow(connection, parts, fingerprints)):
         return _NOTHING
     connection.register("wanted", _wanted(fingerprints))
     query = f"""
         WITH candidates AS MATERIALIZED (
-            SELECT fingerprint, status, recorded_ns, filename
+            SELECT fingerprint, status, recorded_ns, filename, unshipped_digest
             FROM {scan(parts, RESULT_SCHEMA, with_filename=True)}
             SEMI JOIN wanted USING (fingerprint)
             WHERE timing = 'simulated' OR list_contains(?::VARCHAR[], run_id)
         )
-        SELECT * FROM candidates SEMI JOIN (
+        SELECT * EXCLUDE (unshipped_digest) FROM candidates SEMI JOIN (
             SELECT fingerprint, {STANDING_NS} AS recorded_ns
-            FROM candidates GROUP BY fingerprint
+            FROM candidates c ANTI JOIN (FROM candidates WHERE unshipped_digest IS NOT NULL) u
+                ON c.fingerprint = u.fingerprint AND c.recorded_ns <= u.recorded_ns
+            GROUP BY fingerprint
         ) USING (fingerprint, recorded_ns)
         WHERE status IN ('passed', 'failed', 'invalid') OR (status = 'unchecked' AND NOT ?)
     """

@@ -74,6 +74,7 @@ RESULT_SCHEMA = pa.schema(
         "recorded_ns": _INTEGER,
         "as_written": _FLAG,
         "problem_params": pa.list_(_TEXT),
+        "unshipped_digest": _TEXT,
     },
     metadata=_METADATA,
 )

@@ -44,7 +44,7 @@ _STANDING = f"""(
     FROM (SELECT trial_id, {STANDING_NS} AS standing_ns, max(recorded_ns) AS newest_ns
           FROM stored.results
           SEMI JOIN (FROM newest WHERE after_verdict) ON hash(trial_id) = trial_hash
-          GROUP BY trial_id, source_digest, profile_digest)
+          GROUP BY trial_id, source_digest, profile_digest, unshipped_digest)
     GROUP BY trial_id
 )"""
 

@@ -125,3 +125,16 @@ def test_correctness_counts_each_status_and_keeps_the_worst_error(record, row, s
     [found] = store.query("FROM correctness").to_pylist()
     assert [found[status] for status in STATUSES] == [3, 1, 1, 1, 1, 1]
     assert (found["trials"], found["max_abs_err"]) == (8, 0.4)
+
+
+def test_a_verdict_carries_over_only_to_the_same_unshipped_files(record, row, ask):
+    record(*(row(name, "failed", unshipped_digest="x") for name in "abc"), row("d"))
+    later = {"a": "x", "b": "y", "c": None}
+    record(*(row(name, "unchecked", unshipped_digest=its) for name, its in later.items()))
+    assert ask("SELECT trial_id FROM speedups ORDER BY 1") == [("b",), ("c",), ("d",)]
+
+
+def test_a_trial_that_last_ran_unshipped_files_is_not_reused(store, record, row):
+    record(row("a", unshipped_digest="x"), row("b"), row("c", "failed", unshipped_digest="x"))
+    record(row("b", unshipped_digest="x"), row("c", "unchecked"), row("d"))
+    assert store.reusable("abcd", verify=False) == {"c": "unchecked", "d": "passed"}
