@@ -17,10 +17,10 @@ for library in ("OMP", "OPENBLAS", "MKL", "NUMBA"):
     os.environ[f"{library}_NUM_THREADS"] = "1"  # as in a worker
 
 import farm  # noqa: E402
+from farm.devices.simulated import built_in_device  # noqa: E402
+from farm.devices.workbench import Workbench  # noqa: E402
 from farm.jobs import load_job  # noqa: E402
-from farm.ops.workbench import Workbench  # noqa: E402
 from farm.workers.ray_link import loopback_environment  # noqa: E402
-from farm.workers.trial_process import run_trial  # noqa: E402
 
 SHIPPED_SWEEP = Path(__file__).parents[1] / "configs" / "softmax_sweep.yaml"
 FARM = [sys.executable, "-m", "farm"]
@@ -60,7 +60,7 @@ def bare_loop_s(workbench: Workbench, path: Path) -> float:
     trials = list(job.trials())
     start = time.perf_counter()
     for trial in trials:
-        outcome = run_trial(workbench, trial, job.profiles[trial.device], verify=True)
+        outcome = workbench.run_trial(trial, job.devices[trial.device], verify=True)
         assert outcome.status == "passed", outcome
     return time.perf_counter() - start
 
@@ -122,7 +122,7 @@ def main() -> int:
     options = parser.parse_args()
 
     workbench = Workbench()
-    workbench.warm_up(verify=True)
+    built_in_device("ascend910b3").warm_up(verify=True)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         problem_s = bare_loop_s(workbench, write_sweep(folder, 6)) / 6

@@ -11,8 +11,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from farm.device_sim import load_profile
+from farm.devices.simulated import SimulatedDevice
+from farm.devices.workbench import Workbench
 from farm.ops import OPS
-from farm.ops.workbench import Workbench
 
 _MMAP_THRESHOLD = -3
 SQUARE = (3000, 3000)
@@ -49,7 +50,7 @@ def resident_bytes(field: str) -> int:
 def main() -> int:
     profile, ratios = load_profile("ascend910b3"), []
     ctypes.CDLL(None).mallopt(_MMAP_THRESHOLD, 1 << 20)  # or a case would reuse the last one's heap
-    Workbench().warm_up(verify=True)
+    SimulatedDevice(profile).warm_up(verify=True)
     for name, shape, dtype, params in CASES:
         op = OPS[name]
         case, kernel = op.case(shape, dtype, (), None, **params), next(iter(op.kernels))
@@ -58,7 +59,9 @@ def main() -> int:
         gc.collect()
         Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
         before = resident_bytes("VmRSS")
-        status = Workbench().run(op, kernel, case, profile, verify=True).status
+        status = (
+            Workbench().run(op.kernels[kernel], case, SimulatedDevice(profile), verify=True).status
+        )
         peak = resident_bytes("VmHWM") - before
         ratios.append(peak / op.verification_bytes(case))
         label = f"{name} {list(shape)} {case.dtype} {params or ''}"

@@ -17,15 +17,13 @@ from pathlib import Path
 
 import numpy as np
 import psutil
-from simulator import report
-
-from farm.ops.workbench import Workbench
+from simulator import DEVICE, report
 
 JOB = Path(__file__).parents[1] / "configs" / "llm_layer.yaml"
 
 
 def main() -> int:
-    Workbench().warm_up(verify=False)
+    DEVICE.warm_up(verify=False)
     square = np.ones((1024, 1024), "float32")
     product_s = min(timeit.repeat(lambda: square @ square, number=1, repeat=20))
     with tempfile.TemporaryDirectory() as store:

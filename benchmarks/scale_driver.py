@@ -5,6 +5,7 @@ import pickle
 import resource
 import time
 from collections import deque
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from hashlib import blake2b
@@ -14,8 +15,7 @@ from unittest.mock import patch
 import psutil
 
 import farm
-from farm.jobs import load_job
-from farm.ops.base import Case, Op
+from farm.jobs import Trial, load_job
 from farm.ops.outcome import PIPE_RATIO_COLUMNS, Outcome
 from farm.report.text.summary import MAX_PROBLEMS, MAX_TIES
 from farm.runs import submit as submission
@@ -39,12 +39,11 @@ class Submitted:
 class InstantWorkbench:
     """Answers at once, with the columns of a timed trial. A case always gets the same time."""
 
-    def warm_up(self, verify: bool) -> None:
-        pass
+    def ready_for(self, assignments: object) -> AbstractContextManager[None]:
+        return nullcontext()
 
-    def run(
-        self, op: Op, kernel: str, case: Case, *_: object, verify: bool, **__: object
-    ) -> Outcome:
+    def run_trial(self, trial: Trial, device: object, verify: bool) -> Outcome:
+        case = trial.case
         program = blake2b(f"{case.shape}{case.tile}{case.loop_order}".encode(), digest_size=8)
         share = int(program.hexdigest(), 16) / 2**64
         return Outcome(
@@ -91,7 +90,7 @@ def submit(job: Path, store: Path, workers: int | None, pretend_s: float | None)
     return Submitted(run, whole_s, _peak_mb(), *(seconds / results for seconds in spent))
 
 
-class _MockCrew:
+class _MockBackend:
     """Workers that exist only as names, and answer one batch each in turn."""
 
     def __init__(self, _: object, workers: int) -> None:
@@ -115,9 +114,9 @@ def bookkeeping(job: Path, workers: int, trial_s: float, results: int) -> tuple[
     """The pool's CPU seconds per result with so many mock workers, and the peak in MB."""
     loaded = load_job(job)
     trial = next(loaded.trials())
-    patch.object(pool, "RayCrew", _MockCrew).start()
+    patch.object(pool, "EmbeddedRayBackend", _MockBackend).start()
     start = time.process_time()
-    with pool.Pool(loaded.profiles, workers) as mocked:
+    with pool.Pool([*loaded.devices.values()], workers) as mocked:
         for number in range(results):
             own = replace(trial, problem_id=str(number // 100), case=replace(trial.case))
             mocked.add(pool.Task(own, False, trial_s))

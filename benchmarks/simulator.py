@@ -16,10 +16,12 @@ from functools import partial
 import numpy as np
 
 from farm.device_sim import load_profile
+from farm.devices.simulated import SimulatedDevice
+from farm.devices.workbench import Workbench
 from farm.ops import OPS
-from farm.ops.workbench import Workbench
 
 CHIP = load_profile("ascend910b3")
+DEVICE = SimulatedDevice(CHIP)
 ROUNDS = 9
 
 
@@ -36,7 +38,7 @@ def ratio(work: Callable[[], object], yardstick: Callable[[], object]) -> tuple[
 
 def trial(bench: Workbench, name: str, shape: list, dtype: str, tile: list, verify: bool) -> None:
     op = OPS[name]
-    outcome = bench.run(op, "tiled", op.case(shape, dtype, tile), CHIP, verify=verify)
+    outcome = bench.run(op.tiled, op.case(shape, dtype, tile), DEVICE, verify=verify)
     assert outcome.status == ("passed" if verify else "unchecked"), outcome.reason
 
 

@@ -8,12 +8,12 @@ import sys
 from copy import copy
 from functools import partial
 
-from simulator import CHIP, ratio, report
+from simulator import DEVICE, ratio, report
 
+from farm.devices.workbench import Workbench
 from farm.frontends import pypto
 from farm.frontends.kernel import Call
 from farm.ops import OPS
-from farm.ops.workbench import Workbench
 
 
 def add(a, b, out, tile):
@@ -32,13 +32,14 @@ def matmul(a, b, out, tile):
     out[:] = a @ b
 
 
-def traced_op(function):
-    """The built-in op of that name, with its Program from the tracer."""
+def traced_kernel(function):
+    """The built-in kernel of the op of that name, with its Program from the tracer."""
     import torch
 
-    op = copy(OPS[function.__name__])
+    op = OPS[function.__name__]
+    kernel = copy(op.tiled)
 
-    def build(case, profile, kernel=None):
+    def program(case, profile):
         tensors = [
             torch.empty(operand.shape, dtype=getattr(torch, operand.dtype), device="meta")
             for operand in op.inputs(case) + op.outputs(case)
@@ -46,12 +47,12 @@ def traced_op(function):
         call = Call(profile=profile, tensors=tensors, arguments=[case.tile], outputs=1)
         return pypto.jit(function).compile(call).program
 
-    op.build = build
-    return op
+    kernel.program = program
+    return kernel
 
 
-def trial(bench, op, case):
-    outcome = bench.run(op, "tiled", case, CHIP, verify=True)
+def trial(bench, kernel, case):
+    outcome = bench.run(kernel, case, DEVICE, verify=True)
     assert outcome.status == "passed", outcome.reason
 
 
@@ -68,7 +69,10 @@ def main() -> int:
     ):
         built_in = OPS[function.__name__]
         case = built_in.case(shape, tile=tile, dispatch="pypto")
-        sides = [partial(trial, Workbench(), op, case) for op in (traced_op(function), built_in)]
+        sides = [
+            partial(trial, Workbench(), its, case)
+            for its in (traced_kernel(function), built_in.tiled)
+        ]
         ms, times = ratio(*sides)
         met.append(report(f"verified {built_in.name} {tile}, {ms:.0f} ms", times, 1.5, "×"))
     return int(not all(met))

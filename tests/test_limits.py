@@ -10,31 +10,32 @@ from farm.base.errors import InputError
 from farm.device_sim import Builder, RuleViolation, limits, load_profile
 from farm.device_sim.hazards import blind_spots, check_hazards
 from farm.device_sim.timing import time_program
+from farm.devices.simulated import SimulatedDevice
+from farm.devices.workbench import Workbench
 from farm.frontends import pro as pl
 from farm.frontends import pypto
 from farm.frontends.kernel import Call
 from farm.frontends.unrolling import paced
 from farm.jobs import load_job
 from farm.ops import OPS
-from farm.ops.workbench import Workbench
 from farm.user_code.reference_memory import PeakMemory
 
 ROOT = Path(__file__).parents[1]
 CHIP = load_profile("ascend910b3")
 UNITS = {"MiB": 2**20, "GiB": 2**30}
 DOCUMENTED = {
-    "File size": "yaml_file:MAX_FILE_BYTES",
-    "Nesting": "yaml_file:MAX_DEPTH",
-    "Values, with": "yaml_file:MAX_VALUES",
+    "File size": "base.yaml_file:MAX_FILE_BYTES",
+    "Nesting": "base.yaml_file:MAX_DEPTH",
+    "Values, with": "base.yaml_file:MAX_VALUES",
     "Profiles that": "device_sim.profile:MAX_EXTENDS_DEPTH",
-    "Your Python": "frontends.sources:MAX_SOURCE_BYTES",
-    "Loading": "frontends.inspector:ANSWER_LIMIT_S",
+    "Your Python": "user_code.sources:MAX_SOURCE_BYTES",
+    "Loading": "user_code.inspector:ANSWER_LIMIT_S",
     "One size": "jobs.values:MAX_SIZE",
     "Values on": "jobs.values:MAX_AXIS_VALUES",
     "Entries": "jobs.grids:MAX_LISTED",
-    "Tiles in a slot": "jobs.user_code:MAX_SLOT_TILES",
-    "Combinations of dtypes": "jobs.sweep:MAX_SETTINGS",
-    "Those, times": "jobs.sweep:MAX_CHECKS",
+    "Tiles in a slot": "jobs.grids:MAX_SLOT_TILES",
+    "Combinations of dtypes": "jobs.settings:MAX_SETTINGS",
+    "Those, times": "jobs.settings:MAX_CHECKS",
     "Combinations of device": "jobs.cross_product:MAX_AUTO_SEARCHES",
     "Length of `where`": "jobs.where:MAX_LENGTH",
     "Points": "jobs.cross_product:MAX_POINTS",
@@ -48,21 +49,21 @@ DOCUMENTED = {
     "Instructions given": "device_sim.hazards:MAX_INSTRUCTIONS",
     "Memory to follow": "device_sim.hazards.state:MAX_SHADOW_BYTES",
     "A kernel's workspaces": "device_sim.limits:MAX_HOST_BYTES",
-    "Elements of a tensor": "hardware.cuda_tiles:MAX_ELEMENTS",
-    "Elements of a block": "hardware.cuda_tiles:MAX_BLOCK_ELEMENTS",
+    "Elements of a tensor": "devices.cuda.tiles:MAX_ELEMENTS",
+    "Elements of a block": "devices.cuda.tiles:MAX_BLOCK_ELEMENTS",
     "Workers": "workers.sizing:MAX_WORKERS",
-    "Board file size": "calibration.sheet:MAX_FILE_BYTES",
-    "Rows": "calibration.sheet:MAX_ROWS",
-    "Columns": "calibration.sheet:MAX_COLUMNS",
-    "Title rows": "calibration.sheet:MAX_TITLE_ROWS",
-    "Length of a value": "calibration.sheet:MAX_VALUE_CHARACTERS",
-    "Measurements in `farm validate`": "calibration.board_file:MAX_MEASUREMENTS",
-    "Measurements in `farm calibrate`": "calibration.board_profile:MAX_ROWS",
-    "Trials whose rules": "submission_estimate:MAX_EXAMINED",
-    "The same, with": "submission_estimate:MAX_TRACED",
-    "Length of `--shape`": "explanation_subject:MAX_SIZES_CHARACTERS",
-    "Instructions in a swimlane": "explanation_timeline:MAX_EVENTS",
-    "Instructions in a `--trace`": "explanation_trace:MAX_SLICES",
+    "Board file size": "analysis.calibration.sheet:MAX_FILE_BYTES",
+    "Rows": "analysis.calibration.sheet:MAX_ROWS",
+    "Columns": "analysis.calibration.sheet:MAX_COLUMNS",
+    "Title rows": "analysis.calibration.sheet:MAX_TITLE_ROWS",
+    "Length of a value": "analysis.calibration.sheet:MAX_VALUE_CHARACTERS",
+    "Measurements in `farm validate`": "analysis.calibration.board_file:MAX_MEASUREMENTS",
+    "Measurements in `farm calibrate`": "analysis.calibration.board_profile:MAX_ROWS",
+    "Trials whose rules": "runs.estimate:MAX_EXAMINED",
+    "The same, with": "runs.estimate:MAX_TRACED",
+    "Length of `--shape`": "analysis.explain.subject:MAX_SIZES_CHARACTERS",
+    "Instructions in a swimlane": "analysis.explain.timeline:MAX_EVENTS",
+    "Instructions in a `--trace`": "analysis.explain.trace:MAX_SLICES",
 }
 
 
@@ -233,10 +234,11 @@ def test_only_shapes_that_would_be_checked_count(load):
 
 
 def test_workspaces_that_do_not_fit_cost_the_check_alone(monkeypatch):
-    monkeypatch.setenv("FARM_TRIAL_MEMORY_GIB", "0.001")
-    case = OPS["matmul"].case([128, 512, 128], None, CUBE, split_k=32)
+    monkeypatch.setenv("FARM_TRIAL_MEMORY_GIB", "0.0065")
+    case = OPS["matmul"].case([256, 512, 256], None, CUBE, split_k=32)
     timed, checked = (
-        Workbench().run(OPS["matmul"], "tiled", case, CHIP, verify=verify) for verify in (0, 1)
+        Workbench().run(OPS["matmul"].tiled, case, SimulatedDevice(CHIP), verify=verify)
+        for verify in (0, 1)
     )
     assert (timed.status, checked.status) == ("unchecked", "error")
     assert "`verify: none`" in checked.reason

@@ -40,8 +40,8 @@ def rows(sql):
 @pytest.fixture
 def forbid_workers(monkeypatch):
     def forbid():
-        for crew in ("RayCrew", "LocalCrew"):
-            monkeypatch.setattr(pool, crew, lambda *_: pytest.fail("a worker was started"))
+        for backend in ("EmbeddedRayBackend", "LocalBackend"):
+            monkeypatch.setattr(pool, backend, lambda *_: pytest.fail("a worker was started"))
 
     return forbid
 
@@ -58,12 +58,12 @@ def edit_add_kernel(workspace):
     def edit(line):
         (copy / "ops" / "pointwise.py").write_text(f"""{original}
 import time
-ADD = POINTWISE[0]
-correct = ADD.kernels["tiled"]
+ADD = OPS[0].kernels["tiled"]
+correct = ADD.emit
 def edited(builder, case, x, y, out):
     {line}
     correct(builder, case, x, y, out)
-ADD.kernels["tiled"] = edited
+ADD.emit = edited
 """)
 
     return edit

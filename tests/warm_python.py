@@ -16,7 +16,7 @@ def relay(address, python, arguments):
     words = arguments[arguments[0] == "-P" :]
     # A measuring worker sizes its thread pools as it loads, and the server's have one thread.
     simulates = os.environ.get("OMP_NUM_THREADS") == "1"
-    modules = ["farm", "farm.user_code.inspection", *["farm.workers.trial_process"] * simulates]
+    modules = ["farm", "farm.user_code.inspector", *["farm.workers.trial_process"] * simulates]
     if words[0] != "-m" or words[1] not in modules:
         os.execv(python, [python, *arguments])
     files = [0, 1, 2] if words[1] == "farm" else [0, 1, 2, int(words[2])]
@@ -55,11 +55,11 @@ def load():
 
     import torch
 
-    from farm.ops.workbench import Workbench
+    from farm.devices.simulated import built_in_device
 
-    for name in ("cli", "user_code.workbench", "runs.submit"):
+    for name in ("cli", "user_code.answers", "runs.submit"):
         import_module(f"farm.{name}")
-    Workbench().warm_up(verify=True)
+    built_in_device("ascend910b3").warm_up(verify=True)
     # torch loads SymPy and more of itself at the first use of each.
     torch.testing.assert_close(torch.ones(1), torch.ones(1))
     torch.ones(1, device="meta") * 2

@@ -1,6 +1,7 @@
-"""Starting a Python module as a child process that is spoken to over a socket."""
+"""Child processes that are spoken to over a socket, and held to a limit of memory."""
 
 import fcntl
+import gc
 import math
 import os
 import select
@@ -9,10 +10,13 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Mapping
-from contextlib import suppress
+import traceback
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
+from typing import NoReturn
 
 import psutil
 
@@ -28,6 +32,7 @@ THREAD_VARIABLES = (
 MEMORY_SETTING = "FARM_TRIAL_MEMORY_GIB"
 _LOG_BYTES = 2**20
 _LOG_TAIL_BYTES = 2000
+_RARE_COLLECTION_OBJECTS = 200_000
 _MEMORY_CHECK_S = 0.1  # in which a process can fill a few hundred MiB
 
 
@@ -54,6 +59,10 @@ def inherited_environment() -> dict[str, str]:
     return {**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
 
 
+def one_thread_environment(environment: Mapping[str, str]) -> dict[str, str]:
+    return {**environment, **dict.fromkeys(THREAD_VARIABLES, "1")}
+
+
 def measuring_environment(environment: Mapping[str, str]) -> dict[str, str]:
     """Every library gets every core, and none keeps spinning on one after its call."""
     threads = dict.fromkeys(THREAD_VARIABLES, str(usable_cores()))
@@ -78,31 +87,39 @@ def exit_with_parent() -> None:
         Path("/proc/self/oom_score_adj").write_text("1000")
 
 
-class Child:
-    """Has a session of its own, so that Ctrl-C reaches the driver alone."""
+@contextmanager
+def rare_collections() -> Iterator[None]:
+    """For work that makes many lasting objects, which the collector would walk again and again."""
+    usual = gc.get_threshold()
+    gc.set_threshold(usual[0] and max(usual[0], _RARE_COLLECTION_OBJECTS))
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
-    def __init__(self, module: str, environment: Mapping[str, str], directory: str) -> None:
+
+@contextmanager
+def loading_libraries() -> Iterator[None]:
+    """torch and Numba make millions of objects that never die, so the collector may skip them."""
+    with rare_collections():
+        yield
+        gc.freeze()
+
+
+class _Process(ABC):
+    """Whatever it prints goes to a log, whose last line helps to explain its death."""
+
+    def __init__(self, start: Callable[[Connection], int]) -> None:
+        """`start` is given the child's end of the connection, and returns its process id."""
         try:
-            self._start(module, environment, directory)
+            self.connection, theirs = Pipe()
+            self._log = tempfile.TemporaryFile()  # noqa: SIM115 - lives as long as the child
+            fcntl.fcntl(self._log, fcntl.F_SETFL, os.O_APPEND)  # so that it can be trimmed
+            with theirs:
+                self.pid = start(theirs)
         except OSError as error:  # no room for its log, say, or no memory
             raise FarmError(f"cannot start a process: {error}") from None
-
-    def _start(self, module: str, environment: Mapping[str, str], directory: str) -> None:
-        self.connection, theirs = Pipe()
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115 - lives as long as the child
-        fcntl.fcntl(self._log, fcntl.F_SETFL, os.O_APPEND)  # so that it can be trimmed
-        with theirs:
-            self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", module, str(theirs.fileno())],
-                pass_fds=[theirs.fileno()],
-                env=environment,
-                cwd=directory,
-                stdin=subprocess.PIPE,  # never written: it ends when this process does
-                stdout=self._log,
-                stderr=self._log,
-                start_new_session=True,
-            )
-        self._gauge = psutil.Process(self.process.pid)
+        self.watched = psutil.Process(self.pid)  # the process whose memory is limited
         self._gauged_s = 0.0
         self._poller = select.poll()
         self._poller.register(self.connection, select.POLLIN)
@@ -127,26 +144,22 @@ class Child:
 
     def _check_memory(self, limit_bytes: int) -> None:
         with suppress(psutil.Error):  # it has ended, which the connection will show
-            if self._gauge.memory_info().rss > limit_bytes:
+            if self.watched.memory_info().rss > limit_bytes:
                 self.end()
                 raise MemoryOverrun(
                     f"held more than {limit_bytes / 2**30:.3g} GiB of memory; "
                     f"if it needs that much, set {MEMORY_SETTING}"
                 )
 
-    def kill(self) -> None:
-        if self.process.poll() is None:
-            os.killpg(self.process.pid, signal.SIGKILL)
+    @abstractmethod
+    def _reap(self, grace_s: float) -> int:
+        """Kill it unless it exits in time. Returns its exit status, or minus a signal's number."""
 
     def end(self, grace_s: float = 0.0) -> str:
         """Hang up, kill the child unless it exits in time, and say how it ended."""
         self.connection.close()
-        with suppress(subprocess.TimeoutExpired):
-            self.process.wait(grace_s)
-        with suppress(ProcessLookupError, PermissionError):  # also what a crashed one left running
-            os.killpg(self.process.pid, signal.SIGKILL)
-        with self.process, self._log as log:
-            code = self.process.wait()
+        code = self._reap(grace_s)
+        with self._log as log:
             log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
             last_lines = log.read().decode(errors="replace").strip().splitlines()[-1:]
         how = (
@@ -155,3 +168,66 @@ class Child:
             else f"was ended by signal {-code} ({signal.strsignal(-code)})"
         )
         return "; its last output: ".join([how, *last_lines])
+
+
+class Child(_Process):
+    """A new interpreter. It has a session of its own, so that Ctrl-C reaches the driver alone."""
+
+    def __init__(self, module: str, environment: Mapping[str, str], directory: str) -> None:
+        def start(theirs: Connection) -> int:
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-m", module, str(theirs.fileno())],
+                pass_fds=[theirs.fileno()],
+                env=environment,
+                cwd=directory,
+                stdin=subprocess.PIPE,  # never written: it ends when this process does
+                stdout=self._log,
+                stderr=self._log,
+                start_new_session=True,
+            )
+            return self.process.pid
+
+        super().__init__(start)
+
+    def kill(self) -> None:
+        if self.process.poll() is None:
+            os.killpg(self.pid, signal.SIGKILL)
+
+    def _reap(self, grace_s: float) -> int:
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(grace_s)
+        with suppress(ProcessLookupError, PermissionError):  # also what a crashed one left running
+            os.killpg(self.pid, signal.SIGKILL)
+        with self.process:
+            return self.process.wait()
+
+
+class Fork(_Process):
+    """A copy of this process, in its process group, that runs `serve(connection)`."""
+
+    def __init__(self, serve: Callable[[Connection], None]) -> None:
+        super().__init__(lambda theirs: os.fork() or self._become(serve, theirs))
+
+    def _become(self, serve: Callable[[Connection], None], theirs: Connection) -> NoReturn:
+        try:
+            os.dup2(self._log.fileno(), 1)
+            os.dup2(self._log.fileno(), 2)
+            sys.stdout = sys.stderr = open(2, "w", buffering=1, closefd=False)  # noqa: SIM115
+            # A copy of one of the parent's sockets would hide the parent's death from its peer.
+            os.closerange(3, theirs.fileno())
+            os.closerange(theirs.fileno() + 1, os.sysconf("SC_OPEN_MAX"))
+            serve(theirs)
+            os._exit(0)
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(1)  # it must never return into the parent's code
+
+    def _reap(self, grace_s: float) -> int:
+        with suppress(psutil.TimeoutExpired):
+            return psutil.Process(self.pid).wait(grace_s)
+        for process in psutil.Process(self.pid).children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        os.kill(self.pid, signal.SIGKILL)
+        return os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])

@@ -7,15 +7,11 @@ from farm.cli.options import FormatOption
 from farm.report.text.layout import as_text, page_width, wrapped
 from farm.report.text.tables import Format, print_lines, print_records
 
-_REAL_DESCRIPTIONS = {
-    "cpu": "this machine's processor",
-    "cuda": "the first NVIDIA GPU, if there is one",
-}
-
 
 def ops(form: FormatOption = Format.TABLE) -> None:
     """List each op's axes, tile form, kernels and params."""
-    from farm.devices import REAL_DEVICES, REPEATS, real_device
+    from farm.devices import REAL_DEVICES, real_device
+    from farm.devices.measured_kernel import REPEATS
     from farm.ops import OPS
 
     records: list[dict[str, Any]] = [
@@ -44,7 +40,7 @@ def ops(form: FormatOption = Format.TABLE) -> None:
                     + list(kernel.params),
                 }
                 for device in REAL_DEVICES
-                for name, kernel in real_device(device).kernels.get(op.name, {}).items()
+                for name, kernel in real_device(device).specs.get(op.name, {}).items()
             ],
         }
         for op in OPS.values()
@@ -133,8 +129,8 @@ def devices(form: FormatOption = Format.TABLE) -> None:
         ]
     # Looking for a GPU would load torch, so a job does that when it names one.
     real = {
-        name: f"{_REAL_DESCRIPTIONS[name]}; runs {', '.join(real_device(name).kernels)}"
-        for name in REAL_DEVICES
+        device.name: f"{device.summary}; runs {', '.join(device.specs)}"
+        for device in map(real_device, REAL_DEVICES)
     }
     if form is Format.TABLE:
         print_records(records, form)

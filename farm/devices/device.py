@@ -1,101 +1,47 @@
-"""What a real device is. Importing one loads neither torch nor a compiler."""
+"""What a device is. Importing one loads neither torch nor a compiler."""
 
-from __future__ import annotations
-
-import hashlib
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from contextlib import AbstractContextManager, nullcontext
+from typing import Generic, Literal
 
-from farm.ops.base import Case, Op
-from farm.ops.tile_forms import Tile
+import numpy as np
 
-if TYPE_CHECKING:
-    import numpy as np
+from farm.ops.base import Op
+from farm.ops.case import Case
+from farm.ops.kernel import Chip, Kernel
+from farm.ops.outcome import Outcome
+from farm.ops.problem import Problem
 
-Roofs = dict[str, dict[str, float]]  # {"compute": {name: flop/s}, "memory": {name: bytes/s}}
-
-
-@dataclass(frozen=True, kw_only=True)
-class Hardware:
-    """The machine behind a real device. In a job it stands where a profile would."""
-
-    name: str  # of the device: cpu or cuda
-    description: str  # the maker's name for the chip
-    cores: int
-    details: str  # all else that can change a time: caches, driver, compiler and library versions
-    time_error: None = None  # a measured row has its own `noise` instead
-
-    @property
-    def digest(self) -> str:
-        text = f"{self.name}|{self.description}|{self.cores}|{self.details}"
-        return hashlib.sha256(text.encode()).hexdigest()[:16]
+Resource = Literal["CPU", "GPU"]  # as Ray names them
+# Gives an outcome its verdict on these outputs.
+Check = Callable[[Outcome, Sequence[np.ndarray]], Outcome]
 
 
-@dataclass(frozen=True, kw_only=True)
-class DeviceKernel:
-    """What a job may ask of one kernel. An axis that it has no use for is not swept for it."""
-
-    summary: str
-    dtypes: tuple[str, ...]
-    # The op's params that it honours. `cache`, `inputs` and `repeats` go without saying.
-    params: tuple[str, ...] = ()
-    takes_order: bool = False
-    # None if it takes no tile. The empty tile stands for untiled.
-    auto_tiles: Callable[[Case], Sequence[Tile]] | None = None
-    # Why a case is `invalid`, or None. It runs in the driver too, so it compiles nothing.
-    refusal: Callable[[Case], str | None] = lambda case: None
-
-
-class Refused(Exception):
-    """Only compiling showed that the device cannot run this trial, which is then `invalid`."""
-
-
-@dataclass(frozen=True)
-class Prepared:
-    """A trial whose operands are on the device."""
-
-    call: Callable[[], object]  # runs the kernel once; the first call may compile it
-    results: Callable[[], Sequence[np.ndarray]]  # the outputs, on the host, in storage order
-
-
-class Device(ABC):
+class Device(ABC, Generic[Chip]):
     name: str
-    kernels: Mapping[str, Mapping[str, DeviceKernel]]  # by op and name; the first is the default
+    chip: Chip  # what its kernels are told about it
+    digest: str  # of all about the chip that can change a result
+    # Its times come from a clock, so its trials run alone on the machine and are always checked.
+    is_measured: bool
+    runs_users_kernels: bool
+    resource: Resource | None  # what its worker holds on a cluster; None keeps it on the driver
+    memory_bytes: float  # its rules refuse a problem that needs more
+    time_error: float | None = None  # relative, between two configurations of one problem
+    simulator_digest: str | None = None  # a change to it makes the rows of every op stale
 
     @abstractmethod
-    def hardware(self) -> Hardware:
-        """Raises InputError, saying what is missing, if this machine has no such device."""
+    def kernels(self, op: Op) -> Mapping[str, Kernel]:
+        """Its built-in kernels for the op, by name. The first is the default."""
+
+    def reserved(self) -> AbstractContextManager[None]:
+        """Held while a batch of its trials runs."""
+        return nullcontext()
 
     @abstractmethod
-    def prepare(
-        self,
-        op: Op,
-        kernel: str,
-        case: Case,
-        inputs: Sequence[np.ndarray],
-        outputs: Sequence[np.ndarray],
-    ) -> Prepared:
-        """Arrays are contiguous, in storage order, and bfloat16 comes as uint16.
-
-        `outputs` arrive poisoned: the kernel must write into them, or into copies of them.
-        """
-
-    def compile(self, op: Op, kernel: str, case: Case) -> None:  # noqa: B027 - optional
-        """Slow work that many trials share, done before a trial's timeout starts to run."""
-
-    def time_s(self, call: Callable[[], object]) -> float:
-        """How long one call takes."""
-        start = time.perf_counter()
-        call()
-        return time.perf_counter() - start
+    def warm_up(self, verify: bool) -> None:
+        """Load or compile what all its trials need, so that none of them pays for it."""
 
     @abstractmethod
-    def flush_caches(self) -> None:
-        """Push the operands out of the caches, for `cache: cold`."""
-
-    @abstractmethod
-    def roofs(self) -> Roofs:
-        """Measured now, on all cores."""
+    def run(self, kernel: Kernel, case: Case, problem: Problem, check: Check | None) -> Outcome:
+        """Time one trial and, with a `check`, judge its values. Raises what `kernel.build` does."""

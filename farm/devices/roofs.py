@@ -11,8 +11,8 @@ from farm.base.processes import (
     parent_connection,
 )
 from farm.devices import real_device
-from farm.devices.device import Roofs
 from farm.devices.exclusive import exclusive
+from farm.devices.real import Roofs
 
 
 def measure_roofs(device: str) -> Roofs:

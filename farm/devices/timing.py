@@ -1,10 +1,14 @@
 """Repeating a call until its time is known."""
 
+from __future__ import annotations
+
 import statistics
 import time
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
-from farm.devices.device import Device
+if TYPE_CHECKING:
+    from farm.devices.real import RealDevice
 
 QUIET_NOISE = 0.02
 LEAST_REPEATS = 10  # before the noise is believed
@@ -31,7 +35,7 @@ def is_enough(times: Sequence[float], elapsed_s: float) -> bool:
 
 
 def times_s(
-    device: Device, call: Callable[[], object], *, cold: bool, repeats: int | None
+    device: RealDevice, call: Callable[[], object], *, cold: bool, repeats: int | None
 ) -> list[float]:
     """The times of `repeats` calls or, with None, of enough. The caller has warmed it up."""
     if not cold:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from farm.base.errors import FarmError
 from farm.device_sim import Profile, Program, limits
+from farm.frontends.languages import Language
 from farm.ops.tile_forms import Tile
 
 if TYPE_CHECKING:
@@ -68,8 +69,7 @@ class JitKernel(ABC):
     """Calling one launches it, through `farm.frontends.launching.launch`."""
 
     function: Callable[..., Any]  # the user's
-    default_device: str
-    check_hazards: bool  # whether the user, rather than the lowering, orders the pipes
+    language: Language
 
     @abstractmethod
     def compile(self, call: Call) -> Compiled:

@@ -2,20 +2,19 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import takewhile
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
 
-from farm.device_sim import KernelFault, Program, RuleViolation
+from farm.device_sim import Program
 from farm.device_sim.values import run_program
 from farm.frontends import session
 from farm.frontends.kernel import Call, Compiled, JitKernel
-from farm.ops.outcome import Outcome
+from farm.ops.outcome import Outcome, outcome_of
 from farm.ops.problem_data import as_array
-from farm.ops.workbench import timed
+from farm.ops.simulation import ProgramSimulation
 
 # A Program is checked and timed once per profile, however often it is launched.
 _OUTCOMES: WeakKeyDictionary[Program, dict[str, Outcome]] = WeakKeyDictionary()
@@ -25,7 +24,7 @@ def launch(kernel: JitKernel, /, *args: Any, **keywords: Any) -> None:
     """The leading tensors, on `npu` or the host, are the kernel's; it writes them in place."""
     given = takewhile(lambda argument: isinstance(argument, torch.Tensor), args)
     tensors = [getattr(tensor, "host", tensor).detach() for tensor in given]
-    profile = session.chosen_profile(kernel.default_device)
+    profile = session.chosen_profile(kernel.language.default_device)
     call = Call(profile=profile, tensors=tensors, arguments=args[len(tensors) :], keywords=keywords)
     compiled: Compiled | None = None
 
@@ -45,36 +44,25 @@ def launch(kernel: JitKernel, /, *args: Any, **keywords: Any) -> None:
     record(outcome)
 
 
-def outcome_of(error: Exception) -> Outcome:
-    if isinstance(error, RuleViolation):
-        return Outcome(status="invalid", reason=str(error), rule=error.rule)
-    if isinstance(error, KernelFault):
-        return Outcome(status="failed", reason=str(error))
-    return Outcome(status="error", reason=f"{type(error).__name__}: {error}")
-
-
-def check(kernel: JitKernel, program: Program) -> tuple[str, ...]:
-    """Returns warnings for what could not be checked."""
-    if not kernel.check_hazards:
-        return ()
-    from farm.device_sim.hazards import blind_spots, check_hazards
-
-    check_hazards(program)
-    return blind_spots(program)
-
-
 def _examined(kernel: JitKernel, compiled: Compiled, call: Call) -> Outcome:
     program = compiled.program
     for message in program.warnings:
         warnings.warn(message, stacklevel=4)  # the line that launched it
     known = _OUTCOMES.setdefault(program, {})
     if (digest := call.profile.digest) not in known:
-        for message in (unchecked := check(kernel, program)):
+        size_bytes = sum(tensor.nbytes for tensor in call.tensors)
+        built = Outcome(
+            status="unchecked",
+            warnings=program.warnings,
+            flops=compiled.flops,
+            min_bytes=size_bytes,
+        )
+        hazards = kernel.language.may_have_hazards
+        known[digest] = ProgramSimulation(
+            built, program, call.profile, may_have_hazards=hazards
+        ).timed()
+        for message in known[digest].warnings[len(program.warnings) :]:
             warnings.warn(message, stacklevel=4)
-        notes = (*program.warnings, *unchecked)
-        outcome = Outcome(status="unchecked", warnings=notes, flops=compiled.flops)
-        outcome = replace(outcome, min_bytes=sum(tensor.nbytes for tensor in call.tensors))
-        known[digest] = timed(replace(outcome, program_hash=program.digest), program, call.profile)
     return known[digest]
 
 

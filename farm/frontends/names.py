@@ -11,13 +11,9 @@ from typing import Any
 from farm.base.errors import FarmError
 from farm.device_sim import load_profile
 from farm.frontends import session
+from farm.frontends.languages import LANGUAGES, TORCH_NPU_MODULE, VENDOR_NAMES
 
-_HOMES = {
-    "pypto": "farm.frontends.pypto",
-    "pypto_pro.language": "farm.frontends.pro",
-    "torch_npu": "farm.frontends.torch_npu",
-}
-VENDOR_NAMES = ("pypto", "pypto_pro", "torch_npu")
+_HOMES = {its.import_name: its.module for its in LANGUAGES} | {"torch_npu": TORCH_NPU_MODULE}
 
 
 class _Aliases(MetaPathFinder, Loader):
@@ -30,10 +26,10 @@ class _Aliases(MetaPathFinder, Loader):
 
     def exec_module(self, module: ModuleType) -> None:
         name = module.__name__
-        if name == "pypto_pro":
-            vars(module)["language"] = import_module("pypto_pro.language")
-            return
         for alias, home in _HOMES.items():
+            if name == alias.rpartition(".")[0]:  # a package that only holds a language
+                vars(module)[alias.rpartition(".")[2]] = import_module(alias)
+                return
             if f"{name}.".startswith(f"{alias}."):
                 found: Any = import_module(home)
                 for part in name.removeprefix(alias).split(".")[1:]:
@@ -57,6 +53,6 @@ def enable(device: str | Path | None = None) -> None:
     if _ALIASES not in sys.meta_path:
         if loaded := [name for name in VENDOR_NAMES if name in sys.modules]:
             raise FarmError(f"the real {loaded[0]} is already imported; call farm.enable() first")
-        import_module("farm.frontends.torch_npu")
+        import_module(TORCH_NPU_MODULE)
         sys.meta_path.insert(0, _ALIASES)
     session.choose_profile(profile)

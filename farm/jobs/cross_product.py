@@ -12,27 +12,27 @@ import duckdb
 import pyarrow as pa
 
 from farm.jobs import where
-from farm.jobs.grids import Grid, tile_axes
-from farm.jobs.sweep import Block
-from farm.ops.base import Case, Op
-from farm.ops.tile_forms import Tile
+from farm.jobs.block import Block
+from farm.jobs.grids import Grid
+from farm.ops.case import Case
+from farm.ops.tile_forms import Tile, TileForm
 
 MAX_POINTS = 100_000_000
 MAX_AUTO_SEARCHES = 10_000
 
 
-def tile_key(op: Op, tile: Tile) -> str:
-    sizes = op.tile_form.sizes(tile) if tile else {}
+def tile_key(form: TileForm, tile: Tile) -> str:
+    sizes = form.sizes(tile) if tile else {}
     return ",".join(map(str, tile if len(tile) > len(sizes) else sizes.values()))
 
 
-def tile_of(op: Op, key: str) -> Tile:
+def tile_of(form: TileForm, key: str) -> Tile:
     if not key:  # a user's kernel keeps its own, and one on the AI CPU has none
         return ()
-    sizes, axes = [int(size) for size in key.split(",")], tile_axes(op)
+    sizes, axes = [int(size) for size in key.split(",")], form.all_axes
     if len(sizes) > len(axes):  # a vector tile of too high a rank, for the rules to refuse
         return tuple(sizes)
-    return op.tile_form.from_sizes(dict(zip(axes, sizes, strict=False)))
+    return form.from_sizes(dict(zip(axes, sizes, strict=False)))
 
 
 class CrossProduct:
@@ -42,8 +42,8 @@ class CrossProduct:
         self.block = block
         self._seed = seed
         self._tables: dict[str, pa.Table] = {}
-        self._add("devices", {"device": list(block.profiles)}, "_device_at")
-        self._add("kernels", {"kernel": block.kernels}, "_kernel_at")
+        self._add("devices", {"device": list(block.devices)}, "_device_at")
+        self._add("kernels", {"kernel": list(block.kernels)}, "_kernel_at")
         self._add("orders", {"loop_order": block.loop_orders}, "_order_at")
         self._add_settings()
         self._shapes = self._add_shapes()
@@ -60,21 +60,22 @@ class CrossProduct:
                       CROSS JOIN kernels CROSS JOIN orders {join} {self._tiles})"""
         if block.where is not None:
             points = self._filtered(connection, points)
-        if on_ai_cpu := [name for name in block.kernels if name in block.op.ai_cpu_kernels]:
-            points = self._once_per_problem(points, on_ai_cpu)
+        untiled = [name for name, kernel in block.kernels.items() if not kernel.takes_tile]
+        if untiled and block.like.takes_tile:
+            points = self._once_per_problem(points, untiled)
         if block.sample is not None:
             points = f"""(SELECT * FROM {points} QUALIFY row_number() OVER (
                 PARTITION BY _device_at, _shape_at, _problem_at
                 ORDER BY md5_number(concat_ws(
                     '|', '{self._seed}', kernel, _tile, loop_order, _configuration_key))
             ) <= {block.sample})"""
-        return points if block.baseline_order is None else self._with_baselines(points)
+        return self._with_baselines(points) if block.like.runs_as_written else points
 
     def _once_per_problem(self, points: str, kernels: Sequence[str]) -> str:
         """These kernels have nothing to sweep, so all of a problem's points become one."""
         problem = "device, _device_at, _shape, _shape_at, kernel, _kernel_at, _problem_at"
         setting = "_setting_at, _problem_key, _configuration_key"
-        order, listed = self.block.op.loop_axes(self.block.rank), f"kernel IN {list(kernels)}"
+        order, listed = self.block.natural_order, f"kernel IN {list(kernels)}"
         return f"""(SELECT {problem}, {setting}, _tile, _tile_at, loop_order, _order_at
             FROM {points} WHERE NOT {listed}
             UNION ALL
@@ -86,7 +87,7 @@ class CrossProduct:
         """Adds the kernel as written to each problem that has a point."""
         problem = "device, _device_at, _shape, _shape_at, kernel, _kernel_at, _problem_at"
         setting = "_setting_at, _problem_key, _configuration_key"
-        order = f"'{self.block.baseline_order}'"  # some order of the op's own letters
+        order = f"'{self.block.natural_order}'"  # some order of the op's own letters
         return f"""(WITH swept AS MATERIALIZED (
                 SELECT {problem}, {setting}, _tile, _tile_at, loop_order, _order_at FROM {points})
             FROM swept WHERE _tile <> '' OR _configuration_key <> '' OR loop_order <> {order}
@@ -104,7 +105,7 @@ class CrossProduct:
         [kind] = connection.sql(f"SELECT {condition} FROM {points}").types
         if str(kind) != "BOOLEAN":
             raise block.error("where", f"{block.where!r} gives {kind}, not true or false")
-        if block.measured:  # a condition on tile sizes does not exclude a kernel that has none
+        if block.is_measured:  # a condition on tile sizes does not exclude a kernel that has none
             condition = f"coalesce({condition}, _tile = '')"
         return f"(SELECT * FROM {points} WHERE {condition})"
 
@@ -138,14 +139,14 @@ class CrossProduct:
             "_configuration_key": [setting.configuration_key for setting in settings],
             "_swept": [setting.swept for setting in settings],
         }
-        op = self.block.op
+        like = self.block.like
         # A user's param that is named like an axis leaves the bare name to the axis.
-        taken = {*tile_axes(op), *op.shape_axes(self.block.rank), "device", "kernel"}
+        taken = {*like.tile_form.all_axes, *like.op.shape_axes(self.block.rank), "device", "kernel"}
         params = {
             f"param_{name}" if name.lower() in taken or name.startswith("_") else name: (
                 _param_column([setting.typed[name] for setting in settings])
             )
-            for name in op.params
+            for name in like.params
         }
         self._add("settings", columns | params, "_setting_at")
 
@@ -160,7 +161,7 @@ class CrossProduct:
             self._add(source := "shapes", {**columns, "_shape": keys}, "_shape_at")
         # A sweep may mix ranks, so every rank's names exist. A tile's axis keeps the bare name.
         every_axis = dict.fromkeys(axis for rank in op.ranks for axis in op.shape_axes(rank))
-        taken = (*tile_axes(op), "device", "kernel")
+        taken = (*self.block.like.tile_form.all_axes, "device", "kernel")
         names = ", ".join(
             f"{_quoted(axis) if axis in axes else 'NULL::BIGINT'} AS "
             + _quoted(f"shape_{axis}" if axis.lower() in taken else axis)
@@ -172,11 +173,11 @@ class CrossProduct:
     def _add_tiles(self) -> str:
         block, tiles = self.block, self.block.tiles
         shapes = block.shapes.size if isinstance(block.shapes, Grid) else len(block.shapes)
-        contexts = len(block.profiles) * shapes * len(block.settings)
+        contexts = len(block.devices) * shapes * len(block.settings)
         others = len(block.kernels) * len(block.loop_orders)
         if isinstance(tiles, Grid):
             self._check_points(contexts * others * tiles.size, "tiles")
-            unset = [axis for axis in tile_axes(block.op) if axis not in tiles.source]
+            unset = [axis for axis in block.like.tile_form.all_axes if axis not in tiles.source]
             nulls = "".join(f", NULL::BIGINT AS {axis}" for axis in unset)
             return f"(SELECT *{nulls} FROM {self._add_grid('tile', tiles)})"
         if tiles:
@@ -196,16 +197,16 @@ class CrossProduct:
         block = self.block
         shapes = block.shapes.points() if isinstance(block.shapes, Grid) else block.shapes
         parts = []
-        for (device_at, (device, profile)), (shape_at, shape), (setting_at, setting) in product(
-            enumerate(block.profiles.items()), enumerate(shapes), enumerate(block.settings)
+        for (device_at, device), (shape_at, shape), (setting_at, setting) in product(
+            enumerate(block.devices.values()), enumerate(shapes), enumerate(block.settings)
         ):
-            case = Case(shape, setting.dtype, setting.params, (), block.op.loop_axes(block.rank))
-            tiles = list(dict.fromkeys(block.auto_tiles(case, profile)))
+            case = Case(shape, setting.dtype, setting.params, (), block.natural_order)
+            tiles = list(dict.fromkeys(block.like.auto_tiles(case, device.chip)))
             if not tiles:
                 raise block.error(
                     "tiles",
-                    f"no tile is legal for {list(shape)} {setting.dtype} on {device} with these "
-                    "params; give one tile to see the reason",
+                    f"no tile is legal for {list(shape)} {setting.dtype} on {device.name} with "
+                    "these params; give one tile to see the reason",
                 )
             context = {"_device_at": device_at, "_shape_at": shape_at, "_setting_at": setting_at}
             columns = {name: [at] * len(tiles) for name, at in context.items()}
@@ -214,10 +215,10 @@ class CrossProduct:
         self._tables["tiles"] = pa.concat_tables(parts).combine_chunks()
 
     def _tile_columns(self, tiles: Sequence[Tile]) -> dict[str, Any]:
-        op = self.block.op
-        sizes = [op.tile_form.sizes(tile) if tile else {} for tile in tiles]
-        columns = {a: pa.array([s.get(a) for s in sizes], pa.int64()) for a in tile_axes(op)}
-        return columns | {"_tile": [tile_key(op, tile) for tile in tiles]}
+        form = self.block.like.tile_form
+        sizes = [form.sizes(tile) if tile else {} for tile in tiles]
+        columns = {a: pa.array([s.get(a) for s in sizes], pa.int64()) for a in form.all_axes}
+        return columns | {"_tile": [tile_key(form, tile) for tile in tiles]}
 
     def _check_points(self, count: int, key: str) -> None:
         if count > MAX_POINTS:

@@ -1,6 +1,6 @@
 """Count a job's trials and stream them, without ever holding them all in Python."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from itertools import groupby
@@ -9,13 +9,12 @@ from typing import Any
 
 import duckdb
 
+from farm.devices.trial import Trial
 from farm.jobs import identity
+from farm.jobs.block import Block
 from farm.jobs.cross_product import CrossProduct, tile_of
-from farm.jobs.sweep import Block
-from farm.jobs.trial import Trial
-from farm.ops import source_digest
-from farm.ops.base import Case, Op
-from farm.ops.tile_forms import Tile
+from farm.ops.case import Case
+from farm.ops.tile_forms import Tile, TileForm, tile_text
 
 MAX_TRIALS = 10_000_000
 
@@ -54,9 +53,7 @@ def count(products: Sequence[CrossProduct]) -> int:
     return total
 
 
-def trials(
-    products: Sequence[CrossProduct], seed: int, profile_digests: Mapping[str, str]
-) -> Iterator[Trial]:
+def trials(products: Sequence[CrossProduct], seed: int) -> Iterator[Trial]:
     with sandbox() as connection:
         selection = _Selection(connection, products)
         for product in products:
@@ -66,7 +63,7 @@ def trials(
                     FROM {selection.unseen(block, points)}
                     ORDER BY _device_at, _shape_at, _setting_at, _kernel_at, _tile_at, _order_at"""
             )
-            yield from _trials(block, _rows(connection), seed, profile_digests)
+            yield from _trials(block, _rows(connection), seed)
             selection.remember(block, points)
 
 
@@ -128,22 +125,21 @@ def _rows(connection: duckdb.DuckDBPyConnection) -> Iterator[tuple[Any, ...]]:
 
 
 @lru_cache(maxsize=1 << 17)
-def _tile(op: Op, key: str) -> tuple[Tile, str]:
-    tile = tile_of(op, key)
-    return tile, identity.tile_text(tile)
+def _tile(form: TileForm, key: str) -> tuple[Tile, str]:
+    tile = tile_of(form, key)
+    return tile, tile_text(tile)
 
 
-def _trials(
-    block: Block, rows: Iterator[tuple[Any, ...]], seed: int, profile_digests: Mapping[str, str]
-) -> Iterator[Trial]:
-    op = block.op
+def _trials(block: Block, rows: Iterator[tuple[Any, ...]], seed: int) -> Iterator[Trial]:
+    op, like = block.op, block.like
     circumstances = {
-        (device, kernel): identity.circumstances(
-            source_digest(op, kernel), digest, seed, block.rtol, block.atol
+        (device.name, kernel.name): identity.circumstances(
+            kernel.digest, device.digest, seed, block.rtol, block.atol
         )
-        for device, digest in profile_digests.items()
-        for kernel in block.kernels
+        for device in block.devices.values()
+        for kernel in block.kernels.values()
     }
+    baseline_order = block.natural_order if like.runs_as_written else None
     for (device, shape_key, setting_at), group in groupby(rows, itemgetter(0, 1, 2)):
         shape, setting = tuple(map(int, shape_key.split(","))), block.settings[setting_at]
         dtype, params = setting.dtype, setting.configuration_key
@@ -151,7 +147,7 @@ def _trials(
         if setting.base_key != setting.problem_key:
             base = identity.problem_id(device, op.name, shape, dtype, setting.base_key)
         for _, _, _, kernel, tile_key, order in group:
-            tile, text = _tile(op, tile_key)
+            tile, text = _tile(like.tile_form, tile_key)
             trial_id = base_trial_id = identity.trial_id(problem, kernel, text, order, params)
             if base != problem:
                 base_trial_id = identity.trial_id(base, kernel, text, order, params)
@@ -169,6 +165,6 @@ def _trials(
                 rtol=block.rtol,
                 atol=block.atol,
                 timeout_s=block.timeout_s,
-                user=block.plan.op.user if block.plan else None,
-                as_written=not (tile or params) and order == block.baseline_order,
+                user=None if like.is_built_in else like,
+                as_written=not (tile or params) and order == baseline_order,
             )

@@ -9,10 +9,12 @@ from typing import Any
 from farm.base.errors import InputError, unknown_word
 from farm.base.yaml_file import Keys, YamlFile
 from farm.jobs.values import items, size_axis, sizes
-from farm.ops.base import Op, Shape
-from farm.ops.tile_forms import VECTOR_AXES, Tile
+from farm.ops.base import Op
+from farm.ops.case import Shape
+from farm.ops.tile_forms import Tile, TileForm
 
 MAX_LISTED = 100_000
+MAX_SLOT_TILES = 100_000
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,10 @@ class Grid:
 
     def points(self) -> Iterator[tuple[int, ...]]:
         return product(*self.values.values())
+
+    def tiles(self, form: TileForm) -> Iterator[Tile]:
+        named = (dict(zip(self.values, point, strict=True)) for point in self.points())
+        return map(form.from_sizes, named)
 
 
 Shapes = Grid | Mapping[Shape, Keys]  # of one rank; a listed shape keeps its place in the file
@@ -62,7 +68,7 @@ def read_shapes(file: YamlFile, keys: Keys, value: Any, op: Op) -> dict[int, Sha
     return dict(by_rank)
 
 
-def read_tiles(file: YamlFile, keys: Keys, value: Any, op: Op) -> Tiles | None:
+def read_tiles(file: YamlFile, keys: Keys, value: Any, form: TileForm) -> Tiles | None:
     """The distinct tiles, or None for `auto`."""
     entries = items(file, keys, value)
     if len(entries) == 1 and isinstance(text := entries[0][1], str) and not text.isdigit():
@@ -70,30 +76,36 @@ def read_tiles(file: YamlFile, keys: Keys, value: Any, op: Op) -> Tiles | None:
             return None
         raise file.error(keys, unknown_word("value", text, ["auto"]) + ", a list or a grid")
     if isinstance(value, dict):
-        return _tile_grid(file, keys, value, op)
-    if _is_one_tile(entries, op):
+        return _tile_grid(file, keys, value, form)
+    if _is_one_tile(entries, form):
         entries = [(keys, [entry for _, entry in entries])]
     tiles: list[Tile] = []
     for place, entry in entries:
         if isinstance(entry, dict):
-            grid = _tile_grid(file, place, entry, op)
+            grid = _tile_grid(file, place, entry, form)
             _check_listed(file, place, len(tiles) + grid.size)
-            named = (dict(zip(grid.values, point, strict=True)) for point in grid.points())
-            tiles += map(op.tile_form.from_sizes, named)
+            tiles += grid.tiles(form)
         else:
             entry_sizes = sizes(file, place, entry)
             with file.blame(place):
-                tiles.append(op.tile_form.parse(entry_sizes))
+                tiles.append(form.parse(entry_sizes))
     return tuple(dict.fromkeys(tiles))
 
 
-def tile_axes(op: Op) -> tuple[str, ...]:
-    return op.tile_form.axes(max(op.ranks[-1], len(VECTOR_AXES)))
+def read_slot(file: YamlFile, keys: Keys, value: Any, form: TileForm) -> tuple[Tile, ...]:
+    tiles = read_tiles(file, keys, value, form)
+    if tiles is None:
+        raise file.error(keys, "a slot has no auto tiles; list them or give a grid")
+    if not isinstance(tiles, Grid):
+        return tiles
+    if tiles.size > MAX_SLOT_TILES:
+        raise file.error(keys, f"a slot holds at most {MAX_SLOT_TILES:,} tiles")
+    return tuple(dict.fromkeys(tiles.tiles(form)))
 
 
-def _is_one_tile(entries: list[tuple[Keys, Any]], op: Op) -> bool:
+def _is_one_tile(entries: list[tuple[Keys, Any]], form: TileForm) -> bool:
     """Whether the list is nested no deeper than a single tile is."""
-    a_tile = op.tile_form.from_sizes(dict.fromkeys(tile_axes(op), 1))
+    a_tile = form.from_sizes(dict.fromkeys(form.all_axes, 1))
     return all(_depth(entry) < _depth(a_tile) for _, entry in entries)
 
 
@@ -113,17 +125,17 @@ def _shape_grid(file: YamlFile, keys: Keys, given: dict[str, Any], op: Op) -> Gr
     return Grid(values, {name: name for name in form})
 
 
-def _tile_grid(file: YamlFile, keys: Keys, given: dict[str, Any], op: Op) -> Grid:
-    axes = tile_axes(op)
+def _tile_grid(file: YamlFile, keys: Keys, given: dict[str, Any], form: TileForm) -> Grid:
+    axes = form.all_axes
     _check_axes(file, keys, given, axes)
     names = [name for name in axes if name in given]
     # One tile with a different size on each given axis shows how the form fills in the others.
     with file.blame(keys):
         try:
-            probe = op.tile_form.from_sizes({name: n for n, name in enumerate(names, 1)})
+            probe = form.from_sizes({name: n for n, name in enumerate(names, 1)})
         except KeyError as missing:
             raise InputError(f"the grid lacks the axis {missing}") from None
-    source = {name: names[n - 1] for name, n in op.tile_form.sizes(probe).items()}
+    source = {name: names[n - 1] for name, n in form.sizes(probe).items()}
     if any(source.get(name) != name for name in names):
         raise file.error(keys, f"the grid lacks the axis {min(set(source) - set(given))!r}")
     return Grid({name: size_axis(file, (*keys, name), given[name]) for name in names}, source)

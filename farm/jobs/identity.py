@@ -2,25 +2,17 @@
 
 import json
 from collections.abc import Collection, Mapping
-from functools import cache
 from hashlib import blake2b
-from pathlib import Path
 from typing import Any
 
-import farm.device_sim
-from farm.ops.base import Shape
-from farm.ops.tile_forms import Tile
+from farm.ops.case import Shape
+from farm.ops.tile_forms import tile_text
 
 
 def params_key(params: Mapping[str, Any], names: Collection[str]) -> str:
     return ",".join(
         f"{name}={json.dumps(params[name])}" for name in sorted(params) if name in names
     )
-
-
-def tile_text(tile: Tile) -> str:
-    """Compact JSON, at a fifth of the json module's cost."""
-    return str(tile).replace(",)", "]").replace(")", "]").replace("(", "[").replace(" ", "")
 
 
 def problem_id(device: str, op: str, shape: Shape, dtype: str, params: str) -> str:
@@ -40,13 +32,6 @@ def circumstances(
 
 def fingerprint(trial: str, its_circumstances: str) -> str:
     return _hash(f"{trial}|{its_circumstances}", 12)
-
-
-@cache
-def simulator_digest() -> str:
-    """The simulator's source alone: a change to it makes the rows of every op stale."""
-    files = sorted(Path(farm.device_sim.__file__).parent.rglob("*.py"))
-    return _hash("\0".join(file.read_text(encoding="utf-8") for file in files), 8)
 
 
 def _hash(text: str, size_bytes: int) -> str:

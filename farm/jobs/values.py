@@ -1,6 +1,7 @@
 """The small forms of a job file: one value or a list, sizes, ranges."""
 
 import re
+from collections.abc import Callable, Collection
 from typing import Any
 
 from farm.base.errors import InputError, unknown_word
@@ -28,6 +29,23 @@ def word(value: Any) -> str:
     if "," in text and "/" not in text:
         raise InputError(f"{value!r} is one value; put several in brackets: [{value}]")
     return text
+
+
+def choose(what: str, known: Collection[str], value: Any) -> str:
+    if word(value) not in known:
+        raise InputError(unknown_word(what, value, known))
+    return word(value)
+
+
+def distinct(
+    file: YamlFile, keys: Keys, value: Any, parse: Callable[[Any], str]
+) -> tuple[str, ...]:
+    """The parsed entries of a list, each once."""
+    parsed = []
+    for place, item in items(file, keys, value):
+        with file.blame(place):
+            parsed.append(parse(item))
+    return tuple(dict.fromkeys(parsed))
 
 
 def as_integer(value: Any) -> Any:
@@ -58,7 +76,9 @@ def axis(file: YamlFile, keys: Keys, value: Any) -> list[tuple[Keys, Any]]:
     """Like `items`, with each range as a sequence of integers and each other entry as a list."""
     entries, total = [], 0
     for place, item in items(file, keys, value):
-        values = _range(file, place, item) if isinstance(item, dict) else [as_integer(item)]
+        values: Any = [item if isinstance(item, str) else as_integer(item)]  # "1" stays text
+        if isinstance(item, dict):
+            values = _range(file, place, item)
         total += len(values)
         if total > MAX_AXIS_VALUES:
             problem = f"more than the limit of {MAX_AXIS_VALUES:,} values on an axis"
@@ -72,8 +92,8 @@ def size_axis(file: YamlFile, keys: Keys, value: Any, low: int = 1) -> tuple[int
     found: list[int] = []
     for place, values in axis(file, keys, value):
         with file.blame(place):
-            whole_number(values[0], low)  # a range rises, and its end is already checked
-        found.extend(values)
+            found.append(whole_number(values[0], low))
+        found.extend(values[1:])  # a range rises, and its end is already checked
     return tuple(dict.fromkeys(found))
 
 

@@ -5,18 +5,18 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import islice
-from math import inf
 
 import numpy as np
 
-from farm.base.errors import InputError
-from farm.device_sim import Profile, limits
+from farm.base.errors import FarmError, InputError
+from farm.device_sim import limits
 from farm.jobs import expansion
+from farm.jobs.block import Block
 from farm.jobs.cross_product import CrossProduct
 from farm.jobs.grids import Grid
-from farm.jobs.sweep import Block
 from farm.ops import OPS
-from farm.ops.base import Case, Op, Shape
+from farm.ops.base import Op
+from farm.ops.case import Case, Shape
 from farm.user_code.inspector import Inspector
 
 # Only a child process can size a user's own op, so it is asked about this many of its problems.
@@ -26,10 +26,9 @@ _OWN_PROBLEMS_SIZED = 8
 def check_host_memory(products: Sequence[CrossProduct], verifies: bool, child: Inspector) -> None:
     for product in products:
         block = product.block
-        if not (verifies or block.measured):
+        if not (verifies or block.is_measured):
             continue
-        is_builtin = block.plan is None or block.plan.op.base
-        found = _too_large(product) if is_builtin else _own_too_large(product, child)
+        found = _too_large(product) if block.op.name in OPS else _own_too_large(product, child)
         for case, size_bytes in found:
             raise _refusal(block, case, size_bytes)
 
@@ -60,13 +59,11 @@ def _kept_shapes(product: CrossProduct, problems: list[str]) -> list[np.ndarray]
 
 def _too_large(product: CrossProduct) -> Iterator[tuple[Case, int]]:
     block, limit_bytes = product.block, limits.host_limit_bytes()
-    op, shapes = OPS[block.op.name], block.shapes
+    op, shapes = block.op, block.shapes
     axes = shapes.values.values() if isinstance(shapes, Grid) else zip(*shapes, strict=True)
     corner = tuple(map(max, axes))
     # A problem that no device can hold is refused by the rules, and never checked.
-    device_bytes = max(
-        its.memory_bytes if isinstance(its, Profile) else inf for its in block.profiles.values()
-    )
+    device_bytes = max(device.memory_bytes for device in block.devices.values())
     suspects = {
         problem: case
         for problem, case in _problems(block).items()
@@ -104,24 +101,22 @@ def _search(shapes: np.ndarray, may_offend: Callable[[Shape, Shape], bool]) -> I
 
 def _own_too_large(product: CrossProduct, child: Inspector) -> Iterator[tuple[Case, int]]:
     block = product.block
-    assert block.plan
-    user = block.plan.op.user
     problems = dict(islice(_problems(block).items(), _OWN_PROBLEMS_SIZED))
     for case, shapes in zip(problems.values(), _kept_shapes(product, [*problems]), strict=True):
         if not len(shapes):
             continue
         case = replace(case, shape=tuple(shapes[shapes.prod(1, float).argmax()].tolist()))
         size_bytes = 0
-        with suppress(InputError):  # what the user's code raises is for its trials to report
-            size_bytes = child.ask(block.op.name, "verification_bytes", user, case)
+        with suppress(FarmError):  # what the user's code raises is for its trials to report
+            size_bytes = child.call(block.op.name, block.op.verification_bytes, case)
         if size_bytes > limits.host_limit_bytes():
             yield case, size_bytes
 
 
 def _refusal(block: Block, case: Case, size_bytes: int) -> InputError:
     advice = "set `verify: none`, use a smaller shape"
-    if block.measured:
-        [device] = block.profiles
+    if block.is_measured:
+        [device] = block.devices
         advice = f"trials on {device} are always checked, so use a smaller shape"
     what = f"checking {block.op.name} {list(case.shape)} {case.dtype}"
     place = (*block.keys, "shapes") if isinstance(block.shapes, Grid) else block.shapes[case.shape]

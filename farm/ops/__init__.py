@@ -1,37 +1,33 @@
 """The built-in ops and their kernels."""
 
-import hashlib
-import inspect
-from functools import cache
-from pathlib import Path
+from importlib import import_module
 
-from farm.ops.attention import ATTENTION
-from farm.ops.base import Case, Op
-from farm.ops.fill import FILL
-from farm.ops.matmul import MATMUL
-from farm.ops.norms import NORMS
-from farm.ops.pointwise import POINTWISE
-from farm.ops.qr import QR
-from farm.ops.reductions import REDUCTIONS
-from farm.ops.softmax import SOFTMAX
-from farm.ops.transpose import TRANSPOSE
+from farm.ops.base import Op
+from farm.ops.case import Case
 
 __all__ = ["OPS", "Case", "Op", "source_digest"]
 
-OPS: dict[str, Op] = {
-    op.name: op
-    for op in (*POINTWISE, SOFTMAX, *REDUCTIONS, *NORMS, TRANSPOSE, FILL, MATMUL, ATTENTION, QR)
-}
+# Each of these modules lists the ops that it defines in its own `OPS`.
+_MODULES = (
+    "farm.ops.pointwise",
+    "farm.ops.softmax",
+    "farm.ops.reductions",
+    "farm.ops.norms",
+    "farm.ops.transpose",
+    "farm.ops.fill",
+    "farm.ops.matmul",
+    "farm.ops.attention",
+    "farm.ops.qr",
+)
+
+OPS: dict[str, Op] = {}
+for _module in _MODULES:
+    for _op in import_module(_module).OPS:
+        _op.module, OPS[_op.name] = _module, _op
+        # It is looked up now, so that a copy of the op that is given other kernels keeps its tiles.
+        _ = _op.tiled
 
 
-@cache
 def source_digest(op: Op, kernel: str) -> str:
-    """Changes with the source of the simulator, of the ops, or of this kernel."""
-    if op.own_digest:
-        return op.own_digest
-    package = Path(__file__).parents[1]
-    files = [file for name in ("device_sim", "ops") for file in (package / name).rglob("*.py")]
-    digest = hashlib.sha256()
-    for file in [*sorted(files), Path(inspect.getfile(op.kernels[kernel]))]:
-        digest.update(file.read_bytes())
-    return digest.hexdigest()[:16]
+    """Changes with the source of the simulator, of this op, or of this kernel."""
+    return op.source_digest(kernel)

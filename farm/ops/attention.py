@@ -1,42 +1,24 @@
-"""Scaled dot-product attention: its operands, reference and tiles."""
+"""Scaled dot-product attention: its operands and reference."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
 from itertools import product
-from math import log2, prod, sqrt
-from typing import TYPE_CHECKING, Any
+from math import sqrt
+from typing import TYPE_CHECKING
 
 from farm.base.errors import InputError
-from farm.device_sim import Profile, isa
 from farm.device_sim.dtypes import DTYPES
-from farm.device_sim.scalars import ceil_div, round_up
 from farm.ops.attention_kernel import fused_attention
-from farm.ops.base import Case, Op, Operand, Tolerance
-from farm.ops.params import COMMON, Param, boolean, by_name
-from farm.ops.tile_forms import Tile, VectorTileForm
-from farm.ops.vector_tiling import FLOATS
+from farm.ops.attention_tiles import AttentionKernel
+from farm.ops.base import Op
+from farm.ops.case import Case, Operand, Tolerance
+from farm.ops.params import COMMON_GIVENS, Param, boolean, by_name
+from farm.ops.vector_op import FLOATS
 
 if TYPE_CHECKING:
     import torch
 
 _REFERENCE_SCORES = 1 << 22  # held at a time, so that long sequences need little host memory
-
-
-class AttentionTileForm(VectorTileForm):
-    description = "queries (i) and keys (j) in a tile of scores: [128, 256]"
-
-    def axes(self, rank: int) -> tuple[str, ...]:
-        return ("i", "j")
-
-    def parse(self, value: Any) -> Tile:
-        tile = super().parse(value)
-        if len(tile) != 2:
-            raise InputError(f"{list(tile)} is not an attention tile: give [queries, keys]")
-        return tile
-
-    def from_sizes(self, sizes: Mapping[str, int]) -> Tile:
-        return self.parse(super().from_sizes(sizes))
 
 
 class Attention(Op):
@@ -46,11 +28,9 @@ class Attention(Op):
     )
     dtypes = FLOATS
     ranks = range(5, 6)
-    tile_form = AttentionTileForm()
-    max_auto_tiles = 24
     scratch_copies = 1
-    params = by_name(
-        *COMMON,
+    problem_params = by_name(
+        *COMMON_GIVENS,
         Param(
             "causal",
             False,
@@ -61,13 +41,10 @@ class Attention(Op):
     )
 
     def __init__(self) -> None:
-        self.kernels = {"fused": fused_attention}
+        self.kernels = {"fused": AttentionKernel(self, "fused", fused_attention)}
 
     def shape_axes(self, rank: int) -> tuple[str, ...]:
         return ("batch", "heads", "queries", "keys", "head_size")
-
-    def loop_axes(self, rank: int) -> str:
-        return "hq"  # heads, then tiles of queries
 
     def validate(self, case: Case) -> None:
         super().validate(case)
@@ -96,10 +73,6 @@ class Attention(Op):
         queries, keys = case.shape[2:4]
         scores = min(queries * keys, max(_REFERENCE_SCORES, keys))
         return super().verification_bytes(case) + 3 * 8 * scores  # last, raw and scaled
-
-    def tile_count(self, case: Case) -> int:
-        # A tile of scores takes about as many instructions as ten steps of a matmul.
-        return 10 * prod(case.shape[:2]) * prod(map(ceil_div, case.shape[2:4], case.tile))
 
     def special_values(self) -> tuple[float, ...]:
         return (0.0, -0.0)
@@ -130,31 +103,5 @@ class Attention(Op):
         scores = 8 * DTYPES["float32"].epsilon * (1 + q * k * sqrt(head_size))
         return Tolerance(rtol=dtype.epsilon, atol=v * (2 * dtype.epsilon * averaging + scores))
 
-    def repairs(self, case: Case) -> Iterator[Tile]:
-        unit = isa.FRACTAL_ROWS
-        queries, keys = map(min, case.tile, case.shape[2:4])
-        while True:
-            keys = keys if keys == case.shape[3] else max(unit, keys // unit * unit)
-            yield queries, keys
-            if queries == 1 and keys <= unit:
-                return
-            if keys > max(unit, queries):
-                keys //= 2
-            else:
-                queries = ceil_div(queries, 2)
 
-    def candidate_tiles(self, case: Case, profile: Profile) -> Iterator[Tile]:
-        """Large tiles first, unless they leave cores idle."""
-        batches, heads, query_length, key_length, _ = case.shape
-        powers = [isa.FRACTAL_ROWS << power for power in range(8)]
-        sizes = [{min(size, total) for size in powers} for total in (query_length, key_length)]
-
-        def cost(tile: tuple[int, ...]) -> tuple[float, tuple[int, ...]]:
-            tasks = batches * heads * ceil_div(query_length, tile[0])
-            idle = round_up(tasks, profile.cube_cores) / tasks
-            return 2 * log2(idle) - log2(tile[0]) - 0.8 * log2(tile[1]), tile
-
-        return iter(sorted(product(*sizes), key=cost))
-
-
-ATTENTION = Attention()
+OPS = (Attention(),)

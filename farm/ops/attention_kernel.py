@@ -12,7 +12,7 @@ from math import sqrt
 from farm.device_sim import Builder, RuleViolation, TileSpec, View, clipped, isa, minimum, rules
 from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.scalars import Int, ceil_div, round_up
-from farm.ops.base import Case
+from farm.ops.case import Case
 from farm.ops.softmax import LOWEST
 from farm.ops.vector_tiling import cores_for, unravel
 

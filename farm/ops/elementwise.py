@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING
 
 from farm.device_sim import Builder, TileSpec, View
 from farm.device_sim.dtypes import DTYPES
-from farm.ops.base import Case, Operand, Tolerance
-from farm.ops.params import COMMON, LAYOUT, by_name
-from farm.ops.vector_tiling import Grid, VectorOp, cores_for, is_widened
+from farm.ops.case import Case, Operand, Tolerance
+from farm.ops.params import COMMON_GIVENS, LAYOUT, by_name
+from farm.ops.vector_op import VectorOp
+from farm.ops.vector_tiling import Grid, VectorKernel, cores_for, is_widened
 
 if TYPE_CHECKING:
     import torch
@@ -23,6 +24,8 @@ class Elementwise(VectorOp):
     may use `result` for what lies between. `atol` allows for cancellation or underflow there.
     """
 
+    problem_params = by_name(*COMMON_GIVENS, LAYOUT)
+
     def __init__(
         self,
         name: str,
@@ -34,8 +37,7 @@ class Elementwise(VectorOp):
         atol: float = 0.0,
     ) -> None:
         self.name, self.summary = name, summary
-        self.params = by_name(*COMMON, LAYOUT)
-        self.kernels = {"tiled": self._tiled}
+        self.kernels = {"tiled": VectorKernel(self, "tiled", self._tiled)}
         self._input_names, self._compute, self._reference = input_names, compute, reference
         self._steps, self._atol = steps, atol
         self.scratch_copies = int(steps > 1)

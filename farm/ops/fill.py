@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING
 from farm.device_sim import Builder, Profile, TileSpec, View, clipped, isa, limits
 from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.scalars import ceil_div
-from farm.ops.base import Case, Operand, Tolerance
-from farm.ops.params import COMMON, LAYOUT, by_name
+from farm.ops.case import Case, Operand, Tolerance
+from farm.ops.params import COMMON_GIVENS, LAYOUT, by_name
 from farm.ops.tile_forms import Tile
-from farm.ops.vector_tiling import Grid, VectorOp, cores_for
+from farm.ops.vector_op import VectorOp
+from farm.ops.vector_tiling import Grid, VectorKernel, cores_for
 
 if TYPE_CHECKING:
     import torch
@@ -52,16 +53,26 @@ def _untiled(builder: Builder, case: Case, out: View) -> None:
                 builder.copy(out.window((line, start), piece.shape), piece)
 
 
+class FillKernel(VectorKernel):
+    def auto_tiles(self, case: Case, chip: Profile) -> list[Tile]:
+        # Untiled, a line takes up to three instructions, however short it is.
+        is_long = 3 * max(case.shape) > limits.MAX_INSTRUCTIONS
+        return super().auto_tiles(case, chip) if is_long else [()]
+
+    def tile_count(self, case: Case) -> int:
+        return prod(map(ceil_div, case.shape, case.tile)) if case.tile else max(case.shape)
+
+
 class Fill(VectorOp):
     name = "fill"
     summary = "out[i, j] = i + j; untiled unless tiles are listed"
     dtypes = ("int32",)
     default_dtype = "int32"
     ranks = range(2, 3)
-    params = by_name(*COMMON, LAYOUT)
+    problem_params = by_name(*COMMON_GIVENS, LAYOUT)
 
     def __init__(self) -> None:
-        self.kernels = {"tiled": tiled_fill}
+        self.kernels = {"tiled": FillKernel(self, "tiled", tiled_fill)}
 
     def inputs(self, case: Case) -> list[Operand]:
         return []
@@ -71,14 +82,6 @@ class Fill(VectorOp):
 
     def flops(self, case: Case) -> int:
         return prod(case.shape)
-
-    def auto_tiles(self, case: Case, profile: Profile) -> list[Tile]:
-        # Untiled, a line takes up to three instructions, however short it is.
-        is_long = 3 * max(case.shape) > limits.MAX_INSTRUCTIONS
-        return super().auto_tiles(case, profile) if is_long else [()]
-
-    def tile_count(self, case: Case) -> int:
-        return prod(map(ceil_div, case.shape, case.tile)) if case.tile else max(case.shape)
 
     def reference(self, case: Case, *inputs: torch.Tensor) -> list[torch.Tensor]:
         import torch
@@ -90,4 +93,4 @@ class Fill(VectorOp):
         return Tolerance(0, 0)
 
 
-FILL = Fill()
+OPS = (Fill(),)

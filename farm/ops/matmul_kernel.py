@@ -10,7 +10,7 @@ from typing import TypeVar
 from farm.device_sim import Buffer, Builder, TileSpec, View, clipped, isa, minimum, rules
 from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.scalars import Int, ceil_div, is_constant, round_up
-from farm.ops.base import Case
+from farm.ops.case import Case
 from farm.ops.vector_tiling import cores_for, unravel
 
 Size = TypeVar("Size", bound=Int)

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 from farm.device_sim import Builder, TileSpec, View
 from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.scalars import Int
-from farm.ops.base import Case, Operand, Tolerance
-from farm.ops.params import COMMON, by_name
-from farm.ops.vector_tiling import Grid, VectorOp, cores_for, is_widened
+from farm.ops.case import Case, Operand, Tolerance
+from farm.ops.vector_op import VectorOp
+from farm.ops.vector_tiling import Grid, VectorKernel, cores_for, is_widened
 
 if TYPE_CHECKING:
     import torch
@@ -72,13 +72,17 @@ class _Rows:
             self.builder.vector("add", total, total, piece)
 
 
+class NormKernel(VectorKernel):
+    def rereads_rows(self, case: Case, tile: Sequence[int]) -> bool:
+        return tile[-1] < case.shape[-1]
+
+
 class Norm(VectorOp):
-    params = by_name(*COMMON)
     scratch_copies = 2
 
     def __init__(self, name: str, summary: str, centres: bool, epsilon: float) -> None:
         self.name, self.summary = name, summary
-        self.kernels = {"tiled": self._tiled}
+        self.kernels = {"tiled": NormKernel(self, "tiled", self._tiled)}
         self._centres, self._epsilon = centres, epsilon
 
     def inputs(self, case: Case) -> list[Operand]:
@@ -96,9 +100,6 @@ class Norm(VectorOp):
 
     def special_values(self) -> tuple[float, ...]:
         return (0.0, -0.0)  # an infinity would only give rows of NaN
-
-    def splits_reduction(self, case: Case, tile: Sequence[int]) -> bool:
-        return tile[-1] < case.shape[-1]
 
     def reference(self, case: Case, *inputs: torch.Tensor) -> list[torch.Tensor]:
         from torch.nn import functional
@@ -162,7 +163,7 @@ class Norm(VectorOp):
                     builder.copy(out.window(starts, work.shape), result)
 
 
-NORMS = (
+OPS = (
     Norm("rms_norm", "out = x / sqrt(mean(x * x) + 1e-6) * gamma, over the last axis", False, 1e-6),
     Norm(
         "layer_norm",

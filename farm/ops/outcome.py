@@ -3,6 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from farm.base.errors import FarmError
+from farm.device_sim import KernelFault, RuleViolation
+
 PIPE_RATIO_COLUMNS = (
     "aic_scalar_ratio",
     "aic_mte2_ratio",
@@ -26,7 +29,6 @@ class Outcome:
     max_abs_err: float | None = None
     max_rel_err: float | None = None
     runtime_us: float | None = None
-    timing: str = "simulated"
     cycles: int | None = None
     flops: int | None = None
     bytes: int | None = None  # moved between the cores and device memory, L2 hits included
@@ -41,3 +43,15 @@ class Outcome:
     max_us: float | None = None
     noise: float | None = None  # interquartile range over median
     program_hash: str | None = None  # equal for trials whose Programs are identical
+    # A hash of each of the user's Python files that ran although the fingerprint lacks it.
+    unshipped: Mapping[str, str] = field(default_factory=dict)
+
+
+def outcome_of(error: Exception) -> Outcome:
+    """The outcome of a trial that this error ended."""
+    reason = str(error) if isinstance(error, FarmError) else f"{type(error).__name__}: {error}"
+    unshipped = getattr(error, "unshipped", {})  # an error from a user's code carries them
+    if isinstance(error, RuleViolation):
+        return Outcome(status="invalid", reason=reason, rule=error.rule, unshipped=unshipped)
+    status = "failed" if isinstance(error, KernelFault) else "error"
+    return Outcome(status=status, reason=reason, unshipped=unshipped)

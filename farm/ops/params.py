@@ -34,6 +34,8 @@ def whole_number(low: int, high: int, word: str | None = None) -> Callable[[Any]
     def parse(value: Any) -> int | str:
         if word and str(value).strip().lower() == word:
             return word
+        if isinstance(value, str) and re.fullmatch(r"\s*-?[0-9]{1,19}\s*", value):
+            value = int(value)
         if type(value) is bool or not isinstance(value, int) or not low <= value <= high:
             other = f" or {word!r}" if word else ""
             raise InputError(f"{value!r} is not a whole number from {low} to {high}{other}")
@@ -67,7 +69,8 @@ def by_name(*params: Param) -> dict[str, Param]:
     return {param.name: param for param in params}
 
 
-COMMON = (
+# What every kernel lets a sweep choose.
+COMMON_CHOICES = (
     Param("cores", "all", whole_number(1, 4096, "all"), "cores used"),
     Param(
         "buffers",
@@ -75,6 +78,9 @@ COMMON = (
         whole_number(1, 16, "auto"),
         "slots per streamed tile; auto: 2 in each memory where they fit, else 1",
     ),
+)
+# What every problem has besides its shape and dtype.
+COMMON_GIVENS = (
     Param(
         "dispatch",
         "static",
@@ -92,6 +98,7 @@ COMMON = (
         of_problem=True,
     ),
 )
+COMMON = (*COMMON_CHOICES, *COMMON_GIVENS)
 
 LAYOUT = Param(
     "layout",

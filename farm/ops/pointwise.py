@@ -8,10 +8,10 @@ from typing import Any
 
 from farm.device_sim import Builder, View
 from farm.device_sim.dtypes import DTYPES, dtype_name
-from farm.ops.base import Case, Operand
+from farm.ops.case import Case, Operand
 from farm.ops.elementwise import Elementwise
 from farm.ops.params import Param, by_name, one_of
-from farm.ops.vector_tiling import FLOATS
+from farm.ops.vector_op import FLOATS
 
 # exp overflows float32 past 88, where the true result is still a subnormal times the input.
 _UNDERFLOW = 1e-35
@@ -46,8 +46,9 @@ class Cast(Elementwise):
     def __init__(self) -> None:
         super().__init__("cast", "out = x, as `out_dtype`", "x", _instruction("copy"), lambda x: x)
         help = "a floating dtype; auto: float16 for float32, else float32"
-        self.params = by_name(
-            *self.params.values(), Param("out_dtype", "auto", _parse_float_dtype, help, True)
+        self.problem_params = by_name(
+            *self.problem_params.values(),
+            Param("out_dtype", "auto", _parse_float_dtype, help, True),
         )
 
     def _natural(self, case: Case) -> str:
@@ -66,7 +67,7 @@ class Cast(Elementwise):
         return False
 
 
-POINTWISE = (
+OPS = (
     Elementwise("add", "out = a + b", "ab", _instruction("add"), lambda a, b: a + b),
     Elementwise("mul", "out = a * b", "ab", _instruction("mul"), lambda a, b: a * b),
     Elementwise("maximum", "out = max(a, b)", "ab", _instruction("max"), lambda a, b: a.maximum(b)),

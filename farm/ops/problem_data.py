@@ -1,42 +1,33 @@
-"""A problem's inputs and reference, made once and kept across its trials."""
+"""Makes a built-in op's inputs, and the judge that holds results against its reference."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
 
 from farm.device_sim.dtypes import DTYPES
-from farm.ops.base import Case, Judge, Op, Operand, Tolerance
+from farm.ops.base import Op
+from farm.ops.case import Case, Operand
+from farm.ops.check import compared
+from farm.ops.problem import ProblemData
 
 
-@dataclass(frozen=True, eq=False)
-class ProblemData:
-    """Arrays are in storage order."""
+def made_data(op: Op, case: Case, seed: int) -> ProblemData:
+    operands, results = op.inputs(case), op.outputs(case)
+    room = empty_outputs(results)
+    if own := op.own_problem(case, seed):
+        return ProblemData(own[0], room, judge=own[1])
+    generator = torch.Generator().manual_seed(seed)
+    inputs = [random_input(op, case, operand, generator) for operand in operands]
+    exact = [tensor.double() for tensor in inputs]
+    expected = list(map(_stored, op.reference(case, *exact), results))
+    judge = partial(compared, results, expected, op.tolerance(case, *exact))
+    return ProblemData(list(map(_stored, inputs, operands)), room, judge)
 
-    inputs: Sequence[np.ndarray]
-    expected: Sequence[np.ndarray]
-    outputs: Sequence[np.ndarray]  # room for a trial's results
-    tolerance: Tolerance
-    judge: Judge | None = None  # takes the place of `expected` and `tolerance`
 
-    @classmethod
-    def make(cls, op: Op, case: Case, seed: int) -> "ProblemData":
-        if own := op.own_problem(case, seed):
-            room = [np.empty(result.shape, result.dtype) for result in op.outputs(case)]
-            return cls(own[0], (), room, Tolerance(0, 0), judge=own[1])
-        generator = torch.Generator().manual_seed(seed)
-        operands, results = op.inputs(case), op.outputs(case)
-        inputs = [random_input(op, case, operand, generator) for operand in operands]
-        exact = [tensor.double() for tensor in inputs]
-        return cls(
-            inputs=list(map(_stored, inputs, operands)),
-            expected=list(map(_stored, op.reference(case, *exact), results)),
-            outputs=[
-                _stored(torch.empty(r.shape, dtype=getattr(torch, r.dtype)), r) for r in results
-            ],
-            tolerance=op.tolerance(case, *exact),
-        )
+def empty_outputs(operands: Sequence[Operand]) -> list[np.ndarray]:
+    return [_stored(torch.empty(o.shape, dtype=getattr(torch, o.dtype)), o) for o in operands]
 
 
 def random_input(op: Op, case: Case, operand: Operand, generator: torch.Generator) -> torch.Tensor:
@@ -44,7 +35,7 @@ def random_input(op: Op, case: Case, operand: Operand, generator: torch.Generato
     if not DTYPES[operand.dtype].is_float:
         tensor = torch.randint(-128, 128, operand.shape, generator=generator)
         return (tensor * (tensor % 4 != 0) if kind == "special" else tensor).to(dtype)
-    tensor = torch.randn(operand.shape, generator=generator)
+    tensor = torch.randn(operand.shape, generator=generator, dtype=torch.float32)
     if kind == "large":
         tensor *= op.large_scale(case)
     elif kind == "special":
@@ -63,3 +54,14 @@ def _stored(tensor: torch.Tensor, operand: Operand) -> np.ndarray:
 def as_array(tensor: torch.Tensor) -> np.ndarray:
     """The same memory, as the value engine takes it."""
     return (tensor.view(torch.uint16) if tensor.dtype == torch.bfloat16 else tensor).numpy()
+
+
+def as_tensor(array: np.ndarray, operand: Operand) -> torch.Tensor:
+    """The same memory, as torch takes it."""
+    return torch.from_numpy(array).view(getattr(torch, operand.dtype))
+
+
+def zeros(operand: Operand) -> torch.Tensor:
+    """The operand as it is stored. One element stands for all, until they are made contiguous."""
+    shape = operand.shape[::-1] if operand.column_major else operand.shape
+    return torch.zeros((), dtype=getattr(torch, operand.dtype)).expand(shape)

@@ -6,7 +6,7 @@ from math import sqrt
 
 import numpy as np
 
-from farm.ops.base import Case
+from farm.ops.case import Case
 from farm.ops.outcome import Outcome
 
 

@@ -12,7 +12,7 @@ from typing import cast
 from farm.device_sim import Buffer, Builder, RuleViolation, TileSpec, View, clipped, isa, minimum
 from farm.device_sim.scalars import Int, ceil_div
 from farm.device_sim.views import dense_strides
-from farm.ops.base import Case
+from farm.ops.case import Case
 from farm.ops.qr_panel import factor_panel
 from farm.ops.vector_tiling import cores_for, unravel
 

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING
 from farm.device_sim import Builder, TileSpec, View
 from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.scalars import Int
-from farm.ops.base import Case, Operand, Tolerance
-from farm.ops.params import AXIS, COMMON, LAYOUT, by_name
-from farm.ops.vector_tiling import Grid, VectorOp, cores_for, is_widened, replaced
+from farm.ops.case import Case, Operand, Tolerance
+from farm.ops.params import AXIS, COMMON_GIVENS, LAYOUT, by_name
+from farm.ops.vector_op import VectorOp
+from farm.ops.vector_tiling import Grid, VectorKernel, cores_for, is_widened, replaced
 
 if TYPE_CHECKING:
     import torch
@@ -21,11 +22,11 @@ if TYPE_CHECKING:
 class Reduction(VectorOp):
     """The output lacks the reduced axis; that of a 1-D input has one element."""
 
-    params = by_name(*COMMON, LAYOUT, AXIS)
+    problem_params = by_name(*COMMON_GIVENS, LAYOUT, AXIS)
 
     def __init__(self, function: str) -> None:
         self.name, self.summary = f"reduce_{function}", f"out = {function}(x) along `axis`"
-        self.kernels = {"tiled": self._tiled}
+        self.kernels = {"tiled": VectorKernel(self, "tiled", self._tiled)}
         self._function = function
         self.scratch_copies = 2 if function == "sum" else 0
 
@@ -42,9 +43,6 @@ class Reduction(VectorOp):
 
     def special_share(self, case: Case) -> float:
         return 0.5 / case.shape[case.params["axis"]]  # so that most results stay finite
-
-    def splits_reduction(self, case: Case, tile: Sequence[int]) -> bool:
-        return False  # a piece of a row is read once, so it costs nothing more
 
     def reference(self, case: Case, *inputs: torch.Tensor) -> list[torch.Tensor]:
         fold = inputs[0].sum if self._function == "sum" else inputs[0].amax
@@ -120,4 +118,4 @@ class Reduction(VectorOp):
                 builder.copy(to.window(replaced(starts, axis, position[axis]), shape), result)
 
 
-REDUCTIONS = (Reduction("sum"), Reduction("max"))
+OPS = (Reduction("sum"), Reduction("max"))

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING
 from farm.device_sim import Builder, TileSpec, View
 from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.scalars import Int
-from farm.ops.base import Case, Operand, Tolerance
-from farm.ops.params import AXIS, COMMON, LAYOUT, by_name
-from farm.ops.vector_tiling import Grid, VectorOp, cores_for, is_widened, replaced
+from farm.ops.case import Case, Operand, Tolerance
+from farm.ops.params import AXIS, COMMON_GIVENS, LAYOUT, by_name
+from farm.ops.vector_op import VectorOp
+from farm.ops.vector_tiling import Grid, VectorKernel, cores_for, is_widened, replaced
 
 if TYPE_CHECKING:
     import torch
@@ -187,13 +188,18 @@ def _rows_across_cores(
             rows.normalise(out.window(*region), x.window(*region))
 
 
+class SoftmaxKernel(VectorKernel):
+    def rereads_rows(self, case: Case, tile: Sequence[int]) -> bool:
+        return tile[case.params["axis"]] < case.shape[case.params["axis"]]
+
+
 class Softmax(VectorOp):
     name = "softmax"
     summary = "out = exp(x - max) / sum(exp(x - max)) along `axis`"
-    params = by_name(*COMMON, LAYOUT, AXIS)
+    problem_params = by_name(*COMMON_GIVENS, LAYOUT, AXIS)
 
     def __init__(self) -> None:
-        self.kernels = {"tiled": tiled_softmax}
+        self.kernels = {"tiled": SoftmaxKernel(self, "tiled", tiled_softmax)}
 
     def inputs(self, case: Case) -> list[Operand]:
         return [self.operand(case, "x")]
@@ -221,4 +227,4 @@ class Softmax(VectorOp):
         )
 
 
-SOFTMAX = Softmax()
+OPS = (Softmax(),)

@@ -10,12 +10,22 @@ Tile = tuple[Any, ...]  # ints for a vector tile; three tuples of ints for a cub
 VECTOR_AXES = "ijkl"
 
 
+def tile_text(tile: Tile) -> str:
+    """Compact JSON, at a fifth of the json module's cost."""
+    return str(tile).replace(",)", "]").replace(")", "]").replace("(", "[").replace(" ", "")
+
+
 class TileForm(ABC):
     description: str
+    kind: str  # which of PyPTO's two setters takes such a tile: vector or cube
 
     @abstractmethod
     def axes(self, rank: int) -> tuple[str, ...]:
         """The names of a tile's sizes, for a shape of this rank."""
+
+    @property
+    def all_axes(self) -> tuple[str, ...]:
+        return self.axes(len(VECTOR_AXES))
 
     @abstractmethod
     def parse(self, value: Any) -> Tile:
@@ -38,6 +48,7 @@ def _sizes(value: Any) -> tuple[int, ...]:
 
 
 class VectorTileForm(TileForm):
+    kind = "vector"
     description = "one size per axis, as given to set_vec_tile_shapes: [8, 256]"
 
     def axes(self, rank: int) -> tuple[str, ...]:
@@ -56,6 +67,7 @@ class VectorTileForm(TileForm):
 class CubeTileForm(TileForm):
     """`k1` is A's depth in L1 and, unless `k1b` is given, B's too."""
 
+    kind = "cube"
     description = "[L0, L1] for m, k and n, as given to set_cube_tile_shapes; k may add B's L1"
 
     def axes(self, rank: int) -> tuple[str, ...]:
@@ -82,4 +94,4 @@ class CubeTileForm(TileForm):
 
 VECTOR_TILE = VectorTileForm()
 CUBE_TILE = CubeTileForm()
-TILE_FORMS = {"vector": VECTOR_TILE, "cube": CUBE_TILE}
+TILE_FORMS = {form.kind: form for form in (VECTOR_TILE, CUBE_TILE)}

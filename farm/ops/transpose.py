@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from farm.device_sim import Builder, TileSpec, View
-from farm.ops.base import Case, Operand, Tolerance
-from farm.ops.params import COMMON, LAYOUT, by_name
-from farm.ops.vector_tiling import FLOATS, Grid, Size, VectorOp, cores_for
+from farm.ops.case import Case, Operand, Tolerance
+from farm.ops.params import COMMON_GIVENS, LAYOUT, by_name
+from farm.ops.vector_op import FLOATS, VectorOp
+from farm.ops.vector_tiling import Grid, Size, VectorKernel, cores_for
 
 if TYPE_CHECKING:
     import torch
@@ -32,16 +33,19 @@ def tiled_transpose(builder: Builder, case: Case, x: View, out: View) -> None:
             builder.copy(out.window(_swapped(starts), result.shape), result)
 
 
+class TransposeKernel(VectorKernel):
+    burst_axes = 2
+
+
 class Transpose(VectorOp):
     name = "transpose"
     summary = "out = x with its last two axes swapped; shape and tile are the input's"
     dtypes = (*FLOATS, "int32", "int64")
     ranks = range(2, 5)
-    params = by_name(*COMMON, LAYOUT)
-    burst_axes = 2
+    problem_params = by_name(*COMMON_GIVENS, LAYOUT)
 
     def __init__(self) -> None:
-        self.kernels = {"tiled": tiled_transpose}
+        self.kernels = {"tiled": TransposeKernel(self, "tiled", tiled_transpose)}
 
     def inputs(self, case: Case) -> list[Operand]:
         return [self.operand(case, "x")]
@@ -59,4 +63,4 @@ class Transpose(VectorOp):
         return Tolerance(0, 0)
 
 
-TRANSPOSE = Transpose()
+OPS = (Transpose(),)

@@ -6,15 +6,14 @@ from itertools import product
 from math import log2, prod
 from typing import TypeVar
 
-from farm.base.errors import InputError
 from farm.device_sim import Builder, Profile, View, clipped, rules
 from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.scalars import Int, ceil_div, round_up
-from farm.ops.base import Case, Op, Operand
+from farm.ops.case import Case
 from farm.ops.tile_forms import VECTOR_AXES, VECTOR_TILE, Tile
+from farm.ops.tiled import TiledKernel
 
 Size = TypeVar("Size", bound=Int)
-FLOATS = ("float32", "float16", "bfloat16")
 
 
 def cores_for(builder: Builder, case: Case, kind: str, tasks: int) -> int:
@@ -94,36 +93,15 @@ class Grid:
         return starts, list(map(clipped, starts, self.tile, self.shape))
 
 
-class VectorOp(Op):
-    dtypes: tuple[str, ...] = FLOATS
-    ranks = range(1, 5)
+class VectorKernel(TiledKernel):
+    """A kernel that walks a `Grid` of its input on the vector cores."""
+
     tile_form = VECTOR_TILE
     max_auto_tiles = 60
     burst_axes = 1  # how many of the last axes some copy runs along
 
-    def shape_axes(self, rank: int) -> tuple[str, ...]:
-        return tuple(VECTOR_AXES[:rank])
-
     def loop_axes(self, rank: int) -> str:
         return VECTOR_AXES[:rank]
-
-    def validate(self, case: Case) -> None:
-        super().validate(case)
-        rank = len(case.shape)
-        if case.params.get("layout") == "ji" and rank != 2:
-            raise InputError(f"layout ji needs a 2-D shape, not {list(case.shape)}")
-        if not -rank <= case.params.get("axis", -1) < rank:
-            raise InputError(f"shape {list(case.shape)} has no axis {case.params['axis']}")
-
-    def canonical_params(self, case: Case) -> dict[str, object]:
-        params, rank = dict(case.params), len(case.shape)
-        if "axis" in params:
-            axis = params["axis"] % rank
-            params["axis"] = -1 if axis == rank - 1 else axis
-        return params
-
-    def operand(self, case: Case, name: str) -> Operand:
-        return Operand(name, case.shape, case.dtype, case.params.get("layout") == "ji")
 
     def tile_count(self, case: Case) -> int:
         return prod(map(ceil_div, case.shape, case.tile))
@@ -168,12 +146,12 @@ class VectorOp(Op):
             )
             tiles = prod(map(ceil_div, shape, tile))
             idle = round_up(tiles, profile.vector_cores) * prod(tile) / prod(shape)
-            split = self.splits_reduction(case, [tile[axis] for axis in axes])
+            split = self.rereads_rows(case, [tile[axis] for axis in axes])
             return abs(log2(prod(tile) / ideal)) + short_bursts / 2 + log2(idle) + 3 * split
 
         tiles = [t for t in product(*map(sizes, range(len(shape)))) if prod(t) <= most]
         return (tuple(tile[axis] for axis in axes) for tile in sorted(tiles, key=cost))
 
-    def splits_reduction(self, case: Case, tile: Sequence[int]) -> bool:
-        axis = case.params.get("axis")
-        return axis is not None and tile[axis] < case.shape[axis]
+    def rereads_rows(self, case: Case, tile: Sequence[int]) -> bool:
+        """Whether this tile makes the kernel read its input more than once."""
+        return False

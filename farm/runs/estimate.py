@@ -6,11 +6,8 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from farm.base.errors import InputError
-from farm.devices import refusal as measured_refusal
-from farm.devices.device import Hardware
+from farm.base.errors import FarmError
 from farm.jobs import Job, Trial
-from farm.ops.simulate import refusal
 from farm.runs.submit import CHUNK_TRIALS, cost_s
 from farm.store import Store
 from farm.user_code.inspector import Inspector
@@ -65,7 +62,7 @@ def dry_run(
             reusable += len(stored)
             for trial in chunk:
                 status = stored.get(trial.fingerprint)
-                measured = isinstance(loaded.profiles[trial.device], Hardware)
+                measured = loaded.devices[trial.device].is_measured
                 if not measured:
                     checks.note(trial, status)
                 if int(trial.trial_id[:8], 16) >= share * 16**8:  # an id is a hash: a fair sample
@@ -91,18 +88,13 @@ def dry_run(
 
 
 def _refusing_rule(job: Job, trial: Trial, inspector: Inspector) -> str | None:
-    profile = job.profiles[trial.device]
-    if isinstance(profile, Hardware):
-        outcome = measured_refusal(trial.device, trial.definition, trial.kernel, trial.case)
-        return outcome.rule if outcome else None
-    if trial.user is None:
-        outcome = refusal(trial.definition, trial.kernel, trial.case, profile)
-        return outcome.rule if outcome else None
+    device = job.devices[trial.device]
+    kernel = trial.kernel_on(device)
     try:
-        asked = (trial.user, trial.case, profile, trial.seed)
-        return inspector.ask(trial.kernel, "refusing_rule", *asked)
-    except InputError:  # it is legal as far as anyone knows; running it will show the error
+        refusal = inspector.ask_kernel(kernel, kernel.refusal, trial.case, device.chip, trial.seed)
+    except FarmError:  # it is legal as far as anyone knows; running it will show the error
         return None
+    return refusal.rule if refusal else None
 
 
 class _Checks:

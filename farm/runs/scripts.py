@@ -1,6 +1,5 @@
 """`farm run`: a script's launches, stored as results and summed up per kernel."""
 
-import json
 import os
 from collections import Counter
 from collections.abc import Sequence
@@ -9,10 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from farm.base.errors import InputError, unknown_word
+from farm.devices.simulated import SimulatedDevice
 from farm.frontends import session
 from farm.frontends.names import enable
 from farm.jobs import identity
+from farm.ops.case import Case
+from farm.ops.tile_forms import tile_text
 from farm.store import RunWriter, Store
+from farm.store.rows import params_text, result_row
 from farm.user_code.script import execute
 
 SCRIPT_OP = "script"  # the `op` of a launch's row
@@ -99,25 +102,17 @@ class _Recorder:
         problem = identity.problem_id(device, SCRIPT_OP, shape, dtype, tensors)
         self.launches[problem] += 1
         setters = launch.compiled.setters if launch.compiled else ()
-        tile = identity.tile_text(setters[0].tile if len(setters) == 1 else ())
-        params = json.dumps({"launch": self.launches[problem]}, separators=(",", ":"))
-        trial = identity.trial_id(problem, kernel, tile, "", params)
-        row = vars(outcome) | {
-            "sweep": kernel,
-            "trial_id": trial,
-            "base_trial_id": trial,
-            "problem_id": problem,
-            "device": device,
-            "op": SCRIPT_OP,
-            "kernel": kernel,
-            "dtype": dtype,
-            "shape": shape,
-            "tile": tile,
-            "loop_order": "",
-            "params": params,
-            "time_error": launch.profile.time_error,
-            "simulator_digest": identity.simulator_digest(),
-            "profile_digest": launch.profile.digest,
-        }
-        del row["pipe_ratios"]
-        return {**row, **outcome.pipe_ratios}
+        tile = setters[0].tile if len(setters) == 1 else ()
+        case = Case(shape, dtype, {"launch": self.launches[problem]}, tile)
+        trial = identity.trial_id(problem, kernel, tile_text(tile), "", params_text(case.params))
+        return result_row(
+            outcome,
+            SimulatedDevice(launch.profile),
+            case,
+            sweep=kernel,
+            trial_id=trial,
+            base_trial_id=trial,
+            problem_id=problem,
+            op=SCRIPT_OP,
+            kernel=kernel,
+        )

@@ -1,19 +1,16 @@
 """Submitting a job: reuse what the store has, run the rest, and keep every finished row."""
 
-import gc
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
 from farm.base.errors import FarmError
-from farm.devices.device import Hardware
-from farm.devices.timing import BUDGET_S
+from farm.base.processes import rare_collections
 from farm.jobs import Job, Trial
-from farm.ops.simulate import estimate_s
 from farm.runs.checks import next_checks
 from farm.store import RunWriter, Store
 from farm.store.queries import Run, read_run
@@ -22,7 +19,6 @@ from farm.workers.pool import Finished, Pool, Task
 
 # Trials held at a time. Each chunk costs one lookup in the store, and one part if rows are reused.
 CHUNK_TRIALS = 20_000
-_USER_TRIAL_S = 0.03  # only tracing could tell more
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,7 +53,7 @@ def submit(
     with (
         placed(job, workers, local, address) as placement,
         _deferred_interrupts() as interrupt,
-        _rare_collections(),
+        rare_collections(),
         opened.start_run(
             placement.job.name,
             text=placement.job.text,
@@ -68,24 +64,22 @@ def submit(
         loaded = placement.job
         submission = _Submission(loaded, writer, interrupt, progress or (lambda _: None))
         # Measuring comes first and alone: no other worker has been started yet.
-        for device in placement.real_devices:
-            with submission.working_with(placement.pool(measured=device)):
-                submission.run_all(force, measured=device)
-        with submission.working_with(placement.pool()):
-            submission.run_all(force, measured=False)
-            if isinstance(loaded.verify, int):
-                submission.check_fastest(opened, loaded.verify)
+        for device in loaded.devices.values():
+            if device.is_measured:
+                with submission.working_with(placement.pool([device])):
+                    submission.run_all([device.name], force, verify=True)
+        if simulated := [device for device in loaded.devices.values() if not device.is_measured]:
+            with submission.working_with(placement.pool(simulated)):
+                names = [device.name for device in simulated]
+                submission.run_all(names, force, verify=loaded.verify == "all")
+                if isinstance(loaded.verify, int):
+                    submission.check_fastest(opened, loaded.verify)
         writer.finish()
     return read_run(opened, writer.run_id)
 
 
 def cost_s(job: Job, trial: Trial, verify: bool) -> float:
-    if trial.user:
-        return _USER_TRIAL_S * (1 + verify)
-    profile = job.profiles[trial.device]
-    if isinstance(profile, Hardware):
-        return BUDGET_S
-    return estimate_s(trial.definition, trial.kernel, trial.case, profile, verify)
+    return trial.kernel_on(job.devices[trial.device]).cost_s(trial.case, verify)
 
 
 class _Submission:
@@ -106,9 +100,8 @@ class _Submission:
         self._pool = pool
         return pool
 
-    def run_all(self, force: bool, *, measured: bool | str) -> None:
-        verify = bool(measured) or self._job.verify == "all"
-        trials = self._job.trials(measured=measured)
+    def run_all(self, devices: Collection[str], force: bool, verify: bool) -> None:
+        trials = self._job.trials_on(devices)
         following = list(islice(trials, CHUNK_TRIALS))
         while chunk := following:
             self._stop_if_interrupted()
@@ -172,17 +165,6 @@ class _Submission:
         if self._interrupt.is_set():
             self._store(self._pool.drain())
             raise KeyboardInterrupt(f"run {self._writer.run_id} keeps its finished rows")
-
-
-@contextmanager
-def _rare_collections() -> Iterator[None]:
-    """Trials form no cycles, yet by default each chunk has the collector walk the whole heap."""
-    before = gc.get_threshold()
-    gc.set_threshold(before[0] and max(before[0], 10 * CHUNK_TRIALS))
-    try:
-        yield
-    finally:
-        gc.set_threshold(*before)
 
 
 @contextmanager

@@ -1,18 +1,18 @@
 """Hands a trial's tile, shape, dtype and params to a user's kernel, and compiles it."""
 
 import inspect
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
+import torch
+
 from farm.base.errors import FarmError, InputError
-from farm.device_sim import Profile, RuleViolation
+from farm.device_sim import Profile
 from farm.frontends.kernel import Call, Compiled, JitKernel
-from farm.ops.base import Case
-from farm.ops.tile_forms import CUBE_TILE
-from farm.user_code.problems import Problem
-from farm.user_code.user_op import UserKernel, user_op
+from farm.ops.case import Case
+from farm.user_code.kernel import UserKernel
 
 
 @dataclass(frozen=True)
@@ -42,50 +42,36 @@ def bind(target: Any, user: UserKernel, case: Case, tensors: int) -> Bound:
 
 
 def compile_trial(
-    bound: Bound, user: UserKernel, case: Case, problem: Problem, profile: Profile
+    bound: Bound,
+    user: UserKernel,
+    case: Case,
+    profile: Profile,
+    inputs: Sequence[torch.Tensor],
+    outputs: Sequence[torch.Tensor],
 ) -> Compiled:
-    op = user_op(user)
     tiles: dict[int | str, Any] = {
         slot.line: case.params[slot.name]
-        for slot in user.slots
+        for slot in user.own_slots
         if slot.line and case.params[slot.name]
     }
-    kind = "cube" if op.tile_form is CUBE_TILE else "vector"
+    kind = user.tile_form.kind
     if replaces := bool(case.tile) and not bound.takes_tile:
         tiles[kind] = case.tile
-    own = {name for name, _ in user.params} | {slot.name for slot in user.slots}
-    swept = (case.tile, *(case.params[slot.name] for slot in user.slots))
+    own = {*user.own_params, *user.slots}
     call = Call(
         profile=profile,
-        tensors=problem.tensors(),
+        tensors=[*inputs, *outputs],
         keywords=bound.keywords,
-        outputs=len(problem.outputs),
+        outputs=len(outputs),
         tiles=tiles,
         params={name: value for name, value in case.params.items() if name not in own},
-        swept_tiles=tuple(filter(None, swept)),
+        swept_tiles=tuple(filter(None, (case.tile, *(case.params[name] for name in user.slots)))),
     )
-    # Most kernels read no data, so zeros save making it. One that does may fail on them.
-    try:
-        compiled = bound.kernel.compile(call)
-    except RuleViolation:
-        raise
-    except Exception:
-        compiled = None
-    if compiled is None or compiled.read_data:
-        compiled = bound.kernel.compile(replace(call, tensors=problem.tensors(with_data=True)))
-    lines = {setter.line for setter in compiled.setters if setter.kind == kind}
-    if replaces and len(lines) != 1:
-        raise FarmError(no_lone_setter(user, kind, sorted(lines)))
+    compiled = bound.kernel.compile(call)
+    setters = {setter.line: kind for setter in compiled.setters if setter.kind == kind}
+    if replaces and len(setters) != 1:
+        raise FarmError(user.no_lone_setter(setters))
     return compiled
-
-
-def no_lone_setter(user: UserKernel, kind: str, lines: list[int]) -> str:
-    if not lines:
-        return f"{user.reference} has no parameter `tile`, and sets no {kind} tile to replace"
-    return (
-        f"{user.reference} has no parameter `tile`, and sets {len(lines)} {kind} tiles; "
-        f"sweep them with `slots`: {', '.join(f'line{line}' for line in lines)}"
-    )
 
 
 def _arguments(
@@ -106,9 +92,5 @@ def _lists(value: Any) -> Any:
 
 def _dtype(user: UserKernel, name: str) -> Any:
     """As the kernel's language spells it: `pypto.DT_FP16` or `pl.DT_FP16`."""
-    language = import_module("pypto_pro.language" if mentions_pro(user) else "pypto")
+    language = import_module(user.facts.language.import_name)
     return getattr(language, f"DT_{name.replace('bfloat', 'bf').replace('float', 'fp').upper()}")
-
-
-def mentions_pro(user: UserKernel) -> bool:
-    return any("pypto_pro" in module.text for module in user.reference.source.modules)

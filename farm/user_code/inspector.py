@@ -1,38 +1,30 @@
-"""Asks a child process about users' code, so that none of it runs in the driver."""
+"""How the driver learns about users' code: a child process calls functions on its behalf."""
 
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Any, Self, TypeVar
 
-from farm.base.errors import FarmError, InputError
+from farm.base.errors import FarmError
 from farm.base.processes import (
     Child,
     MemoryOverrun,
     chosen_memory_limit_bytes,
+    exit_with_parent,
     inherited_environment,
+    one_thread_environment,
+    parent_connection,
 )
+from farm.ops.kernel import Kernel
+from farm.user_code.isolation import NoAnswer, load_libraries
 
 START_UP_LIMIT_S = 900.0  # a first start compiles the engines
 ANSWER_LIMIT_S = 60.0
 
-
-class NoAnswer(InputError):
-    """The user's code hung, ate memory, or ended the process."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class KernelFacts:
-    defaults: Mapping[str, Any] = field(default_factory=dict)  # by parameter; None if not plain
-    required: frozenset[str] = frozenset()
-    complete: bool = False  # the jit kernel was reached, so these are all of its parameters
-    is_pro: bool = False
-    setters: Mapping[int, str] = field(default_factory=dict)  # each line's kind
-    traced: bool = False  # else `setters` are all that its file has
+T = TypeVar("T")
 
 
 class Inspector:
-    """The child starts at the first question. Its answers are `inspection`'s functions."""
+    """The child starts at the first call."""
 
     def __init__(self, limit_s: float = ANSWER_LIMIT_S) -> None:
         self._limit_s = limit_s
@@ -45,20 +37,26 @@ class Inspector:
         if self._child:
             self._end()
 
-    def ask(self, subject: object, question: str, *arguments: Any) -> Any:
-        """Raises InputError if the user's code does."""
+    def call(self, subject: object, function: Callable[..., T], *arguments: Any) -> T:
+        """Raises the FarmError that the function does. `subject` is named if it never returns."""
         if self._child is None:
-            environment = inherited_environment()
-            self._child = Child("farm.user_code.inspection", environment, os.getcwd())
+            environment = one_thread_environment(inherited_environment())
+            self._child = Child(__name__, environment, os.getcwd())
             try:
                 self._receive("the process that reads your code", START_UP_LIMIT_S)
             except NoAnswer as error:
                 raise FarmError(str(error)) from None
-        self._child.connection.send((question, arguments))
-        answer = self._receive(subject, self._limit_s)
-        if isinstance(answer, InputError):
-            raise answer
-        return answer
+        self._child.connection.send((function, arguments))
+        result, error_raised = self._receive(subject, self._limit_s)
+        if error_raised:
+            raise error_raised
+        return result
+
+    def ask_kernel(self, kernel: Kernel, method: Callable[..., T], *arguments: Any) -> T:
+        """Call one of a kernel's methods. Only a user's kernel needs the child for that."""
+        if kernel.is_built_in:
+            return method(*arguments)
+        return self.call(kernel.name, method, *arguments)
 
     def _receive(self, subject: object, limit_s: float) -> Any:
         assert self._child
@@ -80,3 +78,20 @@ class Inspector:
         child, self._child = self._child, None
         assert child
         return child.end(grace_s)
+
+
+def main() -> None:
+    exit_with_parent()
+    connection = parent_connection()
+    load_libraries()
+    connection.send("ready")
+    while True:
+        function, arguments = connection.recv()
+        try:
+            connection.send((function(*arguments), None))
+        except FarmError as error:
+            connection.send((None, error))
+
+
+if __name__ == "__main__":
+    main()

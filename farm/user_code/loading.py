@@ -1,33 +1,80 @@
-"""Importing a user's Source from memory, in a process that may run users' code."""
+"""Gives a process that exists for one user's file its shipped files, and notes any others it runs.
 
+The process is thrown away afterwards, so nothing that is installed here is ever undone.
+"""
+
+import builtins
+import io
 import linecache
 import os
+import site
 import sys
+import sysconfig
 import traceback
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
-from functools import cache
+from collections.abc import Collection
 from importlib import import_module
 from importlib.abc import Loader, MetaPathFinder
-from importlib.machinery import ModuleSpec
-from types import ModuleType
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from pathlib import Path
+from types import CodeType, ModuleType
 from typing import Any
 
 from farm.base.errors import FarmError, InputError, unknown_word
-from farm.frontends.names import enable
-from farm.user_code.sources import Reference, Source
+from farm.base.source import digest
+from farm.user_code.sources import Loaded, Reference, Source
+
+_INSTALLED = tuple(
+    os.path.join(os.path.realpath(folder), "")
+    for folder in (
+        sysconfig.get_path("stdlib"),
+        *site.getsitepackages(),
+        site.getusersitepackages(),
+        str(Path(__file__).parents[1]),
+    )
+)
+_SOURCE_SUFFIXES = (".py", ".pyw")
+_CODE_SUFFIXES = (*_SOURCE_SUFFIXES, ".pyc", ".pyz", ".zip")
 
 
-class _Importer(MetaPathFinder, Loader):
+def _is_local(path: str) -> bool:
+    """Whether a file is the user's, and not part of Python, of a library or of the farm."""
+    real = os.path.realpath(path)
+    return not real.startswith(_INSTALLED) and "site-packages" not in Path(real).parts
+
+
+class ShippedFiles(MetaPathFinder, Loader):
+    """However a file of the Source is imported or opened, its content comes from the Source."""
+
     def __init__(self, source: Source) -> None:
-        self._folder = source.folder
-        self._modules = {module.name: module for module in source.modules}
-        self.loaded: dict[str, ModuleType] = {}
+        self._source = source
+        self._by_name = {module.name: module for module in source.modules if module.name}
+        self._by_path = {
+            os.path.realpath(os.path.join(source.folder, module.file)): module
+            for module in source.modules
+        }
+        self._from_disk: set[str] = set()  # the local code files that were read in spite of that
+        self._usual_open, self._usual_get_code = io.open, SourceFileLoader.get_code
+        self._usual_path = list(sys.path)
+
+    def install(self) -> None:
+        for module in self._source.modules:
+            # With no time of change, linecache never looks for the file.
+            text = module.text
+            linecache.cache[module.file] = (len(text), None, text.splitlines(True), module.file)
+            sys.modules.pop(module.name, None)
+        entry = self._source.modules[0].file
+        sys.argv = [entry]
+        sys.path.append(os.path.dirname(os.path.join(self._source.folder, entry)))
+        sys.meta_path.insert(0, self)
+        builtins.open = io.open = self._open  # type: ignore[assignment]
+        io.open_code = self._open_code  # type: ignore[assignment]
+        SourceFileLoader.get_code = lambda *given: self._get_code(*given)  # type: ignore[assignment,method-assign]
+        sys.addaudithook(self._audit)
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if name not in self._modules:
+        if name not in self._by_name:
             return None
-        file = os.path.join(self._folder, self._modules[name].file)
+        file = os.path.join(self._source.folder, self._by_name[name].file)
         spec = ModuleSpec(name, self, origin=file)
         spec.has_location = True
         if file.endswith("__init__.py") or not file.endswith(".py"):
@@ -35,44 +82,90 @@ class _Importer(MetaPathFinder, Loader):
         return spec
 
     def exec_module(self, module: ModuleType) -> None:
-        its = self._modules[module.__name__]
+        its = self._by_name[module.__name__]
         exec(compile(its.text, its.file, "exec", dont_inherit=True), vars(module))
 
-    @contextmanager
-    def active(self) -> Iterator[None]:
-        """Two users' files may each have a `helpers`, so the names hold only meanwhile."""
-        for its in self._modules.values():
-            # With no time of change, linecache never looks for the file.
-            linecache.cache[its.file] = (len(its.text), None, its.text.splitlines(True), its.file)
-        others = self._take()
-        sys.modules.update(self.loaded)
-        sys.meta_path.insert(0, self)
+    def unshipped(self) -> dict[str, str]:
+        """A hash of each local code file that was read from disk, and that the Source lacks."""
+        found = {}
+        for path in sorted(self._from_disk):
+            content = self._on_disk(path)
+            if path not in self._by_path or self._by_path[path].content != content:
+                found[os.path.relpath(path, self._source.folder)] = digest(content)
+        return found
+
+    def loaded(self) -> Loaded:
+        """What else the Source should hold, so that this process would have read no other code."""
+        names = {}
+        for name, module in list(sys.modules.items()):
+            its = getattr(module, "__dict__", {})
+            file = its.get("__file__") or next(iter(its.get("__path__", ())), "")
+            is_new = name not in self._by_name and os.path.isabs(file)
+            ran = is_new and os.path.realpath(file) in self._from_disk
+            # A package with no __init__.py is a folder, of which nothing is read.
+            if ran or (is_new and os.path.isdir(file) and _is_local(file)):
+                names[os.path.realpath(file)] = name
+        files = {path for path in self._from_disk if path.endswith(_SOURCE_SUFFIXES)}
+        paths = sorted(files | set(filter(os.path.isdir, names)))
+        added = (os.path.abspath(its) for its in sys.path if its not in self._usual_path)
+        return Loaded(
+            tuple((names.get(path, ""), path) for path in paths if os.path.exists(path)),
+            tuple(filter(_is_local, added)),
+        )
+
+    def _on_disk(self, path: str) -> bytes:
         try:
-            yield
-        finally:
-            sys.meta_path.remove(self)
-            self.loaded = self._take()
-            sys.modules.update(others)
+            with self._usual_open(path, "rb") as file:
+                return file.read()
+        except OSError:
+            return b""
 
-    def _take(self) -> dict[str, ModuleType]:
-        return {name: sys.modules.pop(name) for name in self._modules if name in sys.modules}
+    def _open(self, file: Any, mode: str = "r", *rest: Any, **options: Any) -> Any:
+        is_read = isinstance(file, str | os.PathLike) and set(mode) <= set("rbt")
+        if is_read and (module := self._by_path.get(os.path.realpath(file))):
+            file = os.memfd_create("shipped")
+            os.pwrite(file, module.content, 0)
+        return self._usual_open(file, mode, *rest, **options)
+
+    def _open_code(self, path: str) -> Any:
+        """Python opens a file this way in order to run it, whatever its suffix."""
+        if os.path.realpath(path) not in self._by_path:
+            self._note(path)
+        return self._open(path, "rb")
+
+    def _get_code(self, loader: SourceFileLoader, name: str) -> CodeType | None:
+        """Cached bytecode is of the file on disk, and can even miss an edit to that."""
+        if not _is_local(loader.path):
+            return self._usual_get_code(loader, name)
+        shipped = self._by_path.get(os.path.realpath(loader.path))
+        with self._open_code(loader.path) as file:
+            shown = shipped.file if shipped else loader.path
+            return compile(file.read(), shown, "exec", dont_inherit=True)
+
+    def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and arguments[2] & os.O_ACCMODE == os.O_RDONLY:
+            paths = [arguments[0]]
+        elif event == "subprocess.Popen":
+            paths = arguments[1] if isinstance(arguments[1], list) else []
+        else:
+            return
+        for path in paths:
+            if not isinstance(path, int) and os.fsdecode(path).endswith(_CODE_SUFFIXES):
+                self._note(os.fsdecode(path))
+
+    def _note(self, path: str) -> None:
+        if _is_local(path):
+            self._from_disk.add(os.path.realpath(path))
 
 
-_importer = cache(_Importer)
-
-
-@contextmanager
-def loaded(reference: Reference) -> Iterator[Any]:
-    """What the reference names. Within the block, its functions can import their modules."""
-    enable()
+def target(reference: Reference) -> Any:
+    """What the reference names, in a process where its files are installed."""
     entry = reference.source.modules[0]
-    sys.argv = [entry.file]
-    with _importer(reference.source).active():
-        names = vars(import_module(entry.name))
-        if reference.name not in names:
-            known = [n for n, value in names.items() if callable(value) and not n.startswith("_")]
-            raise InputError(f"in {entry.file}, {unknown_word('name', reference.name, known)}")
-        yield names[reference.name]
+    names = vars(import_module(entry.name))
+    if reference.name not in names:
+        known = [n for n, value in names.items() if callable(value) and not n.startswith("_")]
+        raise InputError(f"in {entry.file}, {unknown_word('name', reference.name, known)}")
+    return names[reference.name]
 
 
 def described(error: BaseException, files: Collection[str]) -> str:

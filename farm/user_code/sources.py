@@ -1,26 +1,30 @@
 """A user's file with the local modules that it imports, held by content. Nothing is run here."""
 
 import ast
-import hashlib
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib.util import decode_source, resolve_name
 from pathlib import Path
 
 from farm.base.errors import InputError
+from farm.base.source import digest
+from farm.frontends.languages import VENDOR_NAMES
 
 MAX_SOURCE_BYTES = 8 * 2**20
-_NEVER_LOCAL = {*sys.stdlib_module_names, "farm", "numpy", "torch"}
-_NEVER_LOCAL |= {"pypto", "pypto_pro", "torch_npu"}
+_NEVER_LOCAL = {*sys.stdlib_module_names, "farm", "numpy", "torch", *VENDOR_NAMES}
 
 
 @dataclass(frozen=True)
 class Module:
-    name: str
+    name: str  # empty for a file that is loaded by its path
     file: str  # relative to the job, as messages show it
-    text: str
+    content: bytes
+
+    @property
+    def text(self) -> str:
+        return decode_source(self.content)
 
 
 @dataclass(frozen=True)
@@ -30,7 +34,18 @@ class Source:
 
     @property
     def digest(self) -> str:
-        return hashlib.sha256(repr(self.modules).encode()).hexdigest()[:16]
+        return digest(repr(self.modules))
+
+    def mentions(self, word: str) -> bool:
+        return any(word.encode() in module.content for module in self.modules)
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """What importing a file showed that its import statements alone do not."""
+
+    files: tuple[tuple[str, str], ...] = ()  # each local file that ran: its module's name, its path
+    folders: tuple[str, ...] = ()  # the local ones that it added to sys.path
 
 
 @dataclass(frozen=True)
@@ -44,44 +59,46 @@ class Reference:
         return f"{self.source.modules[0].file}:{self.name}"
 
 
-def read_source(path: Path, folder: Path, also: Mapping[str, str] | None = None) -> Source:
-    """`also` gives the files of modules that no import statement leads to, by name."""
+def read_source(path: Path, folder: Path, loaded: Loaded | None = None) -> Source:
+    loaded = loaded or Loaded()
     path, folder = Path(os.path.abspath(path)), Path(os.path.abspath(folder))
     root, parts = path.parent, [path.stem.replace(".", "_")]
     while (root / "__init__.py").is_file() and root != root.parent:
         root, parts = root.parent, [root.name, *parts]
     if parts[0] in _NEVER_LOCAL:
         parts = [f"{parts[-1]}_"]
-    roots = list(dict.fromkeys([path.parent, root, folder]))
-    pending = [(".".join(parts), path), *((n, Path(f)) for n, f in sorted((also or {}).items()))]
-    modules: dict[str, Module] = {}
+    roots = list(dict.fromkeys([path.parent, root, folder, *map(Path, loaded.folders)]))
+    pending = [(".".join(parts), path), *((name, Path(file)) for name, file in loaded.files)]
+    modules: dict[str | Path, Module] = {}
     size_bytes = 0
-    for name, file in pending:  # it grows
-        if name in modules:
+    for name, file in pending:  # the list grows as imports are found
+        if (name or file) in modules:
             continue
         shown = os.path.relpath(file, folder)
-        text = "" if file.is_dir() and file != path else _read(file, shown)
-        if (size_bytes := size_bytes + len(text)) > MAX_SOURCE_BYTES:
+        content = b"" if file.is_dir() and file != path else _read(file, shown)
+        if (size_bytes := size_bytes + len(content)) > MAX_SOURCE_BYTES:
             raise InputError(f"{path.name} and its imports exceed {MAX_SOURCE_BYTES >> 20} MiB")
-        modules[name] = Module(name, shown, text)
+        module = modules[name or file] = Module(name, shown, content)
         package = name if file.name == "__init__.py" else name.rpartition(".")[0]
-        for imported in (name.rpartition(".")[0], *_imports(text, package)):
+        for imported in (name.rpartition(".")[0], *_imports(module, package)):
             if imported and imported not in modules and (found := _find(imported, roots)):
                 pending.append((imported, found))
     return Source(str(folder), tuple(modules.values()))
 
 
-def _read(file: Path, shown: str) -> str:
+def _read(file: Path, shown: str) -> bytes:
     try:
         with file.open("rb") as opened:
-            return decode_source(opened.read(MAX_SOURCE_BYTES + 1))
+            return opened.read(MAX_SOURCE_BYTES + 1)
     except OSError as error:
         raise InputError(f"cannot read {shown}: {error.strerror}") from None
+
+
+def _imports(module: Module, package: str) -> Iterator[str]:
+    try:
+        text = module.text
     except (SyntaxError, UnicodeDecodeError):
-        raise InputError(f"{shown} is not UTF-8 text; save it as UTF-8") from None
-
-
-def _imports(text: str, package: str) -> Iterator[str]:
+        raise InputError(f"{module.file} is not UTF-8 text; save it as UTF-8") from None
     try:
         tree = ast.parse(text)
     except (SyntaxError, ValueError, RecursionError):  # importing it will say where
@@ -90,8 +107,8 @@ def _imports(text: str, package: str) -> Iterator[str]:
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom) and node.level <= package.count(".") + bool(package):
-            module = resolve_name("." * node.level + (node.module or ""), package)
-            yield from (module, *(f"{module}.{alias.name}" for alias in node.names))
+            name = resolve_name("." * node.level + (node.module or ""), package)
+            yield from (name, *(f"{name}.{alias.name}" for alias in node.names))
 
 
 def _find(name: str, roots: list[Path]) -> Path | None:

@@ -3,7 +3,7 @@
 from collections import Counter, OrderedDict, deque
 from dataclasses import dataclass
 
-from farm.jobs.trial import Trial
+from farm.devices.trial import Trial
 
 
 @dataclass(frozen=True, slots=True)

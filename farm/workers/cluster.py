@@ -5,16 +5,15 @@ from contextlib import suppress
 from typing import Self, TypeVar
 
 from farm.base.errors import FarmError, InputError
-from farm.devices.device import Hardware
 from farm.workers.address import AUTO, reach
-from farm.workers.crews import LinkedCrew
+from farm.workers.backends import RayBackend
 from farm.workers.messages import (
     Capacity,
-    Dismiss,
-    Hire,
-    Launch,
+    CapacityQuery,
     Resource,
-    Survey,
+    StartWorkers,
+    StopWorkers,
+    WorkerSetup,
 )
 from farm.workers.ray_link import RayLink
 
@@ -36,22 +35,18 @@ class Cluster:
         if self._link:
             self._link.close()
 
-    def survey(self, resource: Resource) -> Capacity:
+    def capacity(self, resource: Resource, device: str | None = None) -> Capacity:
         """Raises InputError if the cluster is out of reach, or no node can take such work."""
         try:
-            self._connected().send(Survey(resource))
+            self._connected().send(CapacityQuery(resource, device))
             return _awaited(self._connected(), Capacity)
         except FarmError as error:
             raise InputError(str(error)) from None
 
-    def gpu(self) -> Hardware:
-        hardware = self.survey("GPU").hardware
-        assert hardware
-        return hardware
-
-    def hire(self, launch: Launch, workers: int) -> "ClusterCrew":
-        resource: Resource = "CPU" if launch.one_thread else "GPU"
-        return ClusterCrew(self._connected(), Hire(launch, workers, resource))
+    def start_workers(
+        self, setup: WorkerSetup, workers: int, resource: Resource
+    ) -> "ClusterBackend":
+        return ClusterBackend(self._connected(), StartWorkers(setup, workers, resource))
 
     def _connected(self) -> RayLink:
         if self._link is None:
@@ -67,14 +62,14 @@ class Cluster:
         return self._link
 
 
-class ClusterCrew(LinkedCrew):
-    def __init__(self, link: RayLink, order: Hire) -> None:
+class ClusterBackend(RayBackend):
+    def __init__(self, link: RayLink, order: StartWorkers) -> None:
         super().__init__(link, order)
-        _awaited(link, Hire)  # all before it is from the last crew
+        _awaited(link, StartWorkers)  # messages before this one are from earlier workers
 
     def close(self) -> None:
         with suppress(FarmError):  # the cluster is lost, which the run has already met
-            self._link.send(Dismiss())
+            self._link.send(StopWorkers())
 
 
 def _awaited(link: RayLink, kind: type[T]) -> T:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, Protocol
 
 if TYPE_CHECKING:
-    from farm.devices.device import Hardware
+    from farm.devices.real import Hardware
 
 Resource = Literal["CPU", "GPU"]  # as Ray names them; a worker holds one
 
@@ -19,20 +19,20 @@ REPORT_INTERVAL_S = 0.5
 
 
 @dataclass(frozen=True)
-class Launch:
+class WorkerSetup:
     """How a worker starts its trial process."""
 
     environment: dict[str, str] | None  # on a cluster, this and the directory are the node's own
     directory: str | None
     workbench: str  # module:class
-    one_thread: bool = True  # else it measures, and has the machine to itself
+    measures: bool = False  # then its libraries get every core; a simulating worker's get one
     source: Mapping[str, str] = field(default_factory=dict)  # digests that its files must have
     memory_limit_bytes: int | None = None  # else half of the machine's
 
 
 @dataclass(frozen=True)
 class Batch:
-    payload: bytes  # pickled: profiles by name, and a list of (trial, verify)
+    payload: bytes  # pickled: a list of (trial, device, verify)
     timeouts_s: tuple[float, ...]
 
 
@@ -73,10 +73,11 @@ class Connect:
 
 
 @dataclass(frozen=True)
-class Survey:
+class CapacityQuery:
     """Asks what a cluster has of a resource. The answer is a Capacity or a Failure."""
 
     resource: Resource
+    device: str | None = None  # the real device whose hardware the answer should describe
 
 
 @dataclass(frozen=True)
@@ -86,16 +87,16 @@ class Capacity:
 
 
 @dataclass(frozen=True)
-class Hire:
+class StartWorkers:
     """Asks for at most this many workers. The host answers by repeating it."""
 
-    launch: Launch
+    setup: WorkerSetup
     workers: int
     resource: Resource = "CPU"
 
 
 @dataclass(frozen=True)
-class Dismiss:
+class StopWorkers:
     """Ends the workers, and frees their places."""
 
 
@@ -113,7 +114,7 @@ class Failure:
     reason: str
 
 
-class Crew(Protocol):
+class Backend(Protocol):
     def send(self, worker: str, batches: list[Batch]) -> None:
         """Give more work, or none, to a worker that has reported. It answers exactly once."""
 
@@ -121,4 +122,4 @@ class Crew(Protocol):
         """The next answer, or None after about REPORT_INTERVAL_S."""
 
     def close(self) -> None:
-        """End every process of the crew."""
+        """End every process of the backend."""

@@ -1,13 +1,15 @@
 """Where a job's trials will run: in one child process, on an embedded Ray, or on a cluster."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
 from farm.base.processes import chosen_memory_limit_bytes
 from farm.base.source import loaded_file_digests
-from farm.devices.device import Hardware
+from farm.devices import real_device
+from farm.devices.device import Device
+from farm.devices.real import Hardware
 from farm.jobs import Job, load_job
 from farm.jobs.job import hardware_here
 from farm.workers.address import cluster_address
@@ -23,17 +25,12 @@ class Placement:
     workers_now: int
     cluster: Cluster | None
 
-    @property
-    def real_devices(self) -> list[str]:
-        return [name for name, each in self.job.profiles.items() if isinstance(each, Hardware)]
-
-    def pool(self, measured: str | None = None) -> Pool:
-        """For the trials of one real device, else for the simulated ones."""
-        if measured is None:
-            return Pool(self.job.profiles, self.workers, cluster=self.cluster)
-        if measured == "cuda" and self.cluster:
-            return Pool.for_measuring(self.job.profiles, self.workers, self.cluster)
-        return Pool.for_measuring(self.job.profiles)
+    def pool(self, devices: Sequence[Device]) -> Pool:
+        """For the trials of one real device, or of simulated ones."""
+        on_cluster = self.cluster and devices[0].resource
+        if devices[0].is_measured and not on_cluster:  # this machine has one of it
+            return Pool(devices, workers=None)
+        return Pool(devices, self.workers, cluster=self.cluster)
 
 
 @contextmanager
@@ -45,12 +42,14 @@ def placed(
     address = cluster_address(address, local)
     with Cluster(address, loaded_file_digests()) if address else nullcontext() as cluster:
 
-        def hardware(device: str) -> Hardware:
-            return cluster.gpu() if cluster and device == "cuda" else hardware_here(device)
+        def hardware(name: str) -> Hardware:
+            resource = real_device(name).resource
+            found = cluster.capacity(resource, name).hardware if cluster and resource else None
+            return found or hardware_here(name)
 
         job = load_job(path, hardware)
         most = now = worker_count(workers, local, job.count(), on_cluster=bool(cluster))
         if cluster:
-            simulates = not all(isinstance(each, Hardware) for each in job.profiles.values())
-            now = min(most, cluster.survey("CPU").workers) if simulates else 1
+            simulates = not all(device.is_measured for device in job.devices.values())
+            now = min(most, cluster.capacity("CPU").workers) if simulates else 1
         yield Placement(job, None if local else most, now, cluster)

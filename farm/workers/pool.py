@@ -4,20 +4,27 @@ import os
 import pickle
 import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
 from farm.base.errors import FarmError
 from farm.base.processes import chosen_memory_limit_bytes, inherited_environment
 from farm.base.source import FINGERPRINTED, loaded_file_digests
-from farm.device_sim import Profile
-from farm.devices.device import Hardware
+from farm.devices.device import Device
 from farm.ops.outcome import Outcome
+from farm.workers.backends import EmbeddedRayBackend, LocalBackend
 from farm.workers.backlog import Backlog, Task
 from farm.workers.cluster import Cluster
-from farm.workers.crews import LocalCrew, RayCrew
-from farm.workers.messages import REPORT_INTERVAL_S, Batch, Crew, Fault, Launch, Lost, Report
+from farm.workers.messages import (
+    REPORT_INTERVAL_S,
+    Backend,
+    Batch,
+    Fault,
+    Lost,
+    Report,
+    WorkerSetup,
+)
 
 # Long enough that a batch's round trip of a few milliseconds is lost in it, and short enough that
 # the workers finish together.
@@ -51,29 +58,32 @@ class Pool:
     """`add` tasks until it is `full`, and `collect` while any are `unfinished`.
 
     No process starts before the first task. `workers` of None means one local worker and no Ray.
-    On a `cluster` it is the most to hire.
+    On a `cluster` it is the most to start. The devices are either simulated, or one real device;
+    while a pool measures, no other pool of the run may exist.
     """
 
     def __init__(
         self,
-        profiles: Mapping[str, Profile | Hardware],
+        devices: Sequence[Device],
         workers: int | None,
-        workbench: str = "farm.ops.workbench:Workbench",
+        workbench: str = "farm.devices.workbench:Workbench",
         *,
         cluster: Cluster | None = None,
     ) -> None:
         self.unfinished = 0
-        self._profiles = profiles
+        self._devices = {device.name: device for device in devices}
+        self._resource = devices[0].resource
         self._asked = workers
         self._cluster = cluster
-        self._launch = Launch(
+        self._setup = WorkerSetup(
             None if cluster else inherited_environment(),
             None if cluster else os.getcwd(),
             workbench,
+            measures=devices[0].is_measured,
             source={n: d for n, d in loaded_file_digests().items() if n.startswith(FINGERPRINTED)},
             memory_limit_bytes=chosen_memory_limit_bytes(),
         )
-        self._crew: Crew | None = None
+        self._backend: Backend | None = None
         self._workers: dict[str, _Worker] = {}
         self._listening: deque[str] = deque()  # those that owe no report, the busy ones first
         self._in_flight = 0
@@ -84,27 +94,12 @@ class Pool:
         self._losses_without_progress = 0
         self._largest_size = 1  # a dead node takes all its workers with it
 
-    @classmethod
-    def for_measuring(
-        cls,
-        profiles: Mapping[str, Profile | Hardware],
-        workers: int | None = None,
-        cluster: Cluster | None = None,
-    ) -> Self:
-        """One worker with every core, or one for each GPU of a `cluster`.
-
-        No other pool of the run may exist meanwhile.
-        """
-        pool = cls(profiles, workers, "farm.devices.workbench:MeasuringWorkbench", cluster=cluster)
-        pool._launch = replace(pool._launch, one_thread=False)
-        return pool
-
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._crew:
-            self._crew.close()
+        if self._backend:
+            self._backend.close()
 
     @property
     def full(self) -> bool:
@@ -113,8 +108,8 @@ class Pool:
         )
 
     def add(self, task: Task) -> None:
-        if self._crew is None:
-            self._crew = self._hire()
+        if self._backend is None:
+            self._backend = self._start_workers()
         if self._filling:
             new_problem = task.trial.problem_id != self._filling[-1].trial.problem_id
             # Problems too small to pay for a round trip share a batch.
@@ -134,7 +129,7 @@ class Pool:
 
     def drain(self) -> list[Finished]:
         """Deal nothing more, and return what the workers have finished but not yet reported."""
-        if self._crew is None:
+        if self._backend is None:
             return []
         finished: list[Finished] = []
         asked: set[str] = set()  # a report that is already on its way may be an old one
@@ -152,17 +147,18 @@ class Pool:
     def _size(self) -> int:
         return (len(self._workers) if self._cluster else self._asked) or 1
 
-    def _hire(self) -> Crew:
+    def _start_workers(self) -> Backend:
         if self._asked is None:
-            return LocalCrew(self._launch)
+            return LocalBackend(self._setup)
         if self._cluster:
-            return self._cluster.hire(self._launch, self._asked)
-        return RayCrew(self._launch, self._asked)
+            assert self._resource, "a device that holds no resource stays on the driver"
+            return self._cluster.start_workers(self._setup, self._asked, self._resource)
+        return EmbeddedRayBackend(self._setup, self._asked)
 
     def _ask_for_report(self, name: str) -> None:
-        assert self._crew
+        assert self._backend
         self._listening.remove(name)
-        self._crew.send(name, [])
+        self._backend.send(name, [])
         self._workers[name].owes_report = True
 
     def _seal(self) -> None:
@@ -170,7 +166,7 @@ class Pool:
         self._filling, self._filling_cost_s = [], 0.0
 
     def _deal(self) -> None:
-        assert self._crew
+        assert self._backend
         while self._listening:
             name = self._listening[0]
             worker, batches = self._workers[name], []
@@ -181,8 +177,8 @@ class Pool:
                 worker.problem_id = tasks[-1].trial.problem_id
                 batches.append(self._pack(tasks))
             if not worker.batches:
-                return  # nor is there any for the idle ones behind it
-            self._crew.send(self._listening.popleft(), batches)
+                return  # there is no work for it, nor for the idle workers behind it
+            self._backend.send(self._listening.popleft(), batches)
             worker.owes_report = True
 
     def _next_batch(self, worker: _Worker) -> list[Task] | None:
@@ -202,13 +198,12 @@ class Pool:
         return self._ready.take(worker.problem_id)
 
     def _pack(self, tasks: list[Task]) -> Batch:
-        profiles = {task.trial.device: self._profiles[task.trial.device] for task in tasks}
-        payload = pickle.dumps((profiles, [(task.trial, task.verify) for task in tasks]))
+        payload = pickle.dumps([(t.trial, self._devices[t.trial.device], t.verify) for t in tasks])
         return Batch(payload, tuple(task.trial.timeout_s for task in tasks))
 
     def _receive(self) -> list[Finished]:
-        assert self._crew
-        message = self._crew.receive()
+        assert self._backend
+        message = self._backend.receive()
         if message is None:
             return []
         finished = self._lose(message) if isinstance(message, Lost) else self._accept(message)
@@ -258,7 +253,8 @@ class Pool:
             for task in tasks:
                 if task.losses + 1 < LOSSES_PER_TRIAL:
                     retry = replace(task, losses=task.losses + 1)
-                    # A repeat offender goes first, so that its case ends before the run's does.
+                    # A task that was lost twice goes first, so that it is given up before the
+                    # losses that it causes make the pool give up the whole run.
                     (self._suspects.appendleft if task.losses else self._suspects.append)(retry)
                 else:
                     reason = f"its worker was lost {LOSSES_PER_TRIAL} times: {lost.reason}"

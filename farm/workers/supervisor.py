@@ -8,13 +8,13 @@ from collections import deque
 from farm.base.errors import FarmError
 from farm.base.processes import (
     MEMORY_SETTING,
-    THREAD_VARIABLES,
     Child,
     MemoryOverrun,
     inherited_environment,
     measuring_environment,
+    one_thread_environment,
 )
-from farm.workers.messages import REPORT_INTERVAL_S, Batch, Fault, Launch, Report
+from farm.workers.messages import REPORT_INTERVAL_S, Batch, Fault, Report, WorkerSetup
 
 # A first start compiles the engines, or waits for the worker that does.
 START_UP_LIMIT_S = 900.0
@@ -23,9 +23,9 @@ ATTEMPTS = 2
 
 
 class Supervisor:
-    def __init__(self, name: str, launch: Launch) -> None:
+    def __init__(self, name: str, setup: WorkerSetup) -> None:
         self._name = name
-        self._launch = launch
+        self._setup = setup
         self._batches: queue.SimpleQueue[Batch | None] = queue.SimpleQueue()
         self._answers: deque[bytes | Fault] = deque()
         self._batch_done = threading.Event()
@@ -92,7 +92,7 @@ class Supervisor:
         try:
             if request:
                 self._child.connection.send(request)
-            if self._child.speaks_within(limit_s, self._launch.memory_limit_bytes):
+            if self._child.speaks_within(limit_s, self._setup.memory_limit_bytes):
                 return self._child.connection.recv_bytes()
         except MemoryOverrun as overrun:
             return Fault("error", f"the trial process {overrun}")
@@ -102,18 +102,16 @@ class Supervisor:
         return Fault("timeout", f"no result within the timeout of {limit_s:g} s")
 
     def _start_child(self) -> None:
-        launch = self._launch
-        environment = launch.environment or inherited_environment()
-        if launch.memory_limit_bytes:  # the driver's choice holds on every node
-            environment = environment | {MEMORY_SETTING: str(launch.memory_limit_bytes / 2**30)}
-        if launch.one_thread:
-            environment = environment | dict.fromkeys(THREAD_VARIABLES, "1")
-        else:
-            environment = measuring_environment(environment)
+        setup = self._setup
+        environment = setup.environment or inherited_environment()
+        if setup.memory_limit_bytes:  # the driver's choice holds on every node
+            environment = environment | {MEMORY_SETTING: str(setup.memory_limit_bytes / 2**30)}
+        with_threads = measuring_environment if setup.measures else one_thread_environment
+        environment = with_threads(environment)
         with self._child_lock:
             if self._closing:
                 raise FarmError("the worker was closed")
-            directory = launch.directory or os.getcwd()
+            directory = setup.directory or os.getcwd()
             self._child = Child("farm.workers.trial_process", environment, directory)
             self._has_started = True
-            self._child.connection.send((launch.workbench, launch.source))
+            self._child.connection.send((setup.workbench, setup.source))

@@ -1,9 +1,11 @@
 import pytest
 
 from farm.device_sim import load_profile
+from farm.devices.simulated import SimulatedDevice
+from farm.devices.workbench import Workbench
 from farm.ops import OPS
-from farm.ops.workbench import Workbench
 from farm.store import Store
+from farm.store.rows import result_row
 
 
 @pytest.fixture
@@ -37,11 +39,9 @@ def simulate():
 
     def simulate(name, shape, dtype, tile, profile, **params):
         op = OPS[name]
-        case, kernel = op.case(shape, dtype, tile, **params), next(iter(op.kernels))
-        row = dict(vars(Workbench().run(op, kernel, case, profile, verify=False)))
-        ratios = row.pop("pipe_ratios")
+        case, device = op.case(shape, dtype, tile, **params), SimulatedDevice(profile)
+        outcome = Workbench().run(op.tiled, case, device, verify=False)
         problem = f"{name}{shape}{dtype}{params}"
-        names = {"op": name, "shape": shape, "dtype": dtype, "problem_id": problem}
-        return row | ratios | names | {"device": profile.name, "profile_digest": profile.digest}
+        return result_row(outcome, device, case, op=name, problem_id=problem)
 
     return simulate

@@ -5,7 +5,7 @@ import sys
 
 if {"farm.workers.trial_process", "--node-ip-address=127.0.0.1"} & set(sys.orig_argv):
     from farm.devices.cuda import Cuda
-    from farm.devices.device import Device, Hardware
+    from farm.devices.real import Hardware, RealDevice
 
     def hardware(self):
         assert os.environ["CUDA_VISIBLE_DEVICES"] in ("0", "1"), "Ray gave this process no GPU"
@@ -13,5 +13,5 @@ if {"farm.workers.trial_process", "--node-ip-address=127.0.0.1"} & set(sys.orig_
 
     Cuda.hardware = hardware
     Cuda.torch_device = "cpu"
-    Cuda.time_s = Device.time_s
+    Cuda.time_s = RealDevice.time_s
     Cuda.flush_caches = lambda self: None

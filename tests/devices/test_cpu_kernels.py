@@ -9,21 +9,20 @@ from hypothesis import strategies as st
 
 from farm.devices import real_device, timing
 from farm.devices.cpu.machine import data_caches
-from farm.devices.device import Prepared
+from farm.devices.measured_kernel import Prepared
 from farm.devices.roofs import measure_roofs
-from farm.devices.workbench import MeasuringWorkbench
-from farm.ops import OPS, Case
+from farm.devices.workbench import Workbench
+from farm.ops import OPS
 
 CPU = real_device("cpu")
-BENCH = MeasuringWorkbench()
+BENCH = Workbench()
 seeded = settings(max_examples=40, deadline=None, derandomize=True, database=None)
 
 
 def measure(op, kernel, shape, tile=(), order=None, dtype=None, repeats=1, cache="warm", **params):
-    case = OPS[op].case(shape, dtype, tile, order, cache=cache, **params)
-    params = {**case.params, "repeats": repeats}
-    case = Case(case.shape, case.dtype, params, case.tile, case.loop_order)
-    return BENCH.run(OPS[op], kernel, case, CPU.hardware())
+    kernel = CPU.kernels(OPS[op])[kernel]
+    case = kernel.case(shape, dtype, tile, order, cache=cache, repeats=repeats, **params)
+    return BENCH.run(kernel, case, CPU)
 
 
 @pytest.mark.parametrize("op", ["fill", "add", "softmax", "transpose"])
@@ -36,7 +35,7 @@ def test_loops_are_right_with_any_tile_order_and_layout(op, data):
         "layout": data.draw(st.sampled_from(["ij", "ji"] if rank == 2 else ["ij"])),
         "inputs": data.draw(st.sampled_from(["normal", "large", "special"])),
         "cores": data.draw(st.sampled_from([1, "all"])),
-        "dtype": data.draw(st.sampled_from(CPU.kernels[op]["tiled"].dtypes)),
+        "dtype": data.draw(st.sampled_from(CPU.specs[op]["tiled"].dtypes)),
     }
     if op == "softmax":
         params["axis"] = data.draw(st.integers(-rank, rank - 1))
@@ -48,7 +47,7 @@ def test_loops_are_right_with_any_tile_order_and_layout(op, data):
 
 
 @pytest.mark.filterwarnings("ignore:invalid value")  # NumPy on infinite inputs
-@pytest.mark.parametrize("kernel", CPU.kernels["matmul"])
+@pytest.mark.parametrize("kernel", CPU.specs["matmul"])
 @seeded
 @given(
     shape=st.lists(st.integers(1, 150), min_size=3, max_size=3),

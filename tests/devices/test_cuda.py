@@ -12,12 +12,13 @@ import pytest
 import torch
 
 from farm.base.errors import InputError
+from farm.device_sim import RuleViolation
 from farm.devices.cuda import Cuda
-from farm.devices.device import Hardware, Refused
-from farm.devices.workbench import MeasuringWorkbench
+from farm.devices.real import Hardware
+from farm.devices.workbench import Workbench
 from farm.jobs import load_job
 from farm.ops import OPS
-from farm.ops.problem_data import ProblemData
+from farm.ops.outcome import Outcome
 
 # Triton chooses between compiling and interpreting as each kernel is defined.
 with mock.patch.dict(os.environ, TRITON_INTERPRET="1"):
@@ -45,20 +46,15 @@ def device(monkeypatch):
 
 
 def check(device, op, kernel, case):
-    assert device.kernels[op.name][kernel].refusal(case) is None
-    data = ProblemData.make(op, case, seed=0)
+    assert device.specs[op.name][kernel].refusal(case) is None
+    data = op.problem(case, seed=0).data
     data.outputs[0].view(np.uint8).fill(0xFF)
     prepared = device.prepare(op, kernel, case, data.inputs, data.outputs)
     with np.errstate(all="ignore"):  # lanes outside the shape divide zero by zero
         prepared.call()
-    [result] = prepared.results()
-    torch.testing.assert_close(
-        torch.from_numpy(result).view(getattr(torch, op.outputs(case)[0].dtype)).double(),
-        torch.from_numpy(data.expected[0]).double(),
-        rtol=data.tolerance.rtol,
-        atol=data.tolerance.atol,
-        equal_nan=True,
-    )
+    results = [np.ascontiguousarray(result) for result in prepared.results()]
+    outcome = data.judge(Outcome(status="unchecked"), results, None, None)
+    assert outcome.status == "passed", outcome.reason
 
 
 CASES = [
@@ -103,7 +99,7 @@ def test_the_documented_job_is_planned_checked_and_timed(device, monkeypatch, tm
     trials = list(job.trials())
     assert {trial.kernel for trial in trials} == {"triton", "torch"}
     for trial in trials:
-        outcome = MeasuringWorkbench().run(OPS["matmul"], trial.kernel, trial.case, hardware)
+        outcome = Workbench().run_trial(trial, job.devices["cuda"], verify=True)
         row = job.result_row(trial, outcome, None)
         assert (row["status"], row["timing"], row["runtime_us"]) == ("passed", "measured", 2)
 
@@ -176,13 +172,13 @@ def test_order_and_swizzle_number_the_blocks(device, monkeypatch, order, swizzle
 )
 def test_illegal_tiles_are_refused_before_compiling(name, shape, tile, order, words):
     case = OPS[name].case(shape, "float32", tile, order)
-    assert words in Cuda.kernels[name]["triton"].refusal(case)
+    assert words in Cuda.specs[name]["triton"].refusal(case)
 
 
-@pytest.mark.parametrize("name", Cuda.kernels)
+@pytest.mark.parametrize("name", Cuda.specs)
 @pytest.mark.parametrize("size", [1, 100, 20_000])
 def test_automatic_tiles_are_legal(name, size):
-    op, kernel = OPS[name], Cuda.kernels[name]["triton"]
+    op, kernel = OPS[name], Cuda.specs[name]["triton"]
     shape = [size] * (3 if name == "matmul" else 2)
     tiles = kernel.auto_tiles(op.case(shape, kernel.dtypes[0]))
     assert {kernel.refusal(op.case(shape, kernel.dtypes[0], tile)) for tile in tiles} == {None}
@@ -192,7 +188,7 @@ def test_a_block_too_large_for_the_gpu_is_refused(device, monkeypatch):
     error = triton.runtime.errors.OutOfResources(300_000, 232_448, "shared memory")
     monkeypatch.setattr(cuda_launches.Launch, "__call__", mock.Mock(side_effect=error))
     op = OPS["matmul"]
-    with pytest.raises(Refused, match=r"300,000 of shared memory.*232,448"):
+    with pytest.raises(RuleViolation, match=r"300,000 of shared memory.*232,448"):
         check(device, op, "triton", op.case([16] * 3, "float32", BLOCKS))
 
 

@@ -4,7 +4,6 @@ from hashlib import blake2b
 
 import pytest
 
-from farm.jobs import expansion
 from farm.ops import OPS
 from farm.ops.outcome import PIPE_RATIO_COLUMNS, Outcome
 from farm.ops.params import Param
@@ -41,8 +40,8 @@ def test_other_spellings_name_the_same_trial(expand):
 
 def test_a_new_param_changes_no_id(expand, monkeypatch):
     [before] = expand(SOFTMAX)
-    params = {**OPS["softmax"].params, "unroll": Param("unroll", 1, int, "", of_problem=True)}
-    monkeypatch.setattr(OPS["softmax"], "params", params)
+    kernel = OPS["softmax"].tiled
+    monkeypatch.setattr(kernel, "params", {**kernel.params, "unroll": Param("unroll", 1, int, "")})
     [after] = expand(SOFTMAX)
     assert after.case.params["unroll"] == 1
     assert after.trial_id == before.trial_id
@@ -73,7 +72,7 @@ def test_edited_source_or_profile_changes_the_fingerprint_alone(expand, tmp_path
         return expand(SOFTMAX, top="devices: Mine.yaml")[0]
 
     trials = [trial(1000), trial(1001)]
-    monkeypatch.setattr(expansion, "source_digest", lambda op, kernel: "edited")
+    monkeypatch.setattr("farm.ops.simulation.source_digest", lambda *modules: "edited")
     trials.append(trial(1000))
     assert {t.device for t in trials} == {"Mine"}
     assert len({t.trial_id for t in trials}) == 1

@@ -7,8 +7,7 @@ import pytest
 
 from farm.device_sim import load_profile
 from farm.ops import OPS
-from farm.ops.simulate import refusal
-from farm.ops.vector_tiling import VectorOp
+from farm.ops.vector_op import VectorOp
 
 CHIP = load_profile("ascend910b3")
 FLOATS = ["float32", "float16", "bfloat16"]
@@ -137,6 +136,4 @@ def test_automatic_tiles_are_legal_and_distinct(op, shape, params, dtype):
     tiles = op.auto_tiles(op.case(shape, dtype, **params), CHIP)
     assert 0 < len(tiles) == len(set(tiles)) <= 300
     for tile in tiles:
-        assert (
-            refusal(op, next(iter(op.kernels)), op.case(shape, dtype, tile, **params), CHIP) is None
-        )
+        assert op.tiled.refusal(op.case(shape, dtype, tile, **params), CHIP) is None

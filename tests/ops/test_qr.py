@@ -12,11 +12,11 @@ from farm.cli import app
 from farm.device_sim import Builder, load_profile
 from farm.device_sim.hazards import check_hazards
 from farm.device_sim.values import run_program
+from farm.devices.simulated import SimulatedDevice
+from farm.devices.workbench import Workbench
 from farm.jobs import load_job
 from farm.ops import OPS, qr_householder
 from farm.ops.qr_check import matrices
-from farm.ops.simulate import refusal
-from farm.ops.workbench import Workbench
 
 QR, CHIP = OPS["qr"], load_profile("ascend910b3")
 KINDS = ("normal", "large", "special", "zero", "rank_deficient", "scaled")
@@ -26,7 +26,7 @@ EMPTY = [(0, 4), (4, 0), (0, 0), (0, 3, 3), (2, 40, 0)]
 
 def run(kernel, shape, dtype="float32", tile=(8, 16, 16), op=QR, **params):
     case = op.case(shape, dtype, tile if kernel == "blocked" else (), **params)
-    return Workbench().run(op, kernel, case, CHIP, verify=True)
+    return Workbench().run(op.kernel(kernel), case, SimulatedDevice(CHIP), verify=True)
 
 
 def factors(kernel, case, a):
@@ -87,7 +87,7 @@ def test_a_panel_too_tall_for_ub_is_refused_with_a_tile_that_works():
 def test_automatic_tiles_are_legal(shape):
     case = QR.case(shape)
     for tile in QR.auto_tiles(case, CHIP):
-        assert refusal(QR, "blocked", replace(case, tile=tile), CHIP) is None
+        assert QR.tiled.refusal(replace(case, tile=tile), CHIP) is None
 
 
 def test_refusals_name_their_rule():
@@ -98,7 +98,9 @@ def test_refusals_name_their_rule():
 
 def test_aicpu_is_timed_from_the_assumed_rate():
     chip = CHIP.replace(ai_cpu_gflop_per_s=2, ai_cpu_launch_us=7)
-    outcome = Workbench().run(QR, "aicpu", QR.case([300, 300]), chip, verify=False)
+    outcome = Workbench().run(
+        QR.kernels["aicpu"], QR.case([300, 300]), SimulatedDevice(chip), verify=False
+    )
     assert outcome.runtime_us == pytest.approx(7 + 8 / 3 * 300**3 / 2e3)
     assert "assumed" in outcome.warnings[0]
     assert CHIP.basis["ai_cpu_gflop_per_s"] == "assumed"

@@ -5,9 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from farm.devices.workbench import Workbench
 from farm.jobs import load_job
-from farm.ops import OPS
-from farm.ops.workbench import Workbench
 from farm.store import RESULT_SCHEMA, VIEWS, Store
 
 PAGE = (Path(__file__).parents[2] / "docs/results.md").read_text()
@@ -36,8 +35,7 @@ def simulated(tmp_path_factory):
         job = load_job(folder / "job.yaml")
         with store.start_run(job.name, text=job.text, planned=job.count()) as run:
             for t in job.trials():
-                asked = OPS[t.op], t.kernel, t.case, job.profiles[t.device]
-                outcome = bench.run(*asked, verify=True, rtol=t.rtol, atol=t.atol)
+                outcome = bench.run_trial(t, job.devices[t.device], verify=True)
                 run.append(job.result_row(t, outcome, "test"))
     return store
 

@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 from farm.ops.outcome import Outcome
@@ -16,11 +17,14 @@ def first_time(name):
 
 
 class Workbench:
-    def warm_up(self, verify):
-        if verify:
+    @contextmanager
+    def ready_for(self, assignments):
+        if any(verify for _, _, verify in assignments):
             time.sleep(1.5)
+        yield
 
-    def run(self, op, kernel, case, profile, *, verify, seed, rtol, atol):
+    def run_trial(self, trial, device, verify):
+        kernel = trial.kernel
         if kernel == "raises":
             raise ZeroDivisionError("planted")
         if kernel == "aborts":
@@ -35,7 +39,7 @@ class Workbench:
             os.kill(os.getppid(), signal.SIGKILL)
             time.sleep(600)
         surroundings = f"{os.environ['HOME']} {os.environ['OMP_NUM_THREADS']}"
-        return Outcome(status="passed", cycles=seed, reason=surroundings)
+        return Outcome(status="passed", cycles=trial.seed, reason=surroundings)
 
 
 class Broken:

@@ -57,11 +57,12 @@ def test_a_kernels_fault_costs_its_row_which_the_next_submission_runs(monkeypatc
     faults = {row.pop("mood"): " ".join(row.values()) for row in farm.query(faults).to_pylist()}
     assert sorted(faults) == ["aborts", "eats", "hangs", "raises"]
     assert faults["raises"].startswith("error") and "planted" in faults["raises"]
-    assert faults["aborts"].startswith("error the trial process was ended by signal 6")
-    assert faults["eats"].startswith("error the trial process held more than 1 GiB")
+    assert faults["aborts"].startswith("error the process of mine.py was ended by signal 6")
+    assert faults["eats"].startswith("error the process of mine.py held more than 1 GiB")
     assert faults["hangs"] == "timeout no result within the timeout of 3 s"
     attempts = {mood: len(Path(mood).read_text()) for mood in faults}
-    assert attempts == {"raises": 1, "aborts": 2, "eats": 2, "hangs": 1}
+    # A kernel that raises on zeros is traced once more, on its real inputs.
+    assert attempts == {"raises": 2, "aborts": 2, "eats": 2, "hangs": 1}
 
     storm.unlink()
     request.getfixturevalue("warm_starts")

@@ -8,6 +8,7 @@ from unittest.mock import Mock
 
 import pytest
 
+from farm.devices.simulated import built_in_device
 from farm.jobs import load_job
 from farm.ops.outcome import Outcome
 from farm.workers import pool
@@ -17,7 +18,7 @@ WORKERS = 300
 ANSWER = pickle.dumps(Outcome(status="unchecked"))
 
 
-class Crew:
+class Backend:
     """Answers in a random order, part of a batch at a time. Now and then a worker is replaced."""
 
     def __init__(self, losses):
@@ -30,7 +31,7 @@ class Crew:
         assert worker not in self.asked
         self.asked.append(worker)
         for batch in batches:
-            trials = [trial for trial, _ in pickle.loads(batch.payload)[1]]
+            trials = [trial for trial, _, _ in pickle.loads(batch.payload)]
             self.held[worker] += trials
             self.given.setdefault(worker, []).extend(trial.problem_id for trial in trials)
 
@@ -58,11 +59,11 @@ def task(tmp_path):
 
 @pytest.fixture
 def run(task, monkeypatch):
-    def run(crew, trials, per_problem):
+    def run(backend, trials, per_problem):
         """The numbers of the finished trials, and the most that the pool ever held."""
-        monkeypatch.setattr(pool, "RayCrew", lambda *_: crew)
+        monkeypatch.setattr(pool, "EmbeddedRayBackend", lambda *_: backend)
         finished, most = [], 0
-        with pool.Pool({task.trial.device: None}, WORKERS) as workers:
+        with pool.Pool([built_in_device(task.trial.device)], WORKERS) as workers:
             for number in range(trials):
                 own = replace(task.trial, trial_id=number, problem_id=str(number // per_problem))
                 workers.add(replace(task, trial=own))
@@ -79,20 +80,20 @@ def run(task, monkeypatch):
 def test_each_trial_finishes_once_and_the_pool_holds_a_bounded_number(run, monkeypatch):
     monkeypatch.setattr(pool, "TRIALS_AHEAD", 100)
     monkeypatch.setattr(pool, "TRIALS_IN_FLIGHT", 400)
-    finished, most = run(Crew(losses=0.01), trials=3000, per_problem=7)
+    finished, most = run(Backend(losses=0.01), trials=3000, per_problem=7)
     assert finished == list(range(3000))
     assert 400 < most < 550
 
 
 def test_workers_keep_to_separate_problems_while_there_are_enough(run):
-    crew = Crew(losses=0)
-    run(crew, trials=WORKERS * 16, per_problem=16)
-    first_two_batches = [set(problems[:8]) for problems in crew.given.values()][:100]
+    backend = Backend(losses=0)
+    run(backend, trials=WORKERS * 16, per_problem=16)
+    first_two_batches = [set(problems[:8]) for problems in backend.given.values()][:100]
     assert all(len(problems) == 1 for problems in first_two_batches)
     assert len(set.union(*first_two_batches)) == 100
 
 
-class DyingNode(Crew):
+class DyingNode(Backend):
     """Workers 0 to 3 die once all have joined. Nobody notices until each is asked."""
 
     def __init__(self):
@@ -109,8 +110,8 @@ class DyingNode(Crew):
 
 
 def test_a_trial_is_not_blamed_for_the_idle_workers_of_a_dead_node(monkeypatch, task):
-    monkeypatch.setattr(pool, "RayCrew", lambda *_: DyingNode())
-    with pool.Pool({task.trial.device: None}, 5) as workers:
+    monkeypatch.setattr(pool, "EmbeddedRayBackend", lambda *_: DyingNode())
+    with pool.Pool([built_in_device(task.trial.device)], 5) as workers:
         workers.add(task)
         while not (finished := workers.collect()):
             pass
@@ -118,9 +119,9 @@ def test_a_trial_is_not_blamed_for_the_idle_workers_of_a_dead_node(monkeypatch, 
 
 
 def test_draining_asks_again_a_worker_whose_report_was_already_on_its_way(monkeypatch, task):
-    crew = Mock(receive=Mock(side_effect=[Report("0"), Report("0"), Report("0", (ANSWER,))]))
-    monkeypatch.setattr(pool, "RayCrew", lambda *_: crew)
-    with pool.Pool({task.trial.device: None}, 1) as workers:
+    backend = Mock(receive=Mock(side_effect=[Report("0"), Report("0"), Report("0", (ANSWER,))]))
+    monkeypatch.setattr(pool, "EmbeddedRayBackend", lambda *_: backend)
+    with pool.Pool([built_in_device(task.trial.device)], 1) as workers:
         workers.add(task)
         assert not workers.collect()
         assert [each.task for each in workers.drain()] == [task]

@@ -5,11 +5,13 @@ import psutil
 import pytest
 
 from farm.base.errors import FarmError
-from farm.jobs.trial import Trial
-from farm.ops.base import Case
+from farm.devices.simulated import built_in_device
+from farm.devices.trial import Trial
+from farm.ops.case import Case
 from farm.workers.pool import Pool, Task
 from farm.workers.ray_link import loopback_environment
 
+NPU = built_in_device("ascend910b3")
 FAULTY = "faulty_workbench:Workbench"
 
 
@@ -26,7 +28,7 @@ def task(number, kernel="fine", verify=False):
         base_trial_id=str(number),
         fingerprint=str(number),
         sweep="",
-        device="npu",
+        device=NPU.name,
         op="add",
         kernel=kernel,
         case=Case((8,), "float32"),
@@ -63,7 +65,7 @@ def alive(processes):
 def test_a_fault_costs_its_own_row_and_batch_mates_finish():
     kernels = ["fine", "raises", "aborts", "fine", "hangs", "killed_once", "fine"]
     others = psutil.Process().children()
-    with Pool({"npu": None}, None, FAULTY) as pool:
+    with Pool([NPU], None, FAULTY) as pool:
         outcomes = run(pool, [task(*pair) for pair in enumerate(kernels)])
         processes = started_since(others)
     statuses = ["passed", "error", "error", "passed", "timeout", "passed", "passed"]
@@ -76,12 +78,12 @@ def test_a_fault_costs_its_own_row_and_batch_mates_finish():
 
 
 def test_warming_up_does_not_count_against_the_timeout():
-    with Pool({"npu": None}, None, FAULTY) as pool:
+    with Pool([NPU], None, FAULTY) as pool:
         assert run(pool, [task(0, verify=True)])[0].status == "passed"
 
 
 def test_trials_finished_before_a_hang_are_reported_without_waiting_for_it():
-    with Pool({"npu": None}, None, FAULTY) as pool:
+    with Pool([NPU], None, FAULTY) as pool:
         pool.add(task(0))
         pool.add(task(1, "hangs"))
         while not (finished := pool.collect()):
@@ -90,7 +92,7 @@ def test_trials_finished_before_a_hang_are_reported_without_waiting_for_it():
 
 
 def test_a_worker_that_cannot_start_stops_the_run_with_its_reason():
-    pool = Pool({"npu": None}, None, "faulty_workbench:Broken")
+    pool = Pool([NPU], None, "faulty_workbench:Broken")
     with pool, pytest.raises(FarmError, match=r"could not start.*no engines"):
         run(pool, [task(0)])
 
@@ -99,7 +101,7 @@ def test_ray_replaces_lost_actors_stays_on_loopback_and_leaves_nothing():
     kernels = ["fine"] * 300
     kernels[3] = "kills_its_worker"
     others = psutil.Process().children()
-    with Pool({"npu": None}, 2, FAULTY) as pool:
+    with Pool([NPU], 2, FAULTY) as pool:
         outcomes = run(pool, [task(*pair) for pair in enumerate(kernels)])
         processes = started_since(others)
         private_home = Path(processes[0].environ()["HOME"])

@@ -12,7 +12,7 @@ from farm.analysis.calibration.measurement import Measurement, Skipped
 from farm.analysis.calibration.sheet import Row, Sheet, read_sheet
 from farm.base.errors import InputError
 from farm.device_sim import Profile, load_profile
-from farm.jobs.job import DEFAULT_DEVICE
+from farm.ops.kernel import DEFAULT_DEVICE
 
 MAX_MEASUREMENTS = 20_000
 

@@ -18,7 +18,7 @@ from farm.analysis.calibration.validation import (
 )
 from farm.base.errors import FarmError, InputError
 from farm.device_sim import Profile, builtin_profiles, load_profile
-from farm.jobs.job import DEFAULT_DEVICE
+from farm.ops.kernel import DEFAULT_DEVICE
 
 FOLDS = 4
 MIN_ROWS = 10

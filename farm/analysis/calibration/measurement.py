@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from farm.device_sim import Profile
-from farm.ops.base import Case, Op
+from farm.ops.base import Op
+from farm.ops.case import Case
 
 
 @dataclass(frozen=True, kw_only=True)

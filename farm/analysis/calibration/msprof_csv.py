@@ -15,7 +15,7 @@ from farm.analysis.calibration.sheet import Row
 from farm.base.errors import InputError
 from farm.device_sim import Profile
 from farm.ops import OPS, Case, Op
-from farm.ops.base import Shape
+from farm.ops.case import Shape
 
 REQUIRED = ("OP Type", "Task Duration(us)", "Input Shapes", "Input Data Types")
 

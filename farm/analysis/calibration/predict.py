@@ -5,7 +5,7 @@ from dataclasses import replace
 from farm.analysis.calibration.measurement import Measurement, Prediction, Skipped
 from farm.device_sim import Profile, Program, RuleViolation, limits
 from farm.device_sim.timing import Timing, time_program
-from farm.ops.base import Case
+from farm.ops.case import Case
 
 # Automatic tiles come likeliest first. A huge problem tries fewer, to stay within about a second.
 _SEARCH_TILE_STEPS = 20_000_000

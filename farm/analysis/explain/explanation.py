@@ -11,8 +11,8 @@ from farm.analysis.explain.timeline import Timeline, record
 from farm.analysis.explain.trace import write_trace
 from farm.base.errors import InputError
 from farm.device_sim import Program, RuleViolation, isa, limits
-from farm.device_sim.timing import PIPE_NAMES, Timing, time_program
-from farm.ops.ai_cpu import ai_cpu_outcome
+from farm.device_sim.timing import PIPE_NAMES, Timing
+from farm.ops.simulation import ProgramSimulation
 from farm.ops.tile_forms import Tile
 from farm.store import Store
 
@@ -104,9 +104,7 @@ def explain(
         )
     else:
         subject = given_subject(op=op, shape=shape, device=device, **rest)
-    has_tile = subject.case.tile or subject.trial_id  # a user's kernel may keep its own
-    on_ai_cpu = subject.kernel in subject.op.ai_cpu_kernels
-    found = _explained(subject if has_tile or on_ai_cpu else _with_best_tile(subject))
+    found = _explained(_with_best_tile(subject) if subject.wants_best_tile else subject)
     if trace is None:
         return found
     why = "the AI CPU has no pipes to show" if found.legal else "an invalid trial does not run"
@@ -118,87 +116,75 @@ def explain(
 
 
 def _with_best_tile(subject: Subject) -> Subject:
-    op, profile = subject.op, subject.profile
-    cases = [replace(subject.case, tile=tile) for tile in op.auto_tiles(subject.case, profile)]
-    if not cases[0].tile:  # untiled by default
-        return subject
-    programs, instructions = {}, 0
-    for number, case in enumerate(cases):  # the likeliest come first
+    tiles = subject.kernel.auto_tiles(subject.case, subject.profile)
+    candidates = [replace(subject, case=replace(subject.case, tile=tile)) for tile in tiles]
+    times_us, instructions = {}, 0
+    for number, candidate in enumerate(candidates):  # the likeliest come first
         try:
-            program = op.build(case, profile, subject.kernel)
+            simulation = candidate.build()
         except RuleViolation:
             continue
-        instructions += program.estimated_instructions
+        if not (candidate.case.tile and isinstance(simulation, ProgramSimulation)):
+            break  # the kernel is untiled, at least by default
+        instructions += simulation.program.estimated_instructions
         if instructions > limits.MAX_INSTRUCTIONS:
             break
-        programs[number] = program
-    if not programs:
-        return replace(subject, case=cases[0])
-    warm = subject.case.params["cache"] == "warm"
-    best = min(programs, key=lambda n: time_program(programs[n], profile, warm=warm).cycles)
-    note = f"The tile is the fastest automatic one, of {len(programs)} tried."
-    return replace(subject, case=cases[best], notes=(*subject.notes, note))
+        times_us[number] = simulation.timed().runtime_us or 0.0
+    if not times_us:
+        return candidates[0]
+    note = f"The tile is the fastest automatic one, of {len(times_us)} tried."
+    return replace(candidates[min(times_us, key=times_us.__getitem__)], notes=(note,))
 
 
 def _explained(subject: Subject) -> Explanation:
-    op, case, profile = subject.op, subject.case, subject.profile
+    kernel, case, profile = subject.kernel, subject.case, subject.profile
     asked = Explanation(
         trial_id=subject.trial_id,
         device=profile.name,
-        op=op.name,
-        kernel=subject.kernel,
+        op=kernel.op.name,
+        kernel=kernel.name,
         notes=subject.notes,
         **vars(case),
     )
-    if subject.kernel in op.ai_cpu_kernels:
-        return _on_ai_cpu(asked, subject)
     try:
-        program = op.build(case, profile, subject.kernel)
+        simulation = subject.build()
     except RuleViolation as violation:
         if violation.rule == limits.INSTRUCTION_RULE and not subject.trial_id:
             raise InputError(str(violation)) from None  # the device itself would run it
-        nearest = op.nearest_legal_tile(case, profile, subject.kernel)
         return replace(
             asked,
             legal=False,
             rule=violation.rule,
             reason=str(violation),
-            nearest_legal_tile=nearest,
+            nearest_legal_tile=kernel.nearest_legal_tile(case, profile),
         )
-    timeline = record(program, profile, warm=case.params["cache"] == "warm")
+    known = simulation.known
+    notes = (*asked.notes, *(f"Warning: {warning}." for warning in known.warnings))
+    asked = replace(asked, notes=notes, flops=known.flops or 0, min_bytes=known.min_bytes)
+    if not isinstance(simulation, ProgramSimulation):
+        return replace(
+            asked,
+            runtime_us=known.runtime_us,
+            launch_us=profile.ai_cpu_launch_us,
+            bound=known.bound,
+            bottleneck=f"The AI CPU does all {known.flops:,} operations; the AI cores are idle.",
+        )
+    program = simulation.program
+    timeline = record(program, profile, warm=simulation.warm)
     timing = timeline.timing
     return replace(
         asked,
-        notes=(*asked.notes, *(f"Warning: {warning}." for warning in program.warnings)),
         runtime_us=timing.runtime_us,
         launch_us=timing.loads()["launch"] / profile.clock_mhz,
         bound=timing.bound(),
         bottleneck=_bottleneck(timing),
-        flops=op.flops(case),
         bytes=timing.loaded_bytes + timing.stored_bytes,
         hbm_bytes=timing.hbm_bytes,
-        min_bytes=op.minimum_bytes(case),
         l2_hit_ratio=timing.l2_hit_ratio,
         buffers=_buffers(program, subject),
         pipes=_pipes(timing, profile.clock_mhz),
         cores=_cores(timing, subject),
         _timeline=timeline,
-    )
-
-
-def _on_ai_cpu(asked: Explanation, subject: Subject) -> Explanation:
-    outcome = ai_cpu_outcome(subject.op, subject.kernel, subject.case, subject.profile)
-    if outcome.rule:
-        return replace(asked, legal=False, rule=outcome.rule, reason=outcome.reason)
-    return replace(
-        asked,
-        notes=(*asked.notes, *(f"Warning: {warning}." for warning in outcome.warnings)),
-        runtime_us=outcome.runtime_us,
-        launch_us=subject.profile.ai_cpu_launch_us,
-        bound=outcome.bound,
-        bottleneck=f"The AI CPU does all {outcome.flops:,} operations; the AI cores are idle.",
-        flops=outcome.flops,
-        min_bytes=outcome.min_bytes,
     )
 
 

@@ -4,18 +4,21 @@ import json
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from farm.base.errors import InputError, unknown_word
-from farm.device_sim import Profile, load_profile
+from farm.base.yaml_file import parse_yaml
+from farm.device_sim import KernelFault, Profile, load_profile
 from farm.devices import REAL_DEVICES
-from farm.jobs.job import DEFAULT_DEVICE, recorded_profile
-from farm.jobs.traced_trial import traced_trial
-from farm.jobs.values import as_integer, whole_number, word
-from farm.ops import OPS, Case, Op, source_digest
+from farm.jobs.job import any_hardware, job_of, recorded_profile
+from farm.jobs.values import as_integer, choose, whole_number, word
+from farm.ops import OPS, Case
+from farm.ops.kernel import DEFAULT_DEVICE, Kernel
+from farm.ops.simulation import Simulation
 from farm.store import Store
+from farm.user_code.inspector import ANSWER_LIMIT_S, Inspector
 
 MAX_SIZES_CHARACTERS = 200
 
@@ -28,12 +31,23 @@ LEFT JOIN stored.runs USING (run_id) ORDER BY trial_id
 
 @dataclass(frozen=True, kw_only=True)
 class Subject:
-    op: Op
-    kernel: str
-    case: Case  # with no tile, the best automatic one is wanted
+    kernel: Kernel[Profile, Simulation]
+    case: Case
     profile: Profile
+    wants_best_tile: bool = False
     trial_id: str | None = None
+    seed: int = 0
+    timeout_s: float = ANSWER_LIMIT_S
     notes: tuple[str, ...] = ()
+
+    def build(self) -> Simulation:
+        """Raises RuleViolation if the device refuses it."""
+        kernel, arguments = self.kernel, (self.case, self.profile, self.seed)
+        with Inspector(self.timeout_s) as inspector:
+            try:
+                return inspector.ask_kernel(kernel, kernel.build_alone, *arguments)
+            except (InputError, KernelFault) as error:
+                raise InputError(f"cannot trace {kernel} again: {error}") from None
 
 
 def given_subject(
@@ -47,18 +61,18 @@ def given_subject(
     params: Mapping[str, Any] | None,
     device: str | Path | None,
 ) -> Subject:
-    chosen, kernel = _op_and_kernel(op, kernel)
-    sizes = _sizes("shape", shape, "4096x4096", chosen.smallest_size)
+    chosen = _built_in_kernel(op, kernel)
+    sizes = _sizes("shape", shape, "4096x4096", chosen.op.smallest_size)
     if any(isinstance(size, list) for size in sizes):
         raise InputError(f"shape {shape!r} is not one list of sizes")
     automatic = tile is None or (isinstance(tile, str) and tile.strip().lower() == "auto")
-    if kernel in chosen.ai_cpu_kernels and not automatic:
-        tiled = next(name for name in chosen.kernels if name not in chosen.ai_cpu_kernels)
-        raise InputError(f"the {kernel} kernel takes no tile; the {tiled} kernel does")
+    if not (automatic or chosen.takes_tile):
+        tiled = chosen.swept_like.name
+        raise InputError(f"the {chosen.name} kernel takes no tile; the {tiled} kernel does")
     values = {name: as_integer(value) for name, value in (params or {}).items()}
     for name, value in values.items():
         if name not in chosen.params:
-            raise InputError(unknown_word(f"{chosen.name} param", name, chosen.params))
+            raise InputError(unknown_word(f"{chosen.op.name} param", name, chosen.params))
         try:
             chosen.params[name].parse(value)
         except InputError as error:
@@ -70,7 +84,8 @@ def given_subject(
         loop_order and word(loop_order),
         **values,
     )
-    return Subject(op=chosen, kernel=kernel, case=case, profile=_load(device or DEFAULT_DEVICE))
+    profile = _load(device or DEFAULT_DEVICE)
+    return Subject(kernel=chosen, case=case, profile=profile, wants_best_tile=automatic)
 
 
 def stored_subject(trial: str, store: Store, device: str | Path | None) -> Subject:
@@ -94,26 +109,28 @@ def stored_subject(trial: str, store: Store, device: str | Path | None) -> Subje
     if row["timing"] == "measured":
         raise InputError(_measured(row))
     profile = _load(device) if device else _profile_of(row)
-    op: Op
-    if ".py:" in (kernel := row["kernel"]):
-        try:
-            op, case = traced_trial(
-                Path(row["job_path"]), row["job_text"], row["trial_id"], profile
-            )
-        except InputError as error:
-            raise InputError(f"cannot trace {kernel} again: {error}") from None
+    if ".py:" in row["kernel"]:
+        subject = _users_subject(row, profile)
     else:
-        op, kernel = _op_and_kernel(row["op"], kernel)
+        kernel = _built_in_kernel(row["op"], row["kernel"])
         tile, params = json.loads(row["tile"]), json.loads(row["params"])
-        case = op.case(row["shape"], row["dtype"], tile, row["loop_order"], **params)
-    return Subject(
-        op=op,
-        kernel=kernel,
-        case=case,
-        profile=profile,
-        trial_id=row["trial_id"],
-        notes=_stored_notes(row, source_digest(op, kernel), profile),
-    )
+        case = kernel.case(row["shape"], row["dtype"], tile, row["loop_order"], **params)
+        subject = Subject(kernel=kernel, case=case, profile=profile)
+    notes = _stored_notes(row, subject.kernel.digest, profile)
+    return replace(subject, trial_id=row["trial_id"], notes=notes)
+
+
+def _users_subject(row: Mapping[str, Any], profile: Profile) -> Subject:
+    """The stored job is read again, with today's files."""
+    try:
+        job = job_of(parse_yaml(Path(row["job_path"]), row["job_text"]), any_hardware)
+        trial = next((its for its in job.trials() if its.trial_id == row["trial_id"]), None)
+        if trial is None or trial.user is None:
+            raise InputError("its kernel's parameters have changed since; submit the job again")
+    except InputError as error:
+        raise InputError(f"cannot trace {row['kernel']} again: {error}") from None
+    limits: dict[str, Any] = {"seed": trial.seed, "timeout_s": trial.timeout_s}
+    return Subject(kernel=trial.user, case=trial.case, profile=profile, **limits)
 
 
 def _measured(row: Mapping[str, Any]) -> str:
@@ -165,13 +182,10 @@ def _load(device: str | Path) -> Profile:
     return load_profile(os.path.expanduser(device))
 
 
-def _op_and_kernel(name: str, kernel: str | None) -> tuple[Op, str]:
-    if word(name) not in OPS:
-        raise InputError(unknown_word("op", name, OPS))
-    op = OPS[word(name)]
-    if kernel is not None and word(kernel) not in op.kernels:
-        raise InputError(unknown_word(f"{op.name} kernel", kernel, op.kernels))
-    return op, next(iter(op.kernels)) if kernel is None else word(kernel)
+def _built_in_kernel(op_name: str, name: str | None) -> Kernel:
+    op = OPS[choose("op", OPS, op_name)]
+    default = next(iter(op.kernels))
+    return op.kernels[choose(f"{op.name} kernel", op.kernels, default if name is None else name)]
 
 
 def _sizes(what: str, given: Any, example: str, low: int = 1) -> list[Any]:

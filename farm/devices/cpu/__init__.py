@@ -9,8 +9,10 @@ from itertools import product
 from typing import TYPE_CHECKING
 
 from farm.devices.cpu.machine import this_machine
-from farm.devices.device import Device, DeviceKernel, Hardware, Prepared, Roofs
-from farm.ops.base import Case, Op
+from farm.devices.measured_kernel import KernelSpec, Prepared
+from farm.devices.real import Hardware, RealDevice, Roofs
+from farm.ops.base import Op
+from farm.ops.case import Case
 from farm.ops.tile_forms import Tile
 
 if TYPE_CHECKING:
@@ -42,8 +44,8 @@ def _matmul_tiles(*sizes: Sequence[int], case: Case) -> list[Tile]:
     return [tuple((size, size) for size in tile) for tile in clipped]
 
 
-def _loops(summary: str, dtypes: tuple[str, ...], *params: str) -> DeviceKernel:
-    return DeviceKernel(
+def _loops(summary: str, dtypes: tuple[str, ...], *params: str) -> KernelSpec:
+    return KernelSpec(
         summary=summary,
         dtypes=dtypes,
         params=("cores", "layout", *params),
@@ -54,7 +56,7 @@ def _loops(summary: str, dtypes: tuple[str, ...], *params: str) -> DeviceKernel:
 
 
 _FLOAT = ("float32",)
-_rung = partial(DeviceKernel, dtypes=_FLOAT, params=("cores",), refusal=_core_refusal)
+_rung = partial(KernelSpec, dtypes=_FLOAT, params=("cores",), refusal=_core_refusal)
 _FILL = _loops("the outer loop in parallel, untiled by default", ("int32",))
 _KERNELS = {
     "fill": {"tiled": replace(_FILL, auto_tiles=lambda case: [()])},
@@ -77,9 +79,10 @@ _KERNELS = {
 }
 
 
-class Cpu(Device):
+class Cpu(RealDevice):
     name = "cpu"
-    kernels = _KERNELS
+    summary = "this machine's processor"
+    specs = _KERNELS
 
     def hardware(self) -> Hardware:
         return this_machine()

@@ -15,7 +15,7 @@ from farm.device_sim.scalars import ceil_div
 from farm.device_sim.stepper import at
 from farm.device_sim.values.arithmetic import exp
 from farm.devices.cpu.compiler import reordering, threaded
-from farm.ops.base import Case
+from farm.ops.case import Case
 from farm.ops.tile_forms import VECTOR_AXES
 
 Array = np.ndarray

@@ -9,7 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from farm.base.processes import usable_cores
-from farm.devices.device import Hardware
+from farm.devices.real import Hardware
 
 _UNKNOWN_CACHES_BYTES = 64 * 2**20
 

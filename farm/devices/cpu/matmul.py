@@ -25,7 +25,7 @@ from farm.devices.cpu.compiler import (
     store,
     threaded,
 )
-from farm.ops.base import Case
+from farm.ops.case import Case
 
 Array = np.ndarray
 MICRO_ROWS = 6

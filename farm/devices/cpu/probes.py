@@ -21,7 +21,7 @@ from farm.devices.cpu.compiler import (
 )
 from farm.devices.cpu.machine import cached_bytes, data_caches
 from farm.devices.cpu.matmul import aligned
-from farm.devices.device import Roofs
+from farm.devices.real import Roofs
 
 _STREAMS = 4
 _CHAINS = 6  # rows of independent FMAs: enough to cover their latency

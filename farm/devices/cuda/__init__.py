@@ -10,9 +10,12 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from farm.base.errors import InputError
+from farm.device_sim import RuleViolation
 from farm.devices.cuda import tiles
-from farm.devices.device import Device, DeviceKernel, Hardware, Prepared, Refused, Roofs
-from farm.ops.base import Case, Op
+from farm.devices.measured_kernel import KernelSpec, Prepared
+from farm.devices.real import Hardware, RealDevice, Roofs
+from farm.ops.base import Op
+from farm.ops.case import Case
 
 if TYPE_CHECKING:
     import numpy as np
@@ -27,20 +30,23 @@ FLUSH_L2_MULTIPLE = 4
 
 def _kernels(
     ours: str, torchs: str, dtypes: tuple[str, ...], params: tuple[str, ...], **tiling: Any
-) -> dict[str, DeviceKernel]:
+) -> dict[str, KernelSpec]:
     own_params = params + tiling.pop("own_params", ())
     return {
-        "triton": DeviceKernel(
+        "triton": KernelSpec(
             summary=ours, dtypes=dtypes, params=own_params, takes_order=True, **tiling
         ),
-        "torch": DeviceKernel(summary=torchs, dtypes=dtypes, params=params),
+        "torch": KernelSpec(summary=torchs, dtypes=dtypes, params=params),
     }
 
 
-class Cuda(Device):
+class Cuda(RealDevice):
     name = "cuda"
+    summary = "the first NVIDIA GPU, if there is one"
+    resource = "GPU"
+    how_to_choose = ", and choose the GPU with CUDA_VISIBLE_DEVICES"
     torch_device = "cuda"
-    kernels = {  # noqa: RUF012
+    specs = {  # noqa: RUF012
         "fill": _kernels(
             "untiled, one thread for each value of the outer loop; or one block for each tile",
             "torch.add of a column and a row",
@@ -163,9 +169,10 @@ def _or_refused(call: Callable[[], Any]) -> Any:
     try:
         return call()
     except OutOfResources as error:
-        raise Refused(
+        raise RuleViolation(
+            "compiler",
             f"a block needs {error.required:,} of {error.name}, and the GPU allows "
-            f"{error.limit:,}: try a smaller tile or fewer stages"
+            f"{error.limit:,}: try a smaller tile or fewer stages",
         ) from error
     except (PTXASError, torch.cuda.OutOfMemoryError) as error:
-        raise Refused(str(error)) from error
+        raise RuleViolation("compiler", str(error)) from error

@@ -10,7 +10,7 @@ import torch
 
 from farm.device_sim.scalars import ceil_div
 from farm.devices.cuda import triton_kernels
-from farm.ops.base import Case
+from farm.ops.case import Case
 
 WARP_THREADS = 32
 UNTILED_WARPS = 4

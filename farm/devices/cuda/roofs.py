@@ -8,7 +8,7 @@ import torch
 
 from farm.devices.cuda import triton_kernels
 from farm.devices.cuda.launches import Launch
-from farm.devices.device import Roofs
+from farm.devices.real import Roofs
 
 BLOCK = 1024  # float32 elements
 PROGRAMS_PER_CORE = 32

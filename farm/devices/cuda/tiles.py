@@ -2,7 +2,7 @@
 
 from math import prod
 
-from farm.ops.base import Case
+from farm.ops.case import Case
 from farm.ops.tile_forms import Tile
 
 MAX_ELEMENTS = 2**31 - 1  # offsets are 32-bit

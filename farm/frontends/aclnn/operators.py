@@ -33,7 +33,7 @@ from farm.frontends.aclnn.tensors import (
 from farm.ops import OPS
 from farm.ops.ai_cpu import ai_cpu_time_us
 from farm.ops.qr_householder import householder_qr
-from farm.ops.vector_tiling import FLOATS
+from farm.ops.vector_op import FLOATS
 
 Results = tuple[list[np.ndarray], float]
 _ANY_RANK = range(MAX_RANK + 1)
@@ -80,7 +80,7 @@ def aclnnQrGetWorkspaceSize(self: aclTensor, some: bool, Q: aclTensor, R: aclTen
     outputs = {"Q": Q, "R": R}
     for (name, tensor), wanted in zip(outputs.items(), op.outputs(case), strict=True):
         check_output(name, tensor, wanted.shape)
-    time_us = ai_cpu_time_us(op, case, runtime.device())
+    time_us = ai_cpu_time_us(op.flops(case), runtime.device())
 
     def work(a: np.ndarray) -> Results:
         factors = [np.empty(tensor.shape, a.dtype) for tensor in (Q, R)]

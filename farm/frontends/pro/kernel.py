@@ -14,6 +14,7 @@ from typing import Any
 
 from farm.base.errors import unknown_word
 from farm.frontends.kernel import Call, Compiled, JitKernel
+from farm.frontends.languages import PRO
 from farm.frontends.pro.assembly import assemble
 from farm.frontends.pro.faults import fault, unsupported
 from farm.frontends.pro.parameters import Parameters, frozen
@@ -39,8 +40,7 @@ def _collector_paused() -> Iterator[None]:
 
 
 class ProKernel(JitKernel):
-    default_device = "ascend950"
-    check_hazards = True
+    language = PRO
 
     def __init__(
         self,

@@ -13,6 +13,7 @@ from typing import Any
 from farm.device_sim import KernelFault
 from farm.device_sim.dtypes import DTYPES
 from farm.frontends.kernel import Call, Compiled, JitKernel, Unsupported
+from farm.frontends.languages import TENSOR_LEVEL
 from farm.frontends.pypto.control import IGNORED_OUTSIDE_KERNELS, option_names
 from farm.frontends.pypto.enums import Dimension, RunMode, TileOpFormat
 from farm.frontends.pypto.graph import Shape, Storage, Value
@@ -59,8 +60,7 @@ def _fits(declared: list[Any], shape: Shape) -> bool:
 
 
 class TensorKernel(JitKernel):
-    default_device = "ascend910b3"
-    check_hazards = False
+    language = TENSOR_LEVEL
 
     def __init__(self, function: Callable[..., Any], options: Mapping[str, Any]) -> None:
         update_wrapper(self, function)

@@ -26,7 +26,7 @@ from farm.frontends.kernel import Call
 from farm.frontends.pypto.graph import FUSABLE, Op, Storage, Value, place
 from farm.frontends.pypto.schedule import live_ops, stages_of
 from farm.frontends.pypto.vector_stage import Chain, chains_of, emit_chain
-from farm.ops.base import Case
+from farm.ops.case import Case
 from farm.ops.matmul import MATMUL
 from farm.ops.matmul_kernel import tiled_matmul
 

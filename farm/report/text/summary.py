@@ -7,7 +7,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from farm.devices import REAL_DEVICES, REPEATS, real_device
+from farm.devices import REAL_DEVICES, real_device
+from farm.devices.measured_kernel import REPEATS
 from farm.ops import OPS
 from farm.ops.params import COMMON, by_name
 from farm.report.text.layout import aligned, as_text, cell, counted, wrapped
@@ -108,7 +109,7 @@ def _measured(problems: Sequence[Row], measurements: pa.Table, width: int) -> It
 
 
 def _measured_configuration(row: Row) -> str:
-    kernels = real_device(row["device"]).kernels if row["device"] in REAL_DEVICES else {}
+    kernels = real_device(row["device"]).specs if row["device"] in REAL_DEVICES else {}
     kernel = kernels.get(row["op"], {}).get(row["kernel"])
     tile = [] if row["tile"] == "[]" else [row["tile"]]
     order = [row["loop_order"]] if kernel is None or kernel.takes_order else []

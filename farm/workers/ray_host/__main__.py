@@ -16,13 +16,13 @@ import psutil
 import ray
 
 from farm.base.processes import parent_connection
-from farm.workers.messages import Connect, Dismiss, Failure, Hire, Survey
+from farm.workers.messages import CapacityQuery, Connect, Failure, StartWorkers, StopWorkers
 from farm.workers.ray_host import joining
-from farm.workers.ray_host.cluster_staff import ClusterStaff
+from farm.workers.ray_host.actors import Actors
+from farm.workers.ray_host.capacity import CapacityCheck
+from farm.workers.ray_host.cluster_actors import ClusterActors
 from farm.workers.ray_host.loop import Loop
 from farm.workers.ray_host.nodes import Nodes
-from farm.workers.ray_host.staff import Staff
-from farm.workers.ray_host.surveyor import Surveyor
 
 CONNECT_LIMIT_S = 45.0
 LEAVE_LIMIT_S = 5.0
@@ -35,8 +35,8 @@ class Host:
         self._order: Connect = connection.recv()
         self._loop = Loop(connection)
         self._nodes: Nodes | None = None
-        self._surveyor: Surveyor | None = None
-        self._staff: Staff | None = None
+        self._capacity_check: CapacityCheck | None = None
+        self._actors: Actors | None = None
 
     def listen(self) -> NoReturn:
         with contextlib.suppress(EOFError, OSError):
@@ -69,36 +69,36 @@ class Host:
             threading.Event().wait()  # until the driver has read it and hangs up
         timer.cancel()
 
-    def _obey(self, order: Survey | Hire | Dismiss | tuple) -> None:
-        if isinstance(order, Survey):
+    def _obey(self, order: CapacityQuery | StartWorkers | StopWorkers | tuple) -> None:
+        if isinstance(order, CapacityQuery):
             assert self._nodes
-            self._surveyor = Surveyor(self._loop, self._nodes, order.resource)
-        elif isinstance(order, Dismiss):
-            assert self._staff
-            self._staff.dismiss()
-            self._staff = None
-        elif isinstance(order, Hire):
+            self._capacity_check = CapacityCheck(self._loop, self._nodes, order)
+        elif isinstance(order, StopWorkers):
+            assert self._actors
+            self._actors.stop()
+            self._actors = None
+        elif isinstance(order, StartWorkers):
             loop, nodes = self._loop, self._nodes
-            self._staff = ClusterStaff(loop, order, nodes) if nodes else Staff(loop, order)
+            self._actors = ClusterActors(loop, order, nodes) if nodes else Actors(loop, order)
             loop.tell(order)
-            self._staff.review()
+            self._actors.review()
         else:
-            assert self._staff
-            self._staff.assign(*order)
+            assert self._actors
+            self._actors.assign(*order)
 
     def _review(self) -> None:
         if self._nodes:
             self._nodes.review()
-        if self._surveyor and self._surveyor.has_answered():
-            self._surveyor = None
-        if self._staff:
-            self._staff.review()
+        if self._capacity_check and self._capacity_check.has_answered():
+            self._capacity_check = None
+        if self._actors:
+            self._actors.review()
 
     def _leave(self) -> NoReturn:
-        """Or the cluster would hold the actors' places until it missed this machine."""
+        """Without this the cluster would keep the actors' places until it missed this machine."""
         try:
-            if self._staff:
-                self._staff.dismiss()
+            if self._actors:
+                self._actors.stop()
             ray.shutdown()
             nodes = joining.own_nodes()
             for node in nodes:

@@ -32,15 +32,16 @@ class Loop:
         due_s = 0.0
         while True:
             if time.monotonic() >= due_s:
-                # It queues behind the answers, which after a pause would else all seem overdue.
+                # The review waits behind the answers that have come, or after a suspension it
+                # would take them all for overdue.
                 self.post(review)
                 due_s = time.monotonic() + REVIEW_INTERVAL_S
             with contextlib.suppress(queue.Empty):
                 self._events.get(timeout=max(0, due_s - time.monotonic()))()
 
 
-class Patience:
-    """Counts reviews, not the clock, so that a stopped or sleeping host runs out of none."""
+class Countdown:
+    """A time limit that counts reviews, so that it stands still while this process is suspended."""
 
     def __init__(self, limit_s: float) -> None:
         self._reviews_left = limit_s / REVIEW_INTERVAL_S

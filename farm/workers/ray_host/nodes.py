@@ -17,10 +17,10 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from farm.base import source as source_files
 from farm.workers.messages import Failure, Notice, Resource
-from farm.workers.ray_host.loop import REVIEW_INTERVAL_S, Loop, Patience, last_line
+from farm.workers.ray_host.loop import REVIEW_INTERVAL_S, Countdown, Loop, last_line
 
 if TYPE_CHECKING:
-    from farm.devices.device import Hardware
+    from farm.devices.real import Hardware
 
 NODE_LABEL = "ray.io/node-id"
 HEAD_SILENCE_LIMIT_S = 45.0  # Ray would end this process after 60 s, with no reason given
@@ -32,7 +32,7 @@ _NAMED_NODES = 5
 class Node:
     title: str
     resources: Mapping[str, float]
-    silence: Patience | None  # while its source is unknown
+    silence: Countdown | None  # while its source is unknown
     refusal: str | None = None
     is_asked_for_gpu: bool = False
     gpu: Hardware | None = None
@@ -46,14 +46,15 @@ class Node:
         return bool(self.refusal_for(resource)) or (self.silence is None and knows_gpu)
 
 
-def _gpu_here() -> Hardware:
+def _gpu_here(device: str) -> Hardware:
     from farm.devices import real_device
 
-    return real_device("cuda").hardware()
+    return real_device(device).hardware()
 
 
 class Nodes:
     def __init__(self, loop: Loop, address: str, source: Mapping[str, str]) -> None:
+        self.gpu_device = ""  # the name of the real device that runs on the GPUs
         self.gpu: Hardware | None = None  # the kind that the run measures on, once chosen
         self._loop = loop
         self._address = address
@@ -100,11 +101,11 @@ class Nodes:
             node.gpu_refusal = reason
         else:
             node.refusal, node.silence = reason, None
-        work = " cuda trials" * (resource == "GPU")
+        work = f" {self.gpu_device} trials" * (resource == "GPU")
         self._loop.tell(Notice(f"node {node.title} is refused{work}: {reason}"))
 
     def why_none(self, resource: Resource) -> str:
-        work = "cuda trials" if resource == "GPU" else "simulated trials"
+        work = f"{self.gpu_device} trials" if resource == "GPU" else "simulated trials"
         start = f"no node of the Ray cluster at {self._address} can take {work}"
         refused = list(self._having(resource).values())
         if not refused:
@@ -131,7 +132,7 @@ class Nodes:
                 self._loop.post(partial(self._update, ray.nodes()))
 
     def _update(self, listed: list[dict[str, Any]]) -> None:
-        self._head_silence = Patience(HEAD_SILENCE_LIMIT_S)
+        self._head_silence = Countdown(HEAD_SILENCE_LIMIT_S)
         alive = {
             each["NodeID"]: each
             for each in listed
@@ -143,12 +144,12 @@ class Nodes:
         for node_id in alive.keys() - self._alive.keys():
             each = alive[node_id]
             title = f"{each['NodeManagerHostname']} ({each['NodeName']}, id {node_id[:8]})"
-            self._alive[node_id] = Node(title, each["Resources"], Patience(SOURCE_ANSWER_LIMIT_S))
+            self._alive[node_id] = Node(title, each["Resources"], Countdown(SOURCE_ANSWER_LIMIT_S))
             self._ask(node_id, self._read_source, self._source_read)
 
-    def _ask(self, node_id: str, task: Any, handle: Any) -> None:
+    def _ask(self, node_id: str, task: Any, handle: Any, *arguments: str) -> None:
         there = NodeAffinitySchedulingStrategy(node_id, soft=False)
-        call = task.options(scheduling_strategy=there).remote()
+        call = task.options(scheduling_strategy=there).remote(*arguments)
         self._loop.when_answered(call, partial(handle, node_id))
 
     def _source_read(self, node_id: str, answer: Future[dict[str, str]]) -> None:
@@ -167,7 +168,7 @@ class Nodes:
         for node_id, node in self._having("GPU").items():
             if not (node.silence or node.refusal or node.is_asked_for_gpu):
                 node.is_asked_for_gpu = True
-                self._ask(node_id, self._read_gpu, self._gpu_read)
+                self._ask(node_id, self._read_gpu, self._gpu_read, self.gpu_device)
 
     def _gpu_read(self, node_id: str, answer: Future[Hardware]) -> None:
         if not (node := self._alive.get(node_id)):
@@ -175,9 +176,7 @@ class Nodes:
         try:
             node.gpu = answer.result()
         except ray.exceptions.RayError as error:
-            self.refuse(
-                node_id, last_line(error).removeprefix("farm.base.errors.InputError: "), "GPU"
-            )
+            self.refuse(node_id, last_line(getattr(error, "cause", error)), "GPU")
         self._check_gpu(node_id)
 
     def _check_gpu(self, node_id: str) -> None:

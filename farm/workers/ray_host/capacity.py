@@ -1,7 +1,7 @@
 """Answers the driver's question before a run: can any node take this work?"""
 
-from farm.workers.messages import Capacity, Failure, Notice, Resource
-from farm.workers.ray_host.loop import Loop, Patience
+from farm.workers.messages import Capacity, CapacityQuery, Failure, Notice
+from farm.workers.ray_host.loop import Countdown, Loop
 from farm.workers.ray_host.nodes import Nodes
 
 # For nodes that are starting, and for the slower ones to say what they have.
@@ -9,14 +9,15 @@ GRACE_S = 10.0
 GPU_GRACE_S = 60.0  # a cold start of torch and CUDA
 
 
-class Surveyor:
-    def __init__(self, loop: Loop, nodes: Nodes, resource: Resource) -> None:
+class CapacityCheck:
+    def __init__(self, loop: Loop, nodes: Nodes, query: CapacityQuery) -> None:
         self._loop = loop
         self._nodes = nodes
-        self._resource = resource
-        self._grace = Patience(GRACE_S)
+        self._resource = query.resource
+        nodes.gpu_device = query.device or nodes.gpu_device
+        self._grace = Countdown(GRACE_S)
         self._grace_is_over = False
-        self._stragglers = Patience(GPU_GRACE_S if resource == "GPU" else GRACE_S)
+        self._stragglers = Countdown(GPU_GRACE_S if query.resource == "GPU" else GRACE_S)
         self._waits_for_all = True
 
     def has_answered(self) -> bool:

@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 
+from farm.devices.device import Device
 from farm.ops import OPS
-from farm.ops.base import Case, Op
-from farm.user_code.user_op import UserKernel, user_op
+from farm.ops.base import Op
+from farm.ops.case import Case
+from farm.ops.kernel import Kernel
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -14,7 +16,7 @@ class Trial:
     base_trial_id: str  # the trial_id that it would have with the default `inputs`
     fingerprint: str  # hash of all that can change the result; only an equal one is reused
     sweep: str
-    device: str  # key into Job.profiles
+    device: str  # key into Job.devices
     op: str
     kernel: str
     case: Case
@@ -22,9 +24,12 @@ class Trial:
     rtol: float | None
     atol: float | None
     timeout_s: float
-    user: UserKernel | None = None  # with its files, if the kernel is not built in
+    user: Kernel | None = None  # the kernel with its files, if it is not built in
     as_written: bool = False  # the user's kernel with nothing replaced: its problem's baseline
 
     @property
     def definition(self) -> Op:
-        return user_op(self.user) if self.user else OPS[self.op]
+        return self.user.op if self.user else OPS[self.op]
+
+    def kernel_on(self, device: Device) -> Kernel:
+        return self.user or device.kernels(OPS[self.op])[self.kernel]

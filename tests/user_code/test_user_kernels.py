@@ -8,8 +8,6 @@ import pytest
 
 import farm
 from farm.jobs import load_job
-from farm.user_code.loading import loaded
-from farm.user_code.sources import Reference, read_source
 
 KERNELS = """\
 import os
@@ -175,20 +173,3 @@ def test_a_wrong_name_is_an_error_of_the_job(files, keys, message):
     Path("job.yaml").write_text(f"sweeps:\n  - {{op: add, shapes: [8, 64], {keys}}}")
     with pytest.raises(farm.InputError, match=rf"job.yaml:2: .*{message}"):
         load_job("job.yaml")
-
-
-def test_sources_load_without_their_files_and_keep_apart(workspace, monkeypatch):
-    monkeypatch.setattr("farm.user_code.loading.enable", lambda: None)
-    monkeypatch.setattr("sys.argv", [])
-    references = []
-    for number in (1, 2):
-        Path("lib").mkdir()
-        Path("lib/value.py").write_text(f"VALUE = {number}")
-        Path("main.py").write_text("def get():\n    from lib import value\n    return value.VALUE")
-        references.append(Reference(read_source(Path("main.py"), workspace), "get"))
-        for path in ("main.py", "lib/value.py"):
-            os.remove(path)
-        os.rmdir("lib")
-    for number in (1, 2, 1):
-        with loaded(references[number - 1]) as get:
-            assert get() == number

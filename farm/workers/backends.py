@@ -1,15 +1,15 @@
-"""The ways to have workers: one beside the driver, or Ray actors."""
+"""Where workers run: one beside the driver, or actors on Ray."""
 
-from farm.workers.messages import Batch, Hire, Launch, Lost, Report
+from farm.workers.messages import Batch, Lost, Report, StartWorkers, WorkerSetup
 from farm.workers.ray_link import RayLink
 from farm.workers.supervisor import Supervisor
 
 
-class LocalCrew:
+class LocalBackend:
     """One worker and no Ray."""
 
-    def __init__(self, launch: Launch) -> None:
-        self._supervisor = Supervisor("local", launch)
+    def __init__(self, setup: WorkerSetup) -> None:
+        self._supervisor = Supervisor("local", setup)
         self._batches: list[Batch] | None = None
 
     def send(self, worker: str, batches: list[Batch]) -> None:
@@ -23,10 +23,10 @@ class LocalCrew:
         self._supervisor.close()
 
 
-class LinkedCrew:
-    """Ray actors, at the far end of a link."""
+class RayBackend:
+    """Ray actors, which the process at the far end of the link keeps."""
 
-    def __init__(self, link: RayLink, order: Hire) -> None:
+    def __init__(self, link: RayLink, order: StartWorkers) -> None:
         self._link = link
         link.send(order)
 
@@ -38,11 +38,11 @@ class LinkedCrew:
         return message if isinstance(message, Report | Lost) else None
 
 
-class RayCrew(LinkedCrew):
-    """On an embedded Ray, which ends with it."""
+class EmbeddedRayBackend(RayBackend):
+    """It starts a Ray of its own on this machine, and ends it on closing."""
 
-    def __init__(self, launch: Launch, workers: int) -> None:
-        super().__init__(RayLink(cpus=workers), Hire(launch, workers))
+    def __init__(self, setup: WorkerSetup, workers: int) -> None:
+        super().__init__(RayLink(cpus=workers), StartWorkers(setup, workers))
 
     def close(self) -> None:
         self._link.close()

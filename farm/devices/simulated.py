@@ -1,0 +1,62 @@
+"""A simulated NPU as a device: it times what a kernel builds, and computes its values."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cache, cached_property
+
+from farm.base.processes import loading_libraries
+from farm.base.source import source_digest
+from farm.device_sim import KernelFault, Profile, load_profile
+from farm.devices.device import Check, Device
+from farm.ops import OPS
+from farm.ops.base import Op
+from farm.ops.case import Case
+from farm.ops.kernel import DEFAULT_DEVICE, Kernel
+from farm.ops.outcome import Outcome
+from farm.ops.problem import Problem
+from farm.ops.simulation import SIMULATOR_MODULES
+
+
+class SimulatedDevice(Device[Profile]):
+    is_measured = False
+    runs_users_kernels = True
+    resource = "CPU"
+
+    def __init__(self, profile: Profile) -> None:
+        self.name, self.chip, self.digest = profile.name, profile, profile.digest
+        self.memory_bytes, self.time_error = profile.memory_bytes, profile.time_error
+
+    @cached_property
+    def simulator_digest(self) -> str:  # type: ignore[override]
+        return source_digest(*SIMULATOR_MODULES)
+
+    def kernels(self, op: Op) -> Mapping[str, Kernel]:
+        return op.kernels
+
+    def warm_up(self, verify: bool) -> None:
+        _load_engines(verify)
+
+    def run(self, kernel: Kernel, case: Case, problem: Problem, check: Check | None) -> Outcome:
+        simulation = kernel.build(case, self.chip, problem)
+        outcome = simulation.known
+        try:
+            outcome = simulation.timed()
+            return check(outcome, simulation.results(problem.data)) if check else outcome
+        except KernelFault as fault:
+            return replace(outcome, status="failed", reason=str(fault))
+
+
+@cache
+def built_in_device(name: str) -> SimulatedDevice:
+    return SimulatedDevice(load_profile(name))
+
+
+@cache
+@loading_libraries()
+def _load_engines(verify: bool) -> None:
+    kernel = OPS["add"].tiled
+    case = kernel.case([8], tile=[8])
+    problem = kernel.op.problem(case, seed=0)
+    built_in_device(DEFAULT_DEVICE).run(
+        kernel, case, problem, problem.data.judge if verify else None
+    )

@@ -1,0 +1,62 @@
+"""A block: the factors of one cross product of trials. A sweep is read into one or more."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from farm.base.errors import InputError
+from farm.base.yaml_file import Keys, YamlFile
+from farm.devices.device import Device
+from farm.jobs.grids import Shapes, Tiles
+from farm.ops.base import Op
+from farm.ops.kernel import Kernel
+
+
+@dataclass(frozen=True)
+class Setting:
+    """A dtype with one value for each param."""
+
+    dtype: str
+    typed: Mapping[str, Any]  # as the job spells them, which is what `where` sees
+    params: Mapping[str, Any]  # canonical
+    problem_key: str  # the problem's params, without defaults
+    base_key: str  # the same, without `inputs`
+    configuration_key: str  # the other params, without defaults
+    swept: bool = True  # else it is there only for a kernel that runs once for each problem
+
+
+@dataclass(frozen=True, kw_only=True)
+class Block:
+    """The part of a sweep whose shapes have one rank, and whose kernels have the same axes."""
+
+    label: str
+    devices: Mapping[str, Device]
+    kernels: Mapping[str, Kernel]
+    like: Kernel  # the one whose axes they all have
+    rank: int
+    shapes: Shapes
+    settings: tuple[Setting, ...]  # those of one problem are adjacent
+    tiles: Tiles | None  # None: auto
+    loop_orders: tuple[str, ...]
+    where: str | None
+    sample: int | None
+    rtol: float | None
+    atol: float | None
+    timeout_s: float
+    file: YamlFile
+    keys: Keys
+
+    @property
+    def op(self) -> Op:
+        return self.like.op
+
+    @property
+    def natural_order(self) -> str:
+        return self.like.loop_axes(self.rank)
+
+    @property
+    def is_measured(self) -> bool:
+        return any(device.is_measured for device in self.devices.values())
+
+    def error(self, key: str, message: str) -> InputError:
+        return self.file.error((*self.keys, key), message)

@@ -1,0 +1,156 @@
+"""A sweep's dtypes, params and slots, combined into the settings of one kernel."""
+
+from collections.abc import Mapping
+from functools import partial
+from itertools import product
+from math import prod
+from typing import Any
+
+from farm.base.errors import InputError
+from farm.base.yaml_file import Keys, YamlFile
+from farm.jobs.block import Setting
+from farm.jobs.grids import Grid, Shapes, read_slot
+from farm.jobs.identity import params_key
+from farm.jobs.model import SweepModel
+from farm.jobs.values import axis, distinct, word
+from farm.ops.case import Case
+from farm.ops.kernel import Kernel
+from farm.ops.params import Param
+
+MAX_SETTINGS = 100_000
+MAX_CHECKS = 1_000_000
+
+
+def read_settings(
+    file: YamlFile,
+    keys: Keys,
+    model: SweepModel,
+    kernel: Kernel,
+    by_rank: Mapping[int, Shapes],
+    with_defaults: bool,
+) -> dict[int, tuple[Setting, ...]]:
+    """By rank. `with_defaults` gives each problem a setting in which nothing is chosen."""
+    asked = kernel.op.default_dtype if model.dtypes is None else model.dtypes
+    dtypes = distinct(file, (*keys, "dtypes"), asked, partial(_dtype, kernel))
+    params = _read_params(file, (*keys, "params"), model.params, kernel, len(dtypes))
+    combinations = [dict(zip(params, values, strict=True)) for values in product(*params.values())]
+    if kernel.slots:
+        slots = _slot_values(file, keys, model, kernel, len(dtypes) * len(combinations))
+        combinations = [combination | its for combination in combinations for its in slots]
+    return {
+        rank: _settings(file, keys, kernel, shapes, dtypes, combinations, with_defaults)
+        for rank, shapes in by_rank.items()
+    }
+
+
+def param_values(file: YamlFile, keys: Keys, param: Param, value: Any) -> tuple[Any, ...]:
+    """The distinct values that a sweep lists for a param."""
+    parsed: list[Any] = []
+    for place, entries in axis(file, keys, value):
+        with file.blame(place):
+            parsed += map(param.parse, entries)
+    return tuple(dict.fromkeys(parsed))
+
+
+def _dtype(kernel: Kernel, value: Any) -> str:
+    word(value)
+    op = kernel.op
+    name = op.dtype_named(str(value))
+    if name not in op.dtypes:
+        raise InputError(f"{op.name} does not take {value!r}. Valid: {', '.join(op.dtypes)}")
+    if name not in kernel.dtypes:
+        raise InputError(f"{kernel} takes {' or '.join(kernel.dtypes)}, not {name}")
+    return name
+
+
+def _read_params(
+    file: YamlFile, keys: Keys, given: Mapping[str, Any], kernel: Kernel, dtype_count: int
+) -> dict[str, tuple[Any, ...]]:
+    """Each param's distinct values, the problem's params first."""
+    values = {}
+    for name, param in sorted(kernel.params.items(), key=lambda item: not item[1].of_problem):
+        values[name] = (kernel.fixed_params.get(name, param.default),)
+        if name not in given or name in kernel.fixed_params:
+            continue
+        if kernel.takes_param(name):
+            values[name] = param_values(file, (*keys, name), param, given[name])
+        # A kernel may lack a choice that the sweep lists for others, but not solve another problem.
+        elif param.of_problem and param_values(file, (*keys, name), param, given[name]) != (
+            param.default,
+        ):
+            raise file.error((*keys, name), f"{kernel} runs only with the default {name}")
+    count = dtype_count * prod(map(len, values.values()))
+    if count > MAX_SETTINGS:
+        raise file.error(
+            keys,
+            f"{count:,} combinations of dtypes and params; the limit is {MAX_SETTINGS:,}, "
+            "so give fewer values or split the sweep",
+        )
+    return values
+
+
+def _slot_values(
+    file: YamlFile, keys: Keys, model: SweepModel, kernel: Kernel, others: int
+) -> list[dict[str, Any]]:
+    slots = {
+        name: read_slot(file, (*keys, "slots", name), model.slots[name], form)
+        for name, form in kernel.slots.items()
+    }
+    one_at_a_time = model.search == "each"
+    count = others * (sum if one_at_a_time else prod)(map(len, slots.values()))
+    if count > MAX_SETTINGS:
+        raise file.error(
+            (*keys, "slots"),
+            f"{count:,} combinations of dtypes, params and slots; the limit is {MAX_SETTINGS:,}"
+            + ", so try `search: each`" * (not one_at_a_time),
+        )
+    if not one_at_a_time:
+        return [dict(zip(slots, tiles, strict=True)) for tiles in product(*slots.values())]
+    # A parameter with no default rests at its first tile while the others are tuned.
+    rest = {name: tiles[0] for name, tiles in slots.items() if name in kernel.required}
+    return [rest | {name: tile} for name, tiles in slots.items() for tile in tiles]
+
+
+def _settings(
+    file: YamlFile,
+    keys: Keys,
+    kernel: Kernel,
+    shapes: Shapes,
+    dtypes: tuple[str, ...],
+    combinations: list[dict[str, Any]],
+    with_defaults: bool,
+) -> tuple[Setting, ...]:
+    """The distinct settings, each checked by the op with each shape, or a grid's corners."""
+    op, params = kernel.op, kernel.params
+    if isinstance(shapes, Grid):
+        shapes = dict.fromkeys(shapes.corners(), (*keys, "shapes"))
+    if len(shapes) * len(dtypes) * len(combinations) > MAX_CHECKS:
+        raise file.error(
+            (*keys, "shapes"),
+            f"more than {MAX_CHECKS:,} combinations of listed shapes, dtypes and params; "
+            "give the shapes as a grid",
+        )
+    for shape, place in shapes.items():
+        with file.blame(place):
+            for dtype, typed in product(dtypes, combinations):
+                op.validate(Case(shape, dtype, typed))
+
+    of_problem = {name for name, param in params.items() if param.of_problem}
+    problems: dict[tuple[str, str], dict[str, Setting]] = {}
+    defaults = {name: its.default for name, its in params.items() if name not in of_problem}
+    baselines = [typed | defaults for typed in combinations] if with_defaults else []
+    for dtype, (at, typed) in product(dtypes, enumerate(combinations + baselines)):
+        canonical = op.canonical_params(Case(next(iter(shapes)), dtype, typed))
+        changed = {n: value for n, value in canonical.items() if value != params[n].default}
+        setting = Setting(
+            dtype,
+            typed,
+            canonical,
+            problem_key=params_key(changed, of_problem),
+            base_key=params_key(changed, of_problem - {"inputs"}),
+            configuration_key=params_key(changed, set(changed) - of_problem),
+            swept=at < len(combinations),
+        )
+        problem = problems.setdefault((dtype, setting.problem_key), {})
+        problem.setdefault(setting.configuration_key, setting)
+    return tuple(setting for problem in problems.values() for setting in problem.values())

@@ -1,0 +1,48 @@
+"""The plain records that ops and kernels exchange."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from math import prod
+from typing import Any
+
+from farm.device_sim.dtypes import DTYPES
+from farm.ops.tile_forms import Tile
+
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Case:
+    """The sizes and choices of one trial. `params` holds every param, with defaults filled in."""
+
+    shape: Shape
+    dtype: str
+    params: Mapping[str, Any] = field(default_factory=dict)
+    tile: Tile = ()  # empty if the trial sets no tile
+    loop_order: str = ""
+
+
+@dataclass(frozen=True)
+class Operand:
+    """An input or output tensor in device memory."""
+
+    name: str
+    shape: Shape
+    dtype: str
+    column_major: bool = False
+
+    @property
+    def size_bytes(self) -> int:
+        return prod(self.shape) * DTYPES[self.dtype].size_bytes
+
+    @property
+    def float64_bytes(self) -> int:
+        return prod(self.shape) * 8
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """An element passes if |got - expected| <= atol + rtol * |expected|."""
+
+    rtol: float
+    atol: float

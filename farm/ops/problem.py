@@ -1,0 +1,82 @@
+"""A problem: the tensors that a kernel is given, and the judge of what it makes of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from types import MappingProxyType
+from typing import TYPE_CHECKING
+from weakref import WeakSet
+
+from farm.device_sim import limits
+from farm.ops.case import Case, Operand
+from farm.ops.outcome import Outcome
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from farm.ops.base import Op
+
+# Called as judge(outcome, outputs, rtol, atol); gives the outcome with its verdict.
+Judge = Callable[..., Outcome]
+
+
+@dataclass(frozen=True, eq=False)
+class ProblemData:
+    """Arrays are contiguous and in storage order, and bfloat16 comes as uint16."""
+
+    inputs: Sequence[np.ndarray]
+    outputs: Sequence[np.ndarray]  # room for a trial's results
+    judge: Judge
+    unshipped: Mapping[str, str] = field(default_factory=dict)  # as in Outcome
+
+
+class Problem:
+    """All trials of a problem share one. Its data is made when a check first needs it."""
+
+    unshipped: Mapping[str, str] = MappingProxyType({})  # as in Outcome, for a user's own op
+
+    def __init__(self, op: Op, case: Case, seed: int) -> None:
+        self.op, self.case, self.seed = op, case, seed
+        _PROBLEMS.add(self)
+
+    @cached_property
+    def inputs(self) -> list[Operand]:
+        return self.op.inputs(self.case)
+
+    @cached_property
+    def outputs(self) -> list[Operand]:
+        return self.op.outputs(self.case)
+
+    @cached_property
+    def flops(self) -> int:
+        return self.op.flops(self.case)
+
+    @cached_property
+    def size_bytes(self) -> int:
+        return sum(operand.size_bytes for operand in self.inputs + self.outputs)
+
+    def verification_bytes(self) -> int:
+        return self.op.verification_bytes(self.case)
+
+    def check_room(self) -> None:
+        """Even with `verify: none`, a kernel that reads its tensors' values needs them made."""
+        what = f"making the inputs and reference for {list(self.case.shape)}"
+        limits.check_host_memory(what, self.verification_bytes(), "use a smaller shape")
+
+    @cached_property
+    def data(self) -> ProblemData:
+        from farm.ops.problem_data import made_data  # timing alone needs no torch
+
+        self.check_room()
+        return made_data(self.op, self.case, self.seed)
+
+
+_PROBLEMS: WeakSet[Problem] = WeakSet()
+
+
+def forget_all_data() -> None:
+    """For a forked process, which would otherwise keep its parent's arrays alive for good."""
+    for problem in _PROBLEMS:
+        vars(problem).pop("data", None)

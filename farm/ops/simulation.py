@@ -1,0 +1,83 @@
+"""What a kernel hands to a simulated device: something that can be timed, and can compute."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from farm.base.source import source_digest
+from farm.device_sim import Profile, Program
+from farm.ops.kernel import Kernel
+from farm.ops.outcome import Outcome
+from farm.ops.problem import ProblemData
+
+if TYPE_CHECKING:
+    import numpy as np
+
+# Every simulated trial runs these modules and what they import, whatever its kernel.
+SIMULATOR_MODULES = ("farm.devices.simulated", "farm.devices.workbench")
+
+
+@dataclass(frozen=True)
+class Simulation(ABC):
+    known: Outcome  # what building it showed: its arithmetic, least traffic and warnings
+
+    @abstractmethod
+    def timed(self) -> Outcome:
+        """The `unchecked` outcome."""
+
+    @abstractmethod
+    def results(self, data: ProblemData) -> Sequence[np.ndarray]:
+        """Compute the outputs. Whatever the kernel leaves unwritten is poisoned."""
+
+
+@dataclass(frozen=True)
+class ProgramSimulation(Simulation):
+    """Its time and its values come from one Program. The engines load when they are needed."""
+
+    program: Program
+    profile: Profile
+    warm: bool = False  # L2 starts as an identical launch left it
+    may_write_inputs: bool = False
+    may_have_hazards: bool = False  # its author ordered the pipes, so they are checked for races
+
+    def timed(self) -> Outcome:
+        from farm.device_sim.timing import time_program
+
+        blind: tuple[str, ...] = ()
+        if self.may_have_hazards:
+            from farm.device_sim.hazards import blind_spots, check_hazards
+
+            check_hazards(self.program)
+            blind = blind_spots(self.program)
+        timing = time_program(self.program, self.profile, warm=self.warm)
+        return replace(
+            self.known,
+            warnings=(*self.known.warnings, *blind),
+            runtime_us=timing.runtime_us,
+            cycles=round(timing.cycles),
+            bytes=timing.loaded_bytes + timing.stored_bytes,
+            hbm_bytes=timing.hbm_bytes,
+            bound=timing.bound(),
+            l2_hit_ratio=timing.l2_hit_ratio,
+            pipe_ratios={f"{pipe}_ratio": ratio for pipe, ratio in timing.pipe_ratios().items()},
+            program_hash=self.program.digest,
+        )
+
+    def results(self, data: ProblemData) -> Sequence[np.ndarray]:
+        from farm.device_sim.values import run_program
+
+        # The next trial needs the inputs as they were.
+        inputs = [array.copy() if self.may_write_inputs else array for array in data.inputs]
+        declared = zip([*inputs, *data.outputs], self.program.tensors, strict=False)
+        arrays = [array.reshape(tensor.shape) for array, tensor in declared]
+        run_program(self.program, arrays[: len(inputs)], arrays[len(inputs) :])
+        return data.outputs
+
+
+class SimulatedKernel(Kernel[Profile, Simulation]):
+    @property
+    def digest(self) -> str:
+        return source_digest(*SIMULATOR_MODULES, self.op.module)

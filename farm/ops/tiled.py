@@ -1,0 +1,119 @@
+"""A built-in kernel for the AI cores: a function that emits its Program, and its tiles."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cache
+from itertools import islice
+from math import inf
+from typing import TYPE_CHECKING, Any
+
+from farm.device_sim import Builder, Profile, Program, RuleViolation, limits
+from farm.ops.case import Case
+from farm.ops.outcome import Outcome
+from farm.ops.problem import Problem
+from farm.ops.simulation import ProgramSimulation, SimulatedKernel
+from farm.ops.tile_forms import Tile
+
+if TYPE_CHECKING:
+    from farm.ops.base import Op
+
+# Every loop order shares the automatic tiles, and some take this many times more instructions.
+_LOOP_ORDER_FACTOR = 3
+
+# Rough costs on one host core.
+_BUILD_S = 1e-3
+_TIMING_S_PER_TILE = 3e-7
+_VALUES_S_PER_TILE = 1e-6
+_VALUES_S_PER_BYTE = 4e-10
+_VALUES_S_PER_FLOP = 2e-11
+
+
+class TiledKernel(SimulatedKernel):
+    """`emit(builder, case, *inputs, *outputs)` gets each tensor as a View of device memory."""
+
+    max_auto_tiles: int
+
+    def __init__(self, op: Op, name: str, emit: Callable[..., None]) -> None:
+        self.op, self.name, self.emit = op, name, emit
+
+    def __call__(self, *arguments: Any) -> None:
+        self.emit(*arguments)
+
+    @property
+    def swept_like(self) -> TiledKernel:
+        return self.op.tiled
+
+    @abstractmethod
+    def candidate_tiles(self, case: Case, profile: Profile) -> Iterator[Tile]:
+        """Tiles worth trying, the likeliest first. They need not be legal."""
+
+    @abstractmethod
+    def repairs(self, case: Case) -> Iterator[Tile]:
+        """The case's tile made to meet the rules of form, then ever smaller ones."""
+
+    @abstractmethod
+    def tile_count(self, case: Case) -> int:
+        """About how many times the kernel's innermost loop body runs."""
+
+    def program(self, case: Case, profile: Profile) -> Program:
+        """Raises RuleViolation if the device refuses the case."""
+        builder = Builder(profile, case.params["dispatch"])
+        tensors = []
+        for role, operands in (("input", self.op.inputs(case)), ("output", self.op.outputs(case))):
+            for operand in operands:
+                shape = operand.shape[::-1] if operand.column_major else operand.shape
+                tensor = builder.tensor(operand.name, shape, operand.dtype, role)
+                tensors.append(tensor.transpose() if operand.column_major else tensor)
+        self.emit(builder, case, *tensors)
+        return limits.short_enough(builder.finish())
+
+    def build(self, case: Case, chip: Profile, problem: Problem) -> ProgramSimulation:
+        program = self.program(case, chip)
+        known = Outcome(
+            status="unchecked",
+            warnings=program.warnings,
+            flops=problem.flops,
+            min_bytes=problem.size_bytes,
+        )
+        return ProgramSimulation(known, program, chip, warm=case.params["cache"] == "warm")
+
+    def cost_s(self, case: Case, verify: bool) -> float:
+        tiles = self.tile_count(case)
+        seconds = _BUILD_S + tiles * _TIMING_S_PER_TILE
+        if verify:
+            seconds += tiles * _VALUES_S_PER_TILE + self.op.flops(case) * _VALUES_S_PER_FLOP
+            seconds += self.op.minimum_bytes(case) * _VALUES_S_PER_BYTE
+        return seconds
+
+    def auto_tiles(self, case: Case, chip: Profile) -> list[Tile]:
+        """Legal tiles that suit the shape, dtype, params and device, the likeliest first.
+
+        If the device refuses the case whatever its tile, this is one tile, to carry the refusal.
+        """
+        candidates = list(islice(self.candidate_tiles(case, chip), 20 * self.max_auto_tiles))
+        most = limits.MAX_INSTRUCTIONS // _LOOP_ORDER_FACTOR
+        lengths = cache(lambda tile: self._instructions(case, tile, chip))
+        tiles = list(islice((t for t in candidates if lengths(t) <= most), self.max_auto_tiles))
+        if tiles:
+            return tiles
+        shortest = min(candidates, key=lengths)
+        if lengths(shortest) < inf:
+            return [shortest]
+        return [self.nearest_legal_tile(replace(case, tile=shortest), chip) or shortest]
+
+    def nearest_legal_tile(self, case: Case, chip: Profile) -> Tile | None:
+        for tile in self.repairs(case):
+            if (length := self._instructions(case, tile, chip)) < inf:
+                # The remaining repairs are smaller tiles, which would take even more instructions.
+                return tile if length <= limits.MAX_INSTRUCTIONS else None
+        return None
+
+    def _instructions(self, case: Case, tile: Tile, profile: Profile) -> float:
+        """Just past the limit if they are too many, and infinite if the device refuses the tile."""
+        try:
+            return self.program(replace(case, tile=tile), profile).estimated_instructions
+        except RuleViolation as violation:
+            return limits.MAX_INSTRUCTIONS + 1 if violation.rule == limits.INSTRUCTION_RULE else inf

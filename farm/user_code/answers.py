@@ -1,0 +1,128 @@
+"""The questions that `isolation.ask` can put to a process that has imported a user's file."""
+
+import ast
+import inspect
+import random
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from farm.base.errors import InputError
+from farm.device_sim import Profile
+from farm.frontends.kernel import Compiled, JitKernel
+from farm.frontends.languages import LANGUAGES, Language
+from farm.frontends.names import enable
+from farm.ops.case import Case, Operand
+from farm.ops.problem_data import as_tensor, zeros
+from farm.user_code.binding import bind, compile_trial, parameters
+from farm.user_code.definition import OpDefinition
+from farm.user_code.kernel import KernelFacts, UserKernel
+from farm.user_code.loading import target
+from farm.user_code.own_op import Forms, OpFacts
+from farm.user_code.own_problem import DefinedProblem
+from farm.user_code.sources import Reference, Source
+
+_SETTERS = {"set_vec_tile_shapes": "vector", "set_cube_tile_shapes": "cube"}
+
+
+def prepare(source: Source) -> None:
+    """Runs once, before the user's file is imported."""
+    enable()
+    if source.mentions("define_op"):
+        torch.ones(1, device="meta") * 2  # this loads much of torch, which each fork would repeat
+    for seed in (random.seed, np.random.seed, torch.manual_seed):
+        seed(0)
+
+
+def outer_facts(reference: Reference) -> KernelFacts:
+    """What can be seen of a kernel without calling anything."""
+    found, source = target(reference), reference.source
+    if isinstance(found, OpDefinition) or not callable(found):
+        raise InputError(f"{reference} is not a jit kernel or a function that returns one")
+    nodes = ast.walk(ast.parse(source.modules[0].text))
+    calls = (node for node in nodes if isinstance(node, ast.Call))
+    names = {call.lineno: ast.unparse(call.func).rpartition(".")[2] for call in calls}
+    setters = {line: _SETTERS[name] for line, name in sorted(names.items()) if name in _SETTERS}
+    if isinstance(found, JitKernel):
+        return KernelFacts(language=found.language, setters=setters)
+    mentioned = [LANGUAGES[0], *(its for its in LANGUAGES if source.mentions(its.package))]
+    return _with(KernelFacts(language=mentioned[-1], setters=setters), parameters(found))
+
+
+def inner_facts(
+    reference: Reference, user: UserKernel, case: Case, tensors: int, facts: KernelFacts
+) -> KernelFacts:
+    """Adds what the jit kernel itself shows, once the case has led to it."""
+    kernel = bind(target(reference), user, case, tensors).kernel
+    facts = _with(facts, parameters(kernel.function, tensors))
+    facts = replace(facts, complete=True, language=kernel.language)
+    return facts if kernel.language.has_setters else replace(facts, setters={}, traced=True)
+
+
+def program(
+    reference: Reference,
+    user: UserKernel,
+    case: Case,
+    profile: Profile,
+    inputs: Sequence[Operand],
+    outputs: Sequence[Operand],
+    keeps_setters: bool,
+    values: Sequence[np.ndarray] | None,
+) -> tuple[Compiled, Language]:
+    """Trace the kernel on the inputs' `values`, or on zeros."""
+    bound = bind(target(reference), user, case, len(inputs) + len(outputs))
+    bound = replace(bound, takes_tile=bound.takes_tile or keeps_setters)
+    given = list(map(zeros, inputs) if values is None else map(as_tensor, values, inputs))
+    compiled = compile_trial(bound, user, case, profile, given, list(map(zeros, outputs)))
+    return compiled, bound.kernel.language
+
+
+def op_facts(reference: Reference) -> OpFacts:
+    if not isinstance(found := target(reference), OpDefinition):
+        raise InputError(f"{reference} is not an op; make one with farm.define_op")
+    own = (found.inputs is not None, found.check is not None)
+    return OpFacts(found.axes, tuple(found.params.items()), found.tile, *own)
+
+
+def op_forms(reference: Reference, case: Case, seed: int) -> Forms:
+    return DefinedProblem(str(reference), target(reference), case, seed).forms()
+
+
+def op_data(
+    reference: Reference, case: Case, seed: int
+) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    return DefinedProblem(str(reference), target(reference), case, seed).data()
+
+
+def op_check(
+    reference: Reference,
+    operands: Sequence[Operand],
+    got: Sequence[np.ndarray],
+    expected: Sequence[np.ndarray],
+) -> str | None:
+    """Why the op's own check fails these results, or None if it passes them."""
+    ours = list(map(as_tensor, got, operands))
+    theirs = [torch.from_numpy(e).to(t.dtype) for e, t in zip(expected, ours, strict=True)]
+    try:
+        verdict = target(reference).check(*((ours, theirs) if ours[1:] else (*ours, *theirs)))
+    except AssertionError as error:
+        return f"the op's check failed: {error}"
+    return None if verdict is None or verdict else "the op's check returned False"
+
+
+def _with(facts: KernelFacts, found: dict[str, inspect.Parameter]) -> KernelFacts:
+    return replace(
+        facts,
+        defaults={name: _plain(its.default) for name, its in found.items()} | dict(facts.defaults),
+        required=facts.required | {n for n, its in found.items() if its.default is its.empty},
+    )
+
+
+def _plain(value: Any) -> Any:
+    """The driver could not unpickle the user's own classes."""
+    if type(value) in (list, tuple):
+        return tuple(map(_plain, value))
+    return value if type(value) in (bool, int, float, str) else None

@@ -1,0 +1,161 @@
+"""Runs users' code where nothing that it does can reach another trial.
+
+    this process -> a fork that imports one file -> a fork of that for each question
+
+Every question therefore meets the file as it was just after its import. Only the answer comes
+back, so the engines, a built-in op's inputs and its verdict never share a process with user code.
+The driver must not fork, as it has threads and may be a user's own program: see `Inspector`.
+"""
+
+import math
+import os
+import pickle
+import random
+import signal
+import threading
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cache, partial
+from importlib import import_module
+from multiprocessing.connection import Connection
+from typing import Any, NamedTuple, NoReturn
+
+import psutil
+
+from farm.base.errors import FarmError, InputError
+from farm.base.processes import Fork, MemoryOverrun, chosen_memory_limit_bytes, loading_libraries
+from farm.device_sim import KernelFault, RuleViolation
+from farm.ops.problem import forget_all_data
+from farm.user_code.loading import ShippedFiles, described
+from farm.user_code.sources import Reference, Source
+
+ANSWERS_MODULE = "farm.user_code.answers"  # a question is the name of one of its functions
+_KEPT_FILES = 4
+# A process may be killed from outside, so one death does not convict the user's code.
+_ATTEMPTS = 2
+_ANSWERED = 75  # the exit status of a fork that did its job; the user's code may exit with 0
+
+_importers: dict[Source, Fork] = {}  # the most recently used comes last
+
+
+class NoAnswer(InputError):
+    """The user's code hung, ate memory, or ended the process."""
+
+
+class Answer(NamedTuple):
+    value: Any
+    unshipped: Mapping[str, str]  # as in Outcome
+
+
+@cache
+@loading_libraries()
+def load_libraries() -> None:
+    """Forks share what is loaded here, which each would otherwise load for itself."""
+    import_module(ANSWERS_MODULE)
+
+
+def ask(reference: Reference, question: str, *arguments: Any) -> Answer:
+    """Call `question(reference, *arguments)` in a process that has imported the reference's file.
+
+    What the user's code raises comes back as a RuleViolation, a KernelFault or an InputError.
+    """
+    load_libraries()
+    request = pickle.dumps((question, (reference, *arguments)))
+    for attempts_left in reversed(range(_ATTEMPTS)):
+        try:
+            answer = _exchange(reference.source, request)
+            break
+        except NoAnswer as death:
+            if not attempts_left:
+                raise NoAnswer(
+                    f"the process of {reference.source.modules[0].file} {death}"
+                ) from None
+    if isinstance(answer.value, FarmError):
+        vars(answer.value)["unshipped"] = answer.unshipped
+        raise answer.value
+    return answer
+
+
+def _exchange(source: Source, request: bytes) -> Answer:
+    importer = _importers.pop(source, None) or Fork(partial(_import_and_serve, source))
+
+    def received() -> Any:
+        importer.speaks_within(math.inf, chosen_memory_limit_bytes())  # our parent keeps the time
+        return importer.connection.recv()
+
+    try:
+        answering_pid = received()
+        importer.watched = psutil.Process(answering_pid)
+        importer.connection.send_bytes(request)
+        answer = received()
+    except MemoryOverrun as overrun:
+        raise NoAnswer(str(overrun)) from None
+    except (EOFError, OSError, psutil.NoSuchProcess):
+        raise NoAnswer(importer.end(grace_s=2)) from None
+    if answering_pid == importer.pid:
+        importer.end()
+    else:
+        _importers[source] = importer
+    if len(_importers) > _KEPT_FILES:
+        _importers.pop(next(iter(_importers))).end()
+    return answer
+
+
+def _import_and_serve(source: Source, connection: Connection) -> None:
+    forget_all_data()
+    files, failure = ShippedFiles(source), None
+    with loading_libraries():
+        import_module(ANSWERS_MODULE).prepare(source)
+        files.install()
+        try:
+            import_module(source.modules[0].name)
+        except BaseException as error:
+            failure = error
+    answer_one = partial(_answer_one, connection, source, files, failure)
+    if threading.active_count() > 1:  # a fork would lack the file's threads, so it is imported anew
+        return answer_one()
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    random_state = random.getstate()
+    while pid := os.fork():
+        if (code := os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])) != _ANSWERED:
+            _end_alike(code)
+    random.setstate(random_state)  # Python seeds it afresh in every fork
+    import_module("torch").set_num_threads(1)  # a pool of threads that the file started is gone
+    answer_one()
+    os._exit(_ANSWERED)
+
+
+def _answer_one(
+    connection: Connection, source: Source, files: ShippedFiles, failure: BaseException | None
+) -> None:
+    connection.send(os.getpid())
+    question, arguments = connection.recv()
+    try:
+        if failure:
+            raise failure
+        value = files.loaded() if question == "loaded" else _called(question, arguments)
+        unshipped = files.unshipped()
+    except BaseException as error:
+        unshipped = files.unshipped()
+        value = _as_farm_error(error, described(error, {its.file for its in source.modules}))
+    connection.send(Answer(value, unshipped))
+
+
+def _called(question: str, arguments: tuple[Any, ...]) -> Any:
+    return getattr(import_module(ANSWERS_MODULE), question)(*arguments)
+
+
+def _as_farm_error(error: BaseException, message: str) -> FarmError:
+    """The parent could not unpickle an exception of the user's own class."""
+    if isinstance(error, RuleViolation):
+        return RuleViolation(error.rule, message)
+    return KernelFault(message) if isinstance(error, KernelFault) else InputError(message)
+
+
+def _end_alike(code: int) -> NoReturn:
+    """End as the fork did, so that the parent can say how."""
+    if code < 0:
+        with suppress(OSError):  # SIGKILL has no handler to reset
+            signal.signal(-code, signal.SIG_DFL)
+        signal.raise_signal(-code)
+    os._exit(code)

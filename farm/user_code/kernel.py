@@ -1,0 +1,204 @@
+"""A user's kernel. Building it asks an isolated process to trace it, and gets a Program back."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
+from typing import Any
+
+from farm.base.errors import FarmError
+from farm.base.processes import loading_libraries
+from farm.base.source import digest, source_digest
+from farm.device_sim import Profile, RuleViolation, load_profile
+from farm.frontends.languages import LANGUAGES, TENSOR_LEVEL, TORCH_NPU_MODULE, Language
+from farm.ops import OPS
+from farm.ops.base import Op
+from farm.ops.case import Case
+from farm.ops.outcome import Outcome
+from farm.ops.params import Param, by_name, scalar
+from farm.ops.problem import Problem
+from farm.ops.simulation import SIMULATOR_MODULES, ProgramSimulation, SimulatedKernel
+from farm.ops.tile_forms import TILE_FORMS, Tile
+from farm.user_code.definition import CASE_NAMES
+from farm.user_code.isolation import ANSWERS_MODULE, Answer, NoAnswer, ask, load_libraries
+from farm.user_code.own_op import OwnOp
+from farm.user_code.sources import Reference
+
+_TRIAL_S = 0.03  # only tracing could tell more
+
+
+@dataclass(frozen=True, kw_only=True)
+class KernelFacts:
+    """What looking at a kernel has shown so far."""
+
+    language: Language = TENSOR_LEVEL
+    defaults: Mapping[str, Any] = field(default_factory=dict)  # by parameter; None if not plain
+    required: frozenset[str] = frozenset()
+    complete: bool = False  # the jit kernel was reached, so these are all of its parameters
+    setters: Mapping[int, str] = field(default_factory=dict)  # each line's kind of tile
+    traced: bool = False  # `setters` are those that ran, not all that its file has
+
+
+@dataclass(frozen=True)
+class Slot:
+    name: str
+    kind: str  # vector or cube
+    line: int | None = None  # a setter's; else the slot is the parameter of that name
+
+
+class UserKernel(SimulatedKernel):
+    """Its slots and its own params are among its choices, where None leaves one as written."""
+
+    is_built_in = False
+
+    def __init__(
+        self,
+        op: str | Op,
+        reference: Reference,
+        facts: KernelFacts,
+        own_params: Mapping[str, Any],
+        own_slots: Sequence[Slot],
+    ) -> None:
+        """`own_params` has the default of each of its parameters that the sweep sets."""
+        self.op = OPS[op] if isinstance(op, str) else op
+        self.reference, self.name, self.facts = reference, str(reference), facts
+        self.own_params, self.own_slots = own_params, own_slots
+        self.default_device = facts.language.default_device
+        self.tile_form, self.required = self.op.tiled.tile_form, facts.required
+        self.fixed_params = {"dispatch": facts.language.dispatch}
+        self.slots = {slot.name: TILE_FORMS[slot.kind] for slot in own_slots}
+        self.choices = by_name(
+            *(param for param in self.op.params.values() if not param.of_problem),
+            *(Param(name, default, scalar, "") for name, default in own_params.items()),
+            *(Param(name, None, form.parse, "") for name, form in self.slots.items()),
+        )
+        has_lone_setter = list(facts.setters.values()).count(self.tile_form.kind) == 1
+        self.takes_tile = "tile" in facts.defaults or has_lone_setter or not facts.traced
+        self.takes_order = "loop_order" in facts.defaults or not facts.complete
+        given = {*self.op.problem_params, "shape", "dtype", "loop_order"}
+        self.runs_as_written = facts.required <= given
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        op = self.op if isinstance(self.op, OwnOp) else self.op.name
+        return UserKernel, (op, self.reference, self.facts, self.own_params, self.own_slots)
+
+    @cached_property
+    def taken_params(self) -> Collection[str]:
+        """A kernel makes its own choices, such as `swizzle`, unless it has such a parameter."""
+        applied = self.facts.language.applied_params
+        names = (*self.op.problem_params, *applied, *self.own_params, *self.facts.defaults)
+        return [name for name in dict.fromkeys(names) if name not in (*CASE_NAMES, *self.slots)]
+
+    def why_without(self, axis: str) -> str:
+        return f"{self.name} has no parameter `{axis}`"
+
+    def no_lone_setter(self, setters: Mapping[int, str]) -> str:
+        """Why a trial's tile has nowhere to go, given each setter's line and kind of tile."""
+        kind = self.tile_form.kind
+        count = list(setters.values()).count(kind)
+        lines = ", ".join(f"line{line} ({its})" for line, its in sorted(setters.items()))
+        advice = f"; sweep with `slots`: {lines}" if setters else ""
+        return f"{self.why_without('tile')}, and sets {count or 'no'} {kind} tiles{advice}"
+
+    @cached_property
+    def digest(self) -> str:
+        source = self.reference.source
+        languages = (its for its in LANGUAGES if source.mentions(its.package))
+        modules = [__name__, ANSWERS_MODULE, TORCH_NPU_MODULE, self.op.module]
+        modules += [language.module for language in (self.facts.language, *languages)]
+        sources = [source, *([self.op.definition.source] if isinstance(self.op, OwnOp) else [])]
+        ours = source_digest(*SIMULATOR_MODULES, *modules)
+        return digest(ours + "".join(each.digest for each in sources))
+
+    def loop_axes(self, rank: int) -> str:
+        natural, written = self.op.tiled.loop_axes(rank), self.facts.defaults.get("loop_order")
+        is_an_order = isinstance(written, str) and sorted(written) == sorted(natural)
+        return str(written) if is_an_order else natural
+
+    def auto_tiles(self, case: Case, chip: Profile) -> list[Tile]:
+        """Those of the built-in kernel that is most like this one."""
+        like = self.op.tiled
+        params = {name: param.default for name, param in like.params.items()}
+        if like.op is self.op:
+            params |= {name: case.params[name] for name in params if name not in self.own_params}
+        ranks = like.op.ranks
+        shape = ((1,) * (ranks[0] - len(case.shape)) + case.shape)[-ranks[-1] :]
+        dtype = case.dtype if case.dtype in like.dtypes else "float32"
+        return like.auto_tiles(Case(shape, dtype, params, (), like.loop_axes(len(shape))), chip)
+
+    def cost_s(self, case: Case, verify: bool) -> float:
+        return _TRIAL_S * (1 + verify)
+
+    def warm_up(self, case: Case) -> None:
+        load_libraries()
+        if self.facts.language.may_have_hazards:
+            _load_hazard_engine()
+
+    def build(self, case: Case, chip: Profile, problem: Problem) -> ProgramSimulation:
+        try:
+            (compiled, language), unshipped = self._traced(case, chip, problem, keeps_setters=False)
+        except FarmError as error:
+            vars(error)["unshipped"] = {**problem.unshipped, **getattr(error, "unshipped", {})}
+            raise
+        ignored = ", ".join(compiled.ignored_options)
+        notes = [f"the model ignores these tuning options: {ignored}"] if ignored else []
+        known = Outcome(
+            status="unchecked",
+            warnings=(*compiled.program.warnings, *notes),
+            flops=problem.flops or compiled.flops or None,
+            min_bytes=problem.size_bytes,
+            unshipped={**problem.unshipped, **unshipped},
+        )
+        return ProgramSimulation(
+            known,
+            compiled.program,
+            chip,
+            warm=case.params["cache"] == "warm",
+            may_write_inputs=True,
+            may_have_hazards=language.may_have_hazards,
+        )
+
+    def facts_from(self, facts: KernelFacts, cases: Sequence[Case], trace: bool) -> KernelFacts:
+        """Adds what these cases show. One that raises shows nothing: its trials will say why."""
+        for case in cases:
+            with suppress(FarmError):
+                problem = self.op.problem(case, seed=0)
+                tensors = len(problem.inputs + problem.outputs)
+                facts = ask(self.reference, "inner_facts", self, case, tensors, facts).value
+                if not (trace and facts.language.has_setters):
+                    break
+                chip = load_profile(facts.language.default_device)
+                (compiled, _), _ = self._traced(case, chip, problem, keeps_setters=True)
+                seen = {setter.line: setter.kind for setter in compiled.setters}
+                earlier = facts.setters if facts.traced else {}
+                facts = replace(facts, setters={**earlier, **seen}, traced=True)
+        return facts
+
+    def _traced(self, case: Case, chip: Profile, problem: Problem, keeps_setters: bool) -> Answer:
+        """Most kernels read no data, so they are traced on zeros first, which saves making it."""
+        arguments = ("program", self, case, chip, problem.inputs, problem.outputs, keeps_setters)
+        try:
+            answer = ask(self.reference, *arguments, None)
+            if not answer.value[0].read_data:
+                return answer
+        except FarmError as error:
+            # The zeros may be to blame, above all where they stand for a user's own inputs.
+            has_own_inputs = isinstance(self.op, OwnOp) and self.op.facts.has_own_inputs
+            if isinstance(error, NoAnswer) or (
+                isinstance(error, RuleViolation) and not has_own_inputs
+            ):
+                raise
+        data = problem.data
+        value, unshipped = ask(self.reference, *arguments, data.inputs)
+        return Answer(value, {**data.unshipped, **unshipped})
+
+
+@cache
+@loading_libraries()
+def _load_hazard_engine() -> None:
+    from farm.device_sim.hazards import check_hazards
+
+    add = OPS["add"].tiled
+    check_hazards(add.program(add.case([8], tile=[8]), load_profile(add.default_device)))

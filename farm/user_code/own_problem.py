@@ -1,0 +1,141 @@
+"""One problem of a user's own op, as its definition's functions make it."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from farm.base.errors import FarmError, InputError
+from farm.device_sim import limits
+from farm.device_sim.dtypes import DTYPES, dtype_name
+from farm.ops import OPS
+from farm.ops.case import Case, Operand, Tolerance
+from farm.ops.check import compared
+from farm.ops.problem import Judge
+from farm.ops.problem_data import as_array, random_input, zeros
+from farm.user_code.definition import OpDefinition
+from farm.user_code.own_op import Forms
+from farm.user_code.reference_memory import PeakMemory
+
+# A fused kernel rounds several times, and sums in another order than its reference.
+_ROUNDINGS = 5
+_LEAST_RTOL = 1e-4
+
+
+def comparing_judge(
+    inputs: list[Operand], outputs: list[Operand], expected: Sequence[np.ndarray]
+) -> Judge:
+    """It runs none of the user's code."""
+    exact = [torch.from_numpy(array).double() for array in expected]
+    coarsest = max(DTYPES[operand.dtype].epsilon for operand in inputs + outputs)
+    rtol = max(_LEAST_RTOL, _ROUNDINGS * coarsest)
+    floats = (t for t, its in zip(exact, outputs, strict=True) if DTYPES[its.dtype].is_float)
+    sizes = [float(t.nan_to_num(0, 0, 0).square().mean().sqrt()) for t in floats]
+    tolerance = Tolerance(rtol, rtol * min(sizes, default=0.0))
+    return partial(compared, outputs, list(map(as_array, exact)), tolerance)
+
+
+class DefinedProblem:
+    def __init__(self, name: str, definition: OpDefinition, case: Case, seed: int) -> None:
+        self._name, self._definition, self.case, self.seed = name, definition, case, seed
+        self._own = self._own_inputs()
+        self._inputs = [
+            Operand(f"input{n}", shape, dtype)
+            for n, (shape, dtype) in enumerate(self._input_forms())
+        ]
+
+    def forms(self) -> Forms:
+        results, empty = None, [zeros(operand).to("meta") for operand in self._inputs]
+        # Shapes without arithmetic, if the reference allows it.
+        with suppress(Exception), PeakMemory() as memory:
+            results = self._reference(empty)
+        needed_bytes = max(memory.peak_bytes, sum(its.float64_bytes for its in self._inputs))
+        needed_bytes += sum(operand.size_bytes for operand in self._inputs)
+        if not results:
+            what = f"making the inputs and reference for {list(self.case.shape)}"
+            limits.check_host_memory(what, needed_bytes, "use a smaller shape")
+            results = self._reference(self._values())
+        outputs = self._outputs(results)
+        # The expected values, and two temporaries for their typical size.
+        judging_bytes = sum(3 * operand.float64_bytes for operand in outputs)
+        judging_bytes += sum(operand.size_bytes for operand in self._inputs)
+        output_bytes = sum(operand.size_bytes for operand in outputs)
+        return Forms(self._inputs, outputs, output_bytes + max(needed_bytes, judging_bytes))
+
+    def data(self) -> tuple[list[np.ndarray], list[np.ndarray]]:
+        """The inputs, and the expected outputs, of which the floating ones are float64."""
+        values = self._values()
+        expected = map(_widened, self._reference(values))
+        return list(map(as_array, values)), list(map(as_array, expected))
+
+    def _values(self) -> list[torch.Tensor]:
+        generator = torch.Generator().manual_seed(self.seed)
+        like = OPS["add"]
+        return self._own or [random_input(like, self.case, its, generator) for its in self._inputs]
+
+    def _own_inputs(self) -> list[torch.Tensor]:
+        if self._definition.inputs is None:
+            return []
+        torch.manual_seed(self.seed)
+        return self._listed("inputs", self._of_sizes(self._definition.inputs))
+
+    def _input_forms(self) -> list[tuple[tuple[int, ...], str]]:
+        definition, case = self._definition, self.case
+        if self._own:
+            return [(tuple(tensor.shape), dtype_name(str(tensor.dtype))) for tensor in self._own]
+        if definition.shapes is None:
+            try:
+                count = max(1, len(definition.required(definition.reference)))
+            except ValueError:  # torch's own functions have no signature
+                count = 1
+            return [(case.shape, case.dtype)] * count
+        shapes = self._of_sizes(definition.shapes)
+        if not shapes or not all(isinstance(shape, list | tuple) for shape in shapes):
+            raise FarmError(f"{self._name}: shapes gave {shapes!r}, not a list of shapes")
+        return [(tuple(shape), case.dtype) for shape in shapes]
+
+    def _outputs(self, results: list[torch.Tensor]) -> list[Operand]:
+        floating = self.case.dtype if DTYPES[self.case.dtype].is_float else "float32"
+        dtypes = self._definition.out_dtypes or [
+            floating if tensor.is_floating_point() else dtype_name(str(tensor.dtype))
+            for tensor in results
+        ]
+        if len(dtypes) != len(results):
+            raise InputError(f"{len(dtypes)} out_dtypes, but the reference gives {len(results)}")
+        names = [f"out{n}" for n in range(len(results))] if len(results) > 1 else ["out"]
+        return list(map(Operand, names, (tuple(tensor.shape) for tensor in results), dtypes))
+
+    def _reference(self, inputs: list[torch.Tensor]) -> list[torch.Tensor]:
+        exact = map(_widened, inputs)
+        return self._listed("reference", self._called(self._definition.reference, *exact))
+
+    def _of_sizes(self, function: Callable[..., Any]) -> Any:
+        if self._definition.axes:
+            return self._called(
+                function, **dict(zip(self._definition.axes, self.case.shape, strict=True))
+            )
+        parameters = inspect.signature(function).parameters.values()
+        starred = any(its.kind is its.VAR_POSITIONAL for its in parameters)
+        return self._called(function, *(self.case.shape if starred else ()))
+
+    def _called(self, function: Callable[..., Any], /, *args: Any, **sizes: int) -> Any:
+        offered = {name: self.case.params[name] for name in self._definition.params}
+        offered |= {"shape": self.case.shape, "dtype": getattr(torch, self.case.dtype)}
+        taken: Any = ()
+        with suppress(ValueError):
+            taken = inspect.signature(function).parameters
+        return function(*args, **sizes, **{n: v for n, v in offered.items() if n in taken})
+
+    def _listed(self, what: str, given: Any) -> list[torch.Tensor]:
+        tensors = list(given) if isinstance(given, list | tuple) else [given]
+        if not tensors or not all(isinstance(tensor, torch.Tensor) for tensor in tensors):
+            raise FarmError(f"{self._name}: {what} must give a tensor or a list of them")
+        return [getattr(tensor, "host", tensor).detach().contiguous() for tensor in tensors]
+
+
+def _widened(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.double() if tensor.is_floating_point() else tensor

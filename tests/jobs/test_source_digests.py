@@ -1,0 +1,72 @@
+"""A kernel's digest covers the source that its trials run, and no other op's."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from farm.base import source
+from farm.devices import real_device
+from farm.ops import OPS
+from farm.ops.simulation import SIMULATOR_MODULES
+
+KERNELS = {
+    "matmul": OPS["matmul"].tiled,
+    "softmax": OPS["softmax"].tiled,
+    "qr": OPS["qr"].tiled,
+    "cpu matmul": real_device("cpu").kernels(OPS["matmul"])["parallel"],
+}
+SIMULATED = {"matmul", "softmax", "qr"}
+
+
+@pytest.mark.parametrize(
+    ("edited", "stale"),
+    [
+        ("ops/qr_panel.py", {"qr"}),
+        ("ops/softmax.py", {"softmax"}),
+        ("ops/check.py", set(KERNELS)),
+        ("devices/simulated.py", SIMULATED),
+        ("devices/cpu/matmul.py", {"cpu matmul"}),
+        ("frontends/pro/kernel.py", set()),
+        ("store/rows.py", set()),
+    ],
+)
+def test_an_edit_changes_the_digests_of_the_kernels_that_use_the_file(edited, stale, monkeypatch):
+    before = {name: kernel.digest for name, kernel in KERNELS.items()}
+    monkeypatch.setitem(source.loaded_file_digests(), edited, "edited")
+    source.source_digest.cache_clear()
+    after = {name: kernel.digest for name, kernel in KERNELS.items()}
+    source.source_digest.cache_clear()
+    assert {name for name in KERNELS if before[name] != after[name]} == stale
+
+
+CALLED_FILES = """
+import json, sys
+from farm.devices.simulated import built_in_device
+from farm.devices.workbench import Workbench
+from farm.ops import OPS
+
+device, called = built_in_device("ascend910b3"), {}
+device.warm_up(verify=True)
+for op in OPS.values():
+    files = called[op.name] = set()
+    sys.setprofile(lambda frame, *_: files.add(frame.f_code.co_filename))
+    for kernel in op.kernels.values():
+        shape = [32] * max(op.ranks[0], 2)
+        tile = kernel.auto_tiles(kernel.case(shape), device.chip)[0]
+        outcome = Workbench().run(kernel, kernel.case(shape, tile=tile), device)
+        assert outcome.status == "passed", outcome
+    sys.setprofile(None)
+print(json.dumps(called, default=list))
+"""
+
+
+def test_every_file_that_a_trial_calls_is_covered():
+    done = subprocess.run([sys.executable, "-c", CALLED_FILES], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    root = source.__file__.removesuffix("base/source.py")
+    for name, files in json.loads(done.stdout).items():
+        called = {file.removeprefix(root) for file in files if file.startswith(root)}
+        assert called - source.files_used_by(*SIMULATOR_MODULES, OPS[name].module) == set(), name
+        assert "device_sim/builder.py" in called

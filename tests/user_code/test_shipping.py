@@ -1,0 +1,106 @@
+"""Every local Python file that a kernel runs is in its fingerprint, or its row is not reused."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+import farm
+from farm.jobs import load_job
+from farm.workers.pool import Pool, Task
+
+KERNEL = """
+import importlib, importlib.util, os, runpy, sys
+import pypto
+HERE = os.path.dirname(os.path.abspath(__file__))
+HELPER = os.path.join(HERE, "lib", "helper.py")
+
+def by_statement():
+    import helper
+    return helper.combine
+
+def by_computed_name():
+    return importlib.import_module("hel" + "per").combine
+
+def by_spec():
+    spec = importlib.util.spec_from_file_location("anything", HELPER)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module.combine
+
+def by_exec():
+    exec(open(HELPER).read(), names := dict())
+    return names["combine"]
+
+def by_runpy():
+    return runpy.run_path(HELPER)["combine"]
+
+sys.path.insert(0, os.path.join(HERE, "lib"))
+{at_import}
+
+@pypto.jit
+def add(a: pypto.Tensor(), b: pypto.Tensor(), out: pypto.Tensor()):
+    pypto.set_vec_tile_shapes(8, 64)
+    out[:] = {combine}(a, b)
+"""
+WAYS = ["by_statement", "by_computed_name", "by_spec", "by_exec", "by_runpy"]
+# An import statement is found by reading the file, wherever it stands.
+SHIPPED = [f"early_{way}" for way in WAYS] + ["late_by_statement"]
+UNSHIPPED = [f"late_{way}" for way in WAYS[1:]]
+
+
+@pytest.fixture
+def project(workspace, warm_starts):
+    """Each way of loading the helper, used as the file is imported and as the kernel runs."""
+    Path("project/lib").mkdir(parents=True)
+    write_helper("+")
+    for way in WAYS:
+        # A file that never calls the import statement must not be saved by it.
+        text = KERNEL if way == "by_statement" else KERNEL.replace("import helper", "pass")
+        early = text.format(at_import=f"combine = {way}()", combine="combine")
+        Path(f"project/early_{way}.py").write_text(early)
+        Path(f"project/late_{way}.py").write_text(text.format(at_import="", combine=f"{way}()"))
+
+
+def write_helper(operator):
+    Path("project/lib/helper.py").write_text(f"def combine(a, b):\n    return a {operator} b\n")
+
+
+def write_job(files):
+    kernels = [f"{name}.py:add" for name in files]
+    job = Path("project/job.yaml")
+    job.write_text(f"verify: all\nsweeps: {{op: add, shapes: [16, 64], kernel: {kernels}}}")
+    return job
+
+
+def submitted(job):
+    run = farm.submit(job, local=True)
+    rows = farm.query(f"FROM history WHERE run_id = '{run.run_id}'").to_pylist()
+    return {row["kernel"].removesuffix(".py:add"): row for row in rows}
+
+
+def test_an_edited_helper_is_never_served_its_old_verdict(project):
+    job = write_job(SHIPPED + UNSHIPPED)
+    first, again = submitted(job), submitted(job)
+    assert {row["status"] for row in first.values()} == {"passed"}
+    assert {name for name, row in again.items() if row["reused"]} == set(SHIPPED)
+    warned = {name for name, row in again.items() if "lib/helper.py" in " ".join(row["warnings"])}
+    assert warned == set(UNSHIPPED)
+
+    write_helper("-")
+    assert {(row["status"], row["reused"]) for row in submitted(job).values()} == {
+        ("failed", False)
+    }
+
+
+def test_helpers_travel_to_a_worker_that_lacks_the_folder(project):
+    job = load_job(write_job(SHIPPED))
+    shutil.rmtree("project")
+    finished = []
+    with Pool(list(job.devices.values()), workers=None) as pool:
+        for trial in job.trials():
+            pool.add(Task(trial, verify=True, cost_s=0.01))
+        while pool.unfinished:
+            finished += pool.collect()
+    found = {its.task.trial.kernel: (its.outcome.status, its.outcome.reason) for its in finished}
+    assert found == {f"{name}.py:add": ("passed", None) for name in SHIPPED}
