@@ -11,6 +11,7 @@ import torch
 from farm.device_sim import Program
 from farm.device_sim.values import run_program
 from farm.frontends import session
+from farm.frontends.endless_loops import watched
 from farm.frontends.kernel import Call, Compiled, JitKernel
 from farm.ops.outcome import Outcome, outcome_of
 from farm.ops.problem_data import as_array
@@ -35,7 +36,7 @@ def launch(kernel: JitKernel, /, *args: Any, **keywords: Any) -> None:
             listener(session.Launch(kernel, profile, shapes, dtypes, compiled, outcome))
 
     try:
-        compiled = kernel.compile(call)
+        compiled = watched(kernel.compile, call)
         outcome = _examined(kernel, compiled, call)
         _run_in_place(compiled.program, tensors)
     except Exception as error:

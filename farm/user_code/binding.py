@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -10,6 +11,7 @@ import torch
 
 from farm.base.errors import FarmError, InputError
 from farm.device_sim import Profile
+from farm.frontends.endless_loops import watched
 from farm.frontends.kernel import Call, Compiled, JitKernel
 from farm.ops.case import Case
 from farm.user_code.kernel import UserKernel
@@ -34,7 +36,7 @@ def bind(target: Any, user: UserKernel, case: Case, tensors: int) -> Bound:
     kernel = target
     if not isinstance(target, JitKernel):
         taken = _arguments(parameters(target), user, case)
-        kernel = target(**taken)
+        kernel = watched(partial(target, **taken))
     if not isinstance(kernel, JitKernel):
         raise InputError(f"{user.reference} returned {type(kernel).__name__}, not a jit kernel")
     keywords = _arguments(parameters(kernel.function, tensors), user, case)
@@ -67,7 +69,7 @@ def compile_trial(
         params={name: value for name, value in case.params.items() if name not in own},
         swept_tiles=tuple(filter(None, (case.tile, *(case.params[name] for name in user.slots)))),
     )
-    compiled = bound.kernel.compile(call)
+    compiled = watched(bound.kernel.compile, call)
     setters = {setter.line: kind for setter in compiled.setters if setter.kind == kind}
     if replaces and len(setters) != 1:
         raise FarmError(user.no_lone_setter(setters))

@@ -7,39 +7,22 @@ import builtins
 import io
 import linecache
 import os
-import site
 import sys
-import sysconfig
 import traceback
 from collections.abc import Collection
 from importlib import import_module
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec, SourceFileLoader
-from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
 from farm.base.errors import FarmError, InputError, unknown_word
+from farm.base.installed import is_users_file
 from farm.base.source import digest
 from farm.user_code.sources import Loaded, Reference, Source
 
-_INSTALLED = tuple(
-    os.path.join(os.path.realpath(folder), "")
-    for folder in (
-        sysconfig.get_path("stdlib"),
-        *site.getsitepackages(),
-        site.getusersitepackages(),
-        str(Path(__file__).parents[1]),
-    )
-)
 _SOURCE_SUFFIXES = (".py", ".pyw")
 _CODE_SUFFIXES = (*_SOURCE_SUFFIXES, ".pyc", ".pyz", ".zip")
-
-
-def _is_local(path: str) -> bool:
-    """Whether a file is the user's, and not part of Python, of a library or of the farm."""
-    real = os.path.realpath(path)
-    return not real.startswith(_INSTALLED) and "site-packages" not in Path(real).parts
 
 
 class ShippedFiles(MetaPathFinder, Loader):
@@ -103,14 +86,14 @@ class ShippedFiles(MetaPathFinder, Loader):
             is_new = name not in self._by_name and os.path.isabs(file)
             ran = is_new and os.path.realpath(file) in self._from_disk
             # A package with no __init__.py is a folder, of which nothing is read.
-            if ran or (is_new and os.path.isdir(file) and _is_local(file)):
+            if ran or (is_new and os.path.isdir(file) and is_users_file(file)):
                 names[os.path.realpath(file)] = name
         files = {path for path in self._from_disk if path.endswith(_SOURCE_SUFFIXES)}
         paths = sorted(files | set(filter(os.path.isdir, names)))
         added = (os.path.abspath(its) for its in sys.path if its not in self._usual_path)
         return Loaded(
             tuple((names.get(path, ""), path) for path in paths if os.path.exists(path)),
-            tuple(filter(_is_local, added)),
+            tuple(filter(is_users_file, added)),
         )
 
     def _on_disk(self, path: str) -> bytes:
@@ -135,7 +118,7 @@ class ShippedFiles(MetaPathFinder, Loader):
 
     def _get_code(self, loader: SourceFileLoader, name: str) -> CodeType | None:
         """Cached bytecode is of the file on disk, and can even miss an edit to that."""
-        if not _is_local(loader.path):
+        if not is_users_file(loader.path):
             return self._usual_get_code(loader, name)
         shipped = self._by_path.get(os.path.realpath(loader.path))
         with self._open_code(loader.path) as file:
@@ -154,7 +137,7 @@ class ShippedFiles(MetaPathFinder, Loader):
                 self._note(os.fsdecode(path))
 
     def _note(self, path: str) -> None:
-        if _is_local(path):
+        if is_users_file(path):
             self._from_disk.add(os.path.realpath(path))
 
 
