@@ -102,16 +102,12 @@ class Builder(Structure):
     def mmad(self, accumulator: View, left: View, right: View, *, accumulate: Int) -> None:
         """`accumulator = left @ right`, added to its old value where `accumulate` is not zero."""
         operands = (accumulator, left, right)
-        if [(view.memory, len(view.shape)) for view in operands] != [
-            ("l0c", 2),
-            ("l0a", 2),
-            ("l0b", 2),
-        ] or not all(is_constant(view.strides[1], 1) for view in operands):
+        row_major = all(len(v.shape) == 2 and is_constant(v.strides[1], 1) for v in operands)
+        if not row_major or [view.memory for view in operands] != ["l0c", "l0a", "l0b"]:
             raise KernelError("mmad takes row-major 2-D tiles in L0C, L0A and L0B")
         wide = "float32" if DTYPES[left.dtype].is_float else "int32"
-        if left.dtype not in ("float32", "float16", "bfloat16", "int8") or (
-            (right.dtype, accumulator.dtype) != (left.dtype, wide)
-        ):
+        is_supported = left.dtype in ("float32", "float16", "bfloat16", "int8")
+        if not is_supported or (right.dtype, accumulator.dtype) != (left.dtype, wide):
             raise KernelError(
                 f"mmad cannot multiply {left.dtype} by {right.dtype} into {accumulator.dtype}"
             )

@@ -1,8 +1,6 @@
 """How the engines are compiled: once, into a cache that is keyed by their source."""
 
 import fcntl
-import hashlib
-import inspect
 import os
 from collections.abc import Callable
 from functools import cache, wraps
@@ -10,16 +8,25 @@ from pathlib import Path
 from typing import Any
 
 import numba
+import numpy as np
 
+from farm.base.source import source_digest
+
+Record = Any  # one element of a structured array, whose fields are its attributes
+
+_SETTINGS: Any = numba.config
+# With NUMBA_DISABLE_JIT=1 nothing is compiled, so that a debugger can follow an engine.
+AS_PYTHON = bool(_SETTINGS.DISABLE_JIT)
 # The engines allocate nothing, so they need no reference counts, which would cost more than
 # most instructions. Division by zero gives zero or infinity, as on a chip.
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
-_SHARED_SOURCES = ("compiled.py", "dtypes.py", "isa.py", "stepper.py")
 
 
 def compiled(function: Callable[..., Any], **options: Any) -> Any:
     """For functions that only other compiled functions call."""
-    options.setdefault("forceinline", False)  # else it would inherit its first caller's
+    if AS_PYTHON:
+        return function
+    options.setdefault("forceinline", False)  # or it would inherit its first caller's setting
     options |= {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "fastmath": {"contract"}}
     dispatcher: Any = numba.njit(**_OPTIONS, **options)(function)
     # Numba would compile the function anew for each constant that it is passed.
@@ -50,20 +57,19 @@ def entry_point(function: Callable[..., Any]) -> Callable[..., Any]:
     Numba's own cache watches only the file that holds the function, and would miss an edit to
     one that it calls. The lock makes a second worker wait for the first, not compile beside it.
     """
+    if AS_PYTHON:
+        return np.errstate(all="ignore")(function)  # compiled code overflows without a warning
+    key = source_digest(function.__module__)  # taken now, as the files may be edited after import
 
     @cache
     def load() -> tuple[Any, Path]:
-        sources = sorted(Path(inspect.getfile(function)).parent.glob("*.py"))
-        sources += [Path(__file__).with_name(name) for name in _SHARED_SOURCES]
-        digest = hashlib.sha256(b"".join(source.read_bytes() for source in sources))
-        folder = cache_folder() / digest.hexdigest()[:16]
+        folder = cache_folder() / key
         folder.mkdir(parents=True, exist_ok=True)
-        settings: Any = numba.config
-        usual_folder, settings.CACHE_DIR = settings.CACHE_DIR, str(folder)
+        usual_folder, _SETTINGS.CACHE_DIR = _SETTINGS.CACHE_DIR, str(folder)
         try:
             return numba.njit(**_OPTIONS, cache=True, nogil=True)(function), folder
         finally:
-            settings.CACHE_DIR = usual_folder
+            _SETTINGS.CACHE_DIR = usual_folder
 
     @wraps(function)
     def call(*arguments: Any) -> Any:

@@ -37,15 +37,9 @@ DTYPES = {
 }
 
 _ALIASES = {
-    "fp32": "float32",
-    "f32": "float32",
-    "float": "float32",
-    "fp16": "float16",
-    "f16": "float16",
-    "half": "float16",
-    "bf16": "bfloat16",
-    "i8": "int8",
-    "i32": "int32",
+    **dict.fromkeys(("fp32", "f32", "float"), "float32"),
+    **dict.fromkeys(("fp16", "f16", "half"), "float16"),
+    **{"bf16": "bfloat16", "i8": "int8", "i32": "int32"},
 }
 
 

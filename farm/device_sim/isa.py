@@ -1,36 +1,48 @@
 """The encoding of a Program, shared by the builder and the compiled engines.
 
-An instruction is a row of integers: opcode, then operands. A scalar operand is `2 * constant` or
-`2 * register + 1`. A tensor operand is the number of a row in the table of views.
+An instruction is a row of integers: the opcode, then its operands. A scalar operand is
+`2 * constant` or `2 * register + 1`. A tensor operand is the number of a row in the table of views.
 """
 
 INSTRUCTION_WIDTH = 6
+OPCODE = 0
 
-# Scalar opcodes, as (opcode, result register, operands...). They steer loops and addresses.
+# Scalar instructions steer loops and addresses. They set the register RESULT from A, B and C,
+# which are scalar operands. Each group of opcodes is followed by the names of its columns.
 (MOVE, ADD, SUBTRACT, MULTIPLY, MULTIPLY_ADD, DIVIDE, MODULO, MINIMUM, LESS, EQUAL) = range(10)
-ROTATE = 10  # register, slots
-LOOP = 11  # register, start, stop, address after the loop
-REPEAT = 12  # register, step, stop, address of the body
-SKIP_UNLESS = 13  # -, condition, address
+ROTATE = 10  # counts RESULT up, and back to 0 when it reaches A
+LOOP = 11  # starts RESULT at A, and goes to LOOP_JUMP if that is not below B
+REPEAT = 12  # adds A to RESULT, and goes to LOOP_JUMP if that is still below B
+SKIP_UNLESS = 13  # goes to SKIP_JUMP if A is 0
+RESULT, A, B, C = range(1, 5)
+SKIP_JUMP, LOOP_JUMP = 3, 4
 
-# Device opcodes.
-FIRST_DEVICE_OPCODE = LOAD = 14  # pipe, destination, source, row index view or NO_VIEW
-STORE = 15  # pipe, destination, source, row index view or NO_VIEW, mode
-TRANSFER = 16  # pipe, destination, source, NO_VIEW, mode: between buffers
-MMAD = 17  # -, accumulator, left, right, accumulate
-VECTOR = 18  # function, destination, up to three sources
-REDUCE = 19  # function, destination, source, axis
-SET_FLAG = 20  # pipe, flag
-WAIT_FLAG = 21  # pipe, flag
-DRAIN = 22  # pipe or ALL_PIPES
-SIGNAL = 23  # pipe, flag, kind of the target core, its index
-WAIT_SIGNAL = 24  # pipe, flag
-BARRIER = 25  # scope, cores that take part
-TASK = 26  # whether it waits for the core's earlier work
-BLOCK = 27  # -, its number in the launch
-LOCK = 28  # pipe, lock
-UNLOCK = 29  # pipe, lock
+# These instructions do work. DESTINATION, the sources and ROW_INDICES are views, or NO_VIEW.
+FIRST_DEVICE_OPCODE = LOAD = 14  # PIPE, DESTINATION, SOURCE, ROW_INDICES
+STORE = 15  # PIPE, DESTINATION, SOURCE, ROW_INDICES, MODE
+TRANSFER = 16  # PIPE, DESTINATION, SOURCE, NO_VIEW, MODE: a copy between two buffers
+MMAD = 17  # unused, DESTINATION, SOURCE (left), SECOND_SOURCE (right), ACCUMULATE
+VECTOR = 18  # FUNCTION, DESTINATION, SOURCE, SECOND_SOURCE, THIRD_SOURCE
+LAST_WORK_OPCODE = REDUCE = 19  # FUNCTION, DESTINATION, SOURCE, AXIS
+PIPE = FUNCTION = 1
+DESTINATION, SOURCE, SECOND_SOURCE, THIRD_SOURCE = range(2, 6)
+MOST_OPERANDS = INSTRUCTION_WIDTH - DESTINATION
+ROW_INDICES = AXIS = 4
+MODE = ACCUMULATE = 5
+
+# These put work in order. A lock's number stands in the column FLAG.
+SET_FLAG, WAIT_FLAG = 20, 21  # PIPE, FLAG
+DRAIN = 22  # PIPE, which may be ALL_PIPES
+SIGNAL = 23  # PIPE, FLAG, TARGET_KIND, TARGET_CORE
+WAIT_SIGNAL = 24  # PIPE, FLAG
+BARRIER = 25  # SCOPE (a kind of core, or BOTH_KINDS), PARTICIPANTS
+TASK = 26  # DRAINS: whether it waits for the core's earlier work
+BLOCK = 27  # unused, BLOCK_NUMBER
+LOCK, UNLOCK = 28, 29  # PIPE, FLAG
 END = 30
+SCOPE = DRAINS = 1
+FLAG = PARTICIPANTS = BLOCK_NUMBER = 2
+TARGET_KIND, TARGET_CORE = 3, 4
 
 CORE_REGISTER, KIND_REGISTER = 0, 1
 KINDS = ("cube", "vector")
@@ -57,7 +69,7 @@ NO_VIEW = -1
 NO_LOCK = 0
 OWN_CORE = -1
 
-# Bits of a copy's mode. Those from SCALE_SHIFT up hold a float32 factor, if SCALED.
+# The bits of a copy's MODE. If SCALED is set, those from SCALE_SHIFT up hold a float32 factor.
 ATOMIC, RELU, SCALED, SCALE_SHIFT = 1, 2, 4, 8
 
 # The geometry that the cube and the copy engines are built around.

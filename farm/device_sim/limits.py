@@ -5,7 +5,7 @@ from farm.base.processes import MEMORY_SETTING, chosen_memory_limit_bytes
 from farm.device_sim.program import Program
 from farm.device_sim.rules import RuleViolation
 
-# Nothing can interrupt the timing engine, and this many take it about a minute.
+# The timing engine cannot be interrupted, and it takes about a minute for this many instructions.
 MAX_INSTRUCTIONS = 500_000_000
 MAX_HOST_BYTES = 8 << 30
 INSTRUCTION_RULE = "instruction_limit"

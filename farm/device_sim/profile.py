@@ -1,12 +1,12 @@
 """A chip, as numbers: the profile model and its files."""
 
-import hashlib
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, create_model, field_validator
 
+from farm.base import source
 from farm.base.errors import InputError, unknown_word
 from farm.base.yaml_file import read_yaml
 
@@ -22,8 +22,13 @@ Rate = Annotated[float, Field(gt=0, le=1e9)]
 Cost = Annotated[float, Field(ge=0, le=1e9)]
 
 
+def _optional(name: str) -> Any:
+    """For a constant that callers of `Profile(...)` may not know. Its default is the 910B's."""
+    return Field(default_factory=lambda: getattr(load_profile("ascend910b3"), name))
+
+
 class Constants(BaseModel):
-    """Every number that the simulator knows about a chip. docs/simulator.md explains them."""
+    """Every number that the simulator knows about a chip. _atlas_a2.yaml explains them."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -78,6 +83,12 @@ class Constants(BaseModel):
     vector_exp_cycles: Rate
     vector_divide_cycles: Rate
     vector_reduce_cycles: Rate
+    vector_repeat_cycles: Rate = _optional("vector_repeat_cycles")
+    bank_conflict_cycles: Rate = _optional("bank_conflict_cycles")
+    vector_composite_cycles: Cost = _optional("vector_composite_cycles")
+    vector_lane_bytes: Count = _optional("vector_lane_bytes")
+    broadcast_rows_per_repeat: Count = _optional("broadcast_rows_per_repeat")
+    gather_block_cycles: Cost = _optional("gather_block_cycles")
 
     issue_cycles: Cost
     cross_core_cycles: Cost
@@ -109,12 +120,12 @@ class Profile(Constants):
     basis: dict[str, Basis] = {}  # where each constant comes from
 
     def constants(self) -> dict[str, float]:
-        return {name: getattr(self, name) for name in Constants.model_fields}
+        return {name: self.__dict__[name] for name in Constants.model_fields}
 
     @cached_property
     def digest(self) -> str:
         """Changes when any constant does."""
-        return hashlib.sha256(repr(self.constants()).encode()).hexdigest()[:16]
+        return source.digest(repr(self.constants()))
 
     def replace(self, **changes: Any) -> "Profile":
         return Profile(**(self.model_dump() | changes))

@@ -1,12 +1,12 @@
 """A Program: the one description of a kernel that both engines run."""
 
-import hashlib
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
 
 import numpy as np
 
+from farm.base import source
 from farm.base.errors import FarmError
 from farm.device_sim import isa
 from farm.device_sim.dtypes import DTYPES
@@ -67,18 +67,18 @@ class Program:
     locks: int
     dispatch: str
     warnings: tuple[str, ...]
-    estimated_instructions: int = 0  # that all cores run, if every `when` holds
+    estimated_instructions: int = 0  # summed over the cores, as if every `when` held
 
     @cached_property
     def digest(self) -> str:
         """Equal for Programs that do the same thing, wherever their source lines are."""
         rest = (self.tensors, self.cube_cores, self.vector_cores, self.dispatch)
         content = self.code.tobytes() + self.views.tobytes() + repr(rest).encode()
-        return hashlib.sha256(content).hexdigest()[:16]
+        return source.digest(content)
 
     @cached_property
     def _opcodes(self) -> set[int]:
-        return set(self.code[:, 0].tolist())
+        return set(self.code[:, isa.OPCODE].tolist())
 
     def uses(self, *opcodes: int) -> bool:
         return not self._opcodes.isdisjoint(opcodes)
@@ -105,7 +105,7 @@ class Program:
         return registers
 
     def fault(self, fault: int, core: int, address: int) -> KernelFault:
-        """An engine's verdict as an exception."""
+        """The exception for a fault that an engine returned."""
         what = {
             isa.OUT_OF_BOUNDS: "an access out of bounds",
             isa.DEADLOCK: "a wait that never ends",

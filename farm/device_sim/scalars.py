@@ -10,8 +10,8 @@ from typing import Any
 from farm.device_sim import isa
 from farm.device_sim.program import KernelError
 
-# What each operation makes of typical values. A remainder is taken to be halfway round, as the
-# middle of a loop over heads and rows would otherwise always be some head's first row.
+# A loop's length is estimated from the typical values of its bounds, which these functions compute.
+# A remainder counts as half its divisor: the true one is often 0 at the middle of a loop.
 _TYPICAL: dict[int, Callable[..., int]] = {
     isa.MOVE: lambda a: a,
     isa.ADD: operator.add,
@@ -35,7 +35,7 @@ class Index:
         self.text = text
         self.register = register
         self.at_most = at_most
-        self.typical = 0  # its value halfway through each loop, by which their lengths are judged
+        self.typical = 0  # its value when every enclosing loop is halfway through
 
     def __add__(self, other: Int) -> Int:
         return self if is_constant(other, 0) else self.text.compute(isa.ADD, self, other)
@@ -136,7 +136,7 @@ def ceil_div(a: Any, b: int) -> Any:
 
 
 def round_up(value: int, multiple: int) -> int:
-    return -(-value // multiple) * multiple
+    return ceil_div(value, multiple) * multiple
 
 
 class Text:
@@ -173,7 +173,7 @@ class Text:
         return result
 
     def loop(self, start: Int, stop: Int, step: int, turns: float | None = None) -> Iterator[Int]:
-        """`turns` is the mean over the cores, if the caller knows it."""
+        """`turns` is a core's mean number of iterations, if the caller knows it."""
         if step < 1:
             raise KernelError(f"a loop's step must be positive, not {step}")
         if not isinstance(start, Index) and not isinstance(stop, Index) and stop - start <= step:
@@ -191,7 +191,7 @@ class Text:
         self.repeats = outer_repeats
         self.open_blocks -= 1
         self.emit(isa.REPEAT, counter.register, encode(step), encode(stop), body)
-        head[4] = len(self.rows)
+        head[isa.LOOP_JUMP] = len(self.rows)
 
     @contextmanager
     def when(self, condition: Int) -> Iterator[None]:
@@ -200,7 +200,7 @@ class Text:
             return
         skip = self.emit(isa.SKIP_UNLESS, 0, encode(condition))
         yield
-        skip[3] = len(self.rows)
+        skip[isa.SKIP_JUMP] = len(self.rows)
 
 
 class Rotor:

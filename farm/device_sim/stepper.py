@@ -1,4 +1,4 @@
-"""The scalar half of a core, which every engine runs alike: registers, loops and views."""
+"""The scalar half of a core, which every engine runs alike: registers, loops and waits."""
 
 from typing import Any
 
@@ -7,17 +7,12 @@ from numba import types
 from numba.extending import intrinsic
 
 from farm.device_sim import isa
-from farm.device_sim.compiled import inlined
+from farm.device_sim.compiled import AS_PYTHON, inlined, spliced
+from farm.device_sim.plain_memory import PlainPointer
 
 Pointer = Any  # to int64, indexed without bounds checks or negative wrap-around
-
-# A resolved view: extents, strides in elements, then these.
-STRIDE = isa.RANK
-FIRST, LOWEST, HIGHEST, COUNT = range(2 * isa.RANK, 2 * isa.RANK + 4)
-RESOLVED_WIDTH = COUNT + 1
-WAITING = -1  # in a fault's place: the core must wait for another
-AWAY, ARRIVED, RELEASED = range(3)
-_CONSTANT_ONE = 2  # as a scalar operand
+WAITING = -1  # is returned in place of a fault when a core must wait for another
+AWAY, ARRIVED, RELEASED = range(3)  # where a core stands at a barrier
 
 
 def _pointer(context: Any, address: Any, element: Any) -> Any:
@@ -30,11 +25,13 @@ def _pointer(context: Any, address: Any, element: Any) -> Any:
     return result(types.int64, element), generate
 
 
-at: Any = intrinsic(_pointer)
+at: Any = PlainPointer if AS_PYTHON else intrinsic(_pointer)
 
 
 @inlined
 def row_of(table: np.ndarray, row: int) -> Pointer:
+    if AS_PYTHON:
+        return table[row]
     return at(np.int64(table.ctypes.data) + row * table.strides[0], np.int64)
 
 
@@ -48,28 +45,28 @@ def advance(code: np.ndarray, registers: Pointer, address: int) -> int:
     """Run scalar instructions from `address`; return that of the next device instruction."""
     while True:
         row = row_of(code, address)
-        opcode, target = row[0], row[1]
+        opcode, target = row[isa.OPCODE], row[isa.RESULT]
         if opcode >= isa.FIRST_DEVICE_OPCODE:
             return address
         address += 1
-        a = value(row[2], registers)
+        a = value(row[isa.A], registers)
         if opcode == isa.SKIP_UNLESS:
             if a == 0:
-                address = row[3]
+                address = row[isa.SKIP_JUMP]
             continue
-        b = value(row[3], registers)
+        b = value(row[isa.B], registers)
         if opcode == isa.ROTATE:
             result = registers[target] + 1 if registers[target] + 1 < a else 0
         elif opcode == isa.REPEAT:
             result = registers[target] + a
             if result < b:
-                address = row[4]
+                address = row[isa.LOOP_JUMP]
         elif opcode == isa.LOOP:
             result = a
             if a >= b:
-                address = row[4]
+                address = row[isa.LOOP_JUMP]
         elif opcode == isa.MULTIPLY_ADD:
-            result = a * b + value(row[4], registers)
+            result = a * b + value(row[isa.C], registers)
         elif opcode == isa.ADD:
             result = a + b
         elif opcode == isa.MULTIPLY:
@@ -108,22 +105,61 @@ def owner_of(view: Pointer, registers: Pointer, core: int, cube_cores: int, core
 
 @inlined
 def operand_count(row: Pointer) -> int:
-    """How many views a copy or a computation names, from row[2] on."""
-    most = 4 if row[0] == isa.VECTOR else 2 if row[0] == isa.REDUCE else 3
-    count = 2
-    while count < most and row[2 + count] != isa.NO_VIEW:
+    """How many views a copy or a computation names, from its destination on."""
+    opcode, count = row[isa.OPCODE], 2
+    most = isa.MOST_OPERANDS if opcode == isa.VECTOR else 2 if opcode == isa.REDUCE else 3
+    while count < most and row[isa.DESTINATION + count] != isa.NO_VIEW:
         count += 1
     return count
 
 
 @inlined
 def pipe_of(row: Pointer) -> int:
-    return isa.MAC if row[0] == isa.MMAD else isa.VEC if row[0] >= isa.VECTOR else row[1]
+    opcode = row[isa.OPCODE]
+    return isa.MAC if opcode == isa.MMAD else isa.VEC if opcode >= isa.VECTOR else row[isa.PIPE]
 
 
 @inlined
-def barrier_is_open(states: np.ndarray, core: int, scope: int, participants: int) -> bool:
-    """For engines that poll. `states` holds AWAY, ARRIVED or RELEASED for each core and scope."""
+def signal_target(row: Pointer, registers: Pointer, cube_cores: int, cores: int) -> int:
+    index = value(row[isa.TARGET_CORE], registers)
+    return core_number(row[isa.TARGET_KIND], index, cube_cores, cores)
+
+
+@spliced
+def take_turns(step: Any, state: Any, code: np.ndarray, views: np.ndarray) -> tuple[int, int]:
+    """Run each core in turn until it ends or waits. Returns a fault, and the core that met it.
+
+    This is for engines that have no clock. `step` runs one device instruction, and returns
+    FINISHED, WAITING or a fault. `state` holds each core's registers and address.
+    """
+    addresses = state.addresses
+    while True:
+        waiting, moved = -1, False
+        for core in range(len(addresses)):
+            registers = row_of(state.registers, core)
+            while True:
+                address = addresses[core] = advance(code, registers, addresses[core])
+                row = row_of(code, address)
+                if row[isa.OPCODE] == isa.END:
+                    break
+                fault = step(state, row, views, core, registers)
+                if fault == WAITING:
+                    waiting = core if waiting < 0 else waiting
+                    break
+                if fault != isa.FINISHED:
+                    return fault, core
+                addresses[core], moved = address + 1, True
+        if waiting < 0:
+            return isa.FINISHED, 0
+        if not moved:  # a signal waits only when its target has no room for another
+            overflows = row_of(code, addresses[waiting])[isa.OPCODE] == isa.SIGNAL
+            return isa.SIGNAL_OVERFLOW if overflows else isa.DEADLOCK, waiting
+
+
+@inlined
+def barrier_is_open(states: np.ndarray, core: int, row: Pointer) -> bool:
+    """For engines that take turns. `states` is AWAY, ARRIVED or RELEASED by core and scope."""
+    scope, participants = row[isa.SCOPE], row[isa.PARTICIPANTS]
     if states[core, scope] == AWAY:
         states[core, scope] = ARRIVED
         arrived = 0
@@ -136,53 +172,3 @@ def barrier_is_open(states: np.ndarray, core: int, scope: int, participants: int
         return False
     states[core, scope] = AWAY
     return True
-
-
-@inlined
-def extent(view: Pointer, axis: int, registers: Pointer) -> int:
-    return max(0, value(view[isa.EXTENTS + axis], registers))
-
-
-@inlined
-def resolve(view: Pointer, registers: Pointer, into: Pointer) -> None:
-    """Work out a view's extents, strides and the range of elements that it touches."""
-    lowest = highest = into[FIRST] = value(view[isa.OFFSET], registers)
-    count = 1
-    for axis in range(isa.RANK):
-        if view[isa.EXTENTS + axis] == _CONSTANT_ONE:
-            into[axis], into[STRIDE + axis] = 1, 0
-            continue
-        size = into[axis] = extent(view, axis, registers)
-        stride = into[STRIDE + axis] = value(view[isa.STRIDES + axis], registers)
-        lowest += min(0, (size - 1) * stride)
-        highest += max(0, (size - 1) * stride)
-        count *= size
-    into[LOWEST], into[HIGHEST], into[COUNT] = lowest, highest, count
-
-
-@inlined
-def merge_axes(resolved: np.ndarray, operands: int) -> None:
-    """Drop axes of size 1, and join neighbours that every operand walks as one.
-
-    The operands share the first one's extents, which alone are updated.
-    """
-    extents = row_of(resolved, 0)
-    kept = isa.RANK - 1
-    for axis in range(isa.RANK - 2, -1, -1):
-        size = extents[axis]
-        if size == 1:
-            continue
-        extents[axis] = 1
-        joins = extents[kept] > 1
-        for operand in range(operands):
-            view = row_of(resolved, operand)
-            joins &= view[STRIDE + axis] == view[STRIDE + kept] * extents[kept]
-        if joins:
-            extents[kept] *= size
-            continue
-        if extents[kept] > 1:
-            kept -= 1
-        extents[kept] = size
-        for operand in range(operands):
-            view = row_of(resolved, operand)
-            view[STRIDE + kept] = view[STRIDE + axis]

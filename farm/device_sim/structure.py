@@ -1,4 +1,4 @@
-"""A kernel's frame: its tensors, buffers, cores and loops."""
+"""The half of the builder that declares a kernel's tensors, buffers, cores and loops."""
 
 import sys
 from collections.abc import Iterator, Sequence
@@ -33,7 +33,7 @@ class Structure:
         self.profile = profile
         self.dispatch = dispatch
         self.warnings: list[str] = []
-        self.line: tuple[str, int] | None = None  # if set, instructions are charged to it
+        self.line: tuple[str, int] | None = None  # if set, it replaces the caller's source line
         self._text = Text(self.source_line)
         self._views: dict[tuple[int, ...], int] = {}
         self._tensors: list[Tensor] = []
@@ -48,7 +48,7 @@ class Structure:
         self._barriers_of_all: list[list[int]] = []
 
     def source_line(self) -> tuple[str, int]:
-        """The line that an instruction is charged to: the nearest caller outside this package."""
+        """The line that errors give for an instruction: the nearest caller outside this package."""
         if self.line:
             return self.line
         frame = sys._getframe(1)
@@ -95,17 +95,11 @@ class Structure:
             slots = 2 if address + doubled <= self.profile.capacity_bytes(memory) else 1
         buffers: list[Buffer] = []
         for tile in tiles:
-            allocation = Allocation(
-                tile.name,
-                memory,
-                tuple(tile.shape),
-                tile.dtype,
-                slots if tile.streamed else 1,
-                tile.slot_bytes(memory),
-                round_up(address, isa.ADDRESS_ALIGNMENT_BYTES[memory]),
-                self._sections,
-            )
-            address = allocation.address + allocation.size_bytes
+            layout = (tile.name, memory, tuple(tile.shape), tile.dtype)
+            count, slot_bytes = slots if tile.streamed else 1, tile.slot_bytes(memory)
+            address = round_up(address, isa.ADDRESS_ALIGNMENT_BYTES[memory])
+            allocation = Allocation(*layout, count, slot_bytes, address, self._sections)
+            address += allocation.size_bytes
             strides = dense_strides(tile.padded_shape(memory))
             lock = self.new_locks(allocation.slots) if sync else isa.NO_LOCK
             number = len(self._allocations) + len(buffers)
@@ -210,7 +204,7 @@ class Structure:
             yield task
 
     def task(self, number: Int) -> None:
-        """Pay what the dispatch asks for starting a task. `tasks` does this itself."""
+        """Charge the dispatch's cost of starting a task. `tasks` calls this for each one."""
         if self.dispatch == "pypto":
             self._text.emit(isa.TASK, 1)
         elif self.dispatch == "blocks":
@@ -234,7 +228,7 @@ class Structure:
         if text.open_blocks or self._kind is not None:
             raise KernelError("a loop or block is still open: `break` cannot leave a symbolic loop")
         for row in self._barriers_of_all:
-            row[2] = sum(self._launched)
+            row[isa.PARTICIPANTS] = sum(self._launched)
         return Program(
             code=np.array([*text.rows, [isa.END] + [0] * (isa.INSTRUCTION_WIDTH - 1)], np.int64),
             views=np.array(list(self._views), np.int64).reshape(-1, isa.VIEW_WIDTH),

@@ -12,7 +12,7 @@ from farm.device_sim.program import Allocation, KernelError
 from farm.device_sim.scalars import Index, Int, Rotor, encode, is_constant, multiply_add, round_up
 
 
-@dataclass(eq=False, slots=True)  # never changed, but freezing would double the cost of making one
+@dataclass(eq=False, slots=True)  # it is not frozen, as that would double the cost of making one
 class View:
     """What an instruction reads or writes. Offsets and strides count elements."""
 
@@ -28,17 +28,8 @@ class View:
     _encoded: list[tuple[int, ...]] = field(default_factory=list, init=False, repr=False)
 
     def restride(self, shape: Sequence[Int], strides: Sequence[Int], offset: Int) -> View:
-        return View(
-            self.memory,
-            self.dtype,
-            tuple(shape),
-            tuple(strides),
-            offset,
-            self.base_address,
-            self.tensor,
-            self.lock,
-            self.owner,
-        )
+        place = (self.base_address, self.tensor, self.lock, self.owner)
+        return View(self.memory, self.dtype, tuple(shape), tuple(strides), offset, *place)
 
     def on_core(self, index: Int) -> View:
         """The same place in another core's buffer. Only a signal can order its use."""
@@ -159,14 +150,8 @@ class Buffer:
 
     def slot(self, slot: Int, shape: Sequence[Int] | None = None) -> View:
         tile = self.allocation
-        whole = View(
-            tile.memory,
-            tile.dtype,
-            tile.shape,
-            self.strides,
-            slot * (tile.slot_bytes // DTYPES[tile.dtype].size_bytes),
-            tile.address,
-            self.number,
-            lock=slot + self.first_lock if self.first_lock else isa.NO_LOCK,
-        )
+        offset = slot * (tile.slot_bytes // DTYPES[tile.dtype].size_bytes)
+        lock = slot + self.first_lock if self.first_lock else isa.NO_LOCK
+        layout = (tile.memory, tile.dtype, tile.shape, self.strides)
+        whole = View(*layout, offset, tile.address, self.number, lock)
         return whole if shape is None else whole.window([0] * len(tile.shape), shape)

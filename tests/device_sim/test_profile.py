@@ -1,7 +1,7 @@
 import pytest
 
 from farm.base.errors import InputError
-from farm.device_sim import builtin_profiles, load_profile
+from farm.device_sim import Profile, builtin_profiles, load_profile
 
 
 @pytest.mark.parametrize(
@@ -46,3 +46,12 @@ def test_a_wrong_profile_is_explained(tmp_path, text, message):
     (tmp_path / "mine.yaml").write_text(text)
     with pytest.raises(InputError, match=message):
         load_profile(tmp_path / "mine.yaml")
+
+
+def test_optional_constants_default_to_the_910bs(tmp_path):
+    chip = load_profile("ascend910b3")
+    required = {n: v for n, v in chip.constants().items() if Profile.model_fields[n].is_required()}
+    assert "bank_conflict_cycles" not in required
+    assert Profile(name="mine", **required).digest == chip.digest
+    (tmp_path / "mine.yaml").write_text("".join(f"{n}: {v}\n" for n, v in required.items()))
+    assert load_profile(tmp_path / "mine.yaml").digest == chip.digest

@@ -1,5 +1,7 @@
 """Cycle counts worked out by hand, on a chip with round numbers."""
 
+from itertools import product
+
 import pytest
 
 from farm.device_sim import Builder, KernelFault, TileSpec, load_profile
@@ -20,8 +22,10 @@ CHIP = B3.replace(
         "l1_load_bytes_per_cycle": 128,
         "ub_store_bytes_per_cycle": 64,
         "l0c_store_bytes_per_cycle": 64,
+        "bank_conflict_cycles": 2,
     }
 )
+TILE = [16, 256]  # in float16, 8 KiB or 16 lines; a load that hits takes 64 cycles
 
 
 def timed(kernel, dispatch="static", warm=False, **constants):
@@ -50,15 +54,24 @@ def streaming(slots, tiles=4, cores=1):
     return kernel
 
 
-def loading(shape, tile, rows=(0,), cores=1):
+def loading(shape, tile, rows=(0,), columns=(0,), cores=1, memory="ub", bypass_l2=False):
     def kernel(builder):
-        x = builder.tensor("x", shape, "float16")
-        with builder.cores("vector", cores):
-            buffer = builder.buffer("x", "ub", tile, "float16")
-            for row in rows:
-                builder.copy(buffer.next(), x.window([row, 0], tile))
+        x = builder.tensor("x", shape, "float16", bypass_l2=bypass_l2)
+        with builder.cores("vector" if memory == "ub" else "cube", cores):
+            buffer = builder.buffer("x", memory, tile, "float16")
+            for start in product(rows, columns):
+                builder.copy(buffer.next(), x.window(start, tile))
 
     return kernel
+
+
+def finish_times(kernel, **options):
+    return pytest.approx(timed(kernel, **options).cores["finished"].tolist(), abs=0.05)
+
+
+def hbm_cycles(kernel, **options):
+    """At 32 B a cycle, so a TILE takes 256."""
+    return timed(kernel, hbm_gb_per_s=32, **options).hbm_busy_cycles
 
 
 def test_one_slot_serialises_exp_and_store_but_two_slots_leave_only_the_store():
@@ -118,6 +131,146 @@ def test_l2_drops_what_was_used_longest_ago():
 def test_only_evicted_stores_reach_hbm():
     assert timed(streaming(1)).hbm_bytes == 4 * 8192
     assert timed(streaming(1), l2_bytes=2 * 8192).hbm_bytes == (4 + 3) * 8192
+
+
+def test_a_write_back_costs_more_than_a_read():
+    busy = hbm_cycles(streaming(1), l2_bytes=2 * 8192, hbm_write_cost=1.5)
+    assert busy == 4 * 256 + 3 * 256 * 1.5
+
+
+def test_only_a_share_of_l2_holds_data():
+    kernel = loading([32, 256], TILE, rows=[0, 16, 0])
+    assert hbm_cycles(kernel, l2_bytes=2 * 8192) == 2 * 256
+    assert hbm_cycles(kernel, l2_bytes=2 * 8192, l2_usable_share=0.9) == 3 * 256
+
+
+def test_a_tensor_that_bypasses_l2_is_fetched_each_time():
+    assert hbm_cycles(loading(TILE, TILE, rows=[0, 0], bypass_l2=True)) == 2 * 256
+
+
+def test_a_miss_pays_more_for_each_line_than_a_hit():
+    assert cycles(loading(TILE, TILE, rows=[0, 0]), miss_line_cycles=10) == 16 * 10 + 64
+
+
+@pytest.mark.parametrize(("tile", "line_cycles"), [(TILE, 12), ([256, 16], 10)])
+def test_a_miss_into_l1_pays_for_conversion_unless_the_data_is_in_fractals(tile, line_cycles):
+    costs = {"miss_line_cycles": 10, "converted_miss_line_cycles": 12}
+    assert cycles(loading(tile, tile, memory="l1"), **costs) == 16 * line_cycles
+
+
+def test_a_line_that_another_core_is_fetching_costs_part_of_a_miss():
+    costs = {"miss_line_cycles": 10, "miss_latency_cycles": 50, "in_flight_share": 0.25}
+    expected = [160 + 50, 64 + 0.25 * (160 - 64) + 50]
+    assert finish_times(loading(TILE, TILE, cores=2), **costs) == expected
+
+
+def test_a_warm_launch_hits_and_skips_the_cold_start():
+    costs = {"hit_latency_cycles": 7, "miss_latency_cycles": 50, "vector_cold_start_us": 1}
+    assert cycles(loading(TILE, TILE), **costs) == 1000 + 64 + 50
+    assert cycles(loading(TILE, TILE), warm=True, **costs) == 64 + 7
+
+
+def test_a_line_serves_its_readers_one_at_a_time():
+    times = finish_times(loading(TILE, TILE, cores=4), shared_line_cycles=3)
+    assert times == [64, 16 * 2 * 3, 16 * 3 * 3, 16 * 4 * 3]
+
+
+def test_cores_that_read_in_step_stay_in_step():
+    # The first core is alone on the second tile, but pays for the one that is about to follow.
+    kernel = loading([32, 256], TILE, rows=[0, 16], cores=2)
+    assert finish_times(kernel, shared_line_cycles=10) == [160 + 320, 320 + 320]
+
+
+@pytest.mark.parametrize(
+    ("row_length", "columns", "tiles_that_pay"),
+    [
+        (256, [0], 0),  # whole rows
+        (2048, [0], 1),
+        (2048, [0, 256], 1),  # the second tile finds its pages open
+        (2048, [0, 512], 2),
+        (2048, [0, 1024, 1536, 256], 4),  # by the last tile, the first one's pages are closed
+    ],
+)
+def test_short_rows_pay_for_opening_dram_pages(row_length, columns, tiles_that_pay):
+    kernel = loading([16, row_length], TILE, columns=columns)
+    page_cycles = 16 * (1 - 512 / 2048) * 64 / 32
+    busy = hbm_cycles(kernel, page_open_bytes=64, miss_latency_cycles=100)
+    assert busy == len(columns) * 256 + tiles_that_pay * page_cycles
+
+
+def test_a_line_that_two_bursts_straddle_is_fetched_for_each():
+    # Rows start 768 B apart, so every other burst of 512 B touches two lines.
+    assert timed(loading([16, 384], TILE)).hbm_bytes == 1.5 * 8192
+
+
+def test_stores_have_their_own_queue_on_l2():
+    # Only the loads hold up the last core: in one queue, three stores would do so too.
+    timing = timed(streaming(1, cores=4), l2_bytes_per_cycle=32)
+    assert timing.l2_busy_cycles == 4 * 256
+    assert timing.cycles == pytest.approx(4 * 256 + 64 + 128, abs=0.05)
+
+
+def test_elements_that_are_not_neighbours_are_a_burst_each():
+    def kernel(builder):
+        x = builder.tensor("x", [64, 16], "float32")
+        with builder.cores("vector", 1):
+            tile = builder.buffer("x", "ub", [64], "float32").current()
+            builder.copy(tile, x.restride([64], [16], 0))
+
+    assert cycles(kernel, line_cycles=3) == 64 * 3
+
+
+def test_a_copy_of_many_bursts_is_split():
+    # Its first piece starts once it is issued, and the copy lasts until its last piece is.
+    assert cycles(loading([65, 1024], [65, 16]), max_bursts=16, issue_cycles=100) == 5 * 100
+
+
+def test_a_gather_issues_each_row_and_spreads_them_over_the_tensor():
+    def kernel(builder):
+        x = builder.tensor("x", [7, 128], "float32")
+        with builder.cores("vector", 1):
+            tile = builder.buffer("x", "ub", [14, 128], "float32").current()
+            builder.gather(tile, x, builder.buffer("rows", "ub", [14], "int32").current())
+
+    timing = timed(kernel, issue_cycles=100)
+    assert (timing.cycles, timing.hbm_bytes) == (14 * 100, 7 * 512)
+
+
+@pytest.mark.parametrize(
+    ("work", "constants", "expected"),
+    [
+        (lambda b, x: b.vector("abs", x, x), {"vector_repeat_cycles": 3}, 16 * 3),
+        (lambda b, x: b.vector("div", x, x, 2.0), {"vector_divide_cycles": 5}, 16 * 5),
+        (lambda b, x: b.vector("exp", x, x), {"vector_lane_bytes": 8}, 16 * 2 * 8 / 2),
+        (lambda b, x: b.vector("tanh", x, x), {"vector_composite_cycles": 3}, 16 * (2 + 4 + 3)),
+        (
+            lambda b, x: b.vector("add", x, x, x.restride([128], [1], 256)),
+            {"bank_conflict_cycles": 3},
+            16 * 3,
+        ),
+        (
+            lambda b, x: b.vector("copy", x, x.window([0, 0], [16, 1])),
+            {"broadcast_rows_per_repeat": 4},
+            16 + 16 / 4,
+        ),
+        (
+            lambda b, x: b.vector("copy", x, x.restride([16, 128], [1, 16], 0)),
+            {"gather_block_cycles": 2},
+            16 + 16 * 8 * 2,
+        ),
+        (
+            lambda b, x: b.reduce("sum", x.window([0, 0], [16, 1]), x, 1),
+            {"vector_reduce_cycles": 5},
+            16 * 5,
+        ),
+    ],
+)
+def test_vector_costs_come_from_the_profile(work, constants, expected):
+    def kernel(builder):
+        with builder.cores("vector", 1):
+            work(builder, builder.buffer("x", "ub", [16, 128], "float16").current())  # 16 repeats
+
+    assert cycles(kernel, **constants) == expected
 
 
 @pytest.mark.parametrize(

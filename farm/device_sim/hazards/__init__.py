@@ -1,4 +1,4 @@
-"""Finds the bugs that a board can hide: those that give the right values by luck of timing."""
+"""Finds the bugs that a board can hide, because a lucky schedule gives the right values."""
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from farm.device_sim.program import KernelFault, Program
 
 __all__ = ["check_hazards"]
 
-MAX_INSTRUCTIONS = 20_000_000  # it remembers each, in 20 B
+MAX_INSTRUCTIONS = 20_000_000  # the checker keeps 20 B for each
 
 _MESSAGES = {
     s.UNWRITTEN: "{we} reads {what}, which was never written",
@@ -50,24 +50,22 @@ def blind_spots(program: Program) -> tuple[str, ...]:
 
 def _describe(program: Program, state: s.State, fault: int) -> str:
     ours, theirs = state.events[[state.event_count[0], state.verdict[s.OTHER_EVENT]]].tolist()
-    (core, pipe), (other_core, other_pipe) = (
-        divmod(event[s.AGENT], isa.PIPE_COUNT) for event in (ours, theirs)
-    )
+    core, pipe = divmod(ours[s.AGENT], isa.PIPE_COUNT)
+    other_core, other_pipe = divmod(theirs[s.AGENT], isa.PIPE_COUNT)
     same_core = core == other_core
     return f"{program.place(ours[s.ADDRESS])}: " + _MESSAGES[fault].format(
         we=f"{isa.PIPES[pipe]} of {program.core_name(core)}",
         they=isa.PIPES[other_pipe] + ("" if same_core else f" of {program.core_name(other_core)}"),
         there=program.place(theirs[s.ADDRESS]),
-        what=""
-        if fault == s.DOUBLE_SET
-        else _element(program, *state.verdict[s.MEMORY :].tolist()),
+        what="" if fault == s.DOUBLE_SET else _element(program, state),
         tile=f"tile {program.allocations[theirs[s.TILE]].name}" if fault == s.OVERWRITTEN else "",
         clash="a race" if same_core else "two cores write one element",
         unordered=f"with no {'mutex or flag' if same_core else 'signal or barrier'} between them",
     )
 
 
-def _element(program: Program, memory: int, number: int, byte: int) -> str:
+def _element(program: Program, state: s.State) -> str:
+    memory, number, byte = state.verdict[s.MEMORY :].tolist()
     if memory != isa.GM:
         return f"tile {program.allocations[number].name} ({isa.MEMORIES[memory].upper()} {byte:#x})"
     tensor = program.tensors[number]

@@ -1,12 +1,18 @@
-"""What the hazard checker remembers: who last touched each element, and who knows of what."""
+"""What the hazard checker remembers: who last touched each element, and what is ordered.
 
+An agent is one pipe of one core, and its epoch counts the instructions that it has run. A clock
+holds an epoch for every agent: the instructions up to those are known to have finished.
+"""
+
+from itertools import accumulate
 from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
-from farm.device_sim import isa, stepper
+from farm.device_sim import isa
 from farm.device_sim.program import Program
+from farm.device_sim.regions import REGION
 
 # Its verdicts, after the faults that every engine can meet.
 UNWRITTEN, OVERWRITTEN, READ_RACE, WRITE_RACE, DOUBLE_WRITE, DOUBLE_SET, TOO_MANY_EVENTS = range(
@@ -15,25 +21,27 @@ UNWRITTEN, OVERWRITTEN, READ_RACE, WRITE_RACE, DOUBLE_WRITE, DOUBLE_SET, TOO_MAN
 
 # An event is one instruction as one pipe ran it. Event 0 is "nobody".
 AGENT, EPOCH, ADDRESS, TILE, IS_ATOMIC = range(5)
-# A region's shadow is three rows of cells: the last writer, and the last reader of two kinds.
-# Two are enough, since no buffer is read by more than a computing and a storing pipe.
+# A shadow has three rows of cells, which hold the last events to write and to read each element.
+# A cell is as wide as the narrowest element that is kept in that memory.
+# Two readers are enough, since a buffer is read by at most one storing pipe and one other.
 START, CELLS, CELL_BYTES, IS_GIVEN = range(4)
-WRITER, READERS = 0, (1, 2)
+WRITER, OTHER_READER, STORING_READER, SHADOW_ROWS = range(4)
+SETS, WAITS = range(2)
 OTHER_EVENT, MEMORY, NUMBER, BYTE = range(4)  # what a verdict is about
 
 MAX_SHADOW_BYTES = 2 << 30  # of all tensors together
-_BYTES_PER_CELL = 3 * 4
+_BYTES_PER_CELL = SHADOW_ROWS * 4
 
 
 class State(NamedTuple):
     registers: np.ndarray
     addresses: np.ndarray
-    clocks: np.ndarray  # per agent, a pipe of a core: the latest epoch it knows of each agent
-    lock_clocks: np.ndarray
-    flag_clocks: np.ndarray
+    clocks: np.ndarray  # a row for each agent, and then for each lock, flag and signal
+    lock_clocks: np.ndarray  # per core and lock: its row of `clocks`
+    flag_clocks: np.ndarray  # the same per core and flag
     flag_setters: np.ndarray  # the event that set each flag, or 0
-    signal_clocks: np.ndarray
-    signal_counts: np.ndarray  # sets, waits
+    signal_clocks: np.ndarray  # the same per core, flag and outstanding set
+    signal_counts: np.ndarray  # per core and flag: SETS, WAITS
     barriers: np.ndarray
     buffers: np.ndarray  # shadows, per core and buffer
     tensors: np.ndarray  # shadows; none for an input that nothing writes
@@ -42,22 +50,23 @@ class State(NamedTuple):
     event_count: np.ndarray
     block_starts: np.ndarray  # per core: the first event of its current block
     tiles_written: np.ndarray  # per core and allocation
-    resolved: np.ndarray
+    regions: np.ndarray
     verdict: np.ndarray
     cube_cores: int
 
 
 def _renumber(code: np.ndarray, *opcodes: int) -> int:
     """Number the flags of these instructions densely, in place. Returns how many there are."""
-    rows = np.isin(code[:, 0], opcodes)
-    flags, code[rows, 2] = np.unique(code[rows, 2], return_inverse=True)
+    rows = np.isin(code[:, isa.OPCODE], opcodes)
+    flags, code[rows, isa.FLAG] = np.unique(code[rows, isa.FLAG], return_inverse=True)
     return len(flags)
 
 
 def shadowed_tensors(program: Program) -> dict[int, bool]:
     """The tensors that can have a hazard, each with whether there is room to follow it."""
     code, views = program.code, program.views
-    stored = set(views[code[code[:, 0] == isa.STORE, 2], isa.TENSOR].tolist())
+    stores = code[code[:, isa.OPCODE] == isa.STORE]
+    stored = set(views[stores[:, isa.DESTINATION], isa.TENSOR].tolist())
     room_bytes, fits = MAX_SHADOW_BYTES, {}
     for number, tensor in enumerate(program.tensors):
         if number in stored or tensor.role != "input":
@@ -75,36 +84,37 @@ def start_state(program: Program, max_events: int) -> tuple[State, np.ndarray]:
     cores = program.cube_cores + program.vector_cores
     agents, used = cores * isa.PIPE_COUNT, 0
 
-    def shadow(size_bytes: int, its_views: np.ndarray, is_given: bool = False) -> tuple[int, ...]:
+    def shadow(size_bytes: int, cell_bytes: int, is_given: bool = False) -> tuple[int, ...]:
         nonlocal used
-        cell_bytes = int(its_views[:, isa.ELEMENT_BYTES].min(initial=8))
         start, cells = used, -(-size_bytes // cell_bytes)
-        used += 3 * cells
+        used += SHADOW_ROWS * cells
         return start, cells, cell_bytes, is_given
 
     buffers = np.zeros((cores, isa.BUFFER_COUNT, 4), np.int64)
     for memory in range(isa.BUFFER_COUNT):
         size_bytes = program.buffer_bytes(isa.MEMORIES[memory])
-        its_views = views[views[:, isa.MEMORY] == memory]
-        its_views = its_views[np.argsort(its_views[:, isa.ELEMENT_BYTES])[:1]]
+        cell_bytes = int(views[views[:, isa.MEMORY] == memory, isa.ELEMENT_BYTES].min(initial=8))
         owners = range(program.cube_cores, cores) if memory == isa.UB else range(program.cube_cores)
         for core in owners:
-            buffers[core, memory] = shadow(size_bytes, its_views)
+            buffers[core, memory] = shadow(size_bytes, cell_bytes)
     shadowed = shadowed_tensors(program)
     tensors = np.zeros((len(program.tensors), 4), np.int64)
     remote = views[views[:, isa.MEMORY] == isa.GM]
     for number, tensor in enumerate(program.tensors):
         if shadowed.get(number):
-            its_views = remote[remote[:, isa.TENSOR] == number]
-            tensors[number] = shadow(tensor.size_bytes, its_views, tensor.role == "input")
+            cell_bytes = remote[remote[:, isa.TENSOR] == number, isa.ELEMENT_BYTES].min(initial=8)
+            tensors[number] = shadow(tensor.size_bytes, cell_bytes, tensor.role == "input")
+    shapes = (cores, program.locks), (cores, flags), (cores, signals, isa.SIGNAL_DEPTH)
+    ends = list(accumulate(map(prod, shapes), initial=agents))
+    rows = [np.arange(*ends[n : n + 2]).reshape(shape) for n, shape in enumerate(shapes)]
     state = State(
         registers=program.start_registers(),
         addresses=np.zeros(cores, np.int64),
-        clocks=np.zeros((agents, agents), np.int32),
-        lock_clocks=np.zeros((cores * program.locks, agents), np.int32),
-        flag_clocks=np.zeros((cores * flags, agents), np.int32),
+        clocks=np.zeros((ends[-1], agents), np.int32),
+        lock_clocks=rows[0],
+        flag_clocks=rows[1],
         flag_setters=np.zeros((cores, flags), np.int64),
-        signal_clocks=np.zeros((cores * signals * isa.SIGNAL_DEPTH, agents), np.int32),
+        signal_clocks=rows[2],
         signal_counts=np.zeros((cores, signals, 2), np.int64),
         barriers=np.zeros((cores, isa.BOTH_KINDS + 1), np.int64),
         buffers=buffers,
@@ -114,7 +124,7 @@ def start_state(program: Program, max_events: int) -> tuple[State, np.ndarray]:
         event_count=np.zeros(1, np.int64),
         block_starts=np.zeros(cores, np.int64),
         tiles_written=np.zeros((cores, len(program.allocations)), np.bool_),
-        resolved=np.zeros((1, stepper.RESOLVED_WIDTH), np.int64),
+        regions=np.zeros(1, REGION),
         verdict=np.zeros(4, np.int64),
         cube_cores=program.cube_cores,
     )

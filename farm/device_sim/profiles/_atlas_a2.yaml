@@ -17,15 +17,21 @@ specified:  # from the vendor's platform files and instruction tables
   max_bursts: 4095
   max_mmad_extent: 4095
   ub_bank_cycle_bytes: 512          # addresses this far apart are in one bank group
-  vector_exp_cycles: 2              # for 64 elements; also log, square root and reciprocal
+  vector_repeat_cycles: 1           # for a repeat of a simple function, such as add or copy
+  vector_exp_cycles: 2              # for a repeat of 64 elements; also log, square root and reciprocal
+  vector_lane_bytes: 4              # in those functions, a narrower element costs as much as this
+  broadcast_rows_per_repeat: 8      # when each row's one value is spread over a block
   vector_divide_cycles: 4           # for a repeat
   vector_reduce_cycles: 7           # to reduce a repeat to one number
 assumed:  # from the vendor's cost models and single-core curves, or our own choice
   l2_usable_share: 0.9
   dram_page_bytes: 2048
   hit_latency_cycles: 190
-  vector_start_cycles: 24
-  mte1_start_cycles: 23
+  vector_start_cycles: 24           # the latency of a vector instruction
+  bank_conflict_cycles: 2           # for a simple repeat whose two sources share UB's banks
+  vector_composite_cycles: 4        # erf, tanh, mod and pow: for a repeat, beyond an exp and a division
+  gather_block_cycles: 1            # to collect 32 B of a tile whose elements are not neighbours
+  mte1_start_cycles: 23             # the latency of a copy between two buffers
   cross_core_cycles: 500            # for a signal or a barrier to arrive
   task_dispatch_cycles: 440         # PyPTO: to start and to complete a task
   task_resolve_cycles: 390          # PyPTO: to resolve its dependencies

@@ -21,7 +21,7 @@ PIPE_NAMES = {
     )
     for pipe in pipes
 }
-# A copy pipe that waits on a shared queue looks busy; the queue is named if it is nearly as full.
+# A copy pipe looks busy while it waits, so `bound` names another resource that is nearly as busy.
 _SHARED_QUEUE_MARGIN = 0.85
 
 
@@ -87,22 +87,23 @@ def time_program(
     launch = launch_cycles(program, profile, warm)
     earlier = _launch(program, profile, launch, 0, None) if warm else None
     state = _launch(program, profile, launch, max_events, earlier)
-    chip = state.chip[0]
+    totals = state.shared[0]
     cycles = float(state.cores["finished"].max(initial=launch))
+    hit_ratio = float(totals["hit_bytes"] / max(totals["loaded_bytes"], 1))
     return Timing(
         cycles=cycles,
         runtime_us=cycles / profile.clock_mhz,
         launch_cycles=launch,
         cube_cores=program.cube_cores,
         cores=state.cores,
-        hbm_busy_cycles=float(chip["hbm_busy"]),
-        l2_busy_cycles=float(chip["l2_busy"].max()),
-        loaded_bytes=int(chip["loaded_bytes"]),
-        stored_bytes=int(chip["stored_bytes"]),
-        hbm_bytes=int(chip["hbm_read_bytes"] + chip["hbm_written_bytes"]),
-        l2_hit_ratio=min(1.0, max(0.0, float(chip["hit_bytes"] / max(chip["loaded_bytes"], 1)))),
-        instructions=int(chip["instructions"]),
-        events=state.events[: chip["events"]],
+        hbm_busy_cycles=float(totals["hbm_busy"]),
+        l2_busy_cycles=float(totals["l2_busy"].max()),
+        loaded_bytes=int(totals["loaded_bytes"]),
+        stored_bytes=int(totals["stored_bytes"]),
+        hbm_bytes=int(totals["hbm_read_bytes"] + totals["hbm_written_bytes"]),
+        l2_hit_ratio=min(1.0, max(0.0, hit_ratio)),
+        instructions=int(totals["instructions"]),
+        events=state.events[: totals["events"]],
     )
 
 

@@ -1,25 +1,31 @@
 """What the timing engine remembers, laid out as arrays for compiled code."""
 
-from functools import lru_cache
 from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
-from farm.device_sim import isa, stepper
+from farm.device_sim import isa
+from farm.device_sim.compiled import AS_PYTHON
 from farm.device_sim.dtypes import DTYPES
-from farm.device_sim.profile import Profile
+from farm.device_sim.profile import Constants, Profile
 from farm.device_sim.program import Program
+from farm.device_sim.regions import REGION
 from farm.device_sim.scalars import ceil_div
 
+# These two trade the L2 model's detail for its speed. Neither describes the chip.
 MAX_L2_BLOCKS = 1 << 21  # per tensor; past this, blocks are made larger
+_WIDE_COPY_LINES = 4  # a copy this wide shares few of its lines with its neighbours
+
 NEVER = np.inf
 RUNNING, BLOCKED, DONE = range(3)
 ABSENT, CLEAN, DIRTY = range(3)
 
 
 def _record(**fields: object) -> np.dtype:
-    return np.dtype(list(fields.items()), align=True)
+    """Compiled code can read any field as an attribute. Plain Python needs `np.record` for that."""
+    layout = np.dtype(list(fields.items()), align=True)
+    return np.dtype((np.record, layout)) if AS_PYTHON else layout
 
 
 _PER_PIPE = (np.float64, isa.PIPE_COUNT)
@@ -34,7 +40,11 @@ CORE = _record(
     address="i8",
     status="i8",
 )
-# L2 is tracked in rectangles of a tensor that is seen as a matrix of rows by bytes.
+# When a slot's last write and last read end, and the pipe that wrote it.
+LOCK = _record(written="f8", read="f8", writer="i8")
+# A cross-core flag: how often it was set and waited for, and when its outstanding sets arrive.
+SIGNAL = _record(sets="i8", waits="i8", arrivals=("f8", isa.SIGNAL_DEPTH))
+# L2 sees a tensor as a matrix of rows by bytes, and divides it into rectangular blocks.
 TENSOR = _record(
     elements="i8",
     rows="i8",
@@ -46,9 +56,10 @@ TENSOR = _record(
     bypass="i8",
 )
 BLOCK = _record(arrives="f8", readers="i8", older="i4", newer="i4", size_bytes="i4", state="i4")
-CHIP = _record(
-    hbm_free="f8",
-    l2_free=("f8", 2),  # for loads, for stores
+# The queues that all cores share, and the totals over all cores.
+SHARED = _record(
+    hbm_free="f8",  # when HBM has served all that it was asked for
+    l2_free=("f8", 2),  # the same for L2's loads, and for its stores
     hbm_busy="f8",
     l2_busy=("f8", 2),
     resident_bytes="f8",
@@ -66,37 +77,33 @@ EVENT = _record(start="f8", end="f8", core="i4", pipe="i4", address="i8")
 
 class State(NamedTuple):
     cores: np.ndarray
-    wake: np.ndarray  # per core: when it next touches memory
+    wake: np.ndarray  # per core: when its next load starts, or NEVER if it cannot run
     registers: np.ndarray
-    locks: np.ndarray  # per core and lock: when last written, when last read, the pipe that wrote
+    locks: np.ndarray  # per core and lock
     flags: np.ndarray  # per core and flag: when it was set, or NEVER
-    signal_times: np.ndarray
-    signal_counts: np.ndarray  # per core and flag: sets, waits
+    signals: np.ndarray  # per core and cross-core flag
     barrier_arrivals: np.ndarray
     tensors: np.ndarray
-    blocks: np.ndarray  # block 0 is the head of the list by age
+    blocks: np.ndarray  # those in L2 form a ring in order of use, which starts at block 0
     last_read: np.ndarray  # per core and tensor: the block of its latest load
-    chip: np.ndarray
-    resolved: np.ndarray
+    shared: np.ndarray
+    regions: np.ndarray  # room for the operands of the current instruction
     events: np.ndarray
 
 
-@lru_cache(maxsize=1)
-def _constants_record(names: tuple[str, ...]) -> np.dtype:
-    return _record(**dict.fromkeys(names, "f8"))
+_DERIVED = ("hbm_bytes_per_cycle", "block_launch_cycles", "launch_cycles")
+_CONSTANTS = _record(**dict.fromkeys([*Constants.model_fields, *_DERIVED], "f8"))
 
 
 def constants_of(profile: Profile, launch: float) -> np.ndarray:
-    constants = profile.constants() | {
-        "hbm_bytes_per_cycle": profile.hbm_gb_per_s * 1e3 / profile.clock_mhz,
-        "block_launch_cycles": profile.block_launch_us * profile.clock_mhz,
-        "launch_cycles": launch,
-    }
-    return np.array([tuple(constants.values())], _constants_record(tuple(constants)))
+    """The record that the engine calls `profile`: every constant, and the derived ones."""
+    hbm_bytes_per_cycle = profile.hbm_gb_per_s * 1e3 / profile.clock_mhz
+    derived = (hbm_bytes_per_cycle, profile.block_launch_us * profile.clock_mhz, launch)
+    return np.array([(*profile.constants().values(), *derived)], _CONSTANTS)
 
 
 def launch_cycles(program: Program, profile: Profile, warm: bool) -> float:
-    """Until the first core starts. A cold start also fetches code and page tables from HBM."""
+    """When the first core starts. A cold start also fetches code and page tables from HBM."""
     if program.cube_cores:
         launch_us = profile.cube_launch_us + (not warm) * profile.cube_cold_start_us
     else:
@@ -113,8 +120,8 @@ def _block_table(program: Program, line_bytes: int) -> tuple[np.ndarray, int]:
         total_rows = prod(tensor.shape[:-1])
         row_bytes = max(1, prod(tensor.shape[-1:]) * element_bytes)
         width = columns * element_bytes
-        # Narrow, unaligned copies share lines with their neighbours; wide ones hardly do.
-        if width < min(row_bytes, 4 * line_bytes) and (width % line_bytes or not width):
+        is_narrow = width < min(row_bytes, _WIDE_COPY_LINES * line_bytes)
+        if is_narrow and (width % line_bytes or not width):
             width = min(line_bytes, row_bytes)
         rows = max(rows, line_bytes // width, 1)
         while ceil_div(total_rows, rows) * ceil_div(row_bytes, width) > MAX_L2_BLOCKS:
@@ -137,29 +144,28 @@ def start_state(
     order = registers[:, isa.CORE_REGISTER] * profile.block_launch_us * profile.clock_mhz
     cores["launched"] = launch + order
     cores["free"] = cores["done"] = cores["launched"][:, None]
-    chip = np.zeros(1, CHIP)
+    shared = np.zeros(1, SHARED)
     if earlier is None:
         tensors, block_count = _block_table(program, profile.line_bytes)
         blocks = np.zeros(block_count, BLOCK)
     else:
         tensors, blocks = earlier.tensors, earlier.blocks
         blocks["arrives"], blocks["readers"] = -NEVER, 0
-        chip["resident_bytes"] = earlier.chip["resident_bytes"]
+        shared["resident_bytes"] = earlier.shared["resident_bytes"]
     flags = isa.PIPE_COUNT**2 * isa.FLAG_IDS * program.uses(isa.SET_FLAG, isa.WAIT_FLAG)
     signals = isa.SIGNAL_IDS * program.uses(isa.SIGNAL, isa.WAIT_SIGNAL)
     return State(
         cores=cores,
         wake=cores["launched"].copy(),
         registers=registers,
-        locks=np.zeros((count, program.locks, 3)),
+        locks=np.zeros((count, program.locks), LOCK),
         flags=np.full((count, flags), NEVER),
-        signal_times=np.zeros((count, signals, isa.SIGNAL_DEPTH)),
-        signal_counts=np.zeros((count, signals, 2), np.int64),
+        signals=np.zeros((count, signals), SIGNAL),
         barrier_arrivals=np.zeros(isa.BOTH_KINDS + 1, np.int64),
         tensors=tensors,
         blocks=blocks,
         last_read=np.zeros((count, len(tensors)), np.int64),
-        chip=chip,
-        resolved=np.zeros((4, stepper.RESOLVED_WIDTH), np.int64),
+        shared=shared,
+        regions=np.zeros(isa.MOST_OPERANDS, REGION),
         events=np.zeros(max_events, EVENT),
     )

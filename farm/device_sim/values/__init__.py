@@ -6,6 +6,7 @@ import numpy as np
 
 from farm.device_sim import isa, limits
 from farm.device_sim.program import KernelError, Program, Tensor
+from farm.device_sim.regions import REGION
 from farm.device_sim.scalars import round_up
 from farm.device_sim.values import cube, tiles
 from farm.device_sim.values.engine import Machine, execute, poison
@@ -55,27 +56,26 @@ def _execute(program: Program, arrays: Sequence[np.ndarray]) -> None:
     sizes = np.zeros((count, isa.BUFFER_COUNT), np.int64)
     for memory in range(isa.BUFFER_COUNT):
         owners = slice(program.cube_cores, None) if memory == isa.UB else slice(program.cube_cores)
-        sizes[owners, memory] = round_up(
-            program.buffer_bytes(isa.MEMORIES[memory]), _HOST_LINE_BYTES
-        )
+        size_bytes = program.buffer_bytes(isa.MEMORIES[memory])
+        sizes[owners, memory] = round_up(size_bytes, _HOST_LINE_BYTES)
     # Cores that never wait for each other run one by one, and can use the same host memory.
     private = program.uses(isa.BARRIER, isa.WAIT_SIGNAL)
     starts = sizes.cumsum(axis=None if private else 1).reshape(sizes.shape) - sizes
-    scratch_bytes = round_up(
-        cube.SCRATCH_BYTES * bool(program.cube_cores) + tiles.SCRATCH_BYTES, 64
-    )
+    scratch_bytes = cube.SCRATCH_BYTES * bool(program.cube_cores) + tiles.SCRATCH_BYTES
+    scratch_bytes = round_up(scratch_bytes, _HOST_LINE_BYTES)
     arena = np.zeros(scratch_bytes + (starts + sizes).max(initial=0) + _HOST_LINE_BYTES, np.uint8)
     scratch = round_up(arena.ctypes.data, _HOST_LINE_BYTES)
-    if private:  # another core may write to a buffer before its own has started
+    if private:  # a core may write to the buffer of one that has not started yet
         poison(scratch + scratch_bytes, int(sizes.sum()))
     machine = Machine(
         registers=program.start_registers(),
-        addresses=np.full(count, 0 if private else -1),
+        addresses=np.zeros(count, np.int64),
+        poisoned=np.full(count, private),
         buffers=np.stack([scratch + scratch_bytes + starts, sizes], axis=-1),
         tensors=np.array([(a.ctypes.data, a.nbytes) for a in arrays], np.int64).reshape(-1, 2),
         signals=np.zeros((count, isa.SIGNAL_IDS), np.int64),
         barriers=np.zeros((count, isa.BOTH_KINDS + 1), np.int64),
-        operands=np.zeros((6, tiles.OPERAND_WIDTH), np.int64),
+        operands=np.zeros(isa.MOST_OPERANDS + 2, REGION),
         scratch=scratch,
         cube_cores=program.cube_cores,
     )

@@ -21,7 +21,7 @@ def _power_of_two(exponent: np.int32) -> float:
 
 @inlined
 def exp(x: float) -> float:
-    """2**n * e**r with |r| <= ln(2) / 2, by Taylor's series. No call, so that it vectorises."""
+    """2**n * e**r with |r| <= ln(2) / 2, by Taylor's series. A library call would not vectorise."""
     bounded = x if x > F32(-104) else F32(-104)
     bounded = bounded if bounded < F32(89) else F32(89)
     n = np.rint(bounded * F32(1.4426950408889634))
@@ -29,7 +29,7 @@ def exp(x: float) -> float:
     series = (F32(1 / 5040) * r + F32(1 / 720)) * r + F32(1 / 120)
     series = ((series * r + F32(1 / 24)) * r + F32(1 / 6)) * r + F32(1 / 2)
     series = (series * r + F32(1)) * r + F32(1)
-    half = np.int32(np.int32(n) >> np.int32(1))  # two steps reach subnormals and infinity
+    half = np.int32(np.int32(n) >> np.int32(1))  # 2**n alone could be out of float32's range
     result = series * _power_of_two(half) * _power_of_two(np.int32(np.int32(n) - half))
     return result if x == x else x
 

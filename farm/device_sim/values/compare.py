@@ -1,4 +1,4 @@
-"""Holds an output against its float64 reference, in one compiled pass."""
+"""Compares an output with its float64 reference, in one compiled pass."""
 
 from dataclasses import dataclass
 
@@ -7,14 +7,9 @@ import numpy as np
 from farm.device_sim.compiled import entry_point, inlined
 from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.stepper import Pointer, at
+from farm.device_sim.values import lanes
 from farm.device_sim.values.arithmetic import F32
 from farm.device_sim.values.elements import CHUNK, is_float, read_floats, read_integers
-from farm.device_sim.values.lanes import (
-    bits_of_double,
-    bits_of_float,
-    double_from_bits,
-    float_from_bits,
-)
 
 
 @dataclass(frozen=True)
@@ -48,39 +43,30 @@ def _error(got: float, expected: float, largest: float) -> float:
 
 
 @inlined
-def _is_wrong(error: float, expected: float, rtol: float, atol: float) -> bool:
-    return (error > atol + rtol * abs(expected)) | (error == np.inf)
-
-
-@inlined
 def _quick_pass(
     got: Pointer, expected: Pointer, count: int, rtol: float, atol: float
 ) -> tuple[bool, float, float]:
-    """Subtracts in float64, and does the rest in float32, eight at a time."""
+    """Whether any element may be wrong, and the worst errors. It uses float32, for speed."""
     near_rtol, near_atol = F32(rtol * 0.999), F32(atol * 0.999)
     doubtful, worst, worst_relative = False, np.uint32(0), np.uint32(0)
     for i in range(count):
         error, magnitude = abs(F32(got[i] - expected[i])), abs(F32(expected[i]))
         doubtful |= not (error - near_atol - near_rtol * magnitude <= F32(0))
         relative = error / magnitude if magnitude > near_atol else F32(0)
-        worst = max(worst, bits_of_float(error))
-        worst_relative = max(worst_relative, bits_of_float(relative))
-    return doubtful, float_from_bits(worst), float_from_bits(worst_relative)
+        worst = max(worst, lanes.bits_of_float(error))
+        worst_relative = max(worst_relative, lanes.bits_of_float(relative))
+    return doubtful, lanes.float_from_bits(worst), lanes.float_from_bits(worst_relative)
 
 
 @entry_point
 def _compare(
-    address: int,
-    dtype: int,
-    size: int,
-    reference: np.ndarray,
-    limits: tuple[float, float, float],
-    scratch: np.ndarray,
-) -> tuple[int, int, float, float]:
+    address: int, dtype: int, size: int, reference: np.ndarray,
+    limits: tuple[float, float, float], scratch: np.ndarray,
+) -> tuple[int, int, float, float]:  # fmt: skip
     rtol, atol, largest = limits
     row = np.int64(scratch.ctypes.data)
     wrong, first_wrong = 0, -1
-    worst = worst_relative = 0  # as bits, which order as the numbers do
+    worst = worst_relative = 0  # kept as bits, which for positive floats sort as the values do
     for start in range(0, len(reference), CHUNK):
         count = min(CHUNK, len(reference) - start)
         expected = at(np.int64(reference.ctypes.data) + 8 * start, np.float64)
@@ -90,20 +76,20 @@ def _compare(
             # The quick pass settles a row that is finite and right throughout.
             doubtful, row_worst, row_relative = _quick_pass(floats, expected, count, rtol, atol)
             if not doubtful:
-                worst = max(worst, bits_of_double(row_worst))
-                worst_relative = max(worst_relative, bits_of_double(row_relative))
+                worst = max(worst, lanes.bits_of_double(row_worst))
+                worst_relative = max(worst_relative, lanes.bits_of_double(row_relative))
                 continue
         else:
             read_integers(row, address + start * size, size, count, dtype)
         for i in range(count):
             got = np.float64(floats[i]) if is_float(dtype) else np.float64(integers[i])
             error = _error(got, expected[i], largest)
-            if _is_wrong(error, expected[i], rtol, atol):
+            if error > atol + rtol * abs(expected[i]) or error == np.inf:
                 wrong += 1
                 first_wrong = start + i if first_wrong < 0 else first_wrong
-            worst = max(worst, bits_of_double(error))
+            worst = max(worst, lanes.bits_of_double(error))
             if error == np.inf:
-                worst_relative = bits_of_double(error)
+                worst_relative = lanes.bits_of_double(error)
             elif error > 0 and abs(expected[i]) > atol:
-                worst_relative = max(worst_relative, bits_of_double(error / abs(expected[i])))
-    return wrong, first_wrong, double_from_bits(worst), double_from_bits(worst_relative)
+                worst_relative = max(worst_relative, lanes.bits_of_double(error / abs(expected[i])))
+    return wrong, first_wrong, lanes.double_from_bits(worst), lanes.double_from_bits(worst_relative)

@@ -4,25 +4,16 @@ import numpy as np
 
 from farm.device_sim import dtypes
 from farm.device_sim.compiled import compiled, inlined
-from farm.device_sim.stepper import FIRST, STRIDE, at, row_of
+from farm.device_sim.stepper import at
+from farm.device_sim.values import lanes
 from farm.device_sim.values.elements import read_floats
-from farm.device_sim.values.lanes import (
-    LANES,
-    load,
-    load_bfloats,
-    load_halves,
-    move_bytes,
-    multiply_add,
-    splat,
-    store,
-)
-from farm.device_sim.values.tiles import DTYPE, ELEMENT_BYTES
+from farm.device_sim.values.lanes import LANES, load, multiply_add, splat, store
 
 # Eight vectors of sums keep two FMA units busy, and divide the cube's fractals evenly.
 ROWS, COLUMNS = 4, 2 * LANES
 # 1024 products of two int8 values still add up exactly in float32.
 DEPTH = 1024
-HEIGHT = 128
+HEIGHT = 128  # rows of the left tile that are widened to float32 at a time
 _BLOCK_BYTES = ROWS * COLUMNS * 4
 _RIGHT_BYTES = DEPTH * COLUMNS * 4
 SCRATCH_BYTES = _BLOCK_BYTES + _RIGHT_BYTES + (HEIGHT + ROWS) * DEPTH * 4
@@ -52,14 +43,9 @@ def _multiply_block(
         c0, c1 = multiply_add(x, low, c0), multiply_add(x, high, c1)
         x = splat(row_d[k])
         d0, d1 = multiply_add(x, low, d0), multiply_add(x, high, d1)
-    store(sums, a0)
-    store(sums + half, a1)
-    store(sums + pitch, b0)
-    store(sums + pitch + half, b1)
-    store(sums + 2 * pitch, c0)
-    store(sums + 2 * pitch + half, c1)
-    store(sums + 3 * pitch, d0)
-    store(sums + 3 * pitch + half, d1)
+    for row, (low, high) in enumerate(((a0, a1), (b0, b1), (c0, c1), (d0, d1))):
+        store(sums + row * pitch, low)
+        store(sums + row * pitch + half, high)
 
 
 @compiled
@@ -70,7 +56,7 @@ def _multiply_edge(
     """A ragged or integer block goes through scratch, so that nothing around it is written."""
     if adds and not integers:
         for row in range(rows):
-            move_bytes(block + row * COLUMNS * 4, sums + row * pitch, columns * 4)
+            lanes.move_bytes(block + row * COLUMNS * 4, sums + row * pitch, columns * 4)
     _multiply_block(block, COLUMNS * 4, left, depth * 4, right, depth, adds and not integers)
     for row in range(rows):
         if integers:
@@ -79,39 +65,36 @@ def _multiply_edge(
                 product = np.int32(at(block, np.float32)[row * COLUMNS + column])
                 totals[column] = totals[column] + product if adds else product
         else:
-            move_bytes(sums + row * pitch, block + row * COLUMNS * 4, columns * 4)
+            lanes.move_bytes(sums + row * pitch, block + row * COLUMNS * 4, columns * 4)
 
 
 @compiled
 def multiply_tiles(operands: np.ndarray, accumulate: bool, scratch: int) -> None:
-    to, left, right = row_of(operands, 0), row_of(operands, 1), row_of(operands, 2)
-    dtype, size, pitch = left[DTYPE], left[ELEMENT_BYTES], to[STRIDE + 2]
+    to, left, right = operands[0], operands[1], operands[2]
+    dtype, size, pitch = left.element_type, left.element_bytes, to.row_stride
     integers = dtype == dtypes.INT8
-    block, wide_right = scratch, scratch + _BLOCK_BYTES
-    wide_left = wide_right + _RIGHT_BYTES
-    for k in range(0, left[3], DEPTH):
-        depth, adds = min(DEPTH, left[3] - k), accumulate or k > 0
-        for top in range(0, to[2], HEIGHT):
-            height = min(HEIGHT, to[2] - top)
+    wide_right, wide_left = scratch + _BLOCK_BYTES, scratch + _BLOCK_BYTES + _RIGHT_BYTES
+    for k in range(0, left.columns, DEPTH):
+        depth, adds = min(DEPTH, left.columns - k), accumulate or k > 0
+        for top in range(0, to.rows, HEIGHT):
+            height = min(HEIGHT, to.rows - top)
             for row in range(height):
-                source = left[FIRST] + (top + row) * left[STRIDE + 2] + k * size
+                source = left.first + (top + row) * left.row_stride + k * size
                 read_floats(wide_left + row * depth * 4, source, size, depth, dtype)
-            for side in range(0, to[3], COLUMNS):
-                columns = min(COLUMNS, to[3] - side)
-                source = right[FIRST] + k * right[STRIDE + 2] + side * size
-                _widen_strip(wide_right, source, right[STRIDE + 2], depth, columns, size, dtype)
+            for side in range(0, to.columns, COLUMNS):
+                columns = min(COLUMNS, to.columns - side)
+                source = right.first + k * right.row_stride + side * size
+                _widen_strip(wide_right, source, right.row_stride, depth, columns, size, dtype)
                 for row in range(0, height, ROWS):
                     rows = min(ROWS, height - row)
-                    sums, rows_left = (
-                        to[FIRST] + (top + row) * pitch + side * 4,
-                        wide_left + row * depth * 4,
-                    )
+                    sums = to.first + (top + row) * pitch + side * 4
+                    rows_left = wide_left + row * depth * 4
                     if rows == ROWS and columns == COLUMNS and not integers:
                         _multiply_block(sums, pitch, rows_left, depth * 4, wide_right, depth, adds)
                     else:
                         _multiply_edge(
                             sums, pitch, rows_left, wide_right, depth, adds,
-                            rows, columns, block, integers,
+                            rows, columns, scratch, integers,
                         )  # fmt: skip
 
 
@@ -125,11 +108,11 @@ def _widen_strip(
         if columns < COLUMNS or dtype == dtypes.INT8:
             read_floats(wide, row, size, columns, dtype)
         elif dtype == dtypes.FLOAT16:
-            store(wide, load_halves(row))
-            store(wide + half, load_halves(row + half // 2))
+            store(wide, lanes.load_halves(row))
+            store(wide + half, lanes.load_halves(row + half // 2))
         elif dtype == dtypes.BFLOAT16:
-            store(wide, load_bfloats(row))
-            store(wide + half, load_bfloats(row + half // 2))
+            store(wide, lanes.load_bfloats(row))
+            store(wide + half, lanes.load_bfloats(row + half // 2))
         else:
             store(wide, load(row))
             store(wide + half, load(row + half))

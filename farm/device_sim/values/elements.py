@@ -8,13 +8,7 @@ import numpy as np
 from farm.device_sim import dtypes
 from farm.device_sim.compiled import compiled, inlined
 from farm.device_sim.stepper import at
-from farm.device_sim.values.lanes import (
-    bits_of_float,
-    float_from_bits,
-    float_from_half,
-    half_from_float,
-    move_bytes,
-)
+from farm.device_sim.values import lanes
 
 CHUNK = 1024  # elements worked on at a time, so that scratch rows stay in the host's L1
 ROW_BYTES = 8 * CHUNK + 64
@@ -27,12 +21,12 @@ def is_float(dtype: int) -> bool:
 
 @inlined
 def _float_from_bfloat(bits: int) -> float:
-    return float_from_bits(np.int32(np.uint32(bits) << np.uint32(16)))
+    return lanes.float_from_bits(np.int32(np.uint32(bits) << np.uint32(16)))
 
 
 @inlined
 def _bfloat_from_float(x: float) -> np.uint16:
-    bits = bits_of_float(x)
+    bits = lanes.bits_of_float(x)
     nearest_even = np.uint32(bits + np.uint32(0x7FFF) + ((bits >> np.uint32(16)) & np.uint32(1)))
     return np.uint16(nearest_even >> np.uint32(16)) if x == x else np.uint16(0x7FFF)
 
@@ -40,7 +34,7 @@ def _bfloat_from_float(x: float) -> np.uint16:
 @compiled
 def copy_row(to: int, to_step: int, source: int, source_step: int, count: int, size: int) -> None:
     if to_step == size and source_step == size:
-        move_bytes(to, source, count * size)
+        lanes.move_bytes(to, source, count * size)
     elif size == 4:
         for i in range(count):
             at(to + i * to_step, np.int32)[0] = at(source + i * source_step, np.int32)[0]
@@ -55,21 +49,21 @@ def copy_row(to: int, to_step: int, source: int, source_step: int, count: int, s
             at(to + i * to_step, np.int64)[0] = at(source + i * source_step, np.int64)[0]
 
 
+@inlined
+def _read_integer(address: int, dtype: int) -> int:
+    if dtype == dtypes.INT32:
+        return at(address, np.int32)[0]
+    if dtype == dtypes.INT16:
+        return at(address, np.int16)[0]
+    if dtype == dtypes.INT64:
+        return at(address, np.int64)[0]
+    return at(address, np.int8)[0] if dtype == dtypes.INT8 else at(address, np.uint8)[0]
+
+
 @compiled
 def read_integers(to: int, source: int, step: int, count: int, dtype: int) -> None:
-    out = at(to, np.int64)
     for i in range(count):
-        address = source + i * step
-        if dtype == dtypes.INT32:
-            out[i] = at(address, np.int32)[0]
-        elif dtype == dtypes.INT8:
-            out[i] = at(address, np.int8)[0]
-        elif dtype == dtypes.INT16:
-            out[i] = at(address, np.int16)[0]
-        elif dtype == dtypes.INT64:
-            out[i] = at(address, np.int64)[0]
-        else:
-            out[i] = at(address, np.uint8)[0]
+        at(to, np.int64)[i] = _read_integer(source + i * step, dtype)
 
 
 @inlined
@@ -86,19 +80,17 @@ def _write_integer(address: int, number: int, dtype: int) -> None:
 
 @compiled
 def write_integers(to: int, step: int, source: int, count: int, dtype: int) -> None:
-    numbers = at(source, np.int64)
     for i in range(count):
-        number = np.int64(numbers[i] != 0) if dtype == dtypes.BOOL else numbers[i]
-        _write_integer(to + i * step, number, dtype)
+        x = at(source, np.int64)[i]
+        _write_integer(to + i * step, np.int64(x != 0) if dtype == dtypes.BOOL else x, dtype)
 
 
 @compiled
 def read_floats(to: int, source: int, step: int, count: int, dtype: int) -> None:
-    out = at(to, np.float32)
-    halves = at(source, np.uint16)
+    out, halves = at(to, np.float32), at(source, np.uint16)
     if dtype == dtypes.FLOAT16 and step == 2:
         for i in range(count):
-            out[i] = float_from_half(halves[i])
+            out[i] = lanes.float_from_half(halves[i])
     elif dtype == dtypes.BFLOAT16 and step == 2:
         for i in range(count):
             out[i] = _float_from_bfloat(halves[i])
@@ -111,29 +103,20 @@ def read_floats(to: int, source: int, step: int, count: int, dtype: int) -> None
         for i in range(count):
             address = source + i * step
             if dtype == dtypes.FLOAT16:
-                out[i] = float_from_half(at(address, np.uint16)[0])
+                out[i] = lanes.float_from_half(at(address, np.uint16)[0])
             elif dtype == dtypes.BFLOAT16:
                 out[i] = _float_from_bfloat(at(address, np.uint16)[0])
-            elif dtype == dtypes.INT32:
-                out[i] = at(address, np.int32)[0]
-            elif dtype == dtypes.INT64:
-                out[i] = at(address, np.int64)[0]
-            elif dtype == dtypes.INT16:
-                out[i] = at(address, np.int16)[0]
-            elif dtype == dtypes.INT8:
-                out[i] = at(address, np.int8)[0]
             else:
-                out[i] = at(address, np.uint8)[0]
+                out[i] = _read_integer(address, dtype)
 
 
 @compiled
 def write_floats(to: int, step: int, source: int, count: int, dtype: int) -> None:
     """Rounds to the nearest even for a floating dtype, and towards zero for an integer."""
-    floats = at(source, np.float32)
-    halves = at(to, np.uint16)
+    floats, halves = at(source, np.float32), at(to, np.uint16)
     if dtype == dtypes.FLOAT16 and step == 2:
         for i in range(count):
-            halves[i] = half_from_float(floats[i])
+            halves[i] = lanes.half_from_float(floats[i])
     elif dtype == dtypes.BFLOAT16 and step == 2:
         for i in range(count):
             halves[i] = _bfloat_from_float(floats[i])
@@ -143,7 +126,7 @@ def write_floats(to: int, step: int, source: int, count: int, dtype: int) -> Non
         for i in range(count):
             address, x = to + i * step, floats[i]
             if dtype == dtypes.FLOAT16:
-                at(address, np.uint16)[0] = half_from_float(x)
+                at(address, np.uint16)[0] = lanes.half_from_float(x)
             elif dtype == dtypes.BFLOAT16:
                 at(address, np.uint16)[0] = _bfloat_from_float(x)
             elif dtype == dtypes.BOOL:

@@ -4,48 +4,26 @@ from typing import NamedTuple
 
 import numpy as np
 
-from farm.device_sim import dtypes, isa
-from farm.device_sim.compiled import compiled, entry_point, inlined, spliced
-from farm.device_sim.stepper import (
-    COUNT,
-    FIRST,
-    HIGHEST,
-    LOWEST,
-    STRIDE,
-    WAITING,
-    Pointer,
-    advance,
-    at,
-    barrier_is_open,
-    core_number,
-    operand_count,
-    owner_of,
-    resolve,
-    row_of,
-    value,
-)
+from farm.device_sim import dtypes, isa, stepper
+from farm.device_sim.compiled import Record, compiled, entry_point, inlined, spliced
+from farm.device_sim.regions import ROWS, resolve
+from farm.device_sim.stepper import WAITING, Pointer, at, owner_of, row_of, value
 from farm.device_sim.values.cube import multiply_tiles
-from farm.device_sim.values.tiles import (
-    DTYPE,
-    ELEMENT_BYTES,
-    MEMORY,
-    OPERAND_WIDTH,
-    convert_tile,
-    copy_tile,
-    map_tile,
-    reduce_tile,
-)
+from farm.device_sim.values.tiles import convert_tile, copy_tile, map_tile, reduce_tile
 
-# NaN as float32, float16 and bfloat16; out of any sum's reach as int32.
+# Memory filled with this reads as NaN in every floating dtype, and as a huge number in int32.
 POISON = 0x7FFF
-_SPARE = 4  # the first of two rows of `operands` that instructions do not fill
+_SPARE = isa.MOST_OPERANDS  # the first of two further `operands`, which instructions do not fill
+_NO_AXIS = -1
+_HOST, _SIZE = range(2)  # the columns of `buffers` and `tensors`: a host address, and bytes
 
 
 class Machine(NamedTuple):
     registers: np.ndarray
-    addresses: np.ndarray  # per core: its next instruction, or -1 before it starts
-    buffers: np.ndarray  # per core and buffer: host address, bytes
-    tensors: np.ndarray  # per tensor: host address, bytes
+    addresses: np.ndarray  # per core: its next instruction
+    poisoned: np.ndarray  # per core: whether its buffers have been filled with POISON
+    buffers: np.ndarray  # per core and buffer
+    tensors: np.ndarray
     signals: np.ndarray  # per core and flag: sets not yet waited for
     barriers: np.ndarray  # per core and scope: away, arrived or released
     operands: np.ndarray
@@ -67,47 +45,46 @@ def _poison(address: int, size_bytes: int) -> None:
 
 
 @inlined
-def _locate(machine: Machine, view: Pointer, core: int, registers: Pointer, into: Pointer) -> bool:
+def _locate(machine: Machine, view: Pointer, core: int, registers: Pointer, into: Record) -> bool:
     """Resolve an operand to host addresses. False if it reaches outside its memory."""
     resolve(view, registers, into)
     memory, size = view[isa.MEMORY], view[isa.ELEMENT_BYTES]
-    into[MEMORY], into[DTYPE], into[ELEMENT_BYTES] = memory, view[isa.DTYPE], size
+    into.memory, into.element_type, into.element_bytes = memory, view[isa.DTYPE], size
     if memory == isa.FLOAT_IMMEDIATE:
-        into[FIRST] = view[isa.BASE]
-    elif memory == isa.INDEX_IMMEDIATE:
-        into[DTYPE] = dtypes.INT64
+        into.first = view[isa.BASE]
+        return True
+    if memory == isa.INDEX_IMMEDIATE:
+        into.element_type = dtypes.INT64
+        return True
+    if memory == isa.GM:
+        home = row_of(machine.tensors, view[isa.TENSOR])
     else:
-        if memory == isa.GM:
-            host, room = machine.tensors[view[isa.TENSOR], 0], machine.tensors[view[isa.TENSOR], 1]
-        else:
-            core = owner_of(view, registers, core, machine.cube_cores, len(machine.addresses))
-            if core < 0:
-                return False
-            host, room = machine.buffers[core, memory, 0], machine.buffers[core, memory, 1]
-        base = view[isa.BASE]
-        into[FIRST] = host + base + into[FIRST] * size
-        for axis in range(isa.RANK):
-            into[STRIDE + axis] *= size
-        inside = base + into[LOWEST] * size >= 0 and base + (into[HIGHEST] + 1) * size <= room
-        return inside or into[COUNT] == 0
-    return True
+        core = owner_of(view, registers, core, machine.cube_cores, len(machine.addresses))
+        if core < 0:
+            return False
+        home = row_of(machine.buffers[core], memory)
+    base, host, room = view[isa.BASE], home[_HOST], home[_SIZE]
+    into.first = host + base + into.first * size
+    for axis in range(isa.RANK):
+        into.stride[axis] *= size
+    inside = base + into.lowest * size >= 0 and base + (into.highest + 1) * size <= room
+    return inside or into.count == 0
 
 
 @inlined
-def _same_shape(a: Pointer, b: Pointer, but: int) -> bool:
+def _same_shape(a: Record, b: Record, but: int) -> bool:
     same = True
     for axis in range(isa.RANK):
-        same &= a[axis] == b[axis] or axis == but
+        same &= a.extent[axis] == b.extent[axis] or axis == but
     return same
 
 
 @compiled
 def _copy(operands: np.ndarray, adds: bool, scratch: int) -> None:
     if adds:
-        for column in range(OPERAND_WIDTH):
-            operands[2, column] = operands[0, column]
+        operands[2] = operands[0]
         map_tile(isa.F_ADD, operands, 3, scratch)
-    elif operands[0, DTYPE] != operands[1, DTYPE]:
+    elif operands[0].element_type != operands[1].element_type:
         map_tile(isa.F_COPY, operands, 2, scratch)
     else:
         copy_tile(operands)
@@ -116,112 +93,84 @@ def _copy(operands: np.ndarray, adds: bool, scratch: int) -> None:
 @compiled
 def _copy_indexed(operands: np.ndarray, is_store: bool, adds: bool, scratch: int) -> int:
     remote, local = (0, 1) if is_store else (1, 0)
-    rows, indices, index_step = operands[local, 2], operands[2, FIRST], operands[2, STRIDE + 3]
-    if operands[2, 3] != rows:
+    indices = operands[2]  # `_copy` overwrites this, so its fields are read first
+    rows, first_index, index_step = operands[local].rows, indices.first, indices.column_stride
+    if indices.columns != rows:
         return isa.SHAPE_MISMATCH
-    for column in range(OPERAND_WIDTH):
-        operands[_SPARE, column], operands[_SPARE + 1, column] = (
-            operands[0, column],
-            operands[1, column],
-        )
+    operands[_SPARE], operands[_SPARE + 1] = operands[0], operands[1]
     for row in range(rows):
-        index = at(indices + row * index_step, np.int32)[0]
-        if not 0 <= index < operands[_SPARE + remote, 2]:
+        index = at(first_index + row * index_step, np.int32)[0]
+        if not 0 <= index < operands[_SPARE + remote].rows:
             return isa.OUT_OF_BOUNDS
         for side in range(2):
-            for column in range(OPERAND_WIDTH):
-                operands[side, column] = operands[_SPARE + side, column]
-            operands[side, 2] = 1
-            operands[side, FIRST] += (index if side == remote else row) * operands[side, STRIDE + 2]
+            operands[side] = operands[_SPARE + side]
+            operands[side].rows = 1
+            operands[side].first += (index if side == remote else row) * operands[side].row_stride
         _copy(operands, adds, scratch)
     return isa.FINISHED
 
 
 @spliced
 def _work(machine: Machine, row: Pointer, views: np.ndarray, core: int, registers: Pointer) -> int:
-    opcode, operands = row[0], machine.operands
-    count = operand_count(row)
+    opcode, operands, count = row[isa.OPCODE], machine.operands, stepper.operand_count(row)
     for number in range(count):
-        if not _locate(
-            machine, row_of(views, row[2 + number]), core, registers, row_of(operands, number)
-        ):
+        view = row_of(views, row[isa.DESTINATION + number])
+        if not _locate(machine, view, core, registers, operands[number]):
             return isa.OUT_OF_BOUNDS
-    to, source = row_of(operands, 0), row_of(operands, 1)
-    if to[COUNT] == 0:
+    to, source = operands[0], operands[1]
+    if to.count == 0:
         return isa.FINISHED
     if opcode == isa.MMAD:
-        right = row_of(operands, 2)
-        if to[2] != source[2] or source[3] != right[2] or to[3] != right[3]:
+        left, right = source, operands[2]
+        if to.rows != left.rows or left.columns != right.rows or to.columns != right.columns:
             return isa.SHAPE_MISMATCH
-        multiply_tiles(operands, value(row[5], registers) != 0, machine.scratch)
+        multiply_tiles(operands, value(row[isa.ACCUMULATE], registers) != 0, machine.scratch)
     elif opcode == isa.VECTOR:
         for number in range(1, count):
-            other = row_of(operands, number)
-            if other[MEMORY] == isa.UB and not _same_shape(to, other, -1):
+            other = operands[number]
+            if other.memory == isa.UB and not _same_shape(to, other, _NO_AXIS):
                 return isa.SHAPE_MISMATCH
-        map_tile(row[1], operands, count, machine.scratch)
+        map_tile(row[isa.FUNCTION], operands, count, machine.scratch)
     elif opcode == isa.REDUCE:
-        if source[COUNT] == 0 or not _same_shape(to, source, row[4]):
+        if source.count == 0 or not _same_shape(to, source, row[isa.AXIS]):
             return isa.SHAPE_MISMATCH
-        reduce_tile(row[1], operands, row[4], machine.scratch)
-    elif not _same_shape(to, source, 2 if count == 3 else -1):
-        return isa.SHAPE_MISMATCH
-    elif count == 3:
-        return _copy_indexed(operands, opcode == isa.STORE, row[5] != 0, machine.scratch)
-    elif row[5] > isa.ATOMIC:
-        convert_tile(operands, row[5], machine.scratch)
+        reduce_tile(row[isa.FUNCTION], operands, row[isa.AXIS], machine.scratch)
     else:
-        _copy(operands, row[5] != 0, machine.scratch)
+        indexed, mode = row[isa.ROW_INDICES] != isa.NO_VIEW, row[isa.MODE]
+        if not _same_shape(to, source, ROWS if indexed else _NO_AXIS):
+            return isa.SHAPE_MISMATCH
+        if indexed:
+            return _copy_indexed(operands, opcode == isa.STORE, mode != 0, machine.scratch)
+        if mode > isa.ATOMIC:
+            convert_tile(operands, mode, machine.scratch)
+        else:
+            _copy(operands, mode != 0, machine.scratch)
     return isa.FINISHED
 
 
 @spliced
-def _run_core(machine: Machine, code: np.ndarray, views: np.ndarray, core: int) -> tuple[int, bool]:
-    """Run until the core ends, faults or must wait. Also says whether it got anywhere."""
-    registers, moved = row_of(machine.registers, core), False
-    if machine.addresses[core] < 0:  # it has the host's memory from here to its end
-        machine.addresses[core] = 0
+def _step(machine: Machine, row: Pointer, views: np.ndarray, core: int, registers: Pointer) -> int:
+    if not machine.poisoned[core]:  # the core before it may have used the same host memory
+        machine.poisoned[core] = True
         for memory in range(isa.BUFFER_COUNT):
-            _poison(machine.buffers[core, memory, 0], machine.buffers[core, memory, 1])
-    while True:
-        address = advance(code, registers, machine.addresses[core])
-        machine.addresses[core] = address
-        row = row_of(code, address)
-        opcode = row[0]
-        if opcode <= isa.REDUCE:
-            fault = _work(machine, row, views, core, registers)
-            if fault != isa.FINISHED:
-                return fault, moved
-        elif opcode == isa.END:
-            return isa.FINISHED, moved
-        elif opcode == isa.SIGNAL:
-            index, cores = value(row[4], registers), len(machine.addresses)
-            target = core_number(row[3], index, machine.cube_cores, cores)
-            if target < 0:
-                return isa.OUT_OF_BOUNDS, moved
-            machine.signals[target, row[2]] += 1
-        elif opcode == isa.WAIT_SIGNAL:
-            if machine.signals[core, row[2]] == 0:
-                return WAITING, moved
-            machine.signals[core, row[2]] -= 1
-        elif opcode == isa.BARRIER and not barrier_is_open(machine.barriers, core, row[1], row[2]):
-            return WAITING, moved
-        machine.addresses[core], moved = address + 1, True
+            _poison(machine.buffers[core, memory, _HOST], machine.buffers[core, memory, _SIZE])
+    opcode = row[isa.OPCODE]
+    if opcode <= isa.LAST_WORK_OPCODE:
+        return _work(machine, row, views, core, registers)
+    if opcode == isa.SIGNAL:
+        target = stepper.signal_target(row, registers, machine.cube_cores, len(machine.addresses))
+        if target < 0:
+            return isa.OUT_OF_BOUNDS
+        machine.signals[target, row[isa.FLAG]] += 1
+    elif opcode == isa.WAIT_SIGNAL:
+        if machine.signals[core, row[isa.FLAG]] == 0:
+            return WAITING
+        machine.signals[core, row[isa.FLAG]] -= 1
+    elif opcode == isa.BARRIER and not stepper.barrier_is_open(machine.barriers, core, row):
+        return WAITING
+    return isa.FINISHED
 
 
 @entry_point
 def execute(machine: Machine, code: np.ndarray, views: np.ndarray) -> tuple[int, int]:
-    """Returns a fault, and the core that met it."""
-    while True:
-        waiting, any_moved = -1, False
-        for core in range(len(machine.addresses)):
-            fault, moved = _run_core(machine, code, views, core)
-            any_moved |= moved
-            if fault == WAITING:
-                waiting = core
-            elif fault != isa.FINISHED:
-                return fault, core
-        if waiting < 0:
-            return isa.FINISHED, 0
-        if not any_moved:
-            return isa.DEADLOCK, waiting
+    return stepper.take_turns(_step, machine, code, views)

@@ -1,0 +1,154 @@
+"""The memory that all cores share: L2, and HBM behind it. Each is a first-come queue.
+
+L2 is tracked in blocks, which are rectangles of a tensor. It keeps the most recently used ones.
+"""
+
+import numpy as np
+
+from farm.device_sim.compiled import Record, inlined
+from farm.device_sim.timing.state import ABSENT, CLEAN, DIRTY
+
+
+@inlined
+def _unlink(blocks: np.ndarray, block: Record) -> None:
+    blocks[block.older].newer = block.newer
+    blocks[block.newer].older = block.older
+
+
+@inlined
+def _make_newest(blocks: np.ndarray, number: int) -> None:
+    head, block = blocks[0], blocks[number]
+    block.older, block.newer = head.older, 0
+    blocks[head.older].newer = number
+    head.older = number
+
+
+@inlined
+def _evict(profile: Record, shared: Record, blocks: np.ndarray) -> float:
+    """Drop the oldest blocks until the rest fit. Returns the HBM cycles spent on write-back."""
+    written_bytes = 0.0
+    while shared.resident_bytes > profile.l2_bytes * profile.l2_usable_share:
+        oldest = blocks[blocks[0].newer]
+        _unlink(blocks, oldest)
+        shared.resident_bytes -= oldest.size_bytes
+        if oldest.state == DIRTY:
+            written_bytes += oldest.size_bytes
+        oldest.state = ABSENT
+    shared.hbm_written_bytes += written_bytes
+    return written_bytes * profile.hbm_write_cost / profile.hbm_bytes_per_cycle
+
+
+@inlined
+def _pages_opened_per_row(
+    profile: Record, tensor: Record, left_neighbour: Record, column: int, width: int, now: float
+) -> float:
+    """Each row of a block opens a DRAM page. HBM's rate covers the part of the page that is read,
+    and this is the rest. Whole rows pay nothing, nor does a block whose neighbour was just read."""
+    page_is_open = width == tensor.row_bytes or (
+        column > 0 and left_neighbour.arrives > now - profile.miss_latency_cycles
+    )
+    return 0.0 if page_is_open else max(0.0, 1.0 - width / profile.dram_page_bytes)
+
+
+@inlined
+def _fetch(profile: Record, shared: Record, read_bytes: float, pages: float, now: float) -> float:
+    """The HBM cycles of a read, which cannot start before `now`."""
+    shared.hbm_read_bytes += read_bytes
+    shared.hbm_free = max(shared.hbm_free, now)
+    return (read_bytes + pages * profile.page_open_bytes) / profile.hbm_bytes_per_cycle
+
+
+@inlined
+def touch(
+    profile: Record, shared: Record, blocks: np.ndarray, tensor: Record,
+    first_byte: int, rows: int, width: int, now: float, is_store: bool, overfetch: float,
+) -> tuple[float, float, float, int]:  # fmt: skip
+    """Load or store a rectangle of a tensor, `width` bytes wide.
+
+    Returns the share of it that this copy fetches from HBM, the share that other copies are still
+    fetching, the time at which HBM has served it, and its last block.
+    """
+    top = first_byte // tensor.row_bytes
+    left = first_byte - top * tensor.row_bytes
+    if left + width > tensor.row_bytes:  # a burst that runs into later rows takes them whole
+        rows += (left + width - 1) // tensor.row_bytes
+        left, width = 0, tensor.row_bytes
+    bottom, right = min(top + rows, tensor.rows), left + width
+    fetched_bytes, awaited_bytes, served, number = 0, 0, now, 0
+    down, first_across = top // tensor.block_rows, left // tensor.block_bytes
+    while down * tensor.block_rows < bottom:
+        row = down * tensor.block_rows
+        height = min(tensor.block_rows, tensor.rows - row)
+        rows_used = min(bottom, row + height) - max(top, row)
+        across = first_across
+        while across * tensor.block_bytes < right:
+            column = across * tensor.block_bytes
+            block_width = min(tensor.block_bytes, tensor.row_bytes - column)
+            used_bytes = rows_used * (min(right, column + block_width) - max(left, column))
+            number = tensor.first_block + down * tensor.blocks_across + across
+            block = blocks[number]
+            if block.state != ABSENT:
+                _unlink(blocks, block)
+                _make_newest(blocks, number)
+                awaited_bytes += used_bytes if block.arrives > now else 0
+            else:
+                block.size_bytes, block.arrives, hbm_cycles = used_bytes, 0.0, 0.0
+                if is_store or not tensor.bypass:
+                    block.state, block.size_bytes = CLEAN, height * block_width
+                    shared.resident_bytes += block.size_bytes
+                    _make_newest(blocks, number)
+                if not is_store:
+                    fetched_bytes += used_bytes
+                    pages = height * _pages_opened_per_row(
+                        profile, tensor, blocks[number - 1], column, block_width, now
+                    )
+                    hbm_cycles = _fetch(profile, shared, block.size_bytes * overfetch, pages, now)
+                hbm_cycles += _evict(profile, shared, blocks)
+                shared.hbm_free += hbm_cycles
+                shared.hbm_busy += hbm_cycles
+                if hbm_cycles > 0:
+                    served = max(served, shared.hbm_free)
+                if not is_store:
+                    block.arrives = shared.hbm_free + profile.miss_latency_cycles
+            if not is_store:
+                served = max(served, block.arrives - profile.miss_latency_cycles)
+            elif block.state != ABSENT:
+                block.state = DIRTY
+            across += 1
+        down += 1
+    size_bytes = (bottom - top) * width
+    return fetched_bytes / size_bytes, awaited_bytes / size_bytes, served, number
+
+
+@inlined
+def queue_on_l2(
+    profile: Record, shared: Record, size_bytes: int, is_store: bool, now: float
+) -> float:
+    """When L2 has served a copy. Loads and stores have a queue each.
+
+    A store is charged when its core reaches it, which may be ahead of other cores' time. So here,
+    and on HBM, only a load moves the queue's clock forward to its own start.
+    """
+    cycles, channel = size_bytes / profile.l2_bytes_per_cycle, int(is_store)
+    if not is_store:
+        shared.l2_free[channel] = max(shared.l2_free[channel], now)
+    shared.l2_free[channel] += cycles
+    shared.l2_busy[channel] += cycles
+    return shared.l2_free[channel]
+
+
+@inlined
+def readers_in_step(
+    blocks: np.ndarray, last_read: np.ndarray, core: int, tensor: int, block: int
+) -> int:
+    """Move a core on to a block, and count the cores that read the same lines with it.
+
+    A line serves one core at a time, which keeps its readers in step. So the cores on the block
+    that this one leaves count too, as they are about to follow.
+    """
+    last = last_read[core, tensor]
+    followers = blocks[last].readers if last else 0
+    blocks[last].readers -= 1
+    blocks[block].readers += 1
+    last_read[core, tensor] = block
+    return max(followers, blocks[block].readers)
