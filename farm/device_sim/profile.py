@@ -13,6 +13,7 @@ from farm.base.yaml_file import read_yaml
 Basis = Literal["specified", "fitted", "assumed"]
 BASES: tuple[Basis, ...] = ("specified", "fitted", "assumed")
 MAX_EXTENDS_DEPTH = 16
+_REAL_DEVICES = ("cpu", "cuda")  # farm.devices lists these, but is a layer above this one
 _FOLDER = Path(__file__).parent / "profiles"
 
 Cores = Annotated[int, Field(ge=1, le=1024)]
@@ -168,7 +169,18 @@ def load_profile(name_or_path: str | Path) -> Profile:
         raise InputError(
             f"{path}: no value for {', '.join(missing)}; set them, or add `extends: ascend910b3`"
         )
-    return Profile(name=file.name or path.stem, description=file.description, basis=basis, **values)
+    name = file.name or path.stem
+    profile = Profile(name=name, description=file.description, basis=basis, **values)
+    # Results are stored under a device's name, so only an exact copy may share a built-in's.
+    word = name.strip().lower()
+    is_taken = word in builtin_profiles() and path != _locate(word, _FOLDER)
+    if word in _REAL_DEVICES or (is_taken and load_profile(word).digest != profile.digest):
+        cure = "change its `name`" if file.name else "rename the file, or give it a `name`"
+        raise InputError(
+            f"{path}: {name!r} is the name of a built-in device, whose results would mix with "
+            f"this profile's; {cure}, such as my-{word}"
+        )
+    return profile
 
 
 def _locate(name: str, folder: Path) -> Path:

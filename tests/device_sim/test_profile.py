@@ -2,6 +2,7 @@ import pytest
 
 from farm.base.errors import InputError
 from farm.device_sim import Profile, builtin_profiles, load_profile
+from farm.devices import REAL_DEVICES
 
 
 @pytest.mark.parametrize(
@@ -46,6 +47,28 @@ def test_a_wrong_profile_is_explained(tmp_path, text, message):
     (tmp_path / "mine.yaml").write_text(text)
     with pytest.raises(InputError, match=message):
         load_profile(tmp_path / "mine.yaml")
+
+
+@pytest.mark.parametrize("name", [*builtin_profiles(), *REAL_DEVICES, "Ascend910B3"])
+def test_a_file_cannot_take_a_devices_name(tmp_path, name):
+    text = "extends: ascend910b3\nclock_mhz: 1000\n"
+    (tmp_path / f"{name}.yaml").write_text(text)
+    with pytest.raises(InputError, match=f"'{name}' is the name of a built-in .* rename the file"):
+        load_profile(tmp_path / f"{name}.yaml")
+    (tmp_path / "mine.yaml").write_text(f"{text}name: {name}\n")
+    with pytest.raises(InputError, match=r"mine\.yaml: .* change its `name`"):
+        load_profile(tmp_path / "mine.yaml")
+
+
+def test_a_file_named_after_a_builtin_loads_where_no_results_can_mix(tmp_path):
+    file = tmp_path / "ascend910b3.yaml"
+    file.write_text("extends: ascend910b3\n")
+    assert load_profile(file).digest == load_profile("ascend910b3").digest
+    file.write_text("extends: ascend910b3\nclock_mhz: 1000\nname: slow\n")
+    assert load_profile(file).name == "slow"
+    file.write_text("extends: ascend910b3\nclock_mhz: 1000\n")
+    (tmp_path / "mine.yaml").write_text("extends: ascend910b3.yaml\n")
+    assert load_profile(tmp_path / "mine.yaml").clock_mhz == 1000
 
 
 def test_optional_constants_default_to_the_910bs(tmp_path):

@@ -76,7 +76,8 @@ def test_a_wrong_sweep_names_the_file_line_and_cause(load, sweep, key, value, me
         ("devices: [ascend910b33]", "did you mean 'ascend910b3'"),
         ("devices: cpu:0", "is not a device: write cpu"),
         ("devices: gone.yaml", "gone.yaml: cannot read"),
-        ("devices: [ascend910b3, ascend910b3.yaml]", "two different devices are named"),
+        ("devices: ascend910b3.yaml", "the name of a built-in device"),
+        ("devices: [mine.yaml, twin.yaml]", "two different devices are named"),
         ("devices: ~nobody-at-all/x.yaml", "x.yaml: cannot read"),
         ("verify: al", "did you mean 'all'"),
         ("verify: -1", "unknown value -1"),
@@ -86,6 +87,8 @@ def test_a_wrong_sweep_names_the_file_line_and_cause(load, sweep, key, value, me
 )
 def test_a_wrong_job_key_names_the_file_line_and_cause(load, tmp_path, line, message):
     (tmp_path / "ascend910b3.yaml").write_text("extends: ascend910b3\nclock_mhz: 1")
+    (tmp_path / "mine.yaml").write_text("extends: ascend910b3")
+    (tmp_path / "twin.yaml").write_text("extends: ascend910b4\nname: mine")
     with pytest.raises(InputError, match=rf"job\.yaml:2: .*{message}"):
         load(f"sweeps: {{op: add, shapes: 8}}\n{line}")
 
