@@ -60,7 +60,7 @@ class YamlFile:
         try:
             return model.model_validate(self.data if data is None else data)
         except ValidationError as error:
-            # A misspelt key is also a missing one, and the misspelling is the better news.
+            # A misspelt key is reported as unknown and as missing; the first is more helpful.
             fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
             raise self.error(fault["loc"], _describe(model, fault)) from None
 

@@ -34,7 +34,7 @@ def check_host_memory(products: Sequence[CrossProduct], verifies: bool, child: I
 
 
 def _problems(block: Block) -> dict[str, Case]:
-    """With no shape yet, by their `_problem_key`."""
+    """A case for each of the block's problems, by `_problem_key`, with its shape left empty."""
     return {
         f"{its.dtype}|{its.problem_key}": Case((), its.dtype, its.params) for its in block.settings
     }

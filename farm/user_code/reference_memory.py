@@ -9,7 +9,7 @@ from torch.overrides import TorchFunctionMode
 
 
 class PeakMemory(TorchFunctionMode):
-    """Counts the results of torch's functions while they live; not what those use inside."""
+    """Adds up the live tensors that torch's functions return, but not their inner temporaries."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -68,7 +68,7 @@ class ClusterBackend(RayBackend):
         _awaited(link, StartWorkers)  # messages before this one are from earlier workers
 
     def close(self) -> None:
-        with suppress(FarmError):  # the cluster is lost, which the run has already met
+        with suppress(FarmError):  # the run has already reported a lost cluster
             self._link.send(StopWorkers())
 
 

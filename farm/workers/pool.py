@@ -33,7 +33,7 @@ BATCH_TRIALS = 256
 BATCHES_IN_FLIGHT = 2  # per worker: one running, one waiting
 # Batches ready to deal, per worker. With many to choose from, workers keep to separate problems.
 BATCHES_AHEAD = 32
-# Whatever the number of workers. More in flight would be more than the driver can take back.
+# These hold for any number of workers, and bound the driver's memory.
 TRIALS_AHEAD = 16_384
 TRIALS_IN_FLIGHT = 65_536
 LOSSES_PER_TRIAL = 3
@@ -50,7 +50,7 @@ class Finished:
 @dataclass
 class _Worker:
     batches: deque[deque[Task]] = field(default_factory=deque)  # sent and not yet reported
-    problem_id: str = ""  # whose inputs and reference it will hold
+    problem_id: str = ""  # the problem whose inputs and reference it will hold
     owes_report: bool = False
 
 

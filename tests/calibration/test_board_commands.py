@@ -82,6 +82,8 @@ def test_a_failed_calibration_keeps_the_old_profile(times, quick_fit, monkeypatc
     monkeypatch.setattr(board_profile, "constants_of", lambda *_: {"cube_launch_us": -1})
     with pytest.raises(farm.InputError, match="cube_launch_us"):
         farm.calibrate(times, "mine.yaml", device="truth.yaml")
+    with pytest.raises(farm.InputError, match=r"a built-in device has that name; try my-cpu"):
+        farm.calibrate(times, "cpu.yaml")
     with pytest.raises(farm.InputError, match=r"ends in \.yaml"):
         farm.calibrate(times, times)
     header, *rows = times.read_text().splitlines()

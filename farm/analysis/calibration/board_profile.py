@@ -18,6 +18,7 @@ from farm.analysis.calibration.validation import (
 )
 from farm.base.errors import FarmError, InputError
 from farm.device_sim import Profile, builtin_profiles, load_profile
+from farm.devices import REAL_DEVICES
 from farm.ops.kernel import DEFAULT_DEVICE
 
 FOLDS = 4
@@ -98,7 +99,9 @@ def _portable_text(start: Profile, description: str, fitted: Mapping[str, float]
 
 
 def _check_output(output: Path) -> None:
-    """Before the fit, which is slow."""
+    """Refuses a bad output file now, and not after the fit, which is slow."""
+    if output.stem.lower() in (*builtin_profiles(), *REAL_DEVICES):
+        raise InputError(f"{output}: a built-in device has that name; try my-{output.name}")
     if output.suffix.lower() not in (".yaml", ".yml") or os.path.isdir(output):
         raise InputError(f"{output}: a profile is a file that ends in .yaml, such as my-board.yaml")
     if not os.path.isdir(output.parent) or not os.access(output.parent, os.W_OK):

@@ -43,7 +43,7 @@ def dtype_of(op: Op, spelling: str) -> str:
 def vendor_case(
     op: Op, shape: Sequence[int], dtype: str, settings: Mapping[str, Any] | None = None
 ) -> Case:
-    """A tool wrote the row, so what the op refuses is the farm's limit and nobody's mistake."""
+    """A row from a vendor's tool is never mistyped, so one that the op refuses is skipped."""
     try:
         return op.case(list(map(whole_number, shape)), dtype_of(op, dtype), **(settings or {}))
     except InputError as error:

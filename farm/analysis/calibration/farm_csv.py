@@ -26,7 +26,7 @@ _OPTIONAL = ("series", "source", "device", "kernel", "tile", "loop_order", "para
 
 
 def check_header(sheet: Sheet) -> None:
-    """A misspelt column would otherwise pass for a note, and its values for the defaults."""
+    """Refuse a misspelt column, which would be ignored while its default took its place."""
     params = [name for op in OPS.values() for name in op.params]
     known = {column_key(name): name for name in (*REQUIRED, *_OPTIONAL, *params)}
     known |= {column_key(name): name for name in PIPE_TIME_COLUMNS.values()}

@@ -34,7 +34,7 @@ _MAX_STEP = 0.4
 
 
 def free_constants(profile: Profile) -> list[str]:
-    """Those marked as fitted, and HBM's rate, in which boards of one model differ most."""
+    """What a fit may move: the fitted constants, and HBM's rate, in which boards differ most."""
     names = [name for name, basis in profile.basis.items() if basis == "fitted"]
     if profile.basis.get("hbm_gb_per_s") == "assumed":
         names.append("hbm_gb_per_s")
@@ -42,7 +42,7 @@ def free_constants(profile: Profile) -> list[str]:
 
 
 def scaled(profile: Profile, factors: Mapping[str, float]) -> Profile:
-    """Specified constants stay as they are."""
+    """The profile with its free constants multiplied by the factors."""
     changes = {}
     for name, factor in factors.items():
         if profile.basis.get(name) != "specified":
@@ -101,7 +101,7 @@ class Fit:
 
     @cached_property
     def _slopes(self) -> list[np.ndarray]:
-        """Of the errors: at the starting constants, and near the fitted ones."""
+        """How the errors change with each constant, at the start and near the fitted values."""
 
         def slopes_at(logs: np.ndarray) -> np.ndarray:
             here, nudges = self._errors(logs), _NUDGE * np.eye(len(logs))
@@ -139,7 +139,7 @@ class Fit:
             return np.concatenate([self._weighted(self._errors(at), kept), _PRIOR_WEIGHT * at])
 
         def loss(squares: np.ndarray) -> np.ndarray:
-            """With its first two derivatives. Cauchy's for the rows; plain squares for the pull."""
+            """The loss and two derivatives: Cauchy's for rows, squares for the priors."""
             result = np.array([np.log1p(squares), 1 / (1 + squares), np.zeros_like(squares)])
             result[0, -len(logs) :], result[1, -len(logs) :] = squares[-len(logs) :], 1
             return result

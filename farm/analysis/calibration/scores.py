@@ -26,7 +26,7 @@ class Ranking:
     configurations: int
     best_rank: int  # where `best` stands in our order, from 1
     spearman: float | None  # None if the board's times are all equal
-    pairs: int  # that differ by over 5% on the board
+    pairs: int  # how many pairs differ by over 5% on the board
     right_pairs: int
     regret: dict[int, float]  # by k: how much slower than the board's best our best k can do
 

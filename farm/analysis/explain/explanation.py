@@ -150,7 +150,7 @@ def _explained(subject: Subject) -> Explanation:
         simulation = subject.build()
     except RuleViolation as violation:
         if violation.rule == limits.INSTRUCTION_RULE and not subject.trial_id:
-            raise InputError(str(violation)) from None  # the device itself would run it
+            raise InputError(str(violation)) from None  # this limit is the farm's, not the chip's
         return replace(
             asked,
             legal=False,

@@ -75,7 +75,8 @@ def _prefetch(builder: Any, address: Any) -> None:
     signature = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
     function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
     pointer = builder.inttoptr(address, cgutils.voidptr_t)
-    builder.call(function, [pointer, word(0), word(3), word(1)])  # to be read, kept near, data
+    # LLVM's flags: a read, high locality, data
+    builder.call(function, [pointer, word(0), word(3), word(1)])
 
 
 prefetch = lanes.operation(types.void(types.int64), _prefetch)

@@ -64,7 +64,7 @@ def _call(kept_alive: object, *arguments: object) -> None:
 
 
 def _untiled(case: Case, order: list[int], reduced: int | None, threads: int) -> list[int]:
-    """The outermost loop that can be is shared among the threads."""
+    """The threads share the outermost loop whose turns are independent."""
     tile = list(case.shape)
     for axis in order:
         if axis != reduced:

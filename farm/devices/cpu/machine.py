@@ -22,13 +22,13 @@ class Cache:
 
     @property
     def total_bytes(self) -> int:
-        """Over all the copies that the usable cores have."""
+        """The size of all the copies of this cache that the usable cores have."""
         return self.size_bytes * -(-usable_cores() // self.sharers)
 
 
 @cache
 def data_caches() -> list[Cache]:
-    """From the nearest outwards, as Linux lists them. Elsewhere there are none."""
+    """The data caches from L1 outwards, as Linux lists them. Other systems give an empty list."""
     caches = []
     for folder in sorted(Path("/sys/devices/system/cpu/cpu0/cache").glob("index*")):
         names = ("level", "type", "size", "shared_cpu_map")

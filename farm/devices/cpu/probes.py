@@ -63,7 +63,7 @@ def roofs() -> Roofs:
     found: Roofs = {"compute": {}, "memory": {}}
     for *_, call in probes:
         call()
-    # In turns, so that a disturbance costs each probe a few tries and none of them all.
+    # The probes take turns, so that a busy moment cannot spoil every try of one probe.
     deadline = time.perf_counter() + _MEASURING_S
     while time.perf_counter() < deadline:
         for kind, name, amount, call in probes:

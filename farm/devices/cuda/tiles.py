@@ -29,7 +29,7 @@ def _covering(size: int) -> int:
 
 
 def _stored_axes(case: Case) -> list[int]:
-    """From the contiguous axis outwards."""
+    """The shape's axes in storage order, the contiguous one first."""
     axes = list(range(len(case.shape)))
     return axes if case.params["layout"] == "ji" else axes[::-1]
 

@@ -21,7 +21,7 @@ Work = Callable[..., tuple[Sequence[np.ndarray], float]]
 
 @dataclass(frozen=True, eq=False)
 class aclOpExecutor:
-    """Good for one call of its op's second phase."""
+    """It can be used once, in the call that runs its op."""
 
     op: str
     inputs: Mapping[str, aclTensor]

@@ -24,7 +24,7 @@ class _Block:
 
     @cached_property
     def content(self) -> np.ndarray:
-        """Made on first use, since the device may have more memory than the host."""
+        """The bytes are allocated at first use, as the device may have more than the host."""
         return np.full(self.size_bytes, UNWRITTEN, np.uint8)
 
 

@@ -55,7 +55,7 @@ def _count_barriers(trace: Trace) -> None:
 
 
 def assemble(trace: Trace, line: Line) -> Program:
-    """`line` is the kernel's first."""
+    """Turn a trace into a Program. `line` is where the kernel's definition starts."""
     if trace.waits:
         _count_barriers(trace)
     cores: dict[CoreId, list[Step]] = defaultdict(list)

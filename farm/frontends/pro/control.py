@@ -36,7 +36,7 @@ def range(*bounds: int) -> Sequence[int]:
 
 
 class Section:
-    """True on the cores that run it: see `rewrite`."""
+    """`rewrite` turns its `with` into an `if`, so it is true on the cores that run its body."""
 
     def __init__(self, kind: str) -> None:
         core = current()

@@ -53,7 +53,8 @@ class ProKernel(JitKernel):
         self.function = function
         self._parameters = Parameters(function, scope)
         self._auto_mutex, self._dtype_names = auto_mutex, dtype_names
-        rewritten(function)  # now, while the file still holds this text
+        # The source is parsed now, since the file may be edited before the first launch.
+        rewritten(function)
         self._line = function.__code__.co_filename, function.__code__.co_firstlineno
         self._blocks: int | None = None
         self._constants: dict[str, Any] = {}
@@ -111,7 +112,8 @@ class ProKernel(JitKernel):
             if number in trace.stored_tensors:
                 raise unsupported("reading a scalar from a tensor that the kernel stores to", line)
         program = assemble(trace, self._line)
-        trace.cores.clear()  # they refer to it, and would wait for the collector
+        # The cores refer back to the trace, a cycle that only the collector could free.
+        trace.cores.clear()
         return Compiled(program=program, flops=trace.flops, read_data=trace.read_data)
 
     def _trace(self, call: Call, blocks: int, kinds: set[str]) -> Trace:

@@ -20,7 +20,7 @@ _ORDERING = {
 
 
 def _locks(step: Step) -> set[Any]:
-    """Those that it takes, and so must take in program order."""
+    """The locks that a step takes. Steps must get a lock in the order of the program."""
     _, _, method, arguments = step
     if method is Builder.lock:
         return {arguments[1]}

@@ -106,7 +106,7 @@ class GlobalTensor:
         return view
 
     def _rectangle(self, down: int, across: int, rows: int, columns: int) -> tuple[View, int, Any]:
-        """Its view at offset 0, the offset of its last element, and its encoding but the offset."""
+        """Its view at offset 0, its last element's offset, and its encoding less the offset."""
         steps = [self.strides[axis] if axis >= 0 else 0 for axis in (down, across)]
         view = self.start.whole.restride((rows, columns), steps, 0)
         row, reach = view.encode(), (rows - 1) * steps[0] + (columns - 1) * steps[1]

@@ -114,7 +114,7 @@ class Storage:
         return self._trace.declarations.tile(*tile)
 
     def window(self, origin: Shape, shape: Shape, lock: int | None = None) -> View:
-        """Under the tile's own mutexes, unless `lock` replaces them."""
+        """A view of part of the tile, which the tile's own mutexes guard, or else `lock`."""
         view = self._windows.get((origin, shape, lock))
         if view is not None:
             return view

@@ -18,7 +18,7 @@ PHASE_LOCKS = range(BRIDGE_LOCK + 1, BRIDGE_LOCK + 17)
 MOST_STEPS = 3_000_000  # in one launch; a step takes about 0.5 kB of host memory
 EVERY_PIPE = "all"
 
-# Its pipe, the user's line, a method of Builder and that method's arguments.
+# A traced instruction: its pipe, the user's line, a method of Builder and its arguments.
 Step = tuple[str, Line, Callable[..., Any], tuple[Any, ...]]
 
 

@@ -70,4 +70,4 @@ def _narrowed(do: Steps, x: Value, to: str, rounding: str) -> Value:
         "round": do("select", do("eq", x, middle), do("select", negative, down, up), x),
         "odd": do("select", do("eq", nearest(middle), down), up, down),
     }
-    return do.cast(results[rounding], to)  # what is not used is not lowered
+    return do.cast(results[rounding], to)  # only the chosen result is lowered

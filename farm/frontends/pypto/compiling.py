@@ -86,7 +86,12 @@ class TensorKernel(JitKernel):
             raise KernelFault(f"{self._place}: run_mode is RunMode.NPU or SIM, not {run_mode!r}")
         try:
             given = _frozen([call.arguments, call.keywords, call.tiles, call.params])
-        except (TypeError, AttributeError, RecursionError, pickle.PicklingError):  # it has no key
+        except (
+            TypeError,
+            AttributeError,
+            RecursionError,
+            pickle.PicklingError,
+        ):  # so it is not cached
             return self._trace(call)
         tensors = tuple((tuple(tensor.shape), tensor.dtype) for tensor in call.tensors)
         context = (call.profile.digest, call.outputs, call.swept_tiles, OUTSIDE_KERNELS.tiles)

@@ -40,7 +40,7 @@ def _runs(value: Value, cuts: set[int]) -> list[Runs]:
 
 
 class Footprints:
-    """Per cell: the level and the op of the last write, and of the latest read."""
+    """For each cell of a storage, the level and op of its last write and of its latest read."""
 
     def __init__(self, boxes: Sequence[Value]) -> None:
         cuts = set.intersection(*(set(accumulate(f, mul)) for f in {box.frame for box in boxes}))

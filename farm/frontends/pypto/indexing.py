@@ -40,7 +40,7 @@ def get_item(tensor: Tensor, key: Any) -> Any:
 
 
 def _element(part: Value) -> float:
-    """One element's value, which makes the trace hold for this call's data alone."""
+    """One element's value. A trace that has read one is valid only for this call's data."""
     trace = current()
     if part.is_empty:
         raise fault("an access out of bounds: the element is outside the tensor's valid shape")

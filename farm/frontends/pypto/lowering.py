@@ -36,7 +36,7 @@ _MOVED_ROWS = 256
 
 
 class _DealingBuilder(Builder):
-    """Deals each stage's tasks on from the core at which the stage before it stopped."""
+    """Hands out each stage's tasks in turn, starting at the core where the last stage stopped."""
 
     def __init__(self, profile: Profile, core_limit: int | None) -> None:
         super().__init__(profile, "pypto")
@@ -67,7 +67,7 @@ class _DealingBuilder(Builder):
             yield from super().tasks(count)
             return
         for task in self._text.loop((core + (width - turn)) % width, count, width, count / width):
-            for _ in super().tasks(width):  # once on each core: it pays for the task
+            for _ in super().tasks(width):  # one turn on each core, to charge for dispatch
                 yield task
 
 

@@ -81,7 +81,7 @@ def user_tile(name: str, result: tuple[Shape, str], inputs: Sequence[Value] = ()
 
 
 def moving_tile(value: Value) -> Shape:
-    """For a plain copy, which needs no tile of the user's."""
+    """The tile of a plain copy, for which the user need not have set one."""
     tile = current().settings.tiles.vector
     return tile if len(tile) >= value.rank else own_tile(value.valid)
 

@@ -98,7 +98,7 @@ def _product(a: Value, b: Value, dtype: str, a_trans: bool, b_trans: bool) -> Va
 
 
 def _finished(product: Value, extras: Mapping[str, Any], dtype: str) -> Value:
-    """Bias, scale and ReLU, on the 32-bit sums."""
+    """Apply the bias, scale and ReLU to the product's 32-bit sums."""
     do = Steps(own_tile(product.valid))
     if "bias_tensor" in extras:
         product = do("add", product, value_of(extras["bias_tensor"]), dtype=product.dtype)

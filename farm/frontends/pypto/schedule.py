@@ -25,7 +25,7 @@ class Stage:
 
 
 def live_ops(ops: Sequence[Op]) -> list[Op]:
-    """In order, those on which a kernel's arguments depend."""
+    """The ops on whose results the kernel's arguments depend, in order. The rest are dead."""
     needed: set[Op | Storage] = set()
     live = []
     for op in sorted(ops, key=lambda op: op.order)[::-1]:
@@ -36,7 +36,7 @@ def live_ops(ops: Sequence[Op]) -> list[Op]:
 
 
 def stages_of(ops: Sequence[Op]) -> tuple[list[Stage], list[str]]:
-    """And warnings. Raises KernelFault for a read of unwritten memory, and for writes that race."""
+    """The stages, and warnings. Reading unwritten memory, or racing writes, raise KernelFault."""
     scheduler = _Scheduler(ops)
     for number, op in enumerate(ops):
         scheduler.add(number, op)

@@ -24,7 +24,7 @@ class Element:
 
 
 def dtype_of(dtype: Any) -> str:
-    """The simulator's name for it."""
+    """The simulator's name for one of PyPTO's dtypes."""
     if not isinstance(dtype, DataType):
         raise fault(f"{dtype!r} is not a dtype such as pypto.DT_FP32")
     if dtype.value not in DTYPES:
