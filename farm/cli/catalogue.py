@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from farm.base.text import as_text, wrapped
 from farm.cli.options import FormatOption
-from farm.report.text.layout import as_text, page_width, wrapped
+from farm.report.text.layout import page_width
 from farm.report.text.tables import Format, print_lines, print_records
 
 

@@ -7,8 +7,9 @@ from typing import Annotated
 import typer
 
 import farm
+from farm.base.text import wrapped
 from farm.cli.options import FormatOption, StoreOption
-from farm.report.text.layout import page_width, wrapped
+from farm.report.text.layout import page_width
 from farm.report.text.tables import Format, print_lines, print_table
 
 
@@ -38,7 +39,7 @@ def compare(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Compare two runs or stores, and exit 1 on a regression."""
-    from farm.analysis.ranking.comparison_text import comparison_lines, conclusion_lines, note_lines
+    from farm.report.text.comparison import comparison_lines, conclusion_lines, note_lines
 
     try:
         percent = float(threshold.strip().removesuffix("%"))
@@ -71,14 +72,14 @@ def export(
     ] = ExportFormat.TABLE,
 ) -> None:
     """Print the best configurations as rows, a job or settings."""
-    from farm.analysis.ranking.settings import shortlist_lines
+    from farm.report.text.shortlist import shortlist_lines
 
     found = farm.export(run, store=store, top=top, across=across, device=device)
     texts = {"job": found.job, "pypto": found.pypto, "catlass": found.catlass}
     notes = list(found.notes)
     if form in texts:
         sys.stdout.write(text := texts[form]())
-        if form is ExportFormat.JOB:  # its comments after the first say how to use it
+        if form is ExportFormat.JOB:  # stdout goes to a file, so its advice is repeated
             notes += [line[2:] for line in text.split("\n")[1:] if line.startswith("# ")]
     elif form is ExportFormat.TABLE:
         print_lines(shortlist_lines(found._rows.to_pylist(), page_width()))

@@ -10,9 +10,10 @@ from typing import Annotated, Any
 import typer
 
 import farm
+from farm.base.text import counted, printable
 from farm.cli.options import FormatOption, StoreOption
 from farm.cli.results import summary
-from farm.report.text.layout import aligned, counted, duration, printable
+from farm.report.text.layout import aligned, duration
 from farm.report.text.tables import Format, print_lines, print_records
 
 

@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
+from farm.base.text import counted
 from farm.cli.options import StoreOption
-from farm.report.text.layout import counted
 
 
 def rm(

@@ -1,31 +1,32 @@
 """`verify: N`: which timed trials to check next, so that each problem's fastest N pass."""
 
 from farm.store import Store
+from farm.store.queries import FAULTS
+from farm.store.standings import ORDER
 
-# Checks go in rounds of just as many as are still needed. Where a problem has more failures than
-# this, its rounds grow, or a broken kernel would take a round for every N trials.
+# Each round checks only as many trials as are still needed. Beyond this many failures a problem's
+# rounds grow, because a broken kernel would otherwise take one round for every N trials.
 EXACT_UP_TO_FAILURES = 32
 
+# Only eligible trials take a place. One that failed in an earlier run is checked again if it would
+# be ahead, so that this run reports the failure too, or clears it.
 _NEXT = f"""
-WITH run AS MATERIALIZED (
-    SELECT problem_id, trial_id, status, runtime_us, as_written
-    FROM history
-), failures AS (
-    SELECT problem_id, count(*) FILTER (status IN ('failed', 'error', 'timeout')) AS failures
-    FROM run GROUP BY problem_id
-), ranked AS (
-    SELECT *, row_number() OVER (
-        PARTITION BY problem_id ORDER BY runtime_us, status <> 'passed', trial_id) AS place
-    FROM run WHERE status IN ('passed', 'unchecked')
+WITH faults AS (
+    SELECT problem_id, count(*) FILTER (status IN {FAULTS}) AS faults FROM history GROUP BY ALL
+), placed AS (
+    SELECT problem_id, trial_id, stored_status, as_written, 1 - eligible::INT + sum(eligible::INT)
+        OVER (PARTITION BY problem_id ORDER BY {ORDER} ROWS UNBOUNDED PRECEDING) AS place
+    FROM standings
+    WHERE eligible OR as_written OR trial_id IN (SELECT failed_trial_id FROM failures)
 )
-SELECT trial_id FROM ranked JOIN failures USING (problem_id)
-WHERE status = 'unchecked'
+SELECT trial_id FROM placed JOIN faults USING (problem_id)
+WHERE stored_status = 'unchecked'
 QUALIFY as_written OR min(place) OVER (PARTITION BY problem_id) <= $wanted
-    AND place <= $wanted + greatest(0, failures - {EXACT_UP_TO_FAILURES}) // 2
+    AND place <= $wanted + greatest(0, faults - {EXACT_UP_TO_FAILURES}) // 2
 """
 
 
 def next_checks(store: Store, run_id: str, wanted: int) -> set[str]:
     """The ids of the trials to check next; none once the run's flushed rows satisfy `wanted`."""
-    found = store.examine(run_id, lambda ask: ask(_NEXT, {"wanted": wanted}))
+    found = store.standings(run_id, lambda ask: ask(_NEXT, {"wanted": wanted}))
     return set(found["trial_id"].to_pylist())

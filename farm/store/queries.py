@@ -9,69 +9,60 @@ import pyarrow as pa
 
 from farm.base.errors import InputError
 from farm.store import STATUSES, Store
+from farm.store.standings import ORDER, WINNING_US, of_runs, winners
 from farm.store.store import Ask
-from farm.store.views import REPEATED
 
 FAULTS = ("failed", "error", "timeout")
 
 _COUNTS = ", ".join(
-    f"sum(if(status = '{name}', trials, 0))::BIGINT AS \"{name}\"" for name in STATUSES
+    f"sum(if(stored_status = '{name}', trials, 0))::BIGINT AS \"{name}\"" for name in STATUSES
 )
 
-# The rule of the `best` view, within one run, where recorded_ns names a row. Each step reads few
-# columns and keeps few rows. Trials with one Program count as one tie, and those with the best's
-# own Program as none. Measured trials tie within the larger of their two noises.
-_RANKING = f"""
-CREATE TABLE superseded AS
-SELECT recorded_ns FROM stored.results r SEMI JOIN {REPEATED} s
-    ON r.trial_id = s.trial_id AND r.recorded_ns <> s.standing_ns;
-
-CREATE VIEW standing AS FROM stored.results ANTI JOIN superseded USING (recorded_ns);
-
-CREATE TABLE failed AS SELECT base_trial_id FROM standing WHERE status = 'failed';
-
-CREATE TABLE barred AS SELECT recorded_ns FROM standing SEMI JOIN failed USING (base_trial_id);
-
-CREATE VIEW run AS
-SELECT *, status IN ('passed', 'unchecked') AND recorded_ns NOT IN (FROM barred) AS eligible
-FROM standing;
-
+# The run is scanned twice. The first scan counts, and the second keeps the few trials that matter:
+# those that may win or tie, the baselines, and the disproved ones that are faster than the winner.
+_TABLES = f"""
 CREATE TABLE problems AS
 SELECT problem_id, sum(trials)::BIGINT AS trials, {_COUNTS}, sum(copies)::BIGINT AS reused,
-       coalesce(min(fastest_us) FILTER (eligible AND status = 'passed'),
-                min(fastest_us) FILTER (eligible)) AS best_us,
-       max(slowest_us) FILTER (eligible) AS slowest_us, 1 + greatest(0, max(doubt)) AS widest
-FROM (SELECT problem_id, status, eligible, count(*) AS trials, count_if(reused) AS copies,
-             min(runtime_us) AS fastest_us, max(runtime_us) AS slowest_us,
+       {WINNING_US} AS best_us, max(slowest_us) AS slowest_us, min(first_ns) AS first_ns,
+       1 + greatest(0, max(doubt)) AS widest
+FROM (SELECT problem_id, stored_status, status, count(*) AS trials, count_if(reused) AS copies,
+             if(eligible, min(runtime_us), NULL) AS runtime_us, min(recorded_ns) AS first_ns,
+             if(eligible, max(standings.runtime_us), NULL) AS slowest_us,
              greatest(max(time_error), max(noise)) AS doubt
-      FROM run GROUP BY problem_id, status, eligible)
+      FROM standings GROUP BY problem_id, stored_status, status, eligible)
 GROUP BY problem_id;
 
 CREATE TABLE near AS
-SELECT problem_id, eligible, status, runtime_us, time_error, noise,
-       if(timing = 'measured', trial_id, program_hash) AS program,
-       min(trial_id) AS first_id, arg_min(recorded_ns, trial_id) AS recorded_ns
-FROM run JOIN (SELECT problem_id, best_us, widest FROM problems) USING (problem_id)
-WHERE best_us IS NULL
-   OR eligible AND greatest(runtime_us, best_us) <= least(runtime_us, best_us) * widest
-GROUP BY ALL;
+SELECT problem_id, recorded_ns, trial_id, program, status, runtime_us, eligible, time_error, noise,
+       if(as_written, kernel, NULL) AS baseline_of
+FROM standings JOIN (SELECT problem_id, best_us, widest FROM problems) USING (problem_id)
+WHERE if(eligible,
+         as_written OR greatest(runtime_us, best_us) <= least(runtime_us, best_us) * widest,
+         failed_ns IS NOT NULL AND runtime_us < coalesce(best_us, 'inf'));
 
--- A problem with no usable trial keeps a row.
-CREATE TABLE chosen AS
-SELECT problem_id, eligible, runtime_us, time_error, noise, program, recorded_ns,
-       if(eligible, first_id, NULL) AS best_id
-FROM near SEMI JOIN (
-    SELECT arg_min(recorded_ns, (NOT eligible, eligible AND status <> 'passed',
-                                 if(eligible, program, ''), first_id)) AS recorded_ns
-    FROM near JOIN (SELECT problem_id, best_us FROM problems) USING (problem_id)
-    WHERE best_us IS NULL OR runtime_us = best_us GROUP BY problem_id
-) USING (recorded_ns);
+CREATE TABLE winners AS
+SELECT problem_id, recorded_ns AS best_ns, trial_id AS best_id, runtime_us AS best_us,
+       program AS best_program, greatest(time_error, noise) AS doubt
+FROM {winners("near")};
 
+-- A problem with no winner is described by its first row.
+CREATE TABLE described AS
+SELECT coalesce(best_ns, first_ns) recorded_ns FROM problems LEFT JOIN winners USING (problem_id);
+
+-- A rival is another Program within the model's error of the winner, or within the larger noise.
 CREATE VIEW rivals AS
-SELECT e.*, best_id, e.runtime_us / b.runtime_us AS slowdown
-FROM near e JOIN chosen b USING (problem_id)
-WHERE e.eligible AND e.program <> b.program AND greatest(e.runtime_us, b.runtime_us)
-      <= least(e.runtime_us, b.runtime_us) * (1 + greatest(b.time_error, b.noise, e.noise));
+SELECT *, runtime_us / best_us AS slowdown FROM near JOIN winners USING (problem_id)
+WHERE eligible AND program <> best_program
+  AND greatest(runtime_us, best_us) <= least(runtime_us, best_us) * (1 + greatest(doubt, noise));
+
+CREATE TABLE baselines AS
+SELECT problem_id, baseline_of AS kernel, min(runtime_us) AS own_us
+FROM near WHERE baseline_of IS NOT NULL AND eligible GROUP BY ALL;
+
+CREATE TABLE left_out AS
+SELECT problem_id, count(*) AS left_out,
+       first(COLUMNS(['failed_trial_id', 'failed_run_id']) ORDER BY {ORDER})
+FROM near JOIN disproved USING (recorded_ns) GROUP BY problem_id
 """
 
 _TOTALS = f"""
@@ -84,65 +75,59 @@ SELECT run_id, device, op, shape, dtype, params, best_id AS trial_id,
        CASE WHEN best_id IS NOT NULL THEN COLUMNS(
            ['kernel', 'tile', 'loop_order', 'status', 'runtime_us', 'bound', 'max_abs_err']) END,
        timing, slowest_us / runtime_us AS spread, COLUMNS({["trials", *STATUSES]}), time_error,
-       CASE WHEN best_id IS NOT NULL AND coalesce(time_error, noise) IS NOT NULL
-            THEN coalesce(ties, 0) END AS ties,
+       if(doubt IS NULL, NULL, coalesce(ties, 0)) AS ties,
        if(best_id IS NULL, NULL, coalesce(own_us, any_us)) AS baseline_us,
        baseline_us / runtime_us AS gain, problem_params,
-       CASE WHEN best_id IS NOT NULL THEN as_written END AS as_written,
+       if(best_id IS NULL, NULL, as_written) AS as_written,
        CASE WHEN best_id IS NOT NULL THEN COLUMNS(
-           ['repeats', 'min_us', 'mean_us', 'max_us', 'noise']) END
-FROM stored.results JOIN (SELECT recorded_ns, best_id FROM chosen) USING (recorded_ns)
+           ['repeats', 'min_us', 'mean_us', 'max_us', 'noise']) END,
+       if(best_id IS NULL, NULL, warnings) AS warnings, coalesce(left_out, 0) AS left_out,
+       l.failed_trial_id, l.failed_run_id
+FROM {of_runs("(FROM stored.results SEMI JOIN described USING (recorded_ns))")}
 JOIN (SELECT * EXCLUDE (reused) FROM problems) USING (problem_id)
+LEFT JOIN winners USING (problem_id)
 LEFT JOIN (SELECT best_id, count(DISTINCT program) AS ties FROM rivals GROUP BY ALL) USING (best_id)
 LEFT JOIN baselines USING (problem_id, kernel)
 LEFT JOIN (SELECT problem_id, min(own_us) AS any_us FROM baselines GROUP BY ALL) USING (problem_id)
+LEFT JOIN left_out l USING (problem_id)
 ORDER BY op, device, list_product(shape), shape, dtype, params, problem_id
 """
 
-_BASELINES = """
-CREATE TABLE baselines AS
-SELECT problem_id, kernel, min(runtime_us) AS own_us
-FROM run WHERE as_written AND eligible GROUP BY ALL
-"""
-
+# Trials with one Program count as one tie.
 _TIED = """
 CREATE TABLE tied AS
-SELECT best_id, arg_min(recorded_ns, (status <> 'passed', first_id)) AS recorded_ns,
-       min(slowdown) AS slowdown,
-       coalesce(min(if(status = 'passed', first_id, NULL)), min(first_id)) AS tie_id
-FROM rivals WHERE {among} GROUP BY best_id, program {closest}
-"""
-_CLOSEST = """
-QUALIFY row_number() OVER (PARTITION BY best_id ORDER BY min(rivals.slowdown), tie_id) <= $ties
+SELECT best_id, program, min(slowdown) AS slowdown, min(status) AS tied_status,
+       arg_min(recorded_ns, (status <> 'passed', trial_id)) AS recorded_ns
+FROM rivals WHERE $ids IS NULL OR best_id IN (SELECT unnest($ids::TEXT[])) GROUP BY best_id, program
+QUALIFY row_number() OVER (PARTITION BY best_id ORDER BY min(rivals.slowdown), program) <= $most
 """
 
 _TIES = """
-SELECT best_id AS best_trial_id, trial_id, op, kernel, tile, loop_order, params, status,
-       runtime_us, slowdown, problem_params, as_written
-FROM stored.results JOIN tied USING (recorded_ns)
-ORDER BY best_id, slowdown, trial_id
+SELECT best_id AS best_trial_id, trial_id, op, kernel, tile, loop_order, params,
+       tied_status AS status, runtime_us, slowdown, problem_params, as_written
+FROM stored.results JOIN tied USING (recorded_ns) ORDER BY best_id, slowdown, program
 """
 
-_MEASUREMENTS = """
+_MEASUREMENTS = f"""
 SELECT best_id AS best_trial_id, trial_id, device, op, kernel, tile, loop_order, params,
        repeats * mean_us AS total_us, total_us / sum(total_us) OVER (PARTITION BY best_id) AS share,
        repeats, min_us, mean_us, max_us, runtime_us, noise,
-       trial_id IN (SELECT first_id FROM rivals) AS tied, problem_params, as_written
-FROM run JOIN (SELECT problem_id, best_id FROM chosen) USING (problem_id)
+       trial_id IN (SELECT trial_id FROM rivals) AS tied, problem_params, as_written
+FROM standings JOIN winners USING (problem_id)
 WHERE timing = 'measured' AND eligible
-ORDER BY best_id, runtime_us, trial_id
+ORDER BY best_id, {ORDER}
 """
 
 _FAILURES = f"""
 SELECT trial_id, status, device, op, kernel, shape, dtype, tile, loop_order, params, reason,
        problem_params, as_written
-FROM standing WHERE status IN {FAULTS}
+FROM history WHERE status IN {FAULTS}
 ORDER BY status <> 'failed', op, device, shape, dtype, trial_id
 """
 
 _REFUSALS = """
 SELECT rule, count(*) AS trials, arg_min(reason, trial_id) AS example
-FROM standing WHERE status = 'invalid' GROUP BY rule ORDER BY trials DESC, rule
+FROM history WHERE status = 'invalid' GROUP BY rule ORDER BY trials DESC, rule
 """
 
 
@@ -187,31 +172,27 @@ def summary(run: str = "latest", *, store: str | Path | None = None) -> Summary:
 
 
 def summarise(store: Store, run: str, ties_shown: tuple[int, int] | None = None) -> Summary:
-    """`ties_shown` lists ties for only so many problems, and so many each: most trials may tie."""
+    return store.standings(store.resolve_run(run), lambda ask: read_summary(ask, ties_shown))
 
-    def read(ask: Ask) -> Summary:
-        def rows(sql: str, *, exist: object) -> pa.Table:
-            return ask(sql if exist else f"{sql} LIMIT 0")
 
-        ask(_RANKING + _BASELINES)
-        record, problems = _run(ask(_TOTALS)), ask(_PROBLEMS)
-        if ties_shown is None:
-            ask(_TIED.format(among="true", closest=""))
-        else:
-            first = problems["trial_id"].slice(0, ties_shown[0]).to_pylist()
-            sql = _TIED.format(among="best_id IN (SELECT unnest($ids::TEXT[]))", closest=_CLOSEST)
-            ask(sql, {"ids": first, "ties": ties_shown[1]})
-        timings = problems["timing"].unique().to_pylist()
-        return Summary(
-            run=record,
-            problems=problems,
-            failures=rows(_FAILURES, exist=any(record.counts[name] for name in FAULTS)),
-            refusals=rows(_REFUSALS, exist=record.counts["invalid"]),
-            ties=ask(_TIES),
-            measurements=rows(_MEASUREMENTS, exist="measured" in timings),
-        )
+def read_summary(ask: Ask, ties_shown: tuple[int, int] | None = None) -> Summary:
+    """Most trials may tie, so `ties_shown` gives how many problems list ties, and how many."""
 
-    return store.examine(store.resolve_run(run), read)
+    def rows(sql: str, *, exist: object) -> pa.Table:
+        return ask(sql if exist else f"{sql} LIMIT 0")
+
+    ask(_TABLES)
+    record, problems = _run(ask(_TOTALS)), ask(_PROBLEMS)
+    first, most = ties_shown or (0, sum(record.counts.values()))
+    ask(_TIED, {"ids": problems["trial_id"][:first].to_pylist() if first else None, "most": most})
+    return Summary(
+        run=record,
+        problems=problems,
+        failures=rows(_FAILURES, exist=any(record.counts[name] for name in FAULTS)),
+        refusals=rows(_REFUSALS, exist=record.counts["invalid"]),
+        ties=ask(_TIES),
+        measurements=rows(_MEASUREMENTS, exist="measured" in problems["timing"].unique().tolist()),
+    )
 
 
 def read_run(store: Store, run_id: str) -> Run:

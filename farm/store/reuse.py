@@ -9,7 +9,7 @@ from duckdb import DuckDBPyConnection as Connection
 
 from farm.store.schema import RESULT_SCHEMA, RUN_SCHEMA
 from farm.store.sql import connect, scan
-from farm.store.views import STANDING_NS
+from farm.store.views import DECISIVE_NS
 
 _NOTHING = pa.table({"fingerprint": [], "status": []})
 _PART_BITS = 22
@@ -92,7 +92,7 @@ def find(
             WHERE timing = 'simulated' OR list_contains(?::VARCHAR[], run_id)
         )
         SELECT * EXCLUDE (unshipped_digest) FROM candidates SEMI JOIN (
-            SELECT fingerprint, {STANDING_NS} AS recorded_ns
+            SELECT fingerprint, {DECISIVE_NS} AS recorded_ns
             FROM candidates c ANTI JOIN (FROM candidates WHERE unshipped_digest IS NOT NULL) u
                 ON c.fingerprint = u.fingerprint AND c.recorded_ns <= u.recorded_ns
             GROUP BY fingerprint

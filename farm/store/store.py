@@ -4,26 +4,31 @@ import os
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 import duckdb
+import numpy as np
 import pyarrow as pa
+from duckdb import DuckDBPyConnection as Connection
 
 from farm.base.errors import InputError, unknown_word
-from farm.store import reuse, upkeep
+from farm.store import reuse, standings, upkeep
 from farm.store.folder import Folder, span
 from farm.store.schema import RESULT_SCHEMA, RUN_SCHEMA
 from farm.store.sql import UnreadableError, connect, literal, scan
-from farm.store.views import DEFINITIONS, VIEWS
+from farm.store.views import DEFINITIONS, SUPERSEDED, TRIAL_HASHES, VIEWS
 from farm.store.writer import RunWriter
 
 T = TypeVar("T")
 Params = Sequence[Any] | Mapping[str, Any]
 
-# How a query can reach a view without naming it.
+# With these words, a query can reach a view without naming it.
 _CATALOG_WORDS = r"\b(show|describe|pragma|information_schema|duckdb_|sqlite_|pg_|query)"
 _MISTAKES = (duckdb.ParserException, duckdb.CatalogException, duckdb.BinderException)
+
+_IS_VERDICT = "status IN ('passed', 'failed')"
 
 
 class Ask(Protocol):
@@ -54,22 +59,31 @@ class Store:
 
         Returns the last statement's rows. Bad SQL raises InputError.
         """
-        return self._examine(None, _views_for(sql), lambda ask: ask(sql, params))
+        return self._examine(None, _named_in(sql), lambda ask: ask(sql, params))
 
     def examine(self, run_id: str, read: Callable[[Ask], T]) -> T:
-        """Call `read` with a `query` whose calls share their tables and see the same rows.
+        """Call `read` with a function like `query`, whose calls share their tables and rows.
 
-        Its views are `history` and `runs`, of one run alone: no other run's part is opened.
+        It has the views `history` and `runs` of this run alone, and opens no other run's parts.
         """
         return self._examine(run_id, ("history", "runs"), read)
 
+    def standings(self, run_id: str | None, read: Callable[[Ask], T]) -> T:
+        """Like `examine`, with the `standings` of one run, or of the store if `run_id` is None."""
+        return self._examine(run_id, ["results"] * (run_id is None) + ["standings"], read)
+
     def _examine(self, run_id: str | None, views: Sequence[str], read: Callable[[Ask], T]) -> T:
+        ranks = any(name == "standings" or "checked.results" in DEFINITIONS[name] for name in views)
+
         def attempt() -> T:
             with connect() as connection:
-                self._open_files(connection, run_id)
+                self._open_files(connection, run_id, with_verdicts=ranks)
                 for name in views:
-                    connection.execute(f"CREATE VIEW {name} AS {DEFINITIONS[name]}")
-                return read(lambda sql, params=(): _query(connection, sql, params))
+                    if name == "standings":
+                        _define_standings(connection, run_id)
+                    else:
+                        connection.execute(f"CREATE VIEW {name} AS {DEFINITIONS[name]}")
+                return read(partial(_query, connection))
 
         return self._folder.reading(attempt)
 
@@ -154,26 +168,46 @@ class Store:
             ).fetchall()
         return int(newest_ns)
 
-    def _open_files(self, connection: duckdb.DuckDBPyConnection, run_id: str | None) -> None:
+    def _open_files(self, connection: Connection, run_id: str | None, with_verdicts: bool) -> None:
         # Parts are listed before runs: a run's file is written first, so no row lacks its run.
         parts, only = self._folder.files("results"), ""
+        connection.execute("CREATE SCHEMA stored; CREATE SCHEMA checked")
+        if with_verdicts:
+            # `checked.results` has every run's verdicts. Most parts hold none, and are left out.
+            rows = scan(parts, RESULT_SCHEMA, with_filename=True)
+            found = connection.execute(f"SELECT DISTINCT filename FROM {rows} WHERE {_IS_VERDICT}")
+            rows = scan(sorted(Path(name) for (name,) in found.fetchall()), RESULT_SCHEMA)
+            connection.execute(f"CREATE VIEW checked.results AS FROM {rows} WHERE {_IS_VERDICT}")
         if run_id is not None:
             parts = [part for part in parts if span(part).run_id == run_id or span(part).first < 0]
             only = f"WHERE run_id = {literal(run_id)}"
         results, runs = scan(parts, RESULT_SCHEMA), scan(self._folder.files("runs"), RUN_SCHEMA)
-        connection.execute("CREATE SCHEMA stored")
         connection.execute(f"CREATE VIEW stored.results AS FROM {results} {only}")
         connection.execute(f"CREATE VIEW stored.runs AS FROM {runs} {only}")
 
 
-def _views_for(sql: str) -> list[str]:
-    """Defining them all takes longer than most queries. The others read these two."""
+def _define_standings(connection: Connection, run_id: str | None) -> None:
+    if run_id is None:
+        connection.execute(f"CREATE VIEW standings AS {standings.OF_STORE}")
+        return
+    # NumPy sorts a million hashes several times faster than DuckDB groups them.
+    hashes = np.sort(connection.sql(TRIAL_HASHES).fetchnumpy()["trial_hash"])
+    connection.register("repeated", pa.table({"hash": hashes[1:][hashes[1:] == hashes[:-1]]}))
+    connection.execute(
+        f"""CREATE TABLE superseded AS {SUPERSEDED};
+        CREATE VIEW history AS FROM stored.results ANTI JOIN superseded USING (recorded_ns);
+        {standings.DEFINE_FOR_RUN}"""
+    )
+
+
+def _named_in(sql: str) -> list[str]:
+    """The views that a query may need. Defining them all takes longer than most queries."""
     if re.search(_CATALOG_WORDS, sql.lower()):
         return list(VIEWS)
     return [name for name in VIEWS if name in ("history", "results") or name in sql.lower()]
 
 
-def _query(connection: duckdb.DuckDBPyConnection, sql: str, params: Params) -> pa.Table:
+def _query(connection: Connection, sql: str, params: Params = ()) -> pa.Table:
     try:
         if not connection.extract_statements(sql):
             raise InputError(f"the query is empty. Views: {', '.join(VIEWS)}")

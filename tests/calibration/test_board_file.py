@@ -8,6 +8,7 @@ from farm import InputError
 from farm.analysis.calibration import sheet
 from farm.analysis.calibration.board_file import read_board_file
 from farm.ops import OPS
+from farm.report.text.tables import Format, print_records
 
 pytestmark = pytest.mark.usefixtures("workspace")
 
@@ -158,3 +159,11 @@ def test_msprof_launches_become_medians_of_our_problems():
     words = ["broadcasting", "FRACTAL_NZ", "no input shapes", "Conv2D"]
     for row, word in zip(found.skipped, words, strict=True):
         assert word in row.reason
+
+
+def test_text_that_was_guarded_against_spreadsheets_reads_back(tmp_path, capsys):
+    row = {"series": "=1+1", "source": "-", "op": "softmax", "dtype": "float32", "shape": [8, 64]}
+    print_records([row | {"axis": -2, "time_us": 3.0}], Format.CSV)
+    (tmp_path / "times.csv").write_text(capsys.readouterr().out)
+    [found] = read_board_file(tmp_path / "times.csv").measurements
+    assert (found.series, found.source, found.case.params["axis"] % 2) == ("=1+1", "-", 0)

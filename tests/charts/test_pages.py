@@ -92,3 +92,14 @@ def test_a_page_does_not_grow_with_the_tiles(record):
         record([{"tile": f"[{i + 1},{j + 1}]"} for i in range(side) for j in range(side)])
         sizes.append(farm.write_report(output="page").stat().st_size)
     assert sizes[1] - sizes[0] < 5000
+
+
+def test_the_toolbar_covers_no_cell(run, opened):
+    with opened(farm.write_report(output="page")) as page:
+        _, *maps = page.locator("figure").all()
+        assert len(maps) == 3
+        for its in maps:
+            toolbar, cells = (
+                its.locator(part).bounding_box() for part in (".modebar", ".hm image")
+            )
+            assert toolbar["y"] + toolbar["height"] <= cells["y"]

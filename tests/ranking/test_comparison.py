@@ -3,7 +3,7 @@ import json
 import pytest
 
 import farm
-from farm.analysis.ranking.comparison_text import comparison_lines
+from farm.report.text.comparison import comparison_lines
 
 JOB = "sweeps: {op: add, shapes: [[64, 256]], tiles: {i: {from: 1, to: 12}, j: 256}}"
 

@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 import farm
-from farm.analysis.ranking.settings import shortlist_lines
 from farm.jobs import load_job
+from farm.report.text.shortlist import shortlist_lines
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -140,3 +140,15 @@ def test_users_kernels_keep_their_slots_and_params(stored, workspace, warm_start
     assert "\nswizzle = 1\n" in pypto and "\nbuffers = 1\n" in pypto
     lines = list(shortlist_lines(found._rows.to_pylist(), 80))
     assert max(map(len, lines)) <= 80 and "swizzle=1" in "".join(lines)
+
+
+def test_a_param_that_is_text_stays_text(stored, workspace, warm_starts):
+    (workspace / "own.py").write_text(OWN_KERNEL.replace("swizzle=4", "swizzle=4, mode='a'"))
+    sweep = OWN_SWEEPS.partition("    params:")[0] + '    params: {mode: ["1", "true", 1]}'
+    stored(f"sweeps:{sweep}", lambda trial: 1e9 if trial.as_written else scattered(trial))
+    trials = rerun(farm.export(), workspace / "top.yaml")
+    assert {trial.case.params["mode"] for trial in trials if not trial.as_written} == {
+        "1",
+        "true",
+        1,
+    }

@@ -4,6 +4,7 @@ import json
 
 import pyarrow as pa
 
+from farm.base.text import from_spreadsheet_cell
 from farm.report.text.tables import Format, print_table, table_lines
 
 AWKWARD = '[bold]a, "b"\n\x1b[2J'
@@ -34,3 +35,14 @@ def test_csv_reads_back(capsys):
 def test_json_is_strict_and_keeps_repeated_columns(capsys):
     print_table(pa.table([[float("nan")], [float("inf")], [None]], ["e", "e", "f"]), Format.JSON)
     assert json.loads(capsys.readouterr().out) == [{"e": "NaN", "e_": "Infinity", "f": None}]
+
+
+def test_csv_keeps_formulas_as_text_and_numbers_as_numbers(capsys):
+    texts = ["=1+1", "+a", "-1+1", "@SUM(A1)", "\t=1", "'=1"]
+    plain = ["-1", "-2.5e-3", "a=b", "'quoted'", "a\r=1"]
+    cells = texts + plain
+    print_table(pa.table({"=name": cells, "us": [-0.5] * len(cells)}), Format.CSV)
+    header, *rows = csv.reader(io.StringIO(capsys.readouterr().out, newline=""))
+    assert header == ["'=name", "us"]
+    assert rows == [[cell, "-0.5"] for cell in [f"'{text}" for text in texts] + plain]
+    assert [from_spreadsheet_cell(cell) for cell, _ in rows] == cells

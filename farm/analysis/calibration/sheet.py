@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from farm.base.errors import InputError
+from farm.base.text import from_spreadsheet_cell
 
 MAX_FILE_BYTES = 64 << 20
 MAX_ROWS = 500_000
@@ -72,7 +73,7 @@ class Row:
             raise InputError(
                 f"{self.place}: {column} is over the limit of {MAX_VALUE_CHARACTERS:,} characters"
             )
-        return "" if text.lower() in _BLANKS else text
+        return "" if text.lower() in _BLANKS else from_spreadsheet_cell(text)
 
     def value(self, column: str, parse: Callable[[str], T]) -> T:
         text = self.text(column)

@@ -8,11 +8,12 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from farm.analysis.ranking.rows import USABLE, rows_of, select, unfinished, with_family
+from farm.analysis.ranking.rows import rows_of, select, unfinished, with_family
 from farm.base.errors import InputError, unknown_word
-from farm.report.text.layout import counted
+from farm.base.text import counted
 from farm.store import Store
 from farm.store.queries import FAULTS
+from farm.store.standings import ORDER, USABLE, fastest, winners
 
 REGRESSIONS = ("failing", "missing", "slower")
 VERDICTS = (*REGRESSIONS, "inconclusive", "faster", "fixed", "new", "same", "untimed")
@@ -23,11 +24,26 @@ _DESCRIPTION = (
     *("problem_id", "problem_params", "as_written"),
 )
 
-# A problem with no winner keeps a row that says why.
+# Each trial is judged by its own check, or by the same check in an earlier run.
+_TRIALS = """
+SELECT * REPLACE (if(known_wrong, 'failed', stored_status) AS status,
+                  if(known_wrong, failed_reason, reason) AS reason)
+FROM (SELECT *, stored_status = 'unchecked' AND same_check_failed AND failed_ns < recorded_ns
+                AS known_wrong FROM rows)
+"""
+
+# A problem with no winner keeps a row that says why. A baseline that only a later run disproved
+# keeps its time, or the gate would pass the very run that found the failure.
 _WINNERS = f"""
-FROM rows WHERE eligible OR status NOT IN {USABLE}
-QUALIFY row_number() OVER (PARTITION BY {{key}} ORDER BY
-    NOT eligible, status <> 'passed', status = 'invalid', runtime_us, program, trial_id) = 1
+WITH others AS (
+    SELECT * REPLACE (if(known_wrong, 'failed', status) AS status,
+                      if(known_wrong, failed_reason, reason) AS reason)
+    FROM (SELECT *, failed_ns <= if($is_baseline, max(recorded_ns) OVER (), failed_ns) known_wrong
+          FROM rows) ANTI JOIN (FROM rows WHERE eligible) USING (problem_id)
+    WHERE failed_ns IS NOT NULL OR status NOT IN {USABLE})
+FROM {winners("rows")} UNION ALL BY NAME (
+    SELECT DISTINCT ON (problem_id) * FROM others
+    ORDER BY status NOT IN {USABLE}, status = 'invalid', {ORDER})
 """
 
 # Rounding keeps a change of exactly the threshold from counting as more.
@@ -66,7 +82,7 @@ SELECT {scope}, count(*) AS compared, geomean(ratio) AS geometric_mean,
 FROM trials WHERE ratio > 0 GROUP BY ALL ORDER BY {order}
 """
 
-# What a reader of the verdicts alone would miss: the pairs concerned, and what to say of them.
+# These notes say what the verdicts do not. Each key selects the pairs that its note counts.
 _CAVEATS = {
     "a_status = 'passed' AND b_status = 'unchecked' AND NOT $within": (
         "B did not check the values of {} that passed in A"
@@ -135,10 +151,13 @@ def compare(
         notes = [*first.notes, *second.notes]
         if first.source == second.source:
             notes = ["A and B are the same results; the run before the latest is latest~1"]
-        a_rows, b_rows = first.rows, second.rows
         key = "problem_id" if best else "trial_id"
-        if best:
-            a_rows, b_rows = (select(_WINNERS.format(key=key), rows=r) for r in (a_rows, b_rows))
+        a_rows, b_rows = (
+            select(_WINNERS, {"is_baseline": side is first}, rows=side.rows)
+            if best
+            else select(_TRIALS, rows=side.rows)
+            for side in (first, second)
+        )
         scope = order = "timing"
     else:
         by = by.strip().lower().replace("-", "_")
@@ -211,7 +230,7 @@ def _is_store(folder: str) -> bool:
 
 
 def _check_comparable(a: _Side, b: _Side) -> None:
-    kinds = f"SELECT DISTINCT timing FROM rows WHERE status IN {USABLE}"
+    kinds = f"SELECT DISTINCT timing FROM ({_TRIALS}) WHERE status IN {USABLE}"
     a_kinds, b_kinds = (set(select(kinds, rows=its.rows)["timing"].to_pylist()) for its in (a, b))
     if not a_kinds:
         raise InputError(f"{a.title} has no passed or unchecked trial, so it is no baseline")
@@ -235,7 +254,7 @@ def _peers(name: str, rows: pa.Table, axis: str, best: bool) -> tuple[pa.Table, 
         rows=with_family(rows, lambda row: row["shape"]),
     )
     if best:
-        rows = select(_WINNERS.format(key=f"peers, {axis}"), rows=rows)
+        rows = select(f"FROM {winners('rows', per=f'peers, {axis}')}", rows=rows)
     rows = select("FROM rows QUALIFY count(*) OVER (PARTITION BY peers) > 1", rows=rows)
     if not len(rows):
         raise InputError(
@@ -243,5 +262,4 @@ def _peers(name: str, rows: pa.Table, axis: str, best: bool) -> tuple[pa.Table, 
             + ("" if best else " alone; --best compares each value's winner")
             + ". Simulated and measured times are never compared" * (axis == "device")
         )
-    fastest = "SELECT DISTINCT ON (peers) * FROM rows ORDER BY peers, runtime_us, trial_id"
-    return select(fastest, rows=rows), rows
+    return select(f"FROM {fastest('rows', per='peers')}", rows=rows), rows

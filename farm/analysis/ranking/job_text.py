@@ -7,15 +7,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from farm.analysis.ranking.rows import Row, choices
+from farm.analysis.naming import Row, unusual_params
+from farm.analysis.ranking.rows import choices
 from farm.base.errors import InputError
+from farm.base.text import printable
 from farm.base.yaml_file import parse_yaml
 from farm.devices import REAL_DEVICES
 from farm.jobs.job import any_hardware, job_of, recorded_profile
 from farm.jobs.model import JobModel
 from farm.jobs.values import items
-from farm.report.text.layout import printable
-from farm.report.text.summary import unusual_params
 from farm.store import Store
 
 _BASELINE_ORDERS = """
@@ -44,11 +44,13 @@ def job_text(rows: Sequence[Row], store: Store, run_id: str) -> str:
     lines = [f"# The best configurations of run {run_id}."]
     if any(".py:" in row["kernel"] for row in rows):
         lines.append(f"# Save this job in {printable(str(path.parent))}: its paths start there.")
-    named = (
-        []
-        if model.devices is None
-        else [n for _, n in items(original, ("devices",), model.devices)]
-    )
+    lines += [
+        printable(f"# Trial {row['trial_id']} has a warning: {warning}")
+        for row in rows
+        if row["rank"] == 1
+        for warning in row["warnings"] or ()
+    ]
+    named = [n for _, n in items(original, ("devices",), model.devices)] if model.devices else []
     head = {
         "name": f"{run['job']}_top",
         "devices": [_device(name, named, path) for name in devices],
@@ -69,7 +71,7 @@ def job_text(rows: Sequence[Row], store: Store, run_id: str) -> str:
 
 
 def _entries(mapping: dict[str, Any]) -> list[str]:
-    """JSON is YAML, and keeps any text as text. YAML wants more control characters escaped."""
+    """JSON is YAML, and its quotes keep "1" as text. YAML needs more characters escaped."""
     return [
         printable(f"{key}: {json.dumps(its, ensure_ascii=False)}") for key, its in mapping.items()
     ]
@@ -80,15 +82,12 @@ def _device(name: str, named: Sequence[Any], path: Path) -> str:
     for given in map(str, named):
         if name not in REAL_DEVICES and (given.lower().endswith((".yaml", ".yml")) or "/" in given):
             try:
-                recorded_profile(path, "\n".join(_entries(_only(given))), name)
-            except InputError:  # another device's file
+                job = _entries({"devices": [given], "sweeps": []})
+                recorded_profile(path, "\n".join(job), name)
+            except InputError:  # this file is another device's
                 continue
             return str(path.parent / os.path.expanduser(given))
     return name
-
-
-def _only(device: str) -> dict[str, Any]:
-    return {"devices": [device], "sweeps": []}
 
 
 def _sweep(
@@ -124,7 +123,8 @@ def _check(text: str, path: Path, rows: Sequence[Row], *, several_devices: bool)
     try:
         trials = list(job_of(parse_yaml(path, text), any_hardware).trials())
     except InputError as error:
-        reason = re.sub(rf"{re.escape(str(path))}:\d+: (\S+: )?", "", str(error))  # no such file
+        # The path is dropped from the message, as no such file has been written.
+        reason = re.sub(rf"{re.escape(str(path))}:\d+: (\S+: )?", "", str(error))
         raise InputError(f"these trials do not make a job: {reason}{advice}") from None
     wanted = {row["trial_id"] for row in rows}
     got = {trial.trial_id for trial in trials if trial.trial_id in wanted or not trial.as_written}

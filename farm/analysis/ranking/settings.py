@@ -1,4 +1,4 @@
-"""Exported configurations as a table, and as settings to paste into PyPTO or CATLASS."""
+"""Exported configurations as settings to paste into PyPTO or CATLASS."""
 
 import json
 import re
@@ -7,48 +7,17 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
-from farm.analysis.ranking.rows import Row, choices, overridden, problem_title
+from farm.analysis.naming import Row, configuration, problem_title, shape_text, short_id
+from farm.analysis.ranking.rows import choices
 from farm.base.errors import InputError
+from farm.base.text import PIPE_WIDTH, wrapped
 from farm.ops import OPS
-from farm.report.text.layout import PIPE_WIDTH, aligned, fits, wrapped
-from farm.report.text.summary import SHORT_ID_LENGTH, configuration, shape_text
 
-# Lines of code, and the axes that they leave unset.
+# Settings are lines of code, and the choices that those lines cannot set.
 Settings = tuple[list[str], list[str]]
 
 _OWN_TILES = ("attention", "qr")  # their tiles are not those of one PyPTO operation
 _SWIZZLE_DIRECTIONS = {"mnk": 0, "nmk": 1}
-
-
-def shortlist_lines(rows: Sequence[Row], width: int) -> Iterator[str]:
-    for number, (title, worst_cases) in enumerate(_families(rows)):
-        yield from [""] * bool(number)
-        yield from wrapped(f"{title} ({worst_cases[0]['timing']} time)", width, "", "  ")
-        figures = [
-            [
-                str(row["rank"]),
-                row["trial_id"][:SHORT_ID_LENGTH],
-                f"{row['runtime_us']:,.2f}",
-                f"{row['slowdown']:.2f}x",
-            ]
-            for row in worst_cases
-        ]
-        header, *lines = aligned([["rank", "trial", "time us", "slowdown"], *figures], {0, 2, 3})
-        yield f"{header}  configuration"
-        for row, line in zip(worst_cases, lines, strict=True):
-            unchecked = ["unchecked"] * (row["status"] == "unchecked")
-            text = ", ".join([configuration(row), *overridden(row), *row["where"], *unchecked])
-            first, *rest = _phrases(text, width, " " * (len(line) + 2))
-            if fits([first, *rest], width):
-                yield from (line + first[len(line) :], *rest)
-            else:
-                yield from (line, *_phrases(text, width, " " * 6))
-
-
-def _phrases(text: str, width: int, indent: str) -> list[str]:
-    """Wrapped at commas alone."""
-    glued = re.sub(r"(?<!,) ", "\N{NO-BREAK SPACE}", text)
-    return [line.replace("\N{NO-BREAK SPACE}", " ") for line in wrapped(glued, width, indent)]
 
 
 def pypto_text(rows: Sequence[Row]) -> str:
@@ -59,7 +28,7 @@ def catlass_text(rows: Sequence[Row]) -> str:
     return _text(rows, "CATLASS", "// ", _catlass, "the built-in simulated matmul")
 
 
-def _families(rows: Sequence[Row]) -> Iterator[tuple[str, list[Row]]]:
+def families(rows: Sequence[Row]) -> Iterator[tuple[str, list[Row]]]:
     """Each family's title, and each of its configurations on the shape where it does worst."""
     for _, family in groupby(rows, itemgetter("family")):
         ranks = [list(its) for _, its in groupby(family, itemgetter("rank"))]
@@ -72,10 +41,14 @@ def _families(rows: Sequence[Row]) -> Iterator[tuple[str, list[Row]]]:
 
 
 def _worst_case(rows: Sequence[Row]) -> Row:
-    """It has passed only if it has on every shape."""
+    """A configuration on its worst shape. Its status and warnings cover every shape."""
     worst = max(rows, key=itemgetter("slowdown"))
-    status = "passed" if all(row["status"] == "passed" for row in rows) else "unchecked"
-    return {**worst, "status": status, "where": [f"worst on {shape_text(worst)}"] * (len(rows) > 1)}
+    return {
+        **worst,
+        "status": "passed" if all(row["status"] == "passed" for row in rows) else "unchecked",
+        "where": [f"worst on {shape_text(worst)}"] * (len(rows) > 1),
+        "warnings": dict.fromkeys(f"warning: {w}" for row in rows for w in row["warnings"] or ()),
+    }
 
 
 def _text(
@@ -88,17 +61,17 @@ def _text(
     if not any(map(settings, rows)):
         raise InputError(f"{target} settings are for {scope}, and this export has none")
     lines = []
-    for title, worst_cases in _families(rows):
+    for title, worst_cases in families(rows):
         lines += [*wrapped(f"{title}:", PIPE_WIDTH, comment), ""]
         for row in worst_cases:
             code, unset = settings(row) or ([], [f"any of this: {configuration(row)}"])
             facts = (
-                f"{row['rank']}. {row['trial_id'][:SHORT_ID_LENGTH]}: {row['runtime_us']:,.2f} us "
+                f"{row['rank']}. {short_id(row['trial_id'])}: {row['runtime_us']:,.2f} us "
                 f"{row['timing']}, {row['slowdown']:.2f}x the fastest, {row['status']}"
             )
-            lines += wrapped(", ".join([facts, *row["where"]]), PIPE_WIDTH, comment)
-            if unset:
-                lines += wrapped(f"{target} cannot set {', '.join(unset)}.", PIPE_WIDTH, comment)
+            lacks = [f"{target} cannot set {', '.join(unset)}."] * bool(unset)
+            for remark in (", ".join([facts, *row["where"]]), *lacks, *row["warnings"]):
+                lines += wrapped(remark, PIPE_WIDTH, comment)
             lines += [*code, ""]
     return "\n".join(lines)
 
@@ -134,7 +107,7 @@ def _own_kernel(
     code = []
     if tile:
         code.append(_setter(tile) if params["dispatch"] == "pypto" else f"tile = {tile}")
-    # The farm applies these to a tensor-level kernel. A Pro kernel takes them, or is launched so.
+    # For a tensor-level kernel the farm applies these itself, so its source cannot set them.
     applied = ("cores", "buffers") if params["dispatch"] == "pypto" else ()
     for name in [name for name in unset if name not in applied]:
         del unset[name]

@@ -6,48 +6,49 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from farm.analysis.ranking.rows import (
-    Row,
-    problem_title,
-    rows_of,
-    select,
-    unfinished,
-    varied_params,
-    with_family,
-)
+from farm.analysis.naming import Row, problem_title
+from farm.analysis.ranking.rows import rows_of, select, unfinished, with_family
 from farm.analysis.ranking.settings import catlass_text, pypto_text
 from farm.base.errors import InputError, unknown_word
+from farm.base.text import counted
 from farm.ops import OPS
-from farm.report.text.layout import counted
 from farm.store import Store
+from farm.store.standings import ranked, winners
 
 DEFAULT_TOP = 10
 
 _SHOWN = (
     *("device", "op", "shape", "dtype", "rank", "kernel", "tile", "loop_order", "params", "status"),
-    *("runtime_us", "timing", "slowdown", "worst_slowdown", "trial_id", "problem_id"),
+    *("runtime_us", "timing", "slowdown", "worst_slowdown", "trial_id", "problem_id", "warnings"),
 )
 
 # Without `across`, a family is one problem. Configurations with the same Programs count once.
-# Equal times are in the order of the `best` view.
-_SHORTLIST = """
+# A single problem's winner comes first even if an unchecked trial is faster, as in a summary.
+_SHORTLIST = f"""
 WITH usable AS (
-    SELECT *, runtime_us / min(runtime_us) OVER (PARTITION BY problem_id) AS slowdown
-    FROM rows WHERE eligible
+    SELECT * EXCLUDE (rank), rank AS own_rank, trial_id IN (SELECT trial_id FROM {winners("rows")})
+           AS wins FROM {ranked("rows")}
 ), sizes AS (
     SELECT family, count(DISTINCT problem_id) AS problems FROM rows GROUP BY family
 ), everywhere AS (
     SELECT family, kernel, tile, loop_order, params, max(slowdown) AS worst_slowdown,
            round(avg(slowdown), 12) AS mean, bit_xor(hash(problem_id, program)) AS programs,
            count(*) FILTER (status <> 'passed') AS unchecked, min(trial_id) AS first_id,
-           min(program) AS first_program
+           bool_and(wins AND problems = 1) AS leads, sum(own_rank) AS ranks
     FROM usable JOIN sizes USING (family)
     GROUP BY family, kernel, tile, loop_order, params, problems HAVING count(*) = problems
-    QUALIFY row_number() OVER (PARTITION BY family, programs ORDER BY unchecked, first_id) = 1
+    QUALIFY row_number() OVER (
+        PARTITION BY family, programs ORDER BY NOT leads, unchecked, first_id) = 1
 ), ranked AS (
     SELECT *, row_number() OVER (
-        PARTITION BY family ORDER BY worst_slowdown, mean, unchecked, first_program, first_id) rank
+        PARTITION BY family ORDER BY NOT leads, worst_slowdown, mean, ranks, first_id) AS rank
     FROM everywhere QUALIFY rank <= $top
+), variety AS (
+    SELECT op, kernel, list(key ORDER BY key) AS varied FROM (
+        SELECT op, kernel, key FROM (
+            SELECT DISTINCT op, kernel, params FROM rows WHERE contains(kernel, '.py:')
+        ), json_each(params) GROUP BY ALL HAVING count(DISTINCT value) > 1
+    ) GROUP BY ALL
 )
 SELECT usable.*, rank, worst_slowdown, varied
 FROM usable JOIN ranked USING (family, kernel, tile, loop_order, params)
@@ -60,7 +61,7 @@ ORDER BY op, device, min(shape) OVER (PARTITION BY family), dtype, family, rank,
 class Export:
     run_id: str
     trials: pa.Table  # each chosen trial, with its rank
-    notes: tuple[str, ...]  # what was left out or is unchecked
+    notes: tuple[str, ...]  # they say what was left out, and what is unchecked
     _rows: pa.Table = field(repr=False)
     _store: Store = field(repr=False)
 
@@ -98,15 +99,20 @@ def export(
         raise InputError(f"top is a number of configurations, 1 or more; got {top}")
     opened = Store(store)
     run_id = opened.resolve_run(run)
-    rows = rows_of(opened, run_id, hindsight=True)
+    rows = rows_of(opened, run_id)
     notes = unfinished(run_id, rows)
     if device is not None:
         devices = sorted(rows["device"].unique().to_pylist())
         if device not in devices and (device := device.strip().lower()) not in devices:
             raise InputError(unknown_word("device of this run", device, devices))
         rows = rows.filter(pc.field("device") == device)
-    if disproved := len(rows.filter(pc.field("disproved"))):
-        notes.append(f"{counted(disproved, 'unchecked trial')} failed in another run: left out")
+    disproved = rows.filter(pc.field("failed_ns").is_valid())
+    retimed = pc.field("same_check_failed") & (pc.field("status") == "unchecked")
+    if same := len(disproved.filter(retimed)):
+        notes.append(f"{counted(same, 'unchecked trial')} failed in another run: left out")
+    if others := len(disproved) - same:
+        why = "failed with other inputs, seeds or tolerances"
+        notes.append(f"{counted(others, 'trial')} {why}: left out")
     if not pc.any(rows["eligible"]).as_py():
         why = "; ".join(notes) or f"`farm summary {run_id}` says why"
         raise InputError(f"run {run_id} has no usable trial; {why}")
@@ -114,7 +120,7 @@ def export(
         rows = rows.append_column("family", rows["problem_id"])
     else:
         rows = _across(rows, across)
-    chosen = select(_SHORTLIST, {"top": top}, rows=rows, variety=varied_params(rows))
+    chosen = select(_SHORTLIST, {"top": top}, rows=rows)
     lacking = "usable trial" if across is None else "configuration that is usable on every shape"
     if not len(chosen):
         raise InputError(f"run {run_id} has no {lacking}; list the same tiles for all of them")

@@ -5,59 +5,58 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from math import log2
 from typing import Any, TypeVar
 
+from farm.analysis.naming import Row
 from farm.ops.tile_forms import CUBE_TILE
 from farm.report.charts.page import Figure, Page, label
-from farm.report.charts.roofs import Row
-from farm.report.charts.trials import FASTEST, USABLE, chosen_trials, problem_name, trial_lines
-from farm.store import Store
+from farm.report.charts.trials import problem_name, trial_lines, whole_rows
 from farm.store.schema import RESULT_SCHEMA
+from farm.store.standings import ORDER, fastest
+from farm.store.store import Ask
 
 MAX_TILE_MAPS = 24
 MAX_SIDE = 16  # more sizes than this along an axis are drawn as ranges
 MAX_ROWS = 60
-WORST_SLOWDOWN = 4  # where the colours end
+WORST_SLOWDOWN = 4  # slower trials all get the last colour
+TOOLBAR_PX = 32  # plotly's buttons get this much room above the cells
 
 _PIPES = [name for name in RESULT_SCHEMA.names if name.startswith(("aic_", "aiv_"))]
 _SLOWDOWN_COLOURS = [[0, "#8fd6b4"], [0.15, "#e8f3c4"], [0.5, "#fbc981"], [1, "#e8705a"]]
 _BUSY_COLOURS = [[0, "#f4f8fc"], [1, "#4f9bd9"]]
 
-_TILES = f"""{USABLE}, tiles AS (
-    SELECT problem_id, kernel, tile, {FASTEST} AS trial_id, min(runtime_us) AS runtime_us
-    FROM usable WHERE tile <> '[]' GROUP BY problem_id, kernel, tile
-)
-SELECT list(tile ORDER BY runtime_us, tile) AS tiles,
-       list(trial_id ORDER BY runtime_us, tile) AS ids,
+_TILES = f"""
+SELECT list(tile ORDER BY {ORDER}) AS tiles, list(trial_id ORDER BY {ORDER}) AS ids,
        count(*) OVER () AS maps
-FROM tiles GROUP BY problem_id, kernel HAVING count(*) > 1
+FROM {fastest("drawn", per="problem_id, kernel, tile")} WHERE tile <> '[]'
+GROUP BY problem_id, kernel HAVING count(*) > 1
 ORDER BY count(*) DESC, min(runtime_us) DESC, problem_id, kernel LIMIT {MAX_TILE_MAPS}
 """
 
-_ORDERS = f"""
-SELECT {FASTEST} AS trial_id FROM usable SEMI JOIN (
-    SELECT problem_id, kernel FROM usable GROUP BY ALL HAVING count(DISTINCT loop_order) > 1
+_WITH_ORDERS = f"""(FROM drawn SEMI JOIN (
+    SELECT problem_id, kernel FROM drawn GROUP BY ALL HAVING count(DISTINCT loop_order) > 1
     ORDER BY min(runtime_us) DESC, problem_id, kernel LIMIT {MAX_ROWS}
-) USING (problem_id, kernel) GROUP BY problem_id, kernel, loop_order
-"""
+) USING (problem_id, kernel))"""
+
+_BY_ID = "(FROM drawn WHERE trial_id IN (SELECT unnest($ids::VARCHAR[])))"
 
 Cell = tuple[float, str, str]  # its colour from 0 to 1, its text, and its hover label
 Key = TypeVar("Key", bound=Hashable)
 
 
-def add_tile_maps(page: Page, store: Store, run_id: str) -> None:
+def add_tile_maps(page: Page, ask: Ask) -> None:
     page.section("Tiles")
-    found = store.query(_TILES, {"run": run_id}).to_pylist()
+    found = ask(_TILES).to_pylist()
     if not found:
         page.text("No problem was tried with more than one tile.")
         return
     page.text(
         "Each cell is the fastest trial with those two sizes, and its time over the map's fastest. "
-        "An empty cell was not tried, was refused, or failed."
+        "An empty cell was not tried, was refused, or is known to be wrong."
     )
     if found[0]["maps"] > len(found):
         page.text(f"These are the {len(found)} of {found[0]['maps']:,} maps with the most tiles.")
     grids = [_grid(its["tiles"], its["ids"]) for its in found]
     ids = [trial for _, _, places in grids for trial in places.values()]
-    rows = chosen_trials(store, run_id, "SELECT unnest($ids) AS trial_id", ids=ids)
+    rows = whole_rows(ask, _BY_ID, ids=ids)
     trials = {row["trial_id"]: row for row in rows}
     ranks = {trial: rank for rank, trial in enumerate(trials)}
     for down, across, places in sorted(grids, key=lambda g: ranks[next(iter(g[2].values()))]):
@@ -68,9 +67,9 @@ def add_tile_maps(page: Page, store: Store, run_id: str) -> None:
         page.figure(caption, figure, small=len(across[1]) <= 8)
 
 
-def add_order_maps(page: Page, store: Store, run_id: str) -> None:
+def add_order_maps(page: Page, ask: Ask) -> None:
     page.section("Loop orders")
-    rows = chosen_trials(store, run_id, _ORDERS)
+    rows = whole_rows(ask, fastest(_WITH_ORDERS, per="problem_id, kernel, loop_order"))
     if not rows:
         page.text("No problem was tried with more than one loop order.")
         return
@@ -87,12 +86,12 @@ def add_order_maps(page: Page, store: Store, run_id: str) -> None:
         page.figure(caption, _heat_map(cells, names, orders, _SLOWDOWN_COLOURS))
 
 
-def add_pipe_maps(page: Page, store: Store, run_id: str, winners: Sequence[Row]) -> None:
+def add_pipe_maps(page: Page, ask: Ask, winners: Sequence[Row]) -> None:
     page.section("Pipes")
     simulated = [row for row in winners if row["trial_id"] and row["timing"] == "simulated"]
     longest = sorted(simulated, key=lambda row: -row["runtime_us"])[:MAX_ROWS]
     ids = [row["trial_id"] for row in longest]
-    rows = chosen_trials(store, run_id, "SELECT unnest($ids::VARCHAR[]) AS trial_id", ids=ids)
+    rows = whole_rows(ask, _BY_ID, ids=ids)
     rows = [row for row in rows if any(row[pipe] for pipe in _PIPES)]
     if not rows:
         page.text("No winner ran on simulated cube or vector cores, so none has pipes to show.")
@@ -122,7 +121,7 @@ def _grid(tiles: Sequence[str], ids: Sequence[str]) -> tuple[Axis, Axis, dict[An
     sizes = [_sizes(json.loads(tile)) for tile in tiles]
     names = dict.fromkeys(name for its in sizes for name in its)
     values = {name: sorted({its.get(name, 0) for its in sizes}) for name in names}
-    # The output's L0 tile says most about a cube tile.
+    # Of a cube tile's sizes, m0 and n0 affect the time most.
     ranked = sorted(
         names, key=lambda n: (len(values[n]) < 2, n not in ("m0", "n0"), n != "k0", -len(values[n]))
     )
@@ -205,9 +204,10 @@ def _heat_map(
         "ygap": 2,
     }
     wide = 1 if titles[1] else min(1, 0.14 * len(columns))
+    bottom_px = 50 if titles[1] else 30
     layout = {
-        "height": max(24 * len(rows), 100 if titles[1] else 50) + (55 if titles[1] else 35),
-        "margin": {"l": 50, "r": 5, "t": 5, "b": 50 if titles[1] else 30},
+        "height": max(24 * len(rows), 100 if titles[1] else 50) + bottom_px + TOOLBAR_PX,
+        "margin": {"l": 50, "r": 5, "t": TOOLBAR_PX, "b": bottom_px},
         "xaxis": axis(columns, titles[1]) | {"domain": [0, wide]},
         "yaxis": axis(rows, titles[0]) | {"autorange": "reversed"},
     }

@@ -10,7 +10,7 @@ from string import Template
 from typing import Any
 
 from farm.base.errors import FarmError, InputError
-from farm.report.text.layout import printable
+from farm.base.text import printable
 
 Figure = dict[str, Any]  # plotly's data and layout
 

@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from farm.analysis import regions
+from farm.analysis.naming import Row
 from farm.analysis.regions import Recorder, Tally
 from farm.device_sim import Profile
 from farm.devices.roofs import measure_roofs
 from farm.frontends import session
 from farm.frontends.names import enable
 from farm.report.charts import roofs as model
-from farm.report.charts.roofs import Chart, Roofs, Row
+from farm.report.charts.roofs import Chart, Roofs
 from farm.runs.scripts import read_script
 from farm.user_code.script import execute
 

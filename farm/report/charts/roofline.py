@@ -50,7 +50,8 @@ def roofline(
     if script is None:
         opened = Store(store)
         run_id = opened.resolve_run("latest" if run is None else run)
-        charts = run_charts(opened, run_id, load_profile(profile) if profile else None)
+        given = load_profile(profile) if profile else None
+        charts = opened.standings(run_id, lambda ask: run_charts(ask, given))
         found = Roofline(run_id=run_id, charts=charts)
         if not charts:
             raise FarmError(f"run {run_id} has no usable trial to draw; `farm summary` says why")

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
+from farm.base.text import counted, printable, wrapped
 from farm.report.charts.roofs import BYTES_MEANINGS, Chart, Point
-from farm.report.text.layout import aligned, counted, fits, printable, wrapped
+from farm.report.text.layout import aligned, fits
 
 HEADER = ("time us", "FLOP/B", "bytes", "rate", "roof", "share")
 NUMERIC = (0, 1, 3, 5)

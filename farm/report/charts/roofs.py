@@ -4,10 +4,9 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from farm.analysis.naming import Row
 from farm.device_sim import Profile
 from farm.device_sim.dtypes import DTYPES
-
-Row = Mapping[str, Any]
 
 HBM, L2, AI_CPU = "HBM", "L2", "AI CPU"
 BYTES_MEANINGS = {

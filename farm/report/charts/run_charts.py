@@ -6,6 +6,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+from farm.analysis.naming import Row, configuration
 from farm.base.errors import FarmError, InputError
 from farm.device_sim import Profile, builtin_profiles, load_profile
 from farm.devices import real_device
@@ -13,18 +14,17 @@ from farm.devices.cpu.machine import data_caches
 from farm.devices.roofs import measure_roofs
 from farm.jobs.job import recorded_profile
 from farm.report.charts import roofs as model
-from farm.report.charts.roofs import NO_ROOFS, Chart, Point, Roofs, Row
-from farm.report.charts.trials import WINNER, chosen_trials, problem_name
-from farm.report.text.summary import configuration
-from farm.store import Store
-
-_METHODS = f"SELECT {WINNER} AS trial_id FROM usable GROUP BY problem_id, kernel"
+from farm.report.charts.roofs import NO_ROOFS, Chart, Point, Roofs
+from farm.report.charts.trials import DEFINE_DRAWN, problem_name, whole_rows
+from farm.store.standings import winners
+from farm.store.store import Ask
 
 
-def run_charts(store: Store, run_id: str, given: Profile | None) -> list[Chart]:
-    """`given` stands in for the run's profile of the same name."""
-    [job] = store.query("SELECT * FROM stored.runs WHERE run_id = ?", [run_id]).to_pylist()
-    trials = chosen_trials(store, run_id, _METHODS)
+def run_charts(ask: Ask, given: Profile | None) -> list[Chart]:
+    """Also defines the table `drawn`. `given` replaces the run's profile of the same name."""
+    ask(DEFINE_DRAWN)
+    [job] = ask("FROM stored.runs").to_pylist()
+    trials = whole_rows(ask, winners("drawn", per="problem_id, kernel"))
     devices = {name: list(rows) for name, rows in groupby(trials, lambda row: row["device"])}
     if given and devices and given.name not in devices:
         raise InputError(f"the run has no device named {given.name}, only {', '.join(devices)}")

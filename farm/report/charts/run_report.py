@@ -4,17 +4,18 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from farm.device_sim import load_profile
+from farm.analysis.naming import Row, configuration
+from farm.device_sim import Profile, load_profile
 from farm.report.charts.heat_maps import add_order_maps, add_pipe_maps, add_tile_maps
 from farm.report.charts.page import Page, output_path, write
 from farm.report.charts.roofline_figure import add_roofline
-from farm.report.charts.roofs import Row
 from farm.report.charts.run_charts import run_charts
 from farm.report.charts.trials import problem_name
 from farm.report.text.layout import cell
-from farm.report.text.summary import configuration, headlines
+from farm.report.text.summary import headlines, remarks
 from farm.store import Store
-from farm.store.queries import Summary, summary
+from farm.store.queries import Summary, read_summary
+from farm.store.store import Ask
 
 MAX_FAILURES = 200
 MAX_WINNERS = 1000
@@ -33,8 +34,12 @@ def write_report(
     """
     path, opened = output_path(output, ".html"), Store(store)
     profile = load_profile(os.path.expanduser(device)) if device else None
-    found = summary(run, store=store)
-    run_id = found.run.run_id
+    write(path, opened.standings(opened.resolve_run(run), lambda ask: _page(ask, profile)).html())
+    return path
+
+
+def _page(ask: Ask, profile: Profile | None) -> Page:
+    found = read_summary(ask, ties_shown=(1, 0))
     title, counts = headlines(found.run)
     page = Page(title)
     page.text(counts)
@@ -42,15 +47,14 @@ def write_report(
     _add_failures(page, found)
     _add_winners(page, winners, len(found.problems))
     page.section("Roofline")
-    charts = run_charts(opened, run_id, profile)
+    charts = run_charts(ask, profile)
     page.text("Each kernel's best trial on each problem." if charts else "No trial is usable.")
     for chart in charts:
         add_roofline(page, chart)
-    add_tile_maps(page, opened, run_id)
-    add_order_maps(page, opened, run_id)
-    add_pipe_maps(page, opened, run_id, winners)
-    write(path, page.html())
-    return path
+    add_tile_maps(page, ask)
+    add_order_maps(page, ask)
+    add_pipe_maps(page, ask, winners)
+    return page
 
 
 def _add_failures(page: Page, found: Summary) -> None:
@@ -84,9 +88,10 @@ def _add_winners(page: Page, winners: Sequence[Row], total: int) -> None:
 def _winner(row: Row) -> list[str]:
     if row["trial_id"] is None:
         why = "refused" if row["invalid"] == row["trials"] else "failed"
-        return [problem_name(row), row["device"], "none", "-", "-", "-", why, "-"]
+        none = "\n".join(["none", *remarks(row)])
+        return [problem_name(row), row["device"], none, "-", "-", "-", why, "-"]
     return [
-        *(problem_name(row), row["device"], configuration(row)),
+        *(problem_name(row), row["device"], "\n".join([configuration(row), *remarks(row)])),
         *(f"{row['runtime_us']:,.2f} {row['timing']}", f"{row['spread']:,.1f}×"),
         *(cell(row["bound"]), row["status"], row["trial_id"]),
     ]

@@ -4,9 +4,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from farm.analysis.explain.explanation import Explanation
+from farm.base.text import as_text, wrapped
 from farm.ops import OPS
 from farm.ops.params import COMMON, by_name
-from farm.report.text.layout import aligned, as_text, wrapped
+from farm.report.text.layout import aligned
 from farm.report.text.swimlane import swimlane_lines
 
 Record = Mapping[str, Any]

@@ -1,14 +1,13 @@
 """The profiler table of one measured problem: a row for each configuration, the fastest first."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
 
-from farm.report.text.layout import aligned, counted, fits, wrapped
+from farm.analysis.naming import Row
+from farm.base.text import counted, wrapped
+from farm.report.text.layout import aligned, fits
 
 FASTEST_SHOWN = 10  # and after them, the fastest of each other kernel
 _TIMES = ("min_us", "mean_us", "max_us", "runtime_us")
-
-Row = Mapping[str, Any]
 
 
 def profiler_lines(rows: Sequence[Row], name: Callable[[Row], str], width: int) -> Iterator[str]:

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from farm.report.text.layout import aligned, cell, wrapped
+from farm.base.text import wrapped
+from farm.report.text.layout import aligned, cell
 from farm.runs.scripts import ScriptRun
 
 _COLUMNS = "kernel device count failed min_us avg_us max_us total_us share bound timing"

@@ -1,26 +1,27 @@
 """The summary of a run, as a page of text: failures, each problem's best trial, refusals."""
 
-import json
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from farm.analysis.naming import (
+    Row,
+    configuration,
+    problem_title,
+    shape_text,
+    short_id,
+    unusual_params,
+)
+from farm.base.text import counted, wrapped
 from farm.devices import REAL_DEVICES, real_device
-from farm.devices.measured_kernel import REPEATS
-from farm.ops import OPS
-from farm.ops.params import COMMON, by_name
-from farm.report.text.layout import aligned, as_text, cell, counted, wrapped
+from farm.report.text.layout import aligned, cell
 from farm.report.text.profiler import profiler_lines
 from farm.store.queries import FAULTS, Run, Summary
 
 MAX_FAILURES = 10
 MAX_PROBLEMS = 100
 MAX_TIES = 2  # listed per problem
-SHORT_ID_LENGTH = 10  # among ten million trials, one prefix in 100,000 is ambiguous
-
-Row = Mapping[str, Any]
 
 
 def headlines(run: Run) -> list[str]:
@@ -33,6 +34,16 @@ def headlines(run: Run) -> list[str]:
         size += f" ({run.reused:,} reused)"
     verdict = ". No trial was legal." if run.counts["invalid"] == run.planned else ""
     return [f"Run {run.run_id} of {cell(run.job)}: {size}", ", ".join(counts) + verdict]
+
+
+def remarks(problem: Row) -> list[str]:
+    """The warnings of a problem's winner, and why no faster trial won."""
+    found = [f"warning: {warning}" for warning in problem["warnings"] or ()]
+    if problem["left_out"]:
+        count = counted(problem["left_out"], "faster trial" if problem["trial_id"] else "trial")
+        failure = f"{short_id(problem['failed_trial_id'])} failed in run {problem['failed_run_id']}"
+        found.append(f"left out as wrong: {count}; {failure}")
+    return found
 
 
 def summary_lines(summary: Summary, width: int) -> Iterator[str]:
@@ -51,14 +62,8 @@ def _failures(summary: Summary, width: int) -> Iterator[str]:
     if len(summary.failures):
         yield from ("", "Failures")
     for row in summary.failures.slice(0, MAX_FAILURES).to_pylist():
-        words = [f"{row['status']} {row['trial_id']}:", row["op"], shape_text(row), row["dtype"]]
-        words += [
-            *unusual_params(row, of_problem=True),
-            "on",
-            row["device"] + ",",
-            configuration(row),
-        ]
-        yield from wrapped(" ".join(words), width, "  ", hanging="  ")
+        what = f"{row['status']} {row['trial_id']}: {problem_title(row)}, {configuration(row)}"
+        yield from wrapped(what, width, "  ", hanging="  ")
         for line in (row["reason"] or "").splitlines():
             yield from wrapped(line, width, "    ")
     if (more := len(summary.failures) - MAX_FAILURES) > 0:
@@ -92,17 +97,16 @@ def _problems(summary: Summary, width: int) -> Iterator[str]:
                 "on a board, either may win.",
                 width,
             )
-        yield f"To see where a trial's time goes: farm explain {_short_id(winners[0])}"
+        yield f"To see where a trial's time goes: farm explain {short_id(winners[0]['trial_id'])}"
 
 
 def _measured(problems: Sequence[Row], measurements: pa.Table, width: int) -> Iterator[str]:
     for row in problems:
-        problem = f"{row['op']} {shape_text(row)} {row['dtype']} on {row['device']}"
-        title = ", ".join([problem, *unusual_params(row, of_problem=True)])
         its = measurements.filter(pc.field("best_trial_id") == row["trial_id"])
         yield ""
-        yield from wrapped(f"Profile of {title} (measured time)", width)
+        yield from wrapped(f"Profile of {problem_title(row)} (measured time)", width)
         yield from profiler_lines(its.to_pylist(), _measured_configuration, width)
+        yield from _remarks(row, width)
     if problems:
         yield ""
         yield "* has the lowest median. ~ ties with it within the noise: either may win."
@@ -129,6 +133,7 @@ def _best_table(rows: Sequence[Row], ties: pa.Table, width: int) -> Iterator[str
         if row["baseline_us"] is not None and row["trials"] > 1:
             written = f"{row['baseline_us']:,.2f} us"
             yield f"    {row['gain']:,.2f}x the speed of the kernel as written ({written})"
+        yield from _remarks(row, width)
         if row["ties"]:
             its_ties = ties.filter(pc.field("best_trial_id") == row["trial_id"])
             for tie in its_ties.slice(0, MAX_TIES).to_pylist():
@@ -136,7 +141,13 @@ def _best_table(rows: Sequence[Row], ties: pa.Table, width: int) -> Iterator[str
 
 
 def _marked(mark: str, row: Row, suffix: str, width: int) -> list[str]:
-    return wrapped(f"{mark} {_short_id(row)} {configuration(row)}{suffix}", width, "  ", "  ")
+    text = f"{mark} {short_id(row['trial_id'])} {configuration(row)}{suffix}"
+    return wrapped(text, width, "  ", "  ")
+
+
+def _remarks(problem: Row, width: int) -> Iterator[str]:
+    for remark in remarks(problem):
+        yield from wrapped(remark, width, "    ", "  ")
 
 
 def _figures(row: Row) -> list[str]:
@@ -145,47 +156,3 @@ def _figures(row: Row) -> list[str]:
     error = "unchecked" if row["max_abs_err"] is None else f"{row['max_abs_err']:.1e}"
     times = [f"{row['runtime_us']:,.2f}", f"{row['spread']:,.1f}x"]
     return [*times, cell(row["ties"]), cell(row["bound"]), error]
-
-
-def _short_id(row: Row) -> str:
-    return str(row["trial_id"][:SHORT_ID_LENGTH])
-
-
-def shape_text(row: Row) -> str:
-    return "x".join(map(str, row["shape"]))
-
-
-def configuration(row: Row) -> str:
-    if row["op"] in OPS and row["kernel"] in OPS[row["op"]].ai_cpu_kernels:
-        return f"kernel={row['kernel']}, timed from an assumed rate"
-    if row["as_written"]:
-        return f"kernel={cell(row['kernel'])}, as written"
-    tile = [] if row["tile"] == "[]" else [f"tile {row['tile']}"]
-    # Most users' kernels take no loop order, and so have the natural one.
-    unsaid = ".py:" in row["kernel"] and row["loop_order"] in ("", "i", "ij", "ijk", "ijkl", "mnk")
-    return ", ".join([*tile, *([] if unsaid else [f"order {row['loop_order']}"]), *_chosen(row)])
-
-
-def _chosen(row: Row) -> list[str]:
-    """What was chosen besides the tile and the order, where it is not the default."""
-    if row["trial_id"] is None:
-        return []
-    usual = row["op"] in OPS and row["kernel"] == next(iter(OPS[row["op"]].kernels))
-    return ([] if usual else [f"kernel={cell(row['kernel'])}"]) + unusual_params(
-        row, of_problem=False
-    )
-
-
-def unusual_params(row: Row, *, of_problem: bool) -> list[str]:
-    """The problem's or the configuration's params, where they differ from their defaults."""
-    # A store may be another release's, and a user's op or kernel has params of its own.
-    known = OPS[row["op"]].params if row["op"] in OPS else by_name(*COMMON)
-    known = {REPEATS.name: REPEATS, **known}
-    given = row["problem_params"] or [name for name in known if known[name].of_problem]
-    return [
-        f"{name}={as_text(value)}"
-        for name, value in json.loads(row["params"]).items()
-        if (name in given) == of_problem
-        and value is not None
-        and (name not in known or value != known[name].default)
-    ]

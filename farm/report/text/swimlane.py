@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from farm.analysis.explain.timeline import Timeline
-from farm.report.text.layout import wrapped
+from farm.base.text import wrapped
 
 MAX_COLUMNS = 120
 CLOSE_UP_INSTRUCTIONS = 40

@@ -9,9 +9,11 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from enum import StrEnum
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
-from farm.report.text.layout import aligned, as_text, cell, fits, page_width, printable
+from farm.base.text import as_text, printable, spreadsheet_cell
+from farm.report.text.layout import aligned, cell, fits, page_width
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -45,14 +47,25 @@ def print_lines(lines: Iterable[str]) -> None:
 
 def _print_rows(names: Sequence[str], rows: Iterable[Row], form: Format) -> None:
     if form is Format.CSV:
-        writer = csv.writer(sys.stdout, lineterminator="\n")
-        writer.writerow(names)
-        writer.writerows(["" if value is None else as_text(value) for value in row] for row in rows)
+        # The csv module quotes a lone carriage return only if it is part of the line ending.
+        writer = csv.writer(_Lines(), lineterminator="\r\n")
+        writer.writerows(map(_csv_cell, row) for row in chain([names], rows))
     elif form is Format.JSON:
         sys.stdout.writelines(_json_pieces(_distinct(names), rows))
     else:
         # In a pipe a row stays on one line, for grep and less -S.
         print_lines(table_lines(names, list(rows), page_width() if sys.stdout.isatty() else None))
+
+
+class _Lines:
+    def write(self, line: str) -> None:
+        sys.stdout.write(f"{line[:-2]}\n")
+
+
+def _csv_cell(value: object) -> str:
+    if isinstance(value, str):
+        return spreadsheet_cell(value)
+    return "" if value is None else as_text(value)
 
 
 def table_lines(names: Sequence[str], rows: Sequence[Row], width: int | None) -> list[str]:
@@ -81,7 +94,7 @@ def _json_pieces(names: Sequence[str], rows: Iterable[Row]) -> Iterator[str]:
 
 
 def _strict(value: Any) -> Any:
-    """JSON has no NaN or infinity. They become text, as null would read as "not checked"."""
+    """JSON has no NaN or infinity. They become text, because null would mean "not checked"."""
     match value:
         case float() if not math.isfinite(value):
             return json.dumps(value)

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from farm.base.text import as_text, counted, wrapped
 from farm.ops import OPS
-from farm.report.text.layout import aligned, as_text, cell, counted, fits, wrapped
+from farm.report.text.layout import aligned, cell, fits
 
 if TYPE_CHECKING:
     from farm.analysis.calibration.board_profile import Calibration

@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 
 import pyarrow.compute as pc
 
+from farm.analysis.naming import Row, configuration, problem_title, short_id, unusual_params
 from farm.analysis.ranking.comparison import REGRESSIONS, Comparison
-from farm.analysis.ranking.rows import Row, problem_title, select
-from farm.report.text.layout import aligned, cell, counted, fits, wrapped
-from farm.report.text.summary import SHORT_ID_LENGTH, configuration, unusual_params
+from farm.analysis.ranking.rows import select
+from farm.base.text import counted, wrapped
+from farm.report.text.layout import aligned, cell, fits
 
 MAX_LISTED = 10
 
@@ -84,11 +85,11 @@ def _pair_lines(row: Row, width: int) -> Iterator[str]:
         change = f"{size}: {change} {row['timing']}{noise}"
     elif row["reason"]:
         change += f": {row['reason']}"
-    yield from wrapped(f"{trial_id[:SHORT_ID_LENGTH]} {problem_title(row)}", width, "  ", "  ")
-    for text in (configuration({**row, "trial_id": trial_id}), change):
+    yield from wrapped(f"{short_id(trial_id)} {problem_title(row)}", width, "  ", "  ")
+    for text in (configuration(row), change):
         yield from wrapped(text, width, "    ", "  ")
     if row["a_trial_id"] not in (None, trial_id):
-        yield f"    A's winner was another trial, {row['a_trial_id'][:SHORT_ID_LENGTH]}"
+        yield f"    A's winner was another trial, {short_id(row['a_trial_id'])}"
 
 
 def _axis_lines(found: Comparison, axis: str, width: int) -> Iterator[str]:

@@ -1,0 +1,56 @@
+"""How a stored trial's problem and configuration are put into words."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from farm.base.text import as_text, printable
+from farm.devices.measured_kernel import REPEATS
+from farm.ops import OPS
+from farm.ops.params import COMMON, by_name
+
+SHORT_ID_LENGTH = 10  # among ten million trials, one prefix in 100,000 is ambiguous
+
+Row = Mapping[str, Any]
+
+
+def short_id(trial_id: str) -> str:
+    return trial_id[:SHORT_ID_LENGTH]
+
+
+def problem_title(row: Row, shape: str | None = None) -> str:
+    problem = f"{row['op']} {shape or shape_text(row)} {row['dtype']} on {row['device']}"
+    return printable(", ".join([problem, *unusual_params(row, of_problem=True)]))
+
+
+def shape_text(row: Row) -> str:
+    return "x".join(map(str, row["shape"]))
+
+
+def configuration(row: Row) -> str:
+    if row["op"] in OPS and row["kernel"] in OPS[row["op"]].ai_cpu_kernels:
+        return f"kernel={row['kernel']}, timed from an assumed rate"
+    if row["as_written"]:
+        return f"kernel={printable(row['kernel'])}, as written"
+    tile = [] if row["tile"] == "[]" else [f"tile {row['tile']}"]
+    # Most users' kernels take no loop order, and so have the natural one.
+    unsaid = ".py:" in row["kernel"] and row["loop_order"] in ("", "i", "ij", "ijk", "ijkl", "mnk")
+    order = [] if unsaid else [f"order {row['loop_order']}"]
+    usual = row["op"] in OPS and row["kernel"] == next(iter(OPS[row["op"]].kernels))
+    kernel = [] if usual else [f"kernel={printable(row['kernel'])}"]
+    return ", ".join([*tile, *order, *kernel, *unusual_params(row, of_problem=False)])
+
+
+def unusual_params(row: Row, *, of_problem: bool) -> list[str]:
+    """The problem's or the configuration's params, where they differ from their defaults."""
+    # A store may be another release's, and a user's op or kernel has params of its own.
+    known = OPS[row["op"]].params if row["op"] in OPS else by_name(*COMMON)
+    known = {REPEATS.name: REPEATS, **known}
+    given = row["problem_params"] or [name for name in known if known[name].of_problem]
+    return [
+        f"{name}={as_text(value)}"
+        for name, value in json.loads(row["params"]).items()
+        if (name in given) == of_problem
+        and value is not None
+        and (name not in known or value != known[name].default)
+    ]

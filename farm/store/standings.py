@@ -1,0 +1,124 @@
+"""Which trials count, and in what order. Everything that names a winner takes it from here.
+
+The relation `standings` has the stored columns of a run's trials, or of a store's, and these:
+
+    eligible       the trial has a time, and its configuration is not known to be wrong
+    failed_*       trial_id, run_id, fingerprint, reason and ns of the failure that disproves it
+    program        equal for trials with identical Programs
+    stored_status  the row's own status, whereas `status` is `passed` if an earlier run passed it
+
+`ranked`, `fastest` and `winners` put the eligible rows in order. They are not columns, because
+sorting a million rows takes longer than all the rest of a summary.
+"""
+
+USABLE = "('passed', 'unchecked')"
+
+# A verdict holds only for the code and profile that earned it. A script's rows do not record their
+# source, so each run of a script is a version of its own.
+VERSION = "hash(coalesce(source_digest, run_id), profile_digest, unshipped_digest)"
+
+# Equal times are ordered by ids, which are the same in every run and on every machine.
+ORDER = "runtime_us, program, status <> 'passed', trial_id"
+
+# An unchecked trial wins only if no eligible one has passed.
+WINNING_US = "coalesce(min(if(status = 'passed', runtime_us, NULL)), min(runtime_us))"
+
+# A failure stands until the very same check passes, so a pass with another seed does not undo it.
+_FAILURES = f"""
+SELECT trial_id AS failed_trial_id, problem_id, base_trial_id, {VERSION} AS version, seed,
+       hash(rtol, atol) AS tolerance, arg_max(status, recorded_ns) AS verdict,
+       min(recorded_ns) FILTER (status = 'failed') AS failed_ns,
+       arg_max(COLUMNS('^(run_id|fingerprint|reason)$'), recorded_ns) AS "failed_\\1",
+       list(tolerance) FILTER (verdict = 'passed') OVER (PARTITION BY trial_id, version) AS met
+FROM checked.results SEMI JOIN (FROM checked.results WHERE status = 'failed') USING (trial_id)
+GROUP BY trial_id, problem_id, base_trial_id, version, seed, tolerance QUALIFY verdict = 'failed'
+"""
+
+# A failure disproves its configuration on all inputs. The only rows that it spares have other
+# tolerances, which the failed trial has met.
+_DISPROVED = f"""
+SELECT run_id, recorded_ns, COLUMNS('^failed_')
+FROM stored.results r JOIN failures f USING (base_trial_id)
+WHERE status IN {USABLE} AND {VERSION} = version
+  AND (hash(rtol, atol) = tolerance OR list_contains(met, hash(rtol, atol)) IS NOT TRUE)
+QUALIFY row_number() OVER (PARTITION BY run_id, recorded_ns ORDER BY
+    f.problem_id <> r.problem_id, hash(rtol, atol) <> tolerance, f.seed <> r.seed, failed_ns) = 1
+"""
+
+# The `results` view lets an earlier pass stand for a newer timing, so a run must do the same.
+_CHECK = f"hash(trial_id, {VERSION}, rtol, atol) AS check_hash"
+_PASSED_EARLIER = f"""
+WITH passes AS MATERIALIZED (
+    SELECT {_CHECK}, recorded_ns AS passed_ns, max_abs_err FROM checked.results
+    WHERE status = 'passed' AND passed_ns < (SELECT epoch_ns(max(started_at)) FROM stored.runs)
+      AND problem_id IN (SELECT DISTINCT problem_id FROM stored.results WHERE status = 'unchecked'))
+SELECT run_id, recorded_ns, 'passed' AS earlier_status, arg_max(max_abs_err, passed_ns) earlier_err
+FROM (SELECT run_id, recorded_ns, {_CHECK} FROM stored.results WHERE status = 'unchecked')
+JOIN passes USING (check_hash) WHERE passed_ns < recorded_ns GROUP BY ALL
+"""
+
+# In a store, times compare only if they come from the simulator, source and profile stored last.
+_CODE = "timing, op, kernel, device, simulator_digest, source_digest, profile_digest"
+_FRESH = f"""hash({_CODE}) IN (
+SELECT hash({_CODE}) FROM (SELECT {_CODE}, max(recorded_ns) AS ns FROM stored.results GROUP BY ALL)
+QUALIFY (simulator_digest, source_digest, profile_digest) IS NOT DISTINCT FROM (
+    arg_max_null(simulator_digest, ns) OVER (PARTITION BY timing),
+    arg_max_null(source_digest, ns) OVER (PARTITION BY timing, op, kernel),
+    arg_max_null(profile_digest, ns) OVER (PARTITION BY device)))
+"""
+
+
+def _standings(rows: str, fresh: str = "true") -> str:
+    return f"""(
+    SELECT *, coalesce(program_hash, trial_id) AS program,
+           status IN {USABLE} AND runtime_us IS NOT NULL AND failed_ns IS NULL AND {fresh} eligible
+    FROM ({rows}) LEFT JOIN disproved USING (run_id, recorded_ns))"""
+
+
+def of_runs(rows: str = "history") -> str:
+    """The standings of these rows of `history`."""
+    return _standings(f"""
+    SELECT r.* REPLACE (coalesce(earlier_status, status) AS status,
+                        coalesce(max_abs_err, earlier_err) AS max_abs_err), status AS stored_status
+    FROM {rows} r LEFT JOIN passed_earlier USING (run_id, recorded_ns)""")
+
+
+OF_STORE = f"""
+WITH failures AS MATERIALIZED ({_FAILURES}), disproved AS MATERIALIZED ({_DISPROVED})
+FROM {_standings("SELECT *, status AS stored_status FROM results", _FRESH)}
+"""
+
+# A run's standings are read several times, so its small tables are computed only once.
+DEFINE_FOR_RUN = f"""
+CREATE TABLE failures AS {_FAILURES}; CREATE TABLE disproved AS {_DISPROVED};
+CREATE TABLE passed_earlier AS {_PASSED_EARLIER}; CREATE VIEW standings AS FROM {of_runs()}
+"""
+
+
+def ranked(rows: str = "standings") -> str:
+    """The eligible rows with `rank`, which identical Programs share, and `slowdown`."""
+    return f"""(
+    SELECT *, dense_rank() OVER by_time AS rank,
+           runtime_us / first_value(runtime_us) OVER by_time AS slowdown,
+           count(*) OVER (by_time RANGE CURRENT ROW) AS equivalents
+    FROM {rows} WHERE eligible
+    WINDOW by_time AS (PARTITION BY problem_id ORDER BY runtime_us, program))"""
+
+
+def fastest(rows: str = "standings", per: str = "problem_id") -> str:
+    """The first eligible row in ORDER, for each value of the columns `per`."""
+    return _first(rows, per, "min(runtime_us)", ORDER)
+
+
+def winners(rows: str = "standings", per: str = "problem_id") -> str:
+    """The fastest passed row, or else the fastest unchecked one, for each value of `per`."""
+    return _first(rows, per, WINNING_US, f"status <> 'passed', {ORDER}")
+
+
+def _first(rows: str, per: str, time_us: str, order: str) -> str:
+    """Finding the time first leaves few rows to sort."""
+    return f"""(
+    FROM {rows} SEMI JOIN (
+        SELECT {per}, {time_us} AS runtime_us FROM {rows} WHERE eligible GROUP BY ALL
+    ) USING ({per}, runtime_us)
+    WHERE eligible QUALIFY row_number() OVER (PARTITION BY {per} ORDER BY {order}) = 1)"""
