@@ -13,12 +13,14 @@ from farm.ops.attention_tiles import AttentionKernel
 from farm.ops.base import Op
 from farm.ops.case import Case, Operand, Tolerance
 from farm.ops.params import COMMON_GIVENS, Param, boolean, by_name
+from farm.ops.telling_inputs import marked_places
 from farm.ops.vector_op import FLOATS
 
 if TYPE_CHECKING:
     import torch
 
 _REFERENCE_SCORES = 1 << 22  # held at a time, so that long sequences need little host memory
+_MARKED_KEYS = 16  # in a head; bfloat16 results still show the loss of one
 
 
 class Attention(Op):
@@ -80,6 +82,34 @@ class Attention(Op):
     def large_scale(self, case: Case) -> float:
         return 10.0  # scores near 100 overflow a naive softmax
 
+    def make_telling(self, case: Case, seed: int, *inputs: torch.Tensor) -> None:
+        """Marked keys draw the last query, which sees every key, through a feature that the other
+        queries lack. To those they are ordinary keys."""
+        import torch
+
+        q, k, v = (tensor.flatten(0, 1) for tensor in inputs)
+        keys, head_size = case.shape[3:]
+        if case.params["causal"]:
+            # Early queries average few values. Were those as large as the rest, the results would
+            # be much larger than the late ones, and so would the tolerance that all share.
+            v *= (torch.arange(1, keys + 1) / keys).sqrt()[:, None]
+        q[..., 0] = 0
+        q[:, -1, 0] = self.spread(case) * head_size**0.25
+        scores = q[:, -1:].float() @ k.float().mT / sqrt(head_size)
+        heads, places = marked_places(k.shape[:2], _MARKED_KEYS)
+        # The shares rise, so that a running maximum has to be revised.
+        shares = (torch.linspace(1, 2, places.shape[1]) * self._averaging(case)).clamp(max=1) / 8
+        wanted = scores.logsumexp(-1)[heads, 0] + shares.log()
+        per_score = sqrt(head_size) / float(q[0, -1, 0])
+        if case.params["inputs"] != "large":
+            # Lowering all scores alike changes no weight. With the heavy ones near zero, a kernel
+            # may round its scores to half precision.
+            middle = wanted.mean()
+            wanted -= middle
+            k[..., 0] -= middle * per_score
+        k[heads, places] = 0
+        k[heads, places, 0] = (wanted * per_score).to(k.dtype)
+
     def reference(self, case: Case, *inputs: torch.Tensor) -> list[torch.Tensor]:
         import torch
 
@@ -95,13 +125,14 @@ class Attention(Op):
         return [out.reshape(inputs[0].shape)]
 
     def tolerance(self, case: Case, *inputs: torch.Tensor) -> Tolerance:
-        """Weights are rounded to the dtype, and those errors average out over the keys."""
-        dtype, (_, _, queries, keys, head_size) = DTYPES[case.dtype], case.shape
-        q, k, v = (float(tensor.square().mean().sqrt()) for tensor in inputs)
-        fewest_keys = keys - queries + 1 if case.params["causal"] else keys
-        averaging = min(1.0, 8 * max(1.0, q * k) ** 2 / sqrt(fewest_keys))
-        scores = 8 * DTYPES["float32"].epsilon * (1 + q * k * sqrt(head_size))
-        return Tolerance(rtol=dtype.epsilon, atol=v * (2 * dtype.epsilon * averaging + scores))
+        dtype, spread = DTYPES[case.dtype], self.spread(case)
+        weights = 2 * dtype.epsilon * self._averaging(case)
+        scores = 8 * DTYPES["float32"].epsilon * (1 + spread**2 * sqrt(case.shape[-1]))
+        return Tolerance(dtype.epsilon, spread * (weights + scores), allows_half_steps=True)
+
+    def _averaging(self, case: Case) -> float:
+        """Weights are rounded to the dtype. This much of that error is left, over all the keys."""
+        return min(1.0, 8 * self.spread(case) ** 4 / sqrt(case.shape[3]))
 
 
 OPS = (Attention(),)

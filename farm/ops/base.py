@@ -91,8 +91,20 @@ class Op(KernelShortcuts, ABC):
         """The spread of `inputs: large`."""
         return 100.0
 
+    def spread(self, case: Case) -> float:
+        """The standard deviation with which floating inputs are drawn."""
+        return self.large_scale(case) if case.params["inputs"] == "large" else 1.0
+
     def special_share(self, case: Case) -> float:
         return 0.1
+
+    def make_telling(self, case: Case, seed: int, *inputs: torch.Tensor) -> None:
+        """Edit the random inputs so that every piece of a reduced axis counts.
+
+        `telling_inputs.py` has the edits. An op that reduces nothing needs none, since whatever
+        a kernel leaves unwritten is poisoned.
+        """
+        return
 
     def own_problem(self, case: Case, seed: int) -> tuple[list[np.ndarray], Judge] | None:
         """Inputs and their judge, for an op that has more than one right answer."""

@@ -46,3 +46,8 @@ class Tolerance:
 
     rtol: float
     atol: float
+    # These two change no verdict. They tell which failures half-precision steps would explain.
+    # `cancelled` is the size of the values that cancel on the way to a result, whose rounding
+    # leaves an absolute error. It is a number, or an array that broadcasts to the output.
+    cancelled: Any = 0.0
+    allows_half_steps: bool = False  # it has room for them already, so they explain no failure

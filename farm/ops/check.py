@@ -8,6 +8,7 @@ import numpy as np
 from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.values.compare import compare
 from farm.ops.case import Operand, Tolerance
+from farm.ops.half_steps import as_numbers, half_steps_advice
 from farm.ops.outcome import Outcome
 
 
@@ -30,14 +31,16 @@ def compared(
         differences.append(difference)
         if difference.wrong:
             index = np.unravel_index(difference.first_wrong, got.shape)
-            element = got[index]
-            if operand.dtype == "bfloat16":
-                element = (np.uint32(element) << np.uint32(16)).view(np.float32)
             place = [int(i) for i in (index[::-1] if operand.column_major else index)]
+            element = as_numbers(got.flat[[difference.first_wrong]], operand.dtype).item()
             faults.append(
                 f"{difference.wrong} of {got.size} values are wrong: {operand.name}{place} is "
-                f"{element:.7g}, not {expected[index]:.7g} (rtol {rtol:.2g}, atol {atol:.2g})"
+                f"{_contrasted(element, float(expected[index]))} (rtol {rtol:.2g}, atol {atol:.2g})"
             )
+            # A stricter tolerance than the usual one may fail a kernel that works in float32.
+            is_strict = rtol < usual.rtol or atol < usual.atol
+            if not is_strict and (advice := half_steps_advice(operand, got, expected, usual)):
+                faults.append(advice)
     return replace(
         outcome,
         status="failed" if faults else "passed",
@@ -45,3 +48,11 @@ def compared(
         max_abs_err=max(difference.max_abs_err for difference in differences),
         max_rel_err=max(difference.max_rel_err for difference in differences),
     )
+
+
+def _contrasted(got: float, expected: float) -> str:
+    """Integers in full, and other numbers with as many digits as it takes to differ."""
+    if isinstance(got, int) and expected.is_integer():
+        return f"{got}, not {int(expected)}"
+    digits = next((n for n in range(7, 17) if f"{got:.{n}g}" != f"{expected:.{n}g}"), 17)
+    return f"{got:.{digits}g}, not {expected:.{digits}g}"

@@ -57,7 +57,8 @@ class Elementwise(VectorOp):
     def tolerance(self, case: Case, *inputs: torch.Tensor) -> Tolerance:
         dtype = DTYPES[self.outputs(case)[0].dtype]
         between = (self._steps - 1) * DTYPES["float32"].epsilon
-        return Tolerance(rtol=dtype.epsilon + between, atol=dtype.smallest + self._atol)
+        cancelled = float(self._steps > 1)  # activations add something to 1
+        return Tolerance(dtype.epsilon + between, dtype.smallest + self._atol, cancelled)
 
     def works_in_float32(self, case: Case) -> bool:
         return is_widened(case.dtype, rounds_once=self._steps == 1)

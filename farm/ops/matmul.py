@@ -20,6 +20,7 @@ from farm.ops.params import (
     by_name,
     one_of,
 )
+from farm.ops.telling_inputs import cancel_products, cancelled_tolerance
 
 if TYPE_CHECKING:
     import torch
@@ -33,12 +34,24 @@ def _natural_out_dtype(dtype: str) -> str:
     return "int32" if dtype == "int8" else dtype
 
 
+def _plain(case: Case, b: torch.Tensor) -> torch.Tensor:
+    """B in rows. From the fractal layout this may be a copy, and the rows keep their padding."""
+    return b.transpose(-2, -3).flatten(-2) if case.params["b_format"] == "nz" else b
+
+
+def _factors(case: Case, a: torch.Tensor, b: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """Views that are m by k, and k by n."""
+    k, n = case.shape[-2:]
+    b = b.mT if case.params["b_trans"] else b
+    return a.mT if case.params["a_trans"] else a, b[..., :k, :n]
+
+
 class Matmul(Op):
     name = "matmul"
     summary = "out = a @ b; a shape is batch axes, then m, k, n"
     dtypes = ("float32", "float16", "bfloat16", "int8")
     ranks = range(3, 6)
-    scratch_copies = 2
+    scratch_copies = 1
     problem_params = by_name(
         *COMMON_GIVENS,
         Param("a_trans", False, boolean, "A is stored k by m", of_problem=True),
@@ -115,24 +128,23 @@ class Matmul(Op):
         # One infinity spoils a whole row or column; most must stay finite to be worth checking.
         return 0.2 / case.shape[-2]
 
+    def make_telling(self, case: Case, seed: int, *inputs: torch.Tensor) -> None:
+        a, b = inputs[:2]
+        plain_b = _plain(case, b)
+        cancel_products(*_factors(case, a, plain_b), self.spread(case))
+        if plain_b.data_ptr() != b.data_ptr():
+            b.copy_(plain_b.unflatten(-1, (-1, b.shape[-1])).transpose(-2, -3))
+
     def reference(self, case: Case, *inputs: torch.Tensor) -> list[torch.Tensor]:
         a, b, *bias = inputs
-        if case.params["b_format"] == "nz":
-            columns = case.shape[-2 if case.params["b_trans"] else -1]
-            b = b.transpose(-2, -3).flatten(-2)[..., :columns]
-        out = (a.mT if case.params["a_trans"] else a) @ (b.mT if case.params["b_trans"] else b)
-        return [out + bias[0] if bias else out]
+        a, b = _factors(case, a, _plain(case, b))
+        return [a @ b + bias[0] if bias else a @ b]
 
     def tolerance(self, case: Case, *inputs: torch.Tensor) -> Tolerance:
-        """One rounding to the output's dtype, after k float32 roundings that add up at random."""
-        out = DTYPES[self.outputs(case)[0].dtype]
-        if not out.is_float:
+        (out,) = self.outputs(case)
+        if not DTYPES[out.dtype].is_float:
             return Tolerance(0, 0)
-        k = case.shape[-2]
-        spreads = [float(x.nan_to_num(0, 0, 0).square().mean().sqrt()) for x in inputs]
-        typical_sum = sqrt(k) * prod(spreads[:2]) + sum(spreads[2:])
-        accumulation = 8 * DTYPES["float32"].epsilon * sqrt(k) * typical_sum
-        return Tolerance(rtol=out.epsilon, atol=accumulation + out.smallest)
+        return cancelled_tolerance(out, case.shape[-2], self.spread(case) ** 2)
 
 
 MATMUL = Matmul()

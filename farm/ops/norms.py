@@ -10,6 +10,7 @@ from farm.device_sim import Builder, TileSpec, View
 from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.scalars import Int
 from farm.ops.case import Case, Operand, Tolerance
+from farm.ops.telling_inputs import mark_squares
 from farm.ops.vector_op import VectorOp
 from farm.ops.vector_tiling import Grid, VectorKernel, cores_for, is_widened
 
@@ -77,6 +78,11 @@ class NormKernel(VectorKernel):
         return tile[-1] < case.shape[-1]
 
 
+def _summing(case: Case) -> float:
+    """The relative error of float32 arithmetic, if a row's squares are added one by one."""
+    return DTYPES["float32"].epsilon * (8 + sqrt(case.shape[-1]))
+
+
 class Norm(VectorOp):
     scratch_copies = 2
 
@@ -101,6 +107,12 @@ class Norm(VectorOp):
     def special_values(self) -> tuple[float, ...]:
         return (0.0, -0.0)  # an infinity would only give rows of NaN
 
+    def make_telling(self, case: Case, seed: int, *inputs: torch.Tensor) -> None:
+        mark_squares(inputs[0], self.spread(case), DTYPES[case.dtype].epsilon + _summing(case))
+        if self._centres:
+            # Where beta cancels, the error of a long sum is absolute, and would hide a wrong mean.
+            inputs[2].div_(sqrt(1 + case.shape[-1] / 1024))
+
     def reference(self, case: Case, *inputs: torch.Tensor) -> list[torch.Tensor]:
         from torch.nn import functional
 
@@ -109,14 +121,15 @@ class Norm(VectorOp):
 
     def tolerance(self, case: Case, *inputs: torch.Tensor) -> Tolerance:
         dtype, (x, *weights) = DTYPES[case.dtype], inputs
-        arithmetic = DTYPES["float32"].epsilon * (8 + sqrt(case.shape[-1]))
-        atol = dtype.smallest
-        if self._centres:
-            # Taking the mean away, and adding beta, cancel: what is left is an absolute error.
-            spread = (x.var(-1, correction=0) + self._epsilon).sqrt()
-            conditioning = float((x.abs().amax(-1) / spread).max())
-            atol += arithmetic * (1 + conditioning) * max(float(w.abs().max()) for w in weights)
-        return Tolerance(rtol=dtype.epsilon + arithmetic, atol=atol)
+        rtol = dtype.epsilon + _summing(case)
+        if not self._centres:
+            return Tolerance(rtol, dtype.smallest)
+        # Taking the mean away, and adding beta, cancel: what is left is an absolute error.
+        gamma, beta = (weight.abs() for weight in weights)
+        spread = (x.var(-1, correction=0) + self._epsilon).sqrt()
+        cancelled = beta.add_(gamma, alpha=float((x.mean(-1).abs() / spread).max()))
+        atol = _summing(case) * cancelled.max() + 8 * DTYPES["float32"].epsilon * gamma.max()
+        return Tolerance(rtol, float(atol) + dtype.smallest, 3 * cancelled.float().numpy())
 
     def _tiled(self, builder: Builder, case: Case, x: View, *tensors: View) -> None:
         *weights, out = tensors

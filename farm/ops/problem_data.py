@@ -20,6 +20,7 @@ def made_data(op: Op, case: Case, seed: int) -> ProblemData:
         return ProblemData(own[0], room, judge=own[1])
     generator = torch.Generator().manual_seed(seed)
     inputs = [random_input(op, case, operand, generator) for operand in operands]
+    op.make_telling(case, seed, *inputs)
     exact = [tensor.double() for tensor in inputs]
     expected = list(map(_stored, op.reference(case, *exact), results))
     judge = partial(compared, results, expected, op.tolerance(case, *exact))

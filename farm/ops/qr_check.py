@@ -8,9 +8,12 @@ import numpy as np
 
 from farm.ops.case import Case
 from farm.ops.outcome import Outcome
+from farm.ops.telling_inputs import mark_squares
 
 
 def matrices(case: Case, seed: int) -> np.ndarray:
+    import torch
+
     generator, kind = np.random.default_rng(seed % 2**64), case.params["inputs"]
     *batch, m, n = case.shape
 
@@ -20,12 +23,15 @@ def matrices(case: Case, seed: int) -> np.ndarray:
         return real + 1j * generator.standard_normal(real.shape) if is_complex else real
 
     a = normal(m, n)
+    if kind == "special":
+        a[generator.random(a.shape) < 0.5] = 0
+    if a.size:
+        mark_squares(torch.from_numpy(a).mT, spread=1.0, rtol=_usual_rtol(np.dtype(case.dtype), m))
     if kind == "large":
         a *= 100
     elif kind == "zero":
         a[...] = 0
     elif kind == "special":
-        a[generator.random(a.shape) < 0.5] = 0
         a[..., ::3] = 0
     elif kind == "rank_deficient":
         a = a[..., generator.integers(max(1, min(m, n) // 2), size=n)]
@@ -45,12 +51,11 @@ def judged(
     atol: float | None = None,
 ) -> Outcome:
     """Each column's residual is held against that column, so large ones cannot hide small ones."""
-    stored, worked = np.finfo(a.dtype), np.finfo(np.promote_types(a.dtype, np.float32))
     m, n = a.shape[-2:]
     if rtol is None:
-        rtol = 2 * float(stored.eps) + (8 + 4 * sqrt(m)) * float(worked.eps)
+        rtol = _usual_rtol(a.dtype, m)
     if atol is None:
-        atol = min(m, n) * float(stored.smallest_subnormal)
+        atol = min(m, n) * float(np.finfo(a.dtype).smallest_subnormal)
     a, q, r = (x.astype(np.promote_types(a.dtype, np.float64)) for x in (a, *factors))
     for name, factor in (("q", q), ("r", r)):
         if (wrong := ~np.isfinite(factor)).any():
@@ -84,6 +89,11 @@ def judged(
         max_abs_err=float(difference.max(initial=0)),
         max_rel_err=float(max(relative.max(initial=0), skew.max(initial=0))),
     )
+
+
+def _usual_rtol(dtype: np.dtype, rows: int) -> float:
+    stored, worked = np.finfo(dtype), np.finfo(np.promote_types(dtype, np.float32))
+    return 2 * float(stored.eps) + (8 + 4 * sqrt(rows)) * float(worked.eps)
 
 
 def _worst(errors: np.ndarray) -> tuple[int, ...]:

@@ -12,6 +12,7 @@ from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.scalars import Int
 from farm.ops.case import Case, Operand, Tolerance
 from farm.ops.params import AXIS, COMMON_GIVENS, LAYOUT, by_name
+from farm.ops.telling_inputs import cancel_sums, cancelled_tolerance, marked_places
 from farm.ops.vector_op import VectorOp
 from farm.ops.vector_tiling import Grid, VectorKernel, cores_for, is_widened, replaced
 
@@ -28,7 +29,7 @@ class Reduction(VectorOp):
         self.name, self.summary = f"reduce_{function}", f"out = {function}(x) along `axis`"
         self.kernels = {"tiled": VectorKernel(self, "tiled", self._tiled)}
         self._function = function
-        self.scratch_copies = 2 if function == "sum" else 0
+        self.scratch_copies = int(function == "sum")
 
     def inputs(self, case: Case) -> list[Operand]:
         return [self.operand(case, "x")]
@@ -44,6 +45,25 @@ class Reduction(VectorOp):
     def special_share(self, case: Case) -> float:
         return 0.5 / case.shape[case.params["axis"]]  # so that most results stay finite
 
+    def large_scale(self, case: Case) -> float:
+        # A sum that overflows float16 would hide its terms.
+        fitting = DTYPES["float16"].largest / (8 * sqrt(case.shape[case.params["axis"]]))
+        return min(super().large_scale(case), fitting)
+
+    def make_telling(self, case: Case, seed: int, *inputs: torch.Tensor) -> None:
+        rows = inputs[0].movedim(case.params["axis"], -1)
+        if self._function == "sum":
+            cancel_sums(rows, self.spread(case))
+        # A maximum shows only the tile that holds its peak, so the rows' peaks are spread out.
+        # A lone row ends in its peak, which exposes a dropped tail but passes a kernel that keeps
+        # only the last tile. So odd seeds leave that peak where it fell.
+        elif rows.numel() > rows.shape[-1] or seed % 2 == 0:
+            places = marked_places(rows.shape, per_row=1)
+            peaks = rows.amax(-1, keepdim=True)[(*places[:-1], [0])] + self.spread(case)
+            if case.params["inputs"] == "special":  # an infinite peak must be the only one too
+                rows[places[:-1]] = rows[places[:-1]].nan_to_num_(posinf=0, neginf=float("-inf"))
+            rows[places] = peaks
+
     def reference(self, case: Case, *inputs: torch.Tensor) -> list[torch.Tensor]:
         fold = inputs[0].sum if self._function == "sum" else inputs[0].amax
         return [fold(case.params["axis"]).reshape(self.outputs(case)[0].shape)]
@@ -51,10 +71,8 @@ class Reduction(VectorOp):
     def tolerance(self, case: Case, *inputs: torch.Tensor) -> Tolerance:
         if self._function == "max":
             return Tolerance(0, 0)
-        dtype, length = DTYPES[case.dtype], case.shape[case.params["axis"]]
-        typical_sum = sqrt(length) * float(inputs[0].nan_to_num(0, 0, 0).square().mean().sqrt())
-        accumulation = 4 * DTYPES["float32"].epsilon * sqrt(length) * typical_sum
-        return Tolerance(rtol=dtype.epsilon, atol=accumulation + dtype.smallest)
+        length = case.shape[case.params["axis"]]
+        return cancelled_tolerance(self.outputs(case)[0], length, self.spread(case))
 
     def _tiled(self, builder: Builder, case: Case, x: View, out: View) -> None:
         """A core keeps its rows if the reduced axis is the innermost of several loops. If not,

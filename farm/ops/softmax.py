@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from math import prod, sqrt
+from math import log, prod, sqrt
 from typing import TYPE_CHECKING
 
 from farm.device_sim import Builder, TileSpec, View
@@ -11,6 +11,7 @@ from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.scalars import Int
 from farm.ops.case import Case, Operand, Tolerance
 from farm.ops.params import AXIS, COMMON_GIVENS, LAYOUT, by_name
+from farm.ops.telling_inputs import marked_places, marks_per_row
 from farm.ops.vector_op import VectorOp
 from farm.ops.vector_tiling import Grid, VectorKernel, cores_for, is_widened, replaced
 
@@ -212,6 +213,20 @@ class Softmax(VectorOp):
 
     def special_values(self) -> tuple[float, ...]:
         return (float("-inf"), 0.0)  # masks; plus infinity would only give rows of NaN
+
+    def make_telling(self, case: Case, seed: int, *inputs: torch.Tensor) -> None:
+        """Marks rise along a row, so that a running maximum has to be revised. Some rows have
+        none, since a mark in the first tile would excuse a maximum taken from that tile alone."""
+        rows = inputs[0].movedim(case.params["axis"], -1)
+        places = marked_places(rows.shape, marks_per_row(self.tolerance(case).rtol), row_share=0.75)
+        count = places[-1].shape[-1]
+        # The marks take half a row's weight. Among large inputs they must top every other value.
+        least = rows.new_tensor(log(rows.shape[-1] / count) + 6 * (self.spread(case) - 1))
+        rows[places] = least + rows.new_tensor([log(2) * mark / count for mark in range(count)])
+        if case.dtype != "float32":
+            # The marks put the maximum far from the rest. This rounds all to the dtype's spacing
+            # between 16 and 32, so that a kernel can still subtract them in half precision.
+            rows.add_(24).sub_(24)
 
     def reference(self, case: Case, *inputs: torch.Tensor) -> list[torch.Tensor]:
         return [inputs[0].softmax(case.params["axis"])]

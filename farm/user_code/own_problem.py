@@ -17,6 +17,7 @@ from farm.ops.case import Case, Operand, Tolerance
 from farm.ops.check import compared
 from farm.ops.problem import Judge
 from farm.ops.problem_data import as_array, random_input, zeros
+from farm.ops.telling_inputs import end_with_large_value
 from farm.user_code.definition import OpDefinition
 from farm.user_code.own_op import Forms
 from farm.user_code.reference_memory import PeakMemory
@@ -73,9 +74,13 @@ class DefinedProblem:
         return list(map(as_array, values)), list(map(as_array, expected))
 
     def _values(self) -> list[torch.Tensor]:
-        generator = torch.Generator().manual_seed(self.seed)
-        like = OPS["add"]
-        return self._own or [random_input(like, self.case, its, generator) for its in self._inputs]
+        if self._own:
+            return self._own
+        generator, like = torch.Generator().manual_seed(self.seed), OPS["add"]
+        values = [random_input(like, self.case, its, generator) for its in self._inputs]
+        for tensor in values:
+            end_with_large_value(tensor)
+        return values
 
     def _own_inputs(self) -> list[torch.Tensor]:
         if self._definition.inputs is None:

@@ -1,8 +1,11 @@
 import pytest
+import torch
 
 from farm.devices.simulated import built_in_device
 from farm.devices.workbench import Workbench
 from farm.ops import OPS
+from farm.ops.outcome import Outcome
+from farm.ops.problem_data import as_array, as_tensor, made_data
 
 
 @pytest.fixture(scope="session")
@@ -17,3 +20,25 @@ def trial():
         return bench.run(kernel, case, device, verify=verify, rtol=rtol, atol=atol)
 
     return run
+
+
+@pytest.fixture
+def judging():
+    """Make one problem, and give a function that judges a kernel written with torch."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # on a busy machine, its threads mostly wait for each other
+
+    def for_problem(op_name, shape, dtype, *, seed=0, **params):
+        op = OPS[op_name]
+        case = op.case(shape, dtype, **params)
+        data, (out,) = made_data(op, case, seed), op.outputs(case)
+
+        def judged(kernel, rtol=None, atol=None):
+            result = kernel(*map(as_tensor, data.inputs, op.inputs(case)))
+            stored = result.to(getattr(torch, out.dtype)).reshape(out.shape).contiguous()
+            return data.judge(Outcome(status="unchecked"), [as_array(stored)], rtol, atol)
+
+        return judged
+
+    yield for_problem
+    torch.set_num_threads(threads)
