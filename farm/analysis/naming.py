@@ -14,6 +14,11 @@ SHORT_ID_LENGTH = 10  # among ten million trials, one prefix in 100,000 is ambig
 Row = Mapping[str, Any]
 
 
+def is_users(row: Row) -> bool:
+    """Whether the row's kernel is a user's, whose name is `file.py:name`."""
+    return ".py:" in row["kernel"]
+
+
 def short_id(trial_id: str) -> str:
     return trial_id[:SHORT_ID_LENGTH]
 
@@ -34,7 +39,7 @@ def configuration(row: Row) -> str:
         return f"kernel={printable(row['kernel'])}, as written"
     tile = [] if row["tile"] == "[]" else [f"tile {row['tile']}"]
     # Most users' kernels take no loop order, and so have the natural one.
-    unsaid = ".py:" in row["kernel"] and row["loop_order"] in ("", "i", "ij", "ijk", "ijkl", "mnk")
+    unsaid = is_users(row) and row["loop_order"] in ("", "i", "ij", "ijk", "ijkl", "mnk")
     order = [] if unsaid else [f"order {row['loop_order']}"]
     usual = row["op"] in OPS and row["kernel"] == next(iter(OPS[row["op"]].kernels))
     kernel = [] if usual else [f"kernel={printable(row['kernel'])}"]

@@ -60,7 +60,8 @@ def inherited_environment() -> dict[str, str]:
 
 
 def one_thread_environment(environment: Mapping[str, str]) -> dict[str, str]:
-    return {**environment, **dict.fromkeys(THREAD_VARIABLES, "1")}
+    """The hash seed is fixed too, or a kernel that loops over a set of words would vary."""
+    return {**environment, **dict.fromkeys(THREAD_VARIABLES, "1"), "PYTHONHASHSEED": "0"}
 
 
 def measuring_environment(environment: Mapping[str, str]) -> dict[str, str]:

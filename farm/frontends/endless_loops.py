@@ -8,6 +8,7 @@ import linecache
 import signal
 import threading
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import lru_cache
 from types import FrameType
 from typing import Any, TypeVar
@@ -16,7 +17,7 @@ from farm.base.installed import is_users_file
 from farm.device_sim import RuleViolation, limits
 
 _LOOK_EVERY_S = 0.2  # of this process's own computing
-_WAYS_OUT = (ast.Break, ast.Return, ast.Raise, ast.Yield, ast.YieldFrom)
+_WAYS_OUT = (ast.Return, ast.Raise, ast.Yield, ast.YieldFrom)
 
 T = TypeVar("T")
 
@@ -40,13 +41,16 @@ def _look(_: int, frame: FrameType | None) -> None:
         code = frame.f_code
         # The jump back to a loop's start may have no line, so take the last one before it.
         lines = [line for start, _, line in code.co_lines() if line and start <= frame.f_lasti]
-        for loop in _loops_without_exit(_users_source(code.co_filename)):
-            is_running = lines and loop.lineno <= lines[-1] <= (loop.body[-1].end_lineno or 0)
-            if is_running and loop.lineno > code.co_firstlineno and _stays_true(loop, frame):
-                found = f"{code.co_filename}:{loop.lineno}: `while {ast.unparse(loop.test)}`"
+        tree = _parsed(_users_source(code.co_filename))
+        running = _blocks_around(tree, lines[-1]) if lines else ()
+        for block in reversed([its for its in running if its.lineno > code.co_firstlineno]):
+            if isinstance(block, ast.Try):  # a loop inside it may be meant to end by an exception
+                found = None
+            elif _is_endless(block, frame, tree):
+                found = f"{code.co_filename}:{block.lineno}: `while {ast.unparse(block.test)}`"
         frame = frame.f_back
     if found and frame:
-        reason = "never ends: nothing in it changes its condition, and it has no `break`"
+        reason = "never ends: nothing in it changes its condition, or can reach a `break`"
         raise RuleViolation(limits.INSTRUCTION_RULE, f"{found} {reason}")
 
 
@@ -55,37 +59,54 @@ def _users_source(file: str) -> str:
 
 
 @lru_cache(maxsize=32)
-def _loops_without_exit(source: str) -> list[ast.While]:
+def _parsed(source: str) -> ast.Module:
     try:
-        tree = ast.parse(source)
+        return ast.parse(source)
     except SyntaxError:  # the file is being edited, or is a notebook's cell
-        return []
-    return [loop for loop in _unguarded_loops(tree) if not _has_exit(loop.body)]
+        return ast.parse("")
 
 
-def _unguarded_loops(node: ast.AST) -> Iterator[ast.While]:
-    """A loop inside a `try` may be meant to end by an exception."""
-    if isinstance(node, ast.While):
-        yield node
-    if not isinstance(node, ast.Try):
-        for child in ast.iter_child_nodes(node):
-            yield from _unguarded_loops(child)
+def _blocks_around(node: ast.AST, line: int) -> Iterator[ast.While | ast.Try]:
+    """The `while` and `try` blocks that hold a line, from the outermost inwards."""
+    for child in ast.iter_child_nodes(node):
+        if not isinstance(child, ast.stmt) or child.lineno <= line <= (child.end_lineno or 0):
+            if isinstance(child, ast.While | ast.Try) and line <= (child.body[-1].end_lineno or 0):
+                yield child
+            yield from _blocks_around(child, line)
 
 
-def _has_exit(body: list[ast.stmt]) -> bool:
-    nodes = (node for statement in body for node in ast.walk(statement))
-    return any(isinstance(node, _WAYS_OUT) for node in nodes)
-
-
-def _stays_true(loop: ast.While, frame: FrameType) -> bool:
-    """Whether its condition reads only shapes and local numbers that the loop never assigns."""
-    test = list(ast.walk(loop.test))
-    shapes = [node for node in test if isinstance(node, ast.Attribute) and node.attr == "shape"]
+def _is_endless(loop: ast.While, frame: FrameType, tree: ast.Module) -> bool:
     stores = (n for n in ast.walk(loop) if isinstance(n, ast.Name) and type(n.ctx) is ast.Store)
     shared = {*frame.f_code.co_cellvars, *frame.f_code.co_freevars}  # others may assign these
+    shared |= {name for n in ast.walk(tree) if isinstance(n, ast.Global) for name in n.names}
     may_change = shared | {name.id for name in stores}
-    for name in (node for node in test if isinstance(node, ast.Name)):
-        is_number = isinstance(frame.f_locals.get(name.id), int | float)
-        if name.id in may_change or not (is_number or any(its.value is name for its in shapes)):
-            return False
-    return True
+    values = frame.f_globals | dict(frame.f_locals)
+
+    def is_fixed(condition: ast.expr) -> bool:
+        """Whether it reads only shapes and numbers that the loop never assigns."""
+        nodes = list(ast.walk(condition))
+        shaped = [n.value for n in nodes if isinstance(n, ast.Attribute) and n.attr == "shape"]
+        return all(
+            n.id not in may_change and (isinstance(values.get(n.id), int | float) or n in shaped)
+            for n in nodes
+            if isinstance(n, ast.Name)
+        )
+
+    def is_never_true(condition: ast.expr) -> bool:
+        with suppress(Exception):  # a symbolic shape has no truth value
+            text = ast.unparse(condition)
+            return is_fixed(condition) and eval(text, values) is False
+        return False
+
+    def may_leave(node: ast.AST, in_inner_loop: bool) -> bool:
+        if isinstance(node, _WAYS_OUT) or (isinstance(node, ast.Break) and not in_inner_loop):
+            return True
+        body = node.body if isinstance(node, ast.If | ast.For | ast.While) else []
+        parts = [part for part in ast.iter_child_nodes(node) if part not in body]
+        if any(may_leave(part, in_inner_loop) for part in parts):
+            return True
+        if isinstance(node, ast.If):
+            return not is_never_true(node.test) and any(may_leave(n, in_inner_loop) for n in body)
+        return any(may_leave(part, in_inner_loop=True) for part in body)
+
+    return is_fixed(loop.test) and not any(may_leave(part, False) for part in loop.body)

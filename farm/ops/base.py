@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 class Op(KernelShortcuts, ABC):
-    """An op knows nothing of tiles: those belong to its `kernels`.
+    """Tiles belong to an op's `kernels`. `KernelShortcuts` only passes questions on to those.
 
     It checks a result with `reference` and `tolerance` or, failing those, with `own_problem`.
     """

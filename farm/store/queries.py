@@ -34,11 +34,11 @@ GROUP BY problem_id;
 
 CREATE TABLE near AS
 SELECT problem_id, recorded_ns, trial_id, program, status, runtime_us, eligible, time_error, noise,
-       if(as_written, kernel, NULL) AS baseline_of
+       if(as_written, kernel, NULL) AS baseline_of,
+       failed_ns IS NOT NULL AND runtime_us < coalesce(best_us, 'inf') AS wrong_and_faster
 FROM standings JOIN (SELECT problem_id, best_us, widest FROM problems) USING (problem_id)
-WHERE if(eligible,
-         as_written OR greatest(runtime_us, best_us) <= least(runtime_us, best_us) * widest,
-         failed_ns IS NOT NULL AND runtime_us < coalesce(best_us, 'inf'));
+WHERE as_written OR if(eligible,
+    greatest(runtime_us, best_us) <= least(runtime_us, best_us) * widest, wrong_and_faster);
 
 CREATE TABLE winners AS
 SELECT problem_id, recorded_ns AS best_ns, trial_id AS best_id, runtime_us AS best_us,
@@ -56,13 +56,13 @@ WHERE eligible AND program <> best_program
   AND greatest(runtime_us, best_us) <= least(runtime_us, best_us) * (1 + greatest(doubt, noise));
 
 CREATE TABLE baselines AS
-SELECT problem_id, baseline_of AS kernel, min(runtime_us) AS own_us
-FROM near WHERE baseline_of IS NOT NULL AND eligible GROUP BY ALL;
+SELECT problem_id, baseline_of AS kernel, min(runtime_us) FILTER (eligible) AS own_us
+FROM near WHERE baseline_of IS NOT NULL GROUP BY ALL;
 
 CREATE TABLE left_out AS
 SELECT problem_id, count(*) AS left_out,
        first(COLUMNS(['failed_trial_id', 'failed_run_id']) ORDER BY {ORDER})
-FROM near JOIN disproved USING (recorded_ns) GROUP BY problem_id
+FROM near JOIN disproved USING (recorded_ns) WHERE wrong_and_faster GROUP BY problem_id
 """
 
 _TOTALS = f"""
@@ -76,7 +76,7 @@ SELECT run_id, device, op, shape, dtype, params, best_id AS trial_id,
            ['kernel', 'tile', 'loop_order', 'status', 'runtime_us', 'bound', 'max_abs_err']) END,
        timing, slowest_us / runtime_us AS spread, COLUMNS({["trials", *STATUSES]}), time_error,
        if(doubt IS NULL, NULL, coalesce(ties, 0)) AS ties,
-       if(best_id IS NULL, NULL, coalesce(own_us, any_us)) AS baseline_us,
+       if(best_id IS NULL, NULL, if(baselines.kernel IS NULL, any_us, own_us)) AS baseline_us,
        baseline_us / runtime_us AS gain, problem_params,
        if(best_id IS NULL, NULL, as_written) AS as_written,
        CASE WHEN best_id IS NOT NULL THEN COLUMNS(

@@ -23,9 +23,16 @@ ORDER = "runtime_us, program, status <> 'passed', trial_id"
 # An unchecked trial wins only if no eligible one has passed.
 WINNING_US = "coalesce(min(if(status = 'passed', runtime_us, NULL)), min(runtime_us))"
 
+# A user's kernel often gives one Program for several configurations. Rows are equal here if they
+# have that Program, and the same problem but for its inputs and cache.
+_SAME_WORK = """if(problem_params IS NULL OR program_hash IS NULL, NULL, hash(
+    program_hash, op, shape, dtype,
+    [params ->> given FOR given IN problem_params IF given NOT IN ('inputs', 'cache')]))"""
+
 # A failure stands until the very same check passes, so a pass with another seed does not undo it.
 _FAILURES = f"""
 SELECT trial_id AS failed_trial_id, problem_id, base_trial_id, {VERSION} AS version, seed,
+       max({_SAME_WORK}) AS same_work,
        hash(rtol, atol) AS tolerance, arg_max(status, recorded_ns) AS verdict,
        min(recorded_ns) FILTER (status = 'failed') AS failed_ns,
        arg_max(COLUMNS('^(run_id|fingerprint|reason)$'), recorded_ns) AS "failed_\\1",
@@ -34,15 +41,23 @@ FROM checked.results SEMI JOIN (FROM checked.results WHERE status = 'failed') US
 GROUP BY trial_id, problem_id, base_trial_id, version, seed, tolerance QUALIFY verdict = 'failed'
 """
 
-# A failure disproves its configuration on all inputs. The only rows that it spares have other
-# tolerances, which the failed trial has met.
+# A failure disproves its configuration and its Program on all inputs. The only rows that it spares
+# have other tolerances, which the failed trial has met.
 _DISPROVED = f"""
-SELECT run_id, recorded_ns, COLUMNS('^failed_')
-FROM stored.results r JOIN failures f USING (base_trial_id)
+WITH known AS (
+    SELECT * RENAME (problem_id AS its_problem_id, seed AS its_seed, base_trial_id AS base)
+    FROM failures
+), suspects AS (
+    FROM stored.results JOIN known ON base_trial_id = base
+    UNION ALL FROM (FROM stored.results WHERE problem_params IS NOT NULL)
+    JOIN known ON {_SAME_WORK} = same_work
+)
+SELECT run_id, recorded_ns, COLUMNS('^failed_') FROM suspects
 WHERE status IN {USABLE} AND {VERSION} = version
   AND (hash(rtol, atol) = tolerance OR list_contains(met, hash(rtol, atol)) IS NOT TRUE)
 QUALIFY row_number() OVER (PARTITION BY run_id, recorded_ns ORDER BY
-    f.problem_id <> r.problem_id, hash(rtol, atol) <> tolerance, f.seed <> r.seed, failed_ns) = 1
+    its_problem_id <> problem_id, base <> base_trial_id, hash(rtol, atol) <> tolerance,
+    its_seed <> seed, failed_ns) = 1
 """
 
 # The `results` view lets an earlier pass stand for a newer timing, so a run must do the same.
@@ -58,6 +73,7 @@ JOIN passes USING (check_hash) WHERE passed_ns < recorded_ns GROUP BY ALL
 """
 
 # In a store, times compare only if they come from the simulator, source and profile stored last.
+# Files that the fingerprint lacks must be as the kernel's last run found them.
 _CODE = "timing, op, kernel, device, simulator_digest, source_digest, profile_digest"
 _FRESH = f"""hash({_CODE}) IN (
 SELECT hash({_CODE}) FROM (SELECT {_CODE}, max(recorded_ns) AS ns FROM stored.results GROUP BY ALL)
@@ -65,6 +81,9 @@ QUALIFY (simulator_digest, source_digest, profile_digest) IS NOT DISTINCT FROM (
     arg_max_null(simulator_digest, ns) OVER (PARTITION BY timing),
     arg_max_null(source_digest, ns) OVER (PARTITION BY timing, op, kernel),
     arg_max_null(profile_digest, ns) OVER (PARTITION BY device)))
+AND (unshipped_digest IS NULL OR hash(op, kernel, unshipped_digest) IN (
+    SELECT hash(op, kernel, unshipped_digest) FROM stored.results WHERE unshipped_digest IS NOT NULL
+    QUALIFY run_id = arg_max(run_id, recorded_ns) OVER (PARTITION BY op, kernel)))
 """
 
 

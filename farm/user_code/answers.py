@@ -99,11 +99,14 @@ def op_data(
 
 def op_check(
     reference: Reference,
+    case: Case,
+    seed: int,
     operands: Sequence[Operand],
     got: Sequence[np.ndarray],
-    expected: Sequence[np.ndarray],
 ) -> str | None:
     """Why the op's own check fails these results, or None if it passes them."""
+    # The reference runs again in this process, since the check may use what it has saved.
+    _, expected = op_data(reference, case, seed)
     ours = list(map(as_tensor, got, operands))
     theirs = [torch.from_numpy(e).to(t.dtype) for e, t in zip(expected, ours, strict=True)]
     try:

@@ -116,9 +116,12 @@ def _import_and_serve(source: Source, connection: Connection) -> None:
         return answer_one()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     random_state = random.getstate()
+    read_files = [file for file in psutil.Process().open_files() if file.mode == "r"]
     while pid := os.fork():
         if (code := os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])) != _ANSWERED:
             _end_alike(code)
+        for file in read_files:  # a fork that reads an open file moves its position for all
+            os.lseek(file.fd, file.position, os.SEEK_SET)
     random.setstate(random_state)  # Python seeds it afresh in every fork
     import_module("torch").set_num_threads(1)  # a pool of threads that the file started is gone
     answer_one()

@@ -19,76 +19,87 @@ from typing import Any
 from farm.base.errors import FarmError, InputError, unknown_word
 from farm.base.installed import is_users_file
 from farm.base.source import digest
-from farm.user_code.sources import Loaded, Reference, Source
-
-_SOURCE_SUFFIXES = (".py", ".pyw")
-_CODE_SUFFIXES = (*_SOURCE_SUFFIXES, ".pyc", ".pyz", ".zip")
+from farm.user_code.disk_watch import SOURCE_SUFFIXES, DiskWatch
+from farm.user_code.sources import Loaded, Module, Reference, Source, on_this_disk
 
 
 class ShippedFiles(MetaPathFinder, Loader):
     """However a file of the Source is imported or opened, its content comes from the Source."""
 
     def __init__(self, source: Source) -> None:
-        self._source = source
+        self._folder, self._modules = on_this_disk(source), source.modules
         self._by_name = {module.name: module for module in source.modules if module.name}
         self._by_path = {
-            os.path.realpath(os.path.join(source.folder, module.file)): module
+            os.path.realpath(os.path.join(folder, module.file)): module
+            for folder in (source.folder, self._folder)
             for module in source.modules
         }
-        self._from_disk: set[str] = set()  # the local code files that were read in spite of that
+        self._entry = os.path.join(self._folder, source.modules[0].file)
+        self._disk = DiskWatch(os.path.dirname(self._entry))
         self._usual_open, self._usual_get_code = io.open, SourceFileLoader.get_code
         self._usual_path = list(sys.path)
 
     def install(self) -> None:
-        for module in self._source.modules:
+        for module in self._modules:
             # With no time of change, linecache never looks for the file.
             text = module.text
             linecache.cache[module.file] = (len(text), None, text.splitlines(True), module.file)
             sys.modules.pop(module.name, None)
-        entry = self._source.modules[0].file
-        sys.argv = [entry]
-        sys.path.append(os.path.dirname(os.path.join(self._source.folder, entry)))
+        sys.argv = [self._modules[0].file]
+        sys.path.append(os.path.dirname(self._entry))
         sys.meta_path.insert(0, self)
         builtins.open = io.open = self._open  # type: ignore[assignment]
         io.open_code = self._open_code  # type: ignore[assignment]
         SourceFileLoader.get_code = lambda *given: self._get_code(*given)  # type: ignore[assignment,method-assign]
-        sys.addaudithook(self._audit)
+        sys.addaudithook(self._disk.audit)
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if name not in self._by_name:
+        if not (module := self._module_named(name, path)):
             return None
-        file = os.path.join(self._source.folder, self._by_name[name].file)
-        spec = ModuleSpec(name, self, origin=file)
+        file = os.path.join(self._folder, module.file)
+        spec = ModuleSpec(name, self, origin=file, loader_state=module)
         spec.has_location = True
         if file.endswith("__init__.py") or not file.endswith(".py"):
             spec.submodule_search_locations = [file.removesuffix("__init__.py")]
         return spec
 
     def exec_module(self, module: ModuleType) -> None:
-        its = self._by_name[module.__name__]
+        assert module.__spec__
+        its = module.__spec__.loader_state
         exec(compile(its.text, its.file, "exec", dont_inherit=True), vars(module))
+
+    def _module_named(self, name: str, package_path: Any) -> Module | None:
+        """Where local files share a name, the order of the search path decides, as in Python."""
+        if name not in self._by_name or f"{self._modules[0].name}.".startswith(f"{name}."):
+            return self._by_name.get(name)
+        for folder in package_path or (its for its in sys.path if its not in self._usual_path):
+            stem = os.path.join(folder, name.rpartition(".")[2])
+            for file in map(os.path.realpath, (f"{stem}/__init__.py", f"{stem}.py")):
+                if file in self._by_path or os.path.isfile(file):
+                    return self._by_path.get(file)
+        return self._by_name[name]
 
     def unshipped(self) -> dict[str, str]:
         """A hash of each local code file that was read from disk, and that the Source lacks."""
         found = {}
-        for path in sorted(self._from_disk):
+        for path in sorted(self._disk.code_files()):
             content = self._on_disk(path)
             if path not in self._by_path or self._by_path[path].content != content:
-                found[os.path.relpath(path, self._source.folder)] = digest(content)
-        return found
+                found[os.path.relpath(path, self._folder)] = digest(content)
+        return found | self._disk.other_processes()
 
     def loaded(self) -> Loaded:
         """What else the Source should hold, so that this process would have read no other code."""
-        names = {}
+        names, from_disk = {}, self._disk.code_files()
         for name, module in list(sys.modules.items()):
             its = getattr(module, "__dict__", {})
             file = its.get("__file__") or next(iter(its.get("__path__", ())), "")
             is_new = name not in self._by_name and os.path.isabs(file)
-            ran = is_new and os.path.realpath(file) in self._from_disk
+            ran = is_new and os.path.realpath(file) in from_disk
             # A package with no __init__.py is a folder, of which nothing is read.
             if ran or (is_new and os.path.isdir(file) and is_users_file(file)):
                 names[os.path.realpath(file)] = name
-        files = {path for path in self._from_disk if path.endswith(_SOURCE_SUFFIXES)}
+        files = {path for path in from_disk if path.endswith(SOURCE_SUFFIXES)}
         paths = sorted(files | set(filter(os.path.isdir, names)))
         added = (os.path.abspath(its) for its in sys.path if its not in self._usual_path)
         return Loaded(
@@ -113,7 +124,7 @@ class ShippedFiles(MetaPathFinder, Loader):
     def _open_code(self, path: str) -> Any:
         """Python opens a file this way in order to run it, whatever its suffix."""
         if os.path.realpath(path) not in self._by_path:
-            self._note(path)
+            self._disk.note_code(path)
         return self._open(path, "rb")
 
     def _get_code(self, loader: SourceFileLoader, name: str) -> CodeType | None:
@@ -124,21 +135,6 @@ class ShippedFiles(MetaPathFinder, Loader):
         with self._open_code(loader.path) as file:
             shown = shipped.file if shipped else loader.path
             return compile(file.read(), shown, "exec", dont_inherit=True)
-
-    def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "open" and arguments[2] & os.O_ACCMODE == os.O_RDONLY:
-            paths = [arguments[0]]
-        elif event == "subprocess.Popen":
-            paths = arguments[1] if isinstance(arguments[1], list) else []
-        else:
-            return
-        for path in paths:
-            if not isinstance(path, int) and os.fsdecode(path).endswith(_CODE_SUFFIXES):
-                self._note(os.fsdecode(path))
-
-    def _note(self, path: str) -> None:
-        if is_users_file(path):
-            self._from_disk.add(os.path.realpath(path))
 
 
 def target(reference: Reference) -> Any:

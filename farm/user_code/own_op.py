@@ -104,22 +104,23 @@ class OwnProblem(Problem):
         (inputs, expected), unshipped = ask(self.op.definition, "op_data", self.case, self.seed)
         compare = comparing_judge(self.inputs, self.outputs, expected)
         # The judge does not refer to this problem, or its arrays would wait for the collector.
-        judge = partial(_judged, self.op, self.outputs, compare, expected)
+        judge = partial(_judged, self.op, self.case, self.seed, self.outputs, compare)
         return ProblemData(inputs, empty_outputs(self.outputs), judge, unshipped)
 
 
 def _judged(
     op: OwnOp,
+    case: Case,
+    seed: int,
     operands: Sequence[Operand],
     compare: Judge,
-    expected: Sequence[np.ndarray],
     outcome: Outcome,
     got: Sequence[np.ndarray],
     *tolerances: float | None,
 ) -> Outcome:
     outcome = compare(outcome, got, *tolerances)
     if op.facts.has_own_check:
-        reason, unshipped = ask(op.definition, "op_check", operands, got, expected)
+        reason, unshipped = ask(op.definition, "op_check", case, seed, operands, got)
         status, unshipped = "failed" if reason else "passed", {**outcome.unshipped, **unshipped}
         return replace(outcome, status=status, reason=reason, unshipped=unshipped)
     return outcome

@@ -86,6 +86,25 @@ def read_source(path: Path, folder: Path, loaded: Loaded | None = None) -> Sourc
     return Source(str(folder), tuple(modules.values()))
 
 
+def on_this_disk(source: Source) -> str:
+    """The job's folder or, on a worker that lacks its files, a copy in which code can list them."""
+    files = {os.path.abspath(Path(source.folder, its.file)): its for its in source.modules}
+    if all(map(os.path.exists, files)):
+        return source.folder
+    from farm.device_sim.compiled import cache_folder  # it loads Numba
+
+    root = cache_folder() / "shipped" / source.digest
+    for path, module in files.items():
+        copy = root / path.lstrip("/")
+        is_folder = module.name and not module.content and not path.endswith(".py")
+        (copy if is_folder else copy.parent).mkdir(parents=True, exist_ok=True)
+        if not copy.exists():
+            copy.write_bytes(module.content)
+    folder = root / source.folder.lstrip("/")
+    folder.mkdir(parents=True, exist_ok=True)
+    return str(folder)
+
+
 def _read(file: Path, shown: str) -> bytes:
     try:
         with file.open("rb") as opened:

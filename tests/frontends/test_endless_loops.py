@@ -29,6 +29,26 @@ def keeps_adding(x, out):
         x = x + 1.0
 
 
+ROWS = 4
+
+
+@pypto.jit
+def forgets_to_count(x, out):
+    row = 0
+    while row < ROWS:
+        pass
+
+
+@pypto.jit
+def never_breaks(x, out):
+    row = 0
+    while True:
+        for _ in range(3):
+            break
+        if row >= ROWS:
+            break
+
+
 def rows_of(x, out):
     row = 0
     while row < x.shape[0]:
@@ -54,6 +74,8 @@ def keeps_loading(x: pl.Tensor[[8, 8], pl.DT_FP32], out: pl.Ptr[pl.DT_FP32]):
     [
         (spins, "True"),
         (keeps_adding, "True"),
+        (forgets_to_count, "row <"),
+        (never_breaks, "True"),
         (helper_forgets_to_count, "row <"),
         (keeps_loading, "1"),
     ],
@@ -114,7 +136,30 @@ def catches():
         pass
 
 
-@pytest.mark.parametrize("loop", [counts, breaks, pops, is_stopped_by_a_closure, catches])
+def drains(turns):
+    while True:
+        work()
+        next(turns)
+
+
+def catches_for_its_helper():
+    try:
+        drains(iter(range(2)))
+    except StopIteration:
+        return
+
+
+def breaks_on_a_fixed_condition():
+    while True:
+        work()
+        if ROWS > 1:
+            break
+
+
+ENDING = [counts, breaks, pops, is_stopped_by_a_closure, catches, catches_for_its_helper]
+
+
+@pytest.mark.parametrize("loop", [*ENDING, breaks_on_a_fixed_condition])
 def test_a_loop_that_can_end_runs_to_its_end(loop):
     assert watched(loop) is None
 

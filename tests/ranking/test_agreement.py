@@ -209,3 +209,40 @@ def test_a_winners_warnings_and_a_faster_wrong_trial_are_shown(stored):
     assert found.trials["warnings"].to_pylist() == [warnings[2]]
     for text in (found.pypto(), found.job(), printed("export", "--top=1")):
         assert "warning: <b>too many\\ntiles" in text
+
+
+def users_row(name, program, runtime_us, status="unchecked", params="{}", **columns):
+    return {
+        **{"trial_id": name, "base_trial_id": name, "problem_id": params, "params": params},
+        **{"program_hash": program, "runtime_us": runtime_us, "status": status, "shape": [8]},
+        **{"op": "softmax", "kernel": "k.py:k", "source_digest": "1", "timing": "simulated"},
+        "problem_params": ["axis", "cache", "inputs"],
+        **columns,
+    }
+
+
+def test_a_failure_disproves_its_program_for_its_problem_alone(workspace):
+    record([users_row("written", "p", 1.0, "failed", '{"inputs":"large"}')])
+    record(
+        [
+            users_row("same_program", "p", 1.0, "passed", '{"cache":"warm"}'),
+            users_row("other_program", "q", 2.0, "passed", '{"cache":"warm"}'),
+            users_row("other_axis", "p", 1.0, "passed", '{"axis":0}'),
+        ]
+    )
+    for winners in (farm.query("FROM best"), farm.summary().problems):
+        assert ids(winners) == ["other_axis", "other_program"]
+
+
+def test_a_wrong_baseline_is_not_replaced_by_another_kernels(workspace):
+    wrong = users_row("wrong", "p", 3.0, "failed", as_written=True)
+    other = users_row("other", "q", 4.0, "passed", as_written=True, kernel="k.py:other")
+    record([wrong, other, users_row("tuned", "r", 1.0, "passed")])
+    [problem] = farm.summary().problems.to_pylist()
+    assert (problem["trial_id"], problem["baseline_us"], problem["left_out"]) == ("tuned", None, 0)
+
+
+def test_an_edit_to_an_unshipped_file_makes_earlier_rows_stale(workspace):
+    record([users_row("before", "p", 1.0, "passed", unshipped_digest="1")])
+    record([users_row("after", "q", 2.0, "passed", unshipped_digest="2")])
+    assert ids(farm.query("FROM best")) == ["after"]

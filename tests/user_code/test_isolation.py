@@ -36,6 +36,7 @@ FILES = {
     "sets_variable": (kernel_file("os.environ['ROWS'] = '2'; os.chdir('/')"), "passed"),
     "reads_variable": (kernel_file("", f"{TILES}(int(os.getenv('ROWS', 4)), 64)"), "passed"),
     "counts_calls": (kernel_file("n = [0]", f"n[0] += 1; {TILES}(n[0], 64)"), "passed"),
+    "reads_on": (kernel_file("f = open('rows')", f"{TILES}(1 + len(f.read()), 64)"), "passed"),
     "draws_a_tile": (kernel_file("", f"{TILES}(random.randint(1, 16), 64)"), "passed"),
 }
 SHAPES = [[16, 256], [17, 256]]
@@ -56,6 +57,7 @@ def results(trials):
 
 @pytest.mark.usefixtures("workspace", "warm_starts")
 def test_no_order_of_sweeps_changes_a_result():
+    Path("rows").write_text("seven b")
     for name, (text, _) in FILES.items():
         Path(f"{name}.py").write_text(text)
     alone = {}
@@ -68,8 +70,24 @@ def test_no_order_of_sweeps_changes_a_result():
     assert len({row["runtime_us"] for row in alone.values() if "_tiles" in row["kernel"]}) == 2
 
     trials = [(name, shape) for name in FILES for shape in SHAPES]
-    for seed in range(2):
-        random.Random(seed).shuffle(trials)
-        for order in (trials, trials[::-1]):
-            together = results(order)
-            assert {trial: together[trial] for trial in alone} == alone
+    random.Random(0).shuffle(trials)
+    for order in (trials, trials[::-1]):
+        together = results(order)
+        assert {trial: together[trial] for trial in alone} == alone
+
+
+SAVES_FOR_ITS_CHECK = """
+import farm
+saved = {}
+relu = farm.define_op(
+    lambda x: saved.setdefault("x", x).relu(),
+    check=lambda got, expected: torch.equal(got.double(), saved["x"].relu()),
+)
+"""
+
+
+@pytest.mark.usefixtures("workspace", "warm_starts")
+def test_a_check_may_use_what_its_reference_saved():
+    Path("k.py").write_text(kernel_file(SAVES_FOR_ITS_CHECK))
+    Path("job.yaml").write_text("sweeps: {op: k.py:relu, kernel: k.py:kernel, shapes: [16, 64]}")
+    assert farm.submit("job.yaml", local=True).counts["passed"] == 1

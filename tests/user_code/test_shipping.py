@@ -35,6 +35,17 @@ def by_exec():
 def by_runpy():
     return runpy.run_path(HELPER)["combine"]
 
+def if_it_exists():
+    return by_runpy() if os.path.exists(HELPER) else lambda a, b: a * b
+
+def by_another_suffix():
+    exec(open(HELPER.replace(".py", ".inc"), "r+").read(), names := dict())
+    return names["combine"]
+
+def in_another_process():
+    ask = "cd %s/lib; python3 -B -c 'import helper; print(helper.combine(1, 1))'" % HERE
+    return (lambda a, b: a + b) if int(os.popen(ask).read()) else lambda a, b: a - b
+
 sys.path.insert(0, os.path.join(HERE, "lib"))
 {at_import}
 
@@ -43,10 +54,11 @@ def add(a: pypto.Tensor(), b: pypto.Tensor(), out: pypto.Tensor()):
     pypto.set_vec_tile_shapes(8, 64)
     out[:] = {combine}(a, b)
 """
-WAYS = ["by_statement", "by_computed_name", "by_spec", "by_exec", "by_runpy"]
+WAYS = ["by_statement", "by_computed_name", "by_spec", "by_exec", "by_runpy", "if_it_exists"]
+UNSEEN = ["by_another_suffix", "in_another_process"]
 # An import statement is found by reading the file, wherever it stands.
 SHIPPED = [f"early_{way}" for way in WAYS] + ["late_by_statement"]
-UNSHIPPED = [f"late_{way}" for way in WAYS[1:]]
+UNSHIPPED = [f"late_{way}" for way in WAYS[1:5] + UNSEEN]
 
 
 @pytest.fixture
@@ -54,16 +66,18 @@ def project(workspace, warm_starts):
     """Each way of loading the helper, used as the file is imported and as the kernel runs."""
     Path("project/lib").mkdir(parents=True)
     write_helper("+")
-    for way in WAYS:
+    Path("project/helper.py").write_text("combine = None  # lib/ comes first on the search path")
+    for way in WAYS + UNSEEN:
         # A file that never calls the import statement must not be saved by it.
-        text = KERNEL if way == "by_statement" else KERNEL.replace("import helper", "pass")
+        text = KERNEL if way == "by_statement" else KERNEL.replace("    import helper", "    pass")
         early = text.format(at_import=f"combine = {way}()", combine="combine")
         Path(f"project/early_{way}.py").write_text(early)
         Path(f"project/late_{way}.py").write_text(text.format(at_import="", combine=f"{way}()"))
 
 
 def write_helper(operator):
-    Path("project/lib/helper.py").write_text(f"def combine(a, b):\n    return a {operator} b\n")
+    for file in ("helper.py", "helper.inc"):
+        Path("project/lib", file).write_text(f"def combine(a, b):\n    return a {operator} b\n")
 
 
 def write_job(files):
@@ -84,7 +98,7 @@ def test_an_edited_helper_is_never_served_its_old_verdict(project):
     first, again = submitted(job), submitted(job)
     assert {row["status"] for row in first.values()} == {"passed"}
     assert {name for name, row in again.items() if row["reused"]} == set(SHIPPED)
-    warned = {name for name, row in again.items() if "lib/helper.py" in " ".join(row["warnings"])}
+    warned = {name for name, row in again.items() if "never reused" in " ".join(row["warnings"])}
     assert warned == set(UNSHIPPED)
 
     write_helper("-")

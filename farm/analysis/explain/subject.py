@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from farm.analysis.naming import is_users
 from farm.base.errors import InputError, unknown_word
 from farm.base.yaml_file import parse_yaml
 from farm.device_sim import KernelFault, Profile, load_profile
@@ -109,7 +110,7 @@ def stored_subject(trial: str, store: Store, device: str | Path | None) -> Subje
     if row["timing"] == "measured":
         raise InputError(_measured(row))
     profile = _load(device) if device else _profile_of(row)
-    if ".py:" in row["kernel"]:
+    if is_users(row):
         subject = _users_subject(row, profile)
     else:
         kernel = _built_in_kernel(row["op"], row["kernel"])

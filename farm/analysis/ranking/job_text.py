@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from farm.analysis.naming import Row, unusual_params
+from farm.analysis.naming import Row, is_users, unusual_params
 from farm.analysis.ranking.rows import choices
 from farm.base.errors import InputError
 from farm.base.text import printable
@@ -42,7 +42,7 @@ def job_text(rows: Sequence[Row], store: Store, run_id: str) -> str:
         tiles.setdefault(json.dumps([sweep, bool(tile)]), []).append(tile)
 
     lines = [f"# The best configurations of run {run_id}."]
-    if any(".py:" in row["kernel"] for row in rows):
+    if any(is_users(row) for row in rows):
         lines.append(f"# Save this job in {printable(str(path.parent))}: its paths start there.")
     lines += [
         printable(f"# Trial {row['trial_id']} has a warning: {warning}")

@@ -7,7 +7,7 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
-from farm.analysis.naming import Row, configuration, problem_title, shape_text, short_id
+from farm.analysis.naming import Row, configuration, is_users, problem_title, shape_text, short_id
 from farm.analysis.ranking.rows import choices
 from farm.base.errors import InputError
 from farm.base.text import PIPE_WIDTH, wrapped
@@ -85,7 +85,7 @@ def _pypto(row: Row) -> Settings | None:
     if row["timing"] != "simulated" or row["op"] == "script":
         return None
     tile, params, unset = json.loads(row["tile"]), json.loads(row["params"]), choices(row)
-    if ".py:" in row["kernel"]:
+    if is_users(row):
         return _own_kernel(row, tile, params, unset)
     if not tile or row["op"] in _OWN_TILES or row["op"] not in OPS:
         return None

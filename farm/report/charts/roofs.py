@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from farm.analysis.naming import Row
+from farm.analysis.naming import Row, is_users
 from farm.device_sim import Profile
 from farm.device_sim.dtypes import DTYPES
 
@@ -103,7 +103,7 @@ def simulated_unit(roofs: Roofs, row: Row) -> str:
         unit, busy = f"vector {8 * min(size_bytes, 8)}-bit", 1
     # In a user's kernel `dtype` is only the first tensor's. Arithmetic in a narrower type shows as
     # more work than the unit could do while busy; the margin is for the vector cores' part of it.
-    if roofs.compute and ".py:" in row["kernel"]:
+    if roofs.compute and is_users(row):
         busy_s = min(1, 1.5 * busy) * row["runtime_us"] / 1e6
         while unit in _NARROWER and (row["flops"] or 0) > busy_s * roofs.compute[unit]:
             unit = _NARROWER[unit]
