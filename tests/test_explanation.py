@@ -15,7 +15,7 @@ from farm.analysis.explain import trace as explanation_trace
 from farm.report.text.explanation import explanation_lines
 from farm.report.text.swimlane import busy_shares
 
-pytestmark = pytest.mark.usefixtures("workspace", "warm_starts")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("workspace", "warm_starts")]
 
 MATMUL = {
     "op": "matmul",

@@ -12,7 +12,7 @@ import farm
 from farm.runs import submit as submission
 from farm.workers import pool
 
-pytestmark = pytest.mark.usefixtures("workspace")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("workspace")]
 
 # Per shape: four legal tiles and a misaligned one.
 ADD = """

@@ -81,8 +81,12 @@ def read_source(path: Path, folder: Path, loaded: Loaded | None = None) -> Sourc
         module = modules[name or file] = Module(name, shown, content)
         package = name if file.name == "__init__.py" else name.rpartition(".")[0]
         for imported in (name.rpartition(".")[0], *_imports(module, package)):
-            if imported and imported not in modules and (found := _find(imported, roots)):
-                pending.append((imported, found))
+            if imported and imported not in modules and (found := [*_find(imported, roots)]):
+                # Only running the import shows which of several files with this name it takes.
+                pending += [
+                    (imported, found[0]),
+                    *(("", its) for its in found[1:] if its.is_file()),
+                ]
     return Source(str(folder), tuple(modules.values()))
 
 
@@ -130,14 +134,11 @@ def _imports(module: Module, package: str) -> Iterator[str]:
             yield from (name, *(f"{name}.{alias.name}" for alias in node.names))
 
 
-def _find(name: str, roots: list[Path]) -> Path | None:
+def _find(name: str, roots: list[Path]) -> Iterator[Path]:
     if name.partition(".")[0] in _NEVER_LOCAL:
-        return None
+        return
     for root in roots:
         base = root.joinpath(*name.split("."))
-        for file in (base / "__init__.py", base.with_name(f"{base.name}.py")):
-            if file.is_file():
-                return file
-        if any(base.glob("*.py")):  # a package with no __init__.py
-            return base
-    return None
+        files = [*filter(Path.is_file, (base / "__init__.py", base.with_name(f"{base.name}.py")))]
+        if files or any(base.glob("*.py")):  # a package needs no __init__.py
+            yield files[0] if files else base

@@ -11,7 +11,7 @@ from farm.analysis.calibration.predict import predict
 from farm.device_sim import load_profile
 from farm.jobs import load_job
 
-pytestmark = pytest.mark.usefixtures("workspace", "warm_starts")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("workspace", "warm_starts")]
 
 START = load_profile("ascend910b4")
 PLANTED = {"vector_launch_us": 1.6, "cube_launch_us": 0.6}  # factors

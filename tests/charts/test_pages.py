@@ -7,6 +7,8 @@ from playwright.sync_api import sync_playwright
 
 import farm
 
+pytestmark = pytest.mark.slow
+
 MARKUP = "</script><b>&amp;%{x}$a"
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
 

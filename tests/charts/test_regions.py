@@ -8,6 +8,8 @@ import pytest
 import farm
 from farm.analysis import regions
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 SCRIPT = f"""

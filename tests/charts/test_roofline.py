@@ -7,6 +7,8 @@ from farm.device_sim import load_profile
 from farm.devices import real_device
 from farm.report.charts import run_charts
 
+pytestmark = pytest.mark.slow
+
 # 2 x 10 cores x 1000 MACs x 1 GHz = 20 TFLOP/s; L2 2 TB/s; HBM 0.1 TB/s; float32 1.28 TFLOP/s.
 ROUND_PROFILE = """
 extends: ascend910b3

@@ -9,7 +9,7 @@ import pytest
 
 import farm
 
-pytestmark = pytest.mark.usefixtures("workspace")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("workspace")]
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 SCRIPT = """\

@@ -13,6 +13,8 @@ import farm
 from farm.workers import pool
 from farm.workers.address import cluster_address
 
+pytestmark = pytest.mark.slow
+
 KERNEL = """
 import pypto
 

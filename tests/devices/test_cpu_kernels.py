@@ -14,6 +14,8 @@ from farm.devices.roofs import measure_roofs
 from farm.devices.workbench import Workbench
 from farm.ops import OPS
 
+pytestmark = pytest.mark.slow
+
 CPU = real_device("cpu")
 BENCH = Workbench()
 seeded = settings(max_examples=40, deadline=None, derandomize=True, database=None)
@@ -108,7 +110,7 @@ def test_repeating_ends_when_quiet_or_out_of_time(times, elapsed_s, enough):
 
 def test_more_cores_than_the_machine_has_is_invalid():
     outcome = measure("add", "tiled", [8], cores=CPU.hardware().cores + 1)
-    assert (outcome.status, outcome.timing) == ("invalid", "measured")
+    assert (outcome.status, outcome.rule) == ("invalid", "kernel_limits")
 
 
 def test_every_cache_level_gets_a_roof():

@@ -20,6 +20,8 @@ from farm.jobs import load_job
 from farm.ops import OPS
 from farm.ops.outcome import Outcome
 
+pytestmark = pytest.mark.slow
+
 # Triton chooses between compiling and interpreting as each kernel is defined.
 with mock.patch.dict(os.environ, TRITON_INTERPRET="1"):
     triton = pytest.importorskip("triton")

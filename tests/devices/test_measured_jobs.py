@@ -11,6 +11,8 @@ from farm.jobs import load_job
 from farm.ops.outcome import Outcome
 from farm.store import Store
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def job_file(tmp_path):

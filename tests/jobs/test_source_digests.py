@@ -11,6 +11,8 @@ from farm.devices import real_device
 from farm.ops import OPS
 from farm.ops.simulation import SIMULATOR_MODULES
 
+pytestmark = pytest.mark.slow
+
 KERNELS = {
     "matmul": OPS["matmul"].tiled,
     "softmax": OPS["softmax"].tiled,

@@ -9,6 +9,8 @@ from farm.device_sim import load_profile
 from farm.ops import OPS
 from farm.ops.vector_op import VectorOp
 
+pytestmark = pytest.mark.slow
+
 CHIP = load_profile("ascend910b3")
 FLOATS = ["float32", "float16", "bfloat16"]
 

@@ -169,6 +169,7 @@ def test_the_shipped_sweep_has_aicpu_once_per_problem():
     assert {trial.case.tile for trial in on_cpu} == {()}
 
 
+@pytest.mark.slow
 def test_the_commands_take_both_kernels(tmp_path, warm_starts):
     job, store = tmp_path / "job.yaml", tmp_path / "store"
     job.write_text(

@@ -4,12 +4,15 @@ import random
 import re
 from itertools import product
 
+import pytest
 from typer.testing import CliRunner
 
 import farm
 from farm.cli import app
 from farm.runs.checks import next_checks
 from farm.store import Store
+
+pytestmark = pytest.mark.slow
 
 USABLE = ("passed", "unchecked")
 KERNELS, TILES, RUNS = 60, 3, 4

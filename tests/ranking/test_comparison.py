@@ -5,6 +5,8 @@ import pytest
 import farm
 from farm.report.text.comparison import comparison_lines
 
+pytestmark = pytest.mark.slow
+
 JOB = "sweeps: {op: add, shapes: [[64, 256]], tiles: {i: {from: 1, to: 12}, j: 256}}"
 
 

@@ -7,6 +7,8 @@ import farm
 from farm.jobs import load_job
 from farm.report.text.shortlist import shortlist_lines
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 

@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 HERE = Path(__file__).parent
 RELEASED = json.loads((HERE / "surface.json").read_text())
 surface = runpy.run_path(str(HERE / "surface.py"))

@@ -13,6 +13,8 @@ import pytest
 import farm
 from farm.store import Store
 
+pytestmark = pytest.mark.slow
+
 JOB = """
 verify: none
 sweeps:

@@ -9,6 +9,8 @@ import pytest
 from farm.base.errors import FarmError, InputError
 from farm.store import RESULT_SCHEMA, VIEWS, Store, reuse, writer
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     "name", ['it\'s a "store"', "s[1]", "s*", "s?", "op=x", "结果 {a,b}", "s\\1"]

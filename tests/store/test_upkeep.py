@@ -8,6 +8,8 @@ import farm
 from farm.store import VIEWS, Store, upkeep
 from farm.store.folder import Folder
 
+pytestmark = pytest.mark.slow
+
 # Written by the first release. Never regenerate it: a new format gets a folder of its own.
 FORMAT_1 = Path(__file__).parent / "format_1"
 

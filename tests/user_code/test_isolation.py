@@ -7,6 +7,8 @@ import pytest
 
 import farm
 
+pytestmark = pytest.mark.slow
+
 KERNEL = """
 import os, random, sys
 import numpy, pypto, torch

@@ -9,6 +9,8 @@ import farm
 from farm.jobs import load_job
 from farm.workers.pool import Pool, Task
 
+pytestmark = pytest.mark.slow
+
 KERNEL = """
 import importlib, importlib.util, os, runpy, sys
 import pypto

@@ -9,6 +9,8 @@ import pytest
 import farm
 from farm.jobs import load_job
 
+pytestmark = pytest.mark.slow
+
 KERNELS = """\
 import os
 import pypto

@@ -12,7 +12,7 @@ import farm
 from farm.base.processes import Child, inherited_environment
 from farm.workers import pool
 
-pytestmark = pytest.mark.usefixtures("workspace")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("workspace")]
 
 KERNEL = """
 import os, time, pypto

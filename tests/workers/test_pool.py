@@ -11,6 +11,8 @@ from farm.ops.case import Case
 from farm.workers.pool import Pool, Task
 from farm.workers.ray_link import loopback_environment
 
+pytestmark = pytest.mark.slow
+
 NPU = built_in_device("ascend910b3")
 FAULTY = "faulty_workbench:Workbench"
 
