@@ -18,7 +18,7 @@ import farm
 from farm.jobs import Trial, load_job
 from farm.ops.outcome import PIPE_RATIO_COLUMNS, Outcome
 from farm.report.text.summary import MAX_PROBLEMS, MAX_TIES
-from farm.runs import submit as submission
+from farm.runs import submission
 from farm.store import Store
 from farm.store.queries import summarise
 from farm.workers import placement, pool

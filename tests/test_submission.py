@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 import farm
-from farm.runs import submit as submission
+from farm.runs import submission
 from farm.workers import pool
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("workspace")]

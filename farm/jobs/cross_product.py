@@ -97,17 +97,7 @@ class CrossProduct:
             JOIN (FROM settings WHERE _configuration_key = '') USING (_problem_at))"""
 
     def _filtered(self, connection: duckdb.DuckDBPyConnection, points: str) -> str:
-        block = self.block
-        columns = connection.sql(f"FROM {points}").columns
-        with block.file.blame((*block.keys, "where")):
-            names = [name.lower() for name in columns if not name.startswith("_")]
-            condition = where.check(connection, str(block.where), names)
-        [kind] = connection.sql(f"SELECT {condition} FROM {points}").types
-        if str(kind) != "BOOLEAN":
-            raise block.error("where", f"{block.where!r} gives {kind}, not true or false")
-        if block.is_measured:  # a condition on tile sizes does not exclude a kernel that has none
-            condition = f"coalesce({condition}, _tile = '')"
-        return f"(SELECT * FROM {points} WHERE {condition})"
+        return f"(SELECT * FROM {points} WHERE {where.condition(connection, self.block, points)})"
 
     def _add(self, name: str, columns: Mapping[str, Any], position: str) -> None:
         table = pa.table(dict(columns))
@@ -139,14 +129,11 @@ class CrossProduct:
             "_configuration_key": [setting.configuration_key for setting in settings],
             "_swept": [setting.swept for setting in settings],
         }
-        like = self.block.like
-        # A user's param that is named like an axis leaves the bare name to the axis.
-        taken = {*like.tile_form.all_axes, *like.op.shape_axes(self.block.rank), "device", "kernel"}
         params = {
-            f"param_{name}" if name.lower() in taken or name.startswith("_") else name: (
-                _param_column([setting.typed[name] for setting in settings])
+            where.param_name(self.block, name): where.param_column(
+                [setting.typed[name] for setting in settings]
             )
-            for name in like.params
+            for name in self.block.like.params
         }
         self._add("settings", columns | params, "_setting_at")
 
@@ -159,13 +146,9 @@ class CrossProduct:
             columns = dict(zip(axes, map(list, zip(*shapes, strict=True)), strict=True))
             keys = [",".join(map(str, shape)) for shape in shapes]
             self._add(source := "shapes", {**columns, "_shape": keys}, "_shape_at")
-        # A sweep may mix ranks, so every rank's names exist. A tile's axis keeps the bare name.
-        every_axis = dict.fromkeys(axis for rank in op.ranks for axis in op.shape_axes(rank))
-        taken = (*self.block.like.tile_form.all_axes, "device", "kernel")
         names = ", ".join(
-            f"{_quoted(axis) if axis in axes else 'NULL::BIGINT'} AS "
-            + _quoted(f"shape_{axis}" if axis.lower() in taken else axis)
-            for axis in every_axis
+            f"{_quoted(axis) if axis in axes else 'NULL::BIGINT'} AS {_quoted(name)}"
+            for axis, name in where.shape_names(self.block).items()
         )
         sizes = ", ".join(map(_quoted, axes))
         return f"(SELECT [{sizes}] AS shape, {names}, _shape, _shape_at FROM {source})"
@@ -232,13 +215,3 @@ class CrossProduct:
 def _quoted(name: str) -> str:
     """A user's axis may be named like a word of SQL. As a Python name, it holds no quote."""
     return f'"{name}"'
-
-
-def _param_column(values: list[Any]) -> pa.Array:
-    """Among numbers, a word such as `auto` is NULL, so that the numbers compare as numbers."""
-    if any(isinstance(value, int | float) for value in values):
-        values = [None if isinstance(value, str) else value for value in values]
-    try:
-        return pa.array(values)
-    except (pa.ArrowException, OverflowError):  # a user's param may mix flags and numbers
-        return pa.array([None if value is None else float(value) for value in values])

@@ -1,6 +1,6 @@
 """Count a job's trials and stream them, without ever holding them all in Python."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from itertools import groupby
@@ -63,7 +63,7 @@ def trials(products: Sequence[CrossProduct], seed: int) -> Iterator[Trial]:
                     FROM {selection.unseen(block, points)}
                     ORDER BY _device_at, _shape_at, _setting_at, _kernel_at, _tile_at, _order_at"""
             )
-            yield from _trials(block, _rows(connection), seed)
+            yield from trials_at(block, _rows(connection), seed)
             selection.remember(block, points)
 
 
@@ -130,7 +130,8 @@ def _tile(form: TileForm, key: str) -> tuple[Tile, str]:
     return tile, tile_text(tile)
 
 
-def _trials(block: Block, rows: Iterator[tuple[Any, ...]], seed: int) -> Iterator[Trial]:
+def trials_at(block: Block, rows: Iterable[tuple[Any, ...]], seed: int) -> Iterator[Trial]:
+    """A row is a device, a shape's key, a setting's number, a kernel, a tile's key, an order."""
     op, like = block.op, block.like
     circumstances = {
         (device.name, kernel.name): identity.circumstances(

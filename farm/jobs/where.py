@@ -1,4 +1,4 @@
-"""Check that a `where` is one repeatable SQL expression over a sweep's axes, and nothing else."""
+"""The names that a `where` sees, and the check that it is one repeatable expression over them."""
 
 import json
 import re
@@ -6,11 +6,49 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import duckdb
+import pyarrow as pa
 
 from farm.base.errors import InputError, unknown_word
 from farm.device_sim.dtypes import dtype_name
+from farm.jobs.block import Block
 
 MAX_LENGTH = 10_000
+
+
+def shape_names(block: Block) -> dict[str, str]:
+    """A sweep may mix ranks, so every rank's axes have names. A tile's keeps the bare one."""
+    op, taken = block.op, (*block.like.tile_form.all_axes, "device", "kernel")
+    axes = (axis for rank in op.ranks for axis in op.shape_axes(rank))
+    return {axis: f"shape_{axis}" if axis.lower() in taken else axis for axis in axes}
+
+
+def param_name(block: Block, name: str) -> str:
+    """A user's param that is named like an axis leaves the bare name to the axis."""
+    taken = (*block.like.tile_form.all_axes, *block.op.shape_axes(block.rank), "device", "kernel")
+    return f"param_{name}" if name.lower() in taken or name.startswith("_") else name
+
+
+def param_column(values: list[Any]) -> pa.Array:
+    """Among numbers, a word such as `auto` is NULL, so that the numbers compare as numbers."""
+    if any(isinstance(value, int | float) for value in values):
+        values = [None if isinstance(value, str) else value for value in values]
+    try:
+        return pa.array(values)
+    except (pa.ArrowException, OverflowError):  # a user's param may mix flags and numbers
+        return pa.array([None if value is None else float(value) for value in values])
+
+
+def condition(connection: duckdb.DuckDBPyConnection, block: Block, points: str) -> str:
+    """The block's `where`, as SQL over the relation `points`. Raises InputError."""
+    columns = connection.sql(f"FROM {points}").columns
+    with block.file.blame((*block.keys, "where")):
+        names = [name.lower() for name in columns if not name.startswith("_")]
+        checked = check(connection, str(block.where), names)
+    [kind] = connection.sql(f"SELECT {checked} FROM {points}").types
+    if str(kind) != "BOOLEAN":
+        raise block.error("where", f"{block.where!r} gives {kind}, not true or false")
+    # A condition on tile sizes does not exclude a measured kernel that has none.
+    return f"coalesce({checked}, _tile = '')" if block.is_measured else checked
 
 
 def check(connection: duckdb.DuckDBPyConnection, condition: str, names: Sequence[str]) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from farm.base.errors import FarmError
 from farm.jobs import Job, Trial
-from farm.runs.submit import CHUNK_TRIALS, cost_s
+from farm.runs.submission import CHUNK_TRIALS, cost_s
 from farm.store import Store
 from farm.user_code.inspector import Inspector
 from farm.workers.placement import placed

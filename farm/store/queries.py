@@ -82,7 +82,9 @@ SELECT run_id, device, op, shape, dtype, params, best_id AS trial_id,
        CASE WHEN best_id IS NOT NULL THEN COLUMNS(
            ['repeats', 'min_us', 'mean_us', 'max_us', 'noise']) END,
        if(best_id IS NULL, NULL, warnings) AS warnings, coalesce(left_out, 0) AS left_out,
-       l.failed_trial_id, l.failed_run_id
+       l.failed_trial_id, l.failed_run_id,
+       CASE WHEN best_id IS NOT NULL THEN COLUMNS(
+           ['flops', 'bytes', 'min_bytes', 'hbm_bytes', 'aic_mac_ratio', 'profile_digest']) END
 FROM {of_runs("(FROM stored.results SEMI JOIN described USING (recorded_ns))")}
 JOIN (SELECT * EXCLUDE (reused) FROM problems) USING (problem_id)
 LEFT JOIN winners USING (problem_id)
@@ -157,6 +159,9 @@ class Summary:
     refusals: pa.Table  # invalid trials counted by rule
     ties: pa.Table  # other configurations within the model's error, or the noise, of the best
     measurements: pa.Table  # each usable measured trial, with its share of its problem's time
+    notes: tuple[str, ...] = ()  # what its job left untried
+    job_path: str | None = None
+    job_text: str | None = None
 
 
 def query(
@@ -182,7 +187,8 @@ def read_summary(ask: Ask, ties_shown: tuple[int, int] | None = None) -> Summary
         return ask(sql if exist else f"{sql} LIMIT 0")
 
     ask(_TABLES)
-    record, problems = _run(ask(_TOTALS)), ask(_PROBLEMS)
+    totals, problems = ask(_TOTALS), ask(_PROBLEMS)
+    record = _run(totals)
     first, most = ties_shown or (0, sum(record.counts.values()))
     ask(_TIED, {"ids": problems["trial_id"][:first].to_pylist() if first else None, "most": most})
     return Summary(
@@ -192,6 +198,9 @@ def read_summary(ask: Ask, ties_shown: tuple[int, int] | None = None) -> Summary
         refusals=rows(_REFUSALS, exist=record.counts["invalid"]),
         ties=ask(_TIES),
         measurements=rows(_MEASUREMENTS, exist="measured" in problems["timing"].unique().tolist()),
+        notes=tuple(totals["notes"][0].as_py() or ()),
+        job_path=totals["job_path"][0].as_py(),
+        job_text=totals["job_text"][0].as_py(),
     )
 
 

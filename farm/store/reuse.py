@@ -11,7 +11,7 @@ from farm.store.schema import RESULT_SCHEMA, RUN_SCHEMA
 from farm.store.sql import connect, scan
 from farm.store.views import DECISIVE_NS
 
-_NOTHING = pa.table({"fingerprint": [], "status": []})
+NOTHING = pa.table({"fingerprint": [], "status": []})
 _PART_BITS = 22
 _PART_MASK = np.uint64(2**_PART_BITS - 1)
 _HASH = f"(hash(fingerprint) >> {_PART_BITS} << {_PART_BITS})"
@@ -76,17 +76,18 @@ def find(
     *,
     verify: bool,
 ) -> pa.Table:
-    """Fingerprint, status, recorded_ns and filename of each reusable row.
+    """Fingerprint, status, runtime_us, program_hash, recorded_ns and filename of reusable rows.
 
     A machine's speed drifts, so measured rows come only from the runs that are `resumed`.
     If a trial last ran files that its fingerprint does not cover, they may have changed since.
     """
     if not (parts := index.narrow(connection, parts, fingerprints)):
-        return _NOTHING
+        return NOTHING
     connection.register("wanted", _wanted(fingerprints))
     query = f"""
         WITH candidates AS MATERIALIZED (
-            SELECT fingerprint, status, recorded_ns, filename, unshipped_digest
+            SELECT fingerprint, status, runtime_us, program_hash, recorded_ns, filename,
+                   unshipped_digest
             FROM {scan(parts, RESULT_SCHEMA, with_filename=True)}
             SEMI JOIN wanted USING (fingerprint)
             WHERE timing = 'simulated' OR list_contains(?::VARCHAR[], run_id)

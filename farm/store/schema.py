@@ -91,6 +91,7 @@ RUN_SCHEMA = pa.schema(
         "versions": _TEXT,
         "job_path": _TEXT,
         "job_text": _TEXT,
+        "notes": pa.list_(_TEXT),
     },
     metadata=_METADATA,
 )

@@ -113,27 +113,39 @@ class Store:
         With `verify`, an unchecked row does not count. Pass thousands at a time.
         Measured rows count only if `job` was interrupted.
         """
+        return reuse.statuses(self.reusable_rows(fingerprints, verify=verify, job=job))
 
-        def read() -> dict[str, str]:
+    def reusable_rows(
+        self, fingerprints: Collection[str], *, verify: bool, job: str | None = None
+    ) -> pa.Table:
+        """The rows behind `reusable`, each with its time and `program_hash`."""
+
+        def read() -> pa.Table:
             parts = self._folder.files("results")
             if not parts:
-                return {}
+                return reuse.NOTHING
             resumed = reuse.interrupted_runs(self._folder.files("runs"), job)
             with connect() as connection:
                 wanted = list(fingerprints)
-                return reuse.statuses(
-                    reuse.find(connection, self._index, parts, wanted, resumed, verify=verify)
-                )
+                return reuse.find(connection, self._index, parts, wanted, resumed, verify=verify)
 
         return self._folder.reading(read)
 
     def start_run(
-        self, job: str, *, text: str, planned: int, path: Path | None = None
+        self,
+        job: str,
+        *,
+        text: str,
+        planned: int,
+        path: Path | None = None,
+        notes: Sequence[str] = (),
     ) -> RunWriter:
-        """Record a new run of the job with this name, text, number of trials and file."""
-        return RunWriter(
-            self._folder, job, text, path, planned, self._folder.reading(self._newest_ns)
-        )
+        """Record a new run of the job with this name, text, number of trials and file.
+
+        Its summary will end with the `notes`.
+        """
+        after_ns = self._folder.reading(self._newest_ns)
+        return RunWriter(self._folder, job, text, path, planned, after_ns, notes)
 
     def remove_run(self, name: str) -> str:
         """Delete the run with this name, and return its id."""

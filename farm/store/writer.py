@@ -4,7 +4,7 @@ import json
 import platform
 import secrets
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from datetime import datetime, timedelta
 from importlib.metadata import version
@@ -31,7 +31,14 @@ class RunWriter:
     `finish()` marks the run as finished. Write failures raise FarmError."""
 
     def __init__(
-        self, folder: Folder, job: str, text: str, path: Path | None, planned: int, after_ns: int
+        self,
+        folder: Folder,
+        job: str,
+        text: str,
+        path: Path | None,
+        planned: int,
+        after_ns: int,
+        notes: Sequence[str] = (),
     ) -> None:
         self.run_id = secrets.token_hex(5)
         self._folder = folder
@@ -58,6 +65,7 @@ class RunWriter:
             "versions": json.dumps(versions),
             "job_path": str(path.absolute()) if path else None,
             "job_text": text,
+            "notes": list(notes),
         }
         try:
             self._write_run()
@@ -86,23 +94,27 @@ class RunWriter:
         `sweeps` maps each fingerprint to its sweep's label. A call writes one part, so pass
         thousands at a time.
         """
+        return reuse.statuses(self.reuse_rows(sweeps, verify=verify))
+
+    def reuse_rows(self, sweeps: Mapping[str, str], *, verify: bool) -> pa.Table:
+        """As `reuse`, but it returns what `Store.reusable_rows` does."""
         if not self._earlier_parts:
-            return {}
+            return reuse.NOTHING
         return self._folder.reading(lambda: self._reuse(sweeps, verify))
 
-    def _reuse(self, sweeps: Mapping[str, str], verify: bool) -> dict[str, str]:
+    def _reuse(self, sweeps: Mapping[str, str], verify: bool) -> pa.Table:
         parts = [part for part in self._folder.files("results") if part in self._earlier_parts]
         with connect() as connection:
             found = reuse.find(
                 connection, self._index, parts, list(sweeps), self._resumed, verify=verify
             )
-            if not (statuses := reuse.statuses(found)):
-                return {}
+            if not len(found):
+                return found
             labels = [sweeps[fingerprint] for fingerprint in found["fingerprint"].to_pylist()]
             rows = reuse.copies(connection, found, labels, self.run_id, self._job, self._next_ns())
         self._last_ns += len(rows)
         self._write_part(rows)
-        return statuses
+        return found
 
     def flush_if_due(self) -> None:
         """Call this while waiting too, so that a slow trial holds no finished row back."""
@@ -119,7 +131,7 @@ class RunWriter:
         self._flushed_at_s = time.monotonic()
 
     def finish(self, planned: int | None = None) -> None:
-        """Record that every trial has its result. A script's are counted only now."""
+        """Record that every trial has its result. A script or search is counted only now."""
         if planned is not None:
             self._run["planned"] = planned
         self.flush()

@@ -1,0 +1,134 @@
+"""The driver's side of a run: it reuses stored rows, feeds a pool, and stores what comes back."""
+
+import threading
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+
+import pyarrow as pa
+
+from farm.base.errors import FarmError
+from farm.jobs import Job, Trial
+from farm.runs.checks import next_checks
+from farm.store import RunWriter, Store
+from farm.store.reuse import NOTHING
+from farm.workers.pool import Finished, Pool, Task
+
+# Trials held at a time. Each chunk costs one lookup in the store, and one part if rows are reused.
+CHUNK_TRIALS = 20_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Progress:
+    """How far a run is. With `verify: N`, a "checking" stage follows the "running" one."""
+
+    stage: str
+    total: int  # while checking, it grows if checks fail
+    done: int = 0  # reused ones included
+    reused: int = 0
+
+
+def cost_s(job: Job, trial: Trial, verify: bool) -> float:
+    return trial.kernel_on(job.devices[trial.device]).cost_s(trial.case, verify)
+
+
+class Submission:
+    def __init__(
+        self,
+        job: Job,
+        writer: RunWriter,
+        interrupt: threading.Event,
+        on_progress: Callable[[Progress], None],
+        force: bool,
+    ) -> None:
+        self._job = job
+        self._writer = writer
+        self._interrupt = interrupt
+        self._on_progress = on_progress
+        self._force = force
+        self.progress = Progress(stage="running", total=job.count())
+        # The ids of the trials that a search has run and checked. A plain sweep may name them too.
+        self.searched: set[str] = set()
+
+    def working_with(self, pool: Pool) -> Pool:
+        self.pool = pool
+        return pool
+
+    def run_all(self, devices: Collection[str], verify: bool) -> None:
+        trials = self._job.trials_on(devices)
+        following = list(islice(trials, CHUNK_TRIALS))
+        while listed := following:
+            chunk = [trial for trial in listed if trial.trial_id not in self.searched]
+            reused = set(self.reuse(chunk, verify)["fingerprint"].to_pylist())
+            self.advance(done=len(reused), reused=len(reused), total=len(chunk) - len(listed))
+            following = list(islice(trials, len(listed) - len(chunk)))
+            for trial in chunk:
+                following += islice(trials, 1)  # all at once would leave the workers waiting
+                if trial.fingerprint not in reused:
+                    self._run(trial, verify)
+        self._wait()
+
+    def check_fastest(self, store: Store, wanted: int) -> None:
+        """The store ranks the trials and the job yields them again, so none is held meanwhile."""
+        self.progress = Progress(stage="checking", total=0)
+        previous: set[str] = set()
+        while trial_ids := next_checks(store, self._writer.run_id, wanted) - self.searched:
+            if trial_ids == previous:
+                raise FarmError(f"checking trial {min(trial_ids)} gave no verdict")
+            self.advance(total=len(trial_ids))
+            previous = set(trial_ids)
+            for trial in self._job.trials(measured=False):
+                self._stop_if_interrupted()
+                if trial.trial_id in trial_ids:
+                    self._run(trial, verify=True)
+                    trial_ids.remove(trial.trial_id)
+                    if not trial_ids:
+                        break
+            self._wait()
+
+    def reuse(self, trials: Sequence[Trial], verify: bool) -> pa.Table:
+        """Copy the stored rows of these trials into the run, and return them."""
+        self._stop_if_interrupted()
+        self._writer.flush_if_due()
+        if self._force or not trials:
+            return NOTHING
+        return self._writer.reuse_rows(
+            {its.fingerprint: its.sweep for its in trials}, verify=verify
+        )
+
+    def start(self, trial: Trial, verify: bool) -> None:
+        self.pool.add(Task(trial, verify, cost_s(self._job, trial, verify)))
+
+    def collect(self) -> list[Finished]:
+        """Store and return what finishes within about half a second."""
+        self._stop_if_interrupted()
+        self._store(finished := self.pool.collect())
+        return finished
+
+    def advance(self, done: int = 0, reused: int = 0, total: int = 0) -> None:
+        now = self.progress
+        self.progress = replace(
+            now, done=now.done + done, reused=now.reused + reused, total=now.total + total
+        )
+        self._on_progress(self.progress)
+
+    def _run(self, trial: Trial, verify: bool) -> None:
+        self.start(trial, verify)
+        while self.pool.full:
+            self.advance(done=len(self.collect()))
+
+    def _wait(self) -> None:
+        while self.pool.unfinished:
+            self.advance(done=len(self.collect()))
+        self._writer.flush()
+
+    def _store(self, finished: list[Finished]) -> None:
+        for each in finished:
+            self._writer.append(self._job.result_row(each.task.trial, each.outcome, each.worker))
+        self._writer.flush_if_due()
+
+    def _stop_if_interrupted(self) -> None:
+        if self._interrupt.is_set():
+            self._store(finished := self.pool.drain())
+            self.advance(done=len(finished))
+            raise KeyboardInterrupt(f"run {self._writer.run_id} keeps its finished rows")
