@@ -23,12 +23,15 @@ from farm.base.errors import InputError, unknown_word
 MAX_FILE_BYTES = 1 << 20
 MAX_DEPTH = 20
 MAX_VALUES = 500_000  # with aliases expanded
+QUICK_FROM_CHARACTERS = 4096
 
 Keys = tuple[str | int, ...]  # the way to a value: ("sweeps", 0, "op")
 Model = TypeVar("Model", bound=BaseModel)
 
 _TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep; look for a stray bracket or a looping alias"
 _TAG = "tag:yaml.org,2002:"
+_NO_CHARACTER = re.compile("[\0\ud800-\udfff]")
+_THOUSANDS = re.compile(r"[0-9]{1,3},0[0-9]{2}$")
 
 
 @dataclass(frozen=True)
@@ -87,7 +90,8 @@ def parse_yaml(path: Path, text: str) -> YamlFile:
     yaml.max_depth = MAX_DEPTH + 1  # aliases can nest further, which _Converter catches
     try:
         with warnings.catch_warnings(action="ignore"):  # reusing an anchor's name is legal
-            documents = [node for node in yaml.compose_all(text) if node.value != ""]
+            quick = _quick_root(text, yaml) if len(text) >= QUICK_FROM_CHARACTERS else None
+            documents = [quick] if quick else [n for n in yaml.compose_all(text) if n.value != ""]
     except (YAMLError, AssertionError) as error:  # ruamel asserts on an unknown %YAML version
         raise _syntax_error(path, text, error) from None
     if not documents:
@@ -103,6 +107,12 @@ def parse_yaml(path: Path, text: str) -> YamlFile:
 def shown(value: Any) -> str:
     """A value, short enough for a message."""
     return "an empty value" if value is None else reprlib.repr(value)
+
+
+def _quick_root(text: str, yaml: YAML) -> Node | None:
+    from farm.base.quick_yaml import compose  # a small file is read before this has loaded
+
+    return compose(text, yaml, MAX_DEPTH)
 
 
 def _read_text(path: Path) -> str:
@@ -209,7 +219,7 @@ class _Converter:
 
     def _scalar(self, node: Node) -> Any:
         kind = str(node.tag).removeprefix(_TAG)
-        if re.search("[\0\ud800-\udfff]", node.value):
+        if _NO_CHARACTER.search(node.value):
             raise self._error(node, f"{node.value!a} has an escape that is not a character")
         if kind in ("str", "timestamp", "value", "merge"):
             return node.value
@@ -217,7 +227,7 @@ class _Converter:
             hint = "put quotes around text that starts with !"
             raise self._error(node, f"unknown tag {kind}; {hint}")
         around = self._text[max(0, node.start_mark.index - 4) : node.end_mark.index]
-        if grouped := re.search(r"[0-9]{1,3},0[0-9]{2}$", around):
+        if grouped := _THOUSANDS.search(around):
             hint = "write thousands without a comma, and list entries without a leading zero"
             raise self._error(node, f"{grouped[0]} could be one number or two; {hint}")
         try:

@@ -8,17 +8,23 @@ from operator import itemgetter
 from typing import Any
 
 import duckdb
+import pyarrow as pa
 
 from farm.devices.trial import Trial
 from farm.jobs import identity
 from farm.jobs.block import Block
 from farm.jobs.cross_product import CrossProduct, tile_of
+from farm.jobs.small_products import Row, SmallProducts
 from farm.ops.case import Case
 from farm.ops.tile_forms import Tile, TileForm, tile_text
 
 MAX_TRIALS = 10_000_000
 
+# A query takes as long as listing this many points in Python.
+SMALL_POINTS = 2_000
+
 _FETCH_ROWS = 10_000
+_MOST_RECENT_KEYS = 200_000
 _KEY = "concat_ws('|', device, _shape, _problem_key, kernel, _tile, loop_order, _configuration_key)"
 
 
@@ -31,10 +37,7 @@ def count(products: Sequence[CrossProduct]) -> int:
         for product in products:
             block = product.block
             try:
-                points = product.query(connection)
-                own = new = _count(connection, points)
-                if own <= MAX_TRIALS and (unseen := selection.unseen(block, points)) != points:
-                    new = _count(connection, unseen)
+                own, new = selection.count(product)
                 total += new
                 if total > MAX_TRIALS:
                     raise block.file.error(
@@ -42,7 +45,6 @@ def count(products: Sequence[CrossProduct]) -> int:
                         f"this brings the job to {total:,} trials; the limit is {MAX_TRIALS:,}, "
                         "so narrow it with `where` or `sample`",
                     )
-                selection.remember(block, points)
             except duckdb.Error as error:
                 cause = str(error).partition("\n")[0]
                 raise block.error("where", f"cannot evaluate {block.where!r}: {cause}") from None
@@ -57,39 +59,94 @@ def trials(products: Sequence[CrossProduct], seed: int) -> Iterator[Trial]:
     with sandbox() as connection:
         selection = _Selection(connection, products)
         for product in products:
-            block, points = product.block, product.query(connection)
-            connection.execute(
-                f"""SELECT device, _shape, _setting_at, kernel, _tile, loop_order
-                    FROM {selection.unseen(block, points)}
-                    ORDER BY _device_at, _shape_at, _setting_at, _kernel_at, _tile_at, _order_at"""
-            )
-            yield from trials_at(block, _rows(connection), seed)
-            selection.remember(block, points)
+            yield from trials_at(product.block, selection.rows(product), seed)
 
 
 class _Selection:
-    """Gives a trial that several sweeps name to the first of them."""
+    """Gives a trial that several sweeps name to the first of them.
+
+    The keys of a family's trials are in a table, but for those of the latest small products.
+    """
 
     def __init__(
         self, connection: duckdb.DuckDBPyConnection, products: Sequence[CrossProduct]
     ) -> None:
         self._connection = connection
+        self._small = SmallProducts(connection)
         self._last = {_family(product.block): product.block for product in products}
-        self._seen: set[str] = set()
+        self._tables: set[str] = set()
+        self._recent_keys: dict[str, set[str]] = {family: set() for family in self._last}
 
-    def unseen(self, block: Block, points: str) -> str:
+    def count(self, product: CrossProduct) -> tuple[int, int]:
+        """How many trials the product has, and how many of them no earlier one has."""
+        if product.points <= SMALL_POINTS:
+            rows = self._small.rows(product)
+            return len(rows), len(self._claim(product.block, rows))
+        points = product.query(self._connection)
+        own = new = _count(self._connection, points)
+        if own <= MAX_TRIALS:
+            if (unseen := self._unseen(product.block, points)) != points:
+                new = _count(self._connection, unseen)
+            self._remember(product.block, points)
+        return own, new
+
+    def rows(self, product: CrossProduct) -> Iterator[Row]:
+        """The product's trials that no earlier one has."""
+        if product.points <= SMALL_POINTS:
+            yield from self._claim(product.block, self._small.rows(product))
+            return
+        points = product.query(self._connection)
+        self._connection.execute(
+            f"""SELECT device, _shape, _setting_at, kernel, _tile, loop_order
+                FROM {self._unseen(product.block, points)}
+                ORDER BY _device_at, _shape_at, _setting_at, _kernel_at, _tile_at, _order_at"""
+        )
+        while rows := self._connection.fetchmany(_FETCH_ROWS):
+            yield from rows
+        self._remember(product.block, points)
+
+    def _claim(self, block: Block, rows: list[Row]) -> list[Row]:
+        """Those of a small product's rows that are new, which are then remembered."""
         family = _family(block)
-        if family not in self._seen:
+        recent = self._recent_keys[family]
+        new = {key: row for row in rows if (key := _key(block, row)) not in recent}
+        if new and family in self._tables:
+            seen = f"FROM {family} WHERE _seen IN (SELECT unnest(?))"
+            for (key,) in self._connection.execute(seen, [list(new)]).fetchall():
+                del new[key]
+        recent.update(new)
+        if len(recent) > _MOST_RECENT_KEYS:
+            self._store_recent_keys(family)
+        return list(new.values())
+
+    def _store_recent_keys(self, family: str) -> None:
+        if recent := self._recent_keys[family]:
+            self._connection.register("recent", pa.table({"key": list(recent)}))
+            self._insert(family, "FROM recent")
+            recent.clear()
+
+    def _unseen(self, block: Block, points: str) -> str:
+        self._store_recent_keys(family := _family(block))
+        if family not in self._tables:
             return points
         return f"(SELECT * FROM {points} ANTI JOIN {family} ON {_KEY} = _seen)"
 
-    def remember(self, block: Block, points: str) -> None:
-        family = _family(block)
-        if block is not self._last[family]:
-            self._connection.execute(f"CREATE TABLE IF NOT EXISTS {family} (_seen VARCHAR)")
-            unseen = self.unseen(block, points)
-            self._connection.execute(f"INSERT INTO {family} SELECT {_KEY} FROM {unseen}")
-            self._seen.add(family)
+    def _remember(self, block: Block, points: str) -> None:
+        if block is not self._last[family := _family(block)]:
+            self._insert(family, f"SELECT {_KEY} FROM {self._unseen(block, points)}")
+
+    def _insert(self, family: str, keys: str) -> None:
+        self._connection.execute(f"CREATE TABLE IF NOT EXISTS {family} (_seen VARCHAR)")
+        self._connection.execute(f"INSERT INTO {family} {keys}")
+        self._tables.add(family)
+
+
+def _key(block: Block, row: Row) -> str:
+    """The same text as _KEY."""
+    device, shape, setting_at, kernel, tile, order = row
+    its = block.settings[setting_at]
+    problem = f"{device}|{shape}|{its.dtype}|{its.problem_key}"
+    return f"{problem}|{kernel}|{tile}|{order}|{its.configuration_key}"
 
 
 def _family(block: Block) -> str:
@@ -117,11 +174,6 @@ def sandbox() -> Iterator[duckdb.DuckDBPyConnection]:
 
 def _count(connection: duckdb.DuckDBPyConnection, points: str) -> int:
     return int(connection.execute(f"SELECT count(*) FROM {points}").fetchall()[0][0])
-
-
-def _rows(connection: duckdb.DuckDBPyConnection) -> Iterator[tuple[Any, ...]]:
-    while rows := connection.fetchmany(_FETCH_ROWS):
-        yield from rows
 
 
 @lru_cache(maxsize=1 << 17)
