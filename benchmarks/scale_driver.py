@@ -15,6 +15,7 @@ from unittest.mock import patch
 import psutil
 
 import farm
+from farm.devices.packing import packed_outcome
 from farm.jobs import Trial, load_job
 from farm.ops.outcome import PIPE_RATIO_COLUMNS, Outcome
 from farm.report.text.summary import MAX_PROBLEMS, MAX_TIES
@@ -96,9 +97,9 @@ class _MockBackend:
     def __init__(self, _: object, workers: int) -> None:
         self._held: dict[str, deque[Batch]] = {str(n): deque() for n in range(workers)}
         self._asked = deque(self._held)
-        self._answer = pickle.dumps(Outcome(status="unchecked"))
+        self._answer = pickle.dumps(packed_outcome(Outcome(status="unchecked")))
 
-    def send(self, worker: str, batches: list[Batch]) -> None:
+    def send(self, worker: str, batches: list[Batch], wait_s: float) -> None:
         self._held[worker] += batches
         self._asked.append(worker)
 

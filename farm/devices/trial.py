@@ -9,7 +9,8 @@ from farm.ops.case import Case
 from farm.ops.kernel import Kernel
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+# Nothing changes a trial, but a frozen one would take the driver five times as long to make.
+@dataclass(slots=True, kw_only=True)
 class Trial:
     trial_id: str  # hash of what was asked
     problem_id: str  # hash of the device, op, shape, dtype and the problem's params

@@ -192,6 +192,7 @@ def trials_at(block: Block, rows: Iterable[tuple[Any, ...]], seed: int) -> Itera
         for device in block.devices.values()
         for kernel in block.kernels.values()
     }
+    form, user = like.tile_form, None if like.is_built_in else like
     baseline_order = block.natural_order if like.runs_as_written else None
     for (device, shape_key, setting_at), group in groupby(rows, itemgetter(0, 1, 2)):
         shape, setting = tuple(map(int, shape_key.split(","))), block.settings[setting_at]
@@ -200,7 +201,7 @@ def trials_at(block: Block, rows: Iterable[tuple[Any, ...]], seed: int) -> Itera
         if setting.base_key != setting.problem_key:
             base = identity.problem_id(device, op.name, shape, dtype, setting.base_key)
         for _, _, _, kernel, tile_key, order in group:
-            tile, text = _tile(like.tile_form, tile_key)
+            tile, text = _tile(form, tile_key)
             trial_id = base_trial_id = identity.trial_id(problem, kernel, text, order, params)
             if base != problem:
                 base_trial_id = identity.trial_id(base, kernel, text, order, params)
@@ -218,6 +219,6 @@ def trials_at(block: Block, rows: Iterable[tuple[Any, ...]], seed: int) -> Itera
                 rtol=block.rtol,
                 atol=block.atol,
                 timeout_s=block.timeout_s,
-                user=None if like.is_built_in else like,
+                user=user,
                 as_written=not (tile or params) and order == baseline_order,
             )

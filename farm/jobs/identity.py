@@ -8,6 +8,9 @@ from typing import Any
 from farm.ops.case import Shape
 from farm.ops.tile_forms import tile_text
 
+# Copying one is quicker than making one.
+_EMPTY_HASHERS = {size_bytes: blake2b(digest_size=size_bytes) for size_bytes in (8, 12)}
+
 
 def params_key(params: Mapping[str, Any], names: Collection[str]) -> str:
     return ",".join(
@@ -35,4 +38,6 @@ def fingerprint(trial: str, its_circumstances: str) -> str:
 
 
 def _hash(text: str, size_bytes: int) -> str:
-    return blake2b(text.encode(), digest_size=size_bytes).hexdigest()
+    hasher = _EMPTY_HASHERS[size_bytes].copy()
+    hasher.update(text.encode())
+    return hasher.hexdigest()

@@ -12,6 +12,7 @@ from farm.jobs import Job, Trial
 from farm.runs.checks import next_checks
 from farm.store import RunWriter, Store
 from farm.store.reuse import NOTHING
+from farm.store.rows import trial_columns
 from farm.workers.pool import Finished, Pool, Task
 
 # Trials held at a time. Each chunk costs one lookup in the store, and one part if rows are reused.
@@ -62,10 +63,15 @@ class Submission:
             reused = set(self.reuse(chunk, verify)["fingerprint"].to_pylist())
             self.advance(done=len(reused), reused=len(reused), total=len(chunk) - len(listed))
             following = list(islice(trials, len(listed) - len(chunk)))
+            # The share of the job that is still to run is taken to be the same as in this chunk.
+            unstarted = self.progress.total - self.progress.done - self.pool.unfinished
+            later = max(0, unstarted - len(chunk) + len(reused))
+            self.pool.expected = (len(chunk) - len(reused)) * (len(listed) + later) // len(listed)
             for trial in chunk:
                 following += islice(trials, 1)  # all at once would leave the workers waiting
                 if trial.fingerprint not in reused:
                     self._run(trial, verify)
+        self.pool.expected = 0
         self._wait()
 
     def check_fastest(self, store: Store, wanted: int) -> None:
@@ -123,8 +129,11 @@ class Submission:
         self._writer.flush()
 
     def _store(self, finished: list[Finished]) -> None:
-        for each in finished:
-            self._writer.append(self._job.result_row(each.task.trial, each.outcome, each.worker))
+        if finished:
+            tasks, outcomes, workers = zip(*finished, strict=True)
+            trials = [task.trial for task in tasks]
+            columns = trial_columns(trials, self._job.devices, outcomes, workers)
+            self._writer.extend(columns, len(trials))
         self._writer.flush_if_due()
 
     def _stop_if_interrupted(self) -> None:

@@ -21,6 +21,9 @@ from farm.store.sql import UnreadableError
 
 T = TypeVar("T")
 
+# A dictionary of these would only cost time, as each row has a value of its own.
+_UNIQUE_COLUMNS = ("trial_id", "base_trial_id", "fingerprint", "recorded_ns")
+
 # The files that this process found damaged, each as it was then, so that each is named once.
 _damaged: dict[Path, tuple[int, int] | None] = {}
 
@@ -41,6 +44,11 @@ def span(part: Path) -> Span:
     if match := re.fullmatch(r"([0-9a-f]+)-([0-9]{6,})(?:-([0-9]{6,}))?", part.stem):
         return Span(match[1], int(match[2]), int(match[3] or match[2]))
     return Span(part.stem, -1, -1)
+
+
+def write_parquet(table: pa.Table, file: BinaryIO) -> None:
+    repeating = [name for name in table.column_names if name not in _UNIQUE_COLUMNS]
+    pq.write_table(table, file, use_dictionary=repeating)
 
 
 @dataclass(frozen=True)

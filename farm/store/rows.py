@@ -1,65 +1,121 @@
-"""The one place where an outcome becomes a row of results."""
+"""The one place where outcomes become rows of results.
+
+Rows are built a column at a time, which costs a fraction of making a dict for each.
+"""
 
 import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
+from operator import attrgetter
 from typing import Any
 
 from farm.base.source import digest
 from farm.devices.device import Device
+from farm.devices.packing import PACKED_OUTCOME_NAMES, Packed, packed_outcome
 from farm.devices.trial import Trial
 from farm.ops.case import Case
 from farm.ops.outcome import Outcome
 from farm.ops.tile_forms import tile_text
 
+Columns = dict[str, Sequence[Any]]
+
 params_text = json.JSONEncoder(separators=(",", ":"), sort_keys=True).encode
+
+_tile_text = lru_cache(maxsize=1 << 16)(tile_text)
+_OF_CASE = ("dtype", "shape", "tile", "loop_order", "params")
+_OF_TRIAL = (
+    *("sweep", "trial_id", "base_trial_id", "problem_id", "fingerprint", "op", "kernel", "seed"),
+    *("rtol", "atol", "case", "device", "user"),
+)
 
 
 def result_row(outcome: Outcome, device: Device, case: Case, **columns: Any) -> dict[str, Any]:
     """The row that `RunWriter.append` takes. `columns` are those that name it."""
-    row = {
-        **vars(outcome),
-        **outcome.pipe_ratios,
+    own = _outcome_columns([packed_outcome(outcome)]) | _case_columns([case])
+    return _only_row(own) | _device_cells(device) | columns
+
+
+def trial_row(trial: Trial, device: Device, outcome: Outcome, worker: str | None) -> dict[str, Any]:
+    devices = {trial.device: device}
+    return _only_row(trial_columns([trial], devices, [packed_outcome(outcome)], [worker]))
+
+
+def trial_columns(
+    trials: Sequence[Trial],
+    devices: Mapping[str, Device],
+    outcomes: Sequence[Packed],
+    workers: Sequence[str | None],
+) -> Columns:
+    """The rows of one or more trials, as `RunWriter.extend` takes them."""
+
+    def kernel_cells(trial: Trial) -> dict[str, Any]:
+        device = devices[trial.device]
+        # A reader of the store cannot look up the params of a user's own op.
+        given = trial.user and [name for name, its in trial.user.params.items() if its.of_problem]
+        digested = trial.kernel_on(device).digest
+        return _device_cells(device) | {"source_digest": digested, "problem_params": given}
+
+    own = _transposed(_OF_TRIAL, map(attrgetter(*_OF_TRIAL), trials))
+    kernels = zip(own["device"], own["op"], own["kernel"], map(id, own.pop("user")), strict=True)
+    cells = _once_for_each(list(kernels), trials, kernel_cells)
+    cases = own.pop("case")
+    return {
+        **own,
+        **_outcome_columns(outcomes),
+        **_case_columns(cases),
+        **_transposed(list(cells[0]), map(dict.values, cells)),
+        "as_written": [trial.as_written if trial.user else None for trial in trials],
+        "worker": workers,
+    }
+
+
+def _device_cells(device: Device) -> dict[str, Any]:
+    return {
         "device": device.name,
         "timing": "measured" if device.is_measured else "simulated",
         "time_error": device.time_error,
         "simulator_digest": device.simulator_digest,
         "profile_digest": device.digest,
-        "dtype": case.dtype,
-        "shape": case.shape,
-        "tile": tile_text(case.tile),
-        "loop_order": case.loop_order,
-        "params": params_text(case.params),
-        **columns,
     }
-    del row["pipe_ratios"], row["unshipped"]
-    if outcome.unshipped:
-        row["unshipped_digest"] = digest(repr(sorted(outcome.unshipped.items())))
-        warning = (
-            f"it ran {', '.join(sorted(outcome.unshipped))} from the worker's own disk, so this "
-            "row is never reused; load such files at the top of the kernel's file"
-        )
-        row["warnings"] = (*outcome.warnings, warning)
-    return row
 
 
-def trial_row(trial: Trial, device: Device, outcome: Outcome, worker: str | None) -> dict[str, Any]:
-    row = result_row(
-        outcome,
-        device,
-        trial.case,
-        sweep=trial.sweep,
-        trial_id=trial.trial_id,
-        base_trial_id=trial.base_trial_id,
-        problem_id=trial.problem_id,
-        fingerprint=trial.fingerprint,
-        op=trial.op,
-        kernel=trial.kernel,
-        source_digest=trial.kernel_on(device).digest,
-        seed=trial.seed,
-        rtol=trial.rtol,
-        atol=trial.atol,
-        worker=worker,
+def _case_columns(cases: Sequence[Case]) -> Columns:
+    columns = _transposed(_OF_CASE, map(attrgetter(*_OF_CASE), cases))
+    params = columns["params"]  # the trials of a setting share one mapping
+    columns["params"] = _once_for_each(list(map(id, params)), params, params_text)
+    columns["tile"] = list(map(_tile_text, columns["tile"]))
+    return columns
+
+
+def _outcome_columns(outcomes: Sequence[Packed]) -> Columns:
+    columns = _transposed(PACKED_OUTCOME_NAMES, outcomes)
+    if any(unshipped := columns.pop("unshipped")):
+        columns["unshipped_digest"] = [
+            digest(repr(sorted(files.items()))) if files else None for files in unshipped
+        ]
+        columns["warnings"] = [
+            (*warnings, _unshipped_warning(files)) if files else warnings
+            for warnings, files in zip(columns["warnings"], unshipped, strict=True)
+        ]
+    return columns
+
+
+def _unshipped_warning(files: Iterable[str]) -> str:
+    return (
+        f"it ran {', '.join(sorted(files))} from the worker's own disk, so this "
+        "row is never reused; load such files at the top of the kernel's file"
     )
-    if trial.user:  # a reader of the store cannot look up the params of a user's own op
-        row["as_written"] = trial.as_written
-        row["problem_params"] = [name for name, its in trial.user.params.items() if its.of_problem]
-    return row
+
+
+def _transposed(names: Sequence[str], rows: Iterable[Iterable[Any]]) -> Columns:
+    return dict(zip(names, zip(*rows, strict=True), strict=True))
+
+
+def _once_for_each(keys: list[Any], items: Sequence[Any], make: Callable[[Any], Any]) -> list[Any]:
+    """`make` of each item. Items with equal keys share one call."""
+    made = {key: make(item) for key, item in dict(zip(keys, items, strict=True)).items()}
+    return [made[key] for key in keys]
+
+
+def _only_row(columns: Columns) -> dict[str, Any]:
+    return {name: value for name, [value] in columns.items()}

@@ -8,7 +8,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from farm.store.folder import Folder, span
+from farm.store.folder import Folder, span, write_parquet
 
 # Reuse reads the whole of each part that holds a wanted row, so parts stay moderate.
 MERGED_ROWS = 50_000
@@ -35,7 +35,7 @@ def compact(folder: Folder) -> None:
                 tables = [pq.ParquetFile(part).read() for part in batch]
                 table = pa.concat_tables(tables, promote_options="default")
                 name = f"{run_id}-{span(batch[0]).first:06}-{span(batch[-1]).last:06}"
-                folder.write(f"results/{name}.parquet", partial(pq.write_table, table))
+                folder.write(f"results/{name}.parquet", partial(write_parquet, table))
                 folder.delete(batch)  # now, so that a nearly full disk needs room for one file
 
 

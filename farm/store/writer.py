@@ -7,17 +7,18 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from datetime import datetime, timedelta
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from farm.store import reuse
-from farm.store.folder import Folder, WriteError
+from farm.store.folder import Folder, WriteError, write_parquet
 from farm.store.schema import RESULT_SCHEMA, RUN_SCHEMA
 from farm.store.sql import connect
+from farm.store.unwritten import Unwritten
 
 FLUSH_INTERVAL_S = 3.0
 FLUSH_ROWS = 20_000
@@ -51,7 +52,7 @@ class RunWriter:
         self._earlier_parts = set(folder.listing("results"))
         self._index = reuse.PartIndex()
         self._resumed = folder.reading(lambda: reuse.interrupted_runs(folder.files("runs"), job))
-        self._rows: list[dict[str, Any]] = []
+        self._unwritten = Unwritten()
         self._parts = 0
         self._flushed_at_s = time.monotonic()
         versions = {"python": platform.python_version()} | {n: version(n) for n in _LIBRARIES}
@@ -82,10 +83,22 @@ class RunWriter:
 
     def append(self, row: Mapping[str, Any]) -> None:
         """Add a result, by column name. A later row for the same trial supersedes it."""
-        if not _COLUMNS.issuperset(row):
-            raise ValueError(f"not in the schema: {sorted(set(row) - _COLUMNS)}")
-        stamp = {"run_id": self.run_id, "job": self._job, "recorded_ns": self._next_ns()}
-        self._rows.append({**row, **stamp, "reused": False})
+        self.extend({name: [value] for name, value in row.items()}, 1)
+
+    def extend(self, columns: Mapping[str, Sequence[Any]], rows: int) -> None:
+        """Add this many results at once. A column that is left out is NULL."""
+        if not _COLUMNS.issuperset(columns):
+            raise ValueError(f"not in the schema: {sorted(set(columns) - _COLUMNS)}")
+        first_ns = self._next_ns()
+        self._last_ns += rows - 1
+        stamped = {
+            **columns,
+            "run_id": [self.run_id] * rows,
+            "job": [self._job] * rows,
+            "recorded_ns": range(first_ns, first_ns + rows),
+            "reused": [False] * rows,
+        }
+        self._unwritten.extend(stamped, rows)
         self.flush_if_due()
 
     def reuse(self, sweeps: Mapping[str, str], *, verify: bool) -> dict[str, str]:
@@ -119,15 +132,14 @@ class RunWriter:
     def flush_if_due(self) -> None:
         """Call this while waiting too, so that a slow trial holds no finished row back."""
         waited_s = time.monotonic() - self._flushed_at_s
-        if len(self._rows) >= FLUSH_ROWS or waited_s >= FLUSH_INTERVAL_S:
+        if self._unwritten.rows >= FLUSH_ROWS or waited_s >= FLUSH_INTERVAL_S:
             self.flush()
 
     def flush(self) -> None:
         """Make the appended rows durable and visible to queries."""
-        if self._rows:
-            rows = pa.array(self._rows, pa.struct(RESULT_SCHEMA))
-            self._write_part(pa.Table.from_arrays(rows.flatten(), schema=RESULT_SCHEMA))
-            self._rows = []
+        if self._unwritten.rows:
+            self._write_part(self._unwritten.table())
+            self._unwritten = Unwritten()
         self._flushed_at_s = time.monotonic()
 
     def finish(self, planned: int | None = None) -> None:
@@ -155,7 +167,7 @@ class RunWriter:
 
     def _write(self, stem: str, table: pa.Table) -> None:
         with _saying_how_to_resume():
-            self._folder.write(f"{stem}.parquet", lambda file: pq.write_table(table, file))
+            self._folder.write(f"{stem}.parquet", partial(write_parquet, table))
 
 
 @contextmanager

@@ -10,14 +10,14 @@ class LocalBackend:
 
     def __init__(self, setup: WorkerSetup) -> None:
         self._supervisor = Supervisor("local", setup)
-        self._batches: list[Batch] | None = None
+        self._order: tuple[list[Batch], float] | None = None
 
-    def send(self, worker: str, batches: list[Batch]) -> None:
-        self._batches = batches
+    def send(self, worker: str, batches: list[Batch], wait_s: float) -> None:
+        self._order = batches, wait_s
 
     def receive(self) -> Report:
-        batches, self._batches = self._batches, None
-        return Report("local") if batches is None else self._supervisor.exchange(batches)
+        order, self._order = self._order, None
+        return Report("local") if order is None else self._supervisor.exchange(*order)
 
     def close(self) -> None:
         self._supervisor.close()
@@ -30,8 +30,8 @@ class RayBackend:
         self._link = link
         link.send(order)
 
-    def send(self, worker: str, batches: list[Batch]) -> None:
-        self._link.send((worker, batches))
+    def send(self, worker: str, batches: list[Batch], wait_s: float) -> None:
+        self._link.send((worker, batches, wait_s))
 
     def receive(self) -> Report | Lost | None:
         message = self._link.receive()

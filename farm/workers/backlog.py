@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from farm.devices.trial import Trial
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # a frozen one takes four times as long to make
 class Task:
     trial: Trial
     verify: bool

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 Resource = Literal["CPU", "GPU"]  # as Ray names them; a worker holds one
 
-# A worker with unfinished trials reports at least this often.
+# A worker with unfinished trials reports this often, unless there are hundreds of workers.
 REPORT_INTERVAL_S = 0.5
 
 
@@ -25,6 +25,7 @@ class WorkerSetup:
     environment: dict[str, str] | None  # on a cluster, this and the directory are the node's own
     directory: str | None
     workbench: str  # module:class
+    devices: bytes  # pickled, by name
     measures: bool = False  # then its libraries get every core; a simulating worker's get one
     source: Mapping[str, str] = field(default_factory=dict)  # digests that its files must have
     memory_limit_bytes: int | None = None  # else half of the machine's
@@ -32,7 +33,7 @@ class WorkerSetup:
 
 @dataclass(frozen=True)
 class Batch:
-    payload: bytes  # pickled: a list of (trial, device, verify)
+    payload: bytes  # pickled: a list of (packed trial, verify)
     timeouts_s: tuple[float, ...]
 
 
@@ -49,7 +50,7 @@ class Report:
     """Trials that finished, in the order they were sent. A new worker's report is empty."""
 
     worker: str
-    answers: tuple[bytes | Fault, ...] = ()  # bytes: a pickled Outcome
+    answers: tuple[bytes | Fault, ...] = ()  # bytes: a packed outcome, pickled
     fatal: str | None = None  # why this worker can run nothing at all
 
 
@@ -115,8 +116,11 @@ class Failure:
 
 
 class Backend(Protocol):
-    def send(self, worker: str, batches: list[Batch]) -> None:
-        """Give more work, or none, to a worker that has reported. It answers exactly once."""
+    def send(self, worker: str, batches: list[Batch], wait_s: float) -> None:
+        """Give more work, or none, to a worker that has reported.
+
+        It answers exactly once: when a batch is done, or after `wait_s`.
+        """
 
     def receive(self) -> Report | Lost | None:
         """The next answer, or None after about REPORT_INTERVAL_S."""

@@ -30,7 +30,7 @@ class Placement:
         on_cluster = self.cluster and devices[0].resource
         if devices[0].is_measured and not on_cluster:  # this machine has one of it
             return Pool(devices, workers=None)
-        return Pool(devices, self.workers, cluster=self.cluster)
+        return Pool(devices, self.workers, cluster=self.cluster, workers_now=self.workers_now)
 
 
 @contextmanager

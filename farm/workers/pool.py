@@ -6,12 +6,13 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 from farm.base.errors import FarmError
 from farm.base.processes import chosen_memory_limit_bytes, inherited_environment
 from farm.base.source import FINGERPRINTED, loaded_file_digests
 from farm.devices.device import Device
+from farm.devices.packing import Packed, packed_outcome, packed_trial, unpacked_outcome
 from farm.ops.outcome import Outcome
 from farm.workers.backends import EmbeddedRayBackend, LocalBackend
 from farm.workers.backlog import Backlog, Task
@@ -25,26 +26,27 @@ from farm.workers.messages import (
     Report,
     WorkerSetup,
 )
+from farm.workers.pacing import BATCH_COST_S, batch_cost_s, report_interval_s
 
-# Long enough that a batch's round trip of a few milliseconds is lost in it, and short enough that
-# the workers finish together.
-BATCH_COST_S = 0.25
 BATCH_TRIALS = 256
 BATCHES_IN_FLIGHT = 2  # per worker: one running, one waiting
 # Batches ready to deal, per worker. With many to choose from, workers keep to separate problems.
 BATCHES_AHEAD = 32
 # These hold for any number of workers, and bound the driver's memory.
 TRIALS_AHEAD = 16_384
-TRIALS_IN_FLIGHT = 65_536
+TRIALS_IN_FLIGHT = 98_304
 LOSSES_PER_TRIAL = 3
 LOSSES_WITHOUT_PROGRESS = 5  # per worker, before the run is given up
 
 
-@dataclass(frozen=True, slots=True)
-class Finished:
+class Finished(NamedTuple):
     task: Task
-    outcome: Outcome
+    packed_outcome: Packed
     worker: str
+
+    @property
+    def outcome(self) -> Outcome:
+        return unpacked_outcome(self.packed_outcome)
 
 
 @dataclass
@@ -58,8 +60,8 @@ class Pool:
     """`add` tasks until it is `full`, and `collect` while any are `unfinished`.
 
     No process starts before the first task. `workers` of None means one local worker and no Ray.
-    On a `cluster` it is the most to start. The devices are either simulated, or one real device;
-    while a pool measures, no other pool of the run may exist.
+    On a `cluster` it is the most to start, and `workers_now` have room. The devices are either
+    simulated, or one real device; while a pool measures, no other pool of the run may exist.
     """
 
     def __init__(
@@ -69,9 +71,11 @@ class Pool:
         workbench: str = "farm.devices.workbench:Workbench",
         *,
         cluster: Cluster | None = None,
+        workers_now: int = 1,
     ) -> None:
         self.unfinished = 0
-        self._devices = {device.name: device for device in devices}
+        self.expected = 0  # about how many more tasks will be added, if the caller knows
+        self._workers_now = workers_now
         self._resource = devices[0].resource
         self._asked = workers
         self._cluster = cluster
@@ -79,6 +83,7 @@ class Pool:
             None if cluster else inherited_environment(),
             None if cluster else os.getcwd(),
             workbench,
+            pickle.dumps({device.name: device for device in devices}),
             measures=devices[0].is_measured,
             source={n: d for n, d in loaded_file_digests().items() if n.startswith(FINGERPRINTED)},
             memory_limit_bytes=chosen_memory_limit_bytes(),
@@ -89,7 +94,7 @@ class Pool:
         self._in_flight = 0
         self._ready = Backlog()
         self._filling: list[Task] = []
-        self._filling_cost_s = 0.0
+        self._room_s = 0.0  # how much more the batch that is being filled may cost
         self._suspects: deque[Task] = deque()
         self._losses_without_progress = 0
         self._largest_size = 1  # a dead node takes all its workers with it
@@ -112,12 +117,17 @@ class Pool:
             self._backend = self._start_workers()
         if self._filling:
             new_problem = task.trial.problem_id != self._filling[-1].trial.problem_id
-            # Problems too small to pay for a round trip share a batch.
-            limit_s = BATCH_COST_S / 4 if new_problem else BATCH_COST_S
-            if self._filling_cost_s + task.cost_s > limit_s or len(self._filling) == BATCH_TRIALS:
+            # Problems too small to pay for a round trip share a batch. Others start a new one,
+            # so that fewer workers have to make their inputs.
+            needed_s = task.cost_s + (BATCH_COST_S * 3 / 4 if new_problem else 0)
+            if needed_s > self._room_s or len(self._filling) == BATCH_TRIALS:
                 self._seal()
+        if not self._filling:
+            workers = max(self._size, self._workers_now)
+            self._room_s = batch_cost_s(self.expected * task.cost_s, workers)
         self._filling.append(task)
-        self._filling_cost_s += task.cost_s
+        self._room_s -= task.cost_s
+        self.expected -= 1
         self.unfinished += 1
 
     def collect(self) -> list[Finished]:
@@ -133,7 +143,7 @@ class Pool:
             return []
         finished: list[Finished] = []
         asked: set[str] = set()  # a report that is already on its way may be an old one
-        deadline = time.monotonic() + 4 * REPORT_INTERVAL_S
+        deadline = time.monotonic() + report_interval_s(self._size) + 3 * REPORT_INTERVAL_S
         while time.monotonic() < deadline:
             for name in [n for n in self._listening if self._workers[n].batches and n not in asked]:
                 self._ask_for_report(name)
@@ -158,12 +168,12 @@ class Pool:
     def _ask_for_report(self, name: str) -> None:
         assert self._backend
         self._listening.remove(name)
-        self._backend.send(name, [])
+        self._backend.send(name, [], REPORT_INTERVAL_S)
         self._workers[name].owes_report = True
 
     def _seal(self) -> None:
         self._ready.add(self._filling)
-        self._filling, self._filling_cost_s = [], 0.0
+        self._filling = []
 
     def _deal(self) -> None:
         assert self._backend
@@ -178,7 +188,7 @@ class Pool:
                 batches.append(self._pack(tasks))
             if not worker.batches:
                 return  # there is no work for it, nor for the idle workers behind it
-            self._backend.send(self._listening.popleft(), batches)
+            self._backend.send(self._listening.popleft(), batches, report_interval_s(self._size))
             worker.owes_report = True
 
     def _next_batch(self, worker: _Worker) -> list[Task] | None:
@@ -193,13 +203,16 @@ class Pool:
         plenty = self._ready.batches >= self._size or self._ready.trials >= TRIALS_AHEAD // 2
         if len(worker.batches) >= (BATCHES_IN_FLIGHT if plenty else 1):
             return None
+        # A second batch must not use up the room for another worker's first.
+        if worker.batches and 2 * len(worker.batches[0]) * self._size > TRIALS_IN_FLIGHT:
+            return None
         if not self._ready.batches or self._in_flight >= TRIALS_IN_FLIGHT:
             return None
         return self._ready.take(worker.problem_id)
 
     def _pack(self, tasks: list[Task]) -> Batch:
-        payload = pickle.dumps([(t.trial, self._devices[t.trial.device], t.verify) for t in tasks])
-        return Batch(payload, tuple(task.trial.timeout_s for task in tasks))
+        payload = pickle.dumps([(packed_trial(task.trial), task.verify) for task in tasks])
+        return Batch(payload, tuple([task.trial.timeout_s for task in tasks]))
 
     def _receive(self) -> list[Finished]:
         assert self._backend
@@ -224,7 +237,7 @@ class Pool:
             if not worker.batches[0]:
                 worker.batches.popleft()
             if isinstance(answer, Fault):
-                outcome = Outcome(status=answer.status, reason=answer.reason)
+                outcome = packed_outcome(Outcome(status=answer.status, reason=answer.reason))
             else:
                 outcome = pickle.loads(answer)
             finished.append(Finished(task, outcome, report.worker))
@@ -258,6 +271,6 @@ class Pool:
                     (self._suspects.appendleft if task.losses else self._suspects.append)(retry)
                 else:
                     reason = f"its worker was lost {LOSSES_PER_TRIAL} times: {lost.reason}"
-                    outcome = Outcome(status="error", reason=reason)
+                    outcome = packed_outcome(Outcome(status="error", reason=reason))
                     finished.append(Finished(task, outcome, lost.worker))
         return finished

@@ -14,7 +14,7 @@ from farm.base.processes import (
     measuring_environment,
     one_thread_environment,
 )
-from farm.workers.messages import REPORT_INTERVAL_S, Batch, Fault, Report, WorkerSetup
+from farm.workers.messages import Batch, Fault, Report, WorkerSetup
 
 # A first start compiles the engines, or waits for the worker that does.
 START_UP_LIMIT_S = 900.0
@@ -35,11 +35,11 @@ class Supervisor:
         self._thread = threading.Thread(target=self._serve, daemon=True)
         self._thread.start()
 
-    def exchange(self, batches: list[Batch]) -> Report:
-        """Queue `batches`, and report as soon as any batch is done or the interval is over."""
+    def exchange(self, batches: list[Batch], wait_s: float) -> Report:
+        """Queue `batches`, and report as soon as any batch is done or `wait_s` is over."""
         for batch in batches:
             self._batches.put(batch)
-        self._batch_done.wait(REPORT_INTERVAL_S)
+        self._batch_done.wait(wait_s)
         self._batch_done.clear()
         answers = tuple(self._answers.popleft() for _ in range(len(self._answers)))
         return Report(self._name, answers, self._fatal)
@@ -114,4 +114,4 @@ class Supervisor:
             directory = setup.directory or os.getcwd()
             self._child = Child("farm.workers.trial_process", environment, directory)
             self._has_started = True
-            self._child.connection.send((setup.workbench, setup.source))
+            self._child.connection.send((setup.workbench, setup.source, setup.devices))

@@ -7,6 +7,7 @@ import traceback
 
 from farm.base.processes import exit_with_parent, loading_libraries, parent_connection
 from farm.base.source import FINGERPRINTED, difference, file_digests
+from farm.devices.packing import packed_outcome, unpacked_trial
 from farm.devices.workbench import Assignment, Workbench
 from farm.ops.outcome import Outcome
 
@@ -23,18 +24,20 @@ def _outcome(workbench: Workbench, assignment: Assignment) -> Outcome:
 def main() -> None:
     exit_with_parent()
     connection = parent_connection()
-    workbench_name, source = connection.recv()
+    workbench_name, source, pickled_devices = connection.recv()
     if changed := difference(source, file_digests(FINGERPRINTED)):
         raise SystemExit(f"{changed} changed since the driver loaded the farm; start it again")
     with loading_libraries():
         workbench = pkgutil.resolve_name(workbench_name)()
+        devices = pickle.loads(pickled_devices)
     while True:
         payload, first = connection.recv()
-        assignments = pickle.loads(payload)[first:]
+        trials = [(unpacked_trial(its), verify) for its, verify in pickle.loads(payload)[first:]]
+        assignments = [(trial, devices[trial.device], verify) for trial, verify in trials]
         with workbench.ready_for(assignments):
             connection.send_bytes(b"ready")
             for assignment in assignments:
-                connection.send(_outcome(workbench, assignment))
+                connection.send_bytes(pickle.dumps(packed_outcome(_outcome(workbench, assignment))))
 
 
 if __name__ == "__main__":

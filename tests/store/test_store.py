@@ -66,7 +66,7 @@ def test_a_file_is_not_a_store(tmp_path):
 
 
 def test_a_failed_write_leaves_the_store_whole_and_loses_no_row(store, row, ask, monkeypatch):
-    def fill_the_disk(table, file):
+    def fill_the_disk(table, file, **options):
         file.write(b"PAR1")
         file.flush()
         assert ask("SELECT count(*) FROM history") == [(0,)]

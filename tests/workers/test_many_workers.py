@@ -8,14 +8,15 @@ from unittest.mock import Mock
 
 import pytest
 
+from farm.devices.packing import packed_outcome, packed_trial, unpacked_outcome, unpacked_trial
 from farm.devices.simulated import built_in_device
 from farm.jobs import load_job
 from farm.ops.outcome import Outcome
-from farm.workers import pool
+from farm.workers import pacing, pool
 from farm.workers.messages import Lost, Report
 
 WORKERS = 300
-ANSWER = pickle.dumps(Outcome(status="unchecked"))
+ANSWER = pickle.dumps(packed_outcome(Outcome(status="unchecked")))
 
 
 class Backend:
@@ -25,14 +26,15 @@ class Backend:
         self.random, self.losses = random.Random(0), losses
         self.held = {str(number): deque() for number in range(WORKERS)}
         self.asked = list(self.held)
-        self.given = {}
+        self.given, self.sizes = {}, []
 
-    def send(self, worker, batches):
+    def send(self, worker, batches, wait_s):
         assert worker not in self.asked
         self.asked.append(worker)
         for batch in batches:
-            trials = [trial for trial, _, _ in pickle.loads(batch.payload)]
+            trials = [unpacked_trial(trial) for trial, _ in pickle.loads(batch.payload)]
             self.held[worker] += trials
+            self.sizes.append(len(trials))
             self.given.setdefault(worker, []).extend(trial.problem_id for trial in trials)
 
     def receive(self):
@@ -54,16 +56,17 @@ def task(tmp_path):
     path = tmp_path / "job.yaml"
     path.write_text("sweeps: {op: add, shapes: [[8, 8]], tiles: [[8, 8]]}")
     [trial] = load_job(path).trials()
-    return pool.Task(trial, False, pool.BATCH_COST_S / 4)
+    return pool.Task(trial, False, pacing.BATCH_COST_S / 4)
 
 
 @pytest.fixture
 def run(task, monkeypatch):
-    def run(backend, trials, per_problem):
+    def run(backend, trials, per_problem, expected=0):
         """The numbers of the finished trials, and the most that the pool ever held."""
         monkeypatch.setattr(pool, "EmbeddedRayBackend", lambda *_: backend)
         finished, most = [], 0
         with pool.Pool([built_in_device(task.trial.device)], WORKERS) as workers:
+            workers.expected = expected
             for number in range(trials):
                 own = replace(task.trial, trial_id=number, problem_id=str(number // per_problem))
                 workers.add(replace(task, trial=own))
@@ -91,6 +94,35 @@ def test_workers_keep_to_separate_problems_while_there_are_enough(run):
     first_two_batches = [set(problems[:8]) for problems in backend.given.values()][:100]
     assert all(len(problems) == 1 for problems in first_two_batches)
     assert len(set.union(*first_two_batches)) == 100
+
+
+def test_batches_are_long_while_there_is_plenty_of_work_and_short_at_its_end(run, monkeypatch):
+    monkeypatch.setattr(pacing, "BATCHES_LEFT", 0.5)
+    backend = Backend(losses=0)
+    run(backend, trials=6000, per_problem=6000, expected=6000)
+    assert backend.sizes == sorted(backend.sizes[:-1], reverse=True) + backend.sizes[-1:]
+    assert (backend.sizes[0], backend.sizes[-2]) == (32, 4)
+
+
+def test_no_worker_waits_because_others_hold_all_that_may_be_in_flight(task, monkeypatch):
+    backend = Backend(losses=0)
+    backend.receive = Mock(side_effect=[Report(backend.asked.pop()) for _ in range(WORKERS)])
+    monkeypatch.setattr(pool, "EmbeddedRayBackend", lambda *_: backend)
+    monkeypatch.setattr(pool, "TRIALS_IN_FLIGHT", 5 * WORKERS)
+    with pool.Pool([built_in_device(task.trial.device)], WORKERS) as workers:
+        for _ in range(WORKERS * 16):
+            workers.add(task)
+        for _ in range(WORKERS):
+            workers.collect()
+    assert len(backend.given) == WORKERS
+
+
+def test_trials_and_outcomes_survive_packing(task):
+    outcome = Outcome(
+        status="passed", cycles=3, pipe_ratios={"aiv_vec_ratio": 0.0}, warnings=("w",)
+    )
+    assert unpacked_outcome(packed_outcome(outcome)) == outcome
+    assert unpacked_trial(packed_trial(task.trial)) == task.trial
 
 
 class DyingNode(Backend):

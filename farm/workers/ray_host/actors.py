@@ -44,10 +44,10 @@ class Actors:
         self._working: dict[str, Worker] = {}
         self._nobody_joins = Countdown(JOIN_LIMIT_S)
 
-    def assign(self, name: str, batches: list[Batch]) -> None:
+    def assign(self, name: str, batches: list[Batch], wait_s: float) -> None:
         worker = self._working[name]
         worker.silence = Countdown(ANSWER_LIMIT_S)
-        call = worker.actor.exchange.remote(batches)
+        call = worker.actor.exchange.remote(batches, wait_s)
         self._loop.when_answered(call, partial(self._answered, worker))
 
     def review(self) -> None:
