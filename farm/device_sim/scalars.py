@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -98,8 +98,13 @@ def is_constant(value: Int, constant: int) -> bool:
     return not isinstance(value, Index) and value == constant
 
 
+def encode_all(values: Iterable[Int]) -> list[int]:
+    """As scalar operands. A kernel has hundreds, and a call for each would slow its building."""
+    return [2 * x.register + 1 if isinstance(x, Index) else 2 * operator.index(x) for x in values]
+
+
 def encode(value: Int) -> int:
-    return 2 * value.register + 1 if isinstance(value, Index) else 2 * operator.index(value)
+    return encode_all((value,))[0]
 
 
 def at_most(value: Int) -> int | None:
@@ -121,7 +126,7 @@ def minimum(a: Int, b: Int) -> Int:
 
 def multiply_add(a: Int, b: Int, addend: Int) -> Int:
     """`a * b + addend`, in one instruction where it takes two."""
-    if isinstance(a, Index) and not (is_constant(b, 0) or is_constant(b, 1)):
+    if isinstance(a, Index) and (isinstance(b, Index) or b not in (0, 1)):
         return a.text.compute(isa.MULTIPLY_ADD, a, b, addend)
     return a * b + addend
 
@@ -163,13 +168,15 @@ class Text:
 
     def new_register(self) -> Index:
         self.next_register += 1
-        self.registers = max(self.registers, self.next_register)
+        if self.next_register > self.registers:
+            self.registers = self.next_register
         return Index(self, self.next_register - 1)
 
     def compute(self, opcode: int, *operands: Int) -> Index:
         result = self.new_register()
-        self.emit(opcode, result.register, *map(encode, operands))
-        result.typical = _TYPICAL[opcode](*map(typical, operands))
+        self.emit(opcode, result.register, *encode_all(operands))
+        typicals = [x.typical if isinstance(x, Index) else int(x) for x in operands]
+        result.typical = _TYPICAL[opcode](*typicals)
         return result
 
     def loop(self, start: Int, stop: Int, step: int, turns: float | None = None) -> Iterator[Int]:

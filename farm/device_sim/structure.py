@@ -1,8 +1,9 @@
 """The half of the builder that declares a kernel's tensors, buffers, cores and loops."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +24,10 @@ def position_of(what: str, word: str, known: Sequence[str]) -> int:
     if word not in known:
         raise KernelError(unknown_word(what, word, known))
     return known.index(word)
+
+
+def _table(rows: Iterable[Sequence[int]], width: int) -> np.ndarray:
+    return np.fromiter(chain.from_iterable(rows), np.int64).reshape(-1, width)
 
 
 class Structure:
@@ -229,9 +234,10 @@ class Structure:
             raise KernelError("a loop or block is still open: `break` cannot leave a symbolic loop")
         for row in self._barriers_of_all:
             row[isa.PARTICIPANTS] = sum(self._launched)
+        end = [isa.END] + [0] * (isa.INSTRUCTION_WIDTH - 1)
         return Program(
-            code=np.array([*text.rows, [isa.END] + [0] * (isa.INSTRUCTION_WIDTH - 1)], np.int64),
-            views=np.array(list(self._views), np.int64).reshape(-1, isa.VIEW_WIDTH),
+            code=_table([*text.rows, end], isa.INSTRUCTION_WIDTH),
+            views=_table(self._views, isa.VIEW_WIDTH),
             lines=(*text.lines, None),
             tensors=tuple(self._tensors),
             copy_shapes=tuple(self._copy_shapes.get(t, (0, 0)) for t in range(len(self._tensors))),

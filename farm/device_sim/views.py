@@ -2,14 +2,24 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from math import prod
 
 from farm.device_sim import isa
 from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.program import Allocation, KernelError
-from farm.device_sim.scalars import Index, Int, Rotor, encode, is_constant, multiply_add, round_up
+from farm.device_sim.scalars import (
+    Index,
+    Int,
+    Rotor,
+    encode_all,
+    is_constant,
+    multiply_add,
+    round_up,
+)
 
 
 @dataclass(eq=False, slots=True)  # it is not frozen, as that would double the cost of making one
@@ -25,7 +35,7 @@ class View:
     tensor: int = 0  # which of the Program's tensors or, in a buffer, of its allocations
     lock: Int = isa.NO_LOCK  # instructions that name one lock run in program order
     owner: Int = isa.OWN_CORE  # whose buffer, among the cores that have one
-    _encoded: list[tuple[int, ...]] = field(default_factory=list, init=False, repr=False)
+    _encoded: tuple[int, ...] = field(default=(), init=False, repr=False)
 
     def restride(self, shape: Sequence[Int], strides: Sequence[Int], offset: Int) -> View:
         place = (self.base_address, self.tensor, self.lock, self.owner)
@@ -79,23 +89,22 @@ class View:
 
     def encode(self) -> tuple[int, ...]:
         if not self._encoded:
-            self._encoded.append(self._encode())
-        return self._encoded[0]
+            self._encoded = self._encode()
+        return self._encoded
 
     def _encode(self) -> tuple[int, ...]:
         padding = isa.RANK - len(self.shape)
         if padding < 0:
             raise KernelError(f"an instruction takes {isa.RANK} axes, not {len(self.shape)}")
         dtype = DTYPES[self.dtype]
+        extents, strides = (*(1,) * padding, *self.shape), (*(0,) * padding, *self.strides)
         return (
             isa.MEMORIES.index(self.memory),
             dtype.code,
             dtype.size_bytes,
             self.tensor,
             self.base_address,
-            *map(encode, (self.owner, self.lock, self.offset, *(1,) * padding, *self.shape)),
-            *(0,) * padding,
-            *map(encode, self.strides),
+            *encode_all((self.owner, self.lock, self.offset, *extents, *strides)),
         )
 
 
@@ -103,8 +112,15 @@ def _known(shape: Sequence[Int]) -> bool:
     return Index not in map(type, shape)
 
 
+def _fits_in(shape: Sequence[Int], whole: Sequence[int]) -> bool:
+    """Whether it has the same axes, and no size that is known to be larger."""
+    if len(shape) != len(whole):
+        return False
+    return all(isinstance(a, Index) or a <= b for a, b in zip(shape, whole, strict=True))
+
+
 def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
-    return tuple(prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    return tuple([prod(shape[axis + 1 :]) for axis in range(len(shape))])
 
 
 @dataclass(frozen=True)
@@ -119,16 +135,24 @@ class TileSpec:
 
     def padded_shape(self, memory: str) -> tuple[int, ...]:
         """Rows start on 32 B blocks in UB; the cube's buffers hold whole fractals."""
-        block = isa.BLOCK_BYTES // DTYPES[self.dtype].size_bytes
-        if memory != "ub":
-            return tuple(round_up(size, max(block, isa.FRACTAL_ROWS)) for size in self.shape)
-        if self.packed:
-            return self.shape
-        return (*self.shape[:-1], round_up(self.shape[-1], block))
+        return _layout(tuple(self.shape), self.dtype, self.packed, memory)[0]
 
     def slot_bytes(self, memory: str) -> int:
-        size_bytes = prod(self.padded_shape(memory)) * DTYPES[self.dtype].size_bytes
-        return round_up(size_bytes, isa.ADDRESS_ALIGNMENT_BYTES[memory])
+        return _layout(tuple(self.shape), self.dtype, self.packed, memory)[1]
+
+
+@lru_cache(maxsize=4096)  # a sweep lays out the same few tiles again and again
+def _layout(
+    shape: tuple[int, ...], dtype: str, packed: bool, memory: str
+) -> tuple[tuple[int, ...], int]:
+    """A tile's padded shape, and the bytes of a slot that holds it."""
+    element_bytes = DTYPES[dtype].size_bytes
+    block, shape = isa.BLOCK_BYTES // element_bytes, tuple(map(operator.index, shape))
+    if memory != "ub":
+        shape = tuple(round_up(size, max(block, isa.FRACTAL_ROWS)) for size in shape)
+    elif not packed:
+        shape = (*shape[:-1], round_up(shape[-1], block))
+    return shape, round_up(prod(shape) * element_bytes, isa.ADDRESS_ALIGNMENT_BYTES[memory])
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,6 +176,8 @@ class Buffer:
         tile = self.allocation
         offset = slot * (tile.slot_bytes // DTYPES[tile.dtype].size_bytes)
         lock = slot + self.first_lock if self.first_lock else isa.NO_LOCK
-        layout = (tile.memory, tile.dtype, tile.shape, self.strides)
-        whole = View(*layout, offset, tile.address, self.number, lock)
+        place = (self.strides, offset, tile.address, self.number, lock)
+        if shape is not None and _fits_in(shape, tile.shape):  # most do, and need no `window`
+            return View(tile.memory, tile.dtype, tuple(shape), *place)
+        whole = View(tile.memory, tile.dtype, tile.shape, *place)
         return whole if shape is None else whole.window([0] * len(tile.shape), shape)
