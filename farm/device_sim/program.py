@@ -98,8 +98,14 @@ class Program:
         line = self.lines[address]
         return f"{line[0]}:{line[1]}" if line else "the end of the kernel"
 
+    @property
+    def zero_register(self) -> int:
+        """A further register, which no instruction sets."""
+        return self.registers
+
     def start_registers(self) -> np.ndarray:
-        registers = np.zeros((self.cube_cores + self.vector_cores, self.registers), np.int64)
+        shape = (self.cube_cores + self.vector_cores, self.zero_register + 1)
+        registers = np.zeros(shape, np.int64)
         registers[:, isa.CORE_REGISTER] = [*range(self.cube_cores), *range(self.vector_cores)]
         registers[self.cube_cores :, isa.KIND_REGISTER] = isa.VECTOR_KIND
         return registers

@@ -41,51 +41,55 @@ def value(operand: int, registers: Pointer) -> int:
 
 
 @inlined
+def run_scalar(row: Pointer, registers: Pointer, address: int) -> int:
+    """Run the scalar instruction at `address`, and return the address of the next instruction."""
+    opcode, target, a = row[isa.OPCODE], row[isa.RESULT], value(row[isa.A], registers)
+    address += 1
+    if opcode == isa.SKIP_UNLESS:
+        return address if a else row[isa.SKIP_JUMP]
+    b = value(row[isa.B], registers)
+    if opcode == isa.ROTATE:
+        result = registers[target] + 1 if registers[target] + 1 < a else 0
+    elif opcode == isa.REPEAT:
+        result = registers[target] + a
+        if result < b:
+            address = row[isa.LOOP_JUMP]
+    elif opcode == isa.LOOP:
+        result = a
+        if a >= b:
+            address = row[isa.LOOP_JUMP]
+    elif opcode == isa.MULTIPLY_ADD:
+        result = a * b + value(row[isa.C], registers)
+    elif opcode == isa.ADD:
+        result = a + b
+    elif opcode == isa.MULTIPLY:
+        result = a * b
+    elif opcode == isa.SUBTRACT:
+        result = a - b
+    elif opcode == isa.MINIMUM:
+        result = min(a, b)
+    elif opcode == isa.EQUAL:
+        result = 1 if a == b else 0
+    elif opcode == isa.LESS:
+        result = 1 if a < b else 0
+    elif opcode == isa.MODULO:
+        result = a & (b - 1) if b & (b - 1) == 0 else a % b
+    elif opcode == isa.DIVIDE:
+        result = a // b
+    else:
+        result = a
+    registers[target] = result
+    return address
+
+
+@inlined
 def advance(code: np.ndarray, registers: Pointer, address: int) -> int:
     """Run scalar instructions from `address`; return that of the next device instruction."""
     while True:
         row = row_of(code, address)
-        opcode, target = row[isa.OPCODE], row[isa.RESULT]
-        if opcode >= isa.FIRST_DEVICE_OPCODE:
+        if row[isa.OPCODE] >= isa.FIRST_DEVICE_OPCODE:
             return address
-        address += 1
-        a = value(row[isa.A], registers)
-        if opcode == isa.SKIP_UNLESS:
-            if a == 0:
-                address = row[isa.SKIP_JUMP]
-            continue
-        b = value(row[isa.B], registers)
-        if opcode == isa.ROTATE:
-            result = registers[target] + 1 if registers[target] + 1 < a else 0
-        elif opcode == isa.REPEAT:
-            result = registers[target] + a
-            if result < b:
-                address = row[isa.LOOP_JUMP]
-        elif opcode == isa.LOOP:
-            result = a
-            if a >= b:
-                address = row[isa.LOOP_JUMP]
-        elif opcode == isa.MULTIPLY_ADD:
-            result = a * b + value(row[isa.C], registers)
-        elif opcode == isa.ADD:
-            result = a + b
-        elif opcode == isa.MULTIPLY:
-            result = a * b
-        elif opcode == isa.SUBTRACT:
-            result = a - b
-        elif opcode == isa.MINIMUM:
-            result = min(a, b)
-        elif opcode == isa.EQUAL:
-            result = 1 if a == b else 0
-        elif opcode == isa.LESS:
-            result = 1 if a < b else 0
-        elif opcode == isa.MODULO:
-            result = a & (b - 1) if b & (b - 1) == 0 else a % b
-        elif opcode == isa.DIVIDE:
-            result = a // b
-        else:
-            result = a
-        registers[target] = result
+        address = run_scalar(row, registers, address)
 
 
 @inlined

@@ -8,6 +8,7 @@ from farm.device_sim import isa
 from farm.device_sim.profile import Profile
 from farm.device_sim.program import Program
 from farm.device_sim.timing.engine import schedule
+from farm.device_sim.timing.plan import ADDRESS, plan_of
 from farm.device_sim.timing.state import State, constants_of, launch_cycles, start_state
 
 __all__ = ["PIPE_NAMES", "Timing", "time_program"]
@@ -66,8 +67,8 @@ class Timing:
             "hbm": self.hbm_busy_cycles,
             "l2": self.l2_busy_cycles,
         }
-        busiest = [self.cores_of(kind)["busy"].max(axis=0, initial=0) for kind in (0, 1)]
-        return loads | {name: float(busiest[k][pipe]) for (k, pipe), name in PIPE_NAMES.items()}
+        busiest = [self.cores_of(kind)["busy"].max(axis=0, initial=0).tolist() for kind in (0, 1)]
+        return loads | {name: busiest[kind][pipe] for (kind, pipe), name in PIPE_NAMES.items()}
 
     def bound(self) -> str:
         """The bottleneck: a pipe, or hbm, l2, launch or dispatch."""
@@ -83,7 +84,10 @@ class Timing:
 def time_program(
     program: Program, profile: Profile, *, warm: bool = False, max_events: int = 0
 ) -> Timing:
-    """Time one launch. With `warm`, L2 starts as an identical launch left it."""
+    """Time one launch. With `warm`, L2 starts as an identical launch left it.
+
+    A launch that records events is stepped plainly, without the plan's short cuts.
+    """
     launch = launch_cycles(program, profile, warm)
     earlier = _launch(program, profile, launch, 0, None) if warm else None
     state = _launch(program, profile, launch, max_events, earlier)
@@ -110,9 +114,10 @@ def time_program(
 def _launch(
     program: Program, profile: Profile, launch: float, max_events: int, earlier: State | None
 ) -> State:
-    state = start_state(program, profile, launch, max_events, earlier)
+    steps, planned_steps = plan_of(program, short_cuts=not max_events)
+    state = start_state(program, planned_steps, profile, launch, max_events, earlier)
     constants = constants_of(profile, launch)
-    fault, core = schedule(state, constants, program.code, program.views, program.cube_cores)
+    fault, core = schedule(state, constants, steps, program.views, program.cube_cores)
     if fault != isa.FINISHED:
-        raise program.fault(fault, core, int(state.cores[core]["address"]))
+        raise program.fault(fault, core, int(steps[state.cores[core]["step"], ADDRESS]))
     return state

@@ -7,25 +7,22 @@ So loads reach L2 and HBM in time order, and nothing else needs an event queue.
 import numpy as np
 
 from farm.device_sim import isa, stepper
-from farm.device_sim.compiled import Record, compiled, entry_point, inlined, spliced
-from farm.device_sim.regions import resolve
+from farm.device_sim.compiled import Record, entry_point, inlined
 from farm.device_sim.stepper import WAITING, Pointer, advance, row_of, value
-from farm.device_sim.timing.compute import buffer_copy_cycles, mmad_cost, reduce_cost, vector_cost
+from farm.device_sim.timing import plan
+from farm.device_sim.timing.costs import settle
 from farm.device_sim.timing.memory import time_copy
 from farm.device_sim.timing.state import BLOCKED, DONE, NEVER, RUNNING, State
-
-
-@inlined
-def _lock(row: Pointer, views: np.ndarray, operand: int, registers: Pointer) -> int:
-    return value(row_of(views, row[isa.DESTINATION + operand])[isa.LOCK_ID], registers)
+from farm.device_sim.timing.turns import earliest, wake_at
+from farm.device_sim.timing.unrolling import enter_loop
 
 
 @inlined
 def _occupy(
-    state: State, number: int, pipe: int, start: float, cycles: float, latency: float
+    state: State, number: int, step: Pointer, start: float, cycles: float, latency: float
 ) -> float:
     """Put an instruction on a pipe. Its latency delays its result, but not the pipe's next one."""
-    core, shared = state.cores[number], state.shared[0]
+    core, shared, pipe = state.cores[number], state.shared[0], step[plan.PIPE]
     idle_from = core.done[pipe]
     end = max(start + cycles + latency, idle_from)
     core.stalled[pipe] += max(0.0, start - max(idle_from, core.free[isa.SCALAR]))
@@ -35,7 +32,7 @@ def _occupy(
     if shared.events < len(state.events):
         event = state.events[shared.events]
         event.start, event.end = max(start, idle_from), end
-        event.core, event.pipe, event.address = number, pipe, core.address
+        event.core, event.pipe, event.address = number, pipe, step[plan.ADDRESS]
         shared.events += 1
     return end
 
@@ -54,13 +51,19 @@ def _drained(core: Record) -> float:
     return time
 
 
-@compiled
+@inlined
+def _stop(state: State, number: int, status: int) -> None:
+    state.cores[number].status = status
+    wake_at(state.turns, number, NEVER)
+
+
+@inlined
 def _synchronise(
-    state: State, profile: Record, code: np.ndarray, number: int, cube_cores: int
+    state: State, profile: Record, steps: np.ndarray, number: int, cube_cores: int
 ) -> int:
     """Run an ordering instruction, or END. Returns WAITING if the core's turn is over."""
     core, registers = state.cores[number], row_of(state.registers, number)
-    row = row_of(code, core.address)
+    row = row_of(steps, core.step)
     opcode, pipe, flag = row[isa.OPCODE], row[isa.PIPE], row[isa.FLAG]
     if opcode == isa.SET_FLAG:
         state.flags[number, flag] = _pipe_done(core, pipe)
@@ -101,147 +104,164 @@ def _synchronise(
         arrives = _pipe_done(core, pipe) + profile.cross_core_cycles
         signal.arrivals[signal.sets % isa.SIGNAL_DEPTH] = arrives
         signal.sets += 1
-        if waiter.status == BLOCKED and code[waiter.address, isa.OPCODE] == isa.WAIT_SIGNAL:
-            waiter.status, state.wake[target] = RUNNING, 0.0
+        if waiter.status == BLOCKED and steps[waiter.step, isa.OPCODE] == isa.WAIT_SIGNAL:
+            waiter.status = RUNNING
+            wake_at(state.turns, target, 0.0)
     elif opcode == isa.WAIT_SIGNAL:
         signal = state.signals[number, flag]
         if signal.waits == signal.sets:
-            core.status = BLOCKED
+            _stop(state, number, BLOCKED)
             return WAITING
         core.free[pipe] = max(core.free[pipe], signal.arrivals[signal.waits % isa.SIGNAL_DEPTH])
         signal.waits += 1
     elif opcode == isa.BARRIER:
-        core.status = BLOCKED
+        _stop(state, number, BLOCKED)
         state.barrier_arrivals[row[isa.SCOPE]] += 1
         if state.barrier_arrivals[row[isa.SCOPE]] == row[isa.PARTICIPANTS]:
-            _release_barrier(state, profile, code, row[isa.SCOPE])
+            _release_barrier(state, profile, steps, row[isa.SCOPE])
         return WAITING
     elif opcode == isa.END:
-        core.status, core.finished = DONE, _drained(core)
+        _stop(state, number, DONE)
+        core.finished = _drained(core)
         return WAITING
     return isa.FINISHED
 
 
-@spliced
-def _release_barrier(state: State, profile: Record, code: np.ndarray, scope: int) -> None:
+@inlined
+def _release_barrier(state: State, profile: Record, steps: np.ndarray, scope: int) -> None:
     """One pass finds when the last core is ready, and a second lets them all go on from then."""
     latest = 0.0
     for releasing in (False, True):
         for number in range(len(state.cores)):
             core = state.cores[number]
-            row = row_of(code, core.address)
+            row = row_of(steps, core.step)
             at_barrier = core.status == BLOCKED and row[isa.OPCODE] == isa.BARRIER
             if not at_barrier or row[isa.SCOPE] != scope:
                 continue
             if releasing:
-                core.status, core.address = RUNNING, core.address + 1
-                core.free[isa.SCALAR] = state.wake[number] = latest
+                core.status, core.step, core.free[isa.SCALAR] = RUNNING, core.step + 1, latest
+                wake_at(state.turns, number, latest)
             else:
                 latest = max(latest, _drained(core) + profile.cross_core_cycles)
     state.barrier_arrivals[scope] = 0
 
 
-@spliced
-def _work(
-    state: State, profile: Record, row: Pointer, views: np.ndarray, number: int, turn: float
-) -> int:
-    """Run a copy or a computation. A load that would start after `turn` is left WAITING."""
-    core, opcode, pipe = state.cores[number], row[isa.OPCODE], stepper.pipe_of(row)
-    locks, registers = state.locks[number], row_of(state.registers, number)
-    start = max(core.free[pipe], core.free[isa.SCALAR] + profile.issue_cycles)
+@inlined
+def _earliest_start(state: State, profile: Record, step: Pointer, number: int) -> float:
+    """When a step is issued, its pipe is free, and its slots are ready."""
+    core, locks, pipe = state.cores[number], state.locks[number], step[plan.PIPE]
     # A read waits for its slot's last write. A write waits for the last read as well.
-    operands = stepper.operand_count(row)
-    for operand in range(operands):
-        lock = _lock(row, views, operand, registers)
-        if not 0 <= lock < len(locks):
-            return isa.OUT_OF_BOUNDS
-        start = max(start, locks[lock].written if operand else locks[lock].read)
-    slot = locks[_lock(row, views, 0, registers)]
-    to, source = row_of(views, row[isa.DESTINATION]), row_of(views, row[isa.SOURCE])
+    slot = locks[step[plan.LOCKS]]
+    start = max(slot.read, core.free[isa.SCALAR] + profile.issue_cycles)
+    for operand in range(1, isa.MOST_OPERANDS):  # a loop of a fixed length is unrolled
+        if operand > 1 and operand == step[plan.OPERAND_COUNT]:
+            break
+        start = max(start, locks[step[plan.LOCKS + operand]].written)
     # Loads, and most products, finish in order, so a write need not wait for its own pipe's last.
-    in_order = opcode == isa.LOAD
-    if opcode == isa.MMAD:
-        cycles, instructions, in_order = mmad_cost(profile, to, source, registers)
-    if not in_order or slot.writer != pipe:
+    if slot.writer != pipe or not state.costs[step[plan.COST]].in_order:
         start = max(start, slot.written)
-
-    if opcode == isa.MMAD:
-        latency = profile.mmad_start_cycles
-    elif opcode == isa.TRANSFER:
-        cycles, instructions = buffer_copy_cycles(profile, to, registers), 1
-        latency = profile.mte1_start_cycles
-    elif opcode == isa.VECTOR:
-        cycles, instructions = vector_cost(profile, row, views, registers, state.regions)
-        latency = profile.vector_start_cycles
-    elif opcode == isa.REDUCE:
-        cycles, instructions = reduce_cost(profile, source, row[isa.AXIS], registers)
-        latency = profile.vector_start_cycles
-    else:
-        is_store, indexed = opcode == isa.STORE, row[isa.ROW_INDICES] != isa.NO_VIEW
-        if not is_store and start > turn:
-            state.wake[number] = start
-            return WAITING
-        remote, local = (to, source) if is_store else (source, to)
-        place, local_place = state.regions[0], state.regions[1]
-        resolve(remote, registers, place)
-        resolve(local, registers, local_place)
-        if indexed:
-            place.rows, place.count = local_place.rows, local_place.count
-        cycles, latency, instructions = 0.0, 0.0, 0
-        if place.count > 0:
-            elements = state.tensors[remote[isa.TENSOR]].elements
-            if place.lowest < 0 or place.highest >= elements:
-                return isa.OUT_OF_BOUNDS
-            cycles, latency, instructions = time_copy(
-                state, profile, number, remote, local[isa.MEMORY], indexed, is_store, start
-            )
-    issue_cycles = instructions * profile.issue_cycles
-    core.free[isa.SCALAR] += issue_cycles
-    core.busy[isa.SCALAR] += issue_cycles
-    cycles = max(cycles, core.free[isa.SCALAR] - start)  # it cannot end before it is all issued
-    end = _occupy(state, number, pipe, start, cycles, latency)
-    slot.written, slot.writer = end, pipe
-    for operand in range(1, operands):
-        source_slot = locks[_lock(row, views, operand, registers)]
-        source_slot.read = max(source_slot.read, end)
-    # Operands with no lock share this one, which must never make them wait.
-    locks[isa.NO_LOCK].written = locks[isa.NO_LOCK].read = 0.0
-    return isa.FINISHED
+    return max(start, core.free[pipe])
 
 
 @inlined
-def _earliest(wake: np.ndarray) -> tuple[int, float]:
-    number, earliest = 0, NEVER
-    for other in range(len(wake)):
-        if wake[other] < earliest:
-            number, earliest = other, wake[other]
-    return number, earliest
+def _run(
+    state: State, number: int, step: Pointer, start: float, cycles: float, latency: float
+) -> None:
+    """Issue a step, put it on its pipe, and note when its slots will be ready."""
+    core, locks = state.cores[number], state.locks[number]
+    issue_cycles = state.costs[step[plan.COST]].issue_cycles
+    core.free[isa.SCALAR] += issue_cycles
+    core.busy[isa.SCALAR] += issue_cycles
+    cycles = max(cycles, core.free[isa.SCALAR] - start)  # it cannot end before it is all issued
+    end = _occupy(state, number, step, start, cycles, latency)
+    slot = locks[step[plan.LOCKS]]
+    slot.written, slot.writer = end, step[plan.PIPE]
+    for operand in range(1, isa.MOST_OPERANDS):
+        if operand > 1 and operand == step[plan.OPERAND_COUNT]:
+            break
+        source_slot = locks[step[plan.LOCKS + operand]]
+        source_slot.read = max(source_slot.read, end)
+    # Operands with no lock share this one, which must never make them wait.
+    locks[isa.NO_LOCK].written = locks[isa.NO_LOCK].read = 0.0
+
+
+@inlined
+def _work_inside(state: State, profile: Record, steps: np.ndarray, number: int, place: int) -> int:
+    """Run a step that needs no global memory, and such settled steps as follow it.
+
+    Returns the place of the last. Most of a kernel's steps are run by this short loop.
+    """
+    step = row_of(steps, place)
+    while True:
+        cost, start = state.costs[step[plan.COST]], _earliest_start(state, profile, step, number)
+        _run(state, number, step, start, cost.cycles, cost.latency)
+        step = row_of(steps, place + 1)
+        if not step[plan.IS_SETTLED] or step[isa.OPCODE] <= isa.STORE:
+            return place
+        place += 1
+
+
+@inlined
+def _load_or_store(
+    state: State, profile: Record, step: Pointer, views: np.ndarray, number: int, turn: float
+) -> int:
+    """A load that would start after `turn` is left WAITING."""
+    start, is_store = _earliest_start(state, profile, step, number), step[isa.OPCODE] == isa.STORE
+    if not is_store and start > turn:
+        wake_at(state.turns, number, start)
+        return WAITING
+    copy, cycles, latency = state.costs[step[plan.COST]], 0.0, 0.0
+    if copy.size_bytes > 0:
+        remote, indexed = (
+            row_of(views, plan.remote_view(step)),
+            step[isa.ROW_INDICES] != isa.NO_VIEW,
+        )
+        first = value(step[plan.FIRST_ELEMENT], row_of(state.registers, number))
+        elements = state.tensors[remote[isa.TENSOR]].elements
+        if first + copy.lowest < 0 or first + copy.highest >= elements:
+            return isa.OUT_OF_BOUNDS
+        cycles, latency = time_copy(
+            state, profile, number, copy, remote, first, indexed, is_store, start
+        )
+    _run(state, number, step, start, cycles, latency)
+    return isa.FINISHED
 
 
 @entry_point
 def schedule(
-    state: State, constants: np.ndarray, code: np.ndarray, views: np.ndarray, cube_cores: int
+    state: State, constants: np.ndarray, steps: np.ndarray, views: np.ndarray, cube_cores: int
 ) -> tuple[int, int]:
     """Run every core to its end. Returns a fault, and the core that met it."""
     profile = constants[0]
+    for entry in range(len(state.turns)):
+        state.turns[entry].time = NEVER
+    for number in range(len(state.cores)):
+        wake_at(state.turns, number, state.cores[number].launched)
     while True:
-        number, turn = _earliest(state.wake)
+        number, turn = earliest(state.turns)
         if turn == NEVER:
             break
         core, registers = state.cores[number], row_of(state.registers, number)
-        state.wake[number], address = NEVER, core.address
+        place = core.step
         while True:  # until the core blocks, ends, or reaches a load that must wait its turn
-            address = core.address = advance(code, registers, address)
-            row = row_of(code, address)
-            if row[isa.OPCODE] <= isa.LAST_WORK_OPCODE:
-                fault = _work(state, profile, row, views, number, turn)
+            place = core.step = advance(steps, registers, place)
+            step, fault = row_of(steps, place), isa.FINISHED
+            if step[isa.OPCODE] == plan.ENTER_LOOP:
+                place = enter_loop(state, profile, steps, views, place, registers)
+                continue
+            if step[isa.OPCODE] > isa.LAST_WORK_OPCODE:
+                fault = _synchronise(state, profile, steps, number, cube_cores)
+            elif not (step[plan.IS_SETTLED] or settle(state, profile, step, views, registers)):
+                fault = isa.OUT_OF_BOUNDS
+            elif step[isa.OPCODE] <= isa.STORE:
+                fault = _load_or_store(state, profile, step, views, number, turn)
             else:
-                fault = _synchronise(state, profile, code, number, cube_cores)
+                place = _work_inside(state, profile, steps, number, place)
             if fault == WAITING:
                 break
             if fault != isa.FINISHED:
                 return fault, number
-            address += 1
+            place += 1
     for number in range(len(state.cores)):
         if state.cores[number].status != DONE:
             return isa.DEADLOCK, number

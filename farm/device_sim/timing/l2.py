@@ -10,6 +10,12 @@ from farm.device_sim.timing.state import ABSENT, CLEAN, DIRTY
 
 
 @inlined
+def _quotient(number: int, reciprocal: float) -> int:
+    """Integer division, which is slow, as a multiplication. It is exact from 0 to 2**50."""
+    return int((number + 0.5) * reciprocal)
+
+
+@inlined
 def _unlink(blocks: np.ndarray, block: Record) -> None:
     blocks[block.older].newer = block.newer
     blocks[block.newer].older = block.older
@@ -68,14 +74,15 @@ def touch(
     Returns the share of it that this copy fetches from HBM, the share that other copies are still
     fetching, the time at which HBM has served it, and its last block.
     """
-    top = first_byte // tensor.row_bytes
+    top = _quotient(first_byte, tensor.per_row_bytes)
     left = first_byte - top * tensor.row_bytes
     if left + width > tensor.row_bytes:  # a burst that runs into later rows takes them whole
-        rows += (left + width - 1) // tensor.row_bytes
+        rows += _quotient(left + width - 1, tensor.per_row_bytes)
         left, width = 0, tensor.row_bytes
     bottom, right = min(top + rows, tensor.rows), left + width
     fetched_bytes, awaited_bytes, served, number = 0, 0, now, 0
-    down, first_across = top // tensor.block_rows, left // tensor.block_bytes
+    down = _quotient(top, tensor.per_block_rows)
+    first_across = _quotient(left, tensor.per_block_bytes)
     while down * tensor.block_rows < bottom:
         row = down * tensor.block_rows
         height = min(tensor.block_rows, tensor.rows - row)
@@ -116,6 +123,8 @@ def touch(
                 block.state = DIRTY
             across += 1
         down += 1
+    if fetched_bytes + awaited_bytes == 0:
+        return 0.0, 0.0, served, number
     size_bytes = (bottom - top) * width
     return fetched_bytes / size_bytes, awaited_bytes / size_bytes, served, number
 

@@ -1,14 +1,15 @@
 """What a copy to or from global memory costs. `time_copy` puts the mechanisms together.
 
 A copy moves bursts, which are runs of neighbouring bytes, and asks L2 for them a line at a time.
+What follows from its shape alone is worked out by `describe_copy`, and reused.
 """
 
 import numpy as np
 
 from farm.device_sim import isa
 from farm.device_sim.compiled import Record, inlined
-from farm.device_sim.regions import merge_axes, row_start
-from farm.device_sim.stepper import Pointer
+from farm.device_sim.regions import COLUMNS, MIDDLE, OUTER, ROWS, merge_axes, resolve
+from farm.device_sim.stepper import Pointer, row_of
 from farm.device_sim.timing.l2 import queue_on_l2, readers_in_step, touch
 from farm.device_sim.timing.state import State
 
@@ -52,17 +53,21 @@ def _overfetch(profile: Record, lines: float, bursts: int, burst_bytes: int) -> 
 
 
 @inlined
-def _hit_cycles(
-    profile: Record, memory: int, is_store: bool, size_bytes: int, lines: float
-) -> float:
-    """A copy goes at its path's rate, but pays at least a fixed time for each line."""
+def _path_cycles(profile: Record, memory: int, is_store: bool, size_bytes: int) -> float:
+    """The time of a copy at the rate of its path."""
     if is_store:
         from_l0c = memory == isa.L0C
         rate = profile.l0c_store_bytes_per_cycle if from_l0c else profile.ub_store_bytes_per_cycle
     else:
         to_l1 = memory == isa.L1
         rate = profile.l1_load_bytes_per_cycle if to_l1 else profile.ub_load_bytes_per_cycle
-    return max(size_bytes / rate, lines * profile.line_cycles)
+    return size_bytes / rate
+
+
+@inlined
+def _hit_cycles(profile: Record, path_cycles: float, lines: float) -> float:
+    """A copy goes at its path's rate, but pays at least a fixed time for each line."""
+    return max(path_cycles, lines * profile.line_cycles)
 
 
 @inlined
@@ -95,56 +100,101 @@ def _indexed_row(shared: Record, tensor: Record) -> int:
 
 
 @inlined
-def time_copy(
-    state: State, profile: Record, core: int, remote: Pointer,
-    memory: int, indexed: bool, is_store: bool, now: float,
-) -> tuple[float, float, int]:  # fmt: skip
-    """Time a copy between the global view `remote` and a buffer, which `state.regions` holds.
+def describe_copy(
+    copy: Record, profile: Record, step: Pointer, views: np.ndarray, registers: Pointer,
+    regions: np.ndarray, tensors: np.ndarray,
+) -> int:  # fmt: skip
+    """Fill in the shape of a copy. Returns how many hardware instructions it takes."""
+    is_store, indexed = step[isa.OPCODE] == isa.STORE, step[isa.ROW_INDICES] != isa.NO_VIEW
+    to, source = row_of(views, step[isa.DESTINATION]), row_of(views, step[isa.SOURCE])
+    remote, local = (to, source) if is_store else (source, to)
+    region, element_bytes = regions[0], remote[isa.ELEMENT_BYTES]
+    resolve(remote, registers, region)
+    resolve(local, registers, regions[1])
+    if indexed:
+        region.rows, region.count = regions[1].rows, regions[1].count
+    copy.size_bytes = region.count * element_bytes
+    copy.cycles = _path_cycles(profile, local[isa.MEMORY], is_store, copy.size_bytes)
+    if region.count == 0:
+        return 0
+    copy.lowest, copy.highest = region.lowest - region.first, region.highest - region.first
+    copy.converts = _find_bursts(regions, local[isa.MEMORY], element_bytes, indexed)
+    planes, rows = region.outer * region.middle, region.rows
+    copy.bursts, copy.burst_bytes = planes * rows, region.columns * element_bytes
+    copy.pitch_bytes = region.row_stride * element_bytes if rows > 1 or indexed else 0
+    for axis in range(COLUMNS):
+        copy.rectangles[axis] = region.extent[axis]
+        copy.rectangle_strides[axis] = region.stride[axis] * element_bytes
+    copy.rectangle_rows = 1
+    if indexed:
+        copy.rectangle_strides[ROWS] = 0
+    elif copy.pitch_bytes == tensors[remote[isa.TENSOR]].row_bytes:
+        # Bursts that lie one below the other in the tensor go through L2 as one rectangle.
+        copy.rectangle_rows, copy.rectangles[ROWS] = rows, 1
+    return _instructions(profile, copy.bursts, planes, rows, indexed)
 
-    Returns the cycles for which it holds its pipe, its latency after that, and how many hardware
-    instructions it takes.
+
+@inlined
+def _through_l2(
+    state: State, profile: Record, copy: Record, tensor: Record, first_byte: int,
+    last_byte: int, indexed: bool, is_store: bool, lines: float, now: float,
+) -> tuple[float, float, float, int]:  # fmt: skip
+    """Touch each of a copy's rectangles. Returns for the whole copy what `touch` does for one."""
+    shared, counts, strides = state.shared[0], copy.rectangles, copy.rectangle_strides
+    overfetch = _overfetch(profile, lines, copy.bursts, copy.burst_bytes)
+    fetched, awaited, served = 0.0, 0.0, now
+    i, j, k = 0, 0, 0
+    while True:  # most copies are one rectangle, for which three nested loops would be slow
+        start = first_byte + i * strides[OUTER] + j * strides[MIDDLE] + k * strides[ROWS]
+        if indexed:
+            start += _indexed_row(shared, tensor) * tensor.row_bytes
+        own, others, ready, block = touch(
+            profile, shared, state.blocks, tensor, min(max(start, 0), last_byte),
+            copy.rectangle_rows, copy.burst_bytes, now, is_store, overfetch,
+        )  # fmt: skip
+        if own + others > 0:
+            fetched += own * copy.rectangle_rows / copy.bursts
+            awaited += others * copy.rectangle_rows / copy.bursts
+        served = max(served, ready)
+        if k + 1 < counts[ROWS]:
+            k += 1
+        elif j + 1 < counts[MIDDLE]:
+            j, k = j + 1, 0
+        elif i + 1 < counts[OUTER]:
+            i, j, k = i + 1, 0, 0
+        else:
+            return fetched, awaited, served, block
+
+
+@inlined
+def time_copy(
+    state: State, profile: Record, core: int, copy: Record, remote: Pointer, first: int,
+    indexed: bool, is_store: bool, now: float,
+) -> tuple[float, float]:  # fmt: skip
+    """Time a copy between a buffer and the global view `remote`, from its element `first` on.
+
+    Returns the cycles for which it holds its pipe, and its latency after that.
     """
     shared, tensor = state.shared[0], state.tensors[remote[isa.TENSOR]]
-    region, element_bytes = state.regions[0], remote[isa.ELEMENT_BYTES]
-    converts = _find_bursts(state.regions, memory, element_bytes, indexed)
-    planes, rows = region.outer * region.middle, region.rows
-    first_byte, burst_bytes = region.first * element_bytes, region.columns * element_bytes
-    pitch_bytes = region.row_stride * element_bytes if rows > 1 or indexed else 0
-    size_bytes, bursts = region.count * element_bytes, planes * rows
-    lines = bursts * _lines_per_burst(profile, first_byte, burst_bytes, pitch_bytes)
-    overfetch = _overfetch(profile, lines, bursts, burst_bytes)
-
-    # Bursts that lie one below the other in the tensor go through L2 as one rectangle.
-    together = rows if pitch_bytes == tensor.row_bytes and not indexed else 1
-    fetched, awaited, served, block = 0.0, 0.0, now, 0
-    for i in range(region.outer):
-        for j in range(region.middle):
-            for row in range(0, rows, together):
-                start = row_start(region, i, j, 0 if indexed else row) * element_bytes
-                if indexed:
-                    start += _indexed_row(shared, tensor) * tensor.row_bytes
-                start = min(max(start, 0), tensor.elements * element_bytes - 1)
-                own, others, ready, block = touch(
-                    profile, shared, state.blocks, tensor,
-                    start, together, burst_bytes, now, is_store, overfetch,
-                )  # fmt: skip
-                fetched += own * together / bursts
-                awaited += others * together / bursts
-                served = max(served, ready)
-
-    cycles = _hit_cycles(profile, memory, is_store, size_bytes, lines)
+    element_bytes, size_bytes, bursts = remote[isa.ELEMENT_BYTES], copy.size_bytes, copy.bursts
+    first_byte, last_byte = first * element_bytes, tensor.elements * element_bytes - 1
+    lines = bursts * _lines_per_burst(profile, first_byte, copy.burst_bytes, copy.pitch_bytes)
+    fetched, awaited, served, block = _through_l2(
+        state, profile, copy, tensor, first_byte, last_byte, indexed, is_store, lines, now
+    )
+    cycles = _hit_cycles(profile, copy.cycles, lines)
     if is_store:
         latency = profile.store_latency_cycles
         shared.stored_bytes += size_bytes
     else:
-        cycles = _with_misses(profile, cycles, lines, fetched, awaited, converts)
+        cycles = _with_misses(profile, cycles, lines, fetched, awaited, copy.converts)
         readers = readers_in_step(state.blocks, state.last_read, core, remote[isa.TENSOR], block)
         cycles = max(cycles, lines * readers * profile.shared_line_cycles)
         missing = fetched + awaited
         latency = profile.miss_latency_cycles if missing > 0 else profile.hit_latency_cycles
         shared.loaded_bytes += size_bytes
         shared.hit_bytes += size_bytes * (1 - missing)
-    unaligned = _unaligned_bursts(bursts, first_byte, burst_bytes, pitch_bytes)
+    unaligned = _unaligned_bursts(bursts, first_byte, copy.burst_bytes, copy.pitch_bytes)
     cycles += unaligned * profile.unaligned_burst_cycles
     served = max(served, queue_on_l2(profile, shared, size_bytes, is_store, now))
-    return max(cycles, served - now), latency, _instructions(profile, bursts, planes, rows, indexed)
+    return max(cycles, served - now), latency

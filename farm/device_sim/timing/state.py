@@ -1,6 +1,7 @@
 """What the timing engine remembers, laid out as arrays for compiled code."""
 
 from math import prod
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,10 @@ from farm.device_sim.scalars import ceil_div
 # These two trade the L2 model's detail for its speed. Neither describes the chip.
 MAX_L2_BLOCKS = 1 << 21  # per tensor; past this, blocks are made larger
 _WIDE_COPY_LINES = 4  # a copy this wide shares few of its lines with its neighbours
+
+# These change the engine's speed, and no result. The first two are powers of two.
+REMEMBERED_COSTS = REMEMBERED_RUNS = 512
+_STEERING_REGISTERS = 4096  # of all loops together
 
 NEVER = np.inf
 RUNNING, BLOCKED, DONE = range(3)
@@ -37,8 +42,29 @@ CORE = _record(
     launched="f8",
     finished="f8",
     task_cycles="f8",
-    address="i8",
+    step="i8",  # its place in the plan
     status="i8",
+)
+TURN = _record(time="f8", core="i8")
+# What a step costs. A copy to or from global memory has only its shape here, as the rest of its
+# cost depends on where it starts and on what L2 holds.
+COST = _record(
+    key="i8",  # a hash of the step and of its watched registers
+    is_pinned="i8",  # an unrolled loop refers to it
+    cycles="f8",  # for which it holds its pipe; for such a copy, at its path's rate
+    latency="f8",
+    issue_cycles="f8",
+    in_order="i8",  # it cannot finish before the last write that its pipe made to the same slot
+    size_bytes="i8",
+    lowest="i8",  # the elements that it reaches, counted from its first
+    highest="i8",
+    bursts="i8",
+    burst_bytes="i8",
+    pitch_bytes="i8",  # from one burst to the next
+    converts="i8",
+    rectangle_rows="i8",  # L2 sees the copy as rectangles of this many bursts each
+    rectangles=("i8", 3),  # how many there are along each of the three leading axes
+    rectangle_strides=("i8", 3),  # in bytes
 )
 # When a slot's last write and last read end, and the pipe that wrote it.
 LOCK = _record(written="f8", read="f8", writer="i8")
@@ -54,8 +80,11 @@ TENSOR = _record(
     blocks_across="i8",
     first_block="i8",
     bypass="i8",
+    per_row_bytes="f8",  # the reciprocals of three of these sizes
+    per_block_rows="f8",
+    per_block_bytes="f8",
 )
-BLOCK = _record(arrives="f8", readers="i8", older="i4", newer="i4", size_bytes="i4", state="i4")
+BLOCK = _record(arrives="f8", readers="i8", older="u4", newer="u4", size_bytes="i4", state="i4")
 # The queues that all cores share, and the totals over all cores.
 SHARED = _record(
     hbm_free="f8",  # when HBM has served all that it was asked for
@@ -73,11 +102,22 @@ SHARED = _record(
     events="i8",
 )
 EVENT = _record(start="f8", end="f8", core="i4", pipe="i4", address="i8")
+# A run of a loop: a hash of its steering registers, and the first step of its copy.
+RUN = _record(key="i8", copy="i8")
+USED = _record(steps="i8", steering="i8", pinned_costs="i8")
+
+
+class Unrolling(NamedTuple):
+    runs: np.ndarray
+    steering: np.ndarray  # the registers that steer each loop, one loop after another
+    steers: np.ndarray  # per register: the last loop that it was found to steer
+    registers: np.ndarray  # those of a spare core, which runs a loop ahead of time
+    used: np.ndarray
 
 
 class State(NamedTuple):
     cores: np.ndarray
-    wake: np.ndarray  # per core: when its next load starts, or NEVER if it cannot run
+    turns: np.ndarray  # when each core goes on, as turns.py keeps it
     registers: np.ndarray
     locks: np.ndarray  # per core and lock
     flags: np.ndarray  # per core and flag: when it was set, or NEVER
@@ -87,19 +127,22 @@ class State(NamedTuple):
     blocks: np.ndarray  # those in L2 form a ring in order of use, which starts at block 0
     last_read: np.ndarray  # per core and tensor: the block of its latest load
     shared: np.ndarray
+    costs: np.ndarray
+    unrolling: Unrolling
     regions: np.ndarray  # room for the operands of the current instruction
     events: np.ndarray
 
 
 _DERIVED = ("hbm_bytes_per_cycle", "block_launch_cycles", "launch_cycles")
 _CONSTANTS = _record(**dict.fromkeys([*Constants.model_fields, *_DERIVED], "f8"))
+_constants_in = itemgetter(*Constants.model_fields)
 
 
 def constants_of(profile: Profile, launch: float) -> np.ndarray:
     """The record that the engine calls `profile`: every constant, and the derived ones."""
     hbm_bytes_per_cycle = profile.hbm_gb_per_s * 1e3 / profile.clock_mhz
     derived = (hbm_bytes_per_cycle, profile.block_launch_us * profile.clock_mhz, launch)
-    return np.array([(*profile.constants().values(), *derived)], _CONSTANTS)
+    return np.array([_constants_in(vars(profile)) + derived], _CONSTANTS)
 
 
 def launch_cycles(program: Program, profile: Profile, warm: bool) -> float:
@@ -128,14 +171,35 @@ def _block_table(program: Program, line_bytes: int) -> tuple[np.ndarray, int]:
             rows, width = (2 * rows, width) if rows < total_rows else (rows, 2 * width)
         across = ceil_div(row_bytes, width)
         geometry = (total_rows, row_bytes, rows, width, across)
-        table.append((prod(tensor.shape), *geometry, next_block, tensor.bypass_l2))
+        reciprocals = (1 / row_bytes, 1 / rows, 1 / width)
+        table.append((prod(tensor.shape), *geometry, next_block, tensor.bypass_l2, *reciprocals))
         next_block += across * ceil_div(total_rows, rows)
     return np.array(table, TENSOR), next_block
 
 
+def _signal_count(program: Program) -> int:
+    """Kernels use few of the cross-core flags, and clearing all would slow a short run."""
+    if not program.uses(isa.SIGNAL, isa.WAIT_SIGNAL):
+        return 0
+    opcodes = program.code[:, isa.OPCODE]
+    rows = (opcodes == isa.SIGNAL) | (opcodes == isa.WAIT_SIGNAL)
+    return 1 + int(program.code[rows, isa.FLAG].max())
+
+
+def _start_unrolling(registers: int, planned_steps: int) -> Unrolling:
+    return Unrolling(
+        runs=np.zeros(REMEMBERED_RUNS, RUN),
+        steering=np.empty(_STEERING_REGISTERS, np.int64),
+        steers=np.zeros(registers, np.int64),
+        registers=np.zeros((1, registers), np.int64),
+        used=np.array([(planned_steps, 0, 0)], USED),
+    )
+
+
 def start_state(
-    program: Program, profile: Profile, launch: float, max_events: int, earlier: State | None
-) -> State:
+    program: Program, planned_steps: int, profile: Profile, launch: float, max_events: int,
+    earlier: State | None,
+) -> State:  # fmt: skip
     """The chip at launch. L2 is empty, or as an `earlier` launch left it."""
     count = program.cube_cores + program.vector_cores
     cores = np.zeros(count, CORE)
@@ -153,19 +217,20 @@ def start_state(
         blocks["arrives"], blocks["readers"] = -NEVER, 0
         shared["resident_bytes"] = earlier.shared["resident_bytes"]
     flags = isa.PIPE_COUNT**2 * isa.FLAG_IDS * program.uses(isa.SET_FLAG, isa.WAIT_FLAG)
-    signals = isa.SIGNAL_IDS * program.uses(isa.SIGNAL, isa.WAIT_SIGNAL)
     return State(
         cores=cores,
-        wake=cores["launched"].copy(),
+        turns=np.zeros(2 << count.bit_length(), TURN),
         registers=registers,
         locks=np.zeros((count, program.locks), LOCK),
         flags=np.full((count, flags), NEVER),
-        signals=np.zeros((count, signals), SIGNAL),
+        signals=np.zeros((count, _signal_count(program)), SIGNAL),
         barrier_arrivals=np.zeros(isa.BOTH_KINDS + 1, np.int64),
         tensors=tensors,
         blocks=blocks,
         last_read=np.zeros((count, len(tensors)), np.int64),
         shared=shared,
+        costs=np.zeros(REMEMBERED_COSTS, COST),
+        unrolling=_start_unrolling(registers.shape[1], planned_steps),
         regions=np.zeros(isa.MOST_OPERANDS, REGION),
         events=np.zeros(max_events, EVENT),
     )
