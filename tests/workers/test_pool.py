@@ -1,4 +1,6 @@
 import os
+import re
+from importlib.metadata import version
 from pathlib import Path
 
 import psutil
@@ -107,6 +109,7 @@ def test_ray_replaces_lost_actors_stays_on_loopback_and_leaves_nothing():
         outcomes = run(pool, [task(*pair) for pair in enumerate(kernels)])
         processes = started_since(others)
         private_home = Path(processes[0].environ()["HOME"])
+        commands = " ".join(word for process in processes for word in process.cmdline()[:4])
         pids = {process.pid for process in processes}
         addresses = {
             address.ip.removeprefix("::ffff:")
@@ -122,6 +125,8 @@ def test_ray_replaces_lost_actors_stays_on_loopback_and_leaves_nothing():
     assert addresses == {"127.0.0.1"}
     assert len(processes) > 4 and not alive(processes)
     assert not private_home.exists()
+    if version("ray").startswith("2.61."):
+        assert not re.search(r"monitor\.py|dashboard\.py|ray::\w+Agent", commands)
 
 
 def test_the_users_ray_settings_do_not_reach_the_embedded_ray(tmp_path):

@@ -39,7 +39,7 @@ class Actors:
     def __init__(self, loop: Loop, order: StartWorkers) -> None:
         self._loop = loop
         self._order = order
-        self._actor_class = ray.remote(Actor)
+        self._actor_class = ray.remote(enable_task_events=False)(Actor)
         self._joining: list[Worker] = []
         self._working: dict[str, Worker] = {}
         self._nobody_joins = Countdown(JOIN_LIMIT_S)

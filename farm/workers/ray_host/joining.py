@@ -14,11 +14,13 @@ import ray
 from farm.base.errors import FarmError
 from farm.workers.address import AUTO, reach
 from farm.workers.messages import Connect
+from farm.workers.ray_host.bare_node import bare_node
 
 _OBJECT_STORE_BYTES = 100 * 2**20  # batches are small; the default is a third of all memory
 _GUEST_NAME = "farm-driver"
 
 
+@bare_node()
 def start_embedded(order: Connect) -> None:
     ray.init(
         address="local",
