@@ -109,7 +109,7 @@ def test_ray_replaces_lost_actors_stays_on_loopback_and_leaves_nothing():
         outcomes = run(pool, [task(*pair) for pair in enumerate(kernels)])
         processes = started_since(others)
         private_home = Path(processes[0].environ()["HOME"])
-        commands = " ".join(word for process in processes for word in process.cmdline()[:4])
+        commands = str([each.as_dict(["cmdline"]) for each in processes])
         pids = {process.pid for process in processes}
         addresses = {
             address.ip.removeprefix("::ffff:")
@@ -126,7 +126,7 @@ def test_ray_replaces_lost_actors_stays_on_loopback_and_leaves_nothing():
     assert len(processes) > 4 and not alive(processes)
     assert not private_home.exists()
     if version("ray").startswith("2.61."):
-        assert not re.search(r"monitor\.py|dashboard\.py|ray::\w+Agent", commands)
+        assert not re.search(r"(monitor|dashboard|agent|main)\.py|ray::\w+Agent", commands)
 
 
 def test_the_users_ray_settings_do_not_reach_the_embedded_ray(tmp_path):

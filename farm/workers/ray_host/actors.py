@@ -39,7 +39,7 @@ class Actors:
     def __init__(self, loop: Loop, order: StartWorkers) -> None:
         self._loop = loop
         self._order = order
-        self._actor_class = ray.remote(enable_task_events=False)(Actor)
+        self._actor_class = ray.remote(Actor)
         self._joining: list[Worker] = []
         self._working: dict[str, Worker] = {}
         self._nobody_joins = Countdown(JOIN_LIMIT_S)
@@ -75,6 +75,7 @@ class Actors:
 
     def _start_actor(self, **options: Any) -> None:
         name = next(_names)
+        options["enable_task_events"] = False  # only Ray's dashboard reads them
         worker = Worker(name, self._actor_class.options(**options).remote(name, self._order.setup))
         self._joining.append(worker)
         self._loop.when_answered(worker.actor.join.remote(), partial(self._joined, worker))

@@ -52,8 +52,9 @@ def _without_agents(command: list[str]) -> list[str]:
     flags = dict(argument.partition("=")[::2] for argument in command)
     if _AGENT_FLAGS[0] not in flags:
         return command
+    raylet: Any = ray._raylet
     for port in ("METRICS_AGENT", "METRICS_EXPORT", "DASHBOARD_AGENT_LISTEN", "RUNTIME_ENV_AGENT"):
-        name = getattr(ray._raylet, f"{port}_PORT_NAME")
-        ray._raylet.persist_port(flags["--session_dir"], flags["--node_id"], name, _NOT_IN_USE)
+        name = getattr(raylet, f"{port}_PORT_NAME")
+        raylet.persist_port(flags["--session_dir"], flags["--node_id"], name, _NOT_IN_USE)
     kept = [argument for argument in command if not argument.startswith(_AGENT_FLAGS)]
     return kept + [f"{flag}={_IDLE_AGENT}" for flag in _AGENT_FLAGS]
