@@ -89,6 +89,10 @@ class RunWriter:
         """Add this many results at once. A column that is left out is NULL."""
         if not _COLUMNS.issuperset(columns):
             raise ValueError(f"not in the schema: {sorted(set(columns) - _COLUMNS)}")
+        if rows > (room := max(1, FLUSH_ROWS - self._unwritten.rows)):
+            self.extend({name: values[:room] for name, values in columns.items()}, room)
+            self.extend({name: values[room:] for name, values in columns.items()}, rows - room)
+            return
         first_ns = self._next_ns()
         self._last_ns += rows - 1
         stamped = {
