@@ -42,11 +42,19 @@ def connect() -> Iterator[duckdb.DuckDBPyConnection]:
             raise
 
 
-def scan(files: Sequence[Path], schema: pa.Schema, *, with_filename: bool = False) -> str:
+def scan(
+    files: Sequence[Path],
+    schema: pa.Schema,
+    *,
+    with_filename: bool = False,
+    with_file_index: bool = False,
+) -> str:
     """A subquery with exactly the schema's columns, whichever of them the files have."""
     types = {column.name: SQL_TYPES[column.type] for column in schema}
+    extra = {"filename": "VARCHAR"} if with_filename else {}
+    extra |= {"file_index": "UBIGINT"} if with_file_index else {}  # the file's place in `files`
     if not files:
-        types |= {"filename": "VARCHAR"} if with_filename else {}
+        types |= extra
         nulls = ", ".join(f'NULL::{kind} AS "{name}"' for name, kind in types.items())
         return f"(SELECT {nulls} WHERE false)"
     # Given the schema, DuckDB opens no file to plan a query. `union_by_name` opens every one.
@@ -56,7 +64,7 @@ def scan(files: Sequence[Path], schema: pa.Schema, *, with_filename: bool = Fals
     )
     paths = ", ".join(literal(glob.escape(str(file))) for file in files)
     options = f"schema = MAP {{{columns}}}, hive_partitioning = false"
-    return f"(SELECT *{', filename' * with_filename} FROM read_parquet([{paths}], {options}))"
+    return f"(SELECT {', '.join(['*', *extra])} FROM read_parquet([{paths}], {options}))"
 
 
 def plain_message(error: Exception) -> str:

@@ -12,6 +12,7 @@ sorting a million rows takes longer than all the rest of a summary.
 """
 
 USABLE = "('passed', 'unchecked')"
+IS_VERDICT = "status IN ('passed', 'failed')"
 
 # A verdict holds only for the code and profile that earned it. A script's rows do not record their
 # source, so each run of a script is a version of its own.
@@ -41,15 +42,17 @@ FROM checked.results SEMI JOIN (FROM checked.results WHERE status = 'failed') US
 GROUP BY trial_id, problem_id, base_trial_id, version, seed, tolerance QUALIFY verdict = 'failed'
 """
 
-# A failure disproves its configuration and its Program on all inputs. The only rows that it spares
-# have other tolerances, which the failed trial has met.
-_DISPROVED = f"""
+
+def _disproved(rows: str = "stored.results") -> str:
+    """A failure disproves its configuration and its Program on all inputs. The only rows that it
+    spares have other tolerances, which the failed trial has met."""
+    return f"""
 WITH known AS (
     SELECT * RENAME (problem_id AS its_problem_id, seed AS its_seed, base_trial_id AS base)
     FROM failures
 ), suspects AS (
-    FROM stored.results JOIN known ON base_trial_id = base
-    UNION ALL FROM (FROM stored.results WHERE problem_params IS NOT NULL)
+    FROM {rows} JOIN known ON base_trial_id = base
+    UNION ALL FROM (FROM {rows} WHERE problem_params IS NOT NULL)
     JOIN known ON {_SAME_WORK} = same_work
 )
 SELECT run_id, recorded_ns, COLUMNS('^failed_') FROM suspects
@@ -59,6 +62,7 @@ QUALIFY row_number() OVER (PARTITION BY run_id, recorded_ns ORDER BY
     its_problem_id <> problem_id, base <> base_trial_id, hash(rtol, atol) <> tolerance,
     its_seed <> seed, failed_ns) = 1
 """
+
 
 # The `results` view lets an earlier pass stand for a newer timing, so a run must do the same.
 _CHECK = f"hash(trial_id, {VERSION}, rtol, atol) AS check_hash"
@@ -72,18 +76,26 @@ FROM (SELECT run_id, recorded_ns, {_CHECK} FROM stored.results WHERE status = 'u
 JOIN passes USING (check_hash) WHERE passed_ns < recorded_ns GROUP BY ALL
 """
 
+_CODE = "timing, op, kernel, device, simulator_digest, source_digest, profile_digest"
+VERSION_KEYS = (*_CODE.split(", "), "unshipped_digest", "run_id")
+
+
+def versions_in(rows: str = "stored.results") -> str:
+    """Each version of the code that a run used, and when it last did."""
+    return f"(SELECT {', '.join(VERSION_KEYS)}, max(recorded_ns) AS ns FROM {rows} GROUP BY ALL)"
+
+
 # In a store, times compare only if they come from the simulator, source and profile stored last.
 # Files that the fingerprint lacks must be as the kernel's last run found them.
-_CODE = "timing, op, kernel, device, simulator_digest, source_digest, profile_digest"
 _FRESH = f"""hash({_CODE}) IN (
-SELECT hash({_CODE}) FROM (SELECT {_CODE}, max(recorded_ns) AS ns FROM stored.results GROUP BY ALL)
+SELECT hash({_CODE}) FROM versions
 QUALIFY (simulator_digest, source_digest, profile_digest) IS NOT DISTINCT FROM (
     arg_max_null(simulator_digest, ns) OVER (PARTITION BY timing),
     arg_max_null(source_digest, ns) OVER (PARTITION BY timing, op, kernel),
     arg_max_null(profile_digest, ns) OVER (PARTITION BY device)))
 AND (unshipped_digest IS NULL OR hash(op, kernel, unshipped_digest) IN (
-    SELECT hash(op, kernel, unshipped_digest) FROM stored.results WHERE unshipped_digest IS NOT NULL
-    QUALIFY run_id = arg_max(run_id, recorded_ns) OVER (PARTITION BY op, kernel)))
+    SELECT hash(op, kernel, unshipped_digest) FROM versions WHERE unshipped_digest IS NOT NULL
+    QUALIFY run_id = arg_max(run_id, ns) OVER (PARTITION BY op, kernel)))
 """
 
 
@@ -102,14 +114,18 @@ def of_runs(rows: str = "history") -> str:
     FROM {rows} r LEFT JOIN passed_earlier USING (run_id, recorded_ns)""")
 
 
-OF_STORE = f"""
-WITH failures AS MATERIALIZED ({_FAILURES}), disproved AS MATERIALIZED ({_DISPROVED})
-FROM {_standings("SELECT *, status AS stored_status FROM results", _FRESH)}
+def of_store(results: str = "results", rows: str = "stored.results", versions: str = "") -> str:
+    """The standings of these `results`, which were picked from these stored `rows`."""
+    return f"""
+WITH failures AS MATERIALIZED ({_FAILURES}), disproved AS MATERIALIZED ({_disproved(rows)}),
+     versions AS MATERIALIZED (FROM {versions or versions_in()})
+FROM {_standings(f"SELECT *, status AS stored_status FROM {results}", _FRESH)}
 """
+
 
 # A run's standings are read several times, so its small tables are computed only once.
 DEFINE_FOR_RUN = f"""
-CREATE TABLE failures AS {_FAILURES}; CREATE TABLE disproved AS {_DISPROVED};
+CREATE TABLE failures AS {_FAILURES}; CREATE TABLE disproved AS {_disproved()};
 CREATE TABLE passed_earlier AS {_PASSED_EARLIER}; CREATE VIEW standings AS FROM {of_runs()}
 """
 

@@ -16,8 +16,10 @@ from duckdb import DuckDBPyConnection as Connection
 from farm.base.errors import InputError, unknown_word
 from farm.store import reuse, standings, upkeep
 from farm.store.folder import Folder, span
+from farm.store.quick_best import define_best
 from farm.store.schema import RESULT_SCHEMA, RUN_SCHEMA
 from farm.store.sql import UnreadableError, connect, literal, scan
+from farm.store.standings import IS_VERDICT
 from farm.store.views import DEFINITIONS, SUPERSEDED, TRIAL_HASHES, VIEWS
 from farm.store.writer import RunWriter
 
@@ -27,8 +29,8 @@ Params = Sequence[Any] | Mapping[str, Any]
 # With these words, a query can reach a view without naming it.
 _CATALOG_WORDS = r"\b(show|describe|pragma|information_schema|duckdb_|sqlite_|pg_|query)"
 _MISTAKES = (duckdb.ParserException, duckdb.CatalogException, duckdb.BinderException)
-
-_IS_VERDICT = "status IN ('passed', 'failed')"
+# A query that matches this reads `best`, which is then worth working out beforehand.
+_READS_BEST = r"\b(from|join)\s+best\b"
 
 
 class Ask(Protocol):
@@ -59,7 +61,8 @@ class Store:
 
         Returns the last statement's rows. Bad SQL raises InputError.
         """
-        return self._examine(None, _named_in(sql), lambda ask: ask(sql, params))
+        reads_best = bool(re.search(_READS_BEST, sql.lower()))
+        return self._examine(None, _named_in(sql), lambda ask: ask(sql, params), reads_best)
 
     def examine(self, run_id: str, read: Callable[[Ask], T]) -> T:
         """Call `read` with a function like `query`, whose calls share their tables and rows.
@@ -72,15 +75,23 @@ class Store:
         """Like `examine`, with the `standings` of one run, or of the store if `run_id` is None."""
         return self._examine(run_id, ["results"] * (run_id is None) + ["standings"], read)
 
-    def _examine(self, run_id: str | None, views: Sequence[str], read: Callable[[Ask], T]) -> T:
+    def _examine(
+        self,
+        run_id: str | None,
+        views: Sequence[str],
+        read: Callable[[Ask], T],
+        reads_best: bool = False,
+    ) -> T:
         ranks = any(name == "standings" or "checked.results" in DEFINITIONS[name] for name in views)
 
         def attempt() -> T:
             with connect() as connection:
-                self._open_files(connection, run_id, with_verdicts=ranks)
+                parts = self._open_files(connection, run_id, with_verdicts=ranks)
                 for name in views:
                     if name == "standings":
                         _define_standings(connection, run_id)
+                    elif name == "best" and reads_best:
+                        define_best(connection, parts)
                     else:
                         connection.execute(f"CREATE VIEW {name} AS {DEFINITIONS[name]}")
                 return read(partial(_query, connection))
@@ -180,27 +191,31 @@ class Store:
             ).fetchall()
         return int(newest_ns)
 
-    def _open_files(self, connection: Connection, run_id: str | None, with_verdicts: bool) -> None:
+    def _open_files(
+        self, connection: Connection, run_id: str | None, with_verdicts: bool
+    ) -> list[Path]:
+        """Returns the parts of `stored.results`."""
         # Parts are listed before runs: a run's file is written first, so no row lacks its run.
         parts, only = self._folder.files("results"), ""
         connection.execute("CREATE SCHEMA stored; CREATE SCHEMA checked")
         if with_verdicts:
             # `checked.results` has every run's verdicts. Most parts hold none, and are left out.
             rows = scan(parts, RESULT_SCHEMA, with_filename=True)
-            found = connection.execute(f"SELECT DISTINCT filename FROM {rows} WHERE {_IS_VERDICT}")
+            found = connection.execute(f"SELECT DISTINCT filename FROM {rows} WHERE {IS_VERDICT}")
             rows = scan(sorted(Path(name) for (name,) in found.fetchall()), RESULT_SCHEMA)
-            connection.execute(f"CREATE VIEW checked.results AS FROM {rows} WHERE {_IS_VERDICT}")
+            connection.execute(f"CREATE VIEW checked.results AS FROM {rows} WHERE {IS_VERDICT}")
         if run_id is not None:
             parts = [part for part in parts if span(part).run_id == run_id or span(part).first < 0]
             only = f"WHERE run_id = {literal(run_id)}"
         results, runs = scan(parts, RESULT_SCHEMA), scan(self._folder.files("runs"), RUN_SCHEMA)
         connection.execute(f"CREATE VIEW stored.results AS FROM {results} {only}")
         connection.execute(f"CREATE VIEW stored.runs AS FROM {runs} {only}")
+        return parts
 
 
 def _define_standings(connection: Connection, run_id: str | None) -> None:
     if run_id is None:
-        connection.execute(f"CREATE VIEW standings AS {standings.OF_STORE}")
+        connection.execute(f"CREATE VIEW standings AS {standings.of_store()}")
         return
     # NumPy sorts a million hashes several times faster than DuckDB groups them.
     hashes = np.sort(connection.sql(TRIAL_HASHES).fetchnumpy()["trial_hash"])

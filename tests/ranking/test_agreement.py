@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 import farm
 from farm.cli import app
 from farm.runs.checks import next_checks
-from farm.store import Store
+from farm.store import Store, quick_best, writer
 
 pytestmark = pytest.mark.slow
 
@@ -150,6 +150,40 @@ def test_every_command_names_the_same_winners(workspace):
         assert sorted(re.findall(r"<td>(t\d[\w.]+)</td>", table)) == winner_ids(order)
         [chart] = farm.roofline(run).charts
         assert sorted(point.trial_id for point in chart.points) == winner_ids(order)
+
+
+def drifted(rows, chance):
+    """Some of a run's rows, in parts of any size, at other times and perhaps with new code."""
+    simulator, speed = chance.choices("12", (5, 1))[0], chance.choice((0.5, 1, 1, 2))
+    kept = [row for row in rows if chance.random() < 0.8 and int(row["shape"][0]) <= 12]
+    for row in kept:
+        runtime_us = None if row["status"] == "error" else row["runtime_us"] * speed
+        yield row | {"runtime_us": runtime_us, "simulator_digest": simulator}
+
+
+def test_the_short_cut_to_best_agrees_with_the_view(workspace, monkeypatch):
+    chance, store = random.Random(1), Store()
+
+    def agree():
+        # Quotes hide the name from the short cut.
+        plain = store.query('FROM "best" ORDER BY problem_id')
+        for share in (1, 0):
+            monkeypatch.setattr(quick_best, "MOST_CONTENDERS", share)
+            assert store.query("FROM best ORDER BY problem_id") == plain
+        return len(plain)
+
+    assert not agree()
+    for _ in range(RUNS):
+        monkeypatch.setattr(writer, "FLUSH_ROWS", chance.choice((2, 3, 40)))
+        record(list(drifted(random_run(chance), chance)))
+        assert agree()
+    store.remove_run("latest")
+    assert agree()
+    chance.choice(sorted(store.path.glob("results/*.parquet"))).write_text("damaged")
+    store.query("FROM best")
+    assert store.damaged and agree()
+    store.compact()
+    assert agree()
 
 
 JOB = """
