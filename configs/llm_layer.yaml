@@ -1,9 +1,10 @@
 # One layer of a 7B model (hidden size 4096, 32 heads of 128, feed-forward size 11008) at 1, 16, 128
-# and 4096 tokens, with automatic tiles. Checking the largest shapes in float64 takes many minutes,
-# so this job only times; set `verify: 1` to check each winner.
+# and 4096 tokens, each with a guided search. Checking the largest shapes in float64 takes many
+# minutes, so this job only times; set `verify: 1` to check each winner.
 name: llm_layer
 devices: [ascend910b3]
 verify: none
+search: guided
 sweeps:
   - op: rms_norm
     name: norm
@@ -13,7 +14,7 @@ sweeps:
     name: qkv_out_gate_up
     shapes: {m: *tokens, k: 4096, n: [12288, 4096, 11008]}
     dtypes: bfloat16
-    params: {b_trans: true, swizzle: [1, 4]}
+    params: {b_trans: true}
   - op: attention
     name: attention
     shapes:  # the last tokens of a context of 4096
@@ -32,7 +33,7 @@ sweeps:
     name: down
     shapes: {m: *tokens, k: 11008, n: 4096}
     dtypes: bfloat16
-    params: {b_trans: true, swizzle: [1, 4]}
+    params: {b_trans: true}
   - op: add
     name: residual
     shapes: {i: *tokens, j: 4096}

@@ -1,4 +1,5 @@
-# Time every matmul configuration, then check each problem's fastest until ten have passed.
+# Time two grids of matmul configurations, and search the whole space of some skinny products. Then
+# check each problem's fastest until ten have passed.
 name: matmul_sweep
 devices: [ascend910b3]
 verify: 10
@@ -20,5 +21,5 @@ sweeps:
     name: skinny
     shapes: {m: [16, 128], k: 6144, n: 256}
     dtypes: [float16, int8]
-    tiles: auto
-    params: {b_trans: true, split_k: [1, 4]}
+    params: {b_trans: true}
+    search: guided

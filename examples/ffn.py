@@ -1,7 +1,7 @@
 """A gated feed-forward layer: (silu(x @ gate) * (x @ up)) @ down.
 
 farm run examples/ffn.py        check it, and see its simulated time
-farm submit examples/ffn.yaml   tune its three tiles, one at a time
+farm submit examples/ffn.yaml   tune its three tiles
 """
 
 import os

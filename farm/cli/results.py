@@ -56,6 +56,7 @@ def summary(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Show a run's failures, best trials and refusals."""
+    from farm.report.rates import with_rates
     from farm.report.text.summary import MAX_PROBLEMS, MAX_TIES, headlines, summary_lines
     from farm.store import Store
     from farm.store.queries import summarise
@@ -65,7 +66,7 @@ def summary(
         print_lines(summary_lines(found, page_width()))
     else:
         print(*headlines(found.run), sep="\n", file=sys.stderr)
-        print_table(found.problems, form)
+        print_table(with_rates(found), form)
 
 
 def _read_sql(sql: str | None, file: Path | None) -> str:

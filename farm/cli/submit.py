@@ -69,6 +69,9 @@ def _print_estimate(estimate: farm.Estimate, form: Format) -> None:
     ]
     print(f"Dry run of {printable(estimate.job)}")
     print_lines(aligned([(name, f"{number:,}") for name, number in counts], right={1}))
+    if estimate.open_searches:
+        problems = counted(estimate.open_searches, "problem")
+        print(f"The search of {problems} chooses trials as it goes, so their number is a guess.")
     if estimate.sampled:
         print("Legal and invalid trials are estimated from a sample.")
     if estimate.estimated_s:

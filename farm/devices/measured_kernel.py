@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -85,6 +85,11 @@ class MeasuredKernel(Kernel["Hardware", Prepared]):
 
     def auto_tiles(self, case: Case, chip: Hardware) -> Sequence[Tile]:
         return self.spec.auto_tiles(case) if self.spec.auto_tiles else [()]
+
+    def free_values(self, name: str, chip: Hardware) -> Sequence[Any]:
+        if name == "cores" and chip.cores > 1:
+            return ("all", chip.cores // 2)
+        return (1, 4, 8) if name == "swizzle" else super().free_values(name, chip)
 
     def cost_s(self, case: Case, verify: bool) -> float:
         return BUDGET_S

@@ -25,6 +25,14 @@ class Setting:
     swept: bool = True  # else it is there only for a kernel that runs once for each problem
 
 
+@dataclass(frozen=True)
+class Guidance:
+    """What a guided sweep says about its configurations. An axis that it lacks is free."""
+
+    listed: Mapping[str, Any]  # the values of `tile`, `loop_order`, and each choice or slot
+    budget: int | None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Block:
     """The part of a sweep whose shapes have one rank, and whose kernels have the same axes."""
@@ -45,6 +53,7 @@ class Block:
     timeout_s: float
     file: YamlFile
     keys: Keys
+    guidance: Guidance | None = None  # if it is searched; its settings are then only its problems
 
     @property
     def op(self) -> Op:

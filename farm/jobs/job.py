@@ -1,8 +1,9 @@
 """A job: the checked contents of one YAML file."""
 
 import os
-from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,8 +17,11 @@ from farm.devices.simulated import SimulatedDevice
 from farm.devices.trial import Trial
 from farm.jobs import expansion
 from farm.jobs.cross_product import CrossProduct
-from farm.jobs.model import JobModel
+from farm.jobs.grids import Grid
+from farm.jobs.model import JobModel, SweepModel
+from farm.jobs.searches import Search, searches_of
 from farm.jobs.sweep import read_sweep
+from farm.jobs.untried import untried_axes
 from farm.jobs.user_kernels import UserKernels
 from farm.jobs.values import items, word
 from farm.jobs.verification import check_host_memory
@@ -39,6 +43,8 @@ class Job:
     verify: Literal["all", "none"] | int  # N: check each problem's fastest until N pass
     devices: Mapping[str, Device]  # by name
     load_limit_s: float  # for each question about users' code
+    searches: tuple[Search, ...] = field(default=(), repr=False)  # of its guided sweeps
+    notes: tuple[str, ...] = ()  # for its summary
     _products: tuple[CrossProduct, ...] = field(repr=False)
     _count: int = field(repr=False)
 
@@ -48,10 +54,16 @@ class Job:
 
     @property
     def has_user_code(self) -> bool:
-        return not all(product.block.like.is_built_in for product in self._products)
+        blocks = (each.block for its in (self._products, self.searches) for each in its)
+        return not all(block.like.is_built_in for block in blocks)
+
+    @cached_property
+    def expected_trials(self) -> int:
+        """Those of `count()`, and about as many as its searches will choose."""
+        return self._count + sum(search.expected_trials for search in self.searches)
 
     def count(self) -> int:
-        """How many trials `trials()` gives; at least one."""
+        """How many trials `trials()` gives. Those of a guided sweep are not among them."""
         return self._count
 
     def trials(self, *, measured: bool | str | None = None) -> Iterator[Trial]:
@@ -99,12 +111,17 @@ def job_of(file: YamlFile, hardware: HardwareFinder = hardware_here, to_run: boo
         blocks = [
             block
             for keys, sweep in items(file, ("sweeps",), model.sweeps)
-            for block in read_sweep(file, keys, sweep, model.timeout, devices, users)
+            for block in read_sweep(
+                file, keys, _inheriting(sweep, model), model.timeout, devices, users
+            )
         ]
-        products = tuple(CrossProduct(block, model.seed) for block in blocks)
+        products = tuple(CrossProduct(block, model.seed) for block in blocks if not block.guidance)
         count = expansion.count(products)
+        searches = searches_of([block for block in blocks if block.guidance], model.seed)
         if to_run:  # a stored job is also read again, to explain or export its trials
-            check_host_memory(products, model.verify != "none", inspector)
+            check_host_memory(
+                [*products, *_problems_of(searches)], model.verify != "none", inspector
+            )
     return Job(
         name=file.path.stem if model.name is None else file.as_typed(("name",)),
         path=file.path,
@@ -113,9 +130,28 @@ def job_of(file: YamlFile, hardware: HardwareFinder = hardware_here, to_run: boo
         verify=model.verify,
         devices={name: device for block in blocks for name, device in block.devices.items()},
         load_limit_s=load_limit_s,
+        searches=searches,
+        notes=untried_axes(blocks),
         _products=products,
         _count=count,
     )
+
+
+def _inheriting(sweep: SweepModel, job: JobModel) -> SweepModel:
+    is_own = "search" in sweep.model_fields_set or job.search == sweep.search
+    return sweep if is_own else sweep.model_copy(update={"search": job.search})
+
+
+def _problems_of(searches: Sequence[Search]) -> Iterator[CrossProduct]:
+    """For each guided block, a product with one point for each problem that it searches."""
+    by_block: dict[int, list[Search]] = {}
+    for search in searches:
+        by_block.setdefault(id(search.block), []).append(search)
+    for its in by_block.values():
+        block, listed = its[0].block, its[0].block.shapes
+        in_grid = (*block.keys, "shapes")
+        shapes = {s.shape: in_grid if isinstance(listed, Grid) else listed[s.shape] for s in its}
+        yield CrossProduct(replace(block, shapes=shapes, tiles=((),), where=None), its[0].seed)
 
 
 def recorded_profile(path: Path, text: str, name: str) -> Profile:

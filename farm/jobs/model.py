@@ -63,7 +63,8 @@ class SweepModel(_Section):
     dtypes: Any = None
     tiles: Any = None
     slots: dict[str, Any] = {}
-    search: Annotated[str, BeforeValidator(one_of("product", "each"))] = "product"
+    search: Annotated[str, BeforeValidator(one_of("product", "each", "guided"))] = "product"
+    budget: Annotated[int, BeforeValidator(lambda value: whole_number(value))] | None = None
     loop_orders: Any = None
     params: dict[str, Any] = {}
     where: Text | None = None
@@ -79,4 +80,5 @@ class JobModel(_Section):
     seed: Annotated[int, BeforeValidator(lambda value: whole_number(value, 0, 2**63 - 1))] = 0
     verify: Annotated[Literal["all", "none"] | int, BeforeValidator(_verify)] = 10
     timeout: Seconds = 300.0
+    search: Annotated[str, BeforeValidator(one_of("product", "guided"))] = "product"
     sweeps: Annotated[list[SweepModel], BeforeValidator(_listed)]

@@ -32,15 +32,49 @@ def read_settings(
     """By rank. `with_defaults` gives each problem a setting in which nothing is chosen."""
     asked = kernel.op.default_dtype if model.dtypes is None else model.dtypes
     dtypes = distinct(file, (*keys, "dtypes"), asked, partial(_dtype, kernel))
-    params = _read_params(file, (*keys, "params"), model.params, kernel, len(dtypes))
+    is_guided = model.search == "guided"
+    given = {
+        name: value
+        for name, value in model.params.items()
+        if not (is_guided and name in kernel.choices)
+    }
+    params = _read_params(file, (*keys, "params"), given, kernel, len(dtypes))
     combinations = [dict(zip(params, values, strict=True)) for values in product(*params.values())]
-    if kernel.slots:
+    if kernel.slots and not is_guided:
         slots = _slot_values(file, keys, model, kernel, len(dtypes) * len(combinations))
         combinations = [combination | its for combination in combinations for its in slots]
     return {
         rank: _settings(file, keys, kernel, shapes, dtypes, combinations, with_defaults)
         for rank, shapes in by_rank.items()
     }
+
+
+def read_choices(
+    file: YamlFile, keys: Keys, model: SweepModel, kernel: Kernel
+) -> dict[str, tuple[Any, ...]]:
+    """The values that a guided sweep lists for the kernel's choices and slots."""
+    listed = {
+        name: param_values(file, (*keys, "params", name), kernel.params[name], value)
+        for name, value in model.params.items()
+        if name in kernel.choices and kernel.takes_param(name)
+    }
+    return listed | _read_slots(file, keys, model, kernel)
+
+
+def setting_of(kernel: Kernel, case: Case, swept: bool = True) -> Setting:
+    """The setting with the case's dtype and params."""
+    params, canonical = kernel.params, kernel.op.canonical_params(case)
+    changed = {name: value for name, value in canonical.items() if value != params[name].default}
+    of_problem = {name for name in changed if params[name].of_problem}
+    return Setting(
+        case.dtype,
+        case.params,
+        canonical,
+        problem_key=params_key(changed, of_problem),
+        base_key=params_key(changed, of_problem - {"inputs"}),
+        configuration_key=params_key(changed, set(changed) - of_problem),
+        swept=swept,
+    )
 
 
 def param_values(file: YamlFile, keys: Keys, param: Param, value: Any) -> tuple[Any, ...]:
@@ -89,20 +123,26 @@ def _read_params(
     return values
 
 
-def _slot_values(
-    file: YamlFile, keys: Keys, model: SweepModel, kernel: Kernel, others: int
-) -> list[dict[str, Any]]:
-    slots = {
+def _read_slots(
+    file: YamlFile, keys: Keys, model: SweepModel, kernel: Kernel
+) -> dict[str, tuple[Any, ...]]:
+    return {
         name: read_slot(file, (*keys, "slots", name), model.slots[name], form)
         for name, form in kernel.slots.items()
     }
+
+
+def _slot_values(
+    file: YamlFile, keys: Keys, model: SweepModel, kernel: Kernel, others: int
+) -> list[dict[str, Any]]:
+    slots = _read_slots(file, keys, model, kernel)
     one_at_a_time = model.search == "each"
     count = others * (sum if one_at_a_time else prod)(map(len, slots.values()))
     if count > MAX_SETTINGS:
         raise file.error(
             (*keys, "slots"),
             f"{count:,} combinations of dtypes, params and slots; the limit is {MAX_SETTINGS:,}"
-            + ", so try `search: each`" * (not one_at_a_time),
+            + ", so try `search: guided` or `search: each`" * (not one_at_a_time),
         )
     if not one_at_a_time:
         return [dict(zip(slots, tiles, strict=True)) for tiles in product(*slots.values())]
@@ -140,17 +180,8 @@ def _settings(
     defaults = {name: its.default for name, its in params.items() if name not in of_problem}
     baselines = [typed | defaults for typed in combinations] if with_defaults else []
     for dtype, (at, typed) in product(dtypes, enumerate(combinations + baselines)):
-        canonical = op.canonical_params(Case(next(iter(shapes)), dtype, typed))
-        changed = {n: value for n, value in canonical.items() if value != params[n].default}
-        setting = Setting(
-            dtype,
-            typed,
-            canonical,
-            problem_key=params_key(changed, of_problem),
-            base_key=params_key(changed, of_problem - {"inputs"}),
-            configuration_key=params_key(changed, set(changed) - of_problem),
-            swept=at < len(combinations),
-        )
+        case = Case(next(iter(shapes)), dtype, typed)
+        setting = setting_of(kernel, case, swept=at < len(combinations))
         problem = problems.setdefault((dtype, setting.problem_key), {})
         problem.setdefault(setting.configuration_key, setting)
     return tuple(setting for problem in problems.values() for setting in problem.values())

@@ -3,15 +3,16 @@
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import permutations
+from typing import Any
 
 from farm.base.errors import InputError, unknown_word
 from farm.base.yaml_file import Keys, YamlFile
 from farm.devices.device import Device
 from farm.devices.simulated import built_in_device
-from farm.jobs.block import Block
+from farm.jobs.block import Block, Guidance
 from farm.jobs.grids import read_shapes, read_tiles
 from farm.jobs.model import SweepModel
-from farm.jobs.settings import param_values, read_settings
+from farm.jobs.settings import param_values, read_choices, read_settings
 from farm.jobs.user_kernels import UserKernels, check_users_kernels, is_reference
 from farm.jobs.values import choose, distinct, items, word
 from farm.ops import OPS
@@ -28,6 +29,10 @@ def read_sweep(
     users: UserKernels,
 ) -> list[Block]:
     """`devices` is empty if the job names none."""
+    if model.search == "guided" and model.sample is not None:
+        raise file.error((*keys, "sample"), "a guided search takes no sample; give it a `budget`")
+    if model.search != "guided" and model.budget is not None:
+        raise file.error((*keys, "budget"), "only `search: guided` has a budget; or use `sample`")
     with file.blame((*keys, "op")):
         op = users.op(model.op) if is_reference(model.op) else OPS[choose("op", OPS, model.op)]
     kernels = _kernels(file, keys, model, op, devices or [built_in_device(DEFAULT_DEVICE)], users)
@@ -136,7 +141,9 @@ def _blocks(
     settings = read_settings(file, keys, model, like, by_rank, with_defaults=runs_once)
     asked = "auto" if model.tiles is None else model.tiles
     tiles = read_tiles(file, (*keys, "tiles"), asked, like.tile_form)
-    if not like.takes_tile or (model.tiles is None and "tile" not in like.required):
+    # A slot may well be the setter that a tile would replace, so a sweep of slots frees no tile.
+    frees_tile = "tile" in like.required or (model.search == "guided" and not like.slots)
+    if not like.takes_tile or (model.tiles is None and not frees_tile):
         tiles = ((),)
     orders: tuple[str, ...] = ()
     if model.loop_orders is not None and like.takes_order:
@@ -145,6 +152,13 @@ def _blocks(
         orders = distinct(file, (*keys, "loop_orders"), model.loop_orders, parse)
     for rank, shapes in by_rank.items():
         natural = like.loop_axes(rank)
+        its_orders = tuple(its for its in orders if set(its) == set(natural)) or (natural,)
+        guidance = None
+        if model.search == "guided":
+            listed: dict[str, Any] = read_choices(file, keys, model, like)
+            listed |= {"tile": tiles} if tiles else {}
+            listed |= {"loop_order": its_orders} if orders or not like.takes_order else {}
+            guidance = Guidance(listed, model.budget)
         yield Block(
             label=like.op.name if model.name is None else file.as_typed((*keys, "name")),
             devices=devices,
@@ -154,7 +168,7 @@ def _blocks(
             shapes=shapes,
             settings=settings[rank],
             tiles=tiles,
-            loop_orders=tuple(its for its in orders if set(its) == set(natural)) or (natural,),
+            loop_orders=its_orders,
             where=model.where,
             sample=model.sample,
             rtol=model.rtol,
@@ -162,4 +176,5 @@ def _blocks(
             timeout_s=model.timeout or timeout_s,
             file=file,
             keys=keys,
+            guidance=guidance,
         )

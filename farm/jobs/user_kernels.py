@@ -56,7 +56,7 @@ class UserKernels:
         # If the kernel hangs or crashes, it is for each trial to report.
         with suppress(NoAnswer):
             facts = self._call(text, trying.facts_from, facts, cases, False)
-            if model.slots or model.tiles is not None:
+            if model.slots or model.tiles is not None or model.search == "guided":
                 facts = self._call(text, trying.facts_from, facts, cases, True)
         return self._kernel(keys, model, op, reference, facts)
 

@@ -51,6 +51,11 @@ def condition(connection: duckdb.DuckDBPyConnection, block: Block, points: str) 
     return f"coalesce({checked}, _tile = '')" if block.is_measured else checked
 
 
+def cannot_evaluate(block: Block, error: duckdb.Error) -> InputError:
+    cause = str(error).partition("\n")[0]
+    return block.error("where", f"cannot evaluate {block.where!r}: {cause}")
+
+
 def check(connection: duckdb.DuckDBPyConnection, condition: str, names: Sequence[str]) -> str:
     """The condition in parentheses, safe to put in a query. Raises InputError."""
     if len(condition) > MAX_LENGTH:

@@ -1,9 +1,11 @@
 """The plain records that ops and kernels exchange."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import prod
 from typing import Any
+
+import numpy as np
 
 from farm.device_sim.dtypes import DTYPES
 from farm.ops.tile_forms import Tile
@@ -20,6 +22,19 @@ class Case:
     params: Mapping[str, Any] = field(default_factory=dict)
     tile: Tile = ()  # empty if the trial sets no tile
     loop_order: str = ""
+
+
+@dataclass(frozen=True)
+class Configurations:
+    """Many configurations of one problem, by column."""
+
+    tiles: np.ndarray  # a row of sizes for each, as `size_rows` gives them
+    # For the loop order and each choice: its values, and which of them each configuration has.
+    choices: Mapping[str, tuple[Sequence[Any], np.ndarray]]
+
+    def column(self, name: str, as_number: Callable[[Any], Any] = int) -> np.ndarray:
+        values, positions = self.choices[name]
+        return np.array([as_number(value) for value in values])[positions]
 
 
 @dataclass(frozen=True)

@@ -7,18 +7,21 @@ and one workbench serve them all.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+import numpy as np
+
 from farm.base.errors import InputError, unknown_word
 from farm.device_sim import RuleViolation
-from farm.ops.case import Case
+from farm.ops.case import Case, Configurations
 from farm.ops.params import COMMON_CHOICES, Param, by_name
 from farm.ops.problem import Problem
-from farm.ops.tile_forms import Tile, TileForm
+from farm.ops.tile_forms import Tile, TileForm, size_rows
+from farm.search.space import Forecast
 
 if TYPE_CHECKING:
     from farm.ops.base import Op
@@ -82,6 +85,24 @@ class Kernel(ABC, Generic[Chip, Built]):
     @abstractmethod
     def auto_tiles(self, case: Case, chip: Chip) -> Sequence[Tile]:
         """The tiles that `tiles: auto` tries, the likeliest first."""
+
+    # These four serve a guided search. A kernel that overrides none of them can still be searched.
+
+    def free_tiles(self, case: Case, chip: Chip) -> np.ndarray:
+        """The tiles to search if the sweep lists none, likeliest first, as `size_rows` gives."""
+        return size_rows(self.tile_form, self.auto_tiles(case, chip))
+
+    def free_values(self, name: str, chip: Chip) -> Sequence[Any]:
+        """The values to search of a choice that the sweep does not list, its default first."""
+        return (self.params[name].default,)
+
+    def forecaster(self, case: Case, chip: Chip) -> Callable[[Configurations], Forecast] | None:
+        """A function that foresees the times of configurations of this problem, if it has one."""
+        return None
+
+    def preview(self, case: Case, chip: Chip) -> Hashable | None:
+        """None if the trial would be refused, else a key that is equal for those that run alike."""
+        return None if self.is_built_in and self.refusal(case, chip) else repr(case)
 
     @property
     @abstractmethod

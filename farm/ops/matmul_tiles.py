@@ -1,16 +1,32 @@
 """What the built-in matmul lets a sweep choose, and the tiles that it proposes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import product
 from math import prod
+from typing import Any
+
+import numpy as np
 
 from farm.device_sim import Profile, isa, rules
 from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.scalars import ceil_div, round_up
-from farm.ops.case import Case
+from farm.ops.case import Case, Configurations
+from farm.ops.matmul_forecast import forecast
 from farm.ops.params import COMMON_CHOICES, Param, by_name, pair_or_none, whole_number
 from farm.ops.tile_forms import CUBE_TILE, Tile
 from farm.ops.tiled import TiledKernel
+from farm.search.space import Forecast, row_hashes
+
+
+def _sizes(total: int, unit: int, cores: int, usual: Iterable[int]) -> list[int]:
+    """The usual sizes for a tile of an axis, and those that cut it evenly."""
+    even = [ceil_div(total, parts) for parts in (1, 2, 3, 4, 5, cores // 2 or 1, cores)]
+    return sorted({round_up(min(size, total), unit) for size in (*even, *usual)})
+
+
+def _power_of_two_within(limits: np.ndarray) -> np.ndarray:
+    return 1 << np.log2(np.maximum(limits, 1)).astype(np.int64)
 
 
 class MatmulKernel(TiledKernel):
@@ -39,6 +55,45 @@ class MatmulKernel(TiledKernel):
     def tile_count(self, case: Case) -> int:
         l0_sizes = [sizes[0] for sizes in case.tile]
         return prod(case.shape[:-3]) * prod(map(ceil_div, case.shape[-3:], l0_sizes))
+
+    def free_tiles(self, case: Case, chip: Profile) -> np.ndarray:
+        """Finer steps than `auto` takes, and L1 tiles that hold two L0 tiles."""
+        m, k, n = case.shape[-3:]
+        element_bytes = DTYPES[case.dtype].size_bytes
+        unit = max(isa.FRACTAL_ROWS, rules.block_elements(case.dtype))
+
+        def sizes(total: int) -> list[int]:
+            steps = (unit * step for step in (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 24, 32))
+            return _sizes(total, unit, chip.cube_cores, steps)
+
+        axes = (sizes(m), sizes(n), (1, 2, 3), range(4))
+        m0, n0, doubled, halvings = (its.ravel() for its in np.meshgrid(*axes, indexing="ij"))
+        m1, n1 = m0 * (1 + (doubled == 2)), n0 * (1 + (doubled == 3))
+        room = np.minimum(chip.l0a_bytes // m0, chip.l0b_bytes // n0) // (2 * element_bytes)
+        k0 = np.minimum(np.maximum(unit, _power_of_two_within(room)), round_up(k, unit))
+        deepest = chip.l1_bytes // (2 * element_bytes * (m1 + n1))
+        steps = np.minimum(_power_of_two_within(deepest // k0), 2 * _power_of_two_within(k // k0))
+        k1 = np.minimum(k0 * np.maximum(1, steps >> halvings), ceil_div(k, k0) * k0)
+        useful = (m1 * n1 * 4 <= chip.l0c_bytes) & (m1 - m0 < m) & (n1 - n0 < n)
+        finer = np.column_stack([m0, m1, k0, k1, k1, n0, n1])[useful]
+        rows = np.concatenate([super().free_tiles(case, chip), finer])
+        return rows[np.sort(np.unique(row_hashes(list(rows.T)), return_index=True)[1])]
+
+    def free_values(self, name: str, chip: Profile) -> Sequence[Any]:
+        cores = chip.cube_cores
+        if name == "swizzle":
+            return (1, 2, 3, 4, 5, 6, 8, 12, 16)
+        if name == "split_k":
+            return sorted({1, 2, 3, 4, 5, 6, 8, 16, cores // 2 or 1, cores})
+        if name == "core_grid":
+            return ("none", *(f"{n}x{cores // n}" for n in range(1, cores + 1) if cores % n == 0))
+        return super().free_values(name, chip)
+
+    def forecaster(self, case: Case, chip: Profile) -> Callable[[Configurations], Forecast]:
+        return partial(forecast, self.op, case, chip)
+
+    def preview(self, case: Case, chip: Profile) -> str:
+        return repr(case)  # its forecast knows the rules, so nothing need be built
 
     def repairs(self, case: Case) -> Iterator[Tile]:
         multiples = rules.cube_alignments(case.dtype, case.params["a_trans"])
@@ -73,9 +128,7 @@ class MatmulKernel(TiledKernel):
         cores = profile.cube_cores if case.params["cores"] == "all" else case.params["cores"]
 
         def sizes(total: int) -> list[int]:
-            even = [ceil_div(total, parts) for parts in (1, 2, 3, 4, 5, cores // 2 or 1, cores)]
-            powers = [unit << power for power in range(6)]
-            return sorted({round_up(min(size, total), unit) for size in even + powers})
+            return _sizes(total, unit, cores, (unit << power for power in range(6)))
 
         def lines(rows: int, columns: int) -> float:
             aligned = columns % line == 0 or line % columns == 0

@@ -1,8 +1,10 @@
 """How each kind of op spells a tile: as a list, as a grid, and in `where`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from farm.base.errors import InputError
 
@@ -95,3 +97,13 @@ class CubeTileForm(TileForm):
 VECTOR_TILE = VectorTileForm()
 CUBE_TILE = CubeTileForm()
 TILE_FORMS = {form.kind: form for form in (VECTOR_TILE, CUBE_TILE)}
+
+
+def size_rows(form: TileForm, tiles: Sequence[Tile]) -> np.ndarray:
+    """A row for each tile, with a column for each of the form's axes. Zeros pad a short one."""
+    is_nested = [bool(tile) and isinstance(tile[0], tuple) for tile in tiles]
+    rows = [
+        [*form.sizes(t).values()] if its else t for t, its in zip(tiles, is_nested, strict=True)
+    ]
+    width = max(len(form.all_axes), *map(len, rows))
+    return np.array([[*row, *[0] * (width - len(row))] for row in rows], np.int64)

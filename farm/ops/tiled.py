@@ -3,25 +3,28 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import islice
 from math import inf
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from farm.device_sim import Builder, Profile, Program, RuleViolation, limits
 from farm.ops.case import Case
 from farm.ops.outcome import Outcome
 from farm.ops.problem import Problem
 from farm.ops.simulation import ProgramSimulation, SimulatedKernel
-from farm.ops.tile_forms import Tile
+from farm.ops.tile_forms import Tile, size_rows
 
 if TYPE_CHECKING:
     from farm.ops.base import Op
 
 # Every loop order shares the automatic tiles, and some take this many times more instructions.
 _LOOP_ORDER_FACTOR = 3
+_CORE_SHARES = (0.8, 0.6, 0.4, 0.2, 0.1)
 
 # Rough costs on one host core.
 _BUILD_S = 1e-3
@@ -35,6 +38,7 @@ class TiledKernel(SimulatedKernel):
     """`emit(builder, case, *inputs, *outputs)` gets each tensor as a View of device memory."""
 
     max_auto_tiles: int
+    core_kind = "cube"  # the cores that its param `cores` counts
 
     def __init__(self, op: Op, name: str, emit: Callable[..., None]) -> None:
         self.op, self.name, self.emit = op, name, emit
@@ -60,7 +64,9 @@ class TiledKernel(SimulatedKernel):
 
     def program(self, case: Case, profile: Profile) -> Program:
         """Raises RuleViolation if the device refuses the case."""
-        builder = Builder(profile, case.params["dispatch"])
+        return self._emitted(Builder(profile, case.params["dispatch"]), case)
+
+    def _emitted(self, builder: Builder, case: Case) -> Program:
         tensors = []
         for role, operands in (("input", self.op.inputs(case)), ("output", self.op.outputs(case))):
             for operand in operands:
@@ -103,6 +109,23 @@ class TiledKernel(SimulatedKernel):
         if lengths(shortest) < inf:
             return [shortest]
         return [self.nearest_legal_tile(replace(case, tile=shortest), chip) or shortest]
+
+    def free_tiles(self, case: Case, chip: Profile) -> np.ndarray:
+        """Some may be illegal. A search previews only those that it is about to try."""
+        tiles = islice(self.candidate_tiles(case, chip), 20 * self.max_auto_tiles)
+        return size_rows(self.tile_form, list(tiles))
+
+    def free_values(self, name: str, chip: Profile) -> Sequence[Any]:
+        if name == "cores":  # fewer cores start sooner, and may share the work more evenly
+            cores = chip.vector_cores if self.core_kind == "vector" else chip.cube_cores
+            return ("all", *dict.fromkeys(max(1, round(cores * its)) for its in _CORE_SHARES))
+        return ("auto", 1, 3) if name == "buffers" else super().free_values(name, chip)
+
+    def preview(self, case: Case, chip: Profile) -> str | None:
+        try:
+            return self.program(case, chip).digest
+        except RuleViolation:
+            return None
 
     def nearest_legal_tile(self, case: Case, chip: Profile) -> Tile | None:
         for tile in self.repairs(case):

@@ -1,17 +1,20 @@
 """What the vector kernels share: walking a tensor tile by tile, and proposing tiles."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 from math import log2, prod
-from typing import TypeVar
+from typing import Any, NoReturn, TypeVar
 
-from farm.device_sim import Builder, Profile, View, clipped, rules
+from farm.device_sim import Builder, Profile, RuleViolation, View, clipped, rules
 from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.scalars import Int, ceil_div, round_up
-from farm.ops.case import Case
+from farm.ops.case import Case, Configurations
 from farm.ops.tile_forms import VECTOR_AXES, VECTOR_TILE, Tile
 from farm.ops.tiled import TiledKernel
+from farm.ops.vector_forecast import forecast
+from farm.search.space import Forecast
 
 Size = TypeVar("Size", bound=Int)
 
@@ -93,11 +96,23 @@ class Grid:
         return starts, list(map(clipped, starts, self.tile, self.shape))
 
 
+class _Started(Exception):
+    """A kernel has placed its buffers and come to its first piece of work."""
+
+
+class _Unfinished(Builder):
+    def tasks(self, *_: Any, **__: Any) -> NoReturn:
+        raise _Started
+
+    copy = tasks
+
+
 class VectorKernel(TiledKernel):
     """A kernel that walks a `Grid` of its input on the vector cores."""
 
     tile_form = VECTOR_TILE
     max_auto_tiles = 60
+    core_kind = "vector"
     burst_axes = 1  # how many of the last axes some copy runs along
 
     def loop_axes(self, rank: int) -> str:
@@ -151,6 +166,19 @@ class VectorKernel(TiledKernel):
 
         tiles = [t for t in product(*map(sizes, range(len(shape)))) if prod(t) <= most]
         return (tuple(tile[axis] for axis in axes) for tile in sorted(tiles, key=cost))
+
+    def forecaster(self, case: Case, chip: Profile) -> Callable[[Configurations], Forecast]:
+        return partial(forecast, self.op, self.rereads_rows, case, chip)
+
+    def preview(self, case: Case, chip: Profile) -> str | None:
+        """A vector kernel has met the rules once it has placed its buffers, so it stops there."""
+        try:
+            self._emitted(_Unfinished(chip, case.params["dispatch"]), case)
+        except RuleViolation:
+            return None
+        except _Started:
+            pass
+        return repr(case)
 
     def rereads_rows(self, case: Case, tile: Sequence[int]) -> bool:
         """Whether this tile makes the kernel read its input more than once."""

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from farm.base.errors import FarmError
 from farm.jobs import Job, Trial
+from farm.runs.search_preview import preview_searches
 from farm.runs.submission import CHUNK_TRIALS, cost_s
 from farm.store import Store
 from farm.user_code.inspector import Inspector
@@ -31,6 +32,8 @@ class Estimate:
     sampled: bool  # refusals and time are scaled up from a sample
     workers: int
     estimated_s: float  # with the engines already compiled
+    # Problems whose search has yet to finish. If there are any, `trials` is a guess.
+    open_searches: int = 0
 
 
 def dry_run(
@@ -47,7 +50,7 @@ def dry_run(
     with placed(job, workers, local, address) as placement:
         loaded, count = placement.job, placement.workers_now
     verify_all = loaded.verify == "all"
-    share = min(1.0, (MAX_TRACED if loaded.has_user_code else MAX_EXAMINED) / loaded.count())
+    share = min(1.0, (MAX_TRACED if loaded.has_user_code else MAX_EXAMINED) / (loaded.count() or 1))
     reusable = examined = 0
     refused: Counter[str] = Counter()
     work_s = 0.0
@@ -73,17 +76,20 @@ def dry_run(
                 if not status:
                     alone = count if measured else 1  # it keeps the other workers out
                     work_s += _REFUSAL_S if rule else alone * cost_s(loaded, trial, verify_all)
-    scale = loaded.count() / examined
-    work_s = work_s * scale + checks.cost_s()
+    searches = preview_searches(loaded, None if force else opened, count)
+    scale = loaded.count() / (examined or 1)
+    work_s = work_s * scale + checks.cost_s() + searches.work_s
+    refusals = Counter({rule: round(trials * scale) for rule, trials in refused.items()})
     start_s = _WORKER_START_S + (0 if local else _RAY_START_S)
     return Estimate(
         job=loaded.name,
-        trials=loaded.count(),
-        reusable=reusable,
-        refusals={rule: round(trials * scale) for rule, trials in refused.most_common()},
+        trials=loaded.count() + searches.trials,
+        reusable=reusable + searches.reusable,
+        refusals=dict((refusals + searches.refusals).most_common()),
         sampled=share < 1,
         workers=count,
         estimated_s=start_s + work_s / count if work_s else 0.0,
+        open_searches=searches.unfinished,
     )
 
 

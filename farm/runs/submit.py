@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from farm.base.processes import rare_collections
+from farm.runs.searching import run_searches
 from farm.runs.submission import Progress, Submission
 from farm.store import Store
 from farm.store.queries import Run, read_run
@@ -41,24 +42,31 @@ def submit(
         opened.start_run(
             placement.job.name,
             text=placement.job.text,
-            planned=placement.job.count(),
+            planned=placement.job.expected_trials,
+            notes=placement.job.notes,
             path=placement.job.path,
         ) as writer,
     ):
         loaded = placement.job
         submission = Submission(loaded, writer, interrupt, progress or (lambda _: None), force)
+        submission.advance(total=loaded.expected_trials - loaded.count())
         # Measuring comes first and alone: no other worker has been started yet.
         for device in loaded.devices.values():
             if device.is_measured:
                 with submission.working_with(placement.pool([device])):
+                    run_searches(loaded, [device.name], submission)
                     submission.run_all([device.name], verify=True)
         if simulated := [device for device in loaded.devices.values() if not device.is_measured]:
             with submission.working_with(placement.pool(simulated)):
                 names = [device.name for device in simulated]
+                run_searches(loaded, names, submission)
                 submission.run_all(names, verify=loaded.verify == "all")
-                if isinstance(loaded.verify, int):
+                planned = submission.progress.total
+                if isinstance(loaded.verify, int) and loaded.count():
                     submission.check_fastest(opened, loaded.verify)
-        writer.finish()
+        else:
+            planned = submission.progress.total
+        writer.finish(planned)
     return read_run(opened, writer.run_id)
 
 

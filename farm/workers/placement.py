@@ -48,7 +48,7 @@ def placed(
             return found or hardware_here(name)
 
         job = load_job(path, hardware)
-        most = now = worker_count(workers, local, job.count(), on_cluster=bool(cluster))
+        most = now = worker_count(workers, local, job.expected_trials, on_cluster=bool(cluster))
         if cluster:
             simulates = not all(device.is_measured for device in job.devices.values())
             now = min(most, cluster.capacity("CPU").workers) if simulates else 1

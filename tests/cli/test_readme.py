@@ -33,4 +33,4 @@ def test_the_commands_run_and_print_what_is_shown(command):
 
 @pytest.mark.parametrize("job", JOBS, ids=lambda job: job.stem)
 def test_a_shipped_job_is_read(job):
-    assert load_job(job).count() > 1
+    assert load_job(job).expected_trials > 1

@@ -133,7 +133,7 @@ def test_users_kernels_keep_their_slots_and_params(stored, workspace, warm_start
     for name in ("ffn.py", "ffn_op.py", "pro_add.py"):
         shutil.copy(EXAMPLES / name, workspace)
     (workspace / "own.py").write_text(OWN_KERNEL)
-    job = (EXAMPLES / "ffn.yaml").read_text() + OWN_SWEEPS
+    job = (EXAMPLES / "ffn.yaml").read_text().replace("guided", "each") + OWN_SWEEPS
     stored(job, lambda t: 1e9 if t.as_written else scattered(t))
     found = farm.export(top=2)
     text, pypto = found.job(), found.pypto()  # the job's trial ids are checked as it is made

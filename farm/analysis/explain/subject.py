@@ -3,8 +3,9 @@
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from farm.base.errors import InputError, unknown_word
 from farm.base.yaml_file import parse_yaml
 from farm.device_sim import KernelFault, Profile, load_profile
 from farm.devices import REAL_DEVICES
+from farm.jobs import Job, Trial
 from farm.jobs.job import any_hardware, job_of, recorded_profile
 from farm.jobs.values import as_integer, choose, whole_number, word
 from farm.ops import OPS, Case
@@ -125,13 +127,29 @@ def _users_subject(row: Mapping[str, Any], profile: Profile) -> Subject:
     """The stored job is read again, with today's files."""
     try:
         job = job_of(parse_yaml(Path(row["job_path"]), row["job_text"]), any_hardware)
-        trial = next((its for its in job.trials() if its.trial_id == row["trial_id"]), None)
+        trials = chain(_as_searched(job, row), job.trials())
+        trial = next((its for its in trials if its.trial_id == row["trial_id"]), None)
         if trial is None or trial.user is None:
             raise InputError("its kernel's parameters have changed since; submit the job again")
     except InputError as error:
         raise InputError(f"cannot trace {row['kernel']} again: {error}") from None
     limits: dict[str, Any] = {"seed": trial.seed, "timeout_s": trial.timeout_s}
     return Subject(kernel=trial.user, case=trial.case, profile=profile, **limits)
+
+
+def _as_searched(job: Job, row: Mapping[str, Any]) -> Iterator[Trial]:
+    """The trial with the row's configuration, in each search that may have chosen it."""
+    tile, stored = json.loads(row["tile"]), json.loads(row["params"])
+    for search in job.searches:
+        if (search.problem_id, search.kernel.name) == (row["problem_id"], row["kernel"]):
+            kernel, problem = search.kernel, search.case()
+            chosen = {
+                n: its for n, its in stored.items() if n in kernel.choices and its is not None
+            }
+            params = {**problem.params, **{n: kernel.params[n].parse(v) for n, v in chosen.items()}}
+            parsed = kernel.tile_form.parse(tile) if tile else ()
+            case = replace(problem, params=params, tile=parsed, loop_order=row["loop_order"])
+            yield from search.trials_of([case])
 
 
 def _measured(row: Mapping[str, Any]) -> str:

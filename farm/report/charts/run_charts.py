@@ -3,19 +3,18 @@
 import json
 from collections.abc import Mapping, Sequence
 from itertools import groupby
-from pathlib import Path
 from typing import Any
 
 from farm.analysis.naming import Row, configuration
 from farm.base.errors import FarmError, InputError
-from farm.device_sim import Profile, builtin_profiles, load_profile
+from farm.device_sim import Profile
 from farm.devices import real_device
 from farm.devices.cpu.machine import data_caches
 from farm.devices.roofs import measure_roofs
-from farm.jobs.job import recorded_profile
 from farm.report.charts import roofs as model
 from farm.report.charts.roofs import NO_ROOFS, Chart, Point, Roofs
 from farm.report.charts.trials import DEFINE_DRAWN, problem_name, whole_rows
+from farm.report.rates import run_profile
 from farm.store.standings import winners
 from farm.store.store import Ask
 
@@ -37,7 +36,9 @@ def run_charts(ask: Ask, given: Profile | None) -> list[Chart]:
 def _simulated(job: Row, rows: Sequence[Row], given: Profile | None) -> Chart:
     device, notes = rows[0]["device"], []
     try:
-        profile = given if given and given.name == device else _profile(job, rows[0])
+        if not (profile := given) or profile.name != device:
+            is_script = rows[0]["op"] == "script"
+            profile = run_profile(job["job_path"], job["job_text"], device, is_script)
     except InputError as error:
         roofs = NO_ROOFS
         notes.append(f"No roofs: {error}. Name the profile of {device} with --device.")
@@ -50,14 +51,6 @@ def _simulated(job: Row, rows: Sequence[Row], given: Profile | None) -> Chart:
         for row in rows
     ]
     return roofs.chart(device, "simulated", points, notes)
-
-
-def _profile(job: Row, row: Row) -> Profile:
-    if row["op"] != "script":
-        return recorded_profile(Path(job["job_path"] or "job"), job["job_text"], row["device"])
-    if row["device"] not in builtin_profiles():
-        raise InputError("a script's run does not record its profile's file")
-    return load_profile(row["device"])
 
 
 def _measured(device: str, rows: Sequence[Row]) -> Chart:

@@ -43,6 +43,8 @@ def _page(ask: Ask, profile: Profile | None) -> Page:
     title, counts = headlines(found.run)
     page = Page(title)
     page.text(counts)
+    for note in found.notes:
+        page.text(note)
     winners = found.problems.slice(0, MAX_WINNERS).to_pylist()
     _add_failures(page, found)
     _add_winners(page, winners, len(found.problems))

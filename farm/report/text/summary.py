@@ -15,6 +15,7 @@ from farm.analysis.naming import (
 )
 from farm.base.text import counted, wrapped
 from farm.devices import REAL_DEVICES, real_device
+from farm.report.rates import rate_text, with_rates
 from farm.report.text.layout import aligned, cell
 from farm.report.text.profiler import profiler_lines
 from farm.store.queries import FAULTS, Run, Summary
@@ -51,6 +52,8 @@ def summary_lines(summary: Summary, width: int) -> Iterator[str]:
         yield from wrapped(line, width)
     yield from _failures(summary, width)
     yield from _problems(summary, width)
+    for note in summary.notes:
+        yield from ("", *wrapped(note, width))
     if len(summary.refusals):
         yield from ("", "Refused by the device's rules")
     for refusal in summary.refusals.to_pylist():
@@ -73,7 +76,7 @@ def _failures(summary: Summary, width: int) -> Iterator[str]:
 
 
 def _problems(summary: Summary, width: int) -> Iterator[str]:
-    shown = summary.problems.slice(0, MAX_PROBLEMS).to_pylist()
+    shown = with_rates(summary, MAX_PROBLEMS).to_pylist()
     groups: dict[tuple[str, str], list[Row]] = {}
     measured = [row for row in shown if row["timing"] == "measured" and row["trial_id"]]
     for row in (row for row in shown if row not in measured):
@@ -106,6 +109,8 @@ def _measured(problems: Sequence[Row], measurements: pa.Table, width: int) -> It
         yield ""
         yield from wrapped(f"Profile of {problem_title(row)} (measured time)", width)
         yield from profiler_lines(its.to_pylist(), _measured_configuration, width)
+        if rate := rate_text(row):
+            yield f"    The fastest reaches {rate}."
         yield from _remarks(row, width)
     if problems:
         yield ""
@@ -130,6 +135,8 @@ def _best_table(rows: Sequence[Row], ties: pa.Table, width: int) -> Iterator[str
         yield line
         if row["trial_id"]:
             yield from _marked("*", row, "", width)
+        if rate := rate_text(row):
+            yield f"    {rate}"
         if row["baseline_us"] is not None and row["trials"] > 1:
             written = f"{row['baseline_us']:,.2f} us"
             yield f"    {row['gain']:,.2f}x the speed of the kernel as written ({written})"

@@ -1,0 +1,247 @@
+"""A guided sweep's searches: one for each problem and kernel, with its space of trials."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import groupby, permutations, product
+from typing import Any
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+
+from farm.devices.device import Device
+from farm.devices.trial import Trial
+from farm.jobs import expansion, identity, where
+from farm.jobs.block import Block, Setting
+from farm.jobs.cross_product import tile_of
+from farm.jobs.grids import Grid
+from farm.jobs.settings import setting_of
+from farm.ops.case import Case, Configurations, Shape
+from farm.ops.kernel import Kernel
+from farm.ops.tile_forms import TileForm, size_rows
+from farm.search.guided import usual_trials
+from farm.search.space import THOROUGH_SURVEY, Axis, Space
+
+MAX_SEARCHES = 10_000  # in one job
+MAX_TILES = 1_000_000  # in the grid of a guided sweep
+MAX_BUDGET = 100_000
+_USUAL_FREE_TILES = 100  # only for the progress bar, which cannot wait for the real ones
+
+
+@dataclass(frozen=True)
+class Search:
+    block: Block
+    device: Device
+    kernel: Kernel
+    shape: Shape
+    setting: Setting  # its problem's params, with every choice at its default
+    seed: int
+    budget: int | None
+
+    @property
+    def problem_id(self) -> str:
+        names = (self.device.name, self.block.op.name)
+        return identity.problem_id(*names, self.shape, self.setting.dtype, self.setting.problem_key)
+
+    @property
+    def is_fixed(self) -> bool:
+        """It shares a sweep with tiled kernels, and has nothing to choose itself."""
+        return self.block.like.takes_tile and not self.kernel.takes_tile
+
+    @property
+    def expected_trials(self) -> int:
+        lengths = [_length(values) for values in self._values().values()]
+        expected = usual_trials(lengths, self.budget) + self.block.like.runs_as_written
+        return min(expected, self.budget or expected)
+
+    def baseline(self) -> Trial | None:
+        """A user's kernel as it is written, which every problem runs first."""
+        if not self.block.like.runs_as_written:
+            return None
+        return self.trials_of([self.case()])[0]
+
+    def opened(self) -> "OpenSearch":
+        """Its axes take time and memory, so they are made only when its turn comes."""
+        kernel, axes, listed = self.kernel, {}, self._listed
+        for name, values in self._values().items():
+            form = kernel.tile_form if name == "tile" else kernel.slots.get(name)
+            if values is None:
+                sizes = kernel.free_tiles(self.case(), self.device.chip)
+                axes[name] = Axis.of_tiles(sizes, is_ranked=True)
+            elif form:
+                axes[name] = Axis.of_tiles(_sizes(form, values))
+            else:
+                axes[name] = Axis.of_values(values, is_ranked=name not in listed)
+        return OpenSearch(self, axes)
+
+    @property
+    def _listed(self) -> Any:
+        assert self.block.guidance
+        return self.block.guidance.listed
+
+    def _values(self) -> dict[str, Any]:
+        """The values of each axis, with None for tiles that the kernel is to propose."""
+        kernel, natural = self.kernel, self.block.natural_order
+        if self.is_fixed:
+            return {"tile": ((),), "loop_order": (natural,)}
+        free: dict[str, Any] = {"tile": None, "loop_order": [*map("".join, permutations(natural))]}
+        for name, param in kernel.choices.items():
+            is_free = kernel.takes_param(name)
+            free[name] = kernel.free_values(name, self.device.chip) if is_free else [param.default]
+        return free | self._listed
+
+    def case(self) -> Case:
+        setting = self.setting
+        return Case(self.shape, setting.dtype, setting.params, (), self.block.natural_order)
+
+    def trials_of(self, cases: Sequence[Case]) -> list[Trial]:
+        block, shape_key = self.block, ",".join(map(str, self.shape))
+        settings = tuple(setting_of(block.like, case) for case in cases)
+        keys = map(_key, size_rows(block.like.tile_form, [case.tile for case in cases]))
+        rows = [
+            (self.device.name, shape_key, at, self.kernel.name, key, case.loop_order)
+            for at, (case, key) in enumerate(zip(cases, keys, strict=True))
+        ]
+        return list(expansion.trials_at(replace(block, settings=settings), rows, self.seed))
+
+
+class OpenSearch:
+    def __init__(self, search: Search, axes: dict[str, Axis]) -> None:
+        self._search, self._axes, self._problem = search, axes, search.case()
+        kernel, chip = search.kernel, search.device.chip
+        forecaster = kernel.forecaster(self._problem, chip)
+        self.space = Space(
+            list(axes.values()),
+            keeps=None if search.block.where is None else self._keeps,
+            forecast=(lambda points: forecaster(self._columns(points))) if forecaster else None,
+            preview=lambda point: kernel.preview(self._case(point), chip),
+        )
+
+    def trials(self, points: np.ndarray) -> list[Trial]:
+        return self._search.trials_of([self._case(point) for point in points])
+
+    def _case(self, point: np.ndarray) -> Case:
+        chosen = {name: self._value(name, at) for name, at in zip(self._axes, point, strict=True)}
+        tile, order, problem = chosen.pop("tile"), chosen.pop("loop_order"), self._problem
+        return Case(problem.shape, problem.dtype, {**problem.params, **chosen}, tile, order)
+
+    def _value(self, name: str, position: int) -> Any:
+        axis, kernel = self._axes[name], self._search.kernel
+        if not axis.is_tile:
+            return axis.values[position]
+        return tile_of(kernel.slots.get(name, kernel.tile_form), _key(axis.values[position]))
+
+    def _columns(self, points: np.ndarray) -> Configurations:
+        choices = {
+            name: (axis.values, positions)
+            for (name, axis), positions in zip(self._axes.items(), points.T, strict=True)
+        }
+        sizes, positions = choices.pop("tile")
+        return Configurations(sizes[positions], choices)
+
+    def _keeps(self, points: np.ndarray) -> np.ndarray:
+        search, block = self._search, self._search.block
+        positions = dict(zip(self._axes, points.T, strict=True))
+        sizes = self._axes["tile"].values[positions["tile"]]
+        given = {"device": search.device.name, "kernel": search.kernel.name}
+        given |= {"dtype": search.setting.dtype}
+        same = {name: pa.array([value]) for name, value in given.items()}
+        same["shape"] = pa.array([search.shape])
+        shape = dict(zip(block.op.shape_axes(block.rank), search.shape, strict=True))
+        for axis, name in where.shape_names(block).items():
+            same[name] = pa.array([shape.get(axis)], pa.int64())
+        columns = {"_tile": pa.array(["", "some"]).take(sizes.any(axis=1).astype(int))}
+        for axis, column in zip(block.like.tile_form.all_axes, sizes.T, strict=False):
+            columns[axis] = pa.array(column, mask=column == 0)
+        for name in ("loop_order", *block.like.params):
+            if name in self._axes:
+                values = [self._value(name, at) for at in range(len(self._axes[name]))]
+                columns[where.param_name(block, name)] = where.param_column(values).take(
+                    positions[name]
+                )
+            else:
+                same[where.param_name(block, name)] = where.param_column(
+                    [search.setting.typed[name]]
+                )
+        columns |= {name: its.take(np.zeros(len(points), int)) for name, its in same.items()}
+        with expansion.sandbox() as connection:
+            connection.register("points", pa.table(columns))
+            try:
+                condition = where.condition(connection, block, "points")
+                found = connection.sql(f"SELECT {condition} IS TRUE AS kept FROM points")
+                return found.fetchnumpy()["kept"]
+            except duckdb.Error as error:
+                raise where.cannot_evaluate(block, error) from None
+
+
+def searches_of(blocks: Sequence[Block], seed: int) -> tuple[Search, ...]:
+    """Raises InputError for a bad `where`, or for too much."""
+    found: list[Search] = []
+    for _, sweep in groupby(blocks, lambda block: block.keys):
+        problems: dict[str, list[Search]] = {}
+        for block in sweep:
+            for search in _searches(block, seed, room=MAX_SEARCHES - len(found)):
+                problems.setdefault(search.problem_id, []).append(search)
+        if not problems:
+            raise block.error("where", f"{block.where!r} is true for no trial of this sweep")
+        found += (search for its in problems.values() for search in _sharing_the_budget(its))
+    return tuple(found)
+
+
+def _searches(block: Block, seed: int, room: int) -> Iterator[Search]:
+    assert block.guidance
+    budget, shapes = block.guidance.budget, block.shapes
+    if (budget or 0) > MAX_BUDGET:
+        raise block.error("budget", f"the limit is {MAX_BUDGET:,} trials of one problem")
+    if (tiles := _length(block.tiles)) > MAX_TILES:
+        message = f"{tiles:,} tiles; a search takes at most {MAX_TILES:,}, so use coarser steps"
+        raise block.error("tiles", message)
+    if len(block.devices) * len(block.kernels) * _length(shapes) * len(block.settings) > room:
+        message = f"a job searches at most {MAX_SEARCHES:,} problems, so split it"
+        raise block.error("shapes", message)
+    for device, shape, setting, kernel in product(
+        block.devices.values(),
+        shapes.points() if isinstance(shapes, Grid) else shapes,
+        block.settings,
+        block.kernels.values(),
+    ):
+        search = Search(block, device, kernel, shape, setting, seed, budget)
+        if block.where is None or _has_a_point(search):
+            yield search
+
+
+def _has_a_point(search: Search) -> bool:
+    survey = partial(search.opened().space.survey, np.random.default_rng(search.seed))
+    return bool(len(survey(500)) or len(survey(THOROUGH_SURVEY)))
+
+
+def _sharing_the_budget(searches: list[Search]) -> Iterator[Search]:
+    """The budget is a problem's, so its kernels divide it."""
+    left = searches[0].budget
+    for number, search in enumerate(sorted(searches, key=lambda its: not its.is_fixed)):
+        if left is None:
+            yield search
+        elif left:
+            share = 1 if search.is_fixed else -(-left // (len(searches) - number))
+            left -= share
+            yield replace(search, budget=share)
+
+
+def _length(values: Any) -> int:
+    if values is None:
+        return _USUAL_FREE_TILES
+    return values.size if isinstance(values, Grid) else len(values)
+
+
+def _sizes(form: TileForm, tiles: Any) -> np.ndarray:
+    if not isinstance(tiles, Grid):
+        return size_rows(form, tiles)
+    given = np.meshgrid(*tiles.values.values(), indexing="ij")
+    columns = dict(zip(tiles.values, (column.ravel() for column in given), strict=True))
+    absent = np.zeros(tiles.size, np.int64)
+    return np.column_stack([columns.get(tiles.source.get(a, ""), absent) for a in form.all_axes])
+
+
+def _key(sizes: np.ndarray) -> str:
+    return ",".join(map(str, filter(None, sizes.tolist())))

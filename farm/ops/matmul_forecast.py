@@ -1,0 +1,197 @@
+"""A quick reckoning of the built-in matmul's time, which tells a search where to look.
+
+It counts waves, bytes and products, where the simulator schedules them. None of it is ever
+reported as a time. Every figure is in cycles, and is an array with an entry per configuration.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from farm.device_sim import Profile, isa
+from farm.device_sim.dtypes import DTYPES
+from farm.ops.base import Op
+from farm.ops.case import Case, Configurations
+from farm.ops.forecasting import hbm_cycles, overlapped, padded, parts
+from farm.ops.matmul_plans import ACCUMULATOR_BYTES, Plans
+from farm.search.space import Forecast
+
+
+class _Traffic(NamedTuple):
+    """The loads of A or of B."""
+
+    size_bytes: np.ndarray  # over all cores
+    cycles: np.ndarray  # on the cores' load pipes, summed
+    copies: np.ndarray
+    hbm_bytes: np.ndarray  # with the cost of opening pages, as if that were bytes
+
+
+def forecast(op: Op, case: Case, chip: Profile, each: Configurations) -> Forecast:
+    out_dtype = op.outputs(case)[0].dtype
+    plans = Plans(case, out_dtype, chip, each)
+    m, k, n = case.shape[-3:]
+    is_cold = case.params["cache"] == "cold"
+    a, b = (_traffic(case, chip, plans, is_a) for is_a in (True, False))
+    macs_per_cycle = {
+        "float32": chip.cube_float_macs_per_cycle,
+        "int8": chip.cube_int8_macs_per_cycle,
+    }.get(case.dtype, chip.cube_half_macs_per_cycle)
+    launch_us = chip.cube_launch_us + is_cold * chip.cube_cold_start_us
+
+    # The busiest core does at least the mean of the work, and HBM gives every input once.
+    least = np.maximum(
+        plans.batches * m * k * n / macs_per_cycle,
+        (a.size_bytes + b.size_bytes) / chip.l1_load_bytes_per_cycle,
+    )
+    input_bytes = plans.batches * k * (m + n) * plans.element_bytes
+    least = np.maximum(least / plans.cores, is_cold * hbm_cycles(chip, input_bytes))
+
+    out_bytes = np.where(plans.is_staged, ACCUMULATOR_BYTES, DTYPES[out_dtype].size_bytes)
+    stored_bytes = (
+        plans.batches * m * n * out_bytes * plans.splits * parts(plans.share, plans.chunk)
+    )
+    spilled_bytes = input_bytes + plans.batches * m * n * out_bytes * plans.splits
+    spilled_bytes = np.clip(spilled_bytes - _l2_room_bytes(chip), 0, stored_bytes)
+    hbm_bytes = a.hbm_bytes + b.hbm_bytes + spilled_bytes * chip.hbm_write_cost
+    steady, ends = _busiest_core(case, chip, plans, a, b, stored_bytes, macs_per_cycle)
+    l2_bytes = np.maximum(a.size_bytes + b.size_bytes, stored_bytes)
+    likely = overlapped(steady, hbm_cycles(chip, hbm_bytes), l2_bytes / chip.l2_bytes_per_cycle)
+    likely += ends + plans.is_staged * _adding_up(chip, plans.batches * m * n, plans.splits)
+    likely += chip.task_stitch_cycles * (case.params["dispatch"] == "pypto")
+    likely_us = launch_us + plans.cores * chip.block_launch_us + likely / chip.clock_mhz
+    return Forecast(
+        launch_us + least / chip.clock_mhz,
+        np.where(plans.is_legal, likely_us, np.inf),
+        plans.behaviours(),
+    )
+
+
+def _l2_room_bytes(chip: Profile) -> float:
+    return chip.l2_bytes * chip.l2_usable_share
+
+
+def _traffic(case: Case, chip: Profile, plans: Plans, is_a: bool) -> _Traffic:
+    m, k, n = case.shape[-3:]
+    if is_a:
+        across, width, depth = m, plans.m_group * plans.m0, plans.a_depth
+        other_tiles, other_patches, is_outer = plans.n_tiles, plans.n_patches, plans.m_is_outer
+        other_groups = parts(n, plans.n_group * plans.n0)
+    else:
+        across, width, depth = n, plans.n_group * plans.n0, plans.b_depth
+        other_tiles, other_patches, is_outer = plans.m_tiles, plans.m_patches, ~plans.m_is_outer
+        other_groups = parts(m, plans.m_group * plans.m0)
+    readings = np.where(plans.chunk <= depth, other_tiles, other_groups)
+    readings = np.where(plans.keeps_panel & is_outer, other_patches, readings)
+    width, depth = np.minimum(width, across), np.minimum(np.minimum(depth, plans.chunk), k)
+    own_bytes = plans.batches * across * k * plans.element_bytes
+
+    # A panel is read in bursts along the axis that is contiguous in memory.
+    runs_along_k = case.params["b_trans"] if not is_a else not case.params["a_trans"]
+    burst, row = (depth, k) if runs_along_k else (width, across)
+    burst_bytes, row_bytes = burst * plans.element_bytes, row * plans.element_bytes
+    is_fractal = not is_a and case.params["b_format"] == "nz"
+    if is_fractal:
+        burst_bytes = (width if runs_along_k else depth) * isa.BLOCK_BYTES
+        row_bytes = (across if runs_along_k else k) * isa.BLOCK_BYTES
+    alignment = np.gcd(burst_bytes.astype(np.int64), np.gcd(row_bytes, chip.line_bytes))
+    lines_per_burst = 1 + (burst_bytes - alignment) / chip.line_bytes
+    lines_per_burst = np.where(
+        burst_bytes >= row_bytes, burst_bytes / chip.line_bytes, lines_per_burst
+    )
+    bursts = own_bytes / row_bytes * parts(row_bytes, burst_bytes)
+    lines = bursts * lines_per_burst
+
+    # The cores of one wave work on a rectangle of patches, and those in one row share a panel.
+    at_once = np.minimum(np.maximum(1, plans.cores / plans.splits), plans.outer * plans.inner)
+    outer_span = np.minimum(np.maximum(plans.band, at_once / plans.inner), at_once)
+    readers = np.where(is_outer, at_once / outer_span, outer_span)
+    # The inner operand comes from HBM again for every band, unless it stays in L2 until then.
+    band_bytes = (own_bytes / plans.batches) * (1 + (m + n - across) / k * outer_span / plans.outer)
+    band_bytes += (m + n - across) * k * plans.element_bytes * outer_span / plans.outer
+    evicted = ~is_outer & (band_bytes > _l2_room_bytes(chip))
+    is_cold = case.params["cache"] == "cold" or own_bytes > _l2_room_bytes(chip)
+    fetches = np.where(evicted, plans.outer / outer_span, is_cold)
+    slow_share = np.minimum(1, fetches * (1 + (readers - 1) * chip.in_flight_share) / readings)
+
+    hit = np.maximum(own_bytes / chip.l1_load_bytes_per_cycle, lines * chip.line_cycles)
+    miss = lines * (chip.miss_line_cycles if is_fractal else chip.converted_miss_line_cycles)
+    cycles = hit + slow_share * np.maximum(0, miss - hit)
+    cycles = overlapped(cycles, lines * readers * chip.shared_line_cycles)
+    cycles += (alignment < isa.BLOCK_BYTES) * bursts * chip.unaligned_burst_cycles
+    overfetch = np.maximum(
+        1, lines_per_burst * chip.line_bytes / np.maximum(burst_bytes, chip.line_bytes)
+    )
+    opened_pages = (burst_bytes < row_bytes) * np.maximum(0, 1 - burst_bytes / chip.dram_page_bytes)
+    opened_pages *= own_bytes / np.maximum(burst_bytes, chip.line_bytes)
+    return _Traffic(
+        own_bytes * readings,
+        cycles * readings,
+        plans.batches * parts(across, width) * parts(k, depth) * readings,
+        fetches * (own_bytes * overfetch + opened_pages * chip.page_open_bytes),
+    )
+
+
+def _busiest_core(
+    case: Case,
+    chip: Profile,
+    plans: Plans,
+    a: _Traffic,
+    b: _Traffic,
+    stored_bytes: np.ndarray,
+    macs_per_cycle: float,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Its time while all of its pipes overlap, and the time to fill and to empty them."""
+    m, k, n = case.shape[-3:]
+    unit = isa.FRACTAL_ROWS
+    rows, columns = padded(m, np.minimum(plans.m0, unit)), padded(n, unit)
+    rows = rows * padded(plans.m0, unit) / plans.m0 if m < unit else rows
+    m_steps, n_steps = parts(m, plans.m0), parts(n, plans.n0)
+    products = plans.batches * m_steps * n_steps * parts(k, plans.k0)
+    cube = plans.batches * rows * columns * k / macs_per_cycle
+    is_small = (
+        padded(plans.m0, unit) * padded(plans.n0, unit) < chip.cube_overlap_fractals * unit**2
+    )
+    cube += products * chip.mmad_start_cycles * (is_small & (plans.m_group * plans.n_group == 1))
+    left = rows * n_steps / plans.n_group / chip.l0a_bytes_per_cycle
+    right = columns * m_steps / np.where(plans.n_group == 1, plans.m_group, 1)
+    moves = plans.batches * k * plans.element_bytes * (left + right / chip.l0b_bytes_per_cycle)
+    # A slot is held from the start of its copy to the end of its use, latencies included.
+    held = cube + moves + products * (chip.mmad_start_cycles + chip.mte1_start_cycles)
+    compute = np.maximum(
+        np.maximum(cube, moves), held / np.minimum(plans.l0a_slots, plans.l0b_slots)
+    )
+    compute = np.maximum(compute, (3 * products + a.copies + b.copies) * chip.issue_cycles)
+
+    store = stored_bytes / chip.l0c_store_bytes_per_cycle
+    load, panels = a.cycles + b.cycles, np.maximum(a.copies, b.copies)
+    latency = (
+        chip.miss_latency_cycles if case.params["cache"] == "cold" else chip.hit_latency_cycles
+    )
+    stores = plans.batches * m_steps * n_steps * plans.splits * parts(plans.share, plans.chunk)
+    waits = (store + stores * chip.store_latency_cycles) / (plans.m_group * plans.n_group)
+    waits *= plans.accumulator_sets == 1
+    total = overlapped(load + waits / 2, compute + waits, store)
+    total = np.maximum(total, (load + compute + panels * latency) / plans.l1_slots + waits / 2)
+
+    # With few waves the busiest core has whole tiles, and with many it has tiles of the mean size.
+    waves = parts(plans.tasks, plans.cores)
+    whole = np.minimum(plans.m_patch * plans.m1, m) * np.minimum(plans.n_patch * plans.n1, n)
+    whole *= np.minimum(plans.share, k) * plans.tasks / (plans.batches * m * n * k)
+    steady = total / plans.tasks * waves * (1 + (whole - 1) / np.sqrt(waves))
+    ends = np.minimum(load, compute) / panels + latency + store / stores * (waits == 0)
+    if case.params["dispatch"] != "static":  # each task waits for the one before it to end
+        ends *= waves * plans.passes
+    if case.params["dispatch"] == "pypto":
+        task_cycles = chip.task_dispatch_cycles + chip.task_resolve_cycles
+        scheduled = a.copies / plans.tasks * waves * (plans.chunk > plans.a_depth)
+        steady = np.maximum(steady, scheduled * task_cycles) + waves * plans.passes * task_cycles
+    return steady, ends
+
+
+def _adding_up(chip: Profile, elements: int, splits: np.ndarray) -> np.ndarray:
+    """The vector cores read the partial sums and write the output."""
+    size_bytes = elements * ACCUMULATOR_BYTES
+    rate = min(chip.l2_bytes_per_cycle, chip.vector_cores * chip.ub_load_bytes_per_cycle)
+    per_split = max(size_bytes / rate, chip.hit_latency_cycles / 2)
+    last = chip.cross_core_cycles + chip.hit_latency_cycles + chip.store_latency_cycles
+    return splits * per_split + size_bytes / (2 * rate) + last

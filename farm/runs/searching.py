@@ -1,0 +1,162 @@
+"""Runs a job's guided searches side by side, so that one's wait for a round is another's work."""
+
+import time
+from collections import deque
+from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
+from contextlib import suppress
+
+import pyarrow as pa
+from threadpoolctl import threadpool_limits
+
+from farm.jobs import Job, Trial
+from farm.jobs.searches import Search
+from farm.runs.submission import Submission
+from farm.search.guided import Result, search
+
+_MOST_OPEN = 2048  # problems at a time; each holds some hundred kilobytes
+_CHOOSING_S = 0.1  # after so long, the workers get what has been chosen so far
+_REPLAYING_S = 2.0  # the same, while the store has every trial and no worker waits
+
+
+class ProblemSearch:
+    """The searches of one problem, one after another. They share their results."""
+
+    def __init__(self, job: Job, searches: Sequence[Search]) -> None:
+        self.expected_trials = sum(its.expected_trials for its in searches)
+        self.results: dict[str, Result] = {}  # by trial id
+        self.awaited: dict[str, Trial] = {}  # what its round still lacks
+        self.is_checking = False  # whether that round needs verdicts
+        self._checked: set[str] = set()
+        self._rounds = self._all_rounds(job, searches)
+
+    def choose(self) -> bool:
+        """Go on to the next round that needs a trial to run. False if there is none."""
+        for trials, is_checking in self._rounds:
+            self.is_checking = is_checking
+            known = self._checked if self.is_checking else self.results
+            self.awaited = {its.trial_id: its for its in trials if its.trial_id not in known}
+            if self.awaited:
+                return True
+        return False
+
+    def record(
+        self, trial: Trial, status: str, runtime_us: float | None, program: str | None
+    ) -> bool:
+        """True if the trial is new, and not one that has now been checked."""
+        is_new = trial.trial_id not in self.results
+        if is_new:
+            self.results[trial.trial_id] = Result(runtime_us, program or trial.trial_id, False)
+        if self.is_checking:
+            self._checked.add(trial.trial_id)
+            result = self.results[trial.trial_id]
+            self.results[trial.trial_id] = result._replace(has_passed=status == "passed")
+        del self.awaited[trial.trial_id]
+        return is_new
+
+    def _all_rounds(
+        self, job: Job, searches: Sequence[Search]
+    ) -> Generator[tuple[list[Trial], bool], None, None]:
+        for each in searches:
+            checks: int | None = job.verify if isinstance(job.verify, int) else 0
+            if each.device.is_measured or job.verify == "all":
+                checks = None
+            budget = each.budget
+            if baseline := each.baseline():
+                yield [baseline], checks != 0
+                if budget is not None and not (budget := budget - 1):
+                    continue
+            opened = each.opened()
+            rounds = search(opened.space, each.seed, budget, checks)
+            with suppress(StopIteration):
+                points, is_checked = next(rounds)
+                while True:
+                    trials = opened.trials(points)
+                    yield trials, is_checked
+                    points, is_checked = rounds.send([self.results[t.trial_id] for t in trials])
+
+
+def problem_searches(job: Job, devices: Collection[str]) -> dict[str, ProblemSearch]:
+    by_problem: dict[str, list[Search]] = {}
+    for each in job.searches:
+        if each.device.name in devices:
+            by_problem.setdefault(each.problem_id, []).append(each)
+    return {problem_id: ProblemSearch(job, its) for problem_id, its in by_problem.items()}
+
+
+def by_check(problems: Iterable[ProblemSearch]) -> Iterator[tuple[list[Trial], bool]]:
+    """The trials that these problems await: those to time, and then those to check."""
+    for verify in (False, True):
+        its = (problem for problem in problems if problem.is_checking == verify)
+        if trials := [trial for problem in its for trial in problem.awaited.values()]:
+            yield trials, verify
+
+
+def record_stored(problems: dict[str, ProblemSearch], trials: list[Trial], rows: pa.Table) -> int:
+    """Give the problems these trials' stored rows. Returns how many of them were new."""
+    by_fingerprint, new = {trial.fingerprint: trial for trial in trials}, 0
+    for row in rows.to_pylist():
+        trial = by_fingerprint[row["fingerprint"]]
+        new += problems[trial.problem_id].record(
+            trial, row["status"], row["runtime_us"], row["program_hash"]
+        )
+    return new
+
+
+def run_searches(job: Job, devices: Collection[str], submission: Submission) -> None:
+    if problems := problem_searches(job, devices):
+        # The matrices are small, and more threads would only take cores from the workers.
+        with threadpool_limits(1):
+            _Runner(problems, submission).run()
+
+
+class _Runner:
+    def __init__(self, problems: dict[str, ProblemSearch], submission: Submission) -> None:
+        self._problems, self._submission = problems, submission
+        self._unopened = deque(problems)
+        self._ready: deque[str] = deque()  # those whose round is complete
+        self._choosing_s = _CHOOSING_S
+
+    def run(self) -> None:
+        pool = self._submission.pool
+        while self._problems:
+            while self._unopened and len(self._problems) - len(self._unopened) < _MOST_OPEN:
+                self._ready.append(self._unopened.popleft())
+            if not pool.full:
+                self._start(self._chosen())
+            if pool.unfinished:
+                self._collect()
+
+    def _chosen(self) -> list[str]:
+        chosen, until_s = [], time.monotonic() + self._choosing_s
+        while self._ready and time.monotonic() < until_s:
+            problem = self._problems[problem_id := self._ready.popleft()]
+            if goes_on := problem.choose():
+                chosen.append(problem_id)
+            else:
+                self._submission.searched.update(self._problems.pop(problem_id).results)
+            asked = len(problem.results.keys() | problem.awaited)
+            expected = max(asked + 1, problem.expected_trials) if goes_on else asked
+            self._submission.advance(total=expected - problem.expected_trials)
+            problem.expected_trials = expected
+        return chosen
+
+    def _start(self, chosen: list[str]) -> None:
+        problems = [self._problems[problem_id] for problem_id in chosen]
+        for trials, verify in by_check(problems):
+            reused = record_stored(self._problems, trials, self._submission.reuse(trials, verify))
+            self._submission.advance(done=reused, reused=reused)
+        for trials, verify in by_check(problems):
+            for trial in trials:
+                self._submission.start(trial, verify)
+        self._choosing_s = _CHOOSING_S if self._submission.pool.unfinished else _REPLAYING_S
+        self._ready += (its for its in chosen if not self._problems[its].awaited)
+
+    def _collect(self) -> None:
+        new = 0
+        for each in self._submission.collect():
+            trial, outcome = each.task.trial, each.outcome
+            problem = self._problems[trial.problem_id]
+            new += problem.record(trial, outcome.status, outcome.runtime_us, outcome.program_hash)
+            if not problem.awaited:
+                self._ready.append(trial.problem_id)
+        self._submission.advance(done=new)

@@ -1,0 +1,57 @@
+"""A forecast may be rough, but what it rules out must really be out."""
+
+import random
+
+import numpy as np
+import pytest
+
+from farm.devices.workbench import Workbench
+from farm.ops import OPS
+
+
+def random_sweep(op, chance):
+    sizes = [1, 16, 33, 128, 200, 512, 1000]
+    params = {
+        "cache": chance.choice(["cold", "warm"]),
+        "dispatch": chance.choice(["static", "pypto"]),
+    }
+    shape, dtypes = chance.choices(sizes, k=2), OPS[op].dtypes
+    if "axis" in OPS[op].params:
+        shape, params["axis"] = [3] * chance.randrange(2) + shape, chance.choice([-1, -2])
+    if op == "matmul":
+        shape = [2] * chance.randrange(2) + chance.choices(sizes, k=3)
+        params |= {name: chance.random() < 0.3 for name in ("a_trans", "b_trans", "bias")}
+        params["b_format"] = chance.choice(["nd", "nz"])
+    elif op == "attention":
+        shape = [1, chance.choice([2, 24]), *sorted(shape), chance.choice([64, 128])]
+        params["causal"] = chance.random() < 0.5
+    return {"op": op, "shapes": [shape], "dtypes": chance.choice(dtypes), "params": params}
+
+
+@pytest.mark.parametrize("op", [name for name in OPS if name != "qr"])
+def test_bounds_refusals_and_twins_agree_with_the_simulator(job, op):
+    chance, bench, twins = random.Random(op), Workbench(), 0
+    for seed in range(12 if op == "matmul" else 2):
+        loaded = job(random_sweep(op, chance), devices=chance.choice(["ascend910b3", "ascend950"]))
+        [device], opened = loaded.devices.values(), loaded.searches[0].opened()
+        points = opened.space.survey(np.random.default_rng(seed), 3000)
+        least_us, likely_us, behaviours = opened.space.forecast(points)
+        for at in chance.sample(range(len(points)), min(len(points), 12)):
+            alike = np.flatnonzero((behaviours == behaviours[at]) & np.isfinite(likely_us))
+            ours, twin = opened.trials(points[[at, chance.choice([*alike] or [at])]])
+            if ours.definition.tiled.tile_count(ours.case) > 50_000:
+                continue
+            outcome = bench.run_trial(ours, device, verify=False)
+            if likely_us[at] == np.inf:
+                assert outcome.status == "invalid", ours.case
+            elif outcome.status == "invalid":
+                assert opened.space.preview(points[at]) is None, (ours.case, outcome.reason)
+            else:
+                assert least_us[at] <= outcome.runtime_us, ours.case
+                twins += twin.trial_id != ours.trial_id
+                twin_us = bench.run_trial(twin, device, verify=False).runtime_us
+                assert twin_us == pytest.approx(outcome.runtime_us, rel=0.005), (
+                    ours.case,
+                    twin.case,
+                )
+    assert twins or op != "matmul"
