@@ -114,4 +114,5 @@ class Supervisor:
             directory = setup.directory or os.getcwd()
             self._child = Child("farm.workers.trial_process", environment, directory)
             self._has_started = True
+            self._child.give_bell()
             self._child.connection.send((setup.workbench, setup.source, setup.devices))
