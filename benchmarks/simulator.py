@@ -22,17 +22,17 @@ from farm.ops import OPS
 
 CHIP = load_profile("ascend910b3")
 DEVICE = SimulatedDevice(CHIP)
-ROUNDS = 9
+ROUNDS = 15
 
 
 def ratio(work: Callable[[], object], yardstick: Callable[[], object]) -> tuple[float, float]:
-    """The best time of `work` in ms, and over the yardstick's. They take turns, to share noise."""
+    """The least CPU time of `work` in ms, and over the yardstick's. They take turns."""
     best_s = [float("inf")] * 2
     for _ in range(ROUNDS):
         for side, call in enumerate((work, yardstick)):
-            start = time.perf_counter()
+            start = time.process_time()
             call()
-            best_s[side] = min(best_s[side], time.perf_counter() - start)
+            best_s[side] = min(best_s[side], time.process_time() - start)
     return 1e3 * best_s[0], best_s[0] / best_s[1]
 
 
@@ -54,7 +54,7 @@ def main() -> int:
     gemm = partial(trial, bench, "matmul", [6144] * 3, "float16", verify=False)
     square = np.ones((1024, 1024), "float32")
     ms, times = ratio(partial(gemm, [[128, 128], [64, 256], [256, 256]]), lambda: square @ square)
-    met.append(report(f"build and time a 6144³ GEMM, {ms:.0f} ms", times, 1, "×"))
+    met.append(report(f"build and time a 6144³ GEMM, {ms:.1f} ms", times, 0.25, "×"))
     gemm([[32, 32]] * 3)
     peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     met.append(report("peak memory after the same with 32³ tiles", peak_mb, 500, " MB"))
@@ -67,8 +67,8 @@ def main() -> int:
         "matmul": ([1024] * 3, lambda: matrix @ matrix),
     }
     for name, tile, limit in (
-        ("softmax", [8, 1024], 4),
-        ("softmax", [2, 256], 8),
+        ("softmax", [8, 1024], 2),
+        ("softmax", [2, 256], 6),
         ("matmul", [[128, 128], [64, 128], [256, 256]], 4),
         ("matmul", [[32, 32], [16, 32], [64, 64]], 8),
     ):

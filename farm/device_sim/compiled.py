@@ -16,9 +16,8 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 from numba.cpython import slicing
 
-from farm.device_sim.engine_cache import cache_folder, compiled_file
-
-__all__ = ["AS_PYTHON", "Record", "cache_folder", "compiled", "entry_point", "inlined", "spliced"]
+from farm.device_sim.engine_cache import cache_folder as cache_folder
+from farm.device_sim.engine_cache import compiled_file
 
 Record = Any  # one element of a structured array, whose fields are its attributes
 
@@ -28,6 +27,12 @@ AS_PYTHON = bool(_SETTINGS.DISABLE_JIT)
 # The engines allocate nothing, so they need no reference counts, which would cost more than
 # most instructions. Division by zero gives zero or infinity, as on a chip.
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
+
+
+def record(**fields: object) -> np.dtype:
+    """Compiled code can read any field as an attribute. Plain Python needs `np.record` for that."""
+    layout = np.dtype(list(fields.items()), align=True)
+    return np.dtype((np.record, layout)) if AS_PYTHON else layout
 
 
 def compiled(function: Callable[..., Any], **options: Any) -> Any:

@@ -245,3 +245,48 @@ def test_a_biased_product_is_scaled_into_a_vector_core():
         builder.signal("fixpipe", 0, "vector", 0)
     x, y = (RANDOM.integers(-4, 4, shape).astype("float16") for shape in ((16, 16), (1, 16)))
     assert (run_program(builder.finish(), [x, y])[0] == np.maximum(x @ x + y, 0) / 2).all()
+
+
+@pytest.mark.parametrize("length", [1, 31, 32, 33, 1030])
+def test_work_in_place_stops_at_the_end_of_its_row(length):
+    def work(builder, result, x):
+        builder.vector("copy", result, x)
+        part = result.window([0], [length])
+        builder.vector("mul", part, part, 2.0)
+
+    x = np.arange(1, 1101, dtype="float32")
+    expected = np.concatenate([2 * x[:length], x[length:]])
+    np.testing.assert_array_equal(on_one_core(work, [x], x.shape, "float32"), expected)
+
+
+def test_an_instruction_follows_its_shape_from_one_run_to_the_next():
+    def work(builder, result):
+        builder.vector("copy", result, 0.0)
+        for size in builder.loop(1, 9):
+            corner = result.window([0, 0], [size, size])
+            builder.vector("add", corner, corner, 1.0)
+
+    expected = 8 - np.maximum.outer(np.arange(8), np.arange(8))
+    np.testing.assert_array_equal(on_one_core(work, [], [8, 8], "float32"), expected)
+
+
+def test_an_output_is_poisoned_wherever_it_is_not_written():
+    builder = Builder(CHIP)
+    out = builder.tensor("out", [9001], "float32", "output")
+    with builder.cores("vector", 1):
+        tile = builder.buffer("t", "ub", [8], "float32").current()
+        builder.vector("copy", tile, 1.0)
+        for start in (1020, 1040):  # the first of these straddles two pages
+            builder.copy(out.window([start], [8]), tile)
+        builder.copy(out.window([5000], [8]), tile, atomic_add=True)
+    (result,) = run_program(builder.finish(), [], [np.zeros(9001, "float32")])
+    assert np.flatnonzero(~np.isnan(result)).tolist() == [*range(1020, 1028), *range(1040, 1048)]
+
+
+@pytest.mark.parametrize("place", [0, 31, 1024, 1087, 1099])
+@pytest.mark.parametrize("wrong", [1.01, np.nan, np.inf])
+def test_compare_finds_one_wrong_element_anywhere_in_a_long_row(place, wrong):
+    got = np.ones(1100, "float32")
+    got[place] = wrong
+    difference = compare(got, "float32", np.ones(1100), rtol=1e-3, atol=0)
+    assert (difference.wrong, difference.first_wrong) == (1, place)

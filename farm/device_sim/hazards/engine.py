@@ -3,7 +3,7 @@
 import numpy as np
 
 from farm.device_sim import isa, stepper
-from farm.device_sim.compiled import compiled, entry_point, inlined, spliced
+from farm.device_sim.compiled import compiled, entry_point, inlined
 from farm.device_sim.hazards import state as s
 from farm.device_sim.hazards.shadow import access
 from farm.device_sim.stepper import AWAY, RELEASED, WAITING, Pointer, row_of, value
@@ -99,7 +99,7 @@ def _order(state: s.State, row: Pointer, core: int, registers: Pointer) -> int:
     return isa.FINISHED
 
 
-@spliced
+@inlined
 def _step(state: s.State, row: Pointer, views: np.ndarray, core: int, registers: Pointer) -> int:
     if state.event_count[0] + 1 == len(state.events):
         return s.TOO_MANY_EVENTS

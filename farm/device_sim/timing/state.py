@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from farm.device_sim import isa
-from farm.device_sim.compiled import AS_PYTHON
+from farm.device_sim.compiled import record
 from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.profile import Constants, Profile
 from farm.device_sim.program import Program
@@ -27,14 +27,8 @@ RUNNING, BLOCKED, DONE = range(3)
 ABSENT, CLEAN, DIRTY = range(3)
 
 
-def _record(**fields: object) -> np.dtype:
-    """Compiled code can read any field as an attribute. Plain Python needs `np.record` for that."""
-    layout = np.dtype(list(fields.items()), align=True)
-    return np.dtype((np.record, layout)) if AS_PYTHON else layout
-
-
 _PER_PIPE = (np.float64, isa.PIPE_COUNT)
-CORE = _record(
+CORE = record(
     free=_PER_PIPE,  # when each pipe can start its next instruction
     done=_PER_PIPE,  # when its last one finishes, latency included
     busy=_PER_PIPE,
@@ -45,10 +39,10 @@ CORE = _record(
     step="i8",  # its place in the plan
     status="i8",
 )
-TURN = _record(time="f8", core="i8")
+TURN = record(time="f8", core="i8")
 # What a step costs. A copy to or from global memory has only its shape here, as the rest of its
 # cost depends on where it starts and on what L2 holds.
-COST = _record(
+COST = record(
     key="i8",  # a hash of the step and of its watched registers
     is_pinned="i8",  # an unrolled loop refers to it
     cycles="f8",  # for which it holds its pipe; for such a copy, at its path's rate
@@ -67,11 +61,11 @@ COST = _record(
     rectangle_strides=("i8", 3),  # in bytes
 )
 # When a slot's last write and last read end, and the pipe that wrote it.
-LOCK = _record(written="f8", read="f8", writer="i8")
+LOCK = record(written="f8", read="f8", writer="i8")
 # A cross-core flag: how often it was set and waited for, and when its outstanding sets arrive.
-SIGNAL = _record(sets="i8", waits="i8", arrivals=("f8", isa.SIGNAL_DEPTH))
+SIGNAL = record(sets="i8", waits="i8", arrivals=("f8", isa.SIGNAL_DEPTH))
 # L2 sees a tensor as a matrix of rows by bytes, and divides it into rectangular blocks.
-TENSOR = _record(
+TENSOR = record(
     elements="i8",
     rows="i8",
     row_bytes="i8",
@@ -84,9 +78,9 @@ TENSOR = _record(
     per_block_rows="f8",
     per_block_bytes="f8",
 )
-BLOCK = _record(arrives="f8", readers="i8", older="u4", newer="u4", size_bytes="i4", state="i4")
+BLOCK = record(arrives="f8", readers="i8", older="u4", newer="u4", size_bytes="i4", state="i4")
 # The queues that all cores share, and the totals over all cores.
-SHARED = _record(
+SHARED = record(
     hbm_free="f8",  # when HBM has served all that it was asked for
     l2_free=("f8", 2),  # the same for L2's loads, and for its stores
     hbm_busy="f8",
@@ -101,10 +95,10 @@ SHARED = _record(
     indexed_rows="i8",
     events="i8",
 )
-EVENT = _record(start="f8", end="f8", core="i4", pipe="i4", address="i8")
+EVENT = record(start="f8", end="f8", core="i4", pipe="i4", address="i8")
 # A run of a loop: a hash of its steering registers, and the first step of its copy.
-RUN = _record(key="i8", copy="i8")
-USED = _record(steps="i8", steering="i8", pinned_costs="i8")
+RUN = record(key="i8", copy="i8")
+USED = record(steps="i8", steering="i8", pinned_costs="i8")
 
 
 class Unrolling(NamedTuple):
@@ -134,7 +128,7 @@ class State(NamedTuple):
 
 
 _DERIVED = ("hbm_bytes_per_cycle", "block_launch_cycles", "launch_cycles")
-_CONSTANTS = _record(**dict.fromkeys([*Constants.model_fields, *_DERIVED], "f8"))
+_CONSTANTS = record(**dict.fromkeys([*Constants.model_fields, *_DERIVED], "f8"))
 _constants_in = itemgetter(*Constants.model_fields)
 
 

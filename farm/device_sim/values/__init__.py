@@ -7,15 +7,15 @@ import numpy as np
 from farm.device_sim import isa, limits
 from farm.device_sim.program import KernelError, Program, Tensor
 from farm.device_sim.regions import REGION
-from farm.device_sim.scalars import round_up
-from farm.device_sim.values import cube, tiles
-from farm.device_sim.values.engine import Machine, execute, poison
+from farm.device_sim.scalars import ceil_div, round_up
+from farm.device_sim.values import cube, engine, poison, tiles
+from farm.device_sim.values.elements import HOST_LINE_BYTES
+from farm.device_sim.values.engine import Machine, execute
 
 __all__ = ["STORAGE_DTYPES", "empty_array", "run_program"]
 
 # NumPy has no bfloat16, so its bits travel as uint16.
 STORAGE_DTYPES = {"bfloat16": "uint16"}
-_HOST_LINE_BYTES = 64
 
 
 def empty_array(tensor: Tensor) -> np.ndarray:
@@ -27,7 +27,7 @@ def run_program(
 ) -> list[np.ndarray]:
     """Run on contiguous arrays, in the order in which the tensors were declared.
 
-    Outputs, whether given or made here, are poisoned first, as are workspaces and buffers.
+    Outputs, whether given or made here, start out poisoned, as are workspaces and buffers.
     """
     limits.check_host_memory(
         "holding the kernel's workspaces",
@@ -45,10 +45,17 @@ def run_program(
         dtype = STORAGE_DTYPES.get(tensor.dtype, tensor.dtype)
         if (array.shape, array.dtype) != (tensor.shape, dtype) or not array.flags.c_contiguous:
             raise KernelError(f"{tensor.name} must be a contiguous {dtype} array of {tensor.shape}")
-        if tensor.role != "input":
-            poison(array.ctypes.data, array.nbytes)
     _execute(program, arrays)
     return list(outputs)
+
+
+def _tensor_table(program: Program, arrays: Sequence[np.ndarray]) -> np.ndarray:
+    table, first_page = [], 0
+    for tensor, array in zip(program.tensors, arrays, strict=True):
+        pages = 0 if tensor.role == "input" else ceil_div(array.nbytes, poison.PAGE_BYTES)
+        table.append((array.ctypes.data, array.nbytes, first_page, pages))
+        first_page += pages
+    return np.array(table, poison.TENSOR)
 
 
 def _execute(program: Program, arrays: Sequence[np.ndarray]) -> None:
@@ -57,27 +64,29 @@ def _execute(program: Program, arrays: Sequence[np.ndarray]) -> None:
     for memory in range(isa.BUFFER_COUNT):
         owners = slice(program.cube_cores, None) if memory == isa.UB else slice(program.cube_cores)
         size_bytes = program.buffer_bytes(isa.MEMORIES[memory])
-        sizes[owners, memory] = round_up(size_bytes, _HOST_LINE_BYTES)
+        sizes[owners, memory] = round_up(size_bytes, HOST_LINE_BYTES)
     # Cores that never wait for each other run one by one, and can use the same host memory.
     private = program.uses(isa.BARRIER, isa.WAIT_SIGNAL)
     starts = sizes.cumsum(axis=None if private else 1).reshape(sizes.shape) - sizes
     scratch_bytes = cube.SCRATCH_BYTES * bool(program.cube_cores) + tiles.SCRATCH_BYTES
-    scratch_bytes = round_up(scratch_bytes, _HOST_LINE_BYTES)
-    arena = np.zeros(scratch_bytes + (starts + sizes).max(initial=0) + _HOST_LINE_BYTES, np.uint8)
-    scratch = round_up(arena.ctypes.data, _HOST_LINE_BYTES)
-    if private:  # a core may write to the buffer of one that has not started yet
-        poison(scratch + scratch_bytes, int(sizes.sum()))
+    scratch_bytes = round_up(scratch_bytes, HOST_LINE_BYTES)
+    arena = np.zeros(scratch_bytes + (starts + sizes).max(initial=0) + HOST_LINE_BYTES, np.uint8)
+    scratch = round_up(arena.ctypes.data, HOST_LINE_BYTES)
+    tensors = _tensor_table(program, arrays)
     machine = Machine(
         registers=program.start_registers(),
         addresses=np.zeros(count, np.int64),
-        poisoned=np.full(count, private),
+        poisoned=np.zeros(count, bool),
         buffers=np.stack([scratch + scratch_bytes + starts, sizes], axis=-1),
-        tensors=np.array([(a.ctypes.data, a.nbytes) for a in arrays], np.int64).reshape(-1, 2),
+        tensors=tensors,
+        waiting_pages=np.ones(tensors["waiting_pages"].sum(), bool),
         signals=np.zeros((count, isa.SIGNAL_IDS), np.int64),
         barriers=np.zeros((count, isa.BOTH_KINDS + 1), np.int64),
-        operands=np.zeros(isa.MOST_OPERANDS + 2, REGION),
+        operands=np.zeros((engine.REMEMBERED_SHAPES, engine.OPERANDS_PER_ROW), REGION),
+        shapes=np.zeros(engine.REMEMBERED_SHAPES, engine.SHAPES),
         scratch=scratch,
         cube_cores=program.cube_cores,
+        buffers_are_private=private,
     )
     fault, core = execute(machine, program.code, program.views)
     if fault != isa.FINISHED:

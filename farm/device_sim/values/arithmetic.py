@@ -8,30 +8,51 @@ import numpy as np
 from farm.device_sim import isa
 from farm.device_sim.compiled import compiled, inlined
 from farm.device_sim.stepper import at
-from farm.device_sim.values import lanes
-from farm.device_sim.values.lanes import LANES, float_from_bits
+from farm.device_sim.values import lanes, wide
+from farm.device_sim.values.lanes import LANES
 
 F32: Any = np.float32
+# A source's address, and the bytes from one float32 to the next. Those are 4, or 0 for a number
+# that is repeated, and must then fill a wide vector at that address.
+Row = tuple[int, int]
+# The exponential is 2**n * e**r with |r| <= ln(2) / 2, as a library call would not vectorise.
+_EXP_RANGE = (-104.0, 89.0)  # beyond it, float32 holds only zero or infinity
+_LOG2_E = 1.4426950408889634
+_LN_2 = (0.693359375, -2.1219444005469e-4)  # in two parts
+_EXP_TERMS = tuple(1 / math.factorial(power) for power in range(7, -1, -1))  # Taylor's, for e**r
 
 
 @inlined
 def _power_of_two(exponent: np.int32) -> float:
-    return float_from_bits(np.int32(np.int32(exponent + np.int32(127)) << np.int32(23)))
+    return lanes.float_from_bits(np.int32(np.int32(exponent + np.int32(127)) << np.int32(23)))
 
 
 @inlined
 def exp(x: float) -> float:
-    """2**n * e**r with |r| <= ln(2) / 2, by Taylor's series. A library call would not vectorise."""
-    bounded = x if x > F32(-104) else F32(-104)
-    bounded = bounded if bounded < F32(89) else F32(89)
-    n = np.rint(bounded * F32(1.4426950408889634))
-    r = (bounded - n * F32(0.693359375)) + n * F32(2.1219444005469e-4)  # ln 2, in two parts
-    series = (F32(1 / 5040) * r + F32(1 / 720)) * r + F32(1 / 120)
-    series = ((series * r + F32(1 / 24)) * r + F32(1 / 6)) * r + F32(1 / 2)
-    series = (series * r + F32(1)) * r + F32(1)
+    """For a loop that LLVM vectorises itself."""
+    bounded = x if x > F32(_EXP_RANGE[0]) else F32(_EXP_RANGE[0])
+    bounded = bounded if bounded < F32(_EXP_RANGE[1]) else F32(_EXP_RANGE[1])
+    n = np.rint(bounded * F32(_LOG2_E))
+    r = (bounded - n * F32(_LN_2[0])) - n * F32(_LN_2[1])
+    series = F32(_EXP_TERMS[0])
+    for term in _EXP_TERMS[1:]:
+        series = series * r + F32(term)
     half = np.int32(np.int32(n) >> np.int32(1))  # 2**n alone could be out of float32's range
     result = series * _power_of_two(half) * _power_of_two(np.int32(np.int32(n) - half))
     return result if x == x else x
+
+
+@inlined
+def _wide_exp(x: Any) -> Any:
+    bounded = wide.at_least(x, wide.splat(F32(_EXP_RANGE[0])))
+    r = wide.at_most(bounded, wide.splat(F32(_EXP_RANGE[1])))
+    n = wide.nearest_integer(wide.multiply(r, wide.splat(F32(_LOG2_E))))
+    for part in _LN_2:
+        r = wide.multiply_add(n, wide.splat(F32(-part)), r)
+    series = wide.splat(F32(_EXP_TERMS[0]))
+    for term in _EXP_TERMS[1:]:
+        series = wide.multiply_add(series, r, wide.splat(F32(term)))
+    return wide.keep_nan(x, wide.times_power_of_two(series, n))
 
 
 @inlined
@@ -45,38 +66,42 @@ def _smaller(a: float, b: float) -> float:
 
 
 @compiled
-def apply_floats(function: int, to: int, first: int, second: int, third: int, count: int) -> None:
-    out, a, b, c = at(to, F32), at(first, F32), at(second, F32), at(third, F32)
-    if function == isa.F_ADD:
-        for i in range(count):
-            out[i] = a[i] + b[i]
-    elif function == isa.F_SUB:
-        for i in range(count):
-            out[i] = a[i] - b[i]
-    elif function == isa.F_MUL:
-        for i in range(count):
-            out[i] = a[i] * b[i]
-    elif function == isa.F_DIV:
-        for i in range(count):
-            out[i] = a[i] / b[i]
-    elif function == isa.F_MAX:
-        for i in range(count):
-            out[i] = _larger(a[i], b[i])
-    elif function == isa.F_MIN:
-        for i in range(count):
-            out[i] = _smaller(a[i], b[i])
-    elif function == isa.F_EXP:
-        for i in range(count):
-            out[i] = exp(a[i])
-    elif function == isa.F_RELU:
-        for i in range(count):
-            out[i] = _larger(a[i], F32(0))
-    elif function == isa.F_SELECT:
-        for i in range(count):
-            out[i] = b[i] if a[i] != 0 else c[i]
-    else:
-        for i in range(count):
-            out[i] = _rare_float(function, a[i], b[i])
+def apply_floats(function: int, to: int, first: Row, second: Row, third: Row, count: int) -> None:
+    """A source may be the destination itself."""
+    for done in range(0, count, wide.LANES):
+        left = count - done
+        a = wide.load(first[0] + done * first[1], left)
+        b = wide.load(second[0] + done * second[1], left)
+        if function == isa.F_ADD:
+            a = wide.add(a, b)
+        elif function == isa.F_SUB:
+            a = wide.subtract(a, b)
+        elif function == isa.F_MUL:
+            a = wide.multiply(a, b)
+        elif function == isa.F_DIV:
+            a = wide.divide(a, b)
+        elif function == isa.F_MAX:
+            a = wide.larger(a, b)
+        elif function == isa.F_MIN:
+            a = wide.smaller(a, b)
+        elif function == isa.F_EXP:
+            a = _wide_exp(a)
+        elif function == isa.F_RELU:
+            a = wide.larger(a, wide.splat(F32(0)))
+        elif function == isa.F_SELECT:
+            a = wide.select(a, b, wide.load(third[0] + done * third[1], left))
+        elif function != isa.F_COPY:
+            _apply_rare(function, to, first, second, count)
+            return
+        wide.store(to + 4 * done, a, left)
+
+
+@compiled
+def _apply_rare(function: int, to: int, first: Row, second: Row, count: int) -> None:
+    """It goes one element at a time."""
+    for i in range(count):
+        a, b = at(first[0] + i * first[1], F32)[0], at(second[0] + i * second[1], F32)[0]
+        at(to, F32)[i] = _rare_float(function, a, b)
 
 
 @inlined

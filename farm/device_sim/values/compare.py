@@ -4,12 +4,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from farm.device_sim import dtypes
 from farm.device_sim.compiled import entry_point, inlined
 from farm.device_sim.dtypes import DTYPES
-from farm.device_sim.stepper import Pointer, at
-from farm.device_sim.values import lanes
+from farm.device_sim.stepper import at
+from farm.device_sim.values import lanes, wide
 from farm.device_sim.values.arithmetic import F32
-from farm.device_sim.values.elements import CHUNK, is_float, read_floats, read_integers
+from farm.device_sim.values.elements import (
+    CHUNK,
+    HOST_LINE_BYTES,
+    is_float,
+    read_floats,
+    read_integers,
+)
 
 
 @dataclass(frozen=True)
@@ -44,18 +51,27 @@ def _error(got: float, expected: float, largest: float) -> float:
 
 @inlined
 def _quick_pass(
-    got: Pointer, expected: Pointer, count: int, rtol: float, atol: float
+    got: int, expected: int, count: int, rtol: float, atol: float, upcoming: int, size: int
 ) -> tuple[bool, float, float]:
-    """Whether any element may be wrong, and the worst errors. It uses float32, for speed."""
-    near_rtol, near_atol = F32(rtol * 0.999), F32(atol * 0.999)
-    doubtful, worst, worst_relative = False, np.uint32(0), np.uint32(0)
-    for i in range(count):
-        error, magnitude = abs(F32(got[i] - expected[i])), abs(F32(expected[i]))
-        doubtful |= not (error - near_atol - near_rtol * magnitude <= F32(0))
-        relative = error / magnitude if magnitude > near_atol else F32(0)
-        worst = max(worst, lanes.bits_of_float(error))
-        worst_relative = max(worst_relative, lanes.bits_of_float(relative))
-    return doubtful, lanes.float_from_bits(worst), lanes.float_from_bits(worst_relative)
+    """Whether any element may be wrong, and the worst errors, from the addresses of two rows.
+
+    It uses float32 for speed, and `count` is a whole number of wide vectors. Meanwhile it fetches
+    the next row of the output, which is at `upcoming` and has elements of `size` bytes.
+    """
+    near_rtol, near_atol = wide.splat(F32(rtol * 0.999)), wide.splat(F32(atol * 0.999))
+    excess = worst = worst_relative = wide.splat(F32(0))
+    for i in range(0, count, wide.LANES):
+        for line in range(0, 8 * wide.LANES, HOST_LINE_BYTES):  # the host stops at each page's end
+            wide.prefetch(expected + 8 * (i + CHUNK) + line)
+            wide.prefetch(upcoming + (8 * i + line) * size // 8)
+        error = wide.magnitude(wide.minus_doubles(wide.load_all(got + 4 * i), expected + 8 * i))
+        magnitude = wide.magnitude(wide.load_doubles(expected + 8 * i))
+        allowed = wide.multiply_add(near_rtol, magnitude, near_atol)
+        excess = wide.larger(excess, wide.subtract(error, allowed))
+        is_large = wide.subtract(magnitude, near_atol)
+        relative = wide.where_positive(is_large, wide.divide(error, magnitude))
+        worst, worst_relative = wide.at_least(worst, error), wide.at_least(worst_relative, relative)
+    return not wide.highest(excess) <= 0, wide.highest(worst), wide.highest(worst_relative)
 
 
 @entry_point
@@ -69,19 +85,24 @@ def _compare(
     worst = worst_relative = 0  # kept as bits, which for positive floats sort as the values do
     for start in range(0, len(reference), CHUNK):
         count = min(CHUNK, len(reference) - start)
-        expected = at(np.int64(reference.ctypes.data) + 8 * start, np.float64)
-        floats, integers = at(row, np.float32), at(row, np.int64)
+        expected_at, got_at = np.int64(reference.ctypes.data) + 8 * start, address + start * size
+        expected, checked = at(expected_at, np.float64), 0
+        floats_at = got_at if dtype == dtypes.FLOAT32 else row
+        floats, integers = at(floats_at, np.float32), at(row, np.int64)
         if is_float(dtype):
-            read_floats(row, address + start * size, size, count, dtype)
-            # The quick pass settles a row that is finite and right throughout.
-            doubtful, row_worst, row_relative = _quick_pass(floats, expected, count, rtol, atol)
+            if dtype != dtypes.FLOAT32:
+                read_floats(row, got_at, size, count, dtype)
+            # The quick pass settles a row that is finite and right throughout, but for its tail.
+            whole = count - count % wide.LANES
+            doubtful, row_worst, relative = _quick_pass(
+                floats_at, expected_at, whole, rtol, atol, got_at + CHUNK * size, size
+            )
             if not doubtful:
-                worst = max(worst, lanes.bits_of_double(row_worst))
-                worst_relative = max(worst_relative, lanes.bits_of_double(row_relative))
-                continue
+                worst, checked = max(worst, lanes.bits_of_double(row_worst)), whole
+                worst_relative = max(worst_relative, lanes.bits_of_double(relative))
         else:
-            read_integers(row, address + start * size, size, count, dtype)
-        for i in range(count):
+            read_integers(row, got_at, size, count, dtype)
+        for i in range(checked, count):
             got = np.float64(floats[i]) if is_float(dtype) else np.float64(integers[i])
             error = _error(got, expected[i], largest)
             if error > atol + rtol * abs(expected[i]) or error == np.inf:

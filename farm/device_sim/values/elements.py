@@ -11,7 +11,8 @@ from farm.device_sim.stepper import at
 from farm.device_sim.values import lanes
 
 CHUNK = 1024  # elements worked on at a time, so that scratch rows stay in the host's L1
-ROW_BYTES = 8 * CHUNK + 64
+HOST_LINE_BYTES = 64
+ROW_BYTES = 8 * CHUNK + HOST_LINE_BYTES
 
 
 @inlined

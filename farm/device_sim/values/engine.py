@@ -5,70 +5,81 @@ from typing import NamedTuple
 import numpy as np
 
 from farm.device_sim import dtypes, isa, stepper
-from farm.device_sim.compiled import Record, compiled, entry_point, inlined, spliced
-from farm.device_sim.regions import ROWS, resolve
+from farm.device_sim.compiled import Record, compiled, entry_point, inlined, record
+from farm.device_sim.regions import ROWS, merge_axes, resolve
 from farm.device_sim.stepper import WAITING, Pointer, at, owner_of, row_of, value
 from farm.device_sim.values.cube import multiply_tiles
+from farm.device_sim.values.poison import poison, poison_pages
 from farm.device_sim.values.tiles import convert_tile, copy_tile, map_tile, reduce_tile
 
-# Memory filled with this reads as NaN in every floating dtype, and as a huge number in int32.
-POISON = 0x7FFF
 _SPARE = isa.MOST_OPERANDS  # the first of two further `operands`, which instructions do not fill
 _NO_AXIS = -1
-_HOST, _SIZE = range(2)  # the columns of `buffers` and `tensors`: a host address, and bytes
+_HOST, _SIZE = range(2)  # the columns of `buffers`: a host address, and bytes
+
+
+REMEMBERED_SHAPES = 128  # a power of two
+_MOST_WATCHED = 8
+# Says whose shapes a row of `operands` holds, and on which registers' values they rest.
+SHAPES = record(
+    instruction="i8",  # its address plus one, or 0 if they cannot be used again
+    operand_count="i8",
+    watched_count="i8",
+    watched=("i8", _MOST_WATCHED),
+    values=("i8", _MOST_WATCHED),
+)
+OPERANDS_PER_ROW = _SPARE + 2
 
 
 class Machine(NamedTuple):
     registers: np.ndarray
     addresses: np.ndarray  # per core: its next instruction
-    poisoned: np.ndarray  # per core: whether its buffers have been filled with POISON
+    poisoned: np.ndarray  # per core: whether its buffers have been poisoned
     buffers: np.ndarray  # per core and buffer
     tensors: np.ndarray
+    waiting_pages: np.ndarray  # per page of an output or a workspace: it is not poisoned yet
     signals: np.ndarray  # per core and flag: sets not yet waited for
     barriers: np.ndarray  # per core and scope: away, arrived or released
-    operands: np.ndarray
+    operands: np.ndarray  # a row for each of some recent instructions
+    shapes: np.ndarray
     scratch: int
     cube_cores: int
-
-
-@entry_point
-def poison(address: int, size_bytes: int) -> None:
-    _poison(address, size_bytes)
+    buffers_are_private: bool  # otherwise, the cores take the same host memory in turn
 
 
 @inlined
-def _poison(address: int, size_bytes: int) -> None:
-    for i in range(size_bytes // 2):
-        at(address, np.uint16)[i] = POISON
-    if size_bytes % 2:
-        at(address, np.uint8)[size_bytes - 1] = POISON >> 8
+def _describe(view: Pointer, registers: Pointer, into: Record) -> None:
+    """Work out an operand's shape. Its strides, and its reach from its first element, are bytes."""
+    resolve(view, registers, into)
+    memory, size = view[isa.MEMORY], view[isa.ELEMENT_BYTES]
+    into.memory, into.element_bytes = memory, size
+    into.element_type = dtypes.INT64 if memory == isa.INDEX_IMMEDIATE else view[isa.DTYPE]
+    into.lowest = (into.lowest - into.first) * size
+    into.highest = (into.highest - into.first + 1) * size
+    for axis in range(isa.RANK):
+        into.stride[axis] *= size
 
 
 @inlined
 def _locate(machine: Machine, view: Pointer, core: int, registers: Pointer, into: Record) -> bool:
-    """Resolve an operand to host addresses. False if it reaches outside its memory."""
-    resolve(view, registers, into)
-    memory, size = view[isa.MEMORY], view[isa.ELEMENT_BYTES]
-    into.memory, into.element_type, into.element_bytes = memory, view[isa.DTYPE], size
-    if memory == isa.FLOAT_IMMEDIATE:
-        into.first = view[isa.BASE]
+    """Find an operand's host address. False if it reaches outside its memory."""
+    memory, offset = view[isa.MEMORY], value(view[isa.OFFSET], registers)
+    if memory >= isa.FLOAT_IMMEDIATE:
+        into.first = view[isa.BASE] if memory == isa.FLOAT_IMMEDIATE else offset
         return True
-    if memory == isa.INDEX_IMMEDIATE:
-        into.element_type = dtypes.INT64
-        return True
+    start = view[isa.BASE] + offset * view[isa.ELEMENT_BYTES]
+    lowest, highest = start + into.lowest, start + into.highest
     if memory == isa.GM:
-        home = row_of(machine.tensors, view[isa.TENSOR])
+        tensor = machine.tensors[view[isa.TENSOR]]
+        host, room = tensor.host, tensor.size_bytes
+        if tensor.waiting_pages:
+            poison_pages(tensor, machine.waiting_pages, max(0, lowest), min(highest, room))
     else:
         core = owner_of(view, registers, core, machine.cube_cores, len(machine.addresses))
         if core < 0:
             return False
-        home = row_of(machine.buffers[core], memory)
-    base, host, room = view[isa.BASE], home[_HOST], home[_SIZE]
-    into.first = host + base + into.first * size
-    for axis in range(isa.RANK):
-        into.stride[axis] *= size
-    inside = base + into.lowest * size >= 0 and base + (into.highest + 1) * size <= room
-    return inside or into.count == 0
+        host, room = machine.buffers[core, memory, _HOST], machine.buffers[core, memory, _SIZE]
+    into.first = host + start
+    return (lowest >= 0 and highest <= room) or into.count == 0
 
 
 @inlined
@@ -110,50 +121,116 @@ def _copy_indexed(operands: np.ndarray, is_store: bool, adds: bool, scratch: int
     return isa.FINISHED
 
 
-@spliced
+@inlined
+def _shapes_agree(row: Pointer, operands: np.ndarray, count: int) -> bool:
+    opcode, to, source = row[isa.OPCODE], operands[0], operands[1]
+    if opcode == isa.MMAD:
+        right = operands[2]
+        return (
+            to.rows == source.rows and source.columns == right.rows and to.columns == right.columns
+        )
+    if opcode == isa.REDUCE:
+        return source.count > 0 and _same_shape(to, source, row[isa.AXIS])
+    if opcode != isa.VECTOR:
+        return _same_shape(to, source, ROWS if _is_indexed(row) else _NO_AXIS)
+    agree = True
+    for number in range(1, count):
+        agree &= operands[number].memory != isa.UB or _same_shape(to, operands[number], _NO_AXIS)
+    return agree
+
+
+@inlined
+def _is_indexed(row: Pointer) -> bool:
+    return row[isa.OPCODE] <= isa.TRANSFER and row[isa.ROW_INDICES] != isa.NO_VIEW
+
+
+@inlined
+def _ignores_axes(row: Pointer) -> bool:
+    """Whether it treats all elements alike, so that short rows can be joined into long ones."""
+    if row[isa.OPCODE] <= isa.TRANSFER:
+        return row[isa.MODE] <= isa.ATOMIC and not _is_indexed(row)
+    return row[isa.OPCODE] == isa.VECTOR and row[isa.FUNCTION] != isa.F_IOTA
+
+
+@inlined
+def _watch(shapes: Record, view: Pointer, registers: Pointer) -> bool:
+    """Note the registers that a view's shape rests on. False if there are too many."""
+    for column in range(isa.EXTENTS, isa.VIEW_WIDTH):
+        if view[column] & 1:
+            if shapes.watched_count == _MOST_WATCHED:
+                return False
+            shapes.watched[shapes.watched_count] = view[column] >> 1
+            shapes.values[shapes.watched_count] = registers[view[column] >> 1]
+            shapes.watched_count += 1
+    return True
+
+
+@compiled
+def _find_shapes(
+    shapes: Record, operands: np.ndarray, row: Pointer, views: np.ndarray, registers: Pointer,
+    address: int,
+) -> bool:  # fmt: skip
+    """Describe an instruction's operands, and say whether their shapes suit each other."""
+    shapes.operand_count, shapes.watched_count = stepper.operand_count(row), 0
+    lasts = not _is_indexed(row)  # such a copy changes its operands as it goes
+    for number in range(shapes.operand_count):
+        view = row_of(views, row[isa.DESTINATION + number])
+        _describe(view, registers, operands[number])
+        lasts &= _watch(shapes, view, registers)
+    shapes.instruction = address + 1 if lasts else 0
+    if operands[0].count == 0:
+        return True
+    agree = _shapes_agree(row, operands, shapes.operand_count)
+    if _ignores_axes(row):
+        merge_axes(operands, shapes.operand_count)
+    return agree
+
+
+@inlined
 def _work(machine: Machine, row: Pointer, views: np.ndarray, core: int, registers: Pointer) -> int:
-    opcode, operands, count = row[isa.OPCODE], machine.operands, stepper.operand_count(row)
-    for number in range(count):
+    """An instruction keeps the shapes of its last run, unless their registers have changed."""
+    address = machine.addresses[core]
+    place = address & (REMEMBERED_SHAPES - 1)
+    shapes, operands = machine.shapes[place], machine.operands[place]
+    is_known = shapes.instruction == address + 1
+    for number in range(shapes.watched_count):
+        is_known &= registers[shapes.watched[number]] == shapes.values[number]
+    is_sound = is_known or _find_shapes(shapes, operands, row, views, registers, address)
+    for number in range(shapes.operand_count):
         view = row_of(views, row[isa.DESTINATION + number])
         if not _locate(machine, view, core, registers, operands[number]):
             return isa.OUT_OF_BOUNDS
-    to, source = operands[0], operands[1]
-    if to.count == 0:
+    if not is_sound:
+        return isa.SHAPE_MISMATCH
+    opcode, mode = row[isa.OPCODE], row[isa.MODE]
+    if operands[0].count == 0:
         return isa.FINISHED
     if opcode == isa.MMAD:
-        left, right = source, operands[2]
-        if to.rows != left.rows or left.columns != right.rows or to.columns != right.columns:
-            return isa.SHAPE_MISMATCH
         multiply_tiles(operands, value(row[isa.ACCUMULATE], registers) != 0, machine.scratch)
     elif opcode == isa.VECTOR:
-        for number in range(1, count):
-            other = operands[number]
-            if other.memory == isa.UB and not _same_shape(to, other, _NO_AXIS):
-                return isa.SHAPE_MISMATCH
-        map_tile(row[isa.FUNCTION], operands, count, machine.scratch)
+        map_tile(row[isa.FUNCTION], operands, shapes.operand_count, machine.scratch)
     elif opcode == isa.REDUCE:
-        if source.count == 0 or not _same_shape(to, source, row[isa.AXIS]):
-            return isa.SHAPE_MISMATCH
         reduce_tile(row[isa.FUNCTION], operands, row[isa.AXIS], machine.scratch)
+    elif _is_indexed(row):
+        return _copy_indexed(operands, opcode == isa.STORE, mode != 0, machine.scratch)
+    elif mode > isa.ATOMIC:
+        convert_tile(operands, mode, machine.scratch)
     else:
-        indexed, mode = row[isa.ROW_INDICES] != isa.NO_VIEW, row[isa.MODE]
-        if not _same_shape(to, source, ROWS if indexed else _NO_AXIS):
-            return isa.SHAPE_MISMATCH
-        if indexed:
-            return _copy_indexed(operands, opcode == isa.STORE, mode != 0, machine.scratch)
-        if mode > isa.ATOMIC:
-            convert_tile(operands, mode, machine.scratch)
-        else:
-            _copy(operands, mode != 0, machine.scratch)
+        _copy(operands, mode != 0, machine.scratch)
     return isa.FINISHED
 
 
-@spliced
+@inlined
+def _poison_buffers(machine: Machine, core: int) -> None:
+    machine.poisoned[core] = True
+    for memory in range(isa.BUFFER_COUNT):
+        poison(machine.buffers[core, memory, _HOST], machine.buffers[core, memory, _SIZE])
+
+
+@inlined
 def _step(machine: Machine, row: Pointer, views: np.ndarray, core: int, registers: Pointer) -> int:
     if not machine.poisoned[core]:  # the core before it may have used the same host memory
-        machine.poisoned[core] = True
-        for memory in range(isa.BUFFER_COUNT):
-            _poison(machine.buffers[core, memory, _HOST], machine.buffers[core, memory, _SIZE])
+        _poison_buffers(machine, core)
     opcode = row[isa.OPCODE]
     if opcode <= isa.LAST_WORK_OPCODE:
         return _work(machine, row, views, core, registers)
@@ -173,4 +250,12 @@ def _step(machine: Machine, row: Pointer, views: np.ndarray, core: int, register
 
 @entry_point
 def execute(machine: Machine, code: np.ndarray, views: np.ndarray) -> tuple[int, int]:
-    return stepper.take_turns(_step, machine, code, views)
+    if machine.buffers_are_private:  # a core may write to the buffer of one that has not started
+        for core in range(len(machine.addresses)):
+            _poison_buffers(machine, core)
+    fault = stepper.take_turns(_step, machine, code, views)
+    for number in range(len(machine.tensors)):
+        tensor = machine.tensors[number]
+        if tensor.waiting_pages:
+            poison_pages(tensor, machine.waiting_pages, 0, tensor.size_bytes)
+    return fault

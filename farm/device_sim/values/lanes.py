@@ -18,17 +18,21 @@ LANES = 8
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 
 
-class _LanesType(types.Type):
-    """Numba's type for a vector. It lives in one of the host's registers."""
+class VectorType(types.Type):
+    """Numba's type for a vector of float32. It lives in the host's registers."""
+
+    def __init__(self, lanes: int) -> None:
+        super().__init__(f"float32x{lanes}")
+        self.lanes = lanes
 
 
-@register_model(_LanesType)
-class _LanesModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, lanes_type: Any) -> None:
-        super().__init__(manager, lanes_type, _VECTOR)
+@register_model(VectorType)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: VectorType) -> None:
+        super().__init__(manager, vector, ir.VectorType(ir.FloatType(), vector.lanes))
 
 
-_LANES = _LanesType("float32x8")
+_LANES = VectorType(LANES)
 
 
 def operation(signature: Any, emit: Any, plain: Any = None) -> Any:
@@ -49,9 +53,9 @@ def operation(signature: Any, emit: Any, plain: Any = None) -> Any:
     return intrinsic(typers[len(signature.args)])
 
 
-def _splat(builder: Any, scalar: Any) -> Any:
-    first = builder.insert_element(ir.Constant(_VECTOR, None), scalar, ir.IntType(32)(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
+def repeated(builder: Any, scalar: Any, vector: Any = _VECTOR) -> Any:
+    first = builder.insert_element(ir.Constant(vector, None), scalar, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), vector.count)(None))
 
 
 def _fused_multiply_add(builder: Any, *operands: Any) -> Any:
@@ -62,7 +66,7 @@ def _fused_multiply_add(builder: Any, *operands: Any) -> Any:
     )
 
 
-def _keep(comparison: str, plain: Any) -> Any:
+def keeping(vector: VectorType, comparison: str, plain: Any) -> Any:
     """The larger or the smaller, and NaN if either is: poison must not vanish in a maximum."""
 
     def emit(builder: Any, a: Any, b: Any) -> Any:
@@ -71,7 +75,7 @@ def _keep(comparison: str, plain: Any) -> Any:
         )
         return builder.select(keeps_a, a, b)
 
-    return operation(_LANES(_LANES, _LANES), emit, plain)
+    return operation(vector(vector, vector), emit, plain)
 
 
 def _bit_cast(source: Any, target: Any, llvm_type: Any) -> Any:
@@ -93,8 +97,8 @@ def _load_bfloats(builder: Any, address: Any) -> Any:
     return builder.bitcast(builder.shl(bits, ir.Constant(words, [16] * LANES)), _VECTOR)
 
 
-def _store(builder: Any, address: Any, lanes: Any) -> None:
-    builder.store(lanes, builder.inttoptr(address, _VECTOR.as_pointer()), align=4)
+def store_vector(builder: Any, address: Any, lanes: Any) -> None:
+    builder.store(lanes, builder.inttoptr(address, lanes.type.as_pointer()), align=4)
 
 
 def _move_bytes(builder: Any, to: Any, source: Any, size: Any) -> None:
@@ -131,12 +135,12 @@ load_bfloats = operation(
     _load_bfloats,
     lambda address: (read(address, np.uint16, LANES).astype(np.uint32) << 16).view(np.float32),
 )
-store = operation(types.void(types.int64, _LANES), _store, write)
-splat = operation(_LANES(types.float32), _splat, lambda x: np.full(LANES, x, np.float32))
+store = operation(types.void(types.int64, _LANES), store_vector, write)
+splat = operation(_LANES(types.float32), repeated, lambda x: np.full(LANES, x, np.float32))
 lane = operation(types.float32(_LANES, types.int64), ir.IRBuilder.extract_element, np.take)
 add = operation(_LANES(_LANES, _LANES), ir.IRBuilder.fadd, np.add)
 multiply_add = operation(_LANES(*[_LANES] * 3), _fused_multiply_add, lambda a, b, c: a * b + c)
-larger, smaller = _keep(">", np.maximum), _keep("<", np.minimum)
+larger, smaller = keeping(_LANES, ">", np.maximum), keeping(_LANES, "<", np.minimum)
 move_bytes = operation(
     types.void(types.int64, types.int64, types.int64),
     _move_bytes,

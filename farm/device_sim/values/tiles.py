@@ -8,17 +8,18 @@ import numpy as np
 
 from farm.device_sim import dtypes, isa
 from farm.device_sim.compiled import Record, compiled, inlined
-from farm.device_sim.regions import COLUMNS, merge_axes, row_start
+from farm.device_sim.regions import COLUMNS, row_start
 from farm.device_sim.stepper import at
-from farm.device_sim.values import arithmetic, elements, lanes
+from farm.device_sim.values import arithmetic, elements, lanes, wide
+from farm.device_sim.values.arithmetic import Row
 from farm.device_sim.values.elements import CHUNK, ROW_BYTES, is_float, read_floats, write_floats
 
 SCRATCH_BYTES = 4 * ROW_BYTES
+_Index = tuple[int, int, int, int]  # of an element, along the four axes
 
 
 @compiled
 def copy_tile(operands: np.ndarray) -> None:
-    merge_axes(operands, 2)
     to, source = operands[0], operands[1]
     size, columns = to.element_bytes, to.columns
     to_step, source_step = to.column_stride, source.column_stride
@@ -50,24 +51,30 @@ def convert_tile(operands: np.ndarray, mode: int, scratch: int) -> None:
 
 
 @inlined
-def _floats(operand: Record, address: int, count: int, scratch: int, written: int) -> int:
+def _floats(operand: Record, address: int, count: int, scratch: int) -> int:
     """The address of a row as float32. Unless it can be read in place, it is put at `scratch`."""
-    step, dtype = operand.column_stride, operand.element_type
-    if dtype == dtypes.FLOAT32 and step == 4 and address != written:
+    if operand.element_type == dtypes.FLOAT32 and operand.column_stride == 4:
         return address
+    # Do not pass a constant count of 1 here: LLVM then wrongly drops the integer dtypes.
+    read_floats(scratch, address, operand.column_stride, count, operand.element_type)
+    return scratch
+
+
+@inlined
+def _source_row(operand: Record, address: int, count: int, scratch: int) -> Row:
+    """The same for a vector instruction's source, which may be one number for the whole row."""
     if operand.memory == isa.FLOAT_IMMEDIATE:
         number = np.float32(lanes.double_from_bits(address))
     elif operand.memory == isa.INDEX_IMMEDIATE:
         number = np.float32(address)
-    elif dtype == dtypes.FLOAT32 and step == 0:
+    elif operand.column_stride != 0:
+        return _floats(operand, address, count, scratch), 4
+    elif operand.element_type == dtypes.FLOAT32:
         number = at(address, np.float32)[0]
     else:
-        # Do not pass a constant count of 1 here: LLVM then wrongly drops the integer dtypes.
-        read_floats(scratch, address, step, count, dtype)
-        return scratch
-    for i in range(count):
-        at(scratch, np.float32)[i] = number
-    return scratch
+        return _floats(operand, address, min(count, wide.LANES), scratch), 0
+    wide.store_all(scratch, wide.splat(number))
+    return scratch, 0
 
 
 @inlined
@@ -82,49 +89,73 @@ def _integers(operand: Record, address: int, count: int, scratch: int) -> None:
 @compiled
 def map_tile(function: int, operands: np.ndarray, count: int, scratch: int) -> None:
     """Apply a vector function. `count` is the number of operands, the destination included."""
-    if function != isa.F_IOTA:
-        merge_axes(operands, count)
     to = operands[0]
     in_floats = isa.F_EXP <= function <= isa.F_RECIPROCAL
     for number in range(count):
         in_floats |= is_float(operands[number].element_type)
-    step, dtype = to.column_stride, to.element_type
-    for row in range(to.outer * to.middle * to.rows):
-        i, j, k = 0, 0, row
-        if row >= to.rows:
-            i, j, k = row // (to.middle * to.rows), row // to.rows % to.middle, row % to.rows
-        for column in range(0, to.columns, CHUNK):
-            length = min(CHUNK, to.columns - column)
-            target = row_start(to, i, j, k) + column * step
-            first = second = third = scratch
-            for number in range(1, count):
-                source = operands[number]
-                address = row_start(source, i, j, k) + column * source.column_stride
-                place = scratch + number * ROW_BYTES
-                if in_floats:
-                    place = _floats(source, address, length, place, target)
-                else:
-                    _integers(source, address, length, place)
-                first = place if number == 1 else first
-                second = place if number == 2 else second
-                third = place if number == 3 else third
-            if function == isa.F_IOTA:
-                for e in range(length):
-                    if in_floats:
-                        at(scratch, np.float32)[e] = at(first, np.float32)[e] + (column + e)
-                    else:
-                        at(scratch, np.int64)[e] = at(first, np.int64)[e] + column + e
-                first = scratch
-            if not in_floats:
-                arithmetic.apply_integers(function, scratch, first, second, third, length)
-                elements.write_integers(target, step, scratch, length, dtype)
-            elif function == isa.F_COPY or function == isa.F_IOTA:
-                write_floats(target, step, first, length, dtype)
-            elif dtype == dtypes.FLOAT32 and step == 4:
-                arithmetic.apply_floats(function, target, first, second, third, length)
-            else:
-                arithmetic.apply_floats(function, scratch, first, second, third, length)
-                write_floats(target, step, scratch, length, dtype)
+    i, j, k, column = 0, 0, 0, 0
+    while i < to.outer:  # four nested loops would take longer to set up than a small tile takes
+        length = min(CHUNK, to.columns - column)
+        if in_floats:
+            _map_floats(function, operands, count, (i, j, k, column), length, scratch)
+        else:
+            _map_integers(function, operands, count, (i, j, k, column), length, scratch)
+        if column + length < to.columns:
+            column += length
+        elif k + 1 < to.rows:
+            k, column = k + 1, 0
+        elif j + 1 < to.middle:
+            j, k, column = j + 1, 0, 0
+        else:
+            i, j, k, column = i + 1, 0, 0, 0
+
+
+@inlined
+def _address(operand: Record, index: _Index) -> int:
+    return row_start(operand, index[0], index[1], index[2]) + index[3] * operand.column_stride
+
+
+@inlined
+def _map_floats(
+    function: int, operands: np.ndarray, count: int, index: _Index, length: int, scratch: int
+) -> None:
+    """Apply a function to `length` elements of a row, from `index` on."""
+    first = second = third = (scratch, 0)
+    for number in range(1, count):
+        source = operands[number]
+        row = _source_row(source, _address(source, index), length, scratch + number * ROW_BYTES)
+        first = row if number == 1 else first
+        second = row if number == 2 else second
+        third = row if number == 3 else third
+    to, result = operands[0], scratch
+    target = _address(to, index)
+    if function == isa.F_IOTA:
+        for e in range(length):
+            at(scratch, np.float32)[e] = at(first[0] + e * first[1], np.float32)[0] + (index[3] + e)
+    elif to.element_type == dtypes.FLOAT32 and to.column_stride == 4:
+        arithmetic.apply_floats(function, target, first, second, third, length)
+        return
+    elif function == isa.F_COPY and first[1] != 0 and first[0] != target:
+        result = first[0]
+    else:
+        arithmetic.apply_floats(function, scratch, first, second, third, length)
+    write_floats(target, to.column_stride, result, length, to.element_type)
+
+
+@compiled
+def _map_integers(
+    function: int, operands: np.ndarray, count: int, index: _Index, length: int, scratch: int
+) -> None:
+    first, second, third = scratch + ROW_BYTES, scratch + 2 * ROW_BYTES, scratch + 3 * ROW_BYTES
+    for number in range(1, count):
+        source = operands[number]
+        _integers(source, _address(source, index), length, scratch + number * ROW_BYTES)
+    if function == isa.F_IOTA:
+        for e in range(length):
+            at(first, np.int64)[e] += index[3] + e
+    arithmetic.apply_integers(function, scratch, first, second, third, length)
+    to = operands[0]
+    elements.write_integers(_address(to, index), to.column_stride, scratch, length, to.element_type)
 
 
 @compiled
@@ -142,14 +173,13 @@ def reduce_tile(function: int, operands: np.ndarray, axis: int, scratch: int) ->
                     first = start + column * source.column_stride
                     if axis == COLUMNS:
                         _fold_row(function, source, first, length, scratch)
-                        result = scratch
                     else:
-                        result = _fold_rows(function, source, first, along, length, width, scratch)
+                        _fold_rows(function, source, first, along, length, width, scratch)
                     address = target + column * step
                     if in_floats:
-                        write_floats(address, step, result, width, dtype)
+                        write_floats(address, step, scratch, width, dtype)
                     else:
-                        elements.write_integers(address, step, result, width, dtype)
+                        elements.write_integers(address, step, scratch, width, dtype)
 
 
 @inlined
@@ -159,7 +189,7 @@ def _fold_row(function: int, source: Record, start: int, length: int, scratch: i
     for column in range(0, length, CHUNK):
         count, address = min(CHUNK, length - column), start + column * source.column_stride
         if is_float(source.element_type):
-            part = arithmetic.fold_floats(function, _floats(source, address, count, row, 0), count)
+            part = arithmetic.fold_floats(function, _floats(source, address, count, row), count)
             real[0] = arithmetic.combine_floats(function, real[0], part) if column else part
         else:
             _integers(source, address, count, row)
@@ -172,19 +202,17 @@ def _fold_row(function: int, source: Record, start: int, length: int, scratch: i
 @inlined
 def _fold_rows(
     function: int, source: Record, start: int, along: int, length: int, width: int, scratch: int
-) -> int:
-    """Returns the result's address. Two rows take turns, as in-place loops do not vectorise."""
-    total, spare, row = scratch, scratch + ROW_BYTES, scratch + 2 * ROW_BYTES
+) -> None:
+    """Reduce rows to one, which is left at `scratch`."""
+    row = scratch + ROW_BYTES
     if is_float(source.element_type):
-        read_floats(total, start, source.column_stride, width, source.element_type)
+        read_floats(scratch, start, source.column_stride, width, source.element_type)
     else:
-        _integers(source, start, width, total)
+        _integers(source, start, width, scratch)
     for index in range(1, length):
         if is_float(source.element_type):
-            other = _floats(source, start + index * along, width, row, 0)
-            arithmetic.apply_floats(function, spare, total, other, other, width)
+            other = _floats(source, start + index * along, width, row)
+            arithmetic.apply_floats(function, scratch, (scratch, 4), (other, 4), (other, 4), width)
         else:
             _integers(source, start + index * along, width, row)
-            arithmetic.apply_integers(function, spare, total, row, row, width)
-        total, spare = spare, total
-    return total
+            arithmetic.apply_integers(function, scratch, scratch, row, row, width)
