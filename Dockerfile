@@ -20,6 +20,6 @@ RUN cd /opt/npu-farm && pip install --no-cache-dir --constraint constraints.txt 
 USER farm
 WORKDIR /jobs
 # Compile the simulator once, and not in every container.
-RUN python -c 'from farm.devices.simulated import built_in_device as device; device("ascend910b3").warm_up(verify=True)'
+RUN python -m farm.device_sim.precompile
 
 CMD ["farm", "--help"]

@@ -38,6 +38,14 @@ class Device(ABC, Generic[Chip]):
         """Held while a batch of its trials runs."""
         return nullcontext()
 
+    def needs_compiling(self, verify: bool) -> bool:
+        """Whether `warm_up` on this machine would have to wait for its engines to be compiled."""
+        return False
+
+    def compiling(self, verify: bool) -> AbstractContextManager[None]:
+        """While this is held, other processes compile what `warm_up` on this machine will need."""
+        return nullcontext()
+
     @abstractmethod
     def warm_up(self, verify: bool) -> None:
         """Load or compile what all its trials need, so that none of them pays for it."""

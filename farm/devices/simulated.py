@@ -1,12 +1,13 @@
 """A simulated NPU as a device: it times what a kernel builds, and computes its values."""
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cache, cached_property
 
 from farm.base.processes import loading_libraries
 from farm.base.source import source_digest
-from farm.device_sim import KernelFault, Profile, load_profile
+from farm.device_sim import KernelFault, Profile, engines, load_profile
 from farm.devices.device import Check, Device
 from farm.ops import OPS
 from farm.ops.base import Op
@@ -33,6 +34,12 @@ class SimulatedDevice(Device[Profile]):
     def kernels(self, op: Op) -> Mapping[str, Kernel]:
         return op.kernels
 
+    def needs_compiling(self, verify: bool) -> bool:
+        return bool(engines.uncompiled(*_engines_for(verify)))
+
+    def compiling(self, verify: bool) -> AbstractContextManager[None]:
+        return engines.compiling(*_engines_for(verify))
+
     def warm_up(self, verify: bool) -> None:
         _load_engines(verify)
 
@@ -51,12 +58,16 @@ def built_in_device(name: str) -> SimulatedDevice:
     return SimulatedDevice(load_profile(name))
 
 
+def _engines_for(verify: bool) -> tuple[str, ...]:
+    return ("timing", "values") if verify else ("timing",)
+
+
 @cache
 @loading_libraries()
 def _load_engines(verify: bool) -> None:
     kernel = OPS["add"].tiled
     case = kernel.case([8], tile=[8])
     problem = kernel.op.problem(case, seed=0)
-    built_in_device(DEFAULT_DEVICE).run(
-        kernel, case, problem, problem.data.judge if verify else None
-    )
+    device = built_in_device(DEFAULT_DEVICE)
+    with device.compiling(verify):
+        device.run(kernel, case, problem, problem.data.judge if verify else None)

@@ -57,7 +57,10 @@ def submit(
                     run_searches(loaded, [device.name], submission)
                     submission.run_all([device.name], verify=True)
         if simulated := [device for device in loaded.devices.values() if not device.is_measured]:
-            with submission.working_with(placement.pool(simulated)):
+            with (
+                placement.compiling(simulated[0]),
+                submission.working_with(placement.pool(simulated)),
+            ):
                 names = [device.name for device in simulated]
                 run_searches(loaded, names, submission)
                 submission.run_all(names, verify=loaded.verify == "all")

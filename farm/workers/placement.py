@@ -1,7 +1,7 @@
 """Where a job's trials will run: in one child process, on an embedded Ray, or on a cluster."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,6 +31,10 @@ class Placement:
         if devices[0].is_measured and not on_cluster:  # this machine has one of it
             return Pool(devices, workers=None)
         return Pool(devices, self.workers, cluster=self.cluster, workers_now=self.workers_now)
+
+    def compiling(self, device: Device) -> AbstractContextManager[None]:
+        """Compile the job's engines while its workers start. A cluster's nodes do so themselves."""
+        return nullcontext() if self.cluster else device.compiling(self.job.verify != "none")
 
 
 @contextmanager
