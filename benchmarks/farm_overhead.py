@@ -136,7 +136,7 @@ def main() -> int:
 
     overhead, scaling = one_running / bare, one_running / two_running
     met = [
-        report("one worker / bare loop", ratio(one_running, bare), "<= 1.15", overhead <= 1.15),
+        report("one worker / bare loop", ratio(one_running, bare), "<= 1.10", overhead <= 1.10),
         report("  with start-up", ratio(one, bare)),
         report("one worker / two", ratio(one_running, two_running), ">= 1.7", scaling >= 1.7),
         report("  with start-up", ratio(one, two)),

@@ -19,7 +19,8 @@ from typing import TypeVar
 from scale_driver import Submitted, bookkeeping, submit
 
 from farm.jobs import load_job
-from farm.workers.messages import REPORT_INTERVAL_S
+from farm.workers.pacing import LONGEST_BATCH_S, report_interval_s
+from farm.workers.pool import BATCH_TRIALS
 
 T = TypeVar("T")
 
@@ -159,16 +160,25 @@ def checks(units: int, store: Path, workers: int, pretend_s: float | None) -> No
     report("the driver's peak", checked.peak_mb, "MB", 1000)
 
 
-def ceiling(trial_s: float, found: Submitted) -> None:
+def ceiling(trial_s: float, found: Submitted, limit_us: float | None = None) -> None:
     """The driver and the relay are one thread of Python each, so the busier sets the ceiling."""
     print(f"The ceiling, with batches as for trials of {1e3 * trial_s:,g} ms")
-    report("the driver's CPU time per result", 1e3 * found.driver_cpu_s, "ms")
-    report("the relay's", 1e3 * found.relay_cpu_s, "ms")
+    report("the driver's CPU time per result", 1e6 * found.driver_cpu_s, "us", limit_us)
+    report("the relay's", 1e6 * found.relay_cpu_s, "us", limit_us)
     report("results per second here, workers included", 1 / found.wall_s)
     per_s = 1 / max(found.driver_cpu_s, found.relay_cpu_s)
     report("results per second, with cores to spare", per_s)
-    reports_per_batch = 1 + trial_s // REPORT_INTERVAL_S  # a busy worker reports meanwhile
+    batch_s = min(BATCH_TRIALS * trial_s, LONGEST_BATCH_S)
+    interval_s = report_interval_s(round(per_s * trial_s))
+    reports_per_batch = 1 + batch_s // interval_s  # a busy worker reports meanwhile
     report("workers that it can feed", per_s * trial_s / reports_per_batch)
+
+
+def ceilings_of_longer_trials(workers: int) -> None:
+    """25 us a result is 40,000 a second, which a thousand workers give on trials of 25 ms."""
+    for trial_s, units, limit_us in ((0.025, 100, 25), (1.0, 4, None)):
+        path, store = job(MANY_PROBLEMS.format(units=units)), Path(f"ceiling_{units}")
+        ceiling(trial_s, apart(submit, path, store, workers, trial_s), limit_us)
 
 
 def mock_workers() -> None:
@@ -185,6 +195,7 @@ def main() -> int:
     parser.add_argument("--trials", type=int, default=1_000_000, help="at least 50,000")
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--instant", action="store_true", help="simulate no trial: much quicker")
+    parser.add_argument("--ceiling", action="store_true", help="only that for 25 ms and 1 s trials")
     options = parser.parse_args()
     if options.trials < 50_000:
         parser.error("--trials must be at least 50,000")
@@ -193,15 +204,16 @@ def main() -> int:
 
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
+        if options.ceiling:
+            ceilings_of_longer_trials(workers)
+            return 1 if missed else 0
         store = Path("store")
         grids()
         few_problems(units, store, workers, pretend_s)
         quick = many_problems(units, store, workers)
         checks(units, store, workers, pretend_s)
         ceiling(1e-3, quick)
-        for trial_s, its_units in ((0.025, 30), (1.0, 4)):
-            path = job(MANY_PROBLEMS.format(units=its_units))
-            ceiling(trial_s, apart(submit, path, Path(f"ceiling_{its_units}"), workers, trial_s))
+        ceilings_of_longer_trials(workers)
         mock_workers()
     return 1 if missed else 0
 

@@ -60,6 +60,8 @@ class RayLink:
                 environment = _cluster_environment(inherited_environment())
             else:
                 environment = loopback_environment(inherited_environment(), Path(self._folder.name))
+                # Ray would put its workers behind every other program on the machine.
+                environment["RAY_worker_niceness"] = "0"
         except OSError as error:
             raise FarmError(f"Ray needs to write to /tmp: {error.strerror}") from None
         self._host = Child("farm.workers.ray_host", environment, self._folder.name)
