@@ -27,6 +27,7 @@ class Progress:
     total: int  # while checking, it grows if checks fail
     done: int = 0  # reused ones included
     reused: int = 0
+    compiling: bool = False  # this machine is still compiling the simulator, as a first run does
 
 
 def cost_s(job: Job, trial: Trial, verify: bool) -> float:

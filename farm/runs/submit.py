@@ -4,6 +4,7 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from farm.base.processes import rare_collections
@@ -11,7 +12,7 @@ from farm.runs.searching import run_searches
 from farm.runs.submission import Progress, Submission
 from farm.store import Store
 from farm.store.queries import Run, read_run
-from farm.workers.placement import placed
+from farm.workers.placement import Placement, placed
 
 __all__ = ["Progress", "submit"]
 
@@ -48,7 +49,7 @@ def submit(
         ) as writer,
     ):
         loaded = placement.job
-        submission = Submission(loaded, writer, interrupt, progress or (lambda _: None), force)
+        submission = Submission(loaded, writer, interrupt, _telling(progress, placement), force)
         submission.advance(total=loaded.expected_trials - loaded.count())
         # Measuring comes first and alone: no other worker has been started yet.
         for device in loaded.devices.values():
@@ -71,6 +72,21 @@ def submit(
             planned = submission.progress.total
         writer.finish(planned)
     return read_run(opened, writer.run_id)
+
+
+def _telling(
+    progress: Callable[[Progress], None] | None, placement: Placement
+) -> Callable[[Progress], None]:
+    """Passes progress on, with whether the simulator is still being compiled."""
+    job = placement.job
+    waiting = [] if placement.cluster else list(job.devices.values())
+
+    def tell(now: Progress) -> None:
+        waiting[:] = [its for its in waiting if its.needs_compiling(job.verify != "none")]
+        if progress:
+            progress(replace(now, compiling=True) if waiting else now)
+
+    return tell
 
 
 @contextmanager

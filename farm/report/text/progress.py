@@ -57,8 +57,10 @@ class ProgressBar:
 
     def _pace(self, progress: Progress, now_s: float) -> str:
         ran = progress.done - progress.reused
+        if not ran and progress.done == progress.total:
+            return "all reused"
         if not ran:
-            return "starting workers" if progress.done < progress.total else "all reused"
+            return "compiling the simulator" if progress.compiling else "starting workers"
         if self._first is None or self._first[0] != progress.stage:
             self._first = progress.stage, now_s, ran
         _, first_s, ran_first = self._first
