@@ -20,6 +20,11 @@ from farm.workers.messages import Batch, Fault, Report, WorkerSetup
 START_UP_LIMIT_S = 900.0
 # A process may be killed from outside, so one death does not convict the trial that it was on.
 ATTEMPTS = 2
+# glibc would hand a trial's arrays back to the system, and the next would fault them in again.
+_KEEP_FREED_MEMORY = {
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(128 << 20),
+}
 
 
 class Supervisor:
@@ -106,8 +111,10 @@ class Supervisor:
         environment = setup.environment or inherited_environment()
         if setup.memory_limit_bytes:  # the driver's choice holds on every node
             environment = environment | {MEMORY_SETTING: str(setup.memory_limit_bytes / 2**30)}
-        with_threads = measuring_environment if setup.measures else one_thread_environment
-        environment = with_threads(environment)
+        if setup.measures:
+            environment = measuring_environment(environment)
+        else:
+            environment = one_thread_environment(_KEEP_FREED_MEMORY | environment)
         with self._child_lock:
             if self._closing:
                 raise FarmError("the worker was closed")
