@@ -1,7 +1,7 @@
 """Guided search against trying everything, on random matmuls.
 
 Run with `python benchmarks/search.py [SEED [PROBLEMS]]`. Exits 1 if a target is missed. The search
-was tuned on seed 1, so the default is another.
+was tuned on seeds 1 and 2, so the default is another.
 """
 
 import os
@@ -111,7 +111,7 @@ def compared(problem: dict, device: str, run: Callable = simulated) -> list[tupl
     return [*found, size]
 
 
-def main(seed: int = 2, count: int = 30, run: Callable = simulated) -> int:
+def main(seed: int = 3, count: int = 30, run: Callable = simulated) -> int:
     chance, rows = random.Random(seed), []
     print(f"{'':58}{'all axes free':>20}{'same axes':>20}  sweep")
     for _ in range(count):

@@ -98,7 +98,8 @@ class _Search:
             points, guesses = self._chosen(min(room, self._round_size))
             if not len(points):
                 # Those in view were refused or used up, but a large space may hold others.
-                wants_more = self._goal() == inf and not len(self._candidates)
+                is_short = self._patience == inf or self._shortlist_end_us() == inf
+                wants_more = is_short and not len(self._candidates)
                 if wants_more and self._candidates.survey(self._shortlist_end_us()):
                     continue
                 return
@@ -148,12 +149,14 @@ class _Search:
         return found
 
     def _goal(self) -> float:
-        """The logarithm of the time that would be progress. A budget is spent without one."""
-        if self._patience == inf:
+        """The logarithm of the time that would be progress; infinite while any trial is welcome.
+
+        That is so under a budget, and while too few trials have shown how far predictions err.
+        """
+        is_early = len(self._points) < min(_USUAL_TRIALS, self._space.size // 50)
+        if is_early or self._patience == inf:
             return inf
-        return np.log(
-            max(self._times_us.min(initial=inf), self._shortlist_end_us() * (1 - _SHORTLIST_GAIN))
-        )
+        return np.log(max(self._times_us.min(initial=inf), self._shortlist_end_us() * (1 - _SHORTLIST_GAIN)))
 
     def _fastest(self, count: int) -> list[int]:
         """The numbers of the fastest usable trials, one for each Program."""
