@@ -1,5 +1,6 @@
 """A guided sweep's searches: one for each problem and kernel, with its space of trials."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,9 +20,10 @@ from farm.jobs.grids import Grid
 from farm.jobs.settings import setting_of
 from farm.ops.case import Case, Configurations, Shape
 from farm.ops.kernel import Kernel
+from farm.ops.params import COMMON_CHOICES
 from farm.ops.tile_forms import TileForm, size_rows
 from farm.search.guided import usual_trials
-from farm.search.space import THOROUGH_SURVEY, Axis, Space
+from farm.search.space import THOROUGH_SURVEY, Axis, Space, distinct_rows
 
 MAX_SEARCHES = 10_000  # in one job
 MAX_TILES = 1_000_000  # in the grid of a guided sweep
@@ -67,13 +69,22 @@ class Search:
         for name, values in self._values().items():
             form = kernel.tile_form if name == "tile" else kernel.slots.get(name)
             if values is None:
-                sizes = kernel.free_tiles(self.case(), self.device.chip)
-                axes[name] = Axis.of_tiles(sizes, is_ranked=True)
+                axes[name] = Axis.of_tiles(self._free_tiles(), is_ranked=True)
             elif form:
                 axes[name] = Axis.of_tiles(_sizes(form, values))
             else:
                 axes[name] = Axis.of_values(values, is_ranked=name not in listed)
         return OpenSearch(self, axes)
+
+    def _free_tiles(self) -> np.ndarray:
+        """The kernel proposes tiles that suit the cores and buffers, so it hears those listed."""
+        problem, listed = self.case(), self._listed
+        names = [param.name for param in COMMON_CHOICES if param.name in listed]
+        cases = (
+            replace(problem, params={**problem.params, **dict(zip(names, values, strict=True))})
+            for values in product(*(_ends_and_middle(listed[name]) for name in names))
+        )
+        return distinct_rows([self.kernel.free_tiles(case, self.device.chip) for case in cases])
 
     @property
     def _listed(self) -> Any:
@@ -87,8 +98,11 @@ class Search:
             return {"tile": ((),), "loop_order": (natural,)}
         free: dict[str, Any] = {"tile": None, "loop_order": [*map("".join, permutations(natural))]}
         for name, param in kernel.choices.items():
-            is_free = kernel.takes_param(name)
-            free[name] = kernel.free_values(name, self.device.chip) if is_free else [param.default]
+            values = kernel.free_values(name, self.device.chip)
+            # `where` would see a word such as `all` as NULL among numbers, and drop it unasked.
+            is_mixed = len(set(map(type, values))) > 1
+            is_named = is_mixed and re.search(rf"\b{name}\b", self.block.where or "", re.IGNORECASE)
+            free[name] = values if kernel.takes_param(name) and not is_named else [param.default]
         return free | self._listed
 
     def case(self) -> Case:
@@ -226,6 +240,10 @@ def _sharing_the_budget(searches: list[Search]) -> Iterator[Search]:
             share = 1 if search.is_fixed else -(-left // (len(searches) - number))
             left -= share
             yield replace(search, budget=share)
+
+
+def _ends_and_middle(values: Sequence[Any]) -> Sequence[Any]:
+    return values if len(values) <= 4 else (values[0], values[len(values) // 2], values[-1])
 
 
 def _length(values: Any) -> int:

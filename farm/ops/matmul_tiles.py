@@ -16,7 +16,7 @@ from farm.ops.matmul_forecast import forecast
 from farm.ops.params import COMMON_CHOICES, Param, by_name, pair_or_none, whole_number
 from farm.ops.tile_forms import CUBE_TILE, Tile
 from farm.ops.tiled import TiledKernel
-from farm.search.space import Forecast, row_hashes
+from farm.search.space import Forecast, distinct_rows
 
 
 def _sizes(total: int, unit: int, cores: int, usual: Iterable[int]) -> list[int]:
@@ -61,6 +61,7 @@ class MatmulKernel(TiledKernel):
         m, k, n = case.shape[-3:]
         element_bytes = DTYPES[case.dtype].size_bytes
         unit = max(isa.FRACTAL_ROWS, rules.block_elements(case.dtype))
+        slots = 2 if case.params["buffers"] == "auto" else case.params["buffers"]
 
         def sizes(total: int) -> list[int]:
             steps = (unit * step for step in (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 24, 32))
@@ -69,15 +70,14 @@ class MatmulKernel(TiledKernel):
         axes = (sizes(m), sizes(n), (1, 2, 3), range(4))
         m0, n0, doubled, halvings = (its.ravel() for its in np.meshgrid(*axes, indexing="ij"))
         m1, n1 = m0 * (1 + (doubled == 2)), n0 * (1 + (doubled == 3))
-        room = np.minimum(chip.l0a_bytes // m0, chip.l0b_bytes // n0) // (2 * element_bytes)
+        room = np.minimum(chip.l0a_bytes // m0, chip.l0b_bytes // n0) // (slots * element_bytes)
         k0 = np.minimum(np.maximum(unit, _power_of_two_within(room)), round_up(k, unit))
-        deepest = chip.l1_bytes // (2 * element_bytes * (m1 + n1))
+        deepest = chip.l1_bytes // (slots * element_bytes * (m1 + n1))
         steps = np.minimum(_power_of_two_within(deepest // k0), 2 * _power_of_two_within(k // k0))
         k1 = np.minimum(k0 * np.maximum(1, steps >> halvings), ceil_div(k, k0) * k0)
         useful = (m1 * n1 * 4 <= chip.l0c_bytes) & (m1 - m0 < m) & (n1 - n0 < n)
         finer = np.column_stack([m0, m1, k0, k1, k1, n0, n1])[useful]
-        rows = np.concatenate([super().free_tiles(case, chip), finer])
-        return rows[np.sort(np.unique(row_hashes(list(rows.T)), return_index=True)[1])]
+        return distinct_rows([super().free_tiles(case, chip), finer])
 
     def free_values(self, name: str, chip: Profile) -> Sequence[Any]:
         cores = chip.cube_cores

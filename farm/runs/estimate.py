@@ -55,7 +55,11 @@ def dry_run(
     refused: Counter[str] = Counter()
     work_s = 0.0
     checks = _Checks(loaded)
-    remaining = loaded.trials()
+    searches = preview_searches(loaded, None if force else opened, count)
+    unsearched = 0
+    remaining = (
+        t for t in loaded.trials() if t.trial_id not in searches.stored.get(t.problem_id, ())
+    )
     with Inspector(loaded.load_limit_s) as inspector:
         while chunk := list(islice(remaining, CHUNK_TRIALS)):
             fingerprints = [trial.fingerprint for trial in chunk]
@@ -63,10 +67,11 @@ def dry_run(
                 {} if force else opened.reusable(fingerprints, verify=verify_all, job=loaded.name)
             )
             reusable += len(stored)
+            unsearched += len(chunk)
             for trial in chunk:
                 status = stored.get(trial.fingerprint)
                 measured = loaded.devices[trial.device].is_measured
-                if not measured:
+                if not measured and trial.problem_id not in searches.stored:
                     checks.note(trial, status)
                 if int(trial.trial_id[:8], 16) >= share * 16**8:  # an id is a hash: a fair sample
                     continue
@@ -76,14 +81,13 @@ def dry_run(
                 if not status:
                     alone = count if measured else 1  # it keeps the other workers out
                     work_s += _REFUSAL_S if rule else alone * cost_s(loaded, trial, verify_all)
-    searches = preview_searches(loaded, None if force else opened, count)
-    scale = loaded.count() / (examined or 1)
+    scale = unsearched / (examined or 1)
     work_s = work_s * scale + checks.cost_s() + searches.work_s
     refusals = Counter({rule: round(trials * scale) for rule, trials in refused.items()})
     start_s = _WORKER_START_S + (0 if local else _RAY_START_S)
     return Estimate(
         job=loaded.name,
-        trials=loaded.count() + searches.trials,
+        trials=unsearched + searches.trials,
         reusable=reusable + searches.reusable,
         refusals=dict((refusals + searches.refusals).most_common()),
         sampled=share < 1,

@@ -1,6 +1,7 @@
 """The dry run of a job's searches: each is replayed for as long as the store has its trials."""
 
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from farm.jobs import Job
@@ -19,6 +20,8 @@ class SearchPreview:
     unfinished: int = 0  # problems
     work_s: float = 0.0
     refusals: Counter[str] = field(default_factory=Counter)
+    # The ids of each replayed problem's stored trials. A plain sweep may name them too.
+    stored: dict[str, Collection[str]] = field(default_factory=dict)
 
 
 def preview_searches(job: Job, store: Store | None, workers: int) -> SearchPreview:
@@ -45,7 +48,8 @@ def preview_searches(job: Job, store: Store | None, workers: int) -> SearchPrevi
         round(count * scale) for count in (found.trials, found.reusable, found.unfinished)
     )
     refusals = Counter({rule: round(count * scale) for rule, count in found.refusals.items()})
-    return SearchPreview(total, reusable, unfinished, found.work_s * scale, refusals)
+    stored: dict[str, Collection[str]] = {name: its.results for name, its in problems.items()}
+    return SearchPreview(total, reusable, unfinished, found.work_s * scale, refusals, stored)
 
 
 def _add_the_rest(found: SearchPreview, job: Job, problem: ProblemSearch, workers: int) -> None:

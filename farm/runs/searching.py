@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 from farm.jobs import Job, Trial
 from farm.jobs.searches import Search
 from farm.runs.submission import Submission
-from farm.search.guided import Result, search
+from farm.search.guided import Checks, Result, search
 
 _MOST_OPEN = 2048  # problems at a time; each holds some hundred kilobytes
 _CHOOSING_S = 0.1  # after so long, the workers get what has been chosen so far
@@ -57,12 +57,12 @@ class ProblemSearch:
         self, job: Job, searches: Sequence[Search]
     ) -> Generator[tuple[list[Trial], bool], None, None]:
         for each in searches:
-            checks: int | None = job.verify if isinstance(job.verify, int) else 0
-            if each.device.is_measured or job.verify == "all":
-                checks = None
+            of_all = each.device.is_measured or job.verify == "all"
+            of_fastest = job.verify if isinstance(job.verify, int) and not of_all else 0
+            checks = Checks(of_all, of_fastest, bool(of_fastest) and not each.kernel.is_built_in)
             budget = each.budget
             if baseline := each.baseline():
-                yield [baseline], checks != 0
+                yield [baseline], of_all or bool(of_fastest)
                 if budget is not None and not (budget := budget - 1):
                     continue
             opened = each.opened()

@@ -49,7 +49,7 @@ class Submission:
         self._on_progress = on_progress
         self._force = force
         self.progress = Progress(stage="running", total=job.count())
-        # The ids of the trials that a search has run and checked. A plain sweep may name them too.
+        # The ids of the trials that searches have run. A plain sweep neither runs nor checks them.
         self.searched: set[str] = set()
 
     def working_with(self, pool: Pool) -> Pool:

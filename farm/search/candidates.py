@@ -23,6 +23,7 @@ class Candidates:
         self._behaviours = np.empty(0, np.uint64)
         self._taken = np.empty(0, np.uint64)  # the behaviours of those that were given out
         self._lines: set[tuple[int, ...]] = set()  # each axis and point that was refined along it
+        self.any_point = self.points  # one point that `where` keeps, whether it is legal or not
         self._chance, self._surveys_left = chance, _MOST_SURVEYS
         self.survey(np.inf)
         for _ in range(_DESCENTS if space.forecast else 0):
@@ -41,7 +42,7 @@ class Candidates:
             surveyed = self._space.survey(self._chance, _SURVEYED)
             if not len(surveyed):  # a `where` may keep very few points
                 surveyed = self._space.survey(self._chance, THOROUGH_SURVEY)
-            self.first_kept = surveyed[:1]
+            self.any_point = surveyed[:1]
             self._add(surveyed)
             self.drop_slower_than(limit_us)
         return bool(len(self))
@@ -54,7 +55,8 @@ class Candidates:
             is_long = len(axis) > _NEAREST
             is_whole = not is_long or (space.forecast and len(axis) <= _SURVEYED)
             lines = leaders.copy()
-            lines[:, number] *= not is_whole
+            if is_whole:  # leaders that differ only on this axis then have the same neighbours
+                lines[:, number] = 0
             keys = [(number, *line) for line in lines.tolist()]
             new = [key for key in dict.fromkeys(keys) if key not in self._lines]
             new = new[: _NEW_TILES_FOR if is_long and is_whole else None]
@@ -72,6 +74,21 @@ class Candidates:
         """
         wanted = row_hashes(list(self._simplified(leaders).T))
         return np.flatnonzero(np.isin(row_hashes(list(self.points.T)), wanted))
+
+    def plainest(self, positions: list[int]) -> np.ndarray:
+        """These candidates, with each free param that changes nothing set back to its default."""
+        space, points = self._space, self.points[positions]
+        if not (space.forecast and len(points)):
+            return points
+        behaviours, axes = self._behaviours[positions], len(space.axes)
+        one_reset = np.where(np.diag(space.is_free_param), 0, points[:, None]).reshape(-1, axes)
+        is_idle = space.forecast(one_reset).behaviour.reshape(-1, axes) == behaviours[:, None]
+        plain = np.where(is_idle & space.is_free_param, 0, points)
+        # Two params may stand in for each other, and `where` may ask for one that is idle.
+        found = space.forecast(plain)
+        is_alike = (found.behaviour == behaviours) & np.isfinite(found.likely_us)
+        is_alike &= space.keeps(plain) if space.keeps else True
+        return np.where(is_alike[:, None], plain, points)
 
     def _simplified(self, points: np.ndarray) -> np.ndarray:
         return np.where(self._space.is_free_param, 0, points)

@@ -55,18 +55,26 @@ def usual_trials(lengths: Sequence[int], budget: int | None) -> int:
     return min(most_trials(lengths, budget), budget or _USUAL_TRIALS)
 
 
-def search(space: Space, seed: int, budget: int | None, checks: int | None) -> Rounds:
-    """Its fastest distinct trials are checked until `checks` of them pass; with None, all are."""
+class Checks(NamedTuple):
+    """Which trials get a verdict."""
+
+    of_all: bool = False
+    of_fastest: int = 0  # the fastest distinct ones are checked until this many pass
+    of_each_leader: bool = False  # for a kernel that may be wrong, so that it cannot mislead
+
+
+def search(space: Space, seed: int, budget: int | None, checks: Checks) -> Rounds:
     return _Search(space, seed, budget, checks).rounds()
 
 
 class _Search:
-    def __init__(self, space: Space, seed: int, budget: int | None, checks: int | None) -> None:
+    def __init__(self, space: Space, seed: int, budget: int | None, checks: Checks) -> None:
         self._space, self._checks = space, checks
-        self._most = most_trials([len(axis) for axis in space.axes], budget)
+        most = most_trials([len(axis) for axis in space.axes], budget)
+        self._most = budget or max(most, checks.of_fastest)
         self._patience = inf if budget else _PATIENCE
-        self._round_size = min(_LARGEST_ROUND, max(2, min(self._most, _MOST_TRIALS) // 8))
-        self._round_size = max(self._round_size, self._most // 40)
+        self._round_size = min(_LARGEST_ROUND, max(2, most // 8))
+        self._round_size = max(self._round_size, most // 40)
         self._candidates = Candidates(space, np.random.default_rng(seed))
         self._previewed: set[Hashable] = {None}
         # Each of these has an entry for each trial so far. An unusable trial's time is infinite.
@@ -77,20 +85,23 @@ class _Search:
 
     def rounds(self) -> Rounds:
         yield from self._explore()
-        if not len(self._points) and len(self._candidates.first_kept):
+        if not len(self._points) and len(self._candidates.any_point):
             # Nothing is legal, so one trial runs to carry the device's reason.
-            yield Round(self._candidates.first_kept, is_checked=self._checks is None)
+            yield Round(self._candidates.any_point, self._checks.of_all)
         # A wrong kernel is often fast. Once it is found out, the search looks elsewhere.
-        while unchecked := [n for n in self._fastest(self._checks or 0) if n not in self._checked]:
-            results = yield Round(self._points[unchecked], is_checked=True)
-            self._checked.update(unchecked)
-            if wrong := {
-                self._programs[n]
-                for n, r in zip(unchecked, results, strict=True)
-                if not r.has_passed
-            }:
-                self._times_us[[program in wrong for program in self._programs]] = inf
-                yield from self._explore()
+        while (yield from self._any_fails(self._checks.of_fastest)):
+            yield from self._explore()
+
+    def _any_fails(self, count: int) -> Generator[Round, Sequence[Result], bool]:
+        """Check the fastest `count`, and strike out the Programs that fail."""
+        if not (unchecked := [n for n in self._fastest(count) if n not in self._checked]):
+            return False
+        results = yield Round(self._points[unchecked], is_checked=True)
+        self._checked.update(unchecked)
+        verdicts = zip(unchecked, results, strict=True)
+        wrong = {self._programs[number] for number, result in verdicts if not result.has_passed}
+        self._times_us[[program in wrong for program in self._programs]] = inf
+        return bool(wrong)
 
     def _explore(self) -> Rounds:
         idle_rounds, record_us = 0, np.full(2, inf)
@@ -103,15 +114,17 @@ class _Search:
                 if wants_more and self._candidates.survey(self._shortlist_end_us()):
                     continue
                 return
-            results = yield Round(points, is_checked=self._checks is None)
+            results = yield Round(points, self._checks.of_all)
             # A reused row may bring a verdict that a first run would not have had yet.
             usable = [
-                r.runtime_us if r.has_passed or self._checks is not None else None for r in results
+                r.runtime_us if r.has_passed or not self._checks.of_all else None for r in results
             ]
             self._points = np.concatenate([self._points, points])
             self._guesses = np.concatenate([self._guesses, guesses])
             self._times_us = np.concatenate([self._times_us, [time or inf for time in usable]])
             self._programs += [result.program for result in results]
+            while self._checks.of_each_leader and (yield from self._any_fails(1)):
+                pass
             now_us = np.array([self._times_us.min(), self._shortlist_end_us()])
             gains = now_us < record_us * (1 - np.array([_WINNER_GAIN, _SHORTLIST_GAIN]))
             record_us = np.where(gains, now_us, record_us)
@@ -141,7 +154,7 @@ class _Search:
                 chosen.append(position)
             if len(chosen) == count or (chosen and looked_at >= count * _MOST_PREVIEWS):
                 break
-        found = candidates.points[chosen], candidates.guesses[chosen]
+        found = candidates.plainest(chosen), candidates.guesses[chosen]
         candidates.take(
             order[:looked_at],
             np.concatenate([order[looked_at:], hopeless[~np.isin(hopeless, simple)]]),
@@ -156,7 +169,9 @@ class _Search:
         is_early = len(self._points) < min(_USUAL_TRIALS, self._space.size // 50)
         if is_early or self._patience == inf:
             return inf
-        return np.log(max(self._times_us.min(initial=inf), self._shortlist_end_us() * (1 - _SHORTLIST_GAIN)))
+        return np.log(
+            max(self._times_us.min(initial=inf), self._shortlist_end_us() * (1 - _SHORTLIST_GAIN))
+        )
 
     def _fastest(self, count: int) -> list[int]:
         """The numbers of the fastest usable trials, one for each Program."""
@@ -168,6 +183,6 @@ class _Search:
         return list(by_program.values())
 
     def _shortlist_end_us(self) -> float:
-        length = max(SHORTLIST, self._checks or 0)
+        length = max(SHORTLIST, self._checks.of_fastest)
         fastest = self._fastest(length)
         return self._times_us[fastest[-1]] if len(fastest) == length else inf

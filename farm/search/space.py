@@ -114,3 +114,9 @@ def row_hashes(columns: Sequence[Any]) -> np.ndarray:
         hashes = (hashes + np.asarray(column).astype(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
         hashes ^= hashes >> np.uint64(29)
     return hashes
+
+
+def distinct_rows(tables: Sequence[np.ndarray]) -> np.ndarray:
+    """The rows of these tables in order, each once."""
+    rows = np.concatenate(tables)
+    return rows[np.sort(np.unique(row_hashes(list(rows.T)), return_index=True)[1])]

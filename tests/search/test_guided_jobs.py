@@ -27,6 +27,8 @@ def test_it_finds_the_sweeps_best_among_the_sweeps_own_trials(job, results):
     "sweep",
     [
         MATMUL | {"shapes": [[16, 6144, 128]]},
+        MATMUL | {"shapes": [[512, 512, 512]], "params": {"buffers": 4}},
+        MATMUL | {"shapes": [[672, 512, 672]], "params": {"buffers": 1, "cores": 7}},
         {"op": "softmax", "shapes": [[333, 1001]]},
         {"op": "attention", "shapes": [[1, 12, 256, 256, 64]], "dtypes": "float16"},
     ],
@@ -54,6 +56,17 @@ def test_where_holds_for_free_axes_and_drops_problems(job, results):
     for case in cases:
         assert (case.shape[0], case.params["swizzle"]) == (512, 3)
         assert case.tile[0][0] <= 64 and case.loop_order != "mnk"
+
+
+def test_where_sees_a_word_that_the_sweep_did_not_list_as_a_plain_sweep_does(job, results):
+    found = results(job(MATMUL | {"where": "cores = 'all'", "budget": 5}))
+    assert [trial.case.params["cores"] for trial, _ in found] == ["all"] * 5
+
+
+def test_a_param_that_changes_nothing_keeps_its_default(job, results):
+    sweep = MATMUL | {"shapes": [[64, 128, 64]], "tiles": [[[64, 64], [128, 128], [64, 64]]]}
+    for trial, _ in results(job(sweep)):
+        assert [trial.case.params[name] for name in ("split_k", "swizzle")] == [1, 1]
 
 
 def test_kernels_share_their_problems_budget(job, results):

@@ -5,11 +5,15 @@ from contextlib import suppress
 import numpy as np
 import pytest
 
-from farm.search.guided import Result, search
+from farm.search.guided import Checks, Result, search
 from farm.search.space import Axis, Forecast, Space, row_hashes
 
+NO_CHECKS = Checks()
 
-def tried(space, time_us, *, budget=None, checks=0, is_right=lambda point: True, knows=False):
+
+def tried(
+    space, time_us, *, budget=None, checks=NO_CHECKS, is_right=lambda point: True, knows=False
+):
     """The points that were timed, and those that passed. With `knows`, verdicts come unasked."""
     timed, passed, rounds = [], [], search(space, 0, budget, checks)
     with suppress(StopIteration):
@@ -53,13 +57,15 @@ def test_a_budget_is_spent_until_the_space_ends(budget):
     assert len(tried(space, time_us, budget=budget)[0]) == min(budget, space.size)
 
 
-def test_it_leaves_a_fast_region_that_proves_wrong():
+@pytest.mark.parametrize(("each_leader", "budget"), [(False, None), (True, 120)])
+def test_it_leaves_a_fast_region_that_proves_wrong(each_leader, budget):
     space = Space([Axis.of_values([2**n for n in range(12)])] * 3, preview=tuple)
 
     def time_us(point):
         return 10 + point[0] + abs(point[1] - 5) + abs(point[2] - 8)
 
-    options = {"checks": 10, "is_right": lambda point: point[0] >= 3}
+    checks = Checks(of_fastest=10, of_each_leader=each_leader)
+    options = {"checks": checks, "budget": budget, "is_right": lambda point: point[0] >= 3}
     timed, passed = tried(space, time_us, **options)
     assert len(passed) >= 10 and min(passed, key=time_us) == (3, 5, 8)
     assert tried(space, time_us, **options, knows=True)[0] == timed

@@ -42,7 +42,7 @@ def test_one_seed_gives_the_same_trials_resumed_repeated_or_on_ray(command):
 
     estimate, repeated = farm.dry_run("job.yaml"), farm.submit("job.yaml", local=True)
     assert (estimate.open_searches, estimate.trials - estimate.reusable) == (0, 0)
-    assert repeated.reused == repeated.planned
+    assert repeated.reused == repeated.planned == estimate.trials
     on_ray = farm.submit("job.yaml", workers=2, store="other")
     assert trial_ids(resumed) == trial_ids(repeated) == trial_ids(on_ray, "other")
 
