@@ -1,6 +1,7 @@
 """The whole command on configs/llm_layer.yaml, on two workers, against NumPy products.
 
-Run with `python benchmarks/llm_layer.py`. Exits 1 if a target is missed.
+Run with `python benchmarks/llm_layer.py`. `--winners` also runs the layer with automatic tiles, and
+compares. Exits 1 if a target is missed.
 """
 
 import os
@@ -19,7 +20,22 @@ import numpy as np
 import psutil
 from simulator import DEVICE, report
 
+import farm
+
 JOB = Path(__file__).parents[1] / "configs" / "llm_layer.yaml"
+
+
+def worst_slowdown(store: str) -> float:
+    """Against the same layer with automatic tiles, and a swizzle of 1 or 4."""
+    text = JOB.read_text().replace("search: guided", "search: product")
+    plain = Path(store, "plain.yaml")
+    plain.write_text(text.replace("b_trans: true", "b_trans: true, swizzle: [1, 4]"))
+    farm.submit(plain, store=store, workers=2)
+    guided, automatic = (
+        farm.summary(run, store=store).problems["runtime_us"].to_numpy()
+        for run in ("latest~1", "latest")
+    )
+    return (guided / automatic).max()
 
 
 def main() -> int:
@@ -29,18 +45,21 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as store:
         command = [sys.executable, "-m", "farm", "submit", JOB, "--workers", "2", "--store", store]
         start, peak_bytes = time.perf_counter(), 0
-        farm = psutil.Popen(command, stdout=subprocess.DEVNULL)
-        while farm.poll() is None:
+        process = psutil.Popen(command, stdout=subprocess.DEVNULL)
+        while process.poll() is None:
             with contextlib.suppress(psutil.Error):
-                sizes = [child.memory_info().rss for child in farm.children(recursive=True)]
+                sizes = [child.memory_info().rss for child in process.children(recursive=True)]
                 peak_bytes = max(peak_bytes, *sizes, 0)
             time.sleep(0.25)
         seconds = time.perf_counter() - start
-    assert farm.returncode == 0
+        assert process.returncode == 0
+        slowdown = worst_slowdown(store) if "--winners" in sys.argv else None
     met = [
-        report(f"the job, {seconds:.0f} s, in 1024³ products", seconds / product_s, 3000, ""),
+        report(f"the job, {seconds:.0f} s, in 1024³ products", seconds / product_s, 400, ""),
         report("the largest process of any worker", peak_bytes / 2**20, 2048, " MB"),
     ]
+    if slowdown:
+        met.append(report("its worst winner, against automatic tiles", 100 * slowdown, 100, "%"))
     return int(not all(met))
 
 

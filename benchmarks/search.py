@@ -1,7 +1,8 @@
 """Guided search against trying everything, on random matmuls.
 
 Run with `python benchmarks/search.py [SEED [PROBLEMS]]`. Exits 1 if a target is missed. The search
-was tuned on seeds 1 and 2, so the default is another.
+was tuned on seeds 1 and 2, so the default is another. Trying everything takes most of its ten
+minutes, which is why the problems are not larger.
 """
 
 import os
@@ -75,7 +76,7 @@ def exhaustive(sweep: dict, device: str, run: Callable) -> tuple[list[float], in
 
 
 def random_problem(chance: random.Random) -> tuple[dict, str]:
-    """Layers of models, squares, skinny and ragged shapes, of 0.1 to 30 G multiplications."""
+    """Layers of models, squares, skinny and ragged shapes, of 0.1 to 4 G multiplications."""
     round_sizes = [128, 256, 512, 768, 1024, 1536, 2048, 3072, 4096, 5120, 7168, 11008]
     while True:
         shape = [chance.choice([1, 8, 16, 48, 64, *round_sizes])]
@@ -83,7 +84,7 @@ def random_problem(chance: random.Random) -> tuple[dict, str]:
         if chance.random() < 0.25:
             shape = [chance.randint(size // 2 + 1, size) for size in shape]
         shape = [chance.choice([2, 8, 24])] * (chance.random() < 0.15) + shape
-        if 1e8 < np.prod(shape, dtype=float) * max(1, 16 / shape[-3]) < 3e10:
+        if 1e8 < np.prod(shape, dtype=float) * max(1, 16 / shape[-3]) < 4e9:
             break
     odds = {"b_trans": (True, 0.5), "a_trans": (True, 0.1), "bias": (True, 0.1)}
     odds |= {"cache": ("warm", 0.15), "dispatch": ("pypto", 0.15), "b_format": ("nz", 0.1)}
