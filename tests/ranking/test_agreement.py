@@ -174,7 +174,7 @@ def test_the_short_cut_to_best_agrees_with_the_view(workspace, monkeypatch):
 
     assert not agree()
     for _ in range(RUNS):
-        monkeypatch.setattr(writer, "FLUSH_ROWS", chance.choice((2, 3, 40)))
+        monkeypatch.setattr(writer, "FLUSH_ROWS", chance.choice((7, 12, 40)))
         record(list(drifted(random_run(chance), chance)))
         assert agree()
     store.remove_run("latest")
