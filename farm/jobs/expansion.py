@@ -11,7 +11,7 @@ import duckdb
 import pyarrow as pa
 
 from farm.devices.trial import Trial
-from farm.jobs import identity
+from farm.jobs import identity, where
 from farm.jobs.block import Block
 from farm.jobs.cross_product import CrossProduct, tile_of
 from farm.jobs.small_products import Row, SmallProducts
@@ -46,8 +46,7 @@ def count(products: Sequence[CrossProduct]) -> int:
                         "so narrow it with `where` or `sample`",
                     )
             except duckdb.Error as error:
-                cause = str(error).partition("\n")[0]
-                raise block.error("where", f"cannot evaluate {block.where!r}: {cause}") from None
+                raise where.cannot_evaluate(block, error) from None
             kept[block.keys] = kept.get(block.keys, 0) + own
     for block in (product.block for product in products):
         if not kept[block.keys]:

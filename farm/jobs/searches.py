@@ -15,7 +15,7 @@ from farm.devices.device import Device
 from farm.devices.trial import Trial
 from farm.jobs import expansion, identity, where
 from farm.jobs.block import Block, Setting
-from farm.jobs.cross_product import tile_of
+from farm.jobs.cross_product import tile_key, tile_of
 from farm.jobs.grids import Grid
 from farm.jobs.settings import setting_of
 from farm.ops.case import Case, Configurations, Shape
@@ -112,7 +112,7 @@ class Search:
     def trials_of(self, cases: Sequence[Case]) -> list[Trial]:
         block, shape_key = self.block, ",".join(map(str, self.shape))
         settings = tuple(setting_of(block.like, case) for case in cases)
-        keys = map(_key, size_rows(block.like.tile_form, [case.tile for case in cases]))
+        keys = (tile_key(block.like.tile_form, case.tile) for case in cases)
         rows = [
             (self.device.name, shape_key, at, self.kernel.name, key, case.loop_order)
             for at, (case, key) in enumerate(zip(cases, keys, strict=True))
