@@ -30,6 +30,8 @@ DOCUMENTED = {
     "Profiles that": "device_sim.profile:MAX_EXTENDS_DEPTH",
     "Your Python": "user_code.sources:MAX_SOURCE_BYTES",
     "Loading": "user_code.inspector:ANSWER_LIMIT_S",
+    "One text": "jobs.model:MAX_REMARK_CHARACTERS",
+    "`count`": "jobs.model:MAX_COUNT",
     "One size": "jobs.values:MAX_SIZE",
     "Values on": "jobs.values:MAX_AXIS_VALUES",
     "Entries": "jobs.grids:MAX_LISTED",

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from farm.base.errors import InputError
-from farm.base.yaml_file import YamlFile, parse_yaml, read_yaml
+from farm.base.yaml_file import YamlFile, parse_yaml, read_yaml, shown
 from farm.device_sim import Profile, builtin_profiles, load_profile
 from farm.devices import REAL_DEVICES, real_device
 from farm.devices.device import Device
@@ -18,7 +18,7 @@ from farm.devices.trial import Trial
 from farm.jobs import expansion
 from farm.jobs.cross_product import CrossProduct
 from farm.jobs.grids import Grid
-from farm.jobs.model import JobModel, SweepModel
+from farm.jobs.model import MAX_REMARK_CHARACTERS, JobModel, SweepModel
 from farm.jobs.searches import Search, searches_of
 from farm.jobs.sweep import read_sweep
 from farm.jobs.untried import untried_axes
@@ -45,6 +45,7 @@ class Job:
     load_limit_s: float  # for each question about users' code
     searches: tuple[Search, ...] = field(default=(), repr=False)  # of its guided sweeps
     notes: tuple[str, ...] = ()  # for its summary
+    left_out: tuple[str, ...] = ()  # what its step does not include
     _products: tuple[CrossProduct, ...] = field(repr=False)
     _count: int = field(repr=False)
 
@@ -104,6 +105,7 @@ def load_job(path: str | Path, hardware: HardwareFinder = hardware_here) -> Job:
 
 def job_of(file: YamlFile, hardware: HardwareFinder = hardware_here, to_run: bool = False) -> Job:
     model = file.validate(JobModel)
+    notes, left_out = _remarks(file, "notes"), _remarks(file, "left_out")
     devices = [] if model.devices is None else _read_devices(file, model.devices, hardware)
     load_limit_s = min(max(model.timeout, _LEAST_LOAD_S), ANSWER_LIMIT_S)
     with Inspector(load_limit_s) as inspector:
@@ -131,10 +133,27 @@ def job_of(file: YamlFile, hardware: HardwareFinder = hardware_here, to_run: boo
         devices={name: device for block in blocks for name, device in block.devices.items()},
         load_limit_s=load_limit_s,
         searches=searches,
-        notes=untried_axes(blocks),
+        notes=(*notes, *untried_axes(blocks)),
+        left_out=left_out,
         _products=products,
         _count=count,
     )
+
+
+def _remarks(file: YamlFile, key: str) -> tuple[str, ...]:
+    """The distinct texts under a key, each on one line."""
+    if file.data.get(key) in (None, []):
+        return ()
+    texts = []
+    for place, item in items(file, (key,), file.data[key]):
+        if item is None or isinstance(item, list | dict) or not str(item).strip():
+            hint = "; put quotes around text that has a colon" * isinstance(item, dict)
+            raise file.error(place, f"expected text, got {shown(item)}{hint}")
+        texts.append(text := " ".join(file.as_typed(place).split()))
+        if len(text) > MAX_REMARK_CHARACTERS:
+            limit = f"the limit is {MAX_REMARK_CHARACTERS:,}, so shorten or split it"
+            raise file.error(place, f"{len(text):,} characters; {limit}")
+    return tuple(dict.fromkeys(texts))
 
 
 def _inheriting(sweep: SweepModel, job: JobModel) -> SweepModel:

@@ -9,6 +9,9 @@ from farm.base.yaml_file import shown
 from farm.jobs.values import as_integer, whole_number
 from farm.ops.params import one_of
 
+MAX_COUNT = 1_000_000_000
+MAX_REMARK_CHARACTERS = 1_000  # of each text in `left_out` and `notes`
+
 
 def _text(value: Any) -> str:
     if isinstance(value, list | dict) or not str(value).strip():
@@ -58,6 +61,7 @@ class _Section(BaseModel):
 class SweepModel(_Section):
     op: Any
     name: Text | None = None
+    count: Annotated[int, BeforeValidator(lambda n: whole_number(n, 1, MAX_COUNT))] | None = None
     kernel: Any = None
     shapes: Any
     dtypes: Any = None
@@ -81,4 +85,6 @@ class JobModel(_Section):
     verify: Annotated[Literal["all", "none"] | int, BeforeValidator(_verify)] = 10
     timeout: Seconds = 300.0
     search: Annotated[str, BeforeValidator(one_of("product", "guided"))] = "product"
+    left_out: Any = None
+    notes: Any = None
     sweeps: Annotated[list[SweepModel], BeforeValidator(_listed)]
