@@ -7,7 +7,7 @@ from farm.device_sim.builder import Builder
 from farm.device_sim.profile import Profile, builtin_profiles, load_profile
 from farm.device_sim.program import KernelError, KernelFault, Program
 from farm.device_sim.rules import RuleViolation
-from farm.device_sim.scalars import Index, clipped, minimum
+from farm.device_sim.scalars import Index, clipped, maximum, minimum
 from farm.device_sim.views import Buffer, TileSpec, View
 
 __all__ = [
@@ -24,5 +24,6 @@ __all__ = [
     "builtin_profiles",
     "clipped",
     "load_profile",
+    "maximum",
     "minimum",
 ]

@@ -125,6 +125,13 @@ class Builder(Structure):
         operands = [self._vector_operand(operand, to) for operand in (to, *sources)]
         self._text.emit(isa.VECTOR, code, *operands, isa.NO_VIEW, isa.NO_VIEW)
 
+    def unpack(self, to: View, packed: View) -> None:
+        """Widen 4-bit integers to float16. Each int8 of `packed` holds two, the low bits first."""
+        if (to.dtype, packed.dtype) != ("float16", "int8"):
+            raise KernelError(f"unpack turns int8 into float16, not {packed.dtype} into {to.dtype}")
+        operands = [self._vector_operand(view, view) for view in (to, packed)]
+        self._text.emit(isa.VECTOR, isa.F_UNPACK, *operands, isa.NO_VIEW, isa.NO_VIEW)
+
     def reduce(self, function: str, to: View, source: View, axis: int) -> None:
         """The `sum`, `max` or `min` along one axis, which `to` keeps with size 1."""
         position_of("reduction", function, list(_REDUCTIONS))

@@ -10,6 +10,7 @@ OPCODE = 0
 # Scalar instructions steer loops and addresses. They set the register RESULT from A, B and C,
 # which are scalar operands. Each group of opcodes is followed by the names of its columns.
 (MOVE, ADD, SUBTRACT, MULTIPLY, MULTIPLY_ADD, DIVIDE, MODULO, MINIMUM, LESS, EQUAL) = range(10)
+LOOKUP = -1  # reads element B of the table of C int32 values that lies at host address A
 ROTATE = 10  # counts RESULT up, and back to 0 when it reaches A
 LOOP = 11  # starts RESULT at A, and goes to LOOP_JUMP if that is not below B
 REPEAT = 12  # adds A to RESULT, and goes to LOOP_JUMP if that is still below B
@@ -89,6 +90,7 @@ VECTOR_FUNCTIONS = (
     F_ADD, F_SUB, F_MUL, F_MAX, F_MIN, F_EQ, F_NE, F_LT, F_LE, F_DIV, F_MOD, F_POW,
     F_SELECT,
 ) = range(len(VECTOR_FUNCTIONS))  # fmt: skip
+F_UNPACK = len(VECTOR_FUNCTIONS)  # its source has half as many columns, so `vector` cannot emit it
 
 # Why an engine stopped.
 FINISHED, OUT_OF_BOUNDS, DEADLOCK, SIGNAL_OVERFLOW, SHAPE_MISMATCH = range(5)

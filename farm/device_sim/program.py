@@ -1,5 +1,6 @@
 """A Program: the one description of a kernel that both engines run."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
@@ -54,6 +55,15 @@ class Allocation:
 
 
 @dataclass(frozen=True, eq=False)
+class Table:
+    """An int32 tensor whose values steer the kernel, so that timing has to know them."""
+
+    tensor: int
+    register: int  # holds its host address from the start
+    contents: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
 class Program:
     code: np.ndarray  # one row per instruction; every core runs it from the top
     views: np.ndarray
@@ -68,13 +78,14 @@ class Program:
     dispatch: str
     warnings: tuple[str, ...]
     estimated_instructions: int = 0  # summed over the cores, as if every `when` held
+    tables: tuple[Table, ...] = ()
 
     @cached_property
     def digest(self) -> str:
         """Equal for Programs that do the same thing, wherever their source lines are."""
         rest = (self.tensors, self.cube_cores, self.vector_cores, self.dispatch)
         content = self.code.tobytes() + self.views.tobytes() + repr(rest).encode()
-        return source.digest(content)
+        return source.digest(content + b"".join(its.contents.tobytes() for its in self.tables))
 
     @cached_property
     def _opcodes(self) -> set[int]:
@@ -103,11 +114,15 @@ class Program:
         """A further register, which no instruction sets."""
         return self.registers
 
-    def start_registers(self) -> np.ndarray:
+    def start_registers(self, arrays: Sequence[np.ndarray] = ()) -> np.ndarray:
+        """An engine that has the tensors' values gives them, and tables are then read there."""
         shape = (self.cube_cores + self.vector_cores, self.zero_register + 1)
         registers = np.zeros(shape, np.int64)
         registers[:, isa.CORE_REGISTER] = [*range(self.cube_cores), *range(self.vector_cores)]
         registers[self.cube_cores :, isa.KIND_REGISTER] = isa.VECTOR_KIND
+        for table in self.tables:
+            array = arrays[table.tensor] if arrays else table.contents
+            registers[:, table.register] = array.ctypes.data
         return registers
 
     def fault(self, fault: int, core: int, address: int) -> KernelFault:

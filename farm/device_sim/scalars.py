@@ -13,6 +13,7 @@ from farm.device_sim.program import KernelError
 # A loop's length is estimated from the typical values of its bounds, which these functions compute.
 # A remainder counts as half its divisor: the true one is often 0 at the middle of a loop.
 _TYPICAL: dict[int, Callable[..., int]] = {
+    isa.LOOKUP: lambda address, place, length: 0,  # the caller knows the table
     isa.MOVE: lambda a: a,
     isa.ADD: operator.add,
     isa.SUBTRACT: operator.sub,
@@ -124,6 +125,10 @@ def minimum(a: Int, b: Int) -> Int:
     return result
 
 
+def maximum(a: Int, b: Int) -> Int:
+    return a + b - minimum(a, b)
+
+
 def multiply_add(a: Int, b: Int, addend: Int) -> Int:
     """`a * b + addend`, in one instruction where it takes two."""
     if isinstance(a, Index) and (isinstance(b, Index) or b not in (0, 1)):
@@ -221,3 +226,13 @@ class Rotor:
         if isinstance(self.position, Index):
             self.position.text.emit(isa.ROTATE, self.position.register, encode(self._length))
         return self.position
+
+
+class Variable:
+    """A number that a core keeps from one turn of a loop to the next."""
+
+    def __init__(self, text: Text, start: Int) -> None:
+        self.value = text.compute(isa.MOVE, start)
+
+    def set(self, number: Int) -> None:
+        self.value.text.emit(isa.MOVE, self.value.register, encode(number))

@@ -76,6 +76,8 @@ def run_scalar(row: Pointer, registers: Pointer, address: int) -> int:
         result = a & (b - 1) if b & (b - 1) == 0 else a % b
     elif opcode == isa.DIVIDE:
         result = a // b
+    elif opcode == isa.LOOKUP:
+        result = at(a, np.int32)[b] if 0 <= b < value(row[isa.C], registers) else -1
     else:
         result = a
     registers[target] = result

@@ -12,8 +12,8 @@ from farm.base.errors import unknown_word
 from farm.device_sim import isa, rules
 from farm.device_sim.dtypes import DTYPES, dtype_name
 from farm.device_sim.profile import Profile
-from farm.device_sim.program import Allocation, KernelError, Program, Tensor
-from farm.device_sim.scalars import Index, Int, Rotor, Text, encode, round_up, typical
+from farm.device_sim.program import Allocation, KernelError, Program, Table, Tensor
+from farm.device_sim.scalars import Index, Int, Rotor, Text, Variable, encode, round_up, typical
 from farm.device_sim.views import Buffer, TileSpec, View, dense_strides
 
 DISPATCHES = ("static", "pypto", "blocks")
@@ -42,6 +42,7 @@ class Structure:
         self._text = Text(self.source_line)
         self._views: dict[tuple[int, ...], int] = {}
         self._tensors: list[Tensor] = []
+        self._tables: dict[int, Table] = {}
         self._copy_shapes: dict[int, tuple[int, int]] = {}
         self._allocations: list[Allocation] = []
         self._launched = [0, 0]
@@ -71,17 +72,35 @@ class Structure:
         role: str = "workspace",
         *,
         bypass_l2: bool = False,
+        contents: np.ndarray | None = None,
     ) -> View:
         """Declare a row-major `input`, `output` or `workspace` in global memory.
 
-        With `bypass_l2`, what is loaded from it does not stay in L2.
+        With `bypass_l2`, what is loaded from it does not stay in L2. An int32 tensor whose
+        `contents` are given can be `read`; as a workspace, it is one that the host has filled.
         """
         position_of("role", role, ("input", "output", "workspace"))
         tensor = Tensor(name, tuple(shape), dtype_name(dtype), role, bypass_l2)
         self._tensors.append(tensor)
         rules.check_device_memory(self.profile, self._tensors)
         number = len(self._tensors) - 1
+        if contents is not None:
+            if (tensor.dtype, tensor.shape) != ("int32", contents.shape) or self._kind is not None:
+                raise KernelError("`contents` suit an int32 tensor of their shape, outside `cores`")
+            register = self._text.new_register().register
+            self._tables[number] = Table(number, register, np.array(contents, np.int32, order="C"))
         return View("gm", tensor.dtype, tensor.shape, dense_strides(shape), tensor=number)
+
+    def read(self, tensor: View, index: Sequence[Int]) -> Int:
+        """One element of a tensor that has `contents`, for addresses and loops. Outside it, -1."""
+        table = self._tables.get(tensor.tensor) if tensor.memory == "gm" else None
+        if table is None:
+            raise KernelError("only a tensor that was declared with `contents` can be read")
+        place, contents = tensor.window(index, ()).offset, table.contents
+        address = Index(self._text, table.register)
+        element = self._text.compute(isa.LOOKUP, address, place, contents.size)
+        element.typical = int(contents.take(typical(place), mode="clip"))
+        return element
 
     def buffers(
         self, memory: str, tiles: Sequence[TileSpec], slots: int | str = "auto", sync: bool = True
@@ -198,6 +217,9 @@ class Structure:
     def rotor(self, length: int) -> Rotor:
         return Rotor(self._text, length)
 
+    def variable(self, start: Int) -> Variable:
+        return Variable(self._text, start)
+
     def tasks(self, count: Int) -> Iterator[Int]:
         """Deal the numbers below `count` to the block's cores in turn."""
         cores = self._section_cores
@@ -249,4 +271,5 @@ class Structure:
             dispatch=self.dispatch,
             warnings=tuple(dict.fromkeys(self.warnings)),
             estimated_instructions=round(text.instructions),
+            tables=tuple(self._tables.values()),
         )

@@ -98,6 +98,11 @@ class Op(KernelShortcuts, ABC):
     def special_share(self, case: Case) -> float:
         return 0.1
 
+    def known_inputs(self, case: Case) -> Mapping[str, np.ndarray]:
+        """By name, the int32 inputs that steer a kernel. They decide its time, so they follow from
+        the case and not from the seed."""
+        return {}
+
     def make_telling(self, case: Case, seed: int, *inputs: torch.Tensor) -> None:
         """Edit the random inputs so that every piece of a reduced axis counts.
 

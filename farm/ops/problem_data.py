@@ -19,7 +19,13 @@ def made_data(op: Op, case: Case, seed: int) -> ProblemData:
     if own := op.own_problem(case, seed):
         return ProblemData(own[0], room, judge=own[1])
     generator = torch.Generator().manual_seed(seed)
-    inputs = [random_input(op, case, operand, generator) for operand in operands]
+    known = op.known_inputs(case)
+    inputs = [
+        torch.tensor(known[its.name], dtype=torch.int32)
+        if its.name in known
+        else random_input(op, case, its, generator)
+        for its in operands
+    ]
     op.make_telling(case, seed, *inputs)
     exact = [tensor.double() for tensor in inputs]
     expected = list(map(_stored, op.reference(case, *exact), results))

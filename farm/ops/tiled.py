@@ -67,11 +67,12 @@ class TiledKernel(SimulatedKernel):
         return self._emitted(Builder(profile, case.params["dispatch"]), case)
 
     def _emitted(self, builder: Builder, case: Case) -> Program:
-        tensors = []
+        tensors, known = [], self.op.known_inputs(case)
         for role, operands in (("input", self.op.inputs(case)), ("output", self.op.outputs(case))):
             for operand in operands:
                 shape = operand.shape[::-1] if operand.column_major else operand.shape
-                tensor = builder.tensor(operand.name, shape, operand.dtype, role)
+                contents = known.get(operand.name)
+                tensor = builder.tensor(operand.name, shape, operand.dtype, role, contents=contents)
                 tensors.append(tensor.transpose() if operand.column_major else tensor)
         self.emit(builder, case, *tensors)
         return limits.short_enough(builder.finish())

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from farm.device_sim import Builder, KernelError, KernelFault, TileSpec, load_profile
+from farm.device_sim.timing import time_program
 from farm.device_sim.values import run_program
 from farm.device_sim.values.compare import compare
 
@@ -290,3 +291,28 @@ def test_compare_finds_one_wrong_element_anywhere_in_a_long_row(place, wrong):
     got[place] = wrong
     difference = compare(got, "float32", np.ones(1100), rtol=1e-3, atol=0)
     assert (difference.wrong, difference.first_wrong) == (1, place)
+
+
+def test_four_bit_integers_are_unpacked_low_bits_first():
+    packed = np.array([[0x21, 0x8F, 0x07]], "uint8").view("int8")
+    numbers = on_one_core(Builder.unpack, [packed], (1, 5), "float16")
+    assert numbers.tolist() == [[1, 2, -1, -8, 7]]
+
+
+@pytest.mark.parametrize("role", ["input", "workspace"])
+def test_a_table_steers_values_and_time(role):
+    lengths = np.array([2, 0, 5], "int32")
+    builder = Builder(CHIP)
+    table = builder.tensor("lengths", [3], "int32", role, contents=lengths)
+    out = builder.tensor("out", [7], "int32", "output")
+    with builder.cores("vector", 1):
+        tile, written = builder.buffer("run", "ub", [8], "int32"), builder.variable(0)
+        for number in builder.loop(3):
+            run = tile.current([builder.read(table, [number])])
+            builder.vector("copy", run, number)
+            builder.copy(out.window([written.value], run.shape), run)
+            written.set(written.value + run.shape[0])
+    program = builder.finish()
+    (result,) = run_program(program, [lengths] * (role == "input"))
+    assert result.tolist() == [0, 0, 2, 2, 2, 2, 2]
+    assert time_program(program, CHIP).stored_bytes == 7 * 4

@@ -41,6 +41,9 @@ def run_program(
         if len(arrays) != (wanted := sum(tensor.role == role for tensor in program.tensors)):
             raise KernelError(f"the program takes {wanted} {role}s, not {len(arrays)}")
     arrays = [given[t.role].pop(0) if t.role in given else empty_array(t) for t in program.tensors]
+    for table in program.tables:
+        if program.tensors[table.tensor].role == "workspace":
+            arrays[table.tensor][...] = table.contents
     for tensor, array in zip(program.tensors, arrays, strict=True):
         dtype = STORAGE_DTYPES.get(tensor.dtype, tensor.dtype)
         if (array.shape, array.dtype) != (tensor.shape, dtype) or not array.flags.c_contiguous:
@@ -51,8 +54,10 @@ def run_program(
 
 def _tensor_table(program: Program, arrays: Sequence[np.ndarray]) -> np.ndarray:
     table, first_page = [], 0
-    for tensor, array in zip(program.tensors, arrays, strict=True):
-        pages = 0 if tensor.role == "input" else ceil_div(array.nbytes, poison.PAGE_BYTES)
+    filled = {its.tensor for its in program.tables}
+    for number, (tensor, array) in enumerate(zip(program.tensors, arrays, strict=True)):
+        has_values = tensor.role == "input" or number in filled
+        pages = 0 if has_values else ceil_div(array.nbytes, poison.PAGE_BYTES)
         table.append((array.ctypes.data, array.nbytes, first_page, pages))
         first_page += pages
     return np.array(table, poison.TENSOR)
@@ -74,7 +79,7 @@ def _execute(program: Program, arrays: Sequence[np.ndarray]) -> None:
     scratch = round_up(arena.ctypes.data, HOST_LINE_BYTES)
     tensors = _tensor_table(program, arrays)
     machine = Machine(
-        registers=program.start_registers(),
+        registers=program.start_registers(arrays),
         addresses=np.zeros(count, np.int64),
         poisoned=np.zeros(count, bool),
         buffers=np.stack([scratch + scratch_bytes + starts, sizes], axis=-1),

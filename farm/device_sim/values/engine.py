@@ -6,11 +6,11 @@ import numpy as np
 
 from farm.device_sim import dtypes, isa, stepper
 from farm.device_sim.compiled import Record, compiled, entry_point, inlined, record
-from farm.device_sim.regions import ROWS, merge_axes, resolve
+from farm.device_sim.regions import COLUMNS, ROWS, merge_axes, resolve
 from farm.device_sim.stepper import WAITING, Pointer, at, owner_of, row_of, value
 from farm.device_sim.values.cube import multiply_tiles
 from farm.device_sim.values.poison import poison, poison_pages
-from farm.device_sim.values.tiles import convert_tile, copy_tile, map_tile, reduce_tile
+from farm.device_sim.values.tiles import convert_tile, copy_tile, map_tile, reduce_tile, unpack_tile
 
 _SPARE = isa.MOST_OPERANDS  # the first of two further `operands`, which instructions do not fill
 _NO_AXIS = -1
@@ -133,6 +133,8 @@ def _shapes_agree(row: Pointer, operands: np.ndarray, count: int) -> bool:
         return source.count > 0 and _same_shape(to, source, row[isa.AXIS])
     if opcode != isa.VECTOR:
         return _same_shape(to, source, ROWS if _is_indexed(row) else _NO_AXIS)
+    if row[isa.FUNCTION] == isa.F_UNPACK:
+        return _same_shape(to, source, COLUMNS) and source.columns == (to.columns + 1) // 2
     agree = True
     for number in range(1, count):
         agree &= operands[number].memory != isa.UB or _same_shape(to, operands[number], _NO_AXIS)
@@ -149,7 +151,7 @@ def _ignores_axes(row: Pointer) -> bool:
     """Whether it treats all elements alike, so that short rows can be joined into long ones."""
     if row[isa.OPCODE] <= isa.TRANSFER:
         return row[isa.MODE] <= isa.ATOMIC and not _is_indexed(row)
-    return row[isa.OPCODE] == isa.VECTOR and row[isa.FUNCTION] != isa.F_IOTA
+    return row[isa.OPCODE] == isa.VECTOR and row[isa.FUNCTION] not in (isa.F_IOTA, isa.F_UNPACK)
 
 
 @inlined
@@ -207,6 +209,8 @@ def _work(machine: Machine, row: Pointer, views: np.ndarray, core: int, register
         return isa.FINISHED
     if opcode == isa.MMAD:
         multiply_tiles(operands, value(row[isa.ACCUMULATE], registers) != 0, machine.scratch)
+    elif opcode == isa.VECTOR and row[isa.FUNCTION] == isa.F_UNPACK:
+        unpack_tile(operands)
     elif opcode == isa.VECTOR:
         map_tile(row[isa.FUNCTION], operands, shapes.operand_count, machine.scratch)
     elif opcode == isa.REDUCE:

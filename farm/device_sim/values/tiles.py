@@ -50,6 +50,21 @@ def convert_tile(operands: np.ndarray, mode: int, scratch: int) -> None:
             write_floats(target, to.column_stride, scratch, count, to.element_type)
 
 
+@compiled
+def unpack_tile(operands: np.ndarray) -> None:
+    """Each byte of the source holds two signed 4-bit integers, which become float16."""
+    to, source = operands[0], operands[1]
+    for i in range(to.outer):
+        for j in range(to.middle):
+            for k in range(to.rows):
+                target, start = row_start(to, i, j, k), row_start(source, i, j, k)
+                for column in range(to.columns):
+                    pair = at(start + (column >> 1) * source.column_stride, np.uint8)[0]
+                    bits = (np.int64(pair) >> (4 * (column & 1))) & 15
+                    number = lanes.half_from_float(np.float32((bits ^ 8) - 8))
+                    at(target + column * to.column_stride, np.uint16)[0] = number
+
+
 @inlined
 def _floats(operand: Record, address: int, count: int, scratch: int) -> int:
     """The address of a row as float32. Unless it can be read in place, it is put at `scratch`."""
