@@ -99,7 +99,7 @@ class RealDevice(Device[Hardware]):
         def checked(outcome: Outcome) -> Outcome:
             return check(outcome, [np.ascontiguousarray(each) for each in prepared.results()])
 
-        known = Outcome(status="unchecked", flops=problem.flops, min_bytes=problem.size_bytes)
+        known = Outcome(status="unchecked", flops=problem.flops, min_bytes=problem.min_bytes)
         outcome, repeats = checked(known), case.params["repeats"]
         times = times_s(
             self,

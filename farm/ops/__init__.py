@@ -16,6 +16,8 @@ _MODULES = (
     "farm.ops.transpose",
     "farm.ops.fill",
     "farm.ops.matmul",
+    "farm.ops.quant_matmul",
+    "farm.ops.grouped_matmul",
     "farm.ops.attention",
     "farm.ops.qr",
 )

@@ -76,7 +76,7 @@ class AiCpuKernel(SimulatedKernel):
             ),
             runtime_us=ai_cpu_time_us(self.op.flops(case), chip),
             flops=problem.flops,
-            min_bytes=problem.size_bytes,
+            min_bytes=problem.min_bytes,
             bound="ai_cpu",
             program_hash=self.name,  # every trial of a problem does the same
         )

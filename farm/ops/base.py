@@ -6,7 +6,7 @@ Importing an op loads neither torch nor Numba, so the driver can plan a run chea
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from farm.base.errors import InputError
@@ -67,8 +67,13 @@ class Op(KernelShortcuts, ABC):
     def flops(self, case: Case) -> int: ...
 
     def minimum_bytes(self, case: Case) -> int:
-        """Traffic if every input is read once and every output written once."""
-        return sum(operand.size_bytes for operand in self.inputs(case) + self.outputs(case))
+        """Traffic if all that is needed is read once, and every output written once."""
+        operands = self.inputs(case) + self.outputs(case)
+        return sum(operand.size_bytes for operand in operands) - self.unneeded_bytes(case)
+
+    def unneeded_bytes(self, case: Case) -> int:
+        """The part of the inputs that no copy need move. Known inputs are only read as scalars."""
+        return sum(4 * table.size for table in self.known_inputs(case).values())
 
     def verification_bytes(self, case: Case) -> int:
         """About the most host memory that checking values takes. No larger shape needs less."""
@@ -114,6 +119,10 @@ class Op(KernelShortcuts, ABC):
     def own_problem(self, case: Case, seed: int) -> tuple[list[np.ndarray], Judge] | None:
         """Inputs and their judge, for an op that has more than one right answer."""
         return None
+
+    def exact_inputs(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        """What `reference` and `tolerance` are given."""
+        return [tensor.double() for tensor in inputs]
 
     def reference(self, case: Case, *inputs: torch.Tensor) -> list[torch.Tensor]:
         """The expected outputs, from float64 copies of the inputs."""

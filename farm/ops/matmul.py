@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from math import prod, sqrt
+from math import sqrt
 from typing import TYPE_CHECKING, Any
 
 from farm.base.errors import InputError
-from farm.device_sim import rules
 from farm.device_sim.dtypes import DTYPES, dtype_name
-from farm.device_sim.scalars import ceil_div
 from farm.ops.base import Op
 from farm.ops.case import Case, Operand, Tolerance
-from farm.ops.matmul_kernel import accumulator_dtype, tiled_matmul
+from farm.ops.matmul_kernel import tiled_matmul
+from farm.ops.matmul_product import Product, accumulator_dtype
 from farm.ops.matmul_tiles import MatmulKernel
 from farm.ops.params import (
     COMMON_GIVENS,
@@ -34,22 +33,38 @@ def _natural_out_dtype(dtype: str) -> str:
     return "int32" if dtype == "int8" else dtype
 
 
-def _plain(case: Case, b: torch.Tensor) -> torch.Tensor:
+def in_rows(case: Case, b: torch.Tensor) -> torch.Tensor:
     """B in rows. From the fractal layout this may be a copy, and the rows keep their padding."""
     return b.transpose(-2, -3).flatten(-2) if case.params["b_format"] == "nz" else b
 
 
-def _factors(case: Case, a: torch.Tensor, b: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+def factors(case: Case, a: torch.Tensor, b: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """Views that are m by k, and k by n."""
-    k, n = case.shape[-2:]
-    b = b.mT if case.params["b_trans"] else b
-    return a.mT if case.params["a_trans"] else a, b[..., :k, :n]
+    product = Product.of(case)
+    b = b.mT if product.b_trans else b
+    return a.mT if product.a_trans else a, b[..., : product.k, : product.n]
+
+
+def make_products_cancel(case: Case, a: torch.Tensor, b: torch.Tensor, spread: float) -> None:
+    """Edit A and B, as they are stored, so that every term of their sums counts."""
+    plain_b = in_rows(case, b)
+    cancel_products(*factors(case, a, plain_b), spread)
+    if plain_b.data_ptr() != b.data_ptr():
+        b.copy_(plain_b.unflatten(-1, (-1, b.shape[-1])).transpose(-2, -3))
+
+
+def a_and_b(product: Product) -> list[Operand]:
+    a_shape = (product.k, product.m) if product.a_trans else (product.m, product.k)
+    return [
+        Operand("a", (*product.batches, *a_shape), product.dtype),
+        Operand("b", product.b_shape, product.b_dtype),
+    ]
 
 
 class Matmul(Op):
     name = "matmul"
     summary = "out = a @ b; a shape is batch axes, then m, k, n"
-    dtypes = ("float32", "float16", "bfloat16", "int8")
+    dtypes: tuple[str, ...] = ("float32", "float16", "bfloat16", "int8")
     ranks = range(3, 6)
     scratch_copies = 1
     problem_params = by_name(
@@ -95,17 +110,9 @@ class Matmul(Op):
         return params
 
     def inputs(self, case: Case) -> list[Operand]:
-        *batches, m, k, n = case.shape
-        a_shape = (k, m) if case.params["a_trans"] else (m, k)
-        b_shape: tuple[int, ...] = (n, k) if case.params["b_trans"] else (k, n)
-        if case.params["b_format"] == "nz":
-            block = rules.block_elements(case.dtype)
-            b_shape = (ceil_div(b_shape[1], block), b_shape[0], block)
-        return [
-            Operand("a", (*batches, *a_shape), case.dtype),
-            Operand("b", (*batches, *b_shape), case.dtype),
-            *[Operand("bias", (n,), _natural_out_dtype(case.dtype))] * case.params["bias"],
-        ]
+        product = Product.of(case)
+        bias = [Operand("bias", (product.n,), _natural_out_dtype(case.dtype))] * product.has_bias
+        return [*a_and_b(product), *bias]
 
     def outputs(self, case: Case) -> list[Operand]:
         *batches, m, _, n = case.shape
@@ -114,7 +121,7 @@ class Matmul(Op):
         return [Operand("out", (*batches, m, n), dtype)]
 
     def flops(self, case: Case) -> int:
-        return 2 * prod(case.shape)
+        return Product.of(case).flops
 
     def verification_bytes(self, case: Case) -> int:
         unbiased = self.outputs(case)[0].float64_bytes if case.params["bias"] else 0
@@ -129,15 +136,11 @@ class Matmul(Op):
         return 0.2 / case.shape[-2]
 
     def make_telling(self, case: Case, seed: int, *inputs: torch.Tensor) -> None:
-        a, b = inputs[:2]
-        plain_b = _plain(case, b)
-        cancel_products(*_factors(case, a, plain_b), self.spread(case))
-        if plain_b.data_ptr() != b.data_ptr():
-            b.copy_(plain_b.unflatten(-1, (-1, b.shape[-1])).transpose(-2, -3))
+        make_products_cancel(case, inputs[0], inputs[1], self.spread(case))
 
     def reference(self, case: Case, *inputs: torch.Tensor) -> list[torch.Tensor]:
         a, b, *bias = inputs
-        a, b = _factors(case, a, _plain(case, b))
+        a, b = factors(case, a, in_rows(case, b))
         return [a @ b + bias[0] if bias else a @ b]
 
     def tolerance(self, case: Case, *inputs: torch.Tensor) -> Tolerance:

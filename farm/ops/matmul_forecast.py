@@ -4,6 +4,7 @@ It counts waves, bytes and products, where the simulator schedules them. None of
 reported as a time. Every figure is in cycles, and is an array with an entry per configuration.
 """
 
+from math import ceil
 from typing import NamedTuple
 
 import numpy as np
@@ -13,29 +14,31 @@ from farm.device_sim.dtypes import DTYPES
 from farm.ops.base import Op
 from farm.ops.case import Case, Configurations
 from farm.ops.forecasting import hbm_cycles, overlapped, padded, parts
+from farm.ops.handover import HALVES, RING_SLOTS
 from farm.ops.matmul_plans import ACCUMULATOR_BYTES, Plans
+from farm.ops.matmul_product import Product
 from farm.search.space import Forecast
 
 
 class _Traffic(NamedTuple):
     """The loads of A or of B."""
 
-    size_bytes: np.ndarray  # over all cores
+    size_bytes: np.ndarray  # into L1, over all cores
     cycles: np.ndarray  # on the cores' load pipes, summed
     copies: np.ndarray
     hbm_bytes: np.ndarray  # with the cost of opening pages, as if that were bytes
 
 
 def forecast(op: Op, case: Case, chip: Profile, each: Configurations) -> Forecast:
-    out_dtype = op.outputs(case)[0].dtype
-    plans = Plans(case, out_dtype, chip, each)
+    out_dtype, product = op.outputs(case)[0].dtype, Product.of(case)
+    plans = Plans(product, out_dtype, chip, each)
     m, k, n = case.shape[-3:]
     is_cold = case.params["cache"] == "cold"
     a, b = (_traffic(case, chip, plans, is_a) for is_a in (True, False))
     macs_per_cycle = {
         "float32": chip.cube_float_macs_per_cycle,
         "int8": chip.cube_int8_macs_per_cycle,
-    }.get(case.dtype, chip.cube_half_macs_per_cycle)
+    }.get(product.dtype, chip.cube_half_macs_per_cycle)
     launch_us = chip.cube_launch_us + is_cold * chip.cube_cold_start_us
 
     # The busiest core does at least the mean of the work, and HBM gives every input once.
@@ -43,7 +46,8 @@ def forecast(op: Op, case: Case, chip: Profile, each: Configurations) -> Forecas
         plans.batches * m * k * n / macs_per_cycle,
         (a.size_bytes + b.size_bytes) / chip.l1_load_bytes_per_cycle,
     )
-    input_bytes = plans.batches * k * (m + n) * plans.element_bytes
+    input_bytes = m * plans.element_bytes + product.used_groups * n * product.weight_bytes
+    input_bytes *= plans.batches * k
     least = np.maximum(least / plans.cores, is_cold * hbm_cycles(chip, input_bytes))
 
     out_bytes = np.where(plans.is_staged, ACCUMULATOR_BYTES, DTYPES[out_dtype].size_bytes)
@@ -53,8 +57,16 @@ def forecast(op: Op, case: Case, chip: Profile, each: Configurations) -> Forecas
     spilled_bytes = input_bytes + plans.batches * m * n * out_bytes * plans.splits
     spilled_bytes = np.clip(spilled_bytes - _l2_room_bytes(chip), 0, stored_bytes)
     hbm_bytes = a.hbm_bytes + b.hbm_bytes + spilled_bytes * chip.hbm_write_cost
-    steady, ends = _busiest_core(case, chip, plans, a, b, stored_bytes, macs_per_cycle)
-    l2_bytes = np.maximum(a.size_bytes + b.size_bytes, stored_bytes)
+    loaded_bytes, vector = a.size_bytes + b.size_bytes, np.zeros(1)
+    if product.widens_weights:
+        vector = _widening(chip, plans, b)
+        loaded_bytes = loaded_bytes + b.size_bytes * product.weight_bytes / plans.element_bytes
+        b = b._replace(cycles=b.size_bytes / chip.l1_load_bytes_per_cycle)  # from the ring
+    elif product.scales_sums:
+        stored_bytes = stored_bytes * ACCUMULATOR_BYTES / out_bytes
+        loaded_bytes, vector = loaded_bytes + stored_bytes, _scaling(chip, plans)
+    steady, ends = _busiest_core(case, chip, plans, a, b, stored_bytes, macs_per_cycle, vector)
+    l2_bytes = np.maximum(loaded_bytes, stored_bytes)
     likely = overlapped(steady, hbm_cycles(chip, hbm_bytes), l2_bytes / chip.l2_bytes_per_cycle)
     likely += ends + plans.is_staged * _adding_up(chip, plans.batches * m * n, plans.splits)
     likely += chip.task_stitch_cycles * (case.params["dispatch"] == "pypto")
@@ -71,25 +83,30 @@ def _l2_room_bytes(chip: Profile) -> float:
 
 
 def _traffic(case: Case, chip: Profile, plans: Plans, is_a: bool) -> _Traffic:
-    m, k, n = case.shape[-3:]
+    """For weights that are widened, its cycles are those of the vector cores' loads."""
+    product, (m, k, n) = plans.product, case.shape[-3:]
     if is_a:
         across, width, depth = m, plans.m_group * plans.m0, plans.a_depth
         other_tiles, other_patches, is_outer = plans.n_tiles, plans.n_patches, plans.m_is_outer
         other_groups = parts(n, plans.n_group * plans.n0)
+        matrices, element_bytes = 1, float(plans.element_bytes)
     else:
         across, width, depth = n, plans.n_group * plans.n0, plans.b_depth
         other_tiles, other_patches, is_outer = plans.m_tiles, plans.m_patches, ~plans.m_is_outer
-        other_groups = parts(m, plans.m_group * plans.m0)
+        other_groups = product.row_parts(plans.m_group * plans.m0)
+        matrices, element_bytes = product.used_groups, product.weight_bytes
     readings = np.where(plans.chunk <= depth, other_tiles, other_groups)
-    readings = np.where(plans.keeps_panel & is_outer, other_patches, readings)
+    if is_a or not product.group_rows:
+        readings = np.where(plans.keeps_panel & is_outer, other_patches, readings)
+    readings = readings / matrices
     width, depth = np.minimum(width, across), np.minimum(np.minimum(depth, plans.chunk), k)
-    own_bytes = plans.batches * across * k * plans.element_bytes
+    own_bytes = plans.batches * matrices * across * k * element_bytes
 
     # A panel is read in bursts along the axis that is contiguous in memory.
-    runs_along_k = case.params["b_trans"] if not is_a else not case.params["a_trans"]
+    runs_along_k = not product.a_trans if is_a else product.b_trans
     burst, row = (depth, k) if runs_along_k else (width, across)
-    burst_bytes, row_bytes = burst * plans.element_bytes, row * plans.element_bytes
-    is_fractal = not is_a and case.params["b_format"] == "nz"
+    burst_bytes, row_bytes = np.ceil(burst * element_bytes), ceil(row * element_bytes)
+    is_fractal = not is_a and product.is_nz
     if is_fractal:
         burst_bytes = (width if runs_along_k else depth) * isa.BLOCK_BYTES
         row_bytes = (across if runs_along_k else k) * isa.BLOCK_BYTES
@@ -105,16 +122,21 @@ def _traffic(case: Case, chip: Profile, plans: Plans, is_a: bool) -> _Traffic:
     at_once = np.minimum(np.maximum(1, plans.cores / plans.splits), plans.outer * plans.inner)
     outer_span = np.minimum(np.maximum(plans.band, at_once / plans.inner), at_once)
     readers = np.where(is_outer, at_once / outer_span, outer_span)
+    if matrices > 1:  # only the tiles of one group share its weights
+        readers = np.minimum(readers, readings)
     # The inner operand comes from HBM again for every band, unless it stays in L2 until then.
-    band_bytes = (own_bytes / plans.batches) * (1 + (m + n - across) / k * outer_span / plans.outer)
-    band_bytes += (m + n - across) * k * plans.element_bytes * outer_span / plans.outer
+    matrix_bytes, other_side = across * k * element_bytes, m + n - across
+    band_bytes = matrix_bytes * (1 + other_side / k * outer_span / plans.outer)
+    other_matrices = product.used_groups if is_a else 1
+    band_bytes += other_matrices * other_side * k * plans.element_bytes * outer_span / plans.outer
     evicted = ~is_outer & (band_bytes > _l2_room_bytes(chip))
     is_cold = case.params["cache"] == "cold" or own_bytes > _l2_room_bytes(chip)
     fetches = np.where(evicted, plans.outer / outer_span, is_cold)
     slow_share = np.minimum(1, fetches * (1 + (readers - 1) * chip.in_flight_share) / readings)
 
     hit = np.maximum(own_bytes / chip.l1_load_bytes_per_cycle, lines * chip.line_cycles)
-    miss = lines * (chip.miss_line_cycles if is_fractal else chip.converted_miss_line_cycles)
+    converts = not is_fractal and (is_a or not product.widens_weights)
+    miss = lines * (chip.converted_miss_line_cycles if converts else chip.miss_line_cycles)
     cycles = hit + slow_share * np.maximum(0, miss - hit)
     cycles = overlapped(cycles, lines * readers * chip.shared_line_cycles)
     cycles += (alignment < isa.BLOCK_BYTES) * bursts * chip.unaligned_burst_cycles
@@ -124,9 +146,9 @@ def _traffic(case: Case, chip: Profile, plans: Plans, is_a: bool) -> _Traffic:
     opened_pages = (burst_bytes < row_bytes) * np.maximum(0, 1 - burst_bytes / chip.dram_page_bytes)
     opened_pages *= own_bytes / np.maximum(burst_bytes, chip.line_bytes)
     return _Traffic(
-        own_bytes * readings,
+        own_bytes * readings * plans.element_bytes / element_bytes,
         cycles * readings,
-        plans.batches * parts(across, width) * parts(k, depth) * readings,
+        plans.batches * matrices * parts(across, width) * parts(k, depth) * readings,
         fetches * (own_bytes * overfetch + opened_pages * chip.page_open_bytes),
     )
 
@@ -139,13 +161,16 @@ def _busiest_core(
     b: _Traffic,
     stored_bytes: np.ndarray,
     macs_per_cycle: float,
+    vector: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Its time while all of its pipes overlap, and the time to fill and to empty them."""
-    m, k, n = case.shape[-3:]
+    """Its time while all of its pipes overlap, and the time to fill and to empty them.
+
+    `vector` is the time of the vector cores that serve the cubes, summed over the cubes.
+    """
+    product, (m, k, n) = plans.product, case.shape[-3:]
     unit = isa.FRACTAL_ROWS
-    rows, columns = padded(m, np.minimum(plans.m0, unit)), padded(n, unit)
-    rows = rows * padded(plans.m0, unit) / plans.m0 if m < unit else rows
-    m_steps, n_steps = parts(m, plans.m0), parts(n, plans.n0)
+    rows, columns = product.row_parts(np.minimum(plans.m0, unit)) * unit, padded(n, unit)
+    m_steps, n_steps = product.row_parts(plans.m0), parts(n, plans.n0)
     products = plans.batches * m_steps * n_steps * parts(k, plans.k0)
     cube = plans.batches * rows * columns * k / macs_per_cycle
     is_small = (
@@ -170,15 +195,19 @@ def _busiest_core(
     stores = plans.batches * m_steps * n_steps * plans.splits * parts(plans.share, plans.chunk)
     waits = (store + stores * chip.store_latency_cycles) / (plans.m_group * plans.n_group)
     waits *= plans.accumulator_sets == 1
-    total = overlapped(load + waits / 2, compute + waits, store)
+    total = overlapped(load + waits / 2, compute + waits, store, vector)
     total = np.maximum(total, (load + compute + panels * latency) / plans.l1_slots + waits / 2)
 
     # With few waves the busiest core has whole tiles, and with many it has tiles of the mean size.
     waves = parts(plans.tasks, plans.cores)
-    whole = np.minimum(plans.m_patch * plans.m1, m) * np.minimum(plans.n_patch * plans.n1, n)
-    whole *= np.minimum(plans.share, k) * plans.tasks / (plans.batches * m * n * k)
+    whole = np.minimum(plans.n_patch * plans.n1, n) * np.minimum(plans.share, k) / (n * k)
+    # Each tile of a group loads all of its weights, however few rows it has.
+    down = plans.m_patch / plans.m_tiles if product.group_rows else plans.m_patch * plans.m1 / m
+    whole *= np.minimum(down, 1) * plans.tasks / plans.batches
     steady = total / plans.tasks * waves * (1 + (whole - 1) / np.sqrt(waves))
     ends = np.minimum(load, compute) / panels + latency + store / stores * (waits == 0)
+    if product.scheme != "none":  # one tile passes between the two kinds of core with no overlap
+        ends += vector / (panels if product.widens_weights else stores) + chip.cross_core_cycles
     if case.params["dispatch"] != "static":  # each task waits for the one before it to end
         ends *= waves * plans.passes
     if case.params["dispatch"] == "pypto":
@@ -186,6 +215,27 @@ def _busiest_core(
         scheduled = a.copies / plans.tasks * waves * (plans.chunk > plans.a_depth)
         steady = np.maximum(steady, scheduled * task_cycles) + waves * plans.passes * task_cycles
     return steady, ends
+
+
+def _widening(chip: Profile, plans: Plans, b: _Traffic) -> np.ndarray:
+    """The vector cores load integer weights, cast and scale them, and store them as floats."""
+    product, weights = plans.product, b.size_bytes / plans.element_bytes
+    # These are the bytes that the vector unit goes through for each weight, in all its steps.
+    work_bytes = 6 if product.dtype == "float16" else 18
+    work_bytes += product.is_nz * chip.repeat_bytes // product.weights_per_block
+    busiest = overlapped(
+        b.cycles,
+        weights * work_bytes / chip.repeat_bytes,
+        b.size_bytes / chip.ub_store_bytes_per_cycle,
+    )
+    return busiest / HALVES + b.copies * 2 * chip.cross_core_cycles / RING_SLOTS
+
+
+def _scaling(chip: Profile, plans: Plans) -> np.ndarray:
+    """The vector cores load each int32 sum, and take it through a cast, two scales and a cast."""
+    size_bytes = plans.batches * plans.product.m * plans.product.n * ACCUMULATOR_BYTES
+    per_byte = max(1 / chip.ub_load_bytes_per_cycle, 5 / chip.repeat_bytes)
+    return ~plans.is_staged * size_bytes * per_byte / HALVES
 
 
 def _adding_up(chip: Profile, elements: int, splits: np.ndarray) -> np.ndarray:

@@ -1,6 +1,6 @@
-"""How `tiled_matmul` would divide a product, for many configurations at once.
+"""How `Division` would divide a product, for many configurations at once.
 
-It repeats that kernel's decisions on arrays, with no Program built. A property test holds the two
+It repeats its decisions on arrays, with no Program built. A property test holds the two
 together. Every size is an array with an entry for each configuration.
 """
 
@@ -10,9 +10,10 @@ import numpy as np
 
 from farm.device_sim import Profile, isa, rules
 from farm.device_sim.dtypes import DTYPES
-from farm.ops.case import Case, Configurations
+from farm.ops.case import Configurations
 from farm.ops.forecasting import cores_asked, padded, parts, slots_asked
-from farm.ops.matmul_kernel import accumulator_dtype
+from farm.ops.handover import HALVES
+from farm.ops.matmul_product import Product, accumulator_dtype
 from farm.search.space import row_hashes
 
 ACCUMULATOR_BYTES = 4
@@ -26,22 +27,23 @@ def _largest_divisor(number: np.ndarray, limit: np.ndarray) -> np.ndarray:
 
 
 class Plans:
-    def __init__(self, case: Case, out_dtype: str, chip: Profile, each: Configurations) -> None:
-        *batches, m, k, n = case.shape
-        self.batches, self.element_bytes = prod(batches), DTYPES[case.dtype].size_bytes
+    def __init__(
+        self, product: Product, out_dtype: str, chip: Profile, each: Configurations
+    ) -> None:
+        self.product, m, k, n = product, product.tallest, product.k, product.n
+        self.batches, self.element_bytes = prod(product.batches), DTYPES[product.dtype].size_bytes
         m0, m1, k0, k1, k1b, n0, n1 = each.tiles.T.astype(float)
-        multiples = rules.cube_alignments(case.dtype, case.params["a_trans"])
-        divisions = [*zip((m0, k0, n0), multiples, strict=True), (m1, m0), (n1, n0)]
+        divisions = [*zip((m0, k0, n0), product.alignments, strict=True), (m1, m0), (n1, n0)]
         divisions += [(k1, k0), (k1b, k0)]
         self.is_legal = np.all([padded(size, unit) == size for size, unit in divisions], axis=0)
 
         self.m0, self.k0, self.n0 = np.minimum(m0, m), np.minimum(k0, k), np.minimum(n0, n)
         self.m1, self.n1 = np.minimum(m1, padded(m, self.m0)), np.minimum(n1, padded(n, self.n0))
         self.a_depth, self.b_depth = (np.minimum(its, padded(k, self.k0)) for its in (k1, k1b))
-        self.m_tiles, self.n_tiles = parts(m, self.m1), parts(n, self.n1)
-        self._divide_k(k, each, is_wide=out_dtype == accumulator_dtype(case.dtype))
+        self.m_tiles, self.n_tiles = product.row_parts(self.m1), parts(n, self.n1)
+        self._divide_k(k, each, is_wide=out_dtype == accumulator_dtype(product.dtype))
         self._divide_output(chip, each)
-        self._place_buffers(case, chip, each)
+        self._place_buffers(chip, each)
 
     def _divide_k(self, k: int, each: Configurations, is_wide: bool) -> None:
         """A task sums over its `share` of k, and stores its sums after each `chunk` of that."""
@@ -72,14 +74,21 @@ class Plans:
         self.n_patches = parts(self.n_tiles, self.n_patch)
         self.tasks = self.batches * self.m_patches * self.n_patches * self.splits
         self.cores = np.minimum(asked, self.tasks)
+        self.is_legal &= (self.product.scheme == "none") | (
+            HALVES * self.cores <= chip.vector_cores
+        )
         self.outer = np.where(self.m_is_outer, self.m_patches, self.n_patches)
         self.inner = np.where(self.m_is_outer, self.n_patches, self.m_patches)
         self.band = np.where(self.inner > 1, np.minimum(each.column("swizzle"), self.outer), 1)
 
-    def _place_buffers(self, case: Case, chip: Profile, each: Configurations) -> None:
-        m, k, n = case.shape[-3:]
+    def _place_buffers(self, chip: Profile, each: Configurations) -> None:
+        product = self.product
+        m, k, n = product.tallest, product.k, product.n
         asked = slots_asked(each)
-        unit, in_bytes = max(isa.FRACTAL_ROWS, rules.block_elements(case.dtype)), self.element_bytes
+        unit, in_bytes = (
+            max(isa.FRACTAL_ROWS, rules.block_elements(product.dtype)),
+            self.element_bytes,
+        )
 
         def slot_bytes(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
             return padded(rows, unit) * padded(columns, unit) * in_bytes
@@ -95,8 +104,8 @@ class Plans:
         panel_bytes = slot_bytes(np.minimum(self.m1, m), np.minimum(self.a_depth, k))
         panel_bytes += slot_bytes(np.minimum(self.b_depth, k), np.minimum(self.n1, n))
         fractal = isa.FRACTAL_ROWS
-        bias_bytes = fractal * padded(self.n0, fractal) * case.params["bias"]
-        bias_bytes *= ACCUMULATOR_BYTES if case.dtype == "int8" else in_bytes
+        bias_bytes = fractal * padded(self.n0, fractal) * product.cube_adds_bias
+        bias_bytes *= ACCUMULATOR_BYTES if product.dtype == "int8" else in_bytes
         self.l1_slots = slots(panel_bytes, chip.l1_bytes, bias_bytes)
 
         accumulator_bytes = padded(self.m0, fractal) * padded(self.n0, fractal) * ACCUMULATOR_BYTES

@@ -57,6 +57,10 @@ class Problem:
     def size_bytes(self) -> int:
         return sum(operand.size_bytes for operand in self.inputs + self.outputs)
 
+    @cached_property
+    def min_bytes(self) -> int:
+        return self.size_bytes - self.op.unneeded_bytes(self.case)
+
     def verification_bytes(self) -> int:
         return self.op.verification_bytes(self.case)
 

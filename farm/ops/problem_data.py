@@ -27,7 +27,7 @@ def made_data(op: Op, case: Case, seed: int) -> ProblemData:
         for its in operands
     ]
     op.make_telling(case, seed, *inputs)
-    exact = [tensor.double() for tensor in inputs]
+    exact = op.exact_inputs(inputs)
     expected = list(map(_stored, op.reference(case, *exact), results))
     judge = partial(compared, results, expected, op.tolerance(case, *exact))
     return ProblemData(list(map(_stored, inputs, operands)), room, judge)
@@ -40,8 +40,8 @@ def empty_outputs(operands: Sequence[Operand]) -> list[np.ndarray]:
 def random_input(op: Op, case: Case, operand: Operand, generator: torch.Generator) -> torch.Tensor:
     kind, dtype = case.params["inputs"], getattr(torch, operand.dtype)
     if not DTYPES[operand.dtype].is_float:
-        tensor = torch.randint(-128, 128, operand.shape, generator=generator)
-        return (tensor * (tensor % 4 != 0) if kind == "special" else tensor).to(dtype)
+        tensor = torch.randint(-128, 128, operand.shape, generator=generator, dtype=torch.int8)
+        return (tensor.mul_(tensor % 4 != 0) if kind == "special" else tensor).to(dtype)
     tensor = torch.randn(operand.shape, generator=generator, dtype=torch.float32)
     if kind == "large":
         tensor *= op.large_scale(case)

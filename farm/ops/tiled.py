@@ -83,7 +83,7 @@ class TiledKernel(SimulatedKernel):
             status="unchecked",
             warnings=program.warnings,
             flops=problem.flops,
-            min_bytes=problem.size_bytes,
+            min_bytes=problem.min_bytes,
         )
         return ProgramSimulation(known, program, chip, warm=case.params["cache"] == "warm")
 

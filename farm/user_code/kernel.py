@@ -148,7 +148,7 @@ class UserKernel(SimulatedKernel):
             status="unchecked",
             warnings=(*compiled.program.warnings, *notes),
             flops=problem.flops or compiled.flops or None,
-            min_bytes=problem.size_bytes,
+            min_bytes=problem.min_bytes,
             unshipped={**problem.unshipped, **unshipped},
         )
         return ProgramSimulation(

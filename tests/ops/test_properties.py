@@ -64,6 +64,16 @@ def matmul_trial(op, pick):
     return shape, tile, dtype, params
 
 
+def quant_trial(op, pick):
+    shape, tile, _, params = matmul_trial(op, pick)
+    schemes = ["w8a8", "w8a16", "w4a16", *["none"] * (op == "grouped_matmul")]
+    params |= {"scheme": pick(schemes), "group_size": pick([128, 32, 24])}
+    if op == "grouped_matmul":
+        shape = [pick([1, 3, 8]), *shape[-3:]]
+        params["group_sizes"] = pick(["even", "random", "skewed"])
+    return shape, tile, pick(FLOATS), {n: its for n, its in params.items() if n in OPS[op].params}
+
+
 def attention_trial(op, pick):
     queries, causal = pick([1, 2, 17, 64, 130]), pick([False, True])
     keys = queries + pick([0, 0, 5, 200]) if causal else pick([1, 16, 50, 300])
@@ -74,6 +84,7 @@ def attention_trial(op, pick):
 
 DRAWS = {name: vector_trial for name, op in OPS.items() if isinstance(op, VectorOp)}
 DRAWS |= {"matmul": matmul_trial, "attention": attention_trial}
+DRAWS |= {"quant_matmul": quant_trial, "grouped_matmul": quant_trial}
 
 
 @pytest.mark.parametrize(
@@ -93,8 +104,9 @@ def test_legal_trials_pass_repeat_and_respect_the_bounds(trial, op, seed):
         assert outcome.runtime_us >= outcome.hbm_bytes / CHIP.hbm_gb_per_s / 1e3, asked
         assert all(0 <= ratio <= 1 + 1e-9 for ratio in outcome.pipe_ratios.values()), asked
         if params["cache"] == "cold":
-            inputs = OPS[op].inputs(OPS[op].case(shape, dtype, tile, **params))
-            assert outcome.hbm_bytes >= sum(operand.size_bytes for operand in inputs), asked
+            case = OPS[op].case(shape, dtype, tile, **params)
+            written_bytes = sum(operand.size_bytes for operand in OPS[op].outputs(case))
+            assert outcome.hbm_bytes >= outcome.min_bytes - written_bytes, asked
     assert legal > 50
 
 

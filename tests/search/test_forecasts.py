@@ -18,10 +18,15 @@ def random_sweep(op, chance):
     shape, dtypes = chance.choices(sizes, k=2), OPS[op].dtypes
     if "axis" in OPS[op].params:
         shape, params["axis"] = [3] * chance.randrange(2) + shape, chance.choice([-1, -2])
-    if op == "matmul":
+    if op.endswith("matmul"):
         shape = [2] * chance.randrange(2) + chance.choices(sizes, k=3)
         params |= {name: chance.random() < 0.3 for name in ("a_trans", "b_trans", "bias")}
         params["b_format"] = chance.choice(["nd", "nz"])
+        params["scheme"] = chance.choice(["w8a8", "w8a16", "w4a16"])
+        if op == "grouped_matmul":
+            shape = [chance.choice([2, 40]), *shape[-3:]]
+            params |= {"group_sizes": "skewed", "scheme": chance.choice([params["scheme"], "none"])}
+        params = {name: value for name, value in params.items() if name in OPS[op].params}
     elif op == "attention":
         shape = [1, chance.choice([2, 24]), *sorted(shape), chance.choice([64, 128])]
         params["causal"] = chance.random() < 0.5
@@ -31,7 +36,7 @@ def random_sweep(op, chance):
 @pytest.mark.parametrize("op", [name for name in OPS if name != "qr"])
 def test_bounds_refusals_and_twins_agree_with_the_simulator(job, op):
     chance, bench, twins = random.Random(op), Workbench(), 0
-    for seed in range(12 if op == "matmul" else 2):
+    for seed in range(12 if op == "matmul" else 6 if op.endswith("matmul") else 2):
         loaded = job(random_sweep(op, chance), devices=chance.choice(["ascend910b3", "ascend950"]))
         [device], opened = loaded.devices.values(), loaded.searches[0].opened()
         points = opened.space.survey(np.random.default_rng(seed), 3000)

@@ -13,7 +13,7 @@ from farm.frontends.pypto.graph import Value
 from farm.frontends.pypto.primitives import Steps, broadcast, is_float
 from farm.frontends.pypto.tensors import Tensor, dtype_of, spelled, value_of
 from farm.frontends.pypto.tracing import current, fault, own_tile, unsupported, violation
-from farm.ops.matmul_kernel import accumulator_dtype
+from farm.ops.matmul_product import accumulator_dtype
 
 MAX_INNER_AXIS = 65535
 _RESULTS = {

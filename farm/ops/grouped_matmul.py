@@ -1,0 +1,85 @@
+"""The grouped matrix product of a mixture of experts: each group of rows has its own weights."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from itertools import accumulate
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from farm.base.errors import InputError
+from farm.ops.case import Case, Tolerance
+from farm.ops.group_sizes import parse_group_sizes, rows_of_groups
+from farm.ops.matmul import make_products_cancel
+from farm.ops.matmul_product import WEIGHT_BITS, Product
+from farm.ops.params import COMMON_GIVENS, Param, by_name, one_of
+from farm.ops.quant_matmul import SCHEME_HELP, QuantMatmul
+from farm.ops.telling_inputs import cancelled_tolerance
+
+if TYPE_CHECKING:
+    import torch
+
+_MOST_ROWS = 2**31 - 1  # `group_ends` is int32
+
+
+class GroupedMatmul(QuantMatmul):
+    name = "grouped_matmul"
+    summary = "out[rows of g] = a[rows of g] @ b[g]; a shape is groups, m (all rows), k, n"
+    ranks = range(4, 5)
+    problem_params = by_name(
+        *COMMON_GIVENS,
+        Param(
+            "group_sizes",
+            "even",
+            parse_group_sizes,
+            'the rows of each group as text, such as "300 0 212"; even; random: each row joins any '
+            "group alike; skewed: a few groups draw most rows",
+            of_problem=True,
+        ),
+        Param("scheme", "none", one_of("none", *WEIGHT_BITS), f"none, or {SCHEME_HELP}", True),
+        *(QuantMatmul.problem_params[name] for name in ("group_size", "b_trans", "b_format")),
+    )
+
+    def shape_axes(self, rank: int) -> tuple[str, ...]:
+        return ("groups", "m", "k", "n")
+
+    def validate(self, case: Case) -> None:
+        super().validate(case)
+        if case.shape[1] > _MOST_ROWS:
+            raise InputError(f"{case.shape[1]:,} rows are too many: the limit is {_MOST_ROWS:,}")
+        rows_of_groups(case.params["group_sizes"], *case.shape[:2])
+
+    def canonical_params(self, case: Case) -> dict[str, Any]:
+        is_even = Product.of(case).group_rows == rows_of_groups("even", *case.shape[:2])
+        return super().canonical_params(case) | ({"group_sizes": "even"} if is_even else {})
+
+    def known_inputs(self, case: Case) -> Mapping[str, np.ndarray]:
+        return {"group_ends": np.cumsum(Product.of(case).group_rows)}
+
+    def unneeded_bytes(self, case: Case) -> int:
+        """They include the weights and scales of the groups that have no rows."""
+        groups, used = case.shape[0], Product.of(case).used_groups
+        per_group = sum(its.size_bytes for its in self.inputs(case) if its.name in ("b", "b_scale"))
+        return super().unneeded_bytes(case) + per_group // groups * (groups - used)
+
+    def _matrices(self, product: Product) -> Iterator[tuple[Any, Any]]:
+        ends = accumulate(product.group_rows)
+        for group, (rows, end) in enumerate(zip(product.group_rows, ends, strict=True)):
+            if rows:
+                yield slice(end - rows, end), group
+
+    def make_telling(self, case: Case, seed: int, *inputs: torch.Tensor) -> None:
+        if case.params["scheme"] != "none":
+            super().make_telling(case, seed, *inputs)
+            return
+        for rows, group in self._matrices(Product.of(case)):
+            make_products_cancel(case, inputs[0][rows], inputs[1][group], self.spread(case))
+
+    def tolerance(self, case: Case, *inputs: torch.Tensor) -> Tolerance:
+        if case.params["scheme"] != "none":
+            return super().tolerance(case, *inputs)
+        return cancelled_tolerance(self.outputs(case)[0], case.shape[2], self.spread(case) ** 2)
+
+
+OPS = (GroupedMatmul(),)
