@@ -79,6 +79,17 @@ def setting_of(kernel: Kernel, case: Case, swept: bool = True) -> Setting:
 
 def param_values(file: YamlFile, keys: Keys, param: Param, value: Any) -> tuple[Any, ...]:
     """The distinct values that a sweep lists for a param."""
+    if (
+        param.is_sizes
+        and isinstance(value, list)
+        and [*map(type, value)].count(int) == len(value) > 1
+    ):
+        one, several = "x".join(map(str, value)), ", ".join(f'"{size}"' for size in value)
+        raise file.error(
+            keys,
+            f"a list is an axis to sweep, so {value} would be {len(value)} problems. "
+            f'For one shape write "{one}"; to sweep these sizes, quote each: [{several}]',
+        )
     parsed: list[Any] = []
     for place, entries in axis(file, keys, value):
         with file.blame(place):

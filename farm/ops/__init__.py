@@ -10,9 +10,11 @@ __all__ = ["OPS", "Case", "Op", "source_digest"]
 # Each of these modules lists the ops that it defines in its own `OPS`.
 _MODULES = (
     "farm.ops.pointwise",
+    "farm.ops.halves",
     "farm.ops.softmax",
     "farm.ops.reductions",
     "farm.ops.norms",
+    "farm.ops.dynamic_quant",
     "farm.ops.transpose",
     "farm.ops.fill",
     "farm.ops.matmul",

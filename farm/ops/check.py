@@ -7,7 +7,7 @@ import numpy as np
 
 from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.values.compare import compare
-from farm.ops.case import Operand, Tolerance
+from farm.ops.case import Operand, Ties, Tolerance
 from farm.ops.half_steps import as_numbers, half_steps_advice
 from farm.ops.outcome import Outcome
 
@@ -27,6 +27,8 @@ def compared(
         usual = tolerance if DTYPES[operand.dtype].is_float else Tolerance(0, 0)
         rtol = usual.rtol if given_rtol is None else given_rtol
         atol = usual.atol if given_atol is None else given_atol
+        if tolerance.ties and not DTYPES[operand.dtype].is_float:
+            got = _with_ties_settled(got, expected, tolerance.ties)
         difference = compare(got, operand.dtype, expected, rtol, atol)
         differences.append(difference)
         if difference.wrong:
@@ -48,6 +50,15 @@ def compared(
         max_abs_err=max(difference.max_abs_err for difference in differences),
         max_rel_err=max(difference.max_rel_err for difference in differences),
     )
+
+
+def _with_ties_settled(got: np.ndarray, expected: np.ndarray, ties: Ties) -> np.ndarray:
+    """A copy in which either right answer at a tie has become the reference's."""
+    above_lower = got.flat[ties.places] - ties.lower
+    right = ties.places[(above_lower == 0) | (above_lower == 1)]
+    settled = got.copy()
+    settled.flat[right] = expected.flat[right]
+    return settled
 
 
 def _contrasted(got: float, expected: float) -> str:

@@ -2,26 +2,46 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from math import prod
 from typing import TYPE_CHECKING
 
-from farm.device_sim import Builder, TileSpec, View
+from farm.device_sim import Builder, Profile, TileSpec, View, rules
 from farm.device_sim.dtypes import DTYPES
-from farm.ops.case import Case, Operand, Tolerance
+from farm.device_sim.scalars import Int
+from farm.device_sim.views import Buffer
+from farm.ops.case import Case, Operand, Shape, Tolerance
 from farm.ops.params import COMMON_GIVENS, LAYOUT, by_name
+from farm.ops.tile_forms import Tile
 from farm.ops.vector_op import VectorOp
-from farm.ops.vector_tiling import Grid, VectorKernel, cores_for, is_widened
+from farm.ops.vector_tiling import Grid, Size, VectorKernel, cores_for, is_widened
 
 if TYPE_CHECKING:
     import torch
+
+
+class ElementwiseKernel(VectorKernel):
+    op: Elementwise
+
+    def tiled_shape(self, case: Case) -> Shape:
+        return self.op.tiled_shape(case)
+
+    def joined_axes(self, case: Case) -> int:
+        return self.op.joined_axes(case)
+
+    def auto_tiles(self, case: Case, chip: Profile) -> list[Tile]:
+        """Those that fit even with padded rows, so that every dispatch has the same ones."""
+        padded = replace(case, params={**case.params, "dispatch": "pypto"})
+        return super().auto_tiles(padded, chip)
 
 
 class Elementwise(VectorOp):
     """`compute(builder, result, *operands)` emits one tile's arithmetic.
 
     An op of one instruction works in its own dtype. One of several `steps` works in float32, and
-    may use `result` for what lies between. `atol` allows for cancellation or underflow there.
+    may use `result` for what lies between. `atol` allows for cancellation or underflow there, and
+    `rtol` for an instruction that is not correctly rounded.
     """
 
     problem_params = by_name(*COMMON_GIVENS, LAYOUT)
@@ -30,16 +50,17 @@ class Elementwise(VectorOp):
         self,
         name: str,
         summary: str,
-        input_names: str,
+        input_names: Sequence[str],
         compute: Callable[..., None],
         reference: Callable[..., torch.Tensor],
         steps: int = 1,
         atol: float = 0.0,
+        rtol: float = 0.0,
     ) -> None:
         self.name, self.summary = name, summary
-        self.kernels = {"tiled": VectorKernel(self, "tiled", self._tiled)}
+        self.kernels = {"tiled": ElementwiseKernel(self, "tiled", self._tiled)}
         self._input_names, self._compute, self._reference = input_names, compute, reference
-        self._steps, self._atol = steps, atol
+        self._steps, self._atol, self._rtol = steps, atol, rtol
         self.scratch_copies = int(steps > 1)
 
     def inputs(self, case: Case) -> list[Operand]:
@@ -49,42 +70,150 @@ class Elementwise(VectorOp):
         return [self.operand(case, "out")]
 
     def flops(self, case: Case) -> int:
-        return self._steps * prod(case.shape)
+        return self._steps * prod(self.outputs(case)[0].shape)
 
     def reference(self, case: Case, *inputs: torch.Tensor) -> list[torch.Tensor]:
         return [self._reference(*inputs)]
 
     def tolerance(self, case: Case, *inputs: torch.Tensor) -> Tolerance:
         dtype = DTYPES[self.outputs(case)[0].dtype]
-        between = (self._steps - 1) * DTYPES["float32"].epsilon
+        between = (self._steps - 1) * DTYPES["float32"].epsilon + self._rtol
         cancelled = float(self._steps > 1)  # activations add something to 1
         return Tolerance(dtype.epsilon + between, dtype.smallest + self._atol, cancelled)
 
     def works_in_float32(self, case: Case) -> bool:
         return is_widened(case.dtype, rounds_once=self._steps == 1)
 
+    def tiled_shape(self, case: Case) -> Shape:
+        return case.shape
+
+    def joined_axes(self, case: Case) -> int:
+        """How many of the last axes, in storage order, a copy can take as one."""
+        if not self._pads_rows(case):
+            return len(case.shape)
+        if case.params["dispatch"] == "pypto":  # it keeps a tile's axes, and pads each row
+            return 1
+        shapes = [self._stored(case, operand.shape) for operand in self.inputs(case)]
+        whole = self._stored(case, case.shape)
+
+        def joins(count: int) -> bool:
+            """An input must have all of these axes, or repeat along all of them."""
+            return all(prod(shape[-count:]) in (1, prod(whole[-count:])) for shape in shapes)
+
+        return max(filter(joins, range(1, len(whole) + 1)))
+
+    def arranged(self, case: Case, grid: Grid, *tensors: View) -> tuple[Grid, Sequence[View]]:
+        """The grid to walk, and a view with its axes for each operand of `compute` and the output.
+
+        Rows that UB would pad are joined into long ones wherever the tile spans them.
+        """
+        views = [*map(grid.stored, tensors)]
+        count = contiguous_axes(grid.shape, grid.tile, self.joined_axes(case))
+        if not self._pads_rows(case) or prod(grid.tile[-count:]) == grid.tile[-1]:
+            return grid, views
+        return grid.joined(count), [_joined(view, count) for view in views]
+
+    def _stored(self, case: Case, shape: Shape) -> Shape:
+        return shape[::-1] if case.params.get("layout") == "ji" else shape
+
+    def _pads_rows(self, case: Case) -> bool:
+        row = self._stored(case, case.shape)[-1]
+        dtypes = (case.dtype, self.outputs(case)[0].dtype)
+        return any(row % rules.block_elements(dtype) for dtype in dtypes)
+
     def _tiled(self, builder: Builder, case: Case, *tensors: View) -> None:
-        names = self._input_names
-        grid = Grid.of(builder, case, inputs=len(names))
-        *sources, out = map(grid.stored, tensors)
-        specs = [TileSpec(name, grid.tile, case.dtype) for name in names]
-        specs.append(TileSpec("out", grid.tile, out.dtype))
-        if self.works_in_float32(case):
-            wide_names = [*names, "out"] if self._steps > 1 else names
-            specs += [TileSpec(f"{n}_float32", grid.tile, "float32", False) for n in wide_names]
+        grid = Grid.of(builder, case, inputs=len(tensors) - 1, shape=self.tiled_shape(case))
+        grid, (*views, out) = self.arranged(case, grid, *tensors)
+        named = zip(self._input_names, views, strict=True)
+        sources = [_Source(name, view, grid, builder.dispatch) for name, view in named]
+        specs = [source.spec() for source in sources] + [TileSpec("out", grid.tile, out.dtype)]
+        is_wide = self.works_in_float32(case)
+        if is_wide:
+            specs += [source.float32_spec() for source in sources]
+            specs += [TileSpec("out_float32", grid.tile, "float32", False)] * (self._steps > 1)
         with builder.cores("vector", cores_for(builder, case, "vector", grid.count())):
-            buffers = builder.buffers("ub", specs, case.params["buffers"])
+            placed = builder.buffers("ub", specs, case.params["buffers"])
+            buffers = {buffer.allocation.name: buffer for buffer in placed}
+            for source in sources:
+                source.start(builder, buffers)
             for task in builder.tasks(grid.count()):
                 starts, extents = grid.region(grid.position(task))
-                tiles = [buffer.next(extents) for buffer in buffers]
-                operands, (result, *wide) = tiles[: len(names)], tiles[len(names) :]
-                for operand, source in zip(operands, sources, strict=True):
-                    builder.copy(operand, source.window(starts, extents))
-                if wide:
-                    for widened, operand in zip(wide, operands, strict=False):
-                        builder.vector("copy", widened, operand)
-                    self._compute(builder, wide[-1], *wide[: len(names)])
-                    builder.vector("copy", result, wide[-1])
-                else:
-                    self._compute(builder, result, *operands)
+                for source in sources:
+                    source.advance(extents)
+                result = work = buffers["out"].next(extents)
+                if "out_float32" in buffers:
+                    work = buffers["out_float32"].next(extents)
+                elif is_wide:  # a lone instruction may overwrite an operand of the full size
+                    work = [its.operand for its in sources if not its.repeats][-1]
+                streamed = [source for source in sources if not source.is_kept]
+                for source in streamed:
+                    source.load(builder, starts)
+                for source in streamed:
+                    source.widen(builder)
+                self._compute(builder, work, *(source.operand for source in sources))
+                if is_wide:
+                    builder.vector("copy", result, work)
                 builder.copy(out.window(starts, extents), result)
+
+
+class _Source:
+    """An input on its way through UB. It has size 1 on the axes along which it repeats."""
+
+    def __init__(self, name: str, view: View, grid: Grid, dispatch: str) -> None:
+        self._name, self._view = name, view
+        self._repeats_along = [
+            own != whole for own, whole in zip(view.shape, grid.shape, strict=True)
+        ]
+        self._tile_shape = tuple(self._own(grid.tile, 1))
+        self.repeats = any(self._repeats_along)
+        # If all tasks need the same tile, a core loads it once. Only a static loop can keep it.
+        self.is_kept = (
+            self.repeats and prod(self._own(grid.counts, 1)) == 1 and dispatch == "static"
+        )
+
+    def spec(self) -> TileSpec:
+        is_column = self._repeats_along[-1]
+        return TileSpec(self._name, self._tile_shape, self._view.dtype, not self.is_kept, is_column)
+
+    def float32_spec(self) -> TileSpec:
+        return replace(self.spec(), name=f"{self._name}_float32", dtype="float32", streamed=False)
+
+    def start(self, builder: Builder, buffers: Mapping[str, Buffer]) -> None:
+        self._buffer, self._wide = buffers[self._name], buffers.get(f"{self._name}_float32")
+        if self.is_kept:
+            self._take_slots(self._tile_shape)
+            self.load(builder, [0] * len(self._tile_shape))
+            self.widen(builder)
+
+    def advance(self, extents: Sequence[Int]) -> None:
+        if not self.is_kept:
+            self._take_slots(self._own(extents, 1))
+
+    def load(self, builder: Builder, starts: Sequence[Int]) -> None:
+        builder.copy(self._loaded, self._view.window(self._own(starts, 0), self._loaded.shape))
+
+    def widen(self, builder: Builder) -> None:
+        if self._wide:
+            builder.vector("copy", self.operand, self._loaded)
+
+    def _take_slots(self, extents: Sequence[Int]) -> None:
+        self._loaded = self._buffer.next(extents)
+        self.operand = self._wide.next(extents) if self._wide else self._loaded
+
+    def _own(self, sizes: Sequence[Size], repeated: Size) -> list[Size]:
+        pairs = zip(sizes, self._repeats_along, strict=True)
+        return [repeated if repeats else size for size, repeats in pairs]
+
+
+def contiguous_axes(shape: Shape, tile: Shape, most: int) -> int:
+    """How many of the last axes hold a tile's elements side by side: it spans all but the first."""
+    count = 1
+    while count < most and tile[-count] == shape[-count]:
+        count += 1
+    return count
+
+
+def _joined(tensor: View, count: int) -> View:
+    """A dense tensor with its last `count` axes as one."""
+    shape = [*tensor.shape[:-count], prod(tensor.shape[-count:])]
+    return tensor.restride(shape, [*tensor.strides[:-count], 1], tensor.offset)

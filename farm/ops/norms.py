@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from math import prod, sqrt
 from typing import TYPE_CHECKING, Any
 
@@ -10,72 +10,60 @@ from farm.device_sim import Builder, TileSpec, View
 from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.scalars import Int
 from farm.ops.case import Case, Operand, Tolerance
+from farm.ops.rows import RowKernel, Rows, one_per_row
 from farm.ops.telling_inputs import mark_squares
 from farm.ops.vector_op import VectorOp
-from farm.ops.vector_tiling import Grid, VectorKernel, cores_for, is_widened
+from farm.ops.vector_tiling import Grid, cores_for, is_widened
 
 if TYPE_CHECKING:
     import torch
 
 
-class _Rows:
-    """One core's buffers. A row that fits the tile is loaded once; a longer one, once per pass."""
-
+class _NormRows(Rows):
     def __init__(
-        self, builder: Builder, case: Case, grid: Grid, x: View, weights: Sequence[View]
+        self,
+        builder: Builder,
+        case: Case,
+        grid: Grid,
+        x: View,
+        weights: Sequence[View],
+        more_specs: Sequence[TileSpec] = (),
     ) -> None:
-        self.builder, self.grid, self.x, self.weights = builder, grid, x, weights
-        self.whole = grid.counts[-1] == 1
-        one_per_row, row = (*grid.tile[:-1], 1), grid.tile[-1:]
+        self.weights, row = dict(zip(("gamma", "beta"), weights, strict=False)), grid.tile[-1:]
         specs = [TileSpec(name, grid.tile, case.dtype) for name in ("x", "out")]
-        specs += [
-            TileSpec(n, one_per_row, "float32", False, True) for n in ("mean", "scale", "piece")
-        ]
-        names = ("gamma", "beta")[: len(weights)]
-        specs += [TileSpec(name, row, "float32", streamed=False) for name in names]
+        specs += [one_per_row(name, grid) for name in ("mean", "scale", "piece")]
+        specs += [TileSpec(name, row, "float32", streamed=False) for name in self.weights]
         if is_widened(case.dtype):
             specs += [TileSpec(name, grid.tile, "float32", False) for name in ("x_float32", "work")]
             specs.append(TileSpec("weight", row, case.dtype, streamed=False))
-        buffers = builder.buffers("ub", specs, case.params["buffers"])
-        self.buffers = {buffer.allocation.name: buffer for buffer in buffers}
+        super().__init__(builder, case, grid, x, [*specs, *more_specs])
 
     def load_weights(self, start: Int, length: Int) -> None:
-        for name, weight in zip(("gamma", "beta"), self.weights, strict=False):
+        for name, weight in self.weights.items():
             wide = self.buffers[name].current([length])
             narrow = self.buffers.get("weight", self.buffers[name]).current([length])
             self.builder.copy(narrow, weight.window([start], [length]))
             if narrow.dtype != wide.dtype:
                 self.builder.vector("copy", wide, narrow)
 
-    def pieces(
-        self, position: Sequence[Int], first_pass: bool
-    ) -> Iterator[tuple[list[Int], View, View]]:
-        """Each piece of the rows: its starts, its values in float32, and a tile to work in."""
-        for piece in self.builder.loop(self.grid.counts[-1]):
-            starts, extents = self.grid.region([*position[:-1], piece])
-            loads = first_pass or not self.whole
-            if loads:
-                self.builder.copy(self.buffers["x"].next(extents), self.x.window(starts, extents))
-                self.buffers["out"].next()
-            if not self.whole:
-                self.builder.subtask()
-            values = self.buffers.get("x_float32", self.buffers["x"]).current(extents)
-            if loads and "x_float32" in self.buffers:
-                self.builder.vector("copy", values, self.buffers["x"].current(extents))
-            yield starts, values, self.buffers.get("work", self.buffers["out"]).current(extents)
 
-    def add_up(self, total: View, tile: View) -> None:
-        if self.whole:
-            self.builder.reduce("sum", total, tile, -1)
-        else:
-            piece = self.buffers["piece"].current(total.shape)
-            self.builder.reduce("sum", piece, tile, -1)
-            self.builder.vector("add", total, total, piece)
+class _SummedRows(_NormRows):
+    """Rows of x + residual. The sum is stored on the first pass, from the residual's slot."""
 
+    def __init__(self, builder: Builder, case: Case, grid: Grid, *tensors: View) -> None:
+        x, self.residual, gamma, self.sum = tensors
+        specs = [TileSpec("residual", grid.tile, case.dtype)]
+        super().__init__(builder, case, grid, x, [gamma], specs)
 
-class NormKernel(VectorKernel):
-    def rereads_rows(self, case: Case, tile: Sequence[int]) -> bool:
-        return tile[-1] < case.shape[-1]
+    def prepare(self, starts: Sequence[Int], values: View, work: View, first_pass: bool) -> None:
+        builder, tile = self.builder, self.buffers["residual"].next(values.shape)
+        builder.copy(tile, self.residual.window(starts, values.shape))
+        if tile.dtype != values.dtype:
+            builder.vector("copy", work, tile)
+        builder.vector("add", values, values, tile if tile.dtype == values.dtype else work)
+        if first_pass:
+            builder.vector("copy", tile, values)
+            builder.copy(self.sum.window(starts, values.shape), tile)
 
 
 def _summing(case: Case) -> float:
@@ -88,7 +76,7 @@ class Norm(VectorOp):
 
     def __init__(self, name: str, summary: str, centres: bool, epsilon: float) -> None:
         self.name, self.summary = name, summary
-        self.kernels = {"tiled": NormKernel(self, "tiled", self._tiled)}
+        self.kernels = {"tiled": RowKernel(self, "tiled", self._tiled)}
         self._centres, self._epsilon = centres, epsilon
 
     def inputs(self, case: Case) -> list[Operand]:
@@ -131,49 +119,78 @@ class Norm(VectorOp):
         atol = _summing(case) * cancelled.max() + 8 * DTYPES["float32"].epsilon * gamma.max()
         return Tolerance(rtol, float(atol) + dtype.smallest, 3 * cancelled.float().numpy())
 
-    def _tiled(self, builder: Builder, case: Case, x: View, *tensors: View) -> None:
-        *weights, out = tensors
-        grid = Grid.of(builder, case, inputs=1 + len(weights))
+    def _rows(self, builder: Builder, case: Case, grid: Grid, *tensors: View) -> _NormRows:
+        """`tensors` are all but `out`."""
+        return _NormRows(builder, case, grid, tensors[0], tensors[1:])
+
+    def _tiled(self, builder: Builder, case: Case, *tensors: View) -> None:
+        inputs = len(self.inputs(case))
+        grid, out = Grid.of(builder, case, inputs), tensors[inputs]
         last, length = len(case.shape) - 1, case.shape[-1]
         with builder.cores("vector", cores_for(builder, case, "vector", grid.count(last))):
-            rows = _Rows(builder, case, grid, x, weights)
-            if rows.whole:
+            rows = self._rows(builder, case, grid, *tensors[:inputs], *tensors[inputs + 1 :])
+            # A launched block finds nothing in UB, so each one loads the weights again.
+            keeps_weights = rows.whole and builder.dispatch != "blocks"
+            if keeps_weights:
                 rows.load_weights(0, length)
             for task in builder.tasks(grid.count(last)):
                 position = grid.position(task, without=last)
-                one_per_row = [*grid.region(position)[1][:-1], 1]
-                mean, scale = (rows.buffers[n].current(one_per_row) for n in ("mean", "scale"))
+                column = [*grid.region(position)[1][:-1], 1]
+                mean, scale = (rows.buffers[n].current(column) for n in ("mean", "scale"))
                 if not rows.whole:
                     builder.vector("copy", mean, 0.0)
                     builder.vector("copy", scale, 0.0)
                 if self._centres:
                     for _, values, _ in rows.pieces(position, first_pass=True):
-                        rows.add_up(mean, values)
+                        rows.fold("sum", mean, values)
                     builder.vector("mul", mean, mean, 1 / length)
                 for _, values, work in rows.pieces(position, first_pass=not self._centres):
                     if self._centres:
                         builder.vector("sub", values, values, mean)
                     builder.vector("mul", work, values, values)
-                    rows.add_up(scale, work)
+                    rows.fold("sum", scale, work)
                 builder.vector("mul", scale, scale, 1 / length)
                 builder.vector("add", scale, scale, self._epsilon)
                 builder.vector("rsqrt", scale, scale)
                 for starts, values, work in rows.pieces(position, first_pass=False):
-                    if not rows.whole:
+                    if not keeps_weights:
                         rows.load_weights(starts[-1], values.shape[-1])
-                        if self._centres:
-                            builder.vector("sub", values, values, mean)
+                    if self._centres and not rows.whole:
+                        builder.vector("sub", values, values, mean)
                     builder.vector("mul", work, values, scale)
-                    for function, name, _ in zip(
-                        ("mul", "add"), ("gamma", "beta"), weights, strict=False
-                    ):
+                    for function, name in zip(("mul", "add"), rows.weights, strict=False):
                         builder.vector(
                             function, work, work, rows.buffers[name].current(work.shape[-1:])
                         )
-                    result = rows.buffers["out"].current(work.shape)
-                    if result.dtype != work.dtype:
-                        builder.vector("copy", result, work)
-                    builder.copy(out.window(starts, work.shape), result)
+                    rows.store(out, starts, work)
+
+
+class AddRmsNorm(Norm):
+    def inputs(self, case: Case) -> list[Operand]:
+        x, gamma = super().inputs(case)
+        return [x, self.operand(case, "residual"), gamma]
+
+    def outputs(self, case: Case) -> list[Operand]:
+        return [self.operand(case, "out"), self.operand(case, "sum")]
+
+    def flops(self, case: Case) -> int:
+        return super().flops(case) + prod(case.shape)
+
+    def make_telling(self, case: Case, seed: int, *inputs: torch.Tensor) -> None:
+        mark_squares(inputs[0], sqrt(2) * self.spread(case), self.tolerance(case).rtol)
+
+    def reference(self, case: Case, *inputs: torch.Tensor) -> list[torch.Tensor]:
+        x, residual, gamma = inputs
+        total = x + residual
+        return [*super().reference(case, total, gamma), total]
+
+    def tolerance(self, case: Case, *inputs: torch.Tensor) -> Tolerance:
+        """A kernel may normalise the sum before it is rounded to the dtype, or after."""
+        dtype = DTYPES[case.dtype]
+        return Tolerance(2 * dtype.epsilon + _summing(case), dtype.smallest)
+
+    def _rows(self, builder: Builder, case: Case, grid: Grid, *tensors: View) -> _NormRows:
+        return _SummedRows(builder, case, grid, *tensors)
 
 
 OPS = (
@@ -184,4 +201,5 @@ OPS = (
         True,
         1e-5,
     ),
+    AddRmsNorm("add_rms_norm", "sum = x + residual; out = rms_norm(sum) with gamma", False, 1e-6),
 )

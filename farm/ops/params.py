@@ -16,6 +16,7 @@ class Param:
     parse: Callable[[Any], Any]  # value as typed -> canonical value, or InputError
     help: str
     of_problem: bool = False  # given to the user, not chosen: trials that differ are not ranked
+    is_sizes: bool = False  # one value is several sizes, which are easily mistyped as a list
 
 
 def one_of(*words: str) -> Callable[[Any], str]:

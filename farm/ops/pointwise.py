@@ -8,13 +8,16 @@ from typing import Any
 
 from farm.device_sim import Builder, View
 from farm.device_sim.dtypes import DTYPES, dtype_name
+from farm.ops.broadcast import Binary
 from farm.ops.case import Case, Operand
 from farm.ops.elementwise import Elementwise
 from farm.ops.params import Param, by_name, one_of
 from farm.ops.vector_op import FLOATS
 
 # exp overflows float32 past 88, where the true result is still a subnormal times the input.
-_UNDERFLOW = 1e-35
+UNDERFLOW = 1e-35
+# exp is a short series, which may be a few float32 steps off.
+_EXP_RTOL = 3 * DTYPES["float32"].epsilon
 # 1 + erf(x) cancels for negative x, down to about -6, where it is 0.
 _CANCELLATION = 6 * DTYPES["float32"].epsilon
 
@@ -23,7 +26,7 @@ def _instruction(function: str) -> Callable[..., None]:
     return lambda builder, *tiles: builder.vector(function, *tiles)
 
 
-def _logistic(builder: Builder, out: View, x: View, *, times_x: bool) -> None:
+def logistic(builder: Builder, out: View, x: View, *, times_x: bool) -> None:
     builder.vector("neg", out, x)
     builder.vector("exp", out, out)
     builder.vector("add", out, out, 1.0)
@@ -68,10 +71,21 @@ class Cast(Elementwise):
 
 
 OPS = (
-    Elementwise("add", "out = a + b", "ab", _instruction("add"), lambda a, b: a + b),
-    Elementwise("mul", "out = a * b", "ab", _instruction("mul"), lambda a, b: a * b),
-    Elementwise("maximum", "out = max(a, b)", "ab", _instruction("max"), lambda a, b: a.maximum(b)),
+    Binary("add", "out = a + b", "ab", _instruction("add"), lambda a, b: a + b),
+    Binary("sub", "out = a - b", "ab", _instruction("sub"), lambda a, b: a - b),
+    Binary("mul", "out = a * b", "ab", _instruction("mul"), lambda a, b: a * b),
+    Binary("div", "out = a / b", "ab", _instruction("div"), lambda a, b: a / b),
+    Binary("maximum", "out = max(a, b)", "ab", _instruction("max"), lambda a, b: a.maximum(b)),
     Elementwise("relu", "out = max(x, 0)", "x", _instruction("relu"), lambda x: x.relu()),
+    Elementwise(
+        "exp",
+        "out = exp(x)",
+        "x",
+        _instruction("exp"),
+        lambda x: x.exp(),
+        atol=UNDERFLOW,
+        rtol=_EXP_RTOL,
+    ),
     Elementwise(
         "gelu",
         "out = x * (1 + erf(x / sqrt(2))) / 2",
@@ -85,19 +99,19 @@ OPS = (
         "sigmoid",
         "out = 1 / (1 + exp(-x))",
         "x",
-        partial(_logistic, times_x=False),
+        partial(logistic, times_x=False),
         lambda x: x.sigmoid(),
         steps=4,
-        atol=_UNDERFLOW,
+        atol=UNDERFLOW,
     ),
     Elementwise(
         "silu",
         "out = x / (1 + exp(-x))",
         "x",
-        partial(_logistic, times_x=True),
+        partial(logistic, times_x=True),
         lambda x: x * x.sigmoid(),
         steps=4,
-        atol=_UNDERFLOW,
+        atol=UNDERFLOW,
     ),
     Cast(),
 )

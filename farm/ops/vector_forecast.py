@@ -4,28 +4,30 @@ It knows only the op's bytes and arithmetic, so one reckoning serves every op, a
 the rest from its trials. None of it is ever reported as a time. Every figure is in cycles.
 """
 
-from collections.abc import Callable
+from __future__ import annotations
+
 from itertools import permutations
 from math import prod
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from farm.device_sim import Profile
 from farm.device_sim.dtypes import DTYPES
-from farm.ops.base import Op
 from farm.ops.case import Case, Configurations
 from farm.ops.forecasting import cores_asked, hbm_cycles, overlapped, parts, slots_asked
 from farm.ops.tile_forms import VECTOR_AXES
 from farm.search.space import Forecast, row_hashes
 
+if TYPE_CHECKING:
+    from farm.ops.vector_tiling import VectorKernel
+
 _FLOAT32_BYTES = 4
 
 
-def forecast(
-    op: Op, rereads_rows: Callable[..., Any], case: Case, chip: Profile, each: Configurations
-) -> Forecast:
-    shape, elements = np.array(case.shape), prod(case.shape)
+def forecast(kernel: VectorKernel, case: Case, chip: Profile, each: Configurations) -> Forecast:
+    op, shape = kernel.op, np.array(kernel.tiled_shape(case))
+    elements = prod(shape.tolist())
     given = each.tiles[:, : len(shape)]
     tiles = np.clip(given, 1, shape).astype(float)
     counts, tile_elements = parts(shape, tiles), tiles.prod(axis=1)
@@ -36,10 +38,10 @@ def forecast(
     # The figures of one tile. An operand that is much smaller than the input hardly counts.
     loaded, stored = (sum(o.size_bytes for o in its(case)) for its in (op.inputs, op.outputs))
     share = tile_elements / elements
-    readings = 1 + rereads_rows(case, list(tiles.T))
+    readings: np.ndarray = np.add(1, kernel.rereads_rows(case, list(tiles.T)))
     stored_axes = range(len(shape))[:: -1 if case.params.get("layout") == "ji" else 1]
     burst, is_whole = np.ones(len(tiles)), np.ones(len(tiles), bool)
-    for axis in reversed(stored_axes):
+    for axis in stored_axes[::-1][: kernel.joined_axes(case)]:
         burst *= np.where(is_whole, tiles[:, axis], 1)
         is_whole &= counts[:, axis] == 1
     burst_bytes = burst * DTYPES[case.dtype].size_bytes

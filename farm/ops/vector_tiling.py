@@ -10,7 +10,7 @@ from typing import Any, NoReturn, TypeVar
 from farm.device_sim import Builder, Profile, RuleViolation, View, clipped, rules
 from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.scalars import Int, ceil_div, round_up
-from farm.ops.case import Case, Configurations
+from farm.ops.case import Case, Configurations, Shape
 from farm.ops.tile_forms import VECTOR_AXES, VECTOR_TILE, Tile
 from farm.ops.tiled import TiledKernel
 from farm.ops.vector_forecast import forecast
@@ -60,15 +60,16 @@ class Grid:
     logical_axes: tuple[int, ...]  # the case's axis behind each of ours
 
     @classmethod
-    def of(cls, builder: Builder, case: Case, inputs: int) -> "Grid":
-        """Apply the rules to the case's tile."""
-        tile = rules.clip_vector_tile(case.tile, case.shape, case.dtype)
-        builder.warnings += rules.tile_count_warnings(case.shape, tile, inputs)
+    def of(cls, builder: Builder, case: Case, inputs: int, shape: Shape = ()) -> "Grid":
+        """Apply the rules to the case's tile. It cuts `shape`, by default the case's."""
+        shape = shape or case.shape
+        tile = rules.clip_vector_tile(case.tile, shape, case.dtype)
+        builder.warnings += rules.tile_count_warnings(shape, tile, inputs)
         if len(case.tile) > len(tile):
             builder.warnings.append(f"only the tile's first {len(tile)} sizes apply to this shape")
         axes = (1, 0) if case.params.get("layout") == "ji" else tuple(range(len(tile)))
         return cls(
-            tuple(case.shape[axis] for axis in axes),
+            tuple(shape[axis] for axis in axes),
             tuple(tile[axis] for axis in axes),
             tuple(axes.index(VECTOR_AXES.index(letter)) for letter in case.loop_order),
             axes,
@@ -80,6 +81,15 @@ class Grid:
 
     def count(self, without: int | None = None) -> int:
         return prod(count for axis, count in enumerate(self.counts) if axis != without)
+
+    def joined(self, count: int) -> "Grid":
+        """The same tiles in the same order, with the last `count` axes as one.
+
+        The tile must span all of those axes but the first.
+        """
+        shape, tile = ((*its[:-count], prod(its[-count:])) for its in (self.shape, self.tile))
+        order = tuple(axis for axis in self.order if axis < len(shape))
+        return Grid(shape, tile, order, tuple(range(len(shape))))
 
     def stored(self, tensor: View) -> View:
         return tensor.permute(self.logical_axes)
@@ -118,16 +128,24 @@ class VectorKernel(TiledKernel):
     def loop_axes(self, rank: int) -> str:
         return VECTOR_AXES[:rank]
 
+    def tiled_shape(self, case: Case) -> Shape:
+        """What its tile cuts up."""
+        return case.shape
+
+    def joined_axes(self, case: Case) -> int:
+        """Along how many of the last axes, at most, one burst can run."""
+        return len(case.shape)
+
     def tile_count(self, case: Case) -> int:
-        return prod(map(ceil_div, case.shape, case.tile))
+        return prod(map(ceil_div, self.tiled_shape(case), case.tile))
 
     def repairs(self, case: Case) -> Iterator[Tile]:
         block = rules.block_elements(case.dtype)
-        rank = len(case.shape)
-        tile = list(map(min, ((1,) * rank + case.tile)[-max(rank, len(case.tile)) :], case.shape))
+        shape, rank = self.tiled_shape(case), len(case.shape)
+        tile = list(map(min, ((1,) * rank + case.tile)[-max(rank, len(case.tile)) :], shape))
         while True:
-            if tile[-1] < case.shape[-1]:
-                tile[-1] = min(max(1, round(tile[-1] / block)) * block, case.shape[-1])
+            if tile[-1] < shape[-1]:
+                tile[-1] = min(max(1, round(tile[-1] / block)) * block, shape[-1])
             yield tuple(tile)
             axis = max(range(rank - 1), key=tile.__getitem__, default=-1)
             if tile[axis] == 1 or axis == -1:
@@ -141,7 +159,7 @@ class VectorKernel(TiledKernel):
         element_bytes = DTYPES[case.dtype].size_bytes
         block = rules.block_elements(case.dtype)
         axes = (1, 0) if case.params.get("layout") == "ji" else tuple(range(len(case.shape)))
-        shape = [case.shape[axis] for axis in axes]
+        shape = tuple(self.tiled_shape(case)[axis] for axis in axes)
         most = profile.ub_bytes // (2 * element_bytes)
         share = ceil_div(prod(shape), profile.vector_cores)
         ideal = min(most // 4, max(share, profile.line_bytes))
@@ -153,7 +171,7 @@ class VectorKernel(TiledKernel):
             powers = [1 << power for power in range(most.bit_length())]
             return sorted({min(round_up(size, multiple), total) for size in even + powers})
 
-        def cost(tile: Sequence[int]) -> float:
+        def cost(tile: Shape) -> float:
             short_bursts = sum(
                 max(0, log2(min(shape[axis], 4 * profile.line_bytes) / tile[axis]))
                 ** self.burst_axes
@@ -168,7 +186,7 @@ class VectorKernel(TiledKernel):
         return (tuple(tile[axis] for axis in axes) for tile in sorted(tiles, key=cost))
 
     def forecaster(self, case: Case, chip: Profile) -> Callable[[Configurations], Forecast]:
-        return partial(forecast, self.op, self.rereads_rows, case, chip)
+        return partial(forecast, self, case, chip)
 
     def preview(self, case: Case, chip: Profile) -> str | None:
         """A vector kernel has met the rules once it has placed its buffers, so it stops there."""

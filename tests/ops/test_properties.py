@@ -31,6 +31,10 @@ def vector_trial(op, pick):
     shape = [pick(sizes) for _ in range(rank)]
     tile = [pick([1, 2, 5, 8, 40]) for _ in range(rank - 1)] + [pick([16, 32, 48, 2048])]
     params = common_params(pick) | {"loop_order": "".join(pick(list(permutations("ijkl"[:rank]))))}
+    if op in ("swiglu", "rope"):
+        shape[-1] *= 2
+    if "b_shape" in OPS[op].params:
+        params["b_shape"] = pick(["same", [pick([1, size]) for size in shape[pick(range(rank)) :]]])
     if op == "cast":
         params["out_dtype"] = pick(FLOATS)
     if rank == 2 and "layout" in OPS[op].params:

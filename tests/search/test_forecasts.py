@@ -18,6 +18,11 @@ def random_sweep(op, chance):
     shape, dtypes = chance.choices(sizes, k=2), OPS[op].dtypes
     if "axis" in OPS[op].params:
         shape, params["axis"] = [3] * chance.randrange(2) + shape, chance.choice([-1, -2])
+    if op in ("swiglu", "rope"):
+        shape = [shape[0], chance.choice([1, 8]), 2 * chance.choice([7, 64, 200])]
+    if "b_shape" in OPS[op].params:
+        shape = [3] * chance.randrange(2) + shape
+        params["b_shape"] = "x".join(str(chance.choice([1, size])) for size in shape)
     if op.endswith("matmul"):
         shape = [2] * chance.randrange(2) + chance.choices(sizes, k=3)
         params |= {name: chance.random() < 0.3 for name in ("a_trans", "b_trans", "bias")}

@@ -1,0 +1,57 @@
+"""Ops of two inputs, the second of which may be smaller and repeat, as in NumPy."""
+
+import re
+from dataclasses import replace
+from itertools import dropwhile
+from typing import Any
+
+from farm.base.errors import InputError
+from farm.ops.case import Case, Operand, Shape
+from farm.ops.elementwise import Elementwise
+from farm.ops.params import Param, by_name
+
+
+def _parse_b_shape(value: Any) -> str:
+    """Leading sizes of 1 change nothing, so they are dropped."""
+    text = "x".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+    text = re.sub(r"\s*[x×]\s*", "x", text.strip().lower())
+    if text == "same":
+        return text
+    if not re.fullmatch(r"[1-9][0-9]{0,17}(x[1-9][0-9]{0,17})*", text):
+        raise InputError(f"{value!r} is neither 'same' nor positive sizes such as 256 or 4096x1")
+    return "x".join(dropwhile("1".__eq__, text.split("x"))) or "1"
+
+
+B_SHAPE = Param(
+    "b_shape",
+    "same",
+    _parse_b_shape,
+    "b's shape as text, such as 256 or 4096x1; it broadcasts to the shape, as in NumPy",
+    of_problem=True,
+    is_sizes=True,
+)
+
+
+def _b_shape(case: Case) -> Shape:
+    """With leading sizes of 1, up to the rank of the case."""
+    text = case.params.get("b_shape", "same")
+    sizes = case.shape if text == "same" else tuple(map(int, text.split("x")))
+    return (1,) * (len(case.shape) - len(sizes)) + sizes
+
+
+class Binary(Elementwise):
+    problem_params = by_name(*Elementwise.problem_params.values(), B_SHAPE)
+
+    def validate(self, case: Case) -> None:
+        super().validate(case)
+        sizes = _b_shape(case)
+        pairs = zip(sizes, case.shape, strict=False)
+        if len(sizes) > len(case.shape) or any(own not in (1, whole) for own, whole in pairs):
+            raise InputError(
+                f"b_shape {case.params['b_shape']} does not broadcast to {list(case.shape)}: "
+                "counting from the last axis, each of its sizes must be 1 or the shape's"
+            )
+
+    def inputs(self, case: Case) -> list[Operand]:
+        a, b = super().inputs(case)
+        return [a, replace(b, shape=_b_shape(case))]

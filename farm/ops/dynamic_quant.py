@@ -1,0 +1,104 @@
+"""Quantises each row of the last axis to int8, with a scale that its largest value sets."""
+
+from __future__ import annotations
+
+from math import prod
+from typing import TYPE_CHECKING
+
+from farm.device_sim import Builder, TileSpec, View
+from farm.device_sim.dtypes import DTYPES
+from farm.ops.case import Case, Operand, Ties, Tolerance
+from farm.ops.rows import RowKernel, Rows, one_per_row
+from farm.ops.telling_inputs import marked_places
+from farm.ops.vector_op import VectorOp
+from farm.ops.vector_tiling import Grid, cores_for, is_widened
+
+if TYPE_CHECKING:
+    import torch
+
+_LARGEST_INT8 = 127.0
+# A row of zeros is divided by this instead, so that it stays zeros and does not become NaN.
+_LEAST_PEAK = 2 * _LARGEST_INT8 / DTYPES["float32"].largest
+# The scale, its reciprocal and their product are each rounded to float32.
+_RTOL = 4 * DTYPES["float32"].epsilon
+
+
+def tiled_dynamic_quant(builder: Builder, case: Case, x: View, out: View, scales: View) -> None:
+    grid, last = Grid.of(builder, case, inputs=1), len(case.shape) - 1
+    scales = scales.restride([*case.shape[:last], 1], [*scales.strides[:last], 1], 0)
+    specs = [TileSpec("x", grid.tile, case.dtype), TileSpec("out", grid.tile, "int8")]
+    specs += [one_per_row(name, grid, name == "scale") for name in ("scale", "peak", "piece")]
+    wide_names = ["work"] + ["x_float32"] * is_widened(case.dtype)
+    specs += [TileSpec(name, grid.tile, "float32", streamed=False) for name in wide_names]
+    with builder.cores("vector", cores_for(builder, case, "vector", grid.count(last))):
+        rows = Rows(builder, case, grid, x, specs)
+        for task in builder.tasks(grid.count(last)):
+            position = grid.position(task, without=last)
+            first_row, extents = grid.region(position)
+            peak, scale = (rows.buffers[n].next([*extents[:-1], 1]) for n in ("peak", "scale"))
+            if not rows.whole:
+                builder.vector("copy", peak, 0.0)
+            for _, values, work in rows.pieces(position, first_pass=True):
+                builder.vector("abs", work, values)
+                rows.fold("max", peak, work)
+            builder.vector("div", scale, peak, _LARGEST_INT8)
+            builder.copy(scales.window(first_row, scale.shape), scale)
+            # Multiplying is quicker than dividing, so the peak's tile takes the scale's reciprocal.
+            builder.vector("max", peak, peak, _LEAST_PEAK)
+            builder.vector("div", peak, _LARGEST_INT8, peak)
+            for starts, values, work in rows.pieces(position, first_pass=False):
+                builder.vector("mul", work, values, peak)
+                builder.vector("rint", work, work)
+                rows.store(out, starts, work)
+
+
+def _peaks(x: torch.Tensor) -> torch.Tensor:
+    return x.amax(-1, keepdim=True).maximum(x.amin(-1, keepdim=True).neg_())
+
+
+def _unrounded(x: torch.Tensor) -> torch.Tensor:
+    return x.div(_peaks(x).clamp_(min=_LEAST_PEAK)).mul_(_LARGEST_INT8)
+
+
+class DynamicQuant(VectorOp):
+    name = "dynamic_quant"
+    summary = "scale = max|x| / 127 over the last axis, as float32; out = round(x / scale), as int8"
+    scratch_copies = 2
+
+    def __init__(self) -> None:
+        self.kernels = {"tiled": RowKernel(self, "tiled", tiled_dynamic_quant)}
+
+    def inputs(self, case: Case) -> list[Operand]:
+        return [self.operand(case, "x")]
+
+    def outputs(self, case: Case) -> list[Operand]:
+        scale = Operand("scale", case.shape[:-1] or (1,), "float32")
+        return [Operand("out", case.shape, "int8"), scale]
+
+    def flops(self, case: Case) -> int:
+        return 4 * prod(case.shape)
+
+    def special_values(self) -> tuple[float, ...]:
+        return (0.0, -0.0)  # no integer stands for an infinity
+
+    def make_telling(self, case: Case, seed: int, *inputs: torch.Tensor) -> None:
+        """The rows' peaks, of either sign, are spread out as those of `reduce_max` are."""
+        rows = inputs[0].view(-1, case.shape[-1])
+        if len(rows) > 1 or seed % 2 == 0:
+            places = marked_places(rows.shape, per_row=1)
+            rows[places] = (_peaks(rows)[places[0], 0] + self.spread(case)).copysign(rows[places])
+        if case.params["inputs"] == "special" and len(rows) > 1:
+            rows[len(rows) // 2] = 0
+
+    def reference(self, case: Case, *inputs: torch.Tensor) -> list[torch.Tensor]:
+        scale = _peaks(inputs[0]).div_(_LARGEST_INT8).reshape(self.outputs(case)[1].shape)
+        return [_unrounded(inputs[0]).round_(), scale]
+
+    def tolerance(self, case: Case, *inputs: torch.Tensor) -> Tolerance:
+        exact = _unrounded(inputs[0]).view(-1)
+        (places,) = exact.frac().abs_().sub_(0.5).abs_().le(_LARGEST_INT8 * _RTOL).nonzero().T
+        ties = Ties(places.numpy(), exact[places].floor().numpy())
+        return Tolerance(_RTOL, DTYPES["float32"].smallest, ties=ties)
+
+
+OPS = (DynamicQuant(),)
