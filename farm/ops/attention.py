@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from itertools import product
-from math import sqrt
+from math import prod, sqrt
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from farm.base.errors import InputError
 from farm.device_sim.dtypes import DTYPES
 from farm.ops.attention_kernel import fused_attention
+from farm.ops.attention_sizes import Sizes
 from farm.ops.attention_tiles import AttentionKernel
 from farm.ops.base import Op
 from farm.ops.case import Case, Operand, Tolerance
-from farm.ops.params import COMMON_GIVENS, Param, boolean, by_name
+from farm.ops.params import COMMON_GIVENS, Param, boolean, by_name, whole_number
 from farm.ops.telling_inputs import marked_places
 from farm.ops.vector_op import FLOATS
 
@@ -21,6 +25,7 @@ if TYPE_CHECKING:
 
 _REFERENCE_SCORES = 1 << 22  # held at a time, so that long sequences need little host memory
 _MARKED_KEYS = 16  # in a head; bfloat16 results still show the loss of one
+_MOST_PAGES = 1 << 24  # even timing needs the block table in host memory
 
 
 class Attention(Op):
@@ -40,6 +45,27 @@ class Attention(Op):
             "a query sees no later key; the last query is aligned with the last key",
             of_problem=True,
         ),
+        Param(
+            "kv_heads",
+            "all",
+            whole_number(1, 1 << 20, "all"),
+            "heads of K and V, each shared by a group of query heads; it divides heads",
+            of_problem=True,
+        ),
+        Param(
+            "page_size",
+            0,
+            whole_number(0, 1 << 20),
+            "K and V are pages of this many keys, behind a shuffled block table; 0: contiguous",
+            of_problem=True,
+        ),
+        Param(
+            "v_size",
+            "same",
+            whole_number(1, 1 << 20, "same"),
+            "the head size of V and of the output; same: that of Q and K",
+            of_problem=True,
+        ),
     )
 
     def __init__(self) -> None:
@@ -50,30 +76,59 @@ class Attention(Op):
 
     def validate(self, case: Case) -> None:
         super().validate(case)
-        if case.params["causal"] and case.shape[2] > case.shape[3]:
+        sizes = Sizes.of(case)
+        if sizes.is_causal and sizes.queries > sizes.keys:
             raise InputError(
                 f"causal attention needs at least as many keys as queries, not {list(case.shape)}"
             )
+        if sizes.heads % sizes.kv_heads:
+            raise InputError(
+                f"kv_heads {sizes.kv_heads} does not divide the {sizes.heads} heads of "
+                f"{list(case.shape)}: each head of K and V serves the same number of query heads"
+            )
+        if sizes.page_size and (pages := sizes.batches * sizes.pages_per_request) > _MOST_PAGES:
+            raise InputError(
+                f"page_size {sizes.page_size} cuts {list(case.shape)} into {pages:,} pages; "
+                f"the limit is {_MOST_PAGES:,}, so use larger pages"
+            )
 
     def inputs(self, case: Case) -> list[Operand]:
-        batches, heads, queries, keys, head_size = case.shape
-        lengths = {"q": queries, "k": keys, "v": keys}
-        return [
-            Operand(n, (batches, heads, size, head_size), case.dtype) for n, size in lengths.items()
+        sizes = Sizes.of(case)
+        operands = [
+            Operand("q", (*case.shape[:3], sizes.head_size), case.dtype),
+            Operand("k", (*sizes.cache_axes, sizes.head_size), case.dtype),
+            Operand("v", (*sizes.cache_axes, sizes.v_size), case.dtype),
         ]
+        if sizes.page_size:
+            operands.append(
+                Operand("block_table", (sizes.batches, sizes.pages_per_request), "int32")
+            )
+        return operands
 
     def outputs(self, case: Case) -> list[Operand]:
-        return [Operand("out", self.inputs(case)[0].shape, case.dtype)]
+        return [Operand("out", (*case.shape[:3], Sizes.of(case).v_size), case.dtype)]
+
+    def known_inputs(self, case: Case) -> Mapping[str, np.ndarray]:
+        sizes = Sizes.of(case)
+        return {"block_table": sizes.block_table} if sizes.page_size else {}
+
+    def unneeded_bytes(self, case: Case) -> int:
+        """They include the places in the pages that hold no key."""
+        sizes = Sizes.of(case)
+        empty = prod(sizes.cache_axes) - sizes.batches * sizes.kv_heads * sizes.keys
+        key_bytes = (sizes.head_size + sizes.v_size) * DTYPES[case.dtype].size_bytes
+        return super().unneeded_bytes(case) + empty * key_bytes
 
     def flops(self, case: Case) -> int:
         """Those of the two products, over the scores that are not masked."""
-        batches, heads, queries, keys, head_size = case.shape
-        masked = queries * (queries - 1) // 2 if case.params["causal"] else 0
-        return 4 * batches * heads * (queries * keys - masked) * head_size
+        sizes = Sizes.of(case)
+        masked = sizes.queries * (sizes.queries - 1) // 2 if sizes.is_causal else 0
+        scores = sizes.batches * sizes.heads * (sizes.queries * sizes.keys - masked)
+        return 2 * scores * (sizes.head_size + sizes.v_size)
 
     def verification_bytes(self, case: Case) -> int:
-        queries, keys = case.shape[2:4]
-        scores = min(queries * keys, max(_REFERENCE_SCORES, keys))
+        sizes = Sizes.of(case)
+        scores = min(sizes.group * sizes.queries * sizes.keys, max(_REFERENCE_SCORES, sizes.keys))
         return super().verification_bytes(case) + 3 * 8 * scores  # last, raw and scaled
 
     def special_values(self) -> tuple[float, ...]:
@@ -83,6 +138,18 @@ class Attention(Op):
         return 10.0  # scores near 100 overflow a naive softmax
 
     def make_telling(self, case: Case, seed: int, *inputs: torch.Tensor) -> None:
+        sizes, (q, *caches) = Sizes.of(case), inputs[:3]
+        if not sizes.page_size:
+            self._mark_keys(case, q, *caches)
+            return
+        places = _places_in_pages(sizes, inputs[3])
+        in_order = [cache[places] for cache in caches]
+        self._mark_keys(case, q, *in_order)
+        for cache, edited in zip(caches, in_order, strict=True):
+            cache.fill_(float("nan"))  # a kernel must not use what lies beside its keys
+            cache[places] = edited
+
+    def _mark_keys(self, case: Case, *inputs: torch.Tensor) -> None:
         """Marked keys draw the last query, which sees every key, through a feature that the other
         queries lack. To those they are ordinary keys."""
         import torch
@@ -95,11 +162,12 @@ class Attention(Op):
             v *= (torch.arange(1, keys + 1) / keys).sqrt()[:, None]
         q[..., 0] = 0
         q[:, -1, 0] = self.spread(case) * head_size**0.25
-        scores = q[:, -1:].float() @ k.float().mT / sqrt(head_size)
+        last_queries = q[:, -1].unflatten(0, (len(k), -1))  # by group
+        scores = last_queries.float() @ k.float().mT / sqrt(head_size)
         heads, places = marked_places(k.shape[:2], _MARKED_KEYS)
         # The shares rise, so that a running maximum has to be revised.
         shares = (torch.linspace(1, 2, places.shape[1]) * self._averaging(case)).clamp(max=1) / 8
-        wanted = scores.logsumexp(-1)[heads, 0] + shares.log()
+        wanted = scores.logsumexp(-1).mean(-1)[heads] + shares.log()
         per_score = sqrt(head_size) / float(q[0, -1, 0])
         if case.params["inputs"] != "large":
             # Lowering all scores alike changes no weight. With the heavy ones near zero, a kernel
@@ -113,16 +181,24 @@ class Attention(Op):
     def reference(self, case: Case, *inputs: torch.Tensor) -> list[torch.Tensor]:
         import torch
 
-        q, k, v = (tensor.flatten(0, 1) for tensor in inputs)
-        _, _, queries, keys, head_size = case.shape
-        out, step = torch.empty_like(q), max(1, _REFERENCE_SCORES // keys)
-        for head, first in product(range(len(q)), range(0, queries, step)):
-            scores = q[head, first : first + step] @ k[head].T / sqrt(head_size)
-            if case.params["causal"]:
-                later = torch.ones_like(scores, dtype=torch.bool).triu(first + keys - queries + 1)
-                scores.masked_fill_(later, float("-inf"))
-            out[head, first : first + step] = scores.softmax(-1) @ v[head]
-        return [out.reshape(inputs[0].shape)]
+        sizes, (q, k, v) = Sizes.of(case), inputs[:3]
+        q = q.reshape(sizes.batches, sizes.kv_heads, -1, sizes.head_size)  # a group's rows together
+        out, step = q.new_empty((*q.shape[:3], sizes.v_size)), _REFERENCE_SCORES // sizes.keys or 1
+        last_seen = torch.arange(sizes.keys - sizes.queries, sizes.keys).repeat(sizes.group)
+        for batch, head in product(range(sizes.batches), range(sizes.kv_heads)):
+            if sizes.page_size:
+                pages = inputs[3][batch].long()
+                keys, values = (its[pages, head].flatten(0, 1)[: sizes.keys] for its in (k, v))
+            else:
+                keys, values = k[batch, head], v[batch, head]
+            for first in range(0, q.shape[2], step):
+                rows = slice(first, first + step)
+                scores = q[batch, head, rows] @ keys.T / sqrt(sizes.head_size)
+                if sizes.is_causal:
+                    later = torch.arange(sizes.keys) > last_seen[rows, None]
+                    scores.masked_fill_(later, float("-inf"))
+                out[batch, head, rows] = scores.softmax(-1) @ values
+        return [out.reshape(self.outputs(case)[0].shape)]
 
     def tolerance(self, case: Case, *inputs: torch.Tensor) -> Tolerance:
         dtype, spread = DTYPES[case.dtype], self.spread(case)
@@ -133,6 +209,15 @@ class Attention(Op):
     def _averaging(self, case: Case) -> float:
         """Weights are rounded to the dtype. This much of that error is left, over all the keys."""
         return min(1.0, 8 * self.spread(case) ** 4 / sqrt(case.shape[3]))
+
+
+def _places_in_pages(sizes: Sizes, block_table: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    """An index that takes paged K or V to batch, head, key."""
+    import torch
+
+    keys = torch.arange(sizes.keys)
+    pages = block_table.long()[:, None, keys // sizes.page_size]
+    return pages, torch.arange(sizes.kv_heads)[:, None], keys % sizes.page_size
 
 
 OPS = (Attention(),)

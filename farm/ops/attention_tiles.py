@@ -1,6 +1,6 @@
 """The tiles of the built-in attention kernel."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import product
 from math import log2, prod
@@ -10,20 +10,24 @@ import numpy as np
 
 from farm.base.errors import InputError
 from farm.device_sim import Profile, isa
-from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.scalars import ceil_div, round_up
+from farm.ops.attention_forecast import forecast
+from farm.ops.attention_sizes import Sizes
 from farm.ops.case import Case, Configurations
-from farm.ops.forecasting import cores_asked, hbm_cycles, overlapped, parts, slots_asked
-from farm.ops.tile_forms import Tile, VectorTileForm
+from farm.ops.params import COMMON_CHOICES, Param, by_name, whole_number
+from farm.ops.tile_forms import Tile, VectorTileForm, size_rows
 from farm.ops.tiled import TiledKernel
-from farm.search.space import Forecast, row_hashes
+from farm.search.space import Forecast
 
-# For each score, the vector unit does about as much work as this many additions.
-_STEPS_PER_SCORE = 10
+_POWERS = [isa.FRACTAL_ROWS << power for power in range(8)]
+# K and V often fill L1 between two powers, so a search also tries these counts of keys.
+_FINER_KEYS = (48, 80, 96, 112, 160, 192, 224, 320, 384, 448, 640, 768)
 
 
 class AttentionTileForm(VectorTileForm):
-    description = "queries (i) and keys (j) in a tile of scores: [128, 256]"
+    description = (
+        "queries (i), counting each head of a group, and keys (j) in a tile of scores: [128, 256]"
+    )
 
     def axes(self, rank: int) -> tuple[str, ...]:
         return ("i", "j")
@@ -41,20 +45,39 @@ class AttentionTileForm(VectorTileForm):
 class AttentionKernel(TiledKernel):
     tile_form = AttentionTileForm()
     max_auto_tiles = 24
+    choices = by_name(
+        *COMMON_CHOICES,
+        Param("kv_splits", 1, whole_number(1, 4096), "cores that share one query's keys"),
+    )
 
     def loop_axes(self, rank: int) -> str:
         return "hq"  # heads, then tiles of queries
 
     def tile_count(self, case: Case) -> int:
         # A tile of scores takes about as many instructions as ten steps of a matmul.
-        return 10 * prod(case.shape[:2]) * prod(map(ceil_div, case.shape[2:4], case.tile))
+        sizes = Sizes.of(case)
+        pages = sizes.pages_per_request if sizes.page_size else 0
+        return sizes.row_tiles(case.tile[0]) * (10 * ceil_div(sizes.keys, case.tile[1]) + pages)
+
+    def free_tiles(self, case: Case, chip: Profile) -> np.ndarray:
+        sizes = Sizes.of(case)
+        finer = product(_row_counts(sizes), (keys for keys in _FINER_KEYS if keys < sizes.keys))
+        tiles = [*self.candidate_tiles(case, chip), *finer]
+        return size_rows(self.tile_form, tiles)
+
+    def free_values(self, name: str, chip: Profile) -> Sequence[Any]:
+        if name == "kv_splits":  # a divisor of the cores gives each the same number of tasks
+            cores = chip.cube_cores
+            return sorted({1, 2, 3, 4, 8, *(n for n in range(1, cores + 1) if cores % n == 0)})
+        return super().free_values(name, chip)
 
     def forecaster(self, case: Case, chip: Profile) -> Callable[[Configurations], Forecast]:
-        return partial(_forecast, case, chip)
+        return partial(forecast, case, chip)
 
     def repairs(self, case: Case) -> Iterator[Tile]:
         unit = isa.FRACTAL_ROWS
-        queries, keys = map(min, case.tile, case.shape[2:4])
+        sizes = Sizes.of(case)
+        queries, keys = map(min, case.tile, (sizes.group * sizes.queries, sizes.keys))
         while True:
             keys = keys if keys == case.shape[3] else max(unit, keys // unit * unit)
             yield queries, keys
@@ -67,50 +90,16 @@ class AttentionKernel(TiledKernel):
 
     def candidate_tiles(self, case: Case, profile: Profile) -> Iterator[Tile]:
         """Large tiles first, unless they leave cores idle."""
-        batches, heads, query_length, key_length, _ = case.shape
-        powers = [isa.FRACTAL_ROWS << power for power in range(8)]
-        sizes = [{min(size, total) for size in powers} for total in (query_length, key_length)]
+        sizes = Sizes.of(case)
+        key_counts = {min(keys, sizes.keys) for keys in _POWERS}
 
         def cost(tile: tuple[int, ...]) -> tuple[float, tuple[int, ...]]:
-            tasks = batches * heads * ceil_div(query_length, tile[0])
+            tasks = sizes.row_tiles(tile[0]) * case.params["kv_splits"]
             idle = round_up(tasks, profile.cube_cores) / tasks
             return 2 * log2(idle) - log2(tile[0]) - 0.8 * log2(tile[1]), tile
 
-        return iter(sorted(product(*sizes), key=cost))
+        return iter(sorted(product(_row_counts(sizes), key_counts), key=cost))
 
 
-def _forecast(case: Case, chip: Profile, each: Configurations) -> Forecast:
-    """A quick reckoning in cycles, which tells a search where to look and is never reported."""
-    batches, heads, query_length, key_length, head_size = case.shape
-    queries, keys = np.minimum(each.tiles[:, :2], (query_length, key_length)).T
-    query_tiles, asked = parts(query_length, queries), cores_asked(each, chip.cube_cores)
-    cores = np.minimum(asked, batches * heads * query_tiles)
-    waves = parts(batches * heads * query_tiles, cores)
-    fewest_keys = key_length - case.params["causal"] * (query_length - 1)
-    steps = parts((fewest_keys + key_length) / 2, keys)
-
-    key_bytes = 2 * head_size * DTYPES[case.dtype].size_bytes  # of K and V
-    load = keys * key_bytes / chip.line_bytes * chip.converted_miss_line_cycles / query_tiles
-    load = np.maximum(load, keys * key_bytes / chip.l1_load_bytes_per_cycle)
-    workspace_bytes = 4 * queries * (keys + head_size)
-    vector = _STEPS_PER_SCORE * workspace_bytes / 2 / chip.repeat_bytes
-    waiting = 2 * chip.cross_core_cycles + 2 * chip.hit_latency_cycles
-    step = overlapped(load, workspace_bytes / chip.l0c_store_bytes_per_cycle, vector, waiting)
-    is_cold = case.params["cache"] == "cold"
-    from_hbm = is_cold * hbm_cycles(chip, batches * heads * key_length * key_bytes)
-    cycles = overlapped(waves * (steps + 1) * step, from_hbm)
-
-    # Each step waits for signals, of which at most two are on their way at a time.
-    least = np.maximum(from_hbm, waves * np.floor(fewest_keys / keys / 2) * chip.cross_core_cycles)
-    launch_us = chip.cube_launch_us + is_cold * chip.cube_cold_start_us
-    order = each.column("loop_order", "hq".__eq__) & (query_tiles > 1)
-    # These are only the largest buffers, so a tile that passes here may yet be refused.
-    slots, element_bytes = np.maximum(1, slots_asked(each)), DTYPES[case.dtype].size_bytes
-    ub_bytes = slots * keys * (4 + element_bytes) + head_size * (8 + element_bytes)
-    l1_bytes = slots * keys * (key_bytes + queries * element_bytes)
-    fits = (queries / 2 * ub_bytes <= chip.ub_bytes) & (l1_bytes <= chip.l1_bytes)
-    return Forecast(
-        launch_us + least / chip.clock_mhz,
-        np.where(fits, launch_us + cycles / chip.clock_mhz, np.inf),
-        row_hashes([queries, keys, asked > chip.cube_cores, cores, slots_asked(each), order]),
-    )
+def _row_counts(sizes: Sizes) -> list[int]:
+    return sorted({prod(sizes.heads_and_queries(rows)) for rows in _POWERS})

@@ -81,8 +81,11 @@ def quant_trial(op, pick):
 def attention_trial(op, pick):
     queries, causal = pick([1, 2, 17, 64, 130]), pick([False, True])
     keys = queries + pick([0, 0, 5, 200]) if causal else pick([1, 16, 50, 300])
-    shape = [pick([1, 2]), pick([1, 3]), queries, keys, pick([8, 64, 80, 300])]
+    kv_heads, group = pick([1, 3]), pick([1, 1, 2, 5])
+    shape = [pick([1, 2]), kv_heads * group, queries, keys, pick([8, 64, 80, 300])]
     params = common_params(pick) | {"causal": causal, "loop_order": pick(["hq", "qh"])}
+    params |= {"kv_heads": kv_heads, "page_size": pick([0, 0, 7, 16, 32, 256])}
+    params |= {"v_size": pick(["same", "same", 5, 96]), "kv_splits": pick([1, 1, 2, 7])}
     return shape, [pick([1, 7, 16, 64]), pick([16, 48, 128])], pick(FLOATS), params
 
 

@@ -1,0 +1,76 @@
+"""The sizes of an attention problem, and where its pages of keys lie."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from farm.device_sim.scalars import ceil_div
+from farm.ops.case import Case
+
+
+@dataclass(frozen=True)
+class Sizes:
+    batches: int
+    heads: int
+    queries: int
+    keys: int
+    head_size: int  # of Q and K
+    kv_heads: int
+    v_size: int
+    page_size: int  # 0 if K and V are contiguous
+    is_causal: bool
+
+    @classmethod
+    def of(cls, case: Case) -> Sizes:
+        batches, heads, queries, keys, head_size = case.shape
+        params = case.params
+        kv_heads = heads if params["kv_heads"] == "all" else params["kv_heads"]
+        v_size = head_size if params["v_size"] == "same" else params["v_size"]
+        cache = (kv_heads, v_size, params["page_size"])
+        return cls(batches, heads, queries, keys, head_size, *cache, params["causal"])
+
+    @property
+    def group(self) -> int:
+        """The query heads that share one head of K and V. They are neighbours."""
+        return self.heads // self.kv_heads
+
+    def heads_and_queries(self, rows: int) -> tuple[int, int]:
+        """A tile's rows are some queries of one head, or all queries of some heads of one group."""
+        queries = min(rows, self.queries)
+        return min(rows // queries, self.group), queries
+
+    def row_tiles(self, rows: int) -> int:
+        heads, queries = self.heads_and_queries(rows)
+        per_group = ceil_div(self.group, heads) * ceil_div(self.queries, queries)
+        return self.batches * self.kv_heads * per_group
+
+    @property
+    def pages_per_request(self) -> int:
+        return ceil_div(self.keys, self.page_size)
+
+    @property
+    def cache_axes(self) -> tuple[int, int, int]:
+        """The shape of K and of V, without the last axis."""
+        if not self.page_size:
+            return self.batches, self.kv_heads, self.keys
+        return 1 + self.batches * self.pages_per_request, self.kv_heads, self.page_size
+
+    @property
+    def block_table(self) -> np.ndarray:
+        """For each request, its pages in order.
+
+        Page 0 is no request's. The order of keys does not change attention, so without a spare
+        page a kernel that ignored the table could pass.
+        """
+        return _shuffled_pages(self.batches, self.pages_per_request)
+
+
+@lru_cache(maxsize=4)  # every trial of a problem asks for it
+def _shuffled_pages(requests: int, pages: int) -> np.ndarray:
+    # The table decides simulated times, and this generator is the same in every NumPy.
+    table = 1 + np.random.RandomState(0).permutation(requests * pages).astype(np.int32)
+    table.flags.writeable = False
+    return table.reshape(requests, pages)
