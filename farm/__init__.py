@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from farm.analysis.ranking.shortlist import Export, export
     from farm.analysis.regions import region
     from farm.frontends.names import enable
+    from farm.jobs.workloads.job_file import Workload
+    from farm.jobs.workloads.model_job import workload
     from farm.report.charts.roofline import Roofline, roofline
     from farm.report.charts.run_report import write_report
     from farm.runs.estimate import Estimate, dry_run
@@ -36,6 +38,7 @@ __all__ = [
     "Run",
     "Summary",
     "Validation",
+    "Workload",
     "calibrate",
     "compare",
     "define_op",
@@ -49,6 +52,7 @@ __all__ = [
     "submit",
     "summary",
     "validate",
+    "workload",
     "write_report",
 ]
 
@@ -64,6 +68,8 @@ _HOMES = {
     "farm.analysis.ranking.comparison": ("Comparison", "compare"),
     "farm.analysis.ranking.shortlist": ("Export", "export"),
     "farm.analysis.regions": ("region",),
+    "farm.jobs.workloads.job_file": ("Workload",),
+    "farm.jobs.workloads.model_job": ("workload",),
     "farm.runs.submit": ("Progress", "submit"),
     "farm.runs.estimate": ("Estimate", "dry_run"),
 }

@@ -18,6 +18,7 @@ from farm.cli import (
     run,
     submit,
     upkeep,
+    workload,
 )
 
 app = typer.Typer(
@@ -28,6 +29,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(examples.init)
+app.command()(workload.workload)
 app.command()(submit.submit)
 app.command(context_settings={"allow_interspersed_args": False})(run.run)
 # SQL may begin with a `--` comment, which is not an option.

@@ -10,6 +10,7 @@ from string import Template
 from typing import Any
 
 from farm.base.errors import FarmError, InputError
+from farm.base.output import checked_output
 from farm.base.text import printable
 
 Figure = dict[str, Any]  # plotly's data and layout
@@ -76,16 +77,4 @@ def output_path(name: str | Path, suffix: str) -> Path:
     if str(name).endswith(os.sep) or not os.path.basename(name).strip("."):
         raise InputError(f"the output {str(name)!r} is a folder; name a file in it")
     stem = path.stem if path.suffix.lower() in (".html", ".json") else path.name
-    path = path.with_name(stem + suffix)
-    if not os.path.isdir(path.parent):
-        raise InputError(f"cannot write {path}: there is no folder {path.parent}")
-    if os.path.isdir(path):
-        raise InputError(f"cannot write {path}: it is a folder")
-    return path
-
-
-def write(path: Path, text: str) -> None:
-    try:
-        path.write_text(text, encoding="utf-8", errors="replace")
-    except OSError as error:
-        raise FarmError(f"cannot write {path}: {error.strerror}") from None
+    return checked_output(path.with_name(stem + suffix))

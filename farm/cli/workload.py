@@ -1,0 +1,50 @@
+"""`farm workload`."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import farm
+from farm.base.output import checked_output, write
+from farm.base.text import wrapped
+from farm.report.text.layout import page_width
+
+
+def workload(
+    source: Annotated[Path, typer.Argument(help="A model's config.json, or its folder.")],
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="JOB", help="Else it is printed.")
+    ] = None,
+    tp: Annotated[int, typer.Option(metavar="N", help="Cards that share each layer.")] = 1,
+    batch: Annotated[int, typer.Option(metavar="N", help="Requests in the step.")] = 1,
+    tokens: Annotated[
+        int, typer.Option(metavar="N", help="New tokens of each request; 1 is decoding.")
+    ] = 1,
+    context: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="Keys of each request; else --tokens, or 4096 to decode."),
+    ] = None,
+    quant: Annotated[
+        str | None, typer.Option(metavar="SCHEME", help="w8a8, w8a16 or w4a16.")
+    ] = None,
+    device: Annotated[
+        str | None, typer.Option(metavar="PROFILE", help="A name or file; else ascend910b3.")
+    ] = None,
+) -> None:
+    """Write the job that tunes one step of a model."""
+    found = farm.workload(
+        source, tp=tp, batch=batch, tokens=tokens, context=context, quant=quant, device=device
+    )
+    if output is None:
+        sys.stdout.write(found.text)
+    else:
+        path = Path(os.path.expanduser(output))
+        if path.suffix.lower() in (".json", ".csv"):  # above all, it must not replace its source
+            raise farm.InputError(f"-o {output}: a job is YAML, so name it {path.stem}.yaml")
+        write(checked_output(path), found.text)
+        print(*wrapped(f"Wrote {path}; run it with `farm submit`.", page_width()), file=sys.stderr)
+    for note in found.notes:
+        print(*wrapped(f"warning: {note}", page_width(), "", "  "), sep="\n", file=sys.stderr)

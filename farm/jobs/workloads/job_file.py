@@ -1,0 +1,72 @@
+"""A step's launches, and the text of the job that tunes them."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from farm.base.text import printable, wrapped
+
+_WIDTH = 100
+# YAML reads these as text, unless they are one of its few words.
+_PLAIN = re.compile(r"(?!(true|false|null)$)[a-z][\w.-]*", re.ASCII | re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Launches:
+    """One problem, and how often a step launches it."""
+
+    name: str
+    op: str
+    shape: Sequence[int]
+    dtype: str
+    count: int
+    params: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Workload:
+    """What `farm workload` writes."""
+
+    text: str  # of the job
+    notes: tuple[str, ...]  # warnings, which the job holds too
+
+
+def workload_of(
+    launches: Iterable[Launches],
+    *,
+    name: str,
+    device: str,
+    about: str,
+    left_out: Iterable[str],
+    notes: Iterable[str],
+) -> Workload:
+    notes = tuple(notes)
+    lines = [
+        *wrapped(about, _WIDTH, "# "),
+        f"name: {_flow(name)}",
+        f"devices: {_flow([device])}",
+        "search: guided",
+        "verify: none  # a number N checks each problem's fastest until N pass, which can take long",
+    ]
+    for key, texts in (("left_out", tuple(left_out)), ("notes", notes)):
+        lines += [f"{key}:", *(f"  - {_flow(text)}" for text in texts)] if texts else []
+    lines.append("sweeps:")
+    for its in launches:
+        keys = {"op": its.op, "count": its.count, "shapes": [its.shape], "dtypes": its.dtype}
+        keys |= {"params": its.params} if its.params else {}
+        lines.append(f"  - name: {_flow(its.name)}")
+        lines += [f"    {key}: {_flow(value)}" for key, value in keys.items()]
+    return Workload("\n".join(lines) + "\n", notes)
+
+
+def _flow(value: Any) -> str:
+    """A value on one line, with quotes only where YAML might need them."""
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{key}: {_flow(its)}" for key, its in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(map(_flow, value)) + "]"
+    if isinstance(value, str) and _PLAIN.fullmatch(value):
+        return value
+    return printable(json.dumps(value, ensure_ascii=False))

@@ -1,0 +1,122 @@
+"""From a model's `config.json` and the requests that it serves, to a job."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from farm.base.errors import InputError
+from farm.base.text import counted
+from farm.device_sim import Profile, builtin_profiles, load_profile
+from farm.jobs.model import MAX_COUNT
+from farm.jobs.values import MAX_SIZE, whole_number
+from farm.jobs.workloads.architecture import left_out, read_architecture
+from farm.jobs.workloads.config_file import ConfigFile
+from farm.jobs.workloads.job_file import Workload, workload_of
+from farm.jobs.workloads.step import Requests, Step
+from farm.ops import OPS
+from farm.ops.kernel import DEFAULT_DEVICE
+from farm.ops.matmul_product import WEIGHT_BITS
+from farm.ops.params import one_of
+
+DECODING_CONTEXT = 4096  # keys of each request, unless the user says otherwise
+
+
+def workload(
+    source: str | Path,
+    *,
+    tp: int = 1,
+    batch: int = 1,
+    tokens: int = 1,
+    context: int | None = None,
+    quant: str | None = None,
+    device: str | Path | None = None,
+) -> Workload:
+    """The job for one step on one of `tp` cards. `source` is a `config.json`, or its folder."""
+    cards, requests = _positive("--tp", tp), _requests(batch, tokens, context)
+    scheme = _scheme(quant)
+    given_device = os.path.expanduser(device or DEFAULT_DEVICE)
+    profile = load_profile(given_device)
+    path = Path(os.path.expanduser(source))
+    config = ConfigFile(path / "config.json" if os.path.isdir(path) else path)
+    model = read_architecture(config, cards)
+    step = Step(model, requests, scheme)
+    _check_sizes(config, step)
+
+    place = Path(os.path.abspath(config.path))
+    title = place.parent.name if place.stem == "config" else place.stem
+    phase = "decoding" if requests.tokens == 1 else "prefill"
+    about = (
+        f"One {phase} step of {title} ({model.model_type}, {counted(model.layers, 'layer')}) on "
+        f"{'one card' if cards == 1 else f'one of {cards} cards'}, in {scheme or model.dtype}: "
+        f"{counted(requests.batch, 'request')} with {counted(requests.tokens, 'new token')} and "
+        f"{counted(requests.context, 'key')} each. The card holds {_gib(step.weight_bytes)} of "
+        f"weights and {_gib(step.cache_bytes)} of cache."
+    )
+    is_built_in = given_device.lower() in builtin_profiles()
+    return workload_of(
+        step.launches,
+        name=f"{title}_{phase}",
+        device=profile.name if is_built_in else os.path.abspath(given_device),
+        about=about,
+        left_out=left_out(config, model, cards, requests.context),
+        notes=_warnings(config, step, profile, scheme, model.dtype),
+    )
+
+
+def _positive(flag: str, value: int) -> int:
+    try:
+        return whole_number(value)
+    except InputError as error:
+        raise InputError(f"{flag}: {error}") from None
+
+
+def _requests(batch: int, tokens: int, context: int | None) -> Requests:
+    tokens = _positive("--tokens", tokens)
+    if context is None:
+        context = DECODING_CONTEXT if tokens == 1 else tokens
+    requests = Requests(_positive("--batch", batch), tokens, _positive("--context", context))
+    if requests.context < tokens:
+        raise InputError(
+            f"--context {context} is less than --tokens {tokens}; a request's keys include those "
+            "of its new tokens"
+        )
+    return requests
+
+
+def _scheme(quant: str | None) -> str | None:
+    try:
+        scheme = one_of("none", *WEIGHT_BITS)(quant or "none")
+    except InputError as error:
+        raise InputError(f"--quant: {error}") from None
+    return None if scheme == "none" else scheme
+
+
+def _check_sizes(config: ConfigFile, step: Step) -> None:
+    """So that no job is written which `farm submit` would refuse."""
+    for its in step.launches:
+        try:
+            if max(its.shape) > MAX_SIZE or its.count > MAX_COUNT:
+                raise InputError(f"{list(its.shape)}, {its.count:,} times, is past a job's limits")
+            OPS[its.op].validate(OPS[its.op].case(its.shape, its.dtype, **its.params))
+        except InputError as error:
+            raise InputError(f"{config.path}: the step is too large: {its.name}: {error}") from None
+
+
+def _warnings(
+    config: ConfigFile, step: Step, profile: Profile, scheme: str | None, dtype: str
+) -> Iterator[str]:
+    if step.weight_bytes + step.cache_bytes > profile.memory_bytes:
+        yield (
+            f"The weights ({_gib(step.weight_bytes)}) and the cache ({_gib(step.cache_bytes)}) "
+            f"exceed the memory of one {profile.name} ({_gib(profile.memory_bytes)}). "
+            "Raise --tp, use --quant, or lower --batch or --context."
+        )
+    if config.get("quantization_config") and not scheme:
+        yield (
+            f"The model's quantization_config is not followed: this step is timed in {dtype}. "
+            f"--quant takes {', '.join(WEIGHT_BITS)}; FP8 is not modelled."
+        )
+
+
+def _gib(size_bytes: int) -> str:
+    return f"{size_bytes / 2**30:,.1f} GiB"

@@ -1,0 +1,171 @@
+"""The launches of one step of a language model on one card, in the order of a layer."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from math import prod
+from typing import Any
+
+from farm.device_sim.dtypes import DTYPES
+from farm.jobs.workloads.architecture import (
+    Architecture,
+    Experts,
+    GroupedAttention,
+    LatentAttention,
+)
+from farm.jobs.workloads.job_file import Launches
+from farm.ops import OPS
+
+PAGE_SIZE = 128  # keys in a page of the cache, as servers on these chips have it
+
+
+@dataclass(frozen=True)
+class Requests:
+    batch: int
+    tokens: int  # new ones of each request
+    context: int  # keys of each request, the new ones included
+
+
+class Step:
+    """`scheme` quantises the layers' projections and experts, or is None."""
+
+    def __init__(self, model: Architecture, requests: Requests, scheme: str | None) -> None:
+        self._model, self._requests, self._scheme = model, requests, scheme
+        self._rows = requests.batch * requests.tokens
+        self._launches: dict[str, Launches] = {}
+        hidden, layers = model.hidden_size, model.layers
+
+        # The first norm has no residual to add. The last is the one before the output head.
+        self._launch("first_norm", "rms_norm", [self._rows, hidden], 1)
+        self._launch("residual_norm", "add_rms_norm", [self._rows, hidden], 2 * layers)
+        self._quantise("hidden", self._rows, hidden, 2 * layers)
+        if isinstance(model.attention, LatentAttention):
+            self._latent_attention(model.attention)
+        else:
+            self._grouped_attention(model.attention)
+        if model.dense_layers:
+            self._feed_forward("", model.dense_width, model.dense_layers)
+        if model.experts:
+            self._experts(model.experts)
+        # Only each request's last token is sampled.
+        self._launch("lm_head", "matmul", [requests.batch, hidden, model.vocabulary], 1, b_trans=True)
+
+    @property
+    def launches(self) -> list[Launches]:
+        return list(self._launches.values())
+
+    @property
+    def weight_bytes(self) -> int:
+        """Those of the matrices with their scales, and of the embedding."""
+        model, total = self._model, 0
+        for its in self.launches:
+            op = OPS[its.op]
+            if its.op.endswith("matmul"):
+                inputs = op.inputs(op.case(its.shape, its.dtype, **its.params))
+                total += its.count * sum(x.size_bytes for x in inputs if x.name in ("b", "b_scale"))
+        embedding = 0 if model.ties_embeddings else model.vocabulary * model.hidden_size
+        return total + embedding * DTYPES[model.dtype].size_bytes
+
+    @property
+    def cache_bytes(self) -> int:
+        model, requests = self._model, self._requests
+        sizes = (requests.batch, requests.context, model.layers, model.attention.cached_per_key)
+        return prod(sizes) * DTYPES[model.dtype].size_bytes
+
+    def _launch(self, name: str, op: str, shape: Sequence[int], count: int, **params: Any) -> None:
+        given = {key: value for key, value in params.items() if value}
+        self._launches[name] = Launches(name, op, shape, self._model.dtype, count, given)
+
+    def _quantise(self, name: str, rows: int, width: int, count: int) -> None:
+        if self._scheme == "w8a8":
+            self._launch(f"quant_{name}", "dynamic_quant", [rows, width], count)
+
+    def _project(self, name: str, shape: Sequence[int], count: int, **params: Any) -> None:
+        """A product with weights. A shape of four sizes starts with the number of experts."""
+        op = "grouped_matmul" if len(shape) == 4 else "quant_matmul" if self._scheme else "matmul"
+        # Float weights stay as torch stores them. A server lays out quantised ones as it loads.
+        weights = {"scheme": self._scheme, "b_format": "nz"} if self._scheme else {"b_trans": True}
+        self._launch(name, op, shape, count, **weights, **params)
+
+    def _attend(self, heads: int, head_size: int, *, is_paged: bool, **params: Any) -> None:
+        requests = self._requests
+        self._launch(
+            "attention",
+            "attention",
+            [requests.batch, heads, requests.tokens, requests.context, head_size],
+            self._model.layers,
+            **params,
+            causal=requests.tokens > 1,
+            page_size=PAGE_SIZE * is_paged,
+        )
+
+    def _project_out(self, width: int, has_bias: bool = False) -> None:
+        rows, model = self._rows, self._model
+        self._quantise("attention", rows, width, model.layers)
+        self._project("o_proj", [rows, width, model.hidden_size], model.layers, bias=has_bias)
+
+    def _grouped_attention(self, its: GroupedAttention) -> None:
+        rows, hidden, layers = self._rows, self._model.hidden_size, self._model.layers
+        width = (its.heads + 2 * its.kv_heads) * its.head_size
+        self._project("qkv_proj", [rows, hidden, width], layers, bias=its.has_qkv_bias)
+        if its.norms_heads:
+            self._launch("q_norm", "rms_norm", [rows * its.heads, its.head_size], layers)
+            self._launch("k_norm", "rms_norm", [rows * its.kv_heads, its.head_size], layers)
+        self._launch("rope", "rope", [rows, its.heads + its.kv_heads, its.head_size], layers)
+        # A request's first step has all its keys at hand, and does not read them from the cache.
+        is_paged = self._requests.context > self._requests.tokens
+        kv_heads = its.kv_heads if its.kv_heads < its.heads else None
+        self._attend(its.heads, its.head_size, is_paged=is_paged, kv_heads=kv_heads)
+        self._project_out(its.heads * its.head_size, its.has_out_bias)
+
+    def _latent_attention(self, its: LatentAttention) -> None:
+        rows, hidden, layers = self._rows, self._model.hidden_size, self._model.layers
+        head_size = its.plain_size + its.rope_size
+        q_width = its.heads * head_size
+        first_width = (its.q_rank or q_width) + its.cached_per_key
+        self._project("qkv_a_proj", [rows, hidden, first_width], layers)
+        if its.q_rank:
+            self._launch("q_a_norm", "rms_norm", [rows, its.q_rank], layers)
+            self._quantise("q_a", rows, its.q_rank, layers)
+            self._project("q_b_proj", [rows, its.q_rank, q_width], layers)
+        self._launch("kv_a_norm", "rms_norm", [rows, its.kv_rank], layers)
+        self._launch("rope", "rope", [rows, its.heads + 1, its.rope_size], layers)
+        if self._folds(its):
+            self._launch("q_up", "matmul", [its.heads, rows, its.plain_size, its.kv_rank], layers)
+            self._attend(its.heads, its.cached_per_key, is_paged=True, kv_heads=1, v_size=its.kv_rank)
+            self._launch("v_up", "matmul", [its.heads, rows, its.kv_rank, its.v_size], layers)
+        else:
+            keys = self._requests.batch * self._requests.context
+            width = its.heads * (its.plain_size + its.v_size)
+            self._quantise("kv_a", keys, its.kv_rank, layers)
+            self._project("kv_b_proj", [keys, its.kv_rank, width], layers)
+            self._attend(its.heads, head_size, is_paged=False, v_size=its.v_size)
+        self._project_out(its.heads * its.v_size)
+
+    def _folds(self, its: LatentAttention) -> bool:
+        """Projecting the few queries into the cache's space can be less work than projecting every
+        key out of it, although attention then has wider heads."""
+        tokens, context = self._requests.tokens, self._requests.context
+        projected = its.plain_size + its.v_size
+        saved = (context - tokens) * its.kv_rank * projected
+        return tokens == 1 or saved > tokens * context * (2 * its.kv_rank - projected)
+
+    def _feed_forward(self, prefix: str, width: int, count: int) -> None:
+        self._gated(prefix, [self._rows], width, count, bias=self._model.has_mlp_bias)
+
+    def _gated(self, prefix: str, leading: list[int], width: int, count: int, **params: Any) -> None:
+        rows, hidden = leading[-1], self._model.hidden_size
+        self._project(f"{prefix}gate_up_proj", [*leading, hidden, 2 * width], count, **params)
+        self._launch(f"{prefix}swiglu", "swiglu", [rows, 2 * width], count)
+        self._quantise(f"{prefix}swiglu", rows, width, count)
+        self._project(f"{prefix}down_proj", [*leading, width, hidden], count, **params)
+
+    def _experts(self, its: Experts) -> None:
+        rows, hidden = self._rows, self._model.hidden_size
+        self._launch("router", "matmul", [rows, hidden, its.count], its.layers, b_trans=True)
+        # One token's experts all differ. Those of several tokens sometimes coincide.
+        sizes = "even" if rows == 1 else "random"
+        leading = [its.count, rows * its.per_token]
+        self._gated("experts_", leading, its.width, its.layers, group_sizes=sizes)
+        if its.shared_width:
+            self._feed_forward("shared_", its.shared_width, its.layers)
+            self._launch("shared_add", "add", [rows, hidden], its.layers)
