@@ -1,9 +1,9 @@
 """One card's share of a language model: the sizes of its layers, read from its `config.json`."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from farm.base.errors import InputError, unknown_word
+from farm.base.errors import unknown_word
 from farm.device_sim.scalars import ceil_div
 from farm.jobs.workloads.config_file import ConfigFile
 
@@ -169,7 +169,10 @@ class _Reader:
             shared_width = width * size("n_shared_experts", least=0)
         elif self.family.endswith("_moe"):
             count = size("num_experts", "num_local_experts")
-            width, step = self.share("moe_intermediate_size"), size("decoder_sparse_step", default=1)
+            width, step = (
+                self.share("moe_intermediate_size"),
+                size("decoder_sparse_step", default=1),
+            )
             sparse = range(step - 1, layers, step)
             dense = sum(layer in sparse for layer in config.layer_numbers("mlp_only_layers"))
             sparse_layers, has_shared = len(sparse) - dense, self.family == "qwen2_moe"
@@ -178,7 +181,9 @@ class _Reader:
             return None
         per_token = size("num_experts_per_tok")
         if per_token > count:
-            raise config.error("num_experts_per_tok", f"{per_token} is more than the {count} experts")
+            raise config.error(
+                "num_experts_per_tok", f"{per_token} is more than the {count} experts"
+            )
         return Experts(sparse_layers, count, per_token, width, shared_width)
 
 

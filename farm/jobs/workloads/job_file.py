@@ -48,7 +48,7 @@ def workload_of(
         f"name: {_flow(name)}",
         f"devices: {_flow([device])}",
         "search: guided",
-        "verify: none  # a number N checks each problem's fastest until N pass, which can take long",
+        "verify: none  # 1 would check each winner, which takes long for large shapes",
     ]
     for key, texts in (("left_out", tuple(left_out)), ("notes", notes)):
         lines += [f"{key}:", *(f"  - {_flow(text)}" for text in texts)] if texts else []

@@ -1,7 +1,7 @@
 """The launches of one step of a language model on one card, in the order of a layer."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import prod
 from typing import Any
 
@@ -47,7 +47,9 @@ class Step:
         if model.experts:
             self._experts(model.experts)
         # Only each request's last token is sampled.
-        self._launch("lm_head", "matmul", [requests.batch, hidden, model.vocabulary], 1, b_trans=True)
+        self._launch(
+            "lm_head", "matmul", [requests.batch, hidden, model.vocabulary], 1, b_trans=True
+        )
 
     @property
     def launches(self) -> list[Launches]:
@@ -131,7 +133,9 @@ class Step:
         self._launch("rope", "rope", [rows, its.heads + 1, its.rope_size], layers)
         if self._folds(its):
             self._launch("q_up", "matmul", [its.heads, rows, its.plain_size, its.kv_rank], layers)
-            self._attend(its.heads, its.cached_per_key, is_paged=True, kv_heads=1, v_size=its.kv_rank)
+            self._attend(
+                its.heads, its.cached_per_key, is_paged=True, kv_heads=1, v_size=its.kv_rank
+            )
             self._launch("v_up", "matmul", [its.heads, rows, its.kv_rank, its.v_size], layers)
         else:
             keys = self._requests.batch * self._requests.context
@@ -152,7 +156,9 @@ class Step:
     def _feed_forward(self, prefix: str, width: int, count: int) -> None:
         self._gated(prefix, [self._rows], width, count, bias=self._model.has_mlp_bias)
 
-    def _gated(self, prefix: str, leading: list[int], width: int, count: int, **params: Any) -> None:
+    def _gated(
+        self, prefix: str, leading: list[int], width: int, count: int, **params: Any
+    ) -> None:
         rows, hidden = leading[-1], self._model.hidden_size
         self._project(f"{prefix}gate_up_proj", [*leading, hidden, 2 * width], count, **params)
         self._launch(f"{prefix}swiglu", "swiglu", [rows, 2 * width], count)

@@ -9,7 +9,7 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
-from farm.base.errors import FarmError, InputError
+from farm.base.errors import InputError
 from farm.base.output import checked_output
 from farm.base.text import printable
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from farm.base.errors import FarmError, InputError
+from farm.base.output import write
 from farm.device_sim import load_profile
 from farm.report.charts.page import Page, output_path
-from farm.base.output import write
 from farm.report.charts.roofline_figure import add_roofline
 from farm.report.charts.roofs import Chart
 from farm.report.charts.run_charts import run_charts

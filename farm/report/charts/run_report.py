@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from farm.analysis.naming import Row, configuration
+from farm.base.output import write
 from farm.device_sim import Profile, load_profile
 from farm.report.charts.heat_maps import add_order_maps, add_pipe_maps, add_tile_maps
 from farm.report.charts.page import Page, output_path
-from farm.base.output import write
 from farm.report.charts.roofline_figure import add_roofline
 from farm.report.charts.run_charts import run_charts
 from farm.report.charts.trials import problem_name

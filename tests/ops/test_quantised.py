@@ -1,0 +1,150 @@
+"""Quantised and grouped matmuls: their references, their planted bugs and their traffic."""
+
+import numpy as np
+import pytest
+import torch
+
+from farm.base.errors import InputError
+from farm.device_sim import Builder
+from farm.ops import OPS, matmul_scaling
+from farm.ops.group_sizes import rows_of_groups
+from farm.ops.problem_data import as_tensor, made_data
+
+CUBE = [[32, 32], [64, 128], [64, 64]]
+SQUARE = [64, 256, 64]
+GROUPED = [4, 100, 128, 64]
+
+
+def by_hand(scheme, a, b, scales, group_size):
+    """One matrix product, with each weight taken from its byte by plain integer arithmetic."""
+    a, b = a.double().numpy(), b.double().numpy()
+    scales = [its.double().numpy() for its in scales]
+    if scheme == "w4a16":
+        unsigned = b % 256
+        nibbles = np.stack([unsigned % 16, unsigned // 16], -1).reshape(len(b), -1)
+        b = np.where(nibbles > 7, nibbles - 16, nibbles)
+        return a @ (b * np.repeat(scales[0], group_size, axis=0)[: len(b)])
+    if scheme == "w8a8":
+        return np.einsum("mk,kn,m,n->mn", a, b, *scales)
+    return a @ b * (scales[0] if scales else 1)
+
+
+def inputs_and_reference(name, shape, **params):
+    op = OPS[name]
+    case = op.case(shape, "float16", **params)
+    inputs = list(map(as_tensor, made_data(op, case, 0).inputs, op.inputs(case)))
+    return inputs, op.reference(case, *op.exact_inputs(inputs))[0].numpy()
+
+
+@pytest.mark.parametrize("scheme", ["w8a8", "w8a16", "w4a16"])
+def test_the_reference_agrees_with_plain_arithmetic(scheme):
+    (a, b, *scales), out = inputs_and_reference(
+        "quant_matmul", [5, 70, 6], scheme=scheme, group_size=32
+    )
+    assert b.dtype == torch.int8 and b.numel() == (210 if scheme == "w4a16" else 420)
+    np.testing.assert_allclose(out, by_hand(scheme, a, b, scales, 32), rtol=1e-9, atol=1e-12)
+
+
+@pytest.mark.parametrize("scheme", ["none", "w8a8", "w4a16"])
+def test_each_row_of_the_grouped_reference_uses_its_own_groups_weights(scheme):
+    (a, b, *scales, ends), out = inputs_and_reference(
+        "grouped_matmul", [3, 5, 40, 6], scheme=scheme, group_sizes="2 0 3", group_size=16
+    )
+    assert ends.tolist() == [2, 2, 5]
+    for row, group in enumerate([0, 0, 2, 2, 2]):
+        own = [its[row : row + 1] for its in scales[:-1]] + [its[group] for its in scales[-1:]]
+        expected = by_hand(scheme, a[row : row + 1], b[group], own, 16)
+        np.testing.assert_allclose(out[row], expected[0], rtol=1e-9, atol=1e-12)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("params", [{"scheme": "w8a8"}, {"scheme": "w8a16", "b_trans": True}])
+def test_a_scale_on_the_wrong_axis_fails(trial, monkeypatch, dtype, params):
+    """Each vector core takes a piece of 32 by 32, so the wrong axis is as long as the right one."""
+    shape, tile = [64, 32, 32], [[64, 64], [32, 32], [32, 32]]
+    if params["scheme"] == "w8a16":
+        shape, tile = [16, 32, 64], [[16, 16], [32, 32], [64, 64]]
+    assert trial("quant_matmul", shape, tile, dtype, **params).status == "passed"
+    monkeypatch.setattr(matmul_scaling, "_as_column", lambda vector: vector)
+    assert "values are wrong" in trial("quant_matmul", shape, tile, dtype, **params).reason
+
+
+def test_weights_that_take_their_neighbouring_groups_scale_fail(trial, monkeypatch):
+    asked = ("quant_matmul", SQUARE, CUBE, "bfloat16")
+    assert trial(*asked, scheme="w4a16", group_size=48).status == "passed"
+    real = matmul_scaling.WeightWidener._scale_groups
+
+    def one_late(self, k, depth):
+        return real(self, matmul_scaling.maximum(k - 1, 0), depth)
+
+    monkeypatch.setattr(matmul_scaling.WeightWidener, "_scale_groups", one_late)
+    assert "values are wrong" in trial(*asked, scheme="w4a16", group_size=48).reason
+
+
+def test_the_two_weights_of_a_byte_in_the_wrong_order_fail(judging):
+    judged = judging("quant_matmul", [8, 128, 16], "float16", scheme="w4a16")
+
+    def kernel(swapped):
+        def run(a, b, scale):
+            nibbles = [(b << 4) >> 4, b >> 4][:: -1 if swapped else 1]
+            return a.float() @ (torch.stack(nibbles, -1).flatten(-2) * scale.float())
+
+        return run
+
+    assert judged(kernel(swapped=False)).status == "passed"
+    assert judged(kernel(swapped=True)).status == "failed"
+
+
+@pytest.mark.parametrize("scheme", ["none", "w8a8", "w8a16"])
+def test_a_group_boundary_that_is_off_by_one_fails(trial, monkeypatch, scheme):
+    real = Builder.tensor
+
+    def tensor(builder, name, *arguments, contents=None, **keywords):
+        if name == "row_tiles":  # the third group begins at row 33
+            contents = contents + shift * (contents == 33)
+        return real(builder, name, *arguments, contents=contents, **keywords)
+
+    monkeypatch.setattr(Builder, "tensor", tensor)
+    asked = {"scheme": scheme, "group_sizes": "33 0 20 47"}
+    for shift, status in ((0, "passed"), (-1, "failed"), (1, "failed")):
+        assert trial("grouped_matmul", GROUPED, CUBE, "bfloat16", **asked).status == status, shift
+
+
+@pytest.mark.parametrize("scheme", ["none", "w8a8", "w4a16"])
+def test_experts_with_no_rows_cost_nothing(trial, scheme):
+    def run(sizes):
+        shape = [len(sizes.split()), 100, 512, 256]
+        asked = {"scheme": scheme, "group_sizes": sizes, "verify": False}
+        return trial("grouped_matmul", shape, CUBE, "float16", **asked)
+
+    dense, sparse = run("60 40"), run("0 0 60 0 0 0 40 0")
+    assert sparse.hbm_bytes == dense.hbm_bytes
+    assert sparse.runtime_us == pytest.approx(dense.runtime_us, rel=0.01)
+
+
+def test_one_large_group_is_shared_among_the_cores(trial):
+    def time_us(sizes):
+        asked = {"group_sizes": sizes, "verify": False}
+        tile = [[128, 128], [64, 256], [128, 128]]
+        return trial("grouped_matmul", [4, 5120, 1024, 128], tile, "float16", **asked).runtime_us
+
+    assert time_us("4736 128 128 128") < 1.1 * time_us("even")
+
+
+def test_named_group_sizes_cover_the_rows_and_never_change():
+    assert rows_of_groups("even", 4, 10) == (3, 3, 2, 2)
+    assert rows_of_groups("random", 4, 100) == (25, 27, 25, 23)
+    assert rows_of_groups("skewed", 4, 100) == (17, 12, 23, 48)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "message"),
+    [
+        ("50 50", "the shape has 4 groups, but group_sizes gives 2"),
+        ("1 2 3 4", "add up to 10 rows, but the shape's m is 100"),
+        ("50 -1 1 50", "is neither the rows of each group"),
+    ],
+)
+def test_group_sizes_that_do_not_suit_the_shape_are_refused(sizes, message):
+    with pytest.raises(InputError, match=message):
+        OPS["grouped_matmul"].case(GROUPED, group_sizes=sizes)
