@@ -10,7 +10,7 @@ from farm.base.text import printable, wrapped
 
 _WIDTH = 100
 # YAML reads these as text, unless they are one of its few words.
-_PLAIN = re.compile(r"(?!(true|false|null)$)[a-z][\w.-]*", re.ASCII | re.IGNORECASE)
+_PLAIN = re.compile(r"(?!(true|false|null)$)[a-z]([\w .()-]*[\w.)])?", re.ASCII | re.IGNORECASE)
 
 
 @dataclass(frozen=True)
