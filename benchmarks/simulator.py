@@ -23,6 +23,18 @@ from farm.ops import OPS
 CHIP = load_profile("ascend910b3")
 DEVICE = SimulatedDevice(CHIP)
 ROUNDS = 15
+# The vector ops of a 4096-token prefill, in the largest models that are served.
+PREFILL_OPS = (
+    ("add_rms_norm", [4096, 7168]),
+    ("dynamic_quant", [4096, 7168]),
+    ("swiglu", [4096, 12800]),
+    ("swiglu", [32768, 256]),
+    ("rope", [4096, 18, 128]),
+    ("rope", [4096, 9, 64]),
+    ("sub", [4096, 7168]),
+    ("div", [4096, 7168]),
+    ("exp", [4096, 7168]),
+)
 
 
 def ratio(work: Callable[[], object], yardstick: Callable[[], object]) -> tuple[float, float]:
@@ -58,6 +70,11 @@ def main() -> int:
     gemm([[32, 32]] * 3)
     peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     met.append(report("peak memory after the same with 32³ tiles", peak_mb, 500, " MB"))
+    for name, shape in PREFILL_OPS:
+        tile = OPS[name].auto_tiles(OPS[name].case(shape, "bfloat16"), CHIP)[0]
+        timed = partial(trial, bench, name, shape, "bfloat16", tile, verify=False)
+        ms, times = ratio(timed, lambda: square @ square)
+        met.append(report(f"build and time {name} {shape}, {ms:.1f} ms", times, 1, "×"))
 
     import torch  # only now: timing does without it, and it would count as memory
 

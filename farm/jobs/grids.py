@@ -31,6 +31,11 @@ class Grid:
     def corners(self) -> Iterator[tuple[int, ...]]:
         return product(*({min(values), max(values)} for values in self.values.values()))
 
+    def probes(self) -> Iterator[tuple[int, ...]]:
+        """The few points that an op checks: the corners, and odd sizes, which it cannot halve."""
+        yield from self.corners()
+        yield tuple(next((n for n in its if n % 2), its[0]) for its in self.values.values())
+
     def points(self) -> Iterator[tuple[int, ...]]:
         return product(*self.values.values())
 

@@ -171,10 +171,10 @@ def _settings(
     combinations: list[dict[str, Any]],
     with_defaults: bool,
 ) -> tuple[Setting, ...]:
-    """The distinct settings, each checked by the op with each shape, or a grid's corners."""
+    """The distinct settings, each checked by the op with each shape, or a grid's probes."""
     op, params = kernel.op, kernel.params
     if isinstance(shapes, Grid):
-        shapes = dict.fromkeys(shapes.corners(), (*keys, "shapes"))
+        shapes = dict.fromkeys(shapes.probes(), (*keys, "shapes"))
     if len(shapes) * len(dtypes) * len(combinations) > MAX_CHECKS:
         raise file.error(
             (*keys, "shapes"),

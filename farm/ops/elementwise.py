@@ -14,7 +14,7 @@ from farm.device_sim.views import Buffer
 from farm.ops.case import Case, Operand, Shape, Tolerance
 from farm.ops.params import COMMON_GIVENS, LAYOUT, by_name
 from farm.ops.tile_forms import Tile
-from farm.ops.vector_op import VectorOp
+from farm.ops.vector_op import FLOATS, VectorOp
 from farm.ops.vector_tiling import Grid, Size, VectorKernel, cores_for, is_widened
 
 if TYPE_CHECKING:
@@ -56,8 +56,9 @@ class Elementwise(VectorOp):
         steps: int = 1,
         atol: float = 0.0,
         rtol: float = 0.0,
+        dtypes: tuple[str, ...] = FLOATS,
     ) -> None:
-        self.name, self.summary = name, summary
+        self.name, self.summary, self.dtypes = name, summary, dtypes
         self.kernels = {"tiled": ElementwiseKernel(self, "tiled", self._tiled)}
         self._input_names, self._compute, self._reference = input_names, compute, reference
         self._steps, self._atol, self._rtol = steps, atol, rtol

@@ -37,7 +37,6 @@ class _OnHalves(Elementwise):
             )
 
     def tiled_shape(self, case: Case) -> Shape:
-        self.validate(case)  # a job checks only the corners of a grid of shapes
         return _halved(case.shape)
 
 

@@ -75,7 +75,14 @@ OPS = (
     Binary("sub", "out = a - b", "ab", _instruction("sub"), lambda a, b: a - b),
     Binary("mul", "out = a * b", "ab", _instruction("mul"), lambda a, b: a * b),
     Binary("div", "out = a / b", "ab", _instruction("div"), lambda a, b: a / b),
-    Binary("maximum", "out = max(a, b)", "ab", _instruction("max"), lambda a, b: a.maximum(b)),
+    Binary(
+        "maximum",
+        "out = max(a, b)",
+        "ab",
+        _instruction("max"),
+        lambda a, b: a.maximum(b),
+        dtypes=(*FLOATS, "int8", "int32", "int64"),
+    ),
     Elementwise("relu", "out = max(x, 0)", "x", _instruction("relu"), lambda x: x.relu()),
     Elementwise(
         "exp",

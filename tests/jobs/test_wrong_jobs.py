@@ -4,6 +4,7 @@ from farm.base.errors import InputError
 
 GOOD = {"op": "softmax", "shapes": "[[8, 256]]", "tiles": "[[8, 256]]"}
 CUBE = {"op": "matmul", "shapes": "[64, 64, 64]", "tiles": "{m0: 16, k0: 16, n0: 16}"}
+ADD, SWIGLU = GOOD | {"op": "add"}, GOOD | {"op": "swiglu"}
 MANY = "{from: 1, to: 4000}"
 
 WRONG_SWEEPS = [
@@ -42,6 +43,10 @@ WRONG_SWEEPS = [
     (GOOD, "params", "{bufers: 2}", "did you mean 'buffers'"),
     (GOOD, "params", "{cache: [cold, wram]}", "did you mean 'warm'"),
     (GOOD, "params", "{buffers: []}", "is empty"),
+    (ADD, "params", "{b_shape: [8, 1]}", 'For one shape write "8x1"'),
+    (ADD, "params", "{b_shape: 8x}", "positive sizes such as 256 or 4096x1"),
+    (SWIGLU, "shapes", "{i: 8, j: [14, 15, 16]}", "must be even, but in [8, 15] it is 15"),
+    (ADD | {"params": "{b_shape: 256}"}, "shapes", "[[256, 8]]", "does not broadcast to [256, 8]"),
     (GOOD, "sample", "0", "got 0"),
     (GOOD, "count", "0", "whole number from 1 to 1000000000, got 0"),
     (GOOD, "count", "2.5", "got 2.5"),

@@ -31,12 +31,15 @@ def judging():
     def for_problem(op_name, shape, dtype, *, seed=0, **params):
         op = OPS[op_name]
         case = op.case(shape, dtype, **params)
-        data, (out,) = made_data(op, case, seed), op.outputs(case)
+        data, outputs = made_data(op, case, seed), op.outputs(case)
 
         def judged(kernel, rtol=None, atol=None):
             result = kernel(*map(as_tensor, data.inputs, op.inputs(case)))
-            stored = result.to(getattr(torch, out.dtype)).reshape(out.shape).contiguous()
-            return data.judge(Outcome(status="unchecked"), [as_array(stored)], rtol, atol)
+            stored = [
+                as_array(its.to(getattr(torch, out.dtype)).reshape(out.shape).contiguous())
+                for its, out in zip(result if len(outputs) > 1 else [result], outputs, strict=True)
+            ]
+            return data.judge(Outcome(status="unchecked"), stored, rtol, atol)
 
         return judged
 

@@ -88,6 +88,10 @@ def test_an_all_zero_softmax_of_long_rows_fails(trial, dtype, order):
         ("rms_norm", [4, 4096], [1, 1024], {}, "rsqrt"),
         ("reduce_sum", [4, 70001], [1, 4096], {}, "add"),  # only the first piece
         ("gelu", [1000], [512], {}, "erf"),
+        ("swiglu", [4, 600], [2, 128], {}, "neg"),
+        ("rope", [5, 3, 64], [2, 3, 32], {}, "sub"),  # one half is not turned
+        ("add_rms_norm", [4, 4096], [1, 4096], {}, "add"),  # no residual
+        ("dynamic_quant", [4, 4096], [1, 1024], {}, "abs"),
     ],
 )
 def test_a_dropped_step_fails(trial, op, shape, tile, params, dropped, dtype):

@@ -41,7 +41,7 @@ def vector_trial(op, pick):
         params["layout"] = pick(["ij", "ji"])
     if "axis" in OPS[op].params:
         params["axis"] = pick(range(-rank, rank))
-    return shape, tile, pick(["int32"] if op == "fill" else FLOATS), params
+    return shape, tile, pick(OPS[op].dtypes), params
 
 
 def matmul_trial(op, pick):

@@ -1,0 +1,191 @@
+"""The vector ops of a serving layer: what they compute, and the mistakes that fail."""
+
+import numpy as np
+import pytest
+import torch
+
+from farm.device_sim import load_profile
+from farm.device_sim.hazards import check_hazards
+from farm.device_sim.values import run_program
+from farm.ops import OPS
+
+CHIP = load_profile("ascend910b3")
+FLOATS = ["float32", "float16", "bfloat16"]
+
+
+def program(op, shape, tile, dtype="float32", **params):
+    return OPS[op].build(OPS[op].case(shape, dtype, tile, **params), CHIP)
+
+
+@pytest.mark.parametrize(
+    ("op", "params", "inputs", "outputs"),
+    [
+        ("swiglu", {}, [[0, 50, 7, 3]], [[0, 150]]),
+        ("rope", {}, [[[[1, 2, 3, 4]]], [[[1, 0, 1, 0]]], [[[0, 1, 0, 1]]]], [[[[1, -4, 3, 2]]]]),
+        ("add_rms_norm", {}, [[1, 5], [2, -8], [10, 2]], [[10, -2], [3, -3]]),
+        ("dynamic_quant", {}, [[[-254, 5.2], [0, 0]]], [[[-127, 3], [0, 0]], [2, 0]]),
+        ("sub", {"b_shape": "2"}, [[[5, 6], [7, 8]], [[1, 2]]], [[[4, 4], [6, 6]]]),
+        ("div", {"b_shape": "2x1"}, [[[5, 6], [7, 8]], [[1], [2]]], [[[5, 6], [3.5, 4]]]),
+    ],
+)
+def test_results_worked_out_by_hand(op, params, inputs, outputs):
+    arrays = [np.array(values, "float32") for values in inputs]
+    results = run_program(program(op, arrays[0].shape, arrays[0].shape, **params), arrays)
+    for got, expected in zip(results, outputs, strict=True):
+        np.testing.assert_allclose(got, expected, rtol=1e-6, atol=1e-30)
+
+
+def swapped(x):
+    return x.roll(x.shape[-1] // 2, -1)
+
+
+def swiglu(x):
+    gate, up = x.chunk(2, -1)
+    return torch.nn.functional.silu(gate) * up
+
+
+def rope(x, cos, sin):
+    first, second = x.chunk(2, -1)
+    return x * cos + torch.cat([-second, first], -1) * sin
+
+
+def interleaved_rope(x, cos, sin):
+    return x * cos + torch.stack([-x[..., 1::2], x[..., ::2]], -1).flatten(-2) * sin
+
+
+def add_rms_norm(x, residual, gamma, counted=slice(None)):
+    total = x + residual
+    squares = total[:, counted].square().sum(-1, keepdim=True)
+    return total * (squares / x.shape[-1] + 1e-6).rsqrt() * gamma, total
+
+
+def quantised(x, peaks=lambda x: x.abs().amax(-1), rounded=torch.round, levels=127):
+    scale = peaks(x) / levels
+    return rounded(x / scale[:, None]).clamp(-128, 127), scale
+
+
+# For each problem: its op, shape and params, a right kernel, and faulty ones by their mistake.
+PROBLEMS = {
+    "swiglu": (
+        ("swiglu", [5, 66], {}),
+        swiglu,
+        {
+            "halves swapped": lambda x: swiglu(swapped(x)),
+            "pairs for halves": lambda x: swiglu(torch.cat([x[:, ::2], x[:, 1::2]], -1)),
+            "sigmoid for silu": lambda x: x[:, :33].sigmoid() * x[:, 33:],
+        },
+    ),
+    "rope": (
+        ("rope", [6, 6, 32], {}),
+        rope,
+        {
+            "turned backwards": lambda x, cos, sin: rope(x, cos, -sin),
+            "pairs for halves": interleaved_rope,
+            "the wrong half of sin": lambda x, cos, sin: rope(x, cos, swapped(sin)),
+            "angles by head": lambda x, *tables: rope(x, *(t.transpose(0, 1) for t in tables)),
+        },
+    ),
+    "add_rms_norm": (
+        ("add_rms_norm", [4, 4097], {}),
+        add_rms_norm,
+        {
+            "x for the sum": lambda x, r, gamma: (add_rms_norm(x, r, gamma)[0], x),
+            "added after the norm": lambda x, r, gamma: (add_rms_norm(x, 0, gamma)[0] + r, x + r),
+            "outputs swapped": lambda *inputs: add_rms_norm(*inputs)[::-1],
+            "the tail not counted": lambda *inputs: add_rms_norm(*inputs, counted=slice(-1)),
+        },
+    ),
+    "dynamic_quant": (
+        ("dynamic_quant", [65, 65], {}),
+        quantised,
+        {
+            "a scale for each column": lambda x: (quantised(x.T)[0].T, quantised(x.T)[1]),
+            "the sign kept": lambda x: quantised(x, peaks=lambda x: x.amax(-1)),
+            "the tail not seen": lambda x: quantised(x, peaks=lambda x: x[:, :-1].abs().amax(-1)),
+            "truncated": lambda x: quantised(x, rounded=torch.trunc),
+            "128 levels": lambda x: quantised(x, levels=128),
+        },
+    ),
+    "a row repeated": (
+        ("sub", [32, 32], {"b_shape": "32"}),
+        torch.sub,
+        {"as a column": lambda a, b: a - b.T, "operands swapped": lambda a, b: b - a},
+    ),
+    "a column repeated": (
+        ("div", [32, 32], {"b_shape": "32x1"}),
+        torch.div,
+        {"as a row": lambda a, b: a / b.T, "only its first value": lambda a, b: a / b[0]},
+    ),
+    "exp": (("exp", [1000], {}), torch.exp, {"base 2": torch.exp2}),
+}
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("problem", PROBLEMS)
+def test_each_mistake_fails_beside_a_right_kernel_that_passes(judging, problem, dtype):
+    (op, shape, params), right, mistakes = PROBLEMS[problem]
+    judged = judging(op, shape, dtype, **params)
+
+    def status(kernel):
+        return judged(lambda *inputs: kernel(*(x.float() for x in inputs))).status
+
+    assert status(right) == "passed"
+    assert [name for name, kernel in mistakes.items() if status(kernel) != "failed"] == []
+
+
+def test_a_quantised_value_may_round_either_way_only_at_a_half(judging):
+    judged = judging("dynamic_quant", [64, 256], "bfloat16")
+
+    def rounding_up_from(fraction):
+        return lambda x: quantised(x.double(), rounded=lambda q: (q + 1 - fraction).floor())
+
+    down, up = (judged(rounding_up_from(0.5 + shift)) for shift in (1e-9, -1e-9))
+    assert down.status == up.status == "passed"
+    assert judged(rounding_up_from(0.49)).status == "failed"
+
+
+@pytest.mark.parametrize("dispatch", ["static", "pypto", "blocks"])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize(
+    ("op", "shape", "tile", "params"),
+    [
+        ("swiglu", [9, 70], [2, 16], {}),
+        ("rope", [9, 3, 40], [2, 2, 16], {}),
+        ("add_rms_norm", [9, 70], [2, 70], {}),
+        ("add_rms_norm", [9, 70], [2, 32], {}),
+        ("dynamic_quant", [9, 70], [2, 70], {}),
+        ("dynamic_quant", [9, 70], [2, 32], {}),
+        ("mul", [9, 5, 13], [2, 5, 13], {"b_shape": "5x13"}),
+        ("mul", [9, 5, 13], [2, 5, 13], {"b_shape": "9x1x1"}),
+    ],
+)
+def test_the_kernels_have_no_hazards(op, shape, tile, params, dtype, dispatch):
+    assert not check_hazards(program(op, shape, tile, dtype, cores=2, dispatch=dispatch, **params))
+
+
+def test_a_core_loads_a_repeated_row_once_unless_its_tasks_are_scheduled(trial):
+    def row_loads(dispatch):
+        outcome = trial("add", [64, 256], [2, 256], b_shape="256", cores=4, dispatch=dispatch)
+        return (outcome.bytes - 2 * 64 * 256 * 4) / (256 * 4)
+
+    assert [row_loads(dispatch) for dispatch in ("static", "pypto", "blocks")] == [4, 32, 32]
+
+
+def test_short_rows_cost_what_a_flat_tensor_does_except_under_pypto(trial):
+    def slowdown(dispatch):
+        rows, flat = (
+            trial("relu", shape, tile, verify=False, dispatch=dispatch).runtime_us
+            for shape, tile in (([32, 256, 13, 13], [1, 32, 13, 13]), ([8192 * 169], [32 * 169]))
+        )
+        return rows / flat
+
+    assert slowdown("static") == pytest.approx(1, abs=0.03)
+    assert slowdown("pypto") > 1.3
+    assert trial("relu", [32, 256, 13, 13], [32 * 169]).rule == "tile_rank"
+
+
+def test_automatic_tiles_fit_with_their_rows_padded():
+    op = OPS["relu"]
+    tiles = op.auto_tiles(op.case([100_000, 3], "float32"), CHIP)
+    assert max(tiles)[0] * 32 * 2 <= CHIP.ub_bytes
+    assert op.tiled.refusal(op.case([100_000, 3], "float32", [8192, 3]), CHIP) is None
