@@ -1,6 +1,6 @@
 """The shapes and the tiles of a sweep, each given as a list or as a grid."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from math import prod
@@ -71,6 +71,22 @@ def read_shapes(file: YamlFile, keys: Keys, value: Any, op: Op) -> dict[int, Sha
     for place, shape in listed:
         by_rank.setdefault(len(shape), {}).setdefault(shape, place)
     return dict(by_rank)
+
+
+def split_shapes(shapes: Shapes, names: Sequence[str], by: Collection[str]) -> list[Shapes]:
+    """In parts, within each of which the axes `by` have one size. `names` are all the axes."""
+    if isinstance(shapes, Grid):
+        choices = [
+            [(size,) for size in sizes] if name in by else [sizes]
+            for name, sizes in shapes.values.items()
+        ]
+        parts = (dict(zip(shapes.values, its, strict=True)) for its in product(*choices))
+        return [Grid(values, shapes.source) for values in parts]
+    listed: dict[Shape, dict[Shape, Keys]] = {}
+    for shape, place in shapes.items():
+        key = tuple(size for name, size in zip(names, shape, strict=False) if name in by)
+        listed.setdefault(key, {})[shape] = place
+    return list(listed.values())
 
 
 def read_tiles(file: YamlFile, keys: Keys, value: Any, form: TileForm) -> Tiles | None:

@@ -26,10 +26,10 @@ def read_settings(
     keys: Keys,
     model: SweepModel,
     kernel: Kernel,
-    by_rank: Mapping[int, Shapes],
+    shapes: Shapes,
     with_defaults: bool,
-) -> dict[int, tuple[Setting, ...]]:
-    """By rank. `with_defaults` gives each problem a setting in which nothing is chosen."""
+) -> tuple[Setting, ...]:
+    """`with_defaults` gives each problem a setting in which nothing is chosen."""
     asked = kernel.op.default_dtype if model.dtypes is None else model.dtypes
     dtypes = distinct(file, (*keys, "dtypes"), asked, partial(_dtype, kernel))
     is_guided = model.search == "guided"
@@ -43,10 +43,7 @@ def read_settings(
     if kernel.slots and not is_guided:
         slots = _slot_values(file, keys, model, kernel, len(dtypes) * len(combinations))
         combinations = [combination | its for combination in combinations for its in slots]
-    return {
-        rank: _settings(file, keys, kernel, shapes, dtypes, combinations, with_defaults)
-        for rank, shapes in by_rank.items()
-    }
+    return _settings(file, keys, kernel, shapes, dtypes, combinations, with_defaults)
 
 
 def read_choices(

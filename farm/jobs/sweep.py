@@ -10,7 +10,7 @@ from farm.base.yaml_file import Keys, YamlFile
 from farm.devices.device import Device
 from farm.devices.simulated import built_in_device
 from farm.jobs.block import Block, Guidance
-from farm.jobs.grids import read_shapes, read_tiles
+from farm.jobs.grids import read_shapes, read_tiles, split_shapes
 from farm.jobs.model import SweepModel
 from farm.jobs.settings import param_values, read_choices, read_settings
 from farm.jobs.user_kernels import UserKernels, check_users_kernels, is_reference
@@ -138,7 +138,15 @@ def _blocks(
     by_rank = read_shapes(file, (*keys, "shapes"), model.shapes, like.op)
     has_untiled = like.takes_tile and not all(its.takes_tile for its in kernels.values())
     runs_once = like.runs_as_written or has_untiled
-    settings = read_settings(file, keys, model, like, by_rank, with_defaults=runs_once)
+    # A block's shapes share their settings, so they must agree on the sizes that a param refers to.
+    axes = {
+        p.shape_axis for name, p in like.params.items() if p.shape_axis and name in model.params
+    }
+    parts = [
+        (rank, part, read_settings(file, keys, model, like, part, runs_once))
+        for rank, shapes in by_rank.items()
+        for part in (split_shapes(shapes, like.op.shape_axes(rank), axes) if axes else [shapes])
+    ]
     asked = "auto" if model.tiles is None else model.tiles
     tiles = read_tiles(file, (*keys, "tiles"), asked, like.tile_form)
     # A slot may well be the setter that a tile would replace, so a sweep of slots frees no tile.
@@ -150,7 +158,7 @@ def _blocks(
         valid = {"".join(its): 0 for rank in by_rank for its in permutations(like.loop_axes(rank))}
         parse = partial(choose, "loop order", valid)
         orders = distinct(file, (*keys, "loop_orders"), model.loop_orders, parse)
-    for rank, shapes in by_rank.items():
+    for rank, shapes, settings in parts:
         natural = like.loop_axes(rank)
         its_orders = tuple(its for its in orders if set(its) == set(natural)) or (natural,)
         guidance = None
@@ -166,7 +174,7 @@ def _blocks(
             like=like,
             rank=rank,
             shapes=shapes,
-            settings=settings[rank],
+            settings=settings,
             tiles=tiles,
             loop_orders=its_orders,
             where=model.where,

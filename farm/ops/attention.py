@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from itertools import product
 from math import prod, sqrt
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -51,6 +51,7 @@ class Attention(Op):
             whole_number(1, 1 << 20, "all"),
             "heads of K and V, each shared by a group of query heads; it divides heads",
             of_problem=True,
+            shape_axis="heads",
         ),
         Param(
             "page_size",
@@ -65,6 +66,7 @@ class Attention(Op):
             whole_number(1, 1 << 20, "same"),
             "the head size of V and of the output; same: that of Q and K",
             of_problem=True,
+            shape_axis="head_size",
         ),
     )
 
@@ -91,6 +93,11 @@ class Attention(Op):
                 f"page_size {sizes.page_size} cuts {list(case.shape)} into {pages:,} pages; "
                 f"the limit is {_MOST_PAGES:,}, so use larger pages"
             )
+
+    def canonical_params(self, case: Case) -> dict[str, Any]:
+        sizes, params = Sizes.of(case), super().canonical_params(case)
+        params |= {"kv_heads": "all"} if sizes.group == 1 else {}
+        return params | ({"v_size": "same"} if sizes.v_size == sizes.head_size else {})
 
     def inputs(self, case: Case) -> list[Operand]:
         sizes = Sizes.of(case)

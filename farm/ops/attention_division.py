@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from farm.device_sim import Builder, RuleViolation, clipped, isa, rules
+from farm.device_sim import Builder, RuleViolation, View, clipped, isa, minimum, rules
 from farm.device_sim.scalars import Int, ceil_div
 from farm.ops.attention_sizes import Sizes
 from farm.ops.case import Case
@@ -19,8 +19,14 @@ class Task:
     query: Int  # of its first row
     rows: Int
     split: Int
+    head_tile: Int  # among those of its group
     first_key_tile: Int
     steps: Int  # its tiles of keys, which may be none
+
+    def rows_of(self, tensor: View, skipped: Int, count: Int) -> View:
+        """Of Q or the output, in which one head's rows follow another's."""
+        first = tensor.window((self.batch, self.head, self.query + skipped, 0), ())
+        return tensor.restride((count, tensor.shape[-1]), tensor.strides[-2:], first.offset)
 
 
 class Division:
@@ -64,9 +70,14 @@ class Division:
             key_tiles = ceil_div(seen, self.keys)
             first, stop = (key_tiles * its // self.splits for its in (split, split + 1))
             head = kv_head * sizes.group + member
-            yield Task(batch, kv_head, head, query, rows, split, first, stop - first)
+            yield Task(batch, kv_head, head, query, rows, split, head_tile, first, stop - first)
 
     def key_range(self, task: Task, step: Int) -> tuple[Int, Int]:
         """The first key of one of a task's steps, and how many it has."""
+        if self._query_tiles == 1 and (readers := self._head_tiles) > 1:
+            # Cores that read the same keys in step would all wait for HBM. Out of step, each
+            # fetches its own share of the tiles, and finds the rest in L2.
+            done = step - step % readers
+            step = done + (step + task.head_tile) % minimum(readers, task.steps - done)
         first = (task.first_key_tile + step) * self.keys
         return first, clipped(first, self.keys, self.sizes.keys)

@@ -13,6 +13,7 @@ from farm.search.space import Forecast, row_hashes
 # For each score, the vector unit does about as much work as this many additions.
 _STEPS_PER_SCORE = 10
 _VECTOR_INSTRUCTIONS = 24  # in a step
+_BAND_INSTRUCTIONS = 4  # for each further band of a product
 
 
 def forecast(case: Case, chip: Profile, each: Configurations) -> Forecast:
@@ -35,7 +36,9 @@ def forecast(case: Case, chip: Profile, each: Configurations) -> Forecast:
     widths = sizes.head_size + sizes.v_size
     key_bytes, height = widths * element_bytes, padded(rows, isa.FRACTAL_ROWS)
     share, slots = parts(rows, HALVES), slots_asked(each)
-    ub_room = chip.ub_bytes - share * sizes.v_size * (8 + element_bytes)
+    band = np.minimum(share, each.column("product_rows", lambda n: np.inf if n == "all" else n))
+    band_bytes = 4 * (1 + (band < share)) + element_bytes
+    ub_room = chip.ub_bytes - sizes.v_size * (4 * share + band_bytes * band)
     ub_slots = ub_room // (share * keys * (4 + element_bytes))
     l1_room = chip.l1_bytes - height * sizes.head_size * element_bytes
     l1_slots = l1_room // (keys * (key_bytes + height * element_bytes))
@@ -58,9 +61,10 @@ def forecast(case: Case, chip: Profile, each: Configurations) -> Forecast:
     vector = 4 * share * (_STEPS_PER_SCORE * step_keys + 3 * sizes.v_size) / chip.repeat_bytes
     vector += _VECTOR_INSTRUCTIONS * chip.vector_start_cycles
     vector_load = 4 * share * (step_keys + sizes.v_size) / chip.ub_load_bytes_per_cycle
+    vector += (parts(share, band) - 1) * _BAND_INSTRUCTIONS * chip.vector_start_cycles
     # With one slot, a tile cannot be filled while the last is in use.
-    load += (np.where(slots, slots, l1_slots) < 2) * to_l0 / 2
-    vector += (np.where(slots, slots, ub_slots) < 2) * vector_load
+    load += (np.where(slots, slots, l1_slots) < 2) * to_l0 / 8
+    vector += (np.where(slots, slots, ub_slots) < 2) * vector_load / 2
     # Scores go to the vector cores and come back as weights. Two steps are on that trip at a time.
     signal = chip.cross_core_cycles + chip.hit_latency_cycles + chip.store_latency_cycles
     trip = 2 * signal + to_l0 / 2 + store + vector_load + vector
@@ -83,5 +87,5 @@ def forecast(case: Case, chip: Profile, each: Configurations) -> Forecast:
     return Forecast(
         launch_us + least / chip.clock_mhz,
         np.where(fits, launch_us + cycles / chip.clock_mhz, np.inf),
-        row_hashes([rows, keys, splits, asked > chip.cube_cores, cores, slots, order]),
+        row_hashes([rows, keys, splits, band, asked > chip.cube_cores, cores, slots, order]),
     )

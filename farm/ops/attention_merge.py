@@ -13,6 +13,7 @@ _UB_SHARES = 5
 class Partials:
     """For each split and row of the output, the state of its online softmax at the split's end."""
 
+    shape: tuple[int, int, int]  # splits, rows, and V's head size
     maxima: View
     sums: View
     totals: View  # not yet divided by the sums
@@ -20,6 +21,7 @@ class Partials:
     @classmethod
     def declare(cls, builder: Builder, splits: int, rows: int, v_size: int) -> "Partials":
         return cls(
+            (splits, rows, v_size),
             builder.tensor("partial_maxima", (splits, rows), "float32"),
             builder.tensor("partial_sums", (splits, rows), "float32"),
             builder.tensor("partial_totals", (splits, rows, v_size), "float32"),
@@ -35,7 +37,7 @@ class Partials:
 
 def merge_splits(builder: Builder, partials: Partials, out: View, most_cores: int) -> None:
     """Each split was scaled by its own maximum, so all are first brought to the greatest."""
-    splits, all_rows, v_size = (int(size) for size in partials.totals.shape)  # type: ignore[arg-type]
+    splits, all_rows, v_size = partials.shape
     out = out.restride((all_rows, v_size), (v_size, 1), 0)
     row_bytes = TileSpec("row", (splits, v_size), "float32").slot_bytes("ub")
     fitting = max(1, builder.profile.ub_bytes // _UB_SHARES // row_bytes)

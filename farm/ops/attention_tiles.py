@@ -48,6 +48,12 @@ class AttentionKernel(TiledKernel):
     choices = by_name(
         *COMMON_CHOICES,
         Param("kv_splits", 1, whole_number(1, 4096), "cores that share one query's keys"),
+        Param(
+            "product_rows",
+            "all",
+            whole_number(1, 4096, "all"),
+            "rows of weights @ v that UB holds at a time; fewer leave room for a taller tile",
+        ),
     )
 
     def loop_axes(self, rank: int) -> str:
@@ -68,7 +74,9 @@ class AttentionKernel(TiledKernel):
     def free_values(self, name: str, chip: Profile) -> Sequence[Any]:
         if name == "kv_splits":  # a divisor of the cores gives each the same number of tasks
             cores = chip.cube_cores
-            return sorted({1, 2, 3, 4, 8, *(n for n in range(1, cores + 1) if cores % n == 0)})
+            return sorted({*range(1, 9), *(n for n in range(1, cores + 1) if cores % n == 0)})
+        if name == "product_rows":
+            return ("all", 2, 8)
         return super().free_values(name, chip)
 
     def forecaster(self, case: Case, chip: Profile) -> Callable[[Configurations], Forecast]:

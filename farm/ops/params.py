@@ -17,6 +17,7 @@ class Param:
     help: str
     of_problem: bool = False  # given to the user, not chosen: trials that differ are not ranked
     is_sizes: bool = False  # one value is several sizes, which are easily mistyped as a list
+    shape_axis: str | None = None  # this size of a shape decides if a value is valid or the default
 
 
 def one_of(*words: str) -> Callable[[Any], str]:

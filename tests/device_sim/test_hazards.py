@@ -18,6 +18,12 @@ CUBE = [[32, 64], [32, 64, 32], [32, 64]]
         ("layer_norm", [9, 300], [2, 64], {"cores": 2}),
         ("attention", [1, 3, 70, 150, 40], [32, 32], {"causal": True, "cores": 2}),
         ("attention", [1, 3, 70, 150, 40], [32, 48], {"buffers": 1, "cores": 1}),
+        (
+            "attention",
+            [2, 6, 3, 150, 40],
+            [9, 32],
+            {"causal": True, "kv_heads": 1, "page_size": 24, "kv_splits": 2, "product_rows": 2},
+        ),
         ("matmul", [2, 100, 200, 90], CUBE, {"b_trans": True, "cores": 3}),
         ("matmul", [100, 200, 90], CUBE, {"loop_order": "kmn", "split_k": 2, "buffers": 1}),
         ("matmul", [100, 200, 90], CUBE, {"loop_order": "nkm"}),

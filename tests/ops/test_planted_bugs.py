@@ -1,9 +1,11 @@
 """Faulty kernels fail, next to twins that pass. A fault is planted by editing builder calls."""
 
 import copy
+from dataclasses import replace
 
 import pytest
 
+from farm.device_sim.scalars import is_constant
 from farm.ops import OPS
 
 CUBE = [[64, 64], [64, 128], [64, 64]]
@@ -101,6 +103,64 @@ def test_a_dropped_step_fails(trial, op, shape, tile, params, dropped, dtype):
 
     assert trial(op, shape, tile, dtype, **params).status == "passed"
     assert trial(planted(op, vector=without), shape, tile, dtype, **params).status == "failed"
+
+
+def _table_ignored(read, table, index):
+    return index[0] * table.shape[1] + index[1]
+
+
+def _first_requests_pages(read, table, index):
+    return read(table, (0, index[1]))
+
+
+def _one_wrong_page(read, table, index):
+    return read(table, (index[0], index[1] - (index[1] == 5)))
+
+
+def _one_kv_head_for_all(copy, to, source):
+    if source.memory == "gm" and source.tensor in (1, 2):  # K and V
+        head = source.offset // (PAGE * source.shape[1]) % 2
+        source = replace(source, offset=source.offset - head * PAGE * source.shape[1])
+    copy(to, source)
+
+
+def _splits_not_rescaled(vector, function, to, *sources):
+    is_merging = function == "exp" and is_constant(to.shape[0], SPLITS)
+    return vector("copy", to, 1.0) if is_merging else vector(function, to, *sources)
+
+
+def _last_split_dropped(reduce, function, to, source, axis):
+    kept = (SPLITS - 1, *source.shape[1:]) if axis == 0 else source.shape
+    reduce(function, to, replace(source, shape=kept), axis)
+
+
+def _rows_masked_as_one_head(vector, function, to, *sources):
+    if function != "mod":
+        vector(function, to, *sources)
+
+
+PAGE, SPLITS = 48, 3
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+@pytest.mark.parametrize(
+    ("method", "fault"),
+    [
+        ("read", _table_ignored),
+        ("read", _first_requests_pages),
+        ("read", _one_wrong_page),
+        ("copy", _one_kv_head_for_all),
+        ("vector", _splits_not_rescaled),
+        ("reduce", _last_split_dropped),
+        ("vector", _rows_masked_as_one_head),
+    ],
+)
+def test_a_fault_in_paged_grouped_split_attention_fails(trial, method, fault, dtype):
+    asked = ([2, 8, 4, 500, 32], [16, 64], dtype)
+    params = {"kv_heads": 2, "page_size": PAGE, "kv_splits": SPLITS, "causal": True}
+    assert trial("attention", *asked, **params).status == "passed"
+    outcome = trial(planted("attention", **{method: fault}), *asked, **params)
+    assert outcome.status == "failed" and "values are wrong" in outcome.reason
 
 
 def test_a_sweep_can_set_its_own_tolerances(trial):

@@ -86,6 +86,7 @@ def attention_trial(op, pick):
     params = common_params(pick) | {"causal": causal, "loop_order": pick(["hq", "qh"])}
     params |= {"kv_heads": kv_heads, "page_size": pick([0, 0, 7, 16, 32, 256])}
     params |= {"v_size": pick(["same", "same", 5, 96]), "kv_splits": pick([1, 1, 2, 7])}
+    params["product_rows"] = pick(["all", "all", 1, 3])
     return shape, [pick([1, 7, 16, 64]), pick([16, 48, 128])], pick(FLOATS), params
 
 
@@ -147,6 +148,8 @@ def test_traffic_that_l2_cannot_absorb_goes_at_hbm_speed(trial, cache):
         ("layer_norm", [5, 70001], {}),
         ("transpose", [3, 1000, 777], {}),
         ("attention", [1, 4, 1, 4096, 128], {"causal": True}),
+        ("attention", [2, 128, 1, 999, 576], {"kv_heads": 1, "v_size": 512, "page_size": 16}),
+        ("attention", [1, 8, 300, 300, 192], {"kv_heads": 2, "v_size": 128, "causal": True}),
         ("matmul", [1, 1, 1], {}),
         ("matmul", [2, 1000, 1531, 577], {"a_trans": True, "buffers": 3}),
     ],

@@ -34,7 +34,8 @@ def random_sweep(op, chance):
         params = {name: value for name, value in params.items() if name in OPS[op].params}
     elif op == "attention":
         shape = [1, chance.choice([2, 24]), *sorted(shape), chance.choice([64, 128])]
-        params["causal"] = chance.random() < 0.5
+        params |= {"causal": chance.random() < 0.5, "kv_heads": chance.choice(["all", 1, 2])}
+        params |= {"page_size": chance.choice([0, 16, 128]), "v_size": chance.choice(["same", 512])}
     return {"op": op, "shapes": [shape], "dtypes": chance.choice(dtypes), "params": params}
 
 

@@ -1,0 +1,135 @@
+"""Attention with grouped heads, pages, its own V size and split keys."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+
+from farm.base.errors import InputError
+from farm.base.yaml_file import parse_yaml
+from farm.device_sim import load_profile
+from farm.jobs.job import job_of
+from farm.ops import OPS
+from farm.ops.problem_data import as_tensor, made_data
+
+ATTENTION, CHIP = OPS["attention"], load_profile("ascend910b3")
+LATENT = {"kv_heads": 1, "v_size": 512, "page_size": 128}
+
+
+def job(shapes, params, **keys):
+    sweep = {"op": "attention", "shapes": shapes, "params": params, "tiles": [[16, 16]]}
+    return job_of(parse_yaml(Path("job.yaml"), json.dumps({**keys, "sweeps": [sweep]})))
+
+
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize(("kv_heads", "page_size"), [(6, 0), (2, 0), (2, 8), (1, 64)])
+def test_the_reference_agrees_with_torch(kv_heads, page_size, causal):
+    params = {"kv_heads": kv_heads, "page_size": page_size, "v_size": 12, "causal": causal}
+    case = ATTENTION.case([2, 6, 5, 21, 16], **params)
+    arrays = made_data(ATTENTION, case, 0).inputs
+    inputs = ATTENTION.exact_inputs(list(map(as_tensor, arrays, ATTENTION.inputs(case))))
+    q, *caches = inputs[:3]
+    if page_size:
+        table = inputs[3].long().tolist()
+        caches = [
+            torch.stack([torch.cat([cache[page] for page in pages], 1)[:, :21] for pages in table])
+            for cache in caches
+        ]
+    mask = torch.ones(5, 21, dtype=torch.bool).tril(21 - 5) if causal else None
+    expected = torch.nn.functional.scaled_dot_product_attention(q, *caches, mask, enable_gqa=True)
+    torch.testing.assert_close(ATTENTION.reference(case, *inputs), [expected])
+
+
+def test_the_block_table_is_shuffled_and_gives_no_page_twice():
+    case = ATTENTION.case([3, 4, 1, 100, 16], page_size=16)
+    pages = ATTENTION.known_inputs(case)["block_table"].ravel().tolist()
+    assert pages != sorted(pages) == list(range(1, 3 * 7 + 1))
+
+
+@pytest.mark.parametrize("page_size", [0, 16, 128])
+def test_k_and_v_count_once_for_each_of_their_heads(page_size):
+    case = ATTENTION.case([3, 8, 2, 100, 48], "float16", kv_heads=2, v_size=32, page_size=page_size)
+    assert ATTENTION.minimum_bytes(case) == 2 * 3 * (8 * 2 + 2 * 100) * (48 + 32)
+    assert ATTENTION.flops(case) == 2 * 3 * 8 * 2 * 100 * (48 + 32)
+
+
+def test_a_group_shares_one_read_of_k_and_v(trial):
+    shared, apart = (
+        trial("attention", [1, 8, 1, 4096, 128], [rows, 256], "float16", verify=False, kv_heads=1)
+        for rows in (8, 1)
+    )
+    assert shared.bytes < 1.5 * shared.min_bytes < apart.bytes / 5
+
+
+@pytest.mark.parametrize(
+    ("shape", "tile", "params"),
+    [
+        ([1, 2, 8, 32768, 128], [8, 256], {"kv_splits": 10, "buffers": 3}),
+        ([32, 16, 1, 2048, 128], [8, 256], {"kv_heads": 2, "page_size": 16, "kv_splits": 2}),
+        ([32, 128, 1, 4096, 576], [128, 128], LATENT | {"kv_splits": 3, "product_rows": 2}),
+    ],
+)
+def test_decoding_comes_close_to_the_time_of_its_bytes(trial, shape, tile, params):
+    outcome = trial("attention", shape, tile, "bfloat16", verify=False, **params)
+    assert 1 < outcome.runtime_us / (outcome.min_bytes / CHIP.hbm_gb_per_s / 1e3) < 1.5
+
+
+@pytest.mark.parametrize(
+    ("shape", "params"),
+    [
+        ([2, 8, 1, 300, 576], LATENT | {"kv_splits": 3}),
+        ([1, 128, 1, 300, 576], LATENT),
+        ([1, 128, 1, 300, 576], LATENT | {"product_rows": 2, "kv_splits": 2}),
+        ([1, 2, 200, 200, 192], {"v_size": 128, "causal": True}),
+    ],
+)
+def test_latent_attention_passes_with_its_tallest_automatic_tile(trial, shape, params):
+    tile = max(ATTENTION.auto_tiles(ATTENTION.case(shape, "bfloat16", **params), CHIP))
+    assert trial("attention", shape, tile, "bfloat16", **params).status == "passed"
+
+
+def test_splits_beyond_the_tiles_of_keys_change_nothing():
+    case = ATTENTION.case([1, 2, 1, 96, 16], tile=[1, 32])
+    two, three, many = (
+        ATTENTION.build(replace(case, params={**case.params, "kv_splits": n}), CHIP).digest
+        for n in (2, 3, 50)
+    )
+    assert two != three == many
+
+
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        [[1, 4, 1, 32, 16], [1, 8, 1, 32, 16], [1, 4, 1, 32, 64], [1, 8, 1, 32, 64]],
+        {"batch": 1, "heads": [4, 8], "queries": 1, "keys": 32, "head_size": [16, 64]},
+    ],
+)
+def test_a_value_that_spells_out_the_default_is_the_same_problem_shape_by_shape(shapes):
+    given = {"kv_heads": 4, "v_size": 16}
+    plain = {its.case.shape: its.problem_id for its in job(shapes, {}).trials()}
+    trials = list(job(shapes, given).trials())
+    assert [its.case.shape for its in trials if its.problem_id in plain.values()] == [
+        (1, 4, 1, 32, 16)
+    ]
+    assert {ATTENTION.inputs(its.case)[2].shape for its in trials} == {(1, 4, 32, 16)}
+    searches = job(shapes, given, search="guided").searches
+    assert {its.problem_id for its in searches} == {its.problem_id for its in trials}
+    assert len(trials) == len(searches) == 4
+
+
+@pytest.mark.parametrize(
+    ("changed", "params", "message"),
+    [
+        ({"heads": [8, 12, 16]}, {"kv_heads": 8}, "kv_heads 8 does not divide the 12 heads"),
+        ({}, {"kv_heads": 16}, "kv_heads 16 does not divide the 8 heads"),
+        ({}, {"kv_splits": 0}, "0 is not a whole number from 1"),
+        ({}, {"page_size": -16}, "-16 is not a whole number from 0"),
+        ({"keys": 1 << 25}, {"page_size": 1}, "33,554,432 pages.*use larger pages"),
+    ],
+)
+def test_a_bad_value_is_named(changed, params, message):
+    grid = {"batch": 1, "heads": 8, "queries": 1, "keys": 32, "head_size": 16}
+    with pytest.raises(InputError, match=message):
+        job(grid | changed, params)
