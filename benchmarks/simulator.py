@@ -29,6 +29,8 @@ PREFILL_OPS = (
     ("dynamic_quant", [4096, 7168]),
     ("swiglu", [4096, 12800]),
     ("swiglu", [32768, 256]),
+    ("add_rms_norm_quant", [4096, 7168]),
+    ("swiglu_quant", [4096, 12800]),
     ("rope", [4096, 18, 128]),
     ("rope", [4096, 9, 64]),
     ("sub", [4096, 7168]),

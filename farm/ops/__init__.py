@@ -15,6 +15,7 @@ _MODULES = (
     "farm.ops.reductions",
     "farm.ops.norms",
     "farm.ops.dynamic_quant",
+    "farm.ops.fused_quant",
     "farm.ops.transpose",
     "farm.ops.fill",
     "farm.ops.matmul",

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from math import prod
 from typing import TYPE_CHECKING
 
 from farm.device_sim import Builder, TileSpec, View
 from farm.device_sim.dtypes import DTYPES
-from farm.ops.case import Case, Operand, Ties, Tolerance
+from farm.device_sim.scalars import Int
+from farm.ops.case import Case, Operand, Shape, Ties, Tolerance
 from farm.ops.rows import RowKernel, Rows, one_per_row
 from farm.ops.telling_inputs import marked_places
 from farm.ops.vector_op import VectorOp
@@ -23,33 +25,37 @@ _LEAST_PEAK = 2 * _LARGEST_INT8 / DTYPES["float32"].largest
 _RTOL = 4 * DTYPES["float32"].epsilon
 
 
-def tiled_dynamic_quant(builder: Builder, case: Case, x: View, out: View, scales: View) -> None:
-    grid, last = Grid.of(builder, case, inputs=1), len(case.shape) - 1
-    scales = scales.restride([*case.shape[:last], 1], [*scales.strides[:last], 1], 0)
+def quantising_specs(case: Case, grid: Grid) -> list[TileSpec]:
     specs = [TileSpec("x", grid.tile, case.dtype), TileSpec("out", grid.tile, "int8")]
     specs += [one_per_row(name, grid, name == "scale") for name in ("scale", "peak", "piece")]
     wide_names = ["work"] + ["x_float32"] * is_widened(case.dtype)
-    specs += [TileSpec(name, grid.tile, "float32", streamed=False) for name in wide_names]
-    with builder.cores("vector", cores_for(builder, case, "vector", grid.count(last))):
-        rows = Rows(builder, case, grid, x, specs)
-        for task in builder.tasks(grid.count(last)):
-            position = grid.position(task, without=last)
-            first_row, extents = grid.region(position)
-            peak, scale = (rows.buffers[n].next([*extents[:-1], 1]) for n in ("peak", "scale"))
-            if not rows.whole:
-                builder.vector("copy", peak, 0.0)
-            for _, values, work in rows.pieces(position, first_pass=True):
-                builder.vector("abs", work, values)
-                rows.fold("max", peak, work)
-            builder.vector("div", scale, peak, _LARGEST_INT8)
-            builder.copy(scales.window(first_row, scale.shape), scale)
-            # Multiplying is quicker than dividing, so the peak's tile takes the scale's reciprocal.
-            builder.vector("max", peak, peak, _LEAST_PEAK)
-            builder.vector("div", peak, _LARGEST_INT8, peak)
-            for starts, values, work in rows.pieces(position, first_pass=False):
-                builder.vector("mul", work, values, peak)
-                builder.vector("rint", work, work)
-                rows.store(out, starts, work)
+    return specs + [TileSpec(name, grid.tile, "float32", streamed=False) for name in wide_names]
+
+
+class QuantisedRows(Rows):
+    """A subclass that quantises something else than its input makes that in `prepare`."""
+
+    def quantise(self, position: Sequence[Int], out: View, scales: View) -> None:
+        builder, (first_row, extents) = self.builder, self.grid.region(position)
+        peak, scale = (self.buffers[name].next([*extents[:-1], 1]) for name in ("peak", "scale"))
+        if not self.whole:
+            builder.vector("copy", peak, 0.0)
+        for _, values, work in self.pieces(position, first_pass=True):
+            builder.vector("abs", work, values)
+            self.fold("max", peak, work)
+        builder.vector("div", scale, peak, _LARGEST_INT8)
+        self.finish_scale(scale)
+        builder.copy(scales.window(first_row, scale.shape), scale)
+        # Multiplying is quicker than dividing, so the peak's tile takes the scale's reciprocal.
+        builder.vector("max", peak, peak, _LEAST_PEAK)
+        builder.vector("div", peak, _LARGEST_INT8, peak)
+        for starts, values, work in self.pieces(position, first_pass=False):
+            builder.vector("mul", work, values, peak)
+            builder.vector("rint", work, work)
+            self.store(out, starts, work)
+
+    def finish_scale(self, scale: View) -> None:
+        """A factor that a whole row shares changes no integer, so a subclass applies it here."""
 
 
 def _peaks(x: torch.Tensor) -> torch.Tensor:
@@ -64,26 +70,48 @@ class DynamicQuant(VectorOp):
     name = "dynamic_quant"
     summary = "scale = max|x| / 127 over the last axis, as float32; out = round(x / scale), as int8"
     scratch_copies = 2
+    kernel_class = RowKernel
+    rounding_rtol = _RTOL  # of a value just before it is rounded to an integer
 
     def __init__(self) -> None:
-        self.kernels = {"tiled": RowKernel(self, "tiled", tiled_dynamic_quant)}
+        self.kernels = {"tiled": self.kernel_class(self, "tiled", self._tiled)}
+
+    def quantised_shape(self, case: Case) -> Shape:
+        return case.shape
+
+    def unquantised(self, case: Case, *inputs: torch.Tensor) -> torch.Tensor:
+        return inputs[0]
+
+    def rows(self, builder: Builder, case: Case, grid: Grid, *tensors: View) -> QuantisedRows:
+        """`tensors` are all but `out` and `scale`."""
+        return QuantisedRows(builder, case, grid, tensors[0], quantising_specs(case, grid))
+
+    def _tiled(self, builder: Builder, case: Case, *tensors: View) -> None:
+        inputs, last = len(self.inputs(case)), len(case.shape) - 1
+        grid = Grid.of(builder, case, inputs, self.quantised_shape(case))
+        out, scales, *other_outputs = tensors[inputs:]
+        scales = scales.restride([*case.shape[:last], 1], [*scales.strides[:last], 1], 0)
+        with builder.cores("vector", cores_for(builder, case, "vector", grid.count(last))):
+            rows = self.rows(builder, case, grid, *tensors[:inputs], *other_outputs)
+            for task in builder.tasks(grid.count(last)):
+                rows.quantise(grid.position(task, without=last), out, scales)
 
     def inputs(self, case: Case) -> list[Operand]:
         return [self.operand(case, "x")]
 
     def outputs(self, case: Case) -> list[Operand]:
         scale = Operand("scale", case.shape[:-1] or (1,), "float32")
-        return [Operand("out", case.shape, "int8"), scale]
+        return [Operand("out", self.quantised_shape(case), "int8"), scale]
 
     def flops(self, case: Case) -> int:
-        return 4 * prod(case.shape)
+        return 4 * prod(self.quantised_shape(case))
 
     def special_values(self) -> tuple[float, ...]:
         return (0.0, -0.0)  # no integer stands for an infinity
 
     def make_telling(self, case: Case, seed: int, *inputs: torch.Tensor) -> None:
         """The rows' peaks, of either sign, are spread out as those of `reduce_max` are."""
-        rows = inputs[0].view(-1, case.shape[-1])
+        rows = inputs[0].view(-1, inputs[0].shape[-1])
         if len(rows) > 1 or seed % 2 == 0:
             places = marked_places(rows.shape, per_row=1)
             rows[places] = (_peaks(rows)[places[0], 0] + self.spread(case)).copysign(rows[places])
@@ -91,14 +119,16 @@ class DynamicQuant(VectorOp):
             rows[len(rows) // 2] = 0
 
     def reference(self, case: Case, *inputs: torch.Tensor) -> list[torch.Tensor]:
-        scale = _peaks(inputs[0]).div_(_LARGEST_INT8).reshape(self.outputs(case)[1].shape)
-        return [_unrounded(inputs[0]).round_(), scale]
+        values = self.unquantised(case, *inputs)
+        scale = _peaks(values).div_(_LARGEST_INT8).reshape(self.outputs(case)[1].shape)
+        return [_unrounded(values).round_(), scale]
 
     def tolerance(self, case: Case, *inputs: torch.Tensor) -> Tolerance:
-        exact = _unrounded(inputs[0]).view(-1)
-        (places,) = exact.frac().abs_().sub_(0.5).abs_().le(_LARGEST_INT8 * _RTOL).nonzero().T
+        exact = _unrounded(self.unquantised(case, *inputs)).view(-1)
+        reach = _LARGEST_INT8 * self.rounding_rtol
+        (places,) = exact.frac().abs_().sub_(0.5).abs_().le(reach).nonzero().T
         ties = Ties(places.numpy(), exact[places].floor().numpy())
-        return Tolerance(_RTOL, DTYPES["float32"].smallest, ties=ties)
+        return Tolerance(self.rounding_rtol, DTYPES["float32"].smallest, ties=ties)
 
 
 OPS = (DynamicQuant(),)

@@ -44,6 +44,11 @@ def _halved(shape: Shape) -> Shape:
     return (*shape[:-1], shape[-1] // 2)
 
 
+def halves_of(x: View, grid: Grid) -> list[View]:
+    first_row = [0] * (len(grid.shape) - 1)
+    return [x.window([*first_row, start], grid.shape) for start in (0, grid.shape[-1])]
+
+
 def _swiglu(builder: Builder, out: View, gate: View, up: View) -> None:
     logistic(builder, out, gate, times_x=True)
     builder.vector("mul", out, out, up)
@@ -75,9 +80,7 @@ class SwiGlu(_OnHalves):
 
     def arranged(self, case: Case, grid: Grid, *tensors: View) -> tuple[Grid, Sequence[View]]:
         x, out = tensors
-        first_row = [0] * (len(grid.shape) - 1)
-        gate, up = (x.window([*first_row, start], grid.shape) for start in (0, grid.shape[-1]))
-        return grid, (gate, up, out)
+        return grid, (*halves_of(x, grid), out)
 
 
 def _rotate(builder: Builder, out: View, x: View, cos: View, sin: View) -> None:
@@ -142,4 +145,5 @@ class Rope(_OnHalves):
         ]
 
 
-OPS = (SwiGlu(), Rope())
+SWIGLU = SwiGlu()
+OPS = (SWIGLU, Rope())

@@ -18,6 +18,8 @@ from farm.ops.vector_tiling import Grid, cores_for, is_widened
 if TYPE_CHECKING:
     import torch
 
+RMS_EPSILON = 1e-6
+
 
 class _NormRows(Rows):
     def __init__(
@@ -37,6 +39,16 @@ class _NormRows(Rows):
             specs += [TileSpec(name, grid.tile, "float32", False) for name in ("x_float32", "work")]
             specs.append(TileSpec("weight", row, case.dtype, streamed=False))
         super().__init__(builder, case, grid, x, [*specs, *more_specs])
+        # A launched block finds nothing in UB, so each one loads the weights again.
+        self.keeps_weights = self.whole and builder.dispatch != "blocks"
+        if self.keeps_weights:
+            self.load_weights(0, case.shape[-1])
+
+    def to_inverse_rms(self, squares: View, epsilon: float) -> None:
+        """Turn each row's sum of squares into what normalises the row."""
+        self.builder.vector("mul", squares, squares, 1 / self.grid.shape[-1])
+        self.builder.vector("add", squares, squares, epsilon)
+        self.builder.vector("rsqrt", squares, squares)
 
     def load_weights(self, start: Int, length: Int) -> None:
         for name, weight in self.weights.items():
@@ -47,12 +59,19 @@ class _NormRows(Rows):
                 self.builder.vector("copy", wide, narrow)
 
 
-class _SummedRows(_NormRows):
+class SummedRows(_NormRows):
     """Rows of x + residual. The sum is stored on the first pass, from the residual's slot."""
 
-    def __init__(self, builder: Builder, case: Case, grid: Grid, *tensors: View) -> None:
+    def __init__(
+        self,
+        builder: Builder,
+        case: Case,
+        grid: Grid,
+        tensors: Sequence[View],
+        more_specs: Sequence[TileSpec] = (),
+    ) -> None:
         x, self.residual, gamma, self.sum = tensors
-        specs = [TileSpec("residual", grid.tile, case.dtype)]
+        specs = [TileSpec("residual", grid.tile, case.dtype), *more_specs]
         super().__init__(builder, case, grid, x, [gamma], specs)
 
     def prepare(self, starts: Sequence[Int], values: View, work: View, first_pass: bool) -> None:
@@ -66,7 +85,7 @@ class _SummedRows(_NormRows):
             builder.copy(self.sum.window(starts, values.shape), tile)
 
 
-def _summing(case: Case) -> float:
+def summing_rtol(case: Case) -> float:
     """The relative error of float32 arithmetic, if a row's squares are added one by one."""
     return DTYPES["float32"].epsilon * (8 + sqrt(case.shape[-1]))
 
@@ -96,7 +115,7 @@ class Norm(VectorOp):
         return (0.0, -0.0)  # an infinity would only give rows of NaN
 
     def make_telling(self, case: Case, seed: int, *inputs: torch.Tensor) -> None:
-        mark_squares(inputs[0], self.spread(case), DTYPES[case.dtype].epsilon + _summing(case))
+        mark_squares(inputs[0], self.spread(case), DTYPES[case.dtype].epsilon + summing_rtol(case))
         if self._centres:
             # Where beta cancels, the error of a long sum is absolute, and would hide a wrong mean.
             inputs[2].div_(sqrt(1 + case.shape[-1] / 1024))
@@ -109,14 +128,14 @@ class Norm(VectorOp):
 
     def tolerance(self, case: Case, *inputs: torch.Tensor) -> Tolerance:
         dtype, (x, *weights) = DTYPES[case.dtype], inputs
-        rtol = dtype.epsilon + _summing(case)
+        rtol = dtype.epsilon + summing_rtol(case)
         if not self._centres:
             return Tolerance(rtol, dtype.smallest)
         # Taking the mean away, and adding beta, cancel: what is left is an absolute error.
         gamma, beta = (weight.abs() for weight in weights)
         spread = (x.var(-1, correction=0) + self._epsilon).sqrt()
         cancelled = beta.add_(gamma, alpha=float((x.mean(-1).abs() / spread).max()))
-        atol = _summing(case) * cancelled.max() + 8 * DTYPES["float32"].epsilon * gamma.max()
+        atol = summing_rtol(case) * cancelled.max() + 8 * DTYPES["float32"].epsilon * gamma.max()
         return Tolerance(rtol, float(atol) + dtype.smallest, 3 * cancelled.float().numpy())
 
     def _rows(self, builder: Builder, case: Case, grid: Grid, *tensors: View) -> _NormRows:
@@ -129,10 +148,6 @@ class Norm(VectorOp):
         last, length = len(case.shape) - 1, case.shape[-1]
         with builder.cores("vector", cores_for(builder, case, "vector", grid.count(last))):
             rows = self._rows(builder, case, grid, *tensors[:inputs], *tensors[inputs + 1 :])
-            # A launched block finds nothing in UB, so each one loads the weights again.
-            keeps_weights = rows.whole and builder.dispatch != "blocks"
-            if keeps_weights:
-                rows.load_weights(0, length)
             for task in builder.tasks(grid.count(last)):
                 position = grid.position(task, without=last)
                 column = [*grid.region(position)[1][:-1], 1]
@@ -149,11 +164,9 @@ class Norm(VectorOp):
                         builder.vector("sub", values, values, mean)
                     builder.vector("mul", work, values, values)
                     rows.fold("sum", scale, work)
-                builder.vector("mul", scale, scale, 1 / length)
-                builder.vector("add", scale, scale, self._epsilon)
-                builder.vector("rsqrt", scale, scale)
+                rows.to_inverse_rms(scale, self._epsilon)
                 for starts, values, work in rows.pieces(position, first_pass=False):
-                    if not keeps_weights:
+                    if not rows.keeps_weights:
                         rows.load_weights(starts[-1], values.shape[-1])
                     if self._centres and not rows.whole:
                         builder.vector("sub", values, values, mean)
@@ -187,19 +200,27 @@ class AddRmsNorm(Norm):
     def tolerance(self, case: Case, *inputs: torch.Tensor) -> Tolerance:
         """A kernel may normalise the sum before it is rounded to the dtype, or after."""
         dtype = DTYPES[case.dtype]
-        return Tolerance(2 * dtype.epsilon + _summing(case), dtype.smallest)
+        return Tolerance(2 * dtype.epsilon + summing_rtol(case), dtype.smallest)
 
     def _rows(self, builder: Builder, case: Case, grid: Grid, *tensors: View) -> _NormRows:
-        return _SummedRows(builder, case, grid, *tensors)
+        return SummedRows(builder, case, grid, tensors)
 
 
+ADD_RMS_NORM = AddRmsNorm(
+    "add_rms_norm", "sum = x + residual; out = rms_norm(sum) with gamma", False, RMS_EPSILON
+)
 OPS = (
-    Norm("rms_norm", "out = x / sqrt(mean(x * x) + 1e-6) * gamma, over the last axis", False, 1e-6),
+    Norm(
+        "rms_norm",
+        "out = x / sqrt(mean(x * x) + 1e-6) * gamma, over the last axis",
+        False,
+        RMS_EPSILON,
+    ),
     Norm(
         "layer_norm",
         "out = (x - mean) / sqrt(variance + 1e-5) * gamma + beta, over the last axis",
         True,
         1e-5,
     ),
-    AddRmsNorm("add_rms_norm", "sum = x + residual; out = rms_norm(sum) with gamma", False, 1e-6),
+    ADD_RMS_NORM,
 )

@@ -10,13 +10,14 @@ from farm.ops.vector_tiling import Grid, VectorKernel
 
 class RowKernel(VectorKernel):
     def rereads_rows(self, case: Case, tile: Sequence[int]) -> bool:
-        return tile[-1] < case.shape[-1]
+        return tile[-1] < self.tiled_shape(case)[-1]
 
 
 class Rows:
     """One core's buffers. A row that fits the tile is loaded once; a longer one, once per pass.
 
-    `specs` has the tiles `x`, `out` and `piece`, and may have `x_float32` and `work`.
+    `specs` has the tiles `x`, `out` and `piece`, and may have `x_float32` and `work`. Of two with
+    one name, the later counts.
     """
 
     def __init__(
@@ -24,8 +25,9 @@ class Rows:
     ) -> None:
         self.builder, self.grid, self.x = builder, grid, x
         self.whole = grid.counts[-1] == 1
-        buffers = builder.buffers("ub", specs, case.params["buffers"])
-        self.buffers = {buffer.allocation.name: buffer for buffer in buffers}
+        named = {spec.name: spec for spec in specs}
+        buffers = builder.buffers("ub", list(named.values()), case.params["buffers"])
+        self.buffers = dict(zip(named, buffers, strict=True))
 
     def pieces(
         self, position: Sequence[Int], first_pass: bool

@@ -31,7 +31,7 @@ def vector_trial(op, pick):
     shape = [pick(sizes) for _ in range(rank)]
     tile = [pick([1, 2, 5, 8, 40]) for _ in range(rank - 1)] + [pick([16, 32, 48, 2048])]
     params = common_params(pick) | {"loop_order": "".join(pick(list(permutations("ijkl"[:rank]))))}
-    if op in ("swiglu", "rope"):
+    if op in ("swiglu", "swiglu_quant", "rope"):
         shape[-1] *= 2
     if "b_shape" in OPS[op].params:
         params["b_shape"] = pick(["same", [pick([1, size]) for size in shape[pick(range(rank)) :]]])

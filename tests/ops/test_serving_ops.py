@@ -64,6 +64,11 @@ def quantised(x, peaks=lambda x: x.abs().amax(-1), rounded=torch.round, levels=1
     return rounded(x / scale[:, None]).clamp(-128, 127), scale
 
 
+def add_rms_norm_quant(*arguments):
+    normed, total = add_rms_norm(*arguments)
+    return *quantised(normed), total
+
+
 # For each problem: its op, shape and params, a right kernel, and faulty ones by their mistake.
 PROBLEMS = {
     "swiglu": (
@@ -104,6 +109,23 @@ PROBLEMS = {
             "the tail not seen": lambda x: quantised(x, peaks=lambda x: x[:, :-1].abs().amax(-1)),
             "truncated": lambda x: quantised(x, rounded=torch.trunc),
             "128 levels": lambda x: quantised(x, levels=128),
+        },
+    ),
+    "swiglu_quant": (
+        ("swiglu_quant", [5, 130], {}),
+        lambda x: quantised(swiglu(x)),
+        {
+            "halves swapped": lambda x: quantised(swiglu(swapped(x))),
+            "the tail not seen": lambda x: quantised(swiglu(x), lambda y: y[:, :-1].abs().amax(-1)),
+        },
+    ),
+    "add_rms_norm_quant": (
+        ("add_rms_norm_quant", [4, 4097], {}),
+        add_rms_norm_quant,
+        {
+            "no gamma": lambda x, r, gamma: add_rms_norm_quant(x, r, 1),
+            "a scale without the norm": lambda x, r, gamma: (*quantised((x + r) * gamma), x + r),
+            "the tail not counted": lambda *inputs: add_rms_norm_quant(*inputs, slice(-1)),
         },
     ),
     "a row repeated": (
@@ -155,6 +177,9 @@ def test_a_quantised_value_may_round_either_way_only_at_a_half(judging):
         ("add_rms_norm", [9, 70], [2, 32], {}),
         ("dynamic_quant", [9, 70], [2, 70], {}),
         ("dynamic_quant", [9, 70], [2, 32], {}),
+        ("swiglu_quant", [9, 70], [2, 16], {}),
+        ("add_rms_norm_quant", [9, 70], [2, 70], {}),
+        ("add_rms_norm_quant", [9, 70], [2, 32], {}),
         ("mul", [9, 5, 13], [2, 5, 13], {"b_shape": "5x13"}),
         ("mul", [9, 5, 13], [2, 5, 13], {"b_shape": "9x1x1"}),
     ],

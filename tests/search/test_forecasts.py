@@ -18,7 +18,7 @@ def random_sweep(op, chance):
     shape, dtypes = chance.choices(sizes, k=2), OPS[op].dtypes
     if "axis" in OPS[op].params:
         shape, params["axis"] = [3] * chance.randrange(2) + shape, chance.choice([-1, -2])
-    if op in ("swiglu", "rope"):
+    if op in ("swiglu", "swiglu_quant", "rope"):
         shape = [shape[0], chance.choice([1, 8]), 2 * chance.choice([7, 64, 200])]
     if "b_shape" in OPS[op].params:
         shape = [3] * chance.randrange(2) + shape
