@@ -28,6 +28,17 @@ def problem_title(row: Row, shape: str | None = None) -> str:
     return printable(", ".join([problem, *unusual_params(row, of_problem=True)]))
 
 
+def sweep_names(row: Row) -> str:
+    """The sweeps that name the row's problem; nothing if they only repeat its op."""
+    names = [name for name in row.get("sweeps") or [row.get("sweep")] if name is not None]
+    unnamed = row["kernel"] if row["op"] == "script" else row["op"]
+    return "" if names == [unnamed] else printable(", ".join(names))
+
+
+def with_sweeps(row: Row, title: str) -> str:
+    return f"{names}: {title}" if (names := sweep_names(row)) else title
+
+
 def shape_text(row: Row) -> str:
     return "x".join(map(str, row["shape"]))
 

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 import farm
+from farm.base.text import printable
 from farm.cli.options import FormatOption, StoreOption
 from farm.report.text.layout import page_width
 from farm.report.text.tables import Format, print_lines, print_table
@@ -34,7 +35,7 @@ def query(
 ) -> None:
     """Run SQL over the stored results.
 
-    Views: history, results, speedups, best, matmuls, correctness, runs.
+    Views: history, results, speedups, best, matmuls, correctness, runs, totals.
     """
     table = farm.query(_read_sql(sql, file), store=store)
     print_table(table, form)
@@ -55,8 +56,9 @@ def summary(
     store: StoreOption = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
-    """Show a run's failures, best trials and refusals."""
+    """Show a run's step, failures, best trials and refusals."""
     from farm.report.rates import with_rates
+    from farm.report.step import total_text
     from farm.report.text.summary import MAX_PROBLEMS, MAX_TIES, headlines, summary_lines
     from farm.store import Store
     from farm.store.queries import summarise
@@ -65,7 +67,8 @@ def summary(
     if form is Format.TABLE:
         print_lines(summary_lines(found, page_width()))
     else:
-        print(*headlines(found.run), sep="\n", file=sys.stderr)
+        totals = [printable(total_text(step)) for step in found.steps]
+        print(*headlines(found.run), *totals, sep="\n", file=sys.stderr)
         print_table(with_rates(found), form)
 
 

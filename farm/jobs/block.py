@@ -54,6 +54,12 @@ class Block:
     file: YamlFile
     keys: Keys
     guidance: Guidance | None = None  # if it is searched; its settings are then only its problems
+    count: int | None = None  # launches of each problem in a step, if the sweep gives them
+
+    @property
+    def sweep_index(self) -> int:
+        """Names may repeat, so this tells sweeps apart. A job's only sweep needs no list."""
+        return last if isinstance(last := self.keys[-1], int) else 0
 
     @property
     def op(self) -> Op:

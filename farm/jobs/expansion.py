@@ -61,6 +61,49 @@ def trials(products: Sequence[CrossProduct], seed: int) -> Iterator[Trial]:
             yield from trials_at(product.block, selection.rows(product), seed)
 
 
+class Listing:
+    """Lists a product's own points, whether or not another product has them too."""
+
+    def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
+        self._connection = connection
+        self._small = SmallProducts(connection)
+
+    def rows(self, product: CrossProduct) -> Iterable[Row]:
+        if product.points <= SMALL_POINTS:
+            return self._small.rows(product)
+        return _rows(self._connection, product.query(self._connection))
+
+    def settings(self, product: CrossProduct) -> Iterable[tuple[str, str, int]]:
+        """Each device, shape's key and setting's number that has a point, in order."""
+        if product.points <= SMALL_POINTS:
+            return dict.fromkeys(row[:3] for row in self._small.rows(product))
+        return _fetched(
+            self._connection,
+            f"""SELECT device, _shape, _setting_at FROM {product.query(self._connection)}
+                GROUP BY ALL ORDER BY min(_device_at), min(_shape_at), _setting_at""",
+        )
+
+
+@contextmanager
+def listing() -> Iterator[Listing]:
+    with sandbox() as connection:
+        yield Listing(connection)
+
+
+def _rows(connection: duckdb.DuckDBPyConnection, points: str) -> Iterator[Row]:
+    return _fetched(
+        connection,
+        f"""SELECT device, _shape, _setting_at, kernel, _tile, loop_order FROM {points}
+            ORDER BY _device_at, _shape_at, _setting_at, _kernel_at, _tile_at, _order_at""",
+    )
+
+
+def _fetched(connection: duckdb.DuckDBPyConnection, sql: str) -> Iterator[Any]:
+    connection.execute(sql)
+    while rows := connection.fetchmany(_FETCH_ROWS):
+        yield from rows
+
+
 class _Selection:
     """Gives a trial that several sweeps name to the first of them.
 
@@ -95,13 +138,7 @@ class _Selection:
             yield from self._claim(product.block, self._small.rows(product))
             return
         points = product.query(self._connection)
-        self._connection.execute(
-            f"""SELECT device, _shape, _setting_at, kernel, _tile, loop_order
-                FROM {self._unseen(product.block, points)}
-                ORDER BY _device_at, _shape_at, _setting_at, _kernel_at, _tile_at, _order_at"""
-        )
-        while rows := self._connection.fetchmany(_FETCH_ROWS):
-            yield from rows
+        yield from _rows(self._connection, self._unseen(product.block, points))
         self._remember(product.block, points)
 
     def _claim(self, block: Block, rows: list[Row]) -> list[Row]:

@@ -19,6 +19,7 @@ from farm.jobs import expansion
 from farm.jobs.cross_product import CrossProduct
 from farm.jobs.grids import Grid
 from farm.jobs.model import MAX_REMARK_CHARACTERS, JobModel, SweepModel
+from farm.jobs.plan import Plan
 from farm.jobs.searches import Search, searches_of
 from farm.jobs.sweep import read_sweep
 from farm.jobs.untried import untried_axes
@@ -62,6 +63,10 @@ class Job:
     def expected_trials(self) -> int:
         """Those of `count()`, and about as many as its searches will choose."""
         return self._count + sum(search.expected_trials for search in self.searches)
+
+    @cached_property
+    def plan(self) -> Plan:
+        return Plan(self._products, self.searches, self.seed)
 
     def count(self) -> int:
         """How many trials `trials()` gives. Those of a guided sweep are not among them."""

@@ -185,4 +185,5 @@ def _blocks(
             file=file,
             keys=keys,
             guidance=guidance,
+            count=model.count,
         )

@@ -66,7 +66,9 @@ def with_rates(summary: Summary, most: int | None = None) -> pa.Table:
     added = pa.Table.from_pylist(found, _COLUMNS)
     for field, column in zip(_COLUMNS, added.columns, strict=True):
         problems = problems.append_column(field, column)
-    return problems
+    # Programs may read CSV by position, so the columns that came later stay behind the rates.
+    names = ("sweep", "sweeps")
+    return problems.select([*(its for its in problems.column_names if its not in names), *names])
 
 
 def rate_text(row: Row) -> str | None:

@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 from contextlib import suppress
 
 import pyarrow as pa
@@ -17,11 +17,16 @@ _MOST_OPEN = 2048  # problems at a time; each holds some hundred kilobytes
 _CHOOSING_S = 0.1  # after so long, the workers get what has been chosen so far
 _REPLAYING_S = 2.0  # the same, while the store has every trial and no worker waits
 
+OnChoice = Callable[[int, Sequence[Trial]], None]  # hears a sweep's index and the trials it chose
+
 
 class ProblemSearch:
     """The searches of one problem, one after another. They share their results."""
 
-    def __init__(self, job: Job, searches: Sequence[Search]) -> None:
+    def __init__(
+        self, job: Job, searches: Sequence[Search], on_choice: OnChoice | None = None
+    ) -> None:
+        self._on_choice = on_choice
         self.expected_trials = sum(its.expected_trials for its in searches)
         self.results: dict[str, Result] = {}  # by trial id
         self.awaited: dict[str, Trial] = {}  # what its round still lacks
@@ -31,7 +36,9 @@ class ProblemSearch:
 
     def choose(self) -> bool:
         """Go on to the next round that needs a trial to run. False if there is none."""
-        for trials, is_checking in self._rounds:
+        for each, trials, is_checking in self._rounds:
+            if self._on_choice:
+                self._on_choice(each.block.sweep_index, trials)
             self.is_checking = is_checking
             known = self._checked if self.is_checking else self.results
             self.awaited = {its.trial_id: its for its in trials if its.trial_id not in known}
@@ -55,14 +62,14 @@ class ProblemSearch:
 
     def _all_rounds(
         self, job: Job, searches: Sequence[Search]
-    ) -> Generator[tuple[list[Trial], bool], None, None]:
+    ) -> Generator[tuple[Search, list[Trial], bool], None, None]:
         for each in searches:
             of_all = each.device.is_measured or job.verify == "all"
             of_fastest = job.verify if isinstance(job.verify, int) and not of_all else 0
             checks = Checks(of_all, of_fastest, bool(of_fastest) and not each.kernel.is_built_in)
             budget = each.budget
             if baseline := each.baseline():
-                yield [baseline], of_all or bool(of_fastest)
+                yield each, [baseline], of_all or bool(of_fastest)
                 if budget is not None and not (budget := budget - 1):
                     continue
             opened = each.opened()
@@ -71,16 +78,20 @@ class ProblemSearch:
                 points, is_checked = next(rounds)
                 while True:
                     trials = opened.trials(points)
-                    yield trials, is_checked
+                    yield each, trials, is_checked
                     points, is_checked = rounds.send([self.results[t.trial_id] for t in trials])
 
 
-def problem_searches(job: Job, devices: Collection[str]) -> dict[str, ProblemSearch]:
+def problem_searches(
+    job: Job, devices: Collection[str], on_choice: OnChoice | None = None
+) -> dict[str, ProblemSearch]:
     by_problem: dict[str, list[Search]] = {}
     for each in job.searches:
         if each.device.name in devices:
             by_problem.setdefault(each.problem_id, []).append(each)
-    return {problem_id: ProblemSearch(job, its) for problem_id, its in by_problem.items()}
+    return {
+        problem_id: ProblemSearch(job, its, on_choice) for problem_id, its in by_problem.items()
+    }
 
 
 def by_check(problems: Iterable[ProblemSearch]) -> Iterator[tuple[list[Trial], bool]]:
@@ -103,7 +114,7 @@ def record_stored(problems: dict[str, ProblemSearch], trials: list[Trial], rows:
 
 
 def run_searches(job: Job, devices: Collection[str], submission: Submission) -> None:
-    if problems := problem_searches(job, devices):
+    if problems := problem_searches(job, devices, submission.record_choice):
         # The matrices are small, and more threads would only take cores from the workers.
         with threadpool_limits(1):
             _Runner(problems, submission).run()

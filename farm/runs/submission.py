@@ -1,9 +1,10 @@
 """The driver's side of a run: it reuses stored rows, feeds a pool, and stores what comes back."""
 
 import threading
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
+from typing import TypeVar
 
 import pyarrow as pa
 
@@ -14,6 +15,8 @@ from farm.store import RunWriter, Store
 from farm.store.reuse import NOTHING
 from farm.store.rows import trial_columns
 from farm.workers.pool import Finished, Pool, Task
+
+T = TypeVar("T")
 
 # Trials held at a time. Each chunk costs one lookup in the store, and one part if rows are reused.
 CHUNK_TRIALS = 20_000
@@ -55,6 +58,19 @@ class Submission:
     def working_with(self, pool: Pool) -> Pool:
         self.pool = pool
         return pool
+
+    def record_plan(self) -> None:
+        plan = self._job.plan
+        self._writer.write_plan(self._until_interrupted(plan.rows()))
+        for sweep_index, trial_id in self._until_interrupted(plan.members()):
+            self._writer.add_member(sweep_index, trial_id)
+        self._writer.flush()
+
+    def record_choice(self, sweep_index: int, trials: Sequence[Trial]) -> None:
+        """Record that this sweep's search has asked for these trials."""
+        for trial in trials:
+            if trial.problem_id in self._job.plan.shared_problems:
+                self._writer.add_member(sweep_index, trial.trial_id)
 
     def run_all(self, devices: Collection[str], verify: bool) -> None:
         trials = self._job.trials_on(devices)
@@ -141,4 +157,14 @@ class Submission:
         if self._interrupt.is_set():
             self._store(finished := self.pool.drain())
             self.advance(done=len(finished))
-            raise KeyboardInterrupt(f"run {self._writer.run_id} keeps its finished rows")
+            raise self._interruption()
+
+    def _until_interrupted(self, items: Iterable[T]) -> Iterator[T]:
+        """For long work before there is a pool to drain."""
+        for number, item in enumerate(items, 1):
+            if number % CHUNK_TRIALS == 0 and self._interrupt.is_set():
+                raise self._interruption()
+            yield item
+
+    def _interruption(self) -> KeyboardInterrupt:
+        return KeyboardInterrupt(f"run {self._writer.run_id} keeps its finished rows")

@@ -10,7 +10,7 @@ from pathlib import Path
 from farm.base.processes import rare_collections
 from farm.runs.searching import run_searches
 from farm.runs.submission import Progress, Submission
-from farm.store import Store
+from farm.store import RunWriter, Store
 from farm.store.queries import Run, read_run
 from farm.workers.placement import Placement, placed
 
@@ -45,12 +45,16 @@ def submit(
             text=placement.job.text,
             planned=placement.job.expected_trials,
             notes=placement.job.notes,
+            left_out=placement.job.left_out,
+            has_counts=placement.job.plan.has_counts,
             path=placement.job.path,
         ) as writer,
+        _settled_if_interrupted(opened, writer),
     ):
         loaded = placement.job
         submission = Submission(loaded, writer, interrupt, _telling(progress, placement), force)
         submission.advance(total=loaded.expected_trials - loaded.count())
+        submission.record_plan()
         # Measuring comes first and alone: no other worker has been started yet.
         for device in loaded.devices.values():
             if device.is_measured:
@@ -70,8 +74,18 @@ def submit(
                     submission.check_fastest(opened, loaded.verify)
         else:
             planned = submission.progress.total
+        opened.settle(writer)
         writer.finish(planned)
     return read_run(opened, writer.run_id)
+
+
+@contextmanager
+def _settled_if_interrupted(store: Store, writer: RunWriter) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        store.settle(writer)
+        raise
 
 
 def _telling(

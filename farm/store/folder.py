@@ -24,6 +24,8 @@ T = TypeVar("T")
 # A dictionary of these would only cost time, as each row has a value of its own.
 _UNIQUE_COLUMNS = ("trial_id", "base_trial_id", "fingerprint", "recorded_ns")
 
+KINDS = ("results", "members", "plans", "totals", "runs")  # the folders of Parquet files
+
 # The files that this process found damaged, each as it was then, so that each is named once.
 _damaged: dict[Path, tuple[int, int] | None] = {}
 
@@ -112,7 +114,7 @@ class Folder:
 
     def find_damage(self) -> bool:
         """Read every file through, and name those that fail. True if there is a new one."""
-        files = set(self.listing("results") + self.listing("runs")) - set(self.damaged)
+        files = {file for kind in KINDS for file in self.listing(kind)} - set(self.damaged)
         found = False
         for file in sorted(files):
             try:
@@ -144,8 +146,9 @@ class Folder:
             return
         with self._locked("runs", fcntl.LOCK_EX):
             try:
-                with suppress(FileNotFoundError), _opened(self.root / "results") as results:
-                    os.fsync(results)  # a merged part's name must outlast a power cut
+                for parent in {file.parent for file in files}:
+                    with suppress(FileNotFoundError), _opened(parent) as opened:
+                        os.fsync(opened)  # a merged part's name must outlast a power cut
                 for file in files:
                     file.unlink(missing_ok=True)
             except OSError as error:
@@ -168,7 +171,7 @@ class Folder:
             yield
 
     def listing(self, kind: str) -> list[Path]:
-        """The whole Parquet files under `results` or `runs`, but for hidden ones."""
+        """The whole Parquet files under one of KINDS, but for hidden ones."""
         self.check_format()
         try:
             names = os.listdir(self.root / kind)
@@ -181,7 +184,7 @@ class Folder:
 
     def drafts(self) -> list[Path]:
         """Files being written; during upkeep, what killed writers left."""
-        return [file for kind in ("results", "runs") for file in self.root.glob(f"{kind}/.*.draft")]
+        return [file for kind in KINDS for file in self.root.glob(f"{kind}/.*.draft")]
 
     def write(self, name: str, fill: Callable[[BinaryIO], object]) -> None:
         target = self.root / name

@@ -10,7 +10,9 @@ import pyarrow as pa
 from farm.base.errors import InputError
 from farm.store import STATUSES, Store
 from farm.store.standings import ORDER, WINNING_US, of_runs, winners
+from farm.store.step import Step, read_steps
 from farm.store.store import Ask
+from farm.store.totals import SWEEP_NAMES
 
 FAULTS = ("failed", "error", "timeout")
 
@@ -84,7 +86,8 @@ SELECT run_id, device, op, shape, dtype, params, best_id AS trial_id,
        if(best_id IS NULL, NULL, warnings) AS warnings, coalesce(left_out, 0) AS left_out,
        l.failed_trial_id, l.failed_run_id,
        CASE WHEN best_id IS NOT NULL THEN COLUMNS(
-           ['flops', 'bytes', 'min_bytes', 'hbm_bytes', 'aic_mac_ratio', 'profile_digest']) END
+           ['flops', 'bytes', 'min_bytes', 'hbm_bytes', 'aic_mac_ratio', 'profile_digest']) END,
+       sweep, coalesce(sweeps, [sweep]) AS sweeps
 FROM {of_runs("(FROM stored.results SEMI JOIN described USING (recorded_ns))")}
 JOIN (SELECT * EXCLUDE (reused) FROM problems) USING (problem_id)
 LEFT JOIN winners USING (problem_id)
@@ -92,6 +95,7 @@ LEFT JOIN (SELECT best_id, count(DISTINCT program) AS ties FROM rivals GROUP BY 
 LEFT JOIN baselines USING (problem_id, kernel)
 LEFT JOIN (SELECT problem_id, min(own_us) AS any_us FROM baselines GROUP BY ALL) USING (problem_id)
 LEFT JOIN left_out l USING (problem_id)
+LEFT JOIN {SWEEP_NAMES} USING (problem_id)
 ORDER BY op, device, list_product(shape), shape, dtype, params, problem_id
 """
 
@@ -122,7 +126,7 @@ ORDER BY best_id, {ORDER}
 
 _FAILURES = f"""
 SELECT trial_id, status, device, op, kernel, shape, dtype, tile, loop_order, params, reason,
-       problem_params, as_written
+       problem_params, as_written, sweep
 FROM history WHERE status IN {FAULTS}
 ORDER BY status <> 'failed', op, device, shape, dtype, trial_id
 """
@@ -159,9 +163,11 @@ class Summary:
     refusals: pa.Table  # invalid trials counted by rule
     ties: pa.Table  # other configurations within the model's error, or the noise, of the best
     measurements: pa.Table  # each usable measured trial, with its share of its problem's time
-    notes: tuple[str, ...] = ()  # what its job left untried
+    notes: tuple[str, ...] = ()  # its job's own, and what the job left untried
     job_path: str | None = None
     job_text: str | None = None
+    steps: tuple[Step, ...] = ()  # one for each device, if its job has counts
+    left_out: tuple[str, ...] = ()  # what the step does not include
 
 
 def query(
@@ -201,6 +207,8 @@ def read_summary(ask: Ask, ties_shown: tuple[int, int] | None = None) -> Summary
         notes=tuple(totals["notes"][0].as_py() or ()),
         job_path=totals["job_path"][0].as_py(),
         job_text=totals["job_text"][0].as_py(),
+        steps=read_steps(ask),
+        left_out=tuple(totals["left_out"][0].as_py() or ()),
     )
 
 

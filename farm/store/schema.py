@@ -4,6 +4,9 @@ A column may be added at any time: older parts read it as NULL, and older releas
 Changing the type or meaning of a column takes a new FORMAT_VERSION.
 """
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import pyarrow as pa
 
 FORMAT_VERSION = 1
@@ -92,8 +95,60 @@ RUN_SCHEMA = pa.schema(
         "job_path": _TEXT,
         "job_text": _TEXT,
         "notes": pa.list_(_TEXT),
+        "left_out": pa.list_(_TEXT),
+        "has_counts": _FLAG,
     },
     metadata=_METADATA,
+)
+
+TOTAL_SCHEMA = pa.schema(
+    {
+        "run_id": _TEXT,
+        "job": _TEXT,
+        "sweep": _TEXT,
+        "device": _TEXT,
+        "op": _TEXT,
+        "dtype": _TEXT,
+        "shape": pa.list_(_INTEGER),
+        "params": _TEXT,
+        "count": _INTEGER,
+        "trial_id": _TEXT,
+        "runtime_us": _REAL,
+        "total_us": _REAL,
+        "share": _REAL,
+        "timing": _TEXT,
+        "status": _TEXT,
+        "bound": _TEXT,
+        "no_winner": _TEXT,
+        "problem_id": _TEXT,
+        "sweep_index": _INTEGER,
+        "position": _INTEGER,
+    },
+    metadata=_METADATA,
+)
+
+
+class Planned(NamedTuple):
+    """A problem that a sweep names."""
+
+    sweep_index: int
+    sweep: str
+    launches: int  # stored as `count`, which in a tuple is a method
+    problem_id: str
+    device: str
+    timing: str
+    op: str
+    dtype: str
+    shape: Sequence[int]
+    params: str  # the problem's alone
+
+
+_PLANNED = ("count" if name == "launches" else name for name in Planned._fields)
+PLAN_SCHEMA = pa.schema(
+    map(TOTAL_SCHEMA.field, (*_PLANNED, "position", "run_id")), metadata=_METADATA
+)
+MEMBER_SCHEMA = pa.schema(
+    map(TOTAL_SCHEMA.field, ("sweep_index", "trial_id", "run_id")), metadata=_METADATA
 )
 
 SQL_TYPES = {

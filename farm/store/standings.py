@@ -30,15 +30,17 @@ _SAME_WORK = """if(problem_params IS NULL OR program_hash IS NULL, NULL, hash(
     program_hash, op, shape, dtype,
     [params ->> given FOR given IN problem_params IF given NOT IN ('inputs', 'cache')]))"""
 
-# A failure stands until the very same check passes, so a pass with another seed does not undo it.
-_FAILURES = f"""
+
+def _failures(checked: str = "checked.results") -> str:
+    """A failure stands until the very same check passes: a pass with another seed does not do."""
+    return f"""
 SELECT trial_id AS failed_trial_id, problem_id, base_trial_id, {VERSION} AS version, seed,
        max({_SAME_WORK}) AS same_work,
        hash(rtol, atol) AS tolerance, arg_max(status, recorded_ns) AS verdict,
        min(recorded_ns) FILTER (status = 'failed') AS failed_ns,
        arg_max(COLUMNS('^(run_id|fingerprint|reason)$'), recorded_ns) AS "failed_\\1",
        list(tolerance) FILTER (verdict = 'passed') OVER (PARTITION BY trial_id, version) AS met
-FROM checked.results SEMI JOIN (FROM checked.results WHERE status = 'failed') USING (trial_id)
+FROM {checked} SEMI JOIN (FROM {checked} WHERE status = 'failed') USING (trial_id)
 GROUP BY trial_id, problem_id, base_trial_id, version, seed, tolerance QUALIFY verdict = 'failed'
 """
 
@@ -117,15 +119,25 @@ def of_runs(rows: str = "history") -> str:
 def of_store(results: str = "results", rows: str = "stored.results", versions: str = "") -> str:
     """The standings of these `results`, which were picked from these stored `rows`."""
     return f"""
-WITH failures AS MATERIALIZED ({_FAILURES}), disproved AS MATERIALIZED ({_disproved(rows)}),
+WITH failures AS MATERIALIZED ({_failures()}), disproved AS MATERIALIZED ({_disproved(rows)}),
      versions AS MATERIALIZED (FROM {versions or versions_in()})
 FROM {_standings(f"SELECT *, status AS stored_status FROM {results}", _FRESH)}
 """
 
 
+def alone(history: str, rows: str) -> str:
+    """The standings of the `history` of these stored `rows`, if each run had a store to itself."""
+    # With a source of its own, a run is a version that no other run's verdict holds for.
+    apart = f"(SELECT * REPLACE (source_digest || run_id AS source_digest) FROM {rows})"
+    return f"""(
+WITH failures AS MATERIALIZED ({_failures(f"(FROM {apart} WHERE {IS_VERDICT})")}),
+     disproved AS MATERIALIZED ({_disproved(apart)})
+FROM {_standings(f"FROM {history}")})"""
+
+
 # A run's standings are read several times, so its small tables are computed only once.
 DEFINE_FOR_RUN = f"""
-CREATE TABLE failures AS {_FAILURES}; CREATE TABLE disproved AS {_disproved()};
+CREATE TABLE failures AS {_failures()}; CREATE TABLE disproved AS {_disproved()};
 CREATE TABLE passed_earlier AS {_PASSED_EARLIER}; CREATE VIEW standings AS FROM {of_runs()}
 """
 

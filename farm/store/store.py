@@ -14,7 +14,7 @@ import pyarrow as pa
 from duckdb import DuckDBPyConnection as Connection
 
 from farm.base.errors import InputError, unknown_word
-from farm.store import reuse, standings, upkeep
+from farm.store import reuse, standings, totals, upkeep
 from farm.store.folder import Folder, span
 from farm.store.quick_best import define_best
 from farm.store.schema import RESULT_SCHEMA, RUN_SCHEMA
@@ -82,14 +82,23 @@ class Store:
         read: Callable[[Ask], T],
         reads_best: bool = False,
     ) -> T:
-        ranks = any(name == "standings" or "checked.results" in DEFINITIONS[name] for name in views)
+        ranks = "standings" in views or any(
+            "checked.results" in DEFINITIONS.get(name, "") for name in views
+        )
 
         def attempt() -> T:
             with connect() as connection:
                 parts = self._open_files(connection, run_id, with_verdicts=ranks)
+                if run_id and "standings" in views:
+                    for name, rows in totals.sources(self._folder, parts, run_id).items():
+                        connection.execute(f"CREATE VIEW {name} AS FROM {rows}")
                 for name in views:
                     if name == "standings":
                         _define_standings(connection, run_id)
+                    elif name == "totals":
+                        connection.execute(
+                            f"CREATE VIEW totals AS {totals.view(self._folder, parts)}"
+                        )
                     elif name == "best" and reads_best:
                         define_best(connection, parts)
                     else:
@@ -150,13 +159,24 @@ class Store:
         planned: int,
         path: Path | None = None,
         notes: Sequence[str] = (),
+        left_out: Sequence[str] = (),
+        has_counts: bool = False,
     ) -> RunWriter:
         """Record a new run of the job with this name, text, number of trials and file.
 
-        Its summary will end with the `notes`.
+        Its summary will show `notes` and `left_out`, and with `has_counts` lead with its step.
         """
         after_ns = self._folder.reading(self._newest_ns)
-        return RunWriter(self._folder, job, text, path, planned, after_ns, notes)
+        return RunWriter(
+            self._folder, job, text, path, planned, after_ns, notes, left_out, has_counts
+        )
+
+    def settle(self, run: RunWriter) -> None:
+        """Fix an ending run's totals, by the verdicts that the store holds now."""
+        run.flush()
+        if any(span(part).run_id != run.run_id for part in self._folder.listing("results")):
+            sql = totals.of_standings("standings")
+            run.write_totals(self.standings(run.run_id, lambda ask: ask(sql)))
 
     def remove_run(self, name: str) -> str:
         """Delete the run with this name, and return its id."""

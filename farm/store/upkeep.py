@@ -8,25 +8,31 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from farm.store.folder import Folder, span, write_parquet
+from farm.store.folder import KINDS, Folder, span, write_parquet
 
 # Reuse reads the whole of each part that holds a wanted row, so parts stay moderate.
 MERGED_ROWS = 50_000
 
 
 def remove_run(folder: Folder, run_id: str) -> None:
-    parts = [part for part in folder.listing("results") if part.name.startswith(f"{run_id}-")]
+    files = (file for kind in KINDS for file in folder.listing(kind))
+    own = [file for file in files if file.name.startswith((f"{run_id}-", f"{run_id}."))]
     # The run's own file goes last, so that a removal that was cut short can still name the run.
-    folder.delete([*folder.drafts(), *parts, folder.root / "runs" / f"{run_id}.parquet"])
+    folder.delete([*folder.drafts(), *own])
 
 
 def compact(folder: Folder) -> None:
     """A merged part hides those that it spans from the moment that it appears."""
     folder.find_damage()
+    for kind in ("results", "members"):
+        _merge(folder, kind)
+
+
+def _merge(folder: Folder, kind: str) -> None:
     harmed = {span(part).run_id for part in folder.damaged}
-    hidden = set(folder.listing("results")) - set(folder.files("results"))
+    hidden = set(folder.listing(kind)) - set(folder.files(kind))
     folder.delete([*folder.drafts(), *(part for part in hidden if span(part).run_id not in harmed)])
-    parts = [part for part in folder.files("results") if span(part).first >= 0]
+    parts = [part for part in folder.files(kind) if span(part).first >= 0]
     for run_id, its in groupby(sorted(parts, key=span), lambda part: span(part).run_id):
         if run_id in harmed:
             continue
@@ -35,7 +41,7 @@ def compact(folder: Folder) -> None:
                 tables = [pq.ParquetFile(part).read() for part in batch]
                 table = pa.concat_tables(tables, promote_options="default")
                 name = f"{run_id}-{span(batch[0]).first:06}-{span(batch[-1]).last:06}"
-                folder.write(f"results/{name}.parquet", partial(write_parquet, table))
+                folder.write(f"{kind}/{name}.parquet", partial(write_parquet, table))
                 folder.delete(batch)  # now, so that a nearly full disk needs room for one file
 
 

@@ -9,17 +9,22 @@ from farm.store.standings import VERSION, WINNING_US, of_store, ranked, winners
 
 # The rows that a later check of the same trial replaced within their run. Hashes group faster
 # than text, so `repeated` gives the hashes of the few trials that have several rows.
-TRIAL_HASHES = "SELECT hash(run_id, trial_id) AS trial_hash FROM stored.results"
-SUPERSEDED = """
-SELECT run_id, recorded_ns FROM stored.results WHERE hash(run_id, trial_id) IN (FROM repeated)
+_TRIAL_HASHES = "SELECT hash(run_id, trial_id) AS trial_hash FROM {rows}"
+_SUPERSEDED = """
+SELECT run_id, recorded_ns FROM {rows} WHERE hash(run_id, trial_id) IN (FROM repeated)
 QUALIFY row_number() OVER (
     PARTITION BY run_id, trial_id ORDER BY status = 'unchecked', recorded_ns DESC) > 1
 """
+TRIAL_HASHES = _TRIAL_HASHES.format(rows="stored.results")
+SUPERSEDED = _SUPERSEDED.format(rows="stored.results")
 
-_HISTORY = f"""
-WITH repeated AS ({TRIAL_HASHES} GROUP BY ALL HAVING count(*) > 1)
-FROM stored.results ANTI JOIN ({SUPERSEDED}) USING (run_id, recorded_ns)
+
+def history_of(rows: str) -> str:
+    return f"""
+WITH repeated AS ({_TRIAL_HASHES.format(rows=rows)} GROUP BY ALL HAVING count(*) > 1)
+FROM {rows} ANTI JOIN ({_SUPERSEDED.format(rows=rows)}) USING (run_id, recorded_ns)
 """
+
 
 # The recorded_ns of the row that speaks for a group of rows. That is the newest row, unless it is
 # unchecked and the group has a verdict.
@@ -132,7 +137,7 @@ ORDER BY started_at
 
 # A view comes after those that it reads.
 DEFINITIONS = {
-    "history": _HISTORY,
+    "history": history_of("stored.results"),
     "results": results_of("stored.results"),
     "speedups": _SPEEDUPS,
     "best": _BEST,
@@ -141,4 +146,4 @@ DEFINITIONS = {
     "runs": _RUNS,
 }
 
-VIEWS = tuple(DEFINITIONS)
+VIEWS = (*DEFINITIONS, "totals")  # the last has files and a module of its own

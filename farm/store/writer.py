@@ -4,19 +4,28 @@ import json
 import platform
 import secrets
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from datetime import datetime, timedelta
 from functools import partial
 from importlib.metadata import version
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from farm.store import reuse
 from farm.store.folder import Folder, WriteError, write_parquet
-from farm.store.schema import RESULT_SCHEMA, RUN_SCHEMA
+from farm.store.schema import (
+    MEMBER_SCHEMA,
+    PLAN_SCHEMA,
+    RESULT_SCHEMA,
+    RUN_SCHEMA,
+    TOTAL_SCHEMA,
+    Planned,
+)
 from farm.store.sql import connect
 from farm.store.unwritten import Unwritten
 
@@ -40,6 +49,8 @@ class RunWriter:
         planned: int,
         after_ns: int,
         notes: Sequence[str] = (),
+        left_out: Sequence[str] = (),
+        has_counts: bool = False,
     ) -> None:
         self.run_id = secrets.token_hex(5)
         self._folder = folder
@@ -54,6 +65,8 @@ class RunWriter:
         self._resumed = folder.reading(lambda: reuse.interrupted_runs(folder.files("runs"), job))
         self._unwritten = Unwritten()
         self._parts = 0
+        self._members: list[tuple[int, str, str]] = []  # not yet written
+        self._member_parts = 0
         self._flushed_at_s = time.monotonic()
         versions = {"python": platform.python_version()} | {n: version(n) for n in _LIBRARIES}
         self._run = {
@@ -67,6 +80,8 @@ class RunWriter:
             "job_path": str(path.absolute()) if path else None,
             "job_text": text,
             "notes": list(notes),
+            "left_out": list(left_out),
+            "has_counts": has_counts,
         }
         try:
             self._write_run()
@@ -105,6 +120,27 @@ class RunWriter:
         self._unwritten.extend(stamped, rows)
         self.flush_if_due()
 
+    def write_plan(self, problems: Iterable[Planned]) -> None:
+        """Record each sweep's problems, before any result."""
+        rows = ((*its, position, self.run_id) for position, its in enumerate(problems))
+
+        def fill(file: BinaryIO) -> None:
+            with pq.ParquetWriter(file, PLAN_SCHEMA) as writer:
+                while batch := list(islice(rows, FLUSH_ROWS)):
+                    writer.write_table(_table(batch, PLAN_SCHEMA))
+
+        with _saying_how_to_resume():
+            self._folder.write(f"plans/{self.run_id}.parquet", fill)
+
+    def add_member(self, sweep_index: int, trial_id: str) -> None:
+        """Record that this sweep names this trial, of a problem that another sweep names too."""
+        self._members.append((sweep_index, trial_id, self.run_id))
+        if len(self._members) >= FLUSH_ROWS:
+            self._write_members()
+
+    def write_totals(self, totals: pa.Table) -> None:
+        self._write(f"totals/{self.run_id}", totals.cast(TOTAL_SCHEMA))
+
     def reuse(self, sweeps: Mapping[str, str], *, verify: bool) -> dict[str, str]:
         """Copy into this run what `Store.reusable` finds, and return the same.
 
@@ -141,6 +177,7 @@ class RunWriter:
 
     def flush(self) -> None:
         """Make the appended rows durable and visible to queries."""
+        self._write_members()
         if self._unwritten.rows:
             self._write_part(self._unwritten.table())
             self._unwritten = Unwritten()
@@ -165,6 +202,12 @@ class RunWriter:
     def _write_run(self) -> None:
         self._write(f"runs/{self.run_id}", pa.Table.from_pylist([self._run], RUN_SCHEMA))
 
+    def _write_members(self) -> None:
+        if self._members:
+            stem = f"members/{self.run_id}-{self._member_parts:06}"
+            self._write(stem, _table(self._members, MEMBER_SCHEMA))
+            self._members, self._member_parts = [], self._member_parts + 1
+
     def _write_part(self, table: pa.Table) -> None:
         self._write(f"results/{self.run_id}-{self._parts:06}", table)
         self._parts += 1
@@ -172,6 +215,10 @@ class RunWriter:
     def _write(self, stem: str, table: pa.Table) -> None:
         with _saying_how_to_resume():
             self._folder.write(f"{stem}.parquet", partial(write_parquet, table))
+
+
+def _table(rows: Sequence[Sequence[Any]], schema: pa.Schema) -> pa.Table:
+    return pa.table(dict(zip(schema.names, zip(*rows, strict=True), strict=True)), schema)
 
 
 @contextmanager

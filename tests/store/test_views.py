@@ -6,7 +6,7 @@ from farm.store import STATUSES, VIEWS
 
 
 def test_an_empty_store_has_empty_views_and_is_not_created(store):
-    assert [len(store.query(f"FROM {view}")) for view in VIEWS] == [0] * 7
+    assert [len(store.query(f"FROM {view}")) for view in VIEWS] == [0] * 8
     assert not store.path.exists()
 
 

@@ -7,7 +7,7 @@ from datetime import datetime
 
 from rich.cells import cell_len
 
-from farm.base.text import PIPE_WIDTH, as_text, printable
+from farm.base.text import PIPE_WIDTH, as_text, printable, wrapped
 
 _GAP = "  "
 
@@ -38,6 +38,18 @@ def aligned(rows: Sequence[Sequence[str]], right: Collection[int] = ()) -> list[
         return space + text if index in right else text + space
 
     return [_GAP.join(pad(*pair) for pair in enumerate(row)).rstrip() for row in rows]
+
+
+def labelled(rows: Sequence[Sequence[str]], right: Collection[int], width: int) -> list[str]:
+    """As `aligned`, but a first cell that leaves its row no room gets lines of its own."""
+    figures = aligned([["", *row[1:]] for row in rows], right)
+    room = width - max(map(cell_len, figures))
+    is_long = [cell_len(row[0]) > room for row in rows]
+    short = [["" if long else row[0], *row[1:]] for row, long in zip(rows, is_long, strict=True)]
+    lines = []
+    for row, long, line in zip(rows, is_long, aligned(short, right), strict=True):
+        lines += [*wrapped(row[0], width, "", "  "), line] if long else [line]
+    return lines
 
 
 def fits(lines: Sequence[str], width: int) -> bool:

@@ -11,13 +11,17 @@ from farm.analysis.naming import (
     problem_title,
     shape_text,
     short_id,
+    sweep_names,
     unusual_params,
+    with_sweeps,
 )
 from farm.base.text import counted, wrapped
 from farm.devices import REAL_DEVICES, real_device
 from farm.report.rates import rate_text, with_rates
+from farm.report.step import job_remarks
 from farm.report.text.layout import aligned, cell
 from farm.report.text.profiler import profiler_lines
+from farm.report.text.step import step_lines
 from farm.store.queries import FAULTS, Run, Summary
 
 MAX_FAILURES = 10
@@ -50,10 +54,13 @@ def remarks(problem: Row) -> list[str]:
 def summary_lines(summary: Summary, width: int) -> Iterator[str]:
     for line in headlines(summary.run):
         yield from wrapped(line, width)
+    notes = [line for note in job_remarks(summary) for line in ("", *wrapped(note, width))]
+    for step in summary.steps:
+        yield from ("", *step_lines(step, width))
+    yield from notes if summary.steps else ()
     yield from _failures(summary, width)
     yield from _problems(summary, width)
-    for note in summary.notes:
-        yield from ("", *wrapped(note, width))
+    yield from () if summary.steps else notes
     if len(summary.refusals):
         yield from ("", "Refused by the device's rules")
     for refusal in summary.refusals.to_pylist():
@@ -65,7 +72,8 @@ def _failures(summary: Summary, width: int) -> Iterator[str]:
     if len(summary.failures):
         yield from ("", "Failures")
     for row in summary.failures.slice(0, MAX_FAILURES).to_pylist():
-        what = f"{row['status']} {row['trial_id']}: {problem_title(row)}, {configuration(row)}"
+        title = with_sweeps(row, problem_title(row))
+        what = f"{row['status']} {row['trial_id']}: {title}, {configuration(row)}"
         yield from wrapped(what, width, "  ", hanging="  ")
         for line in (row["reason"] or "").splitlines():
             yield from wrapped(line, width, "    ")
@@ -107,7 +115,8 @@ def _measured(problems: Sequence[Row], measurements: pa.Table, width: int) -> It
     for row in problems:
         its = measurements.filter(pc.field("best_trial_id") == row["trial_id"])
         yield ""
-        yield from wrapped(f"Profile of {problem_title(row)} (measured time)", width)
+        title = with_sweeps(row, problem_title(row))
+        yield from wrapped(f"Profile of {title} (measured time)", width)
         yield from profiler_lines(its.to_pylist(), _measured_configuration, width)
         if rate := rate_text(row):
             yield f"    The fastest reaches {rate}."
@@ -133,6 +142,8 @@ def _best_table(rows: Sequence[Row], ties: pa.Table, width: int) -> Iterator[str
     yield first
     for row, line in zip(rows, rest, strict=True):
         yield line
+        if names := sweep_names(row):
+            yield from wrapped(f"for {names}", width, "  ", "  ")
         if row["trial_id"]:
             yield from _marked("*", row, "", width)
         if rate := rate_text(row):

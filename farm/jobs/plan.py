@@ -1,0 +1,120 @@
+"""What each sweep of a job names: its problems, and its trials where a problem is shared."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+
+from farm.jobs import expansion, identity
+from farm.jobs.block import Block, Setting
+from farm.jobs.cross_product import CrossProduct, shapes_of
+from farm.jobs.searches import Search
+from farm.ops.case import Shape
+from farm.store.rows import params_text
+from farm.store.schema import Planned
+
+
+class _Problem(NamedTuple):
+    block: Block
+    device: str
+    shape: Shape
+    setting: Setting
+
+    @property
+    def problem_id(self) -> str:
+        its = self.setting
+        names = self.device, self.block.op.name
+        return identity.problem_id(*names, self.shape, its.dtype, its.problem_key)
+
+
+class Plan:
+    """A job may have millions of problems, so they are listed anew each time, and never held."""
+
+    def __init__(
+        self, products: Sequence[CrossProduct], searches: Sequence[Search], seed: int
+    ) -> None:
+        self._products, self._seed = products, seed
+        parts: list[CrossProduct | Search] = [*products, *searches]
+        self._parts = sorted(parts, key=_sweep_index)
+
+    @property
+    def has_counts(self) -> bool:
+        return any(part.block.count is not None for part in self._parts)
+
+    def rows(self) -> Iterator[Planned]:
+        """One for each sweep and problem, in the job's order."""
+        for problem_id, (block, device, shape, setting) in self._problems():
+            given = {name for name, param in block.like.params.items() if param.of_problem}
+            yield Planned(
+                sweep_index=block.sweep_index,
+                sweep=block.label,
+                launches=block.count or 1,
+                problem_id=problem_id,
+                device=device,
+                timing="measured" if block.devices[device].is_measured else "simulated",
+                op=block.op.name,
+                dtype=setting.dtype,
+                shape=shape,
+                params=params_text({n: its for n, its in setting.params.items() if n in given}),
+            )
+
+    @cached_property
+    def shared_problems(self) -> frozenset[str]:
+        """The ids of the problems that several sweeps name."""
+        ops = {part.block.sweep_index: part.block.op.name for part in self._parts}.values()
+        if len(set(ops)) == len(ops):
+            return frozenset()
+        ids = np.fromiter((problem_id for problem_id, _ in self._problems()), "S16")
+        ids.sort()
+        return frozenset(its.decode() for its in ids[1:][ids[1:] == ids[:-1]])
+
+    def members(self) -> Iterator[tuple[int, str]]:
+        """The sweep's index and the id of each trial that a plain sweep has of a shared problem."""
+        if not (shared := self.shared_problems):
+            return
+        with expansion.listing() as listed:
+            for each in self._products:
+                if any(its.problem_id in shared for its in _problems_of(each, listed)):
+                    for trial in expansion.trials_at(each.block, listed.rows(each), self._seed):
+                        if trial.problem_id in shared:
+                            yield each.block.sweep_index, trial.trial_id
+
+    def _problems(self) -> Iterator[tuple[str, _Problem]]:
+        with expansion.listing() as listed:
+            for _, sweep in groupby(self._parts, _sweep_index):
+                parts, seen = list(sweep), set()
+                for problem in (its for part in parts for its in _problems_of(part, listed)):
+                    if (problem_id := problem.problem_id) not in seen:
+                        yield problem_id, problem
+                        if len(parts) > 1:  # only another kernel can repeat a problem
+                            seen.add(problem_id)
+
+
+def _sweep_index(part: CrossProduct | Search) -> int:
+    return part.block.sweep_index
+
+
+def _problems_of(part: CrossProduct | Search, listed: expansion.Listing) -> Iterator[_Problem]:
+    block = part.block
+    if isinstance(part, Search):
+        yield _Problem(block, part.device.name, part.shape, part.setting)
+        return
+    places: Iterable[tuple[str, Shape, Setting]]
+    if block.where is None:
+        settings = list({(s.dtype, s.problem_key): s for s in block.settings if s.swept}.values())
+        places = (
+            (device, shape, setting)
+            for device in block.devices
+            for shape in shapes_of(block)
+            for setting in settings
+        )
+    else:
+        places = (
+            (device, tuple(map(int, shape.split(","))), block.settings[at])
+            for device, shape, at in listed.settings(part)
+        )
+    # The settings of one problem are adjacent.
+    for _, same in groupby(places, lambda its: (*its[:2], its[2].dtype, its[2].problem_key)):
+        yield _Problem(block, *next(same))

@@ -1,0 +1,97 @@
+"""A step in words and cells, which the text summary and the HTML report both lay out."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import pyarrow.compute as pc
+
+from farm.analysis.naming import Row, shape_text, short_id, unusual_params
+from farm.base.text import counted, printable
+from farm.store.queries import Summary
+from farm.store.step import Step
+
+
+@dataclass(frozen=True)
+class Column:
+    header: str
+    cell: Callable[[Row], str]
+    total: Callable[[Step], str] = lambda step: ""
+    is_number: bool = True
+
+
+def time_text(time_us: float | None) -> str:
+    return "-" if time_us is None else f"{time_us:,.2f}"
+
+
+def _bound(row: Row) -> str:
+    return row["no_winner"] or row["bound"] or "-"
+
+
+# The figures of each row. A column that is added here appears on every page.
+COLUMNS = (
+    Column("time us", lambda row: time_text(row["runtime_us"])),
+    Column("count", lambda row: "-" if row["count"] is None else f"{row['count']:,}"),
+    Column("total us", lambda row: time_text(row["total_us"]), lambda its: time_text(its.total_us)),
+    Column("share", lambda row: "-" if row["share"] is None else f"{row['share']:.1%}"),
+    Column("bound", _bound, lambda step: "incomplete" * (not step.complete), is_number=False),
+)
+
+
+def title(step: Step) -> str:
+    return f"Step on {step.device} ({step.timing} time)"
+
+
+def shown_rows(step: Step, most: int) -> list[Row]:
+    """In the job's order. Of too many rows, those with no winner and the longest are kept."""
+    ranks = pc.sort_indices(step.rows["total_us"].fill_null(float("inf")), [("", "descending")])
+    return step.rows.take(sorted(ranks[:most].to_pylist())).to_pylist()
+
+
+def problem_words(row: Row) -> list[str]:
+    given = unusual_params({**row, "problem_params": [*json.loads(row["params"])]}, of_problem=True)
+    return [printable(word) for word in (row["op"], shape_text(row), row["dtype"], *given)]
+
+
+def labels(rows: Sequence[Row]) -> list[str]:
+    """Each row's sweep, and where rows share a name, what tells their problems apart."""
+    words = list(map(problem_words, rows))
+    common: dict[str, set[str]] = {}
+    for row, its in zip(rows, words, strict=True):
+        common.setdefault(row["sweep"], set(its)).intersection_update(its)
+    return [
+        " ".join([printable(row["sweep"]), *(w for w in its if w not in common[row["sweep"]])])
+        for row, its in zip(rows, words, strict=True)
+    ]
+
+
+def total_text(step: Step) -> str:
+    text = f"Total on {step.device}: "
+    text += "no time" if step.total_us is None else f"{time_text(step.total_us)} us {step.timing}"
+    return text + ", incomplete" * (not step.complete)
+
+
+def remarks(step: Step, shown: Sequence[Row]) -> list[str]:
+    """What a reader must know to trust the total."""
+    found = []
+    if more := len(step.rows) - len(shown):
+        found.append(f"The total includes {counted(more, 'more row')}, which `totals` lists.")
+    if step.missing:
+        found.append(
+            f"The total is incomplete: it lacks {step.missing:,} of "
+            f"{counted(len(step.rows), 'problem')}, for want of a winner."
+        )
+    if unchecked := len(step.rows.filter(pc.field("status") == "unchecked")):
+        found.append(f"The values of {counted(unchecked, 'winner')} are unchecked.")
+    return found + [
+        f"warning: {label} counts trial {short_id(row['trial_id'])}, which run "
+        f"{row['failed_run_id']} shows to be wrong; submit the job again for a new total"
+        for row, label in zip(shown, labels(shown), strict=True)
+        if row["failed_run_id"]
+    ]
+
+
+def job_remarks(summary: Summary) -> list[str]:
+    """The job's `left_out` and `notes`."""
+    left_out = "; ".join(text.removesuffix(".") for text in summary.left_out)
+    return [f"Left out: {left_out}."] * bool(left_out) + list(summary.notes)

@@ -1,0 +1,51 @@
+"""The step of a job with counts: its totals on each device, for every page that shows them."""
+
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from farm.store import totals
+from farm.store.store import Ask
+
+# A run's totals stay as they are, so a failure that they do not know of is shown beside them.
+_ROWS = """
+SELECT found.*, failed_run_id FROM ({totals}) found LEFT JOIN (
+    SELECT trial_id, min(disproved.failed_run_id) AS failed_run_id
+    FROM standings JOIN disproved USING (recorded_ns) GROUP BY trial_id
+) USING (trial_id) ORDER BY position
+"""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step:
+    """One step of a workload on one device."""
+
+    device: str
+    timing: str  # simulated or measured
+    rows: pa.Table  # its rows of `totals`, with the `failed_run_id` that disproves a winner
+    total_us: float | None  # of the rows that have a winner; None if none has
+    missing: int  # rows that the total lacks
+
+    @property
+    def complete(self) -> bool:
+        return not self.missing
+
+
+def read_steps(ask: Ask) -> tuple[Step, ...]:
+    """From one run's standings. There are none unless its job has counts."""
+    if not len(ask("SELECT run_id FROM stored.runs WHERE has_counts")):
+        return ()
+    rows = ask(_ROWS.replace("{totals}", totals.query()))
+    devices = rows["device"].unique().to_pylist()
+    return tuple(_step(rows.filter(pc.field("device") == device)) for device in devices)
+
+
+def _step(rows: pa.Table) -> Step:
+    return Step(
+        device=rows["device"][0].as_py(),
+        timing=rows["timing"][0].as_py(),
+        rows=rows,
+        total_us=pc.sum(rows["total_us"]).as_py(),
+        missing=rows["total_us"].null_count,
+    )
