@@ -39,6 +39,7 @@ DECODING = [
     ([1, 8, 1, 16384, 576], LATENT | {"page_size": 128}),
     ([16, 16, 1, 1024, 576], LATENT | {"page_size": 16}),
     ([32, 8, 1, 4096, 576], LATENT | {"page_size": 128}),
+    ([32, 8, 1, 4096, 576], LATENT | {"page_size": 128, "v_in_k": True}),
     ([32, 32, 1, 4096, 576], LATENT | {"page_size": 128}),
     ([4, 64, 1, 4096, 576], LATENT | {"page_size": 128}),
     ([32, 64, 1, 4096, 576], LATENT | {"page_size": 128}),

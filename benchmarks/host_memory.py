@@ -46,6 +46,8 @@ CASES = [
     ("grouped_matmul", (16, 4096, 1000, 2000), "float16", {"scheme": "w8a8"}),
     ("attention", (8, 64, 128, 128, 128), "float16", {}),
     ("attention", (1, 1, 4096, 4096, 64), "float16", {"causal": True}),
+    ("attention", (16, 16, 1, 4096, 128), "float16", {"kv_heads": 2, "page_size": 128}),
+    ("attention", (8, 8, 1, 4096, 576), "float16", {"kv_heads": 1, "v_size": 512, "v_in_k": True}),
     ("qr", (20_000, 16, 16), "float32", {}),
     ("qr", (20_000, 16, 16), "complex64", {}),
     ("qr", (20_000, 16, 16), "complex128", {}),

@@ -37,6 +37,14 @@ PREFILL_OPS = (
     ("div", [4096, 7168]),
     ("exp", [4096, 7168]),
 )
+# The products and attention of the same prefill, with the tiles that a search finds.
+_WIDE, _INT8 = [[128, 128], [128, 512], [256, 256]], {"scheme": "w8a8", "b_format": "nz"}
+PREFILL_PRODUCTS = (
+    ("quant_matmul", [4096, 5120, 12800], _WIDE, _INT8),
+    ("grouped_matmul", [256, 32768, 7168, 256], _WIDE, _INT8 | {"group_sizes": "random"}),
+    ("grouped_matmul", [256, 32768, 128, 7168], _WIDE, _INT8 | {"group_sizes": "random"}),
+    ("attention", [1, 16, 4096, 4096, 128], [128, 128], {"kv_heads": 2, "causal": True}),
+)
 
 
 def ratio(work: Callable[[], object], yardstick: Callable[[], object]) -> tuple[float, float]:
@@ -50,9 +58,11 @@ def ratio(work: Callable[[], object], yardstick: Callable[[], object]) -> tuple[
     return 1e3 * best_s[0], best_s[0] / best_s[1]
 
 
-def trial(bench: Workbench, name: str, shape: list, dtype: str, tile: list, verify: bool) -> None:
+def trial(
+    bench: Workbench, name: str, shape: list, dtype: str, tile: list, verify: bool, **params
+) -> None:
     op = OPS[name]
-    outcome = bench.run(op.tiled, op.case(shape, dtype, tile), DEVICE, verify=verify)
+    outcome = bench.run(op.tiled, op.case(shape, dtype, tile, **params), DEVICE, verify=verify)
     assert outcome.status == ("passed" if verify else "unchecked"), outcome.reason
 
 
@@ -72,9 +82,12 @@ def main() -> int:
     gemm([[32, 32]] * 3)
     peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     met.append(report("peak memory after the same with 32³ tiles", peak_mb, 500, " MB"))
-    for name, shape in PREFILL_OPS:
-        tile = OPS[name].auto_tiles(OPS[name].case(shape, "bfloat16"), CHIP)[0]
-        timed = partial(trial, bench, name, shape, "bfloat16", tile, verify=False)
+    for name, shape, tile, params in (
+        *((*its, None, {}) for its in PREFILL_OPS),
+        *PREFILL_PRODUCTS,
+    ):
+        tile = tile or OPS[name].auto_tiles(OPS[name].case(shape, "bfloat16"), CHIP)[0]
+        timed = partial(trial, bench, name, shape, "bfloat16", tile, verify=False, **params)
         ms, times = ratio(timed, lambda: square @ square)
         met.append(report(f"build and time {name} {shape}, {ms:.1f} ms", times, 1, "×"))
 

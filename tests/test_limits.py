@@ -35,6 +35,7 @@ DOCUMENTED = {
     "`count`": "jobs.model:MAX_COUNT",
     "One size": "jobs.values:MAX_SIZE",
     "Groups": "ops.group_sizes:MAX_GROUPS",
+    "Pages": "ops.attention:MAX_PAGES",
     "Values on": "jobs.values:MAX_AXIS_VALUES",
     "Entries": "jobs.grids:MAX_LISTED",
     "Tiles in a slot": "jobs.grids:MAX_SLOT_TILES",

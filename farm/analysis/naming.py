@@ -10,6 +10,7 @@ from farm.ops import OPS
 from farm.ops.params import COMMON, by_name
 
 SHORT_ID_LENGTH = 10  # among ten million trials, one prefix in 100,000 is ambiguous
+_MOST_NAMES = 6
 
 Row = Mapping[str, Any]
 
@@ -25,14 +26,15 @@ def short_id(trial_id: str) -> str:
 
 def problem_title(row: Row, shape: str | None = None) -> str:
     problem = f"{row['op']} {shape or shape_text(row)} {row['dtype']} on {row['device']}"
-    return printable(", ".join([problem, *unusual_params(row, of_problem=True)]))
+    return with_sweeps(row, printable(", ".join([problem, *unusual_params(row, of_problem=True)])))
 
 
 def sweep_names(row: Row) -> str:
     """The sweeps that name the row's problem; nothing if they only repeat its op."""
     names = [name for name in row.get("sweeps") or [row.get("sweep")] if name is not None]
     unnamed = row["kernel"] if row["op"] == "script" else row["op"]
-    return "" if names == [unnamed] else printable(", ".join(names))
+    more = [f"and {len(names) - _MOST_NAMES} more"] * (len(names) > _MOST_NAMES)
+    return "" if names == [unnamed] else printable(", ".join([*names[:_MOST_NAMES], *more]))
 
 
 def with_sweeps(row: Row, title: str) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import product
 from math import prod, sqrt
 from typing import TYPE_CHECKING, Any
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 _REFERENCE_SCORES = 1 << 22  # held at a time, so that long sequences need little host memory
 _MARKED_KEYS = 16  # in a head; bfloat16 results still show the loss of one
-_MOST_PAGES = 1 << 24  # even timing needs the block table in host memory
+MAX_PAGES = 1 << 24  # even timing needs the block table in host memory
 
 
 class Attention(Op):
@@ -68,6 +68,13 @@ class Attention(Op):
             of_problem=True,
             shape_axis="head_size",
         ),
+        Param(
+            "v_in_k",
+            False,
+            boolean,
+            "V is the first v_size columns of K, as in the cache of latent attention",
+            of_problem=True,
+        ),
     )
 
     def __init__(self) -> None:
@@ -88,10 +95,15 @@ class Attention(Op):
                 f"kv_heads {sizes.kv_heads} does not divide the {sizes.heads} heads of "
                 f"{list(case.shape)}: each head of K and V serves the same number of query heads"
             )
-        if sizes.page_size and (pages := sizes.batches * sizes.pages_per_request) > _MOST_PAGES:
+        if sizes.has_v_in_k and sizes.v_size >= sizes.head_size:
+            raise InputError(
+                f"v_in_k needs a v_size below the head size of {list(case.shape)}: "
+                "the rest of each key is its rotated part"
+            )
+        if sizes.page_size and (pages := sizes.batches * sizes.pages_per_request) > MAX_PAGES:
             raise InputError(
                 f"page_size {sizes.page_size} cuts {list(case.shape)} into {pages:,} pages; "
-                f"the limit is {_MOST_PAGES:,}, so use larger pages"
+                f"the limit is {MAX_PAGES:,}, so use larger pages"
             )
 
     def canonical_params(self, case: Case) -> dict[str, Any]:
@@ -103,8 +115,10 @@ class Attention(Op):
         sizes = Sizes.of(case)
         operands = [
             Operand("q", (*case.shape[:3], sizes.head_size), case.dtype),
-            Operand("k", (*sizes.cache_axes, sizes.head_size), case.dtype),
-            Operand("v", (*sizes.cache_axes, sizes.v_size), case.dtype),
+            *(
+                Operand(name, (*sizes.cache_axes, width), case.dtype)
+                for name, width in sizes.cached_widths.items()
+            ),
         ]
         if sizes.page_size:
             operands.append(
@@ -123,7 +137,7 @@ class Attention(Op):
         """They include the places in the pages that hold no key."""
         sizes = Sizes.of(case)
         empty = prod(sizes.cache_axes) - sizes.batches * sizes.kv_heads * sizes.keys
-        key_bytes = (sizes.head_size + sizes.v_size) * DTYPES[case.dtype].size_bytes
+        key_bytes = sum(sizes.cached_widths.values()) * DTYPES[case.dtype].size_bytes
         return super().unneeded_bytes(case) + empty * key_bytes
 
     def flops(self, case: Case) -> int:
@@ -145,11 +159,12 @@ class Attention(Op):
         return 10.0  # scores near 100 overflow a naive softmax
 
     def make_telling(self, case: Case, seed: int, *inputs: torch.Tensor) -> None:
-        sizes, (q, *caches) = Sizes.of(case), inputs[:3]
+        sizes, q = Sizes.of(case), inputs[0]
+        caches = inputs[1 : 1 + len(sizes.cached_widths)]
         if not sizes.page_size:
             self._mark_keys(case, q, *caches)
             return
-        places = _places_in_pages(sizes, inputs[3])
+        places = _places_in_pages(sizes, inputs[-1])
         in_order = [cache[places] for cache in caches]
         self._mark_keys(case, q, *in_order)
         for cache, edited in zip(caches, in_order, strict=True):
@@ -161,40 +176,41 @@ class Attention(Op):
         queries lack. To those they are ordinary keys."""
         import torch
 
-        q, k, v = (tensor.flatten(0, 1) for tensor in inputs)
-        keys, head_size = case.shape[3:]
+        sizes, (keys, head_size) = Sizes.of(case), case.shape[3:]
+        q, k, v = (tensor.flatten(0, 1) for tensor in _q_k_v(sizes, inputs))
+        feature = sizes.v_size if sizes.has_v_in_k else 0  # the first that is not also a value
         if case.params["causal"]:
             # Early queries average few values. Were those as large as the rest, the results would
             # be much larger than the late ones, and so would the tolerance that all share.
             v *= (torch.arange(1, keys + 1) / keys).sqrt()[:, None]
-        q[..., 0] = 0
-        q[:, -1, 0] = self.spread(case) * head_size**0.25
+        q[..., feature] = 0
+        q[:, -1, feature] = self.spread(case) * head_size**0.25
         last_queries = q[:, -1].unflatten(0, (len(k), -1))  # by group
         scores = last_queries.float() @ k.float().mT / sqrt(head_size)
         heads, places = marked_places(k.shape[:2], _MARKED_KEYS)
         # The shares rise, so that a running maximum has to be revised.
         shares = (torch.linspace(1, 2, places.shape[1]) * self._averaging(case)).clamp(max=1) / 8
         wanted = scores.logsumexp(-1).mean(-1)[heads] + shares.log()
-        per_score = sqrt(head_size) / float(q[0, -1, 0])
+        per_score = sqrt(head_size) / float(q[0, -1, feature])
         if case.params["inputs"] != "large":
             # Lowering all scores alike changes no weight. With the heavy ones near zero, a kernel
             # may round its scores to half precision.
             middle = wanted.mean()
             wanted -= middle
-            k[..., 0] -= middle * per_score
-        k[heads, places] = 0
-        k[heads, places, 0] = (wanted * per_score).to(k.dtype)
+            k[..., feature] -= middle * per_score
+        k[heads, places, feature:] = 0
+        k[heads, places, feature] = (wanted * per_score).to(k.dtype)
 
     def reference(self, case: Case, *inputs: torch.Tensor) -> list[torch.Tensor]:
         import torch
 
-        sizes, (q, k, v) = Sizes.of(case), inputs[:3]
+        q, k, v = _q_k_v(sizes := Sizes.of(case), inputs)
         q = q.reshape(sizes.batches, sizes.kv_heads, -1, sizes.head_size)  # a group's rows together
         out, step = q.new_empty((*q.shape[:3], sizes.v_size)), _REFERENCE_SCORES // sizes.keys or 1
         last_seen = torch.arange(sizes.keys - sizes.queries, sizes.keys).repeat(sizes.group)
         for batch, head in product(range(sizes.batches), range(sizes.kv_heads)):
             if sizes.page_size:
-                pages = inputs[3][batch].long()
+                pages = inputs[-1][batch].long()
                 keys, values = (its[pages, head].flatten(0, 1)[: sizes.keys] for its in (k, v))
             else:
                 keys, values = k[batch, head], v[batch, head]
@@ -216,6 +232,10 @@ class Attention(Op):
     def _averaging(self, case: Case) -> float:
         """Weights are rounded to the dtype. This much of that error is left, over all the keys."""
         return min(1.0, 8 * self.spread(case) ** 4 / sqrt(case.shape[3]))
+
+
+def _q_k_v(sizes: Sizes, inputs: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
+    return (*inputs[:2], inputs[1][..., : sizes.v_size]) if sizes.has_v_in_k else inputs[:3]
 
 
 def _places_in_pages(sizes: Sizes, block_table: torch.Tensor) -> tuple[torch.Tensor, ...]:

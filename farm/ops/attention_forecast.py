@@ -46,11 +46,12 @@ def forecast(case: Case, chip: Profile, each: Configurations) -> Forecast:
 
     # What one step asks of each resource.
     is_cold = case.params["cache"] == "cold"
-    cache_bytes = groups * sizes.keys * key_bytes
+    cached_share = sum(sizes.cached_widths.values()) / widths
+    cache_bytes = groups * sizes.keys * key_bytes * cached_share
     misses = is_cold or cache_bytes > chip.l2_bytes * chip.l2_usable_share
     hit = step_keys * key_bytes / chip.l1_load_bytes_per_cycle
     miss = step_keys * key_bytes / chip.line_bytes * chip.converted_miss_line_cycles
-    load = hit + misses * np.maximum(0, miss - hit) / readers
+    load = hit + misses * cached_share * np.maximum(0, miss - hit) / readers
     load += rows * step_keys * element_bytes / chip.l1_load_bytes_per_cycle
     to_l0 = step_keys * key_bytes / chip.l0b_bytes_per_cycle
     to_l0 += height * (step_keys + sizes.head_size) * element_bytes / chip.l0a_bytes_per_cycle

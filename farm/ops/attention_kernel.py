@@ -24,11 +24,13 @@ from farm.ops.case import Case
 from farm.ops.handover import HALVES
 
 
-def fused_attention(builder: Builder, case: Case, q: View, k: View, v: View, *others: View) -> None:
-    """The others are the block table, if there are pages, and the output."""
+def fused_attention(builder: Builder, case: Case, q: View, k: View, *others: View) -> None:
+    """The others are V unless K holds it, the block table if there are pages, and the output."""
     division, out = Division(builder, case), others[-1]
     workspaces = Workspaces.declare(builder, division, case.dtype)
-    block_table = others[0] if division.sizes.page_size else None
+    # Values that lie in K are loaded a step after their keys, and so are found in L2.
+    v = k if division.sizes.has_v_in_k else others[0]
+    block_table = others[-2] if division.sizes.page_size else None
     with builder.cores("cube", division.cores) as core:
         _cube_side(builder, case, division, workspaces, core, q, k, v, block_table)
     with builder.cores("vector", HALVES * division.cores) as core:

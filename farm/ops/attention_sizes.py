@@ -22,6 +22,7 @@ class Sizes:
     v_size: int
     page_size: int  # 0 if K and V are contiguous
     is_causal: bool
+    has_v_in_k: bool
 
     @classmethod
     def of(cls, case: Case) -> Sizes:
@@ -30,12 +31,18 @@ class Sizes:
         kv_heads = heads if params["kv_heads"] == "all" else params["kv_heads"]
         v_size = head_size if params["v_size"] == "same" else params["v_size"]
         cache = (kv_heads, v_size, params["page_size"])
-        return cls(batches, heads, queries, keys, head_size, *cache, params["causal"])
+        flags = (params["causal"], params["v_in_k"])
+        return cls(batches, heads, queries, keys, head_size, *cache, *flags)
 
     @property
     def group(self) -> int:
         """The query heads that share one head of K and V. They are neighbours."""
         return self.heads // self.kv_heads
+
+    @property
+    def cached_widths(self) -> dict[str, int]:
+        """The last size of each tensor that holds keys or values, by its name."""
+        return {"k": self.head_size} | ({} if self.has_v_in_k else {"v": self.v_size})
 
     def heads_and_queries(self, rows: int) -> tuple[int, int]:
         """A tile's rows are some queries of one head, or all queries of some heads of one group."""

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from farm.store import totals
-from farm.store.store import Ask
+from farm.store.store import Ask, Store
 
 # A run's totals stay as they are, so a failure that they do not know of is shown beside them.
 _ROWS = """
@@ -39,6 +39,12 @@ def read_steps(ask: Ask) -> tuple[Step, ...]:
     rows = ask(_ROWS.replace("{totals}", totals.query()))
     devices = rows["device"].unique().to_pylist()
     return tuple(_step(rows.filter(pc.field("device") == device)) for device in devices)
+
+
+def steps_of(store: Store, run_id: str) -> tuple[Step, ...]:
+    """Ranking a large run takes seconds, so one without counts is spared that."""
+    counted = store.query("FROM stored.runs WHERE has_counts AND run_id = ?", [run_id])
+    return store.standings(run_id, read_steps) if len(counted) else ()
 
 
 def _step(rows: pa.Table) -> Step:

@@ -55,7 +55,7 @@ entered AS NOT MATERIALIZED (
            {_PROBLEM_PARAMS.replace("$common", common)} AS params, recorded_ns AS position,
            min(recorded_ns) OVER (PARTITION BY run_id, sweep) AS sweep_ns
     FROM {rows} JOIN tried ON recorded_ns = first_ns AND entry = hash(run_id, problem_id, sweep)
-    LEFT JOIN {given} USING (op)
+    LEFT JOIN {given} USING (op) WHERE run_id NOT IN (FROM planned_runs)
 ), entries AS (
     SELECT *, {_PLANNED_ENTRY.format(_IF_SHARED)} AS entry
     FROM step_plans

@@ -55,6 +55,15 @@ def test_k_and_v_count_once_for_each_of_their_heads(page_size):
     assert ATTENTION.flops(case) == 2 * 3 * 8 * 2 * 100 * (48 + 32)
 
 
+def test_values_that_lie_in_k_cross_hbm_once(trial):
+    apart, within = (
+        trial("attention", [20, 8, 1, 4096, 576], [8, 128], "float16", verify=False, **params)
+        for params in (LATENT, LATENT | {"v_in_k": True})
+    )
+    assert apart.min_bytes - within.min_bytes == 2 * 20 * 4096 * 512
+    assert within.hbm_bytes < 1.05 * within.min_bytes
+
+
 def test_a_group_shares_one_read_of_k_and_v(trial):
     shared, apart = (
         trial("attention", [1, 8, 1, 4096, 128], [rows, 256], "float16", verify=False, kv_heads=1)
@@ -81,6 +90,8 @@ def test_decoding_comes_close_to_the_time_of_its_bytes(trial, shape, tile, param
     [
         ([2, 8, 1, 300, 576], LATENT | {"kv_splits": 3}),
         ([1, 128, 1, 300, 576], LATENT),
+        ([2, 8, 3, 300, 576], LATENT | {"v_in_k": True, "causal": True, "kv_splits": 2}),
+        ([2, 8, 1, 300, 576], LATENT | {"v_in_k": True, "page_size": 0, "inputs": "large"}),
         ([1, 128, 1, 300, 576], LATENT | {"product_rows": 2, "kv_splits": 2}),
         ([1, 2, 200, 200, 192], {"v_size": 128, "causal": True}),
     ],
@@ -124,6 +135,7 @@ def test_a_value_that_spells_out_the_default_is_the_same_problem_shape_by_shape(
     [
         ({"heads": [8, 12, 16]}, {"kv_heads": 8}, "kv_heads 8 does not divide the 12 heads"),
         ({}, {"kv_heads": 16}, "kv_heads 16 does not divide the 8 heads"),
+        ({}, {"v_in_k": True}, "v_in_k needs a v_size below the head size"),
         ({}, {"kv_splits": 0}, "0 is not a whole number from 1"),
         ({}, {"page_size": -16}, "-16 is not a whole number from 0"),
         ({"keys": 1 << 25}, {"page_size": 1}, "33,554,432 pages.*use larger pages"),

@@ -9,11 +9,13 @@ from pathlib import Path
 import pyarrow as pa
 
 from farm.analysis.ranking.rows import rows_of, select, unfinished, with_family
+from farm.analysis.ranking.total_change import TotalChange, total_changes
 from farm.base.errors import InputError, unknown_word
 from farm.base.text import counted
 from farm.store import Store
 from farm.store.queries import FAULTS
 from farm.store.standings import ORDER, USABLE, fastest, winners
+from farm.store.step import Step, steps_of
 
 REGRESSIONS = ("failing", "missing", "slower")
 VERDICTS = (*REGRESSIONS, "inconclusive", "faster", "fixed", "new", "same", "untimed")
@@ -21,7 +23,7 @@ AXES = ("loop_order", "kernel", "device")
 
 _DESCRIPTION = (
     *("device", "op", "shape", "dtype", "kernel", "tile", "loop_order", "params", "timing"),
-    *("problem_id", "problem_params", "as_written"),
+    *("problem_id", "problem_params", "as_written", "sweep"),
 )
 
 # Each trial is judged by its own check, or by the same check in an earlier run.
@@ -108,6 +110,7 @@ class _Side:
     rows: pa.Table
     source: tuple[Path, str | None]  # the store and the run
     notes: list[str]
+    steps: tuple[Step, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -121,6 +124,7 @@ class Comparison:
     means: pa.Table  # of B's time over A's: per kind of timing, and with `by` per op and value
     counts: Mapping[str, int]  # pairs by verdict; every verdict is a key
     notes: tuple[str, ...] = ()  # what the verdicts do not cover
+    totals: tuple[TotalChange, ...] = ()  # if both are runs of jobs with counts; they gate nothing
 
     @property
     def ok(self) -> bool:
@@ -191,6 +195,7 @@ def compare(
         means=select(_MEANS.format(scope=scope, order=order), trials=trials),
         counts={verdict: found.get(verdict, 0) for verdict in VERDICTS},
         notes=tuple(notes),
+        totals=() if by else total_changes(first.steps, second.steps),
     )
 
 
@@ -216,13 +221,15 @@ def _side(name: str | Path, default: str | Path | None) -> _Side:
             raise InputError(f"{error}. Nor is {text!r} a folder") from None
         title = f"run {run_id}"
     rows = rows_of(store, run_id)
+    steps = steps_of(store, run_id) if run_id else ()
     # A gate must not pass because part of its baseline is gone, or `latest` means an older run.
     for file in store.damaged:
         in_doubt = file.parent.name == "runs" and "latest" in run.lower()
         if in_doubt or file.name.startswith(run_id or ""):
             raise InputError(f"cannot compare {title}: {file} is damaged; restore or delete it")
     notes = unfinished(run_id, rows) if run_id else []
-    return _Side(title=title, rows=rows, source=(store.path.resolve(), run_id), notes=notes)
+    source = (store.path.resolve(), run_id)
+    return _Side(title=title, rows=rows, source=source, notes=notes, steps=steps)
 
 
 def _is_store(folder: str) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from farm.analysis.naming import Row, is_users, unusual_params
+from farm.analysis.naming import Row, is_users, sweep_names, unusual_params
 from farm.analysis.ranking.rows import choices
 from farm.base.errors import InputError
 from farm.base.text import printable
@@ -101,6 +101,7 @@ def _sweep(
     # A kernel that takes no loop order refuses to be given one.
     written = written_orders.get((row["kernel"], len(row["shape"])))
     sweep = {
+        "name": row["sweep"] if sweep_names(row) else None,
         "op": row["op"],
         "kernel": row["kernel"],
         "shapes": [row["shape"]],

@@ -10,20 +10,24 @@ from farm.analysis.naming import Row, unusual_params
 from farm.base.text import as_text, counted
 from farm.store import Store
 from farm.store.sql import connect
+from farm.store.totals import SWEEP_NAMES
 
 _ROWS = """
 SELECT trial_id, problem_id, device, op, shape, dtype, kernel, tile, loop_order, params, status,
        reason, warnings, runtime_us, timing, noise, rtol, atol, problem_params, as_written,
        profile_digest, recorded_ns, eligible, program, stored_status, failed_reason, failed_ns,
        fingerprint = failed_fingerprint AS same_check_failed,
-       (SELECT min(planned) FROM stored.runs WHERE NOT finished) AS unfinished_of
-FROM standings
+       (SELECT min(planned) FROM stored.runs WHERE NOT finished) AS unfinished_of, sweep,
+       coalesce(sweeps, [sweep]) AS sweeps
+FROM standings LEFT JOIN {names} USING (problem_id)
 """
+_NO_NAMES = "(SELECT '' AS problem_id, [''] AS sweeps)"
 
 
 def rows_of(store: Store, run_id: str | None) -> pa.Table:
     """The standings of a run, or of the whole store if `run_id` is None."""
-    return store.standings(run_id, lambda ask: ask(_ROWS))
+    sql = _ROWS.format(names=SWEEP_NAMES if run_id else _NO_NAMES)
+    return store.standings(run_id, lambda ask: ask(sql))
 
 
 def unfinished(run_id: str, rows: pa.Table) -> list[str]:

@@ -37,7 +37,9 @@ def families(rows: Sequence[Row]) -> Iterator[tuple[str, list[Row]]]:
         if len(first) > 1:
             ends = f"{shape_text(first[0])} to {shape_text(first[-1])}"
             shapes = f"at its worst of {len(first)} shapes, {ends},"
-        yield problem_title(first[0], shapes), [_worst_case(its) for its in ranks]
+        sweeps = [*dict.fromkeys(name for row in first for name in row["sweeps"])]
+        title = problem_title({**first[0], "sweeps": sweeps}, shapes)
+        yield title, [_worst_case(its) for its in ranks]
 
 
 def _worst_case(rows: Sequence[Row]) -> Row:

@@ -20,6 +20,7 @@ DEFAULT_TOP = 10
 _SHOWN = (
     *("device", "op", "shape", "dtype", "rank", "kernel", "tile", "loop_order", "params", "status"),
     *("runtime_us", "timing", "slowdown", "worst_slowdown", "trial_id", "problem_id", "warnings"),
+    *("sweep", "sweeps"),
 )
 
 # Without `across`, a family is one problem. Configurations with the same Programs count once.

@@ -133,9 +133,8 @@ class Step:
         self._launch("rope", "rope", [rows, its.heads + 1, its.rope_size], layers)
         if self._folds(its):
             self._launch("q_up", "matmul", [its.heads, rows, its.plain_size, its.kv_rank], layers)
-            self._attend(
-                its.heads, its.cached_per_key, is_paged=True, kv_heads=1, v_size=its.kv_rank
-            )
+            cache = {"kv_heads": 1, "v_size": its.kv_rank, "v_in_k": True}
+            self._attend(its.heads, its.cached_per_key, is_paged=True, **cache)
             self._launch("v_up", "matmul", [its.heads, rows, its.kv_rank, its.v_size], layers)
         else:
             keys = self._requests.batch * self._requests.context

@@ -7,6 +7,7 @@ from pathlib import Path
 from farm.analysis.naming import Row, configuration
 from farm.base.output import write
 from farm.device_sim import Profile, load_profile
+from farm.report import step
 from farm.report.charts.heat_maps import add_order_maps, add_pipe_maps, add_tile_maps
 from farm.report.charts.page import Page, output_path
 from farm.report.charts.roofline_figure import add_roofline
@@ -16,6 +17,7 @@ from farm.report.text.layout import cell
 from farm.report.text.summary import headlines, remarks
 from farm.store import Store
 from farm.store.queries import Summary, read_summary
+from farm.store.step import Step
 from farm.store.store import Ask
 
 MAX_FAILURES = 200
@@ -44,8 +46,9 @@ def _page(ask: Ask, profile: Profile | None) -> Page:
     title, counts = headlines(found.run)
     page = Page(title)
     page.text(counts)
-    for note in found.notes:
-        page.text(note)
+    for its in found.steps:
+        _add_step(page, its)
+    page.text(*step.job_remarks(found))
     winners = found.problems.slice(0, MAX_WINNERS).to_pylist()
     _add_failures(page, found)
     _add_winners(page, winners, len(found.problems))
@@ -58,6 +61,22 @@ def _page(ask: Ask, profile: Profile | None) -> Page:
     add_order_maps(page, ask)
     add_pipe_maps(page, ask, winners)
     return page
+
+
+def _add_step(page: Page, its: Step) -> None:
+    page.section(step.title(its))
+    page.text(step.total_text(its))
+    rows, columns = step.shown_rows(its, MAX_WINNERS), step.COLUMNS
+    table = [
+        [row["sweep"], *(column.cell(row) for column in columns), " ".join(step.problem_words(row))]
+        for row in rows
+    ]
+    page.table(
+        ["sweep", *(column.header for column in columns), "problem"],
+        [*table, ["total", *(column.total(its) for column in columns), ""]],
+        right={at for at, column in enumerate(columns, 1) if column.is_number},
+    )
+    page.text(*step.remarks(its, rows))
 
 
 def _add_failures(page: Page, found: Summary) -> None:

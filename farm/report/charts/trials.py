@@ -1,8 +1,9 @@
 """A run's trials, reduced in SQL to the few that a chart shows, and how they are named."""
 
-from farm.analysis.naming import Row, configuration, shape_text, unusual_params
+from farm.analysis.naming import Row, configuration, shape_text, unusual_params, with_sweeps
 from farm.store.standings import of_runs
 from farm.store.store import Ask
+from farm.store.totals import SWEEP_NAMES
 
 # The charts read these columns many times. A logarithmic scale has no place for a time of zero.
 DEFINE_DRAWN = """
@@ -16,6 +17,7 @@ def whole_rows(ask: Ask, chosen: str, **params: object) -> list[Row]:
     """The standings of the rows of `drawn` that the subquery `chosen` selects."""
     sql = f"""
         FROM {of_runs(f"(FROM stored.results SEMI JOIN {chosen} USING (recorded_ns))")}
+        LEFT JOIN {SWEEP_NAMES} USING (problem_id)
         ORDER BY device, op, list_product(shape), shape, dtype, problem_id,
                  runtime_us DESC, trial_id
     """
@@ -24,7 +26,8 @@ def whole_rows(ask: Ask, chosen: str, **params: object) -> list[Row]:
 
 def problem_name(row: Row) -> str:
     what = row["kernel"] if row["op"] == "script" else row["op"]
-    return " ".join([what, shape_text(row), row["dtype"], *unusual_params(row, of_problem=True)])
+    words = [what, shape_text(row), row["dtype"], *unusual_params(row, of_problem=True)]
+    return with_sweeps(row, " ".join(words))
 
 
 def trial_lines(row: Row) -> list[str]:

@@ -10,6 +10,7 @@ from farm.analysis.ranking.comparison import REGRESSIONS, Comparison
 from farm.analysis.ranking.rows import select
 from farm.base.text import counted, wrapped
 from farm.report.text.layout import aligned, cell, fits
+from farm.report.text.step import change_lines, change_text
 
 MAX_LISTED = 10
 
@@ -44,6 +45,8 @@ def comparison_lines(found: Comparison, width: int) -> Iterator[str]:
             rows = found.trials.filter(pc.field("verdict") == verdict).slice(0, MAX_LISTED)
             for row in rows.to_pylist():
                 yield from _pair_lines(row, width)
+    for change in found.totals:
+        yield from ("", *change_lines(change, width))
     yield ""
     yield from conclusion_lines(found, width)
 
@@ -58,6 +61,8 @@ def conclusion_lines(found: Comparison, width: int) -> Iterator[str]:
             f"({mean['timing']} time, {counted(mean['compared'], noun)})",
             width,
         )
+    for change in found.totals:
+        yield from wrapped(change_text(change), width)
     yield from note_lines(found, width)
     regressions = counted(sum(found.counts[name] for name in REGRESSIONS), "regression")
     yield f"{'ok' if found.ok else 'FAILED'}: {regressions} at a threshold of {found.threshold:g}%"

@@ -13,7 +13,6 @@ from farm.analysis.naming import (
     short_id,
     sweep_names,
     unusual_params,
-    with_sweeps,
 )
 from farm.base.text import counted, wrapped
 from farm.devices import REAL_DEVICES, real_device
@@ -72,7 +71,7 @@ def _failures(summary: Summary, width: int) -> Iterator[str]:
     if len(summary.failures):
         yield from ("", "Failures")
     for row in summary.failures.slice(0, MAX_FAILURES).to_pylist():
-        title = with_sweeps(row, problem_title(row))
+        title = problem_title(row)
         what = f"{row['status']} {row['trial_id']}: {title}, {configuration(row)}"
         yield from wrapped(what, width, "  ", hanging="  ")
         for line in (row["reason"] or "").splitlines():
@@ -115,7 +114,7 @@ def _measured(problems: Sequence[Row], measurements: pa.Table, width: int) -> It
     for row in problems:
         its = measurements.filter(pc.field("best_trial_id") == row["trial_id"])
         yield ""
-        title = with_sweeps(row, problem_title(row))
+        title = problem_title(row)
         yield from wrapped(f"Profile of {title} (measured time)", width)
         yield from profiler_lines(its.to_pylist(), _measured_configuration, width)
         if rate := rate_text(row):
