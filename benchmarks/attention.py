@@ -19,7 +19,7 @@ from farm.ops.outcome import Outcome
 from farm.runs.searching import problem_searches
 
 MOST_OVER_BYTES = 1.5
-LATENT = {"kv_heads": 1, "v_size": 512}
+LATENT = {"kv_heads": 1, "v_size": 512, "v_in_k": True}
 DECODING = [
     ([1, 2, 8, 32768, 128], {}),
     ([1, 16, 1, 32768, 128], {"kv_heads": 2, "page_size": 128}),
@@ -36,14 +36,14 @@ DECODING = [
     ([1, 32, 1, 2048, 128], {"page_size": 128}),
     ([2, 32, 1, 1024, 128], {"page_size": 16}),
     ([16, 32, 1, 4096, 128], {"page_size": 128}),
-    ([1, 8, 1, 16384, 576], LATENT | {"page_size": 128}),
-    ([16, 16, 1, 1024, 576], LATENT | {"page_size": 16}),
+    ([1, 8, 1, 32768, 576], LATENT | {"page_size": 128}),
+    ([32, 16, 1, 1024, 576], LATENT | {"page_size": 16}),
     ([32, 8, 1, 4096, 576], LATENT | {"page_size": 128}),
-    ([32, 8, 1, 4096, 576], LATENT | {"page_size": 128, "v_in_k": True}),
+    ([8, 8, 1, 4096, 576], LATENT | {"page_size": 128}),
     ([32, 32, 1, 4096, 576], LATENT | {"page_size": 128}),
-    ([4, 64, 1, 4096, 576], LATENT | {"page_size": 128}),
+    ([8, 64, 1, 4096, 576], LATENT | {"page_size": 128}),
     ([32, 64, 1, 4096, 576], LATENT | {"page_size": 128}),
-    ([4, 128, 1, 4096, 576], LATENT | {"page_size": 128}),
+    ([8, 128, 1, 4096, 576], LATENT | {"page_size": 128}),
     ([32, 128, 1, 4096, 576], LATENT | {"page_size": 128}),
 ]
 PREFILL = [

@@ -41,17 +41,18 @@ def forecast(case: Case, chip: Profile, each: Configurations) -> Forecast:
     ub_room = chip.ub_bytes - sizes.v_size * (4 * share + band_bytes * band)
     ub_slots = ub_room // (share * keys * (4 + element_bytes))
     l1_room = chip.l1_bytes - height * sizes.head_size * element_bytes
-    l1_slots = l1_room // (keys * (key_bytes + height * element_bytes))
+    cached_bytes = sum(sizes.cached_widths.values()) * element_bytes  # of each key
+    l1_room -= sizes.has_v_in_k * keys * cached_bytes
+    l1_slots = l1_room // (keys * (cached_bytes + height * element_bytes))
     fits = np.minimum(ub_slots, l1_slots) >= np.maximum(1, slots)
 
     # What one step asks of each resource.
     is_cold = case.params["cache"] == "cold"
-    cached_share = sum(sizes.cached_widths.values()) / widths
-    cache_bytes = groups * sizes.keys * key_bytes * cached_share
+    cache_bytes = groups * sizes.keys * cached_bytes
     misses = is_cold or cache_bytes > chip.l2_bytes * chip.l2_usable_share
-    hit = step_keys * key_bytes / chip.l1_load_bytes_per_cycle
-    miss = step_keys * key_bytes / chip.line_bytes * chip.converted_miss_line_cycles
-    load = hit + misses * cached_share * np.maximum(0, miss - hit) / readers
+    hit = step_keys * cached_bytes / chip.l1_load_bytes_per_cycle
+    miss = step_keys * cached_bytes / chip.line_bytes * chip.converted_miss_line_cycles
+    load = hit + misses * np.maximum(0, miss - hit) / readers
     load += rows * step_keys * element_bytes / chip.l1_load_bytes_per_cycle
     to_l0 = step_keys * key_bytes / chip.l0b_bytes_per_cycle
     to_l0 += height * (step_keys + sizes.head_size) * element_bytes / chip.l0a_bytes_per_cycle

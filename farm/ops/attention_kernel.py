@@ -5,11 +5,13 @@ and the cube multiplies those by V. They meet in small workspaces, which stay in
 works one tile ahead, so neither waits for the other in the steady state.
 """
 
+from dataclasses import replace
 from functools import partial
 
 from farm.device_sim import Builder, TileSpec, View, isa, minimum
 from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.scalars import Int, ceil_div, round_up
+from farm.device_sim.views import Buffer
 from farm.ops.attention_division import Division, Task
 from farm.ops.attention_merge import merge_splits
 from farm.ops.attention_softmax import OnlineSoftmax
@@ -28,8 +30,7 @@ def fused_attention(builder: Builder, case: Case, q: View, k: View, *others: Vie
     """The others are V unless K holds it, the block table if there are pages, and the output."""
     division, out = Division(builder, case), others[-1]
     workspaces = Workspaces.declare(builder, division, case.dtype)
-    # Values that lie in K are loaded a step after their keys, and so are found in L2.
-    v = k if division.sizes.has_v_in_k else others[0]
+    v = None if division.sizes.has_v_in_k else others[0]
     block_table = others[-2] if division.sizes.page_size else None
     with builder.cores("cube", division.cores) as core:
         _cube_side(builder, case, division, workspaces, core, q, k, v, block_table)
@@ -69,6 +70,25 @@ def _load_keys(
         )
 
 
+def _l1_buffers(builder: Builder, division: Division, dtype: str, slots: int | str) -> list[Buffer]:
+    """Those of Q, K, V and the weights."""
+    q, k, _, weights = specs = [
+        TileSpec("q", (division.rows, division.sizes.head_size), dtype, streamed=False),
+        TileSpec("k", (division.keys, division.sizes.head_size), dtype),
+        TileSpec("v", (division.keys, division.sizes.v_size), dtype),
+        TileSpec("weights", (division.rows, division.keys), dtype),
+    ]
+    if not division.sizes.has_v_in_k:
+        return builder.buffers("l1", specs, slots)
+    # A tile of K stays for one more step, to be read as V. That takes a further slot.
+    if isinstance(slots, str):
+        doubled = sum(n * its.slot_bytes("l1") for n, its in ((1, q), (3, k), (2, weights)))
+        slots = 1 + (doubled <= builder.profile.l1_bytes)
+    q_tiles, weight_tiles = builder.buffers("l1", [q, weights], slots)
+    (k_tiles,) = builder.buffers("l1", [k], slots + 1)
+    return [q_tiles, k_tiles, replace(k_tiles, rotor=builder.rotor(slots + 1)), weight_tiles]
+
+
 def _cube_side(
     builder: Builder,
     case: Case,
@@ -77,7 +97,7 @@ def _cube_side(
     core: Int,
     q: View,
     k: View,
-    v: View,
+    v: View | None,
     block_table: View | None,
 ) -> None:
     dtype, slots = case.dtype, case.params["buffers"]
@@ -93,13 +113,7 @@ def _cube_side(
     (lefts,) = builder.buffers("l0a", [TileSpec("left", (division.rows, depth), dtype)], slots)
     (rights,) = builder.buffers("l0b", [TileSpec("right", (depth, width), dtype)], slots)
     (sums,) = builder.buffers("l0c", [TileSpec("sums", (division.rows, width), "float32")])
-    specs = [
-        TileSpec("q", (division.rows, head_size), dtype, streamed=False),
-        TileSpec("k", (division.keys, head_size), dtype),
-        TileSpec("v", (division.keys, v_size), dtype),
-        TileSpec("weights", (division.rows, division.keys), dtype),
-    ]
-    q_tiles, k_tiles, v_tiles, weight_tiles = builder.buffers("l1", specs, slots)
+    q_tiles, k_tiles, v_tiles, weight_tiles = _l1_buffers(builder, division, dtype, slots)
 
     def multiply(workspace: View, step: Int, a: View, b: View, flag: int) -> None:
         rows, inner, columns = *a.shape, b.shape[1]
@@ -130,7 +144,8 @@ def _cube_side(
             with builder.when(step > 0):
                 start, keys = division.key_range(task, step - 1)
                 value, weight = v_tiles.next((keys, v_size)), weight_tiles.next((rows, keys))
-                load(value, v, task, start)
+                if v is not None:
+                    load(value, v, task, start)
                 for half in range(HALVES):
                     builder.wait_signal("mte2", WEIGHTS_READY + half)
                 builder.copy(

@@ -240,3 +240,8 @@ def test_the_command_prints_the_job_or_writes_it_under_any_name(saved, tmp_path)
     assert load_job(output).name == 'my "model": #1\n_decoding'
     refused = CliRunner().invoke(app, ["workload", str(source), "-o", str(source)])
     assert "a job is YAML" in str(refused.exception) and json.loads(source.read_text()) == QWEN3
+
+
+def test_null_shared_experts_are_none(job):
+    assert "shared_add" in job(DEEPSEEK, tp=16)["sweeps"]
+    assert "shared_add" not in job(DEEPSEEK | {"n_shared_experts": None}, tp=16)["sweeps"]

@@ -66,3 +66,25 @@ def test_compare_gives_the_change_in_a_complete_total():
     [change] = (found := farm.compare("latest~1")).totals
     assert (change.ratio, change.sweeps["b_us"][2].as_py()) == (None, None)
     assert "us (incomplete) simulated" in " ".join(comparison_lines(found, 200))
+
+
+def test_the_winners_exported_as_a_job_are_the_same_step():
+    submit(tile=(512, 512))
+    Path("top.yaml").write_text(farm.export(top=1).job())
+    farm.submit("top.yaml", local=True)
+    found = farm.summary()
+    assert found.steps[0].rows.select(["sweep", "count"]).to_pydict() == {
+        "sweep": ["<b>up</b>", "gate"],
+        "count": [10, 2],
+    }
+    assert found.left_out == ("the host", "down 512x512, which had nothing to export")
+
+
+def test_compare_says_when_a_total_has_been_disproved():
+    sweep = "op: gelu, count: 2, shapes: [[8, 64]], tiles: [[8, 64]]"
+    for verify, more in (("none", ""), ("all", ", rtol: 0, atol: 0")):
+        Path("job.yaml").write_text(f"verify: {verify}\nsweeps: [{{{sweep}{more}}}]")
+        farm.submit("job.yaml", local=True)
+    text = " ".join(comparison_lines(farm.compare("latest~1"), 200))
+    assert "counts 1 winner now known to be wrong" in text
+    assert "-> no time (incomplete)" in text

@@ -36,6 +36,8 @@ def random_sweep(op, chance):
         shape = [1, chance.choice([2, 24]), *sorted(shape), chance.choice([64, 128])]
         params |= {"causal": chance.random() < 0.5, "kv_heads": chance.choice(["all", 1, 2])}
         params |= {"page_size": chance.choice([0, 16, 128]), "v_size": chance.choice(["same", 512])}
+        if chance.random() < 0.3:
+            params |= {"v_size": 48, "v_in_k": True}
     return {"op": op, "shapes": [shape], "dtypes": chance.choice(dtypes), "params": params}
 
 

@@ -228,6 +228,10 @@ def _side(name: str | Path, default: str | Path | None) -> _Side:
         if in_doubt or file.name.startswith(run_id or ""):
             raise InputError(f"cannot compare {title}: {file} is damaged; restore or delete it")
     notes = unfinished(run_id, rows) if run_id else []
+    if wrong := sum(len(its.rows) - its.rows["failed_run_id"].null_count for its in steps):
+        notes.append(
+            f"the total of {title} counts {counted(wrong, 'winner')} now known to be wrong"
+        )
     source = (store.path.resolve(), run_id)
     return _Side(title=title, rows=rows, source=source, notes=notes, steps=steps)
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from farm.analysis.naming import Row, is_users, sweep_names, unusual_params
+from farm.analysis.naming import Row, is_users, shape_text, sweep_names, unusual_params
 from farm.analysis.ranking.rows import choices
 from farm.base.errors import InputError
 from farm.base.text import printable
@@ -36,10 +36,11 @@ def job_text(rows: Sequence[Row], store: Store, run_id: str) -> str:
     }
     devices = list(dict.fromkeys(row["device"] for row in rows))
     tiles: dict[str, list[Any]] = {}
-    for row in rows:
-        sweep = _sweep(row, written_orders, several_devices=len(devices) > 1)
+    labelled, left_out = _labelled(rows, store, run)
+    for row, labels, position in labelled:
+        sweep = labels | _sweep(row, written_orders, several_devices=len(devices) > 1)
         tile = json.loads(row["tile"])
-        tiles.setdefault(json.dumps([sweep, bool(tile)]), []).append(tile)
+        tiles.setdefault(json.dumps([sweep, bool(tile), position]), []).append(tile)
 
     lines = [f"# The best configurations of run {run_id}."]
     if any(is_users(row) for row in rows):
@@ -57,10 +58,10 @@ def job_text(rows: Sequence[Row], store: Store, run_id: str) -> str:
         "seed": model.seed,
         "verify": "all",
         "timeout": max(model.timeout, *(sweep.timeout or 0 for sweep in model.sweeps)),
-    }
+    } | ({"left_out": left_out} if left_out else {})
     lines += [*_entries(head), "sweeps:"]
     for key, its in tiles.items():
-        sweep, tiled = json.loads(key)
+        sweep, tiled, _ = json.loads(key)
         first, *rest = _entries(sweep)
         lines += [f"  - {first}", *(f"    {line}" for line in rest)]
         if tiled:
@@ -68,6 +69,27 @@ def job_text(rows: Sequence[Row], store: Store, run_id: str) -> str:
     text = "\n".join(lines) + "\n"
     _check(text, path.with_name("exported.yaml"), rows, several_devices=len(devices) > 1)
     return text
+
+
+def _labelled(
+    rows: Sequence[Row], store: Store, run: Row
+) -> tuple[list[tuple[Row, dict[str, Any], int]], list[str]]:
+    """Each row with its sweep's name, and what the job leaves out.
+
+    One configuration for each problem is still a step. It keeps its counts and its order, which
+    the number beside each row gives.
+    """
+    by_problem = {row["problem_id"]: row for row in rows}
+    if not run["has_counts"] or len(by_problem) < len(rows):
+        return [(row, {"name": n} if (n := sweep_names(row)) else {}, 0) for row in rows], []
+    labelled, left_out = [], list(run["left_out"] or ())
+    devices = {row["device"] for row in rows}
+    for its in store.query("FROM totals WHERE run_id = ?", [run["run_id"]]).to_pylist():
+        if row := by_problem.get(its["problem_id"]):
+            labelled.append((row, {"name": its["sweep"], "count": its["count"]}, its["position"]))
+        elif its["device"] in devices:
+            left_out.append(f"{its['sweep']} {shape_text(its)}, which had nothing to export")
+    return labelled, left_out
 
 
 def _entries(mapping: dict[str, Any]) -> list[str]:
@@ -101,7 +123,6 @@ def _sweep(
     # A kernel that takes no loop order refuses to be given one.
     written = written_orders.get((row["kernel"], len(row["shape"])))
     sweep = {
-        "name": row["sweep"] if sweep_names(row) else None,
         "op": row["op"],
         "kernel": row["kernel"],
         "shapes": [row["shape"]],

@@ -150,7 +150,7 @@ class _Reader:
         size = self.config.size
         return LatentAttention(
             heads=self.share("num_attention_heads"),
-            q_rank=size("q_lora_rank", default=0 if self.config.has("q_lora_rank") else None),
+            q_rank=self.config.size_or_none("q_lora_rank"),
             kv_rank=size("kv_lora_rank"),
             plain_size=size("qk_nope_head_dim"),
             rope_size=self._even("qk_rope_head_dim", size("qk_rope_head_dim")),
@@ -166,7 +166,7 @@ class _Reader:
             count, width = size("n_routed_experts"), self.share("moe_intermediate_size")
             first, step = size("first_k_dense_replace", least=0), size("moe_layer_freq", default=1)
             sparse_layers = len(range(ceil_div(first, step) * step, layers, step))
-            shared_width = width * size("n_shared_experts", least=0)
+            shared_width = width * self.config.size_or_none("n_shared_experts")
         elif self.family.endswith("_moe"):
             count = size("num_experts", "num_local_experts")
             width, step = (

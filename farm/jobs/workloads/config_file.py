@@ -28,10 +28,6 @@ class ConfigFile:
         value = self._keys.get(key)
         return self._outer.get(key) if value is None else value
 
-    def has(self, key: str) -> bool:
-        """It is there, if only as null."""
-        return key in self._keys
-
     def size(self, *spellings: str, default: int | None = None, least: int = 1) -> int:
         """A whole number of the language model's, under the first of these keys that it has."""
         key = next((key for key in spellings if self._keys.get(key) is not None), None)
@@ -43,6 +39,10 @@ class ConfigFile:
             return whole_number(self._keys[key], least)
         except InputError as error:
             raise self.error(key, str(error)) from None
+
+    def size_or_none(self, key: str) -> int:
+        """The key must be there, but null counts as 0: the model has no such part."""
+        return self.size(key, default=0 if key in self._keys else None, least=0)
 
     def flag(self, key: str, default: bool = False) -> bool:
         value = self.get(key)

@@ -45,7 +45,8 @@ def change_lines(change: TotalChange, width: int) -> Iterator[str]:
 
 def change_text(change: TotalChange) -> str:
     a, b = (
-        f"{time_text(step.total_us)} us" + " (incomplete)" * (not step.complete)
+        ("no time" if step.total_us is None else f"{time_text(step.total_us)} us")
+        + " (incomplete)" * (not step.complete)
         for step in (change.a, change.b)
     )
     size = "" if change.ratio is None else f", {change.ratio - 1:+.1%}"
