@@ -1,11 +1,13 @@
 """The public way to write a kernel: declare tensors, lay out buffers, emit instructions."""
 
 import struct
+from collections.abc import Sequence
 from math import prod
 
 from farm.device_sim import isa
 from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.program import KernelError
+from farm.device_sim.routines import Routine
 from farm.device_sim.scalars import Index, Int, at_most, encode, is_constant
 from farm.device_sim.structure import Structure, position_of
 from farm.device_sim.views import View
@@ -32,6 +34,8 @@ def _pipe(name: str) -> int:
 
 class Builder(Structure):
     """Builds one Program. Its loops are symbolic: Python runs each body once."""
+
+    _is_in_routine = False
 
     # Work
 
@@ -102,9 +106,11 @@ class Builder(Structure):
     def mmad(self, accumulator: View, left: View, right: View, *, accumulate: Int) -> None:
         """`accumulator = left @ right`, added to its old value where `accumulate` is not zero."""
         operands = (accumulator, left, right)
-        row_major = all(len(v.shape) == 2 and is_constant(v.strides[1], 1) for v in operands)
-        if not row_major or [view.memory for view in operands] != ["l0c", "l0a", "l0b"]:
-            raise KernelError("mmad takes row-major 2-D tiles in L0C, L0A and L0B")
+        fits = all(
+            len(v.shape) == 2 and (v is left or is_constant(v.strides[1], 1)) for v in operands
+        )
+        if not fits or [view.memory for view in operands] != ["l0c", "l0a", "l0b"]:
+            raise KernelError("mmad takes 2-D tiles in L0C, L0A and L0B, row-major but for L0A")
         wide = "float32" if DTYPES[left.dtype].is_float else "int32"
         is_supported = left.dtype in ("float32", "float16", "bfloat16", "int8")
         if not is_supported or (right.dtype, accumulator.dtype) != (left.dtype, wide):
@@ -117,13 +123,46 @@ class Builder(Structure):
         """`to = function(*sources)` by element, rounded to `to`'s dtype; `copy` casts or fills.
 
         Sources are UB tiles, which broadcast, or numbers. `iota` counts along the last axis.
+        `narrow_round`, `_floor`, `_ceil`, `_trunc` and `_odd` cast to a 16-bit float in that way.
         """
-        code = position_of("vector function", function, isa.VECTOR_FUNCTIONS)
-        expected = 1 + (code >= isa.F_ADD) + (code == isa.F_SELECT)
+        self._text.emit(*self._mapping(function, to, sources))
+
+    def _mapping(
+        self, function: str, to: View, sources: Sequence[View | float | Index]
+    ) -> tuple[int, ...]:
+        if function.startswith("narrow_"):
+            if to.dtype not in ("float16", "bfloat16"):
+                raise KernelError(f"{function} gives float16 or bfloat16, not {to.dtype}")
+            rounding = position_of("rounding", function.removeprefix("narrow_"), isa.ROUNDINGS)
+            code, expected, more = isa.F_NARROW, 1, [rounding]
+        else:
+            code, more = position_of("vector function", function, isa.VECTOR_FUNCTIONS), []
+            expected = 1 + (code >= isa.F_ADD) + (code == isa.F_SELECT)
         if len(sources) != expected:
             raise KernelError(f"{function} takes {expected} sources, not {len(sources)}")
-        operands = [self._vector_operand(operand, to) for operand in (to, *sources)]
-        self._text.emit(isa.VECTOR, code, *operands, isa.NO_VIEW, isa.NO_VIEW)
+        operands = [self._vector_operand(operand, to) for operand in (to, *sources, *more)]
+        return (isa.VECTOR, code, *operands, isa.NO_VIEW, isa.NO_VIEW)
+
+    def rank(self, to: View, values: View, labels: View, *, largest: bool = True) -> None:
+        """Fill each row of `to` with the places of the largest or smallest `values`, in order.
+
+        NaN counts as large. Of equal values the earlier wins, unless its label is negative.
+        """
+        if (at_most(values.shape[-1]) or isa.MOST_SORTED + 1) > isa.MOST_SORTED:
+            raise KernelError(f"a row to be ranked has at most {isa.MOST_SORTED} values")
+        self._by_rows(isa.F_LARGEST if largest else isa.F_SMALLEST, to, values, labels)
+
+    def pick(self, to: View, source: View, places: View) -> None:
+        """`to[r, c] = source[r, places[r, c]]`, all in UB."""
+        self._by_rows(isa.F_PICK, to, source, places)
+
+    def _by_rows(self, code: int, to: View, source: View, integers: View) -> None:
+        result_dtype = source.dtype if code == isa.F_PICK else "int32"
+        views = (to, source, integers)
+        if (to.dtype, integers.dtype) != (result_dtype, "int32") or len(to.shape) > 2:
+            raise KernelError(f"{isa.FUNCTION_NAMES[code]} takes 2-D tiles, and places as int32")
+        operands = [self._vector_operand(view, view) for view in views]
+        self._text.emit(isa.VECTOR, code, *operands, isa.NO_VIEW)
 
     def unpack(self, to: View, packed: View) -> None:
         """Widen 4-bit integers to float16. Each int8 of `packed` holds two, the low bits first."""
@@ -134,18 +173,54 @@ class Builder(Structure):
 
     def reduce(self, function: str, to: View, source: View, axis: int) -> None:
         """The `sum`, `max` or `min` along one axis, which `to` keeps with size 1."""
+        self._text.emit(*self._reduction(function, to, source, axis))
+
+    def _reduction(self, function: str, to: View, source: View, axis: int) -> tuple[int, ...]:
         position_of("reduction", function, list(_REDUCTIONS))
         rank = len(source.shape)
         if len(to.shape) != rank or not -rank <= axis < rank or not is_constant(to.shape[axis], 1):
             raise KernelError(f"{list(source.shape)} reduced along {axis} is not {list(to.shape)}")
         operands = [self._vector_operand(view, view) for view in (to, source)]
-        self._text.emit(isa.REDUCE, _REDUCTIONS[function], *operands, axis % rank + isa.RANK - rank)
+        return (isa.REDUCE, _REDUCTIONS[function], *operands, axis % rank + isa.RANK - rank, 0)
+
+    def stand_in(
+        self,
+        pipe: str,
+        writes: View | None = None,
+        reads: View | None = None,
+        routine: Routine | None = None,
+        cycles: int = 0,
+        may_be_unwritten: bool = False,
+    ) -> None:
+        """Hold a pipe for so many cycles, count as these accesses, and run the routine."""
+        mode = isa.STANDS_IN | isa.MAY_BE_UNWRITTEN * may_be_unwritten
+        mode |= min(cycles, isa.MOST_CYCLES) << isa.CYCLES_SHIFT
+        mode |= (self._listed(routine) if routine else 0) << isa.ROUTINE_SHIFT
+        views = [self._view(its) if its else self._immediate(0) for its in (writes, reads)]
+        self._text.emit(isa.TRANSFER, _pipe(pipe), *views, isa.NO_VIEW, mode)
+
+    def _listed(self, routine: Routine) -> int:
+        """Where a routine starts. Its steps are encoded once, however often it is run."""
+        if routine not in self._routine_starts:
+            self._routine_starts[routine], self._is_in_routine = len(self._routine_rows), True
+            for function, to, sources, axis in routine:
+                if axis is None:
+                    row = self._mapping(function, to, sources)
+                else:
+                    row = self._reduction(function, to, *sources, axis)  # type: ignore[arg-type,call-arg]
+                self._routine_rows.append(row[: isa.INSTRUCTION_WIDTH])
+            self._routine_rows.append(self._routine_rows[0])
+            self._is_in_routine = False
+        return self._routine_starts[routine]
 
     def _vector_operand(self, operand: View | float | Index, to: View) -> int:
         if isinstance(operand, View):
-            if operand.memory != "ub":
+            if operand.memory != "ub" and not self._is_in_routine:
                 raise KernelError(f"the vector unit works in UB, not in {operand.memory}")
             return self._view(operand if operand is to else operand.broadcast_to(to.shape))
+        return self._immediate(operand)
+
+    def _immediate(self, operand: float | Index) -> int:
         row = [0] * isa.VIEW_WIDTH
         if isinstance(operand, float):
             row[isa.MEMORY] = isa.FLOAT_IMMEDIATE
@@ -204,10 +279,14 @@ class Builder(Structure):
             raise KernelError(f"cross-core flag {flag} is not between 0 and {isa.SIGNAL_IDS - 1}")
         return flag
 
-    def barrier(self, count: int | None = None) -> None:
-        """Wait until `count` cores have come: by default this block's or, outside one, all."""
+    def barrier(self, count: int | None = None, kind: str | None = None) -> None:
+        """Wait until `count` cores have come: by default this block's or, outside one, all.
+
+        With a `kind`, only that kind's cores count.
+        """
         if count is not None:
-            self._text.emit(isa.BARRIER, isa.BOTH_KINDS, count)
+            scope = isa.BOTH_KINDS if kind is None else position_of("kind of core", kind, isa.KINDS)
+            self._text.emit(isa.BARRIER, scope, count)
         elif self._kind is None:
             self._barriers_of_all.append(self._text.emit(isa.BARRIER, isa.BOTH_KINDS))
         else:

@@ -72,6 +72,11 @@ OWN_CORE = -1
 
 # The bits of a copy's MODE. If SCALED is set, those from SCALE_SHIFT up hold a float32 factor.
 ATOMIC, RELU, SCALED, SCALE_SHIFT = 1, 2, 4, 8
+# A TRANSFER with the bit STANDS_IN copies nothing. It holds its pipe for the cycles in its MODE,
+# counts as an access to its views, and runs a routine: see routines.py. With MAY_BE_UNWRITTEN, its
+# source need not have been written.
+STANDS_IN, MAY_BE_UNWRITTEN, CYCLES_SHIFT, ROUTINE_SHIFT = 8, 16, 8, 36
+MOST_CYCLES = (1 << ROUTINE_SHIFT - CYCLES_SHIFT) - 1
 
 # The geometry that the cube and the copy engines are built around.
 BLOCK_BYTES = 32
@@ -90,7 +95,13 @@ VECTOR_FUNCTIONS = (
     F_ADD, F_SUB, F_MUL, F_MAX, F_MIN, F_EQ, F_NE, F_LT, F_LE, F_DIV, F_MOD, F_POW,
     F_SELECT,
 ) = range(len(VECTOR_FUNCTIONS))  # fmt: skip
-F_UNPACK = len(VECTOR_FUNCTIONS)  # its source has half as many columns, so `vector` cannot emit it
+# The builder has a method for each of these. From F_UNPACK on, operands differ in their columns.
+FUNCTION_NAMES = (*VECTOR_FUNCTIONS, "narrow", "unpack", "pick", "largest", "smallest")
+F_NARROW, F_UNPACK, F_PICK, F_LARGEST, F_SMALLEST = range(F_SELECT + 1, len(FUNCTION_NAMES))
+ROUNDINGS = ("round", "floor", "ceil", "trunc", "odd")  # those of F_NARROW
+R_ROUND, R_FLOOR, R_CEIL, R_TRUNC, R_ODD = range(len(ROUNDINGS))
+MOST_SORTED = 8192  # elements in a row of F_LARGEST or F_SMALLEST
+SORTED_RUN, MERGED_RUNS = 32, 4  # the vector unit sorts runs of 32, and merges four at a time
 
 # Why an engine stopped.
 FINISHED, OUT_OF_BOUNDS, DEADLOCK, SIGNAL_OVERFLOW, SHAPE_MISMATCH = range(5)

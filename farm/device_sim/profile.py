@@ -43,6 +43,8 @@ class Constants(BaseModel):
     l0c_bytes: BufferBytes
     l2_bytes: Count
     memory_bytes: Count
+    bias_table_bytes: Count = _optional("bias_table_bytes")
+    architecture: Annotated[Literal[2201, 3510], "generation"] = _optional("architecture")
 
     line_bytes: Count
     l2_usable_share: Annotated[float, Field(gt=0, le=1)]
@@ -90,6 +92,7 @@ class Constants(BaseModel):
     vector_lane_bytes: Count = _optional("vector_lane_bytes")
     broadcast_rows_per_repeat: Count = _optional("broadcast_rows_per_repeat")
     gather_block_cycles: Cost = _optional("gather_block_cycles")
+    vector_sort_cycles: Cost = _optional("vector_sort_cycles")
 
     issue_cycles: Cost
     cross_core_cycles: Cost
@@ -130,6 +133,11 @@ class Profile(Constants):
 
     def replace(self, **changes: Any) -> "Profile":
         return Profile(**(self.model_dump() | changes))
+
+    @property
+    def is_950(self) -> bool:
+        """Otherwise it is of the 910B's generation, for which the toolchains have other rules."""
+        return self.architecture == 3510
 
     def capacity_bytes(self, memory: str) -> int:
         return int(getattr(self, f"{memory}_bytes"))

@@ -1,7 +1,7 @@
 """A Program: the one description of a kernel that both engines run."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from math import prod
 
@@ -30,6 +30,7 @@ class Tensor:
     dtype: str
     role: str  # input, output or workspace
     bypass_l2: bool = False
+    copy_of: int | None = None  # the input that it holds in the NZ layout
 
     @property
     def size_bytes(self) -> int:
@@ -79,12 +80,15 @@ class Program:
     warnings: tuple[str, ...]
     estimated_instructions: int = 0  # summed over the cores, as if every `when` held
     tables: tuple[Table, ...] = ()
+    # The steps of routines, each up to an END.
+    routines: np.ndarray = field(default_factory=lambda: np.full((1, 1), isa.END))
 
     @cached_property
     def digest(self) -> str:
         """Equal for Programs that do the same thing, wherever their source lines are."""
         rest = (self.tensors, self.cube_cores, self.vector_cores, self.dispatch)
-        content = self.code.tobytes() + self.views.tobytes() + repr(rest).encode()
+        content = b"".join(map(np.ndarray.tobytes, (self.code, self.views, self.routines)))
+        content += repr(rest).encode()
         return source.digest(content + b"".join(its.contents.tobytes() for its in self.tables))
 
     @cached_property
@@ -93,6 +97,12 @@ class Program:
 
     def uses(self, *opcodes: int) -> bool:
         return not self._opcodes.isdisjoint(opcodes)
+
+    @cached_property
+    def written_tensors(self) -> frozenset[int]:
+        copies = self.code[np.isin(self.code[:, isa.OPCODE], (isa.STORE, isa.TRANSFER))]
+        targets = self.views[copies[:, isa.DESTINATION]]
+        return frozenset(targets[targets[:, isa.MEMORY] == isa.GM, isa.TENSOR].tolist())
 
     def buffer_bytes(self, memory: str) -> int:
         """The highest address that any core uses in one of its buffers."""

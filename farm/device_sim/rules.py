@@ -56,7 +56,7 @@ def check_placement(profile: Profile, tile: Allocation) -> None:
 
 
 def check_device_memory(profile: Profile, tensors: Sequence[Tensor]) -> None:
-    needed = sum(tensor.size_bytes for tensor in tensors)
+    needed = sum(tensor.size_bytes for tensor in tensors if tensor.copy_of is None)
     if needed > profile.memory_bytes:
         items = " + ".join(f"{tensor.name} {tensor.size_bytes} B" for tensor in tensors)
         raise RuleViolation(

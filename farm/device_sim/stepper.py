@@ -120,6 +120,11 @@ def operand_count(row: Pointer) -> int:
 
 
 @inlined
+def stands_in(row: Pointer) -> bool:
+    return row[isa.OPCODE] == isa.TRANSFER and row[isa.MODE] & isa.STANDS_IN != 0
+
+
+@inlined
 def pipe_of(row: Pointer) -> int:
     opcode = row[isa.OPCODE]
     return isa.MAC if opcode == isa.MMAD else isa.VEC if opcode >= isa.VECTOR else row[isa.PIPE]

@@ -3,7 +3,9 @@
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from itertools import chain
+from math import prod
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +20,7 @@ from farm.device_sim.views import Buffer, TileSpec, View, dense_strides
 
 DISPATCHES = ("static", "pypto", "blocks")
 _PACKAGE_FOLDER = str(Path(__file__).parent)
+_END = [isa.END] + [0] * (isa.INSTRUCTION_WIDTH - 1)
 
 
 def position_of(what: str, word: str, known: Sequence[str]) -> int:
@@ -52,6 +55,8 @@ class Structure:
         self._section_cores = range(0)
         self._section_allocations: list[Allocation] = []
         self._barriers_of_all: list[list[int]] = []
+        self._routine_rows: list[Sequence[int]] = [_END]  # the first routine is an empty one
+        self._routine_starts: dict[object, int] = {}
 
     def source_line(self) -> tuple[str, int]:
         """The line that errors give for an instruction: the nearest caller outside this package."""
@@ -61,6 +66,11 @@ class Structure:
         while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE_FOLDER):
             frame = frame.f_back
         return frame.f_code.co_filename, frame.f_lineno
+
+    @property
+    def next_address(self) -> int:
+        """The place in the Program's code of the next instruction."""
+        return len(self._text.rows)
 
     # Memory
 
@@ -90,6 +100,19 @@ class Structure:
             register = self._text.new_register().register
             self._tables[number] = Table(number, register, np.array(contents, np.int32, order="C"))
         return View("gm", tensor.dtype, tensor.shape, dense_strides(shape), tensor=number)
+
+    def in_fractals(self, tensor: View) -> View:
+        """A copy of an input in the NZ layout, which the host makes before the launch.
+
+        It sees the input as a matrix. Its axes are the columns of blocks, the rows, and a block.
+        """
+        its = self._tensors[tensor.tensor]
+        block = rules.block_elements(its.dtype)
+        if its.role != "input" or its.shape[-1] % block:
+            raise KernelError("only an input whose rows are whole 32 B blocks can be NZ")
+        shape = (its.shape[-1] // block, prod(its.shape[:-1]), block)
+        self._tensors.append(replace(its, shape=shape, role="workspace", copy_of=tensor.tensor))
+        return View("gm", its.dtype, shape, dense_strides(shape), tensor=len(self._tensors) - 1)
 
     def read(self, tensor: View, index: Sequence[Int]) -> Int:
         """One element of a tensor that has `contents`, for addresses and loops. Outside it, -1."""
@@ -256,9 +279,8 @@ class Structure:
             raise KernelError("a loop or block is still open: `break` cannot leave a symbolic loop")
         for row in self._barriers_of_all:
             row[isa.PARTICIPANTS] = sum(self._launched)
-        end = [isa.END] + [0] * (isa.INSTRUCTION_WIDTH - 1)
         return Program(
-            code=_table([*text.rows, end], isa.INSTRUCTION_WIDTH),
+            code=_table([*text.rows, _END], isa.INSTRUCTION_WIDTH),
             views=_table(self._views, isa.VIEW_WIDTH),
             lines=(*text.lines, None),
             tensors=tuple(self._tensors),
@@ -272,4 +294,5 @@ class Structure:
             warnings=tuple(dict.fromkeys(self.warnings)),
             estimated_instructions=round(text.instructions),
             tables=tuple(self._tables.values()),
+            routines=_table(self._routine_rows, isa.INSTRUCTION_WIDTH),
         )

@@ -10,7 +10,8 @@ from farm.device_sim.program import KernelFault, Program
 
 __all__ = ["check_hazards"]
 
-MAX_INSTRUCTIONS = 20_000_000  # the checker keeps 20 B for each
+MAX_INSTRUCTIONS = 20_000_000  # the checker keeps 28 B for each
+_MOST_REPEATS = 100_000  # pairs of writes to one place; the next counts as a fault
 
 _MESSAGES = {
     s.UNWRITTEN: "{we} reads {what}, which was never written",
@@ -22,20 +23,53 @@ _MESSAGES = {
 }
 
 
+class Hazard(KernelFault):
+    """A bug that lets the kernel run to its end, and perhaps even give the right values."""
+
+
 def check_hazards(program: Program) -> None:
     """Raise KernelFault for the first hazard. One check serves all inputs."""
+    _walked(program, most_repeats=0)
+
+
+def hazard_warnings(program: Program, *, tolerant: bool = False) -> tuple[str, ...]:
+    """Check a Program without loops. Cores that store equal values in one place get a warning.
+
+    If `tolerant`, so does the first of any other hazards.
+    """
+    try:
+        state = _walked(program, _MOST_REPEATS)
+        if not len(repeats := state.repeats[: state.repeat_count[0]]):
+            return blind_spots(program)
+        from farm.device_sim.hazards.repeats import first_unequal
+
+        unequal = first_unequal(program, state.events[repeats[:, :2], s.ADDRESS])
+        event, *state.verdict[:] = repeats[unequal or 0].tolist()
+        message = _describe(program, state, s.DOUBLE_WRITE, event)
+        if unequal is not None:
+            raise Hazard(message)
+        found = f"{message}; the values are equal, so only time is lost"
+    except Hazard as hazard:
+        if not tolerant:
+            raise
+        found = f"{hazard}; later hazards were not looked for"
+    return (found, *blind_spots(program))
+
+
+def _walked(program: Program, most_repeats: int) -> s.State:
     if program.estimated_instructions > MAX_INSTRUCTIONS:
         what = "instructions to check for hazards"
         raise limits.too_long(program.estimated_instructions, MAX_INSTRUCTIONS, what)
     max_events, fault = 2 * len(program.code), s.TOO_MANY_EVENTS
     while fault == s.TOO_MANY_EVENTS:  # loops are symbolic, so their length is not known yet
-        state, code = s.start_state(program, max_events)
+        state, code = s.start_state(program, max_events, most_repeats)
         fault, core = walk(state, code, program.views)
         max_events *= 16
     if fault in _MESSAGES:
-        raise KernelFault(_describe(program, state, fault))
+        raise Hazard(_describe(program, state, fault, state.event_count[0]))
     if fault != isa.FINISHED:
         raise program.fault(fault, core, int(state.addresses[core]))
+    return state
 
 
 def blind_spots(program: Program) -> tuple[str, ...]:
@@ -48,8 +82,8 @@ def blind_spots(program: Program) -> tuple[str, ...]:
     )
 
 
-def _describe(program: Program, state: s.State, fault: int) -> str:
-    ours, theirs = state.events[[state.event_count[0], state.verdict[s.OTHER_EVENT]]].tolist()
+def _describe(program: Program, state: s.State, fault: int, event: int) -> str:
+    ours, theirs = state.events[[event, state.verdict[s.OTHER_EVENT]]].tolist()
     core, pipe = divmod(ours[s.AGENT], isa.PIPE_COUNT)
     other_core, other_pipe = divmod(theirs[s.AGENT], isa.PIPE_COUNT)
     same_core = core == other_core

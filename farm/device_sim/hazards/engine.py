@@ -110,6 +110,8 @@ def _step(state: s.State, row: Pointer, views: np.ndarray, core: int, registers:
     agent = state.events[event, s.AGENT]
     state.events[event, s.TILE] = views[row[isa.DESTINATION], isa.TENSOR]
     state.events[event, s.IS_ATOMIC] = opcode == isa.STORE and row[isa.MODE] & isa.ATOMIC != 0
+    is_lenient = stepper.stands_in(row) and row[isa.MODE] & isa.MAY_BE_UNWRITTEN != 0
+    state.events[event, s.MAY_BE_UNWRITTEN] = is_lenient
     for releasing in (False, True):
         for operand in range(count):
             lock = value(views[row[isa.DESTINATION + operand], isa.LOCK_ID], registers)

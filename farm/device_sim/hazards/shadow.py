@@ -17,20 +17,38 @@ def _judge(
     events, agent = state.events, state.events[event, s.AGENT]
     core, other_core = agent // isa.PIPE_COUNT, events[other, s.AGENT] // isa.PIPE_COUNT
     needs_data = of_writer and (not is_write or events[event, s.IS_ATOMIC] != 0)
+    needs_data &= events[event, s.MAY_BE_UNWRITTEN] == 0
     if other == 0:
         return s.UNWRITTEN if needs_data and not given else isa.FINISHED
     if needs_data and tile >= 0 and other_core == core and other < state.block_starts[core]:
         return s.UNWRITTEN  # the data is left over from an earlier block
     if state.clocks[agent, events[other, s.AGENT]] < events[other, s.EPOCH]:
+        # A write that only repeats what is there cannot change what anyone reads.
         if not of_writer:
-            return s.WRITE_RACE
+            return isa.FINISHED if events[event, s.REPEATS] else s.WRITE_RACE
         if not is_write:
-            return s.READ_RACE
+            return isa.FINISHED if events[other, s.REPEATS] else s.READ_RACE
         if not (events[event, s.IS_ATOMIC] and events[other, s.IS_ATOMIC]):
             return s.DOUBLE_WRITE
     # Reading through a tile that was never written itself is a deliberate alias, not a hazard.
     foreign = needs_data and tile >= 0 and other_core == core and events[other, s.TILE] != tile
     return s.OVERWRITTEN if foreign and state.tiles_written[core, tile] else isa.FINISHED
+
+
+@inlined
+def _noted_as_repeat(state: s.State, event: int, other: int) -> bool:
+    """Two cores' plain writes to one place are listed, if there is room, for comparing."""
+    ours, theirs, count = state.events[event], state.events[other], state.repeat_count[0]
+    same_core = ours[s.AGENT] // isa.PIPE_COUNT == theirs[s.AGENT] // isa.PIPE_COUNT
+    if same_core or ours[s.IS_ATOMIC] or theirs[s.IS_ATOMIC] or count == len(state.repeats):
+        return False
+    if count == 0 or state.repeats[count - 1, 0] != event or state.repeats[count - 1, 1] != other:
+        state.repeats[count, 0] = event
+        for column in range(len(state.verdict)):
+            state.repeats[count, 1 + column] = state.verdict[column]
+        state.repeat_count[0] += 1
+    ours[s.REPEATS] = True
+    return True
 
 
 @inlined
@@ -55,7 +73,8 @@ def _check_run(
                 if fault != isa.FINISHED:
                     state.verdict[s.OTHER_EVENT] = cells[i]
                     state.verdict[s.BYTE] = (first + i) * shadow[s.CELL_BYTES]
-                    return fault
+                    if fault != s.DOUBLE_WRITE or not _noted_as_repeat(state, event, cells[i]):
+                        return fault
     stores = state.events[event, s.AGENT] % isa.PIPE_COUNT in (isa.MTE3, isa.FIXPIPE)
     row = s.WRITER if is_write else s.STORING_READER if stores else s.OTHER_READER
     cells = _cells(state.cells, shadow, row, first)

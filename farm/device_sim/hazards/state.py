@@ -20,7 +20,8 @@ UNWRITTEN, OVERWRITTEN, READ_RACE, WRITE_RACE, DOUBLE_WRITE, DOUBLE_SET, TOO_MAN
 )
 
 # An event is one instruction as one pipe ran it. Event 0 is "nobody".
-AGENT, EPOCH, ADDRESS, TILE, IS_ATOMIC = range(5)
+# It REPEATS if it writes where another core has, which is harmless if the values are the same.
+AGENT, EPOCH, ADDRESS, TILE, IS_ATOMIC, MAY_BE_UNWRITTEN, REPEATS, EVENT_WIDTH = range(8)
 # A shadow has three rows of cells, which hold the last events to write and to read each element.
 # A cell is as wide as the narrowest element that is kept in that memory.
 # Two readers are enough, since a buffer is read by at most one storing pipe and one other.
@@ -52,6 +53,8 @@ class State(NamedTuple):
     tiles_written: np.ndarray  # per core and allocation
     regions: np.ndarray
     verdict: np.ndarray
+    repeats: np.ndarray  # a row for each such pair of writes: both events, then the verdict's rest
+    repeat_count: np.ndarray
     cube_cores: int
 
 
@@ -64,9 +67,7 @@ def _renumber(code: np.ndarray, *opcodes: int) -> int:
 
 def shadowed_tensors(program: Program) -> dict[int, bool]:
     """The tensors that can have a hazard, each with whether there is room to follow it."""
-    code, views = program.code, program.views
-    stores = code[code[:, isa.OPCODE] == isa.STORE]
-    stored = set(views[stores[:, isa.DESTINATION], isa.TENSOR].tolist())
+    stored = program.written_tensors
     room_bytes, fits = MAX_SHADOW_BYTES, {}
     for number, tensor in enumerate(program.tensors):
         if number in stored or tensor.role != "input":
@@ -76,7 +77,7 @@ def shadowed_tensors(program: Program) -> dict[int, bool]:
     return fits
 
 
-def start_state(program: Program, max_events: int) -> tuple[State, np.ndarray]:
+def start_state(program: Program, max_events: int, most_repeats: int) -> tuple[State, np.ndarray]:
     """Also returns the code, with its flags renumbered."""
     code, views = program.code.copy(), program.views
     flags = _renumber(code, isa.SET_FLAG, isa.WAIT_FLAG)
@@ -120,12 +121,14 @@ def start_state(program: Program, max_events: int) -> tuple[State, np.ndarray]:
         buffers=buffers,
         tensors=tensors,
         cells=np.zeros(used, np.int32),
-        events=np.zeros((max_events + 1, 5), np.int32),
+        events=np.zeros((max_events + 1, EVENT_WIDTH), np.int32),
         event_count=np.zeros(1, np.int64),
         block_starts=np.zeros(cores, np.int64),
         tiles_written=np.zeros((cores, len(program.allocations)), np.bool_),
         regions=np.zeros(1, REGION),
         verdict=np.zeros(4, np.int64),
+        repeats=np.zeros((most_repeats, 5), np.int64),
+        repeat_count=np.zeros(1, np.int64),
         cube_cores=program.cube_cores,
     )
     return state, code

@@ -1,10 +1,12 @@
 # What the 910B chips share. Cycles are core cycles; rates are per core unless they say otherwise.
 specified:  # from the vendor's platform files and instruction tables
+  architecture: 2201                # the vendor's number for the generation; a 950 is 3510
   ub_bytes: 196608
   l1_bytes: 524288
   l0a_bytes: 65536
   l0b_bytes: 65536
   l0c_bytes: 131072
+  bias_table_bytes: 1024
   line_bytes: 512                   # what a copy asks L2 for at a time
   l0a_bytes_per_cycle: 256          # from L1
   l0b_bytes_per_cycle: 128
@@ -31,6 +33,7 @@ assumed:  # from the vendor's cost models and single-core curves, or our own cho
   bank_conflict_cycles: 2           # for a simple repeat whose two sources share UB's banks
   vector_composite_cycles: 4        # erf, tanh, mod and pow: for a repeat, beyond an exp and a division
   gather_block_cycles: 1            # to collect 32 B of a tile whose elements are not neighbours
+  vector_sort_cycles: 0.5           # for each element, in each pass of a sort or a merge
   mte1_start_cycles: 23             # the latency of a copy between two buffers
   cross_core_cycles: 500            # for a signal or a barrier to arrive
   task_dispatch_cycles: 440         # PyPTO: to start and to complete a task

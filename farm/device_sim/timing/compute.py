@@ -8,7 +8,7 @@ import numpy as np
 
 from farm.device_sim import dtypes, isa
 from farm.device_sim.compiled import Record, inlined
-from farm.device_sim.regions import COLUMNS, ROWS, extent, merge_axes, resolve
+from farm.device_sim.regions import COLUMNS, MIDDLE, ROWS, extent, merge_axes, resolve
 from farm.device_sim.stepper import Pointer, row_of
 
 FRACTAL = isa.FRACTAL_ROWS
@@ -27,7 +27,7 @@ def _padded(size: int, multiple: int) -> int:
 @inlined
 def buffer_copy_cycles(profile: Record, to: Pointer, registers: Pointer) -> float:
     """The cube's buffers move whole fractals."""
-    rows = _padded(extent(to, ROWS, registers), FRACTAL)
+    rows = extent(to, MIDDLE, registers) * _padded(extent(to, ROWS, registers), FRACTAL)
     row_bytes = _padded(extent(to, COLUMNS, registers) * to[isa.ELEMENT_BYTES], isa.BLOCK_BYTES)
     if to[isa.MEMORY] == isa.L0A:
         return rows * row_bytes / profile.l0a_bytes_per_cycle
@@ -75,6 +75,8 @@ def _share_banks(profile: Record, address: int, other: int) -> bool:
 
 @inlined
 def _repeat_cycles(profile: Record, function: int, element_bytes: int, collides: bool) -> float:
+    if function == isa.F_PICK:
+        return profile.gather_block_cycles * profile.repeat_bytes / isa.BLOCK_BYTES
     if function == isa.F_DIV:
         return profile.vector_divide_cycles
     if function in (isa.F_ERF, isa.F_TANH, isa.F_MOD, isa.F_POW):
@@ -128,6 +130,17 @@ def vector_cost(
             blocks = planes * rows * _ceil_div(columns * element_bytes, isa.BLOCK_BYTES)
             cycles += blocks * profile.gather_block_cycles
     return cycles, instructions
+
+
+@inlined
+def sort_cost(profile: Record, source: Pointer, registers: Pointer) -> tuple[float, int]:
+    """One pass sorts short runs, and each further one merges several runs into one."""
+    rows, columns = extent(source, ROWS, registers), extent(source, COLUMNS, registers)
+    passes, run = 1, isa.SORTED_RUN
+    while run < columns:
+        passes, run = passes + 1, run * isa.MERGED_RUNS
+    cycles = _padded(columns, isa.SORTED_RUN) * profile.vector_sort_cycles
+    return rows * passes * (cycles + profile.vector_start_cycles), rows * passes
 
 
 @inlined

@@ -7,9 +7,15 @@ import numpy as np
 
 from farm.device_sim import isa
 from farm.device_sim.compiled import Record, compiled, inlined
-from farm.device_sim.stepper import Pointer, row_of
+from farm.device_sim.stepper import Pointer, row_of, stands_in
 from farm.device_sim.timing import plan
-from farm.device_sim.timing.compute import buffer_copy_cycles, mmad_cost, reduce_cost, vector_cost
+from farm.device_sim.timing.compute import (
+    buffer_copy_cycles,
+    mmad_cost,
+    reduce_cost,
+    sort_cost,
+    vector_cost,
+)
 from farm.device_sim.timing.memory import describe_copy
 from farm.device_sim.timing.state import REMEMBERED_COSTS, State
 
@@ -60,6 +66,13 @@ def _work_out(
     if opcode == isa.MMAD:
         cost.cycles, instructions, cost.in_order = mmad_cost(profile, to, source, registers)
         cost.latency = profile.mmad_start_cycles
+    elif stands_in(step):
+        cost.cycles = step[isa.MODE] >> isa.CYCLES_SHIFT & isa.MOST_CYCLES
+        instructions = 1 if cost.cycles else 0
+        cost.latency = instructions * profile.vector_start_cycles
+    elif opcode == isa.VECTOR and step[isa.FUNCTION] >= isa.F_LARGEST:
+        cost.cycles, instructions = sort_cost(profile, source, registers)
+        cost.latency = profile.vector_start_cycles
     elif opcode == isa.TRANSFER:
         cost.cycles, instructions = buffer_copy_cycles(profile, to, registers), 1
         cost.latency = profile.mte1_start_cycles

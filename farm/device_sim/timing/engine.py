@@ -139,6 +139,7 @@ def _release_barrier(state: State, profile: Record, steps: np.ndarray, scope: in
             if not at_barrier or row[isa.SCOPE] != scope:
                 continue
             if releasing:
+                core.barrier_cycles += latest - _drained(core)
                 core.status, core.step, core.free[isa.SCALAR] = RUNNING, core.step + 1, latest
                 wake_at(state.turns, number, latest)
             else:

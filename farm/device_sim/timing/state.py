@@ -36,6 +36,7 @@ CORE = record(
     launched="f8",
     finished="f8",
     task_cycles="f8",
+    barrier_cycles="f8",  # spent waiting for other cores at barriers
     step="i8",  # its place in the plan
     status="i8",
 )

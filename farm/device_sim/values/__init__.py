@@ -8,7 +8,7 @@ from farm.device_sim import isa, limits
 from farm.device_sim.program import KernelError, Program, Tensor
 from farm.device_sim.regions import REGION
 from farm.device_sim.scalars import ceil_div, round_up
-from farm.device_sim.values import cube, engine, poison, tiles
+from farm.device_sim.values import cube, engine, poison, sorting, tiles
 from farm.device_sim.values.elements import HOST_LINE_BYTES
 from farm.device_sim.values.engine import Machine, execute
 
@@ -16,6 +16,7 @@ __all__ = ["STORAGE_DTYPES", "empty_array", "run_program"]
 
 # NumPy has no bfloat16, so its bits travel as uint16.
 STORAGE_DTYPES = {"bfloat16": "uint16"}
+_BLOCK = f"V{isa.BLOCK_BYTES}"  # as one element, which NumPy moves quickly
 
 
 def empty_array(tensor: Tensor) -> np.ndarray:
@@ -45,6 +46,9 @@ def run_program(
         if program.tensors[table.tensor].role == "workspace":
             arrays[table.tensor][...] = table.contents
     for tensor, array in zip(program.tensors, arrays, strict=True):
+        if tensor.copy_of is not None:
+            blocks = arrays[tensor.copy_of].reshape(tensor.shape[1], -1).view(_BLOCK)
+            array.view(_BLOCK)[..., 0] = blocks.T
         dtype = STORAGE_DTYPES.get(tensor.dtype, tensor.dtype)
         if (array.shape, array.dtype) != (tensor.shape, dtype) or not array.flags.c_contiguous:
             raise KernelError(f"{tensor.name} must be a contiguous {dtype} array of {tensor.shape}")
@@ -56,7 +60,7 @@ def _tensor_table(program: Program, arrays: Sequence[np.ndarray]) -> np.ndarray:
     table, first_page = [], 0
     filled = {its.tensor for its in program.tables}
     for number, (tensor, array) in enumerate(zip(program.tensors, arrays, strict=True)):
-        has_values = tensor.role == "input" or number in filled
+        has_values = tensor.role == "input" or number in filled or tensor.copy_of is not None
         pages = 0 if has_values else ceil_div(array.nbytes, poison.PAGE_BYTES)
         table.append((array.ctypes.data, array.nbytes, first_page, pages))
         first_page += pages
@@ -74,7 +78,7 @@ def _execute(program: Program, arrays: Sequence[np.ndarray]) -> None:
     private = program.uses(isa.BARRIER, isa.WAIT_SIGNAL)
     starts = sizes.cumsum(axis=None if private else 1).reshape(sizes.shape) - sizes
     scratch_bytes = cube.SCRATCH_BYTES * bool(program.cube_cores) + tiles.SCRATCH_BYTES
-    scratch_bytes = round_up(scratch_bytes, HOST_LINE_BYTES)
+    scratch_bytes = round_up(max(scratch_bytes, sorting.SCRATCH_BYTES), HOST_LINE_BYTES)
     arena = np.zeros(scratch_bytes + (starts + sizes).max(initial=0) + HOST_LINE_BYTES, np.uint8)
     scratch = round_up(arena.ctypes.data, HOST_LINE_BYTES)
     tensors = _tensor_table(program, arrays)
@@ -89,6 +93,7 @@ def _execute(program: Program, arrays: Sequence[np.ndarray]) -> None:
         barriers=np.zeros((count, isa.BOTH_KINDS + 1), np.int64),
         operands=np.zeros((engine.REMEMBERED_SHAPES, engine.OPERANDS_PER_ROW), REGION),
         shapes=np.zeros(engine.REMEMBERED_SHAPES, engine.SHAPES),
+        routines=program.routines,
         scratch=scratch,
         cube_cores=program.cube_cores,
         buffers_are_private=private,

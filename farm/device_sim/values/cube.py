@@ -1,8 +1,10 @@
 """The matrix multiply instruction: L0A times L0B into L0C, accumulating in 32 bits."""
 
+from typing import Any
+
 import numpy as np
 
-from farm.device_sim import dtypes
+from farm.device_sim import dtypes, isa
 from farm.device_sim.compiled import compiled, inlined
 from farm.device_sim.stepper import at
 from farm.device_sim.values import lanes
@@ -23,29 +25,37 @@ SCRATCH_BYTES = _BLOCK_BYTES + _RIGHT_BYTES + (HEIGHT + ROWS) * DEPTH * 4
 def _multiply_block(
     sums: int, pitch: int, left: int, left_pitch: int, right: int, depth: int, adds: bool
 ) -> None:
-    """A block of sums, kept in registers while k runs."""
+    """A block of sums. As on the cube, a fractal's products are added up before they join it.
+
+    So a result is the same for every tile, as long as k is walked in order.
+    """
     half = 4 * LANES
-    a0 = a1 = b0 = b1 = c0 = c1 = d0 = d1 = splat(np.float32(0))
-    if adds:
-        a0, a1 = load(sums), load(sums + half)
-        b0, b1 = load(sums + pitch), load(sums + pitch + half)
-        c0, c1 = load(sums + 2 * pitch), load(sums + 2 * pitch + half)
-        d0, d1 = load(sums + 3 * pitch), load(sums + 3 * pitch + half)
     row_a, row_b = at(left, np.float32), at(left + left_pitch, np.float32)
     row_c, row_d = at(left + 2 * left_pitch, np.float32), at(left + 3 * left_pitch, np.float32)
-    for k in range(depth):
-        low, high = load(right + k * 2 * half), load(right + k * 2 * half + half)
-        x = splat(row_a[k])
-        a0, a1 = multiply_add(x, low, a0), multiply_add(x, high, a1)
-        x = splat(row_b[k])
-        b0, b1 = multiply_add(x, low, b0), multiply_add(x, high, b1)
-        x = splat(row_c[k])
-        c0, c1 = multiply_add(x, low, c0), multiply_add(x, high, c1)
-        x = splat(row_d[k])
-        d0, d1 = multiply_add(x, low, d0), multiply_add(x, high, d1)
-    for row, (low, high) in enumerate(((a0, a1), (b0, b1), (c0, c1), (d0, d1))):
-        store(sums + row * pitch, low)
-        store(sums + row * pitch + half, high)
+    for first in range(0, depth, isa.FRACTAL_ROWS):
+        a0 = a1 = b0 = b1 = c0 = c1 = d0 = d1 = splat(np.float32(0))
+        for k in range(first, min(depth, first + isa.FRACTAL_ROWS)):
+            low, high = load(right + k * 2 * half), load(right + k * 2 * half + half)
+            x = splat(row_a[k])
+            a0, a1 = multiply_add(x, low, a0), multiply_add(x, high, a1)
+            x = splat(row_b[k])
+            b0, b1 = multiply_add(x, low, b0), multiply_add(x, high, b1)
+            x = splat(row_c[k])
+            c0, c1 = multiply_add(x, low, c0), multiply_add(x, high, c1)
+            x = splat(row_d[k])
+            d0, d1 = multiply_add(x, low, d0), multiply_add(x, high, d1)
+        _join_row(sums, a0, a1, adds or first > 0)
+        _join_row(sums + pitch, b0, b1, adds or first > 0)
+        _join_row(sums + 2 * pitch, c0, c1, adds or first > 0)
+        _join_row(sums + 3 * pitch, d0, d1, adds or first > 0)
+
+
+@inlined
+def _join_row(sums: int, low: Any, high: Any, adds: bool) -> None:
+    if adds:
+        low, high = lanes.add(low, load(sums)), lanes.add(high, load(sums + 4 * LANES))
+    store(sums, low)
+    store(sums + 4 * LANES, high)
 
 
 @compiled
@@ -79,8 +89,8 @@ def multiply_tiles(operands: np.ndarray, accumulate: bool, scratch: int) -> None
         for top in range(0, to.rows, HEIGHT):
             height = min(HEIGHT, to.rows - top)
             for row in range(height):
-                source = left.first + (top + row) * left.row_stride + k * size
-                read_floats(wide_left + row * depth * 4, source, size, depth, dtype)
+                source = left.first + (top + row) * left.row_stride + k * left.column_stride
+                read_floats(wide_left + row * depth * 4, source, left.column_stride, depth, dtype)
             for side in range(0, to.columns, COLUMNS):
                 columns = min(COLUMNS, to.columns - side)
                 source = right.first + k * right.row_stride + side * size

@@ -3,9 +3,11 @@
 Addresses and steps are in bytes. Contiguous rows have loops of their own, which LLVM vectorises.
 """
 
+from typing import Any
+
 import numpy as np
 
-from farm.device_sim import dtypes
+from farm.device_sim import dtypes, isa
 from farm.device_sim.compiled import compiled, inlined
 from farm.device_sim.stepper import at
 from farm.device_sim.values import lanes
@@ -134,3 +136,34 @@ def write_floats(to: int, step: int, source: int, count: int, dtype: int) -> Non
                 at(address, np.uint8)[0] = x != 0
             else:
                 _write_integer(address, np.int64(x) if abs(x) < 2.0**63 else 0, dtype)
+
+
+@inlined
+def _narrow_bits(x: float, dtype: int) -> Any:
+    return np.int64(lanes.half_from_float(x) if dtype == dtypes.FLOAT16 else _bfloat_from_float(x))
+
+
+@inlined
+def _widened(bits: int, dtype: int) -> float:
+    narrow = np.uint16(bits)
+    return lanes.float_from_half(narrow) if dtype == dtypes.FLOAT16 else _float_from_bfloat(narrow)
+
+
+@compiled
+def write_rounded(
+    to: int, step: int, source: int, source_step: int, count: int, dtype: int, rounding: int
+) -> None:
+    """Float32 to a 16-bit float. Counting such a float's bits up moves it away from zero."""
+    for i in range(count):
+        x = at(source + i * source_step, np.float32)[0]
+        bits = _narrow_bits(x, dtype)
+        nearest = _widened(bits, dtype)
+        inner = bits - (abs(nearest) > abs(x))
+        if rounding == isa.R_ROUND:
+            is_tie = x - _widened(inner, dtype) == _widened(inner + 1, dtype) - x
+            rounded = inner + 1 if is_tie else bits
+        elif rounding == isa.R_ODD:
+            rounded = inner | 1
+        else:
+            rounded = inner + (rounding == (isa.R_FLOOR if x < 0 else isa.R_CEIL))
+        at(to + i * step, np.uint16)[0] = bits if (nearest == x) | (x != x) else rounded

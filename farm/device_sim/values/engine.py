@@ -10,6 +10,7 @@ from farm.device_sim.regions import COLUMNS, ROWS, merge_axes, resolve
 from farm.device_sim.stepper import WAITING, Pointer, at, owner_of, row_of, value
 from farm.device_sim.values.cube import multiply_tiles
 from farm.device_sim.values.poison import poison, poison_pages
+from farm.device_sim.values.sorting import pick_tile, rank_tile
 from farm.device_sim.values.tiles import convert_tile, copy_tile, map_tile, reduce_tile, unpack_tile
 
 _SPARE = isa.MOST_OPERANDS  # the first of two further `operands`, which instructions do not fill
@@ -41,6 +42,7 @@ class Machine(NamedTuple):
     barriers: np.ndarray  # per core and scope: away, arrived or released
     operands: np.ndarray  # a row for each of some recent instructions
     shapes: np.ndarray
+    routines: np.ndarray
     scratch: int
     cube_cores: int
     buffers_are_private: bool  # otherwise, the cores take the same host memory in turn
@@ -135,6 +137,11 @@ def _shapes_agree(row: Pointer, operands: np.ndarray, count: int) -> bool:
         return _same_shape(to, source, ROWS if _is_indexed(row) else _NO_AXIS)
     if row[isa.FUNCTION] == isa.F_UNPACK:
         return _same_shape(to, source, COLUMNS) and source.columns == (to.columns + 1) // 2
+    if row[isa.FUNCTION] == isa.F_PICK:
+        return _same_shape(to, source, COLUMNS) and _same_shape(to, operands[2], _NO_AXIS)
+    if row[isa.FUNCTION] >= isa.F_LARGEST:
+        has_enough = _same_shape(to, source, COLUMNS) and to.columns <= source.columns
+        return has_enough and _same_shape(source, operands[2], _NO_AXIS)
     agree = True
     for number in range(1, count):
         agree &= operands[number].memory != isa.UB or _same_shape(to, operands[number], _NO_AXIS)
@@ -151,7 +158,8 @@ def _ignores_axes(row: Pointer) -> bool:
     """Whether it treats all elements alike, so that short rows can be joined into long ones."""
     if row[isa.OPCODE] <= isa.TRANSFER:
         return row[isa.MODE] <= isa.ATOMIC and not _is_indexed(row)
-    return row[isa.OPCODE] == isa.VECTOR and row[isa.FUNCTION] not in (isa.F_IOTA, isa.F_UNPACK)
+    function = row[isa.FUNCTION]
+    return row[isa.OPCODE] == isa.VECTOR and function != isa.F_IOTA and function < isa.F_UNPACK
 
 
 @inlined
@@ -189,9 +197,10 @@ def _find_shapes(
 
 
 @inlined
-def _work(machine: Machine, row: Pointer, views: np.ndarray, core: int, registers: Pointer) -> int:
+def _work(
+    machine: Machine, row: Pointer, views: np.ndarray, core: int, registers: Pointer, address: int
+) -> int:
     """An instruction keeps the shapes of its last run, unless their registers have changed."""
-    address = machine.addresses[core]
     place = address & (REMEMBERED_SHAPES - 1)
     shapes, operands = machine.shapes[place], machine.operands[place]
     is_known = shapes.instruction == address + 1
@@ -211,6 +220,10 @@ def _work(machine: Machine, row: Pointer, views: np.ndarray, core: int, register
         multiply_tiles(operands, value(row[isa.ACCUMULATE], registers) != 0, machine.scratch)
     elif opcode == isa.VECTOR and row[isa.FUNCTION] == isa.F_UNPACK:
         unpack_tile(operands)
+    elif opcode == isa.VECTOR and row[isa.FUNCTION] == isa.F_PICK:
+        return pick_tile(operands)
+    elif opcode == isa.VECTOR and row[isa.FUNCTION] >= isa.F_LARGEST:
+        rank_tile(operands, row[isa.FUNCTION] == isa.F_LARGEST, machine.scratch)
     elif opcode == isa.VECTOR:
         map_tile(row[isa.FUNCTION], operands, shapes.operand_count, machine.scratch)
     elif opcode == isa.REDUCE:
@@ -222,6 +235,23 @@ def _work(machine: Machine, row: Pointer, views: np.ndarray, core: int, register
     else:
         _copy(operands, mode != 0, machine.scratch)
     return isa.FINISHED
+
+
+@inlined
+def _work_or_routine(
+    machine: Machine, row: Pointer, views: np.ndarray, core: int, registers: Pointer
+) -> int:
+    """One loop serves both, because each call of `_work` is compiled on its own."""
+    stands_in, step = stepper.stands_in(row), row[isa.MODE] >> isa.ROUTINE_SHIFT
+    while True:
+        address = -2 - step if stands_in else machine.addresses[core]  # so that none are equal
+        row = row_of(machine.routines, step) if stands_in else row
+        if row[isa.OPCODE] == isa.END:
+            return isa.FINISHED
+        fault = _work(machine, row, views, core, registers, address)
+        if fault != isa.FINISHED or not stands_in:
+            return fault
+        step += 1
 
 
 @inlined
@@ -237,7 +267,7 @@ def _step(machine: Machine, row: Pointer, views: np.ndarray, core: int, register
         _poison_buffers(machine, core)
     opcode = row[isa.OPCODE]
     if opcode <= isa.LAST_WORK_OPCODE:
-        return _work(machine, row, views, core, registers)
+        return _work_or_routine(machine, row, views, core, registers)
     if opcode == isa.SIGNAL:
         target = stepper.signal_target(row, registers, machine.cube_cores, len(machine.addresses))
         if target < 0:

@@ -32,10 +32,11 @@ def copy_tile(operands: np.ndarray) -> None:
 
 @compiled
 def convert_tile(operands: np.ndarray, mode: int, scratch: int) -> None:
-    """A copy out of L0C that scales, applies ReLU, and rounds and saturates into int8."""
+    """A copy out of L0C that scales, applies ReLU, and rounds and saturates into a byte."""
     to, source = operands[0], operands[1]
     scale = lanes.float_from_bits(mode >> isa.SCALE_SHIFT) if mode & isa.SCALED else np.float32(1)
     new, old = at(scratch, np.float32), at(scratch + ROW_BYTES, np.float32)
+    least = -128 if to.element_type == dtypes.INT8 else 0
     for row in range(to.rows):
         for column in range(0, to.columns, CHUNK):
             count, step = min(CHUNK, to.columns - column), source.column_stride
@@ -46,7 +47,7 @@ def convert_tile(operands: np.ndarray, mode: int, scratch: int) -> None:
             for i in range(count):
                 x = np.float32(0) if mode & isa.RELU and new[i] < 0 else new[i] * scale
                 x = x + old[i] if mode & isa.ATOMIC else x
-                new[i] = min(max(np.rint(x), -128), 127) if to.element_type == dtypes.INT8 else x
+                new[i] = min(max(np.rint(x), least), least + 255) if to.element_bytes == 1 else x
             write_floats(target, to.column_stride, scratch, count, to.element_type)
 
 
@@ -144,6 +145,12 @@ def _map_floats(
         third = row if number == 3 else third
     to, result = operands[0], scratch
     target = _address(to, index)
+    if function == isa.F_NARROW:
+        rounding = operands[2].first
+        elements.write_rounded(
+            target, to.column_stride, first[0], first[1], length, to.element_type, rounding
+        )
+        return
     if function == isa.F_IOTA:
         for e in range(length):
             at(scratch, np.float32)[e] = at(first[0] + e * first[1], np.float32)[0] + (index[3] + e)
