@@ -12,7 +12,8 @@ Matrix = pl.Tensor[[pl.DYNAMIC, pl.DYNAMIC], pl.DT_FP16]
 
 
 def two_slots(space, shape, first_mutex, address=0, dtype=pl.DT_FP16):
-    piece = pl.TileType(shape=shape, dtype=dtype, target_memory=space, valid_shape=[-1, -1])
+    # With `compact`, a tile at the matrix's edge is laid out by its valid shape.
+    piece = pl.TileType(shape, dtype, space, valid_shape=[-1, -1], compact=1)
     return pl.make_tile_group(type=piece, addrs=address, mutex_ids=[first_mutex, first_mutex + 1])
 
 

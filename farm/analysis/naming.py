@@ -70,5 +70,6 @@ def unusual_params(row: Row, *, of_problem: bool) -> list[str]:
         for name, value in json.loads(row["params"]).items()
         if (name in given) == of_problem
         and value is not None
+        and name not in (row.get("idle_params") or ())
         and (name not in known or value != known[name].default)
     ]

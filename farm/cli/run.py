@@ -1,5 +1,6 @@
 """`farm run`."""
 
+import io
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -17,20 +18,31 @@ def run(
     args: Annotated[list[str] | None, typer.Argument(help="The script's own arguments.")] = None,
     device: Annotated[
         str | None,
-        typer.Option(metavar="PROFILE", help="Else ascend950 for Pro, ascend910b3 for the rest."),
+        typer.Option(metavar="PROFILE", help="Else ascend910b3, or ascend950 if it imports Pro."),
     ] = None,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="Show where each kernel's longest launch spends time.")
+    ] = False,
+    hazards: Annotated[
+        str, typer.Option(metavar="fail|warn", help="What a race or an unwritten read does.")
+    ] = "fail",
     store: StoreOption = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Run a script on a simulated NPU, and profile its kernels. Options go before SCRIPT."""
-    from farm.report.text.script import note_lines, profile_lines, profile_table
+    from farm.report.text.script import explained_lines, note_lines, profile_lines, profile_table
     from farm.runs.scripts import run_script
 
+    width = page_width()
     with redirect_stdout(sys.stdout if form is Format.TABLE else sys.stderr):
-        done = run_script(script, args or [], device, store)
+        done = run_script(
+            script, args or [], device, store, hazards=hazards, keeps_launches=explain
+        )
+    with redirect_stdout(io.StringIO()):  # a kernel that prints would do so for each tile tried
+        explained = list(explained_lines(done, width))
     if form is Format.TABLE:
-        print_lines([*profile_lines(done), *note_lines(done, page_width())])
+        print_lines([*explained, *profile_lines(done), *note_lines(done, width)])
     else:
         print_table(profile_table(done), form)
-        print(*note_lines(done, page_width()), sep="\n", file=sys.stderr)
+        print(*explained, *note_lines(done, width), sep="\n", file=sys.stderr)
     raise typer.Exit(done.status)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from farm.base.errors import FarmError
 from farm.device_sim import Profile, Program, limits
 from farm.frontends.languages import Language
+from farm.ops.anatomy import Anatomy
 from farm.ops.tile_forms import Tile
 
 if TYPE_CHECKING:
@@ -34,6 +36,11 @@ class Call:
     params: Mapping[str, Any] = field(default_factory=dict)  # a sweep's cores, buffers, ...
     # Every tile that a sweep chose. Unaligned, one is refused; the kernel's own only warn.
     swept_tiles: tuple[Tile, ...] = ()
+    nz_tensors: tuple[int, ...] = ()  # those that the script has cast to the NZ format
+
+    @property
+    def tolerates_hazards(self) -> bool:
+        return self.params.get("hazards") == "warn"
 
     def check_room_for_copies(self) -> None:
         """Reading a computed value while tracing runs the kernel so far, on copies."""
@@ -63,6 +70,8 @@ class Compiled:
     setters: tuple[Setter, ...] = ()
     ignored_options: tuple[str, ...] = ()  # tuning hints that the model has no use for
     read_data: bool = False  # tracing looked at tensor values, so it holds for these alone
+    anatomy: Anatomy = field(default_factory=Anatomy)
+    printed: str = ""  # what the kernel prints at each launch
 
 
 class JitKernel(ABC):
@@ -70,6 +79,10 @@ class JitKernel(ABC):
 
     function: Callable[..., Any]  # the user's
     language: Language
+
+    @abstractmethod
+    def names_tensor(self, parameter: inspect.Parameter) -> bool:
+        """Whether the annotation of one of the function's parameters says that it is a tensor."""
 
     @abstractmethod
     def compile(self, call: Call) -> Compiled:

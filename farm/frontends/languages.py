@@ -25,7 +25,7 @@ TENSOR_LEVEL = Language(
     module="farm.frontends.pypto",
     default_device=DEFAULT_DEVICE,
     dispatch="pypto",
-    applied_params=("cores", "buffers"),
+    applied_params=("cores", "buffers", "hazards"),
     has_setters=True,
     may_have_hazards=False,
 )
@@ -34,7 +34,7 @@ PRO = Language(
     module="farm.frontends.pro",
     default_device="ascend950",
     dispatch="static",
-    applied_params=("cores",),
+    applied_params=("cores", "hazards"),
     has_setters=False,
     may_have_hazards=True,
 )

@@ -11,9 +11,14 @@ from typing import Any
 from farm.base.errors import FarmError
 from farm.device_sim import load_profile
 from farm.frontends import session
-from farm.frontends.languages import LANGUAGES, TORCH_NPU_MODULE, VENDOR_NAMES
+from farm.frontends.languages import LANGUAGES, PRO, TORCH_NPU_MODULE, VENDOR_NAMES
+from farm.frontends.unknown_names import Namespace, UnknownImport, refusal
+from farm.ops.params import HAZARDS
 
-_HOMES = {its.import_name: its.module for its in LANGUAGES} | {"torch_npu": TORCH_NPU_MODULE}
+_HOMES = {its.import_name: its.module for its in LANGUAGES} | {
+    "torch_npu": TORCH_NPU_MODULE,
+    "pypto_pro.runtime.tilingkey": f"{PRO.module}.tiling_keys",
+}
 
 
 class _Aliases(MetaPathFinder, Loader):
@@ -26,10 +31,12 @@ class _Aliases(MetaPathFinder, Loader):
 
     def exec_module(self, module: ModuleType) -> None:
         name = module.__name__
+        if name not in _HOMES and any(alias.startswith(f"{name}.") for alias in _HOMES):
+            sys.modules[name] = Namespace(name)  # a package that only holds others
+            if name == PRO.package:
+                import_module(PRO.import_name)
+            return
         for alias, home in _HOMES.items():
-            if name == alias.rpartition(".")[0]:  # a package that only holds a language
-                vars(module)[alias.rpartition(".")[2]] = import_module(alias)
-                return
             if f"{name}.".startswith(f"{alias}."):
                 found: Any = import_module(home)
                 for part in name.removeprefix(alias).split(".")[1:]:
@@ -37,18 +44,22 @@ class _Aliases(MetaPathFinder, Loader):
                 if found is not None:
                     sys.modules[name] = found
                     return
-        raise ModuleNotFoundError(f"{name} is not supported by the farm", name=name)
+        error = UnknownImport(refusal(name))
+        error.name = name
+        raise error
 
 
 _ALIASES = _Aliases()
 
 
-def enable(device: str | Path | None = None) -> None:
+def enable(device: str | Path | None = None, *, hazards: str = "fail") -> None:
     """Provide `pypto`, `pypto_pro`, `torch_npu` and `torch.npu` in this process.
 
-    Kernels then run on `device`, a profile's name or file. By default Pro kernels run on
-    ascend950 and tensor-level ones on ascend910b3. Call it again to change the device.
+    Kernels then run on `device`, a profile's name or file. By default that is ascend910b3, or
+    ascend950 once `pypto_pro` is imported. With `hazards="warn"`, a race or a read of unwritten
+    memory is a warning. Call it again to change either.
     """
+    session.hazards = HAZARDS.parse(hazards)
     profile = None if device is None else load_profile(device)
     if _ALIASES not in sys.meta_path:
         if loaded := [name for name in VENDOR_NAMES if name in sys.modules]:

@@ -1,11 +1,13 @@
 """What this process's launches share: the chosen device, and who listens to them."""
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
 from farm.device_sim import Profile, load_profile
-from farm.frontends.kernel import Compiled, JitKernel
+from farm.frontends.kernel import Call, Compiled, JitKernel
+from farm.frontends.languages import PRO, TENSOR_LEVEL
 from farm.ops.outcome import Outcome
 
 
@@ -17,18 +19,28 @@ class Launch:
     dtypes: tuple[str, ...]
     compiled: Compiled | None  # None if tracing failed
     outcome: Outcome
+    call: Call
 
 
 listeners: list[Callable[[Launch], None]] = []
+reported_chips: set[str] = set()  # the digest of each profile that the user's code was told of
+hazards = "fail"
 _chosen: Profile | None = None
 _builtin = cache(load_profile)
 
 
 def choose_profile(profile: Profile | None) -> None:
-    """With None, each kernel runs on its language's default device."""
+    """With None, the languages that have been imported decide."""
     global _chosen
     _chosen = profile
 
 
-def chosen_profile(default: str) -> Profile:
-    return _chosen or _builtin(default)
+def chosen_profile(default: str = TENSOR_LEVEL.default_device) -> Profile:
+    """A process has one chip. Pro needs a 950, so importing it decides for all kernels."""
+    return _chosen or _builtin(PRO.default_device if PRO.package in sys.modules else default)
+
+
+def reported_profile() -> Profile:
+    """For the user's code, which may choose its tiles by the chip."""
+    reported_chips.add((profile := chosen_profile()).digest)
+    return profile

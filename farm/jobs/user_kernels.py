@@ -19,6 +19,7 @@ from farm.jobs.values import axis, items
 from farm.ops.base import Op
 from farm.ops.case import Case
 from farm.ops.kernel import Kernel
+from farm.ops.params import HAZARDS
 from farm.user_code.definition import CASE_NAMES
 from farm.user_code.inspector import Inspector
 from farm.user_code.isolation import NoAnswer, ask
@@ -173,7 +174,7 @@ def _own_params(op: Op, facts: KernelFacts, model: SweepModel) -> dict[str, Any]
     """The defaults of the parameters that the sweep sets, or that hide a choice of the op's."""
     names = [n for n in facts.defaults if n in op.params and n not in op.problem_params]
     for name in model.params:
-        free = name not in op.params and name not in CASE_NAMES
+        free = name not in op.params and name not in (*CASE_NAMES, HAZARDS.name)
         if free and (name in facts.defaults or not facts.complete):
             names.append(name)
     defaults = {name: facts.defaults.get(name) for name in names}

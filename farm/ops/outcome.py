@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from farm.base.errors import FarmError
 from farm.device_sim import KernelFault, RuleViolation
 
+IGNORED_OPTIONS = "the model ignores these tuning options"  # how that warning starts
+
 PIPE_RATIO_COLUMNS = (
     "aic_scalar_ratio",
     "aic_mte2_ratio",
@@ -18,6 +20,10 @@ PIPE_RATIO_COLUMNS = (
     "aiv_vec_ratio",
     "aiv_mte3_ratio",
 )
+
+
+class WrongCall(KernelFault):
+    """The arguments do not fit the kernel, which says nothing about whether the kernel is right."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,5 +59,6 @@ def outcome_of(error: Exception) -> Outcome:
     unshipped = getattr(error, "unshipped", {})  # an error from a user's code carries them
     if isinstance(error, RuleViolation):
         return Outcome(status="invalid", reason=reason, rule=error.rule, unshipped=unshipped)
-    status = "failed" if isinstance(error, KernelFault) else "error"
+    is_wrong = isinstance(error, KernelFault) and not isinstance(error, WrongCall)
+    status = "failed" if is_wrong else "error"
     return Outcome(status=status, reason=reason, unshipped=unshipped)

@@ -110,3 +110,6 @@ LAYOUT = Param(
     of_problem=True,
 )
 AXIS = Param("axis", -1, whole_number(-4, 3), "the axis that is reduced", of_problem=True)
+
+# Only users' kernels have this. None stands for `fail`.
+HAZARDS = Param("hazards", None, one_of("fail", "warn"), "warn: a hazard does not fail the trial")

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from farm.base.source import source_digest
 from farm.device_sim import Profile, Program
+from farm.ops.anatomy import Anatomy
 from farm.ops.kernel import Kernel
 from farm.ops.outcome import Outcome
 from farm.ops.problem import ProblemData
@@ -42,20 +43,22 @@ class ProgramSimulation(Simulation):
     warm: bool = False  # L2 starts as an identical launch left it
     may_write_inputs: bool = False
     may_have_hazards: bool = False  # its author ordered the pipes, so they are checked for races
+    tolerates_hazards: bool = False  # they are then warnings
+    in_place: Mapping[int, int] = field(default_factory=dict)  # by output: the input that it is
+    anatomy: Anatomy | None = None  # of a user's kernel
 
     def timed(self) -> Outcome:
         from farm.device_sim.timing import time_program
 
-        blind: tuple[str, ...] = ()
+        hazards: tuple[str, ...] = ()
         if self.may_have_hazards:
-            from farm.device_sim.hazards import blind_spots, check_hazards
+            from farm.device_sim.hazards import hazard_warnings
 
-            check_hazards(self.program)
-            blind = blind_spots(self.program)
+            hazards = hazard_warnings(self.program, tolerant=self.tolerates_hazards)
         timing = time_program(self.program, self.profile, warm=self.warm)
         return replace(
             self.known,
-            warnings=(*self.known.warnings, *blind),
+            warnings=(*self.known.warnings, *hazards),
             runtime_us=timing.runtime_us,
             cycles=round(timing.cycles),
             bytes=timing.loaded_bytes + timing.stored_bytes,
@@ -71,9 +74,12 @@ class ProgramSimulation(Simulation):
 
         # The next trial needs the inputs as they were.
         inputs = [array.copy() if self.may_write_inputs else array for array in data.inputs]
-        declared = zip([*inputs, *data.outputs], self.program.tensors, strict=False)
+        outputs = [its for number, its in enumerate(data.outputs) if number not in self.in_place]
+        declared = zip([*inputs, *outputs], self.program.tensors, strict=False)
         arrays = [array.reshape(tensor.shape) for array, tensor in declared]
         run_program(self.program, arrays[: len(inputs)], arrays[len(inputs) :])
+        for output, updated in self.in_place.items():
+            data.outputs[output][...] = inputs[updated].reshape(data.outputs[output].shape)
         return data.outputs
 
 

@@ -67,7 +67,7 @@ def with_rates(summary: Summary, most: int | None = None) -> pa.Table:
     for field, column in zip(_COLUMNS, added.columns, strict=True):
         problems = problems.append_column(field, column)
     # Programs may read CSV by position, so the columns that came later stay behind the rates.
-    names = ("sweep", "sweeps")
+    names = ("sweep", "sweeps", "idle_params", "is_one_program")
     return problems.select([*(its for its in problems.column_names if its not in names), *names])
 
 

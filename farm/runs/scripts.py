@@ -1,15 +1,18 @@
 """`farm run`: a script's launches, stored as results and summed up per kernel."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from farm.base.errors import InputError, unknown_word
 from farm.devices.simulated import SimulatedDevice
 from farm.frontends import session
+from farm.frontends.languages import PRO
 from farm.frontends.names import enable
 from farm.jobs import identity
 from farm.ops.case import Case
@@ -28,6 +31,7 @@ class KernelProfile:
     times_us: list[float] = field(default_factory=list)
     bound_us: Counter[str] = field(default_factory=Counter)  # time by bottleneck
     failed: int = 0
+    longest: session.Launch | None = None  # with its tensors, so it is kept only on request
 
 
 @dataclass
@@ -54,14 +58,22 @@ def read_script(path: Path) -> bytes:
 
 
 def run_script(
-    path: Path, arguments: Sequence[str], device: str | None, store: Path | None
+    path: Path,
+    arguments: Sequence[str],
+    device: str | None,
+    store: Path | None,
+    *,
+    hazards: str = "fail",
+    keeps_launches: bool = False,
 ) -> ScriptRun:
     code = read_script(path)
     opened = Store(store)
-    enable(device and os.path.expanduser(device))
     text = code.decode(errors="replace")
+    enable(device and os.path.expanduser(device), hazards=hazards)
+    if re.search(rf"^\s*(import|from)\s+{PRO.package}\b", text, re.MULTILINE):
+        import_module(PRO.import_name)  # that decides the chip, which the script may ask for first
     with opened.start_run(path.name, text=text, planned=0, path=path) as writer:
-        recorder = _Recorder(writer, path.absolute().parent)
+        recorder = _Recorder(writer, path.absolute().parent, keeps_launches)
         session.listeners.append(recorder.record)
         try:
             recorder.run.status = execute(path, code, arguments)
@@ -72,8 +84,8 @@ def run_script(
 
 
 class _Recorder:
-    def __init__(self, writer: RunWriter, folder: Path) -> None:
-        self._writer, self._folder = writer, folder
+    def __init__(self, writer: RunWriter, folder: Path, keeps_launches: bool) -> None:
+        self._writer, self._folder, self._keeps_launches = writer, folder, keeps_launches
         self.run = ScriptRun(writer.run_id)
         self.launches: Counter[str] = Counter()  # by problem
 
@@ -87,6 +99,9 @@ class _Recorder:
         if outcome.runtime_us is None:
             profile.failed += 1
         else:
+            longest_us = profile.longest.outcome.runtime_us if profile.longest else None
+            if self._keeps_launches and outcome.runtime_us > (longest_us or 0):
+                profile.longest = launch
             profile.times_us.append(outcome.runtime_us)
             profile.bound_us[str(outcome.bound)] += outcome.runtime_us  # type: ignore[assignment]
         if "uncalibrated" in launch.profile.description.lower():

@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from farm.base.errors import InputError
+from farm.ops.outcome import IGNORED_OPTIONS
 from farm.store import STATUSES, Store
 from farm.store.standings import ORDER, WINNING_US, of_runs, winners
 from farm.store.step import Step, read_steps
@@ -61,6 +62,22 @@ CREATE TABLE baselines AS
 SELECT problem_id, baseline_of AS kernel, min(runtime_us) FILTER (eligible) AS own_us
 FROM near WHERE baseline_of IS NOT NULL GROUP BY ALL;
 
+-- A param is idle if the winner's kernel has ignored options, and all its values that were tried
+-- gave the winner's Program.
+CREATE TABLE idle_params AS
+WITH ignoring AS (
+    SELECT problem_id, best_program FROM stored.results JOIN winners USING (problem_id)
+    WHERE recorded_ns = best_ns AND contains(array_to_string(warnings, ''), '{IGNORED_OPTIONS}')
+), tried AS (
+    SELECT problem_id, key, count(DISTINCT value) AS settings,
+           count(DISTINCT value) FILTER (program = best_program) AS alike,
+           bool_and(program = best_program) AS is_one_program
+    FROM (SELECT * FROM standings JOIN ignoring USING (problem_id) WHERE eligible),
+         json_each(params)
+    WHERE value <> 'null' GROUP BY ALL)
+SELECT problem_id, list(key ORDER BY key) AS idle_params, bool_and(is_one_program) AS is_one_program
+FROM tried WHERE settings > 1 AND alike = settings GROUP BY problem_id;
+
 CREATE TABLE left_out AS
 SELECT problem_id, count(*) AS left_out,
        first(COLUMNS(['failed_trial_id', 'failed_run_id']) ORDER BY {ORDER})
@@ -87,7 +104,8 @@ SELECT run_id, device, op, shape, dtype, params, best_id AS trial_id,
        l.failed_trial_id, l.failed_run_id,
        CASE WHEN best_id IS NOT NULL THEN COLUMNS(
            ['flops', 'bytes', 'min_bytes', 'hbm_bytes', 'aic_mac_ratio', 'profile_digest']) END,
-       sweep, coalesce(sweeps, [sweep]) AS sweeps
+       sweep, coalesce(sweeps, [sweep]) AS sweeps, idle_params,
+       coalesce(is_one_program, false) AS is_one_program
 FROM {of_runs("(FROM stored.results SEMI JOIN described USING (recorded_ns))")}
 JOIN (SELECT * EXCLUDE (reused) FROM problems) USING (problem_id)
 LEFT JOIN winners USING (problem_id)
@@ -95,6 +113,7 @@ LEFT JOIN (SELECT best_id, count(DISTINCT program) AS ties FROM rivals GROUP BY 
 LEFT JOIN baselines USING (problem_id, kernel)
 LEFT JOIN (SELECT problem_id, min(own_us) AS any_us FROM baselines GROUP BY ALL) USING (problem_id)
 LEFT JOIN left_out l USING (problem_id)
+LEFT JOIN idle_params USING (problem_id)
 LEFT JOIN {SWEEP_NAMES} USING (problem_id)
 ORDER BY op, device, list_product(shape), shape, dtype, params, problem_id
 """

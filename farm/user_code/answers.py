@@ -3,6 +3,7 @@
 import ast
 import inspect
 import random
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -12,6 +13,7 @@ import torch
 
 from farm.base.errors import InputError
 from farm.device_sim import Profile
+from farm.frontends import session
 from farm.frontends.kernel import Compiled, JitKernel
 from farm.frontends.languages import LANGUAGES, Language
 from farm.frontends.names import enable
@@ -53,11 +55,16 @@ def outer_facts(reference: Reference) -> KernelFacts:
 
 
 def inner_facts(
-    reference: Reference, user: UserKernel, case: Case, tensors: int, facts: KernelFacts
+    reference: Reference,
+    user: UserKernel,
+    case: Case,
+    operands: tuple[int, int],
+    facts: KernelFacts,
 ) -> KernelFacts:
     """Adds what the jit kernel itself shows, once the case has led to it."""
-    kernel = bind(target(reference), user, case, tensors).kernel
-    facts = _with(facts, parameters(kernel.function, tensors))
+    bound = bind(target(reference), user, case, *operands)
+    kernel = bound.kernel
+    facts = _with(facts, parameters(kernel.function, bound.tensors))
     facts = replace(facts, complete=True, language=kernel.language)
     return facts if kernel.language.has_setters else replace(facts, setters={}, traced=True)
 
@@ -71,13 +78,17 @@ def program(
     outputs: Sequence[Operand],
     keeps_setters: bool,
     values: Sequence[np.ndarray] | None,
-) -> tuple[Compiled, Language]:
+) -> tuple[Compiled, Language, dict[int, int]]:
     """Trace the kernel on the inputs' `values`, or on zeros."""
-    bound = bind(target(reference), user, case, len(inputs) + len(outputs))
+    session.choose_profile(profile)
+    if session.reported_chips - {profile.digest}:  # the file asked for the chip as it was imported
+        for module in reference.source.modules:
+            sys.modules.pop(module.name, None)
+    bound = bind(target(reference), user, case, len(inputs), len(outputs))
     bound = replace(bound, takes_tile=bound.takes_tile or keeps_setters)
     given = list(map(zeros, inputs) if values is None else map(as_tensor, values, inputs))
-    compiled = compile_trial(bound, user, case, profile, given, list(map(zeros, outputs)))
-    return compiled, bound.kernel.language
+    compiled, in_place = compile_trial(bound, user, case, profile, given, list(map(zeros, outputs)))
+    return compiled, bound.kernel.language, in_place
 
 
 def op_facts(reference: Reference) -> OpFacts:

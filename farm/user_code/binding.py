@@ -5,15 +5,19 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
+from itertools import combinations
 from typing import Any
 
 import torch
 
 from farm.base.errors import FarmError, InputError
-from farm.device_sim import Profile
+from farm.base.text import counted
+from farm.device_sim import KernelFault, Profile
 from farm.frontends.endless_loops import watched
 from farm.frontends.kernel import Call, Compiled, JitKernel
 from farm.ops.case import Case
+from farm.ops.outcome import WrongCall
+from farm.user_code.definition import CASE_NAMES
 from farm.user_code.kernel import UserKernel
 
 
@@ -22,6 +26,7 @@ class Bound:
     kernel: JitKernel
     keywords: Mapping[str, Any]
     takes_tile: bool
+    tensors: int  # how many it takes. Fewer than the op has, if it updates inputs in place
 
 
 def parameters(function: Callable[..., Any], skip: int = 0) -> dict[str, inspect.Parameter]:
@@ -30,8 +35,8 @@ def parameters(function: Callable[..., Any], skip: int = 0) -> dict[str, inspect
     return {p.name: p for p in listed if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
 
 
-def bind(target: Any, user: UserKernel, case: Case, tensors: int) -> Bound:
-    """`target` is a jit kernel of so many tensors, or a function that returns one."""
+def bind(target: Any, user: UserKernel, case: Case, inputs: int, outputs: int) -> Bound:
+    """`target` is a jit kernel for an op of so many operands, or a function that returns one."""
     taken: dict[str, Any] = {}
     kernel = target
     if not isinstance(target, JitKernel):
@@ -39,11 +44,53 @@ def bind(target: Any, user: UserKernel, case: Case, tensors: int) -> Bound:
         kernel = watched(partial(target, **taken))
     if not isinstance(kernel, JitKernel):
         raise InputError(f"{user.reference} returned {type(kernel).__name__}, not a jit kernel")
+    settings, tensors = {*case.params, *CASE_NAMES}, inputs
+    for its in list(inspect.signature(kernel.function).parameters.values())[inputs:][:outputs]:
+        is_setting = its.name in settings or not (its.default is its.empty or its.default is None)
+        if its.kind is its.KEYWORD_ONLY or (is_setting and not kernel.names_tensor(its)):
+            break
+        tensors += 1
     keywords = _arguments(parameters(kernel.function, tensors), user, case)
-    return Bound(kernel, keywords, "tile" in taken or "tile" in keywords)
+    return Bound(kernel, keywords, "tile" in taken or "tile" in keywords, tensors)
 
 
 def compile_trial(
+    bound: Bound,
+    user: UserKernel,
+    case: Case,
+    profile: Profile,
+    inputs: Sequence[torch.Tensor],
+    outputs: Sequence[torch.Tensor],
+) -> tuple[Compiled, dict[int, int]]:
+    """Also gives, for each output that the kernel does not take, the input that it becomes."""
+    lacking = len(inputs) + len(outputs) - bound.tensors
+    forms = [(tensor.shape, tensor.dtype) for tensor in (*inputs, *outputs)]
+    possible = [n for n in range(len(outputs)) if forms[len(inputs) + n] in forms[: len(inputs)]]
+    # Caches usually come last among the results, so those are tried first.
+    choices = list(combinations(possible, lacking))[::-1]
+    for choice in choices:
+        taken = [tensor for number, tensor in enumerate(outputs) if number not in choice]
+        try:
+            compiled = _compiled(bound, user, case, profile, inputs, taken)
+        except KernelFault:
+            if choice is choices[-1]:
+                raise
+            continue
+        written = sorted(compiled.program.written_tensors & {*range(len(inputs))})
+        in_place: dict[int, int] = {}
+        for output in choice:
+            if found := [n for n in written if forms[n] == forms[len(inputs) + output]]:
+                written.remove(in_place.setdefault(output, found[0]))
+        if len(in_place) == lacking:
+            return compiled, in_place
+    raise WrongCall(
+        f"{user.reference} takes {counted(bound.tensors, 'tensor')}, but {user.op.name} has "
+        f"{counted(len(inputs), 'input')} and {counted(len(outputs), 'output')}. A kernel may "
+        "leave an output out only if it updates an input of that shape and dtype in place"
+    )
+
+
+def _compiled(
     bound: Bound,
     user: UserKernel,
     case: Case,

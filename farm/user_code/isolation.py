@@ -25,6 +25,7 @@ import psutil
 from farm.base.errors import FarmError, InputError
 from farm.base.processes import Fork, MemoryOverrun, chosen_memory_limit_bytes, loading_libraries
 from farm.device_sim import KernelFault, RuleViolation
+from farm.ops.outcome import WrongCall
 from farm.ops.problem import forget_all_data
 from farm.user_code.loading import ShippedFiles, described
 from farm.user_code.sources import Reference, Source
@@ -152,7 +153,8 @@ def _as_farm_error(error: BaseException, message: str) -> FarmError:
     """The parent could not unpickle an exception of the user's own class."""
     if isinstance(error, RuleViolation):
         return RuleViolation(error.rule, message)
-    return KernelFault(message) if isinstance(error, KernelFault) else InputError(message)
+    kinds = (its for its in (WrongCall, KernelFault) if isinstance(error, its))
+    return next(kinds, InputError)(message)
 
 
 def _end_alike(code: int) -> NoReturn:

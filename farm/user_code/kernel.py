@@ -16,8 +16,8 @@ from farm.frontends.languages import LANGUAGES, TENSOR_LEVEL, TORCH_NPU_MODULE, 
 from farm.ops import OPS
 from farm.ops.base import Op
 from farm.ops.case import Case
-from farm.ops.outcome import Outcome
-from farm.ops.params import Param, by_name, scalar
+from farm.ops.outcome import IGNORED_OPTIONS, Outcome
+from farm.ops.params import HAZARDS, Param, by_name, scalar
 from farm.ops.problem import Problem
 from farm.ops.simulation import SIMULATOR_MODULES, ProgramSimulation, SimulatedKernel
 from farm.ops.tile_forms import TILE_FORMS, Tile
@@ -71,6 +71,7 @@ class UserKernel(SimulatedKernel):
         self.slots = {slot.name: TILE_FORMS[slot.kind] for slot in own_slots}
         self.choices = by_name(
             *(param for param in self.op.params.values() if not param.of_problem),
+            HAZARDS,
             *(Param(name, default, scalar, "") for name, default in own_params.items()),
             *(Param(name, None, form.parse, "") for name, form in self.slots.items()),
         )
@@ -138,17 +139,21 @@ class UserKernel(SimulatedKernel):
 
     def build(self, case: Case, chip: Profile, problem: Problem) -> ProgramSimulation:
         try:
-            (compiled, language), unshipped = self._traced(case, chip, problem, keeps_setters=False)
+            (compiled, language, in_place), unshipped = self._traced(
+                case, chip, problem, keeps_setters=False
+            )
         except FarmError as error:
             vars(error)["unshipped"] = {**problem.unshipped, **getattr(error, "unshipped", {})}
             raise
         ignored = ", ".join(compiled.ignored_options)
-        notes = [f"the model ignores these tuning options: {ignored}"] if ignored else []
+        notes = [f"{IGNORED_OPTIONS}: {ignored}"] if ignored else []
+        # How much of such a tensor has to move is not known, so none of it counts.
+        updated_bytes = sum(problem.outputs[number].size_bytes for number in in_place)
         known = Outcome(
             status="unchecked",
             warnings=(*compiled.program.warnings, *notes),
             flops=problem.flops or compiled.flops or None,
-            min_bytes=problem.min_bytes,
+            min_bytes=problem.min_bytes - 2 * updated_bytes or None,
             unshipped={**problem.unshipped, **unshipped},
         )
         return ProgramSimulation(
@@ -158,6 +163,9 @@ class UserKernel(SimulatedKernel):
             warm=case.params["cache"] == "warm",
             may_write_inputs=True,
             may_have_hazards=language.may_have_hazards,
+            tolerates_hazards=case.params[HAZARDS.name] == "warn",
+            in_place=in_place,
+            anatomy=compiled.anatomy,
         )
 
     def facts_from(self, facts: KernelFacts, cases: Sequence[Case], trace: bool) -> KernelFacts:
@@ -165,12 +173,12 @@ class UserKernel(SimulatedKernel):
         for case in cases:
             with suppress(FarmError):
                 problem = self.op.problem(case, seed=0)
-                tensors = len(problem.inputs + problem.outputs)
-                facts = ask(self.reference, "inner_facts", self, case, tensors, facts).value
+                operands = (len(problem.inputs), len(problem.outputs))
+                facts = ask(self.reference, "inner_facts", self, case, operands, facts).value
                 if not (trace and facts.language.has_setters):
                     break
                 chip = load_profile(facts.language.default_device)
-                (compiled, _), _ = self._traced(case, chip, problem, keeps_setters=True)
+                (compiled, *_), _ = self._traced(case, chip, problem, keeps_setters=True)
                 seen = {setter.line: setter.kind for setter in compiled.setters}
                 earlier = facts.setters if facts.traced else {}
                 facts = replace(facts, setters={**earlier, **seen}, traced=True)

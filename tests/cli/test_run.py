@@ -46,7 +46,7 @@ def script():
 
 def test_a_script_gets_its_arguments_and_its_launches_are_stored(command, script, warm_starts):
     done = command("run", "--format", "json", script, "--device", "its own", status=7)
-    assert "['--device', 'its own'] Ascend950" in done.stderr
+    assert "['--device', 'its own'] Ascend910B3" in done.stderr
     assert "wall clock" in done.stderr
     assert "enable_slice" in done.stderr
     times = farm.query("FROM results")["runtime_us"].to_pylist()

@@ -133,7 +133,7 @@ def languages():
             member
             for member, value in vars(importlib.import_module(name)).items()
             if not member.startswith("_")
-            and not inspect.ismodule(value)
+            and not hasattr(value, "__file__")  # a module that the package imports for itself
             and getattr(value, "__module__", "farm.frontends").startswith("farm.frontends")
         ]
         for name in ("pypto", "pypto_pro.language")

@@ -6,11 +6,14 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
+from farm.analysis.explain.advice import Retiler, advice
+from farm.analysis.explain.by_source import BySource, SourceReader, by_source
 from farm.analysis.explain.subject import Subject, given_subject, stored_subject
 from farm.analysis.explain.timeline import Timeline, record
 from farm.analysis.explain.trace import write_trace
 from farm.base.errors import InputError
-from farm.device_sim import Program, RuleViolation, isa, limits
+from farm.device_sim import Profile, Program, RuleViolation, isa, limits
+from farm.device_sim.program import Allocation
 from farm.device_sim.timing import PIPE_NAMES, Timing
 from farm.ops.simulation import ProgramSimulation
 from farm.ops.tile_forms import Tile
@@ -18,6 +21,7 @@ from farm.store import Store
 
 # Below this share of the time, even the busiest resource mostly waits.
 _SATURATED_SHARE = 0.6
+_NAMED_LINES = 3
 
 _RESOURCES = {
     "launch": "launching the cores",
@@ -65,6 +69,12 @@ class Explanation:
     buffers: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     pipes: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
     cores: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    # These are only for a user's kernel.
+    lines: tuple[Mapping[str, Any], ...] = ()
+    setters: tuple[Mapping[str, Any], ...] = ()
+    waits: Mapping[str, float] = field(default_factory=dict)
+    spills: tuple[Mapping[str, Any], ...] = ()
+    advice: str | None = None
     _timeline: Timeline | None = field(default=None, repr=False, compare=False)
 
     def to_dict(self) -> dict[str, Any]:
@@ -104,7 +114,8 @@ def explain(
         )
     else:
         subject = given_subject(op=op, shape=shape, device=device, **rest)
-    found = _explained(_with_best_tile(subject) if subject.wants_best_tile else subject)
+    with subject.inspector:
+        found = _explained(_with_best_tile(subject) if subject.wants_best_tile else subject)
     if trace is None:
         return found
     why = "the AI CPU has no pipes to show" if found.legal else "an invalid trial does not run"
@@ -169,32 +180,47 @@ def _explained(subject: Subject) -> Explanation:
             bound=known.bound,
             bottleneck=f"The AI CPU does all {known.flops:,} operations; the AI cores are idle.",
         )
-    program = simulation.program
+    return with_figures(asked, simulation, subject.source_line, subject.retiled_us)
+
+
+def with_figures(
+    asked: Explanation, simulation: ProgramSimulation, text_of: SourceReader, retile: Retiler
+) -> Explanation:
+    program, profile = simulation.program, simulation.profile
     timeline = record(program, profile, warm=simulation.warm)
-    timing = timeline.timing
+    timing, source = timeline.timing, None
+    if simulation.anatomy and timing.instructions:
+        source = by_source(timeline, simulation.anatomy, text_of)
+        asked = replace(asked, **vars(source), advice=advice(source, timeline, profile, retile))
     return replace(
         asked,
         runtime_us=timing.runtime_us,
         launch_us=timing.loads()["launch"] / profile.clock_mhz,
         bound=timing.bound(),
-        bottleneck=_bottleneck(timing),
+        bottleneck=_bottleneck(timing, source),
         bytes=timing.loaded_bytes + timing.stored_bytes,
         hbm_bytes=timing.hbm_bytes,
         l2_hit_ratio=timing.l2_hit_ratio,
-        buffers=_buffers(program, subject),
+        buffers=_buffers(program, profile),
         pipes=_pipes(timing, profile.clock_mhz),
-        cores=_cores(timing, subject),
+        cores=_cores(timing, profile),
         _timeline=timeline,
     )
 
 
-def _bottleneck(timing: Timing) -> str:
+def _bottleneck(timing: Timing, source: BySource | None) -> str:
     bound = timing.bound()
     share = min(1.0, timing.loads()[bound] / timing.cycles)
     what = f"{_RESOURCES.get(bound.rpartition('_')[2], bound)} ({bound})"
     busy = f"{share:.0%} of the time" + " on the busiest core" * (bound in PIPE_NAMES.values())
+    slowest = ""
+    if source and source.lines:
+        shares = (f"{its['line']} ({its['share']:.0%})" for its in source.lines[:_NAMED_LINES])
+        slowest = f"The costliest lines are {', '.join(shares)}. "
     if share >= _SATURATED_SHARE:
-        return f"The bottleneck is {what}, which takes {busy}."
+        return f"{slowest}The bottleneck is {what}, which takes {busy}."
+    if slowest:
+        return f"{slowest}The largest load is only {busy}: {what}."
     launch = f"launch takes {timing.loads()['launch'] / timing.cycles:.0%} and "
     return (
         f"Nothing is saturated: the largest load is {what}, at {busy}; "
@@ -202,16 +228,19 @@ def _bottleneck(timing: Timing) -> str:
     )
 
 
-def _buffers(program: Program, subject: Subject) -> dict[str, dict[str, Any]]:
-    # A kernel of several phases may place the same tile in each.
-    tiles = dict.fromkeys(replace(tile, section=0) for tile in program.allocations)
+def _buffers(program: Program, profile: Profile) -> dict[str, dict[str, Any]]:
+    # A kernel of several phases may place a tile in each. The largest stands for them all.
+    tiles: dict[tuple[str, str], Allocation] = {}
+    for its in program.allocations:
+        known = tiles.get((its.memory, its.name), its)
+        tiles[its.memory, its.name] = max(known, its, key=lambda tile: tile.size_bytes)
     return {
         memory: {
             "used_bytes": program.buffer_bytes(memory),
-            "capacity_bytes": subject.profile.capacity_bytes(memory),
+            "capacity_bytes": profile.capacity_bytes(memory),
             "tiles": [
                 {"name": tile.name, "slots": tile.slots, "slot_bytes": tile.slot_bytes}
-                for tile in tiles
+                for tile in tiles.values()
                 if tile.memory == memory
             ],
         }
@@ -233,14 +262,14 @@ def _pipes(timing: Timing, clock_mhz: float) -> dict[str, dict[str, float]]:
     return pipes
 
 
-def _cores(timing: Timing, subject: Subject) -> dict[str, dict[str, float]]:
+def _cores(timing: Timing, profile: Profile) -> dict[str, dict[str, float]]:
     summary = {}
     for kind, name in enumerate(isa.KINDS):
         if len(cores := timing.cores_of(kind)):
-            run_us = (cores["finished"] - cores["launched"]) / subject.profile.clock_mhz
+            run_us = (cores["finished"] - cores["launched"]) / profile.clock_mhz
             summary[name] = {
                 "used": len(cores),
-                "available": getattr(subject.profile, f"{name}_cores"),
+                "available": getattr(profile, f"{name}_cores"),
                 "shortest_us": float(run_us.min()),
                 "mean_us": float(run_us.mean()),
                 "longest_us": float(run_us.max()),

@@ -4,7 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -18,10 +18,13 @@ from farm.jobs import Job, Trial
 from farm.jobs.job import any_hardware, job_of, recorded_profile
 from farm.jobs.values import as_integer, choose, whole_number, word
 from farm.ops import OPS, Case
+from farm.ops.anatomy import Line
 from farm.ops.kernel import DEFAULT_DEVICE, Kernel
 from farm.ops.simulation import Simulation
+from farm.ops.tile_forms import Tile
 from farm.store import Store
-from farm.user_code.inspector import ANSWER_LIMIT_S, Inspector
+from farm.user_code.inspector import Inspector
+from farm.user_code.kernel import Slot, UserKernel
 
 MAX_SIZES_CHARACTERS = 200
 
@@ -40,17 +43,32 @@ class Subject:
     wants_best_tile: bool = False
     trial_id: str | None = None
     seed: int = 0
-    timeout_s: float = ANSWER_LIMIT_S
     notes: tuple[str, ...] = ()
+    inspector: Inspector = field(default_factory=Inspector)  # its process starts only if needed
 
     def build(self) -> Simulation:
         """Raises RuleViolation if the device refuses it."""
         kernel, arguments = self.kernel, (self.case, self.profile, self.seed)
-        with Inspector(self.timeout_s) as inspector:
-            try:
-                return inspector.ask_kernel(kernel, kernel.build_alone, *arguments)
-            except (InputError, KernelFault) as error:
-                raise InputError(f"cannot trace {kernel} again: {error}") from None
+        try:
+            return self.inspector.ask_kernel(kernel, kernel.build_alone, *arguments)
+        except (InputError, KernelFault) as error:
+            raise InputError(f"cannot trace {kernel} again: {error}") from None
+
+    def source_line(self, line: Line) -> str:
+        assert isinstance(self.kernel, UserKernel)
+        texts = {module.file: module.text for module in self.kernel.reference.source.modules}
+        return "".join(texts.get(line[0], "").split("\n")[line[1] - 1 : line[1]])
+
+    def retiled_us(self, line: int, kind: str, tile: Tile) -> float:
+        """The time with this tile at that setter's line."""
+        its = self.kernel
+        assert isinstance(its, UserKernel)
+        slot = Slot(f"line{line}", kind, line)
+        kernel = UserKernel(
+            its.op, its.reference, its.facts, its.own_params, [*its.own_slots, slot]
+        )
+        case = replace(self.case, params={**self.case.params, slot.name: tile})
+        return replace(self, kernel=kernel, case=case).build().timed().runtime_us or 0.0
 
 
 def given_subject(
@@ -107,7 +125,7 @@ def stored_subject(trial: str, store: Store, device: str | Path | None) -> Subje
     if row["op"] == "script":
         raise InputError(
             f"trial {row['trial_id']} is a launch by a script, which explain does not run again; "
-            "sweep the kernel in a job, and explain that trial"
+            "`farm run --explain` shows it"
         )
     if row["timing"] == "measured":
         raise InputError(_measured(row))
@@ -133,7 +151,7 @@ def _users_subject(row: Mapping[str, Any], profile: Profile) -> Subject:
             raise InputError("its kernel's parameters have changed since; submit the job again")
     except InputError as error:
         raise InputError(f"cannot trace {row['kernel']} again: {error}") from None
-    limits: dict[str, Any] = {"seed": trial.seed, "timeout_s": trial.timeout_s}
+    limits: dict[str, Any] = {"seed": trial.seed, "inspector": Inspector(trial.timeout_s)}
     return Subject(kernel=trial.user, case=trial.case, profile=profile, **limits)
 
 

@@ -88,6 +88,8 @@ def _records(
 
 def _instruction_name(row: np.ndarray) -> str:
     opcode = int(row[0])
+    if opcode == isa.TRANSFER and row[isa.MODE] & isa.STANDS_IN:
+        return "routine"
     if opcode in _OPCODE_NAMES:
         return _OPCODE_NAMES[opcode]
-    return "reduce " * (opcode == isa.REDUCE) + isa.VECTOR_FUNCTIONS[int(row[1])]
+    return "reduce " * (opcode == isa.REDUCE) + isa.FUNCTION_NAMES[int(row[1])]

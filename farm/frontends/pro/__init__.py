@@ -5,8 +5,10 @@
 from typing import Any as _Any
 
 from farm.frontends.pro import system
+from farm.frontends.pro.bit_masks import eq, ge, gt, le, lt, ne, select
 from farm.frontends.pro.control import (
     const,
+    constexpr,
     get_block_idx,
     get_block_num,
     get_subblock_idx,
@@ -16,14 +18,27 @@ from farm.frontends.pro.control import (
     range,
     section_cube,
     section_vector,
-    vector_function,
-    vf,
 )
 from farm.frontends.pro.cube import matmul, matmul_acc
-from farm.frontends.pro.faults import unknown_name as _unknown_name
 from farm.frontends.pro.kernel import jit
-from farm.frontends.pro.tensors import Ptr, Tensor, addptr, make_tensor
-from farm.frontends.pro.tiles import TileType, make_tile, make_tile_group, set_validshape
+from farm.frontends.pro.records import Struct as struct
+from farm.frontends.pro.records import StructArray as struct_array
+from farm.frontends.pro.records import make_tuple
+from farm.frontends.pro.register_language import LANGUAGE as _REGISTER_LANGUAGE
+from farm.frontends.pro.register_language.recording import vector_function
+from farm.frontends.pro.register_language.words import (
+    CastLayout,
+    DataCopyMode,
+    LoadDist,
+    MaskPattern,
+    MemBarMode,
+    MergeMode,
+    SaturateMode,
+    StoreDist,
+)
+from farm.frontends.pro.scalars import dump_data, getval, printf, pto_assert, setval
+from farm.frontends.pro.tensors import Ptr, Tensor, addptr, make_tensor, set_stride
+from farm.frontends.pro.tiles import Tile, TileType, make_tile, make_tile_group, set_validshape
 from farm.frontends.pro.transfers import insert, load, load_tile, move, store, store_tile
 from farm.frontends.pro.vector import (
     abs,
@@ -31,6 +46,9 @@ from farm.frontends.pro.vector import (
     argmax,
     argmin,
     cast,
+    col_expand_div,
+    col_expand_mul,
+    col_expand_sub,
     div,
     exp,
     expand_add,
@@ -40,17 +58,25 @@ from farm.frontends.pro.vector import (
     expand_mul,
     expand_sub,
     expands,
+    fillpad,
     log,
     maximum,
     minimum,
     mul,
+    muls,
     neg,
     recip,
     relu,
+    row_expand_div,
+    row_expand_mul,
+    row_expand_sub,
+    row_max,
+    row_sum,
     rsqrt,
     sqrt,
     sub,
     sum,
+    transpose,
 )
 from farm.frontends.pro.vocabulary import (
     AccPhase,
@@ -58,17 +84,20 @@ from farm.frontends.pro.vocabulary import (
     AtomicType,
     CrossCoreSyncMode,
     DataType,
+    FillPadMode,
     MemorySpace,
     PipeType,
     ReluPreMode,
     RoundMode,
     STPhase,
+    SyncCoreType,
     TensorLayout,
     TilePad,
 )
 from farm.frontends.pro.vocabulary import Size as _Size
+from farm.frontends.unknown_names import unknown_name as _unknown_name
 
-Vf = vf
+Vf = vf = _REGISTER_LANGUAGE
 DYNAMIC, STATIC = _Size.DYNAMIC, _Size.STATIC
 ND, DN, NZ = TensorLayout.ND, TensorLayout.DN, TensorLayout.NZ
 ZN, ZZ = TensorLayout.ZN, TensorLayout.ZZ

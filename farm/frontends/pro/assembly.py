@@ -1,6 +1,6 @@
 """Deals a launch's blocks to the chip's cores, and builds the Program."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from farm.device_sim import Builder, Program, isa
 from farm.frontends.pro.faults import Line, fault
@@ -34,16 +34,16 @@ def _start(core: Core, line: Line) -> list[Step]:
 
 
 def _count_barriers(trace: Trace) -> None:
-    """`sync_all` joins every core of the kinds that call it."""
+    """A barrier joins every core of its kind or, if it has none, of the kinds that call it."""
     barriers = [
-        (core, index)
+        (core, index, step[3][0])
         for core in trace.cores
         for index, step in enumerate(core.steps)
         if step[2] is Builder.barrier
     ]
-    kinds = {core.kind for core, _ in barriers}
-    count = sum(core.kind in kinds for core in trace.cores)
-    for core, index in barriers:
+    kinds = {core.kind for core, _, kind in barriers if kind is None}
+    cores = Counter(core.kind for core in trace.cores)
+    for core, index, kind in barriers:
         line = core.steps[index][1]
         if trace.blocks > trace.blocks_at_once:
             raise fault(
@@ -51,7 +51,8 @@ def _count_barriers(trace: Trace) -> None:
                 f"once, but the device runs {trace.blocks_at_once}",
                 line,
             )
-        core.steps[index] = EVERY_PIPE, line, Builder.barrier, (count,)
+        count = cores[kind] if kind else sum(cores[its] for its in kinds)
+        core.steps[index] = EVERY_PIPE, line, Builder.barrier, (count, kind)
 
 
 def assemble(trace: Trace, line: Line) -> Program:
@@ -62,6 +63,7 @@ def assemble(trace: Trace, line: Line) -> Program:
     for core in trace.cores:
         cores[core.kind, core.number] += _start(core, line) + core.steps
     builder = trace.declarations.builder()
+    builder.warnings += trace.warnings
     for (kind, number), steps in (ordered(cores) if trace.waits else cores).items():
         emit_core(builder, kind, number, steps)
     return builder.finish()

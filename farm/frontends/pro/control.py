@@ -4,7 +4,7 @@ import builtins
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from farm.frontends.pro.faults import unknown_name, unsupported, user_line
+from farm.frontends.pro.faults import unsupported, user_line
 from farm.frontends.pro.trace import Retrace, current, running
 from farm.frontends.pro.vocabulary import DataType
 
@@ -84,18 +84,5 @@ def const(value: float, dtype: DataType) -> float:
     return float(value) if "float" in dtype.value else int(value)
 
 
-class _RegisterLanguage:
-    def __getattr__(self, name: str) -> Any:
-        raise unknown_name("the register-level language: vf", name)
-
-
-vf = _RegisterLanguage()
-
-
-def vector_function(function: Any) -> Any:
-    """Refuses at the call, so that the file's other kernels still run."""
-
-    def refuse(*arguments: Any, **keywords: Any) -> None:
-        raise unsupported(f"{function.__name__}, a pl.vector_function in the `vf` language,")
-
-    return refuse
+def constexpr(value: Any) -> Any:
+    return value

@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 from functools import partial
 
-from farm.device_sim import Builder, View
+from farm.device_sim import Builder, View, isa
+from farm.device_sim.scalars import round_up
 from farm.frontends.pro.faults import Line, fault, place, unsupported, user_line
 from farm.frontends.pro.tiles import Shape, Tile, expect
 from farm.frontends.pro.trace import PHASE_LOCKS, Core, current
@@ -63,6 +64,18 @@ def reading_lock(core: Core, acc: Tile, start: Shape, phase: STPhase | None) -> 
     return flag.lock
 
 
+def before_reading(core: Core, acc: Tile) -> None:
+    """The cube packs strips by the valid rows. Without `compact` the fixpipe expects all rows."""
+    if (line := core.narrowed.get(acc.storage)) and acc.valid_shape[1] > isa.FRACTAL_ROWS:
+        message = (
+            f"{acc} had fewer valid rows in the product at {place(line)}, so a board reads it with "
+            "the wrong stride: give its TileType, and the Left tile's, compact=1"
+        )
+        if not core.trace.call.tolerates_hazards:
+            raise fault(message)
+        core.trace.warn(message)
+
+
 def move_bias(core: Core, bias: Tile, source: Tile) -> None:
     """The simulator has no bias table: the product reads the row from where it lies in L1."""
     if bias.shape[0] != 1 or bias.shape[1] != source.shape[1]:
@@ -73,9 +86,8 @@ def move_bias(core: Core, bias: Tile, source: Tile) -> None:
 
 
 def before_writing_l1(core: Core, tile: Tile) -> None:
-    span = tile.storage.span
     for address, source in core.biases.items():
-        if source and source.storage.address < span.stop and span.start < source.storage.span.stop:
+        if source and source.storage.overlaps(tile.storage):
             core.biases[address] = None
             core.emit_for("mte2", _BIAS_PIPE, Builder.drain, _BIAS_PIPE)
 
@@ -110,6 +122,11 @@ def _multiply(
         to = acc.part((0, 0), (m, n), _product_lock(core, acc, phase))
     if bias is not None:
         _start_from_bias(core, to, bias, n)
+    storage = acc.storage
+    if round_up(acc.valid_shape[0], isa.FRACTAL_ROWS) < acc.shape[0] and not storage.type.compact:
+        core.narrowed[storage] = user_line()
+    else:
+        core.narrowed.pop(storage, None)
     core.trace.flops += 2 * m * k * n
     method = _ACCUMULATE if adds or bias is not None else _OVERWRITE
     core.emit("mac", method, to, left.view((m, k)), right.view((k, n)))

@@ -1,17 +1,19 @@
-"""One element of a tile, as the scalar pipe reads and writes it.
+"""One element of a tile or a tensor, as the scalar pipe reads and writes it.
 
 A read needs a value while tracing, so the core's work so far is run on the value engine.
 """
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
-from farm.device_sim import Builder, View
+from farm.device_sim import Builder, View, isa
+from farm.device_sim.dtypes import DTYPES
+from farm.device_sim.routines import Routine
 from farm.frontends.pro.assembly import emit_core
 from farm.frontends.pro.faults import fault, unsupported, user_line
 from farm.frontends.pro.ordering import ordered
-from farm.frontends.pro.trace import Core, current
+from farm.frontends.pro.trace import Core, Step, current
 
 if TYPE_CHECKING:
     from farm.frontends.pro.tiles import Tile
@@ -29,6 +31,7 @@ def _element(tile: Tile, row: int, column: int) -> View:
 
 def write(tile: Tile, row: int, column: int, value: float) -> None:
     element = _element(tile, row, column)
+    value = float(value) if DTYPES[element.dtype].is_float else int(value)
     current("vector").emit_for("scalar", "vec", Builder.vector, "copy", element, value)
 
 
@@ -62,6 +65,41 @@ def _written_since(core: Core, step: int, span: range) -> bool:
     return False
 
 
+def write_to_tensor(element: View, value: float) -> None:
+    import torch
+
+    core, routine = current(), Routine()
+    number = float(value) if DTYPES[element.dtype].is_float else int(value)
+    routine.vector("copy", element, number)
+    core.emit("scalar", Builder.stand_in, "scalar", element, None, routine, 1)
+    wide = torch.tensor(number, dtype=torch.float64 if isinstance(number, float) else torch.int64)
+    as_stored = wide.to(getattr(torch, element.dtype)).item()
+    core.stored.setdefault(element.tensor, {})[cast(int, element.offset)] = as_stored
+
+
+def read_from_tensor(element: View, name: str) -> Any:
+    core, number, offset = current(), element.tensor, cast(int, element.offset)
+    trace, call = core.trace, core.trace.call
+    trace.read_data = True
+    core.emit("scalar", Builder.stand_in, "scalar", None, element)  # for the hazard checker
+    if core.has_waited:
+        trace.late_peeks.setdefault((core, number), user_line())
+    if offset in core.stored.get(number, ()):
+        return core.stored[number][offset]
+    if number in core.has_copied:
+        return _replay(core, element).item()
+    if number >= len(call.tensors) - call.outputs:
+        raise fault(f"a read of memory never written: an element of the output {name}")
+    return call.tensors[number].reshape(-1)[offset].item()
+
+
+def values_of(view: View) -> Any:
+    """What a part of UB, or of a tensor, holds at this point of the core's work."""
+    core = current()
+    core.trace.read_data = True
+    return _replay(core, view)
+
+
 def _replay(core: Core, whole: View) -> Any:
     import torch
 
@@ -69,20 +107,25 @@ def _replay(core: Core, whole: View) -> Any:
     from farm.ops.problem_data import as_array
 
     trace = core.trace
-    if any(step[2] in (Builder.wait_signal, Builder.barrier) for step in core.steps):
-        raise unsupported("reading a tile's element after waiting for another core")
+    if core.has_waited:
+        raise unsupported("reading a computed element after waiting for another core")
     trace.replayed_steps += len(core.steps) + _REPLAY_OVERHEAD_STEPS
     if trace.replayed_steps > MOST_REPLAYED_STEPS:
         raise unsupported("reading elements of freshly written tiles this often")
     trace.call.check_room_for_copies()
-    local = [step for step in core.steps if step[2] is not Builder.signal]
-    (steps,) = ordered({("vector", 0): local}).values()
-    builder = trace.declarations.builder(as_inputs=True)
-    probe = builder.tensor("probe", whole.shape, whole.dtype, "output")  # type: ignore[arg-type]
-    emit_core(builder, "vector", 0, [*steps, ("mte3", user_line(), Builder.copy, (probe, whole))])
+    local = [step for step in core.steps if step[2] is not Builder.signal and not _is_remote(step)]
+    (steps,) = ordered({(core.kind, 0): local}).values()
+    builder, copy = trace.declarations.builder(as_inputs=True), Routine()
+    copy.vector("copy", builder.tensor("probe", whole.shape, whole.dtype, "output"), whole)  # type: ignore[arg-type]
+    probing = ("scalar", user_line(), Builder.stand_in, ("scalar", None, None, copy))
+    emit_core(builder, core.kind, 0, [*steps, probing])
     inputs = [
-        as_array((tensor.clone() if number in trace.stored_tensors else tensor).contiguous())
+        as_array((tensor.clone() if number in core.stored else tensor).contiguous())
         for number, tensor in enumerate(trace.call.tensors)
     ]
     (values,) = run_program(builder.finish(), inputs)
     return torch.from_numpy(values).view(getattr(torch, whole.dtype))
+
+
+def _is_remote(step: Step) -> bool:
+    return any(isinstance(its, View) and its.owner != isa.OWN_CORE for its in step[3])

@@ -5,19 +5,15 @@ from pathlib import Path
 
 from farm.device_sim import KernelFault
 from farm.frontends.kernel import Unsupported
+from farm.ops.anatomy import Line as Line
 
-Line = tuple[str, int]
 PACKAGE_FOLDER = str(Path(__file__).parent)
-
-
-class UnknownName(Unsupported, AttributeError):
-    """Also an AttributeError, so that `hasattr` and tools that probe a module keep working."""
 
 
 def user_line(skipped: int = 1) -> Line:
     """The nearest caller outside this package, `skipped` or more frames up."""
     frame = sys._getframe(skipped)
-    while frame.f_globals.get("__package__") == __package__ and frame.f_back:
+    while str(frame.f_globals.get("__package__")).startswith(__package__) and frame.f_back:
         frame = frame.f_back
     return frame.f_code.co_filename, frame.f_lineno
 
@@ -32,9 +28,3 @@ def fault(message: str, line: Line | None = None) -> KernelFault:
 
 def unsupported(what: str, line: Line | None = None) -> Unsupported:
     return Unsupported(f"{place(line)}: {what} is not supported")
-
-
-def unknown_name(owner: str, name: str) -> AttributeError:
-    if name.startswith("_"):
-        return AttributeError(name)
-    return UnknownName(f"{place()}: {owner}.{name} is not supported")

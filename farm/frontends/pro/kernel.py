@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import gc
+import inspect
 import sys
 import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping
@@ -15,11 +16,15 @@ from typing import Any
 from farm.base.errors import unknown_word
 from farm.frontends.kernel import Call, Compiled, JitKernel
 from farm.frontends.languages import PRO
+from farm.frontends.pro import tiling_keys
+from farm.frontends.pro.aliases import check_aliases
 from farm.frontends.pro.assembly import assemble
-from farm.frontends.pro.faults import fault, unsupported
+from farm.frontends.pro.faults import fault, place, unsupported
 from farm.frontends.pro.parameters import Parameters, frozen
 from farm.frontends.pro.rewrite import rewritten, section_kinds
+from farm.frontends.pro.tensors import GlobalTensor
 from farm.frontends.pro.trace import Core, Declarations, Retrace, Trace, running
+from farm.frontends.unknown_names import naming_unknown_keywords
 
 MOST_BLOCKS = 65_535
 _ARCHITECTURES = ("a2", "a3", "a5")
@@ -48,11 +53,13 @@ class ProKernel(JitKernel):
         scope: Mapping[str, Any],
         auto_mutex: bool,
         dtype_names: Mapping[str, str],
+        key_class: object = None,
     ) -> None:
         update_wrapper(self, function)
         self.function = function
         self._parameters = Parameters(function, scope)
         self._auto_mutex, self._dtype_names = auto_mutex, dtype_names
+        self._key_class = key_class
         # The source is parsed now, since the file may be edited before the first launch.
         rewritten(function)
         self._line = function.__code__.co_filename, function.__code__.co_firstlineno
@@ -84,11 +91,15 @@ class ProKernel(JitKernel):
         tensors, others = self._parameters.tensors_first(args, keywords)
         launch(self, *tensors, **others)
 
+    def names_tensor(self, parameter: inspect.Parameter) -> bool:
+        return self._parameters.names_tensor(parameter.name)
+
     def compile(self, call: Call) -> Compiled:
+        tiling_keys.check_choice(self._key_class, self._constants)
         cores = call.params.get("cores")
         blocks = self._blocks or (cores if isinstance(cores, int) else 1)
         key = (
-            (call.profile.digest, blocks, call.outputs),
+            (call.profile.digest, blocks, call.outputs, call.tolerates_hazards),
             tuple((tuple(tensor.shape), tensor.dtype) for tensor in call.tensors),
             frozen([call.arguments, call.keywords, self._constants]),
         )
@@ -108,18 +119,26 @@ class ProKernel(JitKernel):
                 break
             except Retrace as found:
                 kinds.add(found.args[0])
-        for number, line in trace.peeked_tensors.items():
-            if number in trace.stored_tensors:
-                raise unsupported("reading a scalar from a tensor that the kernel stores to", line)
+        for (reader, number), line in trace.late_peeks.items():
+            if any(number in core.stored for core in trace.cores if core is not reader):
+                raise unsupported("reading a scalar that another core may have stored", line)
+        if call.tensors and trace.flops and not any(core.stored for core in trace.cores):
+            trace.warnings[f"{place(self._line)}: the kernel writes none of its tensors"] = None
         program = assemble(trace, self._line)
+        check_aliases(program, trace.storages.values())
         # The cores refer back to the trace, a cycle that only the collector could free.
         trace.cores.clear()
-        return Compiled(program=program, flops=trace.flops, read_data=trace.read_data)
+        return Compiled(
+            program=program,
+            flops=trace.flops,
+            read_data=trace.read_data,
+            printed="".join(trace.printed),
+        )
 
     def _trace(self, call: Call, blocks: int, kinds: set[str]) -> Trace:
         trace = Trace(call, blocks, kinds, self._auto_mutex, Declarations(call))
         arguments = self._parameters.bind(call, trace.declarations)
-        function = rewritten(self.function, self._constants)
+        trace.constants, package = self._constants, sys.modules[self.language.module]
         members = [(kind, 0) for kind in sorted(kinds) or ["vector"]]
         members += [("vector", 1)] * trace.is_mixed
         for block in trace.paced(range(blocks), self._line):
@@ -127,9 +146,12 @@ class ProKernel(JitKernel):
                 trace.cores.append(Core(trace, kind, block, subblock))
                 running.append(trace.cores[-1])
                 try:
-                    function(**arguments)
+                    with naming_unknown_keywords(package, package.system, package.vf):
+                        rewritten(self.function)(**arguments)
                 finally:
                     running.pop()
+                while trace.restrided:  # the next core starts from the tensors as they were given
+                    GlobalTensor.restride(*trace.restrided.popitem())
         return trace
 
 
@@ -149,10 +171,12 @@ def jit(
         raise fault(unknown_word("arch", arch, _ARCHITECTURES))
     if pipeline is not None:
         raise unsupported("pl.jit(pipeline=...)")
+    tiling_keys.fields_of(tiling_key)
     scope = dict(sys._getframe(1).f_locals)
 
     def decorate(function: Callable[..., Any]) -> ProKernel:
-        kernel = ProKernel(function, scope, auto_mutex, datatype or {})
+        function = function.function if isinstance(function, ProKernel) else function
+        kernel = ProKernel(function, scope, auto_mutex, datatype or {}, tiling_key)
         vars(kernel)["__name__"] = name or function.__name__
         return kernel
 

@@ -13,10 +13,12 @@ from farm.device_sim import KernelFault
 from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.views import dense_strides
 from farm.frontends.kernel import Call
-from farm.frontends.pro.faults import fault, unsupported
+from farm.frontends.pro.faults import place, unsupported
+from farm.frontends.pro.scales import RunTimeInteger
 from farm.frontends.pro.tensors import GlobalTensor, Pointer, Ptr, Tensor
 from farm.frontends.pro.trace import Declarations
 from farm.frontends.pro.vocabulary import DataType, TensorLayout
+from farm.ops.outcome import WrongCall
 
 
 class Parameters:
@@ -31,7 +33,10 @@ class Parameters:
         }
 
     def _fault(self, message: str) -> KernelFault:
-        return fault(f"{self._kernel}: {message}", self._line)
+        return WrongCall(f"{place(self._line)}: {self._kernel}: {message}")
+
+    def names_tensor(self, name: str) -> bool:
+        return isinstance(self._annotations[name], Tensor | Ptr)
 
     def tensors_first(self, args: Any, keywords: Any) -> tuple[list[Any], dict[str, Any]]:
         """A script's arguments as `launch` wants them, wherever its scalars stand."""
@@ -101,7 +106,7 @@ class Parameters:
             return value
         is_float = "float" in annotation.value
         if isinstance(value, Integral) and not is_float:
-            return int(value)
+            return RunTimeInteger(value)
         if isinstance(value, Real) and is_float:
             return float(value)
         raise self._fault(f"{name} is annotated DT_{annotation}, but it is given {value!r}")

@@ -4,6 +4,7 @@ Calls are wrapped too, so that helpers are rewritten as they are reached. Lines 
 """
 
 import ast
+import dis
 import linecache
 import sysconfig
 from collections.abc import Iterator
@@ -13,9 +14,12 @@ from functools import lru_cache
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from farm.frontends.pro.faults import PACKAGE_FOLDER, Line
+from farm.frontends.pro.faults import PACKAGE_FOLDER
+from farm.frontends.pro.trace import running
 
 _SECTIONS = {"section_vector": "vector", "section_cube": "cube"}
+_OURS = ("pl", "vf")
+IMPLICIT_NAMES: dict[str, Any] = {}  # those that a kernel may use without importing them
 _LIBRARIES = (PACKAGE_FOLDER, sysconfig.get_path("stdlib"), "<frozen")
 # A constant that `_Hook` replaces after compiling, so that the user's globals are left alone.
 _PLACEHOLDER = "\0farm.frontends.pro.rewrite"
@@ -36,7 +40,7 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         self.generic_visit(node)
-        if isinstance(node.func, ast.Attribute) and getattr(node.func.value, "id", "") == "pl":
+        if isinstance(node.func, ast.Attribute) and getattr(node.func.value, "id", "") in _OURS:
             return node
         hook = ast.Attribute(ast.Constant(_PLACEHOLDER), "rewritten", ast.Load())
         node.func = ast.copy_location(ast.Call(hook, [node.func], []), node.func)
@@ -47,7 +51,6 @@ class _Rewriter(ast.NodeTransformer):
 class _Source:
     functions: dict[tuple[int, str], CodeType]  # by first line and name
     sections: dict[int, str]  # kind, by line
-    targets: dict[int, str]  # the variable that the call on a line is assigned to
 
 
 def _hooked(code: CodeType) -> CodeType:
@@ -70,18 +73,13 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
 def _parse(filename: str, text: str) -> _Source:
     tree = ast.parse(text, filename)
     sections = {}
-    targets: dict[int, str] = {}
     for node in ast.walk(tree):
         if isinstance(node, ast.Call) and (kind := _section_kind(node)):
             sections[node.lineno] = kind
-        elif isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name):
-            line = node.value.lineno
-            is_clear = line not in targets and not isinstance(node.value, ast.Lambda)
-            targets[line] = node.targets[0].id if is_clear else ""
     tree = ast.fix_missing_locations(_Rewriter().visit(tree))
     module = compile(tree, filename, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
     functions = {(code.co_firstlineno, code.co_name): code for code in _nested(_hooked(module))}
-    return _Source(functions, sections, targets)
+    return _Source(functions, sections)
 
 
 def _source(filename: str) -> _Source:
@@ -98,8 +96,14 @@ def _rewritten_code(code: CodeType, filename: str) -> CodeType:
     return new if new is not None and new.co_freevars == code.co_freevars else code
 
 
-def rewritten(function: Any, names: dict[str, Any] | None = None) -> Any:
-    """The user's function with skippable sections, and `names` among its globals."""
+@lru_cache(maxsize=1024)
+def _global_names(code: CodeType) -> frozenset[str]:
+    loads = (its for part in _nested(code) for its in dis.get_instructions(part))
+    return frozenset(its.argval for its in loads if its.opname == "LOAD_GLOBAL")
+
+
+def rewritten(function: Any) -> Any:
+    """The user's function with skippable sections, and the launch's constants among its globals."""
     if type(function) is not FunctionType:
         if type(function) is not MethodType or str(function.__module__).startswith(__package__):
             return function
@@ -107,6 +111,11 @@ def rewritten(function: Any, names: dict[str, Any] | None = None) -> Any:
     code = function.__code__
     if code.co_filename.startswith(_LIBRARIES):
         return function
+    used, constants = _global_names(code), running[-1].trace.constants if running else {}
+    names = {
+        n: IMPLICIT_NAMES[n] for n in used & IMPLICIT_NAMES.keys() if n not in function.__globals__
+    }
+    names |= {name: constants[name] for name in used & constants.keys()}
     new = FunctionType(
         _rewritten_code(code, code.co_filename),
         function.__globals__ | names if names else function.__globals__,
@@ -143,7 +152,3 @@ def section_kinds(kernel: Any) -> set[str]:
         lines = {line for part in _nested(code) for _, _, line in part.co_lines()}
         kinds |= {kind for at, kind in _source(code.co_filename).sections.items() if at in lines}
     return kinds
-
-
-def variable_at(line: Line) -> str | None:
-    return _source(line[0]).targets.get(line[1])

@@ -3,10 +3,13 @@
 from typing import Any
 
 from farm.device_sim import Builder, isa
-from farm.frontends.pro.faults import fault, unknown_name
+from farm.frontends.pro.faults import fault
 from farm.frontends.pro.tiles import mutex_lock_number
 from farm.frontends.pro.trace import EVERY_PIPE, Core, current
-from farm.frontends.pro.vocabulary import CrossCoreSyncMode, PipeType
+from farm.frontends.pro.vocabulary import CrossCoreSyncMode, PipeType, SyncCoreType
+from farm.frontends.unknown_names import unknown_name
+
+_SUBBLOCK_FLAGS = 2 * isa.FLAG_IDS  # the first; those below are INTRA_BLOCK
 
 
 def __getattr__(name: str) -> Any:
@@ -27,6 +30,8 @@ def _waiting_core() -> Core:
 
 def sync_src(*, set_pipe: PipeType, wait_pipe: PipeType, event_id: int) -> None:
     source, target = set_pipe._value_, wait_pipe._value_
+    if source == "vec":
+        current().unfenced.clear()
     current().emit(source, Builder.set_flag, source, target, _event(event_id))
 
 
@@ -36,11 +41,17 @@ def sync_dst(*, set_pipe: PipeType, wait_pipe: PipeType, event_id: int) -> None:
 
 
 def _drain(pipe: str | None) -> None:
+    if pipe in (None, "vec"):
+        current().unfenced.clear()
     current().emit(pipe or EVERY_PIPE, Builder.drain, pipe)
 
 
 def bar_all() -> None:
     _drain(None)
+
+
+def bar_v() -> None:
+    _drain("vec")
 
 
 def bar_m() -> None:
@@ -71,19 +82,29 @@ def mutex_unlock(*, pipe: PipeType, mutex_id: int) -> None:
     current().emit(pipe._value_, Builder.unlock, pipe._value_, mutex_lock_number(mutex_id))
 
 
+def set_mm_layout_transform(*, enabled: bool) -> None:
+    """It chooses the order in which the fixpipe drains an accumulator, which changes no value."""
+
+
 def set_cross_core(
     *, pipe: PipeType, event_id: int, sync_mode: CrossCoreSyncMode = CrossCoreSyncMode.INTRA_BLOCK
 ) -> None:
     """The cube core tells both of its block's vector cores; a vector core tells the cube core."""
     core, name, flag = current(), pipe._value_, _event(event_id)
-    if not core.trace.is_mixed:
-        return  # the block has no other core to hear it
-    if core.kind == "vector":
-        flag += core.subblock * isa.FLAG_IDS
-        core.emit(name, Builder.signal, name, flag, "cube", core.group)
-        return
-    for subblock in (0, 1):
-        core.emit(name, Builder.signal, name, flag, "vector", 2 * core.group + subblock)
+    if sync_mode is CrossCoreSyncMode.INTER_BLOCK:  # all cores of the kind meet here already
+        core.arrivals[flag] += 1
+        _barrier(core.kind)
+    elif sync_mode is CrossCoreSyncMode.INTER_SUBBLOCK:
+        for peer in range(current("vector").subblocks):
+            target = core.number - core.subblock + peer
+            core.emit(name, Builder.signal, name, _SUBBLOCK_FLAGS + flag, "vector", target)
+    elif core.trace.is_mixed and core.kind == "vector":
+        core.emit(
+            name, Builder.signal, name, flag + core.subblock * isa.FLAG_IDS, "cube", core.group
+        )
+    elif core.trace.is_mixed:  # otherwise the block has no other core to hear it
+        for subblock in (0, 1):
+            core.emit(name, Builder.signal, name, flag, "vector", 2 * core.group + subblock)
 
 
 def wait_cross_core(
@@ -91,9 +112,25 @@ def wait_cross_core(
 ) -> None:
     """The cube core waits for both vector cores."""
     core, name, flag = _waiting_core(), pipe._value_, _event(event_id)
-    for sender in range(2 if core.kind == "cube" else 1):
-        core.emit(name, Builder.wait_signal, name, flag + sender * isa.FLAG_IDS)
+    core.has_waited = True
+    if sync_mode is CrossCoreSyncMode.INTER_BLOCK:
+        if not core.arrivals[flag]:
+            raise fault(f"a wait that never ends: this core has not set event {flag} itself")
+        core.arrivals[flag] -= 1
+        return
+    flags = [flag, flag + isa.FLAG_IDS] if core.kind == "cube" else [flag]
+    if sync_mode is CrossCoreSyncMode.INTER_SUBBLOCK:
+        flags = [_SUBBLOCK_FLAGS + flag] * current("vector").subblocks
+    for its in flags:
+        core.emit(name, Builder.wait_signal, name, its)
 
 
-def sync_all() -> None:
-    _waiting_core().emit(EVERY_PIPE, Builder.barrier)
+def sync_all(*, core_type: SyncCoreType = SyncCoreType.MIX) -> None:
+    if core_type.value in (None, current().kind):
+        _barrier(core_type.value)
+
+
+def _barrier(kind: str | None) -> None:
+    core = _waiting_core()
+    core.has_waited = True
+    core.emit(EVERY_PIPE, Builder.barrier, kind)

@@ -9,9 +9,11 @@ from typing import Any
 from farm.device_sim import View, isa
 from farm.device_sim.scalars import encode
 from farm.device_sim.views import dense_strides
-from farm.frontends.pro.faults import fault, unknown_name, unsupported, user_line
+from farm.frontends.pro import elements
+from farm.frontends.pro.faults import fault
 from farm.frontends.pro.trace import current
 from farm.frontends.pro.vocabulary import DataType, Size, TensorLayout
+from farm.frontends.unknown_names import unknown_name
 
 
 @dataclass(frozen=True)
@@ -52,8 +54,8 @@ class Pointer:
     elements: int
     offset: int = 0
 
-    def __add__(self, elements: int) -> Pointer:
-        return replace(self, offset=self.offset + elements)
+    def __add__(self, count: int) -> Pointer:
+        return replace(self, offset=self.offset + count)
 
 
 class _Window(View):
@@ -112,20 +114,20 @@ class GlobalTensor:
         row, reach = view.encode(), (rows - 1) * steps[0] + (columns - 1) * steps[1]
         return view, reach, (row[: isa.OFFSET], row[isa.OFFSET + 1 :])
 
-    def __getitem__(self, index: Any) -> Any:
+    def restride(self, strides: Sequence[int]) -> None:
+        self.strides, self._rectangles = tuple(strides), {}
+
+    def _element(self, index: Any) -> View:
         offsets = index if isinstance(index, tuple) else (index,)
         if any(isinstance(offset, slice) for offset in offsets):
             raise fault(f"tensors cannot be sliced: give pl.load the offsets into {self.name}")
-        element, trace = self.window(offsets, (-1, -1), (1, 1)), current().trace
-        trace.read_data = True
-        trace.peeked_tensors.setdefault(element.tensor, user_line())
-        if element.tensor >= len(trace.call.tensors) - trace.call.outputs:
-            raise unsupported(f"reading an element of the output {self.name} as a scalar")
-        flat: Any = trace.call.tensors[element.tensor].reshape(-1)
-        return flat[element.offset].item()
+        return self.window(offsets, (-1, -1), (1, 1))
+
+    def __getitem__(self, index: Any) -> Any:
+        return elements.read_from_tensor(self._element(index), self.name)
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        raise unsupported(f"writing an element of the tensor {self.name} without pl.store")
+        elements.write_to_tensor(self._element(index), value)
 
     def __getattr__(self, name: str) -> Any:
         raise unknown_name("pl.Tensor", name)
@@ -143,3 +145,11 @@ def make_tensor(
     if len(strides) != len(shape):
         raise fault(f"shape {list(shape)} and strides {list(strides)} differ in length")
     return GlobalTensor(start, shape, strides)
+
+
+def set_stride(tensor: GlobalTensor, stride: Sequence[int]) -> None:
+    """Of its last axes, in elements, for the rest of this core's work."""
+    if not 1 <= len(stride) <= len(tensor.shape):
+        raise fault(f"strides {list(stride)} do not suit {tensor.name}, {list(tensor.shape)}")
+    current().trace.restrided.setdefault(tensor, tensor.strides)
+    tensor.restride((*tensor.strides[: -len(stride)], *stride))

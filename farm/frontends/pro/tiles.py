@@ -13,13 +13,10 @@ from farm.device_sim.dtypes import DTYPES
 from farm.frontends.pro import elements
 from farm.frontends.pro.faults import (
     PACKAGE_FOLDER,
-    Line,
     fault,
-    unknown_name,
     unsupported,
 )
-from farm.frontends.pro.rewrite import variable_at
-from farm.frontends.pro.trace import FIRST_MUTEX_LOCK, MUTEX_IDS, Trace, current
+from farm.frontends.pro.trace import FIRST_MUTEX_LOCK, MUTEX_IDS, SCALE_TABLE_BYTES, Trace, current
 from farm.frontends.pro.vocabulary import (
     DataType,
     MemorySpace,
@@ -27,16 +24,18 @@ from farm.frontends.pro.vocabulary import (
     TilePad,
     element_type,
 )
+from farm.frontends.unknown_names import unknown_name
+from farm.frontends.variables import Site, callers, variable_among
 
 Shape = tuple[int, int]
-_BIAS_TABLE_BYTES = 4096
 _LAYOUTS = {  # the default comes first
-    "ub": ("ND", "DN"),
+    "ub": ("ND", "DN", "NZ"),
     "l1": ("NZ", "ZN", "ND"),
     "l0a": ("NZ", "ZZ"),
     "l0b": ("ZN",),
     "l0c": ("NZ",),
     "bias": ("ND",),
+    "scaling": ("ND",),
 }
 
 
@@ -47,7 +46,7 @@ class TileType:
     target_memory: MemorySpace = MemorySpace.Vec
     valid_shape: Sequence[int] | None = None
     layout: TensorLayout | None = None
-    fractal: int | None = None  # L1 and L0 hold rows here, so this and `compact` change nothing
+    fractal: int | None = None
     pad: TilePad | None = None
     compact: int | None = None
 
@@ -57,8 +56,6 @@ class TileType:
             raise fault(f"a tile has two positive sizes, not {list(shape)}")
         is_column = memory == "ub" and shape[1] == 1
         layout = self.layout or TensorLayout["DN" if is_column else _LAYOUTS[memory][0]]
-        if (memory, layout.name) == ("ub", "NZ"):
-            raise unsupported("a Vec tile of layout pl.NZ")
         if layout.name not in _LAYOUTS[memory]:
             legal = " or ".join(_LAYOUTS[memory])
             raise fault(f"a {self.target_memory} tile's layout is {legal}, not {layout}")
@@ -96,12 +93,35 @@ class Storage:
         self.shape: Shape = type.shape[0], type.shape[1]
         self.span = range(address, address + _size_bytes(type))
         self.locks = tuple(locks) if trace.auto_mutex else ()
-        self.is_padded = type.pad not in (None, TilePad.null)
-        # The cube reads rows, whatever the layout says.
-        by_column = self.memory in ("ub", "l1") and str(type.layout) in ("DN", "ZN")
-        self._strides = (1, self.shape[0]) if by_column else (self.shape[1], 1)
+        layout = (self.memory, str(type.layout))
+        self.is_plain = layout[1] in ("ND", "DN") or 1 in self.shape  # a board has no strips in it
+        # Only UB really holds strips, since vector functions address its bytes. Left tiles are held
+        # by column so that, as on a board, two that lie end to end are one that is twice as deep.
+        self.is_in_strips = layout == ("ub", "NZ")
+        self.is_by_column = layout in (("ub", "DN"), ("l1", "ZN"), ("l0a", "NZ"))
+        self._strides = (1, self.shape[0]) if self.is_by_column else (self.shape[1], 1)
         self._whole: View | None = None
         self._windows: dict[object, View] = {}
+
+    @property
+    def number(self) -> int | None:
+        """Among the Program's tiles, once it has been used."""
+        return None if self._whole is None else self._whole.tensor
+
+    def overlaps(self, other: Storage) -> bool:
+        ours, theirs = self.span, other.span
+        return self.memory == other.memory and ours.start < theirs.stop and theirs.start < ours.stop
+
+    def join(self, other: Storage) -> None:
+        """From now on the hazard checker takes the two as one tile."""
+        if self.declared().tensor != other.declared().tensor:
+            self._whole = replace(self.declared(), tensor=other.declared().tensor)
+            self._windows.clear()
+
+    def declared(self) -> View:
+        if self._whole is None:
+            self._whole = self._declare()
+        return self._whole
 
     def _declare(self) -> View:
         """A tile and its transpose at one address are one tile to the hazard checker."""
@@ -111,19 +131,26 @@ class Storage:
             if other._whole is not None and its == mirrored:
                 return other._whole.transpose()
         tile = self.name, self.memory, self.address, self.shape, self.dtype, self._strides
-        return self._trace.declarations.tile(*tile)
+        declarations = self._trace.declarations
+        if self.memory == "ub":
+            declarations.ub_top = max(declarations.ub_top, self.span.stop)
+        return declarations.tile(*tile)
 
     def window(self, origin: Shape, shape: Shape, lock: int | None = None) -> View:
         """A view of part of the tile, which the tile's own mutexes guard, or else `lock`."""
         view = self._windows.get((origin, shape, lock))
         if view is not None:
             return view
-        trace = self._trace
-        if self._whole is None:
-            self._whole = self._declare()
-        locks = self.locks if lock is None else (lock,)
-        view = replace(self._whole.window(origin, shape), lock=locks[0] if locks else isa.NO_LOCK)
-        self._windows[origin, shape, lock], trace.spans[view] = view, self.span
+        if self.is_in_strips and shape != self.shape:
+            raise unsupported(f"using a part of {self.name}, an NZ tile, other than to copy it,")
+        view = self.guarded(self.declared().window(origin, shape), lock)
+        self._windows[origin, shape, lock] = view
+        return view
+
+    def guarded(self, view: View, lock: int | None = None) -> View:
+        trace, locks = self._trace, self.locks if lock is None else (lock,)
+        view = replace(view, lock=locks[0] if locks else isa.NO_LOCK)
+        trace.spans[view] = self.span
         if locks[1:]:
             trace.further_locks[view] = locks[1:]
         return view
@@ -141,12 +168,33 @@ class Tile:
     def __init__(self, storage: Storage, origin: Shape, shape: Shape, valid_shape: Any) -> None:
         self.storage, self.origin, self.shape = storage, origin, shape
         self.valid_shape: Shape = valid_shape
-        self.form = storage.memory, storage.dtype, shape
+        self.form = storage.memory, storage.dtype, shape, storage.is_in_strips
         self._view: View | None = None
+
+    def __class_getitem__(cls, parts: Any) -> type[Tile]:
+        """`pl.Tile[[rows, columns], dtype]` is only an annotation."""
+        return cls
+
+    def __add__(self, elements: int) -> Address:
+        return Address(self, elements)
+
+    def __getattr__(self, name: str) -> Any:
+        raise unknown_name("pl.Tile", name)
 
     @property
     def dtype(self) -> DataType:
         return self.storage.type.dtype
+
+    @property
+    def address(self) -> int:
+        """Of its first element, in bytes."""
+        storage, (top, side) = self.storage, self.origin
+        rows, columns = storage.shape
+        if storage.is_in_strips:
+            first = side * rows + top * isa.BLOCK_BYTES // DTYPES[storage.dtype].size_bytes
+        else:
+            first = top + side * rows if storage.is_by_column else top * columns + side
+        return storage.address + first * DTYPES[storage.dtype].size_bytes
 
     def view(self, shape: Shape) -> View:
         """Its first `shape` elements."""
@@ -155,12 +203,15 @@ class Tile:
             view = self._view = self.storage.window(self.origin, shape)
         return view
 
+    def forget_view(self) -> None:
+        self._view = None
+
     def part(self, start: Sequence[int], shape: Shape, lock: int | None = None) -> View:
-        self._check_inside(start, shape)
+        self.check_inside(start, shape)
         origin = self.origin[0] + start[0], self.origin[1] + start[1]
         return self.storage.window(origin, shape, lock)
 
-    def _check_inside(self, start: Sequence[int], shape: Shape) -> None:
+    def check_inside(self, start: Sequence[int], shape: Shape) -> None:
         for axis in (0, 1):
             end = start[axis] + shape[axis]
             if not 0 <= start[axis] < end <= self.shape[axis]:
@@ -182,7 +233,7 @@ class Tile:
         top, left = rows.start or 0, columns.start or 0
         height = (self.shape[0] if rows.stop is None else rows.stop) - top
         width = (self.shape[1] if columns.stop is None else columns.stop) - left
-        self._check_inside((top, left), (height, width))
+        self.check_inside((top, left), (height, width))
         valid_rows, valid_columns = self.valid_shape
         valid = max(0, min(height, valid_rows - top)), max(0, min(width, valid_columns - left))
         origin = self.origin[0] + top, self.origin[1] + left
@@ -196,6 +247,17 @@ class Tile:
     def __repr__(self) -> str:
         storage = self.storage
         return f"{storage.name} ({storage.type.target_memory} {list(self.shape)} {self.dtype})"
+
+
+@dataclass(frozen=True)
+class Address:
+    """`tile + offset`, which counts elements of the tile's memory as it lies."""
+
+    tile: Tile
+    offset: int
+
+    def __add__(self, elements: int) -> Address:
+        return Address(self.tile, self.offset + elements)
 
 
 class TileGroup:
@@ -222,27 +284,28 @@ class TileGroup:
         raise unknown_name("TileGroup", name)
 
 
-def _call_site() -> tuple[Line, ...]:
+def _call_site() -> tuple[Site, ...]:
     """The user's whole stack, so that two calls of one helper make two tiles."""
     frame: Any = sys._getframe(1)
     while frame.f_code.co_filename.startswith(PACKAGE_FOLDER):
         frame = frame.f_back
-    sites = []
-    while frame and not frame.f_code.co_filename.startswith(PACKAGE_FOLDER):
-        sites.append((frame.f_code.co_filename, frame.f_lasti + (frame.f_lineno << 32)))
-        frame = frame.f_back
-    return tuple(sites)
+    return tuple(callers(frame))
 
 
 def _tile(type: TileType, address: int, size: int, slot: int | None, locks: Sequence[int]) -> Tile:
     trace = current().trace
     site = _call_site()
-    key = site, type, address, size, slot, tuple(locks)
+    key = (
+        tuple((id(code), offset) for code, offset in site),
+        type,
+        address,
+        size,
+        slot,
+        tuple(locks),
+    )
     storage = trace.storages.get(key)
     if storage is None:
-        # A helper that only returns the tile leaves its name to the caller.
-        variables = (variable_at((file, position >> 32)) for file, position in site)
-        name = next(filter(None, variables), "tile") + ("" if slot is None else f"[{slot}]")
+        name = (variable_among(site) or "tile") + ("" if slot is None else f"[{slot}]")
         memory, space = type.target_memory.value, type.target_memory
         alignment = isa.ADDRESS_ALIGNMENT_BYTES.get(memory, isa.BLOCK_BYTES)
         if address % alignment:
@@ -250,11 +313,17 @@ def _tile(type: TileType, address: int, size: int, slot: int | None, locks: Sequ
                 f"a misaligned tile: {name} is at {address:#x}, but {space} addresses are "
                 f"multiples of {alignment} B"
             )
-        room = _BIAS_TABLE_BYTES if memory == "bias" else trace.call.profile.capacity_bytes(memory)
+        tables = {"bias": trace.call.profile.bias_table_bytes, "scaling": SCALE_TABLE_BYTES}
+        room = tables.get(memory) or trace.call.profile.capacity_bytes(memory)
         if address < 0 or address + size > room:
             raise fault(
                 f"a tile over capacity: {name} takes bytes {address} to {address + size}, "
                 f"but {space} ({memory.upper()}) holds {room} B"
+            )
+        if memory in ("l0a", "l0c") and type.shape[0] > 1 and type.shape[0] % isa.FRACTAL_ROWS:
+            trace.warn(
+                f"{name} has {type.shape[0]} rows, which are not whole fractals of "
+                f"{isa.FRACTAL_ROWS}, and may not compile; round them up and set a valid shape"
             )
         storage = trace.storages[key] = Storage(trace, name, type, address, locks)
     return Tile(storage, (0, 0), storage.shape, type.valid_shape)
@@ -308,3 +377,10 @@ def expect(tile: Any, *memories: str) -> Storage:
         spaces = " or ".join(str(MemorySpace(memory)) for memory in memories)
         raise fault(f"a {spaces} tile is needed here, not {tile}")
     return tile.storage
+
+
+def expect_rows(*tiles: Any) -> None:
+    """For the operands of a vector op that tells rows from columns."""
+    for tile in tiles:
+        if expect(tile, "ub").is_in_strips:
+            raise unsupported(f"this operation on {tile}, an NZ tile,")

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from farm.device_sim import Builder, RuleViolation, View, limits
+from farm.device_sim import Builder, RuleViolation, View, isa, limits
+from farm.device_sim.scalars import round_up
+from farm.device_sim.views import dense_strides
 from farm.frontends.kernel import Call
 from farm.frontends.pro.faults import Line, fault, place, user_line
 from farm.frontends.unrolling import paced
@@ -17,6 +20,8 @@ BRIDGE_LOCK = FIRST_MUTEX_LOCK + MUTEX_IDS
 PHASE_LOCKS = range(BRIDGE_LOCK + 1, BRIDGE_LOCK + 17)
 MOST_STEPS = 3_000_000  # in one launch; a step takes about 0.5 kB of host memory
 EVERY_PIPE = "all"
+SCRATCH_BYTES = 2 << 20  # for routines; each cube core's table of scales follows it
+SCALE_TABLE_BYTES = 16 * 1024
 
 # A traced instruction: its pipe, the user's line, a method of Builder and its arguments.
 Step = tuple[str, Line, Callable[..., Any], tuple[Any, ...]]
@@ -38,6 +43,7 @@ class Declarations:
         self._tensors: list[tuple[Any, ...]] = []
         self._tiles: list[tuple[Any, ...]] = []
         self._scratch = Builder(call.profile)
+        self.ub_top = 0  # the end of the highest tile in UB
 
     def tensor(self, name: str, shape: Iterable[int], dtype: str, role: str) -> View:
         self._tensors.append((name, tuple(shape), dtype, role))
@@ -47,6 +53,12 @@ class Declarations:
         """`tile` holds the arguments of `Builder.tile_at`."""
         self._tiles.append(tile)
         return self._scratch.tile_at(*tile)
+
+    def reach(self, end: int) -> None:
+        """Make UB exist up to this address, for code that runs past the end of a tile."""
+        if end > self.ub_top:
+            self.ub_top = round_up(end, isa.BLOCK_BYTES)
+            self.tile("beyond", "ub", self.ub_top - isa.BLOCK_BYTES, (isa.BLOCK_BYTES,), "uint8")
 
     def builder(self, as_inputs: bool = False) -> Builder:
         builder = Builder(self._profile)
@@ -71,14 +83,33 @@ class Trace:
     spans: dict[View, range] = field(default_factory=dict)  # the bytes of a view's whole tile
     further_locks: dict[View, tuple[int, ...]] = field(default_factory=dict)
     scalar_workspaces: dict[str, View] = field(default_factory=dict)
-    stored_tensors: dict[int, None] = field(default_factory=dict)
-    peeked_tensors: dict[int, Line] = field(default_factory=dict)
+    late_peeks: dict[tuple[Core, int], Line] = field(
+        default_factory=dict
+    )  # after a wait for others
     steps_left: int = MOST_STEPS
     replayed_steps: int = 0
     flops: int = 0
     read_data: bool = False
     waits: bool = False  # whether any pipe is told to wait by hand
     writes_remotely: bool = False
+    constants: Mapping[str, Any] = field(default_factory=dict)  # the launch's tiling keys
+    routines: dict[object, Any] = field(default_factory=dict)  # of vector functions, by their call
+    spoiled: dict[object, View] = field(default_factory=dict)  # the start of each reduction's tmp
+    restrided: dict[Any, tuple[int, ...]] = field(default_factory=dict)  # tensors' own strides
+    warnings: dict[str, None] = field(default_factory=dict)
+    printed: list[str] = field(default_factory=list)
+    _scratch: View | None = None
+
+    def warn(self, message: str) -> None:
+        self.warnings[f"{place()}: {message}"] = None
+
+    def scratch(self, dtype: str, shape: Sequence[int], first_byte: int = 0) -> View:
+        """Room for a routine's own values, which lies in none of the chip's memories."""
+        if self._scratch is None:
+            size_bytes = SCRATCH_BYTES + SCALE_TABLE_BYTES * self.call.profile.cube_cores
+            self._scratch = self.declarations.tensor("scratch", (size_bytes,), "uint8", "workspace")
+        number = self._scratch.tensor
+        return View("gm", dtype, tuple(shape), dense_strides(shape), 0, first_byte, number)
 
     def paced(self, turns: range, line: Line, blocks_done: float = 1.0) -> Iterator[int]:
         """`blocks_done` is the share of the launch's blocks that these turns finish."""
@@ -111,7 +142,15 @@ class Core:
         self.steps: list[Step] = []
         self.phases: dict[int, Any] = {}  # by address in L0C
         self.biases: dict[int, Any] = {}  # by address in the bias table
+        self.scale_tables: set[int] = set()  # the addresses of those that have been filled
         self.snapshots: dict[View, tuple[int, Any]] = {}  # a tile's values, as of which step
+        # The tensors that it has written, each with the elements set since its last store.
+        self.stored: dict[int, dict[int, Any]] = {}
+        self.has_copied: set[int] = set()  # those among them that it has stored a tile to
+        self.has_waited = False  # for another core
+        self.arrivals: Counter[int] = Counter()  # INTER_BLOCK flags set and not yet waited for
+        self.narrowed: dict[object, Line] = {}  # accumulators whose product left rows out
+        self.unfenced: set[int] = set()  # tiles that the vector pipe has written since its barrier
 
     def emit(self, pipe: str, method: Callable[..., Any], *arguments: Any) -> None:
         trace, line = self.trace, user_line(3)

@@ -2,24 +2,27 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from math import inf, nan
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, TypeVar
 
-from farm.device_sim import Builder, View, isa
+from farm.device_sim import Builder, View, isa, rules
 from farm.device_sim.dtypes import DTYPES
+from farm.frontends.pro import cautions
 from farm.frontends.pro.faults import fault, unsupported
-from farm.frontends.pro.tiles import Tile, expect
-from farm.frontends.pro.trace import current
-from farm.frontends.pro.vocabulary import RoundMode, TilePad
+from farm.frontends.pro.tiles import Tile, expect, expect_rows
+from farm.frontends.pro.trace import Core, current
+from farm.frontends.pro.vocabulary import FillPadMode, RoundMode, TilePad
 
+T = TypeVar("T")
 _FLOATS_ONLY = ("exp", "log", "sqrt", "rsqrt", "reciprocal", "div")
 
 
 def _number(value: Any, out: Tile) -> float:
     if not isinstance(value, Real):
         expect(value, "ub")
-        raise fault(f"{value} must have the shape and dtype of {out}")
+        raise fault(f"{value} must have the shape, dtype and layout of {out}")
     if DTYPES[out.storage.dtype].is_float:
         return float(value)
     if not isinstance(value, Integral):
@@ -32,11 +35,15 @@ def _destination(function: str, out: Tile) -> View:
         expect(out, "ub")
     if function in _FLOATS_ONLY and not DTYPES[out.form[1]].is_float:
         raise unsupported(f"{function} of {out.dtype} tiles")
+    if out.origin[1]:
+        cautions.of_slice(out)
     return out.view(out.valid_shape)
 
 
 def _operand(source: Any, out: Tile) -> View | float:
     if type(source) is Tile and source.form == out.form:
+        if source.origin[1]:
+            cautions.of_slice(source)
         return source.view(out.valid_shape)
     return _number(source, out)
 
@@ -44,26 +51,36 @@ def _operand(source: Any, out: Tile) -> View | float:
 def _map(function: str, to: View, *sources: View | float) -> None:
     core = current("vector")
     core.trace.flops += to.shape[0] * to.shape[1]  # type: ignore[assignment]
+    if not core.trace.call.profile.is_950:
+        cautions.of_vector_order(core, to, sources)
     core.emit("vec", Builder.vector, function, to, *sources)
+
+
+def named(name: str, operation: Callable[..., T]) -> Callable[..., T]:
+    """So that Python's messages about its arguments name it."""
+    operation.__name__ = operation.__qualname__ = name
+    return operation
 
 
 def _unary(function: str) -> Callable[..., None]:
     def operation(out: Tile, src: Tile) -> None:
         _map(function, _destination(function, out), _operand(src, out))
 
-    return operation
+    return named(function, operation)
 
 
 def _binary(function: str) -> Callable[..., None]:
     def operation(out: Tile, lhs: Tile, rhs: Tile | float) -> None:
         _map(function, _destination(function, out), _operand(lhs, out), _operand(rhs, out))
+        if out.storage.is_by_column:
+            cautions.of_column_major(out)
 
-    return operation
+    return named(function, operation)
 
 
 def _line_shape(line: Tile, tile: Tile, dim: int, sizes: tuple[int, int]) -> tuple[int, int]:
     """The part of `line` that holds one value per row (`dim` 0) or column of `sizes`."""
-    expect(line, "ub")
+    expect_rows(line, tile)
     if dim not in (0, 1):
         raise fault(f"dim is 0 (one value per row) or 1 (one per column), not {dim}")
     if line.shape[dim] < sizes[dim] or line.valid_shape[1 - dim] != 1:
@@ -87,7 +104,7 @@ def _expanding(function: str) -> Callable[..., None]:
         _same_dtype(vec, out)
         _map(function, to, _operand(src, out), vec.view(shape))
 
-    return operation
+    return named(function, operation)
 
 
 def _reduce(function: str, out: Tile, src: Tile, tmp: Tile, dim: int) -> None:
@@ -96,12 +113,25 @@ def _reduce(function: str, out: Tile, src: Tile, tmp: Tile, dim: int) -> None:
     to = out.view(_line_shape(out, src, dim, src.valid_shape))
     _same_dtype(out, src)
     core.trace.flops += src.valid_shape[0] * src.valid_shape[1]
-    core.emit("vec", Builder.reduce, function, to, src.view(src.valid_shape), 1 - dim)
-    # A board folds the source in `tmp`. Spoiling its start exposes a kernel that keeps data there.
-    if scratch is not out.storage:
-        dtype = DTYPES[scratch.dtype]
-        spoiled = tmp.view((1, min(tmp.shape[1], isa.BLOCK_BYTES // dtype.size_bytes)))
-        core.emit("vec", Builder.vector, "copy", spoiled, nan if dtype.is_float else -1)
+    source, is_950 = src.view(src.valid_shape), core.trace.call.profile.is_950
+    if not is_950:
+        cautions.of_reduction(core, function, src, tmp, dim)
+        cautions.of_vector_order(core, to, (source,))
+    core.emit("vec", Builder.reduce, function, to, source, 1 - dim)
+    # A board folds the source in `tmp`, but for a 950's sum. Spoiling its start, through a tile of
+    # its own, exposes a kernel that keeps data there.
+    if scratch is not out.storage and not (is_950 and function == "sum"):
+        core.emit("vec", Builder.vector, "copy", _spoiled(core, tmp), nan)
+
+
+def _spoiled(core: Core, tmp: Tile) -> View:
+    storage, known = tmp.storage, core.trace.spoiled
+    if (key := (storage, tmp.origin)) not in known:
+        address = tmp.address - tmp.address % isa.BLOCK_BYTES
+        shape = (rules.block_elements("float32"),)
+        tile = core.trace.declarations.tile("a reduction's tmp", "ub", address, shape, "float32")
+        known[key] = storage.guarded(tile)
+    return known[key]
 
 
 def sum(out: Tile, src: Tile, tmp: Tile, *, dim: int = 0) -> None:
@@ -117,7 +147,7 @@ def _extreme(function: str) -> Callable[..., None]:
         else:
             _reduce(function, out, lhs, rhs, dim)
 
-    return operation
+    return named(function, operation)
 
 
 def _position_of(function: str) -> Callable[..., None]:
@@ -140,35 +170,68 @@ def _position_of(function: str) -> Callable[..., None]:
         _map("iota", work, work)
         core.emit("vec", Builder.reduce, "min", indices, work, 1)
 
-    return operation
+    return named(function, operation)
 
 
 def expands(out: Tile, scalar: float) -> None:
     _map("copy", _destination("copy", out), _number(scalar, out))
 
 
+def conversion(source: str, target: str, mode: RoundMode) -> str:
+    """The vector function that turns one dtype into another under a rounding mode."""
+    rounding = "rint" if mode is RoundMode.CAST_NONE else str(mode.value)
+    if DTYPES[source].is_float and not DTYPES[target].is_float:
+        if rounding == "odd":
+            raise unsupported(f"a cast to an integer with {mode}")
+        return rounding
+    narrows = target in ("float16", "bfloat16") and source != target and rounding != "rint"
+    return f"narrow_{rounding}" if narrows else "copy"
+
+
 def cast(out: Tile, src: Tile, *, mode: RoundMode = RoundMode.CAST_ROUND) -> None:
-    to, source = _destination("copy", out), DTYPES[expect(src, "ub").dtype]
+    expect_rows(out, src)
     if src.shape != out.shape:
         raise fault(f"{src} must have the shape of {out}")
-    target, function = DTYPES[to.dtype], "copy"
-    if source.is_float and not target.is_float:
-        function = "rint" if mode is RoundMode.CAST_NONE else mode.value
-    elif target.epsilon > source.epsilon and mode.value in ("floor", "ceil", "trunc"):
-        raise unsupported(f"pl.cast from {src.dtype} to {out.dtype} with {mode}")
-    _map(function, to, src.view(out.valid_shape))
+    to = _destination("copy", out)
+    _map(conversion(src.form[1], to.dtype, mode), to, src.view(out.valid_shape))
 
 
-def padding(tile: Tile) -> list[tuple[View, float]]:
-    """The parts outside the valid shape, each with the value that the tile's `pad` asks for."""
-    dtype, pad = DTYPES[tile.storage.dtype], tile.storage.type.pad
-    (rows, columns), (height, width) = tile.valid_shape, tile.shape
-    bound = 1 << 8 * dtype.size_bytes - 1
+def transpose(out: Tile, src: Tile) -> None:
+    expect_rows(out, src)
+    _same_dtype(out, src)
+    if out.storage.overlaps(src.storage):
+        raise fault(f"a transpose takes two tiles that do not overlap, unlike {out} and {src}")
+    _map("copy", out.part((0, 0), src.valid_shape[::-1]), src.view(src.valid_shape).transpose())
+
+
+def fillpad(out: Tile, src: Tile, *, mode: FillPadMode = FillPadMode.NORMAL) -> None:
+    """Copy the valid part of `src`, and fill the rest of `out` as its `pad` says."""
+    expect_rows(out, src)
+    _same_dtype(out, src)
+    dtype, pad = DTYPES[out.storage.dtype], out.storage.type.pad
+    (rows, columns), (height, width) = src.valid_shape, out.shape
+    is_in_place = (out.storage.address, out.origin) == (src.storage.address, src.origin)
+    if pad in (None, TilePad.null):
+        raise fault(f"fillpad needs a value: give the TileType of {out} a pad")
+    if mode is not FillPadMode.EXPAND and out.shape != src.shape:
+        raise fault(f"{out} and {src} differ in shape, which takes mode=pl.FillPadMode.EXPAND")
+    if mode is FillPadMode.INPLACE and not is_in_place:
+        raise fault(f"{mode} takes two tiles at one address, unlike {out} and {src}")
+    if is_in_place:
+        out.storage.join(src.storage)
+        out.forget_view()
+    copied = (1, 1) if is_in_place else src.valid_shape  # one element still takes both mutexes
+    _map("copy", out.part((0, 0), copied), src.view(copied))
+    bound = 1 << min(8 * dtype.size_bytes - 1, 62)  # an immediate has 63 bits
     least, most = (0, 255) if dtype.name == "uint8" else (-bound, bound - 1)
     extremes = (-inf, inf) if dtype.is_float else (least, most)
     value = 0 if pad is TilePad.zero else extremes[pad is TilePad.max]
-    parts = ((0, columns), (rows, width - columns)), ((rows, 0), (height - rows, width))
-    return [(tile.part(start, shape), value) for start, shape in parts if all(shape)]
+    for start, shape in (
+        ((0, columns), (rows, width - columns)),
+        ((rows, 0), (height - rows, width)),
+    ):
+        if all(shape):
+            _map("copy", out.part(start, shape), value)
 
 
 exp, log, sqrt, rsqrt, recip = map(_unary, ("exp", "log", "sqrt", "rsqrt", "reciprocal"))
@@ -178,3 +241,8 @@ maximum, minimum = map(_extreme, ("max", "min"))
 argmax, argmin = map(_position_of, ("max", "min"))
 expand_add, expand_sub, expand_mul = map(_expanding, ("add", "sub", "mul"))
 expand_div, expand_max, expand_min = map(_expanding, ("div", "max", "min"))
+muls, row_sum, row_max = mul, sum, partial(maximum, dim=0)
+row_expand_sub, row_expand_mul, row_expand_div = expand_sub, expand_mul, expand_div
+col_expand_sub, col_expand_mul, col_expand_div = (
+    partial(its, dim=1) for its in (expand_sub, expand_mul, expand_div)
+)

@@ -1,20 +1,13 @@
 """The language's dtypes and enumerations. A value is the simulator's word, where it has one."""
 
-from enum import Enum, EnumType
-from typing import Any
+from enum import Enum
 
 from farm.device_sim.dtypes import DTYPES
-from farm.frontends.pro.faults import fault, unknown_name, unsupported
+from farm.frontends.pro.faults import fault, unsupported
+from farm.frontends.unknown_names import Words
 
 
-class _Words(EnumType):
-    def __getattr__(cls, name: str) -> Any:
-        if name in cls.__dict__.get("_member_map_", ()):
-            return cls._member_map_[name]
-        raise unknown_name(f"pl.{cls.__name__}", name)
-
-
-class Word(Enum, metaclass=_Words):
+class Word(Enum, metaclass=Words):
     __hash__ = object.__hash__
 
     def __repr__(self) -> str:
@@ -54,6 +47,7 @@ class MemorySpace(Word):
     Right = "l0b"
     Acc = "l0c"
     Bias = "bias"
+    Scaling = "scaling"
 
 
 class TensorLayout(Word):
@@ -93,6 +87,7 @@ class RoundMode(Word):
     CAST_FLOOR = "floor"
     CAST_CEIL = "ceil"
     CAST_TRUNC = "trunc"
+    CAST_ODD = "odd"
 
 
 class AtomicType(Word):
@@ -126,3 +121,17 @@ class STPhase(Word):
 
 class CrossCoreSyncMode(Word):
     INTRA_BLOCK = 0
+    INTER_SUBBLOCK = 1
+    INTER_BLOCK = 2
+
+
+class SyncCoreType(Word):
+    MIX = None
+    AIV_ONLY = "vector"
+    AIC_ONLY = "cube"
+
+
+class FillPadMode(Word):
+    NORMAL = 0
+    EXPAND = 1
+    INPLACE = 2

@@ -7,7 +7,17 @@ A kernel is traced with its real sizes (`tracing`, `graph`), its ops are fused a
 # ruff: noqa: F401
 from typing import Any
 
-from farm.frontends.pypto import arithmetic, control, enums, methods, tracing
+from farm.frontends import session
+from farm.frontends.pypto import (
+    arithmetic,
+    control,
+    enums,
+    indexing,
+    methods,
+    products,
+    signatures,
+    tracing,
+)
 from farm.frontends.pypto.arithmetic import (
     add,
     amax,
@@ -27,6 +37,7 @@ from farm.frontends.pypto.arithmetic import (
     gt,
     le,
     log,
+    logical_not,
     lt,
     maximum,
     minimum,
@@ -50,6 +61,7 @@ from farm.frontends.pypto.casting import cast
 from farm.frontends.pypto.compiling import jit
 from farm.frontends.pypto.control import (
     SymbolicScalar,
+    ceildiv,
     cond,
     get_cube_tile_shapes,
     get_vec_tile_shapes,
@@ -64,6 +76,7 @@ from farm.frontends.pypto.control import (
 from farm.frontends.pypto.enums import (
     CachePolicy,
     CastMode,
+    CompStage,
     DataType,
     PrecisionType,
     ReLuType,
@@ -71,14 +84,17 @@ from farm.frontends.pypto.enums import (
     SaturationMode,
     TileOpFormat,
 )
-from farm.frontends.pypto.indexing import gather, scatter, scatter_, scatter_update, topk
+from farm.frontends.pypto.indexing import gather, scatter, scatter_, scatter_update
 from farm.frontends.pypto.products import matmul
+from farm.frontends.pypto.ranking import topk
 from farm.frontends.pypto.shaping import (
     arange,
     assemble,
+    atomic_add,
     clone,
     concat,
     expand_clone,
+    fillpad,
     full,
     ones,
     reshape,
@@ -88,22 +104,17 @@ from farm.frontends.pypto.shaping import (
     zeros,
 )
 from farm.frontends.pypto.tensors import Element, Tensor
-
-
-class _Namespace:
-    def __init__(self, name: str, **members: Any) -> None:
-        vars(self).update(members, _name=name)
-
-    def __getattr__(self, name: str) -> Any:
-        return __getattr__(name if name.startswith("_") else f"{self._name}.{name}")
+from farm.frontends.unknown_names import Namespace, unknown_name
+from farm.ops.outcome import WrongCall
 
 
 def __getattr__(name: str) -> Any:
     if name in DataType.__members__:
         return DataType[name]
-    if name.startswith("_"):
-        raise AttributeError(name)
-    raise tracing.unsupported(f"pypto.{name}", tracing.UnknownName)
+    if name == "error":
+        signatures.expect_errors()
+        return Namespace("pypto.error", FeError=WrongCall)
+    raise unknown_name("pypto", name)
 
 
 tensor, element, symbolic_scalar = Tensor, Element, SymbolicScalar
@@ -123,7 +134,33 @@ set_debug_options = control.hint("debug_options")
 set_semantic_label = control.hint("set_semantic_label")
 set_matrix_size = control.hint("set_matrix_size")
 
-frontend = _Namespace("frontend", jit=jit, function=lambda helper=None: helper or (lambda f: f))
-experimental = _Namespace("experimental", set_operation_options=control.hint("operation_options"))
+set_verify_golden_data = control.hint("set_verify_golden_data")
+
+
+class _Platform(Namespace):
+    @property
+    def npuarch(self) -> str:
+        trace = tracing.ACTIVE.get()
+        return f"DAV_{(trace.call.profile if trace else session.reported_profile()).architecture}"
+
+
+platform = _Platform("pypto.platform")
+frontend = Namespace("pypto.frontend", jit=jit, function=signatures.checked_helper)
+runtime = Namespace("pypto.runtime", _device_synchronize=lambda: None)
+experimental = Namespace(
+    "pypto.experimental",
+    set_operation_options=control.hint("operation_options"),
+    gather_in_ub=indexing.gather_in_ub,
+    gather_in_l1=indexing.gather_in_l1,
+    transposed_batchmatmul=products.transposed_batchmatmul,
+)
+pypto_impl = Namespace(
+    "pypto.pypto_impl",
+    DataType=DataType,
+    Element=Element,
+    ScalarDivS=arithmetic.scalar_divide,
+    GetCompilerMonitorTotalElapsed=lambda: 0.0,
+)
 
 methods.attach(globals())
+operation = Namespace("pypto.operation", op_wrapper=lambda f: f, **methods.functions(globals()))

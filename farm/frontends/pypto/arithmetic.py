@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from math import prod
 from typing import Any
 
-from farm.frontends.pypto.graph import Value
+from farm.device_sim import isa
+from farm.device_sim.dtypes import DTYPES
+from farm.frontends.pypto.enums import PrecisionType
+from farm.frontends.pypto.graph import Shape, Value
 from farm.frontends.pypto.primitives import Operand, Steps, axis_of, broadcast, is_float, user_tile
 from farm.frontends.pypto.tensors import Element, Tensor, number_for, spelled, value_of
-from farm.frontends.pypto.tracing import fault, unsupported
+from farm.frontends.pypto.tracing import current, fault, unsupported, violation
 
 Formula = Callable[..., Value]  # called with a Steps, then the operands
+_MOST_REDUCED_BYTES = 64 * 1024
 
 
 def _operands(name: str, given: tuple[Any, ...], dtype: str | None = None) -> list[Operand]:
@@ -36,6 +41,8 @@ def _apply(name: str, formula: str | Formula, *given: Any, floats_only: bool = F
     dtype = next(operand.dtype for operand in operands if isinstance(operand, Value))
     if floats_only and not is_float(dtype):
         raise unsupported(f"{name} of a {spelled(dtype)} tensor")
+    if (name, dtype) == ("add", "int8") and not current().call.profile.is_950:
+        raise violation("dtype", "on a 910B, PyPTO has no add of DT_INT8: cast it to DT_FP16")
     do = steps_for(name, operands, "bool" if formula in ("eq", "ne", "lt", "le") else None)
     if isinstance(formula, str):
         return Tensor._of(do(formula, *operands))
@@ -82,7 +89,7 @@ div = _binary("div", floats_only=True)
 floor_div, remainder = _binary("floor_div", _floor_divide), _binary("remainder", "mod")
 maximum, minimum = _binary("maximum", "max"), _binary("minimum", "min")
 eq, ne, lt, le = map(_binary, ("eq", "ne", "lt", "le"))
-exp, log, sqrt, rsqrt, reciprocal = map(_unary, ("exp", "log", "sqrt", "rsqrt", "reciprocal"))
+exp, log, sqrt, reciprocal = map(_unary, ("exp", "log", "sqrt", "reciprocal"))
 erf, tanh = _unary("erf"), _unary("tanh")
 absolute, neg, relu, ceil, floor, trunc = (
     _unary(name, floats_only=False) for name in ("abs", "neg", "relu", "ceil", "floor", "trunc")
@@ -90,6 +97,26 @@ absolute, neg, relu, ceil, floor, trunc = (
 exp2 = _unary("exp2", lambda do, x: do("pow", 2.0, x))
 erfc = _unary("erfc", lambda do, x: do("sub", 1.0, do("erf", x)))
 expm1, sigmoid = _unary("expm1", _expm1), _unary("sigmoid", _sigmoid)
+
+
+def rsqrt(input: Tensor, precision_type: Any = None) -> Tensor:
+    is_rough = precision_type is not PrecisionType.HIGH_PRECISION
+    if is_rough and value_of(input).dtype == "float32" and not current().call.profile.is_950:
+        current().warn(
+            "a 910B's rsqrt is less exact than 1e-4, which the farm does not model; "
+            "PrecisionType.HIGH_PRECISION avoids that"
+        )
+    return _apply("rsqrt", "rsqrt", input, floats_only=True)
+
+
+def logical_not(input: Tensor) -> Tensor:
+    return _apply("logical_not", "eq", input, 0)
+
+
+def scalar_divide(input: Tensor, element: Any, reverse: bool = False) -> Tensor:
+    return _apply(
+        "div", "div", *((element, input) if reverse else (input, element)), floats_only=True
+    )
 
 
 def gt(input: Any, other: Any) -> Tensor:
@@ -129,6 +156,16 @@ def where(condition: Tensor, input: Any, other: Any) -> Tensor:
     return Tensor._of(steps_for("where", operands, dtype)("select", *operands, dtype=dtype))
 
 
+def _warn_of_reduction_tile(tile: Shape, value: Value) -> None:
+    element_bytes, trace = DTYPES[value.dtype].size_bytes, current()
+    if (size_bytes := prod(map(min, tile, value.shape)) * element_bytes) > _MOST_REDUCED_BYTES:
+        trace.warn(f"PyPTO documents a reduction's tile as at most 64 KiB, not {size_bytes} B")
+    if tile[-1] * element_bytes % isa.BLOCK_BYTES and tile[-1] >= value.shape[-1]:
+        trace.warn(
+            f"PyPTO documents a reduction's last tile size as whole 32 B blocks, not {tile[-1]}"
+        )
+
+
 def _reduction(name: str, function: str) -> Callable:
     def operation(input: Tensor, dim: int, keepdim: bool = False) -> Tensor:
         value = value_of(input)
@@ -136,7 +173,9 @@ def _reduction(name: str, function: str) -> Callable:
         if name == "sum" and value.dtype in ("float16", "bool"):
             raise fault(f"sum refuses {spelled(value.dtype)}: cast it to DT_FP32")
         shape = (*value.shape[:axis], 1, *value.shape[axis + 1 :])
-        result = Steps(user_tile(name, (shape, value.dtype), [value])).reduce(function, value, axis)
+        tile = user_tile(name, (shape, value.dtype), [value])
+        _warn_of_reduction_tile(tile, value)
+        result = Steps(tile).reduce(function, value, axis)
         if not keepdim and value.rank > 1:
             result = result.rearranged([kept for kept in range(value.rank) if kept != axis])
         return Tensor._of(result)

@@ -38,36 +38,8 @@ def cast(
     # float32 would round first, but only integers that are far beyond float16's range.
     if value.dtype in ("int32", "int64") and to != "float16":
         raise unsupported(refusal)
-    value = do.cast(value, "float32")
-    return Tensor._of(value if to == "float32" else _narrowed(do, value, to, rounding))
+    return Tensor._of(do("copy" if to == "float32" else f"narrow_{rounding}", value, dtype=to))
 
 
 def _clamped(do: Steps, value: Value, low: float, high: float) -> Value:
     return do("min", do("max", value, low), high)
-
-
-def _narrowed(do: Steps, x: Value, to: str, rounding: str) -> Value:
-    """The vector unit rounds to the nearest even; other modes choose between x's neighbours."""
-
-    def nearest(value: Value) -> Value:
-        return do.cast(do.cast(value, to), "float32")
-
-    def below(value: Value) -> Value:
-        near, dtype = nearest(value), DTYPES[to]
-        # Between 5/8 and 5/4 of the gap to the next value down, so it rounds to that value.
-        step = do("max", do("mul", do("abs", near), 0.625 * dtype.epsilon), dtype.smallest)
-        overflowed = do("lt", dtype.largest, near)
-        lower = do("select", overflowed, dtype.largest, nearest(do("sub", near, step)))
-        return do("select", do("lt", value, near), lower, near)
-
-    down, up = below(x), do("neg", below(do("neg", x)))
-    middle = do("add", do("mul", down, 0.5), do("mul", up, 0.5))
-    negative = do("lt", x, 0.0)
-    results = {
-        "floor": down,
-        "ceil": up,
-        "trunc": do("select", negative, up, down),
-        "round": do("select", do("eq", x, middle), do("select", negative, down, up), x),
-        "odd": do("select", do("eq", nearest(middle), down), up, down),
-    }
-    return do.cast(results[rounding], to)  # only the chosen result is lowered

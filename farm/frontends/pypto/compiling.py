@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
+import dis
 import inspect
 import pickle
+import sys
 from collections.abc import Callable, Hashable, Mapping
-from contextlib import suppress
 from enum import Enum
 from functools import partial, update_wrapper
 from typing import Any
 
-from farm.device_sim import KernelFault
+from farm.device_sim import KernelFault, isa, rules
 from farm.device_sim.dtypes import DTYPES
 from farm.frontends.kernel import Call, Compiled, JitKernel, Unsupported
 from farm.frontends.languages import TENSOR_LEVEL
+from farm.frontends.pypto import signatures
 from farm.frontends.pypto.control import IGNORED_OUTSIDE_KERNELS, option_names
 from farm.frontends.pypto.enums import Dimension, RunMode, TileOpFormat
 from farm.frontends.pypto.graph import Shape, Storage, Value
 from farm.frontends.pypto.lowering import lower
 from farm.frontends.pypto.tensors import Tensor, spelled
 from farm.frontends.pypto.tracing import ACTIVE, OUTSIDE_KERNELS, Trace, unsupported
+from farm.frontends.unknown_names import naming_unknown_keywords
+from farm.ops.outcome import WrongCall
 
 _OPTION_GROUPS = tuple(
     f"{group}_options" for group in ("runtime", "host", "codegen", "pass", "verify", "debug")
@@ -32,6 +36,8 @@ def jit(function: Callable[..., Any] | None = None, **options: Any) -> Any:
     for name in options:
         if name not in (*_OPTION_GROUPS, *_SWITCHES):
             raise unsupported(f"jit's keyword {name!r}")
+    if isinstance(function, TensorKernel):  # it is decorated twice
+        return TensorKernel(function.body, function._options | options)
     return partial(jit, **options) if function is None else TensorKernel(function, options)
 
 
@@ -48,15 +54,6 @@ def _frozen(value: Any) -> Any:
     if state := getattr(value, "__dict__", None):
         return type(value), _frozen(state)
     return pickle.dumps(value)
-
-
-def _fits(declared: list[Any], shape: Shape) -> bool:
-    if not declared or declared[-1] is ...:
-        declared = declared[:-1] + [Dimension.STATIC] * (len(shape) - len(declared[:-1]))
-    return len(declared) == len(shape) and all(
-        not isinstance(wanted, int) or int(wanted) in (size, -1)
-        for wanted, size in zip(declared, shape, strict=True)
-    )
 
 
 class TensorKernel(JitKernel):
@@ -95,7 +92,7 @@ class TensorKernel(JitKernel):
             return self._trace(call)
         tensors = tuple((tuple(tensor.shape), tensor.dtype) for tensor in call.tensors)
         context = (call.profile.digest, call.outputs, call.swept_tiles, OUTSIDE_KERNELS.tiles)
-        key = (given, tensors, context)
+        key = (given, tensors, call.nz_tensors, context)
         compiled = self._compiled.pop(key, None) or self._trace(call)
         if not compiled.read_data:
             self._compiled[key] = compiled
@@ -108,7 +105,7 @@ class TensorKernel(JitKernel):
         try:
             self._signature.bind(*call.tensors, *call.arguments, **call.keywords)
         except TypeError as error:
-            raise KernelFault(f"{self._place}: {self.function.__name__}: {error}") from None
+            raise WrongCall(f"{self._place}: {self.function.__name__}: {error}") from None
         parameters = list(self._signature.parameters.values())
         if any(parameter.kind is parameter.VAR_POSITIONAL for parameter in parameters):
             raise Unsupported(f"{self._place}: a kernel with *args is not supported")
@@ -117,50 +114,77 @@ class TensorKernel(JitKernel):
         ]
         token = ACTIVE.set(trace)
         try:
-            result = self.body(*tensors, *call.arguments, **call.keywords)
+            package = sys.modules[self.language.module]
+            with naming_unknown_keywords(package, package.experimental, Tensor):
+                result = self.body(*tensors, *call.arguments, **call.keywords)
         finally:
             ACTIVE.reset(token)
         if result is not None:
             raise KernelFault(f"{self._place}: a kernel returns nothing: write `out[:] = result`")
         groups = {name: self._options[name] for name in _OPTION_GROUPS if name in self._options}
         ignored = [*option_names(groups), *IGNORED_OUTSIDE_KERNELS, *trace.ignored_options]
+        warnings = [*trace.warnings, *self._lost_outputs(trace)]
+        program, anatomy = lower(trace.ops, trace.arguments, call, warnings)
         return Compiled(
-            program=lower(trace.ops, trace.arguments, call, list(trace.warnings)),
+            program=program,
+            anatomy=anatomy,
             flops=trace.flops,
             setters=tuple(trace.setters.values()),
             ignored_options=tuple(dict.fromkeys(ignored)),
             read_data=trace.read_data,
         )
 
-    def _annotation(self, parameter: inspect.Parameter) -> Tensor:
-        annotation = parameter.annotation
-        if isinstance(annotation, str):
-            # A postponed annotation may name a factory's variable that the body does not keep.
-            with suppress(NameError):
-                names = inspect.getclosurevars(self.function).nonlocals
-                annotation = eval(annotation, self.function.__globals__, names)
-        return annotation if isinstance(annotation, Tensor) else Tensor()
+    def names_tensor(self, parameter: inspect.Parameter) -> bool:
+        return signatures.annotation_of(self.function, parameter) is not None
 
     def _argument(self, trace: Trace, parameter: inspect.Parameter, number: int) -> Tensor:
-        data, declared = trace.call.tensors[number], self._annotation(parameter)
+        data = trace.call.tensors[number]
+        declared = signatures.annotation_of(self.function, parameter)
+        declared = Tensor() if declared is None else declared
         shape, dtype = tuple(data.shape) or (1,), str(data.dtype).removeprefix("torch.")
         what = f"{self._place}: {parameter.name}"
         if dtype not in DTYPES:
             raise Unsupported(f"{what}: dtype {dtype} is not supported")
         if declared.dtype and declared.dtype.value not in DTYPES:
             raise Unsupported(f"{what}: dtype {declared.dtype.name} is not supported")
-        if declared.format is TileOpFormat.TILEOP_NZ:
-            raise Unsupported(f"{what}: format TILEOP_NZ is not supported")
-        if declared.dtype and declared.dtype.value != dtype:
-            raise KernelFault(f"{what} is annotated {declared.dtype.name} but is {spelled(dtype)}")
-        if not _fits(declared.shape, shape):
-            sizes = ", ".join(getattr(size, "name", str(size)) for size in declared.shape)
-            warning = f"{what} is annotated [{sizes}] but has shape {list(shape)}"
-            trace.warnings[f"{warning}; PyPTO may refuse that"] = None
+        signatures.check_dtype(what, declared, dtype)
+        if mismatch := signatures.shape_mismatch(what, declared, shape):
+            if signatures.expects_errors:
+                raise WrongCall(mismatch)
+            trace.warnings[f"{mismatch}; PyPTO refuses that"] = None
         is_input = number < len(trace.call.tensors) - trace.call.outputs
         storage = Storage(parameter.name, shape, dtype, starts_written=is_input, is_shared=True)
+        storage.refuses_vector_ops = declared.format is TileOpFormat.TILEOP_NZ
+        if storage.refuses_vector_ops and not _can_be_nz(shape, dtype):
+            raise WrongCall(
+                f"{what} is annotated TILEOP_NZ, which takes rows of whole 32 B blocks, in "
+                f"multiples of 16, and no DT_FP32; it is {spelled(dtype)} {list(shape)}"
+            )
+        is_tagged = number in trace.call.nz_tensors and _can_be_nz(shape, dtype)
+        storage.is_nz = is_input and (storage.refuses_vector_ops or is_tagged)
         trace.arguments[storage] = "input" if is_input else "output"
         tensor = Tensor._of(Value.of(storage), names_storage=True)
-        tensor.name = parameter.name
+        tensor.name, tensor.format = parameter.name, declared.format
         tensor._dynamic_axes = [a for a, n in enumerate(declared.shape) if n is Dimension.DYNAMIC]
         return tensor
+
+    def _lost_outputs(self, trace: Trace) -> list[str]:
+        """`out = result` only renames, and is easily typed for `out[:] = result`."""
+        used = {box.base for op in trace.ops for box in (*op.values, op.target) if box}
+        stores = (i for i in dis.get_instructions(self.function) if i.opname.startswith("STORE_"))
+        assigned = {its.argval for its in stores}
+        found = [
+            f"{self._place}: {its.name} is never written: `{its.name} = ...` only gives the name "
+            f"another value, so write `{its.name}[:] = ...`"
+            for its in trace.arguments
+            if its not in used and its.name in assigned and not trace.read_data
+        ]
+        if found or any(its.last_write >= 0 for its in trace.arguments) or not trace.ops:
+            return found
+        return [f"{self._place}: the kernel writes none of its tensors"]
+
+
+def _can_be_nz(shape: Shape, dtype: str) -> bool:
+    if len(shape) < 2 or dtype == "float32":
+        return False
+    return not (shape[-1] % rules.block_elements(dtype) or shape[-2] % isa.FRACTAL_ROWS)

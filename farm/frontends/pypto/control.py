@@ -20,8 +20,11 @@ from farm.frontends.pypto.tracing import (
     user_line,
     violation,
 )
+from farm.frontends.unknown_names import unknown_name
 from farm.frontends.unrolling import paced
 from farm.ops.tile_forms import CUBE_TILE, VECTOR_TILE, Tile, TileForm
+
+_DOCUMENTED_RANK = 4
 
 
 class SymbolicScalar(int):
@@ -34,6 +37,12 @@ class SymbolicScalar(int):
 
     def max(self, other: int) -> SymbolicScalar:
         return SymbolicScalar(max(int(self), int(other)))
+
+    def as_variable(self) -> None:
+        """A hint to PyPTO's compiler."""
+
+    def __getattr__(self, name: str) -> Any:
+        raise unknown_name("SymbolicScalar", name)
 
     def __bool__(self) -> bool:
         if trace := ACTIVE.get():
@@ -75,6 +84,10 @@ def scalar_max(a: int, b: int) -> SymbolicScalar:
     return SymbolicScalar(max(integers("max's arguments", (a, b))))
 
 
+def ceildiv(a: int, b: int) -> int:
+    return (a + b - 1) // b
+
+
 def _iterations(
     bounds: Sequence[int], factors: Sequence[int], parallel: bool
 ) -> Iterator[tuple[SymbolicScalar, int]]:
@@ -107,6 +120,7 @@ def loop(
     unroll_list: Sequence[int] | None = None,
     submit_before_loop: bool = False,
     parallel: bool = False,
+    **unknown: Any,  # PyPTO ignores them too
 ) -> Iterator[SymbolicScalar]:
     hints = {"unroll_list": unroll_list, "submit_before_loop": submit_before_loop}
     ignore(*(f"loop.{hint}" for hint, given in hints.items() if given))
@@ -120,6 +134,7 @@ def loop_unroll(
     unroll_list: Sequence[int] | None = None,
     submit_before_loop: bool = False,
     parallel: bool = False,
+    **unknown: Any,
 ) -> Iterator[tuple[SymbolicScalar, int]]:
     if submit_before_loop:
         ignore("loop.submit_before_loop")
@@ -159,7 +174,10 @@ def _tile_in_effect(kind: str, form: TileForm, written: Any) -> Tile:
 
 
 def set_vec_tile_shapes(*sizes: int) -> None:
-    settings().change(vector=_tile_in_effect("vector", VECTOR_TILE, integers("tile sizes", sizes)))
+    tile = _tile_in_effect("vector", VECTOR_TILE, integers("tile sizes", sizes))
+    if len(tile) > _DOCUMENTED_RANK and (trace := ACTIVE.get()):
+        trace.warn(f"PyPTO documents tiles of at most {_DOCUMENTED_RANK} sizes, not {list(tile)}")
+    settings().change(vector=tile, vector_line=user_line())
 
 
 def get_vec_tile_shapes() -> list[int]:
@@ -181,7 +199,7 @@ def set_cube_tile_shapes(
             f"with enable_multi_data_load=False, L0 and L1 sizes must be equal, "
             f"not {[list(sizes) for sizes in tile]}",
         )
-    settings().change(cube=tile, split_k=bool(enable_split_k))
+    settings().change(cube=tile, split_k=bool(enable_split_k), cube_line=user_line())
 
 
 def get_cube_tile_shapes() -> list[list[int]]:

@@ -1,9 +1,24 @@
 """PyPTO's named constants."""
 
 from enum import Enum, IntEnum
+from typing import Any
+
+from farm.frontends.unknown_names import Words
+
+
+class _Named(Enum, metaclass=Words):
+    pass
+
+
+_Word: Any = _Named  # called with a name and its members
+
+
+class _Number(IntEnum, metaclass=Words):
+    pass
+
 
 # The value is the simulator's name for a dtype that it has.
-DataType = Enum(  # type: ignore[misc]
+DataType = _Word(
     "DataType",
     {
         "DT_FP32": "float32",
@@ -23,17 +38,22 @@ DataType = Enum(  # type: ignore[misc]
 )
 
 
-class RunMode(IntEnum):
+class RunMode(_Number):
     NPU = 0
     SIM = 1
 
 
-Dimension = Enum("Dimension", "DYNAMIC STATIC")
-TileOpFormat = Enum("TileOpFormat", "TILEOP_ND TILEOP_NZ")
-CastMode = Enum(
+Dimension = _Word("Dimension", "DYNAMIC STATIC")
+TileOpFormat = _Word("TileOpFormat", "TILEOP_ND TILEOP_NZ")
+CastMode = _Word(
     "CastMode", "CAST_NONE CAST_RINT CAST_ROUND CAST_FLOOR CAST_CEIL CAST_TRUNC CAST_ODD"
 )
-SaturationMode = Enum("SaturationMode", "OFF ON")
-PrecisionType = Enum("PrecisionType", "INTRINSIC HIGH_PRECISION")
-ReLuType = Enum("ReLuType", "NO_RELU RELU")
-CachePolicy = Enum("CachePolicy", "PREFETCH NONE_CACHEABLE")
+SaturationMode = _Word("SaturationMode", "OFF ON")
+PrecisionType = _Word("PrecisionType", "INTRINSIC HIGH_PRECISION")
+ReLuType = _Word("ReLuType", "NO_RELU RELU")
+CachePolicy = _Word("CachePolicy", "PREFETCH NONE_CACHEABLE")
+
+
+class CompStage(_Number):
+    ALL_COMPLETE, TENSOR_GRAPH, TILE_GRAPH = 0, 1, 2
+    EXECUTE_GRAPH, CODEGEN_INSTRUCTION, CODEGEN_BINARY = 3, 4, 5

@@ -7,8 +7,10 @@ from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Any
 
+from farm.ops.anatomy import Line as Line
+from farm.ops.anatomy import Tiling
+
 Shape = tuple[int, ...]
-Line = tuple[str, int]
 
 # Kinds of op that run tile by tile on the vector cores, and so can share a stage.
 FUSABLE = ("map", "reduce", "partial", "write")
@@ -32,6 +34,8 @@ class Storage:
     starts_written: bool
     last_write: int = -1  # the order of the latest op that wrote to it
     is_shared: bool = False  # seen by the caller, or through more than one tensor
+    is_nz: bool = False  # a weight in the cube's own layout
+    refuses_vector_ops: bool = False  # it is annotated as NZ
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -40,6 +44,7 @@ class Op:
 
     map: a vector function. reduce: along `axis`, which a tile spans. partial: likewise, but with
     one result per tile. write: into `target`. take, put: rows by index. matmul. reinterpret.
+    sort: its result is the indices of each piece's best values, which go to `target`.
     """
 
     kind: str
@@ -47,6 +52,8 @@ class Op:
     shape: Shape
     dtype: str
     line: Line
+    variable: str | None
+    tiling: Tiling | None
     order: float
     scope: int  # the run of a loop's body that it belongs to
     iterations: tuple[tuple[int, int], ...] = ()  # loop and index, for each parallel loop around it
@@ -56,6 +63,11 @@ class Op:
     target: Value | None = None
     parallel: bool = False
     options: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        """The user's variable that it helps to compute, or else what it does."""
+        return self.variable or self.function or self.kind
 
     @property
     def values(self) -> list[Value]:
@@ -111,6 +123,14 @@ class Value:
     @property
     def is_whole(self) -> bool:
         return prod(self.valid) == prod(self.frame) and self.is_in_order
+
+    @property
+    def region(self) -> str:
+        """In words, for a message."""
+        if self.frame != self.base.shape:
+            return f"a reshaped part of {self.base.name}"
+        spans = (f"{s}:{s + n}" for s, n in zip(self.starts, self.extents, strict=True))
+        return f"{self.base.name}[{', '.join(spans)}]"
 
     def window(self, offsets: Sequence[int], valid: Sequence[int], shape: Sequence[int]) -> Value:
         starts = list(self.starts)

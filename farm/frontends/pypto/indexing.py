@@ -1,4 +1,4 @@
-"""Operations whose addresses depend on data: subscripts, gather, scatter and topk."""
+"""Operations whose addresses depend on data: subscripts, gathers and scatters."""
 
 from __future__ import annotations
 
@@ -21,14 +21,14 @@ from farm.frontends.pypto.primitives import (
     counting,
     dense,
     is_float,
-    limits,
-    temporary,
     with_shape,
     write,
 )
 from farm.frontends.pypto.shaping import parse_index, view
 from farm.frontends.pypto.tensors import Tensor, number_for, spelled, value_of
 from farm.frontends.pypto.tracing import current, fault, own_tile, unsupported
+
+_MOST_PAGES = 32 * 1024  # the table must fit UB
 
 
 def get_item(tensor: Tensor, key: Any) -> Any:
@@ -83,7 +83,7 @@ def _computed(value: Value) -> np.ndarray:
     result = Storage("element", value.valid, value.dtype, starts_written=False)
     write(Value.of(result), [0] * value.rank, value)
     ops, trace.ops = trace.ops, trace.ops[:recorded]
-    program = lower(ops, {**trace.arguments, result: "output"}, trace.call)
+    program, _ = lower(ops, {**trace.arguments, result: "output"}, trace.call)
     inputs = [
         (data.view(torch.uint16) if data.dtype == torch.bfloat16 else data).detach().numpy().copy()
         for data, role in zip(trace.call.tensors, trace.arguments.values(), strict=True)
@@ -199,32 +199,45 @@ def scatter_update(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tenso
     return input
 
 
-def topk(
-    input: Tensor, k: int, dim: int | None = None, largest: bool = True
-) -> tuple[Tensor, Tensor]:
-    """Sorted values and DT_INT32 indices, found one by one. Of equal values the first wins."""
-    value, k = value_of(input), int(k)
-    axis = axis_of(value, -1 if dim is None else dim)
-    size = value.valid[axis]
-    if k < 1 or (k > size and not value.is_empty):
-        raise fault(f"topk cannot take {k} of {size} values")
-    shape, valid = ((*s[:axis], k, *s[axis + 1 :]) for s in (value.shape, value.valid))
-    if value.is_empty:
-        nothing = Steps(own_tile(valid)).generate
-        values, indices = (nothing("copy", [0], shape, valid, t) for t in (value.dtype, "int32"))
-        return Tensor._of(values), Tensor._of(indices)
-    results = [temporary("topk's result", valid, dtype) for dtype in (value.dtype, "int32")]
-    do = Steps(own_tile(value.valid, keep=axis))
-    rest = value.without_overhang()
-    places = counting(size).rearranged([0 if a == axis else None for a in range(value.rank)])
-    for rank in range(k):
-        best = do.reduce("max" if largest else "min", rest, axis)
-        is_best = do("max", do("eq", rest, best), do("ne", rest, rest))
-        first = do.reduce("min", do("select", is_best, places, size), axis)
-        for result, found in zip(results, (best, first), strict=True):
-            write(result, [rank * (a == axis) for a in range(value.rank)], found)
-        taken = do("eq", places, first)
-        rest = do("select", taken, limits(value.dtype)[not largest], rest)
-        places = do("select", taken, size, places)
-    values, indices = (with_shape(current().read(result), shape) for result in results)
-    return Tensor._of(values), Tensor._of(indices)
+def gather_in_ub(
+    param: Tensor, indices: Tensor, block_table: Tensor, block_size: int, axis: int
+) -> Tensor:
+    """Rows of a paged cache. They are counted in the storage behind `param`, past any view."""
+    source, tokens, pages = map(value_of, (param, indices, block_table))
+    if axis_of(source, axis) != 0 or source.rank != 2:
+        raise fault(f"a paged gather takes the rows of a matrix, not axis {axis} of {param}")
+    for its in (tokens, pages):
+        if (its.dtype, its.rank, its.shape[0]) != ("int32", 2, 1):
+            given = f"{spelled(its.dtype)} {list(its.shape)}"
+            raise fault(
+                f"a paged gather's indices and block table are DT_INT32 [1, n], not {given}"
+            )
+    if pages.valid[1] > _MOST_PAGES:
+        raise unsupported(f"a block table of more than {_MOST_PAGES:,} pages")
+    if block_size < 1:
+        raise fault(f"a block size is positive, not {block_size}")
+    shape, valid = (tokens.shape[1], source.shape[1]), (tokens.valid[1], source.valid[1])
+    if tokens.is_empty or source.is_empty:
+        valid = (0, valid[1])
+        return Tensor._of(Steps(own_tile(valid)).generate("copy", [0], shape, valid, source.dtype))
+    if (down := source.axes[0]) is not None:
+        reach = (source.frame[down] - source.starts[down], valid[1])
+        source = source.window((0, 0), reach, reach)
+    operands = (source, tokens.rearranged([1]), pages.rearranged([1]))
+    options = {"block_size": int(block_size)}
+    op = current().record("take", operands, valid, source.dtype, options=options)
+    return Tensor._of(Value.of(op, shape))
+
+
+def gather_in_l1(
+    src: Tensor,
+    indices: Tensor,
+    block_table: Tensor,
+    block_size: int,
+    size: int,
+    is_b_matrix: bool,
+    is_trans: bool,
+) -> Tensor:
+    """The two flags only say how a matmul will use the rows."""
+    columns = view(src, [value_of(src).shape[0], size], [0, 0])
+    return gather_in_ub(columns, indices, block_table, block_size, -2)

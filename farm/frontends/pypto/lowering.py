@@ -6,33 +6,33 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from math import prod
 from typing import Any
 
 from farm.device_sim import (
+    Buffer,
     Builder,
     Profile,
     Program,
     RuleViolation,
     TileSpec,
     View,
-    clipped,
     limits,
+    rules,
 )
-from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.scalars import Int, ceil_div
 from farm.device_sim.views import dense_strides
 from farm.frontends.kernel import Call
+from farm.frontends.pypto import moves
 from farm.frontends.pypto.graph import FUSABLE, Op, Storage, Value, place
 from farm.frontends.pypto.schedule import live_ops, stages_of
+from farm.frontends.pypto.spills import spills_of
 from farm.frontends.pypto.vector_stage import Chain, chains_of, emit_chain
+from farm.ops.anatomy import Anatomy, Stretch
 from farm.ops.case import Case
 from farm.ops.matmul import MATMUL
 from farm.ops.matmul_kernel import tiled_matmul
 
 Work = Chain | list[Op]  # a vector chain, or another op and perhaps the write of its result
-_MOVED_BYTES = 32 * 1024  # per task, in ops that take no tile from the user
-_MOVED_ROWS = 256
 
 
 class _DealingBuilder(Builder):
@@ -42,7 +42,15 @@ class _DealingBuilder(Builder):
         super().__init__(profile, "pypto")
         self.core_limit = core_limit
         self.dealt: Counter[str] = Counter()
+        self.tile_names: Mapping[str, str] = {}  # the user's, for those of a built-in kernel
         self._block: tuple[str, int, Int] = ("", 1, 0)
+
+    def buffers(
+        self, memory: str, tiles: Sequence[TileSpec], slots: int | str = "auto", sync: bool = True
+    ) -> list[Buffer]:
+        if names := self.tile_names:
+            tiles = [replace(tile, name=names.get(tile.name, tile.name)) for tile in tiles]
+        return super().buffers(memory, tiles, slots, sync)
 
     def start_level(self) -> None:
         self.dealt.clear()
@@ -73,22 +81,27 @@ class _DealingBuilder(Builder):
 
 def lower(
     ops: Sequence[Op], arguments: Mapping[Storage, str], call: Call, warnings: Sequence[str] = ()
-) -> Program:
+) -> tuple[Program, Anatomy]:
     """`arguments` are the tensors to declare first, with their roles."""
     lowering = _Lowering(live_ops(ops), arguments, call)
-    builder = lowering.builder
+    builder, stretches = lowering.builder, []
     builder.warnings += warnings
     for number, level in enumerate(lowering.levels):
         if number:
             builder.barrier()
         builder.start_level()
         for work in level:
-            builder.line = line = (work.ops if isinstance(work, Chain) else work)[0].line
+            its_ops = work.ops if isinstance(work, Chain) else work
+            builder.line = line = its_ops[0].line
+            address, tasks_before = builder.next_address, builder.dealt.total()
             try:
                 lowering.emit(work)
             except RuleViolation as violation:
                 raise RuleViolation(violation.rule, f"{place(line)}: {violation}") from None
-    return limits.short_enough(builder.finish())
+            tiling = next((op.tiling for op in its_ops if op.tiling), None)
+            stretches.append(Stretch(address, tiling, builder.dealt.total() - tasks_before))
+    anatomy = Anatomy(tuple(stretches), spills_of(lowering.stored, arguments))
+    return limits.short_enough(builder.finish()), anatomy
 
 
 class _Lowering:
@@ -98,8 +111,9 @@ class _Lowering:
         # A task waits for the one before it, so a second slot would have nothing to overlap.
         self.slots = 1 if self.buffers == "auto" else self.buffers
         levels: dict[tuple[int, int], list[Work]] = defaultdict(list)
-        self.stored: dict[Op | Storage, None] = {}
-        stages, warnings = stages_of(ops)
+        self.stored: dict[Op | Storage, Op] = {}  # with the first op that needs it in memory
+        self.fractals: dict[Storage, View] = {}
+        stages, warnings = stages_of(ops, arguments, call.tolerates_hazards)
         self.builder.warnings += warnings
         for stage in stages:
             parts: Sequence[Work] = [stage.ops]
@@ -109,8 +123,9 @@ class _Lowering:
                 levels[stage.level, number].append(part)
                 members = dict.fromkeys(part.ops if isinstance(part, Chain) else part)
                 for op in members:
-                    boxes = (*op.values, op.target)
-                    self.stored |= {b.base: None for b in boxes if b and b.base not in members}
+                    for box in (*op.values, op.target):
+                        if box and box.base not in members:
+                            self.stored.setdefault(box.base, op)
         self.levels = [levels[key] for key in sorted(levels)]
         self.memory: dict[Op | Storage, View] = {
             storage: self.builder.tensor(storage.name, storage.shape, storage.dtype, role)
@@ -146,8 +161,16 @@ class _Lowering:
             return
         op = work[0]
         result = self.locate(work[-1].target or Value.of(op))
-        emitters: dict[str, Any] = {"matmul": self._matmul, "reinterpret": self._reinterpret}
-        emitters.get(op.kind, self._rows)(op, result, *map(self.locate, op.values))
+        operands = list(map(self.locate, op.values))
+        if op.kind == "matmul":
+            self._matmul(op, result, *operands)
+        elif op.kind == "sort":
+            indices = self.locate(Value.of(op)) if op in self.stored else None
+            moves.sort_pieces(self.builder, op, result, indices, *operands)
+        elif op.kind == "reinterpret":
+            moves.reinterpret(self.builder, op, result, *operands)
+        else:
+            moves.move_rows(self.builder, op, result, *operands)
 
     def _matmul(self, op: Op, out: View, a: View, b: View) -> None:
         *batches, m, n = op.shape
@@ -155,48 +178,28 @@ class _Lowering:
         params: dict[str, Any] = {name: param.default for name, param in MATMUL.params.items()}
         params |= {**op.options, "buffers": self.buffers, "dispatch": "pypto"}
         a, b = (view.broadcast_to([*batches, *view.shape[-2:]]) for view in (a, b))
+        if fractals := self._in_fractals(op.values[1], b):
+            b, params["b_format"] = fractals, "nz"
         case = Case((*batches, m, k, n), a.dtype, params, op.tile, "mnk")
+        names = (*(value.base.name for value in op.values), op.name)
+        self.builder.tile_names = dict(zip("abc", names, strict=True))
         tiled_matmul(self.builder, case, a, b, out)
+        self.builder.tile_names = {}
 
-    def _rows(self, op: Op, result: View, source: View, indices: View) -> None:
-        """take: result[r] = source[indices[r]]. put: result[indices[r]] = source[r]."""
-        builder = self.builder
-        (count,), width = op.values[1].valid, op.values[0].valid[1]
-        columns = min(width, _MOVED_BYTES // DTYPES[op.dtype].size_bytes)
-        row_bytes = columns * DTYPES[op.dtype].size_bytes
-        rows = min(count, _MOVED_ROWS, _MOVED_BYTES // row_bytes)
-        across = ceil_div(width, columns)
-        tasks = ceil_div(count, rows) * across
-        specs = [TileSpec("rows", (rows, columns), op.dtype), TileSpec("index", (rows,), "int32")]
-        with builder.cores("vector", tasks):
-            data, index = builder.buffers("ub", specs, 1)
-            for task in builder.tasks(tasks):
-                top, side = task // across * rows, task % across * columns
-                shape = (clipped(top, rows, count), clipped(side, columns, width))
-                tile, chosen = data.next(shape), index.next(shape[:1])
-                builder.copy(chosen, indices.window([top], shape[:1]))
-                table = source if op.kind == "take" else result
-                table = table.window((0, side), (table.shape[0], shape[1]))
-                if op.kind == "take":
-                    builder.gather(tile, table, chosen)
-                    builder.copy(result.window((top, side), shape), tile)
-                else:
-                    builder.copy(tile, source.window((top, side), shape))
-                    builder.scatter(table, tile, chosen, atomic_add=op.function == "add")
-
-    def _reinterpret(self, op: Op, result: View, source: View) -> None:
-        """Bytes come into UB as one dtype and leave it as another."""
-        builder = self.builder
-        total_bytes = prod(op.shape) * DTYPES[op.dtype].size_bytes
-        tasks = ceil_div(total_bytes, _MOVED_BYTES)
-        with builder.cores("vector", tasks):
-            slot = builder.buffer("bytes", "ub", [_MOVED_BYTES], "uint8").current()
-            for task in builder.tasks(tasks):
-                for tensor in (source, result):
-                    size = DTYPES[tensor.dtype].size_bytes
-                    step = _MOVED_BYTES // size
-                    start = task * step
-                    shape = (clipped(start, step, total_bytes // size),)
-                    remote = tensor.restride(shape, (1,), tensor.offset + start)
-                    tile = replace(slot, dtype=tensor.dtype, shape=shape)
-                    builder.copy(*((tile, remote) if tensor is source else (remote, tile)))
+    def _in_fractals(self, value: Value, rows: View) -> View | None:
+        """The same matrices in their weight's NZ copy, if they are whole blocks of its rows."""
+        base, block = value.base, rules.block_elements(value.dtype)
+        if not (isinstance(base, Storage) and base.is_nz and base.last_write < 0):
+            return None
+        *batches, height, width = rows.shape
+        *batch_strides, row_stride, column_stride = rows.strides
+        pitch = base.shape[-1]
+        top, side = divmod(rows.offset, pitch)  # type: ignore[operator]
+        if (row_stride, column_stride, side % block) != (pitch, 1, 0) or value.frame[-1] != pitch:
+            return None
+        if base not in self.fractals:
+            self.fractals[base] = self.builder.in_fractals(self.memory[base])
+        whole = self.fractals[base]
+        strides = [*(stride // pitch * block for stride in batch_strides), *whole.strides]
+        shape = [*batches, ceil_div(width, block), height, block]
+        return whole.restride(shape, strides, side // block * whole.strides[0] + top * block)

@@ -56,6 +56,9 @@ def user_tile(name: str, result: tuple[Shape, str], inputs: Sequence[Value] = ()
     tile = trace.settings.tiles.vector
     if not tile:
         raise violation("tile_rank", f"{name} needs a tile: call set_vec_tile_shapes before it")
+    for value in inputs:
+        if getattr(value.base, "refuses_vector_ops", False):
+            raise fault(f"{name} cannot take {value.base.name}: only matmul reads an NZ tensor")
     rank = len(result[0])
     parts = [(value.with_rank(rank).shape, value.dtype) for value in dict.fromkeys(inputs)]
     parts.append(result)
@@ -153,8 +156,18 @@ def temporary(name: str, shape: Shape, dtype: str, *, padded: bool = False) -> V
     return Value.of(Storage(name, shape, dtype, starts_written=padded))
 
 
-def write(target: Value, offsets: Sequence[int], source: Value, *, parallel: bool = False) -> None:
-    """Put the valid part of `source` into a storage."""
+def write(
+    target: Value,
+    offsets: Sequence[int],
+    source: Value,
+    *,
+    parallel: bool = False,
+    function: str = "",
+) -> None:
+    """Put the valid part of `source` into a storage.
+
+    With the function `add` it is added atomically. `initial` marks a storage's first contents.
+    """
     if source.is_empty:
         return
     spans = zip(offsets, source.valid, target.shape, strict=True)
@@ -172,7 +185,7 @@ def write(target: Value, offsets: Sequence[int], source: Value, *, parallel: boo
     was_reshaped = isinstance(source.base, Op) and source.is_whole and source.valid != computed
     if was_reshaped and (reshaped := target.reshaped(computed)):
         target, source, tile = reshaped, Value.of(source.base), own_tile(computed)
-    more = {"tile": tile, "target": target, "parallel": parallel}
+    more = {"tile": tile, "target": target, "parallel": parallel, "function": function}
     current().record("write", (source,), source.valid, source.dtype, **more)
 
 

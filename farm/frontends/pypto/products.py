@@ -17,7 +17,7 @@ from farm.ops.matmul_product import accumulator_dtype
 
 MAX_INNER_AXIS = 65535
 _RESULTS = {
-    "float32": ("float32",),
+    "float32": ("float32", "bfloat16"),
     "float16": ("float16", "float32"),
     "bfloat16": ("bfloat16", "float32"),
     "int8": ("int32",),
@@ -51,12 +51,23 @@ def matmul(
     wide = accumulator_dtype(a.dtype)
     if current().settings.tiles.split_k and (extras or dtype != wide):
         raise violation("split_k", f"split-K needs a {spelled(wide)} result and no extend_params")
+    bias = value_of(extras["bias_tensor"]) if "bias_tensor" in extras else None
+    if bias and bias.dtype == "bfloat16" and not current().call.profile.is_950:
+        raise violation("dtype", "on a 910B, PyPTO takes no DT_BF16 bias: cast it to DT_FP32")
     product = _product(a, b, wide if extras else dtype, bool(a_trans), bool(b_trans))
     return Tensor._of(_finished(product, extras, dtype) if extras else product)
 
 
 def matmul_operator(a: Tensor, b: Tensor) -> Tensor:
     return matmul(a, b, DataType("int32") if value_of(a).dtype == "int8" else a.dtype)
+
+
+def transposed_batchmatmul(a: Tensor, b: Tensor, out_dtype: Any) -> Tensor:
+    """The batch is the middle axis of `a` and of the result, and the first axis of `b`."""
+    if (value_of(a).rank, value_of(b).rank) != (3, 3):
+        raise fault(f"transposed_batchmatmul takes [M, B, K] and [B, K, N], not {a} and {b}")
+    batch_first = Tensor._of(value_of(a).rearranged([1, 0, 2]))
+    return Tensor._of(value_of(matmul(batch_first, b, out_dtype)).rearranged([1, 0, 2]))
 
 
 def _product(a: Value, b: Value, dtype: str, a_trans: bool, b_trans: bool) -> Value:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from farm.device_sim import KernelFault
 from farm.frontends.pypto.footprints import NOBODY, Footprints
 from farm.frontends.pypto.graph import FUSABLE, Line, Op, Shape, Storage, Value, place
+from farm.frontends.pypto.unwritten import first_leak
 
 
 @dataclass(eq=False)
@@ -35,15 +36,21 @@ def live_ops(ops: Sequence[Op]) -> list[Op]:
     return live[::-1]
 
 
-def stages_of(ops: Sequence[Op]) -> tuple[list[Stage], list[str]]:
-    """The stages, and warnings. Reading unwritten memory, or racing writes, raise KernelFault."""
+def stages_of(
+    ops: Sequence[Op], arguments: Collection[Storage], tolerant: bool
+) -> tuple[list[Stage], list[str]]:
+    """The stages, and warnings. A hazard raises KernelFault, or if `tolerant` is a warning too."""
     scheduler = _Scheduler(ops)
     for number, op in enumerate(ops):
         scheduler.add(number, op)
+    leak = first_leak(ops, arguments) if scheduler.reads_unwritten else None
+    hazards = [*filter(None, (scheduler.race, leak))]
+    if hazards and not tolerant:
+        raise KernelFault(hazards[0])
     stages = list(dict.fromkeys(scheduler.stage_of.values()))
     for stage in stages:
         stage.ops.sort(key=lambda op: op.order)
-    return stages, list(scheduler.warnings.values())
+    return stages, [*scheduler.warnings.values(), *hazards]
 
 
 def _common_grid(stages: Sequence[Stage]) -> tuple[Shape, Shape] | None:
@@ -63,6 +70,8 @@ class _Scheduler:
         self.ops = ops
         self.stage_of: dict[Op, Stage] = {}
         self.warnings: dict[Line, str] = {}
+        self.race: str | None = None
+        self.reads_unwritten = False
         self.uses = Counter(value.base for op in ops for value in op.values)
         boxes = defaultdict(list)
         for op in ops:
@@ -79,7 +88,7 @@ class _Scheduler:
         level, partners = 0, []
         for value in op.values:
             if isinstance(value.base, Storage):
-                level = max(level, self._written_at(op, value, value.base) + 1)
+                level = max(level, self._written_at(value) + 1)
             elif self._fuses(op, value, value.base):
                 partners.append(self.stage_of[value.base])
                 level = max(level, partners[-1].level)
@@ -99,7 +108,8 @@ class _Scheduler:
             return False
         if producer.kind == "matmul":  # it can store straight into a target
             splits = producer.options["split_k"] > 1
-            return op.kind == "write" and self.uses[producer] == 1 and not splits
+            is_plain_write = op.kind == "write" and op.function != "add"
+            return is_plain_write and self.uses[producer] == 1 and not splits
         in_reach = op.kind == "write" or op.scope == producer.scope
         return producer.kind in ("map", "reduce") and in_reach
 
@@ -120,32 +130,29 @@ class _Scheduler:
         self.stage_of[op] = stage
         return stage
 
-    def _written_at(self, op: Op, value: Value, storage: Storage) -> int:
+    def _written_at(self, value: Value) -> int:
+        storage = value.base
+        assert isinstance(storage, Storage)
         if (footprints := self.footprints.get(storage)) is None:
             return NOBODY
         levels = footprints.write_level[footprints.cells[value]]
-        # Which rows of its table a `take` reads is not known yet.
-        is_table = op.kind == "take" and value is op.operands[0]
-        if not storage.starts_written and (levels.max() if is_table else levels.min()) == NOBODY:
-            share = "was never" if levels.max() == NOBODY else "is only partly"
-            raise KernelFault(
-                f"{place(op.line)}: a read of memory never written: {_region(value)} "
-                f"{share} written before this"
-            )
+        self.reads_unwritten |= not storage.starts_written and levels.min() == NOBODY
         return int(levels.max())
 
     def _writable_at(self, op: Op, target: Value, level: int, partners: list[Stage]) -> int:
         footprints = self.footprints[target.base]
         cells = footprints.cells[target]
         written, read = footprints.write_level[cells].max(), footprints.read_level[cells].max()
-        if op.kind == "write" and written != NOBODY:
+        if op.function == "add":
+            self._written_at(target)
+        elif op.kind == "write" and written != NOBODY:
             for writer in np.unique(footprints.writer[cells]):
                 if writer != NOBODY:
-                    _check_independence(self.ops[writer], op, target, was_read=read > written)
+                    self.race = self.race or _race(self.ops[writer], op, target, read > written)
                     if read <= written:
                         self._note_lost_write(self.ops[writer], op, target)
         level = max(level, int(written) + 1)
-        if read == level and partners and partners[0].level == level:
+        if read == level and op.function != "add" and partners and partners[0].level == level:
             readers = np.unique(footprints.reader[cells])
             if len(readers) == 1 and readers[0] >= 0:
                 stage, reader = partners[0], self.ops[readers[0]]
@@ -159,33 +166,26 @@ class _Scheduler:
     def _note_lost_write(self, earlier: Op, later: Op, target: Value) -> None:
         """An ordinary loop keeps its order, so this is no race; it is usually a wrong offset."""
         repeats = earlier.line == later.line and earlier.scope != later.scope
+        repeats &= earlier.function != "initial"
         if repeats and not target.is_whole and later.line not in self.warnings:
             self.warnings[later.line] = (
-                f"{place(later.line)}: two iterations of a loop overlap in {_region(target)}, "
+                f"{place(later.line)}: two iterations of a loop overlap in {target.region}, "
                 "with no read between them; the later one is kept"
             )
 
 
-def _check_independence(earlier: Op, later: Op, target: Value, was_read: bool) -> None:
+def _race(earlier: Op, later: Op, target: Value, was_read: bool) -> str | None:
     indices = dict(earlier.iterations)
     clashes = [(indices[loop], i) for loop, i in later.iterations if indices.get(loop, i) != i]
     if earlier.kind != "write":
-        return
+        return None
     if clashes:
         who = "iterations {} and {} of a parallel loop".format(*clashes[0])
     elif earlier.parallel and later.parallel and not was_read:
         who = "two parallel assembles"
     else:
-        return
-    raise KernelFault(
-        f"{place(later.line)}: two cores write one element: {who} overlap in {_region(target)}; "
+        return None
+    return (
+        f"{place(later.line)}: two cores write one element: {who} overlap in {target.region}; "
         f"the other write is at {place(earlier.line)}"
     )
-
-
-def _region(value: Value) -> str:
-    assert isinstance(value.base, Storage)
-    if value.frame != value.base.shape:
-        return f"a reshaped part of {value.base.name}"
-    spans = (f"{s}:{s + n}" for s, n in zip(value.starts, value.extents, strict=True))
-    return f"{value.base.name}[{', '.join(spans)}]"

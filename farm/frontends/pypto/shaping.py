@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from math import ceil, prod
 from typing import Any
@@ -18,6 +19,7 @@ from farm.frontends.pypto.primitives import (
     is_float,
     temporary,
     user_tile,
+    with_shape,
     write,
 )
 from farm.frontends.pypto.tensors import (
@@ -73,6 +75,8 @@ def view(
             f"in shape {list(value.shape)}"
         )
     valid = [max(0, min(n, v - s)) for n, v, s in zip(wanted, value.valid, starts, strict=True)]
+    if sizes != value.shape:
+        input._viewed_in = current().scope
     return Tensor._of(value.window(starts, valid, sizes))
 
 
@@ -97,14 +101,31 @@ def assemble(input: Any, offsets: Any, out: Any = None, parallel: bool = False) 
         _assemble(source, starts, out, parallel)
 
 
-def _assemble(source: Value, offsets: Any, out: Tensor, parallel: bool = False) -> None:
-    target = out._storage()
+def atomic_add(src: Tensor, offsets: Any, dst: Tensor) -> None:
+    _assemble(value_of(src), offsets, dst, function="add")
+
+
+def _assemble(
+    source: Value, offsets: Any, out: Tensor, parallel: bool = False, function: str = ""
+) -> None:
+    target, trace = out._storage(), current()
+    if out._viewed_in == trace.scope and target.base not in trace.arguments:
+        trace.warn(
+            "this writes into a temporary of which the same graph reads a part; "
+            "PyPTO documents that as a cycle, so put one of the two in a loop of its own"
+        )
     if (source.rank, source.dtype) != (target.rank, target.dtype):
         raise fault(
             f"assemble needs equal ranks and dtypes, not {spelled(source.dtype)} "
             f"{list(source.shape)} into {spelled(target.dtype)} {list(target.shape)}"
         )
-    write(target, _per_axis("offsets", offsets, target.rank), source, parallel=parallel)
+    write(
+        target,
+        _per_axis("offsets", offsets, target.rank),
+        source,
+        parallel=parallel,
+        function=function,
+    )
 
 
 def parse_index(key: Any, shape: Shape) -> tuple[list[int], list[int], list[int]]:
@@ -170,16 +191,21 @@ def reshape(input: Tensor, shape: Any, *, valid_shape: Any = None, inplace: bool
     if result is None and value.valid == value.shape:
         result = dense(value, sizes)
     elif result is None:
+        valid = _valid_after_reshape(value, sizes)
+        wanted = valid if valid_shape is None else _valid(sizes, valid_shape)
+        # If no padding is asked for, the valid part alone can be reshaped, and often need not move.
+        if 0 < prod(valid) == prod(value.valid) and all(map(operator.le, wanted, valid)):
+            return Tensor._of(with_shape(dense(value, valid), sizes).cropped(wanted))
         padded = temporary("a reshaped tensor", value.shape, value.dtype, padded=True)
         write(padded, [0] * value.rank, value)
         result = dense(current().read(padded), sizes)
-        if valid_shape is None:
-            valid_shape = _valid_after_reshape(value, sizes)
+        valid_shape = wanted
     return Tensor._of(result.cropped(_valid(sizes, valid_shape)), names_storage=aliases)
 
 
 def _valid_after_reshape(value: Value, shape: Shape) -> Shape:
-    """Each axis with an overhang must start a run of axes in the new shape too."""
+    """The valid part stays a box if each axis with an overhang starts a run of axes in the new
+    shape too. Otherwise all of the result counts as valid, the former padding included."""
     valid = list(shape)
     for axis, (size, part) in enumerate(zip(value.shape, value.valid, strict=True)):
         if part < size:
@@ -187,10 +213,7 @@ def _valid_after_reshape(value: Value, shape: Shape) -> Shape:
             new = max(a for a in range(len(shape)) if prod(shape[:a]) <= before)
             rows, rest = divmod(part * prod(value.shape[axis + 1 :]), prod(shape[new + 1 :]))
             if rest or prod(shape[:new]) != before:
-                raise fault(
-                    f"the valid part {list(value.valid)} of {list(value.shape)} is no box in "
-                    f"{list(shape)}: give reshape a valid_shape"
-                )
+                return shape
             valid[new] = rows
     return tuple(valid)
 
@@ -233,6 +256,17 @@ def concat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
             valid = [max(v, o + n) for v, o, n in zip(valid, offsets, value.valid, strict=True)]
         offsets[axis] += value.shape[axis]
     return Tensor._of(current().read(result).cropped(valid))
+
+
+def fillpad(input: Tensor, mode: str = "constant", value: Any = 0) -> Tensor:
+    source = value_of(input)
+    if mode != "constant" or source.rank > 2:
+        raise fault(f"fillpad takes 1 or 2 axes and the mode 'constant', not {input} and {mode!r}")
+    if source.valid == source.shape:
+        return Tensor._of(source)
+    result = full(source.shape, value, input.dtype)
+    _assemble(source, [0] * source.rank, result)
+    return result
 
 
 def clone(input: Tensor) -> Tensor:

@@ -12,7 +12,9 @@ from farm.frontends.pypto import primitives
 from farm.frontends.pypto.control import SymbolicScalar, ignore, integers
 from farm.frontends.pypto.enums import DataType, TileOpFormat
 from farm.frontends.pypto.graph import Shape, Storage, Value, place, squeezed
-from farm.frontends.pypto.tracing import UnknownName, current, fault, unsupported, user_line
+from farm.frontends.pypto.tracing import current, fault, unsupported, user_frame
+from farm.frontends.unknown_names import unknown_name
+from farm.frontends.variables import variable_at
 
 
 @dataclass(frozen=True)
@@ -78,10 +80,12 @@ class Tensor:
     ) -> None:
         self.name, self.format = name, format
         self._declared_shape, self._declared_dtype = list(shape or ()), dtype
-        self._line = user_line()
+        frame = user_frame()
+        self._site, self._line = (frame.f_code, frame.f_lasti), frame.f_lineno
         self._value: Value | None = None
         self._names_storage = False
         self._dynamic_axes: Sequence[int] = ()
+        self._viewed_in: int | None = None  # the last scope that took a part of it
 
     def __class_getitem__(cls, parts: Any) -> Tensor:
         shape, *rest = parts if isinstance(parts, tuple) else (parts,)
@@ -95,12 +99,16 @@ class Tensor:
         tensor._value, tensor._names_storage = value, names_storage
         return tensor
 
+    @property
+    def _title(self) -> str:
+        made_at = place((self._site[0].co_filename, self._line))
+        return self.name or variable_at(self._site) or f"the tensor made at {made_at}"
+
     def _bound(self) -> Value:
         """A temporary gets its storage when it is first used."""
         if self._value is None:
-            name = self.name or f"the tensor made at {place(self._line)}"
             dtype = dtype_of(self._declared_dtype or DataType("float32"))
-            self._value = primitives.temporary(name, sizes_of(self._declared_shape), dtype)
+            self._value = primitives.temporary(self._title, sizes_of(self._declared_shape), dtype)
             self._names_storage = True
         return self._value
 
@@ -112,9 +120,8 @@ class Tensor:
         """Where writes go. A computed value moves into a storage of its own first."""
         value = self._bound()
         if not self._names_storage:
-            name = self.name or f"the tensor made at {place(self._line)}"
-            self._value = primitives.temporary(name, value.shape, value.dtype)
-            primitives.write(self._value, [0] * value.rank, value)
+            self._value = primitives.temporary(self._title, value.shape, value.dtype)
+            primitives.write(self._value, [0] * value.rank, value, function="initial")
             self._value, self._names_storage = self._value.cropped(value.valid), True
         return self._bound()
 
@@ -144,7 +151,8 @@ class Tensor:
             self._value, self._names_storage = source, False
             return
         assert isinstance(own.base, Storage)
-        if source == own and source.time > own.base.last_write:
+        is_itself = source == own or (source.base is own.base and source.is_whole and own.is_whole)
+        if is_itself and source.time > own.base.last_write:
             return
         if squeezed(source.shape) != squeezed(own.shape):
             source = source.without_overhang()
@@ -168,9 +176,7 @@ class Tensor:
         raise unsupported("iterating over a tensor")
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        raise unsupported(f"Tensor.{name}", UnknownName)
+        raise unknown_name("Tensor", name)
 
     def __repr__(self) -> str:
         return f"Tensor({self.shape}, {getattr(self.dtype, 'name', None)})"

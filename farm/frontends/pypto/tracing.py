@@ -22,15 +22,14 @@ from farm.device_sim import KernelFault, RuleViolation, isa, limits
 from farm.frontends.kernel import Call, Setter, Unsupported
 from farm.frontends.pypto.graph import Line, Op, Shape, Storage, Value, place
 from farm.frontends.pypto.vector_stage import halved
+from farm.frontends.unknown_names import refusal
+from farm.frontends.variables import callers, variable_among
+from farm.ops.anatomy import Tiling
 from farm.ops.tile_forms import Tile
 
 _PACKAGE_FOLDER = str(Path(__file__).parent)
 _OWN_TILE_ELEMENTS = 8192
 MAX_OPS = 500_000
-
-
-class UnknownName(Unsupported, AttributeError):
-    """Also an AttributeError, so that `hasattr` can ask."""
 
 
 def user_frame() -> FrameType:
@@ -53,8 +52,8 @@ def violation(rule: str, message: object) -> RuleViolation:
     return RuleViolation(rule, f"{place(user_line())}: {message}")
 
 
-def unsupported(what: str, error: type[Unsupported] = Unsupported) -> Unsupported:
-    return error(f"{place(user_line())}: {what} is not supported")
+def unsupported(what: str) -> Unsupported:
+    return Unsupported(refusal(what))
 
 
 def too_long(operations: float, line: Line) -> RuleViolation:
@@ -75,6 +74,15 @@ class Tiles:
     vector: Shape = ()
     cube: Tile = ()
     split_k: bool = False
+    vector_line: Line = ("", 0)  # of the setter
+    cube_line: Line = ("", 0)
+
+    def behind(self, kind: str, tile: Tile) -> Tiling | None:
+        """The setter that gave an op of this kind its tile, unless the farm chose that."""
+        if kind == "matmul":
+            return Tiling(self.cube_line, "cube", self.cube)
+        is_users = kind == "sort" or (tile and tile == self.vector[: len(tile)])
+        return Tiling(self.vector_line, "vector", self.vector) if self.vector and is_users else None
 
 
 @dataclass(frozen=True)
@@ -164,6 +172,7 @@ class Trace:
     def record(self, kind: str, operands: tuple, shape: Shape, dtype: str, **more: Any) -> Op:
         if len(self.ops) >= MAX_OPS:
             raise too_long(0, user_line())
+        frame, tiling = user_frame(), self.settings.tiles.behind(kind, more.get("tile", ()))
         if kind in ("map", "reduce", "partial", "write"):
             domain = shape if kind == "map" else operands[0].valid
             tile = [max(1, min(pair)) for pair in zip(more["tile"], domain, strict=False)]
@@ -176,7 +185,9 @@ class Trace:
             operands=operands,
             shape=shape,
             dtype=dtype,
-            line=user_line(),
+            line=(frame.f_code.co_filename, frame.f_lineno),
+            variable=variable_among(callers(frame)),
+            tiling=tiling,
             scope=self.scope,
             iterations=self.iterations,
             **{"order": len(self.ops), **more},

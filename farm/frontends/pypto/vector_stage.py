@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from farm.device_sim import Builder, TileSpec, View, isa
 from farm.device_sim.scalars import Int
@@ -42,6 +42,7 @@ class Chain:
         last_use = {held: step for step, read in enumerate(reads) for held in read}
         specs: list[TileSpec] = []
         slot_of: dict = {}
+        names: dict[int, dict[str, None]] = defaultdict(dict)  # of all that a slot holds in turn
         free: dict[tuple[Shape, str], list[int]] = defaultdict(list)
 
         def take(held: object, shape: Shape, dtype: str, name: str) -> None:
@@ -49,7 +50,8 @@ class Chain:
             if not free[shape, dtype]:
                 free[shape, dtype].append(len(specs))
                 specs.append(TileSpec(name, shape, dtype, shape[-1] > 1, packed=shape[-1] == 1))
-            slot_of[held] = free[shape, dtype].pop()
+            slot_of[held] = slot = free[shape, dtype].pop()
+            names[slot][name] = None
 
         def release(held: object) -> None:
             spec = specs[slot_of[held]]
@@ -58,15 +60,16 @@ class Chain:
         for step, (op, read) in enumerate(zip(ops, reads, strict=True)):
             for held, value in zip(read, op.values, strict=True):
                 if held not in slot_of:
-                    take(held, value.valid, value.dtype, getattr(value.base, "name", "operand"))
+                    take(held, value.valid, value.dtype, value.base.name)
             for held in dict.fromkeys(read):
                 if last_use[held] == step:
                     release(held)
             if op.kind != "write":
-                take(op, _tile_domain(op), op.dtype, op.function)
+                take(op, _tile_domain(op), op.dtype, op.name)
                 if op not in last_use:
                     release(op)
         axes = tuple(range(len(domain)))
+        specs = [replace(spec, name="/".join(names[slot])) for slot, spec in enumerate(specs)]
         return cls(ops, Grid(domain, tile, axes, axes), specs, slot_of)
 
     def size_bytes(self, slots: int) -> int:
@@ -158,4 +161,5 @@ class _Tile:
         # Of the tasks that compute one broadcast value, the first stores it.
         repeats = sum(p for size, p in zip(op.domain, self.position, strict=True) if size == 1)
         with self.builder.when(repeats == 0):
-            self.builder.copy(self.window(tensor, _tile_domain(op)), tile)
+            adds = op.kind == "write" and op.function == "add"
+            self.builder.copy(self.window(tensor, _tile_domain(op)), tile, atomic_add=adds)

@@ -3,11 +3,30 @@
 from typing import NoReturn
 
 from farm.frontends.torch_npu import device, npu
+from farm.frontends.torch_npu.functions import (
+    Format,
+    get_npu_format,
+    npu_dynamic_quant,
+    npu_format_cast,
+    npu_quant_matmul,
+    npu_quantize,
+    npu_swiglu,
+)
+from farm.frontends.unknown_names import unknown_name
 
-__all__ = ["npu"]
+__all__ = [
+    "Format",
+    "get_npu_format",
+    "npu",
+    "npu_dynamic_quant",
+    "npu_format_cast",
+    "npu_quant_matmul",
+    "npu_quantize",
+    "npu_swiglu",
+]
 
 device.register(npu)
 
 
 def __getattr__(name: str) -> NoReturn:
-    raise npu.missing(f"torch_npu.{name}")
+    raise unknown_name("torch_npu", name)

@@ -2,13 +2,24 @@
 
 from __future__ import annotations
 
+from functools import partial, wraps
 from types import ModuleType
 from typing import Any
 
 import torch
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
+from farm.frontends import capture
+from farm.frontends.torch_npu.as_on_board import COMPOSITES, REPLACEMENTS
+
 _aten = torch.ops.aten
+_KEY = torch._C.DispatchKey.PrivateUse1
+_KEEPING_FORMAT = (
+    _aten.detach.default,
+    _aten.alias.default,
+    _aten.clone.default,
+    _aten._to_copy.default,
+)
 # The ops that a board allows between devices.
 _CROSSING = (_aten.copy_, _aten._to_copy, _aten.index, _aten.index_put, _aten.index_put_)
 _libraries: list[torch.library.Library] = []  # a library's kernels last only as long as it does
@@ -16,19 +27,22 @@ _libraries: list[torch.library.Library] = []  # a library's kernels last only as
 
 class NpuTensor(torch.Tensor):
     host: torch.Tensor
+    is_nz = False
 
     @staticmethod
     def __new__(cls, host: torch.Tensor, device: torch.device) -> NpuTensor:
         if device.index is None:
             device = torch.device("npu", torch.get_device_module("npu").current_device())
-        tensor = torch.Tensor._make_wrapper_subclass(
-            cls,
-            host.shape,
-            strides=host.stride(),
-            storage_offset=host.storage_offset(),
-            dtype=host.dtype,
-            device=device,
-        )
+        # Under `inference_mode`, torch wants a view of an ordinary tensor to be ordinary too.
+        with torch.inference_mode(host.is_inference()):
+            tensor = torch.Tensor._make_wrapper_subclass(
+                cls,
+                host.shape,
+                strides=host.stride(),
+                storage_offset=host.storage_offset(),
+                dtype=host.dtype,
+                device=device,
+            )
         tensor.host = host
         return tensor
 
@@ -68,7 +82,11 @@ def host_of(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _on_host(func: Any, *args: Any, **kwargs: Any) -> Any:
-    tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
+    if func in COMPOSITES:
+        return func.decompose(*args, **kwargs)
+    if func.namespace != "aten" and func.has_kernel_for_dispatch_key(_KEY):  # the script's own op
+        return func._op_dk(_KEY, *args, **kwargs)
+    tensors = _tensors((args, kwargs))
     wrappers = [tensor for tensor in tensors if isinstance(tensor, NpuTensor)]
     on_cpu = any(tensor.ndim and not isinstance(tensor, NpuTensor) for tensor in tensors)
     if wrappers and on_cpu and func.overloadpacket not in _CROSSING:
@@ -87,7 +105,33 @@ def _on_host(func: Any, *args: Any, **kwargs: Any) -> Any:
             return _refreshed(given[id(host)])
         return host if device.type == "cpu" else NpuTensor(host, device)
 
-    return tree_map_only(torch.Tensor, wrapped, func(*args, **kwargs))
+    work = partial(REPLACEMENTS.get(func, func), *args, **kwargs)
+    result = tree_map_only(
+        torch.Tensor, wrapped, _captured(func, work) if capture.current else work()
+    )
+    if func in _KEEPING_FORMAT and isinstance(result, NpuTensor):
+        result.is_nz = bool(wrappers) and wrappers[0].is_nz
+    return result
+
+
+def _captured(func: Any, work: partial[Any]) -> Any:
+    """Do the work, and have each replay of the graph do it again into the same tensors."""
+    graph, schema = capture.current, func._schema
+    assert graph
+    if func.is_view or torch.Tag.inplace_view in func.tags or "empty" in func.__name__:
+        return work()
+    if schema.is_mutable:
+        given = dict(zip((its.name for its in schema.arguments), work.args, strict=False))
+        names = (its.name for its in schema.arguments if its.alias_info and its.alias_info.is_write)
+        graph.record(work, _tensors([(given | work.keywords).get(name) for name in names]))
+        return work()
+    results = _tensors(first := work())
+    graph.record(lambda: list(map(torch.Tensor.copy_, results, _tensors(work()))))
+    return first
+
+
+def _tensors(tree: Any) -> list[torch.Tensor]:
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
 
 
 def _refreshed(tensor: torch.Tensor) -> torch.Tensor:
@@ -100,8 +144,19 @@ def _refreshed(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _copy_from(source: torch.Tensor, target: torch.Tensor, non_blocking: bool = False) -> Any:
-    host_of(target).copy_(host_of(source))
+    work = partial(_aten.copy_.default, host_of(target), host_of(source))
+    _ = _captured(_aten.copy_.default, work) if capture.current else work()
     return target
+
+
+def _accepting_npu(method: Any) -> Any:
+    """Scripts register their ops for "NPU", which torch knows by another name."""
+
+    @wraps(method)
+    def impl(library: Any, op_name: Any, fn: Any, dispatch_key: str = "", **keywords: Any) -> Any:
+        return method(library, op_name, fn, dispatch_key.replace("NPU", _KEY.name), **keywords)
+
+    return impl
 
 
 def register(module: ModuleType) -> None:
@@ -117,3 +172,4 @@ def register(module: ModuleType) -> None:
         kernels.impl(name, lambda *a, func=func, **k: _on_host(func, *a, **k), "PrivateUse1")
     kernels.impl("_copy_from", _copy_from, "PrivateUse1")
     _libraries.extend((fallback, kernels))
+    torch.library.Library.impl = _accepting_npu(torch.library.Library.impl)  # type: ignore[method-assign]

@@ -1,33 +1,53 @@
 """`torch.npu`. Launches finish before they return, so there is never anything to wait for."""
 
-import sys
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
 import torch
 
-from farm.frontends import session
-from farm.frontends.kernel import Unsupported
+from farm.frontends import capture, session
+from farm.frontends.unknown_names import unknown_name
 
+NPUGraph = capture.NPUGraph
 config = SimpleNamespace(allow_internal_format=False)
 _DEVICES = 16  # as on the largest server, so that any TILE_FWK_DEVICE_ID works
 _current = SimpleNamespace(index=0)
 
 
-class MissingName(Unsupported, AttributeError):
-    """An AttributeError too, so that `hasattr` works."""
-
-
 class Stream:
     npu_stream = 0
+
+    def __init__(self, device: Any = None, priority: int = 0) -> None:
+        pass
 
     def synchronize(self) -> None:
         pass
 
+    def wait_stream(self, stream: "Stream") -> None:
+        pass
 
-def missing(name: str) -> MissingName:
-    caller = sys._getframe(2)
-    return MissingName(f"{caller.f_code.co_filename}:{caller.f_lineno}: {name} is not supported")
+    def __getattr__(self, name: str) -> NoReturn:
+        raise unknown_name("torch.npu.Stream", name)
+
+
+def stream(stream: Stream | None) -> AbstractContextManager[None]:
+    return nullcontext()
+
+
+@contextmanager
+def graph(npu_graph: capture.NPUGraph, *options: Any, **named_options: Any) -> Iterator[None]:
+    """The options choose memory pools and streams, which change nothing here."""
+    npu_graph.capture_begin()
+    try:
+        yield
+    finally:
+        npu_graph.capture_end()
+
+
+def is_current_stream_capturing() -> bool:
+    return capture.current is not None
 
 
 def is_available() -> bool:
@@ -51,12 +71,12 @@ def set_device(device: int | str | torch.device) -> None:
 
 
 def get_device_name(device: Any = None) -> str:
-    name = session.chosen_profile("ascend950").name
+    name = session.reported_profile().name
     return "Ascend" + name[6:].upper() if name.startswith("ascend") else name
 
 
 def get_soc_version() -> int:
-    return 260 if "Ascend950" in get_device_name() else 220
+    return 260 if session.reported_profile().is_950 else 220
 
 
 def current_stream(device: Any = None) -> Stream:
@@ -89,4 +109,4 @@ def _is_in_bad_fork() -> bool:
 
 
 def __getattr__(name: str) -> NoReturn:
-    raise missing(f"torch.npu.{name}")
+    raise unknown_name("torch.npu", name)

@@ -112,8 +112,9 @@ def _winner(row: Row) -> list[str]:
         why = "refused" if row["invalid"] == row["trials"] else "failed"
         none = "\n".join(["none", *remarks(row)])
         return [problem_name(row), row["device"], none, "-", "-", "-", why, "-"]
+    best = "any" if row["is_one_program"] else configuration(row)
     return [
-        *(problem_name(row), row["device"], "\n".join([configuration(row), *remarks(row)])),
+        *(problem_name(row), row["device"], "\n".join([best, *remarks(row)])),
         *(f"{row['runtime_us']:,.2f} {row['timing']}", f"{row['spread']:,.1f}×"),
         *(cell(row["bound"]), row["status"], row["trial_id"]),
     ]

@@ -7,7 +7,8 @@ from farm.analysis.explain.explanation import Explanation
 from farm.base.text import as_text, wrapped
 from farm.ops import OPS
 from farm.ops.params import COMMON, by_name
-from farm.report.text.layout import aligned
+from farm.report.text.by_source import source_lines
+from farm.report.text.layout import aligned, size_text
 from farm.report.text.swimlane import swimlane_lines
 
 Record = Mapping[str, Any]
@@ -19,7 +20,8 @@ def flat_record(found: Explanation) -> dict[str, Any]:
     for group, infix in (("buffers", "_"), ("pipes", "_"), ("cores", "_cores_")):
         for name, figures in record.pop(group).items():
             record |= {f"{name}{infix}{figure}": value for figure, value in figures.items()}
-    return record
+    waits = record.pop("waits")
+    return record | {f"waits_{name}": value for name, value in waits.items()}
 
 
 def explanation_lines(found: Explanation, width: int) -> Iterator[str]:
@@ -48,6 +50,8 @@ def explanation_lines(found: Explanation, width: int) -> Iterator[str]:
     yield from wrapped(record["bottleneck"], width)
     if not found.bytes:  # an empty problem
         return
+    if found.lines:
+        yield from source_lines(found, width)
     for section in (_buffers, _pipes, _cores, _traffic):
         yield ""
         yield from section(record, width)
@@ -56,6 +60,9 @@ def explanation_lines(found: Explanation, width: int) -> Iterator[str]:
 
 
 def _heading(found: Explanation, width: int) -> Iterator[str]:
+    if found.op == "script":
+        yield from wrapped(f"The longest launch of {found.kernel} on {found.device}", width)
+        return
     trial = f"Trial {found.trial_id}: " if found.trial_id else ""
     shape = "x".join(map(str, found.shape))
     yield from wrapped(f"{trial}{found.op} {shape} {found.dtype} on {found.device}", width)
@@ -73,9 +80,13 @@ def _buffers(record: Record, width: int) -> Iterator[str]:
     rows, contents = [["buffer", "used", "of", "full"]], []
     for memory, use in record["buffers"].items():
         used, capacity = use["used_bytes"], use["capacity_bytes"]
-        rows.append([memory.upper(), _size(used), _size(capacity), f"{used / capacity:.0%}"])
+        rows.append(
+            [memory.upper(), size_text(used), size_text(capacity), f"{used / capacity:.0%}"]
+        )
         contents.append(
-            ", ".join(f"{t['name']} {t['slots']} x {_size(t['slot_bytes'])}" for t in use["tiles"])
+            ", ".join(
+                f"{t['name']} {t['slots']} x {size_text(t['slot_bytes'])}" for t in use["tiles"]
+            )
         )
     header, *lines = aligned(rows, right={1, 2, 3})
     yield f"{header}  slots"
@@ -104,12 +115,12 @@ def _cores(record: Record, width: int) -> Iterator[str]:
 
 
 def _traffic(record: Record, width: int) -> Iterator[str]:
-    least = record["min_bytes"]
+    least = record["min_bytes"] or record["bytes"]
     yield from aligned(
         [
             ["traffic", "size", "of minimum"],
             *(
-                [label, _size(record[name]), f"{record[name] / least:,.2f}x"]
+                [label, size_text(record[name]), f"{record[name] / least:,.2f}x"]
                 for label, name in (
                     ("each operand once", "min_bytes"),
                     ("to and from the cores", "bytes"),
@@ -122,9 +133,3 @@ def _traffic(record: Record, width: int) -> Iterator[str]:
     if record["hbm_bytes"] < least:
         yield "HBM is spared what L2 holds at the start, or still holds at the end."
     yield f"L2 hits: {record['l2_hit_ratio']:.0%} of the bytes loaded."
-
-
-def _size(size_bytes: int) -> str:
-    power = min(max(size_bytes.bit_length() - 1, 0) // 10, 4)
-    number = f"{size_bytes / 1024**power:,.1f}".removesuffix(".0")
-    return f"{number} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"

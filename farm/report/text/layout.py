@@ -60,3 +60,9 @@ def duration(seconds: float) -> str:
     if seconds < 120:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+def size_text(size_bytes: int) -> str:
+    power = min(max(size_bytes.bit_length() - 1, 0) // 10, 4)
+    number = f"{size_bytes / 1024**power:,.1f}".removesuffix(".0")
+    return f"{number} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"

@@ -42,6 +42,19 @@ def profile_lines(run: ScriptRun) -> Iterator[str]:
         yield from aligned(lines, right={1, 2, 3, 4, 5})
 
 
+def explained_lines(run: ScriptRun, width: int) -> Iterator[str]:
+    """For each kernel that has kept its longest launch."""
+    for kernel in run.kernels.values():
+        if kernel.longest:
+            from farm.analysis.explain.launches import explain_launch
+            from farm.report.text.explanation import explanation_lines
+
+            yield from (
+                "",
+                *explanation_lines(explain_launch(kernel.longest, kernel.kernel), width),
+            )
+
+
 def note_lines(run: ScriptRun, width: int) -> Iterator[str]:
     notes = ["A script's own wall clock measures this host, not the simulated device."]
     notes += [f"{name} is uncalibrated: its times are a rough guide." for name in run.uncalibrated]

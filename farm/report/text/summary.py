@@ -14,7 +14,7 @@ from farm.analysis.naming import (
     sweep_names,
     unusual_params,
 )
-from farm.base.text import counted, wrapped
+from farm.base.text import counted, printable, wrapped
 from farm.devices import REAL_DEVICES, real_device
 from farm.report.rates import rate_text, with_rates
 from farm.report.step import job_remarks
@@ -43,6 +43,9 @@ def headlines(run: Run) -> list[str]:
 def remarks(problem: Row) -> list[str]:
     """The warnings of a problem's winner, and why no faster trial won."""
     found = [f"warning: {warning}" for warning in problem["warnings"] or ()]
+    if idle := problem["idle_params"]:
+        names = printable(", ".join(idle))
+        found.append(f"no winner among the values of {names}: the model gives all the same time")
     if problem["left_out"]:
         count = counted(problem["left_out"], "faster trial" if problem["trial_id"] else "trial")
         failure = f"{short_id(problem['failed_trial_id'])} failed in run {problem['failed_run_id']}"
@@ -143,11 +146,11 @@ def _best_table(rows: Sequence[Row], ties: pa.Table, width: int) -> Iterator[str
         yield line
         if names := sweep_names(row):
             yield from wrapped(f"for {names}", width, "  ", "  ")
-        if row["trial_id"]:
+        if row["trial_id"] and not row["is_one_program"]:
             yield from _marked("*", row, "", width)
         if rate := rate_text(row):
             yield f"    {rate}"
-        if row["baseline_us"] is not None and row["trials"] > 1:
+        if row["baseline_us"] is not None and row["trials"] > 1 and not row["is_one_program"]:
             written = f"{row['baseline_us']:,.2f} us"
             yield f"    {row['gain']:,.2f}x the speed of the kernel as written ({written})"
         yield from _remarks(row, width)

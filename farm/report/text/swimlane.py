@@ -1,4 +1,4 @@
-"""One core's pipes against time, in plain characters."""
+"""A cube and a vector core's pipes against time, in plain characters."""
 
 from collections.abc import Iterator
 
@@ -13,26 +13,33 @@ _LABEL_WIDTH = 14
 
 
 def swimlane_lines(timeline: Timeline, width: int) -> Iterator[str]:
-    """The core that finishes last, with a close-up if its instructions blur together."""
-    core = int(timeline.timing.cores["finished"].argmax())
-    events = timeline.events[timeline.events["core"] == core]
+    """The last core of each kind to finish, with a close-up if instructions blur together."""
+    finished, cubes = timeline.timing.cores["finished"], timeline.program.cube_cores
+    kinds = [its for its in (range(cubes), range(cubes, len(finished))) if its]
+    cores = [its[finished[its.start : its.stop].argmax()] for its in kinds]
+    events = timeline.events[np.isin(timeline.events["core"], cores)]
     columns = max(20, min(width - _LABEL_WIDTH - 2, MAX_COLUMNS))
     part = "" if timeline.known_until == timeline.timing.cycles else ", cut short"
-    name = timeline.program.core_name(core)
-    yield from wrapped(f"Timeline of {name}, the last to finish{part}", width)
-    yield from _panel(timeline, core, events, np.linspace(0, timeline.known_until, columns + 1))
+    names = " and ".join(map(timeline.program.core_name, cores))
+    yield from wrapped(f"Timeline of {names}, the last to finish{part}", width)
+    yield from _panel(timeline, cores, events, np.linspace(0, timeline.known_until, columns + 1))
     if len(events) > 4 * CLOSE_UP_INSTRUCTIONS:
-        starts = np.sort(events["start"])[len(events) // 2 :]
+        first, last = np.sort(events["start"])[len(events) // 2 :][[0, CLOSE_UP_INSTRUCTIONS]]
         yield "Close-up of the middle"
-        edges = np.linspace(starts[0], starts[CLOSE_UP_INSTRUCTIONS], columns + 1)
-        yield from _panel(timeline, core, events, edges)
+        yield from _panel(
+            timeline, cores, events, np.linspace(first, max(last, first + 1), columns + 1)
+        )
     yield from wrapped("Busy: # over 90%, = over 50%, - over 10%, . less", width, "  ")
 
 
-def _panel(timeline: Timeline, core: int, events: np.ndarray, edges: np.ndarray) -> Iterator[str]:
-    for pipe, name in timeline.pipes(core).items():
-        marks = map(_mark, busy_shares(events[events["pipe"] == pipe], edges))
-        yield f"  {name}".ljust(_LABEL_WIDTH) + f"|{''.join(marks)}|"
+def _panel(
+    timeline: Timeline, cores: list[int], events: np.ndarray, edges: np.ndarray
+) -> Iterator[str]:
+    for core in cores:
+        for pipe, name in timeline.pipes(core).items():
+            its = events[(events["core"] == core) & (events["pipe"] == pipe)]
+            marks = map(_mark, busy_shares(its, edges))
+            yield f"  {name}".ljust(_LABEL_WIDTH) + f"|{''.join(marks)}|"
     first, last = (f"{cycles / timeline.clock_mhz:,.2f} us" for cycles in edges[[0, -1]])
     yield " " * _LABEL_WIDTH + first + f" {last}".rjust(len(edges) + 1 - len(first))
 

@@ -79,6 +79,46 @@ def tail_never_loaded(x: Matrix, out: Matrix, faulty):
 
 
 @twin("never written")
+def padding_never_filled(x: Matrix, out: Matrix, faulty):
+    kind = pl.TileType([24, 64], pl.DT_FP32, valid_shape=[16, 64], pad=pl.TilePad.zero)
+    a = pl.make_tile_group(type=kind, addrs=0, mutex_ids=[0]).next()
+    pl.load(a, x, [0, 0])
+    if not faulty:
+        pl.fillpad(a, a, mode=pl.FillPadMode.INPLACE)
+    pl.set_validshape(a, [24, 64])
+    pl.mul(a, a, 2)  # here
+    pl.store(out, a, [0, 0])
+
+
+@twin("overwritten through the overlapping tile a reduction's tmp")
+def live_tile_as_scratch(x: Matrix, out: Matrix, faulty):
+    a, figure = guarded(0), pl.make_tile(pl.TileType([16, 1], pl.DT_FP32), addr=PIECE_BYTES)
+    pl.load(a, x, [0, 0])
+    (pl.maximum if faulty else pl.sum)(figure, a, a, dim=0)  # here
+    pl.mul(a, a, 2)  # here
+    pl.store(out, a, [0, 0])
+
+
+@twin("wrong stride")
+def accumulator_narrowed_without_compact(x: Matrix, out: Matrix, faulty):
+    with pl.section_cube():
+        right = cube_operands(x)[2]
+        kind = pl.TileType([32, 64], pl.DT_FP32, Space.Acc, compact=None if faulty else 1)
+        acc = pl.make_tile_group(type=kind, addrs=0, mutex_ids=[13]).next()
+        tall = pl.make_tile_group(
+            type=pl.TileType([32, 64], pl.DT_FP32, Space.Left), addrs=8192, mutex_ids=[14]
+        ).next()
+        staged = pl.make_tile_group(
+            type=pl.TileType([32, 64], pl.DT_FP32, Space.Mat), addrs=0x8000, mutex_ids=[15]
+        ).next()
+        pl.load(staged, x, [0, 0])
+        pl.move(tall, staged)
+        pl.set_validshape(acc, [16, 64])
+        pl.matmul(acc, tall, right)  # here
+        pl.store(out, acc, [0, 0])  # here
+
+
+@twin("never written")
 def accumulator_never_cleared(x: Matrix, out: Matrix, faulty):
     with pl.section_cube():
         acc, left, right = cube_operands(x)
@@ -196,7 +236,7 @@ def vector_core_before_cube(x: Matrix, out: Matrix, faulty):
 @twin("two cores write one element", blocks=2)
 def blocks_overlap_by_a_row(x: Matrix, out: Matrix, faulty):
     a, top = guarded(0), pl.get_block_idx() * (15 if faulty else 16)
-    pl.load(a, x, [top, 0])
+    pl.load(a, x, [16 * pl.get_block_idx(), 0])
     pl.mul(a, a, 2)
     pl.store(out, a, [top, 0])  # here
 
@@ -205,6 +245,7 @@ def blocks_overlap_by_a_row(x: Matrix, out: Matrix, faulty):
 def sum_over_blocks_not_atomic(x: Matrix, out: Matrix, faulty):
     a = guarded(0)
     pl.load(a, x, [0, 0])
+    pl.mul(a, a, 2 * pl.get_block_idx())
     pl.store(out, a, [0, 0], atomic=None if faulty else pl.AtomicType.AtomicAdd)  # here
 
 

@@ -111,19 +111,15 @@ def test_a_second_slot_shortens_the_simulated_time():
     assert runtime_us(2) < 0.9 * runtime_us(1)
 
 
-@pl.vector_function
-def in_registers():
-    pl.vf.create_mask()
-
-
 @pytest.mark.parametrize(
     ("use", "name"),
     [
         (lambda: pl.sort32, "pl.sort32"),
         (lambda: pl.system.dcci(), "pl.system.dcci"),
-        (lambda: pl.vf.add, "vf.add"),
-        (lambda: in_registers(), "in_registers"),
-        (lambda: pl.MemorySpace.Scaling, "pl.MemorySpace.Scaling"),
+        (lambda: pl.vf.histograms, "vf.histograms"),
+        (lambda: pl.make_tile(ROW, addr=0).reshape, "pl.Tile.reshape"),
+        (lambda: pl.make_tile(ROW, addr=0, bank=1), "the keyword 'bank' of make_tile"),
+        (lambda: pl.MemorySpace.ScaleLeft, "MemorySpace.ScaleLeft"),
         (lambda: pl.TileType([1, 8], pl.DT_UINT32), "pl.DT_UINT32"),
     ],
 )

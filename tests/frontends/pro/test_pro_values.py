@@ -15,42 +15,16 @@ Pipe, Space = pl.PipeType, pl.MemorySpace
 EXAMPLES = Path(__file__).parents[3] / "examples"
 
 
-@pytest.fixture(autouse=True)
-def seeded():
-    torch.manual_seed(0)
-
-
-def tile(slot, shape, dtype=pl.DT_FP32, space=Space.Vec, **options):
-    kind = pl.TileType(shape=shape, dtype=dtype, target_memory=space, **options)
-    address = slot * 0x4000 if space in (Space.Vec, Space.Mat) else 0
-    return pl.make_tile_group(type=kind, addrs=address, mutex_ids=[slot]).next()
-
-
-def apply(operation, x, y, out):
-    """`out = operation(x, y)`, each a single tile."""
-
-    @pl.jit
-    def kernel(x, y, out):
-        a, b, result = (tile(slot, t.shape, t.dtype) for slot, t in enumerate((x, y, out)))
-        pl.load(a, x, [0, 0])
-        pl.load(b, y, [0, 0])
-        operation(result, a, b)
-        pl.store(out, result, [0, 0])
-
-    kernel(x, y, out)
-    return out
-
-
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
 @pytest.mark.parametrize("name", ["exp", "log", "sqrt", "rsqrt", "recip", "relu", "neg", "abs"])
-def test_unary(name, dtype):
+def test_unary(apply, name, dtype):
     x = torch.randn(16, 32).to(dtype)
     got = apply(lambda out, a, _: getattr(pl, name)(out, a), x, x, torch.empty_like(x))
     assert_close(got, getattr(torch, name.replace("recip", "reciprocal"))(x), equal_nan=True)
 
 
 @pytest.mark.parametrize("name", ["add", "sub", "mul", "div", "maximum", "minimum"])
-def test_binary_with_a_tile_a_scalar_a_row_and_a_column(name):
+def test_binary_with_a_tile_a_scalar_a_row_and_a_column(apply, name):
     (x, y, out), ours, theirs = torch.randn(3, 8, 32), getattr(pl, name), getattr(torch, name)
     assert_close(apply(ours, x, y, out), theirs(x, y))
     assert_close(apply(lambda o, a, _: ours(o, a, 0.5), x, y, out), theirs(x, torch.tensor(0.5)))
@@ -62,7 +36,7 @@ def test_binary_with_a_tile_a_scalar_a_row_and_a_column(name):
 @pytest.mark.parametrize("dim", [0, 1])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.int32])
 @pytest.mark.parametrize("name", ["sum", "maximum", "minimum", "argmax", "argmin"])
-def test_dim_0_reduces_to_one_value_per_row(name, dtype, dim):
+def test_dim_0_reduces_to_one_value_per_row(apply, name, dtype, dim):
     x = torch.randint(-9, 9, (16, 48)).to(dtype)  # with ties
     reference = {"maximum": "amax", "minimum": "amin"}.get(name, name)
     expected = getattr(x, reference)(1 - dim, keepdim=True)
@@ -81,12 +55,12 @@ def test_dim_0_reduces_to_one_value_per_row(name, dtype, dim):
         ({"mode": pl.RoundMode.CAST_TRUNC}, [-2, -1, 0, 0, 1, 2, 1, -1]),
     ],
 )
-def test_cast_rounds_halves_away_from_zero_by_default(options, expected):
+def test_cast_rounds_halves_away_from_zero_by_default(apply, options, expected):
     x, out = torch.tensor([[-2.5, -1.5, -0.5, 0.5, 1.5, 2.5, 1.7, -1.7]]), torch.empty(1, 8).int()
     assert apply(lambda o, a, _: pl.cast(o, a, **options), x, x, out).tolist() == [expected]
 
 
-def test_slices_moves_and_inserts_share_a_tile():
+def test_slices_moves_and_inserts_share_a_tile(apply, tile):
     def shuffle(out, a, b):
         part = tile(3, [4, 16])
         pl.move(out, a)
@@ -100,7 +74,7 @@ def test_slices_moves_and_inserts_share_a_tile():
     assert_close(apply(shuffle, x, y, out), expected)
 
 
-def test_a_column_can_be_worked_on_as_a_row():
+def test_a_column_can_be_worked_on_as_a_row(apply, tile):
     def row_sums_halved(out, a, scratch):
         pl.sum(out, a, scratch)
         row = tile(2, [1, 8])
@@ -110,7 +84,7 @@ def test_a_column_can_be_worked_on_as_a_row():
     assert_close(apply(row_sums_halved, x, x, torch.empty(8, 1)), x.sum(1, keepdim=True) / 2)
 
 
-def test_order_picks_axes_and_tile_offsets_count_tiles():
+def test_order_picks_axes_and_tile_offsets_count_tiles(tile):
     @pl.jit
     def kernel(x, out):
         a = tile(0, [8, 16])
@@ -124,20 +98,23 @@ def test_order_picks_axes_and_tile_offsets_count_tiles():
 
 
 @pytest.mark.parametrize(("pad", "value"), [("zero", 0), ("min", -torch.inf), ("max", torch.inf)])
-def test_a_load_pads_what_is_not_valid(pad, value):
+@pytest.mark.parametrize("mode", list(pl.FillPadMode))
+def test_fillpad_writes_the_padding(tile, pad, value, mode):
     @pl.jit
     def kernel(x, out):
-        a, whole = tile(0, [8, 16], valid_shape=[5, 11], pad=pl.TilePad[pad]), tile(1, [8, 16])
-        pl.load(a, x, [0, 0])
-        pl.move(whole, a)
-        pl.store(out, whole, [0, 0])
+        a = tile(0, [5 if mode is pl.FillPadMode.EXPAND else 8, 16], valid_shape=[5, 11])
+        padded = tile(mode is not pl.FillPadMode.INPLACE, [8, 16], pad=pl.TilePad[pad])
+        for _ in pl.range(2):
+            pl.load(a, x, [0, 0])
+            pl.fillpad(padded, a, mode=mode)
+            pl.store(out, padded, [0, 0])
 
     x, out = torch.randn(5, 11), torch.ones(8, 16)
     kernel(x, out)
     assert_close(out, torch.nn.functional.pad(x, (0, 5, 0, 3), value=value))
 
 
-def test_elements_of_tiles_and_tensors_steer_a_kernel_anew_at_each_launch():
+def test_elements_of_tiles_and_tensors_steer_a_kernel_anew_at_each_launch(tile):
     @pl.jit
     def gather(x, rows, count, out):
         indices, row = tile(0, [1, 8], pl.DT_INT32), tile(1, [1, 16])
@@ -156,7 +133,7 @@ def test_elements_of_tiles_and_tensors_steer_a_kernel_anew_at_each_launch():
         assert_close(out, torch.cat([expected, torch.zeros(8 - count, 16)]))
 
 
-def product(a, b, dtype, bias=None, **layout):
+def product(tile, a, b, dtype, bias=None, **layout):
     a_l1, b_l1 = tile(0, [32, 64], dtype, Space.Mat), tile(1, [64, 32], dtype, Space.Mat, **layout)
     left, right = tile(2, [32, 64], dtype, Space.Left), tile(3, [64, 32], dtype, Space.Right)
     acc = tile(4, [32, 32], pl.DT_INT32 if dtype == pl.DT_INT8 else pl.DT_FP32, Space.Acc)
@@ -168,18 +145,18 @@ def product(a, b, dtype, bias=None, **layout):
     return acc
 
 
-def test_int8_product_with_a_transposed_load():
+def test_int8_product_with_a_transposed_load(tile):
     @pl.jit
     def kernel(a, b, out):
         with pl.section_cube():
-            pl.store(out, product(a, b, pl.DT_INT8, layout=pl.ZN), [0, 0])
+            pl.store(out, product(tile, a, b, pl.DT_INT8, layout=pl.ZN), [0, 0])
 
     (a, b), out = torch.randint(-128, 128, (2, 32, 64)).char(), torch.empty(32, 32).int()
     kernel(a, b, out)
     assert_close(out, a.int() @ b.int().T)
 
 
-def test_bias_scale_and_relu():
+def test_bias_scale_and_relu(tile):
     @pl.jit
     def kernel(a, b, biases, out):
         with pl.section_cube():
@@ -190,7 +167,7 @@ def test_bias_scale_and_relu():
             for i in pl.range(2):
                 pl.load(staged, biases, [i, 0])
                 pl.move(bias, staged)
-                acc = product(a, b, pl.DT_FP16, bias)
+                acc = product(tile, a, b, pl.DT_FP16, bias)
                 pl.store(out, acc, [i, 0, 0], scale=0.5, relu_pre_mode=pl.ReluPreMode.NormalRelu)
 
     a, b, biases = (torch.randn(shape).half() for shape in [(32, 64), (64, 32), (2, 32)])
@@ -199,15 +176,15 @@ def test_bias_scale_and_relu():
     assert_close(out, ((a.float() @ b.float() + biases[:, None]) / 2).relu().half())
 
 
-def cube_half(a, b, halves):
+def cube_half(tile, a, b, halves):
     with pl.section_cube():
-        acc = product(a, b, pl.DT_FP32)
+        acc = product(tile, a, b, pl.DT_FP32)
         pl.move(halves, acc, acc_to_vec_mode=pl.AccToVecMode.DualModeSplitM)
         pl.system.set_cross_core(pipe=Pipe.FIX, event_id=0)
 
 
 @pytest.mark.parametrize("blocks", [1, 64])
-def test_the_cube_feeds_both_vector_cores_from_a_helper(blocks):
+def test_the_cube_feeds_both_vector_cores_from_a_helper(tile, blocks):
     @pl.jit
     def kernel(a, b, out):
         halves = tile(0, [16, 32])
@@ -216,14 +193,14 @@ def test_the_cube_feeds_both_vector_cores_from_a_helper(blocks):
             pl.system.wait_cross_core(pipe=Pipe.V, event_id=0)
             pl.abs(halves, halves)
             pl.store(out, halves, [16 * pl.get_block_idx(), 0])
-        cube_half(a, b, halves)
+        cube_half(tile, a, b, halves)
 
     a, b, out = torch.randn(32 * blocks, 64), torch.randn(64, 32), torch.empty(32 * blocks, 32)
     kernel[None, blocks](a, b, out)
     assert_close(out, (a @ b).abs())
 
 
-def test_both_vector_cores_feed_the_cube():
+def test_both_vector_cores_feed_the_cube(tile):
     @pl.jit
     def kernel(a, out):
         staged = tile(0, [32, 32], space=Space.Mat)
@@ -247,7 +224,7 @@ def test_both_vector_cores_feed_the_cube():
     assert_close(out, a.relu() @ a.relu())
 
 
-def test_sync_all_lets_blocks_read_each_other():
+def test_sync_all_lets_blocks_read_each_other(tile):
     @pl.jit
     def rotate(x, between, out):
         row, block = tile(0, [1, 8]), pl.get_block_idx()

@@ -28,7 +28,7 @@ def chip():
 def run(chip):
     """Run `body(*tensors)` as a kernel. The hazard checker audits the lowering's ordering."""
 
-    def run(body, *tensors, tile=(2, 3, 4, 32), outputs=1, **call):
+    def run(body, *tensors, tile=(2, 3, 4, 32), outputs=1, audited=True, **call):
         def kernel(*arguments):
             if tile:
                 pypto.set_vec_tile_shapes(*tile[-max(t.dim() for t in tensors) :])
@@ -44,7 +44,8 @@ def run(chip):
         compiled = pypto.jit(kernel).compile(
             Call(profile=chip, tensors=tensors, outputs=outputs, **call)
         )
-        check_hazards(compiled.program)
+        if audited:
+            check_hazards(compiled.program)
         arrays, inputs = [as_array(tensor) for tensor in tensors], len(tensors) - outputs
         run_program(compiled.program, arrays[:inputs], arrays[inputs:])
         return compiled

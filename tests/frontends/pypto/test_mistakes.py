@@ -77,7 +77,7 @@ def test_a_bug_names_its_lines_and_its_twin_passes(run, kernel, message):
     ("formula", "error", "message"),
     [
         (lambda x: pypto.conv(x), Unsupported, "pypto.conv"),
-        (lambda x: pypto.experimental.gather_in_l1(x), Unsupported, "experimental.gather_in_l1"),
+        (lambda x: pypto.experimental.conv(x), Unsupported, "experimental.conv"),
         (lambda x: x.cumsum(0), Unsupported, "Tensor.cumsum"),
         (lambda x: x.cast(pypto.DT_FP8E4M3), Unsupported, "DT_FP8E4M3"),
         (lambda x: x + x.cast(pypto.DT_FP16), KernelFault, "one dtype"),

@@ -1,0 +1,82 @@
+"""A user's kernel in its own terms: time by line and by tile setter, waits, and spills.
+
+Each moment of the launch is shared equally among the instructions that are running then. So the
+lines add up to the time in which anything runs, and one that keeps other cores idle pays in full.
+"""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from farm.analysis.explain.timeline import Timeline
+from farm.ops.anatomy import Anatomy, Line, Tiling
+
+Record = dict[str, Any]
+SourceReader = Callable[[Line], str]
+
+
+@dataclass(frozen=True)
+class BySource:
+    """docs/explain.md describes the records. The costliest come first."""
+
+    lines: tuple[Record, ...]
+    setters: tuple[Record, ...]
+    waits: dict[str, float]
+    spills: tuple[Record, ...]
+
+
+def by_source(timeline: Timeline, anatomy: Anatomy, text_of: SourceReader) -> BySource:
+    timing, clock_mhz = timeline.timing, timeline.clock_mhz
+    cycles = _cycles_by_address(timeline)
+
+    def described(line: Line, its_cycles: float) -> Record:
+        return {
+            **{"file": line[0], "line": line[1], "text": text_of(line).strip()},
+            **{"time_us": its_cycles / clock_mhz, "share": its_cycles / timeline.known_until},
+        }
+
+    of_lines: Counter[Line] = Counter()
+    for address in np.flatnonzero(cycles).tolist():
+        of_lines[timeline.program.lines[address] or ("", 0)] += cycles[address].item()
+    of_tilings: Counter[Tiling] = Counter()
+    tasks: Counter[Tiling] = Counter()
+    ends = [*(its.address for its in anatomy.stretches[1:]), len(cycles)]
+    for stretch, end in zip(anatomy.stretches, ends, strict=False):
+        if stretch.tiling:
+            of_tilings[stretch.tiling] += cycles[stretch.address : end].sum().item()
+            tasks[stretch.tiling] += stretch.tasks
+    mean_cycles = {
+        "launch_us": timing.launch_cycles,
+        "idle_us": timeline.known_until - timing.launch_cycles - cycles.sum(),
+        "barriers_us": timing.cores["barrier_cycles"].mean(),
+        "scheduling_us": timing.cores["task_cycles"].mean(),
+    }
+    return BySource(
+        lines=tuple(described(*pair) for pair in of_lines.most_common()),
+        setters=tuple(
+            described(its.line, its_cycles)
+            | {"kind": its.kind, "tile": its.tile, "tasks": tasks[its]}
+            for its, its_cycles in of_tilings.most_common()
+        ),
+        waits={name: max(0.0, float(its)) / clock_mhz for name, its in mean_cycles.items()},
+        spills=tuple(
+            {"name": its.name, "file": its.line[0], "line": its.line[1]}
+            | {"bytes": its.size_bytes, "why": its.why}
+            for its in anatomy.spills
+        ),
+    )
+
+
+def _cycles_by_address(timeline: Timeline) -> np.ndarray:
+    events = timeline.events
+    times = np.concatenate([events["start"], events["end"]]).clip(max=timeline.known_until)
+    order = times.argsort(kind="stable")
+    running = np.where(order < len(events), 1, -1).cumsum()[:-1]
+    # What an instruction would have been charged by each of these times, had it always run.
+    charged = np.zeros(len(times))
+    charged[order[1:]] = (np.diff(times[order]) / np.maximum(running, 1)).cumsum()
+    own = charged[len(events) :] - charged[: len(events)]
+    return np.bincount(events["address"], own, len(timeline.program.code))

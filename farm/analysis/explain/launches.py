@@ -1,0 +1,40 @@
+"""Explains a script's launch, in the process that made it."""
+
+import linecache
+from dataclasses import replace
+
+from farm.analysis.explain.explanation import Explanation, with_figures
+from farm.device_sim.timing import time_program
+from farm.frontends.session import Launch
+from farm.ops.simulation import ProgramSimulation
+from farm.ops.tile_forms import Tile
+from farm.runs.scripts import SCRIPT_OP
+
+
+def explain_launch(launch: Launch, kernel: str) -> Explanation:
+    compiled, profile = launch.compiled, launch.profile
+    assert compiled
+
+    def retiled_us(line: int, kind: str, tile: Tile) -> float:
+        call = replace(launch.call, tiles={line: tile}, swept_tiles=(tile,))
+        return time_program(launch.kernel.compile(call).program, profile).runtime_us
+
+    shape, dtype = next(zip(launch.shapes, launch.dtypes, strict=True), ((), ""))
+    asked = Explanation(
+        trial_id=None,
+        device=profile.name,
+        op=SCRIPT_OP,
+        kernel=kernel,
+        shape=shape,
+        dtype=dtype,
+        tile=(),
+        loop_order="",
+        params={},
+        notes=(),
+        flops=compiled.flops,
+        min_bytes=launch.outcome.min_bytes,
+    )
+    simulation = ProgramSimulation(
+        launch.outcome, compiled.program, profile, anatomy=compiled.anatomy
+    )
+    return with_figures(asked, simulation, lambda line: linecache.getline(*line), retiled_us)

@@ -1,0 +1,87 @@
+"""`topk`: each tile of a row keeps its best values, and those are merged until one tile is left."""
+
+from __future__ import annotations
+
+from math import nan, prod
+
+from farm.device_sim import isa
+from farm.device_sim.scalars import round_up
+from farm.frontends.pypto.graph import Value
+from farm.frontends.pypto.indexing import scatter_
+from farm.frontends.pypto.primitives import (
+    Steps,
+    axis_of,
+    counting,
+    dense,
+    is_float,
+    limits,
+    temporary,
+    with_shape,
+    write,
+)
+from farm.frontends.pypto.tensors import Tensor, value_of
+from farm.frontends.pypto.tracing import current, fault, own_tile
+
+_MOST_KEPT = isa.MOST_SORTED // 2  # of a tile, or merging would never end
+
+
+def topk(
+    input: Tensor, k: int, dim: int | None = None, largest: bool = True
+) -> tuple[Tensor, Tensor]:
+    """Sorted values and DT_INT32 indices. Of equal values the first wins."""
+    value, k = value_of(input), int(k)
+    axis = axis_of(value, -1 if dim is None else dim)
+    size = value.valid[axis]
+    if k < 1 or (k > size and not value.is_empty):
+        raise fault(f"topk cannot take {k} of {size} values")
+    shape, valid = ((*s[:axis], k, *s[axis + 1 :]) for s in (value.shape, value.valid))
+    if value.is_empty:
+        nothing = Steps(own_tile(valid)).generate
+        values, indices = (nothing("copy", [0], shape, valid, t) for t in (value.dtype, "int32"))
+        return Tensor._of(values), Tensor._of(indices)
+    order = [*(other for other in range(value.rank) if other != axis), axis]
+    rows = dense(value.rearranged(order), (prod(value.valid) // size, size))
+    # The user's tile says how many rows, and how much of each, a task takes.
+    tile = [*map(min, current().settings.tiles.vector, value.valid), *value.valid][: value.rank]
+    piece = (prod(tile) // tile[axis], tile[axis])
+    found = (_best if k <= _MOST_KEPT else _best_in_rounds)(rows, None, k, bool(largest), piece)
+    moved, back = tuple(valid[its] for its in order), [*map(order.index, range(value.rank))]
+    values, indices = (with_shape(dense(its, moved).rearranged(back), shape) for its in found)
+    return Tensor._of(values), Tensor._of(indices)
+
+
+def _best(
+    values: Value, indices: Value | None, k: int, largest: bool, piece: tuple[int, int]
+) -> tuple[Value, Value]:
+    """`indices` are the values' places in the original rows, if they have moved."""
+    rows, size = values.valid
+    width = min(size, isa.MOST_SORTED, max(piece[1], isa.MERGED_RUNS * k))
+    height = min(rows, piece[0], isa.MOST_SORTED // round_up(width, isa.SORTED_RUN))
+    shape = (rows, size // width * k + min(k, size % width))
+    kept = temporary("topk's values", shape, values.dtype)
+    operands = (values, indices) if indices else (values,)
+    more = {"tile": (height, width), "target": kept, "options": {"k": k, "largest": largest}}
+    op = current().record("sort", operands, shape, "int32", **more)
+    found = current().read(kept), Value.of(op)
+    return found if width == size else _best(*found, k, largest, piece)
+
+
+def _best_in_rounds(
+    values: Value, indices: None, k: int, largest: bool, piece: tuple[int, int]
+) -> tuple[Value, Value]:
+    """What each round finds is struck out, by the worst value and a negative index."""
+    shape, dtype = values.valid, values.dtype
+    worst = nan if is_float(dtype) and not largest else limits(dtype)[not largest]
+    places = [counting(shape[1]).with_rank(2)]
+    labels = Steps(own_tile(shape)).generate("copy", places, shape, shape, "int32")
+    rest = Tensor._of(values), Tensor._of(labels)
+    results = [temporary("topk's result", (shape[0], k), its) for its in (dtype, "int32")]
+    for done in range(0, k, _MOST_KEPT):
+        found = _best(
+            value_of(rest[0]), value_of(rest[1]), min(_MOST_KEPT, k - done), largest, piece
+        )
+        for result, part, tensor, mark in zip(results, found, rest, (worst, -1), strict=True):
+            write(result, [0, done], part)
+            if done + _MOST_KEPT < k:
+                scatter_(tensor, 1, Tensor._of(found[1]), mark)
+    return current().read(results[0]), current().read(results[1])

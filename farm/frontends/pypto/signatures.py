@@ -1,0 +1,82 @@
+"""Holds the tensors given to a kernel or a helper against their annotations."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from contextlib import suppress
+from functools import wraps
+from typing import Any
+
+from farm.frontends.pypto.enums import Dimension
+from farm.frontends.pypto.graph import Shape, place
+from farm.frontends.pypto.tensors import Tensor, spelled
+from farm.frontends.pypto.tracing import user_line
+from farm.ops.outcome import WrongCall
+
+expects_errors = False
+
+
+def expect_errors() -> None:
+    """PyPTO refuses a kernel's tensor of another shape than its annotation, but its tutorial passes
+    such tensors. So that is a warning, except in a program that asks for `pypto.error`."""
+    global expects_errors
+    expects_errors = True
+
+
+def annotation_of(function: Callable[..., Any], parameter: inspect.Parameter) -> Tensor | None:
+    annotation = parameter.annotation
+    if isinstance(annotation, str):
+        # A postponed annotation may name a factory's variable that the body does not keep.
+        with suppress(NameError):
+            names = inspect.getclosurevars(function).nonlocals
+            annotation = eval(annotation, function.__globals__, names)
+    return (
+        Tensor() if annotation is Tensor else annotation if isinstance(annotation, Tensor) else None
+    )
+
+
+def check_dtype(what: str, declared: Tensor, dtype: str) -> None:
+    if declared.dtype and declared.dtype.value != dtype:
+        raise WrongCall(
+            f"{what} is annotated {declared.dtype.name} but is {spelled(dtype)}, "
+            "which does not match the dtype"
+        )
+
+
+def shape_mismatch(what: str, declared: Tensor, shape: Shape) -> str | None:
+    sizes = declared.shape
+    if not sizes or sizes[-1] is ...:
+        sizes = sizes[:-1] + [Dimension.STATIC] * (len(shape) - len(sizes[:-1]))
+    if len(sizes) == len(shape) and all(
+        not isinstance(wanted, int) or int(wanted) in (size, -1)
+        for wanted, size in zip(sizes, shape, strict=True)
+    ):
+        return None
+    names = (
+        str(int(n)) if isinstance(n, int) else getattr(n, "name", "...") for n in declared.shape
+    )
+    return (
+        f"{what} is annotated [{', '.join(names)}] but has shape {list(shape)}, "
+        "which does not match the shape"
+    )
+
+
+def checked_helper(helper: Callable[..., Any] | None = None) -> Any:
+    """`@pypto.frontend.function`."""
+    if helper is None:
+        return checked_helper
+    signature, function = inspect.signature(helper), inspect.unwrap(helper)
+
+    @wraps(helper)
+    def checked(*arguments: Any, **keywords: Any) -> Any:
+        for name, given in signature.bind(*arguments, **keywords).arguments.items():
+            declared = annotation_of(function, signature.parameters[name])
+            if declared is not None and isinstance(given, Tensor):
+                what, value = f"{place(user_line())}: {name} of {helper.__name__}", given._bound()
+                check_dtype(what, declared, value.dtype)
+                if mismatch := shape_mismatch(what, declared, value.shape):
+                    raise WrongCall(mismatch)
+        return helper(*arguments, **keywords)
+
+    return checked

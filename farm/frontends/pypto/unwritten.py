@@ -1,0 +1,103 @@
+"""Follows memory that was never written through a kernel, to see whether any of it matters.
+
+Kernels compute on the unwritten tail of a scratch tensor and then leave that part out. So a read
+is a fault only if what it gives reaches an argument or an index.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from functools import reduce
+
+import numpy as np
+
+from farm.device_sim.dtypes import DTYPES
+from farm.frontends.pypto.graph import Op, Storage, Value, place
+
+_CLEAN, _SPOILED, _UNWRITTEN = range(3)  # what is known of an element
+
+
+def first_leak(ops: Sequence[Op], arguments: Collection[Storage]) -> str | None:
+    """The message for a read that matters, if there is one."""
+    flow = _Flow()
+    for op in ops:
+        if leak := flow.follow(op):
+            return leak
+    for storage in arguments:
+        if storage in flow.causes and (flow.states[storage] == _SPOILED).any():
+            return f"{flow.causes[storage]}, and it reaches {storage.name}"
+    return None
+
+
+class _Flow:
+    def __init__(self) -> None:
+        self.states: dict[Op | Storage, np.ndarray] = {}  # none for what is wholly clean
+        self.causes: dict[Op | Storage, str] = {}
+
+    def _box(self, value: Value, to_write: bool = False) -> np.ndarray | None:
+        base = value.base
+        if base not in self.states:
+            is_clean = not isinstance(base, Storage) or base.starts_written
+            if is_clean and not to_write:
+                return None
+            self.states[base] = np.full(base.shape, _CLEAN if is_clean else _UNWRITTEN, np.uint8)
+        spans = (slice(s, s + n) for s, n in zip(value.starts, value.extents, strict=True))
+        box = self.states[base].reshape(value.frame)[tuple(spans)]
+        ours = [axis for axis in value.axes if axis is not None]
+        return box.transpose(*ours, *(a for a in range(box.ndim) if a not in ours)).reshape(
+            value.valid
+        )
+
+    def follow(self, op: Op) -> str | None:
+        masks, cause = [], ""
+        reads = [
+            *op.operands,
+            *([op.target] if op.kind == "write" and op.function == "add" else []),
+        ]
+        for number, operand in enumerate(reads):
+            box = self._box(operand) if isinstance(operand, Value) else None
+            # Which rows of its table a `take` reads is not known yet.
+            is_table = op.kind == "take" and number == 0
+            if box is None or not (box.all() if is_table else box.any()):
+                masks.append(np.zeros((1,) * len(op.shape), bool))
+                continue
+            assert isinstance(operand, Value)
+            its_cause = self._cause(op, operand, box)
+            if op.kind in ("take", "put") and number > 0:
+                return f"{its_cause}, and it reaches an index"
+            masks.append(box != _CLEAN)
+            cause = cause or its_cause
+        spoiled = np.broadcast_to(_spread(op, masks), op.shape) if cause else np.zeros((), bool)
+        if op.target and (box := self._box(op.target, to_write=bool(cause))) is not None:
+            box[...] = spoiled
+        if spoiled.any():
+            self.states[op] = spoiled.astype(np.uint8)
+            self.causes[op] = self.causes[op.target.base if op.target else op] = cause
+        return None
+
+    def _cause(self, op: Op, value: Value, box: np.ndarray) -> str:
+        if not (is_unwritten := box == _UNWRITTEN).any():
+            return self.causes[value.base]
+        share = "was never" if is_unwritten.all() else "is only partly"
+        what = f"{value.region} {share} written before this"
+        return f"{place(op.line)}: a read of memory never written: {what}"
+
+
+def _spread(op: Op, masks: Sequence[np.ndarray]) -> np.ndarray:
+    """The elements of the result that depend on the marked ones of the operands."""
+    first = masks[0]
+    if op.function == "select":  # it is how kernels mask a tail, so one sound choice is enough
+        return np.asarray(first | masks[1] & masks[2])
+    if op.kind in ("map", "write"):
+        return reduce(np.logical_or, masks)
+    if op.kind in ("reduce", "partial"):
+        starts = np.arange(0, first.shape[op.axis], op.tile[op.axis])
+        return np.logical_or.reduceat(first, starts, op.axis)
+    if op.kind == "matmul":
+        rows = np.asarray(first.any(-2 if op.options["a_trans"] else -1))
+        columns = np.asarray(masks[1].any(-1 if op.options["b_trans"] else -2))
+        return np.asarray(rows[..., None] | columns[..., None, :])
+    if op.kind == "reinterpret":
+        marked_bytes = first.repeat(DTYPES[op.values[0].dtype].size_bytes)
+        return np.asarray(marked_bytes.reshape(*op.shape, -1).any(-1))
+    return np.asarray(first.any(-1, keepdims=True) if op.kind == "sort" else first.any())

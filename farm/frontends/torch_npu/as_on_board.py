@@ -1,0 +1,86 @@
+"""The ops whose results on a board differ from the CPU's in ways that scripts rely on."""
+
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import Any
+
+import torch
+
+from farm.device_sim import Program, load_profile
+from farm.ops.kernel import DEFAULT_DEVICE
+from farm.ops.matmul import MATMUL
+from farm.ops.problem_data import as_array
+
+_aten = torch.ops.aten
+_CUBE_FLOATS = (torch.float32, torch.float16, torch.bfloat16)
+_TILE = [[128, 128], [64, 256], [128, 128]]  # the sums are the same for every tile
+_EXACT_DEPTH = 1 << 17  # so many products of int8 values still fit int32
+
+
+@lru_cache(maxsize=64)
+def _program(shape: tuple[int, ...], dtype: str) -> Program:
+    wide = {} if dtype == "int8" else {"out_dtype": "float32"}
+    return MATMUL.build(MATMUL.case(shape, dtype, _TILE, **wide), load_profile(DEFAULT_DEVICE))
+
+
+def _sums(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    from farm.device_sim.values import run_program
+
+    program = _program((*a.shape, b.shape[-1]), str(a.dtype).removeprefix("torch."))
+    (sums,) = run_program(program, [as_array(its.detach().contiguous()) for its in (a, b)])
+    return torch.from_numpy(sums)
+
+
+def _suits_cube(a: torch.Tensor, b: torch.Tensor) -> bool:
+    """Any other pair goes to torch, which also has the message for a mistake."""
+    is_product = a.ndim == b.ndim > 1 and (*a.shape[:-2], a.shape[-1]) == b.shape[:-1]
+    return is_product and a.dtype == b.dtype and a.numel() * b.numel() > 0
+
+
+def _product(func: Any, a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    """A reference and a kernel round alike on a board, and tests have tolerances to match."""
+    if _suits_cube(a, b) and a.dtype in _CUBE_FLOATS:
+        return _sums(a, b).to(a.dtype)
+    if _suits_cube(a, b) and a.dtype == torch.int32 and a.shape[-1] < _EXACT_DEPTH:
+        narrow = [its.to(torch.int8) for its in (a, b)]
+        if torch.equal(narrow[0], a) and torch.equal(narrow[1], b):
+            return _sums(*narrow)  # torch takes a hundred times as long over integers
+    return func(a, b)  # type: ignore[no-any-return]
+
+
+def _biased(bias: torch.Tensor, a: torch.Tensor, b: torch.Tensor, **factors: Any) -> torch.Tensor:
+    if _suits_cube(a, b) and a.dtype == bias.dtype in _CUBE_FLOATS and not factors:
+        return (_sums(a, b) + bias).to(a.dtype)
+    return torch.addmm(bias, a, b, **factors)
+
+
+def _topk(
+    x: torch.Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
+) -> tuple[torch.Tensor, ...]:
+    """It is always in order, with the lower index first among equals."""
+    if x.ndim == 0 or not 0 <= k <= x.shape[dim]:
+        return tuple(torch.topk(x, k, dim, largest))
+    ordered = x.sort(dim=dim, descending=largest, stable=True)
+    return tuple(its.narrow(dim, 0, k).contiguous() for its in ordered)
+
+
+def _uniform(x: torch.Tensor, *arguments: Any, **keywords: Any) -> torch.Tensor:
+    """Scripts allocate integer outputs with `torch.rand`."""
+    is_real = x.is_floating_point() or x.is_complex()
+    return x.uniform_(*arguments, **keywords) if is_real else x.zero_()
+
+
+def _rand(size: Any, **keywords: Any) -> torch.Tensor:
+    return _uniform(torch.empty(size, **keywords))
+
+
+REPLACEMENTS: dict[Any, Callable[..., Any]] = {
+    _aten.mm.default: partial(_product, torch.mm),
+    _aten.bmm.default: partial(_product, torch.bmm),
+    _aten.addmm.default: _biased,
+    _aten.topk.default: _topk,
+    _aten.uniform_.default: _uniform,
+    _aten.rand.default: _rand,
+}
+# Under `inference_mode` these arrive whole, and must be taken apart to reach the above.
+COMPOSITES = (_aten.matmul.default, _aten.linear.default, _aten.einsum.default)

@@ -1,0 +1,90 @@
+"""However a user's code reaches a name that the farm lacks, it gets `Unsupported` and its line."""
+
+import dis
+import os
+import re
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import EnumType
+from types import FrameType, ModuleType
+from typing import Any
+
+from farm.frontends.kernel import Unsupported
+
+_OURS = (os.path.dirname(__file__) + os.sep, "<frozen importlib")
+_UNKNOWN_KEYWORD = re.compile(r"(?:.*\.)?(\w+)\(\) got an unexpected keyword argument ('\w+')")
+
+
+# Each is also the error that Python would raise, so that `hasattr` and `except` keep working.
+class UnknownName(Unsupported, AttributeError):
+    pass
+
+
+class UnknownImport(Unsupported, ModuleNotFoundError):
+    pass
+
+
+class UnknownKeyword(Unsupported, TypeError):
+    pass
+
+
+def _users_frame() -> FrameType:
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_code.co_filename.startswith(_OURS):
+        frame = frame.f_back
+    return frame
+
+
+def refusal(what: str) -> str:
+    frame = _users_frame()
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}: {what} is not supported"
+
+
+def unknown_name(owner: str, name: str) -> Exception:
+    """For a `__getattr__` to raise. Tools probe private names, which get the plain error."""
+    if name.startswith("_"):
+        return AttributeError(name)
+    frame = _users_frame()
+    # `from ... import` would replace an AttributeError with a message of its own.
+    is_import = dis.opname[frame.f_code.co_code[frame.f_lasti]] == "IMPORT_FROM"
+    return (UnknownImport if is_import else UnknownName)(refusal(f"{owner}.{name}"))
+
+
+class Namespace(ModuleType):
+    """One of the vendor's smaller modules."""
+
+    def __init__(self, name: str, **members: Any) -> None:
+        super().__init__(name)
+        vars(self).update(members, __path__=[])
+
+    def __getattr__(self, name: str) -> Any:
+        raise unknown_name(self.__name__, name)
+
+
+class Words(EnumType):
+    """The metaclass of the vendor's enumerations."""
+
+    def __getattr__(cls, name: str) -> Any:
+        if name in cls.__dict__.get("_member_map_", ()):
+            return cls._member_map_[name]
+        raise unknown_name(cls.__name__, name)
+
+
+@contextmanager
+def naming_unknown_keywords(*vocabularies: object) -> Iterator[None]:
+    """The vendor's functions have more keywords than those of these modules and classes."""
+    try:
+        yield
+    except TypeError as error:
+        *_, (frame, line) = traceback.walk_tb(error.__traceback__)
+        name, keyword = (
+            found.groups() if (found := _UNKNOWN_KEYWORD.match(str(error))) else ("", "")
+        )
+        names = {getattr(f, "__name__", "") for its in vocabularies for f in vars(its).values()}
+        users_own = getattr(frame.f_globals.get(name), "__module__", __package__)
+        if not name or name not in names or not users_own.startswith(__package__):
+            raise
+        place = f"{frame.f_code.co_filename}:{line}"
+        raise UnknownKeyword(f"{place}: the keyword {keyword} of {name} is not supported") from None

@@ -1,0 +1,67 @@
+"""The part of an explanation that speaks of a user's source: lines, setters, waits and spills."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from farm.analysis.explain.explanation import Explanation
+from farm.base.text import as_text, counted, printable, wrapped
+from farm.report.text.layout import aligned, size_text
+
+MAX_LINES = 12
+MAX_SPILLS = 6
+
+Record = Mapping[str, Any]
+
+
+def source_lines(found: Explanation, width: int) -> Iterator[str]:
+    files = {its["file"] for its in (*found.lines, *found.setters, *found.spills)}
+
+    def place(its: Record) -> str:
+        return printable(f"{os.path.basename(its['file'])}:" * (len(files) > 1) + str(its["line"]))
+
+    def timed(its: Record) -> list[str]:
+        return [place(its), f"{its['time_us']:,.2f}", f"{its['share']:.0%}"]
+
+    yield from wrapped(f"Most likely to help: {found.advice}", width)
+    shown = found.lines[:MAX_LINES]
+    rows = [[*timed(its), its["text"]] for its in shown]
+    if rest := found.lines[MAX_LINES:]:
+        time_us, share = (sum(its[name] for its in rest) for name in ("time_us", "share"))
+        rows.append(["", f"{time_us:,.2f}", f"{share:.0%}", counted(len(rest), "other line")])
+    for name, text in (("launch_us", "the launch"), ("idle_us", "no core has work under way")):
+        time_us = found.waits[name]
+        rows.append(
+            ["", f"{time_us:,.2f}", f"{time_us / (found.runtime_us or 1):.0%}", f"({text})"]
+        )
+    yield from _table(["line", "time us", "share", "source"], rows, width)
+    if found.setters:
+        rows = [
+            [*timed(its), f"{its['tasks']:,}", f"{its['kind']} {as_text(its['tile'])}"]
+            for its in found.setters[:MAX_LINES]
+        ]
+        yield from _table(["setter", "time us", "share", "tasks", "tile"], rows, width)
+    yield ""
+    yield from wrapped(
+        f"The mean core loses {found.waits['barriers_us']:,.2f} us at barriers, and "
+        f"{found.waits['scheduling_us']:,.2f} us to scheduling.",
+        width,
+    )
+    if found.spills:
+        rows = [
+            [place(its), size_text(its["bytes"]), f"{its['name']}: {its['why']}"]
+            for its in found.spills[:MAX_SPILLS]
+        ]
+        if rest := found.spills[MAX_SPILLS:]:
+            size = size_text(sum(its["bytes"] for its in rest))
+            rows.append(["", size, counted(len(rest), "other value")])
+        yield from _table(["line", "size", "spilled to global memory"], rows, width)
+
+
+def _table(header: Sequence[str], rows: Sequence[Sequence[str]], width: int) -> Iterator[str]:
+    """Figures, and then a text that wraps."""
+    yield ""
+    figures = aligned([row[:-1] for row in (header, *rows)], range(len(header)))
+    for line, row in zip(figures, (header, *rows), strict=True):
+        first, *rest = wrapped(printable(row[-1]) or "-", width, " " * (len(line) + 2), "  ")
+        yield from (line + first[len(line) :], *rest)
