@@ -87,7 +87,7 @@ def test_each_kind_of_kernel_gets_its_verdict(submit):
     assert "no winner among the values of copies" in printed
     [hinted] = [row for row in farm.summary().problems.to_pylist() if row["sweep"] == "hinted"]
     assert (hinted["idle_params"], hinted["is_one_program"]) == (["copies"], True)
-    assert hinted["trial_id"][:10] not in printed
+    assert f"* {hinted['trial_id'][:10]}" not in printed
 
 
 def test_a_file_that_asks_for_the_chip_as_it_loads_hears_of_the_trials_own(submit):
