@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 
+from farm.frontends.unknown_names import unknown_name
+
 current: NPUGraph | None = None  # the graph that is being captured
 
 
@@ -43,6 +45,12 @@ class NPUGraph:
             raise RuntimeError("a graph can be replayed only after its capture has ended")
         for work in self._work:
             work()
+
+    def pool(self) -> None:
+        """Graphs share no memory here."""
+
+    def __getattr__(self, name: str) -> Any:
+        raise unknown_name("NPUGraph", name)
 
     def reset(self) -> None:
         self._work = None

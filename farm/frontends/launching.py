@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import takewhile
 from typing import Any
@@ -9,7 +10,7 @@ from weakref import WeakKeyDictionary
 
 import torch
 
-from farm.device_sim import Program
+from farm.device_sim import KernelFault, Program
 from farm.device_sim.values import run_program
 from farm.frontends import capture, session
 from farm.frontends.endless_loops import watched
@@ -36,11 +37,16 @@ def launch(kernel: JitKernel, /, *args: Any, **keywords: Any) -> None:
     if (graph := capture.current) is None:
         _launch(kernel, call)
         return
-    # It also runs now, as later work in the graph may need its results for their shapes.
-    program = watched(kernel.compile, call).program
-    written = [call.tensors[n] for n in program.written_tensors if n < len(given)]
+    # It also runs now, as later work in the graph may need its results for their shapes. Its inputs
+    # may only be placeholders yet, so a fault is left for the replay to find.
+    program, written = None, []
+    with suppress(KernelFault):
+        program = watched(kernel.compile, call).program
+        written = [call.tensors[n] for n in program.written_tensors if n < len(given)]
     graph.record(partial(_launch, kernel, call), written)
-    _run_in_place(program, call.tensors)
+    if program:
+        with suppress(KernelFault):
+            _run_in_place(program, call.tensors)
 
 
 def _launch(kernel: JitKernel, call: Call) -> None:

@@ -4,7 +4,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -83,6 +83,14 @@ def run_script(
     return recorder.run
 
 
+def _as_launched(launch: session.Launch) -> session.Launch:
+    """Its tensors are copied if their values steered the trace, as the script may change them."""
+    if not (launch.compiled and launch.compiled.read_data):
+        return launch
+    tensors = [tensor.clone() for tensor in launch.call.tensors]
+    return replace(launch, call=replace(launch.call, tensors=tensors))
+
+
 class _Recorder:
     def __init__(self, writer: RunWriter, folder: Path, keeps_launches: bool) -> None:
         self._writer, self._folder, self._keeps_launches = writer, folder, keeps_launches
@@ -101,7 +109,7 @@ class _Recorder:
         else:
             longest_us = profile.longest.outcome.runtime_us if profile.longest else None
             if self._keeps_launches and outcome.runtime_us > (longest_us or 0):
-                profile.longest = launch
+                profile.longest = _as_launched(launch)
             profile.times_us.append(outcome.runtime_us)
             profile.bound_us[str(outcome.bound)] += outcome.runtime_us  # type: ignore[assignment]
         if "uncalibrated" in launch.profile.description.lower():

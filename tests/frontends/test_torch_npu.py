@@ -7,6 +7,7 @@ import torch
 from torch.testing import assert_close
 
 import farm
+from farm.device_sim import KernelFault
 from farm.frontends import pypto, session
 from farm.frontends.kernel import Unsupported
 
@@ -159,3 +160,19 @@ def test_one_chip_answers_every_question(monkeypatch, device, imports_pro, expec
         pypto.platform.npuarch,
         launches[0].profile.name,
     ) == expected
+
+
+def test_a_capture_does_not_fault_on_a_placeholder():
+    @pypto.jit
+    def update(cache, slot, new):
+        pypto.set_vec_tile_shapes(1, 8)
+        pypto.scatter_update(cache, -2, slot, new)
+
+    cache, slot = torch.zeros(4, 8).npu(), torch.full((1, 1), -1).npu()
+    with torch.npu.graph(graph := torch.npu.NPUGraph()):
+        update(cache, slot, torch.ones(1, 8).npu())
+    with pytest.raises(KernelFault, match="out of bounds"):
+        graph.replay()
+    slot.fill_(3)
+    graph.replay()
+    assert cache.sum(1).tolist() == [0, 0, 0, 8]

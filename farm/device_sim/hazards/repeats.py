@@ -1,7 +1,7 @@
 """Whether cores that write to one place write the same values.
 
 The Program is run on random inputs, with each of those writes also copied to a log. So the answer
-holds for all inputs, and does not depend on the data of one launch.
+does not depend on the data of one launch.
 """
 
 from dataclasses import replace
@@ -18,6 +18,8 @@ from farm.device_sim.values import empty_array, run_program
 from farm.device_sim.views import dense_strides
 
 _PERIOD = 65_521  # of the random inputs. It is prime, so that no two tiles of a tensor are alike.
+# Few functions overflow or give NaN on the first. The others get past a ReLU, a clamp or a cast.
+_RANGES = ((0.05, 1.0), (-4.0, 4.0), (-3000.0, 3000.0))
 
 
 def first_unequal(program: Program, pairs: np.ndarray) -> int | None:
@@ -33,20 +35,20 @@ def first_unequal(program: Program, pairs: np.ndarray) -> int | None:
         limits.check_host_memory("comparing the writes", size_bytes, "use a smaller shape")
     except InputError:
         return 0
-    inputs = [
-        _random(tensor, n) for n, tensor in enumerate(program.tensors) if tensor.role == "input"
-    ]
-    log = run_program(logging, inputs)[-1]
+    inputs = [(n, tensor) for n, tensor in enumerate(program.tensors) if tensor.role == "input"]
+    logs = np.array(
+        [run_program(logging, [_random(*its, bounds) for its in inputs])[-1] for bounds in _RANGES]
+    )
 
     def written(number: int) -> tuple[np.ndarray, np.ndarray]:
-        """The address and the bits of each element."""
+        """The address of each element, and its bits in each run."""
         view = views[number]
         size, (offset, *rest) = view[isa.ELEMENT_BYTES], (view[isa.OFFSET :] >> 1).tolist()
         along = np.ix_(
             *(np.arange(n) * step for n, step in zip(rest, rest[isa.RANK :], strict=False))
         )
         places = view[isa.BASE] + (offset + np.ravel(sum(along))) * size
-        return places, log[starts[number] :][: len(places) * size].view(f"u{size}")
+        return places, logs[:, starts[number] :][:, : len(places) * size].view(f"u{size}").T
 
     for number, pair in enumerate(np.searchsorted(addresses, pairs)):
         (places, bits), (other_places, other_bits) = map(written, pair)
@@ -86,11 +88,10 @@ def _with_log(
     return logging, starts
 
 
-def _random(tensor: Tensor, seed: int) -> np.ndarray:
-    """The values are small and positive, so that few functions overflow or give NaN."""
-    values: np.ndarray = np.random.default_rng(seed).uniform(0.05, 1, _PERIOD).astype(np.float32)
+def _random(seed: int, tensor: Tensor, bounds: tuple[float, float]) -> np.ndarray:
+    values: np.ndarray = np.random.default_rng(seed).uniform(*bounds, _PERIOD).astype(np.float32)
     if tensor.dtype == "bfloat16":
         values = values.view(np.uint32) >> 16
     elif not DTYPES[tensor.dtype].is_float:
-        values = values > 0.5 if tensor.dtype == "bool" else 20 * values
+        values = values > 0.5 if tensor.dtype == "bool" else (20 * values).astype(np.int64)
     return np.resize(values.astype(empty_array(tensor).dtype), tensor.shape)

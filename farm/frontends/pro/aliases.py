@@ -37,7 +37,7 @@ def check_aliases(program: Program, storages: Iterable[Storage]) -> None:
         if beneath and not any(_agree(alias, its) for its in beneath):
             raise unsupported(
                 f"reading {alias.name}, {list(alias.shape)}, where {beneath[0].name} was written "
-                f"as {list(beneath[0].shape)}, whose strips a board lays out differently,",
+                f"as {list(beneath[0].shape)}, which the farm does not keep in strips,",
                 program.lines[address],
             )
 

@@ -65,6 +65,7 @@ def section_cube() -> Section:
 
 def get_block_idx() -> int:
     core = current()
+    core.asked_its_index = True
     return core.block * core.subblocks + core.subblock
 
 
@@ -73,6 +74,7 @@ def get_block_num() -> int:
 
 
 def get_subblock_idx() -> int:
+    current().asked_its_index = True
     return current().subblock
 
 

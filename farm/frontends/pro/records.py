@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from copy import copy
 from typing import Any
 
-from farm.frontends.pro.faults import fault
+from farm.frontends.pro.faults import fault, unsupported
 
 
 class Struct:
@@ -28,6 +28,12 @@ class StructArray:
         if isinstance(index, slice) or not 0 <= index < len(self._records):
             raise fault(f"an access out of bounds: record {index} of {len(self._records)}")
         return self._records[index]
+
+    def __setitem__(self, index: int, record: Struct) -> None:
+        raise unsupported("assigning a whole record (set its fields)")
+
+    def __len__(self) -> int:
+        raise fault("a struct_array has no len")
 
     def __iter__(self) -> Iterator[Struct]:
         raise fault("a struct_array cannot be iterated: index it in a pl.range")

@@ -38,7 +38,7 @@ def move_scales(core: Core, table: Tile, source: Tile) -> None:
     routine.vector("copy", _table(core, table, "int64", (1, source.valid_shape[1])), row)
     for lock in source.storage.locks + table.storage.locks:
         core.pass_through("fixpipe", lock)
-    core.emit("fixpipe", Builder.stand_in, "fixpipe", None, None, routine, 1)
+    core.emit("fixpipe", Builder.stand_in, "fixpipe", None, row, routine, 1)
     core.scale_tables.add(table.storage.address)
 
 

@@ -147,7 +147,7 @@ class Core:
         # The tensors that it has written, each with the elements set since its last store.
         self.stored: dict[int, dict[int, Any]] = {}
         self.has_copied: set[int] = set()  # those among them that it has stored a tile to
-        self.has_waited = False  # for another core
+        self.asked_its_index = self.has_waited = False  # for another core
         self.arrivals: Counter[int] = Counter()  # INTER_BLOCK flags set and not yet waited for
         self.narrowed: dict[object, Line] = {}  # accumulators whose product left rows out
         self.unfenced: set[int] = set()  # tiles that the vector pipe has written since its barrier

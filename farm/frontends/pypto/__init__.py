@@ -118,6 +118,9 @@ def __getattr__(name: str) -> Any:
 
 
 tensor, element, symbolic_scalar = Tensor, Element, SymbolicScalar
+# These are modules too, as in `from pypto.tensor import Tensor`.
+for _class in (tensor, element, symbolic_scalar):
+    setattr(_class, _class.__name__, _class)
 DYNAMIC = DYN = enums.Dimension.DYNAMIC
 STATIC = enums.Dimension.STATIC
 

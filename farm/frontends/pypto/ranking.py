@@ -32,9 +32,11 @@ def topk(
     value, k = value_of(input), int(k)
     axis = axis_of(value, -1 if dim is None else dim)
     size = value.valid[axis]
-    if k < 1 or (k > size and not value.is_empty):
-        raise fault(f"topk cannot take {k} of {size} values")
-    shape, valid = ((*s[:axis], k, *s[axis + 1 :]) for s in (value.shape, value.valid))
+    if not 1 <= k <= value.shape[axis]:
+        raise fault(f"topk cannot take {k} of {value.shape[axis]} values")
+    shape = (*value.shape[:axis], k, *value.shape[axis + 1 :])
+    k = min(k, size)  # a row with fewer valid values gives as few
+    valid = (*value.valid[:axis], k, *value.valid[axis + 1 :])
     if value.is_empty:
         nothing = Steps(own_tile(valid)).generate
         values, indices = (nothing("copy", [0], shape, valid, t) for t in (value.dtype, "int32"))

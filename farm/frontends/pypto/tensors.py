@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import prod
 from numbers import Integral, Real
 from typing import Any
 
@@ -159,6 +160,9 @@ class Tensor:
         fitted = (
             source.reshaped(own.shape) if squeezed(source.shape) == squeezed(own.shape) else None
         )
+        if fitted is None and isinstance(source.base, Storage) and source.base.is_shared:
+            # A cache that was reshaped in place goes to the argument that stands for its result.
+            fitted = source.reshaped(own.shape) if prod(source.shape) == prod(own.shape) else None
         if fitted is None or source.dtype != own.dtype:
             raise fault(
                 f"{own.base.name} is {spelled(own.dtype)} {list(own.shape)}, so it cannot "

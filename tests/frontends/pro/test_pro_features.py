@@ -413,3 +413,27 @@ def test_what_a_board_may_refuse_is_warned_of_by_chip(tile, recwarn, work, warni
         recwarn.clear()
         kernel(*torch.ones(2, 16, 256).half())
         assert [warning in str(its.message) for its in recwarn] == [True] * is_warned
+
+
+def test_scales_that_were_never_loaded_are_a_fault(tile):
+    @pl.jit
+    def kernel():
+        with pl.section_cube():
+            staged = tile(5, [1, 64], pl.DT_INT64, Space.Mat)
+            pl.move(tile(6, [1, 64], pl.DT_INT64, Space.Scaling), staged)
+
+    with pytest.raises(KernelFault, match="never written"):
+        kernel()
+
+
+@pytest.mark.parametrize(("factor", "least"), [(-1.0, 0.0), (1.0, 500.0)])
+def test_stores_that_differ_only_for_some_inputs_are_a_fault(tile, factor, least):
+    @pl.jit
+    def kernel(x, out):
+        pl.load(row := tile(0, [1, 64]), x, [pl.get_block_idx(), 0])
+        pl.mul(row, row, factor)
+        pl.maximum(row, row, least)
+        pl.store(out, row, [0, 0])
+
+    with pytest.raises(KernelFault, match="two cores write one element"):
+        kernel[2](torch.zeros(2, 64), torch.empty(1, 64))

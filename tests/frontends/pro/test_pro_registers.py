@@ -195,3 +195,31 @@ def test_it_takes_the_cycles_of_its_busier_unit_on_the_vector_pipe(tile):
         for rows in (20, 60)
     )
     assert many.loads()["aiv_vec"] - few.loads()["aiv_vec"] == 40 * 2  # a load and a store a row
+
+
+def test_a_function_that_asks_for_its_block_is_recorded_for_each(tile):
+    @pl.vector_function
+    def number(out):
+        vf.store_align(out, vf.full(pl.get_block_idx(), mask(), dtype=FP32), mask())
+
+    @pl.jit
+    def kernel(out):
+        number(row := tile(0, [1, 64]))
+        pl.store(out, row, [pl.get_block_idx(), 0])
+
+    kernel[4](out := torch.empty(4, 64))
+    assert out[:, 0].tolist() == [0, 1, 2, 3]
+
+
+def test_a_new_pointer_starts_where_it_is_told_to(apply):
+    @pl.vector_function
+    def twice(out, a, b):
+        for source in (a, b):
+            pointer = out + 0
+            for row in pl.range(2):
+                options = {"data_copy_mode": DataCopyMode.DATA_BLOCK_COPY, "repeat_stride": 8}
+                loaded = vf.load_align(source, 64 * row)
+                vf.store_align(pointer, loaded, mask(), post_update=True, **options)
+
+    x, y, out = torch.randn(3, 2, 64)
+    assert torch.equal(apply(twice, x, y, out), y)

@@ -353,3 +353,21 @@ def test_hints_and_unknown_loop_keywords_are_accepted(run):
 
     run(kernel, x := torch.ones(8), outputs=0)
     assert x.tolist() == [-1] * 8
+
+
+def test_topk_of_a_short_valid_row_gives_what_there_is(run):
+    def body(x, out):
+        values, _ = pypto.topk(pypto.view(x, [1, 512], [0, 0], valid_shape=[1, 20]), 64)
+        pypto.assemble(values, [0, 0], out)
+
+    run(body, x := torch.randn(1, 512), out := torch.empty(1, 20))
+    assert torch.equal(out, x[:, :20].sort(descending=True).values)
+
+
+def test_a_cache_reshaped_in_place_moves_to_a_second_argument(run):
+    def body(cache, slots, new, out):
+        out.move(pypto.scatter_update(pypto.reshape(cache, [8, 32], inplace=True), -2, slots, new))
+
+    cache, new, out = torch.zeros(2, 4, 32), torch.ones(1, 32), torch.empty(2, 4, 32)
+    run(body, cache, torch.tensor([[5]]), new, out, audited=False)
+    assert out.sum(-1).flatten().tolist() == [0, 0, 0, 0, 0, 32, 0, 0]

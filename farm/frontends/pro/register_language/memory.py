@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 from farm.device_sim import View, isa
 from farm.device_sim.dtypes import DTYPES
-from farm.frontends.pro.faults import fault
+from farm.frontends.pro.faults import fault, unsupported
 from farm.frontends.pro.register_language.recording import REGISTER_BYTES, recording
 from farm.frontends.pro.register_language.registers import (
     Mask,
@@ -26,6 +27,8 @@ def _located(
     where: Tile | Address, offset: int, advance_bytes: int | None, is_aligned: bool
 ) -> tuple[Storage, int]:
     """A byte address. With `advance_bytes`, the next use of `where` starts that much further on."""
+    if isinstance(offset, list | tuple):
+        raise unsupported("an offset of several numbers in vf")
     tile, start = (where.tile, where.offset) if isinstance(where, Address) else (where, 0)
     storage, advanced = expect(tile, "ub"), recording().advanced_bytes
     size = DTYPES[storage.dtype].size_bytes
@@ -33,8 +36,14 @@ def _located(
     if advance_bytes is None:
         address += offset * size
     else:
-        address += advanced.get(base, 0)
-        advanced[base] = address - base + advance_bytes + offset * size
+        # A pointer in a variable has its own position. One that is written out goes on from the
+        # last use of that address.
+        is_named = where is not tile and any(
+            its is where for its in sys._getframe(2).f_locals.values()
+        )
+        key = base, id(where) * is_named
+        address += advanced.get(key, (where, 0))[1]
+        advanced[key] = where, address - base + advance_bytes + offset * size
     if is_aligned and address % _BLOCK:
         raise fault(f"a misaligned access: {address - storage.address} B into {storage.name}")
     return storage, address

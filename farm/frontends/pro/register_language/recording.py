@@ -30,7 +30,8 @@ class Recording:
         self._slots = self._steps = 0
         self._views: dict[tuple[int, str, int, int, int], View] = {}
         self.arithmetic_cycles = self.memory_cycles = self.waiting_cycles = 0.0
-        self.advanced_bytes: dict[int, int] = {}  # by `post_update`, for each address that has it
+        # How far `post_update` has moved each pointer. An entry keeps its pointer, and so its id.
+        self.advanced_bytes: dict[tuple[int, int], tuple[object, int]] = {}
         self.unfenced = bytearray(self.profile.ub_bytes)  # 1 where stored since the last `mem_bar`
         self._reach: dict[tuple[Storage, bool], tuple[int, int]] = {}  # by tile and by writing
 
@@ -97,7 +98,8 @@ def recording() -> Recording:
 
 
 class VectorFunction:
-    """A call is recorded once for each set of arguments, and then serves every core."""
+    """A call is recorded once for each set of arguments, and then serves every core, unless it
+    asks which core it is on."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         update_wrapper(self, function)
@@ -110,11 +112,12 @@ class VectorFunction:
         cells = [cell.cell_contents for cell in self._function.__closure__ or ()]
         given = (*arguments, *keywords, *keywords.values(), *cells)
         key = (self._function.__code__, _frozen((*given, self._function.__defaults__)))
-        if (known := core.trace.routines.get(key)) is None:
-            steps_before = len(core.steps)
+        own_key, routines = (key, core.block, core.subblock), core.trace.routines
+        if (known := routines.get(key) or routines.get(own_key)) is None:
+            steps_before, core.asked_its_index = len(core.steps), False
             known = self._recorded(core, arguments, keywords)
             if len(core.steps) == steps_before:  # otherwise it has read an element
-                core.trace.routines[key] = known
+                routines[own_key if core.asked_its_index else key] = known
         for its in known[0]:
             core.emit("vec", Builder.stand_in, *its)
         core.trace.flops += known[1]

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from functools import lru_cache
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from farm.device_sim import View
 from farm.device_sim.dtypes import DTYPES
-from farm.frontends.pro.faults import fault
+from farm.frontends.pro.faults import fault, unsupported
 from farm.frontends.pro.register_language.recording import REGISTER_BYTES, recording
 from farm.frontends.pro.register_language.words import MaskPattern
 from farm.frontends.pro.vocabulary import DataType, element_type
@@ -37,6 +37,11 @@ class Register:
     def lanes(self, first: int = 0, count: int | None = None, step: int = 1) -> View:
         count = (self.count - first + step - 1) // step if count is None else count
         return self.owner.lanes(self._slot, self.lane_type, first, count, step)
+
+    def _refuse(self, *_: Any) -> NoReturn:
+        raise unsupported("an operator on a register (use vf.add and the like)")
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __neg__ = _refuse
 
     def number(self, scalar: Any) -> float:
         return float(scalar) if DTYPES[self.lane_type].is_float else int(scalar)
