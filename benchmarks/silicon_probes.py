@@ -48,8 +48,8 @@ def copy_in(builder: Builder, case: Case, memory: str, order: str) -> None:
                         builder.copy(buffer.next(shape), x.window([row, column], shape))
 
 
-def chain(builder: Builder, case: Case, function: str, inputs: int, bypass_l2: bool) -> None:
-    """A hand-written elementwise kernel: each core streams one contiguous part of the data."""
+def long_add(builder: Builder, case: Case, inputs: int, bypass_l2: bool) -> None:
+    """A hand-written sum of several inputs: each core streams one contiguous part of the data."""
     size, (tile,), cores = prod(case.shape), case.tile, case.params["cores"]
     sources = [builder.tensor("x", [size], case.dtype, bypass_l2=bypass_l2) for _ in range(inputs)]
     out, share = builder.tensor("out", [size], case.dtype), ceil_div(size, cores * 256) * 256
@@ -62,9 +62,9 @@ def chain(builder: Builder, case: Case, function: str, inputs: int, bypass_l2: b
             result, *tiles = (buffer.next(shape) for buffer in buffers)
             for operand, source in zip(tiles, sources, strict=True):
                 builder.copy(operand, source.window([start], shape))
-            builder.vector(function, result, *tiles[:2])
+            builder.vector("add", result, *tiles[:2])
             for operand in tiles[2:]:
-                builder.vector(function, result, result, operand)
+                builder.vector("add", result, result, operand)
             builder.copy(out.window([start], shape), result)
 
 
@@ -133,33 +133,3 @@ def triton_broadcast(
                     builder.copy(tile, x.window([row, column], tile.shape))
                     builder.vector(function, result, tile, operand)
                     builder.copy(out.window([row, column], tile.shape), result)
-
-
-def grouped_matmul(builder: Builder, case: Case, groups: list[int]) -> None:
-    """Groups of A's rows, each with its own transposed B. All tiles are dealt to cores in turn."""
-    (m, k, n), ((m0, _), (k0, k1), (n0, _)) = case.shape, case.tile
-    a, out = builder.tensor("a", (m, k), case.dtype), builder.tensor("out", (m, n), case.dtype)
-    b = builder.tensor("b", (len(groups), n, k), case.dtype)
-    tiles = [
-        (group, sum(groups[:group]) + top, min(m0, rows - top), side)
-        for group, rows in enumerate(groups)
-        for side in range(0, n, n0)
-        for top in range(0, rows, m0)
-    ]
-    cores = min(case.params["cores"], len(tiles))
-    for core in range(cores):
-        with builder.cores("cube", 1, first=core):
-            a1, b1 = (builder.buffer("", "l1", (size, k1), case.dtype, 2) for size in (m0, n0))
-            a0 = builder.buffer("", "l0a", (m0, k0), case.dtype, 2)
-            b0 = builder.buffer("", "l0b", (k0, n0), case.dtype, 2)
-            sums = builder.buffer("", "l0c", (m0, n0), "float32")
-            for group, top, rows, side in tiles[core::cores]:
-                for start in builder.loop(0, k, k1):
-                    builder.copy(a1.next((rows, k1)), a.window((top, start), (rows, k1)))
-                    builder.copy(b1.next(), b.window((group, side, start), (n0, k1)))
-                    for step in builder.loop(0, k1, k0):
-                        left, right = a0.next((rows, k0)), b0.next()
-                        builder.copy(left, a1.current().window((0, step), (rows, k0)))
-                        builder.copy(right, b1.current().window((0, step), (n0, k0)).transpose())
-                        builder.mmad(sums.current((rows, n0)), left, right, accumulate=start + step)
-                builder.copy(out.window((top, side), (rows, n0)), sums.current((rows, n0)))

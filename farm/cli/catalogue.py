@@ -122,7 +122,6 @@ def devices(form: FormatOption = Format.TABLE) -> None:
                 "vector": p.vector_cores,
                 "MHz": p.clock_mhz,
                 "UB KiB": p.ub_bytes >> 10,
-                "L1 KiB": p.l1_bytes >> 10,
                 "L2 MiB": p.l2_bytes >> 20,
                 "HBM GB/s": p.hbm_gb_per_s,
             }

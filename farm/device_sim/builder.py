@@ -35,6 +35,9 @@ def _pipe(name: str) -> int:
 class Builder(Structure):
     """Builds one Program. Its loops are symbolic: Python runs each body once."""
 
+    # A reduction along rows folds them in half again and again. Otherwise the slow instruction
+    # reduces each repeat of a row, which gives the same values here.
+    folds_reductions = True
     _is_in_routine = False
 
     # Work
@@ -181,7 +184,8 @@ class Builder(Structure):
         if len(to.shape) != rank or not -rank <= axis < rank or not is_constant(to.shape[axis], 1):
             raise KernelError(f"{list(source.shape)} reduced along {axis} is not {list(to.shape)}")
         operands = [self._vector_operand(view, view) for view in (to, source)]
-        return (isa.REDUCE, _REDUCTIONS[function], *operands, axis % rank + isa.RANK - rank, 0)
+        axis, by_repeats = axis % rank + isa.RANK - rank, int(not self.folds_reductions)
+        return (isa.REDUCE, _REDUCTIONS[function], *operands, axis, by_repeats)
 
     def stand_in(
         self,
@@ -278,6 +282,14 @@ class Builder(Structure):
         if not 0 <= flag < isa.SIGNAL_IDS:
             raise KernelError(f"cross-core flag {flag} is not between 0 and {isa.SIGNAL_IDS - 1}")
         return flag
+
+    def arrive(self, latch: Int, arrivals: Int) -> None:
+        """Count towards a latch once this core's work so far has ended. The core does not wait."""
+        self._text.emit(isa.ARRIVE, 0, encode(latch), encode(arrivals))
+
+    def await_latch(self, latch: Int) -> None:
+        """Wait until a latch has had as many arrivals as they each said that it would."""
+        self._text.emit(isa.AWAIT, 0, encode(latch))
 
     def barrier(self, count: int | None = None, kind: str | None = None) -> None:
         """Wait until `count` cores have come: by default this block's or, outside one, all.

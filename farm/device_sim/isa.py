@@ -24,12 +24,12 @@ STORE = 15  # PIPE, DESTINATION, SOURCE, ROW_INDICES, MODE
 TRANSFER = 16  # PIPE, DESTINATION, SOURCE, NO_VIEW, MODE: a copy between two buffers
 MMAD = 17  # unused, DESTINATION, SOURCE (left), SECOND_SOURCE (right), ACCUMULATE
 VECTOR = 18  # FUNCTION, DESTINATION, SOURCE, SECOND_SOURCE, THIRD_SOURCE
-LAST_WORK_OPCODE = REDUCE = 19  # FUNCTION, DESTINATION, SOURCE, AXIS
+LAST_WORK_OPCODE = REDUCE = 19  # FUNCTION, DESTINATION, SOURCE, AXIS, BY_REPEATS
 PIPE = FUNCTION = 1
 DESTINATION, SOURCE, SECOND_SOURCE, THIRD_SOURCE = range(2, 6)
 MOST_OPERANDS = INSTRUCTION_WIDTH - DESTINATION
 ROW_INDICES = AXIS = 4
-MODE = ACCUMULATE = 5
+MODE = ACCUMULATE = BY_REPEATS = 5
 
 # These put work in order. A lock's number stands in the column FLAG.
 SET_FLAG, WAIT_FLAG = 20, 21  # PIPE, FLAG
@@ -37,10 +37,14 @@ DRAIN = 22  # PIPE, which may be ALL_PIPES
 SIGNAL = 23  # PIPE, FLAG, TARGET_KIND, TARGET_CORE
 WAIT_SIGNAL = 24  # PIPE, FLAG
 BARRIER = 25  # SCOPE (a kind of core, or BOTH_KINDS), PARTICIPANTS
-TASK = 26  # DRAINS: whether it waits for the core's earlier work
+TASK = 26  # DRAINS: whether it waits for the core's earlier work, and then for the scheduler
 BLOCK = 27  # unused, BLOCK_NUMBER
 LOCK, UNLOCK = 28, 29  # PIPE, FLAG
-END = 30
+# A latch opens once ARRIVALS arrivals have been counted. Both of its columns are scalar operands.
+ARRIVE, AWAIT = 30, 31  # unused, LATCH, ARRIVALS (only to arrive)
+END = 32
+LATCH, ARRIVALS = 2, 3
+OPEN = -1  # the count of a latch that has opened
 SCOPE = DRAINS = 1
 FLAG = PARTICIPANTS = BLOCK_NUMBER = 2
 TARGET_KIND, TARGET_CORE = 3, 4

@@ -48,9 +48,14 @@ class Constants(BaseModel):
 
     line_bytes: Count
     l2_usable_share: Annotated[float, Field(gt=0, le=1)]
+    l2_imbalance: Annotated[float, Field(ge=0, le=0.9)] = _optional("l2_imbalance")
     l2_bytes_per_cycle: Rate
+    l2_request_cycles: Cost = _optional("l2_request_cycles")
+    l2_sector_bytes: Count = _optional("l2_sector_bytes")
+    short_store_cycles: Cost = _optional("short_store_cycles")
     hbm_gb_per_s: Rate
     hbm_write_cost: Annotated[float, Field(ge=1, le=100)]
+    refetch_share: Annotated[float, Field(ge=0, le=1)] = _optional("refetch_share")
     dram_page_bytes: Count
     page_open_bytes: Cost
 
@@ -61,10 +66,14 @@ class Constants(BaseModel):
     miss_line_cycles: Cost
     converted_miss_line_cycles: Cost
     in_flight_share: Annotated[float, Field(ge=0, le=1)]
+    fixed_miss_share: Annotated[float, Field(ge=0, le=1)] = _optional("fixed_miss_share")
     shared_line_cycles: Cost
     unaligned_burst_cycles: Cost
     ub_load_bytes_per_cycle: Rate
     l1_load_bytes_per_cycle: Rate
+    l1_start_cycles: Cost = _optional("l1_start_cycles")
+    l1_unaligned_bytes_per_cycle: Rate = _optional("l1_unaligned_bytes_per_cycle")
+    l0c_unaligned_bytes_per_cycle: Rate = _optional("l0c_unaligned_bytes_per_cycle")
     ub_store_bytes_per_cycle: Rate
     l0c_store_bytes_per_cycle: Rate
     l0a_bytes_per_cycle: Rate
@@ -98,12 +107,18 @@ class Constants(BaseModel):
     cross_core_cycles: Cost
     cube_launch_us: Cost
     vector_launch_us: Cost
+    mixed_launch_us: Cost = _optional("mixed_launch_us")
     cube_cold_start_us: Cost
     vector_cold_start_us: Cost
     block_launch_us: Cost
     task_dispatch_cycles: Cost
     task_resolve_cycles: Cost
     task_stitch_cycles: Cost
+    runtime_start_us: Cost = _optional("runtime_start_us")
+    task_schedule_us: Cost = _optional("task_schedule_us")
+
+    auto_tile_bytes_per_cycle: Rate = _optional("auto_tile_bytes_per_cycle")
+    auto_tile_step_cycles: Cost = _optional("auto_tile_step_cycles")
 
     ai_cpu_gflop_per_s: Rate
     ai_cpu_launch_us: Rate
@@ -138,6 +153,15 @@ class Profile(Constants):
     def is_950(self) -> bool:
         """Otherwise it is of the 910B's generation, for which the toolchains have other rules."""
         return self.architecture == 3510
+
+    def launch_us(self, uses_cube: bool, uses_vector: bool, dispatch: str, is_cold: bool) -> float:
+        """When the first core starts. A cold start also fetches code and page tables from HBM."""
+        cold_us = is_cold * (self.cube_cold_start_us if uses_cube else self.vector_cold_start_us)
+        if dispatch == "pypto":  # its runtime starts on every core, whatever the kernel needs
+            return self.runtime_start_us + self.task_stitch_cycles / self.clock_mhz + cold_us
+        if uses_cube:
+            return self.cube_launch_us + uses_vector * self.mixed_launch_us + cold_us
+        return self.vector_launch_us + cold_us
 
     def capacity_bytes(self, memory: str) -> int:
         return int(getattr(self, f"{memory}_bytes"))

@@ -80,6 +80,7 @@ class Program:
     warnings: tuple[str, ...]
     estimated_instructions: int = 0  # summed over the cores, as if every `when` held
     tables: tuple[Table, ...] = ()
+    latches: int = 0
     # The steps of routines, each up to an END.
     routines: np.ndarray = field(default_factory=lambda: np.full((1, 1), isa.END))
 

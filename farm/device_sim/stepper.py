@@ -168,6 +168,21 @@ def take_turns(step: Any, state: Any, code: np.ndarray, views: np.ndarray) -> tu
 
 
 @inlined
+def pass_latch(counts: np.ndarray, row: Pointer, registers: Pointer) -> int:
+    """Run an ARRIVE or an AWAIT. Returns FINISHED, WAITING or a fault."""
+    latch = value(row[isa.LATCH], registers)
+    if not 0 <= latch < len(counts):
+        return isa.OUT_OF_BOUNDS
+    if row[isa.OPCODE] == isa.AWAIT:
+        return isa.FINISHED if counts[latch] == isa.OPEN else WAITING
+    if counts[latch] == isa.OPEN:
+        return isa.SIGNAL_OVERFLOW
+    is_last = counts[latch] + 1 == value(row[isa.ARRIVALS], registers)
+    counts[latch] = isa.OPEN if is_last else counts[latch] + 1
+    return isa.FINISHED
+
+
+@inlined
 def barrier_is_open(states: np.ndarray, core: int, row: Pointer) -> bool:
     """For engines that take turns. `states` is AWAY, ARRIVED or RELEASED by core and scope."""
     scope, participants = row[isa.SCOPE], row[isa.PARTICIPANTS]

@@ -36,6 +36,8 @@ def _table(rows: Iterable[Sequence[int]], width: int) -> np.ndarray:
 class Structure:
     """Collects a Program. Builder adds the instructions."""
 
+    overlaps_tasks = True  # under static dispatch; otherwise each waits for the core's last to end
+
     def __init__(self, profile: Profile, dispatch: str = "static") -> None:
         position_of("dispatch", dispatch, DISPATCHES)
         self.profile = profile
@@ -50,7 +52,7 @@ class Structure:
         self._allocations: list[Allocation] = []
         self._launched = [0, 0]
         self._locks = self._next_lock = 1
-        self._sections = 0
+        self._sections = self._latches = 0
         self._kind: int | None = None
         self._section_cores = range(0)
         self._section_allocations: list[Allocation] = []
@@ -190,6 +192,11 @@ class Structure:
         self._locks = max(self._locks, self._next_lock)
         return self._next_lock - count
 
+    def new_latches(self, count: int) -> int:
+        """The first of `count` consecutive latches, which all cores share."""
+        self._latches += count
+        return self._latches - count
+
     # Control flow
 
     def core_count(self, kind: str) -> int:
@@ -259,6 +266,8 @@ class Structure:
             self._text.emit(isa.TASK, 1)
         elif self.dispatch == "blocks":
             self.block(number)
+        elif not self.overlaps_tasks:
+            self._text.emit(isa.DRAIN, isa.ALL_PIPES)
 
     def block(self, number: Int) -> None:
         """Start one of the launch's blocks on this core, once the launcher has reached it."""
@@ -293,6 +302,7 @@ class Structure:
             dispatch=self.dispatch,
             warnings=tuple(dict.fromkeys(self.warnings)),
             estimated_instructions=round(text.instructions),
+            latches=self._latches,
             tables=tuple(self._tables.values()),
             routines=_table(self._routine_rows, isa.INSTRUCTION_WIDTH),
         )

@@ -12,6 +12,7 @@ from farm.ops.case import Case
 from farm.ops.kernel import Chip, Kernel
 from farm.ops.outcome import Outcome
 from farm.ops.problem import Problem
+from farm.ops.trust import Trust
 
 Resource = Literal["CPU", "GPU"]  # as Ray names them
 # Gives an outcome its verdict on these outputs.
@@ -29,6 +30,10 @@ class Device(ABC, Generic[Chip]):
     memory_bytes: float  # its rules refuse a problem that needs more
     time_error: float | None = None  # relative, between two configurations of one problem
     simulator_digest: str | None = None  # a change to it makes the rows of every op stale
+
+    def trust(self, op: str, dispatch: str) -> Trust | None:
+        """How far its times are from a board's, if they are simulated."""
+        return None
 
     @abstractmethod
     def kernels(self, op: Op) -> Mapping[str, Kernel]:

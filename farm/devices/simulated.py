@@ -16,6 +16,7 @@ from farm.ops.kernel import DEFAULT_DEVICE, Kernel
 from farm.ops.outcome import Outcome
 from farm.ops.problem import Problem
 from farm.ops.simulation import SIMULATOR_MODULES
+from farm.ops.trust import Trust, trust_in
 
 
 class SimulatedDevice(Device[Profile]):
@@ -30,6 +31,9 @@ class SimulatedDevice(Device[Profile]):
     @cached_property
     def simulator_digest(self) -> str:  # type: ignore[override]
         return source_digest(*SIMULATOR_MODULES)
+
+    def trust(self, op: str, dispatch: str) -> Trust:
+        return trust_in(self.chip, op, dispatch)
 
     def kernels(self, op: Op) -> Mapping[str, Kernel]:
         return op.kernels

@@ -84,7 +84,7 @@ def forecast(case: Case, chip: Profile, each: Configurations) -> Forecast:
     # Each step waits for signals, of which at most two are on their way at a time.
     signals = np.floor(tasks / cores) * np.floor(fewest_keys / keys / splits / 2)
     least = np.maximum(from_hbm, signals * chip.cross_core_cycles)
-    launch_us = chip.cube_launch_us + is_cold * chip.cube_cold_start_us
+    launch_us = chip.launch_us(True, True, case.params["dispatch"], is_cold)
     order = each.column("loop_order", "hq".__eq__) & (query_tiles > 1) & (tasks > query_tiles)
     return Forecast(
         launch_us + least / chip.clock_mhz,

@@ -10,6 +10,7 @@ from farm.device_sim import Builder, TileSpec, View
 from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.scalars import Int
 from farm.ops.case import Case, Operand, Shape, Ties, Tolerance
+from farm.ops.library import with_library
 from farm.ops.rows import RowKernel, Rows, one_per_row
 from farm.ops.telling_inputs import marked_places
 from farm.ops.vector_op import VectorOp
@@ -74,7 +75,7 @@ class DynamicQuant(VectorOp):
     rounding_rtol = _RTOL  # of a value just before it is rounded to an integer
 
     def __init__(self) -> None:
-        self.kernels = {"tiled": self.kernel_class(self, "tiled", self._tiled)}
+        self.kernels = with_library(self.kernel_class(self, "tiled", self._tiled))
 
     def quantised_shape(self, case: Case) -> Shape:
         return case.shape

@@ -20,6 +20,8 @@ from farm.ops.vector_tiling import Grid, Size, VectorKernel, cores_for, is_widen
 if TYPE_CHECKING:
     import torch
 
+_OWN_RESULT = "own_result"  # a param that no job can set
+
 
 class ElementwiseKernel(VectorKernel):
     op: Elementwise
@@ -31,8 +33,8 @@ class ElementwiseKernel(VectorKernel):
         return self.op.joined_axes(case)
 
     def auto_tiles(self, case: Case, chip: Profile) -> list[Tile]:
-        """Those that fit even with padded rows, so that every dispatch has the same ones."""
-        padded = replace(case, params={**case.params, "dispatch": "pypto"})
+        """Those that fit with padded rows and a result of its own, and so under every dispatch."""
+        padded = replace(case, params={**case.params, "dispatch": "pypto", _OWN_RESULT: True})
         return super().auto_tiles(padded, chip)
 
 
@@ -127,8 +129,13 @@ class Elementwise(VectorOp):
         grid, (*views, out) = self.arranged(case, grid, *tensors)
         named = zip(self._input_names, views, strict=True)
         sources = [_Source(name, view, grid, builder.dispatch) for name, view in named]
-        specs = [source.spec() for source in sources] + [TileSpec("out", grid.tile, out.dtype)]
-        is_wide = self.works_in_float32(case)
+        is_wide, result_name = self.works_in_float32(case), "out"
+        # PyPTO gives a result the buffer of an input that it no longer needs.
+        if builder.dispatch == "pypto" and (is_wide or self._steps == 1):
+            alike = [its.name for its in sources if not its.repeats and case.dtype == out.dtype]
+            result_name = alike[0] if alike and _OWN_RESULT not in case.params else "out"
+        specs = [source.spec() for source in sources]
+        specs += [TileSpec("out", grid.tile, out.dtype)] * (result_name == "out")
         if is_wide:
             specs += [source.float32_spec() for source in sources]
             specs += [TileSpec("out_float32", grid.tile, "float32", False)] * (self._steps > 1)
@@ -141,7 +148,8 @@ class Elementwise(VectorOp):
                 starts, extents = grid.region(grid.position(task))
                 for source in sources:
                     source.advance(extents)
-                result = work = buffers["out"].next(extents)
+                results = buffers[result_name]
+                result = work = (results.next if result_name == "out" else results.current)(extents)
                 if "out_float32" in buffers:
                     work = buffers["out_float32"].next(extents)
                 elif is_wide:  # a lone instruction may overwrite an operand of the full size
@@ -161,7 +169,7 @@ class _Source:
     """An input on its way through UB. It has size 1 on the axes along which it repeats."""
 
     def __init__(self, name: str, view: View, grid: Grid, dispatch: str) -> None:
-        self._name, self._view = name, view
+        self.name, self._view = name, view
         self._repeats_along = [
             own != whole for own, whole in zip(view.shape, grid.shape, strict=True)
         ]
@@ -174,13 +182,13 @@ class _Source:
 
     def spec(self) -> TileSpec:
         is_column = self._repeats_along[-1]
-        return TileSpec(self._name, self._tile_shape, self._view.dtype, not self.is_kept, is_column)
+        return TileSpec(self.name, self._tile_shape, self._view.dtype, not self.is_kept, is_column)
 
     def float32_spec(self) -> TileSpec:
-        return replace(self.spec(), name=f"{self._name}_float32", dtype="float32", streamed=False)
+        return replace(self.spec(), name=f"{self.name}_float32", dtype="float32", streamed=False)
 
     def start(self, builder: Builder, buffers: Mapping[str, Buffer]) -> None:
-        self._buffer, self._wide = buffers[self._name], buffers.get(f"{self._name}_float32")
+        self._buffer, self._wide = buffers[self.name], buffers.get(f"{self.name}_float32")
         if self.is_kept:
             self._take_slots(self._tile_shape)
             self.load(builder, [0] * len(self._tile_shape))

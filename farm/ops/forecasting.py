@@ -26,6 +26,10 @@ def hbm_cycles(chip: Profile, size_bytes: Any) -> Any:
     return size_bytes * chip.clock_mhz / (chip.hbm_gb_per_s * 1e3)
 
 
+def scheduler_cycles(chip: Profile, tasks: Any) -> Any:
+    return tasks * chip.task_schedule_us * chip.clock_mhz
+
+
 def cores_asked(each: Configurations, available: int) -> np.ndarray:
     return each.column("cores", lambda cores: available if cores == "all" else cores)
 

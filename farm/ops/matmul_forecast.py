@@ -13,7 +13,7 @@ from farm.device_sim import Profile, isa
 from farm.device_sim.dtypes import DTYPES
 from farm.ops.base import Op
 from farm.ops.case import Case, Configurations
-from farm.ops.forecasting import hbm_cycles, overlapped, padded, parts
+from farm.ops.forecasting import hbm_cycles, overlapped, padded, parts, scheduler_cycles
 from farm.ops.handover import HALVES, RING_SLOTS
 from farm.ops.matmul_plans import ACCUMULATOR_BYTES, Plans
 from farm.ops.matmul_product import Product
@@ -27,6 +27,7 @@ class _Traffic(NamedTuple):
     cycles: np.ndarray  # on the cores' load pipes, summed
     copies: np.ndarray
     hbm_bytes: np.ndarray  # with the cost of opening pages, as if that were bytes
+    requests: np.ndarray  # to L2, one for each line that a burst touches
 
 
 def forecast(op: Op, case: Case, chip: Profile, each: Configurations) -> Forecast:
@@ -39,7 +40,7 @@ def forecast(op: Op, case: Case, chip: Profile, each: Configurations) -> Forecas
         "float32": chip.cube_float_macs_per_cycle,
         "int8": chip.cube_int8_macs_per_cycle,
     }.get(product.dtype, chip.cube_half_macs_per_cycle)
-    launch_us = chip.cube_launch_us + is_cold * chip.cube_cold_start_us
+    launch_us = chip.launch_us(True, product.scheme != "none", case.params["dispatch"], is_cold)
 
     # The busiest core does at least the mean of the work, and HBM gives every input once.
     least = np.maximum(
@@ -66,11 +67,17 @@ def forecast(op: Op, case: Case, chip: Profile, each: Configurations) -> Forecas
         stored_bytes = stored_bytes * ACCUMULATOR_BYTES / out_bytes
         loaded_bytes, vector = loaded_bytes + stored_bytes, _scaling(chip, plans)
     steady, ends = _busiest_core(case, chip, plans, a, b, stored_bytes, macs_per_cycle, vector)
-    l2_bytes = np.maximum(loaded_bytes, stored_bytes)
-    likely = overlapped(steady, hbm_cycles(chip, hbm_bytes), l2_bytes / chip.l2_bytes_per_cycle)
+    l2_cycles = np.maximum(loaded_bytes, stored_bytes) / chip.l2_bytes_per_cycle
+    l2_cycles = np.maximum(l2_cycles, (a.requests + b.requests) * chip.l2_request_cycles)
+    likely = overlapped(steady, hbm_cycles(chip, hbm_bytes), l2_cycles)
     likely += ends + plans.is_staged * _adding_up(chip, plans.batches * m * n, plans.splits)
-    likely += chip.task_stitch_cycles * (case.params["dispatch"] == "pypto")
+    is_pypto = case.params["dispatch"] == "pypto"
+    if is_pypto:
+        likely = overlapped(likely, scheduler_cycles(chip, plans.tasks * plans.passes))
     likely_us = launch_us + plans.cores * chip.block_launch_us + likely / chip.clock_mhz
+    likely_us += (
+        plans.is_staged * (product.scheme == "none" and not is_pypto) * chip.mixed_launch_us
+    )
     return Forecast(
         launch_us + least / chip.clock_mhz,
         np.where(plans.is_legal, likely_us, np.inf),
@@ -136,13 +143,16 @@ def _traffic(case: Case, chip: Profile, plans: Plans, is_a: bool) -> _Traffic:
 
     hit = np.maximum(own_bytes / chip.l1_load_bytes_per_cycle, lines * chip.line_cycles)
     converts = not is_fractal and (is_a or not product.widens_weights)
-    miss = lines * (chip.converted_miss_line_cycles if converts else chip.miss_line_cycles)
+    full_lines = own_bytes / chip.line_bytes
+    miss = full_lines + chip.fixed_miss_share * (lines - full_lines)
+    miss *= chip.converted_miss_line_cycles if converts else chip.miss_line_cycles
     cycles = hit + slow_share * np.maximum(0, miss - hit)
     cycles = overlapped(cycles, lines * readers * chip.shared_line_cycles)
     cycles += (alignment < isa.BLOCK_BYTES) * bursts * chip.unaligned_burst_cycles
-    overfetch = np.maximum(
-        1, lines_per_burst * chip.line_bytes / np.maximum(burst_bytes, chip.line_bytes)
-    )
+    if converts and row_bytes % isa.BLOCK_BYTES:
+        cycles = np.maximum(cycles, own_bytes / chip.l1_unaligned_bytes_per_cycle)
+    straddled = lines_per_burst * chip.line_bytes / np.maximum(burst_bytes, chip.line_bytes)
+    overfetch = 1 + chip.refetch_share * np.maximum(0, straddled - 1)
     opened_pages = (burst_bytes < row_bytes) * np.maximum(0, 1 - burst_bytes / chip.dram_page_bytes)
     opened_pages *= own_bytes / np.maximum(burst_bytes, chip.line_bytes)
     return _Traffic(
@@ -150,6 +160,7 @@ def _traffic(case: Case, chip: Profile, plans: Plans, is_a: bool) -> _Traffic:
         cycles * readings,
         plans.batches * matrices * parts(across, width) * parts(k, depth) * readings,
         fetches * (own_bytes * overfetch + opened_pages * chip.page_open_bytes),
+        lines * readings,
     )
 
 
@@ -192,11 +203,17 @@ def _busiest_core(
     latency = (
         chip.miss_latency_cycles if case.params["cache"] == "cold" else chip.hit_latency_cycles
     )
+    # A load holds its pipe for a part of its latency. With one slot, A and B share that.
+    load = load + np.where(plans.l1_slots > 1, a.copies + b.copies, panels) * chip.l1_start_cycles
+    latency = max(0, latency - chip.l1_start_cycles)
     stores = plans.batches * m_steps * n_steps * plans.splits * parts(plans.share, plans.chunk)
     waits = (store + stores * chip.store_latency_cycles) / (plans.m_group * plans.n_group)
     waits *= plans.accumulator_sets == 1
     total = overlapped(load + waits / 2, compute + waits, store, vector)
-    total = np.maximum(total, (load + compute + panels * latency) / plans.l1_slots + waits / 2)
+    # A lone slot is free once its last part is in L0, so the next load overlaps that product.
+    last_products = (plans.l1_slots == 1) * cube * np.minimum(1, panels / products)
+    in_turn = load + compute + panels * latency - last_products
+    total = np.maximum(total, in_turn / plans.l1_slots + waits / 2)
 
     # With few waves the busiest core has whole tiles, and with many it has tiles of the mean size.
     waves = parts(plans.tasks, plans.cores)

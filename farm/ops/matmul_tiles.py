@@ -161,9 +161,9 @@ class MatmulKernel(TiledKernel):
                 b_lines = lines(columns, k1) if product.b_trans else lines(k1, columns)
                 if product.is_nz:
                     b_lines = k1 * columns / line
-                load = (a_lines + b_lines) * profile.line_bytes / profile.l1_load_bytes_per_cycle
+                load = (a_lines + b_lines) * profile.line_bytes / profile.auto_tile_bytes_per_cycle
                 compute = m0 * n0 * k1 / profile.cube_half_macs_per_cycle
-                step = max(load, compute, profile.miss_latency_cycles)
+                step = max(load, compute, profile.auto_tile_step_cycles)
                 cycles = ceil_div(tiles, cores) * step * ceil_div(k, k1) + min(load, compute)
                 ranked.append((cycles, ((m0, m0), (k0, k1), (n0, n0))))
         return (tile for _, tile in sorted(ranked))

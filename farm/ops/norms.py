@@ -10,6 +10,7 @@ from farm.device_sim import Builder, TileSpec, View
 from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.scalars import Int
 from farm.ops.case import Case, Operand, Tolerance
+from farm.ops.library import with_library
 from farm.ops.rows import RowKernel, Rows, one_per_row
 from farm.ops.telling_inputs import mark_squares
 from farm.ops.vector_op import VectorOp
@@ -95,7 +96,7 @@ class Norm(VectorOp):
 
     def __init__(self, name: str, summary: str, centres: bool, epsilon: float) -> None:
         self.name, self.summary = name, summary
-        self.kernels = {"tiled": RowKernel(self, "tiled", self._tiled)}
+        self.kernels = with_library(RowKernel(self, "tiled", self._tiled))
         self._centres, self._epsilon = centres, epsilon
 
     def inputs(self, case: Case) -> list[Operand]:

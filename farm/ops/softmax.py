@@ -10,6 +10,7 @@ from farm.device_sim import Builder, TileSpec, View
 from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.scalars import Int
 from farm.ops.case import Case, Operand, Tolerance
+from farm.ops.library import with_library
 from farm.ops.params import AXIS, COMMON_GIVENS, LAYOUT, by_name
 from farm.ops.telling_inputs import marked_places, marks_per_row
 from farm.ops.vector_op import VectorOp
@@ -200,7 +201,7 @@ class Softmax(VectorOp):
     problem_params = by_name(*COMMON_GIVENS, LAYOUT, AXIS)
 
     def __init__(self) -> None:
-        self.kernels = {"tiled": SoftmaxKernel(self, "tiled", tiled_softmax)}
+        self.kernels = with_library(SoftmaxKernel(self, "tiled", tiled_softmax))
 
     def inputs(self, case: Case) -> list[Operand]:
         return [self.operand(case, "x")]

@@ -15,7 +15,14 @@ import numpy as np
 from farm.device_sim import Profile
 from farm.device_sim.dtypes import DTYPES
 from farm.ops.case import Case, Configurations
-from farm.ops.forecasting import cores_asked, hbm_cycles, overlapped, parts, slots_asked
+from farm.ops.forecasting import (
+    cores_asked,
+    hbm_cycles,
+    overlapped,
+    parts,
+    scheduler_cycles,
+    slots_asked,
+)
 from farm.ops.tile_forms import VECTOR_AXES
 from farm.search.space import Forecast, row_hashes
 
@@ -69,7 +76,9 @@ def forecast(kernel: VectorKernel, case: Case, chip: Profile, each: Configuratio
     page_bytes *= chip.page_open_bytes / np.maximum(burst_bytes, chip.line_bytes)
     from_hbm = is_cold * hbm_cycles(chip, loaded)
     cycles = overlapped((turns - 1) * step + load, from_hbm * (1 + page_bytes)) + first - load
-    launch_us = chip.vector_launch_us + is_cold * chip.vector_cold_start_us
+    if case.params["dispatch"] == "pypto":
+        cycles = overlapped(cycles, scheduler_cycles(chip, counts.prod(axis=1)) + first)
+    launch_us = chip.launch_us(False, True, case.params["dispatch"], is_cold)
     likely_us = launch_us + cores * chip.block_launch_us + cycles / chip.clock_mhz
 
     least = np.maximum(from_hbm, loaded / (asked * chip.ub_load_bytes_per_cycle))

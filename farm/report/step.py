@@ -28,12 +28,30 @@ def _bound(row: Row) -> str:
     return row["no_winner"] or row["bound"] or "-"
 
 
+def _error(row: Row) -> str:
+    if row["runtime_us"] is None or row["timing"] == "measured":
+        return "-"
+    return "?" if row["board_error"] is None else f"{row['board_error']:.0%}"
+
+
+def _total_error(step: Step) -> str:
+    """The mean by time, as if the rows' errors all had one sign."""
+    timed = step.rows.filter(pc.field("total_us").is_valid())
+    if not step.total_us or step.timing == "measured":
+        return ""
+    if timed["board_error"].null_count:
+        return "?"
+    doubt_us = pc.sum(pc.multiply(timed["total_us"], timed["board_error"])).as_py()
+    return f"{doubt_us / step.total_us:.0%}"
+
+
 # The figures of each row. A column that is added here appears on every page.
 COLUMNS = (
     Column("time us", lambda row: time_text(row["runtime_us"])),
     Column("count", lambda row: "-" if row["count"] is None else f"{row['count']:,}"),
     Column("total us", lambda row: time_text(row["total_us"]), lambda its: time_text(its.total_us)),
     Column("share", lambda row: "-" if row["share"] is None else f"{row['share']:.1%}"),
+    Column("error", _error, _total_error),
     Column("bound", _bound, lambda step: "incomplete" * (not step.complete), is_number=False),
 )
 
@@ -81,6 +99,9 @@ def remarks(step: Step, shown: Sequence[Row]) -> list[str]:
             f"The total is incomplete: it lacks {step.missing:,} of "
             f"{counted(len(step.rows), 'problem')}, for want of a winner."
         )
+    if step.total_us and step.timing != "measured":
+        lacking = " ? means no board data on record." * any(_error(row) == "?" for row in shown)
+        found.append(f"error is how far times of that kind typically are from a board's.{lacking}")
     if unchecked := len(step.rows.filter(pc.field("status") == "unchecked")):
         found.append(f"The values of {counted(unchecked, 'winner')} are unchecked.")
     return found + [

@@ -32,7 +32,7 @@ _OF_TRIAL = (
 def result_row(outcome: Outcome, device: Device, case: Case, **columns: Any) -> dict[str, Any]:
     """The row that `RunWriter.append` takes. `columns` are those that name it."""
     own = _outcome_columns([packed_outcome(outcome)]) | _case_columns([case])
-    return _only_row(own) | _device_cells(device) | columns
+    return _only_row(own) | _device_cells(device, columns.get("op", ""), case) | columns
 
 
 def trial_row(trial: Trial, device: Device, outcome: Outcome, worker: str | None) -> dict[str, Any]:
@@ -53,12 +53,14 @@ def trial_columns(
         # A reader of the store cannot look up the params of a user's own op.
         given = trial.user and [name for name, its in trial.user.params.items() if its.of_problem]
         digested = trial.kernel_on(device).digest
-        return _device_cells(device) | {"source_digest": digested, "problem_params": given}
+        cells = _device_cells(device, trial.op, trial.case)
+        return cells | {"source_digest": digested, "problem_params": given}
 
     own = _transposed(_OF_TRIAL, map(attrgetter(*_OF_TRIAL), trials))
-    kernels = zip(own["device"], own["op"], own["kernel"], map(id, own.pop("user")), strict=True)
+    cases, users = own.pop("case"), map(id, own.pop("user"))
+    dispatches = [case.params.get("dispatch") for case in cases]
+    kernels = zip(own["device"], own["op"], own["kernel"], users, dispatches, strict=True)
     cells = _once_for_each(list(kernels), trials, kernel_cells)
-    cases = own.pop("case")
     return {
         **own,
         **_outcome_columns(outcomes),
@@ -69,11 +71,13 @@ def trial_columns(
     }
 
 
-def _device_cells(device: Device) -> dict[str, Any]:
+def _device_cells(device: Device, op: str, case: Case) -> dict[str, Any]:
+    trust = device.trust(op, case.params.get("dispatch", ""))
     return {
         "device": device.name,
         "timing": "measured" if device.is_measured else "simulated",
-        "time_error": device.time_error,
+        "time_error": trust.time_error if trust else device.time_error,
+        "board_error": trust and trust.board_error,
         "simulator_digest": device.simulator_digest,
         "profile_digest": device.digest,
     }

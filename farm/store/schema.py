@@ -40,6 +40,7 @@ RESULT_SCHEMA = pa.schema(
         "runtime_us": _REAL,
         "timing": _TEXT,
         "time_error": _REAL,
+        "board_error": _REAL,
         "cycles": _INTEGER,
         "flops": _INTEGER,
         "bytes": _INTEGER,
@@ -123,6 +124,7 @@ TOTAL_SCHEMA = pa.schema(
         "problem_id": _TEXT,
         "sweep_index": _INTEGER,
         "position": _INTEGER,
+        "board_error": _REAL,
     },
     metadata=_METADATA,
 )

@@ -23,6 +23,11 @@ CHIP = B3.replace(
         "ub_store_bytes_per_cycle": 64,
         "l0c_store_bytes_per_cycle": 64,
         "bank_conflict_cycles": 2,
+        "l1_unaligned_bytes_per_cycle": 1e9,
+        "l0c_unaligned_bytes_per_cycle": 1e9,
+        "auto_tile_bytes_per_cycle": 1,
+        "refetch_share": 1,
+        "fixed_miss_share": 1,
     }
 )
 TILE = [16, 256]  # in float16, 8 KiB or 16 lines; a load that hits takes 64 cycles
@@ -101,6 +106,66 @@ def test_pypto_tasks_pay_for_scheduling_and_do_not_overlap():
     assert cycles(streaming(slots=2), dispatch="pypto", **costs) == 1000 + 4 * (50 + 256)
 
 
+def test_one_scheduler_hands_out_every_task_however_many_cores_are_free():
+    costs = {"runtime_start_us": 2, "task_schedule_us": 0.5, "block_launch_us": 9}
+    for cores in (4, 8):
+        timing = timed(streaming(1, tiles=8, cores=cores), dispatch="pypto", **costs)
+        assert (timing.cycles, timing.bound()) == (2000 + 8 * 500 + 256, "dispatch")
+
+
+def test_a_latch_opens_for_its_last_arrival_and_holds_up_only_its_waiters():
+    def kernel(builder):
+        x, latch = builder.tensor("x", [2, 2048], "float32"), builder.new_latches(1)
+        with builder.cores("vector", 4) as core:
+            tile = builder.buffer("x", "ub", [2048], "float32").current()
+            with builder.when(core == 2):
+                builder.await_latch(latch)
+            for _ in builder.loop(core + 1):
+                builder.copy(tile, x.window([0, 0], [2048]))
+            with builder.when(core < 2):
+                builder.arrive(latch, 2)
+
+    finished = timed(kernel, cross_core_cycles=10).cores["finished"]
+    assert finished.tolist() == pytest.approx([64, 128, 128 + 10 + 192, 256], abs=0.05)
+
+
+def test_pypto_asks_for_each_row_and_short_stores_share_one_queue():
+    def kernel(builder):
+        x = builder.tensor("x", [2, 128, 32], "float16")
+        with builder.cores("vector", 2) as core:
+            tile = builder.buffer("x", "ub", [128, 32], "float16").current()
+            builder.copy(x.window([core, 0, 0], [128, 32]), tile)
+
+    assert cycles(kernel, short_store_cycles=3) == 8192 / 64
+    assert cycles(kernel, dispatch="pypto", short_store_cycles=3) == 2 * 128 * 3
+
+
+def test_a_miss_pays_partly_by_line_and_partly_by_byte():
+    short = loading([64, 1024], [64, 64])  # a quarter of each of 64 lines
+    assert cycles(short, miss_line_cycles=8, fixed_miss_share=0.5) == 8 * (16 + 48 / 2)
+
+
+def test_l2_spends_a_least_time_on_each_request():
+    assert cycles(loading([64, 1024], [64, 16], cores=4), l2_request_cycles=2) == 4 * 64 * 2
+
+
+def test_a_load_into_l1_holds_its_pipe_and_is_slow_from_misaligned_rows():
+    assert cycles(loading([16, 256], TILE, memory="l1"), l1_start_cycles=50) == 64 + 50
+    odd = loading([16, 257], TILE, memory="l1")
+    assert cycles(odd, l1_unaligned_bytes_per_cycle=16) == 8192 / 16
+
+
+def test_l2_has_no_cliff_when_its_sets_are_unequally_loaded():
+    def hits(l2_bytes, imbalance):
+        kernel = streaming(2, tiles=4096, cores=8)  # it touches 64 MiB
+        return timed(kernel, warm=True, l2_bytes=l2_bytes, l2_imbalance=imbalance).l2_hit_ratio
+
+    assert (hits(63 << 20, 0), hits(65 << 20, 0)) == (0, 1)
+    assert [hits(size << 20, 0.4) for size in (40, 63, 65, 120)] == pytest.approx(
+        [0, 0.5, 0.5, 1], abs=0.02
+    )
+
+
 def test_cores_share_hbm():
     assert cycles(streaming(1, cores=4), hbm_gb_per_s=32) == 4 * 8192 / 32 + 64 + 128
 
@@ -158,10 +223,12 @@ def test_a_miss_into_l1_pays_for_conversion_unless_the_data_is_in_fractals(tile,
     assert cycles(loading(tile, tile, memory="l1"), **costs) == 16 * line_cycles
 
 
-def test_a_line_that_another_core_is_fetching_costs_part_of_a_miss():
+def test_a_line_that_another_core_is_fetching_comes_no_sooner_than_for_that_core():
     costs = {"miss_line_cycles": 10, "miss_latency_cycles": 50, "in_flight_share": 0.25}
-    expected = [160 + 50, 64 + 0.25 * (160 - 64) + 50]
-    assert finish_times(loading(TILE, TILE, cores=2), **costs) == expected
+    assert finish_times(loading(TILE, TILE, cores=2), **costs) == [160 + 50] * 2
+    # A core that starts 100 cycles later still pays its share of a miss.
+    late = finish_times(loading(TILE, TILE, cores=2), block_launch_us=0.1, **costs)
+    assert late == [160 + 50, 100 + 64 + 0.25 * (160 - 64) + 50]
 
 
 def test_a_warm_launch_hits_and_skips_the_cold_start():

@@ -82,7 +82,8 @@ def test_a_group_shares_one_read_of_k_and_v(trial):
 )
 def test_decoding_comes_close_to_the_time_of_its_bytes(trial, shape, tile, params):
     outcome = trial("attention", shape, tile, "bfloat16", verify=False, **params)
-    assert 1 < outcome.runtime_us / (outcome.min_bytes / CHIP.hbm_gb_per_s / 1e3) < 1.5
+    running_us = outcome.runtime_us - CHIP.launch_us(True, True, "static", is_cold=True)
+    assert 1 < running_us / (outcome.min_bytes / CHIP.hbm_gb_per_s / 1e3) < 1.4
 
 
 @pytest.mark.parametrize(

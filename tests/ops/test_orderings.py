@@ -25,7 +25,7 @@ def test_the_tutorial_matmul_is_slower_with_small_tiles(time_us):
         time_us("matmul", [4, 64, 512, 128], tile, dispatch="pypto", b_trans=True)
         for tile in ([[32, 32]] * 3, [[64, 64], [128, 128], [128, 128]])
     )
-    assert small > 1.3 * large
+    assert small > 1.2 * large  # most of both is PyPTO's launch
 
 
 def test_double_buffering_overlaps_copies_with_work(time_us):

@@ -200,7 +200,7 @@ def test_short_rows_cost_what_a_flat_tensor_does_except_under_pypto(trial):
     def slowdown(dispatch):
         rows, flat = (
             trial("relu", shape, tile, verify=False, dispatch=dispatch).runtime_us
-            for shape, tile in (([32, 256, 13, 13], [1, 32, 13, 13]), ([8192 * 169], [32 * 169]))
+            for shape, tile in (([32, 256, 13, 13], [1, 64, 13, 13]), ([8192 * 169], [64 * 169]))
         )
         return rows / flat
 

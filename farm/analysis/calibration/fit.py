@@ -11,12 +11,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from math import inf, log
+from typing import Any
 
 import numpy as np
 from scipy.optimize import least_squares
 
 from farm.analysis.calibration.measurement import Measurement, Prediction
-from farm.analysis.calibration.predict import pipe_times_us, predict, simulate
+from farm.analysis.calibration.predict import pipe_times_us, predict, program_of, simulate
 from farm.base.errors import InputError
 from farm.device_sim import Profile
 
@@ -56,16 +57,26 @@ def scaled(profile: Profile, factors: Mapping[str, float]) -> Profile:
 class Fit:
     """Rows with their Programs built once. A row with no tile keeps the one that it starts with."""
 
-    def __init__(self, measurements: Sequence[Measurement], names: Sequence[str] | None = None):
-        predictions = [predict(row) for row in measurements if row.weight > 0]
-        usable = [prediction for prediction in predictions if isinstance(prediction, Prediction)]
+    map: Any = staticmethod(map)  # a caller may replace it with one that uses several processes
+
+    def __init__(
+        self, measurements: Sequence[Measurement | Prediction], names: Sequence[str] | None = None
+    ) -> None:
+        """A row may be given as its prediction, which saves looking for its tile again."""
+        predictions = [
+            row if isinstance(row, Prediction) else predict(row)
+            for row in measurements
+            if isinstance(row, Prediction) or row.weight > 0
+        ]
+        usable = [its for its in predictions if isinstance(its, Prediction)]
+        usable = [its for its in usable if its.measurement.weight > 0]
         if not usable:
             raise InputError("no row can be simulated, so there is nothing to fit")
         self.rows = [replace(each.measurement, case=each.case) for each in usable]
         self.names = list(names or free_constants(self.rows[0].profile))
         if not self.names:
             raise InputError(f"{self.rows[0].profile.name} marks no constant as `fitted`")
-        self._programs = [row.op.build(row.case, row.profile) for row in self.rows]
+        self._programs = [program_of(each.measurement, each.case) for each in usable]
         # One error for each row's total, then one for each pipe time: (row's number, pipe).
         self._pipes = [
             (number, pipe)
@@ -104,8 +115,8 @@ class Fit:
         """How the errors change with each constant, at the start and near the fitted values."""
 
         def slopes_at(logs: np.ndarray) -> np.ndarray:
-            here, nudges = self._errors(logs), _NUDGE * np.eye(len(logs))
-            return np.array([(self._errors(logs + nudge) - here) / _NUDGE for nudge in nudges]).T
+            here, *nudged = self.map(self._errors, [logs, *(logs + _NUDGE * np.eye(len(logs)))])
+            return (np.array(nudged) - here).T / _NUDGE
 
         start = np.zeros(len(self.names))
         first = slopes_at(start)

@@ -15,7 +15,7 @@ class Measurement:
     source: str = ""  # rows that are left out of a fit together; empty: the series
     profile: Profile  # the chip that it was measured on
     op: Op
-    case: Case  # with no tile, the op's best automatic configuration stands for it
+    case: Case  # with no tile, it stands for the vendor's kernel: see predict.py
     time_us: float
     pipe_us: Mapping[str, float] = field(default_factory=dict)  # by msprof name: aic_mac, ...
     weight: float = 1.0  # in a fit; 0 if only its place in the order can be trusted

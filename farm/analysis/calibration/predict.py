@@ -1,15 +1,20 @@
 """Replay a board measurement on the simulator."""
 
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 
 from farm.analysis.calibration.measurement import Measurement, Prediction, Skipped
 from farm.device_sim import Profile, Program, RuleViolation, limits
 from farm.device_sim.timing import Timing, time_program
 from farm.ops.case import Case
+from farm.ops.library import LIBRARY
 
-# Automatic tiles come likeliest first. A huge problem tries fewer, to stay within about a second.
-_SEARCH_TILE_STEPS = 20_000_000
+# Automatic tiles come likeliest first. A huge problem tries fewer, to stay well within a second.
+_SEARCH_TILE_STEPS = 5_000_000
 _MIN_TILES_TRIED = 3
+# A library also walks its tiles to suit L2, and shares a long row of keys between cores.
+_LIBRARY_CHOICES = {"swizzle": (4, 8), "kv_splits": (2, 4, 8)}
 
 
 def simulate(program: Program, case: Case, profile: Profile) -> Timing:
@@ -22,29 +27,52 @@ def pipe_times_us(timing: Timing, profile: Profile) -> dict[str, float]:
     return {pipe: ratio * running_us for pipe, ratio in timing.pipe_ratios().items()}
 
 
-def predict(measurement: Measurement) -> Prediction | Skipped:
+def program_of(measurement: Measurement, case: Case) -> Program:
+    """A row with no tile is the vendor's, so it runs the op's library kernel if there is one."""
     op, profile = measurement.op, measurement.profile
-    tiles = (
-        [measurement.case.tile]
-        if measurement.case.tile
-        else op.auto_tiles(measurement.case, profile)
+    if not measurement.case.tile and LIBRARY in op.kernels:
+        return op.build(case, profile, LIBRARY)
+    return op.build(case, profile)
+
+
+def predict(measurement: Measurement, chosen: Case | None = None) -> Prediction | Skipped:
+    """With `chosen`, a row with no tile keeps what an earlier prediction chose for it."""
+    try:
+        timing, case = _fastest(measurement, [chosen]) if chosen else _best(measurement)
+    except RuleViolation as violation:
+        if violation.rule == limits.INSTRUCTION_RULE:
+            reason = f"over the limit of {limits.MAX_INSTRUCTIONS:,} instructions in a row"
+            return Skipped(measurement.place, reason)
+        return Skipped(measurement.place, f"refused by the rule {violation.rule}")
+    pipes = pipe_times_us(timing, measurement.profile)
+    return Prediction(measurement, case, timing.runtime_us, pipes, timing.bound())
+
+
+def _best(measurement: Measurement) -> tuple[Timing, Case]:
+    case, profile = measurement.case, measurement.profile
+    if case.tile:
+        return _fastest(measurement, [case])
+    kernel = measurement.op.kernels.get(LIBRARY, measurement.op.tiled)
+    best = _fastest(
+        measurement, (replace(case, tile=its) for its in kernel.auto_tiles(case, profile))
     )
-    tried: list[tuple[Timing, Case]] = []
-    steps = 0
-    for tile in tiles:
-        case = replace(measurement.case, tile=tile)
-        try:
-            program = op.build(case, profile)
-        except RuleViolation as violation:
-            if violation.rule == limits.INSTRUCTION_RULE:
-                reason = f"over the limit of {limits.MAX_INSTRUCTIONS:,} instructions in a row"
-                return Skipped(measurement.place, reason)
-            return Skipped(measurement.place, f"refused by the rule {violation.rule}")
-        tried.append((simulate(program, case, profile), case))
+    for name, values in _LIBRARY_CHOICES.items():
+        if name in kernel.choices and case.params[name] == kernel.choices[name].default:
+            others = (replace(best[1], params={**best[1].params, name: its}) for its in values)
+            with suppress(RuleViolation):
+                best = min(best, _fastest(measurement, others), key=_cycles)
+    return best
+
+
+def _fastest(measurement: Measurement, cases: Iterable[Case]) -> tuple[Timing, Case]:
+    tried, steps = [], 0
+    for case in cases:
+        tried.append((simulate(program_of(measurement, case), case, measurement.profile), case))
         steps += tried[-1][0].instructions
         if steps > _SEARCH_TILE_STEPS and len(tried) >= _MIN_TILES_TRIED:
             break
-    timing, case = min(tried, key=lambda pair: pair[0].cycles)
-    return Prediction(
-        measurement, case, timing.runtime_us, pipe_times_us(timing, profile), timing.bound()
-    )
+    return min(tried, key=_cycles)
+
+
+def _cycles(tried: tuple[Timing, Case]) -> float:
+    return tried[0].cycles

@@ -69,7 +69,8 @@ def _from_losses(found: BySource, timeline: Timeline, profile: Profile) -> str:
     if waits["scheduling_us"] > large_us and found.setters:
         most = max(found.setters, key=lambda its: its["tasks"])
         return (
-            f"Take larger views, and a larger tile at line {most['line']}: "
+            f"Take larger views and a larger tile at line {most['line']}, or merge its tiles with "
+            f"{'vec' if most['kind'] == 'vector' else 'cube'}_nbuffer_setting: "
             f"its {most['tasks']:,} tasks each pay for scheduling."
         )
     moved_bytes = timing.loaded_bytes + timing.stored_bytes

@@ -17,6 +17,7 @@ from farm.device_sim.program import Allocation
 from farm.device_sim.timing import PIPE_NAMES, Timing
 from farm.ops.simulation import ProgramSimulation
 from farm.ops.tile_forms import Tile
+from farm.ops.trust import trust_in
 from farm.store import Store
 
 # Below this share of the time, even the busiest resource mostly waits.
@@ -58,6 +59,7 @@ class Explanation:
     nearest_legal_tile: Tile | None = None
     timing: str = "simulated"
     runtime_us: float | None = None
+    board_error: float | None = None
     launch_us: float | None = None
     bound: str | None = None
     bottleneck: str | None = None
@@ -155,6 +157,7 @@ def _explained(subject: Subject) -> Explanation:
         op=kernel.op.name,
         kernel=kernel.name,
         notes=subject.notes,
+        board_error=trust_in(profile, kernel.op.name, case.params.get("dispatch", "")).board_error,
         **vars(case),
     )
     try:

@@ -42,7 +42,8 @@ WITH usable AS (
         PARTITION BY family, programs ORDER BY NOT leads, unchecked, first_id) = 1
 ), ranked AS (
     SELECT *, row_number() OVER (
-        PARTITION BY family ORDER BY NOT leads, worst_slowdown, mean, ranks, first_id) AS rank
+        PARTITION BY family ORDER BY NOT leads, worst_slowdown, mean, ranks, unchecked, first_id
+    ) AS rank
     FROM everywhere QUALIFY rank <= $top
 ), variety AS (
     SELECT op, kernel, list(key ORDER BY key) AS varied FROM (

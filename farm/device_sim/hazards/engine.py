@@ -53,11 +53,27 @@ def _barrier(barriers: np.ndarray, clocks: np.ndarray, row: Pointer, core: int) 
     return isa.FINISHED
 
 
+@inlined
+def _latch(state: s.State, row: Pointer, core: int, registers: Pointer) -> int:
+    fault = stepper.pass_latch(state.latches, row, registers)
+    if fault != isa.FINISHED:
+        return fault
+    clock, scalar = state.latch_clocks[value(row[isa.LATCH], registers)], core * isa.PIPE_COUNT
+    if row[isa.OPCODE] == isa.AWAIT:
+        _join(state.clocks, scalar, clock)
+    else:
+        for pipe in range(isa.PIPE_COUNT):
+            _join(state.clocks, clock, scalar + pipe)
+    return isa.FINISHED
+
+
 @compiled
 def _order(state: s.State, row: Pointer, core: int, registers: Pointer) -> int:
     opcode, pipe, flag, counts = row[isa.OPCODE], row[isa.PIPE], row[isa.FLAG], state.signal_counts
     if opcode == isa.BARRIER:
         return _barrier(state.barriers, state.clocks, row, core)
+    if opcode >= isa.ARRIVE:
+        return _latch(state, row, core, registers)
     if opcode in (isa.BLOCK, isa.TASK, isa.DRAIN):
         drains = row[isa.DRAINS] != 0 if opcode == isa.TASK else pipe == isa.ALL_PIPES
         if drains or opcode == isa.BLOCK:

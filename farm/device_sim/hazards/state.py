@@ -37,12 +37,14 @@ _BYTES_PER_CELL = SHADOW_ROWS * 4
 class State(NamedTuple):
     registers: np.ndarray
     addresses: np.ndarray
-    clocks: np.ndarray  # a row for each agent, and then for each lock, flag and signal
+    clocks: np.ndarray  # a row for each agent, and then for each lock, flag, signal and latch
     lock_clocks: np.ndarray  # per core and lock: its row of `clocks`
     flag_clocks: np.ndarray  # the same per core and flag
     flag_setters: np.ndarray  # the event that set each flag, or 0
     signal_clocks: np.ndarray  # the same per core, flag and outstanding set
     signal_counts: np.ndarray  # per core and flag: SETS, WAITS
+    latch_clocks: np.ndarray  # per latch: its row of `clocks`
+    latches: np.ndarray  # the arrivals at each
     barriers: np.ndarray
     buffers: np.ndarray  # shadows, per core and buffer
     tensors: np.ndarray  # shadows; none for an input that nothing writes
@@ -106,6 +108,7 @@ def start_state(program: Program, max_events: int, most_repeats: int) -> tuple[S
             cell_bytes = remote[remote[:, isa.TENSOR] == number, isa.ELEMENT_BYTES].min(initial=8)
             tensors[number] = shadow(tensor.size_bytes, cell_bytes, tensor.role == "input")
     shapes = (cores, program.locks), (cores, flags), (cores, signals, isa.SIGNAL_DEPTH)
+    shapes += ((program.latches,),)  # type: ignore[assignment]
     ends = list(accumulate(map(prod, shapes), initial=agents))
     rows = [np.arange(*ends[n : n + 2]).reshape(shape) for n, shape in enumerate(shapes)]
     state = State(
@@ -117,6 +120,8 @@ def start_state(program: Program, max_events: int, most_repeats: int) -> tuple[S
         flag_setters=np.zeros((cores, flags), np.int64),
         signal_clocks=rows[2],
         signal_counts=np.zeros((cores, signals, 2), np.int64),
+        latch_clocks=rows[3],
+        latches=np.zeros(program.latches, np.int64),
         barriers=np.zeros((cores, isa.BOTH_KINDS + 1), np.int64),
         buffers=buffers,
         tensors=tensors,

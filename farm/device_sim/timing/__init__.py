@@ -9,7 +9,7 @@ from farm.device_sim.profile import Profile
 from farm.device_sim.program import Program
 from farm.device_sim.timing.engine import schedule
 from farm.device_sim.timing.plan import ADDRESS, plan_of
-from farm.device_sim.timing.state import State, constants_of, launch_cycles, start_state
+from farm.device_sim.timing.state import State, constants_of, start_state
 
 __all__ = ["PIPE_NAMES", "Timing", "time_program"]
 
@@ -43,6 +43,7 @@ class Timing:
     l2_hit_ratio: float  # of loaded bytes; those still on their way from HBM are misses
     instructions: int
     events: np.ndarray  # start, end, core, pipe and address of the first `max_events`
+    scheduler_busy_cycles: float = 0.0
 
     def cores_of(self, kind: int) -> np.ndarray:
         return self.cores[self.cube_cores :] if kind else self.cores[: self.cube_cores]
@@ -63,7 +64,9 @@ class Timing:
         """The cycles that each resource is busy for; for a pipe, on its busiest core."""
         loads = {
             "launch": float(self.cores["launched"].max(initial=self.launch_cycles)),
-            "dispatch": float(self.cores["task_cycles"].max(initial=0)),
+            "dispatch": max(
+                float(self.cores["task_cycles"].max(initial=0)), self.scheduler_busy_cycles
+            ),
             "hbm": self.hbm_busy_cycles,
             "l2": self.l2_busy_cycles,
         }
@@ -88,7 +91,8 @@ def time_program(
 
     A launch that records events is stepped plainly, without the plan's short cuts.
     """
-    launch = launch_cycles(program, profile, warm)
+    uses = bool(program.cube_cores), bool(program.vector_cores)
+    launch = profile.launch_us(*uses, program.dispatch, is_cold=not warm) * profile.clock_mhz
     earlier = _launch(program, profile, launch, 0, None) if warm else None
     state = _launch(program, profile, launch, max_events, earlier)
     totals = state.shared[0]
@@ -107,6 +111,7 @@ def time_program(
         hbm_bytes=int(totals["hbm_read_bytes"] + totals["hbm_written_bytes"]),
         l2_hit_ratio=min(1.0, max(0.0, hit_ratio)),
         instructions=int(totals["instructions"]),
+        scheduler_busy_cycles=float(totals["scheduler_busy"]),
         events=state.events[: totals["events"]],
     )
 
@@ -116,7 +121,7 @@ def _launch(
 ) -> State:
     steps, planned_steps = plan_of(program, short_cuts=not max_events)
     state = start_state(program, planned_steps, profile, launch, max_events, earlier)
-    constants = constants_of(profile, launch)
+    constants = constants_of(profile, launch, program.dispatch)
     fault, core = schedule(state, constants, steps, program.views, program.cube_cores)
     if fault != isa.FINISHED:
         raise program.fault(fault, core, int(steps[state.cores[core]["step"], ADDRESS]))

@@ -145,10 +145,13 @@ def sort_cost(profile: Record, source: Pointer, registers: Pointer) -> tuple[flo
 
 @inlined
 def reduce_cost(
-    profile: Record, source: Pointer, axis: int, registers: Pointer
+    profile: Record, source: Pointer, axis: int, by_repeats: int, registers: Pointer
 ) -> tuple[float, int]:
     """One half of the axis is combined with the other, again and again. Along the last axis that
-    leaves a repeat for each row, which a slower instruction then reduces to one number."""
+    leaves a repeat for each row, which a slower instruction then reduces to one number.
+
+    With `by_repeats`, that instruction takes every repeat, and then their results.
+    """
     length, columns = extent(source, axis, registers), extent(source, COLUMNS, registers)
     rows = 1
     for leading in range(COLUMNS):
@@ -156,7 +159,10 @@ def reduce_cost(
     if rows * columns == 0:
         return 0.0, 0
     repeats_per_row = _ceil_div(columns * source[isa.ELEMENT_BYTES], int(profile.repeat_bytes))
-    if axis == COLUMNS:
+    if axis == COLUMNS and by_repeats and repeats_per_row > 1:
+        results = _ceil_div(repeats_per_row * source[isa.ELEMENT_BYTES], int(profile.repeat_bytes))
+        pieces, cycles = 2, rows * (repeats_per_row + results) * profile.vector_reduce_cycles
+    elif axis == COLUMNS:
         pieces, fold_cycles = repeats_per_row, (repeats_per_row - 1) * profile.vector_repeat_cycles
         cycles = rows * (fold_cycles + profile.vector_reduce_cycles)
     else:

@@ -80,7 +80,8 @@ def _work_out(
         cost.cycles, instructions = vector_cost(profile, step, views, registers, regions)
         cost.latency = profile.vector_start_cycles
     elif opcode == isa.REDUCE:
-        cost.cycles, instructions = reduce_cost(profile, source, step[isa.AXIS], registers)
+        axis, by_repeats = step[isa.AXIS], step[isa.BY_REPEATS]
+        cost.cycles, instructions = reduce_cost(profile, source, axis, by_repeats, registers)
         cost.latency = profile.vector_start_cycles
     else:
         instructions = describe_copy(cost, profile, step, views, registers, regions, tensors)

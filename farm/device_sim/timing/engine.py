@@ -12,7 +12,7 @@ from farm.device_sim.stepper import WAITING, Pointer, advance, row_of, value
 from farm.device_sim.timing import plan
 from farm.device_sim.timing.costs import settle
 from farm.device_sim.timing.memory import time_copy
-from farm.device_sim.timing.state import BLOCKED, DONE, NEVER, RUNNING, State
+from farm.device_sim.timing.state import AWAITING, BLOCKED, DONE, NEVER, RUNNING, State
 from farm.device_sim.timing.turns import earliest, wake_at
 from farm.device_sim.timing.unrolling import enter_loop
 
@@ -58,8 +58,48 @@ def _stop(state: State, number: int, status: int) -> None:
 
 
 @inlined
+def _start_task(state: State, profile: Record, number: int, drains: int, turn: float) -> int:
+    """One scheduler hands out all of PyPTO's tasks, one at a time, in the order of asking."""
+    core, shared = state.cores[number], state.shared[0]
+    asked = handed = core.free[isa.SCALAR]
+    if drains:
+        asked = _drained(core)
+        if asked > turn:
+            wake_at(state.turns, number, asked)
+            return WAITING
+        handed = shared.scheduler_free = max(asked, shared.scheduler_free) + profile.schedule_cycles
+        shared.scheduler_busy += profile.schedule_cycles
+    core.free[isa.SCALAR] = handed + profile.task_dispatch_cycles + profile.task_resolve_cycles
+    core.task_cycles += core.free[isa.SCALAR] - asked
+    return isa.FINISHED
+
+
+@inlined
+def _latch(state: State, profile: Record, steps: np.ndarray, number: int) -> int:
+    core, registers = state.cores[number], row_of(state.registers, number)
+    row = row_of(steps, core.step)
+    fault = stepper.pass_latch(state.latch_counts, row, registers)
+    latch, drained = value(row[isa.LATCH], registers), _drained(core)
+    if fault == WAITING:
+        core.awaited = latch
+        _stop(state, number, AWAITING)
+    if fault != isa.FINISHED:
+        return fault
+    if row[isa.OPCODE] == isa.AWAIT:
+        core.barrier_cycles += max(0.0, state.latch_times[latch] - drained)
+        core.free[isa.SCALAR] = max(core.free[isa.SCALAR], state.latch_times[latch])
+        return isa.FINISHED
+    state.latch_times[latch] = max(state.latch_times[latch], drained + profile.cross_core_cycles)
+    for other in range(len(state.cores) if state.latch_counts[latch] == isa.OPEN else 0):
+        if state.cores[other].status == AWAITING and state.cores[other].awaited == latch:
+            state.cores[other].status = RUNNING
+            wake_at(state.turns, other, 0.0)
+    return isa.FINISHED
+
+
+@inlined
 def _synchronise(
-    state: State, profile: Record, steps: np.ndarray, number: int, cube_cores: int
+    state: State, profile: Record, steps: np.ndarray, number: int, cube_cores: int, turn: float
 ) -> int:
     """Run an ordering instruction, or END. Returns WAITING if the core's turn is over."""
     core, registers = state.cores[number], row_of(state.registers, number)
@@ -84,11 +124,9 @@ def _synchronise(
         else:
             core.free[pipe] = _pipe_done(core, pipe)
     elif opcode == isa.TASK:
-        cycles = profile.task_dispatch_cycles + profile.task_resolve_cycles
-        if row[isa.DRAINS]:
-            core.free[isa.SCALAR] = _drained(core)
-        core.free[isa.SCALAR] += cycles
-        core.task_cycles += cycles
+        return _start_task(state, profile, number, row[isa.DRAINS], turn)
+    elif isa.ARRIVE <= opcode <= isa.AWAIT:
+        return _latch(state, profile, steps, number)
     elif opcode == isa.BLOCK:
         block, drained = value(row[isa.BLOCK_NUMBER], registers), _drained(core)
         launched = profile.launch_cycles + block * profile.block_launch_cycles
@@ -221,8 +259,10 @@ def _load_or_store(
         elements = state.tensors[remote[isa.TENSOR]].elements
         if first + copy.lowest < 0 or first + copy.highest >= elements:
             return isa.OUT_OF_BOUNDS
+        slot = state.locks[number, step[plan.LOCKS]]
+        opens_slot = slot.written <= slot.read
         cycles, latency = time_copy(
-            state, profile, number, copy, remote, first, indexed, is_store, start
+            state, profile, number, copy, remote, first, indexed, is_store, opens_slot, start
         )
     _run(state, number, step, start, cycles, latency)
     return isa.FINISHED
@@ -251,7 +291,7 @@ def schedule(
                 place = enter_loop(state, profile, steps, views, place, registers)
                 continue
             if step[isa.OPCODE] > isa.LAST_WORK_OPCODE:
-                fault = _synchronise(state, profile, steps, number, cube_cores)
+                fault = _synchronise(state, profile, steps, number, cube_cores, turn)
             elif not (step[plan.IS_SETTLED] or settle(state, profile, step, views, registers)):
                 fault = isa.OUT_OF_BOUNDS
             elif step[isa.OPCODE] <= isa.STORE:

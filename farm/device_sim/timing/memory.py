@@ -10,10 +10,14 @@ from farm.device_sim import isa
 from farm.device_sim.compiled import Record, inlined
 from farm.device_sim.regions import COLUMNS, MIDDLE, OUTER, ROWS, merge_axes, resolve
 from farm.device_sim.stepper import Pointer, row_of
-from farm.device_sim.timing.l2 import queue_on_l2, readers_in_step, touch
+from farm.device_sim.timing.l2 import (
+    SCRAMBLER,
+    queue_on_l2,
+    queue_short_stores,
+    readers_in_step,
+    touch,
+)
 from farm.device_sim.timing.state import State
-
-_SCRAMBLER = 2654435761  # Knuth's multiplicative hash, which spreads successive numbers evenly
 
 
 @inlined
@@ -47,9 +51,10 @@ def _lines_per_burst(profile: Record, first_byte: int, burst_bytes: int, pitch_b
 def _overfetch(profile: Record, lines: float, bursts: int, burst_bytes: int) -> float:
     """The bytes read from HBM for each one that is wanted.
 
-    A line that two bursts straddle is fetched for each. Bursts shorter than a line share theirs.
+    A line that two bursts straddle may be fetched for each. Shorter bursts share their lines.
     """
-    return lines * profile.line_bytes / (bursts * max(burst_bytes, int(profile.line_bytes)))
+    straddled = lines * profile.line_bytes / (bursts * max(burst_bytes, int(profile.line_bytes)))
+    return 1 + profile.refetch_share * (straddled - 1)
 
 
 @inlined
@@ -71,13 +76,28 @@ def _hit_cycles(profile: Record, path_cycles: float, lines: float) -> float:
 
 
 @inlined
+def _miss_cycles(profile: Record, copy: Record, lines: float) -> float:
+    """The time of a load of which nothing is in L2. It pays partly by line, and partly by byte."""
+    line_cycles = profile.converted_miss_line_cycles if copy.converts else profile.miss_line_cycles
+    full_lines = copy.size_bytes / profile.line_bytes
+    return line_cycles * (full_lines + profile.fixed_miss_share * (lines - full_lines))
+
+
+@inlined
 def _with_misses(
-    profile: Record, hit_cycles: float, lines: float, fetched: float, awaited: float, converts: bool
+    profile: Record, hit_cycles: float, miss_cycles: float, fetched: float, awaited: float
 ) -> float:
     """A load is slower for lines that are not in L2, and partly so for those on their way."""
-    line_cycles = profile.converted_miss_line_cycles if converts else profile.miss_line_cycles
     slow_share = fetched + awaited * profile.in_flight_share
-    return hit_cycles + slow_share * max(0.0, lines * line_cycles - hit_cycles)
+    return hit_cycles + slow_share * max(0.0, miss_cycles - hit_cycles)
+
+
+@inlined
+def _unaligned_cycles(profile: Record, copy: Record, memory: int) -> float:
+    """Converting to or from fractals is slow if each block has to be put together from two."""
+    if memory == isa.L0C:
+        return copy.size_bytes / profile.l0c_unaligned_bytes_per_cycle
+    return copy.converts * copy.size_bytes / profile.l1_unaligned_bytes_per_cycle
 
 
 @inlined
@@ -96,7 +116,7 @@ def _instructions(profile: Record, bursts: int, planes: int, rows: int, indexed:
 def _indexed_row(shared: Record, tensor: Record) -> int:
     """Timing has no values, so it takes the rows of a gather or scatter to be spread evenly."""
     shared.indexed_rows += 1
-    return shared.indexed_rows * _SCRAMBLER % tensor.rows
+    return shared.indexed_rows * SCRAMBLER % tensor.rows
 
 
 @inlined
@@ -118,7 +138,14 @@ def describe_copy(
     if region.count == 0:
         return 0
     copy.lowest, copy.highest = region.lowest - region.first, region.highest - region.first
+    row_length = region.columns
     copy.converts = _find_bursts(regions, local[isa.MEMORY], element_bytes, indexed)
+    is_split = not profile.joins_rows and local[isa.MEMORY] == isa.UB and row_length > 1
+    copy.pieces = max(1, region.columns // row_length) if is_split else 1
+    # The flag that says a slot is full is set by the same pipe, which must first see the load end.
+    is_announced = local[isa.MEMORY] == isa.L1 and local[isa.LOCK_ID] != isa.NO_LOCK
+    copy.start_cycles = profile.l1_start_cycles * is_announced
+    copy.unaligned_cycles = _unaligned_cycles(profile, copy, local[isa.MEMORY])
     planes, rows = region.outer * region.middle, region.rows
     copy.bursts, copy.burst_bytes = planes * rows, region.columns * element_bytes
     copy.pitch_bytes = region.row_stride * element_bytes if rows > 1 or indexed else 0
@@ -137,7 +164,7 @@ def describe_copy(
 @inlined
 def _through_l2(
     state: State, profile: Record, copy: Record, tensor: Record, first_byte: int,
-    last_byte: int, indexed: bool, is_store: bool, lines: float, now: float,
+    last_byte: int, indexed: bool, is_store: bool, lines: float, miss_cycles: float, now: float,
 ) -> tuple[float, float, float, int]:  # fmt: skip
     """Touch each of a copy's rectangles. Returns for the whole copy what `touch` does for one."""
     shared, counts, strides = state.shared[0], copy.rectangles, copy.rectangle_strides
@@ -151,6 +178,7 @@ def _through_l2(
         own, others, ready, block = touch(
             profile, shared, state.blocks, tensor, min(max(start, 0), last_byte),
             copy.rectangle_rows, copy.burst_bytes, now, is_store, overfetch,
+            miss_cycles / copy.size_bytes,
         )  # fmt: skip
         if own + others > 0:
             fetched += own * copy.rectangle_rows / copy.bursts
@@ -169,26 +197,34 @@ def _through_l2(
 @inlined
 def time_copy(
     state: State, profile: Record, core: int, copy: Record, remote: Pointer, first: int,
-    indexed: bool, is_store: bool, now: float,
+    indexed: bool, is_store: bool, opens_slot: bool, now: float,
 ) -> tuple[float, float]:  # fmt: skip
     """Time a copy between a buffer and the global view `remote`, from its element `first` on.
 
-    Returns the cycles for which it holds its pipe, and its latency after that.
+    Returns the cycles for which it holds its pipe, and its latency after that. Loads that fill one
+    slot together share a flag, so only the first, which `opens_slot`, pays for that.
     """
     shared, tensor = state.shared[0], state.tensors[remote[isa.TENSOR]]
     element_bytes, size_bytes, bursts = remote[isa.ELEMENT_BYTES], copy.size_bytes, copy.bursts
     first_byte, last_byte = first * element_bytes, tensor.elements * element_bytes - 1
     lines = bursts * _lines_per_burst(profile, first_byte, copy.burst_bytes, copy.pitch_bytes)
+    requests, miss_cycles = max(lines, bursts * copy.pieces), _miss_cycles(profile, copy, lines)
     fetched, awaited, served, block = _through_l2(
-        state, profile, copy, tensor, first_byte, last_byte, indexed, is_store, lines, now
-    )
-    cycles = _hit_cycles(profile, copy.cycles, lines)
+        state, profile, copy, tensor, first_byte, last_byte, indexed, is_store, lines,
+        miss_cycles, now,
+    )  # fmt: skip
+    cycles = _hit_cycles(profile, copy.cycles, requests)
     if is_store:
+        if copy.burst_bytes < profile.l2_sector_bytes * copy.pieces:
+            served = max(served, queue_short_stores(profile, shared, bursts * copy.pieces))
         latency = profile.store_latency_cycles
         shared.stored_bytes += size_bytes
     else:
-        cycles = _with_misses(profile, cycles, lines, fetched, awaited, copy.converts)
-        readers = readers_in_step(state.blocks, state.last_read, core, remote[isa.TENSOR], block)
+        cycles = _with_misses(profile, cycles, miss_cycles, fetched, awaited)
+        sector = int(first_byte / profile.l2_sector_bytes)
+        readers = readers_in_step(
+            state.blocks, state.last_read, core, remote[isa.TENSOR], block, sector
+        )
         cycles = max(cycles, lines * readers * profile.shared_line_cycles)
         missing = fetched + awaited
         latency = profile.miss_latency_cycles if missing > 0 else profile.hit_latency_cycles
@@ -196,5 +232,9 @@ def time_copy(
         shared.hit_bytes += size_bytes * (1 - missing)
     unaligned = _unaligned_bursts(bursts, first_byte, copy.burst_bytes, copy.pitch_bytes)
     cycles += unaligned * profile.unaligned_burst_cycles
-    served = max(served, queue_on_l2(profile, shared, size_bytes, is_store, now))
-    return max(cycles, served - now), latency
+    if (first_byte | copy.pitch_bytes) & (isa.BLOCK_BYTES - 1):
+        cycles = max(cycles, copy.unaligned_cycles)
+    served = max(served, queue_on_l2(profile, shared, size_bytes, requests, is_store, now))
+    return max(cycles + opens_slot * copy.start_cycles, served - now), max(
+        0.0, latency - copy.start_cycles
+    )

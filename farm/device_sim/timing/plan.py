@@ -96,6 +96,8 @@ def scalar_columns(step: Pointer) -> range:
         last = _jump_column(step) - 1 if opcode >= isa.LOOP else isa.C
     elif opcode == isa.BLOCK:
         first = last = isa.BLOCK_NUMBER
+    elif isa.ARRIVE <= opcode <= isa.AWAIT:
+        first, last = isa.LATCH, isa.ARRIVALS
     elif opcode == isa.SIGNAL:
         first = last = isa.TARGET_CORE
     else:

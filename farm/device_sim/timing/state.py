@@ -14,8 +14,10 @@ from farm.device_sim.program import Program
 from farm.device_sim.regions import REGION
 from farm.device_sim.scalars import ceil_div
 
-# These two trade the L2 model's detail for its speed. Neither describes the chip.
+# These four trade the L2 model's detail for its speed. None describes the chip.
 MAX_L2_BLOCKS = 1 << 21  # per tensor; past this, blocks are made larger
+SECTORS = 4  # of a block, whose readers are counted apart; a power of two
+L2_GROUPS = 8  # of sets, each with a list of its own blocks; a power of two
 _WIDE_COPY_LINES = 4  # a copy this wide shares few of its lines with its neighbours
 
 # These change the engine's speed, and no result. The first two are powers of two.
@@ -23,7 +25,7 @@ REMEMBERED_COSTS = REMEMBERED_RUNS = 512
 _STEERING_REGISTERS = 4096  # of all loops together
 
 NEVER = np.inf
-RUNNING, BLOCKED, DONE = range(3)
+RUNNING, BLOCKED, AWAITING, DONE = range(4)
 ABSENT, CLEAN, DIRTY = range(3)
 
 
@@ -36,9 +38,10 @@ CORE = record(
     launched="f8",
     finished="f8",
     task_cycles="f8",
-    barrier_cycles="f8",  # spent waiting for other cores at barriers
+    barrier_cycles="f8",  # spent waiting for other cores, at barriers and latches
     step="i8",  # its place in the plan
     status="i8",
+    awaited="i8",  # the latch
 )
 TURN = record(time="f8", core="i8")
 # What a step costs. A copy to or from global memory has only its shape here, as the rest of its
@@ -57,6 +60,9 @@ COST = record(
     burst_bytes="i8",
     pitch_bytes="i8",  # from one burst to the next
     converts="i8",
+    start_cycles="f8",  # the part of its latency for which it holds its pipe
+    pieces="i8",  # of each burst, if the copy asks for its rows one by one
+    unaligned_cycles="f8",  # its least time, if its bursts start within blocks
     rectangle_rows="i8",  # L2 sees the copy as rectangles of this many bursts each
     rectangles=("i8", 3),  # how many there are along each of the three leading axes
     rectangle_strides=("i8", 3),  # in bytes
@@ -79,14 +85,18 @@ TENSOR = record(
     per_block_rows="f8",
     per_block_bytes="f8",
 )
-BLOCK = record(arrives="f8", readers="i8", older="u4", newer="u4", size_bytes="i4", state="i4")
+BLOCK = record(
+    arrives="f8", readers=("i2", SECTORS), older="u4", newer="u4", size_bytes="i4", state="i4"
+)
 # The queues that all cores share, and the totals over all cores.
 SHARED = record(
     hbm_free="f8",  # when HBM has served all that it was asked for
     l2_free=("f8", 2),  # the same for L2's loads, and for its stores
     hbm_busy="f8",
     l2_busy=("f8", 2),
-    resident_bytes="f8",
+    scheduler_free="f8",
+    scheduler_busy="f8",
+    resident_bytes=("f8", L2_GROUPS),
     loaded_bytes="f8",
     stored_bytes="f8",
     hit_bytes="f8",
@@ -118,9 +128,11 @@ class State(NamedTuple):
     flags: np.ndarray  # per core and flag: when it was set, or NEVER
     signals: np.ndarray  # per core and cross-core flag
     barrier_arrivals: np.ndarray
+    latch_counts: np.ndarray
+    latch_times: np.ndarray  # when each one's latest arrival is known to all cores
     tensors: np.ndarray
-    blocks: np.ndarray  # those in L2 form a ring in order of use, which starts at block 0
-    last_read: np.ndarray  # per core and tensor: the block of its latest load
+    blocks: np.ndarray  # those of a group in L2 form a ring in order of use, from block `group`
+    last_read: np.ndarray  # per core and tensor: the block and sector of its latest load
     shared: np.ndarray
     costs: np.ndarray
     unrolling: Unrolling
@@ -128,31 +140,30 @@ class State(NamedTuple):
     events: np.ndarray
 
 
-_DERIVED = ("hbm_bytes_per_cycle", "block_launch_cycles", "launch_cycles")
+_DERIVED = (
+    *("hbm_bytes_per_cycle", "block_launch_cycles", "schedule_cycles", "launch_cycles"),
+    "joins_rows",  # PyPTO keeps a tile's axes, so it asks for each row even if they are neighbours
+)
 _CONSTANTS = record(**dict.fromkeys([*Constants.model_fields, *_DERIVED], "f8"))
 _constants_in = itemgetter(*Constants.model_fields)
 
 
-def constants_of(profile: Profile, launch: float) -> np.ndarray:
+def constants_of(profile: Profile, launch: float, dispatch: str) -> np.ndarray:
     """The record that the engine calls `profile`: every constant, and the derived ones."""
-    hbm_bytes_per_cycle = profile.hbm_gb_per_s * 1e3 / profile.clock_mhz
-    derived = (hbm_bytes_per_cycle, profile.block_launch_us * profile.clock_mhz, launch)
+    clock_mhz = profile.clock_mhz
+    derived = (
+        profile.hbm_gb_per_s * 1e3 / clock_mhz,
+        profile.block_launch_us * clock_mhz,
+        profile.task_schedule_us * clock_mhz,
+        launch,
+        dispatch != "pypto",
+    )
     return np.array([_constants_in(vars(profile)) + derived], _CONSTANTS)
-
-
-def launch_cycles(program: Program, profile: Profile, warm: bool) -> float:
-    """When the first core starts. A cold start also fetches code and page tables from HBM."""
-    if program.cube_cores:
-        launch_us = profile.cube_launch_us + (not warm) * profile.cube_cold_start_us
-    else:
-        launch_us = profile.vector_launch_us + (not warm) * profile.vector_cold_start_us
-    stitch_cycles = profile.task_stitch_cycles if program.dispatch == "pypto" else 0
-    return launch_us * profile.clock_mhz + stitch_cycles
 
 
 def _block_table(program: Program, line_bytes: int) -> tuple[np.ndarray, int]:
     """Make blocks the size of the kernel's copies, but never narrower than a line."""
-    table, next_block = [], 1
+    table, next_block = [], L2_GROUPS
     for tensor, (rows, columns) in zip(program.tensors, program.copy_shapes, strict=True):
         element_bytes = DTYPES[tensor.dtype].size_bytes
         total_rows = prod(tensor.shape[:-1])
@@ -201,12 +212,13 @@ def start_state(
     registers = program.start_registers()
     # One launcher starts the blocks one after another.
     order = registers[:, isa.CORE_REGISTER] * profile.block_launch_us * profile.clock_mhz
-    cores["launched"] = launch + order
+    cores["launched"] = launch + order * (program.dispatch != "pypto")  # its launch covers them
     cores["free"] = cores["done"] = cores["launched"][:, None]
     shared = np.zeros(1, SHARED)
     if earlier is None:
         tensors, block_count = _block_table(program, profile.line_bytes)
         blocks = np.zeros(block_count, BLOCK)
+        blocks["older"][:L2_GROUPS] = blocks["newer"][:L2_GROUPS] = range(L2_GROUPS)
     else:
         tensors, blocks = earlier.tensors, earlier.blocks
         blocks["arrives"], blocks["readers"] = -NEVER, 0
@@ -220,6 +232,8 @@ def start_state(
         flags=np.full((count, flags), NEVER),
         signals=np.zeros((count, _signal_count(program)), SIGNAL),
         barrier_arrivals=np.zeros(isa.BOTH_KINDS + 1, np.int64),
+        latch_counts=np.zeros(program.latches, np.int64),
+        latch_times=np.zeros(program.latches),
         tensors=tensors,
         blocks=blocks,
         last_read=np.zeros((count, len(tensors)), np.int64),

@@ -75,7 +75,7 @@ def _execute(program: Program, arrays: Sequence[np.ndarray]) -> None:
         size_bytes = program.buffer_bytes(isa.MEMORIES[memory])
         sizes[owners, memory] = round_up(size_bytes, HOST_LINE_BYTES)
     # Cores that never wait for each other run one by one, and can use the same host memory.
-    private = program.uses(isa.BARRIER, isa.WAIT_SIGNAL)
+    private = program.uses(isa.BARRIER, isa.WAIT_SIGNAL, isa.AWAIT)
     starts = sizes.cumsum(axis=None if private else 1).reshape(sizes.shape) - sizes
     scratch_bytes = cube.SCRATCH_BYTES * bool(program.cube_cores) + tiles.SCRATCH_BYTES
     scratch_bytes = round_up(max(scratch_bytes, sorting.SCRATCH_BYTES), HOST_LINE_BYTES)
@@ -90,6 +90,7 @@ def _execute(program: Program, arrays: Sequence[np.ndarray]) -> None:
         tensors=tensors,
         waiting_pages=np.ones(tensors["waiting_pages"].sum(), bool),
         signals=np.zeros((count, isa.SIGNAL_IDS), np.int64),
+        latches=np.zeros(program.latches, np.int64),
         barriers=np.zeros((count, isa.BOTH_KINDS + 1), np.int64),
         operands=np.zeros((engine.REMEMBERED_SHAPES, engine.OPERANDS_PER_ROW), REGION),
         shapes=np.zeros(engine.REMEMBERED_SHAPES, engine.SHAPES),

@@ -39,6 +39,7 @@ class Machine(NamedTuple):
     tensors: np.ndarray
     waiting_pages: np.ndarray  # per page of an output or a workspace: it is not poisoned yet
     signals: np.ndarray  # per core and flag: sets not yet waited for
+    latches: np.ndarray  # the arrivals at each
     barriers: np.ndarray  # per core and scope: away, arrived or released
     operands: np.ndarray  # a row for each of some recent instructions
     shapes: np.ndarray
@@ -277,6 +278,8 @@ def _step(machine: Machine, row: Pointer, views: np.ndarray, core: int, register
         if machine.signals[core, row[isa.FLAG]] == 0:
             return WAITING
         machine.signals[core, row[isa.FLAG]] -= 1
+    elif opcode >= isa.ARRIVE:
+        return stepper.pass_latch(machine.latches, row, registers)
     elif opcode == isa.BARRIER and not stepper.barrier_is_open(machine.barriers, core, row):
         return WAITING
     return isa.FINISHED

@@ -128,7 +128,7 @@ STATIC = enums.Dimension.STATIC
 abs, pow, round, sum = arithmetic.absolute, arithmetic.power, arithmetic.rounded, arithmetic.total
 min, max = control.scalar_min, control.scalar_max
 
-set_pass_options = control.hint("pass_options")
+set_pass_options = control.set_pass_options
 set_host_options = control.hint("host_options")
 set_codegen_options = control.hint("codegen_options")
 set_runtime_options = control.hint("runtime_options")

@@ -33,7 +33,7 @@ def steps_for(name: str, operands: list[Operand], dtype: str | None = None) -> S
     values = [operand for operand in operands if isinstance(operand, Value)]
     rank = max(value.rank for value in values)
     shape, _ = broadcast([value.with_rank(rank) for value in values])
-    return Steps(user_tile(name, (shape, dtype or values[-1].dtype), values))
+    return Steps(user_tile(name, (shape, dtype or values[-1].dtype), values, is_elementwise=True))
 
 
 def _apply(name: str, formula: str | Formula, *given: Any, floats_only: bool = False) -> Tensor:

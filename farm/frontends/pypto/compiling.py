@@ -112,16 +112,17 @@ class TensorKernel(JitKernel):
         tensors = [
             self._argument(trace, p, n) for n, p in enumerate(parameters[: len(call.tensors)])
         ]
+        groups = {name: self._options[name] for name in _OPTION_GROUPS if name in self._options}
         token = ACTIVE.set(trace)
         try:
             package = sys.modules[self.language.module]
+            package.set_pass_options(**groups.pop("pass_options", {}))
             with naming_unknown_keywords(package, package.experimental, Tensor):
                 result = self.body(*tensors, *call.arguments, **call.keywords)
         finally:
             ACTIVE.reset(token)
         if result is not None:
             raise KernelFault(f"{self._place}: a kernel returns nothing: write `out[:] = result`")
-        groups = {name: self._options[name] for name in _OPTION_GROUPS if name in self._options}
         ignored = [*option_names(groups), *IGNORED_OUTSIDE_KERNELS, *trace.ignored_options]
         warnings = [*trace.warnings, *self._lost_outputs(trace)]
         program, anatomy = lower(trace.ops, trace.arguments, call, warnings)

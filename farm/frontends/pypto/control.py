@@ -223,6 +223,12 @@ def option_names(groups: Mapping[str, Any]) -> list[str]:
     return [name for name in names if name != "runtime_options.run_mode"]
 
 
+def set_pass_options(*_: Any, **pass_options: Any) -> None:
+    merges, rest = settings().tiles.merges.changed(pass_options)
+    settings().change(merges=merges)
+    ignore(*option_names({"pass_options": rest}))
+
+
 def hint(name: str) -> Callable[..., None]:
     """A setter of tuning hints that the model has no use for."""
 
@@ -247,6 +253,7 @@ class options:
                 set_vec_tile_shapes(*vector)
             if cube := groups.pop("cube_tile_shapes", None):
                 set_cube_tile_shapes(*cube)
+            set_pass_options(**groups.pop("pass_options", None) or {})
             ignore(*option_names(groups))
             yield
 

@@ -14,6 +14,7 @@ import numpy as np
 from farm.frontends.pypto.graph import Value
 
 NOBODY, SEVERAL = -1, -2
+MOST_AWAITED = 32  # past so many dependencies, a barrier takes their place
 Runs = tuple[list[int], int]  # starts, and their common length
 
 
@@ -52,10 +53,23 @@ class Footprints:
             }
             numbers.append({edge: number for number, edge in enumerate(sorted(edges))})
         self.cells = {box: _index(its_runs, numbers) for box, its_runs in runs.items()}
-        shape = (4, *(len(edges) - 1 for edges in numbers))
-        self.write_level, self.writer, self.read_level, self.reader = np.full(
-            shape, NOBODY, np.int32
-        )
+        shape = (5, *(len(edges) - 1 for edges in numbers))
+        table = np.full(shape, NOBODY, np.int32)
+        self.write_level, self.writer, self.read_level, self.reader, self._last_read = table
+        # A cell's reads since its last write form a chain: each is an op, and the read before it.
+        self._reads: list[tuple[int, int]] = []
+
+    def users(self, box: Value, with_readers: bool) -> set[int] | None:
+        """The ops that last wrote the box, and those that have read it since. None if very many."""
+        cells = self.cells[box]
+        found = set(np.unique(self.writer[cells])[: MOST_AWAITED + 2].tolist()) - {NOBODY}
+        for read in np.unique(self._last_read[cells]).tolist() if with_readers else ():
+            while read >= 0 and len(found) <= MOST_AWAITED:
+                op_number, read = self._reads[read]
+                found.add(op_number)
+            if read != NOBODY:
+                return None
+        return found if len(found) <= MOST_AWAITED else None
 
     def note_read(self, box: Value, level: int, op_number: int) -> None:
         cells = self.cells[box]
@@ -63,10 +77,17 @@ class Footprints:
         shared = np.where((levels == level) & (readers != op_number), SEVERAL, readers)
         self.reader[cells] = np.where(levels < level, op_number, shared)
         self.read_level[cells] = np.maximum(levels, level)
+        earlier = np.unique(last_reads := self._last_read[cells])
+        if len(earlier) > MOST_AWAITED:
+            self._last_read[cells] = SEVERAL
+        else:
+            self._last_read[cells] = len(self._reads) + earlier.searchsorted(last_reads)
+            self._reads += [(op_number, read) for read in earlier.tolist()]
 
     def note_write(self, box: Value, level: int, op_number: int) -> None:
         self.write_level[self.cells[box]] = level
         self.writer[self.cells[box]] = op_number
+        self._last_read[self.cells[box]] = NOBODY
 
 
 def _index(runs: Sequence[Runs], numbers: Sequence[dict[int, int]]) -> Any:

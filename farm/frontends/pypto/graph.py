@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Any
 
+from farm.frontends.pypto.merging import NO_MERGES, Merges
 from farm.ops.anatomy import Line as Line
 from farm.ops.anatomy import Tiling
 
@@ -62,6 +63,7 @@ class Op:
     axis: int = 0
     target: Value | None = None
     parallel: bool = False
+    merges: Merges = NO_MERGES
     options: dict[str, Any] = field(default_factory=dict)
 
     @property

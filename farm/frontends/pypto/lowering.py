@@ -1,28 +1,19 @@
-"""Turns a trace into a Program: level by level, with a barrier between two levels."""
+"""Turns a trace into a Program. Each task waits for those whose results it needs."""
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from farm.device_sim import (
-    Buffer,
-    Builder,
-    Profile,
-    Program,
-    RuleViolation,
-    TileSpec,
-    View,
-    limits,
-    rules,
-)
-from farm.device_sim.scalars import Int, ceil_div
+from farm.device_sim import Program, RuleViolation, View, limits, rules
+from farm.device_sim.dtypes import DTYPES
+from farm.device_sim.scalars import ceil_div
 from farm.device_sim.views import dense_strides
 from farm.frontends.kernel import Call
 from farm.frontends.pypto import moves
+from farm.frontends.pypto.dealing import DealingBuilder
+from farm.frontends.pypto.dependencies import Job, link
 from farm.frontends.pypto.graph import FUSABLE, Op, Storage, Value, place
 from farm.frontends.pypto.schedule import live_ops, stages_of
 from farm.frontends.pypto.spills import spills_of
@@ -30,53 +21,12 @@ from farm.frontends.pypto.vector_stage import Chain, chains_of, emit_chain
 from farm.ops.anatomy import Anatomy, Stretch
 from farm.ops.case import Case
 from farm.ops.matmul import MATMUL
+from farm.ops.matmul_division import Axis
 from farm.ops.matmul_kernel import tiled_matmul
+from farm.ops.tile_forms import Tile
+from farm.ops.vector_tiling import Grid
 
 Work = Chain | list[Op]  # a vector chain, or another op and perhaps the write of its result
-
-
-class _DealingBuilder(Builder):
-    """Hands out each stage's tasks in turn, starting at the core where the last stage stopped."""
-
-    def __init__(self, profile: Profile, core_limit: int | None) -> None:
-        super().__init__(profile, "pypto")
-        self.core_limit = core_limit
-        self.dealt: Counter[str] = Counter()
-        self.tile_names: Mapping[str, str] = {}  # the user's, for those of a built-in kernel
-        self._block: tuple[str, int, Int] = ("", 1, 0)
-
-    def buffers(
-        self, memory: str, tiles: Sequence[TileSpec], slots: int | str = "auto", sync: bool = True
-    ) -> list[Buffer]:
-        if names := self.tile_names:
-            tiles = [replace(tile, name=names.get(tile.name, tile.name)) for tile in tiles]
-        return super().buffers(memory, tiles, slots, sync)
-
-    def start_level(self) -> None:
-        self.dealt.clear()
-
-    @contextmanager
-    def cores(self, kind: str, count: int | None = None, first: int = 0) -> Iterator[Int]:
-        limit = self.core_limit or self.core_count(kind)
-        if limit > self.core_count(kind) and kind == "cube":
-            limit = self.core_count(kind)  # a limit meant for the more numerous vector cores
-        wanted = self.dealt[kind] + (count or limit)
-        width = limit if limit > self.core_count(kind) else min(limit, wanted)
-        with super().cores(kind, width) as core:
-            self._block = (kind, width, core)
-            yield core
-
-    def tasks(self, count: Int) -> Iterator[Int]:
-        kind, width, core = self._block
-        turn = self.dealt[kind] % width
-        assert isinstance(count, int)
-        self.dealt[kind] += count
-        if turn == 0:
-            yield from super().tasks(count)
-            return
-        for task in self._text.loop((core + (width - turn)) % width, count, width, count / width):
-            for _ in super().tasks(width):  # one turn on each core, to charge for dispatch
-                yield task
 
 
 def lower(
@@ -86,19 +36,23 @@ def lower(
     lowering = _Lowering(live_ops(ops), arguments, call)
     builder, stretches = lowering.builder, []
     builder.warnings += warnings
+    jobs = [[lowering.job_of(work) for work in level] for level in lowering.levels]
+    barriers = link(jobs, lowering.after)
+    for job in (job for level in jobs for job in level):
+        job.provide_latches(builder)
     for number, level in enumerate(lowering.levels):
-        if number:
+        if number in barriers:
+            builder.job = Job((), None)
             builder.barrier()
-        builder.start_level()
-        for work in level:
-            its_ops = work.ops if isinstance(work, Chain) else work
-            builder.line = line = its_ops[0].line
+        for work, job in zip(level, jobs[number], strict=True):
+            builder.job, builder.merged, builder.line = job, 1, job.ops[0].line
             address, tasks_before = builder.next_address, builder.dealt.total()
             try:
                 lowering.emit(work)
             except RuleViolation as violation:
-                raise RuleViolation(violation.rule, f"{place(line)}: {violation}") from None
-            tiling = next((op.tiling for op in its_ops if op.tiling), None)
+                message = f"{place(job.ops[0].line)}: {violation}"
+                raise RuleViolation(violation.rule, message) from None
+            tiling = next((op.tiling for op in job.ops if op.tiling), None)
             stretches.append(Stretch(address, tiling, builder.dealt.total() - tasks_before))
     anatomy = Anatomy(tuple(stretches), spills_of(lowering.stored, arguments))
     return limits.short_enough(builder.finish()), anatomy
@@ -107,13 +61,13 @@ def lower(
 class _Lowering:
     def __init__(self, ops: Sequence[Op], arguments: Mapping[Storage, str], call: Call) -> None:
         cores, self.buffers = call.params.get("cores", "all"), call.params.get("buffers", "auto")
-        self.builder = _DealingBuilder(call.profile, None if cores == "all" else cores)
+        self.builder = DealingBuilder(call.profile, None if cores == "all" else cores)
         # A task waits for the one before it, so a second slot would have nothing to overlap.
         self.slots = 1 if self.buffers == "auto" else self.buffers
         levels: dict[tuple[int, int], list[Work]] = defaultdict(list)
         self.stored: dict[Op | Storage, Op] = {}  # with the first op that needs it in memory
         self.fractals: dict[Storage, View] = {}
-        stages, warnings = stages_of(ops, arguments, call.tolerates_hazards)
+        stages, self.after, warnings = stages_of(ops, arguments, call.tolerates_hazards)
         self.builder.warnings += warnings
         for stage in stages:
             parts: Sequence[Work] = [stage.ops]
@@ -154,10 +108,45 @@ class _Lowering:
             own[-1] = 1  # any stride is true of one element, and this one marks the burst's axis
         return whole.restride(value.valid, own, whole.offset + offset)
 
+    def job_of(self, work: Work) -> Job:
+        if isinstance(work, Chain):
+            return Job(work.ops, work.grid)
+        op = work[0]
+        if op.kind != "matmul":
+            return Job(work, None)
+        if op.options["split_k"] > 1:  # the tasks that add its parts up wait for this latch
+            return Job(work, None, latch=self.builder.new_latches(1))
+        return Job(work, self._product_grid(op, self._tile_keeping_a(op) is not None))
+
+    def _product_grid(self, op: Op, shares_a: bool) -> Grid:
+        *batches, m, n = op.shape
+        rows, columns = Axis(m, *op.tile[0]), Axis(n, *op.tile[2])
+        width = ceil_div(
+            columns.tiles, ceil_div(columns.tiles, op.merges.sharing_a if shares_a else 1)
+        )
+        axes = tuple(range(len(op.shape)))
+        return Grid(op.shape, (*[1] * len(batches), rows.l1, width * columns.l1), axes, axes)
+
+    def _tile_keeping_a(self, op: Op) -> Tile | None:
+        """With L1 reuse, a task keeps all of its rows of A in L1, if two sets of panels fit."""
+        if op.merges.sharing_a == 1 or op.options["split_k"] > 1:
+            return None
+        (_, m1), (k0, *_, b_depth), (_, n1) = op.tile
+        a, (*_, m, n) = op.values[0], op.shape
+        depth = ceil_div(a.valid[-2 if op.options["a_trans"] else -1], k0) * k0
+        rows, columns = (ceil_div(min(pair), 32) * 32 for pair in ((m, m1), (n, n1)))
+        slots = 2 if self.buffers == "auto" else self.buffers
+        size_bytes = slots * (rows * depth + columns * b_depth) * DTYPES[a.dtype].size_bytes
+        fits = size_bytes <= self.builder.profile.l1_bytes
+        return (op.tile[0], (k0, depth, b_depth), op.tile[2]) if fits else None
+
     def emit(self, work: Work) -> None:
         if isinstance(work, Chain):
+            self.builder.merged = work.ops[0].merges.vector
+            # The tiles of a merged task can overlap, if there is room for two.
+            slots = self.buffers if self.builder.merged > 1 else self.slots
             tasks = work.grid.count()
-            emit_chain(self.builder, work, tasks, self.slots, self.locate, self.stored.__contains__)
+            emit_chain(self.builder, work, tasks, slots, self.locate, self.stored.__contains__)
             return
         op = work[0]
         result = self.locate(work[-1].target or Value.of(op))
@@ -180,7 +169,12 @@ class _Lowering:
         a, b = (view.broadcast_to([*batches, *view.shape[-2:]]) for view in (a, b))
         if fractals := self._in_fractals(op.values[1], b):
             b, params["b_format"] = fractals, "nz"
-        case = Case((*batches, m, k, n), a.dtype, params, op.tile, "mnk")
+        tile, order = op.tile, "mnk"
+        self.builder.merged = op.merges.cube * op.merges.sharing_a
+        if keeping_a := self._tile_keeping_a(op):
+            params["core_grid"] = "{}x{}".format(*self._product_grid(op, True).counts[-2:])
+            tile, order, self.builder.merged = keeping_a, "mkn", op.merges.cube
+        case = Case((*batches, m, k, n), a.dtype, params, tile, order)
         names = (*(value.base.name for value in op.values), op.name)
         self.builder.tile_names = dict(zip("abc", names, strict=True))
         tiled_matmul(self.builder, case, a, b, out)

@@ -50,7 +50,13 @@ def broadcast(values: Sequence[Value]) -> tuple[Shape, Shape]:
     return tuple(shape), tuple(valid)
 
 
-def user_tile(name: str, result: tuple[Shape, str], inputs: Sequence[Value] = ()) -> Shape:
+def user_tile(
+    name: str,
+    result: tuple[Shape, str],
+    inputs: Sequence[Value] = (),
+    *,
+    is_elementwise: bool = False,
+) -> Shape:
     """The vector tile in force, once PyPTO's rules accept it for this op."""
     trace = current()
     tile = trace.settings.tiles.vector
@@ -61,7 +67,8 @@ def user_tile(name: str, result: tuple[Shape, str], inputs: Sequence[Value] = ()
             raise fault(f"{name} cannot take {value.base.name}: only matmul reads an NZ tensor")
     rank = len(result[0])
     parts = [(value.with_rank(rank).shape, value.dtype) for value in dict.fromkeys(inputs)]
-    parts.append(result)
+    # An elementwise result can take the buffer of an input that has its shape and dtype.
+    parts += [result] * (not is_elementwise or result not in parts)
     shape = tuple(map(max, zip(*(shape for shape, _ in parts), strict=True)))
     dtypes = [dtype for _, dtype in parts if dtype != "bool"] or ["float32"]
     try:

@@ -38,8 +38,11 @@ def live_ops(ops: Sequence[Op]) -> list[Op]:
 
 def stages_of(
     ops: Sequence[Op], arguments: Collection[Storage], tolerant: bool
-) -> tuple[list[Stage], list[str]]:
-    """The stages, and warnings. A hazard raises KernelFault, or if `tolerant` is a warning too."""
+) -> tuple[list[Stage], dict[Op, list[Op] | None], list[str]]:
+    """The stages, the ops that each op follows in memory, and warnings.
+
+    A hazard raises KernelFault, or if `tolerant` is a warning too.
+    """
     scheduler = _Scheduler(ops)
     for number, op in enumerate(ops):
         scheduler.add(number, op)
@@ -50,7 +53,7 @@ def stages_of(
     stages = list(dict.fromkeys(scheduler.stage_of.values()))
     for stage in stages:
         stage.ops.sort(key=lambda op: op.order)
-    return stages, [*scheduler.warnings.values(), *hazards]
+    return stages, scheduler.after, [*scheduler.warnings.values(), *hazards]
 
 
 def _common_grid(stages: Sequence[Stage]) -> tuple[Shape, Shape] | None:
@@ -69,6 +72,7 @@ class _Scheduler:
     def __init__(self, ops: Sequence[Op]) -> None:
         self.ops = ops
         self.stage_of: dict[Op, Stage] = {}
+        self.after: dict[Op, list[Op] | None] = {}
         self.warnings: dict[Line, str] = {}
         self.race: str | None = None
         self.reads_unwritten = False
@@ -97,11 +101,21 @@ class _Scheduler:
         if op.target:
             level = self._writable_at(op, op.target, level, partners)
         stage = self._join(op, level, [s for s in dict.fromkeys(partners) if s.level == level])
+        self._note_order(op)
         for value in op.values:
             if value.base in self.footprints:
                 self.footprints[value.base].note_read(value, stage.level, number)
         if op.target:
             self.footprints[op.target.base].note_write(op.target, stage.level, number)
+
+    def _note_order(self, op: Op) -> None:
+        boxes = [(value, False) for value in op.values if value.base in self.footprints]
+        boxes += [(op.target, True)] if op.target else []
+        found = [self.footprints[box.base].users(box, writes) for box, writes in boxes]
+        if None in found:
+            self.after[op] = None
+        elif found:
+            self.after[op] = [self.ops[n] for numbers in found for n in sorted(numbers or ())]
 
     def _fuses(self, op: Op, value: Value, producer: Op) -> bool:
         if op.kind not in FUSABLE or value.valid != producer.shape or not value.is_whole:

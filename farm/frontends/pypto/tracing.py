@@ -21,6 +21,7 @@ import numpy as np
 from farm.device_sim import KernelFault, RuleViolation, isa, limits
 from farm.frontends.kernel import Call, Setter, Unsupported
 from farm.frontends.pypto.graph import Line, Op, Shape, Storage, Value, place
+from farm.frontends.pypto.merging import NO_MERGES, Merges
 from farm.frontends.pypto.vector_stage import halved
 from farm.frontends.unknown_names import refusal
 from farm.frontends.variables import callers, variable_among
@@ -76,6 +77,7 @@ class Tiles:
     split_k: bool = False
     vector_line: Line = ("", 0)  # of the setter
     cube_line: Line = ("", 0)
+    merges: Merges = NO_MERGES
 
     def behind(self, kind: str, tile: Tile) -> Tiling | None:
         """The setter that gave an op of this kind its tile, unless the farm chose that."""
@@ -188,6 +190,7 @@ class Trace:
             line=(frame.f_code.co_filename, frame.f_lineno),
             variable=variable_among(callers(frame)),
             tiling=tiling,
+            merges=self.settings.tiles.merges,
             scope=self.scope,
             iterations=self.iterations,
             **{"order": len(self.ops), **more},

@@ -98,7 +98,7 @@ def emit_chain(
     builder: Builder,
     chain: Chain,
     cores: int,
-    slots: int,
+    slots: int | str,
     locate: Callable[[Value], View],
     stored: Callable[[Op], bool],
 ) -> None:

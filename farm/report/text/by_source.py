@@ -43,7 +43,8 @@ def source_lines(found: Explanation, width: int) -> Iterator[str]:
         yield from _table(["setter", "time us", "share", "tasks", "tile"], rows, width)
     yield ""
     yield from wrapped(
-        f"The mean core loses {found.waits['barriers_us']:,.2f} us at barriers, and "
+        f"The mean core loses {found.waits['barriers_us']:,.2f} us at barriers and waiting "
+        "for results, and "
         f"{found.waits['scheduling_us']:,.2f} us to scheduling.",
         width,
     )

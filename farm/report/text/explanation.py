@@ -7,6 +7,7 @@ from farm.analysis.explain.explanation import Explanation
 from farm.base.text import as_text, wrapped
 from farm.ops import OPS
 from farm.ops.params import COMMON, by_name
+from farm.ops.trust import trust_text
 from farm.report.text.by_source import source_lines
 from farm.report.text.layout import aligned, size_text
 from farm.report.text.swimlane import swimlane_lines
@@ -40,6 +41,7 @@ def explanation_lines(found: Explanation, width: int) -> Iterator[str]:
         return
     if found._timeline is None:
         yield from wrapped(f"Simulated time: {found.runtime_us:,.2f} us. {found.bottleneck}", width)
+        yield from wrapped(f"Trust: {trust_text(found.board_error)}.", width)
         return
     yield from wrapped(
         f"Simulated time: {found.runtime_us:,.2f} us, or "
@@ -47,6 +49,7 @@ def explanation_lines(found: Explanation, width: int) -> Iterator[str]:
         f"The last core starts at {found.launch_us:,.2f} us.",
         width,
     )
+    yield from wrapped(f"Trust: {trust_text(found.board_error)}.", width)
     yield from wrapped(record["bottleneck"], width)
     if not found.bytes:  # an empty problem
         return

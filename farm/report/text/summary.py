@@ -16,6 +16,7 @@ from farm.analysis.naming import (
 )
 from farm.base.text import counted, printable, wrapped
 from farm.devices import REAL_DEVICES, real_device
+from farm.ops.trust import trust_text
 from farm.report.rates import rate_text, with_rates
 from farm.report.step import job_remarks
 from farm.report.text.layout import aligned, cell
@@ -98,6 +99,8 @@ def _problems(summary: Summary, width: int) -> Iterator[str]:
         yield ""
         yield from wrapped(f"Best {title} ({timing} time)", width)
         yield from _best_table(rows, summary.ties, width)
+        if timing != "measured" and (won := [row for row in rows if row["trial_id"]]):
+            yield from wrapped(f"Trust: {trust_text(won[0]['board_error'])}.", width)
     yield from _measured(measured, summary.measurements, width)
     if (more := len(summary.problems) - MAX_PROBLEMS) > 0:
         yield f"... and {counted(more, 'more problem')}, which --format csv lists."

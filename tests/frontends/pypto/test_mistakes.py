@@ -98,10 +98,10 @@ def test_refusals_name_the_line(agrees, formula, error, message):
 
 
 def test_an_ops_tiles_must_fit_ub_together(agrees):
-    a, b = torch.randn(2, 9, 2048)
-    agrees(pypto.add, a + b, a, b, tile=(8, 2048))
-    with pytest.raises(RuleViolation, match="UB needs 221184 B") as caught:
-        agrees(pypto.add, a + b, a, b, tile=(9, 2048))
+    a, b = torch.randn(2, 13, 2048)
+    agrees(pypto.add, a + b, a, b, tile=(12, 2048))  # the result takes the place of a
+    with pytest.raises(RuleViolation, match="UB needs 212992 B") as caught:
+        agrees(pypto.add, a + b, a, b, tile=(13, 2048))
     assert caught.value.rule == "ub_capacity"
 
 

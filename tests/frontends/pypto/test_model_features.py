@@ -65,7 +65,8 @@ def test_an_nz_weight_loads_faster_and_only_into_the_cube(chip):
         time_program(pypto.jit(product).compile(call).program, chip).runtime_us
         for call in (Call(profile=chip, tensors=tensors, nz_tensors=its) for its in ((), (1,)))
     )
-    assert nz_us < 0.8 * nd_us
+    launch_us = chip.launch_us(True, False, "pypto", is_cold=True)
+    assert nz_us - launch_us < 0.8 * (nd_us - launch_us)
 
     @pypto.jit
     def doubled(x: NZ, out):

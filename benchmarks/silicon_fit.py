@@ -1,0 +1,201 @@
+"""Fits each family of chips to its rows, and predicts every row without its own source."""
+
+import multiprocessing
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from itertools import combinations
+from math import exp, log
+from pathlib import Path
+from statistics import median
+
+from silicon_tables import Row
+
+from farm.analysis.calibration.fit import Fit, constants_of, profile_text, scaled
+from farm.analysis.calibration.measurement import Prediction, Skipped
+from farm.analysis.calibration.predict import predict, program_of
+from farm.analysis.calibration.scores import problem_key
+from farm.base.yaml_file import read_yaml
+from farm.device_sim import Profile, load_profile
+from farm.ops import OPS, trust
+
+PROFILES = Path(__file__).parents[1] / "farm" / "device_sim" / "profiles"
+_ASSUMED = read_yaml(PROFILES / "_atlas_a2.yaml").data["assumed"]
+NAMES = list(_ASSUMED)[list(_ASSUMED).index("hbm_gb_per_s") : -1]
+PYPTO_NAMES = ("runtime_start_us", "task_schedule_us", "short_store_cycles")  # no 950 row has them
+ONLY_950_NAMES = ("l0c_unaligned_bytes_per_cycle",)
+MOST_INSTRUCTIONS = 30_000  # in a fit, for a row that is one of many alike
+# These have an offset that is not the chip's, or a host's clock, or other work running beside them.
+NOT_FITTED = ("cat-b4-grouped", "gc-", "prof-", "aic-prefill", "aic-decode")
+# These use a method, or a tile, that we know to differ from the one that stands for it.
+NOT_FITTED += (
+    "cat-quant",
+    "ptoisa-fa",
+    "cb-transpose",
+    "cb-softmax",
+    "cb-exp",
+    "cb-rms",
+    "cb-d",
+    "cb-add",
+)
+LEAST_ROWS, LEAST_PAIRS = 5, 10  # behind a median
+CLOSE_RATIO = 1.5
+LEAST_CHANGE = 0.005  # a constant that the rows move by less stays assumed
+
+_work: Callable | None = None
+
+
+def _do_work(item: object) -> object:
+    return _work(item)
+
+
+def in_parallel(work: Callable, items: Iterable) -> list:
+    """Forked processes inherit `work` and the items, so neither need be pickled."""
+    global _work
+    items = list(items)
+    _work = lambda number: work(items[number])  # noqa: E731
+    with multiprocessing.get_context("fork").Pool() as pool:
+        return pool.map(_do_work, range(len(items)), chunksize=1)
+
+
+def predicted(rows: list[Row], like: list | None = None) -> list[list[Prediction | Skipped]]:
+    """Each kernel of each row. With `like`, earlier predictions, each keeps its tile."""
+
+    def work(number: int) -> list:
+        kernels = rows[number].kernels
+        cases = [its.case for its in like[number]] if like else [None] * len(kernels)
+        found = map(predict, kernels, cases)
+        return [
+            its if isinstance(its, Skipped) else replace(its, measurement=None) for its in found
+        ]
+
+    return [
+        [
+            its if isinstance(its, Skipped) else replace(its, measurement=kernel)
+            for its, kernel in zip(found, row.kernels, strict=True)
+        ]
+        for row, found in zip(rows, in_parallel(work, range(len(rows))), strict=True)
+    ]
+
+
+def shortened(row: Prediction) -> Prediction:
+    """For the fit only: a part of a long, steady run, with that part of its time."""
+    its, case, shape = row.measurement, row.case, list(row.case.shape)
+    if its.series.endswith("mm-steps") and case.params["cores"] == 1:
+        axis, parts, cache = 0, 4096 // case.tile[0][0], "warm"  # the whole run is mostly hits
+    elif its.series.startswith("pto-"):
+        axis, parts, cache = 2, 2 if case.loop_order == "mnk" else 4, "cold"  # B never fits in L2
+    elif case.tile == (1, 64):
+        axis, parts, cache = 0, 16, "cold"
+    else:
+        return row
+    shape[axis] //= parts
+    pipe_us = {pipe: time_us / parts for pipe, time_us in its.pipe_us.items()}
+    return replace(
+        row,
+        case=replace(case, shape=tuple(shape), params={**case.params, "cache": cache}),
+        measurement=replace(its, time_us=its.time_us / parts, pipe_us=pipe_us),
+    )
+
+
+def informs_the_fit(row: Prediction) -> bool:
+    its = row.measurement
+    if its.series.startswith(NOT_FITTED):
+        return False
+    if its.case.tile and not its.series.startswith("catold"):
+        return True
+    most = MOST_INSTRUCTIONS * (8 if its.case.tile else 1)
+    return program_of(its, row.case).estimated_instructions <= most
+
+
+def starting_values(is_950: bool) -> dict[str, float]:
+    if not is_950:
+        return {name: _ASSUMED[name] for name in NAMES}
+    start = (
+        load_profile("ascend910b1").constants()
+        | read_yaml(PROFILES / "_ascend950.yaml").data["assumed"]
+    )
+    return {name: start[name] for name in (*NAMES, *ONLY_950_NAMES) if name not in PYPTO_NAMES}
+
+
+def unfitted(profile: Profile, start: dict[str, float]) -> Profile:
+    """The chip at the fit's starting values. One with an HBM rate of its own keeps it."""
+    basis = profile.basis | dict.fromkeys(start, "fitted")
+    if profile.name.startswith(("ascend910b4", "ascend950dt")):
+        start, basis["hbm_gb_per_s"] = start | {"hbm_gb_per_s": profile.hbm_gb_per_s}, "specified"
+    return profile.replace(**start, basis=basis)
+
+
+def on_profiles(rows: list[list[Prediction]], change: Callable) -> list[Row]:
+    return [
+        Row(tuple(replace(its.measurement, profile=change(its.measurement)) for its in row))
+        for row in rows
+    ]
+
+
+def refit(rows: list[list[Prediction]], is_950: bool) -> list:
+    """Write a family's fitted profile. Returns its rows, each predicted without its source."""
+    start = starting_values(is_950)
+    rows = [row for row in rows if row[0].measurement.profile.is_950 == is_950]
+    rows = predicted(on_profiles(rows, lambda its: unfitted(its.profile, start)), like=rows)
+    alone = [row[0] for row in rows if len(row) == 1]
+    problem = Fit([shortened(row) for row in alone if informs_the_fit(row)], list(start))
+    problem.map = in_parallel
+    factors, family = problem.factors(), "_ascend950" if is_950 else "_atlas_a2"
+    fitted = constants_of(unfitted(load_profile("ascend910b1"), start), factors)
+    fitted = {name: its for name, its in fitted.items() if abs(factors[name] - 1) > LEAST_CHANGE}
+    description = "Fitted to published board timings by benchmarks/silicon.py"
+
+    by_source = dict.fromkeys((row[0].measurement.source for row in rows), factors)
+    sources = sorted({row.source for row in problem.rows})
+    without = ([row for row in problem.rows if row.source == source] for source in sources)
+    by_source |= zip(sources, in_parallel(problem.factors, without), strict=True)
+    unseen = predicted(
+        on_profiles(rows, lambda its: scaled(its.profile, by_source[its.source])), rows
+    )
+    if error := error_in_sweeps(whole(unseen)):
+        fitted["time_error"] = error
+    (PROFILES / f"{family}_fit.yaml").write_text(profile_text(family, description, fitted))
+    return unseen
+
+
+def whole(rows: list[list[Prediction]]) -> list[Prediction]:
+    """One prediction for each row, with the time of all its kernels."""
+    return [replace(row[0], time_us=sum(its.time_us for its in row)) for row in rows]
+
+
+def error_in_sweeps(rows: list[Prediction]) -> float | None:
+    """The median error of the ratio between two configurations of one problem.
+
+    Only those that are close on the board count, since it is they that may be taken for a tie.
+    """
+    sweeps = defaultdict(list)
+    for row in rows:
+        if row.measurement.weight and row.measurement.case.tile:
+            sweeps[problem_key(row.measurement)].append((row.measurement.time_us, row.time_us))
+    pairs = (pair for its in sweeps.values() for pair in combinations(sorted(its), 2))
+    errors = [abs(log(b[1] / a[1] * a[0] / b[0])) for a, b in pairs if b[0] < CLOSE_RATIO * a[0]]
+    return round(exp(median(errors)) - 1, 2) if len(errors) >= LEAST_PAIRS else None
+
+
+def kind_of(row: Prediction) -> str:
+    its = row.measurement
+    return trust.kind_of(its.profile, its.op.name, its.case.params["dispatch"])
+
+
+def write_errors(left_out: list[Prediction]) -> None:
+    """A probe is no op's kernel, so its rows are of no kind that a result can have."""
+    kinds = defaultdict(list)
+    for row in left_out:
+        if row.measurement.weight and row.measurement.op in OPS.values():
+            kinds[kind_of(row)].append(row)
+    overall = median(abs(row.error) for rows in kinds.values() for row in rows)
+    lines = ["# Written by benchmarks/silicon.py, from rows whose source was left out of the fit."]
+    for kind, rows in sorted(kinds.items()):
+        ties = f", in_sweep: {error}" if (error := error_in_sweeps(rows)) else ""
+        errors = [abs(row.error) for row in rows]
+        # A few rows may agree by luck, so they cannot claim less than all rows together.
+        error = median(errors) if len(rows) >= LEAST_ROWS else max(*errors, overall)
+        if len(rows) > 1:
+            lines.append(f"{kind}: {{rows: {len(rows)}, error: {error:.2f}{ties}}}")
+    trust.FILE.write_text("\n".join(lines) + "\n")

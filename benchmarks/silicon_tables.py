@@ -1,0 +1,188 @@
+"""Reads all published timings. Each family has a file with columns of its own.
+
+A function for each says which kernels a row's time covers. All that is assumed about a row is here
+or in silicon_rows.py.
+"""
+
+import csv
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+from silicon_rows import (
+    TRUST_WEIGHTS,
+    VENDOR_WEIGHT,
+    CannotExpress,
+    chip_of,
+    library_case,
+    pipe_times,
+    rotating_cache,
+    sizes,
+    tiled_row,
+)
+
+from farm.analysis.calibration.measurement import Measurement, Skipped
+from farm.base.errors import InputError
+from farm.device_sim import Profile
+from farm.device_sim.dtypes import dtype_name
+from farm.ops import OPS
+
+LEAST_ATTENTION_US = 150  # under this, the aic harness times its own Python
+VECTOR_NAMES = {
+    **{"swi_glu": "swiglu", "dequant_swiglu_quant": "swiglu_quant", "rmsnorm": "rms_norm"},
+    **{"add_rms_norm_dynamic_quant": "add_rms_norm_quant", "rotarypositionembedding": "rope"},
+}
+
+
+@dataclass(frozen=True)
+class Row:
+    """The first of its kernels is the one that it is filed under. Each has the whole row's time."""
+
+    kernels: tuple[Measurement, ...]
+
+
+def case_of(name: str, shape: tuple, dtype: str, *tile: object, **params: object) -> tuple:
+    return OPS[name], OPS[name].case(shape, dtype, *tile, **params)
+
+
+def cache_state(row: dict) -> str:
+    return "warm" if row["cache_state"] == "warm" else "cold"
+
+
+def product_shape(row: dict) -> tuple[int, ...]:
+    return tuple(int(row[name]) for name in "mkn")
+
+
+def matmul_row(row: dict, profile: Profile) -> list[tuple]:
+    _, k, n = shape = product_shape(row)
+    a_trans, b_trans = (letter == "T" for letter in row["transposes"] or "NT")
+    cache = rotating_cache(2 * k * n, profile) if row["series"].startswith("aic") else "cold"
+    return [case_of("matmul", shape, row["dtype"], a_trans=a_trans, b_trans=b_trans, cache=cache)]
+
+
+def quantised_row(row: dict, profile: Profile) -> list[tuple]:
+    scheme, (m, k, n) = row["dtype"].split()[0], product_shape(row)
+    if not scheme.startswith("w"):
+        raise CannotExpress("8-bit and 4-bit floats")
+    dtype, batch = row["out_dtype"] or "bf16", int(row["batch"] or 1)
+    shape = (m, k, n) if batch == 1 else (batch, m, k, n)
+    if row["series"] != "aic-w8a8":
+        return [case_of("quant_matmul", shape, dtype, scheme=scheme)]
+    cache = rotating_cache(k * n, profile)  # vllm-ascend keeps these weights as NZ
+    return [
+        case_of("quant_matmul", shape, dtype, cache=cache, b_format="nz"),
+        case_of("dynamic_quant", (m, k), dtype, cache="warm"),
+    ]
+
+
+def grouped_row(row: dict, profile: Profile) -> list[tuple]:
+    if "fp8" in row["dtype"] or "fp4" in row["dtype"]:
+        raise CannotExpress("8-bit and 4-bit floats")
+    groups, k, n = (int(row[name]) for name in ("groups", "k", "n"))
+    if row["op"] == "grouped_matmul":
+        shape = (groups, int(row["m"]), k, n)
+        return [case_of("grouped_matmul", shape, row["dtype"], group_sizes=row["group_sizes"])]
+    # Routing is not recorded, so this card gets its mean share of the rows.
+    rows = max(1, round(int(row["tokens"]) * int(row["topk"]) * groups / int(row["experts"])))
+    is_quantised = row["dtype"] == "w8a8"
+    params = {"group_sizes": "random"} | (
+        {"scheme": "w8a8", "b_format": "nz"} if is_quantised else {}
+    )
+    return [
+        case_of("grouped_matmul", (groups, rows, k, 2 * n), "bf16", **params),
+        case_of("swiglu_quant" if is_quantised else "swiglu", (rows, 2 * n), "bf16", cache="warm"),
+        case_of("grouped_matmul", (groups, rows, n, k), "bf16", **params),
+    ]
+
+
+def attention_row(row: dict, profile: Profile) -> list[tuple]:
+    if row["series"].startswith("aic") and float(row["time_us"]) < LEAST_ATTENTION_US:
+        raise CannotExpress("a time that its source says to distrust")
+    shape = tuple(int(row[name]) for name in ("batch", "heads", "q_len", "kv_len", "head_dim"))
+    params = {"kv_heads": row["kv_heads"], "page_size": row["page_size"] or 0}
+    params |= {"causal": row["causal"], "v_size": row["v_dim"] or "same"}
+    return [case_of("attention", shape, row["dtype"], cache=cache_state(row), **params)]
+
+
+def vector_row(row: dict, profile: Profile) -> list[tuple]:
+    name = VECTOR_NAMES.get(row["op"].lower(), row["op"].lower())
+    shape, inputs = sizes(row["shape"]), row["input_shapes"].split(";")
+    attributes, params = dict(re.findall(r"(\w+)=(\S+)", row["attrs"])), {}
+    if name == "softmax":
+        params["axis"] = int(attributes["dim"])
+    elif name == "swiglu" and int(attributes.get("dim", -1)) % len(shape) < len(shape) - 1:
+        raise CannotExpress("a swiglu along a leading axis")
+    elif name == "cast":
+        params["out_dtype"] = attributes["to"]
+    elif name == "rope":
+        shape = (shape[0] * shape[1], *shape[2:])
+    elif name in ("add", "mul", "maximum") and inputs[1:] != inputs[:1]:
+        params["b_shape"] = inputs[1] if inputs[1:] else "1"
+    return [library_case(name, shape, dtype_name(row["dtype"]), **params)]
+
+
+def pypto_row(row: dict, profile: Profile) -> list[tuple]:
+    params = {"dispatch": "pypto", "cache": cache_state(row)}
+    if row["vec_tile"]:
+        return [
+            case_of(row["op"], sizes(row["shape"]), row["dtype"], sizes(row["vec_tile"]), **params)
+        ]
+    if row["op"] != "matmul":
+        raise CannotExpress(
+            "a fused graph whose tiles are not stated, or a cost of another runtime"
+        )
+    tile = [[int(size) for size in its[2:].split("/")] for its in row["cube_tile"].split()]
+    # Bands of six tiles visit the same blocks, of six by four, as the tutorial's loops.
+    swizzle = 6 if "looped" in row["note"] else 1
+    return [case_of("matmul", sizes(row["shape"]), row["dtype"], tile, swizzle=swizzle, **params)]
+
+
+READERS = {
+    "calibration.csv": tiled_row,
+    "more/tiled.csv": tiled_row,
+    "more/pypto.csv": pypto_row,
+    "more/matmul.csv": matmul_row,
+    "more/quant_matmul.csv": quantised_row,
+    "more/grouped_matmul.csv": grouped_row,
+    "more/attention.csv": attention_row,
+    "more/vector.csv": vector_row,
+}
+
+
+def read_tables(folder: Path, most_per_series: int) -> tuple[list[Row], list[Skipped]]:
+    """A longer series with no tiles is thinned to evenly spaced rows."""
+    by_series, skipped = defaultdict(list), []
+    for name, reader in READERS.items():
+        with (folder / name).open(encoding="utf-8", newline="") as file:
+            for line, row in enumerate(csv.DictReader(file), start=2):
+                profile, place = chip_of(row), f"{name}:{line}"
+                try:
+                    kernels = [
+                        _measurement(row, place, profile, *its) for its in reader(row, profile)
+                    ]
+                    by_series[name, row["series"]].append(Row(tuple(kernels)))
+                except (CannotExpress, InputError) as reason:
+                    skipped.append(Skipped(place, str(reason)))
+    kept = []
+    for rows in by_series.values():
+        count = len(rows) if rows[0].kernels[0].case.tile else min(len(rows), most_per_series)
+        kept += [rows[number * len(rows) // count] for number in range(count)]
+    return kept, skipped
+
+
+def _measurement(row: dict, place: str, profile: Profile, op: object, case: object) -> Measurement:
+    weight = TRUST_WEIGHTS[row["trust"]] * (1 if case.tile else VENDOR_WEIGHT)
+    # One source holds all of PyPTO's vector rows, so each of its series is left out by itself.
+    is_pypto = case.params["dispatch"] == "pypto"
+    return Measurement(
+        place=place,
+        series=row["series"],
+        source=row["series"] if is_pypto else row["source_repo"],
+        profile=profile,
+        op=op,
+        case=case,
+        time_us=float(row["time_us"]),
+        pipe_us=pipe_times(row, op.name == "matmul"),
+        weight=0.0 if "RANK ONLY" in row["note"] else weight,
+    )

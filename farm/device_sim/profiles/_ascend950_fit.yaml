@@ -1,0 +1,29 @@
+description: "Fitted to published board timings by benchmarks/silicon.py"
+extends: "_ascend950"
+fitted:
+  hbm_gb_per_s: 1615
+  hbm_write_cost: 1.807
+  l2_request_cycles: 0.1399
+  l2_bytes_per_cycle: 2309
+  miss_latency_cycles: 628.3
+  store_latency_cycles: 174
+  line_cycles: 2.104
+  miss_line_cycles: 5.929
+  converted_miss_line_cycles: 6.294
+  fixed_miss_share: 0.3028
+  in_flight_share: 0.9723
+  shared_line_cycles: 0.2056
+  ub_load_bytes_per_cycle: 82
+  l1_load_bytes_per_cycle: 112.1
+  l1_start_cycles: 60.73
+  ub_store_bytes_per_cycle: 60.61
+  l0c_store_bytes_per_cycle: 169.6
+  issue_cycles: 35.78
+  mmad_start_cycles: 48.78
+  cube_launch_us: 2.211
+  vector_launch_us: 1.375
+  mixed_launch_us: 0.7782
+  cube_cold_start_us: 0.627
+  vector_cold_start_us: 0.7413
+  block_launch_us: 0.01549
+  l0c_unaligned_bytes_per_cycle: 38.1

@@ -1,0 +1,5 @@
+description: Ascend 910_9362 (Atlas A3)
+extends: ascend910b3
+specified:
+  clock_mhz: 1500
+  l2_bytes: 176160768

@@ -1,0 +1,8 @@
+description: Ascend 910B4-1 (Atlas A2)
+extends: ascend910b3
+specified:
+  clock_mhz: 1500
+  l2_bytes: 176160768
+  memory_bytes: 34359738368
+assumed:
+  hbm_gb_per_s: 1200  # as reported of a 910B4 with this much L2

@@ -1,0 +1,2 @@
+description: Ascend 950PR_9579
+extends: ascend950

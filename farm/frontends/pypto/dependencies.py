@@ -1,0 +1,119 @@
+"""Which tasks each task waits for.
+
+A job is one piece of work, cut into tasks. Those are numbered along its first axis that has several
+tiles, so its result is finished band by band along that axis. A task that reads some of those bands
+waits for just them. Any other waits for the whole job.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from farm.device_sim import Builder, clipped, minimum
+from farm.device_sim.scalars import Int, ceil_div
+from farm.frontends.pypto.footprints import MOST_AWAITED
+from farm.frontends.pypto.graph import Op, Value
+from farm.ops.vector_tiling import Grid
+
+_MOST_BANDS = 64  # of one job; past that, a band is several tiles high
+
+
+@dataclass(eq=False)
+class Job:
+    ops: Sequence[Op]
+    grid: Grid | None  # its tasks, if they are the tiles of its result in order
+    # The jobs that it waits for, each with the part of the result that its bands follow, if any.
+    producers: dict[tuple[Job, Value | None], None] = field(default_factory=dict)
+    latch: int | None = None  # it opens when all of its tasks have ended
+    first_band_latch: int | None = None
+
+    def __post_init__(self) -> None:
+        counts = self.grid.counts if self.grid else ()
+        self.axis = next((axis for axis, count in enumerate(counts) if count > 1), None)
+        if self.grid and self.axis is not None:
+            self._step, self._tasks_per_step = self.grid.tile[self.axis], self.grid.count(self.axis)
+            self._steps_per_band = ceil_div(counts[self.axis], _MOST_BANDS)
+            self._bands = ceil_div(counts[self.axis], self._steps_per_band)
+
+    def provide_latches(self, builder: Builder) -> None:
+        """Give its producers the latches that it will wait for."""
+        for producer, part in self.producers:
+            if part is None and producer.latch is None:
+                producer.latch = builder.new_latches(1)
+            elif part is not None and producer.first_band_latch is None:
+                producer.first_band_latch = builder.new_latches(producer._bands)
+
+    def wait(self, builder: Builder, task: Int) -> None:
+        for producer, part in self.producers:
+            if part is None:
+                assert producer.latch is not None
+                builder.await_latch(producer.latch)
+                continue
+            assert producer.axis is not None and producer.first_band_latch is not None
+            start, size = part.starts[producer.axis], part.extents[producer.axis]
+            top = task // self._tasks_per_step * self._step
+            last = start + minimum(top + self._step, size) - 1
+            height = producer._step * producer._steps_per_band
+            for band in builder.loop((start + top) // height, last // height + 1):
+                builder.await_latch(producer.first_band_latch + band)
+
+    def announce(self, builder: Builder, task: Int, tasks: int) -> None:
+        if self.latch is not None:
+            builder.arrive(self.latch, tasks)
+        if self.first_band_latch is not None:
+            size = self._tasks_per_step * self._steps_per_band
+            band = task // size
+            builder.arrive(self.first_band_latch + band, clipped(band * size, size, tasks))
+
+    def follows_bands(self, op: Op, number: int, producer: Job) -> bool:
+        """Whether our tiles go along an operand of this op as its producer's go along that."""
+        if not (self.grid and producer.grid) or self.axis is None or producer.axis is None:
+            return False
+        value, from_end = op.values[number], self.axis - len(self.grid.shape)
+        if op.kind == "matmul" and from_end >= -2:  # rows come from A, and columns from B
+            if number != from_end + 2:
+                return False
+            from_end = -3 - from_end if op.options[("a_trans", "b_trans")[number]] else from_end
+        made = producer.grid.shape
+        return (
+            value.frame == value.base.shape
+            and len(value.frame) == len(made)
+            and value.frame[producer.axis] == made[producer.axis]
+            and value.rank >= -from_end
+            and value.axes[from_end] == producer.axis
+            and value.valid[from_end] == self.grid.shape[self.axis]
+        )
+
+
+def link(levels: Sequence[Sequence[Job]], after: Mapping[Op, Sequence[Op] | None]) -> set[int]:
+    """Find each job's producers. Returns the levels that need a barrier before them instead.
+
+    `after` has the ops that one must follow because they use its memory, or None for very many.
+    """
+    barriers: set[int] = set()
+    running: dict[object, Job] = {}  # by op: the jobs since the last barrier
+    for number, level in enumerate(levels):
+        if not all(_find_producers(job, running, after) for job in level):
+            barriers.add(number)
+            running.clear()
+            for job in level:
+                job.producers.clear()
+        running.update((op, job) for job in level for op in job.ops)
+    return barriers
+
+
+def _find_producers(
+    job: Job, running: Mapping[object, Job], after: Mapping[Op, Sequence[Op] | None]
+) -> bool:
+    """False if they are too many to wait for one by one."""
+    for op in job.ops:
+        if (earlier := after.get(op, ())) is None:
+            return False
+        job.producers.update({(running[its], None): None for its in earlier if its in running})
+        for number, value in enumerate(op.values):
+            if producer := running.get(value.base):
+                job.producers[
+                    producer, value if job.follows_bands(op, number, producer) else None
+                ] = None
+    return len(job.producers) <= MOST_AWAITED
