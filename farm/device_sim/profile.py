@@ -189,7 +189,9 @@ class _ProfileFile(_SomeConstants):
 
 
 def builtin_profiles() -> list[str]:
-    return sorted(path.stem for path in _FOLDER.glob("[!_]*.yaml"))
+    """A chip's plain name comes before those with a part number."""
+    names = (path.stem for path in _FOLDER.glob("[!_]*.yaml"))
+    return sorted(names, key=lambda name: ("_" in name, name))
 
 
 def load_profile(name_or_path: str | Path) -> Profile:

@@ -14,7 +14,7 @@ CUBE = [[64, 64], [64, 128], [64, 64]]
 def planted(op_name, **overrides):
     """The op, with builder methods replaced by `override(real_method, *arguments)`."""
     op = copy.copy(OPS[op_name])
-    (real_kernel,) = op.kernels.values()
+    real_kernel = op.tiled
 
     def kernel(builder, *arguments):
         for name, override in overrides.items():

@@ -115,14 +115,14 @@ def test_ignored_options_are_named(chip):
     @pypto.frontend.jit(runtime_options=runtime)
     @pypto.options(pass_options={"enable_slice": True})
     def kernel(x):
-        pypto.set_pass_options(cube_l1_reuse_setting={})
+        pypto.set_pass_options(cube_l1_reuse_setting={3: 2})
         with pypto.options(host_options={"compile_stage": 1}):
             x.set_cache_policy(pypto.CachePolicy.NONE_CACHEABLE, True)
 
     assert compiled(kernel, chip, [(8,)]).ignored_options == (
         "runtime_options.stitch_function_max_num",
         "pass_options.enable_slice",
-        "pass_options.cube_l1_reuse_setting",
+        "pass_options.cube_l1_reuse_setting[3]",
         "host_options.compile_stage",
         "set_cache_policy",
     )
