@@ -8,7 +8,7 @@ from typing import Any
 
 from farm.device_sim import Program, RuleViolation, View, limits, rules
 from farm.device_sim.dtypes import DTYPES
-from farm.device_sim.scalars import ceil_div
+from farm.device_sim.scalars import ceil_div, round_up
 from farm.device_sim.views import dense_strides
 from farm.frontends.kernel import Call
 from farm.frontends.pypto import moves
@@ -133,8 +133,8 @@ class _Lowering:
             return None
         (_, m1), (k0, *_, b_depth), (_, n1) = op.tile
         a, (*_, m, n) = op.values[0], op.shape
-        depth = ceil_div(a.valid[-2 if op.options["a_trans"] else -1], k0) * k0
-        rows, columns = (ceil_div(min(pair), 32) * 32 for pair in ((m, m1), (n, n1)))
+        depth = round_up(a.valid[-2 if op.options["a_trans"] else -1], k0)
+        rows, columns = (round_up(min(pair), 32) for pair in ((m, m1), (n, n1)))
         slots = 2 if self.buffers == "auto" else self.buffers
         size_bytes = slots * (rows * depth + columns * b_depth) * DTYPES[a.dtype].size_bytes
         fits = size_bytes <= self.builder.profile.l1_bytes

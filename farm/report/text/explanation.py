@@ -39,9 +39,10 @@ def explanation_lines(found: Explanation, width: int) -> Iterator[str]:
         else:
             yield "No nearby tile is legal: change the shape or the params."
         return
+    trust = wrapped(f"Trust: {trust_text(found.board_error)}.", width)
     if found._timeline is None:
         yield from wrapped(f"Simulated time: {found.runtime_us:,.2f} us. {found.bottleneck}", width)
-        yield from wrapped(f"Trust: {trust_text(found.board_error)}.", width)
+        yield from trust
         return
     yield from wrapped(
         f"Simulated time: {found.runtime_us:,.2f} us, or "
@@ -49,7 +50,7 @@ def explanation_lines(found: Explanation, width: int) -> Iterator[str]:
         f"The last core starts at {found.launch_us:,.2f} us.",
         width,
     )
-    yield from wrapped(f"Trust: {trust_text(found.board_error)}.", width)
+    yield from trust
     yield from wrapped(record["bottleneck"], width)
     if not found.bytes:  # an empty problem
         return
