@@ -63,6 +63,19 @@ def grouped(rows: list[Prediction], key: object) -> dict[str, list[Prediction]]:
     return dict(groups)
 
 
+def covered_by_others(rows: list[Prediction]) -> list[Prediction]:
+    """Those whose chip, op and dispatch another source has too, with aligned rows or without."""
+
+    def kind(row: Prediction) -> tuple:
+        case = row.case
+        is_aligned = all(size % 16 == 0 for size in case.shape[-2:])
+        return chip_of(row), row.measurement.op.name, case.params["dispatch"], is_aligned
+
+    fitted = grouped([row for row in rows if row.measurement.weight], kind)
+    sources = {name: {row.measurement.source for row in its} for name, its in fitted.items()}
+    return [row for row in rows if sources.get(kind(row), set()) - {row.measurement.source}]
+
+
 def draw(known: list[Prediction], library: list[Prediction], path: Path) -> None:
     from matplotlib import pyplot
 
@@ -91,7 +104,9 @@ def report(rows: list[Prediction]) -> None:
     known = [row for row in rows if row.measurement.case.tile and row not in pypto]
     library = [row for row in rows if not row.measurement.case.tile]
     ranked = {"all, with PyPTO": known + pypto}
-    print_scores("Tiling known", ranked | grouped(known, chip_of) | grouped(known, series_of))
+    covered = grouped(covered_by_others(known), lambda row: f"{chip_of(row)}, covered")
+    by_chip = grouped(known, chip_of) | covered
+    print_scores("Tiling known", ranked | by_chip | grouped(known, series_of))
     print_scores("PyPTO", {"all": pypto} | grouped(pypto, lambda row: row.measurement.series))
     kinds = grouped(library, lambda row: f"{chip_of(row)} {family_of(row.measurement.op.name)}")
     print_scores("Tiling unknown", dict(sorted(kinds.items())))

@@ -89,7 +89,7 @@ def matmul_case(row: dict, cache: str, op: str = "matmul", groups: tuple = (), *
 def library_case(name: str, shape: tuple, dtype: str, **params) -> tuple:
     """A library sees elementwise data as flat, and any other as rows."""
     op = OPS.get(name)
-    if not op or not DTYPES[dtype].is_float:
+    if not op or dtype not in op.dtypes:
         raise CannotExpress(
             f"no op for {name}" + ("" if DTYPES[dtype].is_float else " on integers")
         )

@@ -41,6 +41,9 @@ class Division:
                 f"a tile of {self.keys} keys must be a multiple of {isa.FRACTAL_ROWS} "
                 "or span them all",
             )
+        # Each vector core takes a share of the rows, and of a product it holds a band at a time.
+        self.share, asked = ceil_div(self.rows, HALVES), case.params["product_rows"]
+        self.band = self.share if asked == "all" else min(self.share, asked)
         self.splits = min(case.params["kv_splits"], ceil_div(sizes.keys, self.keys))
         self._head_tiles = ceil_div(sizes.group, self.heads)
         self._query_tiles = ceil_div(sizes.queries, self.queries)

@@ -64,6 +64,8 @@ def forecast(case: Case, chip: Profile, each: Configurations) -> Forecast:
     vector += _VECTOR_INSTRUCTIONS * chip.vector_start_cycles
     vector_load = 4 * share * (step_keys + sizes.v_size) / chip.ub_load_bytes_per_cycle
     vector += (parts(share, band) - 1) * _BAND_INSTRUCTIONS * chip.vector_start_cycles
+    if chip.is_950:  # its cores mostly write into each other's buffers
+        vector_load = vector_load * ((ub_slots < 2) | (band < share) | (slots % 2 == 1))
     # With one slot, a tile cannot be filled while the last is in use.
     load += (np.where(slots, slots, l1_slots) < 2) * to_l0 / 8
     vector += (np.where(slots, slots, ub_slots) < 2) * vector_load / 2

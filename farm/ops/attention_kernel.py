@@ -1,8 +1,8 @@
 """Fused attention with an online softmax.
 
 A cube core forms a tile of scores, its two vector cores turn half of the rows each into weights,
-and the cube multiplies those by V. They meet in small workspaces, which stay in L2. Each side
-works one tile ahead, so neither waits for the other in the steady state.
+and the cube multiplies those by V. Each side works one tile ahead, so neither waits for the other
+in the steady state.
 """
 
 from dataclasses import replace
@@ -12,16 +12,11 @@ from farm.device_sim import Builder, TileSpec, View, isa, minimum
 from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.scalars import Int, ceil_div, round_up
 from farm.device_sim.views import Buffer
+from farm.ops.attention_buffers import l1_specs, passes_directly
 from farm.ops.attention_division import Division, Task
-from farm.ops.attention_merge import merge_splits
+from farm.ops.attention_merge import Partials, merge_splits
 from farm.ops.attention_softmax import OnlineSoftmax
-from farm.ops.attention_workspaces import (
-    PRODUCT_READY,
-    SCORES_READY,
-    SLOTS,
-    WEIGHTS_READY,
-    Workspaces,
-)
+from farm.ops.attention_workspaces import READY, WEIGHTS_READY, DirectPaths, Workspaces
 from farm.ops.case import Case
 from farm.ops.handover import HALVES
 
@@ -29,16 +24,21 @@ from farm.ops.handover import HALVES
 def fused_attention(builder: Builder, case: Case, q: View, k: View, *others: View) -> None:
     """The others are V unless K holds it, the block table if there are pages, and the output."""
     division, out = Division(builder, case), others[-1]
-    workspaces = Workspaces.declare(builder, division, case.dtype)
+    is_direct = passes_directly(case, division, builder.profile)
+    workspaces = (DirectPaths if is_direct else Workspaces)(builder, case, division)
+    partials, sizes = None, division.sizes
+    if division.splits > 1:
+        all_rows = sizes.batches * sizes.heads * sizes.queries
+        partials = Partials.declare(builder, division.splits, all_rows, sizes.v_size)
     v = None if division.sizes.has_v_in_k else others[0]
     block_table = others[-2] if division.sizes.page_size else None
     with builder.cores("cube", division.cores) as core:
         _cube_side(builder, case, division, workspaces, core, q, k, v, block_table)
     with builder.cores("vector", HALVES * division.cores) as core:
-        OnlineSoftmax(builder, case, division, workspaces, core).run(out)
-    if workspaces.partials:
+        OnlineSoftmax(builder, case, division, workspaces, core).run(out, partials)
+    if partials:
         builder.barrier()
-        merge_splits(builder, workspaces.partials, out, HALVES * division.cores)
+        merge_splits(builder, partials, out, HALVES * division.cores)
 
 
 def _load_keys(
@@ -70,21 +70,20 @@ def _load_keys(
         )
 
 
-def _l1_buffers(builder: Builder, division: Division, dtype: str, slots: int | str) -> list[Buffer]:
+def _l1_buffers(
+    builder: Builder, case: Case, division: Division, workspaces: Workspaces
+) -> list[Buffer]:
     """Those of Q, K, V and the weights."""
-    q, k, _, weights = specs = [
-        TileSpec("q", (division.rows, division.sizes.head_size), dtype, streamed=False),
-        TileSpec("k", (division.keys, division.sizes.head_size), dtype),
-        TileSpec("v", (division.keys, division.sizes.v_size), dtype),
-        TileSpec("weights", (division.rows, division.keys), dtype),
-    ]
+    (q, k, v, weights), slots = l1_specs(case, division), case.params["buffers"]
+    placed = workspaces.place_in_l1()
+    unplaced = [weights] * (not placed)
     if not division.sizes.has_v_in_k:
-        return builder.buffers("l1", specs, slots)
+        return builder.buffers("l1", [q, k, v, *unplaced], slots) + placed
     # A tile of K stays for one more step, to be read as V. That takes a further slot.
     if isinstance(slots, str):
         doubled = sum(n * its.slot_bytes("l1") for n, its in ((1, q), (3, k), (2, weights)))
         slots = 1 + (doubled <= builder.profile.l1_bytes)
-    q_tiles, weight_tiles = builder.buffers("l1", [q, weights], slots)
+    q_tiles, weight_tiles = builder.buffers("l1", [q, *unplaced], slots) + placed
     (k_tiles,) = builder.buffers("l1", [k], slots + 1)
     return [q_tiles, k_tiles, replace(k_tiles, rotor=builder.rotor(slots + 1)), weight_tiles]
 
@@ -113,9 +112,9 @@ def _cube_side(
     (lefts,) = builder.buffers("l0a", [TileSpec("left", (division.rows, depth), dtype)], slots)
     (rights,) = builder.buffers("l0b", [TileSpec("right", (depth, width), dtype)], slots)
     (sums,) = builder.buffers("l0c", [TileSpec("sums", (division.rows, width), "float32")])
-    q_tiles, k_tiles, v_tiles, weight_tiles = _l1_buffers(builder, division, dtype, slots)
+    q_tiles, k_tiles, v_tiles, weight_tiles = _l1_buffers(builder, case, division, workspaces)
 
-    def multiply(workspace: View, step: Int, a: View, b: View, flag: int) -> None:
+    def multiply(name: str, step: Int, a: View, b: View) -> None:
         rows, inner, columns = *a.shape, b.shape[1]
         for side in builder.loop(0, columns, width):
             across = minimum(width, columns - side)
@@ -126,9 +125,9 @@ def _cube_side(
                 builder.copy(left, a.window((0, done), left.shape))
                 builder.copy(right, b.window((done, side), right.shape))
                 builder.mmad(total, left, right, accumulate=done)
-            builder.copy(workspace.window((core, step % SLOTS, 0, side), total.shape), total)
+            workspaces.send_sums(name, core, step, side, total)
         for half in range(HALVES):
-            builder.signal("fixpipe", flag, "vector", core * HALVES + half)
+            builder.signal("fixpipe", READY[name], "vector", core * HALVES + half)
 
     for task in division.tasks(core):
         rows, steps = task.rows, task.steps
@@ -140,16 +139,13 @@ def _cube_side(
                 start, keys = division.key_range(task, step)
                 key = k_tiles.next((keys, head_size))
                 load(key, k, task, start)
-                multiply(workspaces.scores, step, query, key.transpose(), SCORES_READY)
+                multiply("scores", step, query, key.transpose())
             with builder.when(step > 0):
                 start, keys = division.key_range(task, step - 1)
-                value, weight = v_tiles.next((keys, v_size)), weight_tiles.next((rows, keys))
+                value = v_tiles.next((keys, v_size))
                 if v is not None:
                     load(value, v, task, start)
                 for half in range(HALVES):
-                    builder.wait_signal("mte2", WEIGHTS_READY + half)
-                builder.copy(
-                    weight,
-                    workspaces.weights.window((core, (step - 1) % SLOTS, 0, 0), weight.shape),
-                )
-                multiply(workspaces.products, step - 1, weight, value, PRODUCT_READY)
+                    builder.wait_signal(workspaces.cube_pipe, WEIGHTS_READY + half)
+                weight = workspaces.receive(weight_tiles, core, step - 1, 0, (rows, keys))
+                multiply("product", step - 1, weight, value)

@@ -1,25 +1,16 @@
 """The vector cores' side of attention: scores become weights, and products are added up."""
 
 from collections.abc import Iterator
-from math import sqrt
 
-from farm.device_sim import Builder, TileSpec, View, minimum
-from farm.device_sim.scalars import Int, ceil_div
+from farm.device_sim import Builder, View, minimum
+from farm.device_sim.scalars import Int
+from farm.ops.attention_buffers import COLUMNS, ub_specs
 from farm.ops.attention_division import Division, Task
-from farm.ops.attention_workspaces import (
-    PRODUCT_READY,
-    SCORES_READY,
-    SLOTS,
-    WEIGHTS_READY,
-    Workspaces,
-)
+from farm.ops.attention_merge import Partials
+from farm.ops.attention_workspaces import READY, WEIGHTS_READY, Workspaces
 from farm.ops.case import Case
 from farm.ops.handover import HALVES
 from farm.ops.softmax import LOWEST
-
-# A number for each row: its greatest score so far, its sum of weights, a scratch value, and the
-# factors by which the last two steps' new maxima shrink all that came before.
-_COLUMNS = ("max", "sum", "piece", "old", "new")
 
 
 class OnlineSoftmax:
@@ -30,32 +21,17 @@ class OnlineSoftmax:
     ) -> None:
         self._builder, self._division, self._workspaces = builder, division, workspaces
         self._cube, self._half, self._sizes = core // HALVES, core % HALVES, division.sizes
-        self._share = share = ceil_div(division.rows, HALVES)
-        asked = case.params["product_rows"]
-        self._band = share if asked == "all" else min(share, asked)
-        by_key, by_band = (share, division.keys), (self._band, self._sizes.v_size)
-        is_banded = self._band < share
-        product = TileSpec("product", by_band, "float32", streamed=is_banded)
-        specs = [
-            TileSpec("scores", by_key, "float32"),
-            TileSpec("weights", by_key, case.dtype),
-            *([] if is_banded else [product]),
-            TileSpec("total", (share, self._sizes.v_size), "float32", streamed=False),
-            TileSpec("out", by_band, case.dtype, streamed=False),
-            *(TileSpec(name, (share, 1), "float32", False, packed=True) for name in _COLUMNS),
-        ]
-        if self._sizes.is_causal:
-            specs += [
-                TileSpec("mask", by_key, "bool", streamed=False),
-                TileSpec("key", by_key[1:], "float32", streamed=False),
-            ]
-        # Bands are short and follow each other closely, so they always get two slots.
-        placed = builder.buffers("ub", [product], 2) if is_banded else []
-        placed += builder.buffers("ub", specs, case.params["buffers"])
+        self._share, self._band = division.share, division.band
+        specs, placed = ub_specs(case, division), workspaces.place_in_ub()
+        if self._band < self._share:  # bands are short and follow closely, so they get two slots
+            placed = builder.buffers("ub", [its for its in specs if its.name == "product"], 2)
+        taken = [buffer.allocation.name for buffer in placed]
+        rest = [spec for spec in specs if spec.name not in taken]
+        placed += builder.buffers("ub", rest, case.params["buffers"])
         self._buffers = {buffer.allocation.name: buffer for buffer in placed}
-        self._top = self._half * share
+        self._top = self._half * self._share
 
-    def run(self, out: View) -> None:
+    def run(self, out: View, partials: Partials | None) -> None:
         builder, vector = self._builder, self._builder.vector
         for task in self._division.tasks(self._cube):
             rows = minimum(self._share, task.rows - minimum(self._top, task.rows))
@@ -69,7 +45,7 @@ class OnlineSoftmax:
                     self._weigh(task, step, rows)
                 with builder.when(step > 0):
                     self._add_product(step, total, old_scale)
-            if partials := self._workspaces.partials:
+            if partials:
                 head = task.batch * self._sizes.heads + task.head
                 row = head * self._sizes.queries + task.query + self._top
                 partials.store(builder, task.split, row, row_max, row_sum, total)
@@ -81,17 +57,20 @@ class OnlineSoftmax:
                 builder.copy(task.rows_of(out, self._top + first, part.shape[0]), result)
 
     def _columns(self, rows: Int) -> list[View]:
-        return [self._buffers[name].current((rows, 1)) for name in _COLUMNS]
+        return [self._buffers[name].current((rows, 1)) for name in COLUMNS]
 
     def _weigh(self, task: Task, step: Int, rows: Int) -> None:
         builder, vector = self._builder, self._builder.vector
         row_max, row_sum, piece, _, new_scale = self._columns(rows)
         start, keys = self._division.key_range(task, step)
-        scores, weights = (self._buffers[name].next((rows, keys)) for name in ("scores", "weights"))
-        place = (self._cube, step % SLOTS, self._top, 0)
-        builder.wait_signal("mte2", SCORES_READY)
-        builder.copy(scores, self._workspaces.scores.window(place, scores.shape))
-        vector("mul", scores, scores, 1 / sqrt(self._sizes.head_size))
+        workspaces = self._workspaces
+        builder.wait_signal(workspaces.vector_pipe, READY["scores"])
+        scores = workspaces.receive(
+            self._buffers["scores"], self._cube, step, self._top, (rows, keys)
+        )
+        weights = self._buffers["weights"].next((rows, keys))
+        if not workspaces.is_direct:
+            vector("mul", scores, scores, workspaces.scale)
         if self._sizes.is_causal:
             self._mask_later_keys(task, start, scores, piece)
         builder.reduce("max", piece, scores, -1)
@@ -101,12 +80,15 @@ class OnlineSoftmax:
         vector("copy", row_max, piece)
         vector("sub", scores, scores, row_max)
         vector("exp", scores, scores)
+        if workspaces.is_direct:  # the signal below also lets the cube overwrite these scores
+            builder.reduce("sum", piece, scores, -1)
         vector("copy", weights, scores)
-        builder.copy(self._workspaces.weights.window(place, weights.shape), weights)
+        workspaces.send_weights(self._cube, step, self._top, weights)
         for half in range(HALVES):
             with builder.when(self._half == half):
                 builder.signal("mte3", WEIGHTS_READY + half, "cube", self._cube)
-        builder.reduce("sum", piece, scores, -1)
+        if not workspaces.is_direct:
+            builder.reduce("sum", piece, scores, -1)
         vector("mul", row_sum, row_sum, new_scale)
         vector("add", row_sum, row_sum, piece)
 
@@ -128,13 +110,12 @@ class OnlineSoftmax:
 
     def _add_product(self, step: Int, total: View, scale: View) -> None:
         """That of the step before this one."""
-        builder = self._builder
-        builder.wait_signal("mte2", PRODUCT_READY)
-        slot = (self._cube, (step - 1) % SLOTS)
+        builder, workspaces, buffer = self._builder, self._workspaces, self._buffers["product"]
+        builder.wait_signal(workspaces.vector_pipe, READY["product"])
         for first, part in self._bands(total):
-            product = self._buffers["product"].next(part.shape)
-            source = self._workspaces.products.window((*slot, self._top + first, 0), part.shape)
-            builder.copy(product, source)
+            product = workspaces.receive(
+                buffer, self._cube, step - 1, self._top + first, part.shape
+            )
             builder.vector("mul", part, part, scale.window((first, 0), (part.shape[0], 1)))
             builder.vector("add", part, part, product)
 

@@ -7,6 +7,7 @@ On a 950 they show neither habit.
 """
 
 from collections.abc import Iterator, Sequence
+from math import isqrt
 
 from farm.device_sim import Builder, Profile, View
 from farm.ops.case import Case
@@ -21,7 +22,7 @@ _ELEMENTS_AT_A_TIME = 4096  # rows are taken together only while they stay withi
 class _LibraryKernel(VectorKernel):
     def __init__(self, tiled: VectorKernel) -> None:
         super().__init__(tiled.op, LIBRARY, self._emit)
-        self._tiled = tiled
+        self._tiled, self.burst_axes = tiled, tiled.burst_axes
 
     def _emit(self, builder: Builder, case: Case, *tensors: View) -> None:
         builder.folds_reductions = builder.overlaps_tasks = builder.profile.is_950
@@ -38,6 +39,8 @@ class _LibraryKernel(VectorKernel):
         if profile.is_950 or case.params.get("axis", -1) != -1 or case.params.get("layout") == "ji":
             return super().candidate_tiles(case, profile)
         *leading, length = self.tiled_shape(case)
+        if self.burst_axes == 2:  # a transpose has no rows to keep whole, so it takes squares
+            length = min(length, isqrt(_ELEMENTS_AT_A_TIME))
         tile, rows = [length], max(1, _ELEMENTS_AT_A_TIME // length)
         for size in reversed(leading):
             tile.insert(0, min(size, rows))

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from farm.device_sim import Builder, TileSpec, View
 from farm.ops.case import Case, Operand, Tolerance
+from farm.ops.library import with_library
 from farm.ops.params import COMMON_GIVENS, LAYOUT, by_name
 from farm.ops.vector_op import FLOATS, VectorOp
 from farm.ops.vector_tiling import Grid, Size, VectorKernel, cores_for
@@ -45,7 +46,7 @@ class Transpose(VectorOp):
     problem_params = by_name(*COMMON_GIVENS, LAYOUT)
 
     def __init__(self) -> None:
-        self.kernels = {"tiled": TransposeKernel(self, "tiled", tiled_transpose)}
+        self.kernels = with_library(TransposeKernel(self, "tiled", tiled_transpose))
 
     def inputs(self, case: Case) -> list[Operand]:
         return [self.operand(case, "x")]

@@ -39,7 +39,6 @@ class ScriptRun:
     run_id: str
     status: int = 0  # the script's
     kernels: dict[tuple[str, str], KernelProfile] = field(default_factory=dict)
-    uncalibrated: set[str] = field(default_factory=set)
     ignored_options: dict[str, None] = field(default_factory=dict)
 
 
@@ -112,8 +111,6 @@ class _Recorder:
                 profile.longest = _as_launched(launch)
             profile.times_us.append(outcome.runtime_us)
             profile.bound_us[str(outcome.bound)] += outcome.runtime_us  # type: ignore[assignment]
-        if "uncalibrated" in launch.profile.description.lower():
-            self.run.uncalibrated.add(device)
         if launch.compiled:
             self.run.ignored_options |= dict.fromkeys(launch.compiled.ignored_options)
         self._writer.append(self._row(launch, name))

@@ -10,6 +10,9 @@ import torch
 from farm.base.errors import InputError
 from farm.base.yaml_file import parse_yaml
 from farm.device_sim import load_profile
+from farm.device_sim.hazards import hazard_warnings
+from farm.devices.simulated import built_in_device
+from farm.devices.workbench import Workbench
 from farm.jobs.job import job_of
 from farm.ops import OPS
 from farm.ops.problem_data import as_tensor, made_data
@@ -146,3 +149,34 @@ def test_a_bad_value_is_named(changed, params, message):
     grid = {"batch": 1, "heads": 8, "queries": 1, "keys": 32, "head_size": 16}
     with pytest.raises(InputError, match=message):
         job(grid | changed, params)
+
+
+@pytest.mark.parametrize(
+    ("shape", "tile", "params"),
+    [
+        ([1, 4, 100, 300, 64], [48, 64], {"causal": True, "kv_heads": 2}),
+        ([40, 2, 1, 300, 64], [1, 64], {"page_size": 32}),
+        (
+            [2, 7, 1, 300, 96],
+            [7, 64],
+            {"kv_heads": 1, "v_size": 64, "v_in_k": True, "kv_splits": 2},
+        ),
+    ],
+)
+def test_a_950_passes_tiles_between_its_cores_directly(shape, tile, params):
+    device = built_in_device("ascend950")
+    direct, through_l2 = (
+        Workbench().run(ATTENTION.tiled, case, device, verify=True, rtol=None, atol=None)
+        for case in (ATTENTION.case(shape, "float16", tile, buffers=n, **params) for n in (2, 1))
+    )
+    assert (direct.status, through_l2.status) == ("passed", "passed")
+    assert direct.bytes < through_l2.bytes and direct.runtime_us < through_l2.runtime_us
+    program = ATTENTION.build(ATTENTION.case(shape, "float16", tile, **params), device.chip)
+    assert "scores" not in [tensor.name for tensor in program.tensors]
+    assert not hazard_warnings(program, tolerant=True)
+
+
+def test_a_tile_too_large_for_the_direct_paths_still_runs_on_a_950():
+    case = ATTENTION.case([1, 2, 128, 512, 128], "float16", [128, 256])
+    program = ATTENTION.build(case, load_profile("ascend950"))
+    assert "scores" in [tensor.name for tensor in program.tensors]

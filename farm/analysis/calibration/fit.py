@@ -63,13 +63,10 @@ class Fit:
         self, measurements: Sequence[Measurement | Prediction], names: Sequence[str] | None = None
     ) -> None:
         """A row may be given as its prediction, which saves looking for its tile again."""
-        predictions = [
-            row if isinstance(row, Prediction) else predict(row)
-            for row in measurements
-            if isinstance(row, Prediction) or row.weight > 0
+        predictions = (row if isinstance(row, Prediction) else predict(row) for row in measurements)
+        usable = [
+            its for its in predictions if isinstance(its, Prediction) and its.measurement.weight > 0
         ]
-        usable = [its for its in predictions if isinstance(its, Prediction)]
-        usable = [its for its in usable if its.measurement.weight > 0]
         if not usable:
             raise InputError("no row can be simulated, so there is nothing to fit")
         self.rows = [replace(each.measurement, case=each.case) for each in usable]

@@ -1,32 +1,32 @@
 description: "Fitted to published board timings by benchmarks/silicon.py"
 extends: "_atlas_a2"
 fitted:
-  hbm_gb_per_s: 1403
-  hbm_write_cost: 1.468
-  l2_request_cycles: 0.2256
-  short_store_cycles: 0.9108
-  miss_latency_cycles: 474.2
-  store_latency_cycles: 197.2
-  line_cycles: 2.987
-  miss_line_cycles: 6.34
-  converted_miss_line_cycles: 9.563
-  fixed_miss_share: 0.3115
-  in_flight_share: 0.8061
-  shared_line_cycles: 0.524
-  ub_load_bytes_per_cycle: 77.68
-  l1_load_bytes_per_cycle: 116
-  l1_start_cycles: 194.4
-  l1_unaligned_bytes_per_cycle: 12.6
-  ub_store_bytes_per_cycle: 52.32
-  l0c_store_bytes_per_cycle: 94.03
+  hbm_gb_per_s: 1401
+  hbm_write_cost: 1.472
+  l2_request_cycles: 0.2262
+  short_store_cycles: 0.9097
+  miss_latency_cycles: 477
+  store_latency_cycles: 181.7
+  line_cycles: 3.031
+  miss_line_cycles: 6.304
+  converted_miss_line_cycles: 9.592
+  fixed_miss_share: 0.3305
+  in_flight_share: 0.8079
+  shared_line_cycles: 0.5244
+  ub_load_bytes_per_cycle: 77.7
+  l1_load_bytes_per_cycle: 113.1
+  l1_start_cycles: 176.6
+  l1_unaligned_bytes_per_cycle: 12.51
+  ub_store_bytes_per_cycle: 52.25
+  l0c_store_bytes_per_cycle: 84.74
   issue_cycles: 18.94
-  mmad_start_cycles: 42.41
+  mmad_start_cycles: 43.58
   cube_launch_us: 5.25
-  vector_launch_us: 1.069
-  mixed_launch_us: 3.069
-  cube_cold_start_us: 2.823
-  vector_cold_start_us: 0.6455
-  block_launch_us: 0.03859
-  runtime_start_us: 37.06
-  task_schedule_us: 0.3143
+  vector_launch_us: 1.078
+  mixed_launch_us: 3.075
+  cube_cold_start_us: 2.813
+  vector_cold_start_us: 0.6449
+  block_launch_us: 0.03854
+  runtime_start_us: 37.03
+  task_schedule_us: 0.3155
   time_error: 0.07

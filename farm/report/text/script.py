@@ -57,7 +57,7 @@ def explained_lines(run: ScriptRun, width: int) -> Iterator[str]:
 
 def note_lines(run: ScriptRun, width: int) -> Iterator[str]:
     notes = ["A script's own wall clock measures this host, not the simulated device."]
-    notes += [f"{name} is uncalibrated: its times are a rough guide." for name in run.uncalibrated]
+    notes.append("A script's kernels are of no kind that has been held against a board.")
     if run.ignored_options:
         notes.append(f"The model ignores these tuning options: {', '.join(run.ignored_options)}.")
     notes.append(f"Each launch is stored as a result of run {run.run_id}.")
