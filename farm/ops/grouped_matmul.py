@@ -12,6 +12,7 @@ from farm.base.errors import InputError
 from farm.device_sim import Builder, View
 from farm.ops.case import Case, Tolerance
 from farm.ops.group_sizes import parse_group_sizes, rows_of_groups
+from farm.ops.handover import HALVES
 from farm.ops.library import LIBRARY
 from farm.ops.matmul import make_products_cancel
 from farm.ops.matmul_kernel import tiled_matmul
@@ -20,6 +21,7 @@ from farm.ops.matmul_tiles import MatmulKernel
 from farm.ops.params import COMMON_GIVENS, Param, by_name, one_of
 from farm.ops.quant_matmul import SCHEME_HELP, QuantMatmul
 from farm.ops.telling_inputs import cancelled_tolerance
+from farm.ops.vector_tiling import cores_for
 
 if TYPE_CHECKING:
     import torch
@@ -30,7 +32,8 @@ _MOST_ROWS = 2**31 - 1  # `group_ends` is int32
 def _with_vector_cores(builder: Builder, case: Case, *tensors: View) -> None:
     """The vendor's times fit a launch of both kinds of core, even where only the cube has work."""
     tiled_matmul(builder, case, *tensors)
-    with builder.cores("vector"):
+    cubes = cores_for(builder, case, "cube", builder.core_count("cube"))
+    with builder.cores("vector", min(HALVES * cubes, builder.core_count("vector"))):
         pass
 
 

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -236,7 +237,7 @@ def _buffers(program: Program, profile: Profile) -> dict[str, dict[str, Any]]:
     tiles: dict[tuple[str, str], Allocation] = {}
     for its in program.allocations:
         known = tiles.get((its.memory, its.name), its)
-        tiles[its.memory, its.name] = max(known, its, key=lambda tile: tile.size_bytes)
+        tiles[its.memory, its.name] = max(known, its, key=attrgetter("size_bytes", "slots"))
     return {
         memory: {
             "used_bytes": program.buffer_bytes(memory),
