@@ -75,6 +75,8 @@ def matmul_case(row: dict, cache: str, op: str = "matmul", groups: tuple = (), *
         tile = [[m0, m1], [k0, a_depth, k1], [n0, n1]]
         params["cores"] = row["cores_used"] or "all"
         params["buffers"] = "auto" if row["double_buffer"] == "yes" else 1
+    if row["framework"] == "catlass" and tile:
+        params["target"] = "catlass"
     if row["framework"] == "catlass" and tile and "(" not in walk:
         m, _, n = sizes(row["shape"])  # the library's examples band the longer side
         walk = f"swizzle(3,{int(m <= n)})"

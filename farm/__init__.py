@@ -15,9 +15,9 @@ if TYPE_CHECKING:
     from farm.analysis.ranking.comparison import Comparison, compare
     from farm.analysis.ranking.shortlist import Export, export
     from farm.analysis.regions import region
+    from farm.analysis.workload import workload
     from farm.frontends.names import enable
     from farm.jobs.workloads.job_file import Workload
-    from farm.jobs.workloads.model_job import workload
     from farm.report.charts.roofline import Roofline, roofline
     from farm.report.charts.run_report import write_report
     from farm.runs.estimate import Estimate, dry_run
@@ -69,7 +69,7 @@ _HOMES = {
     "farm.analysis.ranking.shortlist": ("Export", "export"),
     "farm.analysis.regions": ("region",),
     "farm.jobs.workloads.job_file": ("Workload",),
-    "farm.jobs.workloads.model_job": ("workload",),
+    "farm.analysis.workload": ("workload",),
     "farm.runs.submit": ("Progress", "submit"),
     "farm.runs.estimate": ("Estimate", "dry_run"),
 }

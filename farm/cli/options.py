@@ -16,3 +16,7 @@ StoreOption = Annotated[
 FormatOption = Annotated[
     Format, typer.Option("--format", case_sensitive=False, help="How to print the rows.")
 ]
+OpOption = Annotated[
+    list[str] | None,
+    typer.Option("--op", metavar="NAME=OP", help="The op that your kernel in a profile computes."),
+]

@@ -2,6 +2,7 @@
 
 import sys
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -20,6 +21,8 @@ class ExportFormat(StrEnum):
     JOB = "job"
     PYPTO = "pypto"
     CATLASS = "catlass"
+    SCRIPT = "script"
+    MSTUNER = "mstuner"
 
 
 def compare(
@@ -66,21 +69,30 @@ def export(
         typer.Option(metavar="AXES", help="Rank by the worst case over sizes: m, m,n or shape."),
     ] = None,
     device: Annotated[str | None, typer.Option(metavar="NAME", help="Only this device.")] = None,
+    times: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Rank by this CSV's times from a board.")
+    ] = None,
     store: StoreOption = None,
     form: Annotated[
         ExportFormat, typer.Option("--format", case_sensitive=False, help="What to print.")
     ] = ExportFormat.TABLE,
 ) -> None:
-    """Print the best configurations as rows, a job or settings."""
+    """Print the best configurations as rows, a job, settings, or a file for a board."""
     from farm.report.text.shortlist import shortlist_lines
 
-    found = farm.export(run, store=store, top=top, across=across, device=device)
-    texts = {"job": found.job, "pypto": found.pypto, "catlass": found.catlass}
+    found = farm.export(run, store=store, top=top, across=across, device=device, times=times)
+    is_for_toolchain = form in ("pypto", "catlass", "script", "mstuner")
+    found = found.for_format(form) if is_for_toolchain else found
     notes = list(found.notes)
-    if form in texts:
-        sys.stdout.write(text := texts[form]())
-        if form is ExportFormat.JOB:  # stdout goes to a file, so its advice is repeated
+    if is_for_toolchain or form is ExportFormat.JOB:
+        sys.stdout.write(text := getattr(found, form)())
+        # stdout goes to a file, so what the user needs from it now is repeated.
+        if form is ExportFormat.JOB:
             notes += [line[2:] for line in text.split("\n")[1:] if line.startswith("# ")]
+        elif form is ExportFormat.SCRIPT:
+            from farm.analysis.board_script.text import duration_text
+
+            notes.append(duration_text(found._rows.to_pylist()))
     elif form is ExportFormat.TABLE:
         print_lines(shortlist_lines(found._rows.to_pylist(), page_width()))
     else:

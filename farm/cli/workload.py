@@ -10,11 +10,12 @@ import typer
 import farm
 from farm.base.output import checked_output, write
 from farm.base.text import wrapped
+from farm.cli.options import OpOption
 from farm.report.text.layout import page_width
 
 
 def workload(
-    source: Annotated[Path, typer.Argument(help="A model's config.json, or its folder.")],
+    source: Annotated[Path, typer.Argument(help="A model's config.json, or a profiler's CSV.")],
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="JOB", help="Else it is printed.")
     ] = None,
@@ -31,12 +32,21 @@ def workload(
         str | None, typer.Option(metavar="SCHEME", help="w8a8, w8a16 or w4a16.")
     ] = None,
     device: Annotated[
-        str | None, typer.Option(metavar="PROFILE", help="A name or file; else ascend910b3.")
+        str | None,
+        typer.Option(metavar="PROFILE", help="A name or file; else ascend910b3, or the profile's."),
     ] = None,
+    op: OpOption = None,
 ) -> None:
-    """Write the job that tunes one step of a model."""
+    """Write the job that tunes one step of a model, or the kernels of a profile."""
     found = farm.workload(
-        source, tp=tp, batch=batch, tokens=tokens, context=context, quant=quant, device=device
+        source,
+        tp=tp,
+        batch=batch,
+        tokens=tokens,
+        context=context,
+        quant=quant,
+        device=device,
+        op=op,
     )
     if output is None:
         sys.stdout.write(found.text)

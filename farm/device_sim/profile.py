@@ -1,5 +1,6 @@
 """A chip, as numbers: the profile model and its files."""
 
+import re
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -44,6 +45,7 @@ class Constants(BaseModel):
     l2_bytes: Count
     memory_bytes: Count
     bias_table_bytes: Count = _optional("bias_table_bytes")
+    ub_reserved_bytes: Annotated[int, Field(ge=0, le=1 << 26)] = _optional("ub_reserved_bytes")
     architecture: Annotated[Literal[2201, 3510], "generation"] = _optional("architecture")
 
     line_bytes: Count
@@ -154,6 +156,11 @@ class Profile(Constants):
         """Otherwise it is of the 910B's generation, for which the toolchains have other rules."""
         return self.architecture == 3510
 
+    @property
+    def safe_ub_bytes(self) -> int:
+        """What every toolchain leaves to a kernel. A tiny UB keeps at least half."""
+        return self.ub_bytes - min(self.ub_reserved_bytes, self.ub_bytes // 2)
+
     def launch_us(self, uses_cube: bool, uses_vector: bool, dispatch: str, is_cold: bool) -> float:
         """When the first core starts. A cold start also fetches code and page tables from HBM."""
         cold_us = is_cold * (self.cube_cold_start_us if uses_cube else self.vector_cold_start_us)
@@ -195,7 +202,12 @@ def builtin_profiles() -> list[str]:
 
 
 def load_profile(name_or_path: str | Path) -> Profile:
-    """A built-in profile by name, or a profile file."""
+    """A built-in profile by name, or a profile file. `ascend910b4@1650` sets the clock, in MHz."""
+    if clocked := re.fullmatch(r"(\w[\w-]*)@([1-9]\d{1,4})", str(name_or_path)):
+        chip, clock_mhz = load_profile(clocked[1]), int(clocked[2])
+        if clock_mhz == chip.clock_mhz:
+            return chip
+        return chip.replace(name=f"{chip.name}@{clock_mhz}", clock_mhz=clock_mhz)
     path = _locate(str(name_or_path), Path())
     file, values, basis = _read(path, depth=0)
     missing = [name for name in Constants.model_fields if name not in values]

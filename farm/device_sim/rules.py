@@ -39,6 +39,20 @@ def check_capacity(profile: Profile, memory: str, allocations: Sequence[Allocati
         )
 
 
+def reaches_reserved_ub(profile: Profile, allocations: Sequence[Allocation]) -> bool:
+    ends = (tile.address + tile.size_bytes for tile in allocations if tile.memory == "ub")
+    return max(ends, default=0) > profile.safe_ub_bytes
+
+
+def reserved_ub_warnings(profile: Profile, allocations: Sequence[Allocation]) -> list[str]:
+    if not reaches_reserved_ub(profile, allocations):
+        return []
+    return [
+        f"its tiles reach the top {(profile.ub_bytes - profile.safe_ub_bytes) / 1024:g} KiB of UB, "
+        "which some toolchains reserve: on a board, the result may be NaN"
+    ]
+
+
 def check_placement(profile: Profile, tile: Allocation) -> None:
     where = f"{tile.name} at {tile.address:#x} in {tile.memory.upper()}"
     multiple = isa.ADDRESS_ALIGNMENT_BYTES[tile.memory]

@@ -49,7 +49,7 @@ class Structure:
         self._tensors: list[Tensor] = []
         self._tables: dict[int, Table] = {}
         self._copy_shapes: dict[int, tuple[int, int]] = {}
-        self._allocations: list[Allocation] = []
+        self.allocations: list[Allocation] = []
         self._launched = [0, 0]
         self._locks = self._next_lock = 1
         self._sections = self._latches = 0
@@ -151,12 +151,12 @@ class Structure:
             address += allocation.size_bytes
             strides = dense_strides(tile.padded_shape(memory))
             lock = self.new_locks(allocation.slots) if sync else isa.NO_LOCK
-            number = len(self._allocations) + len(buffers)
+            number = len(self.allocations) + len(buffers)
             buffers.append(Buffer(allocation, number, strides, lock, self.rotor(allocation.slots)))
         new = [buffer.allocation for buffer in buffers]
         rules.check_capacity(self.profile, memory, placed + new)
         self._section_allocations += new
-        self._allocations += new
+        self.allocations += new
         return buffers
 
     def buffer(
@@ -182,8 +182,8 @@ class Structure:
         tile = Allocation(name, memory, tuple(shape), dtype, 1, size_bytes, address, self._sections)
         rules.check_placement(self.profile, tile)
         self._section_allocations.append(tile)
-        self._allocations.append(tile)
-        number = len(self._allocations) - 1
+        self.allocations.append(tile)
+        number = len(self.allocations) - 1
         return View(memory, dtype, tile.shape, strides, 0, address, number, lock)
 
     def new_locks(self, count: int) -> int:
@@ -288,13 +288,14 @@ class Structure:
             raise KernelError("a loop or block is still open: `break` cannot leave a symbolic loop")
         for row in self._barriers_of_all:
             row[isa.PARTICIPANTS] = sum(self._launched)
+        self.warnings += rules.reserved_ub_warnings(self.profile, self.allocations)
         return Program(
             code=_table([*text.rows, _END], isa.INSTRUCTION_WIDTH),
             views=_table(self._views, isa.VIEW_WIDTH),
             lines=(*text.lines, None),
             tensors=tuple(self._tensors),
             copy_shapes=tuple(self._copy_shapes.get(t, (0, 0)) for t in range(len(self._tensors))),
-            allocations=tuple(self._allocations),
+            allocations=tuple(self.allocations),
             cube_cores=self._launched[isa.CUBE_KIND],
             vector_cores=self._launched[isa.VECTOR_KIND],
             registers=text.registers,

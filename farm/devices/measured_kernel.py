@@ -60,7 +60,7 @@ class MeasuredKernel(Kernel["Hardware", Prepared]):
         self.op, self.name, self.spec, self._device = op, name, spec, device
         self.tile_form = op.tiled.tile_form
         self.choices = by_name(*op.tiled.choices.values(), REPEATS)
-        self.fixed_params = {"dispatch": "static"}  # the others are ways to schedule an NPU
+        self.fixed_params = {"dispatch": "static", "target": "any"}  # the others are an NPU's
         self.takes_tile, self.takes_order = spec.auto_tiles is not None, spec.takes_order
 
     def __str__(self) -> str:

@@ -80,6 +80,10 @@ class JitKernel(ABC):
     function: Callable[..., Any]  # the user's
     language: Language
 
+    def blocks_to_name(self, params: Mapping[str, Any]) -> int | None:
+        """The n of `kernel[n]`, where a sweep's params decide it and the user's code does not."""
+        return None
+
     @abstractmethod
     def names_tensor(self, parameter: inspect.Parameter) -> bool:
         """Whether the annotation of one of the function's parameters says that it is a tensor."""

@@ -66,6 +66,7 @@ def _launch(kernel: JitKernel, call: Call) -> None:
         record(outcome_of(error))
         raise
     print(compiled.printed, end="")
+    session.elapsed_us += outcome.runtime_us or 0.0
     record(outcome)
 
 

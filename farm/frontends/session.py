@@ -25,6 +25,7 @@ class Launch:
 listeners: list[Callable[[Launch], None]] = []
 reported_chips: set[str] = set()  # the digest of each profile that the user's code was told of
 hazards = "fail"
+elapsed_us = 0.0  # the simulated time of all launches so far, which events read
 _chosen: Profile | None = None
 _builtin = cache(load_profile)
 

@@ -55,6 +55,7 @@ class Block:
     keys: Keys
     guidance: Guidance | None = None  # if it is searched; its settings are then only its problems
     count: int | None = None  # launches of each problem in a step, if the sweep gives them
+    board_us: float | None = None  # what one launch of its one problem takes on a board today
 
     @property
     def sweep_index(self) -> int:

@@ -129,7 +129,7 @@ def job_of(file: YamlFile, hardware: HardwareFinder = hardware_here, to_run: boo
             check_host_memory(
                 [*products, *_problems_of(searches)], model.verify != "none", inspector
             )
-    return Job(
+    job = Job(
         name=file.path.stem if model.name is None else file.as_typed(("name",)),
         path=file.path,
         text=file.text,
@@ -143,6 +143,8 @@ def job_of(file: YamlFile, hardware: HardwareFinder = hardware_here, to_run: boo
         _products=products,
         _count=count,
     )
+    job.plan.check_board_times()
+    return job
 
 
 def _remarks(file: YamlFile, key: str) -> tuple[str, ...]:

@@ -62,6 +62,7 @@ class SweepModel(_Section):
     op: Any
     name: Text | None = None
     count: Annotated[int, BeforeValidator(lambda n: whole_number(n, 1, MAX_COUNT))] | None = None
+    board_us: Annotated[float, Field(gt=0, le=1e12), BeforeValidator(_number)] | None = None
     kernel: Any = None
     shapes: Any
     dtypes: Any = None

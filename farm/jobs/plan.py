@@ -41,7 +41,7 @@ class Plan:
 
     @property
     def has_counts(self) -> bool:
-        return any(part.block.count is not None for part in self._parts)
+        return any(part.block.count or part.block.board_us for part in self._parts)
 
     def rows(self) -> Iterator[Planned]:
         """One for each sweep and problem, in the job's order."""
@@ -58,7 +58,19 @@ class Plan:
                 dtype=setting.dtype,
                 shape=shape,
                 params=params_text({n: its for n, its in setting.params.items() if n in given}),
+                board_us=block.board_us,
             )
+
+    def check_board_times(self) -> None:
+        """A time on a board is that of one problem on one device."""
+        if not any(part.block.board_us for part in self._parts):
+            return
+        seen = set()
+        for _, (block, *_) in self._problems():
+            if block.board_us and block.sweep_index in seen:
+                message = "it is the time of one problem on one device; give each its own sweep"
+                raise block.error("board_us", message)
+            seen.add(block.sweep_index)
 
     @cached_property
     def shared_problems(self) -> frozenset[str]:

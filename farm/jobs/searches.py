@@ -21,9 +21,10 @@ from farm.jobs.settings import setting_of
 from farm.ops.case import Case, Configurations, Shape
 from farm.ops.kernel import Kernel
 from farm.ops.params import COMMON_CHOICES
+from farm.ops.targets import rules_of, target_of
 from farm.ops.tile_forms import TileForm, size_rows
 from farm.search.guided import usual_trials
-from farm.search.space import THOROUGH_SURVEY, Axis, Space, distinct_rows
+from farm.search.space import THOROUGH_SURVEY, Axis, Forecast, Space, distinct_rows
 
 MAX_SEARCHES = 10_000  # in one job
 MAX_TILES = 1_000_000  # in the grid of a guided sweep
@@ -65,7 +66,7 @@ class Search:
 
     def opened(self) -> "OpenSearch":
         """Its axes take time and memory, so they are made only when its turn comes."""
-        kernel, axes, listed = self.kernel, {}, self._listed
+        kernel, axes, listed = self.kernel, {}, self.listed
         for name, values in self._values().items():
             form = kernel.tile_form if name == "tile" else kernel.slots.get(name)
             if values is None:
@@ -78,7 +79,7 @@ class Search:
 
     def _free_tiles(self) -> np.ndarray:
         """The kernel proposes tiles that suit the cores and buffers, so it hears those listed."""
-        problem, listed = self.case(), self._listed
+        problem, listed = self.case(), self.listed
         names = [param.name for param in COMMON_CHOICES if param.name in listed]
         cases = (
             replace(problem, params={**problem.params, **dict(zip(names, values, strict=True))})
@@ -87,7 +88,7 @@ class Search:
         return distinct_rows([self.kernel.free_tiles(case, self.device.chip) for case in cases])
 
     @property
-    def _listed(self) -> Any:
+    def listed(self) -> Any:
         assert self.block.guidance
         return self.block.guidance.listed
 
@@ -103,7 +104,10 @@ class Search:
             is_mixed = len(set(map(type, values))) > 1
             is_named = is_mixed and re.search(rf"\b{name}\b", self.block.where or "", re.IGNORECASE)
             free[name] = values if kernel.takes_param(name) and not is_named else [param.default]
-        return free | self._listed
+        if kernel.is_built_in:
+            keep = partial(kernel.target(self.case()).worth_trying, kernel.op, len(self.shape))
+            free = {name: its and keep(name, its) for name, its in free.items()}
+        return free | self.listed
 
     def case(self) -> Case:
         setting = self.setting
@@ -124,16 +128,25 @@ class OpenSearch:
     def __init__(self, search: Search, axes: dict[str, Axis]) -> None:
         self._search, self._axes, self._problem = search, axes, search.case()
         kernel, chip = search.kernel, search.device.chip
-        forecaster = kernel.forecaster(self._problem, chip)
+        self._forecaster = kernel.forecaster(self._problem, chip)
+        is_own_tile = "tile" not in search.listed
         self.space = Space(
             list(axes.values()),
             keeps=None if search.block.where is None else self._keeps,
-            forecast=(lambda points: forecaster(self._columns(points))) if forecaster else None,
-            preview=lambda point: kernel.preview(self._case(point), chip),
+            forecast=self._forecast if self._forecaster else None,
+            preview=lambda point: kernel.preview(self._case(point), chip, is_own_tile),
         )
 
     def trials(self, points: np.ndarray) -> list[Trial]:
         return self._search.trials_of([self._case(point) for point in points])
+
+    def _forecast(self, points: np.ndarray) -> Forecast:
+        """A configuration that the toolchain cannot build is never worth a trial."""
+        assert self._forecaster
+        op, case, each = self._search.kernel.op, self._problem, self._columns(points)
+        found, builds = self._forecaster(each), target_of(case).can_set(op, case, each)
+        builds &= rules_of(case).within_limits(op, case, self._search.device.chip, each)
+        return found._replace(likely_us=np.where(builds, found.likely_us, np.inf))
 
     def _case(self, point: np.ndarray) -> Case:
         chosen = {name: self._value(name, at) for name, at in zip(self._axes, point, strict=True)}

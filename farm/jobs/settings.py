@@ -60,7 +60,7 @@ def read_choices(
 
 def setting_of(kernel: Kernel, case: Case, swept: bool = True) -> Setting:
     """The setting with the case's dtype and params."""
-    params, canonical = kernel.params, kernel.op.canonical_params(case)
+    params, canonical = kernel.params, kernel.canonical_params(case)
     changed = {name: value for name, value in canonical.items() if value != params[name].default}
     of_problem = {name for name in changed if params[name].of_problem}
     return Setting(

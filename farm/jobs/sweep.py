@@ -186,4 +186,5 @@ def _blocks(
             keys=keys,
             guidance=guidance,
             count=model.count,
+            board_us=model.board_us,
         )

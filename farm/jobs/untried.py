@@ -1,8 +1,11 @@
 """Tells the user of `tiles: auto` which axes it leaves alone, as their winner may lie there."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import permutations
+from typing import Any
 
 from farm.jobs.block import Block
+from farm.ops.case import Case
 
 _MOST_NAMED = 3  # sweeps in one note
 
@@ -22,12 +25,18 @@ def untried_axes(blocks: Sequence[Block]) -> tuple[str, ...]:
 
 def _untried(block: Block) -> list[str]:
     kernel, chip = block.like, next(iter(block.devices.values())).chip
-    has_orders = kernel.takes_order and len(block.natural_order) > 1
+    target = kernel.target(Case((), "", block.settings[0].params))
+
+    def has_others(name: str, values: Iterable[Any]) -> bool:
+        return len(target.worth_trying(kernel.op, block.rank, name, values)) > 1
+
+    orders = map("".join, permutations(block.natural_order))
+    has_orders = kernel.takes_order and has_others("loop_order", orders)
     return ["loop order"] * (has_orders and len(block.loop_orders) == 1) + [
         name
         for name in kernel.choices
         if kernel.takes_param(name)
-        and len(kernel.free_values(name, chip)) > 1
+        and has_others(name, kernel.free_values(name, chip))
         and len({setting.params[name] for setting in block.settings if setting.swept}) == 1
     ]
 

@@ -19,7 +19,8 @@ from farm.jobs.values import axis, items
 from farm.ops.base import Op
 from farm.ops.case import Case
 from farm.ops.kernel import Kernel
-from farm.ops.params import HAZARDS
+from farm.ops.params import HAZARDS, TARGET
+from farm.ops.targets import TARGETS
 from farm.user_code.definition import CASE_NAMES
 from farm.user_code.inspector import Inspector
 from farm.user_code.isolation import NoAnswer, ask
@@ -177,8 +178,22 @@ def _own_params(op: Op, facts: KernelFacts, model: SweepModel) -> dict[str, Any]
         free = name not in op.params and name not in (*CASE_NAMES, HAZARDS.name)
         if free and (name in facts.defaults or not facts.complete):
             names.append(name)
+    if _has_own_target(op, facts, model):
+        names.append(TARGET.name)
     defaults = {name: facts.defaults.get(name) for name in names}
     return {name: None if isinstance(its, tuple) else its for name, its in defaults.items()}
+
+
+def _has_own_target(op: Op, facts: KernelFacts, model: SweepModel) -> bool:
+    """A kernel's own parameter by that name stays its own.
+
+    Until its parameters are known, a value that names no toolchain is taken to be for one.
+    """
+    if op.params.get(TARGET.name) is not TARGET or TARGET.name in model.slots:
+        return False
+    given = model.params.get(TARGET.name, [])
+    words = {str(its).lower() for its in (given if isinstance(given, list) else [given])}
+    return TARGET.name in facts.defaults or not (facts.complete or words <= TARGETS.keys())
 
 
 def _tile_kind(default: Any, value: Any) -> str:

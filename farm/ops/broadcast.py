@@ -6,9 +6,11 @@ from itertools import dropwhile
 from typing import Any
 
 from farm.base.errors import InputError
+from farm.device_sim.dtypes import dtype_name
 from farm.ops.case import Case, Operand, Shape
 from farm.ops.elementwise import Elementwise
-from farm.ops.params import Param, by_name
+from farm.ops.params import Param, by_name, one_of
+from farm.ops.vector_op import FLOATS
 
 
 def _parse_b_shape(value: Any) -> str:
@@ -32,6 +34,17 @@ B_SHAPE = Param(
 )
 
 
+def _parse_b_dtype(value: Any) -> str:
+    return "same" if str(value).lower() == "same" else one_of(*FLOATS)(dtype_name(str(value)))
+
+
+B_DTYPE = Param("b_dtype", "same", _parse_b_dtype, "b's floating dtype; the output has a's", True)
+
+
+def _b_dtype(case: Case) -> str:
+    return case.dtype if (dtype := case.params.get("b_dtype", "same")) == "same" else str(dtype)
+
+
 def _b_shape(case: Case) -> Shape:
     """With leading sizes of 1, up to the rank of the case."""
     text = case.params.get("b_shape", "same")
@@ -40,10 +53,12 @@ def _b_shape(case: Case) -> Shape:
 
 
 class Binary(Elementwise):
-    problem_params = by_name(*Elementwise.problem_params.values(), B_SHAPE)
+    problem_params = by_name(*Elementwise.problem_params.values(), B_SHAPE, B_DTYPE)
 
     def validate(self, case: Case) -> None:
         super().validate(case)
+        if _b_dtype(case) != case.dtype and case.dtype not in FLOATS:
+            raise InputError(f"b_dtype needs a floating dtype, not {case.dtype}")
         sizes = _b_shape(case)
         pairs = zip(sizes, case.shape, strict=False)
         if len(sizes) > len(case.shape) or any(own not in (1, whole) for own, whole in pairs):
@@ -52,6 +67,13 @@ class Binary(Elementwise):
                 "counting from the last axis, each of its sizes must be 1 or the shape's"
             )
 
+    def canonical_params(self, case: Case) -> dict[str, object]:
+        is_same = _b_dtype(case) == case.dtype
+        return super().canonical_params(case) | ({"b_dtype": "same"} if is_same else {})
+
+    def works_in_float32(self, case: Case) -> bool:
+        return _b_dtype(case) != case.dtype or super().works_in_float32(case)
+
     def inputs(self, case: Case) -> list[Operand]:
         a, b = super().inputs(case)
-        return [a, replace(b, shape=_b_shape(case))]
+        return [a, replace(b, shape=_b_shape(case), dtype=_b_dtype(case))]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from math import prod
 from typing import TYPE_CHECKING
 
@@ -20,8 +21,6 @@ from farm.ops.vector_tiling import Grid, Size, VectorKernel, cores_for, is_widen
 if TYPE_CHECKING:
     import torch
 
-_OWN_RESULT = "own_result"  # a param that no job can set
-
 
 class ElementwiseKernel(VectorKernel):
     op: Elementwise
@@ -32,10 +31,11 @@ class ElementwiseKernel(VectorKernel):
     def joined_axes(self, case: Case) -> int:
         return self.op.joined_axes(case)
 
-    def auto_tiles(self, case: Case, chip: Profile) -> list[Tile]:
+    def legal_tiles(self, case: Case, chip: Profile) -> list[Tile]:
         """Those that fit with padded rows and a result of its own, and so under every dispatch."""
-        padded = replace(case, params={**case.params, "dispatch": "pypto", _OWN_RESULT: True})
-        return super().auto_tiles(padded, chip)
+        padded = replace(case, params={**case.params, "dispatch": "pypto"})
+        roomy = type(self)(self.op, self.name, partial(self.op.emit_tiles, reuses_input=False))
+        return VectorKernel.legal_tiles(roomy, padded, chip)
 
 
 class Elementwise(VectorOp):
@@ -61,7 +61,7 @@ class Elementwise(VectorOp):
         dtypes: tuple[str, ...] = FLOATS,
     ) -> None:
         self.name, self.summary, self.dtypes = name, summary, dtypes
-        self.kernels = {"tiled": ElementwiseKernel(self, "tiled", self._tiled)}
+        self.kernels = {"tiled": ElementwiseKernel(self, "tiled", self.emit_tiles)}
         self._input_names, self._compute, self._reference = input_names, compute, reference
         self._steps, self._atol, self._rtol = steps, atol, rtol
         self.scratch_copies = int(steps > 1)
@@ -121,19 +121,21 @@ class Elementwise(VectorOp):
 
     def _pads_rows(self, case: Case) -> bool:
         row = self._stored(case, case.shape)[-1]
-        dtypes = (case.dtype, self.outputs(case)[0].dtype)
+        dtypes = (operand.dtype for operand in self.inputs(case) + self.outputs(case))
         return any(row % rules.block_elements(dtype) for dtype in dtypes)
 
-    def _tiled(self, builder: Builder, case: Case, *tensors: View) -> None:
+    def emit_tiles(
+        self, builder: Builder, case: Case, *tensors: View, reuses_input: bool = True
+    ) -> None:
         grid = Grid.of(builder, case, inputs=len(tensors) - 1, shape=self.tiled_shape(case))
         grid, (*views, out) = self.arranged(case, grid, *tensors)
         named = zip(self._input_names, views, strict=True)
         sources = [_Source(name, view, grid, builder.dispatch) for name, view in named]
         is_wide, result_name = self.works_in_float32(case), "out"
         # PyPTO gives a result the buffer of an input that it no longer needs.
-        if builder.dispatch == "pypto" and (is_wide or self._steps == 1):
-            alike = [its.name for its in sources if not its.repeats and case.dtype == out.dtype]
-            result_name = alike[0] if alike and _OWN_RESULT not in case.params else "out"
+        if reuses_input and builder.dispatch == "pypto" and (is_wide or self._steps == 1):
+            alike = (its.name for its in sources if not its.repeats and its.dtype == out.dtype)
+            result_name = next(alike, "out")
         specs = [source.spec() for source in sources]
         specs += [TileSpec("out", grid.tile, out.dtype)] * (result_name == "out")
         if is_wide:
@@ -169,7 +171,7 @@ class _Source:
     """An input on its way through UB. It has size 1 on the axes along which it repeats."""
 
     def __init__(self, name: str, view: View, grid: Grid, dispatch: str) -> None:
-        self.name, self._view = name, view
+        self.name, self.dtype, self._view = name, view.dtype, view
         self._repeats_along = [
             own != whole for own, whole in zip(view.shape, grid.shape, strict=True)
         ]

@@ -41,7 +41,7 @@ def _untiled(builder: Builder, case: Case, out: View) -> None:
     """The outer loop, along `out`'s first axis, is dealt to cores. The inner is cut to fit UB."""
     outer, inner = case.shape if case.loop_order == "ij" else case.shape[::-1]
     slots = 2 if case.params["buffers"] == "auto" else case.params["buffers"]
-    room_bytes = builder.profile.ub_bytes // slots // isa.BLOCK_BYTES * isa.BLOCK_BYTES
+    room_bytes = builder.profile.safe_ub_bytes // slots // isa.BLOCK_BYTES * isa.BLOCK_BYTES
     length = min(inner, max(1, room_bytes // DTYPES[case.dtype].size_bytes))
     spec = TileSpec("out", (1, length), case.dtype)
     with builder.cores("vector", cores_for(builder, case, "vector", outer)):

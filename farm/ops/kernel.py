@@ -18,8 +18,9 @@ import numpy as np
 from farm.base.errors import InputError, unknown_word
 from farm.device_sim import RuleViolation
 from farm.ops.case import Case, Configurations
-from farm.ops.params import COMMON_CHOICES, Param, by_name
+from farm.ops.params import COMMON_CHOICES, TARGET, Param, by_name
 from farm.ops.problem import Problem
+from farm.ops.targets import ANY, Target, target_of
 from farm.ops.tile_forms import Tile, TileForm, size_rows
 from farm.search.space import Forecast
 
@@ -69,6 +70,14 @@ class Kernel(ABC, Generic[Chip, Built]):
     def takes_param(self, name: str) -> bool:
         return name in self.taken_params and name in self.params and name not in self.fixed_params
 
+    def target(self, case: Case) -> Target:
+        """A user's kernel or op may have a param of its own by that name, and then has none."""
+        return target_of(case) if self.params.get(TARGET.name) is TARGET else ANY
+
+    def canonical_params(self, case: Case) -> dict[str, Any]:
+        dispatch = self.target(case).dispatch
+        return self.op.canonical_params(case) | ({"dispatch": dispatch} if dispatch else {})
+
     def why_without(self, axis: str) -> str:
         """Ends the message for a sweep that lists an axis which none of its kernels takes."""
         return "see `farm ops`"
@@ -100,8 +109,11 @@ class Kernel(ABC, Generic[Chip, Built]):
         """A function that foresees the times of configurations of this problem, if it has one."""
         return None
 
-    def preview(self, case: Case, chip: Chip) -> Hashable | None:
-        """None if the trial would be refused, else a key that is equal for those that run alike."""
+    def preview(self, case: Case, chip: Chip, is_own_tile: bool = False) -> Hashable | None:
+        """None if the trial would be refused, else a key that is equal for those that run alike.
+
+        A tile that the kernel proposed itself must also stay out of UB's reserved top.
+        """
         return None if self.is_built_in and self.refusal(case, chip) else repr(case)
 
     @property
@@ -164,4 +176,4 @@ class Kernel(ABC, Generic[Chip, Built]):
         op.validate(case)
         if sorted(case.loop_order) != sorted(natural):
             raise InputError(f"loop order {loop_order!r} is not an order of {natural!r}")
-        return replace(case, params=op.canonical_params(case))
+        return replace(case, params=self.canonical_params(case))

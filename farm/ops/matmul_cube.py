@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from math import prod
 
-from farm.device_sim import Builder, TileSpec, View, clipped, minimum, rules
+from farm.device_sim import Builder, TileSpec, View, minimum, rules
 from farm.device_sim.scalars import Int, ceil_div, is_constant
 from farm.ops.handover import Ring
 from farm.ops.matmul_division import Axis, Division, Panels, Span
@@ -36,7 +36,8 @@ class Cube(Walk):
         (self._right,) = builder.buffers("l0b", [TileSpec("b", (k0, n0), dtype)], slots)
         # Accumulators are not streamed: a second set is taken if it fits, and never demanded.
         block = prod(division.block)
-        sets = 2 if slots != 1 and 2 * block <= division.accumulator_room else 1
+        has_room = slots != 1 and 2 * block <= division.accumulator_room
+        sets = division.target.most_accumulator_sets if has_room else 1
         (self._accumulators,) = builder.buffers("l0c", [division.accumulator], block * sets)
         self._set = builder.rotor(sets)
         specs = [TileSpec("a", division.a.shape, dtype), TileSpec("b", division.b.shape, dtype)]
@@ -87,10 +88,16 @@ class Cube(Walk):
         return self._accumulators.slot(self._first_slot + i * self.division.block[1] + j, shape)
 
     def multiply(
-        self, rows: Span, columns: Span, places: Sequence[tuple[Int, Int]], k: Int, done: Int
+        self,
+        rows: Span,
+        columns: Span,
+        places: Sequence[tuple[Int, Int]],
+        k: Int,
+        done: Int,
+        depth: Int,
     ) -> None:
         builder, division = self.builder, self.division
-        (down, across), depth = division.block, clipped(k, division.k.l0, division.k.total)
+        down, across = division.block
         (a_start, a_k), (b_start, b_k) = places
         for i, top, height in self._l0_tiles(division.m, rows, down):
             left = self._left.next((height, depth))

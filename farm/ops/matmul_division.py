@@ -8,10 +8,11 @@ from typing import TypeVar
 
 import numpy as np
 
-from farm.device_sim import Builder, TileSpec, View, clipped, limits, minimum, rules
+from farm.device_sim import Builder, Profile, TileSpec, View, clipped, limits, minimum, rules
 from farm.device_sim.scalars import Int, ceil_div, round_up
 from farm.ops.case import Case
 from farm.ops.matmul_product import Product, accumulator_dtype
+from farm.ops.targets import target_of
 from farm.ops.vector_tiling import cores_for
 
 Size = TypeVar("Size", bound=Int)
@@ -100,7 +101,8 @@ class Division:
     def __init__(
         self, builder: Builder, case: Case, product: Product, group_ends: View | None
     ) -> None:
-        product.check_tile(case.tile)
+        self.target = target_of(case)
+        self.target.check_form(product, case.tile)
         self.product, self.swizzle = product, case.params["swizzle"]
         m_tile, k_tile, n_tile = case.tile
         self.m = (
@@ -115,7 +117,7 @@ class Division:
             (1, self.k.l1, self.n.l1),
             2,
         )
-        self._divide_k(case, k_of_b)
+        self._divide_k(case, k_of_b, builder.profile)
         self._divide_output(builder, case)
         # L0C holds as many of an L1 tile's accumulators as fit. Each such block walks k once.
         self.accumulator = TileSpec("c", (self.m.l0, self.n.l0), accumulator_dtype(product.dtype))
@@ -125,11 +127,13 @@ class Division:
         self.block = (down, across)
         self.block_shape = (down * self.m.l0, across * self.n.l0)
 
-    def _divide_k(self, case: Case, k_of_b: Axis) -> None:
+    def _divide_k(self, case: Case, k_of_b: Axis, chip: Profile) -> None:
         """A task sums over its `share` of k, and stores its sums after each `chunk` of that."""
         product, k, order = self.product, self.k, case.loop_order
         self.k_place, self.m_is_outer = order.index("k"), order.index("m") < order.index("n")
-        self.share = k.l0 * ceil_div(ceil_div(k.total, k.l0), case.params["split_k"])
+        output_tiles = prod(product.batches) * self.m.tiles * self.n.tiles
+        asked = int(self.target.splits(case.params["split_k"], k.tiles, output_tiles, chip))
+        self.share = k.l0 * ceil_div(ceil_div(k.total, k.l0), asked)
         self.splits = ceil_div(k.total, self.share)
         depths = (max(k.l1, k_of_b.l1), k.l1 if self.m_is_outer else k_of_b.l1, self.share)
         self.chunk = min(self.share, depths[self.k_place])

@@ -17,6 +17,7 @@ from farm.ops.forecasting import hbm_cycles, overlapped, padded, parts, schedule
 from farm.ops.handover import HALVES, RING_SLOTS
 from farm.ops.matmul_plans import ACCUMULATOR_BYTES, Plans
 from farm.ops.matmul_product import Product
+from farm.ops.targets import target_of
 from farm.search.space import Forecast
 
 
@@ -32,7 +33,7 @@ class _Traffic(NamedTuple):
 
 def forecast(op: Op, case: Case, chip: Profile, each: Configurations) -> Forecast:
     out_dtype, product = op.outputs(case)[0].dtype, Product.of(case)
-    plans = Plans(product, out_dtype, chip, each)
+    plans = Plans(product, out_dtype, chip, each, target_of(case))
     m, k, n = case.shape[-3:]
     is_cold = case.params["cache"] == "cold"
     a, b = (_traffic(case, chip, plans, is_a) for is_a in (True, False))

@@ -15,6 +15,7 @@ from farm.ops.matmul_cube import Cube
 from farm.ops.matmul_division import Division
 from farm.ops.matmul_product import Product, accumulator_dtype
 from farm.ops.matmul_scaling import SumScaler, WeightWidener
+from farm.ops.targets import ANY, pypto, target_of
 
 
 def tiled_matmul(builder: Builder, case: Case, a: View, b: View, *others: View) -> None:
@@ -23,8 +24,9 @@ def tiled_matmul(builder: Builder, case: Case, a: View, b: View, *others: View) 
     tensors = dict(zip([*product.further_inputs, "out"], others, strict=True), b=b)
     division, out = Division(builder, case, product, tensors.get("group_ends")), tensors["out"]
     cores, splits, wide = division.cores, division.splits, accumulator_dtype(product.dtype)
-    if splits > 1 and (out.dtype != wide or product.has_bias):
-        builder.warnings.append(f"PyPTO allows split-K only with {wide} output and no bias")
+    in_pypto = pypto.split_k_limit(splits > 1, product.dtype, out.dtype, product.has_bias)
+    if target_of(case) is ANY and not (in_pypto.holds or product.scales_sums):
+        builder.warnings.append(in_pypto.reason())
 
     is_staged = splits > 1 or (division.chunk < division.share and out.dtype != wide)
     hands_over_sums = product.scales_sums and not is_staged
@@ -43,7 +45,7 @@ def tiled_matmul(builder: Builder, case: Case, a: View, b: View, *others: View) 
         Cube(
             builder,
             division,
-            case.params["buffers"],
+            division.target.slots or case.params["buffers"],
             a,
             Ring(builder, b, "cube", core, "mte2") if product.widens_weights else b,
             tensors["bias"] if product.cube_adds_bias else None,
@@ -70,7 +72,7 @@ def _add_up(builder: Builder, sums: View, out: View, size: int, splits: int) -> 
     """On the vector cores, add the splits' partial sums and round them to the output's dtype."""
     sums, out = sums.restride((splits, size), (size, 1), 0), out.restride((size,), (1,), 0)
     profile = builder.profile
-    fitting = profile.ub_bytes // 24 // isa.BLOCK_BYTES * isa.BLOCK_BYTES  # six 4 B tiles
+    fitting = profile.safe_ub_bytes // 24 // isa.BLOCK_BYTES * isa.BLOCK_BYTES  # six 4 B tiles
     tile = min(fitting, round_up(ceil_div(size, profile.vector_cores), profile.line_bytes))
     specs = [
         TileSpec("part", (tile,), sums.dtype),

@@ -14,6 +14,7 @@ from farm.ops.case import Configurations
 from farm.ops.forecasting import cores_asked, padded, parts, slots_asked
 from farm.ops.handover import HALVES
 from farm.ops.matmul_product import Product, accumulator_dtype
+from farm.ops.targets import ANY, Target
 from farm.search.space import row_hashes
 
 ACCUMULATOR_BYTES = 4
@@ -28,29 +29,40 @@ def _largest_divisor(number: np.ndarray, limit: np.ndarray) -> np.ndarray:
 
 class Plans:
     def __init__(
-        self, product: Product, out_dtype: str, chip: Profile, each: Configurations
+        self,
+        product: Product,
+        out_dtype: str,
+        chip: Profile,
+        each: Configurations,
+        target: Target = ANY,
     ) -> None:
+        self._target = target
         self.product, m, k, n = product, product.tallest, product.k, product.n
         self.batches, self.element_bytes = prod(product.batches), DTYPES[product.dtype].size_bytes
         m0, m1, k0, k1, k1b, n0, n1 = each.tiles.T.astype(float)
         divisions = [*zip((m0, k0, n0), product.alignments, strict=True), (m1, m0), (n1, n0)]
         divisions += [(k1, k0), (k1b, k0)]
         self.is_legal = np.all([padded(size, unit) == size for size, unit in divisions], axis=0)
+        self.is_legal |= target.has_own_tile_form  # the search applies a target's own limits
 
         self.m0, self.k0, self.n0 = np.minimum(m0, m), np.minimum(k0, k), np.minimum(n0, n)
         self.m1, self.n1 = np.minimum(m1, padded(m, self.m0)), np.minimum(n1, padded(n, self.n0))
         self.a_depth, self.b_depth = (np.minimum(its, padded(k, self.k0)) for its in (k1, k1b))
         self.m_tiles, self.n_tiles = product.row_parts(self.m1), parts(n, self.n1)
-        self._divide_k(k, each, is_wide=out_dtype == accumulator_dtype(product.dtype))
+        self._divide_k(k, chip, each, is_wide=out_dtype == accumulator_dtype(product.dtype))
         self._divide_output(chip, each)
         self._place_buffers(chip, each)
 
-    def _divide_k(self, k: int, each: Configurations, is_wide: bool) -> None:
+    def _divide_k(self, k: int, chip: Profile, each: Configurations, is_wide: bool) -> None:
         """A task sums over its `share` of k, and stores its sums after each `chunk` of that."""
         self.m_is_outer = each.column("loop_order", lambda its: its.index("m") < its.index("n"))
         k_place = each.column("loop_order", lambda order: order.index("k"))
         self.keeps_panel = k_place == 1
-        self.share = self.k0 * parts(parts(k, self.k0), each.column("split_k"))
+        output_tiles = self.batches * self.m_tiles * self.n_tiles
+        asked = self._target.splits(
+            each.column("split_k"), parts(k, self.a_depth), output_tiles, chip
+        )
+        self.share = self.k0 * parts(parts(k, self.k0), asked)
         self.splits = parts(k, self.share)
         kept_depth = np.where(self.m_is_outer, self.a_depth, self.b_depth)
         depths = (np.maximum(self.a_depth, self.b_depth), kept_depth, self.share)
@@ -84,7 +96,7 @@ class Plans:
     def _place_buffers(self, chip: Profile, each: Configurations) -> None:
         product = self.product
         m, k, n = product.tallest, product.k, product.n
-        asked = slots_asked(each)
+        asked = np.maximum(slots_asked(each), self._target.slots or 0)
         unit, in_bytes = (
             max(isa.FRACTAL_ROWS, rules.block_elements(product.dtype)),
             self.element_bytes,
@@ -113,7 +125,8 @@ class Plans:
         self.is_legal &= room >= 1
         self.n_group = _largest_divisor(parts(self.n1, self.n0), room)
         self.m_group = _largest_divisor(parts(self.m1, self.m0), np.floor(room / self.n_group))
-        self.accumulator_sets = 1 + ((asked != 1) & (2 * self.m_group * self.n_group <= room))
+        has_room = (asked != 1) & (2 * self.m_group * self.n_group <= room)
+        self.accumulator_sets = np.where(has_room, self._target.most_accumulator_sets, 1)
 
     def behaviours(self) -> np.ndarray:
         """A hash that is equal for configurations that would run alike."""

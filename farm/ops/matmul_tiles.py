@@ -15,6 +15,7 @@ from farm.ops.case import Case, Configurations
 from farm.ops.matmul_forecast import forecast
 from farm.ops.matmul_product import Product
 from farm.ops.params import COMMON_CHOICES, Param, by_name, pair_or_none, whole_number
+from farm.ops.targets import target_of
 from farm.ops.tile_forms import CUBE_TILE, Tile
 from farm.ops.tiled import TiledKernel
 from farm.search.space import Forecast, distinct_rows
@@ -86,7 +87,11 @@ class MatmulKernel(TiledKernel):
         k1 = np.minimum(k0 * np.maximum(1, steps >> halvings), ceil_div(k, k0) * k0)
         useful = (m1 * n1 * 4 <= chip.l0c_bytes) & (m1 - m0 < m) & (n1 - n0 < n)
         finer = np.column_stack([m0, m1, k0, k1, k1, n0, n1])[useful]
-        return distinct_rows([super().free_tiles(case, chip), finer])
+        tiles = [super().free_tiles(case, chip), finer]
+        if target_of(case).has_own_tile_form:  # L1 can be filled with any whole number of blocks
+            k1 = np.minimum(deepest // k_unit * k_unit, round_up(k, k_unit))
+            tiles.append(np.column_stack([m0, m1, k0, k1, k1, n0, n1])[useful & (k1 >= k0)])
+        return distinct_rows(tiles)
 
     def free_values(self, name: str, chip: Profile) -> Sequence[Any]:
         cores = chip.cube_cores
@@ -101,12 +106,13 @@ class MatmulKernel(TiledKernel):
     def forecaster(self, case: Case, chip: Profile) -> Callable[[Configurations], Forecast]:
         return partial(forecast, self.op, case, chip)
 
-    def preview(self, case: Case, chip: Profile) -> str:
+    def preview(self, case: Case, chip: Profile, is_own_tile: bool = False) -> str:
         return repr(case)  # its forecast knows the rules, so nothing need be built
 
     def repairs(self, case: Case) -> Iterator[Tile]:
         product = Product.of(case)
-        multiples, totals = product.alignments, (product.tallest, product.k, product.n)
+        multiples = _units(product) if target_of(case).has_own_tile_form else product.alignments
+        totals = (product.tallest, product.k, product.n)
         l0, ratios = [], []
         for (size, *l1), multiple, total in zip(case.tile, multiples, totals, strict=True):
             l0.append(min(max(1, round(size / multiple)) * multiple, round_up(total, multiple)))

@@ -12,10 +12,12 @@ from farm.ops.matmul_division import Axis, Division, Panels, Span
 from farm.ops.vector_tiling import unravel
 
 
-def swizzled(number: Int, outer: int, inner: int, width: int) -> tuple[Int, Int]:
+def swizzled(
+    number: Int, outer: int, inner: int, width: int, always_snakes: bool = False
+) -> tuple[Int, Int]:
     """Tile `number` of a walk in snaking bands, `width` tiles wide along the outer axis."""
     width = min(width, outer)
-    if width == 1 or inner == 1:
+    if (width == 1 and not always_snakes) or inner == 1:
         row, column = unravel(number, (outer, inner))
         return row, column
     band, within = number // (width * inner), number % (width * inner)
@@ -48,7 +50,13 @@ class Walk:
         """The cube needs its next panel of A or of B."""
 
     def multiply(
-        self, rows: Span, columns: Span, places: Sequence[tuple[Int, Int]], k: Int, done: Int
+        self,
+        rows: Span,
+        columns: Span,
+        places: Sequence[tuple[Int, Int]],
+        k: Int,
+        done: Int,
+        depth: Int,
     ) -> None:
         """One L0 depth of a block. `places` says where it starts in the panels of A and of B."""
 
@@ -64,7 +72,8 @@ class Walk:
         for pass_start in self.builder.loop(0, passed, division.chunk):
             for task in self.tasks(prod(division.counts)):
                 *batch, number, split = unravel(task, division.counts)
-                place = swizzled(number, *division.patches, division.swizzle)
+                snakes = division.target.snakes_plain_order
+                place = swizzled(number, *division.patches, division.swizzle, snakes)
                 for outer in self._tiles_of_patch(0, place[0]):
                     for visit in self._visits(batch, split, pass_start):
                         if division.kept:
@@ -119,7 +128,7 @@ class Walk:
 
     def accumulate(self, visit: Visit, rows: Span, columns: Span) -> None:
         builder, division, k0 = self.builder, self.division, self.division.k.l0
-        for done in builder.loop(0, visit.k_stop - visit.k_start, k0):
+        for done, room in self._depths(visit.k_stop - visit.k_start):
             k, places = visit.k_start + done, []
             for panels, span in ((division.a, rows), (division.b, columns)):
                 if panels.is_resident:
@@ -129,4 +138,16 @@ class Walk:
                 with builder.when(inside == 0):
                     self._load_from(panels, visit, rows, columns, k)
                 places.append((0, inside))
-            self.multiply(rows, columns, places, k, done)
+            depth = clipped(k, k0, division.k.total) if room is None else minimum(k0, room)
+            self.multiply(rows, columns, places, k, done, depth)
+
+    def _depths(self, length: Int) -> Iterator[tuple[Int, Int | None]]:
+        """Where each L0 depth starts. If those do not divide a panel, also what is left of that."""
+        builder, k = self.builder, self.division.k
+        if k.l1 % k.l0 == 0:
+            yield from ((done, None) for done in builder.loop(0, length, k.l0))
+            return
+        for start in builder.loop(0, length, k.l1):
+            depth = minimum(k.l1, length - start)
+            for inside in builder.loop(0, depth, k.l0):
+                yield start + inside, depth - inside

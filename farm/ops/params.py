@@ -81,6 +81,13 @@ COMMON_CHOICES = (
         "slots per streamed tile; auto: 2 in each memory where they fit, else 1",
     ),
 )
+TARGET = Param(
+    "target",
+    "any",
+    one_of("any", "catlass", "pypto"),
+    "the toolchain that must be able to build the kernel; pypto implies its dispatch",
+    of_problem=True,
+)
 # What every problem has besides its shape and dtype.
 COMMON_GIVENS = (
     Param(
@@ -99,6 +106,7 @@ COMMON_GIVENS = (
         "normal, large (overflows a naive softmax) or special (infinities, zeros)",
         of_problem=True,
     ),
+    TARGET,
 )
 COMMON = (*COMMON_CHOICES, *COMMON_GIVENS)
 

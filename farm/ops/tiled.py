@@ -12,12 +12,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from farm.device_sim import Builder, Profile, Program, RuleViolation, limits
+from farm.device_sim import Builder, Profile, Program, RuleViolation, limits, rules
 from farm.ops.case import Case
 from farm.ops.outcome import Outcome
 from farm.ops.problem import Problem
 from farm.ops.simulation import ProgramSimulation, SimulatedKernel
-from farm.ops.tile_forms import Tile, size_rows
+from farm.ops.targets import rules_of, target_of
+from farm.ops.tile_forms import CUBE_TILE, Tile, size_rows
 
 if TYPE_CHECKING:
     from farm.ops.base import Op
@@ -67,6 +68,10 @@ class TiledKernel(SimulatedKernel):
         return self._emitted(Builder(profile, case.params["dispatch"]), case)
 
     def _emitted(self, builder: Builder, case: Case) -> Program:
+        target, binding = target_of(case), rules_of(case)
+        binding.check(self.op, case, builder.profile)
+        target.check_settings(target.unsettable(self.op, case))
+        builder.warnings += binding.warnings(self.op, case)
         tensors, known = [], self.op.known_inputs(case)
         for role, operands in (("input", self.op.inputs(case)), ("output", self.op.outputs(case))):
             for operand in operands:
@@ -98,6 +103,17 @@ class TiledKernel(SimulatedKernel):
     def auto_tiles(self, case: Case, chip: Profile) -> list[Tile]:
         """Legal tiles that suit the shape, dtype, params and device, the likeliest first.
 
+        They stay out of UB's reserved top, unless none can.
+        """
+        tiles = self.legal_tiles(case, chip)
+        if chip.ub_reserved_bytes and self.tile_form is not CUBE_TILE:
+            below = [its for its in tiles if self.preview(replace(case, tile=its), chip, True)]
+            return below or tiles
+        return tiles
+
+    def legal_tiles(self, case: Case, chip: Profile) -> list[Tile]:
+        """The likeliest `max_auto_tiles` of the candidates.
+
         If the device refuses the case whatever its tile, this is one tile, to carry the refusal.
         """
         candidates = list(islice(self.candidate_tiles(case, chip), 20 * self.max_auto_tiles))
@@ -122,11 +138,13 @@ class TiledKernel(SimulatedKernel):
             return ("all", *dict.fromkeys(max(1, round(cores * its)) for its in _CORE_SHARES))
         return ("auto", 1, 3) if name == "buffers" else super().free_values(name, chip)
 
-    def preview(self, case: Case, chip: Profile) -> str | None:
+    def preview(self, case: Case, chip: Profile, is_own_tile: bool = False) -> str | None:
         try:
-            return self.program(case, chip).digest
+            program = self.program(case, chip)
         except RuleViolation:
             return None
+        is_risky = is_own_tile and rules.reaches_reserved_ub(chip, program.allocations)
+        return None if is_risky else program.digest
 
     def nearest_legal_tile(self, case: Case, chip: Profile) -> Tile | None:
         for tile in self.repairs(case):

@@ -188,15 +188,17 @@ class VectorKernel(TiledKernel):
     def forecaster(self, case: Case, chip: Profile) -> Callable[[Configurations], Forecast]:
         return partial(forecast, self, case, chip)
 
-    def preview(self, case: Case, chip: Profile) -> str | None:
+    def preview(self, case: Case, chip: Profile, is_own_tile: bool = False) -> str | None:
         """A vector kernel has met the rules once it has placed its buffers, so it stops there."""
+        builder = _Unfinished(chip, case.params["dispatch"])
         try:
-            self._emitted(_Unfinished(chip, case.params["dispatch"]), case)
+            self._emitted(builder, case)
         except RuleViolation:
             return None
         except _Started:
             pass
-        return repr(case)
+        is_risky = is_own_tile and rules.reaches_reserved_ub(chip, builder.allocations)
+        return None if is_risky else repr(case)
 
     def rereads_rows(self, case: Case, tile: Sequence[int]) -> bool:
         """Whether this tile makes the kernel read its input more than once."""

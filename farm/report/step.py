@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from math import prod
 
 import pyarrow.compute as pc
 
@@ -56,12 +57,51 @@ COLUMNS = (
 )
 
 
+def _saving(row: Row) -> str:
+    if row["saving_us"] is None:
+        return "?" if row["board_us"] and row["runtime_us"] else "-"
+    return time_text(row["saving_us"]) if row["saving_us"] else "none"
+
+
+def _sum(step: Step, *factors: str) -> float:
+    return sum(
+        prod(row[name] or 0 for name in factors) for row in step.rows.select(factors).to_pylist()
+    )
+
+
+_TIME, _COUNT, *_, _ERROR, _BOUND = COLUMNS
+# Those of a job that knows its problems' times on a board.
+_HEADROOM_COLUMNS = (
+    Column("board us", lambda row: time_text(row["board_us"])),
+    replace(_TIME, header="tuned us"),
+    _COUNT,
+    replace(_ERROR, total=lambda step: ""),
+    Column("could save us", _saving, lambda step: time_text(_sum(step, "saving_us"))),
+    _BOUND,
+)
+
+
+def columns_of(step: Step) -> Sequence[Column]:
+    return _HEADROOM_COLUMNS if step.has_board_times else COLUMNS
+
+
 def title(step: Step) -> str:
+    if step.has_board_times:
+        return f"Headroom on {step.device} (the board's time against the tuned {step.timing} time)"
     return f"Step on {step.device} ({step.timing} time)"
 
 
 def shown_rows(step: Step, most: int) -> list[Row]:
-    """In the job's order. Of too many rows, those with no winner and the longest are kept."""
+    """In the job's order. Of too many rows, those with no winner and the longest are kept.
+
+    With a board's times, they come by what tuning could save, and then by their time there.
+    """
+    if step.has_board_times:
+        rows: list[Row] = step.rows.to_pylist()
+        rows.sort(
+            key=lambda row: (-(row["saving_us"] or 0), -(row["board_us"] or 0) * row["count"])
+        )
+        return rows[:most]
     ranks = pc.sort_indices(step.rows["total_us"].fill_null(float("inf")), [("", "descending")])
     return step.rows.take(sorted(ranks[:most].to_pylist())).to_pylist()
 
@@ -102,6 +142,12 @@ def remarks(step: Step, shown: Sequence[Row]) -> list[str]:
     if step.total_us and step.timing != "measured":
         lacking = " ? means no board data on record." * any(_error(row) == "?" for row in shown)
         found.append(f"error is how far times of that kind typically are from a board's.{lacking}")
+    if step.has_board_times:
+        board_us = _sum(step, "board_us", "count")
+        found.append(
+            f"Tuning could save {_sum(step, 'saving_us') / board_us:.0%} of these kernels' "
+            f"{time_text(board_us)} us on the board. Only what lies beyond the error is counted."
+        )
     if unchecked := len(step.rows.filter(pc.field("status") == "unchecked")):
         found.append(f"The values of {counted(unchecked, 'winner')} are unchecked.")
     return found + [

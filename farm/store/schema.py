@@ -125,6 +125,8 @@ TOTAL_SCHEMA = pa.schema(
         "sweep_index": _INTEGER,
         "position": _INTEGER,
         "board_error": _REAL,
+        "board_us": _REAL,
+        "saving_us": _REAL,
     },
     metadata=_METADATA,
 )
@@ -143,6 +145,7 @@ class Planned(NamedTuple):
     dtype: str
     shape: Sequence[int]
     params: str  # the problem's alone
+    board_us: float | None = None
 
 
 _PLANNED = ("count" if name == "launches" else name for name in Planned._fields)

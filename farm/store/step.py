@@ -31,6 +31,10 @@ class Step:
     def complete(self) -> bool:
         return not self.missing
 
+    @property
+    def has_board_times(self) -> bool:
+        return self.rows["board_us"].null_count < len(self.rows)
+
 
 def read_steps(ask: Ask) -> tuple[Step, ...]:
     """From one run's standings. There are none unless its job has counts."""

@@ -4,7 +4,7 @@ import ast
 import inspect
 import random
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -19,12 +19,13 @@ from farm.frontends.languages import LANGUAGES, Language
 from farm.frontends.names import enable
 from farm.ops.case import Case, Operand
 from farm.ops.problem_data import as_tensor, zeros
-from farm.user_code.binding import bind, compile_trial, parameters
+from farm.ops.targets.pypto import spelled
+from farm.user_code.binding import applied_params, bind, compile_trial, parameters
 from farm.user_code.definition import OpDefinition
 from farm.user_code.kernel import KernelFacts, UserKernel
 from farm.user_code.loading import target
 from farm.user_code.own_op import Forms, OpFacts
-from farm.user_code.own_problem import DefinedProblem
+from farm.user_code.own_problem import DefinedProblem, named_arguments, size_arguments
 from farm.user_code.sources import Reference, Source
 
 _SETTERS = {"set_vec_tile_shapes": "vector", "set_cube_tile_shapes": "cube"}
@@ -80,15 +81,51 @@ def program(
     values: Sequence[np.ndarray] | None,
 ) -> tuple[Compiled, Language, dict[int, int]]:
     """Trace the kernel on the inputs' `values`, or on zeros."""
-    session.choose_profile(profile)
-    if session.reported_chips - {profile.digest}:  # the file asked for the chip as it was imported
-        for module in reference.source.modules:
-            sys.modules.pop(module.name, None)
-    bound = bind(target(reference), user, case, len(inputs), len(outputs))
+    bound = bind(_on_chip(reference, profile), user, case, len(inputs), len(outputs))
     bound = replace(bound, takes_tile=bound.takes_tile or keeps_setters)
     given = list(map(zeros, inputs) if values is None else map(as_tensor, values, inputs))
     compiled, in_place = compile_trial(bound, user, case, profile, given, list(map(zeros, outputs)))
     return compiled, bound.kernel.language, in_place
+
+
+def _on_chip(reference: Reference, profile: Profile) -> Any:
+    session.choose_profile(profile)
+    if session.reported_chips - {profile.digest}:  # the file asked for the chip as it was imported
+        for module in reference.source.modules:
+            sys.modules.pop(module.name, None)
+    return target(reference)
+
+
+def kernel_arguments(
+    reference: Reference, user: UserKernel, case: Case, profile: Profile, operands: tuple[int, int]
+) -> tuple[dict[str, Any], bool]:
+    """What the kernel is called with, and whether the trial's tile is among that."""
+    bound = bind(_on_chip(reference, profile), user, case, *operands)
+    factory, dtype = bound.factory_keywords, spelled(case.dtype)
+    arguments = {
+        "factory": None if factory is None else _naming_dtype(factory, dtype),
+        "keywords": _naming_dtype(bound.keywords, dtype),
+        "blocks": bound.kernel.blocks_to_name(applied_params(user, case)),
+    }
+    return arguments, bound.takes_tile
+
+
+def op_arguments(reference: Reference, case: Case) -> dict[str, Any]:
+    """What the op's `inputs` and `reference` are called with, besides the tensors."""
+    definition = target(reference)
+    sizes, keywords = (
+        size_arguments(definition.inputs, definition, case) if definition.inputs else ((), {})
+    )
+    of_reference = named_arguments(definition.reference, definition, case)
+    return {
+        "sizes": tuple(sizes),
+        "input_keywords": _naming_dtype(keywords, case.dtype),
+        "reference_keywords": _naming_dtype(of_reference, case.dtype),
+    }
+
+
+def _naming_dtype(keywords: Mapping[str, Any], name: str) -> dict[str, Any]:
+    return {key: name if key == "dtype" else value for key, value in keywords.items()}
 
 
 def op_facts(reference: Reference) -> OpFacts:

@@ -17,6 +17,8 @@ from farm.frontends.endless_loops import watched
 from farm.frontends.kernel import Call, Compiled, JitKernel
 from farm.ops.case import Case
 from farm.ops.outcome import WrongCall
+from farm.ops.params import TARGET
+from farm.ops.targets.pypto import spelled
 from farm.user_code.definition import CASE_NAMES
 from farm.user_code.kernel import UserKernel
 
@@ -26,6 +28,7 @@ class Bound:
     kernel: JitKernel
     keywords: Mapping[str, Any]
     takes_tile: bool
+    factory_keywords: Mapping[str, Any] | None  # for the function that returned it, if one did
     tensors: int  # how many it takes. Fewer than the op has, if it updates inputs in place
 
 
@@ -44,14 +47,15 @@ def bind(target: Any, user: UserKernel, case: Case, inputs: int, outputs: int) -
         kernel = watched(partial(target, **taken))
     if not isinstance(kernel, JitKernel):
         raise InputError(f"{user.reference} returned {type(kernel).__name__}, not a jit kernel")
-    settings, tensors = {*case.params, *CASE_NAMES}, inputs
+    settings, tensors = {*_params(user, case), *CASE_NAMES}, inputs
     for its in list(inspect.signature(kernel.function).parameters.values())[inputs:][:outputs]:
         is_setting = its.name in settings or not (its.default is its.empty or its.default is None)
         if its.kind is its.KEYWORD_ONLY or (is_setting and not kernel.names_tensor(its)):
             break
         tensors += 1
     keywords = _arguments(parameters(kernel.function, tensors), user, case)
-    return Bound(kernel, keywords, "tile" in taken or "tile" in keywords, tensors)
+    takes_tile = "tile" in taken or "tile" in keywords
+    return Bound(kernel, keywords, takes_tile, None if kernel is target else taken, tensors)
 
 
 def compile_trial(
@@ -98,35 +102,40 @@ def _compiled(
     inputs: Sequence[torch.Tensor],
     outputs: Sequence[torch.Tensor],
 ) -> Compiled:
-    tiles: dict[int | str, Any] = {
-        slot.line: case.params[slot.name]
-        for slot in user.own_slots
-        if slot.line and case.params[slot.name]
-    }
-    kind = user.tile_form.kind
-    if replaces := bool(case.tile) and not bound.takes_tile:
-        tiles[kind] = case.tile
-    own = {*user.own_params, *user.slots}
+    tiles, kind = user.replacing_tiles(case, bound.takes_tile), user.tile_form.kind
     call = Call(
         profile=profile,
         tensors=[*inputs, *outputs],
         keywords=bound.keywords,
         outputs=len(outputs),
         tiles=tiles,
-        params={name: value for name, value in case.params.items() if name not in own},
+        params=applied_params(user, case),
         swept_tiles=tuple(filter(None, (case.tile, *(case.params[name] for name in user.slots)))),
     )
     compiled = watched(bound.kernel.compile, call)
     setters = {setter.line: kind for setter in compiled.setters if setter.kind == kind}
-    if replaces and len(setters) != 1:
+    if kind in tiles and len(setters) != 1:
         raise FarmError(user.no_lone_setter(setters))
     return compiled
+
+
+def applied_params(user: UserKernel, case: Case) -> dict[str, Any]:
+    """Those that are for the front end, and not the kernel's own."""
+    own = {*user.own_params, *user.slots}
+    return {name: value for name, value in case.params.items() if name not in own}
+
+
+def _params(user: UserKernel, case: Case) -> dict[str, Any]:
+    """The farm's `target` is never handed to a kernel, which may use that name for a tensor."""
+    return {name: its for name, its in case.params.items() if user.params.get(name) is not TARGET}
 
 
 def _arguments(
     wanted: Mapping[str, inspect.Parameter], user: UserKernel, case: Case
 ) -> dict[str, Any]:
-    offered = {name: _lists(value) for name, value in case.params.items() if value is not None}
+    offered = {
+        name: _lists(value) for name, value in _params(user, case).items() if value is not None
+    }
     offered |= {"shape": case.shape, "loop_order": case.loop_order}
     if case.tile:
         offered["tile"] = _lists(case.tile)
@@ -142,4 +151,4 @@ def _lists(value: Any) -> Any:
 def _dtype(user: UserKernel, name: str) -> Any:
     """As the kernel's language spells it: `pypto.DT_FP16` or `pl.DT_FP16`."""
     language = import_module(user.facts.language.import_name)
-    return getattr(language, f"DT_{name.replace('bfloat', 'bf').replace('float', 'fp').upper()}")
+    return getattr(language, spelled(name))

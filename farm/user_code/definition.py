@@ -7,7 +7,7 @@ from typing import Any
 
 from farm.base.errors import InputError, unknown_word
 from farm.device_sim.dtypes import dtype_name
-from farm.ops.params import COMMON, scalar
+from farm.ops.params import COMMON, TARGET, scalar
 from farm.ops.tile_forms import TILE_FORMS
 
 CASE_NAMES = ("shape", "dtype", "tile", "loop_order")
@@ -70,7 +70,7 @@ def define_op(
         raise InputError(unknown_word("kind of tile", tile, TILE_FORMS))
     defaults = {name: scalar(value) for name, value in (params or {}).items()}
     for name in defaults:
-        if name in (*CASE_NAMES, *(param.name for param in COMMON)):
+        if name in (*CASE_NAMES, *(param.name for param in COMMON if param is not TARGET)):
             raise InputError(f"{name!r} is the farm's own name; call the param something else")
     listed = out_dtypes if isinstance(out_dtypes, list | tuple) else [out_dtypes]
     dtypes = tuple(dtype_name(str(dtype)) for dtype in listed)

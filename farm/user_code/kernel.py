@@ -17,9 +17,10 @@ from farm.ops import OPS
 from farm.ops.base import Op
 from farm.ops.case import Case
 from farm.ops.outcome import IGNORED_OPTIONS, Outcome
-from farm.ops.params import HAZARDS, Param, by_name, scalar
+from farm.ops.params import COMMON_CHOICES, HAZARDS, TARGET, Param, by_name, scalar
 from farm.ops.problem import Problem
 from farm.ops.simulation import SIMULATOR_MODULES, ProgramSimulation, SimulatedKernel
+from farm.ops.targets import ANY, PYPTO
 from farm.ops.tile_forms import TILE_FORMS, Tile
 from farm.user_code.definition import CASE_NAMES
 from farm.user_code.isolation import ANSWERS_MODULE, Answer, NoAnswer, ask, load_libraries
@@ -67,7 +68,6 @@ class UserKernel(SimulatedKernel):
         self.own_params, self.own_slots = own_params, own_slots
         self.default_device = facts.language.default_device
         self.tile_form, self.required = self.op.tiled.tile_form, facts.required
-        self.fixed_params = {"dispatch": facts.language.dispatch}
         self.slots = {slot.name: TILE_FORMS[slot.kind] for slot in own_slots}
         self.choices = by_name(
             *(param for param in self.op.params.values() if not param.of_problem),
@@ -75,10 +75,13 @@ class UserKernel(SimulatedKernel):
             *(Param(name, default, scalar, "") for name, default in own_params.items()),
             *(Param(name, None, form.parse, "") for name, form in self.slots.items()),
         )
+        self.fixed_params = {"dispatch": facts.language.dispatch}
+        if facts.language != TENSOR_LEVEL and self.params.get(TARGET.name) is TARGET:
+            self.fixed_params[TARGET.name] = TARGET.default  # no target is Pro's compiler
         has_lone_setter = list(facts.setters.values()).count(self.tile_form.kind) == 1
         self.takes_tile = "tile" in facts.defaults or has_lone_setter or not facts.traced
         self.takes_order = "loop_order" in facts.defaults or not facts.complete
-        given = {*self.op.problem_params, "shape", "dtype", "loop_order"}
+        given = {*self.op.problem_params.keys() - self.choices, "shape", "dtype", "loop_order"}
         self.runs_as_written = facts.required <= given
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -138,8 +141,9 @@ class UserKernel(SimulatedKernel):
             _load_hazard_engine()
 
     def build(self, case: Case, chip: Profile, problem: Problem) -> ProgramSimulation:
+        self._check_target(case)
         try:
-            (compiled, language, in_place), unshipped = self._traced(
+            (compiled, language, in_place), unshipped = self.traced(
                 case, chip, problem, keeps_setters=False
             )
         except FarmError as error:
@@ -168,6 +172,33 @@ class UserKernel(SimulatedKernel):
             anatomy=compiled.anatomy,
         )
 
+    def _check_target(self, case: Case) -> None:
+        """Its front end enforces PyPTO's limits. This refuses what only the farm could apply."""
+        target = self.target(case)
+        if target not in (ANY, PYPTO):
+            raise RuleViolation("target", f"{target.title} cannot build {self}, which is PyPTO")
+        if target is PYPTO:
+            target.check_settings(self.applied_choices(case))
+
+    def applied_choices(self, case: Case) -> list[str]:
+        """The choices that the farm imposes on a tensor-level kernel, and a board would not."""
+        if self.facts.language != TENSOR_LEVEL:
+            return []
+        return [
+            f"{its.name}={case.params[its.name]}"
+            for its in COMMON_CHOICES
+            if its.name not in self.own_params and case.params[its.name] != its.default
+        ]
+
+    def replacing_tiles(self, case: Case, takes_tile: bool) -> dict[int | str, Tile]:
+        """The tiles that stand in for its setters' own: by line, or for a whole kind."""
+        tiles: dict[int | str, Tile] = {
+            slot.line: case.params[slot.name]
+            for slot in self.own_slots
+            if slot.line and case.params[slot.name]
+        }
+        return tiles | ({self.tile_form.kind: case.tile} if case.tile and not takes_tile else {})
+
     def facts_from(self, facts: KernelFacts, cases: Sequence[Case], trace: bool) -> KernelFacts:
         """Adds what these cases show. One that raises shows nothing: its trials will say why."""
         for case in cases:
@@ -178,13 +209,13 @@ class UserKernel(SimulatedKernel):
                 if not (trace and facts.language.has_setters):
                     break
                 chip = load_profile(facts.language.default_device)
-                (compiled, *_), _ = self._traced(case, chip, problem, keeps_setters=True)
+                (compiled, *_), _ = self.traced(case, chip, problem, keeps_setters=True)
                 seen = {setter.line: setter.kind for setter in compiled.setters}
                 earlier = facts.setters if facts.traced else {}
                 facts = replace(facts, setters={**earlier, **seen}, traced=True)
         return facts
 
-    def _traced(self, case: Case, chip: Profile, problem: Problem, keeps_setters: bool) -> Answer:
+    def traced(self, case: Case, chip: Profile, problem: Problem, keeps_setters: bool) -> Answer:
         """Most kernels read no data, so they are traced on zeros first, which saves making it."""
         arguments = ("program", self, case, chip, problem.inputs, problem.outputs, keeps_setters)
         try:

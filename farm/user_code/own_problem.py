@@ -40,6 +40,30 @@ def comparing_judge(
     return partial(compared, outputs, list(map(as_array, exact)), tolerance)
 
 
+def named_arguments(
+    function: Callable[..., Any], definition: OpDefinition, case: Case
+) -> dict[str, Any]:
+    """Those of the problem's params, its shape and its dtype, that the function takes."""
+    offered = {name: case.params[name] for name in definition.params}
+    offered |= {"shape": case.shape, "dtype": getattr(torch, case.dtype)}
+    taken: Any = ()
+    with suppress(ValueError):  # torch's own functions have no signature
+        taken = inspect.signature(function).parameters
+    return {name: value for name, value in offered.items() if name in taken}
+
+
+def size_arguments(
+    function: Callable[..., Any], definition: OpDefinition, case: Case
+) -> tuple[Sequence[int], dict[str, Any]]:
+    """What `inputs` or `shapes` is called with, by position and by name."""
+    keywords = named_arguments(function, definition, case)
+    if definition.axes:
+        return (), dict(zip(definition.axes, case.shape, strict=True)) | keywords
+    parameters = inspect.signature(function).parameters.values()
+    is_starred = any(its.kind is its.VAR_POSITIONAL for its in parameters)
+    return case.shape if is_starred else (), keywords
+
+
 class DefinedProblem:
     def __init__(self, name: str, definition: OpDefinition, case: Case, seed: int) -> None:
         self._name, self._definition, self.case, self.seed = name, definition, case, seed
@@ -115,25 +139,13 @@ class DefinedProblem:
         return list(map(Operand, names, (tuple(tensor.shape) for tensor in results), dtypes))
 
     def _reference(self, inputs: list[torch.Tensor]) -> list[torch.Tensor]:
-        exact = map(_widened, inputs)
-        return self._listed("reference", self._called(self._definition.reference, *exact))
+        function = self._definition.reference
+        keywords = named_arguments(function, self._definition, self.case)
+        return self._listed("reference", function(*map(_widened, inputs), **keywords))
 
     def _of_sizes(self, function: Callable[..., Any]) -> Any:
-        if self._definition.axes:
-            return self._called(
-                function, **dict(zip(self._definition.axes, self.case.shape, strict=True))
-            )
-        parameters = inspect.signature(function).parameters.values()
-        starred = any(its.kind is its.VAR_POSITIONAL for its in parameters)
-        return self._called(function, *(self.case.shape if starred else ()))
-
-    def _called(self, function: Callable[..., Any], /, *args: Any, **sizes: int) -> Any:
-        offered = {name: self.case.params[name] for name in self._definition.params}
-        offered |= {"shape": self.case.shape, "dtype": getattr(torch, self.case.dtype)}
-        taken: Any = ()
-        with suppress(ValueError):
-            taken = inspect.signature(function).parameters
-        return function(*args, **sizes, **{n: v for n, v in offered.items() if n in taken})
+        args, keywords = size_arguments(function, self._definition, self.case)
+        return function(*args, **keywords)
 
     def _listed(self, what: str, given: Any) -> list[torch.Tensor]:
         tensors = list(given) if isinstance(given, list | tuple) else [given]

@@ -115,7 +115,7 @@ def test_wrong_operands_get_the_documented_codes(stream):
     for a, q, r, cause in (
         (*[zeros(2, 2, dtype="int32")] * 3, "int32"),
         (*[zeros(2, 2, dtype="uint16")] * 3, "bfloat16"),
-        (good, zeros(2, 2, dtype="float64"), good, "float64"),
+        (good, zeros(2, 2, dtype="int32"), good, "int32"),
         (good, good, nz, "FRACTAL_NZ"),
         (*[zeros(2)] * 3, "rank 1"),
         (deep, deep, deep, "rank 9"),
@@ -192,10 +192,32 @@ def test_device_memory_runs_out_and_comes_back(stream):
 
 
 def test_calls_out_of_order_are_refused():
-    assert acl.aclrtSetDevice(0) == acl.aclFinalize() == 100001
+    assert acl.aclrtSetDevice(0) == 100001
     assert (acl.aclInit(None), acl.aclInit(None)) == (0, 100002)
     assert (acl.aclrtSetDevice(1), acl.aclrtCreateStream()) == (107001, (None, 107002))
-    assert acl.aclFinalize() == 0
+    assert (acl.aclFinalize(), acl.aclFinalize()) == (0, 100037)
+
+
+def test_qr_casts_its_factors_to_their_own_dtypes(stream):
+    q, r = zeros(2, 2, dtype="float16"), zeros(2, 2, dtype="complex128")
+    run(stream, "Qr", OnDevice(A), True, q, r)
+    np.testing.assert_allclose(q.read() @ r.read(), A, atol=5e-3)
+
+
+def test_only_the_last_reset_gives_the_device_up_and_it_waits_for_the_work(stream):
+    a, host = OnDevice(A), np.zeros_like(A)
+    assert acl.aclrtMemcpyAsync(host, 16, a.address, 16, acl.ACL_MEMCPY_DEFAULT, stream) == 0
+    assert acl.aclrtSetDevice(0) == acl.aclrtResetDevice(0) == 0
+    assert not host.any() and (a.read() == A).all()
+    assert acl.aclrtResetDevice(0) == 0
+    assert (host == A).all() and acl.aclrtResetDevice(0) == 107002
+
+
+def test_a_copy_can_take_its_direction_from_its_ends(stream):
+    first, second = zeros(2, 2), zeros(2, 2)
+    assert acl.aclrtMemcpy(first.address, 16, A, 16, 4) == 0
+    assert acl.aclrtMemcpy(second.address, 16, first.address, 16, 4) == 0
+    assert (second.read() == A).all()
 
 
 @pytest.mark.parametrize("alpha", [1, -2.5])

@@ -121,10 +121,28 @@ def test_mstuner_rows_are_turned_into_our_axes():
     )
     banded, plain = found.measurements
     tile = [[32, 64], [64, 128], [128, 256]]
-    expected = OPS["matmul"].case([256, 1024, 512], "fp16", tile, "nmk", swizzle=3, b_trans=True)
+    expected = OPS["matmul"].case(
+        [256, 1024, 512], "fp16", tile, "nmk", swizzle=3, b_trans=True, target="catlass"
+    )
     assert (banded.case, banded.time_us) == (expected, 21.22)
     assert (plain.case.loop_order, plain.case.params["swizzle"]) == ("mnk", 1)
     assert [row.place for row in found.skipped] == ["times.csv:4"]
+
+
+def test_mstuners_quantised_and_grouped_kernels_are_read():
+    tiles = "128x256x512_128x256x96_swizzle3x0,256,512,1024"
+    found = read(
+        f"{TUNER_HEADER},group_count",
+        f"1,9,0,QuantMatmul,catlass_gemm_12_quant_matmul_int8xRowMajor_{tiles},int8:row,int8:column,fp16:row",
+        f"2,9,0,Gemm,catlass_gemm_02_grouped_matmul_slice_m_fp16xRowMajor_{tiles},fp16:row,fp16:zN,fp16:row,8",
+    )
+    quantised, grouped = (row.case for row in found.measurements)
+    assert (quantised.dtype, quantised.params["scheme"], quantised.tile[1]) == (
+        "float16",
+        "w8a8",
+        (96, 512),
+    )
+    assert (grouped.shape, grouped.params["b_format"]) == ((8, 256, 1024, 512), "nz")
 
 
 def test_msprof_launches_become_medians_of_our_problems():
@@ -153,10 +171,12 @@ def test_msprof_launches_become_medians_of_our_problems():
         (OPS["matmul"].case([128, 512, 256], "fp16", b_trans=True), 12, {"aic_mac": 6}),
         (OPS["matmul"].case([4, 32, 64, 16], "fp16", a_trans=True), 7, {}),
         (OPS["softmax"].case([128, 64], "bf16"), 5, {}),
+        (OPS["add"].case([8, 64], "fp16", b_shape="64"), 3, {}),
         (OPS["matmul"].case([8, 64, 32], "fp16", bias=True), 3, {}),
+        (OPS["matmul"].case([8, 64, 32], "fp16", b_format="nz"), 3, {}),
         (OPS["rms_norm"].case([6, 64], "fp16"), 4, {}),
     ]
-    words = ["broadcasting", "FRACTAL_NZ", "no input shapes", "Conv2D"]
+    words = ["no input shapes", "Conv2D"]
     for row, word in zip(found.skipped, words, strict=True):
         assert word in row.reason
 

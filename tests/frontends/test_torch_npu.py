@@ -176,3 +176,18 @@ def test_a_capture_does_not_fault_on_a_placeholder():
     slot.fill_(3)
     graph.replay()
     assert cache.sum(1).tolist() == [0, 0, 0, 8]
+
+
+def test_events_read_the_simulated_time_of_the_launches_between_them(monkeypatch):
+    launches = []
+    monkeypatch.setattr(session, "listeners", [launches.append])
+    x, total = torch.ones(16, 16, device="npu"), torch.zeros(16, 16, device="npu")
+    start, end = torch.npu.Event(enable_timing=True), torch.npu.Event(enable_timing=True)
+    add_product(x, x, total)
+    with pytest.raises(RuntimeError, match="must be recorded"):
+        start.elapsed_time(end)
+    start.record()
+    add_product(x, x, total)
+    add_product(x, x, total)
+    end.record()
+    assert start.elapsed_time(end) == pytest.approx(2 * launches[0].outcome.runtime_us / 1000)

@@ -57,18 +57,17 @@ def test_settings_are_in_each_targets_order_and_name_what_is_lost(stored):
     job = """sweeps:
       op: matmul
       shapes: [[512, 512, 512]]
-      tiles: [[[16, 32], [48, 96, 192], [64, 128]]]
+      tiles: [[[16, 16], [48, 96], [64, 64]]]
       loop_orders: nmk
-      params: {swizzle: 3, split_k: 2}"""
+      params: {swizzle: 3, split_k: 2, cores: 8}"""
     stored(job, scattered)
     catlass, pypto = farm.export().catlass(), farm.export().pypto()
-    assert "L1TileShape = GemmShape<32, 128, 96>;" in catlass
+    assert "L1TileShape = GemmShape<16, 64, 96>;" in catlass
     assert "L0TileShape = GemmShape<16, 64, 48>;" in catlass
-    assert "may refuse L1 and L0 tiles that differ in M or N" in catlass
     assert "Swizzle<3, 1>" in catlass
-    assert "cannot set split_k=2, k1b=192." in catlass
-    assert "shapes([16, 32], [48, 96, 192], [64, 128], enable_split_k=True)" in pypto
-    assert "cannot set split_k=2, swizzle=3, loop_order=nmk, dispatch=static." in pypto
+    assert "cannot set cores=8." in catlass
+    assert "shapes([16, 16], [48, 96], [64, 64], enable_split_k=True)" in pypto
+    assert "cannot set cores=8, split_k=2, swizzle=3, loop_order=nmk," in pypto
 
 
 def test_the_job_names_the_same_trials_from_any_folder(stored, workspace):

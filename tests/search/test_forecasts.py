@@ -26,6 +26,8 @@ def random_sweep(op, chance):
     if op.endswith("matmul"):
         shape = [2] * chance.randrange(2) + chance.choices(sizes, k=3)
         params |= {name: chance.random() < 0.3 for name in ("a_trans", "b_trans", "bias")}
+        params["target"] = chance.choice(["any", "any", "catlass", "pypto"])
+        params["dispatch"] = "static" if params["target"] == "catlass" else params["dispatch"]
         params["b_format"] = chance.choice(["nd", "nz"])
         params["scheme"] = chance.choice(["w8a8", "w8a16", "w4a16"])
         if op == "grouped_matmul":

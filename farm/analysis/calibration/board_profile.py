@@ -6,15 +6,19 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from farm.analysis.calibration.board_file import OwnOps, read_board_file
 from farm.analysis.calibration.fit import Fit, constants_of, held_out, profile_text
-from farm.analysis.calibration.measurement import Measurement
-from farm.analysis.calibration.scores import configuration_key, problem_key, score
+from farm.analysis.calibration.measurement import Measurement, Prediction
+from farm.analysis.calibration.predict import predict
+from farm.analysis.calibration.scores import Score, configuration_key, problem_key, score
 from farm.analysis.calibration.validation import (
     Record,
+    compute_time_us,
     replay,
     score_record,
     skipped_note,
     skipped_records,
+    winner_records,
 )
 from farm.base.errors import FarmError, InputError
 from farm.device_sim import Profile, builtin_profiles, load_profile
@@ -24,6 +28,7 @@ from farm.ops.kernel import DEFAULT_DEVICE
 FOLDS = 4
 MIN_ROWS = 10
 MAX_ROWS = 2000
+_NOTABLE_LOSS = 0.005
 
 
 @dataclass(frozen=True)
@@ -36,15 +41,26 @@ class Calibration:
     after: Record  # each row predicted by a fit that left it out
     constants: list[Record]
     skipped: list[Record]
+    problems: Sequence[Record] = ()  # the board's best row of each ranked problem
+    notes: tuple[str, ...] = ()
 
 
 def calibrate(
-    file: str | Path, output: str | Path, *, device: str | Path | None = None
+    file: str | Path,
+    output: str | Path,
+    *,
+    device: str | Path | None = None,
+    store: str | Path | None = None,
+    op: OwnOps = None,
 ) -> Calibration:
-    """Fit a profile to a CSV of board times, and write it to `output`."""
+    """Fit a profile to a CSV of board times, and write it to `output`.
+
+    The keywords are those of `validate`.
+    """
     path, output = Path(file), Path(output)
     _check_output(output)
-    before, skipped = replay(path, device)
+    board = read_board_file(path, device, store, op)
+    before, skipped = replay(path, board)
     measurements = [row.measurement for row in before]
     start = measurements[0].profile
     if any(row.profile.digest != start.digest for row in measurements):
@@ -57,22 +73,48 @@ def calibrate(
         )
     if len(measurements) > MAX_ROWS:
         raise InputError(f"{path}: over the limit of {MAX_ROWS:,} rows in a fit; pass a sample")
-    problem = Fit(measurements)
+    problem = Fit(before)
     after = held_out(_in_folds(measurements), problem)
     fitted = constants_of(start, problem.factors())
     description = f"{start.name}, fitted to {len(measurements)} board times"
     _write(output, _portable_text(start, description, fitted))
+    written = load_profile(output)
+    final = [predict(replace(row.measurement, profile=written), row.case) for row in before]
+    scores = [
+        score([its for its in rows if isinstance(its, Prediction)])
+        for rows in (before, after, final)
+    ]
     return Calibration(
         output=output,
         device=start.name,
-        before=score_record(score(before)),
-        after=score_record(score(after)),
+        before=score_record(scores[0]),
+        after=score_record(scores[1]),
         constants=[
             {"constant": name, "before": getattr(start, name), "after": value}
             for name, value in fitted.items()
         ],
-        skipped=skipped_records(skipped),
+        skipped=skipped_records(skipped, compute_time_us(board)),
+        problems=winner_records(scores[2]),
+        notes=(*board.notes, *worse_ranking(start.name, *scores)),
     )
+
+
+def worse_ranking(start: str, before: Score, held_out: Score, written: Score) -> list[str]:
+    """A fit can bring times closer and yet order them worse, and a shortlist needs the order."""
+    for after, rows in ((written, "these rows"), (held_out, "rows that it left out")):
+        losses = []
+        if (after.pair_accuracy or 0) < (before.pair_accuracy or 0):
+            losses.append(f"pairs right {before.pair_accuracy:.1%} -> {after.pair_accuracy:.1%}")
+        if (after.spearman or 0) < (before.spearman or 0) - _NOTABLE_LOSS:
+            losses.append(f"Spearman {before.spearman:.2f} -> {after.spearman:.2f}")
+        if after.regret.get(1, 0) > before.regret.get(1, 0) + _NOTABLE_LOSS:
+            losses.append(f"regret of the winner {before.regret[1]:.1%} -> {after.regret[1]:.1%}")
+        if losses:
+            return [
+                f"warning: the fit ranks {rows} worse than {start} does: {', '.join(losses)}. "
+                f"To choose configurations, keep {start}."
+            ]
+    return []
 
 
 def _in_folds(rows: Sequence[Measurement]) -> list[Measurement]:

@@ -16,13 +16,14 @@ from farm.analysis.calibration.cases import (
 from farm.analysis.calibration.measurement import Measurement
 from farm.analysis.calibration.sheet import Row, Sheet, column_key
 from farm.base.errors import InputError, unknown_word
-from farm.device_sim import Profile
+from farm.device_sim import Profile, builtin_profiles
 from farm.jobs.values import as_integer, whole_number
 from farm.ops import OPS, Op
 from farm.ops.tile_forms import Tile
 
 REQUIRED = ("op", "dtype", "shape", "time_us")
 _OPTIONAL = ("series", "source", "device", "kernel", "tile", "loop_order", "params")
+_BUILT_IN = builtin_profiles()
 
 
 def check_header(sheet: Sheet) -> None:
@@ -40,6 +41,15 @@ def check_header(sheet: Sheet) -> None:
             )
 
 
+def needs_the_store(row: Row) -> bool:
+    """An exported row cannot spell out a user's kernel, or a profile that was a file."""
+    device = row.text("device").lower()
+    is_named_only = device.partition("@")[0] not in ("", *_BUILT_IN) and not device.endswith(
+        (".yaml", ".yml")
+    )
+    return bool(row.text("trial_id")) and (".py:" in row.text("kernel") or is_named_only)
+
+
 def measurement(row: Row, profile: Profile) -> Measurement:
     time = time_us(row, "time_us")
     for column in REQUIRED:
@@ -50,8 +60,9 @@ def measurement(row: Row, profile: Profile) -> Measurement:
     op = OPS[name]
     if next(iter(op.kernels)) in op.ai_cpu_kernels:
         raise Inexpressible(f"{name} runs on the AI CPU by default, whose rate is only assumed")
-    if (kernel := row.text("kernel").lower()) not in ("", next(iter(op.kernels))):
-        raise Inexpressible(f"only the default kernel of {op.name} is replayed, not {kernel!r}")
+    if (kernel := row.text("kernel").lower()) not in ("", *op.kernels):
+        hint = "; a kernel of your own needs its trial_id" * (".py:" in kernel)
+        raise Inexpressible(f"{op.name} has no built-in kernel {kernel!r}{hint}")
     dtype = dtype_of(op, row.text("dtype"))
     shape = row.value("shape", _shape)
     tile = row.value("tile", partial(_tile, op))
@@ -70,6 +81,8 @@ def measurement(row: Row, profile: Profile) -> Measurement:
         case=case,
         time_us=time,
         pipe_us=pipe_times(row),
+        kernel="" if kernel == op.tiled.name else kernel,
+        trial_id=row.text("trial_id").lower() or None,
     )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from farm.device_sim import Profile
+from farm.device_sim import Profile, Program
 from farm.ops.base import Op
 from farm.ops.case import Case
 
@@ -19,6 +19,18 @@ class Measurement:
     time_us: float
     pipe_us: Mapping[str, float] = field(default_factory=dict)  # by msprof name: aic_mac, ...
     weight: float = 1.0  # in a fit; 0 if only its place in the order can be trusted
+    kernel: str = ""  # by name; empty: the op's default, or its library kernel if there is no tile
+    program: Program | None = None  # of a user's kernel, which is traced only once
+    trial_id: str | None = None
+    # A profiler's launches of one problem are one measurement, whose time is their median.
+    launches: int = 1
+    total_us: float = 0.0
+    name: str = ""  # the profiler's, for the kernel
+
+    @property
+    def is_configured(self) -> bool:
+        """Whether we know how the board's kernel was tiled."""
+        return bool(self.case.tile or self.program)
 
 
 @dataclass(frozen=True)
@@ -27,6 +39,8 @@ class Skipped:
 
     place: str
     reason: str  # without the row's own values where possible, so that rows can be counted by it
+    rows: int = 1
+    total_us: float = 0.0  # the time of these rows, if they are a profiler's
 
 
 @dataclass(frozen=True)

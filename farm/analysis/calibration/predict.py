@@ -11,8 +11,9 @@ from farm.ops.case import Case
 from farm.ops.library import LIBRARY
 
 # Automatic tiles come likeliest first. A huge problem tries fewer, to stay well within a second.
-_SEARCH_TILE_STEPS = 5_000_000
-_MIN_TILES_TRIED = 3
+# A large vector op is bound by memory under any of its first tiles, so it needs far fewer.
+_SEARCH_INSTRUCTIONS = {"cube": 5_000_000, "vector": 300_000}
+_MIN_TILES_TRIED = {"cube": 3, "vector": 2}
 # A library also walks its tiles to suit L2, and shares a long row of keys between cores.
 _LIBRARY_CHOICES = {"swizzle": (4, 8), "kv_splits": (2, 4, 8)}
 
@@ -30,6 +31,10 @@ def pipe_times_us(timing: Timing, profile: Profile) -> dict[str, float]:
 def program_of(measurement: Measurement, case: Case) -> Program:
     """A row with no tile is the vendor's, so it runs the op's library kernel if there is one."""
     op, profile = measurement.op, measurement.profile
+    if measurement.program:
+        return measurement.program
+    if measurement.kernel:
+        return op.build(case, profile, measurement.kernel)
     if not measurement.case.tile and LIBRARY in op.kernels:
         return op.build(case, profile, LIBRARY)
     return op.build(case, profile)
@@ -40,17 +45,17 @@ def predict(measurement: Measurement, chosen: Case | None = None) -> Prediction 
     try:
         timing, case = _fastest(measurement, [chosen]) if chosen else _best(measurement)
     except RuleViolation as violation:
+        reason = f"refused by the rule {violation.rule}"
         if violation.rule == limits.INSTRUCTION_RULE:
             reason = f"over the limit of {limits.MAX_INSTRUCTIONS:,} instructions in a row"
-            return Skipped(measurement.place, reason)
-        return Skipped(measurement.place, f"refused by the rule {violation.rule}")
+        return Skipped(measurement.place, reason, measurement.launches, measurement.total_us)
     pipes = pipe_times_us(timing, measurement.profile)
     return Prediction(measurement, case, timing.runtime_us, pipes, timing.bound())
 
 
 def _best(measurement: Measurement) -> tuple[Timing, Case]:
     case, profile = measurement.case, measurement.profile
-    if case.tile:
+    if measurement.is_configured:
         return _fastest(measurement, [case])
     kernel = measurement.op.kernels.get(LIBRARY, measurement.op.tiled)
     best = _fastest(
@@ -65,11 +70,11 @@ def _best(measurement: Measurement) -> tuple[Timing, Case]:
 
 
 def _fastest(measurement: Measurement, cases: Iterable[Case]) -> tuple[Timing, Case]:
-    tried, steps = [], 0
+    tried, steps, kind = [], 0, measurement.op.tiled.core_kind
     for case in cases:
         tried.append((simulate(program_of(measurement, case), case, measurement.profile), case))
         steps += tried[-1][0].instructions
-        if steps > _SEARCH_TILE_STEPS and len(tried) >= _MIN_TILES_TRIED:
+        if steps > _SEARCH_INSTRUCTIONS[kind] and len(tried) >= _MIN_TILES_TRIED[kind]:
             break
     return min(tried, key=_cycles)
 

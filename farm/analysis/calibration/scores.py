@@ -23,6 +23,7 @@ class Ranking:
     """
 
     best: Prediction  # the board's fastest
+    best_us: float  # its median on the board
     configurations: int
     best_rank: int  # where `best` stands in our order, from 1
     spearman: float | None  # None if the board's times are all equal
@@ -71,18 +72,19 @@ def score_by_series(predictions: Iterable[Prediction]) -> dict[str, Score]:
 
 def problem_key(row: Measurement) -> Hashable:
     """Equal for rows that a sweep would rank against each other."""
-    given = sorted(item for item in row.case.params.items() if row.op.params[item[0]].of_problem)
+    params = row.op.params  # a user's kernel has further ones
+    given = sorted(i for i in row.case.params.items() if i[0] in params and params[i[0]].of_problem)
     return row.series, row.profile.name, row.op.name, row.case.shape, row.case.dtype, str(given)
 
 
 def configuration_key(row: Measurement) -> Hashable:
-    return row.case.tile, row.case.loop_order, str(sorted(row.case.params.items()))
+    return row.kernel, row.case.tile, row.case.loop_order, str(sorted(row.case.params.items()))
 
 
 def _rankings(predictions: Iterable[Prediction]) -> Iterable[Ranking]:
     problems: dict[Hashable, dict[Hashable, list[Prediction]]] = defaultdict(dict)
     for row in predictions:
-        if row.measurement.case.tile:  # a library's unknown tiling has no place in a sweep
+        if row.measurement.is_configured:  # a library's unknown tiling has no place in a sweep
             configurations = problems[problem_key(row.measurement)]
             configurations.setdefault(configuration_key(row.measurement), []).append(row)
     return (_rank(list(found.values())) for found in problems.values() if len(found) > 1)
@@ -100,6 +102,7 @@ def _rank(configurations: Sequence[Sequence[Prediction]]) -> Ranking:
     pairs, right_pairs = _count_pairs(board, ours)
     return Ranking(
         best=configurations[order[position]][0],
+        best_us=min(board),
         configurations=len(board),
         best_rank=position + 1,
         spearman=spearman,

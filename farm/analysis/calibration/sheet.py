@@ -62,14 +62,16 @@ class Row:
     place: str
     cells: Sequence[str]
 
-    def text(self, column: str) -> str:
-        """Empty if the column is absent, or the cell is blank or N/A."""
+    def text(self, column: str, is_optional: bool = False) -> str:
+        """Empty if the column is absent, or the cell is blank, N/A, or optional and too long."""
         indices = self.sheet.columns.get(column_key(column), ())
         if len(indices) > 1:
             place = f"{self.sheet.path}:{self.sheet.header_line}"
             raise InputError(f"{place}: {len(indices)} columns are named {column}; keep one")
         text = self.cells[indices[0]] if indices and indices[0] < len(self.cells) else ""
         if len(text) > MAX_VALUE_CHARACTERS:
+            if is_optional:
+                return ""
             raise InputError(
                 f"{self.place}: {column} is over the limit of {MAX_VALUE_CHARACTERS:,} characters"
             )

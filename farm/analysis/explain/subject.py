@@ -3,19 +3,16 @@
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from farm.analysis.naming import is_users
+from farm.analysis.stored_trials import StoredJob, built_in_case
 from farm.base.errors import InputError, unknown_word
-from farm.base.yaml_file import parse_yaml
 from farm.device_sim import KernelFault, Profile, load_profile
 from farm.devices import REAL_DEVICES
-from farm.jobs import Job, Trial
-from farm.jobs.job import any_hardware, job_of, recorded_profile
 from farm.jobs.values import as_integer, choose, whole_number, word
 from farm.ops import OPS, Case
 from farm.ops.anatomy import Line
@@ -134,9 +131,7 @@ def stored_subject(trial: str, store: Store, device: str | Path | None) -> Subje
         subject = _users_subject(row, profile)
     else:
         kernel = _built_in_kernel(row["op"], row["kernel"])
-        tile, params = json.loads(row["tile"]), json.loads(row["params"])
-        case = kernel.case(row["shape"], row["dtype"], tile, row["loop_order"], **params)
-        subject = Subject(kernel=kernel, case=case, profile=profile)
+        subject = Subject(kernel=kernel, case=built_in_case(row), profile=profile)
     notes = _stored_notes(row, subject.kernel.digest, profile)
     return replace(subject, trial_id=row["trial_id"], notes=notes)
 
@@ -144,30 +139,12 @@ def stored_subject(trial: str, store: Store, device: str | Path | None) -> Subje
 def _users_subject(row: Mapping[str, Any], profile: Profile) -> Subject:
     """The stored job is read again, with today's files."""
     try:
-        job = job_of(parse_yaml(Path(row["job_path"]), row["job_text"]), any_hardware)
-        trials = chain(_as_searched(job, row), job.trials())
-        trial = next((its for its in trials if its.trial_id == row["trial_id"]), None)
-        if trial is None or trial.user is None:
-            raise InputError("its kernel's parameters have changed since; submit the job again")
+        [trial] = StoredJob.of(row).users_trials([row]).values()
     except InputError as error:
         raise InputError(f"cannot trace {row['kernel']} again: {error}") from None
+    assert trial.user
     limits: dict[str, Any] = {"seed": trial.seed, "inspector": Inspector(trial.timeout_s)}
     return Subject(kernel=trial.user, case=trial.case, profile=profile, **limits)
-
-
-def _as_searched(job: Job, row: Mapping[str, Any]) -> Iterator[Trial]:
-    """The trial with the row's configuration, in each search that may have chosen it."""
-    tile, stored = json.loads(row["tile"]), json.loads(row["params"])
-    for search in job.searches:
-        if (search.problem_id, search.kernel.name) == (row["problem_id"], row["kernel"]):
-            kernel, problem = search.kernel, search.case()
-            chosen = {
-                n: its for n, its in stored.items() if n in kernel.choices and its is not None
-            }
-            params = {**problem.params, **{n: kernel.params[n].parse(v) for n, v in chosen.items()}}
-            parsed = kernel.tile_form.parse(tile) if tile else ()
-            case = replace(problem, params=params, tile=parsed, loop_order=row["loop_order"])
-            yield from search.trials_of([case])
 
 
 def _measured(row: Mapping[str, Any]) -> str:
@@ -201,9 +178,7 @@ def _stored_notes(row: Mapping[str, Any], source: str, profile: Profile) -> tupl
 
 def _profile_of(row: Mapping[str, Any]) -> Profile:
     try:
-        return recorded_profile(
-            Path(row["job_path"] or "job"), row["job_text"] or "", row["device"]
-        )
+        return StoredJob.of(row).profile(row["device"])
     except InputError as error:
         raise InputError(
             f"cannot load the trial's device, {row['device']}: {error}. "

@@ -86,7 +86,9 @@ def _labelled(
     devices = {row["device"] for row in rows}
     for its in store.query("FROM totals WHERE run_id = ?", [run["run_id"]]).to_pylist():
         if row := by_problem.get(its["problem_id"]):
-            labelled.append((row, {"name": its["sweep"], "count": its["count"]}, its["position"]))
+            labels = {"name": its["sweep"], "count": its["count"]}
+            labels |= {"board_us": its["board_us"]} if its["board_us"] else {}
+            labelled.append((row, labels, its["position"]))
         elif its["device"] in devices:
             left_out.append(f"{its['sweep']} {shape_text(its)}, which had nothing to export")
     return labelled, left_out

@@ -14,7 +14,7 @@ from farm.store.totals import SWEEP_NAMES
 
 _ROWS = """
 SELECT trial_id, problem_id, device, op, shape, dtype, kernel, tile, loop_order, params, status,
-       reason, warnings, runtime_us, timing, noise, rtol, atol, problem_params, as_written,
+       reason, warnings, flops, runtime_us, timing, noise, rtol, atol, problem_params, as_written,
        profile_digest, recorded_ns, eligible, program, stored_status, failed_reason, failed_ns,
        fingerprint = failed_fingerprint AS same_check_failed,
        (SELECT min(planned) FROM stored.runs WHERE NOT finished) AS unfinished_of, sweep,

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import groupby
 from operator import itemgetter
 from typing import Any
@@ -12,20 +13,26 @@ from farm.analysis.ranking.rows import choices
 from farm.base.errors import InputError
 from farm.base.text import PIPE_WIDTH, wrapped
 from farm.ops import OPS
+from farm.ops.targets import CATLASS, PYPTO
+from farm.ops.targets.catlass import SWIZZLE_DIRECTIONS
+from farm.ops.targets.target import PRODUCTS
 
 # Settings are lines of code, and the choices that those lines cannot set.
 Settings = tuple[list[str], list[str]]
 
 _OWN_TILES = ("attention", "qr")  # their tiles are not those of one PyPTO operation
-_SWIZZLE_DIRECTIONS = {"mnk": 0, "nmk": 1}
 
 
-def pypto_text(rows: Sequence[Row]) -> str:
-    return _text(rows, "PyPTO", "# ", _pypto, "the tiles of a job's simulated trials")
+def pypto_text(rows: Sequence[Row], notes: Sequence[str] = ()) -> str:
+    return _text(rows, notes, "PyPTO", "# ", _pypto, "the tiles of a job's simulated trials")
 
 
-def catlass_text(rows: Sequence[Row]) -> str:
-    return _text(rows, "CATLASS", "// ", _catlass, "the built-in simulated matmul")
+def catlass_text(
+    rows: Sequence[Row], is_950: Callable[[str], bool], notes: Sequence[str] = ()
+) -> str:
+    """`is_950` is asked of a device's name."""
+    settings = partial(_catlass, is_950)
+    return _text(rows, notes, "CATLASS", "// ", settings, "the built-in simulated matmul")
 
 
 def families(rows: Sequence[Row]) -> Iterator[tuple[str, list[Row]]]:
@@ -55,6 +62,7 @@ def _worst_case(rows: Sequence[Row]) -> Row:
 
 def _text(
     rows: Sequence[Row],
+    notes: Sequence[str],
     target: str,
     comment: str,
     settings: Callable[[Row], Settings | None],
@@ -62,7 +70,7 @@ def _text(
 ) -> str:
     if not any(map(settings, rows)):
         raise InputError(f"{target} settings are for {scope}, and this export has none")
-    lines = []
+    lines = [line for note in notes for line in (*wrapped(f"{note}.", PIPE_WIDTH, comment), "")]
     for title, worst_cases in families(rows):
         lines += [*wrapped(f"{title}:", PIPE_WIDTH, comment), ""]
         for row in worst_cases:
@@ -78,27 +86,38 @@ def _text(
     return "\n".join(lines)
 
 
-def _setter(tile: list[Any], extra: str = "") -> str:
-    kind = "cube" if isinstance(tile[0], list) else "vec"
-    return f"pypto.set_{kind}_tile_shapes({', '.join(map(str, tile))}{extra})"
+def tile_arguments(tile: Sequence[Any]) -> str:
+    return ", ".join(str(list(its) if isinstance(its, Sequence) else its) for its in tile)
+
+
+def setter_text(tile: Sequence[Any], extra: str = "") -> str:
+    kind = "cube" if isinstance(tile[0], Sequence) else "vec"
+    return f"pypto.set_{kind}_tile_shapes({tile_arguments(tile)}{extra})"
+
+
+def swizzle_text(width: int, loop_order: str) -> str:
+    return f"Gemm::Block::GemmIdentityBlockSwizzle<{width}, {SWIZZLE_DIRECTIONS[loop_order]}>"
 
 
 def _pypto(row: Row) -> Settings | None:
-    if row["timing"] != "simulated" or row["op"] == "script":
+    if row["timing"] == "measured" or row["op"] == "script":
         return None
     tile, params, unset = json.loads(row["tile"]), json.loads(row["params"]), choices(row)
     if is_users(row):
         return _own_kernel(row, tile, params, unset)
     if not tile or row["op"] in _OWN_TILES or row["op"] not in OPS:
         return None
-    if len(row["loop_order"]) > 1:
+    is_split = "split_k" in unset
+    if params.get("target") == PYPTO.name:  # it was simulated as PyPTO splits and walks
+        unset.pop("split_k", None)
+    elif len(row["loop_order"]) > 1:
         unset["loop_order"] = f"loop_order={row['loop_order']}"
     if row["kernel"] != next(iter(OPS[row["op"]].kernels)):
         unset["kernel"] = f"kernel={row['kernel']}"
     if params.get("dispatch", "pypto") != "pypto":
         unset["dispatch"] = f"dispatch={params['dispatch']}"
     # PyPTO has a switch for split-K, and picks the number of parts itself.
-    return [_setter(tile, ", enable_split_k=True" * ("split_k" in unset))], [*unset.values()]
+    return [setter_text(tile, ", enable_split_k=True" * is_split)], [*unset.values()]
 
 
 def _own_kernel(
@@ -108,13 +127,13 @@ def _own_kernel(
         return ["# The kernel as written."], []
     code = []
     if tile:
-        code.append(_setter(tile) if params["dispatch"] == "pypto" else f"tile = {tile}")
+        code.append(setter_text(tile) if params["dispatch"] == "pypto" else f"tile = {tile}")
     # For a tensor-level kernel the farm applies these itself, so its source cannot set them.
     applied = ("cores", "buffers") if params["dispatch"] == "pypto" else ()
     for name in [name for name in unset if name not in applied]:
         del unset[name]
         if re.fullmatch(r"line[0-9]+", name) and isinstance(params[name], list):
-            code.append(f"{_setter(params[name])}  # line {name[4:]}")
+            code.append(f"{setter_text(params[name])}  # line {name[4:]}")
         else:
             code.append(f"{name} = {params[name]!r}")
     if row["loop_order"] not in ("mnk", "ijkl"[: len(row["loop_order"])]):
@@ -122,25 +141,27 @@ def _own_kernel(
     return code, [*unset.values()]
 
 
-def _catlass(row: Row) -> Settings | None:
-    if (row["timing"], row["op"], row["kernel"]) != ("simulated", "matmul", "tiled"):
+def _catlass(is_950: Callable[[str], bool], row: Row) -> Settings | None:
+    if row["timing"] == "measured" or row["op"] not in PRODUCTS or is_users(row):
         return None
-    (m0, m1), (k0, k1, *k1b), (n0, n1) = json.loads(row["tile"])
+    (m, _), (k0, k1), (n, _) = json.loads(row["tile"])
     params, unset = json.loads(row["params"]), choices(row)
+    shape = "Shape<Int<{}>, Int<{}>, Int<{}>>" if is_950(row["device"]) else "GemmShape<{}, {}, {}>"
     code = [
-        f"using L1TileShape = GemmShape<{m1}, {n1}, {k1}>;",
-        f"using L0TileShape = GemmShape<{m0}, {n0}, {k0}>;",
+        f"using L1TileShape = {shape.format(m, n, k1)};",
+        f"using L0TileShape = {shape.format(m, n, k0)};",
     ]
-    if (m0, n0) != (m1, n1):
-        code.insert(0, "// CATLASS may refuse L1 and L0 tiles that differ in M or N.")
-    if (direction := _SWIZZLE_DIRECTIONS.get(row["loop_order"])) is None:
-        unset["loop_order"] = f"loop_order={row['loop_order']}"
-    else:
+    if unset.pop("split_k", None):
+        code.insert(
+            0, f"// Use the kernel SplitkMatmul (example 09), with {params['split_k']} parts of k."
+        )
+    if row["loop_order"] in SWIZZLE_DIRECTIONS:
         unset.pop("swizzle", None)
-        swizzle = f"GemmIdentityBlockSwizzle<{params['swizzle']}, {direction}>"
-        code.append(f"using BlockScheduler = Gemm::Block::{swizzle};")
-    if k1b:
-        unset["k1b"] = f"k1b={k1b[0]}"
+        code.append(f"using BlockScheduler = {swizzle_text(params['swizzle'], row['loop_order'])};")
+    else:
+        unset["loop_order"] = f"loop_order={row['loop_order']}"
+    if params["buffers"] == CATLASS.slots:
+        del unset["buffers"]
     if params["dispatch"] != "static":
         unset["dispatch"] = f"dispatch={params['dispatch']}"
     return code, [*unset.values()]

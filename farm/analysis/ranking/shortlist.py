@@ -1,7 +1,9 @@
 """A run's best distinct configurations, for each problem or across shapes."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,9 +13,14 @@ from farm.analysis.ranking.rows import rows_of, select, unfinished, with_family
 from farm.analysis.ranking.settings import catlass_text, pypto_text
 from farm.base.errors import InputError, unknown_word
 from farm.base.text import counted
+from farm.device_sim import Profile, load_profile
 from farm.ops import OPS
+from farm.ops.kernel import DEFAULT_DEVICE
 from farm.store import Store
 from farm.store.standings import ranked, winners
+
+if TYPE_CHECKING:
+    from farm.analysis.stored_trials import StoredJob
 
 DEFAULT_TOP = 10
 
@@ -25,6 +32,7 @@ _SHOWN = (
 
 # Without `across`, a family is one problem. Configurations with the same Programs count once.
 # A single problem's winner comes first even if an unchecked trial is faster, as in a summary.
+# On a board's times, the fastest does.
 _SHORTLIST = f"""
 WITH usable AS (
     SELECT * EXCLUDE (rank), rank AS own_rank, trial_id IN (SELECT trial_id FROM {winners("rows")})
@@ -35,7 +43,7 @@ WITH usable AS (
     SELECT family, kernel, tile, loop_order, params, max(slowdown) AS worst_slowdown,
            round(avg(slowdown), 12) AS mean, bit_xor(hash(problem_id, program)) AS programs,
            count(*) FILTER (status <> 'passed') AS unchecked, min(trial_id) AS first_id,
-           bool_and(wins AND problems = 1) AS leads, sum(own_rank) AS ranks
+           bool_and(wins AND problems = 1 AND timing <> 'board') AS leads, sum(own_rank) AS ranks
     FROM usable JOIN sizes USING (family)
     GROUP BY family, kernel, tile, loop_order, params, problems HAVING count(*) = problems
     QUALIFY row_number() OVER (
@@ -61,25 +69,59 @@ ORDER BY op, device, min(shape) OVER (PARTITION BY family), dtype, family, rank,
 
 @dataclass(frozen=True, kw_only=True)
 class Export:
+    """The methods that write for a toolchain choose again, among the trials that it can build."""
+
     run_id: str
     trials: pa.Table  # each chosen trial, with its rank
     notes: tuple[str, ...]  # they say what was left out, and what is unchecked
     _rows: pa.Table = field(repr=False)
-    _store: Store = field(repr=False)
+    _choice: "_Choice" = field(repr=False)
+    _form: str | None = None
+    _form_notes: tuple[str, ...] = ()  # those of `notes` that its format gave rise to
+
+    def for_format(self, name: str) -> "Export":
+        """The trials that `pypto`, `catlass`, `script` or `mstuner` writes out, with notes."""
+        return self if name == self._form else self._choice.export(name)
 
     def job(self) -> str:
         """A job file that runs these trials again, and checks their values."""
         from farm.analysis.ranking.job_text import job_text  # it loads the job reader
 
-        return job_text(self._rows.to_pylist(), self._store, self.run_id)
+        return job_text(self._rows.to_pylist(), self._choice.store, self.run_id)
 
     def pypto(self) -> str:
         """Python to paste into a PyPTO kernel."""
-        return pypto_text(self._rows.to_pylist())
+        its = self.for_format("pypto")
+        return pypto_text(its._rows.to_pylist(), its._form_notes)
 
     def catlass(self) -> str:
         """C++ to paste into a CATLASS matmul."""
-        return catlass_text(self._rows.to_pylist())
+        its, chip = self.for_format("catlass"), self._choice.chip
+        return catlass_text(its._rows.to_pylist(), lambda name: chip(name).is_950, its._form_notes)
+
+    def script(self) -> str:
+        """A Python file that checks and times the trials on a board."""
+        from farm.analysis.board_script.text import script_text
+
+        its = self.for_format("script")
+        job, chip = self._choice.job, its._only_chip("a script")
+        return script_text(its._rows.to_pylist(), job, chip, self.run_id, its._form_notes)
+
+    def mstuner(self) -> str:
+        """msTuner's search-space file, with the commands that build and run it."""
+        from farm.analysis.ranking.mstuner import mstuner_text
+
+        its = self.for_format("mstuner")
+        chip = its._only_chip("msTuner's search space")
+        return mstuner_text(its._rows.to_pylist(), chip, self.run_id, its._form_notes)
+
+    def _only_chip(self, what: str) -> Profile:
+        first, *others = sorted(self._rows["device"].unique().to_pylist())
+        if others:
+            raise InputError(
+                f"{what} is for one board; add --device {first}, or {', '.join(others)}"
+            )
+        return self._choice.chip(first)
 
 
 def export(
@@ -89,11 +131,13 @@ def export(
     top: int | None = None,
     across: str | None = None,
     device: str | None = None,
+    times: str | Path | None = None,
 ) -> Export:
     """The `top` (10) fastest distinct configurations of each of a run's problems.
 
     With `across`, such as "m", "m,n" or "shape": the `top` (1) with the best worst case over the
-    problems that differ only in those sizes.
+    problems that differ only in those sizes. With `times`, a CSV from a board, they are ranked by
+    its times.
     """
     if top is None:
         top = DEFAULT_TOP if across is None else 1
@@ -118,29 +162,90 @@ def export(
     if not pc.any(rows["eligible"]).as_py():
         why = "; ".join(notes) or f"`farm summary {run_id}` says why"
         raise InputError(f"run {run_id} has no usable trial; {why}")
+    if times is not None:
+        from farm.analysis.ranking.board_times import with_board_times
+
+        rows, its_notes = with_board_times(rows, Path(times), run_id)
+        notes += its_notes
     if across is None:
         rows = rows.append_column("family", rows["problem_id"])
     else:
         rows = _across(rows, across)
-    chosen = select(_SHORTLIST, {"top": top}, rows=rows)
-    lacking = "usable trial" if across is None else "configuration that is usable on every shape"
-    if not len(chosen):
-        raise InputError(f"run {run_id} has no {lacking}; list the same tiles for all of them")
-    left_out = select(
-        "SELECT DISTINCT ON (family) * FROM rows ANTI JOIN chosen USING (family) "
-        "ORDER BY family, shape",
-        rows=rows,
-        chosen=chosen,
-    )
-    notes += [f"{problem_title(row)}: no {lacking}" for row in left_out.to_pylist()]
-    alone = "FROM chosen QUALIFY count(DISTINCT problem_id) OVER (PARTITION BY family) = 1"
-    if across is not None and (ops := select(alone, chosen=chosen)["op"].unique().to_pylist()):
-        notes.append(f"some problems of {', '.join(sorted(ops))} have no other {across} to span")
-    if unchecked := len(chosen.filter(pc.field("status") == "unchecked")):
-        notes.append(f"the values of {counted(unchecked, 'exported trial')} are unchecked")
-    return Export(
-        run_id=run_id, trials=chosen.select(_SHOWN), notes=tuple(notes), _rows=chosen, _store=opened
-    )
+    return _Choice(opened, run_id, rows, top, across, notes).export(None)
+
+
+@dataclass
+class _Choice:
+    """What a shortlist is chosen from, and how."""
+
+    store: Store
+    run_id: str
+    rows: pa.Table
+    top: int
+    across: str | None
+    notes: list[str]
+    _chips: dict[str, Profile] = field(default_factory=dict)
+
+    @cached_property
+    def job(self) -> "StoredJob":
+        from farm.analysis.stored_trials import StoredJob  # it loads the job reader
+
+        return StoredJob.of_run(self.store, self.run_id)
+
+    def chip(self, device: str) -> Profile:
+        """Settings can be exported after a profile's file has gone, so that is only noted."""
+        if device not in self._chips:
+            try:
+                self._chips[device] = self.job.profile(device)
+            except InputError as error:
+                self._chips[device] = load_profile(DEFAULT_DEVICE)
+                self.notes.append(f"{DEFAULT_DEVICE} stands in for {device}: {error}")
+        return self._chips[device]
+
+    def export(self, form: str | None) -> Export:
+        rows, across, of_form = self.rows, self.across, list[str]()
+        if form:
+            from farm.analysis.ranking.buildable import buildable
+
+            rows, of_form = buildable(rows, form, self.chip)
+            if not pc.any(rows["eligible"]).as_py():
+                raise InputError(f"run {self.run_id} has nothing for {form}: {'; '.join(of_form)}")
+        chosen = select(_SHORTLIST, {"top": self.top}, rows=rows)
+        lacking = (
+            "usable trial" if across is None else "configuration that is usable on every shape"
+        )
+        if not len(chosen):
+            why = "; ".join([*of_form, "list the same tiles for all of them"])
+            raise InputError(f"run {self.run_id} has no {lacking}; {why}")
+        if form == "script":
+            from farm.analysis.ranking.buildable import script_notes
+
+            of_form += script_notes(chosen.to_pylist())
+        left_out = select(
+            "SELECT DISTINCT ON (family) * FROM rows ANTI JOIN chosen USING (family) "
+            "ORDER BY family, shape",
+            rows=rows,
+            chosen=chosen,
+        )
+        notes = [*self.notes, *of_form]
+        notes += [f"{problem_title(row)}: no {lacking}" for row in left_out.to_pylist()]
+        alone = "FROM chosen QUALIFY count(DISTINCT problem_id) OVER (PARTITION BY family) = 1"
+        if across is not None and (ops := select(alone, chosen=chosen)["op"].unique().to_pylist()):
+            notes.append(
+                f"some problems of {', '.join(sorted(ops))} have no other {across} to span"
+            )
+        unchecked = len(chosen.filter(pc.field("status") == "unchecked"))
+        if unchecked and form != "script":  # a script checks them itself
+            notes.append(f"the values of {counted(unchecked, 'exported trial')} are unchecked")
+        return Export(
+            run_id=self.run_id,
+            trials=chosen.select(_SHOWN),
+            notes=tuple(notes),
+            _rows=chosen,
+            _choice=self,
+            _form=form,
+            _form_notes=tuple(of_form),
+        )
 
 
 def _across(rows: pa.Table, across: str) -> pa.Table:

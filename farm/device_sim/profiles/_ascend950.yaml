@@ -10,6 +10,7 @@ specified:
   l0b_bytes_per_cycle: 256
   cube_float_macs_per_cycle: 256
 assumed:
+  ub_reserved_bytes: 0              # none is reported
   bank_conflict_cycles: 1           # its arithmetic works on registers
   refetch_share: 0                  # its misaligned loads are hardly slower
   auto_tile_bytes_per_cycle: 110

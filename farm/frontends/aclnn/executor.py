@@ -36,7 +36,10 @@ first_phase = codes.on_refusal(lambda code: (0, None, code))
 _unused: WeakSet[aclOpExecutor] = WeakSet()
 
 
-def check_operands(dtypes: Sequence[str], ranks: range, /, **operands: aclTensor) -> None:
+def check_operands(
+    dtypes: Sequence[str], ranks: range, casts: bool = False, /, **operands: aclTensor
+) -> None:
+    """Unless the op `casts` its results, all operands have one dtype."""
     tensors.check_alive(aclTensor, **operands)
     runtime.device(codes.ACLNN_ERR_RUNTIME_ERROR)
     first_name, first = next(iter(operands.items()))
@@ -44,7 +47,7 @@ def check_operands(dtypes: Sequence[str], ranks: range, /, **operands: aclTensor
         dtype, rank = tensor.dtype, len(tensor.shape)
         require(dtype in dtypes, INVALID, f"{name} is {dtype}, not one of {', '.join(dtypes)}")
         message = f"{name} is {dtype}, but {first_name} is {first.dtype}"
-        require(dtype == first.dtype, INVALID, message)
+        require(casts or dtype == first.dtype, INVALID, message)
         message = f"{name} is {tensor.format.name}, not ACL_FORMAT_ND"
         require(tensor.format is aclFormat.ACL_FORMAT_ND, INVALID, message)
         require(rank in ranks, INVALID, f"{name} has rank {rank}, not {ranks[0]} to {ranks[-1]}")

@@ -75,7 +75,7 @@ def _broadcast(what: str, a: Sequence[int], b: Sequence[int]) -> tuple[int, ...]
 @first_phase
 def aclnnQrGetWorkspaceSize(self: aclTensor, some: bool, Q: aclTensor, R: aclTensor) -> Planned:
     op = OPS["qr"]
-    check_operands(op.dtypes, op.ranks, self=self, Q=Q, R=R)
+    check_operands(op.dtypes, op.ranks, True, self=self, Q=Q, R=R)
     case = op.case(self.shape, self.dtype, some=bool(some))
     outputs = {"Q": Q, "R": R}
     for (name, tensor), wanted in zip(outputs.items(), op.outputs(case), strict=True):
@@ -85,11 +85,17 @@ def aclnnQrGetWorkspaceSize(self: aclTensor, some: bool, Q: aclTensor, R: aclTen
     def work(a: np.ndarray) -> Results:
         factors = [np.empty(tensor.shape, a.dtype) for tensor in (Q, R)]
         householder_qr(a, *factors)
-        return factors, time_us
+        return list(map(_cast, factors, (Q.dtype, R.dtype))), time_us
 
     working_copy_bytes = prod(self.shape) * np.promote_types(self.dtype, np.float32).itemsize
     fault = codes.ACL_ERROR_RT_AICPU_EXCEPTION
     return planned("Qr", {"self": self}, outputs, work, working_copy_bytes, fault)
+
+
+def _cast(values: np.ndarray, dtype: str) -> np.ndarray:
+    """A real dtype keeps the real part of a complex value."""
+    with np.errstate(over="ignore"):
+        return (values if np.dtype(dtype).kind == "c" else values.real).astype(dtype)
 
 
 @first_phase

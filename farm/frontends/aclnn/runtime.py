@@ -34,6 +34,7 @@ class aclrtMemcpyKind(IntEnum):
     ACL_MEMCPY_HOST_TO_DEVICE = 1
     ACL_MEMCPY_DEVICE_TO_HOST = 2
     ACL_MEMCPY_DEVICE_TO_DEVICE = 3
+    ACL_MEMCPY_DEFAULT = 4  # the direction follows from the two ends
 
 
 class aclrtStream:
@@ -49,7 +50,8 @@ Task = Callable[[], float]  # gives its simulated microseconds
 @dataclass
 class _Runtime:
     profile: Profile | None = None
-    device_is_set: bool = False
+    was_finalized: bool = False
+    device_users: int = 0  # calls of aclrtSetDevice that no reset has undone
     memory: Memory = field(default_factory=Memory)
     queues: dict[aclrtStream | None, deque[Task]] = field(default_factory=dict)
 
@@ -62,7 +64,7 @@ def device(code: int | None = None) -> Profile:
     if _runtime.profile is None:
         raise Refusal(code or codes.ACL_ERROR_UNINITIALIZE, "call aclInit first")
     unset = code or codes.ACL_ERROR_RT_CONTEXT_NULL
-    require(_runtime.device_is_set, unset, "call aclrtSetDevice first")
+    require(_runtime.device_users, unset, "call aclrtSetDevice first")
     return _runtime.profile
 
 
@@ -91,9 +93,11 @@ def aclInit(configPath: str | None = None, *, device: str | Path = "ascend910b3"
 
 @gives_status
 def aclFinalize() -> int:
+    is_repeated = _runtime.was_finalized and not _runtime.profile
+    require(not is_repeated, codes.ACL_ERROR_REPEAT_FINALIZE, "it was called before")
     require(_runtime.profile, codes.ACL_ERROR_UNINITIALIZE, "call aclInit first")
     _release()
-    _runtime.profile = None
+    _runtime.profile, _runtime.was_finalized = None, True
     return ACL_SUCCESS
 
 
@@ -101,18 +105,22 @@ def aclFinalize() -> int:
 def aclrtSetDevice(deviceId: int) -> int:
     require(_runtime.profile, codes.ACL_ERROR_UNINITIALIZE, "call aclInit first")
     _check_id(deviceId)
-    _runtime.device_is_set = True
+    _runtime.device_users += 1
     _runtime.queues.setdefault(None, deque())
     return ACL_SUCCESS
 
 
 @gives_status
 def aclrtResetDevice(deviceId: int) -> int:
-    """Frees all memory and streams, and drops their queued work."""
+    """Undoes one `aclrtSetDevice`. The last waits for all work, and frees memory and streams."""
     device()
     _check_id(deviceId)
+    if _runtime.device_users > 1:
+        _runtime.device_users -= 1
+        return ACL_SUCCESS
+    statuses = [aclrtSynchronizeStream(stream) for stream in _runtime.queues]
     _release()
-    return ACL_SUCCESS
+    return next(filter(None, statuses), ACL_SUCCESS)
 
 
 def _check_id(device_id: int) -> None:
@@ -121,7 +129,7 @@ def _check_id(device_id: int) -> None:
 
 
 def _release() -> None:
-    _runtime.device_is_set = False
+    _runtime.device_users = 0
     _runtime.queues.clear()
     memory.free_all()
 
@@ -197,6 +205,8 @@ def _copy(to: Any, room: int, source: Any, count: int, kind: aclrtMemcpyKind) ->
     fits = is_count(count) and is_count(room) and count <= room
     require(fits, INVALID, f"count {count!r} is not between 0 and destMax, {room!r}")
     from_device, to_device = divmod(kind, 2)
+    if kind == aclrtMemcpyKind.ACL_MEMCPY_DEFAULT:
+        from_device, to_device = isinstance(source, int), isinstance(to, int)
 
     def ends() -> tuple[np.ndarray, np.ndarray]:
         return _end("dst", to, count, to_device), _end("src", source, count, from_device)

@@ -94,10 +94,13 @@ class ProKernel(JitKernel):
     def names_tensor(self, parameter: inspect.Parameter) -> bool:
         return self._parameters.names_tensor(parameter.name)
 
+    def blocks_to_name(self, params: Mapping[str, Any]) -> int | None:
+        cores = params.get("cores")
+        return cores if isinstance(cores, int) and not self._blocks else None
+
     def compile(self, call: Call) -> Compiled:
         tiling_keys.check_choice(self._key_class, self._constants)
-        cores = call.params.get("cores")
-        blocks = self._blocks or (cores if isinstance(cores, int) else 1)
+        blocks = self._blocks or self.blocks_to_name(call.params) or 1
         key = (
             (call.profile.digest, blocks, call.outputs, call.tolerates_hazards),
             tuple((tuple(tensor.shape), tensor.dtype) for tensor in call.tensors),

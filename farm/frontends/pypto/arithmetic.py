@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from math import prod
 from typing import Any
 
-from farm.device_sim import isa
-from farm.device_sim.dtypes import DTYPES
 from farm.frontends.pypto.enums import PrecisionType
-from farm.frontends.pypto.graph import Shape, Value
+from farm.frontends.pypto.graph import Value
 from farm.frontends.pypto.primitives import Operand, Steps, axis_of, broadcast, is_float, user_tile
 from farm.frontends.pypto.tensors import Element, Tensor, number_for, spelled, value_of
-from farm.frontends.pypto.tracing import current, fault, unsupported, violation
+from farm.frontends.pypto.tracing import current, fault, require, unsupported
+from farm.ops.targets import pypto
 
 Formula = Callable[..., Value]  # called with a Steps, then the operands
-_MOST_REDUCED_BYTES = 64 * 1024
 
 
 def _operands(name: str, given: tuple[Any, ...], dtype: str | None = None) -> list[Operand]:
@@ -41,8 +38,7 @@ def _apply(name: str, formula: str | Formula, *given: Any, floats_only: bool = F
     dtype = next(operand.dtype for operand in operands if isinstance(operand, Value))
     if floats_only and not is_float(dtype):
         raise unsupported(f"{name} of a {spelled(dtype)} tensor")
-    if (name, dtype) == ("add", "int8") and not current().call.profile.is_950:
-        raise violation("dtype", "on a 910B, PyPTO has no add of DT_INT8: cast it to DT_FP16")
+    require(pypto.dtype_limit(name, dtype, current().call.profile))
     do = steps_for(name, operands, "bool" if formula in ("eq", "ne", "lt", "le") else None)
     if isinstance(formula, str):
         return Tensor._of(do(formula, *operands))
@@ -156,16 +152,6 @@ def where(condition: Tensor, input: Any, other: Any) -> Tensor:
     return Tensor._of(steps_for("where", operands, dtype)("select", *operands, dtype=dtype))
 
 
-def _warn_of_reduction_tile(tile: Shape, value: Value) -> None:
-    element_bytes, trace = DTYPES[value.dtype].size_bytes, current()
-    if (size_bytes := prod(map(min, tile, value.shape)) * element_bytes) > _MOST_REDUCED_BYTES:
-        trace.warn(f"PyPTO documents a reduction's tile as at most 64 KiB, not {size_bytes} B")
-    if tile[-1] * element_bytes % isa.BLOCK_BYTES and tile[-1] >= value.shape[-1]:
-        trace.warn(
-            f"PyPTO documents a reduction's last tile size as whole 32 B blocks, not {tile[-1]}"
-        )
-
-
 def _reduction(name: str, function: str) -> Callable:
     def operation(input: Tensor, dim: int, keepdim: bool = False) -> Tensor:
         value = value_of(input)
@@ -174,7 +160,8 @@ def _reduction(name: str, function: str) -> Callable:
             raise fault(f"sum refuses {spelled(value.dtype)}: cast it to DT_FP32")
         shape = (*value.shape[:axis], 1, *value.shape[axis + 1 :])
         tile = user_tile(name, (shape, value.dtype), [value])
-        _warn_of_reduction_tile(tile, value)
+        for warning in pypto.reduction_warnings(tile, value.shape, value.dtype):
+            current().warn(warning)
         result = Steps(tile).reduce(function, value, axis)
         if not keepdim and value.rank > 1:
             result = result.rearranged([kept for kept in range(value.rank) if kept != axis])

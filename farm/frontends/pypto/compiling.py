@@ -11,19 +11,20 @@ from enum import Enum
 from functools import partial, update_wrapper
 from typing import Any
 
-from farm.device_sim import KernelFault, isa, rules
+from farm.device_sim import KernelFault
 from farm.device_sim.dtypes import DTYPES
 from farm.frontends.kernel import Call, Compiled, JitKernel, Unsupported
 from farm.frontends.languages import TENSOR_LEVEL
 from farm.frontends.pypto import signatures
 from farm.frontends.pypto.control import IGNORED_OUTSIDE_KERNELS, option_names
 from farm.frontends.pypto.enums import Dimension, RunMode, TileOpFormat
-from farm.frontends.pypto.graph import Shape, Storage, Value
+from farm.frontends.pypto.graph import Storage, Value
 from farm.frontends.pypto.lowering import lower
 from farm.frontends.pypto.tensors import Tensor, spelled
 from farm.frontends.pypto.tracing import ACTIVE, OUTSIDE_KERNELS, Trace, unsupported
 from farm.frontends.unknown_names import naming_unknown_keywords
 from farm.ops.outcome import WrongCall
+from farm.ops.targets.pypto import can_be_nz
 
 _OPTION_GROUPS = tuple(
     f"{group}_options" for group in ("runtime", "host", "codegen", "pass", "verify", "debug")
@@ -156,12 +157,12 @@ class TensorKernel(JitKernel):
         is_input = number < len(trace.call.tensors) - trace.call.outputs
         storage = Storage(parameter.name, shape, dtype, starts_written=is_input, is_shared=True)
         storage.refuses_vector_ops = declared.format is TileOpFormat.TILEOP_NZ
-        if storage.refuses_vector_ops and not _can_be_nz(shape, dtype):
+        if storage.refuses_vector_ops and not can_be_nz(shape, dtype):
             raise WrongCall(
                 f"{what} is annotated TILEOP_NZ, which takes rows of whole 32 B blocks, in "
                 f"multiples of 16, and no DT_FP32; it is {spelled(dtype)} {list(shape)}"
             )
-        is_tagged = number in trace.call.nz_tensors and _can_be_nz(shape, dtype)
+        is_tagged = number in trace.call.nz_tensors and can_be_nz(shape, dtype)
         storage.is_nz = is_input and (storage.refuses_vector_ops or is_tagged)
         trace.arguments[storage] = "input" if is_input else "output"
         tensor = Tensor._of(Value.of(storage), names_storage=True)
@@ -183,9 +184,3 @@ class TensorKernel(JitKernel):
         if found or any(its.last_write >= 0 for its in trace.arguments) or not trace.ops:
             return found
         return [f"{self._place}: the kernel writes none of its tensors"]
-
-
-def _can_be_nz(shape: Shape, dtype: str) -> bool:
-    if len(shape) < 2 or dtype == "float32":
-        return False
-    return not (shape[-1] % rules.block_elements(dtype) or shape[-2] % isa.FRACTAL_ROWS)

@@ -72,7 +72,7 @@ class _Lowering:
         for stage in stages:
             parts: Sequence[Work] = [stage.ops]
             if stage.ops[0].kind in FUSABLE:
-                parts = chains_of(stage.ops, stage.tile, call.profile.ub_bytes, self.slots)
+                parts = chains_of(stage.ops, stage.tile, call.profile, self.slots)
             for number, part in enumerate(parts):
                 levels[stage.level, number].append(part)
                 members = dict.fromkeys(part.ops if isinstance(part, Chain) else part)

@@ -12,10 +12,10 @@ from farm.frontends.pypto.enums import DataType, ReLuType
 from farm.frontends.pypto.graph import Value
 from farm.frontends.pypto.primitives import Steps, broadcast, is_float
 from farm.frontends.pypto.tensors import Tensor, dtype_of, spelled, value_of
-from farm.frontends.pypto.tracing import current, fault, own_tile, unsupported, violation
+from farm.frontends.pypto.tracing import current, fault, own_tile, require, unsupported, violation
 from farm.ops.matmul_product import accumulator_dtype
+from farm.ops.targets import pypto
 
-MAX_INNER_AXIS = 65535
 _RESULTS = {
     "float32": ("float32", "bfloat16"),
     "float16": ("float16", "float32"),
@@ -49,11 +49,11 @@ def matmul(
             f"matmul cannot multiply {spelled(a.dtype)} by {spelled(b.dtype)} into {spelled(dtype)}"
         )
     wide = accumulator_dtype(a.dtype)
-    if current().settings.tiles.split_k and (extras or dtype != wide):
-        raise violation("split_k", f"split-K needs a {spelled(wide)} result and no extend_params")
-    bias = value_of(extras["bias_tensor"]) if "bias_tensor" in extras else None
-    if bias and bias.dtype == "bfloat16" and not current().call.profile.is_950:
-        raise violation("dtype", "on a 910B, PyPTO takes no DT_BF16 bias: cast it to DT_FP32")
+    tiles, chip = current().settings.tiles, current().call.profile
+    require(pypto.split_k_limit(tiles.split_k, a.dtype, dtype, bool(extras)))
+    if "bias_tensor" in extras and tiles.cube:
+        bias = value_of(extras["bias_tensor"])
+        require(*pypto.bias_limits(bias.dtype, tiles.cube[2][0], bias.shape[-1], chip))
     product = _product(a, b, wide if extras else dtype, bool(a_trans), bool(b_trans))
     return Tensor._of(_finished(product, extras, dtype) if extras else product)
 
@@ -80,8 +80,8 @@ def _product(a: Value, b: Value, dtype: str, a_trans: bool, b_trans: bool) -> Va
             f"matmul of {list(a.shape)} and {list(b.shape)}: k is {a.shape[a_k]} in one "
             f"and {b.shape[b_k]} in the other"
         )
-    if max(a.shape[-1], b.shape[-1]) > MAX_INNER_AXIS:
-        raise fault(f"matmul takes a last axis of at most {MAX_INNER_AXIS}")
+    if not (limit := pypto.inner_axis_limit(a.shape[-1], b.shape[-1])).holds:
+        raise fault(limit.reason())
     tiles = trace.settings.tiles
     if not tiles.cube:
         raise violation("tile_rank", "matmul needs a tile: call set_cube_tile_shapes before it")
@@ -98,10 +98,10 @@ def _product(a: Value, b: Value, dtype: str, a_trans: bool, b_trans: bool) -> Va
     a = a.cropped((*valid_batches, *((k, m) if a_trans else (m, k))))
     b = b.cropped((*valid_batches, *((n, k) if b_trans else (k, n))))
     splits = 1
-    if tiles.split_k:  # over the cores that the output's tiles leave idle
+    if tiles.split_k:
         m_tile, k_tile, n_tile = (sizes[1] for sizes in tiles.cube)
         tasks = prod(valid_batches) * ceil_div(m, m_tile) * ceil_div(n, n_tile)
-        splits = min(ceil_div(k, k_tile), max(2, trace.call.profile.cube_cores // tasks))
+        splits = int(pypto.split_count(ceil_div(k, k_tile), tasks, trace.call.profile))
     trace.flops += 2 * k * prod(valid)
     options = {"a_trans": a_trans, "b_trans": b_trans, "split_k": splits}
     op = trace.record("matmul", (a, b), valid, dtype, tile=tiles.cube, options=options)

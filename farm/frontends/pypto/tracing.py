@@ -26,6 +26,7 @@ from farm.frontends.pypto.vector_stage import halved
 from farm.frontends.unknown_names import refusal
 from farm.frontends.variables import callers, variable_among
 from farm.ops.anatomy import Tiling
+from farm.ops.targets.target import Limit
 from farm.ops.tile_forms import Tile
 
 _PACKAGE_FOLDER = str(Path(__file__).parent)
@@ -51,6 +52,12 @@ def fault(message: str) -> KernelFault:
 
 def violation(rule: str, message: object) -> RuleViolation:
     return RuleViolation(rule, f"{place(user_line())}: {message}")
+
+
+def require(*limits: Limit) -> None:
+    for limit in limits:
+        if not limit.holds:
+            raise violation(limit.rule, limit.reason())
 
 
 def unsupported(what: str) -> Unsupported:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from farm.device_sim import Builder, TileSpec, View, isa
+from farm.device_sim import Builder, Profile, TileSpec, View, isa
 from farm.device_sim.scalars import Int
 from farm.frontends.pypto.graph import Op, Shape, Value
 from farm.ops.vector_tiling import Grid
@@ -81,17 +81,19 @@ def _tile_domain(op: Op) -> Shape:
     return (*op.shape[: op.axis], 1, *op.shape[op.axis + 1 :]) if op.kind == "partial" else op.shape
 
 
-def chains_of(ops: Sequence[Op], tile: Shape, ub_bytes: int, slots: int) -> list[Chain]:
+def chains_of(ops: Sequence[Op], tile: Shape, chip: Profile, slots: int) -> list[Chain]:
     """PyPTO asks only that each op fits UB, so a chain that does not is cut, never refused."""
     chain = Chain.plan(ops, tile)
-    if chain.size_bytes(slots) <= ub_bytes:
+    # Only the user's own tiles of one op may reach into UB's reserved top, with a warning.
+    is_users = len(ops) == 1 or [op.kind for op in ops[1:]] == ["write"]
+    if chain.size_bytes(slots) <= (chip.ub_bytes if is_users else chip.safe_ub_bytes):
         return [chain]
     if len(ops) > 1:
         halves = (ops[: len(ops) // 2], ops[len(ops) // 2 :])
-        return [part for half in halves for part in chains_of(half, tile, ub_bytes, slots)]
+        return [part for half in halves for part in chains_of(half, tile, chip, slots)]
     # One step of a composite op, whose float32 tiles are no concern of the user's.
     smaller = halved(chain.grid.tile, None if ops[0].kind in ("map", "write") else ops[0].axis)
-    return chains_of(ops, smaller, ub_bytes, slots) if smaller and slots == 1 else [chain]
+    return chains_of(ops, smaller, chip, slots) if smaller and slots == 1 else [chain]
 
 
 def emit_chain(

@@ -16,6 +16,37 @@ _DEVICES = 16  # as on the largest server, so that any TILE_FWK_DEVICE_ID works
 _current = SimpleNamespace(index=0)
 
 
+class Event:
+    """It reads a clock that only kernels' simulated time moves on. torch's own work takes none."""
+
+    def __init__(self, enable_timing: bool = False, *options: Any, **named_options: Any) -> None:
+        self._is_timed = enable_timing
+        self._time_us: float | None = None
+
+    def record(self, stream: "Stream | None" = None) -> None:
+        self._time_us = session.elapsed_us
+
+    def elapsed_time(self, end_event: "Event") -> float:
+        """In milliseconds."""
+        if not (self._is_timed and end_event._is_timed):
+            raise RuntimeError("both events must be created with enable_timing=True")
+        if self._time_us is None or end_event._time_us is None:
+            raise RuntimeError("both events must be recorded before their time is read")
+        return (end_event._time_us - self._time_us) / 1000
+
+    def query(self) -> bool:
+        return True
+
+    def synchronize(self) -> None:
+        pass
+
+    def wait(self, stream: "Stream | None" = None) -> None:
+        pass
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise unknown_name("torch.npu.Event", name)
+
+
 class Stream:
     npu_stream = 0
 
@@ -23,6 +54,14 @@ class Stream:
         pass
 
     def synchronize(self) -> None:
+        pass
+
+    def record_event(self, event: Event | None = None) -> Event:
+        event = event or Event()
+        event.record()
+        return event
+
+    def wait_event(self, event: Event) -> None:
         pass
 
     def wait_stream(self, stream: "Stream") -> None:

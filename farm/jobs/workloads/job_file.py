@@ -1,12 +1,14 @@
 """A step's launches, and the text of the job that tunes them."""
 
 import json
+import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from farm.base.text import printable, wrapped
+from farm.device_sim import Profile, builtin_profiles
 
 _WIDTH = 100
 # YAML reads these as text, unless they are one of its few words.
@@ -23,6 +25,7 @@ class Launches:
     dtype: str
     count: int
     params: Mapping[str, Any] = field(default_factory=dict)
+    board_us: float | None = None  # of one launch
 
 
 @dataclass(frozen=True)
@@ -55,10 +58,19 @@ def workload_of(
     lines.append("sweeps:")
     for its in launches:
         keys = {"op": its.op, "count": its.count, "shapes": [its.shape], "dtypes": its.dtype}
+        keys |= {"board_us": its.board_us} if its.board_us else {}
         keys |= {"params": its.params} if its.params else {}
         lines.append(f"  - name: {_flow(its.name)}")
         lines += [f"    {key}: {_flow(value)}" for key, value in keys.items()]
     return Workload("\n".join(lines) + "\n", notes)
+
+
+def device_in_job(profile: Profile, given: str) -> str:
+    """A built-in by its name, and a file by its full path, so the job can be saved anywhere."""
+    is_built_in = given.lower().partition("@")[0] in builtin_profiles() and not os.path.isfile(
+        given
+    )
+    return profile.name if is_built_in else os.path.abspath(given)
 
 
 def _flow(value: Any) -> str:

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from farm.base.errors import InputError
 from farm.base.text import counted
-from farm.device_sim import Profile, builtin_profiles, load_profile
+from farm.device_sim import Profile, load_profile
 from farm.jobs.model import MAX_COUNT
 from farm.jobs.values import MAX_SIZE, whole_number
 from farm.jobs.workloads.architecture import left_out, read_architecture
 from farm.jobs.workloads.config_file import ConfigFile
-from farm.jobs.workloads.job_file import Workload, workload_of
+from farm.jobs.workloads.job_file import Workload, device_in_job, workload_of
 from farm.jobs.workloads.step import Requests, Step
 from farm.ops import OPS
 from farm.ops.kernel import DEFAULT_DEVICE
@@ -52,11 +52,10 @@ def workload(
         f"{counted(requests.context, 'key')} each. The card holds {_gib(step.weight_bytes)} of "
         f"weights and {_gib(step.cache_bytes)} of cache."
     )
-    is_built_in = given_device.lower() in builtin_profiles()
     return workload_of(
         step.launches,
         name=f"{title}_{phase}",
-        device=profile.name if is_built_in else os.path.abspath(given_device),
+        device=device_in_job(profile, given_device),
         about=about,
         left_out=left_out(config, model, cards, requests.context),
         notes=_warnings(config, step, profile, scheme, model.dtype),

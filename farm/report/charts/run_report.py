@@ -66,7 +66,7 @@ def _page(ask: Ask, profile: Profile | None) -> Page:
 def _add_step(page: Page, its: Step) -> None:
     page.section(step.title(its))
     page.text(step.total_text(its))
-    rows, columns = step.shown_rows(its, MAX_WINNERS), step.COLUMNS
+    rows, columns = step.shown_rows(its, MAX_WINNERS), step.columns_of(its)
     table = [
         [row["sweep"], *(column.cell(row) for column in columns), " ".join(step.problem_words(row))]
         for row in rows

@@ -4,7 +4,15 @@ from collections.abc import Iterator
 
 from farm.analysis.ranking.total_change import TotalChange
 from farm.base.text import printable, wrapped
-from farm.report.step import COLUMNS, labels, problem_words, remarks, shown_rows, time_text, title
+from farm.report.step import (
+    columns_of,
+    labels,
+    problem_words,
+    remarks,
+    shown_rows,
+    time_text,
+    title,
+)
 from farm.report.text.layout import aligned, fits, labelled
 from farm.store.step import Step
 
@@ -12,16 +20,16 @@ MAX_ROWS = 100
 
 
 def step_lines(step: Step, width: int) -> Iterator[str]:
-    rows = shown_rows(step, MAX_ROWS)
+    rows, columns = shown_rows(step, MAX_ROWS), columns_of(step)
     table = [
-        ["sweep", *(column.header for column in COLUMNS)],
+        ["sweep", *(column.header for column in columns)],
         *(
-            [label, *(column.cell(row) for column in COLUMNS)]
+            [label, *(column.cell(row) for column in columns)]
             for row, label in zip(rows, labels(rows), strict=True)
         ),
-        ["total", *(column.total(step) for column in COLUMNS)],
+        ["total", *(column.total(step) for column in columns)],
     ]
-    right = {at for at, column in enumerate(COLUMNS, 1) if column.is_number}
+    right = {at for at, column in enumerate(columns, 1) if column.is_number}
     # Params can be very long, and the best trials below list them.
     problems = ["problem", *(" ".join(problem_words(row)[:2]) for row in rows), ""]
     wide = aligned([[*cells, its] for cells, its in zip(table, problems, strict=True)], right)

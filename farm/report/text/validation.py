@@ -5,15 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from farm.analysis.naming import short_id
 from farm.base.text import as_text, counted, wrapped
 from farm.ops import OPS
+from farm.ops.params import COMMON, by_name
 from farm.report.text.layout import aligned, cell, fits
 
 if TYPE_CHECKING:
     from farm.analysis.calibration.board_profile import Calibration
     from farm.analysis.calibration.validation import Validation
 
-MAX_PROBLEMS = 10
+MAX_PROBLEMS = 100
 MAX_MISSES = 5
 MAX_REASONS = 15
 NOTABLE_CHANGE = 0.01
@@ -31,19 +33,12 @@ def validation_lines(found: Validation, width: int) -> Iterator[str]:
     opening = f"{counted(len(found.rows), 'board time')} against simulated {devices}."
     if automatic := sum(row["auto_tile"] for row in found.rows):
         opening += f" The best automatic tile stands in for {automatic:,} with no tile."
-    yield from (*wrapped(opening, width), "")
+    if (share := found.overall.get("time_share")) is not None:
+        opening += f" They cover {share:.0%} of the profile's compute time."
+    yield from (*wrapped(opening, width), *note_lines(found.notes, width), "")
     scores = [(each["series"], each) for each in found.series]
     yield from _scores("series", scores + [("(all)", found.overall)] * (len(scores) > 1), width)
-    if found.problems:
-        yield from ("", "The board's best, in our order")
-    problems = sorted(found.problems, key=lambda row: -row["regret_top1"])
-    for row in problems[:MAX_PROBLEMS]:
-        verdict = f"{row['rank']} of {row['configurations']}"
-        if row["regret_top1"]:
-            verdict += f"; our winner is {row['regret_top1']:.1%} slower on the board"
-        yield from _row(verdict, row, width)
-    if len(problems) > MAX_PROBLEMS:
-        yield f"  ... and {len(problems) - MAX_PROBLEMS:,} more, with no more regret than these"
+    yield from _winners(found.problems, width)
     yield from ("", "Worst misses")
     for row in sorted(found.rows, key=lambda row: -abs(row["error"]))[:MAX_MISSES]:
         times = f"simulated {row['simulated_us']:.2f} us, board {row['time_us']:.2f} us"
@@ -58,7 +53,7 @@ def calibration_lines(found: Calibration, width: int) -> Iterator[str]:
     verdict = "After the fit, each row is simulated with constants that were fitted without it."
     if found.after["median_error"] >= found.before["median_error"]:
         verdict += f" The median error is no lower, so {found.device} serves as well."
-    yield from wrapped(verdict, width)
+    yield from (*wrapped(verdict, width), *note_lines(found.notes, width))
     moved = [
         [each["constant"], f"{each['before']:.4g}", f"{each['after']:.4g}"]
         for each in found.constants
@@ -67,17 +62,45 @@ def calibration_lines(found: Calibration, width: int) -> Iterator[str]:
     if moved:
         header = [f"moved by over {NOTABLE_CHANGE:.0%}", "before", "after"]
         yield from ("", *aligned([header, *moved], right={1, 2}))
+    yield from _winners(found.problems, width)
     yield from skipped_lines(found.skipped, width)
+
+
+def note_lines(notes: Sequence[str], width: int) -> Iterator[str]:
+    for note in notes:
+        yield from wrapped(note, width, "", "  ")
+
+
+def _winners(problems: Sequence[Record], width: int) -> Iterator[str]:
+    if problems:
+        yield from ("", "The board's best, in our order")
+    for row in sorted(problems, key=lambda row: -row["regret_top1"])[:MAX_PROBLEMS]:
+        verdict = f"{row['time_us']:,.2f} us, {row['rank']} of {row['configurations']}"
+        if row["regret_top1"]:
+            verdict += f"; our winner is {row['regret_top1']:.1%} slower on the board"
+        yield from _row(verdict, row, width)
+    if len(problems) > MAX_PROBLEMS:
+        yield f"  ... and {len(problems) - MAX_PROBLEMS:,} more, with no more regret than these"
+
+
+def _weight(skipped: Sequence[Record]) -> str:
+    """How many rows these reasons have, and in a profile what share of the compute time."""
+    rows, share = (
+        sum(its["rows"] for its in skipped),
+        sum(its["time_share"] or 0 for its in skipped),
+    )
+    return f"{share:.1%} in {rows:,}" if share else f"{rows:,}"
 
 
 def skipped_lines(skipped: Sequence[Record], width: int) -> Iterator[str]:
     if skipped:
-        yield from ("", f"Skipped {counted(sum(each['rows'] for each in skipped), 'row')}")
+        title = f"Skipped {counted(sum(each['rows'] for each in skipped), 'row')}"
+        yield from ("", title + ", by share of the compute time" * bool(skipped[0]["time_share"]))
     for each in skipped[:MAX_REASONS]:
-        text = f"{each['rows']:,}: {each['reason']} (first at {_line(each['first'])})"
+        text = f"{_weight([each])}: {each['reason']} (first at {_line(each['first'])})"
         yield from wrapped(text, width, "  ", hanging="  ")
     if rest := skipped[MAX_REASONS:]:
-        yield f"  {sum(each['rows'] for each in rest):,}: {counted(len(rest), 'other reason')}"
+        yield f"  {_weight(rest)}: {counted(len(rest), 'other reason')}"
 
 
 def _scores(title: str, scores: Sequence[tuple[str, Record]], width: int) -> Iterator[str]:
@@ -94,6 +117,11 @@ def _scores(title: str, scores: Sequence[tuple[str, Record]], width: int) -> Ite
                 *(shown(each, key) for key in each if key.startswith("regret")),
             ]
         )
+    if not any(each["spearman"] is not None or each["pairs"] for _, each in scores):
+        figures = [row[:3] for row in figures]  # nothing is ranked
+    if scores[0][1].get("time_share") is not None:
+        shares = ["share of", "the time", *(shown(each, "time_share") for _, each in scores)]
+        figures = [[*row, share] for row, share in zip(figures, shares, strict=True)]
     lines = aligned([[n, *row] for n, row in zip(names, figures, strict=True)], right=range(1, 9))
     if fits(lines, width):
         yield from lines
@@ -106,16 +134,20 @@ def _scores(title: str, scores: Sequence[tuple[str, Record]], width: int) -> Ite
 
 
 def _row(verdict: str, row: Record, width: int) -> Iterator[str]:
-    yield from wrapped(f"{verdict} ({row['series']}, {_line(row['place'])})", width, "  ", "  ")
-    known = OPS[row["op"]].params
+    trial = f"trial {short_id(row['trial_id'])}, " if row["trial_id"] else ""
+    place = f"{trial}{row['series']}, {_line(row['place'])}"
+    yield from wrapped(f"{verdict} ({place})", width, "  ", "  ")
+    known = OPS[row["op"]].params if row["op"] in OPS else by_name(*COMMON)
+    is_users = ".py:" in (row["kernel"] or "")
     words = [
         f"{row['op']} {as_text(row['shape'])} {row['dtype']}",
-        f"{'auto ' * row['auto_tile']}tile {as_text(row['tile'])}",
-        f"order {row['loop_order']}",
+        *[f"kernel={row['kernel']}"] * bool(row["kernel"]),
+        *[f"{'auto ' * row['auto_tile']}tile {as_text(row['tile'])}"] * bool(row["tile"]),
+        *[f"order {row['loop_order']}"] * (not is_users),
         *(
-            f"{n}={as_text(value)}"
-            for n, value in row["params"].items()
-            if value != known[n].default
+            f"{name}={as_text(value)}"
+            for name, value in row["params"].items()
+            if value != (known[name].default if name in known else None)
         ),
     ]
     yield from wrapped(", ".join(words), width, "    ")

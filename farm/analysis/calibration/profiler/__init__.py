@@ -1,0 +1,1 @@
+"""The vendor's profiler files: op_summary, kernel_details.csv and OpBasicInfo.csv."""

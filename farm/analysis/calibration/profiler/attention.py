@@ -1,0 +1,91 @@
+"""From the tensors of an attention launch to our case.
+
+The files record neither the layout nor the mask's mode, so both are inferred from the shapes.
+In the vendor's names for layouts, B is the batch, S the sequence, N the heads and D the head size.
+H is N and D together, and T is B and S together.
+"""
+
+from typing import NamedTuple
+
+from farm.analysis.calibration.cases import Inexpressible, vendor_case
+from farm.analysis.calibration.profiler.launch import Launch, Tensor
+from farm.device_sim.scalars import ceil_div
+from farm.ops import Case, Op
+from farm.ops.case import Shape
+
+_USUAL_HEAD_SIZES = (128, 64, 80, 96)  # for a layout that joins the heads, if nothing shows them
+_LARGEST_HEAD_SIZE = 576
+_CAUSAL_MASK = (2048, 2048)  # the vendor's causal modes take this one mask, whatever the lengths
+_STATISTICS_WIDTH = 8  # the training kernel stores each row's maximum this many times
+
+
+class _Queries(NamedTuple):
+    batches: int
+    heads: int
+    length: int
+    head_size: int
+
+
+def attention(op: Op, launch: Launch) -> Case:
+    q, k, v = map(launch.input, range(3))
+    if min(len(its.in_rows()) for its in (q, k)) < 3:
+        raise Inexpressible("attention without a Q and a K of three or four axes")
+    if q.dtype != k.dtype:
+        raise Inexpressible("attention on a quantised cache is not modelled")
+    others = launch.inputs[3:]
+    table = next((its.shape for its in others if its.dtype == "int32" and len(its.shape) == 2), ())
+    batches, heads, queries, head_size = _queries(launch, table)
+    if table:
+        page_size, kv_heads = _page(k.shape, heads, head_size)
+        # The requests' own lengths are not recorded, so each is taken to fill its row of the table.
+        keys = page_size * min(table[1], ceil_div(k.shape[0], batches))
+    else:
+        page_size, kv_heads = 0, _kv_heads(q.shape, k.shape, heads, head_size)
+        keys = ceil_div(k.size, batches * kv_heads * head_size)
+    is_causal = any(its.shape[-2:] == _CAUSAL_MASK for its in others) and 1 < queries <= keys
+    params = {"kv_heads": kv_heads, "page_size": page_size, "causal": is_causal}
+    params["v_size"] = head_size * (v.size if v.shape else k.size) // k.size
+    return vendor_case(op, (batches, heads, queries, keys, head_size), q.dtype, params)
+
+
+def _queries(launch: Launch, table: Shape) -> _Queries:
+    q, k = launch.input(0).shape, launch.input(1).shape
+    # Training kernels also give a maximum for each row, which shows the heads.
+    is_training = len(launch.outputs) > 2 and launch.output.dtype == "float32"
+    statistics = launch.output if is_training else Tensor((), "")
+    if len(statistics.shape) == 4:
+        batches, heads, length, _ = statistics.shape
+        return _Queries(
+            batches, heads, length, max(1, launch.input(0).size // (batches * heads * length))
+        )
+    if len(q) == 4:  # BNSD or BSND
+        has_heads_first = q[1] % k[1] == 0 and (q[1] <= q[2] or q[2] < k[2] or q[2] == 1)
+        has_heads_first = has_heads_first or (bool(table) and q[2] < q[1])
+        return _Queries(q[0], *(q[1:3] if has_heads_first else (q[2], q[1])), q[3])
+    rows = statistics.size // _STATISTICS_WIDTH
+    has_heads = q[2] <= _LARGEST_HEAD_SIZE and q[1] > 1 and (bool(table) or k[2] == q[2])
+    if len(statistics.shape) == 3 or (has_heads and not rows):  # TND
+        lengths = (
+            its.size for its in launch.inputs[3:] if its.dtype == "int64" and len(its.shape) == 1
+        )
+        batches = table[0] if table else next(lengths, 1)  # they are taken to be equally long
+        return _Queries(batches, q[1], ceil_div(q[0], batches), q[2])
+    head_size = next((size for size in _USUAL_HEAD_SIZES if q[2] % size == 0), q[2])
+    heads = max(1, rows // (q[0] * q[1])) if rows else q[2] // head_size
+    # BSH, or in training also SBH. A sequence is longer than a batch.
+    batches, length = sorted(q[:2]) if is_training else q[:2]
+    return _Queries(batches, heads, length, q[2] // heads or 1)
+
+
+def _kv_heads(q: Shape, k: Shape, heads: int, head_size: int) -> int:
+    if len(q) == 4 and len(k) == 4:
+        return k[1] if q[1] == heads and heads % k[1] == 0 else k[2]
+    return k[1] if q[1:] == (heads, head_size) else max(1, k[-1] // head_size)
+
+
+def _page(k: Shape, heads: int, head_size: int) -> tuple[int, int]:
+    """The keys in a page, and the heads of K. Those two axes come in either order."""
+    if len(k) == 3:
+        return k[1], max(1, k[2] // head_size)
+    fewer, more = sorted(k[1:3])
+    return (more, fewer) if heads % fewer == 0 else (fewer, more)

@@ -1,0 +1,144 @@
+"""A profiler's rows as measurements: the launches of one problem become one, at their median."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
+from math import prod
+from statistics import median
+from typing import NamedTuple
+
+from farm.analysis.calibration.cases import Inexpressible, pipe_times
+from farm.analysis.calibration.measurement import Measurement, Skipped
+from farm.analysis.calibration.profiler.launch import TENSOR_COLUMNS, Launch, cell, column, number
+from farm.analysis.calibration.profiler.op_types import OwnKernel, case_of, op_of_type
+from farm.analysis.calibration.sheet import Row, Sheet, column_key
+from farm.base.errors import InputError, unknown_word
+from farm.device_sim import Profile
+from farm.device_sim.scalars import ceil_div
+from farm.ops import OPS, Case
+
+OP_SUMMARY = ("OP Type", "Task Duration(us)")  # OpBasicInfo.csv has these too
+KERNEL_DETAILS = ("Name", "Type", "Duration(us)")
+_COMMUNICATION = ("HCCL", "COMMUNICATION")
+_MOST_PIPE_SAMPLES = 25  # launches of a problem from which its pipes' times are taken
+
+
+class _Kind(NamedTuple):
+    """What equal launches share, so that they are read only once."""
+
+    op_type: str
+    own: OwnKernel | None
+    core: str
+    is_hf32: bool
+    blocks: int  # only of a user's kernel
+    tensors: tuple[str, ...]
+
+
+def read(
+    sheet: Sheet, profile: Profile, own: Sequence[OwnKernel]
+) -> Iterator[Measurement | Skipped]:
+    """Communication is no part of the compute time, so its rows are skipped without theirs."""
+    kinds: dict[_Kind, list[tuple[Row, float]]] = defaultdict(list)
+    names, unused = dict[str, None](), {its.name for its in own}
+    for row in sheet.rows():
+        op_type, name, core = (cell(row, its) for its in ("OP Type", "Op Name", "Task Type"))
+        names[name if _is_basic_info(sheet) else op_type or name] = None
+        mine = next((its for its in own if its.is_named(op_type, name)), None)
+        unused -= {mine and mine.name}
+        if core.upper() in _COMMUNICATION or name.lower().startswith("hcom_"):
+            yield Skipped(row.place, "communication, which is not compute time")
+        elif time_us := row.microseconds(column(row, "Task Duration(us)")):
+            is_hf32, blocks = cell(row, "HF32 Eligible").upper() == "YES", number(row, "Block Dim")
+            tensors = tuple(cell(row, its) for its in TENSOR_COLUMNS)
+            kind = _Kind(op_type, mine, core.upper(), is_hf32, blocks if mine else 0, tensors)
+            kinds[kind].append((row, time_us))
+        else:  # profilers write 0 for a launch that failed
+            yield Skipped(row.place, "no time was measured")
+    if unused:
+        raise InputError(f"--op: in {sheet.path}, {unknown_word('kernel', min(unused), names)}")
+    if kinds and not any(kind.tensors[0] or (kind.own and kind.own.case) for kind in kinds):
+        raise InputError(_without_shapes(sheet, next(iter(names))))
+    yield from _by_problem(kinds, profile)
+
+
+def _is_basic_info(sheet: Sheet) -> bool:
+    """There, the type of a kernel is only `cube`, `vector` or `mix`."""
+    return column_key("Rated Freq") in sheet.columns
+
+
+def _without_shapes(sheet: Sheet, name: str) -> str:
+    if _is_basic_info(sheet):
+        return (
+            f"{sheet.path}: OpBasicInfo.csv records no shapes, so say what its kernel computes, "
+            f"as in --op {name}=matmul:512x1024x512:float16"
+        )
+    return (
+        f"{sheet.path}: it has no shapes, as it was collected at level 0. Collect it at level 1: "
+        "with `msprof --task-time=l1`, or with ProfilerLevel.Level1 in torch_npu's profiler"
+    )
+
+
+def _by_problem(
+    kinds: dict[_Kind, list[tuple[Row, float]]], profile: Profile
+) -> Iterator[Measurement | Skipped]:
+    problems: dict[Hashable, tuple[Measurement, list[tuple[Row, float]]]] = {}
+    for kind, launches in kinds.items():
+        first = launches[0][0]
+        try:
+            op, case = _problem(kind, profile)
+        except Inexpressible as reason:
+            yield Skipped(
+                first.place, str(reason), len(launches), sum(time for _, time in launches)
+            )
+            continue
+        untimed = Measurement(
+            place=first.place,
+            series=op,
+            source=first.sheet.path.name,
+            profile=profile,
+            op=OPS[op],
+            case=case,
+            time_us=0,
+            name=kind.own.name if kind.own else kind.op_type,
+        )
+        problems.setdefault((op, kind.own and kind.own.name, repr(case)), (untimed, []))[1].extend(
+            launches
+        )
+    for untimed, launches in problems.values():
+        times_us = [time for _, time in launches]
+        pipes = [
+            pipe_times(row) for row, _ in launches[:: ceil_div(len(launches), _MOST_PIPE_SAMPLES)]
+        ]
+        yield replace(
+            untimed,
+            time_us=median(times_us),
+            launches=len(launches),
+            total_us=sum(times_us),
+            pipe_us={
+                pipe: median(its[pipe] for its in pipes if pipe in its)
+                for pipe in sorted({pipe for its in pipes for pipe in its})
+            },
+        )
+
+
+def _problem(kind: _Kind, profile: Profile) -> tuple[str, Case]:
+    if not (op := kind.own.op if kind.own else op_of_type(kind.op_type)):
+        raise Inexpressible(f"no op stands for {kind.op_type or 'an empty OP Type'}")
+    if kind.core == "AI_CPU" or OPS[op].ai_cpu_kernels:
+        raise Inexpressible("ran on the AI CPU")
+    case = (kind.own and kind.own.case) or case_of(op, Launch.of(kind.tensors))
+    if kind.is_hf32 and case.dtype == "float32" and op.endswith("matmul"):
+        raise Inexpressible("HF32 arithmetic is not modelled")
+    if OPS[op].tiled.core_kind == "vector" and kind.blocks > profile.vector_cores:
+        return op, _in_blocks(op, case, kind.blocks, profile)
+    return op, case
+
+
+def _in_blocks(op: str, case: Case, blocks: int, profile: Profile) -> Case:
+    """More blocks than cores, as in Triton: each block is taken to be one tile of neighbours."""
+    elements, tile = ceil_div(prod(case.shape), blocks), list[int]()
+    for size in reversed(case.shape):
+        tile.insert(0, min(size, elements))
+        elements = max(1, elements // size)
+    launched = replace(case, params={**case.params, "dispatch": "blocks"}, tile=tuple(tile))
+    return replace(launched, tile=OPS[op].nearest_legal_tile(launched, profile) or ())

@@ -1,0 +1,104 @@
+"""From the tensors of a vector op's launch to our case. No file records an axis."""
+
+from collections.abc import Sequence
+from itertools import groupby
+from math import prod
+
+from farm.analysis.calibration.cases import Inexpressible, vendor_case
+from farm.analysis.calibration.profiler.launch import Launch, Tensor
+from farm.ops import Case, Op
+from farm.ops.case import Shape
+
+
+def _rows(shape: Shape) -> Shape:
+    return (prod(shape[:-1]), *shape[-1:])
+
+
+def _keeps_dtype(op: Op, launch: Launch, dtype: str) -> None:
+    if launch.output.dtype not in ("", dtype):
+        raise Inexpressible(f"{op.name} that changes the dtype")
+
+
+def flat(op: Op, launch: Launch) -> Case:
+    """The vendor takes an elementwise op's tensor as one long row, whatever its format."""
+    x = launch.input(0)
+    if "out_dtype" in op.params:
+        return vendor_case(op, (x.size,), x.dtype, {"out_dtype": launch.output.dtype or "auto"})
+    _keeps_dtype(op, launch, x.dtype)
+    return vendor_case(op, (x.size,), x.dtype)
+
+
+def binary(op: Op, launch: Launch) -> Case:
+    """Neighbouring axes are joined wherever the smaller input has both, or repeats along both."""
+    a, b = launch.input(0), launch.input(1)
+    b = b if b.dtype else Tensor((), a.dtype)  # a number that is an attribute, as in Muls
+    if (b.size, b.dtype == launch.output.dtype) > (a.size, a.dtype == launch.output.dtype):
+        a, b = b, a  # the order of the operands changes no time
+    _keeps_dtype(op, launch, a.dtype)
+    rank = max(len(a.shape), len(b.shape))
+    sizes = list(zip(*((1,) * (rank - len(its.shape)) + its.shape for its in (a, b)), strict=True))
+    if any(own not in (1, whole) for whole, own in sizes):
+        raise Inexpressible(f"{op.name} in which both inputs are broadcast")
+    runs = groupby(((whole, own) for whole, own in sizes if whole > 1), lambda its: its[1] == 1)
+    joined = [(prod(whole for whole, _ in run), repeats) for repeats, run in runs] or [(1, False)]
+    params = {"b_dtype": b.dtype} if b.size > 1 and b.dtype != a.dtype else {}
+    if b.size < a.size:
+        params["b_shape"] = "x".join(str(1 if repeats else size) for size, repeats in joined)
+    return vendor_case(op, [size for size, _ in joined], a.dtype, params)
+
+
+def along_rows(op: Op, launch: Launch) -> Case:
+    """The axis is taken to be the last. Integer sums are taken as floats of their width."""
+    x = launch.input(0)
+    return vendor_case(op, _rows(x.in_rows()), "float32" if x.dtype == "int32" else x.dtype)
+
+
+def norm(op: Op, launch: Launch) -> Case:
+    """The axes that gamma has are normalised together."""
+    x, gamma = launch.input(0), launch.input(2 if op.name.startswith("add_") else 1)
+    if not gamma.shape or x.size % gamma.size:
+        raise Inexpressible(f"{op.name} without a gamma that suits its input")
+    return vendor_case(op, (prod(x.in_rows()) // gamma.size, gamma.size), x.dtype)
+
+
+def reduction(op: Op, launch: Launch) -> Case:
+    """The reduced axes are the last run of neighbours whose loss gives the output's shape."""
+    x = launch.input(0)
+    shape, kept = _without_ones(x.in_rows()), _without_ones(launch.output.shape)
+    count = len(shape) - len(kept)
+    for first in reversed(range(len(kept) + 1) if count > 0 else ()):
+        if (*shape[:first], *shape[first + count :]) == kept:
+            outer, inner = prod(shape[:first]), prod(shape[first + count :])
+            sizes = [
+                *[outer] * (outer > 1),
+                prod(shape[first : first + count]),
+                *[inner] * (inner > 1),
+            ]
+            return vendor_case(op, sizes, x.dtype, {"axis": int(outer > 1)})
+    raise Inexpressible(f"{op.name} over no axis, or over axes that are not neighbours")
+
+
+def transpose(op: Op, launch: Launch) -> Case:
+    """Ours swaps two runs of axes at the end, so any other permutation is skipped."""
+    x = launch.input(0)
+    shape, wanted = _without_ones(x.in_rows()), _without_ones(launch.output.shape)
+    for first in reversed(range(len(shape) - 1)):
+        for second in range(first + 1, len(shape)):
+            if (*shape[:first], *shape[second:], *shape[first:second]) == wanted:
+                sizes = map(prod, (shape[:first], shape[first:second], shape[second:]))
+                return vendor_case(op, _without_ones(tuple(sizes)), x.dtype)
+    raise Inexpressible("a transpose that does not swap its last axes")
+
+
+def rope(op: Op, launch: Launch) -> Case:
+    """It turns one tensor, or Q and K together. Cos and sin are the last two that have shapes."""
+    given = [its for its in launch.inputs if len(its.shape) > 1]
+    turned, cos = given[:-2], given[-1] if given else launch.input(0)
+    if not turned or any(its.size % cos.size for its in turned):
+        raise Inexpressible("rope without a cos and a sin that suit its input")
+    heads = sum(its.size for its in turned) // cos.size
+    return vendor_case(op, (prod(cos.shape[:-1]), heads, cos.shape[-1]), turned[0].dtype)
+
+
+def _without_ones(shape: Sequence[int]) -> Shape:
+    return tuple(size for size in shape if size > 1)

@@ -1,0 +1,78 @@
+"""A run's standings with a board's times in the place of the simulated ones."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable
+from contextlib import suppress
+from pathlib import Path
+from statistics import median
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from farm.analysis.calibration import mstuner_csv, stored_csv
+from farm.analysis.calibration.cases import Inexpressible
+from farm.analysis.calibration.sheet import Row, read_sheet
+from farm.analysis.ranking.rows import select
+from farm.analysis.stored_trials import built_in_case
+from farm.base.errors import InputError
+from farm.base.text import counted
+from farm.device_sim import load_profile
+from farm.ops import Case
+from farm.ops.kernel import DEFAULT_DEVICE
+
+_TRIALS, _MSTUNER = "times by trial", "msTuner's CSV"
+# Two trials with one Program may differ on a board, so each stands for itself.
+_RETIMED = """
+SELECT rows.* REPLACE (board_us AS runtime_us, 'board' AS timing, trial_id AS program)
+FROM rows JOIN times USING (trial_id)
+"""
+
+
+def with_board_times(rows: pa.Table, path: Path, run_id: str) -> tuple[pa.Table, list[str]]:
+    """Only the rows that the file has a time for, each at its median, and notes."""
+    sheet = read_sheet(path, {_TRIALS: stored_csv.REQUIRED, _MSTUNER: mstuner_csv.REQUIRED})
+    if sheet.kind == _TRIALS:
+        trial_of: Callable[[Row], str | None] = stored_csv.IdFinder(rows["trial_id"].to_pylist())
+        column = "time_us"
+    else:
+        trial_of, column = _tuned_trials(rows), "task_duration(us)"
+    times_us, unknown = defaultdict(list), 0
+    for row in sheet.rows():
+        if time_us := row.microseconds(column):
+            unknown += not (trial_id := trial_of(row))
+            if trial_id:
+                times_us[trial_id].append(time_us)
+    if not times_us:
+        raise InputError(
+            f"{path} has no time for any trial of run {run_id}; name the run that it is of"
+        )
+    times = pa.table({"trial_id": list(times_us), "board_us": list(map(median, times_us.values()))})
+    timed = select(_RETIMED, rows=rows, times=times)
+    notes = [f"ranked by the board's times, which {path} has for {counted(len(timed), 'trial')}"]
+    if unknown:
+        notes.append(f"{counted(unknown, 'row')} of that file are of no trial of run {run_id}")
+    if lacking := len(rows["problem_id"].unique()) - len(timed["problem_id"].unique()):
+        notes.append(f"it has no time for {counted(lacking, 'problem')}: left out")
+    return timed, notes
+
+
+def _tuned_trials(rows: pa.Table) -> Callable[[Row], str | None]:
+    """msTuner's rows have no ids, so they are matched by their problem and configuration."""
+    by_kernel, profile = dict[Hashable, str](), load_profile(DEFAULT_DEVICE)
+    products = rows.filter((pc.field("op") == "matmul") & (pc.field("kernel") == "tiled"))
+    for stored in products.filter(pc.field("timing") == "simulated").to_pylist():
+        by_kernel.setdefault(_as_tuned(built_in_case(stored)), stored["trial_id"])
+
+    def trial_of(row: Row) -> str | None:
+        with suppress(Inexpressible):
+            return by_kernel.get(_as_tuned(mstuner_csv.measurement(row, profile).case))
+        return None
+
+    return trial_of
+
+
+def _as_tuned(case: Case) -> Hashable:
+    unseen = ("target", "dispatch", "cache", "inputs", "cores")
+    params = {name: its for name, its in case.params.items() if name not in unseen}
+    params["buffers"] = "auto" if params["buffers"] == 2 else params["buffers"]
+    return case.shape, case.dtype, case.tile, case.loop_order, str(params)

@@ -1,0 +1,43 @@
+"""`farm.workload`: the job for a model's step, or for the kernels in a profiler's file."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from farm.base.errors import InputError
+from farm.jobs.workloads.job_file import Workload
+from farm.jobs.workloads.model_job import workload as model_workload
+
+_PROFILE_SUFFIXES = (".csv", ".tsv")
+
+
+def workload(
+    source: str | Path,
+    *,
+    tp: int = 1,
+    batch: int = 1,
+    tokens: int = 1,
+    context: int | None = None,
+    quant: str | None = None,
+    device: str | Path | None = None,
+    op: str | Iterable[str] | Mapping[str, str] | None = None,
+) -> Workload:
+    """`source` is a model's `config.json` or its folder, or a profiler's CSV.
+
+    For a model, the job is one step on one of `tp` cards. For a profile, `op` is as in `validate`.
+    """
+    path = Path(os.path.expanduser(source))
+    if path.suffix.lower() not in _PROFILE_SUFFIXES:
+        if op:
+            raise InputError(f"--op names a kernel in a profiler's CSV, which {path} is not")
+        return model_workload(
+            source, tp=tp, batch=batch, tokens=tokens, context=context, quant=quant, device=device
+        )
+    if (tp, batch, tokens, context, quant) != (1, 1, 1, None, None):
+        raise InputError(
+            "--tp, --batch, --tokens, --context and --quant describe a model's step, "
+            f"but {path} has its own shapes"
+        )
+    from farm.analysis.calibration.profile_job import profile_workload  # it loads the simulator
+
+    return profile_workload(path, device, op)

@@ -1,0 +1,86 @@
+"""CATLASS: what its matrix products assert as they are compiled, and how they run."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from farm.device_sim import Profile, isa
+from farm.device_sim.dtypes import DTYPES
+from farm.ops.case import Case
+from farm.ops.matmul_product import Product, accumulator_dtype
+from farm.ops.targets.target import PRODUCTS, Limit, Sizes, Target
+
+if TYPE_CHECKING:
+    from farm.ops.base import Op
+
+SWIZZLE_DIRECTIONS = {"mnk": 0, "nmk": 1}  # by loop order
+
+
+class Catlass(Target):
+    name, title = "catlass", "CATLASS"
+    searched: Mapping[str, Collection[Any]] = {
+        "cores": ("all",)
+    }  # as its examples and its tuner launch
+    has_own_tile_form = snakes_plain_order = True
+    slots, most_accumulator_sets = 2, 1
+
+    def settable(self, op: Op, rank: int) -> Mapping[str, Collection[Any]]:
+        if op.name not in PRODUCTS:
+            return {}
+        return {"loop_order": SWIZZLE_DIRECTIONS, "buffers": ("auto", 2), "core_grid": ("none",)}
+
+    def limits(self, op: Op, case: Case, chip: Profile, sizes: Sizes) -> Iterator[Limit]:
+        yield Limit("target", op.name in PRODUCTS, lambda: f"CATLASS has no {op.name} here")
+        if op.name not in PRODUCTS:
+            return
+        product, dispatch = Product.of(case), case.params["dispatch"]
+        yield Limit("target", dispatch == "static", lambda: f"CATLASS has no dispatch {dispatch}")
+        yield Limit(
+            "target", not product.widens_weights, lambda: f"CATLASS has no {product.scheme} here"
+        )
+        yield Limit(
+            "split_k",
+            (sizes["split_k"] == 1) | (op.name == "matmul"),
+            lambda: "CATLASS splits k only in a plain matmul, with its kernel SplitkMatmul",
+        )
+        yield from _tile_limits(product.dtype, chip, sizes)
+
+
+def _tile_limits(dtype: str, chip: Profile, sizes: Sizes) -> Iterator[Limit]:
+    """These hold for the tile as it is written, however small the matrices are."""
+    m, n, k0, k1 = (sizes[axis] for axis in ("m0", "n0", "k0", "k1"))
+    element_bytes = DTYPES[dtype].size_bytes
+    yield Limit(
+        "tile_form",
+        (sizes["m1"] == m) & (sizes["n1"] == n),
+        lambda: "CATLASS needs L1 and L0 tiles that are equal along m and n",
+    )
+    yield Limit(
+        "tile_form",
+        (sizes["k1b"] == k1) & (k0 <= k1),
+        lambda: "CATLASS needs one k1 for A and B, which is at least k0",
+    )
+    block = isa.BLOCK_BYTES // element_bytes
+    for axis in ("m0", "n0", "k0", "k1"):
+        reason = "CATLASS needs {} = {} to be a multiple of {} for {} (32 B)".format
+        yield Limit(
+            "cube_alignment",
+            sizes[axis] % block == 0,
+            partial(reason, axis, sizes[axis], block, dtype),
+        )
+    needs = {
+        "l1": ("two panels each of A and B", 2 * (m + n) * k1 * element_bytes),
+        "l0a": ("two tiles of A", 2 * m * k0 * element_bytes),
+        "l0b": ("two tiles of B", 2 * n * k0 * element_bytes),
+        "l0c": ("its accumulator", m * n * DTYPES[accumulator_dtype(dtype)].size_bytes),
+    }
+    for memory, (what, size_bytes) in needs.items():
+        room_bytes = chip.capacity_bytes(memory)
+        reason = "CATLASS keeps {} in {}, which takes {} B, but that holds {} B".format
+        yield Limit(
+            f"{memory}_capacity",
+            size_bytes <= room_bytes,
+            partial(reason, what, memory.upper(), size_bytes, room_bytes),
+        )

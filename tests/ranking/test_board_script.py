@@ -1,0 +1,257 @@
+"""The exported script, run on the simulator: from a run to times by trial, and back."""
+
+import csv
+import json
+import os
+import runpy
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+import farm
+from farm.analysis.board_script import loading, problems, references, runner
+from farm.ops import OPS
+from farm.ops.problem_data import as_tensor, made_data
+
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("workspace", "warm_starts")]
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+CUBE = [[32, 32], [32, 64], [32, 32]]
+VECTOR_OPS = [
+    name
+    for name, op in OPS.items()
+    if op.tiled.core_kind == "vector" and name not in ("fill", "rope", "qr")
+]
+PRODUCTS = [
+    ("matmul", [40, 96, 48], {"a_trans": True, "bias": True}),
+    ("matmul", [2, 40, 96, 48], {"b_trans": True, "b_format": "nz"}),
+    ("matmul", [32, 512, 32], {"split_k": 2, "out_dtype": "float32"}),
+    ("quant_matmul", [40, 96, 64], {"bias": True, "b_format": "nz"}),
+    ("quant_matmul", [2, 40, 96, 48], {"scheme": "w8a16"}),
+    ("grouped_matmul", [3, 40, 96, 48], {"group_sizes": "30 0 10"}),
+    ("grouped_matmul", [3, 40, 96, 64], {"scheme": "w8a8", "b_trans": True}),
+]
+
+
+def submit(*sweeps, **keys):
+    Path("job.yaml").write_text(json.dumps({"verify": "none", "sweeps": sweeps, **keys}))
+    return farm.submit("job.yaml", local=True)
+
+
+def sweep(op, shape, tile, dtype="float16", **params):
+    return {"op": op, "shapes": [shape], "tiles": [tile], "dtypes": dtype, "params": params}
+
+
+def times(path="times.csv"):
+    with open(path) as file:
+        return {row["trial_id"]: float(row["time_us"]) for row in csv.DictReader(file)}
+
+
+def simulated(found):
+    return dict(
+        zip(*found.trials.select(["trial_id", "runtime_us"]).to_pydict().values(), strict=True)
+    )
+
+
+def run(command, found, *options):
+    Path("board.py").write_text(found.script())
+    return command("run", *options, "board.py", "times.csv", "--repeats", "1").stdout
+
+
+def test_every_built_in_op_that_pypto_can_express_is_checked_and_timed(command):
+    sweeps = [
+        sweep(op, [20, 128], [8, 128], dtype, target="pypto")
+        for op in VECTOR_OPS
+        for dtype in ("bfloat16", "float32")
+    ]
+    sweeps += [sweep(op, shape, CUBE, target="pypto", **params) for op, shape, params in PRODUCTS]
+    sweeps += [
+        sweep("rope", [4, 2, 64], [2, 2, 32], target="pypto"),
+        sweep("mul", [20, 128], [8, 128], target="pypto", b_shape="128", b_dtype="float32"),
+        sweep("maximum", [20, 128], [8, 128], "int8", target="pypto"),
+        sweep("reduce_sum", [20, 128], [20, 32], target="pypto", axis=0, cache="warm"),
+    ]
+    submit(*sweeps, sweep("attention", [1, 1, 16, 16, 64], [16, 16]))
+    found = farm.export().for_format("script")
+    assert "no PyPTO kernel is on hand for the built-in attention" in found.notes[0]
+    page = run(command, found)
+    assert "failed" not in page and len(times()) == len(sweeps)
+    assert "minutes" in page.splitlines()[0]
+    for row in found.trials.to_pylist():  # one operation runs as the built-in kernel does
+        if row["op"] in ("add", "relu", "matmul") and "bias" not in row["params"].replace(
+            '"bias":false', ""
+        ):
+            assert times()[row["trial_id"]] == pytest.approx(row["runtime_us"], rel=0.03)
+
+
+@pytest.mark.parametrize(
+    ("op", "shape", "params"),
+    [
+        *((op, [6, 64], {}) for op in (*VECTOR_OPS, "fill")),
+        *PRODUCTS,
+        ("rope", [4, 2, 64], {}),
+        ("softmax", [6, 64], {"axis": 0}),
+        ("quant_matmul", [8, 80, 33], {"scheme": "w4a16", "group_size": 32, "b_format": "nz"}),
+        ("attention", [2, 4, 5, 21, 16], {"causal": True, "kv_heads": 2}),
+        ("attention", [2, 4, 1, 21, 24], {"page_size": 8, "v_size": 16, "v_in_k": True}),
+    ],
+)
+def test_the_scripts_references_agree_with_the_farms(op, shape, params):
+    case = OPS[op].case(shape, **params)
+    operands = OPS[op].inputs(case)
+    inputs = list(map(as_tensor, made_data(OPS[op], case, 0).inputs, operands))
+    named = {its.name: problems.exact(t) for its, t in zip(operands, inputs, strict=True)}
+    got = problems.listed(references.REFERENCES[op](shape, case.params, **named))
+    expected = OPS[op].reference(case, *OPS[op].exact_inputs(inputs))
+    for ours, theirs in zip(got, expected, strict=True):
+        torch.testing.assert_close(ours.double().reshape(theirs.shape), theirs)
+
+
+def test_users_kernels_come_back_with_their_own_times(command):
+    for name in ("softmax.py", "ffn.py", "ffn_op.py"):
+        shutil.copy(EXAMPLES / name, ".")
+    own_op = {
+        "op": "ffn_op.py:ffn",
+        "kernel": "ffn.py:ffn",
+        "shapes": [[64, 64, 128]],
+        "dtypes": "fp16",
+    }
+    submit(
+        {
+            "op": "softmax",
+            "kernel": "softmax.py:softmax",
+            "shapes": [[64, 1024]],
+            "tiles": {"i": [1, 8], "j": 1024},
+        },
+        own_op | {"slots": {"activate": [[2, 128]], "line31": [[[16, 16], [32, 32], [32, 32]]]}},
+    )
+    found = farm.export()
+    Path("elsewhere").mkdir()
+    Path("elsewhere/board.py").write_text(found.script())
+    command("run", "elsewhere/board.py", "times.csv", "--repeats", "1")
+    assert times() == pytest.approx(simulated(found), abs=1e-3) and len(set(times().values())) == 5
+
+    validation = farm.validate("times.csv")
+    assert validation.overall["p90_error"] < 1e-4 and not validation.skipped
+    assert [row["rank"] for row in validation.problems] == [1, 1]
+
+    # On this board the order is the reverse, and the times are in the farm's own export.
+    header, *rows = csv.reader(
+        command("export", found.run_id, "--format", "csv").stdout.splitlines()
+    )
+    with open("reversed.csv", "w") as file:
+        ours = header.index("runtime_us")
+        csv.writer(file).writerows(
+            [[*header, "time_us"], *([*row, 1e4 / float(row[ours])] for row in rows)]
+        )
+    winners = farm.export(found.run_id, top=1, times="reversed.csv").trials["trial_id"].to_pylist()
+    slowest = {row["op"]: row["trial_id"] for row in found.trials.to_pylist()}
+    assert winners == list(slowest.values())
+    page = command("validate", "reversed.csv").stdout
+    assert all(
+        f"trial {winner[:10]}" in page.partition("Worst")[0].replace("\n   ", "")
+        for winner in winners
+    )
+
+
+def test_a_pro_kernel_is_launched_on_its_blocks(command):
+    shutil.copy(EXAMPLES / "pro_add.py", ".")
+    Path("unplaced.py").write_text(Path("pro_add.py").read_text().replace("add[cores]", "add"))
+    kernels = {"kernel": ["pro_add.py:make_add", "unplaced.py:make_add"]}
+    submit(sweep("add", [64, 512], [4, 512], cores=[2, 8]) | kernels)
+    found = farm.export()
+    run(command, found)
+    assert times() == pytest.approx(simulated(found), abs=1e-3) and len(times()) > 2
+
+
+MOODY = """
+import os, time
+import pypto
+
+def relu(mood="calm"):
+    on_board = "ON_BOARD" in os.environ
+    if on_board and mood == "raises":
+        raise ValueError("no such tile")
+    if on_board and mood == "crashes":
+        os._exit(3)
+    if on_board and mood == "hangs":
+        time.sleep(100)
+
+    @pypto.jit
+    def kernel(x, out):
+        pypto.set_vec_tile_shapes(len(mood) + 8 * mood.startswith("c"), 64)
+        out[:] = pypto.relu(x) + float(on_board and mood == "errs")
+    return kernel
+"""
+# Stands for the real package, so that the script starts as it does on a board.
+TORCH_NPU = "import sys, farm\ndel sys.modules['torch_npu']\nfarm.enable()\nimport torch_npu\n"
+
+
+def test_the_script_outlives_every_kind_of_failure(warm_python):
+    Path("moody.py").write_text(MOODY)
+    moods = ["calm", "raises", "errs", "crashes", "hangs", "ok"]
+    submit(
+        {"op": "relu", "kernel": "moody.py:relu", "shapes": [[64, 64]], "params": {"mood": moods}}
+    )
+    found = farm.export()
+    Path("board.py").write_text(found.script())
+    Path("torch_npu.py").write_text(TORCH_NPU)
+
+    def on_board(*arguments):
+        command = [os.path.join(sys.prefix, "bin", "python"), "board.py", *arguments]
+        return subprocess.run(
+            command, env=os.environ | {"ON_BOARD": "1"}, capture_output=True, text=True
+        )
+
+    done = on_board("times.csv", "--limit-s", "6", "--repeats", "1")
+    mood_of = {
+        row["trial_id"]: json.loads(row["params"])["mood"] for row in found.trials.to_pylist()
+    }
+    assert sorted(mood_of[its] for its in times()) == ["calm", "ok"] and done.returncode == 0
+    assert done.stdout.count("crashed, or took too long") == 2
+    assert "wrong values" in done.stdout and "ValueError: no such tile" in done.stdout
+
+
+def test_times_are_only_ever_added_to_a_file_of_times():
+    Path("job.yaml").write_text("sweeps: []")
+    with pytest.raises(SystemExit, match="does not start with trial_id,time_us"):
+        runner.start_file(Path("job.yaml"))
+    Path("times.csv").write_text("trial_id,time_us\nabc,1.5")
+    runner.start_file(Path("times.csv"))
+    assert Path("times.csv").read_text() == "trial_id,time_us\nabc,1.5\n"
+    assert Path("job.yaml").read_text() == "sweeps: []"
+
+
+def test_l2_is_cleared_before_each_timed_launch_and_the_median_is_taken(monkeypatch):
+    farm.enable()
+    from farm.frontends import session
+
+    calls, durations_us = [], iter([900, 800, 5, 70, 9])
+
+    def launch():
+        calls.append("launch")
+        monkeypatch.setattr(session, "elapsed_us", session.elapsed_us + next(durations_us))
+
+    assert runner.median_us(launch, lambda: calls.append("clear"), 3) == pytest.approx(9)
+    assert calls == ["launch"] * 2 + ["clear", "launch"] * 3
+
+
+def test_an_op_is_defined_on_a_host_without_the_farm(monkeypatch):
+    monkeypatch.delitem(sys.modules, "farm")
+    files = {"ops.py": ["import farm, helper", "op = farm.define_op(helper.twice, tile='cube')"]}
+    files["helper.py"] = ["twice = lambda x: 2 * x"]
+    with loading.imported(loading.Source("ops", files, ["."])) as module:
+        assert module.op.reference(4) == 8 and not hasattr(module.farm, "submit")
+    assert "helper" not in sys.modules
+
+
+def test_a_users_text_stays_text_in_the_script():
+    submit(sweep("relu", [8, 64], [8, 64]) | {"name": 'a\nraise SystemExit(\'"""\') #'})
+    farm.enable()
+    Path("board.py").write_text(farm.export().script())
+    [problem] = runpy.run_path("board.py")["PROBLEMS"]
+    assert "raise SystemExit" in problem.title

@@ -1,0 +1,128 @@
+"""An export for a toolchain holds only what that toolchain can build."""
+
+import re
+import runpy
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+import farm
+
+pytestmark = pytest.mark.slow
+
+GRID = """sweeps:
+  op: matmul
+  shapes: [[512, 1024, 768]]
+  dtypes: fp16
+  tiles: {m0: [128, 256], k0: [64, 128], k1: 256, n0: 128}
+  loop_orders: nmk
+  params: {swizzle: 3, b_trans: true}
+"""
+
+
+def larger_is_faster(trial):
+    return 1e6 / trial.case.tile[0][0] / trial.case.tile[1][0] + trial.case.tile[0][0]
+
+
+def test_the_top_is_chosen_among_what_catlass_can_build(stored):
+    stored(GRID, larger_is_faster)  # the fastest, 256 by 128, overflows two slots of L0A
+    found = farm.export(top=2)
+    assert "[[256,256],[128,256],[128,128]]" in farm.export().trials["tile"].to_pylist()
+    assert re.findall(r"L0TileShape = GemmShape<(.*)>", found.catlass()) == [
+        "128, 128, 128",
+        "128, 128, 64",
+    ]
+    [note] = found.for_format("catlass").notes
+    assert "cannot build 1 of 4" in note and "`target: catlass`" in note
+    assert "cannot build 1 of 4" in found.catlass()
+
+
+def test_an_export_with_nothing_to_build_names_the_target(stored):
+    stored(
+        "sweeps: {op: matmul, shapes: [[64, 64, 64]], tiles: [[[8, 8], [16, 16], [16, 32]]]}",
+        lambda _: 1,
+    )
+    with pytest.raises(farm.InputError, match=r"equal along m and n.*target: catlass"):
+        farm.export().catlass()
+
+
+def test_split_k_is_left_out_for_pypto_and_named_for_catlass(stored):
+    job = """devices: ascend950
+sweeps:
+  {op: matmul, shapes: [[32, 8192, 64]], dtypes: fp16, params: {split_k: [1, 8]},
+   tiles: [[[32, 32], [64, 256], [64, 64]]]}"""
+    stored(job, lambda trial: 10 / trial.case.params["split_k"])
+    found = farm.export(top=1)
+    assert "set_cube_tile_shapes([32, 32], [64, 256], [64, 64])\n" in found.pypto()
+    assert (
+        "SplitkMatmul" in found.catlass() and "Shape<Int<32>, Int<64>, Int<256>>" in found.catlass()
+    )
+
+
+def tuned_rows(path, monkeypatch):
+    """Stands in for msTuner: it loads a search space, and gives the CSV rows of its kernels."""
+    hooks, operations = {}, []
+
+    def operation(
+        *, kernel_type, l1_tile_shape, l0_tile_shape, a_type, b_type, c_type, block_swizzle
+    ):
+        width, direction = re.fullmatch(
+            r"Gemm::Block::GemmIdentityBlockSwizzle<(\d+), ([01])>", block_swizzle
+        ).groups()
+        types = (a_type, b_type, c_type)
+        parts = ["x".join(map(str, its)) for its in (*types, l1_tile_shape, l0_tile_shape)]
+        operands = ",".join(
+            f"{dtype}:{layout.removesuffix('Major').lower()}" for dtype, layout in types
+        )
+        return f"catlass_gemm_{kernel_type}_{'_'.join(parts)}_swizzle{width}x{direction}", operands
+
+    def names(*words):
+        return SimpleNamespace(**{word: word for word in words})
+
+    registry = SimpleNamespace(
+        register_high_priority=lambda name: lambda hook: hooks.update({name: hook})
+    )
+    library = SimpleNamespace(
+        GemmTypeDescription=lambda dtype, layout: (dtype, layout),
+        DataType=names("fp16", "bf16", "fp32", "int8", "int32"),
+        LayoutType=names("RowMajor", "ColumnMajor", "zN"),
+    )
+    monkeypatch.setitem(sys.modules, "library", library)
+    monkeypatch.setitem(sys.modules, "manifest", SimpleNamespace(OperationRegistry=registry))
+    monkeypatch.setitem(sys.modules, "gemm_operation", SimpleNamespace(GemmOperation=operation))
+    runpy.run_path(path)
+    [kernel] = re.findall(r"-DCATLASS_LIBRARY_KERNELS=(\w+)", Path(path).read_text())
+    hooks[kernel](operations)
+    [shape] = re.findall(r"mstuner_catlass --m=(\d+) --n=(\d+) --k=(\d+)", Path(path).read_text())
+    return [
+        f"{number},{100 - number},0,Gemm,{description},{','.join(shape)},{operands}"
+        for number, (description, operands) in enumerate(operations)
+    ]
+
+
+@pytest.mark.parametrize("device", ["ascend910b3", "ascend950"])
+def test_mstuner_gets_exactly_the_shortlist_and_its_times_come_back(stored, monkeypatch, device):
+    stored(f"devices: {device}\n{GRID}", larger_is_faster)
+    found = farm.export().for_format("mstuner")
+    Path("space.py").write_text(found.mstuner())
+    header = "case_id,task_duration(us),device_id,operation,description,m,n,k,A,B,C"
+    Path("tuned.csv").write_text("\n".join([header, *tuned_rows("space.py", monkeypatch)]))
+    rows = farm.validate("tuned.csv").rows
+    assert [
+        str(row["tile"]).translate(str.maketrans("()", "[]", " ")) for row in rows
+    ] == found.trials["tile"].to_pylist()
+    for row in rows:
+        assert (row["device"], row["shape"], row["loop_order"]) == (device, (512, 1024, 768), "nmk")
+        assert {"swizzle": 3, "b_trans": True, "target": "catlass"}.items() <= row["params"].items()
+    by_board = farm.export(times="tuned.csv").trials
+    assert by_board["trial_id"].to_pylist() == found.trials["trial_id"].to_pylist()[::-1]
+    assert by_board["runtime_us"].to_pylist() == [98, 99, 100]
+
+
+def test_a_file_for_a_board_is_for_one_device(stored):
+    stored(f"devices: [ascend910b3, ascend910b4]\n{GRID}", larger_is_faster)
+    with pytest.raises(farm.InputError, match="one board; add --device ascend910b3"):
+        farm.export().mstuner()
+    assert "ascend910b4" in farm.export(device="ascend910b4").mstuner()
