@@ -20,6 +20,7 @@ def workload(
     context: int | None = None,
     quant: str | None = None,
     device: str | Path | None = None,
+    target: str | None = None,
     op: str | Iterable[str] | Mapping[str, str] | None = None,
 ) -> Workload:
     """`source` is a model's `config.json` or its folder, or a profiler's CSV.
@@ -31,7 +32,14 @@ def workload(
         if op:
             raise InputError(f"--op names a kernel in a profiler's CSV, which {path} is not")
         return model_workload(
-            source, tp=tp, batch=batch, tokens=tokens, context=context, quant=quant, device=device
+            source,
+            tp=tp,
+            batch=batch,
+            tokens=tokens,
+            context=context,
+            quant=quant,
+            device=device,
+            target=target,
         )
     if (tp, batch, tokens, context, quant) != (1, 1, 1, None, None):
         raise InputError(
@@ -40,4 +48,4 @@ def workload(
         )
     from farm.analysis.calibration.profile_job import profile_workload  # it loads the simulator
 
-    return profile_workload(path, device, op)
+    return profile_workload(path, device, op, target)

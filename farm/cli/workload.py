@@ -35,6 +35,10 @@ def workload(
         str | None,
         typer.Option(metavar="PROFILE", help="A name or file; else ascend910b3, or the profile's."),
     ] = None,
+    target: Annotated[
+        str | None,
+        typer.Option(metavar="TOOLCHAIN", help="Search only what pypto or catlass builds."),
+    ] = None,
     op: OpOption = None,
 ) -> None:
     """Write the job that tunes one step of a model, or the kernels of a profile."""
@@ -46,6 +50,7 @@ def workload(
         context=context,
         quant=quant,
         device=device,
+        target=target,
         op=op,
     )
     if output is None:

@@ -37,6 +37,7 @@ class Structure:
     """Collects a Program. Builder adds the instructions."""
 
     overlaps_tasks = True  # under static dispatch; otherwise each waits for the core's last to end
+    schedules_subtasks = False  # under PyPTO's dispatch, each is then a task like any other
 
     def __init__(self, profile: Profile, dispatch: str = "static") -> None:
         position_of("dispatch", dispatch, DISPATCHES)
@@ -276,7 +277,7 @@ class Structure:
     def subtask(self) -> None:
         """Mark a further tile of a task: PyPTO schedules it too, but it overlaps earlier ones."""
         if self.dispatch == "pypto":
-            self._text.emit(isa.TASK, 0)
+            self._text.emit(isa.TASK, int(self.schedules_subtasks))
 
     def _require(self, kind: int, what: str) -> None:
         if self._kind != kind:

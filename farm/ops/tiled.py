@@ -72,6 +72,7 @@ class TiledKernel(SimulatedKernel):
         binding.check(self.op, case, builder.profile)
         target.check_settings(target.unsettable(self.op, case))
         builder.warnings += binding.warnings(self.op, case)
+        builder.schedules_subtasks = target.schedules_row_pieces and self.core_kind == "vector"
         tensors, known = [], self.op.known_inputs(case)
         for role, operands in (("input", self.op.inputs(case)), ("output", self.op.outputs(case))):
             for operand in operands:

@@ -207,3 +207,15 @@ def test_a_binary_op_takes_a_second_input_of_another_dtype(trial, dtype, b_dtype
         "passed",
         9 * 200 * (10 if dtype == "float32" else 8),
     )
+
+
+@pytest.mark.usefixtures("workspace")
+def test_a_workload_names_its_target_wherever_that_has_a_kernel():
+    Path("profile.csv").write_text(
+        "Name,Type,Duration(us),Input Shapes,Input Data Types\n"
+        'a,MatMul,9,"8,64;64,32",FLOAT16;FLOAT16\nb,Relu,2,64,FLOAT16\n'
+    )
+    assert farm.workload("profile.csv", target="catlass").text.count("target: catlass") == 1
+    assert farm.workload("profile.csv", target="pypto").text.count("target: pypto") == 2
+    with pytest.raises(farm.InputError, match=r"--target.*did you mean 'pypto'"):
+        farm.workload("profile.csv", target="pyto")

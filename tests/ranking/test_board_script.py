@@ -148,7 +148,7 @@ def test_users_kernels_come_back_with_their_own_times(command):
         csv.writer(file).writerows(
             [[*header, "time_us"], *([*row, 1e4 / float(row[ours])] for row in rows)]
         )
-    winners = farm.export(found.run_id, top=1, times="reversed.csv").trials["trial_id"].to_pylist()
+    winners = farm.export(top=1, times="reversed.csv").trials["trial_id"].to_pylist()
     slowest = {row["op"]: row["trial_id"] for row in found.trials.to_pylist()}
     assert winners == list(slowest.values())
     page = command("validate", "reversed.csv").stdout

@@ -11,13 +11,13 @@ from farm.ops.matmul_product import Product
 from farm.ops.targets.pypto import spelled
 from farm.ops.targets.target import PRODUCTS
 
-_SCALING_TILE = (16, 256)  # for the vector work beside a product, which a trial does not choose
+_SCALING_TILE = (64, 256)  # for the vector work beside a product, which a trial does not choose
 
 # In these lines, `x32` is the input `x` as float32.
 _RMS = "{0} / pypto.sqrt(pypto.sum({0} * {0}, -1, keepdim=True) * {{share}} + {1})".format
 _SWIGLU = (
-    "gate = x32[{lead}:{half}]",
-    "y = gate / (pypto.exp(gate * -1.0) + 1.0) * x32[{lead}{half}:]",
+    "gate = pypto.cast(x[{first}], pypto.DT_FP32)",
+    "y = gate / (pypto.exp(gate * -1.0) + 1.0) * pypto.cast(x[{second}], pypto.DT_FP32)",
 )
 _ADD_NORM = ("total = x32 + residual32", f"y = {_RMS('total', 1e-6)} * gamma32")
 _QUANTISE = (
@@ -35,8 +35,13 @@ _VECTOR_LINES: dict[str, Sequence[str]] = {
     "silu": ["out = x32 / (pypto.exp(x32 * -1.0) + 1.0)"],
     "swiglu": [*_SWIGLU, "out = y"],
     "rope": [
-        "turned = pypto.concat([x32[{lead}{half}:] * -1.0, x32[{lead}:{half}]], -1)",
-        "out = x32 * cos32 + turned * sin32",
+        *(
+            f"{name}_{half} = pypto.cast({name}[{{{half}}}], pypto.DT_FP32)"
+            for name in ("x", "cos", "sin")
+            for half in ("first", "second")
+        ),
+        "out[{first}] = x_first * cos_first - x_second * sin_first",
+        "out[{second}] = x_second * cos_second + x_first * sin_second",
     ],
     "softmax": ["out = pypto.softmax(x, {axis})"],
     "reduce_sum": ["out = pypto.sum(x32, {axis}, keepdim=True)"],
@@ -118,25 +123,27 @@ def _vector_lines(
     op: str, case: Case, inputs: Sequence[Operand], outputs: Sequence[Operand]
 ) -> Iterator[str]:
     last, length = len(case.shape) - 1, case.shape[-1]
-    fields = {"axis": case.params.get("axis"), "last": last, "lead": ":, " * last}
-    text = "\n".join(_VECTOR_LINES[op]).format(**fields, half=length // 2, share=f"(1 / {length})")
+    halves = {
+        "first": f"{':, ' * last}0:{length // 2}",
+        "second": f"{':, ' * last}{length // 2}:{length}",
+    }
+    fields = {"axis": case.params.get("axis"), "last": last, "share": f"(1 / {length})", **halves}
+    text = "\n".join(_VECTOR_LINES[op]).format(**fields)
     if len({its.dtype for its in inputs}) > 1:  # PyPTO promotes nothing
         text = text.replace("(a, b)", "(a32, b32)")
-    widened = [its for its in inputs if f"{its.name}32" in text]
-    for its in widened:
-        yield f"{its.name}32 = {_cast(its.name, its.dtype, 'float32')}"
+    lines = [
+        f"{its.name}32 = {_cast(its.name, its.dtype, 'float32')}"
+        for its in inputs
+        if f"{its.name}32" in text
+    ]
+    work_dtype = "float32" if lines or "DT_FP32" in text else case.dtype
     results = {its.name: its.dtype for its in outputs}
-    for line in text.split("\n"):
-        name, _, value = line.partition(" = ")
-        if name in results:
-            dtype = (
-                "float16"
-                if results[name] == "int8" != case.dtype
-                else "float32"
-                if widened
-                else case.dtype
-            )
-            line = f"{name}[:] = {_cast(value, dtype, results[name])}"
+    for line in [*lines, *text.split("\n")]:
+        place, _, value = line.partition(" = ")
+        if dtype := results.get(place.partition("[")[0]):
+            # Whole numbers reach int8 by way of float16.
+            value = _cast(value, "float16" if dtype == "int8" != case.dtype else work_dtype, dtype)
+            line = f"{place}{'[:]' * ('[' not in place)} = {value}"
         yield line
 
 

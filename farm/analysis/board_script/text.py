@@ -50,7 +50,7 @@ def script_text(
         for _, group in groupby(sorted(rows, key=_place(rows)), _problem_key):
             script.add_problem(list(group))
     about = [
-        f"Checks and times the best trials of run {run_id} on a {chip.name}:",
+        f"Checks and times the best trials of run {run_id} on {chip.name}:",
         "    python THIS_FILE times.csv",
         "Then take times.csv back to `farm validate`. " + duration_text(rows),
         "It needs torch, torch_npu and PyPTO. No board has yet run a script like this. To try it "

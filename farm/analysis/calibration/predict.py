@@ -70,9 +70,11 @@ def _best(measurement: Measurement) -> tuple[Timing, Case]:
 
 
 def _fastest(measurement: Measurement, cases: Iterable[Case]) -> tuple[Timing, Case]:
-    tried, steps, kind = [], 0, measurement.op.tiled.core_kind
+    tried, steps = [], 0
     for case in cases:
-        tried.append((simulate(program_of(measurement, case), case, measurement.profile), case))
+        program = program_of(measurement, case)
+        tried.append((simulate(program, case, measurement.profile), case))
+        kind = "cube" if program.cube_cores else "vector"
         steps += tried[-1][0].instructions
         if steps > _SEARCH_INSTRUCTIONS[kind] and len(tried) >= _MIN_TILES_TRIED[kind]:
             break

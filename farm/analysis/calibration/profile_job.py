@@ -15,7 +15,9 @@ MAX_SWEEPS = 1000  # those with the most time
 _MOST_REASONS = 8
 
 
-def profile_workload(path: Path, device: str | Path | None, op: OwnOps) -> Workload:
+def profile_workload(
+    path: Path, device: str | Path | None, op: OwnOps, target: str | None
+) -> Workload:
     board = read_board_file(path, device, op=op)
     if not board.is_profile:
         raise InputError(f"{path} is not a profiler's op_summary, kernel_details or OpBasicInfo")
@@ -43,6 +45,7 @@ def profile_workload(path: Path, device: str | Path | None, op: OwnOps) -> Workl
         "median time.",
         left_out=left_out,
         notes=[note.removeprefix("warning: ") for note in board.notes],
+        target=target,
     )
 
 

@@ -41,13 +41,16 @@ class IdFinder:
         return found[0] if len(found) == 1 else None
 
 
+def id_starts(rows: Iterable[Row]) -> list[str]:
+    return sorted({row.text("trial_id").lower()[:LEAST_ID_LENGTH] for row in rows})
+
+
 def read(
     rows: Sequence[Row], store: str | Path | None, device: Profile | None
 ) -> Iterator[Measurement | Skipped]:
     """`device` replaces the one that the trials were simulated on."""
     opened = Store(store)
-    starts = sorted({row.text("trial_id").lower()[:LEAST_ID_LENGTH] for row in rows})
-    stored = {its["trial_id"]: its for its in opened.query(_STORED, [starts]).to_pylist()}
+    stored = {its["trial_id"]: its for its in opened.query(_STORED, [id_starts(rows)]).to_pylist()}
     find = IdFinder(stored)
     found = {trial_id: stored[trial_id] for trial_id in map(find, rows) if trial_id}
     if device and len(devices := {its["device"] for its in found.values()}) > 1:

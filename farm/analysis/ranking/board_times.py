@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from farm.analysis.calibration import mstuner_csv, stored_csv
 from farm.analysis.calibration.cases import Inexpressible
-from farm.analysis.calibration.sheet import Row, read_sheet
+from farm.analysis.calibration.sheet import Row, Sheet, read_sheet
 from farm.analysis.ranking.rows import select
 from farm.analysis.stored_trials import built_in_case
 from farm.base.errors import InputError
@@ -19,6 +19,7 @@ from farm.base.text import counted
 from farm.device_sim import load_profile
 from farm.ops import Case
 from farm.ops.kernel import DEFAULT_DEVICE
+from farm.store import Store
 
 _TRIALS, _MSTUNER = "times by trial", "msTuner's CSV"
 # Two trials with one Program may differ on a board, so each stands for itself.
@@ -28,9 +29,25 @@ FROM rows JOIN times USING (trial_id)
 """
 
 
-def with_board_times(rows: pa.Table, path: Path, run_id: str) -> tuple[pa.Table, list[str]]:
+_RUN_WITH_MOST = f"""
+SELECT run_id FROM history WHERE left(trial_id, {stored_csv.LEAST_ID_LENGTH}) IN (SELECT unnest(?))
+GROUP BY run_id ORDER BY count(*) DESC, max(recorded_ns) DESC LIMIT 1
+"""
+
+
+def read_times(path: Path) -> Sheet:
+    return read_sheet(path, {_TRIALS: stored_csv.REQUIRED, _MSTUNER: mstuner_csv.REQUIRED})
+
+
+def run_of(sheet: Sheet, store: Store) -> str:
+    """The latest run that has most of the file's trials. Others may have been made meanwhile."""
+    starts = stored_csv.id_starts(sheet.rows())
+    return next(iter(store.query(_RUN_WITH_MOST, [starts or [""]])["run_id"].to_pylist()), "latest")
+
+
+def with_board_times(rows: pa.Table, sheet: Sheet, run_id: str) -> tuple[pa.Table, list[str]]:
     """Only the rows that the file has a time for, each at its median, and notes."""
-    sheet = read_sheet(path, {_TRIALS: stored_csv.REQUIRED, _MSTUNER: mstuner_csv.REQUIRED})
+    path = sheet.path
     if sheet.kind == _TRIALS:
         trial_of: Callable[[Row], str | None] = stored_csv.IdFinder(rows["trial_id"].to_pylist())
         column = "time_us"

@@ -39,7 +39,7 @@ def mstuner_text(rows: Sequence[Row], chip: Profile, run_id: str, notes: Iterabl
     for row in rows:
         operations.setdefault(tuple(_keywords(built_in_case(row))), []).append(row["trial_id"])
     about = [
-        f"msTuner's search space for the best trials of run {run_id}, on a {chip.name}. No board "
+        f"msTuner's search space for the best trials of run {run_id}, on {chip.name}. No board "
         "has yet run a file like this. In CATLASS's checkout, save it as "
         "tools/library/scripts/search_space_config.py, and then:",
         *[f"Note: under {_ADVISED_KERNELS:,} kernels are advised."]

@@ -137,13 +137,18 @@ def export(
 
     With `across`, such as "m", "m,n" or "shape": the `top` (1) with the best worst case over the
     problems that differ only in those sizes. With `times`, a CSV from a board, they are ranked by
-    its times.
+    its times, and `latest` means the run that those are of.
     """
     if top is None:
         top = DEFAULT_TOP if across is None else 1
     if not 1 <= top < 2**63:
         raise InputError(f"top is a number of configurations, 1 or more; got {top}")
     opened = Store(store)
+    if times is not None:
+        from farm.analysis.ranking import board_times  # it loads the readers of board files
+
+        sheet = board_times.read_times(Path(times))
+        run = board_times.run_of(sheet, opened) if run == "latest" else run
     run_id = opened.resolve_run(run)
     rows = rows_of(opened, run_id)
     notes = unfinished(run_id, rows)
@@ -163,9 +168,7 @@ def export(
         why = "; ".join(notes) or f"`farm summary {run_id}` says why"
         raise InputError(f"run {run_id} has no usable trial; {why}")
     if times is not None:
-        from farm.analysis.ranking.board_times import with_board_times
-
-        rows, its_notes = with_board_times(rows, Path(times), run_id)
+        rows, its_notes = board_times.with_board_times(rows, sheet, run_id)
         notes += its_notes
     if across is None:
         rows = rows.append_column("family", rows["problem_id"])

@@ -7,8 +7,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from farm.base.errors import InputError
 from farm.base.text import printable, wrapped
 from farm.device_sim import Profile, builtin_profiles
+from farm.ops.params import TARGET
+from farm.ops.targets import ANY, TARGETS
 
 _WIDTH = 100
 # YAML reads these as text, unless they are one of its few words.
@@ -44,7 +47,13 @@ def workload_of(
     about: str,
     left_out: Iterable[str],
     notes: Iterable[str],
+    target: str | None = None,
 ) -> Workload:
+    """`target` goes to each sweep for which that toolchain has a kernel."""
+    try:
+        toolchain = TARGETS[TARGET.parse(target or TARGET.default)]
+    except InputError as error:
+        raise InputError(f"--target: {error}") from None
     notes = tuple(notes)
     lines = [
         *wrapped(about, _WIDTH, "# "),
@@ -59,7 +68,10 @@ def workload_of(
     for its in launches:
         keys = {"op": its.op, "count": its.count, "shapes": [its.shape], "dtypes": its.dtype}
         keys |= {"board_us": its.board_us} if its.board_us else {}
-        keys |= {"params": its.params} if its.params else {}
+        params = dict(its.params)
+        if toolchain is not ANY and toolchain.has_kernel(its.op, params):
+            params[TARGET.name] = toolchain.name
+        keys |= {"params": params} if params else {}
         lines.append(f"  - name: {_flow(its.name)}")
         lines += [f"    {key}: {_flow(value)}" for key, value in keys.items()]
     return Workload("\n".join(lines) + "\n", notes)

@@ -30,6 +30,7 @@ def workload(
     context: int | None = None,
     quant: str | None = None,
     device: str | Path | None = None,
+    target: str | None = None,
 ) -> Workload:
     """The job for one step on one of `tp` cards. `source` is a `config.json`, or its folder."""
     cards, requests = _positive("--tp", tp), _requests(batch, tokens, context)
@@ -59,6 +60,7 @@ def workload(
         about=about,
         left_out=left_out(config, model, cards, requests.context),
         notes=_warnings(config, step, profile, scheme, model.dtype),
+        target=target,
     )
 
 

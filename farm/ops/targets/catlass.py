@@ -26,26 +26,27 @@ class Catlass(Target):
     has_own_tile_form = snakes_plain_order = True
     slots, most_accumulator_sets = 2, 1
 
+    def has_kernel(self, op: str, params: Mapping[str, Any]) -> bool:
+        return op in PRODUCTS and params.get("scheme") not in ("w8a16", "w4a16")
+
     def settable(self, op: Op, rank: int) -> Mapping[str, Collection[Any]]:
         if op.name not in PRODUCTS:
             return {}
         return {"loop_order": SWIZZLE_DIRECTIONS, "buffers": ("auto", 2), "core_grid": ("none",)}
 
     def limits(self, op: Op, case: Case, chip: Profile, sizes: Sizes) -> Iterator[Limit]:
-        yield Limit("target", op.name in PRODUCTS, lambda: f"CATLASS has no {op.name} here")
-        if op.name not in PRODUCTS:
+        has_kernel, dispatch = self.has_kernel(op.name, case.params), case.params["dispatch"]
+        reason = "the target catlass is for products of floats, or of two int8 operands"
+        yield Limit("target", has_kernel, lambda: reason)
+        if not has_kernel:
             return
-        product, dispatch = Product.of(case), case.params["dispatch"]
         yield Limit("target", dispatch == "static", lambda: f"CATLASS has no dispatch {dispatch}")
-        yield Limit(
-            "target", not product.widens_weights, lambda: f"CATLASS has no {product.scheme} here"
-        )
         yield Limit(
             "split_k",
             (sizes["split_k"] == 1) | (op.name == "matmul"),
             lambda: "CATLASS splits k only in a plain matmul, with its kernel SplitkMatmul",
         )
-        yield from _tile_limits(product.dtype, chip, sizes)
+        yield from _tile_limits(Product.of(case).dtype, chip, sizes)
 
 
 def _tile_limits(dtype: str, chip: Profile, sizes: Sizes) -> Iterator[Limit]:

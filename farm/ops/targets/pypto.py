@@ -90,6 +90,7 @@ def reduction_warnings(tile: Sequence[int], shape: Sequence[int], dtype: str) ->
 class PyPto(Target):
     name, title, dispatch = "pypto", "PyPTO", "pypto"
     searched: Mapping[str, Collection[Any]] = {"split_k": (1, 2)}
+    schedules_row_pieces = True
 
     def splits(self, asked: Any, k_tiles: Any, output_tiles: Any, chip: Profile) -> Any:
         return np.where(asked > 1, split_count(k_tiles, output_tiles, chip), 1)

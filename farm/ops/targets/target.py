@@ -38,6 +38,8 @@ class Target:
     dispatch: str | None = None  # the one that naming this target implies
     searched: Mapping[str, Collection[Any]] = {}  # for some choices, all that a search should try
 
+    schedules_row_pieces = False  # each tile of a reduced row is a task, and not only each row
+
     # How its matrix products run.
     has_own_tile_form = False  # its limits replace the usual alignment, and L0 need not divide L1
     slots: int | None = None  # in L1, L0A and L0B, whatever `buffers` says
@@ -47,6 +49,10 @@ class Target:
     def splits(self, asked: Any, k_tiles: Any, output_tiles: Any, chip: Profile) -> Any:
         """The parts that k is cut into, for numbers or for arrays."""
         return asked
+
+    def has_kernel(self, op: str, params: Mapping[str, Any]) -> bool:
+        """Whether any configuration of such a problem could be built."""
+        return True
 
     def settable(self, op: Op, rank: int) -> Mapping[str, Collection[Any]]:
         """The values that it can be given, for the loop order and the choices that it restricts."""
