@@ -8,9 +8,10 @@ from typing import Any
 from farm.frontends.pypto.enums import PrecisionType
 from farm.frontends.pypto.graph import Value
 from farm.frontends.pypto.primitives import Operand, Steps, axis_of, broadcast, is_float, user_tile
-from farm.frontends.pypto.tensors import Element, Tensor, number_for, spelled, value_of
+from farm.frontends.pypto.tensors import Element, Tensor, number_for, value_of
 from farm.frontends.pypto.tracing import current, fault, require, unsupported
 from farm.ops.targets import pypto
+from farm.ops.targets.pypto import spelled
 
 Formula = Callable[..., Value]  # called with a Steps, then the operands
 

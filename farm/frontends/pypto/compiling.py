@@ -20,11 +20,11 @@ from farm.frontends.pypto.control import IGNORED_OUTSIDE_KERNELS, option_names
 from farm.frontends.pypto.enums import Dimension, RunMode, TileOpFormat
 from farm.frontends.pypto.graph import Storage, Value
 from farm.frontends.pypto.lowering import lower
-from farm.frontends.pypto.tensors import Tensor, spelled
+from farm.frontends.pypto.tensors import Tensor
 from farm.frontends.pypto.tracing import ACTIVE, OUTSIDE_KERNELS, Trace, unsupported
 from farm.frontends.unknown_names import naming_unknown_keywords
 from farm.ops.outcome import WrongCall
-from farm.ops.targets.pypto import can_be_nz
+from farm.ops.targets.pypto import can_be_nz, spelled
 
 _OPTION_GROUPS = tuple(
     f"{group}_options" for group in ("runtime", "host", "codegen", "pass", "verify", "debug")

@@ -25,8 +25,9 @@ from farm.frontends.pypto.primitives import (
     write,
 )
 from farm.frontends.pypto.shaping import parse_index, view
-from farm.frontends.pypto.tensors import Tensor, number_for, spelled, value_of
+from farm.frontends.pypto.tensors import Tensor, number_for, value_of
 from farm.frontends.pypto.tracing import current, fault, own_tile, unsupported
+from farm.ops.targets.pypto import spelled
 
 _MOST_PAGES = 32 * 1024  # the table must fit UB
 

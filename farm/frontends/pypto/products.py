@@ -11,10 +11,11 @@ from farm.device_sim.scalars import ceil_div
 from farm.frontends.pypto.enums import DataType, ReLuType
 from farm.frontends.pypto.graph import Value
 from farm.frontends.pypto.primitives import Steps, broadcast, is_float
-from farm.frontends.pypto.tensors import Tensor, dtype_of, spelled, value_of
+from farm.frontends.pypto.tensors import Tensor, dtype_of, value_of
 from farm.frontends.pypto.tracing import current, fault, own_tile, require, unsupported, violation
 from farm.ops.matmul_product import accumulator_dtype
 from farm.ops.targets import pypto
+from farm.ops.targets.pypto import spelled
 
 _RESULTS = {
     "float32": ("float32", "bfloat16"),

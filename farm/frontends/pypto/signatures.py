@@ -10,9 +10,10 @@ from typing import Any
 
 from farm.frontends.pypto.enums import Dimension
 from farm.frontends.pypto.graph import Shape, place
-from farm.frontends.pypto.tensors import Tensor, spelled
+from farm.frontends.pypto.tensors import Tensor
 from farm.frontends.pypto.tracing import user_line
 from farm.ops.outcome import WrongCall
+from farm.ops.targets.pypto import spelled
 
 expects_errors = False
 

@@ -16,6 +16,7 @@ from farm.frontends.pypto.graph import Shape, Storage, Value, place, squeezed
 from farm.frontends.pypto.tracing import current, fault, unsupported, user_frame
 from farm.frontends.unknown_names import unknown_name
 from farm.frontends.variables import variable_at
+from farm.ops.targets.pypto import spelled
 
 
 @dataclass(frozen=True)
@@ -33,10 +34,6 @@ def dtype_of(dtype: Any) -> str:
     if dtype.value not in DTYPES:
         raise unsupported(f"dtype {dtype.name}")
     return str(dtype.value)
-
-
-def spelled(dtype: str) -> str:
-    return DataType(dtype).name
 
 
 def sizes_of(shape: Any) -> Shape:
