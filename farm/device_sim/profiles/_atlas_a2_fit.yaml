@@ -2,30 +2,31 @@ description: "Fitted to published board timings by benchmarks/silicon.py"
 extends: "_atlas_a2"
 fitted:
   hbm_gb_per_s: 1401
-  hbm_write_cost: 1.461
-  l2_request_cycles: 0.2263
-  short_store_cycles: 0.9098
-  miss_latency_cycles: 486.5
-  store_latency_cycles: 168.7
-  line_cycles: 3.061
-  miss_line_cycles: 6.204
-  converted_miss_line_cycles: 9.122
-  fixed_miss_share: 0.3213
-  in_flight_share: 0.8737
-  shared_line_cycles: 0.5256
-  ub_load_bytes_per_cycle: 77.55
-  l1_start_cycles: 185.8
-  l1_unaligned_bytes_per_cycle: 12.55
-  ub_store_bytes_per_cycle: 52.17
-  l0c_store_bytes_per_cycle: 75.94
+  hbm_write_cost: 1.472
+  l2_request_cycles: 0.2262
+  short_store_cycles: 0.9097
+  miss_latency_cycles: 477
+  store_latency_cycles: 181.7
+  line_cycles: 3.031
+  miss_line_cycles: 6.304
+  converted_miss_line_cycles: 9.592
+  fixed_miss_share: 0.3305
+  in_flight_share: 0.8079
+  shared_line_cycles: 0.5244
+  ub_load_bytes_per_cycle: 77.7
+  l1_load_bytes_per_cycle: 113.1
+  l1_start_cycles: 176.6
+  l1_unaligned_bytes_per_cycle: 12.51
+  ub_store_bytes_per_cycle: 52.25
+  l0c_store_bytes_per_cycle: 84.74
   issue_cycles: 18.94
-  mmad_start_cycles: 37.43
-  cube_launch_us: 5.201
-  vector_launch_us: 1.088
-  mixed_launch_us: 3.077
-  cube_cold_start_us: 2.814
-  vector_cold_start_us: 0.6438
-  block_launch_us: 0.03833
-  runtime_start_us: 37.01
-  task_schedule_us: 0.3166
+  mmad_start_cycles: 43.58
+  cube_launch_us: 5.25
+  vector_launch_us: 1.078
+  mixed_launch_us: 3.075
+  cube_cold_start_us: 2.813
+  vector_cold_start_us: 0.6449
+  block_launch_us: 0.03854
+  runtime_start_us: 37.03
+  task_schedule_us: 0.3155
   time_error: 0.07
