@@ -8,7 +8,7 @@ from farm.base.errors import InputError
 from farm.jobs.workloads.job_file import Workload
 from farm.jobs.workloads.model_job import workload as model_workload
 
-_PROFILE_SUFFIXES = (".csv", ".tsv")
+_PROFILE_SUFFIXES = (".csv", ".tsv", ".txt")
 
 
 def workload(

@@ -68,6 +68,7 @@ class Compiled:
     program: Program
     flops: int = 0
     setters: tuple[Setter, ...] = ()
+    nz_inputs: tuple[int, ...] = ()  # the tensors that the kernel's annotations ask for in NZ
     ignored_options: tuple[str, ...] = ()  # tuning hints that the model has no use for
     read_data: bool = False  # tracing looked at tensor values, so it holds for these alone
     anatomy: Anatomy = field(default_factory=Anatomy)

@@ -36,6 +36,7 @@ def board_call(kernel: UserKernel, case: Case, chip: Profile, seed: int) -> Boar
         if (tile := tiles.get(its.line) or tiles.get(its.kind))
     ]
     op = kernel.op
+    arguments |= {"nz_inputs": compiled.nz_inputs} if compiled.nz_inputs else {}
     return BoardCall(
         problem.inputs,
         problem.outputs,

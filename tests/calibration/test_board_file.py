@@ -143,6 +143,14 @@ def test_mstuners_quantised_and_grouped_kernels_are_read():
         (96, 512),
     )
     assert (grouped.shape, grouped.params["b_format"]) == ((8, 256, 1024, 512), "nz")
+    assert not found.notes
+
+
+def test_a_grouped_kernel_whose_groups_are_not_counted_is_read_with_a_warning():
+    name = "catlass_gemm_08_grouped_matmul_fp16xRowMajor_128x256x256_128x256x64_swizzle3x0"
+    found = read(TUNER_HEADER, f"1,9,0,Gemm,{name},256,512,1024,fp16:row,fp16:row,fp16:row")
+    assert found.measurements[0].case.shape == (8, 256, 1024, 512)
+    assert "8 are assumed" in found.notes[0]
 
 
 def test_msprof_launches_become_medians_of_our_problems():

@@ -46,6 +46,7 @@ def saved(*launches):
 
 
 MASK, TABLE = ";;;;2048,2048", f"{BF16};INT64;INT32"
+SERVING = "FusedInferAttentionScore"
 
 
 @pytest.mark.parametrize(
@@ -126,6 +127,48 @@ MASK, TABLE = ";;;;2048,2048", f"{BF16};INT64;INT32"
             ),
             *("attention", [4, 16, 1, 1024, 128], {"kv_heads": 2, "page_size": 128}),
         ),
+        (
+            launch("PromptFlashAttention", "2,1024,512;2,1024,512;2,1024,512"),
+            *("attention", [2, 4, 1024, 1024, 128], {}),
+        ),
+        (
+            launch("PromptFlashAttention", "8,16,32,128;8,16,8,128;8,16,8,128"),
+            *("attention", [8, 32, 16, 16, 128], {"kv_heads": 8}),
+        ),
+        *(
+            (
+                launch(SERVING, f"{q};{cache};{cache};1;1,16", dtypes=TABLE),
+                *("attention", [1, 32, queries, 2048, 128], {"kv_heads": 8, "page_size": 128}),
+            )
+            for q, queries in (("1,1024,32,128", 1024), ("1,32,128,128", 128), ("1,2,32,128", 2))
+            for cache in ("99,128,1024", "99,8,8,128,16")
+        ),
+        (
+            launch(SERVING, "4,16,128;999,128,256;999,128,256;4;256,8", dtypes=TABLE),
+            *("attention", [4, 16, 1, 1024, 128], {"kv_heads": 2, "page_size": 128}),
+        ),
+        (
+            launch(
+                SERVING,
+                "4,16,1,512;99,1,128,512;99,1,128,512;4;4,8;4,16,1,64;99,1,128,64",
+                dtypes=f"{TABLE};DT_BF16;DT_BF16",
+            ),
+            "attention",
+            [4, 16, 1, 1024, 576],
+            {"kv_heads": 1, "page_size": 128, "v_size": 512, "v_in_k": True},
+        ),
+        (
+            launch("LayerNormV4", "4,8,768;1;768;768", dtypes="DT_BF16;INT32;DT_BF16;DT_BF16"),
+            *("layer_norm", [32, 768], {}),
+        ),
+        (launch("ReduceSum", "64,64;1", "1,64"), "reduce_sum", [64, 64], {"axis": 0}),
+        (launch("ReduceSum", "64,2,64;2", "1,1,64"), "reduce_sum", [128, 64], {"axis": 0}),
+        (launch("MatMulV3", "8,64;64,32;32", "8,32"), "matmul", [8, 64, 32], {"bias": True}),
+        (launch("MatMulV3", "8,64;64,32;8,32"), "matmul", [8, 64, 32], {}),
+        (
+            launch("WeightQuantBatchMatmulV2", "8,256;256,16;8,128", "8,128", "DT_BF16;INT32"),
+            *("quant_matmul", [8, 256, 128], {"scheme": "w4a16", "group_size": 32}),
+        ),
     ],
 )
 def test_a_launch_is_read_as_its_problem(row, op, shape, params):
@@ -143,6 +186,7 @@ def test_what_is_skipped_is_listed_by_its_share_of_the_compute_time():
             launch("Conv2D", "64", **{"Duration(us)": 35}),
             launch("Relu", "64", **{"Duration(us)": 50}),
             launch("Relu", "DT_BF16;FLOAT"),  # its cells have slipped
+            {"Name": "allreduceAicpuKernel", "Accelerator Core": "AI_CPU", "Duration(us)": 900},
             {"Name": "hcom_allReduce", "Accelerator Core": "HCCL", "Duration(us)": 900},
         )
     )
@@ -151,7 +195,7 @@ def test_what_is_skipped_is_listed_by_its_share_of_the_compute_time():
         (1, 0.35),
         (1, 0.1),
         (5, 0.05),
-        (1, 0),
+        (2, 0),
     ]
 
 
@@ -169,6 +213,7 @@ def ran(blocks, clock_mhz, op_type="Relu"):
         ([ran(56, 1650)], "ascend950"),
         ([ran(4, 1500)], "ascend910b4"),
         ([ran(40, 1800), ran(64, 900)], "ascend910b3"),  # 64 blocks took two turns on 40 cores
+        ([ran(4800, 18.5)], "ascend910b1"),  # and these took a hundred on 48
         ([ran(0, 0)], "ascend910b3"),
     ],
 )
@@ -208,6 +253,36 @@ def test_op_maps_a_users_kernel_and_its_blocks_give_its_tile():
     ):
         with pytest.raises(farm.InputError, match=message):
             farm.validate(path, op=given)
+
+
+def test_op_never_pools_different_kernels_or_shapes():
+    path = saved(
+        launch("soft_0_mix_aiv", "8,64"), launch("soft", "16,64"), launch("soft_backward", "4,64")
+    )
+    found = farm.validate(path, op="soft=softmax")
+    assert [row["shape"] for row in found.rows] == [(8, 64), (16, 64)]
+    with pytest.raises(farm.InputError, match="soft has launches of several shapes"):
+        farm.validate(path, op="soft=softmax:8x64:bf16")
+
+
+def test_more_blocks_than_its_rated_chips_have_cores_name_no_larger_chip():
+    Path("OpBasicInfo.csv").write_text(
+        "Op Name,Op Type,Task Duration(us),Block Dim,Current Freq,Rated Freq\n"
+        "k,vector,9.5,64,1800,1800\n"
+    )
+    [row] = farm.validate("OpBasicInfo.csv", op="k=softmax:64x1024:fp32").rows
+    assert row["device"] == "ascend910b3"
+
+
+@pytest.mark.parametrize(
+    ("extra", "dtype", "is_claimed"),
+    [("2048,2048", "BOOL", True), ("1,1,256,256", "BOOL", False), ("65536", "UINT8", False)],
+)
+def test_no_saving_is_claimed_for_attention_with_its_own_mask_or_dropout(extra, dtype, is_claimed):
+    shapes = ";".join(["1,8,256,128"] * 3 + [extra])
+    found = farm.workload(saved(launch("PromptFlashAttention", shapes, dtypes=f"{BF16};{dtype}")))
+    assert ("board_us: 10" in found.text) == is_claimed != ("no saving" in found.remarks[-1])
+    assert not found.notes
 
 
 def test_a_fit_that_ranks_worse_says_so():

@@ -29,6 +29,7 @@ VECTOR_OPS = [
 PRODUCTS = [
     ("matmul", [40, 96, 48], {"a_trans": True, "bias": True}),
     ("matmul", [2, 40, 96, 48], {"b_trans": True, "b_format": "nz"}),
+    ("matmul", [2, 40, 96, 48], {"bias": True}),
     ("matmul", [32, 512, 32], {"split_k": 2, "out_dtype": "float32"}),
     ("quant_matmul", [40, 96, 64], {"bias": True, "b_format": "nz"}),
     ("quant_matmul", [2, 40, 96, 48], {"scheme": "w8a16"}),
@@ -75,6 +76,7 @@ def test_every_built_in_op_that_pypto_can_express_is_checked_and_timed(command):
         sweep("maximum", [20, 128], [8, 128], "int8", target="pypto"),
         sweep("reduce_sum", [20, 128], [20, 32], target="pypto", axis=0, cache="warm"),
     ]
+    sweeps += [sweep("dynamic_quant", [256, 4096], [2, 4096], target="pypto") | {"atol": 1e-3}]
     submit(*sweeps, sweep("attention", [1, 1, 16, 16, 64], [16, 16]))
     found = farm.export().for_format("script")
     assert "no PyPTO kernel is on hand for the built-in attention" in found.notes[0]
@@ -135,6 +137,8 @@ def test_users_kernels_come_back_with_their_own_times(command):
     command("run", "elsewhere/board.py", "times.csv", "--repeats", "1")
     assert times() == pytest.approx(simulated(found), abs=1e-3) and len(set(times().values())) == 5
 
+    with pytest.raises(farm.InputError, match=r"`farm run` made run .* such as latest~1"):
+        farm.export().script()
     validation = farm.validate("times.csv")
     assert validation.overall["p90_error"] < 1e-4 and not validation.skipped
     assert [row["rank"] for row in validation.problems] == [1, 1]
@@ -166,6 +170,27 @@ def test_a_pro_kernel_is_launched_on_its_blocks(command):
     found = farm.export()
     run(command, found)
     assert times() == pytest.approx(simulated(found), abs=1e-3) and len(times()) > 2
+
+
+NZ_PRODUCT = """
+import pypto
+
+@pypto.jit
+def kernel(a, b: pypto.Tensor([], pypto.DT_FP16, format=pypto.TileOpFormat.TILEOP_NZ), out):
+    pypto.set_cube_tile_shapes([32, 32], [32, 32], [32, 32])
+    out[:] = pypto.matmul(a, b, pypto.DT_FP16)
+"""
+
+
+def test_weights_that_a_kernel_annotates_as_nz_are_cast_to_it():
+    Path("nz.py").write_text(NZ_PRODUCT)
+    submit(sweep("matmul", [32, 64, 32], CUBE) | {"kernel": ["nz.py:kernel", "tiled"]})
+    farm.enable()
+    Path("board.py").write_text(farm.export().script())
+    trials = [its.trials[0] for its in runpy.run_path("board.py")["PROBLEMS"]]
+    assert sorted(list(its.nz_inputs) for its in trials) == [[], [1]]
+    # PyPTO reads annotations as objects, so they must not be left as text.
+    assert "__future__" not in Path("board.py").read_text()
 
 
 MOODY = """

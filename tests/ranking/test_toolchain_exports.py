@@ -61,6 +61,24 @@ sweeps:
     )
 
 
+def test_trials_that_a_toolchain_cannot_tell_apart_count_once(stored):
+    job = GRID.replace("swizzle: 3", "swizzle: [1, 3], cores: [4, 8]")
+    stored(job, lambda its: larger_is_faster(its) / its.case.params["cores"])
+    found = farm.export(top=20)
+    assert [len(found.for_format(name).trials) for name in ("pypto", "catlass")] == [4, 6]
+    assert found.pypto().count("cores=8") == 4  # the fastest stands for the rest
+
+
+def test_a_product_that_no_tile_would_help_is_not_sent_to_a_target(stored):
+    job = """sweeps:
+  {op: quant_matmul, shapes: [[32, 64, 64]], params: {scheme: [w8a8, w8a16], b_format: nz},
+   tiles: [[[32, 32], [64, 64], [64, 64]]]}"""
+    stored(job, lambda _: 1)
+    for name in ("pypto", "catlass"):
+        found = farm.export().for_format(name)
+        assert len(found.trials) == 1 and "put `target" not in " ".join(found.notes)
+
+
 def tuned_rows(path, monkeypatch):
     """Stands in for msTuner: it loads a search space, and gives the CSV rows of its kernels."""
     hooks, operations = {}, []

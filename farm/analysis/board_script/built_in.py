@@ -64,9 +64,8 @@ def why_not_in_pypto(op: str, case: Case) -> str | None:
         return f"no PyPTO kernel is on hand for the built-in {op}"
     if case.params.get("layout") == "ji":
         return "PyPTO's tensors have no layout ji"
-    scheme = case.params.get("scheme")
-    if scheme == "w4a16" or (scheme == "w8a16" and _is_nz(case)):
-        return "PyPTO's vector ops widen no 4-bit weights, and none that are NZ"
+    if case.params.get("scheme") == "w4a16":
+        return "no PyPTO kernel is on hand for 4-bit weights"
     return None
 
 
@@ -90,6 +89,8 @@ def operands(op: str, case: Case) -> tuple[list[Operand], list[Operand]]:
             shape = [*outputs[0].shape[:-1], 1]
         elif operand.name == "b_scale":
             shape.insert(-1, 1)
+        elif operand.name == "bias" and op == "matmul":  # the cube takes one row, with batches too
+            shape = [1, shape[-1]]
         elif op.startswith("reduce_") and operand.name == "out":
             shape = list(case.shape)
             shape[case.params["axis"]] = 1

@@ -144,16 +144,17 @@ class Problem:
         floats = [its.dtype for its in (*data.inputs, *got) if its.is_floating_point()]
         usual_rtol = max([LEAST_RTOL, *(ROUNDINGS * torch.finfo(its).eps for its in floats)])
         for ours, want in zip(got, rounded, strict=True):
+            rtol = atol = steps = 0.0
             if ours.is_floating_point():
                 typical = float(want.double().nan_to_num(0, 0, 0).square().mean().sqrt())
                 rtol, atol = usual_rtol, usual_rtol * typical
-            else:  # a value that is quantised may round either way
-                rtol, atol = 0, int(isinstance(self.op, str) and self.op.endswith("_quant"))
+            elif isinstance(self.op, str) and self.op.endswith("_quant"):
+                steps = 1  # a value that is quantised may round either way, whatever the tolerance
             torch.testing.assert_close(
                 ours.double(),
                 want.double(),
                 rtol=rtol if self.rtol is None else self.rtol,
-                atol=atol if self.atol is None else self.atol,
+                atol=max(steps, atol if self.atol is None else self.atol),
                 equal_nan=True,
             )
 

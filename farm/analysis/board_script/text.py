@@ -53,14 +53,13 @@ def script_text(
         f"Checks and times the best trials of run {run_id} on {chip.name}:",
         "    python THIS_FILE times.csv",
         "Then take times.csv back to `farm validate`. " + duration_text(rows),
-        "It needs torch, torch_npu and PyPTO. No board has yet run a script like this. To try it "
-        f"without one: farm run --device {chip.name} THIS_FILE times.csv",
+        "It needs Python 3.10, torch, torch_npu and PyPTO. No board has yet run a script like "
+        f"this. To try it without one: farm run --device {chip.name} THIS_FILE times.csv",
         *(f"Note: {note}" for note in notes),
     ]
     imports = ["import torch_npu", *["import pypto"] * bool(script.kernels)]
     lines = [
         *(line for text in about for line in wrapped(text, _WIDTH, "# ")),
-        "from __future__ import annotations",
         *map(_fixed_part, _FIXED_PARTS),
         *("", *imports, "", ""),
         *script.sources,

@@ -53,6 +53,11 @@ def read_board_file(
     elif sheet.kind == _MSTUNER:
         profile = _tuned_chip(rows, given, notes)
         found += _each(rows, lambda row: mstuner_csv.measurement(row, profile))
+        if any(map(mstuner_csv.lacks_groups, rows)):
+            notes.append(
+                f"warning: the file does not count its groups, so {mstuner_csv.USUAL_GROUPS} are "
+                "assumed. Add a column group_count to have the right times."
+            )
     else:
         spelt_out: list[Row] = []
         if sheet.kind == _FARM:
@@ -88,7 +93,10 @@ def _profiled_chip(rows: Sequence[Row], given: Profile | None, notes: list[str])
             f"{given.clock_mhz:g} MHz. Without --device, it is read as {likeliest.name}."
         )
     elif not given:
-        notes.append(f"The file shows {str(shown) or 'no chip'}: it is read as {likeliest.name}.")
+        doubt = " Other chips fit too; --device names yours." * (not shown.has_all_cores)
+        notes.append(
+            f"The file shows {str(shown) or 'no chip'}: it is read as {likeliest.name}.{doubt}"
+        )
     return given or likeliest
 
 
@@ -105,6 +113,11 @@ def _assumptions(found: Sequence[Measurement | Skipped]) -> Iterator[str]:
         yield (
             "The lengths of paged requests are not recorded. Each is taken to fill its block "
             "table, so those simulated times may be far too long."
+        )
+    if any(isinstance(its, Measurement) and its.does_more for its in found):
+        yield (
+            "Some attention has dropout or a mask of its own. Ours has neither, so its simulated "
+            "time is too short."
         )
     if any("group_sizes" in case.params for case in cases):
         yield "The rows of each group are not recorded, so they are drawn at random."

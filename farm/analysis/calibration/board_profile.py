@@ -101,7 +101,7 @@ def calibrate(
 
 def worse_ranking(start: str, before: Score, held_out: Score, written: Score) -> list[str]:
     """A fit can bring times closer and yet order them worse, and a shortlist needs the order."""
-    for after, rows in ((written, "these rows"), (held_out, "rows that it left out")):
+    for after, rows in ((written, "the rows that it saw"), (held_out, "rows that it left out")):
         losses = []
         if (after.pair_accuracy or 0) < (before.pair_accuracy or 0):
             losses.append(f"pairs right {before.pair_accuracy:.1%} -> {after.pair_accuracy:.1%}")

@@ -26,6 +26,7 @@ class Measurement:
     launches: int = 1
     total_us: float = 0.0
     name: str = ""  # the profiler's, for the kernel
+    does_more: bool = False  # the board's kernel has work that the case lacks
 
     @property
     def is_configured(self) -> bool:

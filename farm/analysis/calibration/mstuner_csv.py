@@ -23,6 +23,7 @@ _OPS = {
     "grouped_matmul": "grouped_matmul",
 }
 _GROUP_COLUMNS = ("group_count", "groups")
+USUAL_GROUPS = 8  # for a file that does not say; msTuner's one published grouped sweep has as many
 _TILING = re.compile(r"_(\d+)x(\d+)x(\d+)_(\d+)x(\d+)x(\d+)_swizzle(\d+)x([01])$")
 # By layout: whether the matrix is transposed, and whether it is stored in fractals.
 _LAYOUTS = {
@@ -37,12 +38,20 @@ def is_of_950(row: Row) -> bool:
     return "ascend950" in row.text("description").lower()
 
 
+def _group_column(row: Row) -> str | None:
+    return next(filter(row.text, _GROUP_COLUMNS), None)
+
+
+def lacks_groups(row: Row) -> bool:
+    return "grouped_matmul" in row.text("description").lower() and not _group_column(row)
+
+
 def measurement(row: Row, profile: Profile) -> Measurement:
     time, description = time_us(row, "task_duration(us)"), row.text("description").lower()
     if not (kernel := _KERNEL.match(description)):
         raise Inexpressible("the description names no CATLASS matmul")
     if kernel[1] not in _OPS:
-        raise Inexpressible(f"no op stands for CATLASS's {kernel[1]}")
+        raise Inexpressible(f"CATLASS's kernel {kernel[1]} is not modelled")
     op = OPS[_OPS[kernel[1]]]
     m1, n1, k1, m0, n0, k0, width, direction = row.value("description", _tiling)
     (dtype, a_trans, a_is_nz), (b_dtype, b_trans, b_is_nz), (out_dtype, *c_layout) = (
@@ -67,13 +76,10 @@ def measurement(row: Row, profile: Profile) -> Measurement:
     elif dtype == "int8":  # C may name the sums' dtype, and not that of the scaled output
         settings["scheme"], dtype = "w8a8", "fp16" if out_dtype == "int32" else out_dtype
     if op.name == "grouped_matmul":
-        if not (column := next(filter(row.text, _GROUP_COLUMNS), None)):
-            raise Inexpressible(
-                "a grouped kernel needs its number of groups: add a column group_count"
-            )
         if a_trans:
             raise Inexpressible("the groups divide k, where ours divide m")
-        shape.insert(0, _size(row, column))
+        column = _group_column(row)
+        shape.insert(0, _size(row, column) if column else USUAL_GROUPS)
         settings["group_sizes"] = row.text("group_sizes") or "random"
     return Measurement(
         place=row.place,

@@ -13,6 +13,7 @@ from farm.jobs.workloads.job_file import Launches, Workload, device_in_job, work
 
 MAX_SWEEPS = 1000  # those with the most time
 _MOST_REASONS = 8
+_WARNING = "warning: "
 
 
 def profile_workload(
@@ -36,15 +37,23 @@ def profile_workload(
         left_out.append(f"other kernels ({others:.1%})")
     share = sum(its.total_us for its in kernels) / compute_us
     numbers: Counter[str] = Counter()
+    launches = [_launches(its, numbers) for its in kernels]
+    remarks = [note for note in board.notes if not note.startswith(_WARNING)]
+    remarks += [
+        f"{sweep.name} takes {its.time_us:,.2f} us on the board, but no saving is claimed for it."
+        for sweep, its in zip(launches, kernels, strict=True)
+        if its.does_more
+    ]
     return workload_of(
-        (_launches(its, numbers) for its in kernels),
+        launches,
         name=path.name.partition(".")[0] or "profile",
         device=device_in_job(profile, os.path.expanduser(device or profile.name)),
         about=f"{counted(len(kernels), 'problem')} from {path.name}, with {share:.0%} of its "
         "compute time. `count` is a problem's launches in the whole file, and `board_us` their "
         "median time.",
         left_out=left_out,
-        notes=[note.removeprefix("warning: ") for note in board.notes],
+        notes=[note.removeprefix(_WARNING) for note in board.notes if note.startswith(_WARNING)],
+        remarks=remarks,
         target=target,
     )
 
@@ -59,5 +68,5 @@ def _launches(kernel: Measurement, numbers: Counter[str]) -> Launches:
         dtype=case.dtype,
         count=kernel.launches,
         params={name: its for name, its in case.params.items() if its != known[name].default},
-        board_us=round(kernel.time_us, 6),
+        board_us=None if kernel.does_more else round(kernel.time_us, 6),
     )

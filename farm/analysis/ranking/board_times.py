@@ -19,6 +19,7 @@ from farm.base.text import counted
 from farm.device_sim import load_profile
 from farm.ops import Case
 from farm.ops.kernel import DEFAULT_DEVICE
+from farm.ops.targets.target import PRODUCTS
 from farm.store import Store
 
 _TRIALS, _MSTUNER = "times by trial", "msTuner's CSV"
@@ -67,7 +68,7 @@ def with_board_times(rows: pa.Table, sheet: Sheet, run_id: str) -> tuple[pa.Tabl
     timed = select(_RETIMED, rows=rows, times=times)
     notes = [f"ranked by the board's times, which {path} has for {counted(len(timed), 'trial')}"]
     if unknown:
-        notes.append(f"{counted(unknown, 'row')} of that file are of no trial of run {run_id}")
+        notes.append(f"run {run_id} has no trial for {counted(unknown, 'row')} of that file")
     if lacking := len(rows["problem_id"].unique()) - len(timed["problem_id"].unique()):
         notes.append(f"it has no time for {counted(lacking, 'problem')}: left out")
     return timed, notes
@@ -76,7 +77,7 @@ def with_board_times(rows: pa.Table, sheet: Sheet, run_id: str) -> tuple[pa.Tabl
 def _tuned_trials(rows: pa.Table) -> Callable[[Row], str | None]:
     """msTuner's rows have no ids, so they are matched by their problem and configuration."""
     by_kernel, profile = dict[Hashable, str](), load_profile(DEFAULT_DEVICE)
-    products = rows.filter((pc.field("op") == "matmul") & (pc.field("kernel") == "tiled"))
+    products = rows.filter(pc.field("op").isin(PRODUCTS) & (pc.field("kernel") == "tiled"))
     for stored in products.filter(pc.field("timing") == "simulated").to_pylist():
         by_kernel.setdefault(_as_tuned(built_in_case(stored)), stored["trial_id"])
 

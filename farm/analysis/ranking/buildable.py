@@ -2,9 +2,10 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,6 +13,7 @@ import pyarrow.compute as pc
 from farm.analysis.board_script.built_in import why_not_in_pypto
 from farm.analysis.naming import Row, is_users
 from farm.analysis.ranking.mstuner import why_not_in_mstuner
+from farm.analysis.ranking.settings import has_settings
 from farm.analysis.stored_trials import built_in_case
 from farm.base.errors import InputError, unknown_word
 from farm.base.text import counted
@@ -44,17 +46,27 @@ def _lacks_in_script(row: Row) -> str | None:
     return why_not_in_pypto(row["op"], built_in_case(row))
 
 
+def _set_in_pypto(row: Row) -> str:
+    return f"{row['tile']} {_param(row['params'], 'split_k') > 1}"
+
+
+def _set_in_catlass(row: Row) -> str:
+    numbers = [_param(row["params"], name) for name in ("swizzle", "split_k")]
+    return f"{row['tile']} {row['loop_order']} {numbers}"
+
+
 @dataclass(frozen=True)
 class Form:
     target: Target
+    setting: Callable[[Row], str]  # all that it writes of a built-in trial's configuration
     lacks: Callable[[Row], str | None] = lambda row: None  # why the format has no place for a row
 
 
 FORMS = {
-    "catlass": Form(CATLASS),
-    "mstuner": Form(CATLASS, _lacks_in_mstuner),
-    "pypto": Form(PYPTO),
-    "script": Form(PYPTO, _lacks_in_script),
+    "catlass": Form(CATLASS, _set_in_catlass),
+    "mstuner": Form(CATLASS, _set_in_catlass, _lacks_in_mstuner),
+    "pypto": Form(PYPTO, _set_in_pypto),
+    "script": Form(PYPTO, _set_in_pypto, _lacks_in_script),
 }
 
 
@@ -66,10 +78,16 @@ def buildable(
         raise InputError(unknown_word("format", form_name, FORMS))
     form, refused, lacking = FORMS[form_name], {}, {}
     reasons: dict[tuple[str, str, int], str | None] = {}
+    settings: dict[str, str] = {}
     usable = pc.sum(rows["eligible"]).as_py()
     for row in _eligible(rows):
+        if _is_built_in(row) and has_settings(form.target, row["op"]):
+            settings[row["trial_id"]] = form.setting(row)
         if _is_built_in(row) and row["op"] in PRODUCTS:
-            key = (row["problem_id"], row["tile"], _splits(row["params"]))
+            if reason := form.target.why_no_kernel(row["op"], _params(row["params"])):
+                lacking[row["trial_id"]] = reason
+                continue
+            key = (row["problem_id"], row["tile"], _param(row["params"], "split_k"))
             if key not in reasons:
                 reasons[key] = _refusal(form.target, row, chip_of(row["device"]))
             if reasons[key]:
@@ -90,7 +108,16 @@ def buildable(
         for reason, count in Counter(lacking.values()).most_common()
     ]
     rows = without(rows, [*refused, *lacking])
-    return (_one_for_each_kernel(rows) if form_name == "script" else rows), notes
+    if form_name == "script":
+        return _one_for_each_kernel(rows), notes
+    return _with_programs(rows, settings), notes
+
+
+def _with_programs(rows: pa.Table, settings: Mapping[str, str]) -> pa.Table:
+    """A shortlist counts equal Programs once. To a toolchain, equal settings are one Program."""
+    places = pc.index_in(rows["trial_id"], pa.array(settings, pa.string()))
+    programs = pc.coalesce(pa.array(settings.values(), pa.string()).take(places), rows["program"])
+    return rows.set_column(rows.column_names.index("program"), "program", programs)
 
 
 def _eligible(rows: pa.Table) -> Iterator[Row]:
@@ -106,8 +133,13 @@ def without(rows: pa.Table, trial_ids: list[str]) -> pa.Table:
 
 
 @cache
-def _splits(params: str) -> int:
-    return int(json.loads(params).get("split_k", 1))
+def _params(text: str) -> Mapping[str, Any]:
+    return dict(json.loads(text))
+
+
+def _param(text: str, name: str) -> int:
+    """An op that lacks `split_k` or `swizzle` runs as if it were 1."""
+    return int(_params(text).get(name, 1))
 
 
 def _refusal(target: Target, row: Row, chip: Profile) -> str | None:
@@ -129,7 +161,7 @@ def _one_for_each_kernel(rows: pa.Table) -> pa.Table:
     kept: dict[Hashable, tuple[int, float, str]] = {}
     built_in = [row for row in _eligible(rows) if not is_users(row)]
     for row in built_in:
-        key = (row["problem_id"], row["tile"], _splits(row["params"]) > 1)
+        key = (row["problem_id"], _set_in_pypto(row))
         its = (len(lost_in_pypto(row)), row["runtime_us"], row["trial_id"])
         kept[key] = min(its, kept.get(key, its))
     chosen = {trial_id for *_, trial_id in kept.values()}

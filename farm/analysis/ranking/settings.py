@@ -13,7 +13,7 @@ from farm.analysis.ranking.rows import choices
 from farm.base.errors import InputError
 from farm.base.text import PIPE_WIDTH, wrapped
 from farm.ops import OPS
-from farm.ops.targets import CATLASS, PYPTO
+from farm.ops.targets import CATLASS, PYPTO, Target
 from farm.ops.targets.catlass import SWIZZLE_DIRECTIONS
 from farm.ops.targets.target import PRODUCTS
 
@@ -21,6 +21,11 @@ from farm.ops.targets.target import PRODUCTS
 Settings = tuple[list[str], list[str]]
 
 _OWN_TILES = ("attention", "qr")  # their tiles are not those of one PyPTO operation
+
+
+def has_settings(target: Target, op: str) -> bool:
+    """Whether the toolchain can be given the tile of this built-in op."""
+    return op in PRODUCTS if target is CATLASS else op in OPS and op not in _OWN_TILES
 
 
 def pypto_text(rows: Sequence[Row], notes: Sequence[str] = ()) -> str:
@@ -105,12 +110,14 @@ def _pypto(row: Row) -> Settings | None:
     tile, params, unset = json.loads(row["tile"]), json.loads(row["params"]), choices(row)
     if is_users(row):
         return _own_kernel(row, tile, params, unset)
-    if not tile or row["op"] in _OWN_TILES or row["op"] not in OPS:
+    if not tile or not has_settings(PYPTO, row["op"]):
         return None
     is_split = "split_k" in unset
     if params.get("target") == PYPTO.name:  # it was simulated as PyPTO splits and walks
         unset.pop("split_k", None)
-    elif len(row["loop_order"]) > 1:
+    # Its scheduler hands out the tasks in the natural order, as `dispatch: pypto` does.
+    natural = OPS[row["op"]].loop_axes(len(row["shape"])) * (params.get("dispatch") == "pypto")
+    if len(row["loop_order"]) > 1 and row["loop_order"] != natural:
         unset["loop_order"] = f"loop_order={row['loop_order']}"
     if row["kernel"] != next(iter(OPS[row["op"]].kernels)):
         unset["kernel"] = f"kernel={row['kernel']}"
@@ -142,7 +149,7 @@ def _own_kernel(
 
 
 def _catlass(is_950: Callable[[str], bool], row: Row) -> Settings | None:
-    if row["timing"] == "measured" or row["op"] not in PRODUCTS or is_users(row):
+    if row["timing"] == "measured" or not has_settings(CATLASS, row["op"]) or is_users(row):
         return None
     (m, _), (k0, k1), (n, _) = json.loads(row["tile"])
     params, unset = json.loads(row["params"]), choices(row)

@@ -47,7 +47,7 @@ WITH usable AS (
     FROM usable JOIN sizes USING (family)
     GROUP BY family, kernel, tile, loop_order, params, problems HAVING count(*) = problems
     QUALIFY row_number() OVER (
-        PARTITION BY family, programs ORDER BY NOT leads, unchecked, first_id) = 1
+        PARTITION BY family, programs ORDER BY NOT leads, worst_slowdown, unchecked, first_id) = 1
 ), ranked AS (
     SELECT *, row_number() OVER (
         PARTITION BY family ORDER BY NOT leads, worst_slowdown, mean, ranks, unchecked, first_id
@@ -210,6 +210,11 @@ class _Choice:
         if form:
             from farm.analysis.ranking.buildable import buildable
 
+            if rows["op"].unique().to_pylist() == ["script"]:
+                raise InputError(
+                    f"`farm run` made run {self.run_id}, so it has nothing for {form}; "
+                    "name the run of a job, such as latest~1"
+                )
             rows, of_form = buildable(rows, form, self.chip)
             if not pc.any(rows["eligible"]).as_py():
                 raise InputError(f"run {self.run_id} has nothing for {form}: {'; '.join(of_form)}")
@@ -231,6 +236,7 @@ class _Choice:
             chosen=chosen,
         )
         notes = [*self.notes, *of_form]
+        lacking += f" for {form}" * bool(of_form)
         notes += [f"{problem_title(row)}: no {lacking}" for row in left_out.to_pylist()]
         alone = "FROM chosen QUALIFY count(DISTINCT problem_id) OVER (PARTITION BY family) = 1"
         if across is not None and (ops := select(alone, chosen=chosen)["op"].unique().to_pylist()):

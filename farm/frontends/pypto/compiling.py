@@ -132,6 +132,7 @@ class TensorKernel(JitKernel):
             anatomy=anatomy,
             flops=trace.flops,
             setters=tuple(trace.setters.values()),
+            nz_inputs=tuple(n for n, its in enumerate(trace.arguments) if its.refuses_vector_ops),
             ignored_options=tuple(dict.fromkeys(ignored)),
             read_data=trace.read_data,
         )

@@ -37,6 +37,7 @@ class Workload:
 
     text: str  # of the job
     notes: tuple[str, ...]  # warnings, which the job holds too
+    remarks: tuple[str, ...] = ()  # how the source was read, which the job also holds as notes
 
 
 def workload_of(
@@ -47,6 +48,7 @@ def workload_of(
     about: str,
     left_out: Iterable[str],
     notes: Iterable[str],
+    remarks: Iterable[str] = (),
     target: str | None = None,
 ) -> Workload:
     """`target` goes to each sweep for which that toolchain has a kernel."""
@@ -54,7 +56,7 @@ def workload_of(
         toolchain = TARGETS[TARGET.parse(target or TARGET.default)]
     except InputError as error:
         raise InputError(f"--target: {error}") from None
-    notes = tuple(notes)
+    notes, remarks = tuple(notes), tuple(remarks)
     lines = [
         *wrapped(about, _WIDTH, "# "),
         f"name: {_flow(name)}",
@@ -62,19 +64,19 @@ def workload_of(
         "search: guided",
         "verify: none  # 1 would check each winner, which takes long for large shapes",
     ]
-    for key, texts in (("left_out", tuple(left_out)), ("notes", notes)):
+    for key, texts in (("left_out", tuple(left_out)), ("notes", notes + remarks)):
         lines += [f"{key}:", *(f"  - {_flow(text)}" for text in texts)] if texts else []
     lines.append("sweeps:")
     for its in launches:
         keys = {"op": its.op, "count": its.count, "shapes": [its.shape], "dtypes": its.dtype}
         keys |= {"board_us": its.board_us} if its.board_us else {}
         params = dict(its.params)
-        if toolchain is not ANY and toolchain.has_kernel(its.op, params):
+        if toolchain is not ANY and not toolchain.why_no_kernel(its.op, params):
             params[TARGET.name] = toolchain.name
         keys |= {"params": params} if params else {}
         lines.append(f"  - name: {_flow(its.name)}")
         lines += [f"    {key}: {_flow(value)}" for key, value in keys.items()]
-    return Workload("\n".join(lines) + "\n", notes)
+    return Workload("\n".join(lines) + "\n", notes, remarks)
 
 
 def device_in_job(profile: Profile, given: str) -> str:

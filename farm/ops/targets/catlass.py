@@ -10,7 +10,7 @@ from farm.device_sim import Profile, isa
 from farm.device_sim.dtypes import DTYPES
 from farm.ops.case import Case
 from farm.ops.matmul_product import Product, accumulator_dtype
-from farm.ops.targets.target import PRODUCTS, Limit, Sizes, Target
+from farm.ops.targets.target import PRODUCTS, WIDENING_SCHEMES, Limit, Sizes, Target
 
 if TYPE_CHECKING:
     from farm.ops.base import Op
@@ -20,14 +20,15 @@ SWIZZLE_DIRECTIONS = {"mnk": 0, "nmk": 1}  # by loop order
 
 class Catlass(Target):
     name, title = "catlass", "CATLASS"
-    searched: Mapping[str, Collection[Any]] = {
-        "cores": ("all",)
-    }  # as its examples and its tuner launch
+    # Its examples and its tuner launch on all cores.
+    searched: Mapping[str, Collection[Any]] = {"cores": ("all",)}
     has_own_tile_form = snakes_plain_order = True
     slots, most_accumulator_sets = 2, 1
 
-    def has_kernel(self, op: str, params: Mapping[str, Any]) -> bool:
-        return op in PRODUCTS and params.get("scheme") not in ("w8a16", "w4a16")
+    def why_no_kernel(self, op: str, params: Mapping[str, Any]) -> str | None:
+        if op in PRODUCTS and params.get("scheme") not in WIDENING_SCHEMES:
+            return None
+        return "the target catlass is for products of floats, or of two int8 operands"
 
     def settable(self, op: Op, rank: int) -> Mapping[str, Collection[Any]]:
         if op.name not in PRODUCTS:
@@ -35,11 +36,10 @@ class Catlass(Target):
         return {"loop_order": SWIZZLE_DIRECTIONS, "buffers": ("auto", 2), "core_grid": ("none",)}
 
     def limits(self, op: Op, case: Case, chip: Profile, sizes: Sizes) -> Iterator[Limit]:
-        has_kernel, dispatch = self.has_kernel(op.name, case.params), case.params["dispatch"]
-        reason = "the target catlass is for products of floats, or of two int8 operands"
-        yield Limit("target", has_kernel, lambda: reason)
-        if not has_kernel:
+        if reason := self.why_no_kernel(op.name, case.params):
+            yield Limit("target", False, lambda: reason)
             return
+        dispatch = case.params["dispatch"]
         yield Limit("target", dispatch == "static", lambda: f"CATLASS has no dispatch {dispatch}")
         yield Limit(
             "split_k",

@@ -13,7 +13,7 @@ from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.scalars import round_up
 from farm.ops.case import Case
 from farm.ops.matmul_product import Product, accumulator_dtype
-from farm.ops.targets.target import PRODUCTS, Limit, Sizes, Target
+from farm.ops.targets.target import PRODUCTS, WIDENING_SCHEMES, Limit, Sizes, Target
 from farm.ops.trust import family_of
 
 if TYPE_CHECKING:
@@ -95,6 +95,11 @@ class PyPto(Target):
     def splits(self, asked: Any, k_tiles: Any, output_tiles: Any, chip: Profile) -> Any:
         return np.where(asked > 1, split_count(k_tiles, output_tiles, chip), 1)
 
+    def why_no_kernel(self, op: str, params: Mapping[str, Any]) -> str | None:
+        if params.get("scheme") in WIDENING_SCHEMES and params.get("b_format") == "nz":
+            return "in PyPTO only matmul reads an NZ tensor, so NZ weights cannot be widened"
+        return None
+
     def settable(self, op: Op, rank: int) -> Mapping[str, Collection[Any]]:
         """Its compiler and its scheduler decide all but the tile and the switch for split-K."""
         names = [name for name in ("cores", "buffers", "swizzle", "core_grid") if name in op.params]
@@ -105,6 +110,8 @@ class PyPto(Target):
         yield dtype_limit(op.name, case.dtype, chip)
         if op.name not in PRODUCTS:
             return
+        if reason := self.why_no_kernel(op.name, case.params):
+            yield Limit("nz_format", False, lambda: reason)
         product = Product.of(case)
         stored_b = (product.n, product.k) if product.b_trans else (product.k, product.n)
         yield inner_axis_limit(product.m if product.a_trans else product.k, stored_b[-1])

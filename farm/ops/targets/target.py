@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from farm.ops.base import Op
 
 PRODUCTS = ("matmul", "quant_matmul", "grouped_matmul")
+WIDENING_SCHEMES = ("w8a16", "w4a16")  # under these, the vector cores widen the weights
 # A cube tile's sizes by name, and `split_k`. A search gives arrays, one entry per configuration.
 Sizes = Mapping[str, Any]
 
@@ -50,9 +51,9 @@ class Target:
         """The parts that k is cut into, for numbers or for arrays."""
         return asked
 
-    def has_kernel(self, op: str, params: Mapping[str, Any]) -> bool:
-        """Whether any configuration of such a problem could be built."""
-        return True
+    def why_no_kernel(self, op: str, params: Mapping[str, Any]) -> str | None:
+        """Why no configuration of such a problem could be built, if that is so."""
+        return None
 
     def settable(self, op: Op, rank: int) -> Mapping[str, Collection[Any]]:
         """The values that it can be given, for the loop order and the choices that it restricts."""

@@ -1,6 +1,6 @@
 """Works out from a profiler's rows which chip they ran on, and at what clock."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -10,6 +10,7 @@ from farm.analysis.calibration.profiler.launch import cell, number
 from farm.analysis.calibration.sheet import Row
 from farm.base.errors import InputError
 from farm.device_sim import Profile, builtin_profiles, load_profile
+from farm.device_sim.scalars import ceil_div
 from farm.ops.handover import HALVES
 from farm.ops.kernel import DEFAULT_DEVICE
 
@@ -33,7 +34,7 @@ class Shown:
         if not self.vector_cores and not self.clock_mhz:
             return load_profile(DEFAULT_DEVICE)
         chips = [its for its in _chips() if its.vector_cores >= self.vector_cores]
-        if self._shows_all_cores:
+        if self.has_all_cores:
             chips = [its for its in chips if its.vector_cores == self.vector_cores]
         if not (clock_mhz := self.clock_mhz):
             return chips[0]
@@ -44,11 +45,11 @@ class Shown:
 
     def contradicts(self, chip: Profile) -> bool:
         is_too_small = chip.vector_cores < self.vector_cores
-        is_too_large = self._shows_all_cores and chip.vector_cores > self.vector_cores
+        is_too_large = self.has_all_cores and chip.vector_cores > self.vector_cores
         return is_too_small or is_too_large or not self._has_clock_of(chip)
 
     @property
-    def _shows_all_cores(self) -> bool:
+    def has_all_cores(self) -> bool:
         return any(its.vector_cores == self.vector_cores for its in _chips())
 
     def _has_clock_of(self, chip: Profile) -> bool:
@@ -71,7 +72,11 @@ def _chips() -> list[Profile]:
 
 def shown_by(rows: Iterable[Row]) -> Shown:
     most = max(its.vector_cores for its in _chips())
-    launches = [its for its in map(_cores_and_clock, rows) if 0 < its[0] <= most]
+    every = [its for its in map(_cores_and_clock, rows) if its[0]]
+    launches = [its for its in every if its[0] <= most and not 0 < its[1] < _least_mhz()]
+    if not launches and (in_turns := _from_turns(every)):
+        return in_turns
+    launches = launches or [its for its in every if its[0] <= most]
     if clocks := sorted(clock for _, clock in launches if clock):
         least_mhz = _LEAST_CLOCK_SHARE * clocks[len(clocks) * 3 // 4]
         launches = [(cores, clock) for cores, clock in launches if not 0 < clock < least_mhz]
@@ -79,6 +84,20 @@ def shown_by(rows: Iterable[Row]) -> Shown:
     return Shown(
         max((cores for cores, _ in launches), default=0), median(clocks) if clocks else None
     )
+
+
+def _least_mhz() -> float:
+    return _LEAST_CLOCK_SHARE * min(its.clock_mhz for its in _chips())
+
+
+def _from_turns(launches: Sequence[tuple[int, float]]) -> Shown | None:
+    """A launch whose blocks take n turns on the cores shows an nth of the clock."""
+    timed = [(blocks, clock_mhz) for blocks, clock_mhz in launches if clock_mhz]
+    for chip in _chips() if timed else ():
+        clock_mhz = median(its * ceil_div(blocks, chip.vector_cores) for blocks, its in timed)
+        if not (shown := Shown(chip.vector_cores, clock_mhz)).contradicts(chip):
+            return shown
+    return None
 
 
 def _cores_and_clock(row: Row) -> tuple[int, float]:
@@ -97,4 +116,7 @@ def _cores_and_clock(row: Row) -> tuple[int, float]:
         time_us = row.microseconds("aicore_time(us)" if is_cube else "aiv_time(us)")
         if time_us and blocks:
             clock_mhz = (cube_cycles if is_cube else vector_cycles) / (time_us * blocks)
-    return blocks * (HALVES if is_cube else 1), clock_mhz
+    cores = blocks * (HALVES if is_cube else 1)
+    # OpBasicInfo.csv has no cycles to show turns. There, only the chips of its rating count.
+    rated = [its.vector_cores for its in _chips() if its.clock_mhz == number(row, "Rated Freq")]
+    return (cores if cores in rated or not rated else min(cores, *rated)), clock_mhz

@@ -85,7 +85,9 @@ class Launch:
         """From the cells of TENSOR_COLUMNS."""
         launch = cls(_tensors(*cells[:3]), _tensors(*cells[3:]))
         if not launch.input(0).dtype or not any(its.shape for its in launch.inputs):
-            raise Inexpressible("no input shapes or dtypes were recorded")
+            raise Inexpressible("no input shapes were recorded, or its inputs are single numbers")
+        if "0" in cells[0].strip('"').partition(";")[0].split(","):
+            raise Inexpressible("its input is empty")
         return launch
 
     def input(self, place: int) -> Tensor:
@@ -110,7 +112,7 @@ def _tensors(shapes: str, dtypes: str, formats: str) -> list[Tensor]:
 
 def _shape(text: str) -> Shape:
     try:
-        shape = tuple(map(int, text.split(","))) if text else ()
+        shape = tuple(map(int, text.split(","))) if text not in ("", "N/A") else ()
     except ValueError:
         raise Inexpressible("its shapes are not like 128,512;512,256") from None
     if any(size < 0 for size in shape):

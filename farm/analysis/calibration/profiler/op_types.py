@@ -24,7 +24,7 @@ _OPS: dict[str, tuple[Reader, str]] = {
     "maximum": (vector_ops.binary, "Maximum"),
     "relu": (vector_ops.flat, "Relu"),
     "exp": (vector_ops.flat, "Exp"),
-    "gelu": (vector_ops.flat, "Gelu"),
+    "gelu": (vector_ops.flat, "Gelu FastGelu"),
     "sigmoid": (vector_ops.flat, "Sigmoid"),
     "silu": (vector_ops.flat, "Silu Swish"),
     "cast": (vector_ops.flat, "Cast TensorMove"),  # the latter is a cast to the same dtype
@@ -45,10 +45,14 @@ _OPS: dict[str, tuple[Reader, str]] = {
     "grouped_matmul": (products.grouped, "GroupedMatmul"),
     "attention": (
         attention,
-        "FlashAttentionScore FusedInferAttentionScore PromptFlashAttention IncreFlashAttention",
+        "FlashAttentionScore FusedInferAttentionScore PromptFlashAttention IncreFlashAttention "
+        "PagedAttentionMaskNdKernel",
     ),
 }
 OP_TYPES = {name.lower(): op for op, (_, names) in _OPS.items() for name in names.split()}
+
+# What toolchains add to a kernel's name: its kinds of core, a tiling's number, or a hash.
+_ADDED_SUFFIXES = r"(_(kernel|mix|aic|aiv|high_performance|high_precision|\d{1,15}|[0-9a-f]{16,}))*"
 
 
 def op_of_type(op_type: str) -> str | None:
@@ -70,8 +74,8 @@ class OwnKernel:
     case: Case | None  # for a file that records no shapes
 
     def is_named(self, *names: str) -> bool:
-        """The toolchain adds suffixes to a kernel's name, such as `_mix_aic`."""
-        return any(f"{name.lower()}_".startswith(f"{self.name.lower()}_") for name in names)
+        pattern = re.escape(self.name) + _ADDED_SUFFIXES
+        return any(re.fullmatch(pattern, name, re.IGNORECASE) for name in names)
 
 
 def own_kernels(given: str | Iterable[str] | Mapping[str, str] | None) -> list[OwnKernel]:

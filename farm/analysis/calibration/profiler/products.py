@@ -7,6 +7,7 @@ from typing import Any
 from farm.analysis.calibration.cases import Inexpressible, vendor_case
 from farm.analysis.calibration.profiler.launch import Launch, Tensor
 from farm.device_sim import isa
+from farm.device_sim.scalars import ceil_div
 from farm.ops import Case, Op
 from farm.ops.case import Shape
 from farm.ops.vector_op import FLOATS
@@ -61,21 +62,31 @@ def _float_dtype(launch: Launch) -> str:
 
 def matmul(op: Op, launch: Launch) -> Case:
     a, b = launch.input(0), launch.input(1)
-    if any(its.shape for its in launch.inputs[3:]):
+    # A user's kernel also lists its workspace and its tiling, which are bytes.
+    if any(its.shape and its.dtype not in ("", "uint8") for its in launch.inputs[3:]):
         raise Inexpressible("matmul with an extra input")
     if a.dtype != b.dtype:
         raise Inexpressible("the inputs differ in dtype")
     shape, params = _batched(launch)
-    params |= {"out_dtype": launch.output.dtype or "auto", "bias": bool(launch.input(2).shape)}
+    third = launch.input(2)  # it may also be the output of a user's kernel
+    has_bias = third.shape[-1:] == shape[-1:] and third.shape[-2:-1] in ((), (1,))
+    params |= {"out_dtype": launch.output.dtype or "auto", "bias": has_bias}
     return vendor_case(op, shape, a.dtype, params)
 
 
 def quantised(op: Op, launch: Launch) -> Case:
-    """Scales, offsets and a bias follow in an order that varies, so only A and B are read."""
+    """Scales, offsets and a bias follow in an order that varies, so no bias is read."""
     if (scheme := _scheme(launch.input(0), launch.input(1))) == "none":
         raise Inexpressible(f"a quantised product of {launch.input(0).dtype} is not modelled")
     shape, params = _batched(launch)
-    return vendor_case(op, shape, _float_dtype(launch), params | {"scheme": scheme})
+    params |= {"scheme": scheme} | (_scale_groups(launch, *shape[-2:]) if scheme == "w4a16" else {})
+    return vendor_case(op, shape, _float_dtype(launch), params)
+
+
+def _scale_groups(launch: Launch, k: int, n: int) -> dict[str, int]:
+    """The scales follow the weights, with one row of n for each group."""
+    scales = launch.input(2)
+    return {"group_size": ceil_div(k, scales.size // n)} if n in scales.shape else {}
 
 
 def grouped(op: Op, launch: Launch) -> Case:

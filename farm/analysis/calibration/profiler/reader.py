@@ -1,5 +1,6 @@
 """A profiler's rows as measurements: the launches of one problem become one, at their median."""
 
+import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
@@ -9,6 +10,7 @@ from typing import NamedTuple
 
 from farm.analysis.calibration.cases import Inexpressible, pipe_times
 from farm.analysis.calibration.measurement import Measurement, Skipped
+from farm.analysis.calibration.profiler.attention import does_more
 from farm.analysis.calibration.profiler.launch import TENSOR_COLUMNS, Launch, cell, column, number
 from farm.analysis.calibration.profiler.op_types import OwnKernel, case_of, op_of_type
 from farm.analysis.calibration.sheet import Row, Sheet, column_key
@@ -20,6 +22,9 @@ from farm.ops import OPS, Case
 OP_SUMMARY = ("OP Type", "Task Duration(us)")  # OpBasicInfo.csv has these too
 KERNEL_DETAILS = ("Name", "Type", "Duration(us)")
 _COMMUNICATION = ("HCCL", "COMMUNICATION")
+_COMMUNICATING_NAME = re.compile(
+    "hcom_|hccl|(allreduce|allgather|reducescatter|alltoall|broadcast)v?aicpu", re.IGNORECASE
+)
 _MOST_PIPE_SAMPLES = 25  # launches of a problem from which its pipes' times are taken
 
 
@@ -45,7 +50,7 @@ def read(
         names[name if _is_basic_info(sheet) else op_type or name] = None
         mine = next((its for its in own if its.is_named(op_type, name)), None)
         unused -= {mine and mine.name}
-        if core.upper() in _COMMUNICATION or name.lower().startswith("hcom_"):
+        if core.upper() in _COMMUNICATION or _COMMUNICATING_NAME.match(name):
             yield Skipped(row.place, "communication, which is not compute time")
         elif time_us := row.microseconds(column(row, "Task Duration(us)")):
             is_hf32, blocks = cell(row, "HF32 Eligible").upper() == "YES", number(row, "Block Dim")
@@ -58,6 +63,12 @@ def read(
         raise InputError(f"--op: in {sheet.path}, {unknown_word('kernel', min(unused), names)}")
     if kinds and not any(kind.tensors[0] or (kind.own and kind.own.case) for kind in kinds):
         raise InputError(_without_shapes(sheet, next(iter(names))))
+    for its in own:
+        if its.case and len({kind.tensors[0] for kind in kinds if kind.own is its}) > 1:
+            raise InputError(
+                f"--op: in {sheet.path}, {its.name} has launches of several shapes, so give only "
+                f"its op, as in --op {its.name}={its.op}"
+            )
     yield from _by_problem(kinds, profile)
 
 
@@ -69,8 +80,8 @@ def _is_basic_info(sheet: Sheet) -> bool:
 def _without_shapes(sheet: Sheet, name: str) -> str:
     if _is_basic_info(sheet):
         return (
-            f"{sheet.path}: OpBasicInfo.csv records no shapes, so say what its kernel computes, "
-            f"as in --op {name}=matmul:512x1024x512:float16"
+            f"{sheet.path}: OpBasicInfo.csv records no shapes, so give its kernel's op, shape and "
+            f"dtype, as in --op {name}=matmul:512x1024x512:float16"
         )
     return (
         f"{sheet.path}: it has no shapes, as it was collected at level 0. Collect it at level 1: "
@@ -100,10 +111,12 @@ def _by_problem(
             case=case,
             time_us=0,
             name=kind.own.name if kind.own else kind.op_type,
+            does_more=op == "attention"
+            and not kind.own
+            and does_more(Launch.of(kind.tensors), case),
         )
-        problems.setdefault((op, kind.own and kind.own.name, repr(case)), (untimed, []))[1].extend(
-            launches
-        )
+        key = (op, kind.own and kind.own.name, repr(case), untimed.does_more)
+        problems.setdefault(key, (untimed, []))[1].extend(launches)
     for untimed, launches in problems.values():
         times_us = [time for _, time in launches]
         pipes = [

@@ -1,10 +1,10 @@
 """From the tensors of a vector op's launch to our case. No file records an axis."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 from math import prod
 
-from farm.analysis.calibration.cases import Inexpressible, vendor_case
+from farm.analysis.calibration.cases import Inexpressible, dtype_of, vendor_case
 from farm.analysis.calibration.profiler.launch import Launch, Tensor
 from farm.ops import Case, Op
 from farm.ops.case import Shape
@@ -41,7 +41,7 @@ def binary(op: Op, launch: Launch) -> Case:
         raise Inexpressible(f"{op.name} in which both inputs are broadcast")
     runs = groupby(((whole, own) for whole, own in sizes if whole > 1), lambda its: its[1] == 1)
     joined = [(prod(whole for whole, _ in run), repeats) for repeats, run in runs] or [(1, False)]
-    params = {"b_dtype": b.dtype} if b.size > 1 and b.dtype != a.dtype else {}
+    params = {"b_dtype": dtype_of(op, b.dtype)} if b.size > 1 and b.dtype != a.dtype else {}
     if b.size < a.size:
         params["b_shape"] = "x".join(str(1 if repeats else size) for size, repeats in joined)
     return vendor_case(op, [size for size, _ in joined], a.dtype, params)
@@ -55,7 +55,9 @@ def along_rows(op: Op, launch: Launch) -> Case:
 
 def norm(op: Op, launch: Launch) -> Case:
     """The axes that gamma has are normalised together."""
-    x, gamma = launch.input(0), launch.input(2 if op.name.startswith("add_") else 1)
+    x, place = launch.input(0), 2 if op.name.startswith("add_") else 1
+    # LayerNormV4 has the sizes of those axes, which are integers, before gamma.
+    gamma = launch.input(place + launch.input(place).dtype.startswith("int"))
     if not gamma.shape or x.size % gamma.size:
         raise Inexpressible(f"{op.name} without a gamma that suits its input")
     return vendor_case(op, (prod(x.in_rows()) // gamma.size, gamma.size), x.dtype)
@@ -66,7 +68,11 @@ def reduction(op: Op, launch: Launch) -> Case:
     x = launch.input(0)
     shape, kept = _without_ones(x.in_rows()), _without_ones(launch.output.shape)
     count = len(shape) - len(kept)
-    for first in reversed(range(len(kept) + 1) if count > 0 else ()):
+    firsts: Iterable[int] = reversed(range(len(kept) + 1))
+    if len(x.shape) == len(launch.output.shape):  # the reduced axes were kept, as sizes of 1
+        after = [its for size, its in zip(x.shape, launch.output.shape, strict=True) if size > 1]
+        firsts = [after.index(1)] if 1 in after else []
+    for first in firsts if count > 0 else ():
         if (*shape[:first], *shape[first + count :]) == kept:
             outer, inner = prod(shape[:first]), prod(shape[first + count :])
             sizes = [
