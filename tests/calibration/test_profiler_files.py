@@ -187,6 +187,7 @@ def test_what_is_skipped_is_listed_by_its_share_of_the_compute_time():
             launch("Relu", "64", **{"Duration(us)": 50}),
             launch("Relu", "DT_BF16;FLOAT"),  # its cells have slipped
             {"Name": "allreduceAicpuKernel", "Accelerator Core": "AI_CPU", "Duration(us)": 900},
+            {"Name": "Total", "Duration(us)": 1900},
             {"Name": "hcom_allReduce", "Accelerator Core": "HCCL", "Duration(us)": 900},
         )
     )

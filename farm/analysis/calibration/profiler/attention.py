@@ -129,7 +129,7 @@ def _heads_axis(q: Shape, k: Shape) -> int:
 
 def _kv_heads(q: Shape, k: Shape, heads: int, head_size: int) -> int:
     if len(q) == 4 and len(k) == 4:
-        return k[1] if q[1] == heads and heads % k[1] == 0 else k[2]
+        return k[_heads_axis(q, k) if q[1] == q[2] else 1 if q[1] == heads else 2]
     return k[1] if q[1:] == (heads, head_size) else max(1, k[-1] // head_size)
 
 

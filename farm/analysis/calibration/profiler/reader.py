@@ -25,6 +25,7 @@ _COMMUNICATION = ("HCCL", "COMMUNICATION")
 _COMMUNICATING_NAME = re.compile(
     "hcom_|hccl|(allreduce|allgather|reducescatter|alltoall|broadcast)v?aicpu", re.IGNORECASE
 )
+_TOTALS = ("total", "sum")  # in a spreadsheet, such a row adds up the others
 _MOST_PIPE_SAMPLES = 25  # launches of a problem from which its pipes' times are taken
 
 
@@ -47,6 +48,8 @@ def read(
     names, unused = dict[str, None](), {its.name for its in own}
     for row in sheet.rows():
         op_type, name, core = (cell(row, its) for its in ("OP Type", "Op Name", "Task Type"))
+        if not op_type and any(its.strip().lower() in _TOTALS for its in row.cells):
+            continue
         names[name if _is_basic_info(sheet) else op_type or name] = None
         mine = next((its for its in own if its.is_named(op_type, name)), None)
         unused -= {mine and mine.name}
@@ -59,7 +62,7 @@ def read(
             kinds[kind].append((row, time_us))
         else:  # profilers write 0 for a launch that failed
             yield Skipped(row.place, "no time was measured")
-    if unused:
+    if unused and any(names):
         raise InputError(f"--op: in {sheet.path}, {unknown_word('kernel', min(unused), names)}")
     if kinds and not any(kind.tensors[0] or (kind.own and kind.own.case) for kind in kinds):
         raise InputError(_without_shapes(sheet, next(iter(names))))
