@@ -66,7 +66,7 @@ def ladder(size):
     case = op.case([size] * 3)
     trials = []
     for name in LADDER:
-        propose = CPU.kernels["matmul"][name].auto_tiles
+        propose = CPU.specs["matmul"][name].auto_tiles
         tiles = propose(case) if propose else [()] * 3
         trials += [(name, name, replace(case, tile=tile)) for tile in tiles]
     best = best_times_s(op, trials)
