@@ -137,7 +137,7 @@ class Norm(VectorOp):
         spread = (x.var(-1, correction=0) + self._epsilon).sqrt()
         cancelled = beta.add_(gamma, alpha=float((x.mean(-1).abs() / spread).max()))
         atol = summing_rtol(case) * cancelled.max() + 8 * DTYPES["float32"].epsilon * gamma.max()
-        return Tolerance(rtol, float(atol) + dtype.smallest, 3 * cancelled.float().numpy())
+        return Tolerance(rtol, float(atol) + dtype.smallest, cancelled.float().mul_(3).numpy())
 
     def _rows(self, builder: Builder, case: Case, grid: Grid, *tensors: View) -> _NormRows:
         """`tensors` are all but `out`."""
