@@ -1,7 +1,6 @@
 """Fit a profile to a board's measurements, and write it."""
 
 import os
-import tempfile
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -20,7 +19,8 @@ from farm.analysis.calibration.validation import (
     skipped_records,
     winner_records,
 )
-from farm.base.errors import FarmError, InputError
+from farm.base.errors import InputError
+from farm.base.output import write
 from farm.device_sim import Profile, builtin_profiles, load_profile
 from farm.devices import REAL_DEVICES
 from farm.ops.kernel import DEFAULT_DEVICE
@@ -77,7 +77,7 @@ def calibrate(
     after = held_out(_in_folds(measurements), problem)
     fitted = constants_of(start, problem.factors())
     description = f"{start.name}, fitted to {len(measurements)} board times"
-    _write(output, _portable_text(start, description, fitted))
+    write(output, _portable_text(start, description, fitted), check=load_profile)
     written = load_profile(output)
     final = [predict(replace(row.measurement, profile=written), row.case) for row in before]
     scores = [
@@ -148,16 +148,3 @@ def _check_output(output: Path) -> None:
         raise InputError(f"{output}: a profile is a file that ends in .yaml, such as my-board.yaml")
     if not os.path.isdir(output.parent) or not os.access(output.parent, os.W_OK):
         raise InputError(f"{output}: the folder {output.parent} is missing or not writable")
-
-
-def _write(output: Path, text: str) -> None:
-    """An existing file is replaced only by a whole profile that loads."""
-    target = output.resolve()
-    try:
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".farm-") as folder:
-            draft = Path(folder) / output.name
-            draft.write_text(text, encoding="utf-8")
-            load_profile(draft)
-            draft.replace(target)
-    except OSError as error:
-        raise FarmError(f"cannot write {output}: {error.strerror}") from None
