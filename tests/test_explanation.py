@@ -121,7 +121,7 @@ def test_an_invalid_trial_has_its_rule_and_a_legal_tile():
         ({"op": "add", "shape": "8", "tile": ""}, "empty"),
         ({"op": "add", "shape": "8", "params": {"tile": "8"}}, "unknown add param"),
         ({"op": "add", "shape": "8", "params": {"buffers": "x"}}, "param buffers"),
-        ({"op": "add", "shape": "8", "trace": "no/trace.json"}, "cannot write the trace"),
+        ({"op": "add", "shape": "8", "trace": "no/trace.json"}, "there is no folder no"),
         ({"op": "add", "shape": "2000000000", "tile": "8"}, "the limit is"),
         ({"op": "matmul", "shape": "8x8x8", "tile": "8x8x8"}, "not a cube tile"),
     ],

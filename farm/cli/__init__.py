@@ -1,7 +1,6 @@
 """The `farm` command. A command imports what it needs when it runs, so that all start fast."""
 
 import sys
-from io import TextIOWrapper
 from typing import Annotated
 
 import typer
@@ -20,6 +19,7 @@ from farm.cli import (
     upkeep,
     workload,
 )
+from farm.cli.stdout import guarded_stdout
 
 app = typer.Typer(
     add_completion=False,
@@ -66,10 +66,9 @@ def _root(
 
 
 def main() -> None:
-    if isinstance(sys.stdout, TextIOWrapper):  # a name may be beyond the locale's characters
-        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(prog_name="farm")
+        with guarded_stdout():
+            app(prog_name="farm")
     except farm.FarmError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, farm.InputError) else 1)

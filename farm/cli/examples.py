@@ -1,5 +1,6 @@
 """`farm init`."""
 
+import os
 from importlib.resources import files
 from pathlib import Path
 from typing import Annotated
@@ -7,6 +8,7 @@ from typing import Annotated
 import typer
 
 from farm.base.errors import InputError
+from farm.base.output import write
 
 
 def init(
@@ -21,13 +23,12 @@ def _write(shipped: str, folder: Path) -> None:
     examples = [file for file in (files("farm") / shipped).iterdir() if file.is_file()]
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        for example in sorted(examples, key=str):
-            target = folder / example.name
-            try:
-                with target.open("xb") as file:
-                    file.write(example.read_bytes())
-                print(f"wrote {target}")
-            except FileExistsError:
-                print(f"kept  {target}, which exists")
     except OSError as error:
         raise InputError(f"cannot write the examples to {folder}: {error.strerror}") from None
+    for example in sorted(examples, key=str):
+        target = folder / example.name
+        if os.path.lexists(target):
+            print(f"kept  {target}, which exists")
+        else:
+            write(target, example.read_text(encoding="utf-8"))
+            print(f"wrote {target}")

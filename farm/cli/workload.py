@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import farm
-from farm.base.output import checked_output, write
+from farm.base.output import write
 from farm.base.text import wrapped
 from farm.cli.options import OpOption
 from farm.report.text.layout import page_width
@@ -59,7 +59,7 @@ def workload(
         path = Path(os.path.expanduser(output))
         if path.suffix.lower() in (".json", ".csv"):  # above all, it must not replace its source
             raise farm.InputError(f"-o {output}: a job is YAML, so name it {path.stem}.yaml")
-        write(checked_output(path), found.text)
+        write(path, found.text)
         print(*wrapped(f"Wrote {path}; run it with `farm submit`.", page_width()), file=sys.stderr)
     for note in (*found.remarks, *(f"warning: {its}" for its in found.notes)):
         print(*wrapped(note, page_width(), "", "  "), sep="\n", file=sys.stderr)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from farm.analysis.explain.timeline import Timeline
-from farm.base.errors import InputError
+from farm.base.output import write
 from farm.device_sim import isa
 
 MAX_SLICES = 200_000
@@ -32,13 +32,9 @@ def write_trace(timeline: Timeline, path: Path, title: str) -> str:
         )
     about = {"title": title, "timing": "simulated", "cut": cut, "holds": holds}
     records = _records(timeline, events, until if cut else None)
-    try:
-        with path.open("w", encoding="utf-8") as file:
-            file.write('{"traceEvents":[\n')
-            file.write(",\n".join(map(json.JSONEncoder(separators=(",", ":")).encode, records)))
-            file.write(f'\n],"displayTimeUnit":"ns","otherData":{json.dumps(about)}}}\n')
-    except OSError as error:
-        raise InputError(f"cannot write the trace {path}: {error.strerror}") from None
+    lines = ",\n".join(map(json.JSONEncoder(separators=(",", ":")).encode, records))
+    ending = f'"displayTimeUnit":"ns","otherData":{json.dumps(about)}'
+    write(path, f'{{"traceEvents":[\n{lines}\n],{ending}}}\n')
     return f"The trace {path} holds {holds}."
 
 

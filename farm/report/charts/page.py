@@ -10,7 +10,7 @@ from string import Template
 from typing import Any
 
 from farm.base.errors import InputError
-from farm.base.output import checked_output
+from farm.base.output import checked_output, is_stream
 from farm.base.text import printable
 
 Figure = dict[str, Any]  # plotly's data and layout
@@ -72,9 +72,11 @@ class Page:
 
 
 def output_path(name: str | Path, suffix: str) -> Path:
-    """`name` with this suffix, checked before any slow work."""
+    """`name` with this suffix, checked before any slow work. A pipe or device keeps its name."""
     path = Path(os.path.expanduser(name)).absolute()
     if str(name).endswith(os.sep) or not os.path.basename(name).strip("."):
         raise InputError(f"the output {str(name)!r} is a folder; name a file in it")
+    if is_stream(path):
+        return path
     stem = path.stem if path.suffix.lower() in (".html", ".json") else path.name
     return checked_output(path.with_name(stem + suffix))
