@@ -1,15 +1,18 @@
 """How a trial calls a user's kernel and op, as plain data that a board's script can repeat."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from farm.base.errors import FarmError
 from farm.device_sim import Profile
 from farm.frontends.kernel import Setter
 from farm.ops.case import Case, Operand
-from farm.user_code.isolation import ask
+from farm.user_code.isolation import ask, recording_files_run
 from farm.user_code.kernel import UserKernel
 from farm.user_code.own_op import OwnOp
+from farm.user_code.sources import Module, Source
 
 
 @dataclass(frozen=True)
@@ -19,10 +22,31 @@ class BoardCall:
     kernel_arguments: Mapping[str, Any]  # the fields of the script's `OwnKernel`
     op_arguments: Mapping[str, Any] | None  # those of its `OwnOp`, for a user's op
     setters: Sequence[Setter]  # each with the tile that the trial puts in its place
+    files_run: Mapping[Source, Sequence[Module]] = field(default_factory=dict)
 
 
 def board_call(kernel: UserKernel, case: Case, chip: Profile, seed: int) -> BoardCall:
     """It traces the kernel, so it belongs in an inspector's process."""
+    with recording_files_run() as files_run:
+        call, op = _traced_call(kernel, case, chip, seed), kernel.op
+        if isinstance(op, OwnOp) and op.facts.has_own_check:
+            source = op.definition.source
+            if not set(source.modules) <= set(files_run[source]):
+                _run_own_check(op, case, seed)
+    return replace(call, files_run=files_run)
+
+
+def _run_own_check(op: OwnOp, case: Case, seed: int) -> None:
+    """The check may import files that nothing else does. Its verdict is of no interest here."""
+    from farm.ops.problem_data import as_array, zeros
+
+    outputs = op.problem(case, seed).outputs
+    with suppress(FarmError):
+        got = [as_array(zeros(operand)) for operand in outputs]
+        ask(op.definition, "op_check", case, seed, outputs, got)
+
+
+def _traced_call(kernel: UserKernel, case: Case, chip: Profile, seed: int) -> BoardCall:
     problem = kernel.op.problem(case, seed)
     compiled, language, in_place = kernel.traced(case, chip, problem, keeps_setters=False).value
     operands = (len(problem.inputs), len(problem.outputs))

@@ -13,8 +13,8 @@ import pickle
 import random
 import signal
 import threading
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import cache, partial
 from importlib import import_module
 from multiprocessing.connection import Connection
@@ -28,7 +28,7 @@ from farm.device_sim import KernelFault, RuleViolation
 from farm.ops.outcome import WrongCall
 from farm.ops.problem import forget_all_data
 from farm.user_code.loading import ShippedFiles, described
-from farm.user_code.sources import Reference, Source
+from farm.user_code.sources import Module, Reference, Source
 
 ANSWERS_MODULE = "farm.user_code.answers"  # a question is the name of one of its functions
 _KEPT_FILES = 4
@@ -37,6 +37,7 @@ _ATTEMPTS = 2
 _ANSWERED = 75  # the exit status of a fork that did its job; the user's code may exit with 0
 
 _importers: dict[Source, Fork] = {}  # the most recently used comes last
+_records: list[dict[Source, list[Module]]] = []  # one for each open `recording_files_run`
 
 
 class NoAnswer(InputError):
@@ -55,13 +56,23 @@ def load_libraries() -> None:
     import_module(ANSWERS_MODULE)
 
 
+@contextmanager
+def recording_files_run() -> Iterator[dict[Source, list[Module]]]:
+    """Collects the local code that the questions asked meanwhile run, for each source."""
+    _records.append({})
+    try:
+        yield _records[-1]
+    finally:
+        _records.pop()
+
+
 def ask(reference: Reference, question: str, *arguments: Any) -> Answer:
     """Call `question(reference, *arguments)` in a process that has imported the reference's file.
 
     What the user's code raises comes back as a RuleViolation, a KernelFault or an InputError.
     """
     load_libraries()
-    request = pickle.dumps((question, (reference, *arguments)))
+    request = pickle.dumps((question, (reference, *arguments), bool(_records)))
     for attempts_left in reversed(range(_ATTEMPTS)):
         try:
             answer = _exchange(reference.source, request)
@@ -88,11 +99,13 @@ def _exchange(source: Source, request: bytes) -> Answer:
         answering_pid = received()
         importer.watched = psutil.Process(answering_pid)
         importer.connection.send_bytes(request)
-        answer = received()
+        answer, files_run = received()
     except MemoryOverrun as overrun:
         raise NoAnswer(str(overrun)) from None
     except (EOFError, OSError, psutil.NoSuchProcess):
         raise NoAnswer(importer.end(grace_s=2)) from None
+    for record in _records:
+        record[source] = list(dict.fromkeys([*record.get(source, ()), *files_run]))
     if answering_pid == importer.pid:
         importer.end()
     else:
@@ -133,7 +146,7 @@ def _answer_one(
     connection: Connection, source: Source, files: ShippedFiles, failure: BaseException | None
 ) -> None:
     connection.send(os.getpid())
-    question, arguments = connection.recv()
+    question, arguments, is_recorded = connection.recv()
     try:
         if failure:
             raise failure
@@ -142,7 +155,7 @@ def _answer_one(
     except BaseException as error:
         unshipped = files.unshipped()
         value = _as_farm_error(error, described(error, {its.file for its in source.modules}))
-    connection.send(Answer(value, unshipped))
+    connection.send((Answer(value, unshipped), files.files_run() if is_recorded else []))
 
 
 def _called(question: str, arguments: tuple[Any, ...]) -> Any:

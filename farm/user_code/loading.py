@@ -38,6 +38,7 @@ class ShippedFiles(MetaPathFinder, Loader):
         self._disk = DiskWatch(os.path.dirname(self._entry))
         self._usual_open, self._usual_get_code = io.open, SourceFileLoader.get_code
         self._usual_path = list(sys.path)
+        self._used_files: set[str] = set()  # those of the Source that were imported or opened
 
     def install(self) -> None:
         for module in self._modules:
@@ -65,8 +66,9 @@ class ShippedFiles(MetaPathFinder, Loader):
 
     def exec_module(self, module: ModuleType) -> None:
         assert module.__spec__
-        its = module.__spec__.loader_state
-        exec(compile(its.text, its.file, "exec", dont_inherit=True), vars(module))
+        shipped = module.__spec__.loader_state
+        self._used_files.add(shipped.file)
+        exec(compile(shipped.text, shipped.file, "exec", dont_inherit=True), vars(module))
 
     def _module_named(self, name: str, package_path: Any) -> Module | None:
         """Where local files share a name, the order of the search path decides, as in Python."""
@@ -107,6 +109,15 @@ class ShippedFiles(MetaPathFinder, Loader):
             tuple(filter(is_users_file, added)),
         )
 
+    def files_run(self) -> list[Module]:
+        """The local code that this process has run so far, with the named file first."""
+        shipped = [module for module in self._modules if module.file in self._used_files]
+        return shipped + [
+            Module(name, os.path.relpath(path, self._folder), self._on_disk(path))
+            for name, path in self.loaded().files
+            if path not in self._by_path
+        ]
+
     def _on_disk(self, path: str) -> bytes:
         try:
             with self._usual_open(path, "rb") as file:
@@ -117,6 +128,7 @@ class ShippedFiles(MetaPathFinder, Loader):
     def _open(self, file: Any, mode: str = "r", *rest: Any, **options: Any) -> Any:
         is_read = isinstance(file, str | os.PathLike) and set(mode) <= set("rbt")
         if is_read and (module := self._by_path.get(os.path.realpath(file))):
+            self._used_files.add(module.file)
             file = os.memfd_create("shipped")
             os.pwrite(file, module.content, 0)
         return self._usual_open(file, mode, *rest, **options)

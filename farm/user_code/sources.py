@@ -26,6 +26,11 @@ class Module:
     def text(self) -> str:
         return decode_source(self.content)
 
+    @property
+    def is_folder(self) -> bool:
+        """Whether it is a package with no __init__.py."""
+        return bool(self.name) and not self.content and not self.file.endswith(".py")
+
 
 @dataclass(frozen=True)
 class Source:
@@ -100,8 +105,7 @@ def on_this_disk(source: Source) -> str:
     root = cache_folder() / "shipped" / source.digest
     for path, module in files.items():
         copy = root / path.lstrip("/")
-        is_folder = module.name and not module.content and not path.endswith(".py")
-        (copy if is_folder else copy.parent).mkdir(parents=True, exist_ok=True)
+        (copy if module.is_folder else copy.parent).mkdir(parents=True, exist_ok=True)
         if not copy.exists():
             copy.write_bytes(module.content)
     folder = root / source.folder.lstrip("/")

@@ -162,6 +162,68 @@ def test_users_kernels_come_back_with_their_own_times(command):
     )
 
 
+FILES = {
+    "kernel.py": """
+import importlib, pypto
+import at_import
+
+def relu(rows=8):
+    if rows == 4:
+        from package import when_traced
+        importlib.import_module("by" + "_name")
+    if rows == 2:
+        import secret_of_another_trial
+
+    @pypto.jit
+    def kernel(x, out):
+        pypto.set_vec_tile_shapes(rows, 64)
+        out[:] = pypto.relu(x)
+    return kernel
+
+if __name__ == "__main__":
+    import secret_of_main
+""",
+    "op.py": """
+import farm
+
+def reference(x):
+    import for_reference
+    return x.relu()
+
+def check(got, expected):
+    import for_check
+    return got.equal(expected)
+
+def unused():
+    import secret_of_op
+
+relu = farm.define_op(reference, check=check)
+""",
+}
+
+
+def test_the_script_holds_and_lists_only_the_files_that_ran(command):
+    helpers = ["at_import", "by_name", "for_check", "for_reference", "package/when_traced"]
+    secrets = ["secret_of_another_trial", "secret_of_main", "secret_of_op"]
+    files = FILES | {f"{name}.py": "" for name in helpers}
+    Path("package").mkdir()
+    for name, text in (files | {f"{name}.py": "KEY = 'private'" for name in secrets}).items():
+        Path(name).write_text(text)
+    kernel = {"op": "op.py:relu", "kernel": "kernel.py:relu", "shapes": [[64, 64]]}
+    submit(kernel | {"params": {"rows": [8, 4]}})
+    exported = command("export", "--format", "script")
+    listing = f"the script holds 7 files of yours: {', '.join(sorted(files))}"
+    assert listing in " ".join(exported.stderr.split())
+    assert listing in " ".join(exported.stdout.partition("import ")[0].replace("#", "").split())
+    assert "private" not in exported.stdout
+
+    for name in files:
+        Path(name).unlink()
+    Path("board.py").write_text(exported.stdout)
+    command("run", "board.py", "times.csv", "--repeats", "1")
+    assert len(times()) == 2
+
+
 def test_a_pro_kernel_is_launched_on_its_blocks(command):
     shutil.copy(EXAMPLES / "pro_add.py", ".")
     Path("unplaced.py").write_text(Path("pro_add.py").read_text().replace("add[cores]", "add"))

@@ -4,7 +4,7 @@ import importlib
 import importlib.util
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,6 +37,18 @@ def stand_in_for_farm() -> ModuleType:
 
 @contextmanager
 def imported(source: Source, edits: Sequence[Edit] = ()) -> Iterator[ModuleType]:
+    with importable(source, edits) as folder:
+        yield import_file(source.module, folder / next(iter(source.files)))
+
+
+def with_files(source: Source, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a user's function, which may import some of their files only now."""
+    with importable(source):
+        return function(*arguments)
+
+
+@contextmanager
+def importable(source: Source, edits: Sequence[Edit] = ()) -> Iterator[Path]:
     """PyPTO reads a kernel's text from its file, so the files are written to a folder."""
     sys.modules.setdefault("farm", stand_in_for_farm())
     usual_path = list(sys.path)
@@ -50,7 +62,7 @@ def imported(source: Source, edits: Sequence[Edit] = ()) -> Iterator[ModuleType]
             (folder / file).write_text(text, encoding="utf-8")
         sys.path[:0] = [str(folder / root) for root in source.roots]
         try:
-            yield import_file(source.module, folder / next(iter(source.files)))
+            yield folder
         finally:
             sys.path[:] = usual_path
             for key, module in list(sys.modules.items()):

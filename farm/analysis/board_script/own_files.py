@@ -22,11 +22,7 @@ def _text(module: Module) -> str:
 
 def _files(source: Source) -> dict[str, Module]:
     """By path within one folder. Those above the job's folder are brought inside it."""
-    paths = {
-        PurePosixPath(its.file): its
-        for its in source.modules
-        if its.content or its.file.endswith(".py")
-    }
+    paths = {PurePosixPath(its.file): its for its in source.modules if not its.is_folder}
     depth = max(path.parts.count("..") for path in paths)
     return {
         str(

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from farm.analysis.board_script.loading import Edit, Source, imported
+from farm.analysis.board_script.loading import Edit, Source, imported, with_files
 from farm.analysis.board_script.references import REFERENCES
 
 # A kernel rounds several times, and sums in another order than its reference.
@@ -116,7 +116,8 @@ class Problem:
                     inputs = list(map(self.random, self.inputs))
                 keywords = with_dtype(self.op.reference_keywords, torch)
                 expected = listed(definition.reference(*map(exact, inputs), **keywords))
-                own_check = definition.check
+                check = definition.check
+                own_check = partial(with_files, self.op.source, check) if check else None
         return Data(
             list(map(Operand.stored, self.inputs, inputs)),
             list(map(Operand.stored, self.outputs, expected)),

@@ -10,16 +10,16 @@ from pprint import pformat
 from typing import Any
 
 from farm.analysis.board_script import built_in, own_files
+from farm.analysis.board_script.users_code import UsersCode
 from farm.analysis.naming import Row, configuration, is_users, problem_title
-from farm.analysis.stored_trials import StoredJob, built_in_case
-from farm.base.errors import FarmError, InputError
+from farm.analysis.stored_trials import built_in_case
+from farm.base.errors import InputError
 from farm.base.text import counted, wrapped
 from farm.device_sim import Profile
 from farm.jobs import Trial
 from farm.ops import OPS
 from farm.ops.case import Operand
-from farm.user_code.board_call import BoardCall, board_call
-from farm.user_code.inspector import Inspector
+from farm.user_code.board_call import BoardCall
 from farm.user_code.kernel import UserKernel
 from farm.user_code.own_op import OwnOp
 from farm.user_code.sources import Source
@@ -43,12 +43,11 @@ def duration_text(rows: Sequence[Row]) -> str:
 
 
 def script_text(
-    rows: Sequence[Row], job: StoredJob, chip: Profile, run_id: str, notes: Iterable[str]
+    rows: Sequence[Row], code: UsersCode, chip: Profile, run_id: str, notes: Iterable[str]
 ) -> str:
-    script = _Script(job, chip, [row for row in rows if is_users(row)])
-    with script.inspector:
-        for _, group in groupby(sorted(rows, key=_place(rows)), _problem_key):
-            script.add_problem(list(group))
+    script = _Script(code)
+    for _, group in groupby(sorted(rows, key=_place(rows)), _problem_key):
+        script.add_problem(list(group))
     about = [
         f"Checks and times the best trials of run {run_id} on {chip.name}:",
         "    python THIS_FILE times.csv",
@@ -119,13 +118,8 @@ def _operands(operands: Iterable[Operand]) -> str:
 
 
 class _Script:
-    def __init__(self, job: StoredJob, chip: Profile, users_rows: Sequence[Row]) -> None:
-        try:
-            self._trials = job.users_trials(users_rows) if users_rows else {}
-        except InputError as error:
-            raise InputError(f"cannot read the run's kernels again: {error}") from None
-        self._chip, self._source_names = chip, dict[str, str]()
-        self.inspector = Inspector(max((its.timeout_s for its in self._trials.values()), default=1))
+    def __init__(self, code: UsersCode) -> None:
+        self._code, self._source_names = code, dict[str, str]()
         self.sources: list[str] = []
         self.kernels: list[str] = []
         self.problems: list[str] = []
@@ -133,8 +127,8 @@ class _Script:
     def add_problem(self, rows: Sequence[Row]) -> None:
         first, op_text = rows[0], repr(rows[0]["op"])
         if is_users(first):
-            trials = [self._trials[row["trial_id"]] for row in rows]
-            calls = list(map(self._board_call, trials))
+            trials = [self._code.trials[row["trial_id"]] for row in rows]
+            calls = [self._code.calls[row["trial_id"]] for row in rows]
             texts = list(map(self._own_kernel, trials, calls))
             case, inputs, outputs = trials[0].case, calls[0].inputs, calls[0].outputs
             assert trials[0].user
@@ -169,18 +163,11 @@ class _Script:
         nz = ", nz_inputs=[1]" * (case.params.get("b_format") == "nz")
         return f"Trial({row['trial_id']!r}, {name}{nz})"
 
-    def _board_call(self, trial: Trial) -> BoardCall:
-        kernel, arguments = trial.user, (trial.case, self._chip, trial.seed)
-        try:
-            return self.inspector.call(kernel, board_call, kernel, *arguments)
-        except FarmError as error:
-            raise InputError(f"cannot trace {kernel} again: {error}") from None
-
     def _own_kernel(self, trial: Trial, call: BoardCall) -> str:
         assert isinstance(trial.user, UserKernel)
         reference = trial.user.reference
         try:
-            edits = own_files.edits(reference.source, call.setters)
+            edits = own_files.edits(self._code.held(reference.source), call.setters)
         except InputError as error:
             raise InputError(f"{reference}: {error}") from None
         fields = {"trial_id": trial.trial_id, "name": reference.name, "edits": edits}
@@ -188,6 +175,7 @@ class _Script:
         return _call("OwnKernel", fields | dict(call.kernel_arguments), 12, code)
 
     def _source(self, source: Source) -> str:
+        source = self._code.held(source)
         if source.digest not in self._source_names:
             name = self._source_names[source.digest] = f"SOURCE_{len(self._source_names) + 1}"
             fields = own_files.source_fields(source)

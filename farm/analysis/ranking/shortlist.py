@@ -20,6 +20,7 @@ from farm.store import Store
 from farm.store.standings import ranked, winners
 
 if TYPE_CHECKING:
+    from farm.analysis.board_script.users_code import UsersCode
     from farm.analysis.stored_trials import StoredJob
 
 DEFAULT_TOP = 10
@@ -78,6 +79,7 @@ class Export:
     _choice: "_Choice" = field(repr=False)
     _form: str | None = None
     _form_notes: tuple[str, ...] = ()  # those of `notes` that its format gave rise to
+    _users_code: "UsersCode | None" = field(default=None, repr=False)  # for a script
 
     def for_format(self, name: str) -> "Export":
         """The trials that `pypto`, `catlass`, `script` or `mstuner` writes out, with notes."""
@@ -104,8 +106,9 @@ class Export:
         from farm.analysis.board_script.text import script_text
 
         its = self.for_format("script")
-        job, chip = self._choice.job, its._only_chip("a script")
-        return script_text(its._rows.to_pylist(), job, chip, self.run_id, its._form_notes)
+        code, chip = its._users_code, its._only_chip("a script")
+        assert code
+        return script_text(its._rows.to_pylist(), code, chip, self.run_id, its._form_notes)
 
     def mstuner(self) -> str:
         """msTuner's search-space file, with the commands that build and run it."""
@@ -225,10 +228,13 @@ class _Choice:
         if not len(chosen):
             why = "; ".join([*of_form, "list the same tiles for all of them"])
             raise InputError(f"run {self.run_id} has no {lacking}; {why}")
+        code = None
         if form == "script":
+            from farm.analysis.board_script.users_code import UsersCode
             from farm.analysis.ranking.buildable import script_notes
 
-            of_form += script_notes(chosen.to_pylist())
+            code = UsersCode(chosen.to_pylist(), self.job, self.chip)
+            of_form += [*script_notes(chosen.to_pylist()), *code.notes()]
         left_out = select(
             "SELECT DISTINCT ON (family) * FROM rows ANTI JOIN chosen USING (family) "
             "ORDER BY family, shape",
@@ -254,6 +260,7 @@ class _Choice:
             _choice=self,
             _form=form,
             _form_notes=tuple(of_form),
+            _users_code=code,
         )
 
 

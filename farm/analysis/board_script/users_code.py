@@ -1,0 +1,52 @@
+"""Traces the exported trials of users' kernels, for their calls and the files that they run."""
+
+from collections.abc import Callable, Sequence
+
+from farm.analysis.naming import Row, is_users
+from farm.analysis.stored_trials import StoredJob
+from farm.base.errors import FarmError, InputError
+from farm.base.text import counted
+from farm.device_sim import Profile
+from farm.user_code.board_call import BoardCall, board_call
+from farm.user_code.inspector import Inspector
+from farm.user_code.sources import Module, Source
+
+
+class UsersCode:
+    """A script leaves the machine, so it holds no file that was only named in an import."""
+
+    def __init__(
+        self, rows: Sequence[Row], job: StoredJob, chip_of: Callable[[str], Profile]
+    ) -> None:
+        rows = list(filter(is_users, rows))
+        try:
+            self.trials = job.users_trials(rows) if rows else {}
+        except InputError as error:
+            raise InputError(f"cannot read the run's kernels again: {error}") from None
+        self.calls: dict[str, BoardCall] = {}  # by trial id, as `trials` is
+        self._files_run: dict[Source, dict[Module, None]] = {}
+        limit_s = max((trial.timeout_s for trial in self.trials.values()), default=1)
+        with Inspector(limit_s) as inspector:
+            for row in rows:
+                self._trace(inspector, row["trial_id"], chip_of(row["device"]))
+
+    def _trace(self, inspector: Inspector, trial_id: str, chip: Profile) -> None:
+        trial = self.trials[trial_id]
+        kernel = trial.user
+        try:
+            call = inspector.call(kernel, board_call, kernel, trial.case, chip, trial.seed)
+        except FarmError as error:
+            raise InputError(f"cannot trace {kernel} again: {error}") from None
+        self.calls[trial_id] = call
+        for source, modules in call.files_run.items():
+            self._files_run.setdefault(source, {}).update(dict.fromkeys(modules))
+
+    def held(self, source: Source) -> Source:
+        """As much of a kernel's or an op's source as any of the trials ran."""
+        return Source(source.folder, tuple(self._files_run[source]))
+
+    def notes(self) -> list[str]:
+        modules = (module for modules in self._files_run.values() for module in modules)
+        files = sorted({module.file for module in modules if not module.is_folder})
+        held = f"the script holds {counted(len(files), 'file')} of yours: {', '.join(files)}"
+        return [held] if files else []
