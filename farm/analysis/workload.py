@@ -8,7 +8,7 @@ from farm.base.errors import InputError
 from farm.jobs.workloads.job_file import Workload
 from farm.jobs.workloads.model_job import workload as model_workload
 
-_PROFILE_SUFFIXES = (".csv", ".tsv", ".txt")
+_PROFILE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".db")  # the last is refused with advice
 
 
 def workload(
@@ -23,7 +23,7 @@ def workload(
     target: str | None = None,
     op: str | Iterable[str] | Mapping[str, str] | None = None,
 ) -> Workload:
-    """`source` is a model's `config.json` or its folder, or a profiler's CSV.
+    """`source` is a model's `config.json` or its folder, or a profiler's file.
 
     For a model, the job is one step on one of `tp` cards. For a profile, `op` is as in `validate`.
     """

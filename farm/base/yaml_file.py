@@ -19,6 +19,7 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 from ruamel.yaml.reader import ReaderError
 
 from farm.base.errors import InputError, unknown_word
+from farm.base.user_file import decoded, read_bytes
 
 MAX_FILE_BYTES = 1 << 20
 MAX_DEPTH = 20
@@ -81,7 +82,8 @@ class YamlFile:
 
 def read_yaml(path: str | Path) -> YamlFile:
     """Read a file that holds one mapping. Raises InputError."""
-    return parse_yaml(Path(path), _read_text(Path(path)))
+    content = read_bytes(Path(path), MAX_FILE_BYTES, "use grids and ranges in place of long lists")
+    return parse_yaml(Path(path), decoded(content, path))
 
 
 def parse_yaml(path: Path, text: str) -> YamlFile:
@@ -115,28 +117,10 @@ def _quick_root(text: str, yaml: YAML) -> Node | None:
     return compose(text, yaml, MAX_DEPTH)
 
 
-def _read_text(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            content = file.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"{path}: cannot read the file: {error.strerror}") from None
-    if len(content) > MAX_FILE_BYTES:
-        raise InputError(
-            f"{path}: larger than the limit of {MAX_FILE_BYTES >> 20} MiB; "
-            "use grids and ranges in place of long lists"
-        )
-    try:
-        return content.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}:{line}: not UTF-8 text; save the file as UTF-8") from None
-
-
 def _syntax_error(path: Path, text: str, error: Exception) -> InputError:
     if isinstance(error, ReaderError):
         line = text.count("\n", 0, error.position) + 1
-        return InputError(f"{path}:{line}: a control character; save the file as UTF-8 text")
+        return InputError(f"{path}:{line}: a control character, which YAML does not allow")
     if not isinstance(error, MarkedYAMLError) or error.problem_mark is None:
         return InputError(f"{path}: not valid YAML: {error}")
     problem = str(error.problem)

@@ -8,6 +8,7 @@ import typer
 
 import farm
 from farm.base.text import printable
+from farm.base.user_file import decoded
 from farm.cli.options import FormatOption, StoreOption
 from farm.report.text.layout import page_width
 from farm.report.text.tables import Format, print_lines, print_table
@@ -82,11 +83,9 @@ def _read_sql(sql: str | None, file: Path | None) -> str:
     if file is None and sql is None and sys.stdin.isatty():
         raise farm.InputError('no SQL given; try: farm query "SELECT * FROM best"')
     try:
-        return (file.read_bytes() if file else sys.stdin.buffer.read()).decode("utf-8-sig")
+        return decoded(file.read_bytes() if file else sys.stdin.buffer.read(), file or "stdin")
     except OSError as error:
         raise farm.InputError(f"cannot read {file or 'stdin'}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise farm.InputError(f"{file or 'stdin'} is not UTF-8 text; save it as UTF-8") from None
 
 
 def _note_if_empty(store: Path | None) -> None:

@@ -1,19 +1,21 @@
-"""A CSV file as a spreadsheet saves it: its header, its rows and its numbers."""
+"""A CSV file as a spreadsheet saves it, or a workbook: its header, its rows and its numbers."""
 
 import csv
 import io
 import re
 import reprlib
 import unicodedata
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
+from farm.analysis.calibration.workbook import visible_sheets
 from farm.base.errors import InputError
 from farm.base.text import from_spreadsheet_cell
+from farm.base.user_file import decoded, read_bytes
 
 MAX_FILE_BYTES = 64 << 20
 MAX_ROWS = 500_000
@@ -34,6 +36,8 @@ _NUMBER_BY_MARK = {
 _MICROSECONDS = re.compile(r"\s?[uμ]s$")
 
 T = TypeVar("T")
+Record = tuple[int, list[str]]  # line, cells
+Kinds = Mapping[str, Sequence[str]]  # each format's required columns, by which its header is found
 
 
 @lru_cache(maxsize=4 * MAX_COLUMNS)
@@ -117,16 +121,47 @@ class Row:
         )
 
 
-def read_sheet(path: Path, kinds: Mapping[str, Sequence[str]]) -> Sheet:
-    """`kinds` has each format's required columns, by which its header is found."""
-    text = _read_text(path)
-    kind, delimiter, header_line, header = _find_header(path, text, kinds)
+def read_sheet(path: Path, kinds: Kinds) -> Sheet:
+    if path.suffix.lower() == ".db":
+        raise InputError(
+            f"{path}: the farm does not read msprof's SQLite database. Export CSV with "
+            "`msprof --export=on --output=PROF_FOLDER`, and give the op_summary_*.csv in its "
+            "mindstudio_profiler_output. With torch_npu's profiler, set export_type to Text, and "
+            "give kernel_details.csv"
+        )
+    content = read_bytes(path, MAX_FILE_BYTES, "split it")
+    if path.suffix.lower() == ".xlsx":
+        return _worksheet(path, content, kinds)
+    text = decoded(content, path)
+    opening = text[: csv.field_size_limit()]
+    splits = {delimiter: _records(opening, delimiter, strict=False) for delimiter in ",;\t"}
+    delimiter, kind, header = next(_headers(path, splits, kinds))
+    return _sheet(path, kind, header, _records(text, delimiter), delimiter)
+
+
+def _worksheet(path: Path, content: bytes, kinds: Kinds) -> Sheet:
+    """The one sheet that has a header. Others may hold notes or charts."""
+    tables = visible_sheets(path, content, MAX_FILE_BYTES, MAX_ROWS, MAX_COLUMNS)
+    sheets = {name: enumerate(map(_tidied, rows), 1) for name, rows in tables.items()}
+    (name, kind, header), *others = _headers(path, sheets, kinds)
+    if others:
+        raise InputError(
+            f"{path}: the sheets {name!r} and {others[0][0]!r} both have times; "
+            "hide all but one, or give each its own file"
+        )
+    return _sheet(path, kind, header, sheets[name], ",")
+
+
+def _sheet(
+    path: Path, kind: str, header_record: Record, all_records: Iterable[Record], delimiter: str
+) -> Sheet:
+    header_line, header = header_record
     columns: dict[str, list[int]] = {}
     for index, name in enumerate(header):
         columns.setdefault(column_key(name), []).append(index)
     records = []
     try:
-        for line, cells in _records(text, delimiter):
+        for line, cells in all_records:
             if line <= header_line or not cells or cells == header:
                 continue
             if len(cells) > len(header):
@@ -147,57 +182,52 @@ def read_sheet(path: Path, kinds: Mapping[str, Sequence[str]]) -> Sheet:
     return Sheet(path, kind, header, header_line, columns, records, _marks(times, delimiter))
 
 
-def _read_text(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            content = file.read(MAX_FILE_BYTES + 1)
-        if len(content) > MAX_FILE_BYTES:
-            raise InputError(f"{path}: over the limit of {MAX_FILE_BYTES >> 20} MiB; split it")
-        return content.decode("utf-8-sig")
-    except OSError as error:
-        raise InputError(f"{path}: cannot read the file: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path}: not UTF-8 text; save it as CSV UTF-8") from None
-
-
-def _records(text: str, delimiter: str, strict: bool = True) -> Iterator[tuple[int, list[str]]]:
-    """Each record with its first line. A comment has no cells, and trailing blanks are dropped."""
+def _records(text: str, delimiter: str, strict: bool = True) -> Iterator[Record]:
+    """Each record with its first line."""
     lines = io.StringIO(text, newline=None)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
     line = 1
     try:
         for record in reader:
-            # NFKC makes the full-width digits and commas of a Chinese keyboard plain ones.
-            cells = [unicodedata.normalize("NFKC", cell).strip() for cell in record]
-            while cells and not cells[-1]:
-                cells.pop()
-            yield line, [] if len(cells) == 1 and cells[0].startswith("#") else cells
+            yield line, _tidied(record)
             line = reader.line_num + 1
     except csv.Error as error:
         raise csv.Error(f"{line}: broken quotes or an overlong cell ({error})") from None
 
 
-def _find_header(
-    path: Path, text: str, kinds: Mapping[str, Sequence[str]]
-) -> tuple[str, str, int, list[str]]:
-    opening = text[: csv.field_size_limit()]
-    nearest, hint = 1, ""
-    for delimiter in ",;\t":
-        for line, cells in islice(_records(opening, delimiter, strict=False), MAX_TITLE_ROWS + 1):
+def _tidied(record: Sequence[str]) -> list[str]:
+    """A comment has no cells, and trailing blanks are dropped."""
+    # NFKC makes the full-width digits and commas of a Chinese keyboard plain ones.
+    cells = [unicodedata.normalize("NFKC", cell).strip() for cell in record]
+    while cells and not cells[-1]:
+        cells.pop()
+    return [] if len(cells) == 1 and cells[0].startswith("#") else cells
+
+
+def _headers(
+    path: Path, tables: Mapping[str, Iterator[Record]], kinds: Kinds
+) -> Iterator[tuple[str, str, Record]]:
+    """The name, format and header of each table that has one. If none has, that is an error."""
+    nearest, hint, is_found = 1, "", False
+    for table, records in tables.items():
+        for line, cells in islice(records, MAX_TITLE_ROWS + 1):
             if len(cells) > MAX_COLUMNS:
                 raise InputError(f"{path}:{line}: over the limit of {MAX_COLUMNS} columns")
             keys = set(map(column_key, cells))
             for kind, required in kinds.items():
                 missing = [name for name in required if column_key(name) not in keys]
                 if not missing:
-                    return kind, delimiter, line, cells
+                    break
                 if len(required) - len(missing) > nearest:
                     nearest = len(required) - len(missing)
                     hint = f"{path}:{line}: the header lacks {', '.join(missing)} for {kind}"
-    wanted = "; or ".join(f"{', '.join(names)} ({kind})" for kind, names in kinds.items())
-    raise InputError(
-        hint or f"{path}: no header, split by commas, semicolons or tabs, has the columns {wanted}"
-    )
+            if not missing:
+                is_found = True
+                yield table, kind, (line, cells)
+                break
+    if not is_found:
+        wanted = "; or ".join(f"{', '.join(names)} ({kind})" for kind, names in kinds.items())
+        raise InputError(hint or f"{path}: no header has the columns {wanted}")
 
 
 def _readings(text: str) -> dict[str, float]:

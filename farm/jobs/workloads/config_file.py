@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from farm.base.errors import InputError
+from farm.base.user_file import decoded, read_bytes
 from farm.base.yaml_file import shown
 from farm.jobs.values import whole_number
 
@@ -58,22 +59,12 @@ class ConfigFile:
 
 
 def _read_json(path: Path) -> dict[str, Any]:
+    advice = "name the model's config.json, not its weights or tokenizer"
+    text = decoded(read_bytes(path, MAX_FILE_BYTES, advice), path)
     try:
-        with path.open("rb") as file:
-            content = file.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"{path}: cannot read the file: {error.strerror}") from None
-    if len(content) > MAX_FILE_BYTES:
-        raise InputError(
-            f"{path}: larger than the limit of {MAX_FILE_BYTES >> 20} MiB; "
-            "name the model's config.json, not its weights or tokenizer"
-        )
-    try:
-        keys = json.loads(content)
+        keys = json.loads(text)
     except json.JSONDecodeError as error:
         raise InputError(f"{path}:{error.lineno}: not valid JSON: {error.msg}") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path}: not UTF-8 text; save the file as UTF-8") from None
     except (RecursionError, ValueError):
         raise InputError(f"{path}: nested too deeply, or with a number too long, to read") from None
     if not isinstance(keys, dict):
