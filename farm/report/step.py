@@ -12,6 +12,8 @@ from farm.base.text import counted, printable
 from farm.store.queries import Summary
 from farm.store.step import Step
 
+TOTAL_NAME = "Sum of the kernels' times"
+
 
 @dataclass(frozen=True)
 class Column:
@@ -124,7 +126,7 @@ def labels(rows: Sequence[Row]) -> list[str]:
 
 
 def total_text(step: Step) -> str:
-    text = f"Total on {step.device}: "
+    text = f"{TOTAL_NAME} on {step.device}: "
     text += "no time" if step.total_us is None else f"{time_text(step.total_us)} us {step.timing}"
     return text + ", incomplete" * (not step.complete)
 
@@ -132,6 +134,8 @@ def total_text(step: Step) -> str:
 def remarks(step: Step, shown: Sequence[Row]) -> list[str]:
     """What a reader must know to trust the total."""
     found = []
+    if not step.has_board_times:
+        found.append("The total is the sum of the kernels' times, not a server's latency.")
     if more := len(step.rows) - len(shown):
         found.append(f"The total includes {counted(more, 'more row')}, which `totals` lists.")
     if step.missing:

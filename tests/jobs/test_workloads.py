@@ -1,7 +1,7 @@
 """Jobs from models' configurations. Their weights must add up to the published sizes."""
 
 import json
-from math import prod
+from math import ceil, prod
 
 import pytest
 from typer.testing import CliRunner
@@ -148,6 +148,36 @@ def test_latent_attention_is_folded_for_a_few_tokens_and_expanded_for_many(job):
     assert attention(tokens=1024, context=8192) == ([1, 8, 1024, 8192, 192], 128, None)
 
 
+@pytest.mark.parametrize(
+    ("tokens", "context", "keys"),
+    [
+        (1, 65536, 2048),
+        (512, 65536, 2048),
+        (4096, 4096, ceil(sum(min(place, 2048) for place in range(1, 4097)) / 4096)),
+        (100, 2100, ceil(sum(min(place, 2048) for place in range(2001, 2101)) / 100)),
+    ],
+)
+def test_sparse_attention_reads_only_the_keys_that_it_picks(job, tokens, context, keys):
+    sweeps = job(DEEPSEEK | {"index_topk": 2048}, tp=8, tokens=tokens, context=context)["sweeps"]
+    assert sweeps["attention"]["shapes"] == [[1, 16, tokens, keys, 576]]
+    assert "causal" not in sweeps["attention"]["params"]
+
+
+@pytest.mark.parametrize("tokens", [1, 2048])
+def test_sparse_attention_is_dense_up_to_its_cap(job, tokens):
+    sparse, dense = (
+        job(DEEPSEEK | more, tokens=tokens, context=2048) for more in ({"index_topk": 2048}, {})
+    )
+    assert sparse["sweeps"] == dense["sweeps"]
+
+
+@pytest.mark.parametrize("family", ["qwen3_5_moe", "deepseek_v4", "llama4"])
+def test_an_unknown_family_is_not_led_to_a_near_name(saved, family):
+    with pytest.raises(farm.InputError, match=f"unknown family '{family}'") as refusal:
+        farm.workload(saved(LLAMA | {"model_type": family}))
+    assert "did you mean" not in str(refusal.value)
+
+
 def test_layers_without_experts_are_counted_as_dense(job):
     sweeps = job(QWEN3_MOE | {"decoder_sparse_step": 2, "mlp_only_layers": [0, 1]})["sweeps"]
     assert (sweeps["router"]["count"], sweeps["down_proj"]["count"]) == (23, 25)
@@ -228,7 +258,7 @@ def test_what_is_wrong_is_named(saved, config, flags, message):
 @pytest.mark.parametrize("text", ['{\n"a": 1,\n}', "[" * 100_000, "\x80"])
 def test_a_file_that_is_not_json_is_refused(tmp_path, text):
     (tmp_path / "config.json").write_bytes(text.encode("latin-1"))
-    with pytest.raises(farm.InputError, match=r"config.json:(3: not valid JSON| nested| not UTF)"):
+    with pytest.raises(farm.InputError, match=r"config.json:(3: not valid JSON| nested| not text)"):
         farm.workload(tmp_path)
 
 

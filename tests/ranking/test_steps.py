@@ -60,6 +60,7 @@ def test_compare_gives_the_change_in_a_complete_total():
     up, *others = change.sweeps.to_pylist()
     assert (up["b_us"], [its["sweep"] for its in others]) == (2 * up["a_us"], ["gate", "down"])
     assert f"simulated, {change.ratio - 1:+.1%}" in " ".join(comparison_lines(found, 200))
+    assert "Sum of the kernels' times on " in " ".join(comparison_lines(found, 200))
     assert found.ok
 
     submit(tile=(512, 512))  # which UB cannot hold

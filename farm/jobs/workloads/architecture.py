@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from farm.base.errors import unknown_word
 from farm.device_sim.scalars import ceil_div
 from farm.jobs.workloads.config_file import ConfigFile
 
@@ -43,6 +42,7 @@ class LatentAttention:
     plain_size: int  # the part of a head of Q and K that is not rotated
     rope_size: int
     v_size: int
+    most_keys: int  # that sparse attention picks for a query; 0 if it reads them all
 
     @property
     def cached_per_key(self) -> int:
@@ -102,7 +102,12 @@ def _model_type(config: ConfigFile) -> str:
     if model_type is None:
         raise config.error("model_type", "the key is missing; is this a model's config.json?")
     if str(model_type).removesuffix("_text") not in FAMILIES:
-        raise config.error("model_type", unknown_word("family", str(model_type)[:80], FAMILIES))
+        # No near name is suggested, as it would be another architecture.
+        raise config.error(
+            "model_type",
+            f"unknown family {str(model_type)[:80]!r}. The farm cannot work out its layers, so "
+            f"write its sweeps in a job, or give a profiler's file. It knows {', '.join(FAMILIES)}",
+        )
     return str(model_type)
 
 
@@ -155,6 +160,7 @@ class _Reader:
             plain_size=size("qk_nope_head_dim"),
             rope_size=self._even("qk_rope_head_dim", size("qk_rope_head_dim")),
             v_size=size("v_head_dim"),
+            most_keys=size("index_topk", default=0, least=0),
         )
 
     def experts(self, layers: int) -> Experts | None:
@@ -194,8 +200,8 @@ def left_out(config: ConfigFile, model: Architecture, cards: int, context: int) 
     if model.experts:
         yield "routing (choosing experts, and sorting and combining their tokens)"
     yield from ("the embedding lookup", "writing the KV cache", "sampling", "the host")
-    if config.get("index_topk"):
-        yield "sparse attention and its indexer (attention here reads every key)"
+    if isinstance(model.attention, LatentAttention) and model.attention.most_keys:
+        yield "the indexer of sparse attention, and gathering the keys that it picks"
     window = config.get("sliding_window")
     is_qwen = model.model_type.startswith("qwen")  # its files name a window that is switched off
     if type(window) is int and window < context and config.flag("use_sliding_window", not is_qwen):

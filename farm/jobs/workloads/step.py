@@ -6,6 +6,7 @@ from math import prod
 from typing import Any
 
 from farm.device_sim.dtypes import DTYPES
+from farm.device_sim.scalars import ceil_div
 from farm.jobs.workloads.architecture import (
     Architecture,
     Experts,
@@ -23,6 +24,12 @@ class Requests:
     batch: int
     tokens: int  # new ones of each request
     context: int  # keys of each request, the new ones included
+
+    def mean_keys(self, most_keys: int) -> int:
+        """Of a query that reads the keys up to its own, but no more than `most_keys` of them."""
+        first_keys = self.context - self.tokens + 1
+        short = max(0, most_keys - first_keys)  # queries that lack 1, 2, ... keys of the cap
+        return ceil_div(self.tokens * most_keys - short * (short + 1) // 2, self.tokens)
 
 
 class Step:
@@ -88,15 +95,18 @@ class Step:
         weights = {"scheme": self._scheme, "b_format": "nz"} if self._scheme else {"b_trans": True}
         self._launch(name, op, shape, count, **weights, **params)
 
-    def _attend(self, heads: int, head_size: int, *, is_paged: bool, **params: Any) -> None:
+    def _attend(
+        self, heads: int, head_size: int, *, is_paged: bool, picked_keys: int = 0, **params: Any
+    ) -> None:
+        """The keys that sparse attention has picked for a query need no mask."""
         requests = self._requests
         self._launch(
             "attention",
             "attention",
-            [requests.batch, heads, requests.tokens, requests.context, head_size],
+            [requests.batch, heads, requests.tokens, picked_keys or requests.context, head_size],
             self._model.layers,
             **params,
-            causal=requests.tokens > 1,
+            causal=requests.tokens > 1 and not picked_keys,
             page_size=PAGE_SIZE * is_paged,
         )
 
@@ -131,10 +141,13 @@ class Step:
             self._project("q_b_proj", [rows, its.q_rank, q_width], layers)
         self._launch("kv_a_norm", "rms_norm", [rows, its.kv_rank], layers)
         self._launch("rope", "rope", [rows, its.heads + 1, its.rope_size], layers)
-        if self._folds(its):
+        is_sparse = 0 < its.most_keys < self._requests.context
+        # Each query of sparse attention has its own keys, which only the folded heads can share.
+        if is_sparse or self._folds(its):
             self._launch("q_up", "matmul", [its.heads, rows, its.plain_size, its.kv_rank], layers)
             cache = {"kv_heads": 1, "v_size": its.kv_rank, "v_in_k": True}
-            self._attend(its.heads, its.cached_per_key, is_paged=True, **cache)
+            picked = self._requests.mean_keys(its.most_keys) if is_sparse else 0
+            self._attend(its.heads, its.cached_per_key, is_paged=True, picked_keys=picked, **cache)
             self._launch("v_up", "matmul", [its.heads, rows, its.kv_rank, its.v_size], layers)
         else:
             keys = self._requests.batch * self._requests.context

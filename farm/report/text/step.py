@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from farm.analysis.ranking.total_change import TotalChange
 from farm.base.text import printable, wrapped
 from farm.report.step import (
+    TOTAL_NAME,
     columns_of,
     labels,
     problem_words,
@@ -58,7 +59,7 @@ def change_text(change: TotalChange) -> str:
         for step in (change.a, change.b)
     )
     size = "" if change.ratio is None else f", {change.ratio - 1:+.1%}"
-    return f"Total on {_devices(change)}: {a} -> {b} {change.a.timing}{size}"
+    return f"{TOTAL_NAME} on {_devices(change)}: {a} -> {b} {change.a.timing}{size}"
 
 
 def _devices(change: TotalChange) -> str:
