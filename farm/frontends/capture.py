@@ -30,7 +30,8 @@ class NPUGraph:
         assert self._work is not None
         self._work.append(work)
         for tensor in writes:
-            if (key := (tensor.data_ptr(), tensor.shape, tensor.stride())) not in self._overwritten:
+            key = (tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride())
+            if key not in self._overwritten:
                 self._overwritten[key] = (tensor.detach(), tensor.detach().clone())
 
     def capture_end(self) -> None:

@@ -6,20 +6,32 @@ import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from farm.base.errors import FarmError
-from farm.device_sim import Profile, Program, limits
+from farm.device_sim import KernelFault, Profile, Program, limits
+from farm.device_sim.program import Tensor
+from farm.device_sim.sharing import Memory
 from farm.frontends.languages import Language
 from farm.ops.anatomy import Anatomy
 from farm.ops.tile_forms import Tile
 
 if TYPE_CHECKING:
+    import numpy as np
     import torch
 
 
 class Unsupported(FarmError, NotImplementedError):
     """The vendor's language has this and the farm does not. It is never a wrong result."""
+
+
+def not_dense(name: str, memory_name: str, action: str) -> str:
+    """A strided tensor is usually made dense for a launch, but not one that others overlap."""
+    return (
+        f"{name} is a strided view of the shared memory {memory_name}, so it cannot be {action}: "
+        f"pass `{name}.contiguous()`, or the tensor that it is a view of"
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +49,40 @@ class Call:
     # Every tile that a sweep chose. Unaligned, one is refused; the kernel's own only warn.
     swept_tiles: tuple[Tile, ...] = ()
     nz_tensors: tuple[int, ...] = ()  # those that the script has cast to the NZ format
+    shared: tuple[Memory, ...] = ()  # the memories in which several of the tensors lie
+
+    @cached_property
+    def memories(self) -> list[Memory]:
+        """Every memory, shared or not, in the order of their first tensors."""
+        placed = {number for memory in self.shared for number in memory.arguments}
+        own = [
+            Memory.dense([number], tensor.shape, tensor.element_size())
+            for number, tensor in enumerate(self.tensors)
+            if number not in placed
+        ]
+        return sorted([*self.shared, *own], key=lambda memory: memory.arguments[0])
+
+    @cached_property
+    def arrays(self) -> list[np.ndarray]:
+        """The tensors themselves, as NumPy sees them."""
+        from farm.ops.problem_data import as_array
+
+        return [as_array(tensor.detach()) for tensor in self.tensors]
+
+    def role_of(self, memory: Memory) -> str:
+        """A memory starts unwritten only if every tensor in it is an output."""
+        return "input" if memory.arguments[0] < len(self.tensors) - self.outputs else "output"
+
+    def declaration(self, memory: Memory, names: Sequence[str]) -> Tensor:
+        """How a Program declares a memory. `names` are those of all the call's tensors."""
+        members = [names[number] for number in memory.arguments]
+        if any(placed.offset_bytes % placed.element_bytes for placed in memory.placements):
+            raise KernelFault(
+                f"{' and '.join(members)} share memory, but do not start a whole number of "
+                "elements apart: pass a clone of one"
+            )
+        dtype = str(self.tensors[memory.narrowest.argument].dtype).removeprefix("torch.")
+        return Tensor("/".join(members), memory.shape, dtype, self.role_of(memory))
 
     @property
     def tolerates_hazards(self) -> bool:
@@ -59,10 +105,9 @@ class Setter:
 
 @dataclass(frozen=True, kw_only=True)
 class Compiled:
-    """The Program declares the call's tensors first and in order, then its workspaces.
+    """The Program declares `Call.memories` first and in order, then its workspaces.
 
-    The last `Call.outputs` of them have the role `output`. The others are `input`, and may be
-    written in place.
+    Each has the role that `Call.role_of` gives it. An `input` may be written in place.
     """
 
     program: Program

@@ -251,3 +251,22 @@ def test_matmul_takes_numpys_shapes(stream, shapes):
     out = OnDevice(np.ones_like(a @ b))
     run(stream, "Matmul", OnDevice(a), OnDevice(b), out, 1)
     np.testing.assert_allclose(out.read(), a @ b, atol=1e-4)
+
+
+def test_a_tensor_that_is_passed_twice_is_one_memory(stream):
+    x, y, out = OnDevice(normal(512, 2048)), OnDevice(normal(512, 2048)), zeros(512, 2048)
+    one, times_us = acl.aclCreateScalar(1.0, acl.ACL_FLOAT), []
+    for operands in ((x, y, one, out), (x, x, one, out), (x, x, one, x)):
+        before_us = stream.simulated_us
+        run(stream, "Add", *operands)
+        times_us.append(stream.simulated_us - before_us)
+    np.testing.assert_array_equal(x.read(), 2 * normal(512, 2048))
+    assert max(times_us[1:]) < 0.9 * times_us[0]  # HBM serves half of the bytes
+
+
+def test_an_output_may_be_the_input_but_not_another_output(stream):
+    a, r = OnDevice(A), zeros(2, 2)
+    assert plan("Qr", a, True, r, r)[2] == acl.ACLNN_ERR_PARAM_INVALID
+    assert "Q and R share memory" in acl.aclGetRecentErrMsg()
+    run(stream, "Qr", a, True, a, r)
+    np.testing.assert_allclose([a.read(), r.read()], np.linalg.qr(A), atol=1e-6)

@@ -191,3 +191,18 @@ def test_events_read_the_simulated_time_of_the_launches_between_them(monkeypatch
     add_product(x, x, total)
     end.record()
     assert start.elapsed_time(end) == pytest.approx(2 * launches[0].outcome.runtime_us / 1000)
+
+
+def test_views_on_the_device_share_its_memory_and_copies_do_not():
+    @pypto.jit
+    def set_then_read(target, bits, out):
+        pypto.set_vec_tile_shapes(1, 8)
+        target[:] = pypto.ones(1, 8)
+        out[:] = bits + 0
+
+    host, out = torch.zeros(2, 8), torch.empty(1, 8, dtype=torch.int32).npu()
+    rows = host.npu()
+    set_then_read(rows[1:], host.npu().view(torch.int32)[1:], out)
+    assert not out.any() and not host.any()
+    set_then_read(rows[:1], rows.view(torch.int32).reshape(1, 16)[:, 4:12], out)
+    assert out.unique().tolist() == [0x3F800000]

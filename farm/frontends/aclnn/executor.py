@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 from weakref import WeakSet
 
 import numpy as np
 
+from farm.device_sim.sharing import overlap
 from farm.frontends.aclnn import codes, runtime, tensors
 from farm.frontends.aclnn.codes import ACL_SUCCESS, require
 from farm.frontends.aclnn.codes import ACLNN_ERR_PARAM_INVALID as INVALID
@@ -70,6 +72,9 @@ def planned(
     fault_code: int = codes.ACL_ERROR_RT_AICORE_EXCEPTION,
 ) -> Planned:
     """The workspace is the op's scratch, and a dense copy of each operand that is not dense."""
+    for pair in combinations(outputs, 2):
+        meet = overlap(*(tensors.elements(name, outputs[name], INVALID) for name in pair))
+        require(not meet, INVALID, "the outputs {} and {} share memory".format(*pair))
     strided = (t for t in (*inputs.values(), *outputs.values()) if not tensors.is_contiguous(t))
     size_bytes = scratch_bytes + sum(map(tensors.size_bytes, strided))
     executor = aclOpExecutor(op, inputs, outputs, work, size_bytes, fault_code)

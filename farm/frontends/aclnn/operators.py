@@ -6,7 +6,7 @@ from math import prod
 
 import numpy as np
 
-from farm.device_sim import RuleViolation
+from farm.device_sim import Program, RuleViolation, isa
 from farm.device_sim.timing import time_program
 from farm.device_sim.values import run_program
 from farm.frontends.aclnn import codes, runtime
@@ -27,6 +27,7 @@ from farm.frontends.aclnn.tensors import (
     aclScalar,
     aclTensor,
     check_alive,
+    elements,
     size_bytes,
     storage_dtype,
 )
@@ -56,13 +57,26 @@ class _Kernel:
             scratch = (t for t in self._program.tensors if t.role == "workspace")
             self.scratch_bytes = sum(tensor.size_bytes for tensor in scratch)
 
-    def __call__(self, *inputs: np.ndarray) -> Results:
+    def __call__(self, *inputs: np.ndarray, to_workspace: bool = False) -> Results:
         if self._program is None:
             return [np.zeros(self._out.shape, storage_dtype(self._out))], 0.0
         pairs = zip(inputs, self._program.tensors, strict=False)
         dense = [np.array(array, order="C").reshape(tensor.shape) for array, tensor in pairs]
-        time_us = time_program(self._program, self._profile).runtime_us
-        return run_program(self._program, dense), time_us
+        outputs = [] if to_workspace else [elements("out", self._out, INVALID)]
+        timed = _with_repeats_merged(self._program, [*inputs, *outputs])
+        return run_program(self._program, dense), time_program(timed, self._profile).runtime_us
+
+
+def _with_repeats_merged(program: Program, operands: Sequence[np.ndarray]) -> Program:
+    """L2 holds a dense tensor once, however often it is passed. A strided one is copied first."""
+    views = program.views.copy()
+    first_at: dict[tuple[int, int], int] = {}  # by address and size
+    for number, array in enumerate(operands):
+        if array.flags.c_contiguous:
+            is_operand = (views[:, isa.MEMORY] == isa.GM) & (views[:, isa.TENSOR] == number)
+            first = first_at.setdefault((array.ctypes.data, array.nbytes), number)
+            views[is_operand, isa.TENSOR] = first
+    return replace(program, views=views)
 
 
 def _broadcast(what: str, a: Sequence[int], b: Sequence[int]) -> tuple[int, ...]:
@@ -112,7 +126,8 @@ def aclnnAddGetWorkspaceSize(
     def work(a: np.ndarray, b: np.ndarray) -> Results:
         a, b, scale_us = np.broadcast_to(a, out.shape), np.broadcast_to(b, out.shape), 0.0
         if scale:
-            [b], scale_us = scale(b, np.broadcast_to(_stored(alpha.value, out.dtype), out.shape))
+            factors = np.broadcast_to(_stored(alpha.value, out.dtype), out.shape)
+            [b], scale_us = scale(b, factors, to_workspace=True)
         results, add_us = add(a, b)
         return results, scale_us + add_us
 

@@ -73,24 +73,39 @@ def write_to_tensor(element: View, value: float) -> None:
     routine.vector("copy", element, number)
     core.emit("scalar", Builder.stand_in, "scalar", element, None, routine, 1)
     wide = torch.tensor(number, dtype=torch.float64 if isinstance(number, float) else torch.int64)
-    as_stored = wide.to(getattr(torch, element.dtype)).item()
-    core.stored.setdefault(element.tensor, {})[cast(int, element.offset)] = as_stored
+    as_stored = wide.to(getattr(torch, element.dtype)).reshape(1).view(torch.uint8).tolist()
+    stored = core.stored.setdefault(element.tensor, {})
+    stored.update(zip(_addresses(element), as_stored, strict=True))
+
+
+def _addresses(element: View) -> range:
+    """Scalars are followed by their bytes, since tensors of several dtypes may share a memory."""
+    size_bytes, offset = DTYPES[element.dtype].size_bytes, cast(int, element.offset)
+    return range(offset * size_bytes, (offset + 1) * size_bytes)
 
 
 def read_from_tensor(element: View, name: str) -> Any:
-    core, number, offset = current(), element.tensor, cast(int, element.offset)
+    import torch
+
+    core, number, addresses = current(), element.tensor, _addresses(element)
     trace, call = core.trace, core.trace.call
     trace.read_data = True
     core.emit("scalar", Builder.stand_in, "scalar", None, element)  # for the hazard checker
     if core.has_waited:
         trace.late_peeks.setdefault((core, number), user_line())
-    if offset in core.stored.get(number, ()):
-        return core.stored[number][offset]
-    if number in core.has_copied:
-        return _replay(core, element).item()
-    if number >= len(call.tensors) - call.outputs:
-        raise fault(f"a read of memory never written: an element of the output {name}")
-    return call.tensors[number].reshape(-1)[offset].item()
+    stored, memory = core.stored.get(number, {}), call.memories[number]
+    if not all(address in stored for address in addresses):
+        if number in core.has_copied:
+            return _replay(core, element).item()
+        if call.role_of(memory) == "output":
+            raise fault(f"a read of memory never written: an element of the output {name}")
+        if number not in trace.given_bytes:
+            trace.given_bytes[number] = memory.contents(call.arrays).reshape(-1).view("uint8")
+    found = bytearray(
+        stored[address] if address in stored else trace.given_bytes[number][address]
+        for address in addresses
+    )
+    return torch.frombuffer(found, dtype=getattr(torch, element.dtype)).item()
 
 
 def values_of(view: View) -> Any:
@@ -104,7 +119,6 @@ def _replay(core: Core, whole: View) -> Any:
     import torch
 
     from farm.device_sim.values import run_program
-    from farm.ops.problem_data import as_array
 
     trace = core.trace
     if core.has_waited:
@@ -120,8 +134,8 @@ def _replay(core: Core, whole: View) -> Any:
     probing = ("scalar", user_line(), Builder.stand_in, ("scalar", None, None, copy))
     emit_core(builder, core.kind, 0, [*steps, probing])
     inputs = [
-        as_array((tensor.clone() if number in core.stored else tensor).contiguous())
-        for number, tensor in enumerate(trace.call.tensors)
+        memory.contents(trace.call.arrays, copy=number in core.stored)
+        for number, memory in enumerate(trace.call.memories)
     ]
     (values,) = run_program(builder.finish(), inputs)
     return torch.from_numpy(values).view(getattr(torch, whole.dtype))

@@ -102,7 +102,7 @@ class ProKernel(JitKernel):
         tiling_keys.check_choice(self._key_class, self._constants)
         blocks = self._blocks or self.blocks_to_name(call.params) or 1
         key = (
-            (call.profile.digest, blocks, call.outputs, call.tolerates_hazards),
+            (call.profile.digest, blocks, call.outputs, call.tolerates_hazards, call.shared),
             tuple((tuple(tensor.shape), tensor.dtype) for tensor in call.tensors),
             frozen([call.arguments, call.keywords, self._constants]),
         )

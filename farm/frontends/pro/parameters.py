@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Hashable, Mapping
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
 
@@ -11,7 +12,6 @@ import torch
 
 from farm.device_sim import KernelFault
 from farm.device_sim.dtypes import DTYPES
-from farm.device_sim.views import dense_strides
 from farm.frontends.kernel import Call
 from farm.frontends.pro.faults import place, unsupported
 from farm.frontends.pro.scales import RunTimeInteger
@@ -73,14 +73,25 @@ class Parameters:
         others = [given for name, given in self.signature.parameters.items() if name not in names]
         values = self._bound(inspect.Signature(others), call.arguments, call.keywords)
         values = {name: self._scalar(name, value) for name, value in values.items()}
-        for number, (name, tensor) in enumerate(zip(names, call.tensors, strict=True)):
-            role = "output" if number >= len(names) - call.outputs else "input"
-            values[name] = self._tensor(name, tensor, role, declarations)
+        dtypes = list(map(self._checked_dtype, names, call.tensors))
+        for memory in call.memories:
+            declared = call.declaration(memory, names)
+            whole = declarations.tensor(
+                declared.name, declared.shape, declared.dtype, declared.role
+            )
+            for placement in memory.placements:
+                name, dtype = names[placement.argument], dtypes[placement.argument]
+                first = replace(whole, dtype=dtype, offset=placement.offset)
+                start = Pointer(name, first, placement.span, declared.name, placement.is_dense)
+                if isinstance(self._annotations[name], Ptr):
+                    start.require_dense("taken as a pointer", self._line)
+                    values[name] = start
+                else:
+                    values[name] = GlobalTensor(start, placement.shape, placement.strides)
         return values
 
-    def _tensor(
-        self, name: str, tensor: torch.Tensor, role: str, declarations: Declarations
-    ) -> Pointer | GlobalTensor:
+    def _checked_dtype(self, name: str, tensor: torch.Tensor) -> str:
+        """The tensor's dtype, once the tensor is seen to suit its annotation."""
         annotation, shape = self._annotations[name], tuple(tensor.shape)
         dtype = str(tensor.dtype).removeprefix("torch.")
         if dtype not in DTYPES:
@@ -95,10 +106,7 @@ class Parameters:
                 raise self._fault(
                     f"{name} is annotated {list(annotation.sizes)}, but its shape is {list(shape)}"
                 )
-        start = Pointer(name, declarations.tensor(name, shape, dtype, role), tensor.numel())
-        if isinstance(annotation, Ptr):
-            return start
-        return GlobalTensor(start, shape, dense_strides(shape))
+        return dtype
 
     def _scalar(self, name: str, value: Any) -> Any:
         annotation = self._annotations[name]

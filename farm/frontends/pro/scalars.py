@@ -67,7 +67,8 @@ def dump_data(
         if isinstance(x, Tile):
             view = x.part(starts, (sizes[0], sizes[1]))
         else:
-            whole = x.start.whole.restride(x.shape, x.strides, x.start.offset)
+            whole = x.start.whole
+            whole = whole.restride(x.shape, x.strides, whole.offset + x.start.offset)
             view = whole.window(starts, sizes)
         shown = elements.values_of(view)
     except Unsupported:  # a debugging aid should not stop the kernel

@@ -9,8 +9,9 @@ from typing import Any
 from farm.device_sim import View, isa
 from farm.device_sim.scalars import encode
 from farm.device_sim.views import dense_strides
+from farm.frontends.kernel import not_dense
 from farm.frontends.pro import elements
-from farm.frontends.pro.faults import fault
+from farm.frontends.pro.faults import Line, fault
 from farm.frontends.pro.trace import current
 from farm.frontends.pro.vocabulary import DataType, Size, TensorLayout
 from farm.frontends.unknown_names import unknown_name
@@ -50,9 +51,15 @@ class Ptr:
 @dataclass(frozen=True)
 class Pointer:
     name: str
-    whole: View
+    whole: View  # its offset is the argument's, in a memory that others may share
     elements: int
+    memory_name: str
+    is_dense: bool
     offset: int = 0
+
+    def require_dense(self, action: str, line: Line | None = None) -> None:
+        if not self.is_dense:
+            raise fault(not_dense(self.name, self.memory_name, action), line)
 
     def __add__(self, count: int) -> Pointer:
         return replace(self, offset=self.offset + count)
@@ -103,7 +110,8 @@ class GlobalTensor:
                 f"an access out of bounds: elements {first} to {first + reach} of {self.name}, "
                 f"which has {start.elements}"
             )
-        view = _Window("gm", like.dtype, like.shape, like.strides, first, tensor=like.tensor)
+        in_memory = start.whole.offset + first
+        view = _Window("gm", like.dtype, like.shape, like.strides, in_memory, tensor=like.tensor)
         view.around = around
         return view
 
@@ -141,6 +149,7 @@ def make_tensor(
     pointer: Pointer | GlobalTensor, shape: Sequence[int], stride: Sequence[int] | None = None
 ) -> GlobalTensor:
     start = pointer.start if isinstance(pointer, GlobalTensor) else pointer
+    start.require_dense("given another shape")
     strides = stride or dense_strides(shape)
     if len(strides) != len(shape):
         raise fault(f"shape {list(shape)} and strides {list(strides)} differ in length")
@@ -151,5 +160,6 @@ def set_stride(tensor: GlobalTensor, stride: Sequence[int]) -> None:
     """Of its last axes, in elements, for the rest of this core's work."""
     if not 1 <= len(stride) <= len(tensor.shape):
         raise fault(f"strides {list(stride)} do not suit {tensor.name}, {list(tensor.shape)}")
+    tensor.start.require_dense("given other strides")
     current().trace.restrided.setdefault(tensor, tensor.strides)
     tensor.restride((*tensor.strides[: -len(stride)], *stride))

@@ -86,6 +86,7 @@ class Trace:
     late_peeks: dict[tuple[Core, int], Line] = field(
         default_factory=dict
     )  # after a wait for others
+    given_bytes: dict[int, Any] = field(default_factory=dict)  # of memories read as scalars
     steps_left: int = MOST_STEPS
     replayed_steps: int = 0
     flops: int = 0
@@ -144,8 +145,8 @@ class Core:
         self.biases: dict[int, Any] = {}  # by address in the bias table
         self.scale_tables: set[int] = set()  # the addresses of those that have been filled
         self.snapshots: dict[View, tuple[int, Any]] = {}  # a tile's values, as of which step
-        # The tensors that it has written, each with the elements set since its last store.
-        self.stored: dict[int, dict[int, Any]] = {}
+        # The memories that it has written, each with the bytes set as scalars since its last store.
+        self.stored: dict[int, dict[int, int]] = {}
         self.has_copied: set[int] = set()  # those among them that it has stored a tile to
         self.asked_its_index = self.has_waited = False  # for another core
         self.arrivals: Counter[int] = Counter()  # INTER_BLOCK flags set and not yet waited for

@@ -57,6 +57,15 @@ def _frozen(value: Any) -> Any:
     return pickle.dumps(value)
 
 
+def _join_sharers(trace: Trace) -> None:
+    """Tell each argument that overlaps others which those are, and where it lies."""
+    storages = list(trace.arguments)
+    for memory in trace.call.shared:
+        sharers = [storages[number] for number in memory.arguments]
+        for storage, placement in zip(sharers, memory.placements, strict=True):
+            storage.sharers, storage.placement = sharers, placement
+
+
 class TensorKernel(JitKernel):
     language = TENSOR_LEVEL
 
@@ -93,7 +102,7 @@ class TensorKernel(JitKernel):
             return self._trace(call)
         tensors = tuple((tuple(tensor.shape), tensor.dtype) for tensor in call.tensors)
         context = (call.profile.digest, call.outputs, call.swept_tiles, OUTSIDE_KERNELS.tiles)
-        key = (given, tensors, call.nz_tensors, context)
+        key = (given, tensors, call.nz_tensors, call.shared, context)
         compiled = self._compiled.pop(key, None) or self._trace(call)
         if not compiled.read_data:
             self._compiled[key] = compiled
@@ -113,6 +122,7 @@ class TensorKernel(JitKernel):
         tensors = [
             self._argument(trace, p, n) for n, p in enumerate(parameters[: len(call.tensors)])
         ]
+        _join_sharers(trace)
         groups = {name: self._options[name] for name in _OPTION_GROUPS if name in self._options}
         token = ACTIVE.set(trace)
         try:
@@ -155,7 +165,8 @@ class TensorKernel(JitKernel):
             if signatures.expects_errors:
                 raise WrongCall(mismatch)
             trace.warnings[f"{mismatch}; PyPTO refuses that"] = None
-        is_input = number < len(trace.call.tensors) - trace.call.outputs
+        memory = next(memory for memory in trace.call.memories if number in memory.arguments)
+        is_input = trace.call.role_of(memory) == "input"
         storage = Storage(parameter.name, shape, dtype, starts_written=is_input, is_shared=True)
         storage.refuses_vector_ops = declared.format is TileOpFormat.TILEOP_NZ
         if storage.refuses_vector_ops and not can_be_nz(shape, dtype):

@@ -1,6 +1,6 @@
-"""Who last wrote and read each part of a Storage, without an entry per element.
+"""Who last wrote and read each part of a memory, without an entry per element.
 
-The edges of all the boxes that a kernel touches cut the storage into cells. Each box is then a
+The edges of all the boxes that a kernel touches cut the memory into cells. Each box is then a
 set of whole cells.
 """
 
@@ -40,12 +40,36 @@ def _runs(value: Value, cuts: set[int]) -> list[Runs]:
     return result
 
 
+def _byte_runs(value: Value) -> list[Runs]:
+    """A box along the one axis that all views of a memory share, which is its bytes."""
+    assert value.placement
+    (offset, strides), size_bytes = value.address, value.placement.element_bytes
+    starts, length = [offset], 1
+    for stride, extent in sorted(zip(strides, value.valid, strict=True)):
+        if stride == length:
+            length *= extent
+        elif stride:
+            starts = [start + step * stride for step in range(extent) for start in starts]
+    return [([start * size_bytes for start in starts], length * size_bytes)]
+
+
+def _have_one_layout(boxes: Sequence[Value]) -> bool:
+    """Whether all their frames are the same dense elements, at most in other shapes."""
+    placements = {placement for box in boxes if (placement := box.placement)}
+    spans = {(p.offset_bytes, p.span, p.element_bytes) for p in placements}
+    return len(spans) <= 1 and all(placement.is_dense for placement in placements)
+
+
 class Footprints:
-    """For each cell of a storage, the level and op of its last write and of its latest read."""
+    """For each cell of a memory, the level and op of its last write and of its latest read."""
 
     def __init__(self, boxes: Sequence[Value]) -> None:
-        cuts = set.intersection(*(set(accumulate(f, mul)) for f in {box.frame for box in boxes}))
-        runs = {box: _runs(box, cuts) for box in dict.fromkeys(boxes)}
+        if _have_one_layout(boxes):
+            frames = {box.frame for box in boxes}
+            cuts = set.intersection(*(set(accumulate(frame, mul)) for frame in frames))
+            runs = {box: _runs(box, cuts) for box in dict.fromkeys(boxes)}
+        else:
+            runs = {box: _byte_runs(box) for box in dict.fromkeys(boxes)}
         numbers = []
         for along_axis in zip(*runs.values(), strict=True):
             edges = {

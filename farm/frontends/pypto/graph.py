@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Any
 
+from farm.device_sim.sharing import Placement
+from farm.device_sim.views import dense_strides
 from farm.frontends.pypto.merging import NO_MERGES, Merges
 from farm.ops.anatomy import Line as Line
 from farm.ops.anatomy import Tiling
@@ -25,6 +27,23 @@ def squeezed(shape: Sequence[int]) -> list[int]:
     return [size for size in shape if size != 1]
 
 
+def _strides_when_reshaped(placement: Placement, frame: Shape) -> Shape | None:
+    """None if an axis of the frame would join axes that have a gap between them."""
+    axes = [axis for axis in zip(placement.shape, placement.strides, strict=True) if axis[0] > 1]
+    strides, run, stride = [], 1, 1  # `run` elements are left that lie `stride` apart
+    for size in reversed(frame):
+        while run % size:
+            outer_size, outer_stride = axes.pop()
+            if run == 1:
+                stride = outer_stride
+            elif outer_stride != run * stride:
+                return None
+            run *= outer_size
+        strides.append(stride)
+        run, stride = run // size, stride * size
+    return tuple(strides[::-1])
+
+
 @dataclass(eq=False)
 class Storage:
     """Global memory that ops write into: a kernel's argument, or a temporary."""
@@ -33,10 +52,22 @@ class Storage:
     shape: Shape
     dtype: str
     starts_written: bool
-    last_write: int = -1  # the order of the latest op that wrote to it
+    last_write: int = -1  # the order of the latest op that wrote to its memory
     is_shared: bool = False  # seen by the caller, or through more than one tensor
     is_nz: bool = False  # a weight in the cube's own layout
     refuses_vector_ops: bool = False  # it is annotated as NZ
+    # If other arguments overlap it: all that lie in its memory, itself included, and its own place.
+    sharers: Sequence[Storage] = field(default=(), repr=False)
+    placement: Placement | None = None
+
+    @property
+    def memory(self) -> Storage:
+        """Arguments that overlap have the same one, which is the first of them."""
+        return self.sharers[0] if self.sharers else self
+
+    @property
+    def memory_name(self) -> str:
+        return "/".join(storage.name for storage in self.sharers or [self])
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -127,12 +158,53 @@ class Value:
         return prod(self.valid) == prod(self.frame) and self.is_in_order
 
     @property
+    def memory(self) -> Op | Storage:
+        return self.base.memory if isinstance(self.base, Storage) else self.base
+
+    @property
+    def placement(self) -> Placement | None:
+        return self.base.placement if isinstance(self.base, Storage) else None
+
+    @property
+    def is_strided(self) -> bool:
+        """Whether its base is an argument that is not dense in its memory."""
+        return self.placement is not None and not self.placement.is_dense
+
+    @property
+    def address(self) -> tuple[int, Shape]:
+        """Its first element's offset in its memory, and the stride of each of its axes."""
+        offset, strides = 0, dense_strides(self.frame)
+        if placement := self.placement:
+            offset, strides = placement.offset, _strides_when_reshaped(placement, self.frame) or ()
+        offset += sum(start * stride for start, stride in zip(self.starts, strides, strict=True))
+        return offset, tuple(0 if axis is None else strides[axis] for axis in self.axes)
+
+    def is_alias_of(self, other: Value) -> bool:
+        """Whether another argument gives the same bytes, element for element."""
+        return (
+            self.base is not other.base
+            and self.memory is other.memory
+            and self._walk_bytes() == other._walk_bytes()
+        )
+
+    def _walk_bytes(self) -> tuple[int, int, list[tuple[int, int]]]:
+        assert self.placement
+        (offset, strides), size_bytes = self.address, self.placement.element_bytes
+        axes = [
+            (size, stride) for size, stride in zip(self.valid, strides, strict=True) if size > 1
+        ]
+        return size_bytes, offset, axes
+
+    @property
     def region(self) -> str:
         """In words, for a message."""
-        if self.frame != self.base.shape:
-            return f"a reshaped part of {self.base.name}"
         spans = (f"{s}:{s + n}" for s, n in zip(self.starts, self.extents, strict=True))
-        return f"{self.base.name}[{', '.join(spans)}]"
+        words = f"{self.base.name}[{', '.join(spans)}]"
+        if self.frame != self.base.shape:
+            words = f"a reshaped part of {self.base.name}"
+        if isinstance(self.base, Storage) and self.base.sharers:
+            words += f" (in the shared memory {self.base.memory_name})"
+        return words
 
     def window(self, offsets: Sequence[int], valid: Sequence[int], shape: Sequence[int]) -> Value:
         starts = list(self.starts)
@@ -174,5 +246,7 @@ class Value:
         if not dense or first % count or prod(self.frame) % count:
             return None
         frame = (prod(self.frame) // count, *shape)
+        if self.placement and _strides_when_reshaped(self.placement, frame) is None:
+            return None
         starts = (first // count, *[0] * len(shape))
         return Value(self.base, frame, starts, tuple(range(1, len(frame))), shape, shape, self.time)

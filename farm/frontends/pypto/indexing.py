@@ -26,7 +26,7 @@ from farm.frontends.pypto.primitives import (
 )
 from farm.frontends.pypto.shaping import parse_index, view
 from farm.frontends.pypto.tensors import Tensor, number_for, value_of
-from farm.frontends.pypto.tracing import current, fault, own_tile, unsupported
+from farm.frontends.pypto.tracing import cannot_be_dense, current, fault, own_tile, unsupported
 from farm.ops.targets.pypto import spelled
 
 _MOST_PAGES = 32 * 1024  # the table must fit UB
@@ -72,8 +72,6 @@ def _computed_whole(part: Value) -> np.ndarray | None:
 
 def _computed(value: Value) -> np.ndarray:
     """Run the kernel so far, on copies of its inputs."""
-    import torch
-
     from farm.device_sim.values import run_program
 
     trace = current()
@@ -86,9 +84,9 @@ def _computed(value: Value) -> np.ndarray:
     ops, trace.ops = trace.ops, trace.ops[:recorded]
     program, _ = lower(ops, {**trace.arguments, result: "output"}, trace.call)
     inputs = [
-        (data.view(torch.uint16) if data.dtype == torch.bfloat16 else data).detach().numpy().copy()
-        for data, role in zip(trace.call.tensors, trace.arguments.values(), strict=True)
-        if role == "input"
+        memory.contents(trace.call.arrays, copy=True).reshape(declared.shape)
+        for memory, declared in zip(trace.call.memories, program.tensors, strict=False)
+        if declared.role == "input"
     ]
     return run_program(program, inputs)[-1]
 
@@ -126,7 +124,7 @@ def _take(table: Value, positions: Value) -> Value:
 
 
 def _put(table: Value, positions: Value, rows: Value, function: str = "copy") -> None:
-    rows = copied(rows) if rows.base is table.base else rows
+    rows = copied(rows) if rows.memory is table.memory else rows
     more = {"target": table, "function": function}
     current().record("put", (rows, positions), table.valid, table.dtype, **more)
 
@@ -180,7 +178,8 @@ def scatter(
 
 def _as_rows(storage: Value, width: int) -> Value:
     rows = replace(storage, valid=storage.shape).reshaped((prod(storage.shape) // width, width))
-    assert rows is not None
+    if rows is None:
+        raise cannot_be_dense(storage, "scattered into")
     return rows
 
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from farm.device_sim import Program, RuleViolation, View, limits, rules
 from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.scalars import ceil_div, round_up
-from farm.device_sim.views import dense_strides
 from farm.frontends.kernel import Call
 from farm.frontends.pypto import moves
 from farm.frontends.pypto.dealing import DealingBuilder
@@ -32,7 +32,7 @@ Work = Chain | list[Op]  # a vector chain, or another op and perhaps the write o
 def lower(
     ops: Sequence[Op], arguments: Mapping[Storage, str], call: Call, warnings: Sequence[str] = ()
 ) -> tuple[Program, Anatomy]:
-    """`arguments` are the tensors to declare first, with their roles."""
+    """`arguments` are the call's tensors and then any further outputs, with their roles."""
     lowering = _Lowering(live_ops(ops), arguments, call)
     builder, stretches = lowering.builder, []
     builder.warnings += warnings
@@ -81,11 +81,19 @@ class _Lowering:
                         if box and box.base not in members:
                             self.stored.setdefault(box.base, op)
         self.levels = [levels[key] for key in sorted(levels)]
-        self.memory: dict[Op | Storage, View] = {
-            storage: self.builder.tensor(storage.name, storage.shape, storage.dtype, role)
-            for storage, role in arguments.items()
-        }
+        self.memory: dict[Op | Storage, View] = {}
+        self._declare_arguments(list(arguments), call)
         self._declare_workspaces()
+
+    def _declare_arguments(self, storages: Sequence[Storage], call: Call) -> None:
+        for memory in call.memories:
+            tensor = call.declaration(memory, [storage.name for storage in storages])
+            whole = self.builder.tensor(
+                tensor.name, tensor.shape or (1,), tensor.dtype, tensor.role
+            )
+            self.memory.update((storages[number], whole) for number in memory.arguments)
+        for extra in storages[len(call.tensors) :]:
+            self.memory[extra] = self.builder.tensor(extra.name, extra.shape, extra.dtype, "output")
 
     def _declare_workspaces(self) -> None:
         """Values of one shape share a tensor, so that a long loop declares only a few."""
@@ -101,9 +109,10 @@ class _Lowering:
                 self.memory[base] = pool.window([index, *[0] * len(shape)], shape)
 
     def locate(self, value: Value) -> View:
-        whole, strides = self.memory[value.base], dense_strides(value.frame)
-        offset = sum(start * stride for start, stride in zip(value.starts, strides, strict=True))
-        own = [0 if axis is None else strides[axis] for axis in value.axes]
+        whole, (offset, strides) = self.memory[value.base], value.address
+        if whole.dtype != value.dtype:  # arguments of several dtypes share this memory
+            whole = replace(whole, dtype=value.dtype)
+        own = list(strides)
         if value.valid[-1] == 1 and 1 not in own:
             own[-1] = 1  # any stride is true of one element, and this one marks the burst's axis
         return whole.restride(value.valid, own, whole.offset + offset)
@@ -185,15 +194,18 @@ class _Lowering:
         base, block = value.base, rules.block_elements(value.dtype)
         if not (isinstance(base, Storage) and base.is_nz and base.last_write < 0):
             return None
+        memory = self.memory[base]
+        if (memory.shape, memory.dtype) != (base.shape, base.dtype) or value.is_strided:
+            return None  # the weight is only a part of a shared memory
         *batches, height, width = rows.shape
         *batch_strides, row_stride, column_stride = rows.strides
         pitch = base.shape[-1]
         top, side = divmod(rows.offset, pitch)  # type: ignore[operator]
         if (row_stride, column_stride, side % block) != (pitch, 1, 0) or value.frame[-1] != pitch:
             return None
-        if base not in self.fractals:
-            self.fractals[base] = self.builder.in_fractals(self.memory[base])
-        whole = self.fractals[base]
+        if base.memory not in self.fractals:
+            self.fractals[base.memory] = self.builder.in_fractals(memory)
+        whole = self.fractals[base.memory]
         strides = [*(stride // pitch * block for stride in batch_strides), *whole.strides]
         shape = [*batches, ceil_div(width, block), height, block]
         return whole.restride(shape, strides, side // block * whole.strides[0] + top * block)

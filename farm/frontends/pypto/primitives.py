@@ -184,7 +184,10 @@ def write(
             f"into shape {list(target.shape)}"
         )
     target = target.window(offsets, source.valid, source.valid)
-    if source.base is target.base:
+    if isinstance(source.base, Storage) and source.memory is target.memory:
+        is_unchanged = source.time > source.base.last_write and function != "add"
+        if is_unchanged and source.is_alias_of(target):
+            return
         source = copied(source)
     tile = moving_tile(source)
     # In the shape in which it was computed, a result can be stored straight from its stage.

@@ -81,12 +81,12 @@ class _Scheduler:
         for op in ops:
             for box in (*op.values, op.target):
                 if box and isinstance(box.base, Storage):
-                    boxes[box.base].append(box)
-        self.footprints: dict[Op | Storage, Footprints] = {
-            storage: Footprints(its_boxes)
-            for storage, its_boxes in boxes.items()
-            if storage.last_write >= 0 or not storage.starts_written
-        }
+                    boxes[box.base.memory].append(box)
+        self.footprints: dict[Op | Storage, Footprints] = {}
+        for memory, boxes_within in boxes.items():
+            if memory.last_write >= 0 or not memory.starts_written:
+                footprints = Footprints(boxes_within)
+                self.footprints.update(dict.fromkeys(memory.sharers or [memory], footprints))
 
     def add(self, number: int, op: Op) -> None:
         level, partners = 0, []
@@ -170,7 +170,8 @@ class _Scheduler:
             readers = np.unique(footprints.reader[cells])
             if len(readers) == 1 and readers[0] >= 0:
                 stage, reader = partners[0], self.ops[readers[0]]
-                same = all(v == target for v in reader.values if v.base is target.base)
+                reads = (value for value in reader.values if value.memory is target.memory)
+                same = all(value == target or value.is_alias_of(target) for value in reads)
                 same &= reader.kind in FUSABLE and stage.domain == target.valid
                 if same and self.stage_of[reader] is stage:
                     stage.in_place = True

@@ -31,7 +31,7 @@ from farm.frontends.pypto.tensors import (
     spelled,
     value_of,
 )
-from farm.frontends.pypto.tracing import current, fault, unsupported, violation
+from farm.frontends.pypto.tracing import cannot_be_dense, current, fault, unsupported, violation
 
 MAX_CONCATENATED = 128
 
@@ -86,7 +86,7 @@ def _reinterpreted(value: Value, dtype: str) -> Value:
         raise fault(f"rows of {value.valid[-1] * old} B cannot be viewed as {spelled(dtype)}")
     shape, valid = ((*sizes[:-1], sizes[-1] * old // new) for sizes in (value.shape, value.valid))
     source = value if value.is_empty else dense(value, (prod(value.valid),))
-    if not source.is_whole:
+    if not source.is_whole or source.is_strided:
         source = copied(source)
     return Value.of(current().record("reinterpret", (source,), valid, dtype), shape)
 
@@ -185,6 +185,8 @@ def reshape(input: Tensor, shape: Any, *, valid_shape: Any = None, inplace: bool
     if prod(sizes_of(sizes)) != count:
         raise fault(f"shape {list(value.shape)} cannot be reshaped to {list(shape)}")
     result = value.reshaped(sizes)
+    if inplace and input._names_storage and result is None and value.is_strided:
+        raise cannot_be_dense(value, "reshaped in place")
     aliases = bool(inplace and result and input._names_storage)
     if aliases and isinstance(value.base, Storage):
         value.base.is_shared = True

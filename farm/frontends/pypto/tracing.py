@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 
 from farm.device_sim import KernelFault, RuleViolation, isa, limits
-from farm.frontends.kernel import Call, Setter, Unsupported
+from farm.frontends.kernel import Call, Setter, Unsupported, not_dense
 from farm.frontends.pypto.graph import Line, Op, Shape, Storage, Value, place
 from farm.frontends.pypto.merging import NO_MERGES, Merges
 from farm.frontends.pypto.vector_stage import halved
@@ -62,6 +62,11 @@ def require(*limits: Limit) -> None:
 
 def unsupported(what: str) -> Unsupported:
     return Unsupported(refusal(what))
+
+
+def cannot_be_dense(value: Value, action: str) -> KernelFault:
+    assert isinstance(value.base, Storage)
+    return fault(not_dense(value.base.name, value.base.memory_name, action))
 
 
 def too_long(operations: float, line: Line) -> RuleViolation:
@@ -204,7 +209,8 @@ class Trace:
         )
         if not is_empty:
             if op.target and isinstance(op.target.base, Storage):
-                op.target.base.last_write = len(self.ops)
+                for storage in op.target.base.sharers or [op.target.base]:
+                    storage.last_write = len(self.ops)
             self.ops.append(op)
         return op
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from functools import reduce
+from math import prod
 
 import numpy as np
 
@@ -25,27 +26,30 @@ def first_leak(ops: Sequence[Op], arguments: Collection[Storage]) -> str | None:
             return leak
     for storage in arguments:
         if storage in flow.causes and (flow.states[storage] == _SPOILED).any():
-            return f"{flow.causes[storage]}, and it reaches {storage.name}"
+            return f"{flow.causes[storage]}, and it reaches {storage.memory_name}"
     return None
 
 
 class _Flow:
     def __init__(self) -> None:
-        self.states: dict[Op | Storage, np.ndarray] = {}  # none for what is wholly clean
+        # Both are kept by memory. A memory that is wholly clean has no state.
+        self.states: dict[Op | Storage, np.ndarray] = {}
         self.causes: dict[Op | Storage, str] = {}
 
     def _box(self, value: Value, to_write: bool = False) -> np.ndarray | None:
-        base = value.base
-        if base not in self.states:
-            is_clean = not isinstance(base, Storage) or base.starts_written
+        """A last axis has each element's states: one or, in a shared memory, one for each byte."""
+        memory = value.memory
+        if memory not in self.states:
+            is_clean = not isinstance(memory, Storage) or memory.starts_written
             if is_clean and not to_write:
                 return None
-            self.states[base] = np.full(base.shape, _CLEAN if is_clean else _UNWRITTEN, np.uint8)
-        spans = (slice(s, s + n) for s, n in zip(value.starts, value.extents, strict=True))
-        box = self.states[base].reshape(value.frame)[tuple(spans)]
-        ours = [axis for axis in value.axes if axis is not None]
-        return box.transpose(*ours, *(a for a in range(box.ndim) if a not in ours)).reshape(
-            value.valid
+            state = _CLEAN if is_clean else _UNWRITTEN
+            self.states[memory] = np.full(_state_count(memory), state, np.uint8)
+        offset, strides = value.address
+        width = value.placement.element_bytes if value.placement else 1
+        steps = [*(stride * width for stride in strides), 1]
+        return np.ndarray(
+            (*value.valid, width), np.uint8, self.states[memory], offset * width, steps
         )
 
     def follow(self, op: Op) -> str | None:
@@ -65,22 +69,28 @@ class _Flow:
             its_cause = self._cause(op, operand, box)
             if op.kind in ("take", "put") and number > 0:
                 return f"{its_cause}, and it reaches an index"
-            masks.append(box != _CLEAN)
+            masks.append((box != _CLEAN).any(-1))
             cause = cause or its_cause
         spoiled = np.broadcast_to(_spread(op, masks), op.shape) if cause else np.zeros((), bool)
         if op.target and (box := self._box(op.target, to_write=bool(cause))) is not None:
-            box[...] = spoiled
+            box[...] = spoiled[..., None]
         if spoiled.any():
-            self.states[op] = spoiled.astype(np.uint8)
-            self.causes[op] = self.causes[op.target.base if op.target else op] = cause
+            self.states[op] = spoiled.astype(np.uint8, order="C")
+            self.causes[op] = self.causes[op.target.memory if op.target else op] = cause
         return None
 
     def _cause(self, op: Op, value: Value, box: np.ndarray) -> str:
         if not (is_unwritten := box == _UNWRITTEN).any():
-            return self.causes[value.base]
+            return self.causes[value.memory]
         share = "was never" if is_unwritten.all() else "is only partly"
         what = f"{value.region} {share} written before this"
         return f"{place(op.line)}: a read of memory never written: {what}"
+
+
+def _state_count(memory: Op | Storage) -> int:
+    sharers = memory.sharers if isinstance(memory, Storage) else ()
+    placements = [storage.placement for storage in sharers if storage.placement]
+    return max((placement.end_bytes for placement in placements), default=prod(memory.shape))
 
 
 def _spread(op: Op, masks: Sequence[np.ndarray]) -> np.ndarray:
