@@ -146,11 +146,10 @@ def test_mstuners_quantised_and_grouped_kernels_are_read():
     assert not found.notes
 
 
-def test_a_grouped_kernel_whose_groups_are_not_counted_is_read_with_a_warning():
+def test_a_grouped_kernel_whose_groups_are_not_counted_is_skipped():
     name = "catlass_gemm_08_grouped_matmul_fp16xRowMajor_128x256x256_128x256x64_swizzle3x0"
     found = read(TUNER_HEADER, f"1,9,0,Gemm,{name},256,512,1024,fp16:row,fp16:row,fp16:row")
-    assert found.measurements[0].case.shape == (8, 256, 1024, 512)
-    assert "8 are assumed" in found.notes[0]
+    assert not found.measurements and "add a column group_count" in found.skipped[0].reason
 
 
 def test_msprof_launches_become_medians_of_our_problems():

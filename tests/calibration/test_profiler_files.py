@@ -25,6 +25,7 @@ COLUMNS = {
     "Input Formats": "ND",
     "Output Shapes": "",
     "Output Data Types": "",
+    "aic_mac_time(us)": 0,
     "aiv_time(us)": 0,
     "aiv_total_cycles": 0,
 }
@@ -45,8 +46,26 @@ def saved(*launches):
     return Path("kernel_details.csv")
 
 
-MASK, TABLE = ";;;;2048,2048", f"{BF16};INT64;INT32"
+MASK = ";;;;2048,2048"
 SERVING = "FusedInferAttentionScore"
+
+
+def took(row, duration_us, cube_us=0):
+    return row | {"Duration(us)": duration_us, "aic_mac_time(us)": cube_us}
+
+
+def attention(q, kv=None, rest="", out="", dtypes="", out_dtype=""):
+    shapes = f"{q};{kv or q};{kv or q}{rest}"
+    return took(launch(SERVING, shapes, out, f"{BF16};{dtypes}", out_dtype=out_dtype), 5000)
+
+
+# The default chip does 20 cores x 4096 x 2 x 1800 MHz = 295 million operations in a microsecond.
+# Four causal requests of 1024 tokens need 4 x 16 x 1024 x 1025 x 256 of them, which is 58 us.
+PACKED = attention("4096,16,128", "4096,2,128", ";4;2048,2048", dtypes="INT64;BOOL")
+# This needs 2 x 16 x 2048 x 2048 x 256, which is 117 us, or half of that if it is causal.
+AS_LONG_AS_THE_MASK = attention("1,16,2048,128", rest=";2048,2048", dtypes="BOOL")
+# All these rows need 2 x 8192 x 2048 x 1024, which is 117 us too.
+EXPERTS = launch("GroupedMatmul", "8192,2048;16,2048,1024;;;16", "8192,1024")
 
 
 @pytest.mark.parametrize(
@@ -61,7 +80,9 @@ SERVING = "FusedInferAttentionScore"
             *("add", [512], {"b_dtype": "float32"}),
         ),
         (launch("ReduceSumD", "4,8,16,64", "4,1,1,64"), "reduce_sum", [4, 128, 64], {"axis": 1}),
-        (launch("ReduceMax", "8,8;1", "8"), "reduce_max", [8, 8], {}),
+        (launch("ReduceMax", "8,9;1", "8"), "reduce_max", [8, 9], {}),
+        (launch("ReduceMax", "8,8,5;1", "8,8"), "reduce_max", [64, 5], {}),
+        (launch("Transpose", "3,64,64;3", "3,64,64"), "transpose", [3, 64, 64], {}),
         (launch("Transpose", "2,3,5,7;4", "2,5,7,3"), "transpose", [2, 3, 35], {}),
         (launch("SwiGlu", "4,1,512"), "swiglu", [4, 512], {}),
         (launch("InplaceAddRmsNorm", "4,2,64;4,2,64;64"), "add_rms_norm", [8, 64], {}),
@@ -101,7 +122,7 @@ SERVING = "FusedInferAttentionScore"
         (
             launch(
                 "FlashAttentionScore",
-                "512,2,320;512,2,320;512,2,320",
+                "512,2,320;512,2,320;512,2,320;1,1,512,512",
                 "40960;40960;;",
                 out_dtype="FLOAT",
             ),
@@ -116,46 +137,32 @@ SERVING = "FusedInferAttentionScore"
             *("attention", [2, 32, 256, 256, 128], {"kv_heads": 8, "v_size": 64}),
         ),
         (
-            launch(
-                "FusedInferAttentionScore", f"600,16,128;600,2,128;600,2,128;3{MASK}", dtypes=TABLE
-            ),
-            *("attention", [3, 16, 200, 200, 128], {"kv_heads": 2, "causal": True}),
+            took(PACKED, 200, cube_us=65),
+            *("attention", [4, 16, 1024, 1024, 128], {"kv_heads": 2, "causal": True}),
         ),
         (
-            launch(
-                "FusedInferAttentionScore", "4,16,128;99,128,256;99,128,256;4;4,8", dtypes=TABLE
-            ),
-            *("attention", [4, 16, 1, 1024, 128], {"kv_heads": 2, "page_size": 128}),
+            attention("600,16,128", "600,2,128", ";1;2048,2048", dtypes="INT64;BOOL"),
+            *("attention", [1, 16, 600, 600, 128], {"kv_heads": 2, "causal": True}),
         ),
         (
-            launch("PromptFlashAttention", "2,1024,512;2,1024,512;2,1024,512"),
-            *("attention", [2, 4, 1024, 1024, 128], {}),
+            attention("4,4096,1024", out="4,4096,1024;4,16,4096,1", out_dtype="DT_BF16;FLOAT"),
+            *("attention", [4, 16, 4096, 4096, 64], {}),
         ),
         (
-            launch("PromptFlashAttention", "8,16,32,128;8,16,8,128;8,16,8,128"),
-            *("attention", [8, 32, 16, 16, 128], {"kv_heads": 8}),
-        ),
-        *(
-            (
-                launch(SERVING, f"{q};{cache};{cache};1;1,16", dtypes=TABLE),
-                *("attention", [1, 32, queries, 2048, 128], {"kv_heads": 8, "page_size": 128}),
-            )
-            for q, queries in (("1,1024,32,128", 1024), ("1,32,128,128", 128), ("1,2,32,128", 2))
-            for cache in ("99,128,1024", "99,8,8,128,16")
+            attention("8,4,64,128", out="8,4,64,128;8,4,64,1", out_dtype="DT_BF16;FLOAT"),
+            *("attention", [8, 4, 64, 64, 128], {}),
         ),
         (
-            launch(SERVING, "4,16,128;999,128,256;999,128,256;4;256,8", dtypes=TABLE),
-            *("attention", [4, 16, 1, 1024, 128], {"kv_heads": 2, "page_size": 128}),
+            took(AS_LONG_AS_THE_MASK, 250, cube_us=75),
+            *("attention", [1, 16, 2048, 2048, 128], {"causal": True}),
         ),
         (
-            launch(
-                SERVING,
-                "4,16,1,512;99,1,128,512;99,1,128,512;4;4,8;4,16,1,64;99,1,128,64",
-                dtypes=f"{TABLE};DT_BF16;DT_BF16",
-            ),
-            "attention",
-            [4, 16, 1, 1024, 576],
-            {"kv_heads": 1, "page_size": 128, "v_size": 512, "v_in_k": True},
+            attention("4,16,1,512", "4,1,900,512", ";4,16,1,64;4,1,900,64", dtypes=BF16),
+            *("attention", [4, 16, 1, 900, 576], {"kv_heads": 1, "v_size": 512, "v_in_k": True}),
+        ),
+        (
+            took(EXPERTS, 170, cube_us=125),
+            *("grouped_matmul", [16, 8192, 2048, 1024], {"group_sizes": "random"}),
         ),
         (
             launch("LayerNormV4", "4,8,768;1;768;768", dtypes="DT_BF16;INT32;DT_BF16;DT_BF16"),
@@ -177,6 +184,69 @@ def test_a_launch_is_read_as_its_problem(row, op, shape, params):
     assert [(its.op.name, its.case) for its in found.measurements] == [
         (op, OPS[op].case(shape, "bf16", **params))
     ]
+
+
+@pytest.mark.parametrize(
+    ("row", "reason"),
+    [
+        (attention("8,4,64,128"), "its layout"),  # 4 heads of 64 tokens, or 64 of 4
+        (attention("4,4096,1024"), "its head size"),  # 16 heads of 64, or 8 of 128
+        (attention("4,16,128", "99,128,256", ";4;4,8", dtypes="INT64;INT32"), "paged"),
+        (attention("4,32,1,128", "4,8,900,128", ";4", dtypes="INT64"), "lengths are not recorded"),
+        (PACKED, "lengths are not recorded"),
+        (took(PACKED, 400, cube_us=150), "lengths are not recorded"),  # one request is long
+        (AS_LONG_AS_THE_MASK, "its mask's mode"),
+        (took(attention("1,16,8192,128", rest=MASK), 600), "too fast"),  # a sliding window
+        (launch("GroupedMatmul", "128,64;256,64,32;;;256", "128,32"), "empty groups"),
+        (took(EXPERTS, 70), "too fast"),  # most rows are padding
+        (took(EXPERTS, 170, cube_us=30), "too fast"),
+        (  # 940 MB of weights, where 200 us are enough for 280 and L2 holds 200
+            took(launch("GroupedMatmul", "256,7168;16,7168,4096;;;16", "256,4096"), 200),
+            "too fast",
+        ),
+        (launch("DequantSwigluQuant", "1024,512;16", dtypes="INT32;INT64"), "groups of rows"),
+        (launch("ReduceMax", "8,8;1", "8"), "ambiguous reduce_max"),
+        (launch("ReduceSum", "2,3,5,3;3", "3"), "ambiguous reduce_sum"),
+        (launch("ReduceSum", "8,64;1"), "ambiguous reduce_sum"),
+        (launch("ReduceSum", "2,3,5;2", "3"), "not neighbours"),
+        (launch("Transpose", "8,8,8;3", "8,8,8"), "ambiguous transpose"),
+        (launch("Transpose", "4,9,9,64;4", "4,64,9,9"), "ambiguous transpose"),
+        (launch("SwiGlu", "8,64", "4,64"), "another axis"),
+        (launch("MatMulV2", "64,32;64,32"), "ambiguous matmul"),
+    ],
+)
+def test_a_guess_is_skipped_with_its_reason_and_keeps_its_time(row, reason):
+    found = read_board_file(saved(row))
+    [skipped] = found.skipped
+    assert not found.measurements and reason in skipped.reason and skipped.total_us
+
+
+def test_launches_of_equal_tensors_are_settled_one_by_one():
+    found = read_board_file(saved(took(PACKED, 200, 65), took(PACKED, 400, 150)))
+    assert [(row.time_us, row.launches) for row in found.measurements] == [(200, 1)]
+
+
+@pytest.mark.parametrize(("cube_us", "modes"), [(0, []), (65, [True]), (125, [False])])
+def test_only_its_times_show_whether_a_users_attention_is_causal(cube_us, modes):
+    path = saved(took(attention("1,16,2048,128"), 300, cube_us) | {"Type": "mine"})
+    found = read_board_file(path, op="mine=attention")
+    assert [row.case.params["causal"] for row in found.measurements] == modes
+
+
+@pytest.mark.parametrize(
+    ("op_type", "share"),
+    [
+        ("MoeDistributeDispatchV2", 1),
+        ("MoeDistributeCombineAddRmsNorm", 1),
+        ("CamMoeDispatchNormal", 1),
+        ("DispatchFFNCombine", 1),
+        ("MatmulAllReduce", 1),
+        ("MoeInitRouting", 0.1),  # it sorts tokens on its own card
+    ],
+)
+def test_waiting_for_other_cards_is_no_compute_time(op_type, share):
+    found = farm.validate(saved(launch("Relu", "64"), took(launch(op_type, "16,2048"), 90)))
+    assert found.overall["time_share"] == share
 
 
 def test_what_is_skipped_is_listed_by_its_share_of_the_compute_time():
@@ -277,11 +347,20 @@ def test_more_blocks_than_its_rated_chips_have_cores_name_no_larger_chip():
 
 @pytest.mark.parametrize(
     ("extra", "dtype", "is_claimed"),
-    [("2048,2048", "BOOL", True), ("1,1,256,256", "BOOL", False), ("65536", "UINT8", False)],
+    [
+        ("2048,2048", "BOOL", True),
+        ("1,1,256,256", "BOOL", False),
+        ("512,512", "BOOL", False),
+        ("65536", "UINT8", False),
+    ],
 )
-def test_no_saving_is_claimed_for_attention_with_its_own_mask_or_dropout(extra, dtype, is_claimed):
+def test_no_saving_or_error_is_claimed_for_attention_with_its_own_mask_or_dropout(
+    extra, dtype, is_claimed
+):
     shapes = ";".join(["1,8,256,128"] * 3 + [extra])
-    found = farm.workload(saved(launch("PromptFlashAttention", shapes, dtypes=f"{BF16};{dtype}")))
+    path = saved(launch(SERVING, shapes, dtypes=f"{BF16};{dtype}"), took(launch("Relu", "64"), 3))
+    assert farm.validate(path).overall["rows"] == 1 + is_claimed
+    found = farm.workload(path)
     assert ("board_us: 10" in found.text) == is_claimed != ("no saving" in found.remarks[-1])
     assert not found.notes
 

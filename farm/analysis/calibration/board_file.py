@@ -53,11 +53,6 @@ def read_board_file(
     elif sheet.kind == _MSTUNER:
         profile = _tuned_chip(rows, given, notes)
         found += _each(rows, lambda row: mstuner_csv.measurement(row, profile))
-        if any(map(mstuner_csv.lacks_groups, rows)):
-            notes.append(
-                f"warning: the file does not count its groups, so {mstuner_csv.USUAL_GROUPS} are "
-                "assumed. Add a column group_count to have the right times."
-            )
     else:
         spelt_out: list[Row] = []
         if sheet.kind == _FARM:
@@ -109,16 +104,6 @@ def _tuned_chip(rows: Sequence[Row], given: Profile | None, notes: list[str]) ->
 
 def _assumptions(found: Sequence[Measurement | Skipped]) -> Iterator[str]:
     cases = [its.case for its in found if isinstance(its, Measurement)]
-    if any(case.params.get("page_size") for case in cases):
-        yield (
-            "The lengths of paged requests are not recorded. Each is taken to fill its block "
-            "table, so those simulated times may be far too long."
-        )
-    if any(isinstance(its, Measurement) and its.does_more for its in found):
-        yield (
-            "Some attention has dropout or a mask of its own. Ours has neither, so its simulated "
-            "time is too short."
-        )
     if any("group_sizes" in case.params for case in cases):
         yield "The rows of each group are not recorded, so they are drawn at random."
 

@@ -23,7 +23,6 @@ _OPS = {
     "grouped_matmul": "grouped_matmul",
 }
 _GROUP_COLUMNS = ("group_count", "groups")
-USUAL_GROUPS = 8  # for a file that does not say; msTuner's one published grouped sweep has as many
 _TILING = re.compile(r"_(\d+)x(\d+)x(\d+)_(\d+)x(\d+)x(\d+)_swizzle(\d+)x([01])$")
 # By layout: whether the matrix is transposed, and whether it is stored in fractals.
 _LAYOUTS = {
@@ -36,14 +35,6 @@ _LAYOUTS = {
 
 def is_of_950(row: Row) -> bool:
     return "ascend950" in row.text("description").lower()
-
-
-def _group_column(row: Row) -> str | None:
-    return next(filter(row.text, _GROUP_COLUMNS), None)
-
-
-def lacks_groups(row: Row) -> bool:
-    return "grouped_matmul" in row.text("description").lower() and not _group_column(row)
 
 
 def measurement(row: Row, profile: Profile) -> Measurement:
@@ -78,8 +69,9 @@ def measurement(row: Row, profile: Profile) -> Measurement:
     if op.name == "grouped_matmul":
         if a_trans:
             raise Inexpressible("the groups divide k, where ours divide m")
-        column = _group_column(row)
-        shape.insert(0, _size(row, column) if column else USUAL_GROUPS)
+        if not (column := next(filter(row.text, _GROUP_COLUMNS), None)):
+            raise Inexpressible("the file does not count its groups; add a column group_count")
+        shape.insert(0, _size(row, column))
         settings["group_sizes"] = row.text("group_sizes") or "random"
     return Measurement(
         place=row.place,

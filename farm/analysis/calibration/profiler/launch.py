@@ -8,6 +8,7 @@ from math import prod
 from typing import NamedTuple
 
 from farm.analysis.calibration.cases import Inexpressible
+from farm.analysis.calibration.profiler.evidence import Evidence
 from farm.analysis.calibration.sheet import Row, column_key
 from farm.base.errors import InputError
 from farm.device_sim.dtypes import dtype_name
@@ -79,11 +80,13 @@ class Tensor(NamedTuple):
 class Launch:
     inputs: Sequence[Tensor]
     outputs: Sequence[Tensor]
+    evidence: Evidence
+    is_users: bool
 
     @classmethod
-    def of(cls, cells: Sequence[str]) -> "Launch":
+    def of(cls, cells: Sequence[str], evidence: Evidence, is_users: bool) -> "Launch":
         """From the cells of TENSOR_COLUMNS."""
-        launch = cls(_tensors(*cells[:3]), _tensors(*cells[3:]))
+        launch = cls(_tensors(*cells[:3]), _tensors(*cells[3:]), evidence, is_users)
         if not launch.input(0).dtype or not any(its.shape for its in launch.inputs):
             raise Inexpressible("no input shapes were recorded, or its inputs are single numbers")
         if "0" in cells[0].strip('"').partition(";")[0].split(","):

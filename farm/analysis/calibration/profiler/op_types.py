@@ -46,7 +46,7 @@ _OPS: dict[str, tuple[Reader, str]] = {
     "attention": (
         attention,
         "FlashAttentionScore FusedInferAttentionScore PromptFlashAttention IncreFlashAttention "
-        "PagedAttentionMaskNdKernel",
+        "PagedAttentionMaskNdKernel",  # it is skipped, but with the true reason
     ),
 }
 OP_TYPES = {name.lower(): op for op, (_, names) in _OPS.items() for name in names.split()}

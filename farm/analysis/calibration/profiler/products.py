@@ -13,24 +13,34 @@ from farm.ops.case import Shape
 from farm.ops.vector_op import FLOATS
 
 _WEIGHTS_PER_INT32 = 8  # torch has no 4-bit dtype, so such weights often come packed like this
+_LEAST_ROWS_PER_GROUP = 8  # with fewer, the number of empty groups decides the time
 
 
 def _sizes(a: Shape, b: Tensor, out: Shape) -> tuple[int, int, int, dict[str, Any]]:
-    """m, k, n and the params. Transposes are not recorded: take the fewest, B's before A's."""
+    """m, k, n and the params. Transposes are not recorded, so they are found from the shapes.
+
+    A square matrix is taken to be plain, as its transpose changes neither the shape nor the work.
+    """
     matrices = b.as_weights()
     if min(len(a), len(matrices)) < 2:
         raise Inexpressible("matmul without two matrices")
     rows, columns = matrices[-2], matrices[-1] * (_WEIGHTS_PER_INT32 if b.dtype == "int32" else 1)
     padding = 2 * isa.BLOCK_BYTES if b.is_nz else 1
 
+    readings: dict[tuple[int, int, int], dict[str, Any]] = {}
     for a_trans, b_trans in product((False, True), repeat=2):
         m, k = (a[-1], a[-2]) if a_trans else a[-2:]
         b_k, b_n = (columns, rows) if b_trans else (rows, columns)
         n = out[-1] if out else b_n
         if 0 <= b_k - k < padding and 0 <= b_n - n < padding and out[-2:-1] in ((), (m,)):
             params = {"b_trans": b_trans, "b_format": "nz" if b.is_nz else "nd"}
-            return m, k, n, params | ({"a_trans": True} if a_trans else {})
-    raise Inexpressible("matmul whose shapes do not fit together")
+            readings.setdefault((m, k, n), params | ({"a_trans": True} if a_trans else {}))
+    if not readings:
+        raise Inexpressible("matmul whose shapes do not fit together")
+    if len(readings) > 1:
+        raise Inexpressible("ambiguous matmul: no output's shape shows what is transposed")
+    [(sizes, params)] = readings.items()
+    return *sizes, params
 
 
 def _batched(launch: Launch) -> tuple[Shape, dict[str, Any]]:
@@ -97,4 +107,9 @@ def grouped(op: Op, launch: Launch) -> Case:
     m, k, n, params = _sizes(a.in_rows(), b, launch.output.shape)
     groups = prod(b.as_weights()[:-2]) * len([*takewhile(b.__eq__, launch.inputs[1:])])
     params |= {"scheme": _scheme(a, b), "group_sizes": "random"}
-    return vendor_case(op, (groups, m, k, n), _float_dtype(launch), params)
+    case = vendor_case(op, (groups, m, k, n), _float_dtype(launch), params)
+    if groups > 1 and m < groups * _LEAST_ROWS_PER_GROUP:
+        raise Inexpressible("a grouped matmul of few rows, whose empty groups are not recorded")
+    if launch.evidence.rules_out(op, case):
+        raise Inexpressible("a grouped matmul that is too fast to have used all rows and groups")
+    return case

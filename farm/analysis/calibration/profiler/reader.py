@@ -4,13 +4,14 @@ import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
-from math import prod
+from math import inf, prod
 from statistics import median
 from typing import NamedTuple
 
-from farm.analysis.calibration.cases import Inexpressible, pipe_times
+from farm.analysis.calibration.cases import PIPE_TIME_COLUMNS, Inexpressible, pipe_times
 from farm.analysis.calibration.measurement import Measurement, Skipped
 from farm.analysis.calibration.profiler.attention import does_more
+from farm.analysis.calibration.profiler.evidence import Evidence
 from farm.analysis.calibration.profiler.launch import TENSOR_COLUMNS, Launch, cell, column, number
 from farm.analysis.calibration.profiler.op_types import OwnKernel, case_of, op_of_type
 from farm.analysis.calibration.sheet import Row, Sheet, column_key
@@ -25,6 +26,14 @@ _COMMUNICATION = ("HCCL", "COMMUNICATION")
 _COMMUNICATING_NAME = re.compile(
     "hcom_|hccl|(allreduce|allgather|reducescatter|alltoall|broadcast)v?aicpu", re.IGNORECASE
 )
+# These run on the compute cores, but their time includes the wait for other cards.
+_COMMUNICATING_TYPE = re.compile(
+    "moe(distribute)?(dispatch|combine)|dispatch[a-z]*combine|notifydispatch|distributebarrier"
+    "|allreduce|allgather|reducescatter|alltoall",
+    re.IGNORECASE,
+)
+# In these ops, equal tensors can hide different work, so each launch's own times count.
+_OPS_THAT_HIDE_WORK = ("attention", "grouped_matmul")
 _TOTALS = ("total", "sum")  # in a spreadsheet, such a row adds up the others
 _MOST_PIPE_SAMPLES = 25  # launches of a problem from which its pipes' times are taken
 
@@ -38,6 +47,10 @@ class _Kind(NamedTuple):
     is_hf32: bool
     blocks: int  # only of a user's kernel
     tensors: tuple[str, ...]
+    times: tuple[float, float, int]  # of `Evidence`, rounded so that like launches share them
+
+    def launch(self, profile: Profile) -> Launch:
+        return Launch.of(self.tensors, Evidence(profile, *self.times), bool(self.own))
 
 
 def read(
@@ -53,12 +66,19 @@ def read(
         names[name if _is_basic_info(sheet) else op_type or name] = None
         mine = next((its for its in own if its.is_named(op_type, name)), None)
         unused -= {mine and mine.name}
-        if core.upper() in _COMMUNICATION or _COMMUNICATING_NAME.match(name):
+        is_fused = not mine and _COMMUNICATING_TYPE.search(op_type or name)
+        if is_fused or core.upper() in _COMMUNICATION or _COMMUNICATING_NAME.match(name):
             yield Skipped(row.place, "communication, which is not compute time")
         elif time_us := row.microseconds(column(row, "Task Duration(us)")):
             is_hf32, blocks = cell(row, "HF32 Eligible").upper() == "YES", number(row, "Block Dim")
             tensors = tuple(cell(row, its) for its in TENSOR_COLUMNS)
-            kind = _Kind(op_type, mine, core.upper(), is_hf32, blocks if mine else 0, tensors)
+            times = (inf, 0.0, 0)
+            if (mine.op if mine else op_of_type(op_type)) in _OPS_THAT_HIDE_WORK:
+                cube_us = row.microseconds(PIPE_TIME_COLUMNS["aic_mac"]) or 0
+                times = (float(f"{time_us:.2g}"), float(f"{cube_us:.2g}"), blocks)
+            kind = _Kind(
+                op_type, mine, core.upper(), is_hf32, blocks if mine else 0, tensors, times
+            )
             kinds[kind].append((row, time_us))
         else:  # profilers write 0 for a launch that failed
             yield Skipped(row.place, "no time was measured")
@@ -114,9 +134,7 @@ def _by_problem(
             case=case,
             time_us=0,
             name=kind.own.name if kind.own else kind.op_type,
-            does_more=op == "attention"
-            and not kind.own
-            and does_more(Launch.of(kind.tensors), case),
+            does_more=op == "attention" and not kind.own and does_more(kind.launch(profile), case),
         )
         key = (op, kind.own and kind.own.name, repr(case), untimed.does_more)
         problems.setdefault(key, (untimed, []))[1].extend(launches)
@@ -142,7 +160,7 @@ def _problem(kind: _Kind, profile: Profile) -> tuple[str, Case]:
         raise Inexpressible(f"no op stands for {kind.op_type or 'an empty OP Type'}")
     if kind.core == "AI_CPU" or OPS[op].ai_cpu_kernels:
         raise Inexpressible("ran on the AI CPU")
-    case = (kind.own and kind.own.case) or case_of(op, Launch.of(kind.tensors))
+    case = (kind.own and kind.own.case) or case_of(op, kind.launch(profile))
     if kind.is_hf32 and case.dtype == "float32" and op.endswith("matmul"):
         raise Inexpressible("HF32 arithmetic is not modelled")
     if OPS[op].tiled.core_kind == "vector" and kind.blocks > profile.vector_cores:

@@ -1,8 +1,9 @@
 """From the tensors of a vector op's launch to our case. No file records an axis."""
 
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from itertools import groupby
-from math import prod
+from math import factorial, prod
 
 from farm.analysis.calibration.cases import Inexpressible, dtype_of, vendor_case
 from farm.analysis.calibration.profiler.launch import Launch, Tensor
@@ -48,8 +49,17 @@ def binary(op: Op, launch: Launch) -> Case:
 
 
 def along_rows(op: Op, launch: Launch) -> Case:
-    """The axis is taken to be the last. Integer sums are taken as floats of their width."""
-    x = launch.input(0)
+    """The axis is taken to be the last. Another would leave a softmax's work the same.
+
+    Integer sums are taken as floats of their width.
+    """
+    x, out = launch.input(0), launch.output.shape
+    if op.name == "swiglu" and len(out) == len(x.shape) and out[:-1] != x.shape[:-1]:
+        raise Inexpressible("swiglu that halves another axis than the last")
+    if op.name.endswith("quant") and any(
+        tensor.shape and tensor.dtype == "int64" for tensor in launch.inputs[1:]
+    ):
+        raise Inexpressible(f"{op.name} of groups of rows, whose sizes are not recorded")
     return vendor_case(op, _rows(x.in_rows()), "float32" if x.dtype == "int32" else x.dtype)
 
 
@@ -64,30 +74,40 @@ def norm(op: Op, launch: Launch) -> Case:
 
 
 def reduction(op: Op, launch: Launch) -> Case:
-    """The reduced axes are the last run of neighbours whose loss gives the output's shape."""
-    x = launch.input(0)
-    shape, kept = _without_ones(x.in_rows()), _without_ones(launch.output.shape)
-    count = len(shape) - len(kept)
-    firsts: Iterable[int] = reversed(range(len(kept) + 1))
-    if len(x.shape) == len(launch.output.shape):  # the reduced axes were kept, as sizes of 1
-        after = [its for size, its in zip(x.shape, launch.output.shape, strict=True) if size > 1]
-        firsts = [after.index(1)] if 1 in after else []
-    for first in firsts if count > 0 else ():
-        if (*shape[:first], *shape[first + count :]) == kept:
-            outer, inner = prod(shape[:first]), prod(shape[first + count :])
-            sizes = [
-                *[outer] * (outer > 1),
-                prod(shape[first : first + count]),
-                *[inner] * (inner > 1),
-            ]
-            return vendor_case(op, sizes, x.dtype, {"axis": int(outer > 1)})
-    raise Inexpressible(f"{op.name} over no axis, or over axes that are not neighbours")
+    """The reduced axes are those whose loss gives the output's shape."""
+    x, out = launch.input(0), launch.output
+    shape, kept = _without_ones(x.in_rows()), _without_ones(out.shape)
+    if len(x.shape) == len(out.shape):  # the reduced axes were kept, as sizes of 1
+        after = [new for old, new in zip(x.shape, out.shape, strict=True) if old > 1]
+        lost = [axis for axis, size in enumerate(after) if size == 1]
+    else:
+        lost = _lost_axes(shape, kept)
+        from_the_end = [len(shape) - 1 - axis for axis in _lost_axes(shape[::-1], kept[::-1])]
+        if lost != from_the_end[::-1] or (len(shape) > 1 and not (out.shape or out.dtype)):
+            raise Inexpressible(f"ambiguous {op.name}: its shapes do not show the reduced axes")
+    if not lost or (*shape[: lost[0]], *shape[lost[-1] + 1 :]) != kept:
+        raise Inexpressible(f"{op.name} over no axis, or over axes that are not neighbours")
+    outer, inner = prod(shape[: lost[0]]), prod(shape[lost[-1] + 1 :])
+    sizes = _without_ones((outer, x.size // (outer * inner), inner))
+    return vendor_case(op, sizes, x.dtype, {"axis": int(outer > 1)})
+
+
+def _lost_axes(shape: Shape, kept: Shape) -> list[int]:
+    """The axes that are left over if each kept size is matched as early as it can be."""
+    lost = list[int]()
+    for axis, size in enumerate(shape):
+        if kept[axis - len(lost) :][:1] != (size,):
+            lost.append(axis)
+    return lost
 
 
 def transpose(op: Op, launch: Launch) -> Case:
     """Ours swaps two runs of axes at the end, so any other permutation is skipped."""
     x = launch.input(0)
     shape, wanted = _without_ones(x.in_rows()), _without_ones(launch.output.shape)
+    # Equal axes can change places unseen. Only the order that moves nothing is never launched.
+    if prod(map(factorial, Counter(shape).values())) - (shape == wanted) > 1:
+        raise Inexpressible("ambiguous transpose: equal axes hide which of them moved")
     for first in reversed(range(len(shape) - 1)):
         for second in range(first + 1, len(shape)):
             if (*shape[:first], *shape[second:], *shape[first:second]) == wanted:
