@@ -1,5 +1,6 @@
 """The exported script, run on the simulator: from a run to times by trial, and back."""
 
+import ast
 import csv
 import json
 import os
@@ -33,6 +34,7 @@ PRODUCTS = [
     ("matmul", [32, 512, 32], {"split_k": 2, "out_dtype": "float32"}),
     ("quant_matmul", [40, 96, 64], {"bias": True, "b_format": "nz"}),
     ("quant_matmul", [2, 40, 96, 48], {"scheme": "w8a16"}),
+    ("quant_matmul", [2, 40, 96, 64], {"bias": True}),
     ("grouped_matmul", [3, 40, 96, 48], {"group_sizes": "30 0 10"}),
     ("grouped_matmul", [3, 40, 96, 64], {"scheme": "w8a8", "b_trans": True}),
 ]
@@ -73,6 +75,8 @@ def test_every_built_in_op_that_pypto_can_express_is_checked_and_timed(command):
     sweeps += [
         sweep("rope", [4, 2, 64], [2, 2, 32], target="pypto"),
         sweep("mul", [20, 128], [8, 128], target="pypto", b_shape="128", b_dtype="float32"),
+        sweep("mul", [2, 3, 20, 128], [1, 1, 8, 128], target="pypto", b_shape="128"),
+        sweep("layer_norm", [4, 20, 128], [1, 8, 128], target="pypto"),
         sweep("maximum", [20, 128], [8, 128], "int8", target="pypto"),
         sweep("reduce_sum", [20, 128], [20, 32], target="pypto", axis=0, cache="warm"),
     ]
@@ -111,6 +115,45 @@ def test_the_scripts_references_agree_with_the_farms(op, shape, params):
     expected = OPS[op].reference(case, *OPS[op].exact_inputs(inputs))
     for ours, theirs in zip(got, expected, strict=True):
         torch.testing.assert_close(ours.double().reshape(theirs.shape), theirs)
+
+
+# Takes from the farm's PyPTO what PyPTO 0.2.0 lacks, and then runs the script.
+AS_STRICT_AS_PYPTO = """
+import runpy, pypto
+
+def one_axis_at_a_time(operation):
+    def checked(a, b):
+        sizes = zip(a.shape, getattr(b, "shape", a.shape), strict=True)
+        assert sum(ours != theirs for ours, theirs in sizes) <= 1, "two axes are broadcast"
+        return operation(a, b)
+    return checked
+
+def matmul(a, *rest, usual=pypto.matmul, **options):
+    assert len(a.shape) == 2 or "extend_params" not in options, "a batched product has a bias"
+    return usual(a, *rest, **options)
+
+del pypto.erf
+pypto.matmul = matmul
+for name in ("__add__", "__mul__"):
+    setattr(pypto.Tensor, name, one_axis_at_a_time(getattr(pypto.Tensor, name)))
+runpy.run_path("board.py", run_name="__main__")
+"""
+
+
+def test_the_built_in_kernels_keep_to_what_the_released_pypto_parses(command):
+    sweeps = [sweep(op, shape, CUBE, target="pypto", **params) for op, shape, params in PRODUCTS]
+    sweeps += [
+        sweep("gelu", [20, 128], [8, 128], "float32", target="pypto"),
+        sweep("rms_norm", [4, 20, 128], [1, 8, 128], target="pypto"),
+    ]
+    submit(*sweeps)
+    Path("board.py").write_text(text := farm.export().script())
+    Path("strict.py").write_text(AS_STRICT_AS_PYPTO)
+    page = command("run", "strict.py", "times.csv", "--repeats", "1").stdout
+    assert "failed" not in page and len(times()) == len(sweeps)
+    kernels = [node for node in ast.parse(text).body if "kernel_" in getattr(node, "name", "")]
+    loops = [node for kernel in kernels for node in ast.walk(kernel) if isinstance(node, ast.For)]
+    assert loops and all(isinstance(loop.target, ast.Name) for loop in loops)
 
 
 def test_users_kernels_come_back_with_their_own_times(command):
@@ -261,6 +304,9 @@ import pypto
 
 def relu(mood="calm"):
     on_board = "ON_BOARD" in os.environ
+    if on_board:
+        with open("processes.txt", "a") as file:
+            print(os.getpid(), file=file)
     if on_board and mood == "raises":
         raise ValueError("no such tile")
     if on_board and mood == "crashes":
@@ -278,7 +324,7 @@ def relu(mood="calm"):
 TORCH_NPU = "import sys, farm\ndel sys.modules['torch_npu']\nfarm.enable()\nimport torch_npu\n"
 
 
-def test_the_script_outlives_every_kind_of_failure(warm_python):
+def test_each_trial_has_its_own_process_and_the_script_outlives_every_failure(warm_python):
     Path("moody.py").write_text(MOODY)
     moods = ["calm", "raises", "errs", "crashes", "hangs", "ok"]
     submit(
@@ -300,6 +346,7 @@ def test_the_script_outlives_every_kind_of_failure(warm_python):
     }
     assert sorted(mood_of[its] for its in times()) == ["calm", "ok"] and done.returncode == 0
     assert done.stdout.count("crashed, or took too long") == 2
+    assert len(set(Path("processes.txt").read_text().split())) == len(moods)
     assert "wrong values" in done.stdout and "ValueError: no such tile" in done.stdout
 
 

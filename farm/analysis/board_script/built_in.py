@@ -1,8 +1,14 @@
-"""Each built-in op that PyPTO's tensor level can express, as the text of a kernel."""
+"""Each built-in op that PyPTO's tensor level can express, as the text of a kernel.
 
+The text keeps to what PyPTO 0.2.0 parses. It has no `erf`, no bias on a batched product, no
+broadcast along two axes at once, and no unpacking in a `for`.
+"""
+
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate
+from math import prod
 
 from farm.analysis.ranking.settings import setter_text
 from farm.ops import OPS, Case
@@ -26,12 +32,27 @@ _QUANTISE = (
     "out = pypto.cast(whole, pypto.DT_FP16)",
     "scale = step",
 )
+# Without `erf`, the normal distribution's tail comes from Abramowitz and Stegun's formula 7.1.26.
+_GELU = (
+    "def gelu(x):",
+    '    if hasattr(pypto, "erf"):',
+    "        return (pypto.erf(x * 0.5**0.5) + 1.0) * 0.5 * x",
+    "    size = pypto.abs(x)",
+    "    divisor = size * (0.3275911 * 0.5**0.5) + 1.0",
+    "    series = pypto.exp(x * x * -0.5) * size / divisor",
+    "    result = pypto.relu(x)",
+    "    for weight in (0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429):",
+    "        result = result - series * (weight / 2)",
+    "        series = series / divisor",
+    "    return result",
+    "",
+)
 # An op's lines end by giving each output's name a value, which is then cast and written.
 _VECTOR_LINES: dict[str, Sequence[str]] = {
     **{name: [f"out = pypto.{name}(a, b)"] for name in ("add", "sub", "mul", "div", "maximum")},
     **{name: [f"out = pypto.{name}(x)"] for name in ("relu", "exp", "sigmoid")},
     "cast": ["out = x"],
-    "gelu": ["out = (pypto.erf(x32 * 0.5**0.5) + 1.0) * 0.5 * x32"],
+    "gelu": ["out = gelu(x32)"],
     "silu": ["out = x32 / (pypto.exp(x32 * -1.0) + 1.0)"],
     "swiglu": [*_SWIGLU, "out = y"],
     "rope": [
@@ -91,6 +112,8 @@ def operands(op: str, case: Case) -> tuple[list[Operand], list[Operand]]:
             shape.insert(-1, 1)
         elif operand.name == "bias" and op == "matmul":  # the cube takes one row, with batches too
             shape = [1, shape[-1]]
+        elif operand.name == "out" and op == "matmul" and case.params["bias"]:
+            shape = [prod(shape[:-1]), shape[-1]]  # PyPTO assembles into no reshaped output
         elif op.startswith("reduce_") and operand.name == "out":
             shape = list(case.shape)
             shape[case.params["axis"]] = 1
@@ -104,6 +127,7 @@ def operands(op: str, case: Case) -> tuple[list[Operand], list[Operand]]:
 def kernel_lines(op: str, case: Case) -> Iterator[str]:
     """The body of a function that returns the jit kernel."""
     inputs, outputs = operands(op, case)
+    yield from _GELU if op == "gelu" else ()
     yield from ("@pypto.frontend.jit", "def kernel(")
     for its in inputs + outputs:
         nz = ", format=pypto.TileOpFormat.TILEOP_NZ" * (its.name == "b" and _is_nz(case))
@@ -118,6 +142,16 @@ def kernel_lines(op: str, case: Case) -> Iterator[str]:
 
 def _cast(value: str, dtype: str, wanted: str) -> str:
     return value if dtype == wanted else f"pypto.cast({value}, pypto.{spelled(wanted)})"
+
+
+def _spread(value: str, shape: Sequence[int], wanted: Sequence[int]) -> str:
+    """The value, repeated along all but one of the axes over which it is to be broadcast."""
+    sizes = list(shape)
+    axes = [axis for axis, size in enumerate(shape) if size == 1 < wanted[axis]]
+    for axis in sorted(axes, key=wanted.__getitem__)[:-1]:
+        sizes[axis] = wanted[axis]
+        value = f"pypto.expand_clone({value}, {sizes})"
+    return value
 
 
 def _vector_lines(
@@ -138,6 +172,11 @@ def _vector_lines(
         if f"{its.name}32" in text
     ]
     work_dtype = "float32" if lines or "DT_FP32" in text else case.dtype
+    for operand in inputs:
+        name = f"{operand.name}32" if f"{operand.name}32" in text else operand.name
+        if (value := _spread(name, operand.shape, case.shape)) != name:
+            lines.append(f"{name}_spread = {value}")
+            text = re.sub(rf"\b{name}\b", f"{name}_spread", text)
     results = {its.name: its.dtype for its in outputs}
     for line in [*lines, *text.split("\n")]:
         place, _, value = line.partition(" = ")
@@ -155,6 +194,10 @@ def _product_lines(
     if product.scheme != "none" or product.group_rows:
         leading = (1,) * (len(inputs[1].shape) - 2)
         yield setter_text((*leading[: len(product.batches)], *_SCALING_TILE))
+    if product.batches and product.scheme == "none" and product.has_bias:
+        yield setter_text(_SCALING_TILE)
+        yield from _batch_by_batch(product, case, inputs, out)
+        return
     if not product.group_rows:
         yield from _one_product(product, case, out.dtype, "a", "b", "a_scale", "b_scale")
         yield "out[:] = result"
@@ -170,13 +213,28 @@ def _product_lines(
     yield f"weights = pypto.reshape(b, [{len(ends) * height}, {width}], inplace=True)"
     if product.scheme != "none":
         yield f"scales = pypto.reshape(b_scale, [{len(ends)}, {product.n}], inplace=True)"
-    yield f"for group, start, end in {spans}:"
+    yield from (f"for span in {spans}:", "    group, start, end = span")
     parts = (
         *("a[start:end, :]", f"weights[group * {height} : (group + 1) * {height}, :]"),
         *("a_scale[start:end, :]", "scales[group : group + 1, :]"),
     )
     yield from (f"    {line}" for line in _one_product(product, case, out.dtype, *parts))
     yield "    pypto.assemble(result, [start, 0], out)"
+
+
+def _batch_by_batch(
+    product: Product, case: Case, inputs: Sequence[Operand], out: Operand
+) -> Iterator[str]:
+    """Each batch is a product of its own, to which the cube can add the bias."""
+    batches, parts = prod(product.batches), []
+    for operand in inputs[:2]:
+        name, (height, width) = operand.name, operand.shape[-2:]
+        yield f"{name}_rows = pypto.reshape({name}, [{batches * height}, {width}], inplace=True)"
+        parts.append(f"{name}_rows[batch * {height} : (batch + 1) * {height}, :]")
+    yield f"for batch in range({batches}):"
+    lines = _one_product(product, case, out.dtype, parts[0], parts[1], a_scale="", b_scale="")
+    yield from (f"    {line}" for line in lines)
+    yield f"    pypto.assemble(result, [batch * {product.m}, 0], out)"
 
 
 def _one_product(
@@ -196,6 +254,8 @@ def _one_product(
         yield f"sums = pypto.matmul({a}, wide, pypto.DT_FP32{options})"
         yield f"result = sums * {_cast(b_scale, case.dtype, 'float32')}"
     if product.has_bias:
-        yield f"result = result + {_cast('bias', case.dtype, 'float32')}"
+        shape = (*product.batches, product.m, product.n)
+        row = (*[1] * (len(shape) - 1), product.n)
+        yield f"result = result + {_spread(_cast('bias', case.dtype, 'float32'), row, shape)}"
     if out_dtype != "float32":
         yield f"result = {_cast('result', 'float32', out_dtype)}"

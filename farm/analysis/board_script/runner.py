@@ -9,7 +9,6 @@ import statistics
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -19,6 +18,7 @@ from farm.analysis.board_script.problems import FRACTAL_NZ, Data, Problem, Trial
 HEADER = "trial_id,time_us"
 WARM_UPS, REPEATS = 2, 9
 LIMIT_S = 900  # for one trial, with its compilation
+STARTED, OPENED, REPORTED = range(3)  # how far a trial's process has come
 # Under `farm run`, the device exists only in this process, and no trial can crash it.
 IS_SIMULATED = "farm" in sys.modules
 
@@ -66,48 +66,52 @@ def checked_time_us(
         return median_us(lambda: kernel(*taken), filler.sum, options.repeats)
 
 
-def work(problems: Sequence[Problem], options: argparse.Namespace, place: Any) -> None:
-    """Time the trials from `place.value` on, and keep that at the one which is running."""
-    npu = importlib.import_module("torch_npu").npu
-    npu.set_device(options.device)
-    trials = [(problem, trial) for problem in problems for trial in problem.trials]
-    done, made = timed_ids(options.csv), None
-    for number in range(max(0, place.value), len(trials)):
-        place.value, (problem, trial) = number, trials[number]
-        if trial.trial_id in done:
-            continue
-        if not IS_SIMULATED:
-            faulthandler.dump_traceback_later(options.limit_s, exit=True)
-        label = f"{number + 1}/{len(trials)} {trial.trial_id}"
-        try:
-            if not made or made[0] is not problem:
-                print(problem.title, flush=True)
-                made = (problem, problem.data())
-            time_us = checked_time_us(problem, made[1], trial, options)
-        except (Exception, SystemExit) as error:
-            what = "wrong values" if isinstance(error, AssertionError) else type(error).__name__
-            print(f"  {label} failed: {what}: {' '.join(str(error).split())}", flush=True)
-            npu.synchronize()  # if the fault has spoilt the device, this ends the process
-            continue
-        with options.csv.open("a", encoding="utf-8") as file:
-            file.write(f"{trial.trial_id},{time_us:.4f}\n")
-        print(f"  {label} {time_us:,.2f} us" + " simulated" * IS_SIMULATED, flush=True)
-    place.value = len(trials)
+def time_trial(problem: Problem, trial: Trial, options: argparse.Namespace, label: str) -> None:
+    try:
+        time_us = checked_time_us(problem, problem.data(), trial, options)
+    except (Exception, SystemExit) as error:
+        what = "wrong values" if isinstance(error, AssertionError) else type(error).__name__
+        print(f"  {label} failed: {what}: {' '.join(str(error).split())}", flush=True)
+        return
+    with options.csv.open("a", encoding="utf-8") as file:
+        file.write(f"{trial.trial_id},{time_us:.4f}\n")
+    print(f"  {label} {time_us:,.2f} us" + " simulated" * IS_SIMULATED, flush=True)
 
 
-def supervise(problems: Sequence[Problem], options: argparse.Namespace) -> None:
-    """Work in a child process, and start another past any trial that crashes or hangs it."""
+def open_and_time(
+    problem: Problem, trial: Trial, options: argparse.Namespace, label: str, stage: Any
+) -> None:
+    faulthandler.dump_traceback_later(options.limit_s, exit=True)
+    importlib.import_module("torch_npu").npu.set_device(options.device)
+    stage.value = OPENED
+    time_trial(problem, trial, options, label)
+    stage.value = REPORTED
+
+
+def time_in_new_process(
+    problem: Problem, trial: Trial, options: argparse.Namespace, label: str
+) -> None:
+    """Within a process, PyPTO may serve a trial the kernel that it compiled for an earlier one."""
     context = multiprocessing.get_context("spawn")
-    ids, place = trial_ids(problems), context.Value("i", -1, lock=False)
-    while place.value < len(ids):
-        child = context.Process(target=work, args=(problems, options, place))
-        child.start()
-        child.join()
-        if place.value < 0:
-            sys.exit("The device could not be opened.")
-        if place.value < len(ids):
-            print(f"  {ids[place.value]} failed: it crashed, or took too long", flush=True)
-            place.value += 1
+    stage = context.Value("i", STARTED, lock=False)
+    child = context.Process(target=open_and_time, args=(problem, trial, options, label, stage))
+    child.start()
+    child.join()
+    if stage.value == STARTED:
+        sys.exit("The device could not be opened.")
+    if stage.value == OPENED:
+        print(f"  {label} failed: it crashed, or took too long", flush=True)
+
+
+def time_all(problems: Sequence[Problem], options: argparse.Namespace) -> None:
+    timer = time_trial if IS_SIMULATED else time_in_new_process
+    ids, done = trial_ids(problems), timed_ids(options.csv)
+    for problem in problems:
+        if waiting := [trial for trial in problem.trials if trial.trial_id not in done]:
+            print(problem.title, flush=True)
+        for trial in waiting:
+            label = f"{ids.index(trial.trial_id) + 1}/{len(ids)} {trial.trial_id}"
+            timer(problem, trial, options, label)
 
 
 def trial_ids(problems: Sequence[Problem]) -> list[str]:
@@ -147,10 +151,7 @@ def main(problems: Sequence[Problem], l2_bytes: int, duration: str) -> None:
     print(duration, flush=True)
     if earlier := len(ids & timed_ids(options.csv)):
         print(f"{options.csv} has times for {earlier} of them already, which stay.", flush=True)
-    if IS_SIMULATED:
-        work(problems, options, SimpleNamespace(value=0))
-    else:
-        supervise(problems, options)
+    time_all(problems, options)
     timed = len(ids & timed_ids(options.csv))
     print(f"{options.csv} has times for {timed} of {len(ids)} trials.")
     sys.exit(0 if timed else 1)

@@ -28,14 +28,19 @@ _FIXED_PARTS = ("references", "loading", "problems", "runner")
 _WIDTH = 100
 # No board has confirmed these, and the script says that it assumes the first.
 _COMPILE_S = 30
+_START_S = 10  # each trial's process imports torch and opens the device
 _REFERENCE_FLOP_PER_S = 5e10
 _LAUNCHES = 12
 
 
 def duration_text(rows: Sequence[Row]) -> str:
-    seconds = sum(_COMPILE_S + _LAUNCHES * row["runtime_us"] / 1e6 for row in rows)
-    flops = {row["problem_id"]: row["flops"] or 0 for row in rows}
-    seconds += sum(flops.values()) / _REFERENCE_FLOP_PER_S
+    seconds = sum(
+        _START_S
+        + _COMPILE_S
+        + (row["flops"] or 0) / _REFERENCE_FLOP_PER_S
+        + _LAUNCHES * row["runtime_us"] / 1e6
+        for row in rows
+    )
     return (
         f"{counted(len(rows), 'trial')} should take about {counted(ceil(seconds / 60), 'minute')} "
         f"on a board, if PyPTO compiles each in {_COMPILE_S} s."
