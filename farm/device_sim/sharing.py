@@ -67,6 +67,9 @@ class Memory:
     def arguments(self) -> list[int]:
         return [placement.argument for placement in self.placements]
 
+    def placement_of(self, argument: int) -> Placement:
+        return self.placements[self.arguments.index(argument)]
+
     @property
     def narrowest(self) -> Placement:
         return min(self.placements, key=lambda placement: placement.element_bytes)

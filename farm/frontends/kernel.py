@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -50,6 +50,7 @@ class Call:
     swept_tiles: tuple[Tile, ...] = ()
     nz_tensors: tuple[int, ...] = ()  # those that the script has cast to the NZ format
     shared: tuple[Memory, ...] = ()  # the memories in which several of the tensors lie
+    outputs_may_be_inputs: bool = False  # the front end may give an output an input's memory
 
     @cached_property
     def memories(self) -> list[Memory]:
@@ -68,6 +69,16 @@ class Call:
         from farm.ops.problem_data import as_array
 
         return [as_array(tensor.detach()) for tensor in self.tensors]
+
+    def memory_of(self, argument: int) -> Memory:
+        return next(memory for memory in self.memories if argument in memory.arguments)
+
+    def passing_again(self, argument: int, later_argument: int) -> Call:
+        """The same call, with one tensor also passed in the place of a later one."""
+        memory = self.memory_of(argument)
+        again = replace(memory.placement_of(argument), argument=later_argument)
+        joined = replace(memory, placements=(*memory.placements, again))
+        return replace(self, shared=(*(other for other in self.shared if other != memory), joined))
 
     def role_of(self, memory: Memory) -> str:
         """A memory starts unwritten only if every tensor in it is an output."""
@@ -105,12 +116,13 @@ class Setter:
 
 @dataclass(frozen=True, kw_only=True)
 class Compiled:
-    """The Program declares `Call.memories` first and in order, then its workspaces.
+    """The Program declares the `memories` first and in order, then its workspaces.
 
     Each has the role that `Call.role_of` gives it. An `input` may be written in place.
     """
 
     program: Program
+    memories: Sequence[Memory]  # the call's, unless an output was given an input's
     flops: int = 0
     setters: tuple[Setter, ...] = ()
     nz_inputs: tuple[int, ...] = ()  # the tensors that the kernel's annotations ask for in NZ

@@ -66,32 +66,48 @@ def compile_trial(
     inputs: Sequence[torch.Tensor],
     outputs: Sequence[torch.Tensor],
 ) -> tuple[Compiled, dict[int, int]]:
-    """Also gives, for each output that the kernel does not take, the input that it becomes."""
+    """Also gives, for each output that the kernel leaves in an input, that input."""
     lacking = len(inputs) + len(outputs) - bound.tensors
     forms = [(tensor.shape, tensor.dtype) for tensor in (*inputs, *outputs)]
     possible = [n for n in range(len(outputs)) if forms[len(inputs) + n] in forms[: len(inputs)]]
     # Caches usually come last among the results, so those are tried first.
     choices = list(combinations(possible, lacking))[::-1]
     for choice in choices:
-        taken = [tensor for number, tensor in enumerate(outputs) if number not in choice]
+        taken = [number for number in range(len(outputs)) if number not in choice]
         try:
-            compiled = _compiled(bound, user, case, profile, inputs, taken)
+            compiled = _compiled(bound, user, case, profile, inputs, [outputs[n] for n in taken])
         except KernelFault:
             if choice is choices[-1]:
                 raise
             continue
-        written = sorted(compiled.program.written_tensors & {*range(len(inputs))})
-        in_place: dict[int, int] = {}
+        in_place = _taken_in_place(compiled, len(inputs), taken)
+        firsts = (memory.arguments[0] for memory in compiled.memories)
+        written = [
+            first
+            for number, first in enumerate(firsts)
+            if number in compiled.program.written_tensors
+            if first < len(inputs) and first not in in_place.values()
+        ]
         for output in choice:
             if found := [n for n in written if forms[n] == forms[len(inputs) + output]]:
                 written.remove(in_place.setdefault(output, found[0]))
-        if len(in_place) == lacking:
+        if in_place.keys() >= set(choice):
             return compiled, in_place
     raise WrongCall(
         f"{user.reference} takes {counted(bound.tensors, 'tensor')}, but {user.op.name} has "
         f"{counted(len(inputs), 'input')} and {counted(len(outputs), 'output')}. A kernel may "
         "leave an output out only if it updates an input of that shape and dtype in place"
     )
+
+
+def _taken_in_place(compiled: Compiled, inputs: int, taken: Sequence[int]) -> dict[int, int]:
+    """The outputs that the kernel takes and that were given an input's memory, with that input."""
+    return {
+        taken[argument - inputs]: memory.arguments[0]
+        for memory in compiled.memories
+        for argument in memory.arguments
+        if memory.arguments[0] < inputs <= argument
+    }
 
 
 def _compiled(
@@ -108,6 +124,7 @@ def _compiled(
         tensors=[*inputs, *outputs],
         keywords=bound.keywords,
         outputs=len(outputs),
+        outputs_may_be_inputs=True,
         tiles=tiles,
         params=applied_params(user, case),
         swept_tiles=tuple(filter(None, (case.tile, *(case.params[name] for name in user.slots)))),

@@ -133,6 +133,7 @@ class ProKernel(JitKernel):
         trace.cores.clear()
         return Compiled(
             program=program,
+            memories=call.memories,
             flops=trace.flops,
             read_data=trace.read_data,
             printed="".join(trace.printed),

@@ -22,6 +22,7 @@ from farm.frontends.pypto.graph import Storage, Value
 from farm.frontends.pypto.lowering import lower
 from farm.frontends.pypto.tensors import Tensor
 from farm.frontends.pypto.tracing import ACTIVE, OUTSIDE_KERNELS, Trace, unsupported
+from farm.frontends.pypto.updates import updated_inputs
 from farm.frontends.unknown_names import naming_unknown_keywords
 from farm.ops.outcome import WrongCall
 from farm.ops.targets.pypto import can_be_nz, spelled
@@ -102,7 +103,7 @@ class TensorKernel(JitKernel):
             return self._trace(call)
         tensors = tuple((tuple(tensor.shape), tensor.dtype) for tensor in call.tensors)
         context = (call.profile.digest, call.outputs, call.swept_tiles, OUTSIDE_KERNELS.tiles)
-        key = (given, tensors, call.nz_tensors, call.shared, context)
+        key = (given, tensors, call.nz_tensors, call.shared, call.outputs_may_be_inputs, context)
         compiled = self._compiled.pop(key, None) or self._trace(call)
         if not compiled.read_data:
             self._compiled[key] = compiled
@@ -134,11 +135,16 @@ class TensorKernel(JitKernel):
             ACTIVE.reset(token)
         if result is not None:
             raise KernelFault(f"{self._place}: a kernel returns nothing: write `out[:] = result`")
+        if call.outputs_may_be_inputs and (updated := updated_inputs(trace.ops, trace.arguments)):
+            for output, source in updated.items():
+                call = call.passing_again(source, output)
+            return self._trace(call)
         ignored = [*option_names(groups), *IGNORED_OUTSIDE_KERNELS, *trace.ignored_options]
         warnings = [*trace.warnings, *self._lost_outputs(trace)]
         program, anatomy = lower(trace.ops, trace.arguments, call, warnings)
         return Compiled(
             program=program,
+            memories=call.memories,
             anatomy=anatomy,
             flops=trace.flops,
             setters=tuple(trace.setters.values()),
@@ -165,8 +171,7 @@ class TensorKernel(JitKernel):
             if signatures.expects_errors:
                 raise WrongCall(mismatch)
             trace.warnings[f"{mismatch}; PyPTO refuses that"] = None
-        memory = next(memory for memory in trace.call.memories if number in memory.arguments)
-        is_input = trace.call.role_of(memory) == "input"
+        is_input = trace.call.role_of(trace.call.memory_of(number)) == "input"
         storage = Storage(parameter.name, shape, dtype, starts_written=is_input, is_shared=True)
         storage.refuses_vector_ops = declared.format is TileOpFormat.TILEOP_NZ
         if storage.refuses_vector_ops and not can_be_nz(shape, dtype):
