@@ -16,6 +16,7 @@ from farm.devices.real import Hardware
 from farm.devices.simulated import SimulatedDevice
 from farm.devices.trial import Trial
 from farm.jobs import expansion
+from farm.jobs.block import Block
 from farm.jobs.cross_product import CrossProduct
 from farm.jobs.grids import Grid
 from farm.jobs.model import MAX_REMARK_CHARACTERS, JobModel, SweepModel
@@ -55,9 +56,12 @@ class Job:
         return {name: device.chip for name, device in self.devices.items()}
 
     @property
+    def blocks(self) -> Iterator[Block]:
+        return (part.block for parts in (self._products, self.searches) for part in parts)
+
+    @property
     def has_user_code(self) -> bool:
-        blocks = (each.block for its in (self._products, self.searches) for each in its)
-        return not all(block.like.is_built_in for block in blocks)
+        return not all(block.like.is_built_in for block in self.blocks)
 
     @cached_property
     def expected_trials(self) -> int:
@@ -103,9 +107,9 @@ def any_hardware(device: str) -> Hardware:
     return Hardware(name=device, description="", cores=1, details="")
 
 
-def load_job(path: str | Path, hardware: HardwareFinder = hardware_here) -> Job:
+def load_job(path: str | Path | YamlFile, hardware: HardwareFinder = hardware_here) -> Job:
     """Read a job file. Whatever is wrong with it raises InputError here, before anything runs."""
-    return job_of(read_yaml(path), hardware, to_run=True)
+    return job_of(path if isinstance(path, YamlFile) else read_yaml(path), hardware, to_run=True)
 
 
 def job_of(file: YamlFile, hardware: HardwareFinder = hardware_here, to_run: bool = False) -> Job:

@@ -8,13 +8,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from farm.base.processes import rare_collections
+from farm.base.yaml_file import YamlFile
 from farm.runs.searching import run_searches
 from farm.runs.submission import Progress, Submission
 from farm.store import RunWriter, Store
 from farm.store.queries import Run, read_run
 from farm.workers.placement import Placement, placed
 
-__all__ = ["Progress", "submit"]
+__all__ = ["Progress", "run_job", "submit"]
 
 
 def submit(
@@ -35,7 +36,20 @@ def submit(
     Bad input raises InputError before anything starts. Ctrl-C or SIGTERM stores the finished
     rows and raises KeyboardInterrupt; submitting the job again runs only the rest.
     """
-    opened = Store(store)
+    return run_job(job, Store(store), workers, local, force, progress, address)
+
+
+def run_job(
+    job: str | Path | YamlFile,
+    opened: Store,
+    workers: int | None = None,
+    local: bool = False,
+    force: bool = False,
+    progress: Callable[[Progress], None] | None = None,
+    address: str | None = None,
+    export_of: str | None = None,
+) -> Run:
+    """As `submit`. An export gives a job that is in no file, and the run that it is exporting."""
     with (
         placed(job, workers, local, address) as placement,
         _deferred_interrupts() as interrupt,
@@ -48,6 +62,7 @@ def submit(
             left_out=placement.job.left_out,
             has_counts=placement.job.plan.has_counts,
             path=placement.job.path,
+            export_of=export_of,
         ) as writer,
         _settled_if_interrupted(opened, writer),
     ):

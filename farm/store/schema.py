@@ -98,6 +98,7 @@ RUN_SCHEMA = pa.schema(
         "notes": pa.list_(_TEXT),
         "left_out": pa.list_(_TEXT),
         "has_counts": _FLAG,
+        "export_of": _TEXT,
     },
     metadata=_METADATA,
 )

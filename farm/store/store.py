@@ -108,12 +108,16 @@ class Store:
         return self._folder.reading(attempt)
 
     def resolve_run(self, name: str = "latest") -> str:
-        """The id of the run named by an id, a unique prefix, `latest` or `latest~N`."""
-        ids = self._folder.reading(self._run_ids)
-        if not ids:
+        """The id of the run named by an id, a unique prefix, `latest` or `latest~N`.
+
+        `latest` passes over the runs that exports made, since the user never submitted those.
+        """
+        export_of = self._folder.reading(self._exported_runs)
+        if not (ids := list(export_of)):
             raise InputError(f"the store {self.path} has no runs yet")
         word = name.strip().lower()
         if latest := re.fullmatch(r"latest(?:~([0-9]{1,9}))?", word):
+            ids = [run_id for run_id in ids if not export_of[run_id]] or ids
             back = int(latest[1] or 0)
             if back >= len(ids):
                 raise InputError(f"no run {name!r}: the oldest is latest~{len(ids) - 1}")
@@ -161,14 +165,16 @@ class Store:
         notes: Sequence[str] = (),
         left_out: Sequence[str] = (),
         has_counts: bool = False,
+        export_of: str | None = None,
     ) -> RunWriter:
         """Record a new run of the job with this name, text, number of trials and file.
 
         Its summary will show `notes` and `left_out`, and with `has_counts` lead with its step.
+        `export_of` is the id of the run whose export needs these trials.
         """
         after_ns = self._folder.reading(self._newest_ns)
         return RunWriter(
-            self._folder, job, text, path, planned, after_ns, notes, left_out, has_counts
+            self._folder, job, text, path, planned, after_ns, notes, left_out, has_counts, export_of
         )
 
     def settle(self, run: RunWriter) -> None:
@@ -195,11 +201,12 @@ class Store:
             upkeep.compact(self._folder)
             return before, len(self._folder.listing("results"))
 
-    def _run_ids(self) -> list[str]:
+    def _exported_runs(self) -> dict[str, str | None]:
+        """Each run's `export_of`, by id and newest first."""
         with connect() as connection:
             runs = scan(self._folder.files("runs"), RUN_SCHEMA)
-            rows = connection.execute(f"SELECT run_id FROM {runs} ORDER BY started_at DESC, run_id")
-            return [str(run_id) for (run_id,) in rows.fetchall()]
+            sql = f"SELECT run_id, export_of FROM {runs} ORDER BY started_at DESC, run_id"
+            return dict(connection.execute(sql).fetchall())
 
     def _newest_ns(self) -> int:
         with connect() as connection:

@@ -127,7 +127,7 @@ _TALLIES = ", ".join(f'coalesce("{n}", 0) AS "{n}"' for n in ("trials", *STATUSE
 _RUNS = f"""
 SELECT run_id, job, started_at, finished_at, finished, planned,
        {_TALLIES},
-       farm_version, versions, job_path, job_text
+       farm_version, versions, job_path, job_text, export_of
 FROM stored.runs LEFT JOIN (
     SELECT run_id, count(*) AS trials, {_COUNTS}, count(*) FILTER (reused) AS reused
     FROM history GROUP BY run_id

@@ -51,6 +51,7 @@ class RunWriter:
         notes: Sequence[str] = (),
         left_out: Sequence[str] = (),
         has_counts: bool = False,
+        export_of: str | None = None,
     ) -> None:
         self.run_id = secrets.token_hex(5)
         self._folder = folder
@@ -82,6 +83,7 @@ class RunWriter:
             "notes": list(notes),
             "left_out": list(left_out),
             "has_counts": has_counts,
+            "export_of": export_of,
         }
         try:
             self._write_run()

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from farm.base.processes import chosen_memory_limit_bytes
 from farm.base.source import loaded_file_digests
+from farm.base.yaml_file import YamlFile
 from farm.devices import real_device
 from farm.devices.device import Device
 from farm.devices.real import Hardware
@@ -39,7 +40,7 @@ class Placement:
 
 @contextmanager
 def placed(
-    path: str | Path, workers: int | None, local: bool, address: str | None
+    path: str | Path | YamlFile, workers: int | None, local: bool, address: str | None
 ) -> Iterator[Placement]:
     """Load a job. Raises InputError if it is wrong, or if nothing could run it."""
     chosen_memory_limit_bytes()

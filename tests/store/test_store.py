@@ -134,6 +134,15 @@ def test_run_names(store, record, monkeypatch):
             store.resolve_run(name)
 
 
+def test_latest_passes_over_the_runs_that_exports_made(store, record):
+    first, second = record(), record()
+    with store.start_run("job_pypto", text="", planned=0, export_of=second) as exported:
+        exported.finish()
+    assert [store.resolve_run(name) for name in ("latest", "latest~1")] == [second, first]
+    assert store.resolve_run(exported.run_id) == exported.run_id
+    assert store.query("FROM runs")["export_of"].to_pylist() == [None, None, second]
+
+
 def test_what_is_reused(store, record, row):
     stories = {
         "passed": ["passed"],
