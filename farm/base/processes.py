@@ -21,6 +21,7 @@ from typing import BinaryIO, NoReturn
 
 import psutil
 
+from farm.base.allowance import usable_cores, usable_memory_bytes
 from farm.base.errors import FarmError, InputError
 
 THREAD_VARIABLES = (
@@ -49,10 +50,6 @@ def chosen_memory_limit_bytes() -> int | None:
         if 0 < float(text) * 2**30 < math.inf:
             return math.ceil(float(text) * 2**30)
     raise InputError(f"{MEMORY_SETTING} must be a number above 0, such as 8, not {text!r}")
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def inherited_environment() -> dict[str, str]:
@@ -145,12 +142,12 @@ class _Process(ABC):
             send_handle(self.connection, theirs, self.pid)
 
     def speaks_within(self, limit_s: float, memory_limit_bytes: int | None) -> bool:
-        """Wait for a message, or for the child's end. Its memory limit defaults to half of all."""
+        """Wait for a message, or for the child's end. By default it may hold half of the memory."""
         deadline_s = time.monotonic() + limit_s
         while True:
             if time.monotonic() - self._gauged_s >= _MEMORY_CHECK_S:
                 self._gauged_s = time.monotonic()
-                self._check_memory(memory_limit_bytes or psutil.virtual_memory().total // 2)
+                self._check_memory(memory_limit_bytes or usable_memory_bytes() // 2)
                 self._trim_log()
             if self._has_spoken(1000 * min(limit_s, _MEMORY_CHECK_S)):
                 return True

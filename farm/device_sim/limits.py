@@ -1,5 +1,6 @@
 """What is too much to simulate, though a board could run it."""
 
+from farm.base.allowance import usable_memory_bytes
 from farm.base.errors import FarmError
 from farm.base.processes import MEMORY_SETTING, chosen_memory_limit_bytes
 from farm.device_sim.program import Program
@@ -38,6 +39,7 @@ def short_enough(program: Program) -> Program:
 
 
 def host_limit_bytes() -> int:
+    """A job is held to the same limit everywhere, as its trials may run on larger machines."""
     return chosen_memory_limit_bytes() or MAX_HOST_BYTES
 
 
@@ -49,5 +51,11 @@ def host_shortage(what: str, size_bytes: int, advice: str) -> str:
 
 
 def check_host_memory(what: str, size_bytes: int, advice: str) -> None:
+    """For memory that this process is about to take."""
     if size_bytes > host_limit_bytes():
         raise HostMemoryError(host_shortage(what, size_bytes, advice))
+    if size_bytes > usable_memory_bytes():
+        raise HostMemoryError(
+            f"{what} needs about {size_bytes / 2**30:,.2f} GiB of host memory, and this machine "
+            f"or container has {usable_memory_bytes() / 2**30:.4g} GiB; {advice}"
+        )

@@ -1,9 +1,7 @@
 """How many workers a run gets."""
 
-import psutil
-
+from farm.base.allowance import free_memory_bytes, usable_cores
 from farm.base.errors import InputError
-from farm.base.processes import usable_cores
 
 MAX_WORKERS = 512
 _WORKER_BYTES = 2**30  # torch, the engines, and a problem's inputs and reference
@@ -22,5 +20,5 @@ def worker_count(asked: int | None, local: bool, trials: int, on_cluster: bool =
         return 1
     if on_cluster:
         return min(asked or MAX_WORKERS, trials)
-    affordable = max(1, psutil.virtual_memory().available // _WORKER_BYTES)
+    affordable = max(1, free_memory_bytes() // _WORKER_BYTES)
     return min(asked or min(usable_cores(), affordable), trials)

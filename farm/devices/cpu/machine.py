@@ -8,7 +8,7 @@ from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
-from farm.base.processes import usable_cores
+from farm.base.allowance import usable_cores
 from farm.devices.real import Hardware
 
 _UNKNOWN_CACHES_BYTES = 64 * 2**20
