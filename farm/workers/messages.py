@@ -28,7 +28,7 @@ class WorkerSetup:
     devices: bytes  # pickled, by name
     measures: bool = False  # then its libraries get every core; a simulating worker's get one
     source: Mapping[str, str] = field(default_factory=dict)  # digests that its files must have
-    memory_limit_bytes: int | None = None  # else half of the machine's
+    memory_limit_bytes: int | None = None  # else half of what the worker's node may use
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class Connect:
     """The Ray host's first order."""
 
     address: str | None  # None: start an embedded Ray
-    folder: str  # empty and private
+    folder: str  # private, and the HOME of an embedded Ray
     cpus: int = 0  # of an embedded Ray
     source: Mapping[str, str] = field(default_factory=dict)  # digests that a node's files must have
 

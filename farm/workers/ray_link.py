@@ -7,6 +7,7 @@ disturbs neither the caller nor a Ray of the caller's own, and it ends when the 
 
 import logging
 import os
+import secrets
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -28,12 +29,17 @@ _RAY_SETTINGS = {
 
 
 def loopback_environment(environment: dict[str, str], home: Path) -> dict[str, str]:
-    """An environment in which Ray touches loopback only. `home` is an empty private folder."""
+    """An environment in which Ray touches loopback only, and demands a token of its own.
+
+    `home` is an empty private folder. It must not be Ray's temporary one, which Ray opens to all.
+    """
     # Without this file, Ray asks the clouds' metadata addresses where it is running.
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
     # The user's own Ray settings are meant for their cluster.
     kept = {name: value for name, value in environment.items() if not name.startswith("RAY_")}
-    return {**kept, **_RAY_SETTINGS, "HOME": str(home)}
+    # Every user of this machine can reach loopback, and Ray runs whatever code it is sent.
+    token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+    return {**kept, **_RAY_SETTINGS, **token, "HOME": str(home)}
 
 
 def _cluster_environment(environment: dict[str, str]) -> dict[str, str]:

@@ -1,5 +1,8 @@
 import os
 import re
+import stat
+import subprocess
+import sys
 from importlib.metadata import version
 from pathlib import Path
 
@@ -127,6 +130,32 @@ def test_ray_replaces_lost_actors_stays_on_loopback_and_leaves_nothing():
     assert not private_home.exists()
     if version("ray").startswith("2.61."):
         assert not re.search(r"(monitor|dashboard|agent|main)\.py|ray::\w+Agent", commands)
+
+
+def test_the_embedded_ray_demands_its_token_and_has_a_private_home(monkeypatch, tmp_path):
+    monkeypatch.setenv("RAY_AUTH_MODE", "disabled")
+    monkeypatch.setenv("RAY_AUTH_TOKEN", "the user's")
+    others = psutil.Process().children()
+    with Pool([NPU], 1, FAULTY) as pool:
+        run(pool, [task(0)])
+        processes = started_since(others)
+        [raylet] = [each for each in processes if each.name() == "raylet"]
+        flags = dict(word.partition("=")[::2] for word in raylet.cmdline())
+        home, token = Path(raylet.environ()["HOME"]), raylet.environ()["RAY_AUTH_TOKEN"]
+
+        def answers(**settings):
+            check = ["-m", "ray.scripts.scripts", "health-check", "--address"]
+            return not subprocess.run(
+                [sys.executable, *check, flags["--gcs-address"]],
+                env=loopback_environment(dict(os.environ), tmp_path) | settings,
+            ).returncode
+
+        assert answers(RAY_AUTH_TOKEN=token)
+        assert not answers(RAY_AUTH_TOKEN="the user's")
+        assert not answers(RAY_AUTH_MODE="disabled")
+        assert token not in str([each.as_dict(["cmdline"]) for each in processes])
+        assert stat.S_IMODE(home.stat().st_mode) == 0o700
+        assert Path(flags["--session_dir"]).is_relative_to(home)
 
 
 def test_the_users_ray_settings_do_not_reach_the_embedded_ray(tmp_path):

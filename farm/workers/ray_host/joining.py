@@ -17,11 +17,15 @@ from farm.workers.messages import Connect
 from farm.workers.ray_host.bare_node import bare_node
 
 _OBJECT_STORE_BYTES = 100 * 2**20  # batches are small; the default is a third of all memory
+# Tokens came with 2.52, but until this release a node's agent accepted jobs without one.
+_FIRST_GUARDED_RELEASE = (2, 54)
 _GUEST_NAME = "farm-driver"
 
 
 @bare_node()
 def start_embedded(order: Connect) -> None:
+    if tuple(map(int, ray.__version__.split(".")[:2])) < _FIRST_GUARDED_RELEASE:
+        raise SystemExit(f"Ray {ray.__version__} would take work without a token; upgrade Ray")
     ray.init(
         address="local",
         num_cpus=order.cpus,
@@ -29,7 +33,7 @@ def start_embedded(order: Connect) -> None:
         object_store_memory=_OBJECT_STORE_BYTES,
         include_dashboard=False,
         log_to_driver=False,
-        _temp_dir=order.folder,
+        _temp_dir=_ray_folder(order.folder),
     )
 
 
@@ -40,12 +44,17 @@ def connect(address: str, folder: str) -> None:
         own_ip, head_ip, port = reach(address)
         if not any(_same_head(head, own_ip, head_ip, port) for head in _heads_of_nodes_here()):
             _start_node(address, own_ip, folder)
-            options["_temp_dir"] = folder
+            options["_temp_dir"] = _ray_folder(folder)
     ray.init(address=address, log_to_driver=False, **options)
 
 
 def own_nodes() -> list[psutil.Process]:
     return [each for each in psutil.Process().children(recursive=True) if each.name() == "raylet"]
+
+
+def _ray_folder(private_folder: str) -> str:
+    """Ray makes its temporary folder writable by everyone, so only the one around it protects."""
+    return os.path.join(private_folder, "ray")
 
 
 def _heads_of_nodes_here() -> Iterator[str]:
@@ -77,7 +86,7 @@ def _start_node(address: str, own_ip: str, folder: str) -> None:
         "num-cpus": 0,
         "num-gpus": 0,
         "object-store-memory": _OBJECT_STORE_BYTES,
-        "temp-dir": folder,
+        "temp-dir": _ray_folder(folder),
         # Any free ports, as this machine may run another Ray.
         "min-worker-port": 0,
         "max-worker-port": 0,
