@@ -61,6 +61,13 @@ def _traced_call(kernel: UserKernel, case: Case, chip: Profile, seed: int) -> Bo
     ]
     op = kernel.op
     arguments |= {"nz_inputs": compiled.nz_inputs} if compiled.nz_inputs else {}
+    repeated = {
+        placement.argument: first.argument
+        for first, *others in (memory.placements for memory in compiled.memories)
+        for placement in others
+        if placement == replace(first, argument=placement.argument)
+    }
+    arguments |= {"repeated": repeated} if repeated else {}
     return BoardCall(
         problem.inputs,
         problem.outputs,

@@ -36,6 +36,8 @@ class Trial:
     make_kernel: Callable[[], Any] | None = None
     nz_inputs: Sequence[int] = ()
     in_place: Mapping[int, int] = field(default_factory=dict)  # by output: the input that it is
+    # By place among the kernel's tensors: the earlier input that is passed there again.
+    repeated: Mapping[int, int] = field(default_factory=dict)
 
     @contextmanager
     def kernel(self) -> Iterator[Callable[..., Any]]:

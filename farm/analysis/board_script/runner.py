@@ -55,6 +55,11 @@ def checked_time_us(
         unwritten = float("nan") if dtype.is_floating_point else 99  # so that a gap shows
         results.append(torch.full(expected.shape, unwritten, dtype=dtype).to(device))
         taken.append(results[-1])
+    for place, first in sorted(trial.repeated.items()):
+        if place < len(inputs):
+            taken[place] = inputs[first]
+        else:  # an output that is in place, and that the kernel takes all the same
+            taken.insert(place, inputs[first])
     with trial.kernel() as kernel:
         kernel(*taken)
         torch_npu.npu.synchronize()

@@ -97,3 +97,6 @@ def test_a_sweep_times_one_row_and_checks_the_whole_cache(workspace, warm_starts
     small, large = (row for row in rows if row["status"] == "passed")
     assert small["bytes"] == large["bytes"]
     assert small["runtime_us"] == pytest.approx(large["runtime_us"], rel=0.01)
+    Path("board.py").write_text(command("export", "--format", "script").stdout)
+    printed = command("run", "board.py", "times.csv", "--repeats", "1").stdout
+    assert printed.count(f"{small['runtime_us']:.2f} us simulated") == 2
