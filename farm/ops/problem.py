@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from weakref import WeakSet
 
 from farm.device_sim import limits
+from farm.device_sim.sharing import Memory
 from farm.ops.case import Case, Operand
 from farm.ops.outcome import Outcome
 
@@ -36,6 +37,7 @@ class Problem:
     """All trials of a problem share one. Its data is made when a check first needs it."""
 
     unshipped: Mapping[str, str] = MappingProxyType({})  # as in Outcome, for a user's own op
+    shared: tuple[Memory, ...] = ()  # a user's own inputs may overlap
 
     def __init__(self, op: Op, case: Case, seed: int) -> None:
         self.op, self.case, self.seed = op, case, seed

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from farm.base.source import source_digest
 from farm.device_sim import Profile, Program
+from farm.device_sim.sharing import Memory
 from farm.ops.anatomy import Anatomy
 from farm.ops.kernel import Kernel
 from farm.ops.outcome import Outcome
@@ -45,6 +46,7 @@ class ProgramSimulation(Simulation):
     may_have_hazards: bool = False  # its author ordered the pipes, so they are checked for races
     tolerates_hazards: bool = False  # they are then warnings
     in_place: Mapping[int, int] = field(default_factory=dict)  # by output: the input that it is
+    shared: Sequence[Memory] = ()  # the memories in which several inputs lie
     anatomy: Anatomy | None = None  # of a user's kernel
 
     def timed(self) -> Outcome:
@@ -74,10 +76,15 @@ class ProgramSimulation(Simulation):
 
         # The next trial needs the inputs as they were.
         inputs = [array.copy() if self.may_write_inputs else array for array in data.inputs]
+        contents = {memory.arguments[0]: memory.contents(inputs) for memory in self.shared}
+        later = {number for memory in self.shared for number in memory.arguments[1:]}
+        memories = [contents.get(n, array) for n, array in enumerate(inputs) if n not in later]
         outputs = [its for number, its in enumerate(data.outputs) if number not in self.in_place]
-        declared = zip([*inputs, *outputs], self.program.tensors, strict=False)
+        declared = zip([*memories, *outputs], self.program.tensors, strict=False)
         arrays = [array.reshape(tensor.shape) for array, tensor in declared]
-        run_program(self.program, arrays[: len(inputs)], arrays[len(inputs) :])
+        run_program(self.program, arrays[: len(memories)], arrays[len(memories) :])
+        for memory in self.shared:
+            memory.write_back(contents[memory.arguments[0]], inputs)
         for output, updated in self.in_place.items():
             data.outputs[output][...] = inputs[updated].reshape(data.outputs[output].shape)
         return data.outputs

@@ -13,6 +13,7 @@ import torch
 
 from farm.base.errors import InputError
 from farm.device_sim import Profile
+from farm.device_sim.sharing import Memory
 from farm.frontends import session
 from farm.frontends.kernel import Compiled, JitKernel
 from farm.frontends.languages import LANGUAGES, Language
@@ -77,6 +78,7 @@ def program(
     profile: Profile,
     inputs: Sequence[Operand],
     outputs: Sequence[Operand],
+    shared: tuple[Memory, ...],
     keeps_setters: bool,
     values: Sequence[np.ndarray] | None,
 ) -> tuple[Compiled, Language, dict[int, int]]:
@@ -84,7 +86,8 @@ def program(
     bound = bind(_on_chip(reference, profile), user, case, len(inputs), len(outputs))
     bound = replace(bound, takes_tile=bound.takes_tile or keeps_setters)
     given = list(map(zeros, inputs) if values is None else map(as_tensor, values, inputs))
-    compiled, in_place = compile_trial(bound, user, case, profile, given, list(map(zeros, outputs)))
+    results = list(map(zeros, outputs))
+    compiled, in_place = compile_trial(bound, user, case, profile, given, results, shared)
     return compiled, bound.kernel.language, in_place
 
 

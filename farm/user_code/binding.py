@@ -13,6 +13,7 @@ import torch
 from farm.base.errors import FarmError, InputError
 from farm.base.text import counted
 from farm.device_sim import KernelFault, Profile
+from farm.device_sim.sharing import Memory
 from farm.frontends.endless_loops import watched
 from farm.frontends.kernel import Call, Compiled, JitKernel
 from farm.ops.case import Case
@@ -65,6 +66,7 @@ def compile_trial(
     profile: Profile,
     inputs: Sequence[torch.Tensor],
     outputs: Sequence[torch.Tensor],
+    shared: tuple[Memory, ...],
 ) -> tuple[Compiled, dict[int, int]]:
     """Also gives, for each output that the kernel leaves in an input, that input."""
     lacking = len(inputs) + len(outputs) - bound.tensors
@@ -75,7 +77,9 @@ def compile_trial(
     for choice in choices:
         taken = [number for number in range(len(outputs)) if number not in choice]
         try:
-            compiled = _compiled(bound, user, case, profile, inputs, [outputs[n] for n in taken])
+            compiled = _compiled(
+                bound, user, case, profile, inputs, [outputs[n] for n in taken], shared
+            )
         except KernelFault:
             if choice is choices[-1]:
                 raise
@@ -117,6 +121,7 @@ def _compiled(
     profile: Profile,
     inputs: Sequence[torch.Tensor],
     outputs: Sequence[torch.Tensor],
+    shared: tuple[Memory, ...],
 ) -> Compiled:
     tiles, kind = user.replacing_tiles(case, bound.takes_tile), user.tile_form.kind
     call = Call(
@@ -125,6 +130,7 @@ def _compiled(
         keywords=bound.keywords,
         outputs=len(outputs),
         outputs_may_be_inputs=True,
+        shared=shared,
         tiles=tiles,
         params=applied_params(user, case),
         swept_tiles=tuple(filter(None, (case.tile, *(case.params[name] for name in user.slots)))),

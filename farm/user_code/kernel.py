@@ -169,6 +169,7 @@ class UserKernel(SimulatedKernel):
             may_have_hazards=language.may_have_hazards,
             tolerates_hazards=case.params[HAZARDS.name] == "warn",
             in_place=in_place,
+            shared=problem.shared,
             anatomy=compiled.anatomy,
         )
 
@@ -217,7 +218,8 @@ class UserKernel(SimulatedKernel):
 
     def traced(self, case: Case, chip: Profile, problem: Problem, keeps_setters: bool) -> Answer:
         """Most kernels read no data, so they are traced on zeros first, which saves making it."""
-        arguments = ("program", self, case, chip, problem.inputs, problem.outputs, keeps_setters)
+        operands = (problem.inputs, problem.outputs, problem.shared)
+        arguments = ("program", self, case, chip, *operands, keeps_setters)
         try:
             answer = ask(self.reference, *arguments, None)
             if not answer.value[0].read_data:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from farm.device_sim.dtypes import DTYPES
+from farm.device_sim.sharing import Memory
 from farm.ops import OPS
 from farm.ops.base import Op
 from farm.ops.case import Case, Operand
@@ -40,6 +41,7 @@ class Forms:
     inputs: list[Operand]
     outputs: list[Operand]
     verification_bytes: int
+    shared: tuple[Memory, ...]
 
 
 class OwnOp(Op):
@@ -89,7 +91,7 @@ class OwnProblem(Problem):
     def __init__(self, op: OwnOp, case: Case, seed: int) -> None:
         super().__init__(op, case, seed)
         forms, self.unshipped = ask(op.definition, "op_forms", case, seed)
-        self.inputs, self.outputs = forms.inputs, forms.outputs
+        self.inputs, self.outputs, self.shared = forms.inputs, forms.outputs, forms.shared
         self._verification_bytes: int = forms.verification_bytes
 
     def verification_bytes(self) -> int:

@@ -12,6 +12,7 @@ import torch
 from farm.base.errors import FarmError, InputError
 from farm.device_sim import limits
 from farm.device_sim.dtypes import DTYPES, dtype_name
+from farm.device_sim.sharing import shared_memories
 from farm.ops import OPS
 from farm.ops.case import Case, Operand, Tolerance
 from farm.ops.check import compared
@@ -89,7 +90,8 @@ class DefinedProblem:
         judging_bytes = sum(3 * operand.float64_bytes for operand in outputs)
         judging_bytes += sum(operand.size_bytes for operand in self._inputs)
         output_bytes = sum(operand.size_bytes for operand in outputs)
-        return Forms(self._inputs, outputs, output_bytes + max(needed_bytes, judging_bytes))
+        shared = shared_memories(list(map(as_array, self._own)))
+        return Forms(self._inputs, outputs, output_bytes + max(needed_bytes, judging_bytes), shared)
 
     def data(self) -> tuple[list[np.ndarray], list[np.ndarray]]:
         """The inputs, and the expected outputs, of which the floating ones are float64."""

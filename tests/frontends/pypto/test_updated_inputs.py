@@ -100,3 +100,40 @@ def test_a_sweep_times_one_row_and_checks_the_whole_cache(workspace, warm_starts
     Path("board.py").write_text(command("export", "--format", "script").stdout)
     printed = command("run", "board.py", "times.csv", "--repeats", "1").stdout
     assert printed.count(f"{small['runtime_us']:.2f} us simulated") == 2
+
+
+COUNTERS = """\
+import farm, pypto, torch
+import pypto_pro.language as pl
+
+def inputs(width):
+    return [torch.randn(1, width)] * 2
+
+op = farm.define_op(lambda before, after: before + 8, inputs=inputs)
+
+@pypto.jit
+def count_up(before, after):
+    pypto.set_vec_tile_shapes(1, 64)
+    for _ in pypto.loop(8):
+        after[:] = before + 1.0
+
+@pl.jit
+def pro_count_up(before, after):
+    kind = pl.TileType(shape=[1, 64], dtype=pl.DT_FP32)
+    row = pl.make_tile_group(type=kind, addrs=0, mutex_ids=[0]).next()
+    for _ in pl.range(8):
+        pl.load(row, before, [0, 0])
+        pl.add(row, row, 1.0)
+        pl.store(after, row, [0, 0])
+"""
+
+
+@pytest.mark.slow
+def test_a_tensor_that_an_op_gives_twice_is_one_memory(workspace, warm_starts, command):
+    Path("k.py").write_text(COUNTERS)
+    sweep = "{op: k.py:op, kernel: [k.py:count_up, k.py:pro_count_up], shapes: [[64]]}"
+    Path("job.yaml").write_text(f"verify: all\ndevices: [ascend950]\nsweeps: [{sweep}]")
+    command("submit", "--local", "job.yaml")
+    assert farm.query("FROM results")["status"].to_pylist() == ["passed"] * 2
+    Path("board.py").write_text(command("export", "--format", "script").stdout)
+    assert "times for 2 of 2" in command("run", "board.py", "times.csv", "--repeats", "1").stdout
