@@ -11,12 +11,12 @@ from farm.ops.base import Op
 from farm.ops.case import Case
 from farm.ops.kernel import Chip, Kernel
 from farm.ops.outcome import Outcome
-from farm.ops.problem import Problem
+from farm.ops.problem import Problem, ProblemData
 from farm.ops.trust import Trust
 
 Resource = Literal["CPU", "GPU"]  # as Ray names them
-# Gives an outcome its verdict on these outputs.
-Check = Callable[[Outcome, Sequence[np.ndarray]], Outcome]
+# Gives an outcome its verdict on the outputs that a kernel made of this data.
+Check = Callable[[Outcome, ProblemData, Sequence[np.ndarray]], Outcome]
 
 
 class Device(ABC, Generic[Chip]):

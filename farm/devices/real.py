@@ -97,7 +97,8 @@ class RealDevice(Device[Hardware]):
         prepared.call()
 
         def checked(outcome: Outcome) -> Outcome:
-            return check(outcome, [np.ascontiguousarray(each) for each in prepared.results()])
+            outputs = [np.ascontiguousarray(each) for each in prepared.results()]
+            return check(outcome, problem.data, outputs)
 
         known = Outcome(status="unchecked", flops=problem.flops, min_bytes=problem.min_bytes)
         outcome, repeats = checked(known), case.params["repeats"]

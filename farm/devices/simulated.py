@@ -1,10 +1,14 @@
 """A simulated NPU as a device: it times what a kernel builds, and computes its values."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cache, cached_property
+from itertools import islice
 
+import numpy as np
+
+from farm.base.errors import FarmError
 from farm.base.processes import loading_libraries
 from farm.base.source import source_digest
 from farm.device_sim import KernelFault, Profile, engines, load_profile
@@ -13,10 +17,12 @@ from farm.ops import OPS
 from farm.ops.base import Op
 from farm.ops.case import Case
 from farm.ops.kernel import DEFAULT_DEVICE, Kernel
-from farm.ops.outcome import Outcome
-from farm.ops.problem import Problem
-from farm.ops.simulation import SIMULATOR_MODULES
+from farm.ops.outcome import Outcome, outcome_of
+from farm.ops.problem import Problem, ProblemData
+from farm.ops.simulation import SIMULATOR_MODULES, ProgramSimulation
 from farm.ops.trust import Trust, trust_in
+
+_MOST_RETRACES = 4  # tracing costs far more than running a small problem
 
 
 class SimulatedDevice(Device[Profile]):
@@ -52,9 +58,30 @@ class SimulatedDevice(Device[Profile]):
         outcome = simulation.known
         try:
             outcome = simulation.timed()
-            return check(outcome, simulation.results(problem.data)) if check else outcome
+            if check:
+                outcome = check(outcome, problem.data, simulation.results(problem.data))
         except KernelFault as fault:
             return replace(outcome, status="failed", reason=str(fault))
+        # The farm's tests hold its own kernels against the hard inputs.
+        if check and outcome.status == "passed" and not kernel.is_built_in:
+            return _checked_harder(outcome, simulation, problem.data, check)
+        return outcome
+
+
+def _checked_harder(
+    outcome: Outcome, simulation: ProgramSimulation, usual: ProblemData, check: Check
+) -> Outcome:
+    retrace = simulation.retrace
+    for data in islice(usual.harder(), _MOST_RETRACES if retrace else None):
+        try:
+            outcome = check(outcome, data, (retrace(data) if retrace else simulation).results(data))
+        except FarmError as error:
+            ended = outcome_of(error)
+            reason = f"{ended.reason}, on {data.title}"
+            return replace(outcome, status=ended.status, rule=ended.rule, reason=reason)
+        if outcome.status != "passed":
+            break
+    return outcome
 
 
 @cache
@@ -73,5 +100,9 @@ def _load_engines(verify: bool) -> None:
     case = kernel.case([8], tile=[8])
     problem = kernel.op.problem(case, seed=0)
     device = built_in_device(DEFAULT_DEVICE)
+
+    def check(outcome: Outcome, data: ProblemData, outputs: Sequence[np.ndarray]) -> Outcome:
+        return data.judge(outcome, outputs)
+
     with device.compiling(verify):
-        device.run(kernel, case, problem, problem.data.judge if verify else None)
+        device.run(kernel, case, problem, check if verify else None)

@@ -12,7 +12,7 @@ from farm.devices.trial import Trial
 from farm.ops.case import Case
 from farm.ops.kernel import Kernel
 from farm.ops.outcome import Outcome, outcome_of
-from farm.ops.problem import Problem
+from farm.ops.problem import Problem, ProblemData
 from farm.ops.tile_forms import tile_text
 
 Assignment = tuple[Trial, Device, bool]  # the flag says whether to check its values
@@ -51,8 +51,7 @@ class Workbench:
         rtol: float | None = None,
         atol: float | None = None,
     ) -> Outcome:
-        def check(outcome: Outcome, outputs: Sequence[np.ndarray]) -> Outcome:
-            data = problem.data
+        def check(outcome: Outcome, data: ProblemData, outputs: Sequence[np.ndarray]) -> Outcome:
             outcome = replace(outcome, unshipped={**outcome.unshipped, **data.unshipped})
             return data.judge(outcome, outputs, rtol, atol)
 

@@ -6,25 +6,26 @@ Importing an op loads neither torch nor Numba, so the driver can plan a run chea
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from farm.base.errors import InputError
 from farm.device_sim.dtypes import dtype_name
-from farm.ops.case import Case, Operand, Tolerance
+from farm.ops.case import Case, Operand
 from farm.ops.params import COMMON_GIVENS, Param, by_name
 from farm.ops.problem import Judge, Problem
 from farm.ops.shortcuts import KernelShortcuts
 
 if TYPE_CHECKING:
     import numpy as np
-    import torch
+
+    from farm.ops.checks.base import Check
 
 
 class Op(KernelShortcuts, ABC):
     """Tiles belong to an op's `kernels`. `KernelShortcuts` only passes questions on to those.
 
-    It checks a result with `reference` and `tolerance` or, failing those, with `own_problem`.
+    It checks a result with its `check_class` or, failing that, with `own_problem`.
     """
 
     name: str
@@ -34,6 +35,9 @@ class Op(KernelShortcuts, ABC):
     problem_params: Mapping[str, Param] = by_name(*COMMON_GIVENS)
     default_dtype = "float32"
     smallest_size = 1  # in a shape
+    hard_inputs: tuple[
+        str, ...
+    ] = ()  # with `own_problem`: the `inputs` that users' kernels also get
     scratch_copies = 0  # float64 temporaries of a check, each as large as its largest input
     module = __name__  # the one that defines it, which the registry fills in
 
@@ -88,45 +92,19 @@ class Op(KernelShortcuts, ABC):
     def problem(self, case: Case, seed: int) -> Problem:
         return Problem(self, case, seed)
 
-    def special_values(self) -> tuple[float, ...]:
-        """What `inputs: special` scatters among the floating inputs."""
-        return (float("inf"), float("-inf"), 0.0, -0.0)
-
-    def large_scale(self, case: Case) -> float:
-        """The spread of `inputs: large`."""
-        return 100.0
-
-    def spread(self, case: Case) -> float:
-        """The standard deviation with which floating inputs are drawn."""
-        return self.large_scale(case) if case.params["inputs"] == "large" else 1.0
-
-    def special_share(self, case: Case) -> float:
-        return 0.1
-
     def known_inputs(self, case: Case) -> Mapping[str, np.ndarray]:
         """By name, the int32 inputs that steer a kernel. They decide its time, so they follow from
         the case and not from the seed."""
         return {}
 
-    def make_telling(self, case: Case, seed: int, *inputs: torch.Tensor) -> None:
-        """Edit the random inputs so that every piece of a reduced axis counts.
+    def check_class(self) -> type[Check]:
+        """It has the reference. Import it here, since it loads torch."""
+        raise NotImplementedError(f"{self.name} is not checked against a reference")
 
-        `telling_inputs.py` has the edits. An op that reduces nothing needs none, since whatever
-        a kernel leaves unwritten is poisoned.
-        """
-        return
+    def check(self, case: Case, seed: int) -> Check:
+        operands = (self.inputs(case), self.outputs(case), self.known_inputs(case))
+        return self.check_class()(self.name, case.shape, case.dtype, case.params, *operands, seed)
 
     def own_problem(self, case: Case, seed: int) -> tuple[list[np.ndarray], Judge] | None:
         """Inputs and their judge, for an op that has more than one right answer."""
         return None
-
-    def exact_inputs(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        """What `reference` and `tolerance` are given."""
-        return [tensor.double() for tensor in inputs]
-
-    def reference(self, case: Case, *inputs: torch.Tensor) -> list[torch.Tensor]:
-        """The expected outputs, from float64 copies of the inputs."""
-        raise NotImplementedError(f"{self.name} is not checked against a reference")
-
-    def tolerance(self, case: Case, *inputs: torch.Tensor) -> Tolerance:
-        raise NotImplementedError(f"{self.name} is not checked against a reference")

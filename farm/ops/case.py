@@ -53,25 +53,3 @@ class Operand:
     @property
     def float64_bytes(self) -> int:
         return prod(self.shape) * 8
-
-
-@dataclass(frozen=True, eq=False)
-class Ties:
-    """Places in an integer output whose exact value is so near a half that it may go either way."""
-
-    places: np.ndarray  # flat, in storage order
-    lower: np.ndarray  # the smaller of the two right answers at each
-
-
-@dataclass(frozen=True)
-class Tolerance:
-    """An element passes if |got - expected| <= atol + rtol * |expected|."""
-
-    rtol: float
-    atol: float
-    # These two change no verdict. They tell which failures half-precision steps would explain.
-    # `cancelled` is the size of the values that cancel on the way to a result, whose rounding
-    # leaves an absolute error. It is a number, or an array that broadcasts to the output.
-    cancelled: Any = 0.0
-    allows_half_steps: bool = False  # it has room for them already, so they explain no failure
-    ties: Ties | None = None  # an integer output must be exact everywhere else

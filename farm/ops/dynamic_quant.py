@@ -9,21 +9,18 @@ from typing import TYPE_CHECKING
 from farm.device_sim import Builder, TileSpec, View
 from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.scalars import Int
-from farm.ops.case import Case, Operand, Shape, Ties, Tolerance
+from farm.ops.case import Case, Operand, Shape
 from farm.ops.library import with_library
 from farm.ops.rows import RowKernel, Rows, one_per_row
-from farm.ops.telling_inputs import marked_places
 from farm.ops.vector_op import VectorOp
 from farm.ops.vector_tiling import Grid, cores_for, is_widened
 
 if TYPE_CHECKING:
-    import torch
+    from farm.ops.checks.base import Check
 
 _LARGEST_INT8 = 127.0
 # A row of zeros is divided by this instead, so that it stays zeros and does not become NaN.
 _LEAST_PEAK = 2 * _LARGEST_INT8 / DTYPES["float32"].largest
-# The scale, its reciprocal and their product are each rounded to float32.
-_RTOL = 4 * DTYPES["float32"].epsilon
 
 
 def quantising_specs(case: Case, grid: Grid) -> list[TileSpec]:
@@ -59,20 +56,11 @@ class QuantisedRows(Rows):
         """A factor that a whole row shares changes no integer, so a subclass applies it here."""
 
 
-def _peaks(x: torch.Tensor) -> torch.Tensor:
-    return x.amax(-1, keepdim=True).maximum(x.amin(-1, keepdim=True).neg_())
-
-
-def _unrounded(x: torch.Tensor) -> torch.Tensor:
-    return x.div(_peaks(x).clamp_(min=_LEAST_PEAK)).mul_(_LARGEST_INT8)
-
-
 class DynamicQuant(VectorOp):
     name = "dynamic_quant"
     summary = "scale = max|x| / 127 over the last axis, as float32; out = round(x / scale), as int8"
     scratch_copies = 2
     kernel_class = RowKernel
-    rounding_rtol = _RTOL  # of a value just before it is rounded to an integer
 
     def __init__(self) -> None:
         self.kernels = with_library(self.kernel_class(self, "tiled", self._tiled))
@@ -80,8 +68,10 @@ class DynamicQuant(VectorOp):
     def quantised_shape(self, case: Case) -> Shape:
         return case.shape
 
-    def unquantised(self, case: Case, *inputs: torch.Tensor) -> torch.Tensor:
-        return inputs[0]
+    def check_class(self) -> type[Check]:
+        from farm.ops.checks.quantisers import QuantCheck
+
+        return QuantCheck
 
     def rows(self, builder: Builder, case: Case, grid: Grid, *tensors: View) -> QuantisedRows:
         """`tensors` are all but `out` and `scale`."""
@@ -106,30 +96,6 @@ class DynamicQuant(VectorOp):
 
     def flops(self, case: Case) -> int:
         return 4 * prod(self.quantised_shape(case))
-
-    def special_values(self) -> tuple[float, ...]:
-        return (0.0, -0.0)  # no integer stands for an infinity
-
-    def make_telling(self, case: Case, seed: int, *inputs: torch.Tensor) -> None:
-        """The rows' peaks, of either sign, are spread out as those of `reduce_max` are."""
-        rows = inputs[0].view(-1, inputs[0].shape[-1])
-        if len(rows) > 1 or seed % 2 == 0:
-            places = marked_places(rows.shape, per_row=1)
-            rows[places] = (_peaks(rows)[places[0], 0] + self.spread(case)).copysign(rows[places])
-        if case.params["inputs"] == "special" and len(rows) > 1:
-            rows[len(rows) // 2] = 0
-
-    def reference(self, case: Case, *inputs: torch.Tensor) -> list[torch.Tensor]:
-        values = self.unquantised(case, *inputs)
-        scale = _peaks(values).div_(_LARGEST_INT8).reshape(self.outputs(case)[1].shape)
-        return [_unrounded(values).round_(), scale]
-
-    def tolerance(self, case: Case, *inputs: torch.Tensor) -> Tolerance:
-        exact = _unrounded(self.unquantised(case, *inputs)).view(-1)
-        reach = _LARGEST_INT8 * self.rounding_rtol
-        (places,) = exact.frac().abs_().sub_(0.5).abs_().le(reach).nonzero().T
-        ties = Ties(places.numpy(), exact[places].floor().numpy())
-        return Tolerance(self.rounding_rtol, DTYPES["float32"].smallest, ties=ties)
 
 
 OPS = (DynamicQuant(),)

@@ -9,17 +9,16 @@ from math import prod
 from typing import TYPE_CHECKING
 
 from farm.device_sim import Builder, Profile, TileSpec, View, rules
-from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.scalars import Int
 from farm.device_sim.views import Buffer
-from farm.ops.case import Case, Operand, Shape, Tolerance
+from farm.ops.case import Case, Operand, Shape
 from farm.ops.params import COMMON_GIVENS, LAYOUT, by_name
 from farm.ops.tile_forms import Tile
 from farm.ops.vector_op import FLOATS, VectorOp
 from farm.ops.vector_tiling import Grid, Size, VectorKernel, cores_for, is_widened
 
 if TYPE_CHECKING:
-    import torch
+    from farm.ops.checks.base import Check
 
 
 class ElementwiseKernel(VectorKernel):
@@ -42,8 +41,7 @@ class Elementwise(VectorOp):
     """`compute(builder, result, *operands)` emits one tile's arithmetic.
 
     An op of one instruction works in its own dtype. One of several `steps` works in float32, and
-    may use `result` for what lies between. `atol` allows for cancellation or underflow there, and
-    `rtol` for an instruction that is not correctly rounded.
+    may use `result` for what lies between. Its reference is in `checks/elementwise.py`.
     """
 
     problem_params = by_name(*COMMON_GIVENS, LAYOUT)
@@ -54,16 +52,12 @@ class Elementwise(VectorOp):
         summary: str,
         input_names: Sequence[str],
         compute: Callable[..., None],
-        reference: Callable[..., torch.Tensor],
         steps: int = 1,
-        atol: float = 0.0,
-        rtol: float = 0.0,
         dtypes: tuple[str, ...] = FLOATS,
     ) -> None:
         self.name, self.summary, self.dtypes = name, summary, dtypes
         self.kernels = {"tiled": ElementwiseKernel(self, "tiled", self.emit_tiles)}
-        self._input_names, self._compute, self._reference = input_names, compute, reference
-        self._steps, self._atol, self._rtol = steps, atol, rtol
+        self._input_names, self._compute, self._steps = input_names, compute, steps
         self.scratch_copies = int(steps > 1)
 
     def inputs(self, case: Case) -> list[Operand]:
@@ -75,14 +69,10 @@ class Elementwise(VectorOp):
     def flops(self, case: Case) -> int:
         return self._steps * prod(self.outputs(case)[0].shape)
 
-    def reference(self, case: Case, *inputs: torch.Tensor) -> list[torch.Tensor]:
-        return [self._reference(*inputs)]
+    def check_class(self) -> type[Check]:
+        from farm.ops.checks.elementwise import ElementwiseCheck
 
-    def tolerance(self, case: Case, *inputs: torch.Tensor) -> Tolerance:
-        dtype = DTYPES[self.outputs(case)[0].dtype]
-        between = (self._steps - 1) * DTYPES["float32"].epsilon + self._rtol
-        cancelled = float(self._steps > 1)  # activations add something to 1
-        return Tolerance(dtype.epsilon + between, dtype.smallest + self._atol, cancelled)
+        return ElementwiseCheck
 
     def works_in_float32(self, case: Case) -> bool:
         return is_widened(case.dtype, rounds_once=self._steps == 1)

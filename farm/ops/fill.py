@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 from farm.device_sim import Builder, Profile, TileSpec, View, clipped, isa, limits
 from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.scalars import ceil_div
-from farm.ops.case import Case, Operand, Tolerance
+from farm.ops.case import Case, Operand
 from farm.ops.params import COMMON_GIVENS, LAYOUT, by_name
 from farm.ops.tile_forms import Tile
 from farm.ops.vector_op import VectorOp
 from farm.ops.vector_tiling import Grid, VectorKernel, cores_for
 
 if TYPE_CHECKING:
-    import torch
+    from farm.ops.checks.base import Check
 
 
 def tiled_fill(builder: Builder, case: Case, out: View) -> None:
@@ -83,14 +83,10 @@ class Fill(VectorOp):
     def flops(self, case: Case) -> int:
         return prod(case.shape)
 
-    def reference(self, case: Case, *inputs: torch.Tensor) -> list[torch.Tensor]:
-        import torch
+    def check_class(self) -> type[Check]:
+        from farm.ops.checks.elementwise import FillCheck
 
-        i, j = (torch.arange(size, dtype=torch.float64) for size in case.shape)
-        return [i[:, None] + j]
-
-    def tolerance(self, case: Case, *inputs: torch.Tensor) -> Tolerance:
-        return Tolerance(0, 0)
+        return FillCheck
 
 
 OPS = (Fill(),)

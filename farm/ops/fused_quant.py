@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from farm.device_sim import Builder, TileSpec, View
-from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.scalars import Int
-from farm.ops.case import Case, Operand, Shape, Tolerance
+from farm.ops.case import Case, Operand, Shape
 from farm.ops.dynamic_quant import DynamicQuant, QuantisedRows, quantising_specs
 from farm.ops.halves import SWIGLU, halves_of
 from farm.ops.norms import ADD_RMS_NORM, RMS_EPSILON, SummedRows
@@ -18,10 +16,7 @@ from farm.ops.rows import RowKernel
 from farm.ops.vector_tiling import Grid, is_widened
 
 if TYPE_CHECKING:
-    import torch
-
-# Besides the quantiser's own steps, a value and its row's peak have each been through several.
-_ROUNDING_RTOL = 16 * DTYPES["float32"].epsilon
+    from farm.ops.checks.base import Check
 
 
 class _GatedRows(QuantisedRows):
@@ -52,7 +47,7 @@ class _HalvesKernel(RowKernel):
 class SwiGluQuant(DynamicQuant):
     name = "swiglu_quant"
     summary = "dynamic_quant of swiglu, in one kernel; shape is x's"
-    kernel_class, rounding_rtol = _HalvesKernel, _ROUNDING_RTOL
+    kernel_class = _HalvesKernel
 
     def validate(self, case: Case) -> None:
         super().validate(case)
@@ -64,15 +59,10 @@ class SwiGluQuant(DynamicQuant):
     def flops(self, case: Case) -> int:
         return SWIGLU.flops(case) + super().flops(case)
 
-    def make_telling(self, case: Case, seed: int, *inputs: torch.Tensor) -> None:
-        """Both halves peak at the same place, and the gate is open there."""
-        gate, up = inputs[0].chunk(2, -1)
-        for half in (gate, up):
-            super().make_telling(case, seed, half)
-        gate.scatter_(-1, *reversed(gate.abs().max(-1, keepdim=True)))
+    def check_class(self) -> type[Check]:
+        from farm.ops.checks.quantisers import SwiGluQuantCheck
 
-    def unquantised(self, case: Case, *inputs: torch.Tensor) -> torch.Tensor:
-        return SWIGLU.reference(case, *inputs)[0]
+        return SwiGluQuantCheck
 
     def rows(self, builder: Builder, case: Case, grid: Grid, *tensors: View) -> QuantisedRows:
         return _GatedRows(builder, case, grid, *tensors)
@@ -104,7 +94,7 @@ class _NormedRows(SummedRows, QuantisedRows):
 class AddRmsNormQuant(DynamicQuant):
     name = "add_rms_norm_quant"
     summary = "sum = x + residual; out and scale = dynamic_quant(rms_norm(sum)), in one kernel"
-    rounding_rtol, scratch_copies = _ROUNDING_RTOL, 3
+    scratch_copies = 3
 
     def inputs(self, case: Case) -> list[Operand]:
         return ADD_RMS_NORM.inputs(case)
@@ -115,17 +105,10 @@ class AddRmsNormQuant(DynamicQuant):
     def flops(self, case: Case) -> int:
         return ADD_RMS_NORM.flops(case) + super().flops(case)
 
-    def make_telling(self, case: Case, seed: int, *inputs: torch.Tensor) -> None:
-        ADD_RMS_NORM.make_telling(case, seed, *inputs)
+    def check_class(self) -> type[Check]:
+        from farm.ops.checks.quantisers import AddRmsNormQuantCheck
 
-    def unquantised(self, case: Case, *inputs: torch.Tensor) -> torch.Tensor:
-        return ADD_RMS_NORM.reference(case, *inputs)[0]
-
-    def reference(self, case: Case, *inputs: torch.Tensor) -> list[torch.Tensor]:
-        return [*super().reference(case, *inputs), inputs[0] + inputs[1]]
-
-    def tolerance(self, case: Case, *inputs: torch.Tensor) -> Tolerance:
-        return replace(ADD_RMS_NORM.tolerance(case), ties=super().tolerance(case, *inputs).ties)
+        return AddRmsNormQuantCheck
 
     def rows(self, builder: Builder, case: Case, grid: Grid, *tensors: View) -> QuantisedRows:
         return _NormedRows(builder, case, grid, tensors, quantising_specs(case, grid))

@@ -2,29 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from itertools import accumulate
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from farm.base.errors import InputError
 from farm.device_sim import Builder, View
-from farm.ops.case import Case, Tolerance
+from farm.ops.case import Case
 from farm.ops.group_sizes import parse_group_sizes, rows_of_groups
 from farm.ops.handover import HALVES
 from farm.ops.library import LIBRARY
-from farm.ops.matmul import make_products_cancel
 from farm.ops.matmul_kernel import tiled_matmul
 from farm.ops.matmul_product import WEIGHT_BITS, Product
 from farm.ops.matmul_tiles import MatmulKernel
 from farm.ops.params import COMMON_GIVENS, Param, by_name, one_of
 from farm.ops.quant_matmul import SCHEME_HELP, QuantMatmul
-from farm.ops.telling_inputs import cancelled_tolerance
 from farm.ops.vector_tiling import cores_for
 
 if TYPE_CHECKING:
-    import torch
+    pass
 
 _MOST_ROWS = 2**31 - 1  # `group_ends` is int32
 
@@ -80,24 +77,6 @@ class GroupedMatmul(QuantMatmul):
         groups, used = case.shape[0], Product.of(case).used_groups
         per_group = sum(its.size_bytes for its in self.inputs(case) if its.name in ("b", "b_scale"))
         return super().unneeded_bytes(case) + per_group // groups * (groups - used)
-
-    def _matrices(self, product: Product) -> Iterator[tuple[Any, Any]]:
-        ends = accumulate(product.group_rows)
-        for group, (rows, end) in enumerate(zip(product.group_rows, ends, strict=True)):
-            if rows:
-                yield slice(end - rows, end), group
-
-    def make_telling(self, case: Case, seed: int, *inputs: torch.Tensor) -> None:
-        if case.params["scheme"] != "none":
-            super().make_telling(case, seed, *inputs)
-            return
-        for rows, group in self._matrices(Product.of(case)):
-            make_products_cancel(case, inputs[0][rows], inputs[1][group], self.spread(case))
-
-    def tolerance(self, case: Case, *inputs: torch.Tensor) -> Tolerance:
-        if case.params["scheme"] != "none":
-            return super().tolerance(case, *inputs)
-        return cancelled_tolerance(self.outputs(case)[0], case.shape[2], self.spread(case) ** 2)
 
 
 OPS = (GroupedMatmul(),)

@@ -9,7 +9,8 @@ import numpy as np
 
 from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.values.compare import compare
-from farm.ops.case import Operand, Tolerance
+from farm.ops.case import Operand
+from farm.ops.checks.probe import Tolerance
 
 _HALVES = ("bfloat16", "float16")
 _ROUNDINGS = (2, 4, 8)  # the rtols that are offered, in steps of the dtype

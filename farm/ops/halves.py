@@ -6,22 +6,18 @@ A tile's last size counts within one half, and the tile takes that much of each.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from farm.base.errors import InputError
 from farm.device_sim import Builder, View, rules
-from farm.device_sim.dtypes import DTYPES
-from farm.ops.case import Case, Operand, Shape, Tolerance
+from farm.ops.case import Case, Operand, Shape
 from farm.ops.elementwise import Elementwise
 from farm.ops.params import COMMON_GIVENS, by_name
-from farm.ops.pointwise import UNDERFLOW, logistic
+from farm.ops.pointwise import logistic
 from farm.ops.vector_tiling import Grid
 
 if TYPE_CHECKING:
-    import torch
-
-_LARGEST_DRAW = 8  # in standard deviations; no random input is larger
+    from farm.ops.checks.base import Check
 
 
 class _OnHalves(Elementwise):
@@ -54,15 +50,10 @@ def _swiglu(builder: Builder, out: View, gate: View, up: View) -> None:
     builder.vector("mul", out, out, up)
 
 
-def _swiglu_reference(x: torch.Tensor) -> torch.Tensor:
-    gate, up = x.chunk(2, -1)
-    return gate.sigmoid().mul_(gate).mul_(up)
-
-
 class SwiGlu(_OnHalves):
     def __init__(self) -> None:
         summary = "out = silu(first half of x's last axis) * second half; shape is x's"
-        super().__init__("swiglu", summary, ("gate", "up"), _swiglu, _swiglu_reference, steps=5)
+        super().__init__("swiglu", summary, ("gate", "up"), _swiglu, steps=5)
         self.scratch_copies = 0
 
     def inputs(self, case: Case) -> list[Operand]:
@@ -71,9 +62,10 @@ class SwiGlu(_OnHalves):
     def outputs(self, case: Case) -> list[Operand]:
         return [Operand("out", _halved(case.shape), case.dtype)]
 
-    def tolerance(self, case: Case, *inputs: torch.Tensor) -> Tolerance:
-        usual = super().tolerance(case, *inputs)
-        return replace(usual, atol=usual.atol + UNDERFLOW * _LARGEST_DRAW * self.spread(case))
+    def check_class(self) -> type[Check]:
+        from farm.ops.checks.elementwise import SwiGluCheck
+
+        return SwiGluCheck
 
     def joined_axes(self, case: Case) -> int:
         return 1  # the other half lies between one row and the next
@@ -96,20 +88,13 @@ def _rotate(builder: Builder, out: View, x: View, cos: View, sin: View) -> None:
         builder.vector(function, half(out, own), half(out, own), half(x, other))
 
 
-def _rope_reference(x: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor) -> torch.Tensor:
-    import torch
-
-    first, second = x.chunk(2, -1)
-    return torch.cat([-second, first], -1).mul_(sin).addcmul_(x, cos)
-
-
 class Rope(_OnHalves):
     ranks = range(3, 4)
     halved = "head size"
 
     def __init__(self) -> None:
         summary = "out = x * cos + (-second half, first half of x) * sin; heads share cos and sin"
-        super().__init__("rope", summary, ("x", "cos", "sin"), _rotate, _rope_reference, steps=3)
+        super().__init__("rope", summary, ("x", "cos", "sin"), _rotate, steps=3)
 
     def shape_axes(self, rank: int) -> tuple[str, ...]:
         return ("tokens", "heads", "head_size")
@@ -119,17 +104,10 @@ class Rope(_OnHalves):
         tables = (Operand(name, (tokens, 1, head_size), case.dtype) for name in ("cos", "sin"))
         return [self.operand(case, "x"), *tables]
 
-    def make_telling(self, case: Case, seed: int, *inputs: torch.Tensor) -> None:
-        """Every column has an angle of its own, so that a table's wrong half shows."""
-        _, cos, sin = inputs
-        angles = 2 * cos.float().nan_to_num(0, 0, 0)
-        cos.copy_(angles.cos())
-        sin.copy_(angles.sin())
+    def check_class(self) -> type[Check]:
+        from farm.ops.checks.elementwise import RopeCheck
 
-    def tolerance(self, case: Case, *inputs: torch.Tensor) -> Tolerance:
-        """The two products may cancel, which leaves their rounding as an absolute error."""
-        usual, cancelled = super().tolerance(case, *inputs), _LARGEST_DRAW * self.spread(case)
-        return Tolerance(usual.rtol, usual.atol + cancelled * DTYPES["float32"].epsilon, cancelled)
+        return RopeCheck
 
     def joined_axes(self, case: Case) -> int:
         return 1 if case.shape[-1] // 2 % rules.block_elements(case.dtype) else len(case.shape)

@@ -1,14 +1,13 @@
-"""The matrix product: its operands and reference."""
+"""The matrix product: its operands and its work."""
 
 from __future__ import annotations
 
-from math import sqrt
 from typing import TYPE_CHECKING, Any
 
 from farm.base.errors import InputError
-from farm.device_sim.dtypes import DTYPES, dtype_name
+from farm.device_sim.dtypes import dtype_name
 from farm.ops.base import Op
-from farm.ops.case import Case, Operand, Tolerance
+from farm.ops.case import Case, Operand
 from farm.ops.matmul_kernel import tiled_matmul
 from farm.ops.matmul_product import Product, accumulator_dtype
 from farm.ops.matmul_tiles import MatmulKernel
@@ -19,10 +18,9 @@ from farm.ops.params import (
     by_name,
     one_of,
 )
-from farm.ops.telling_inputs import cancel_products, cancelled_tolerance
 
 if TYPE_CHECKING:
-    import torch
+    from farm.ops.checks.base import Check
 
 
 def _parse_out_dtype(value: Any) -> str:
@@ -31,26 +29,6 @@ def _parse_out_dtype(value: Any) -> str:
 
 def _natural_out_dtype(dtype: str) -> str:
     return "int32" if dtype == "int8" else dtype
-
-
-def in_rows(case: Case, b: torch.Tensor) -> torch.Tensor:
-    """B in rows. From the fractal layout this may be a copy, and the rows keep their padding."""
-    return b.transpose(-2, -3).flatten(-2) if case.params["b_format"] == "nz" else b
-
-
-def factors(case: Case, a: torch.Tensor, b: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """Views that are m by k, and k by n."""
-    product = Product.of(case)
-    b = b.mT if product.b_trans else b
-    return a.mT if product.a_trans else a, b[..., : product.k, : product.n]
-
-
-def make_products_cancel(case: Case, a: torch.Tensor, b: torch.Tensor, spread: float) -> None:
-    """Edit A and B, as they are stored, so that every term of their sums counts."""
-    plain_b = in_rows(case, b)
-    cancel_products(*factors(case, a, plain_b), spread)
-    if plain_b.data_ptr() != b.data_ptr():
-        b.copy_(plain_b.unflatten(-1, (-1, b.shape[-1])).transpose(-2, -3))
 
 
 def a_and_b(product: Product) -> list[Operand]:
@@ -127,27 +105,10 @@ class Matmul(Op):
         unbiased = self.outputs(case)[0].float64_bytes if case.params["bias"] else 0
         return super().verification_bytes(case) + unbiased
 
-    def large_scale(self, case: Case) -> float:
-        # As large as leaves nearly every sum within float16's range.
-        return sqrt(DTYPES["float16"].largest / (8 * sqrt(case.shape[-2])))
+    def check_class(self) -> type[Check]:
+        from farm.ops.checks.products import MatmulCheck
 
-    def special_share(self, case: Case) -> float:
-        # One infinity spoils a whole row or column; most must stay finite to be worth checking.
-        return 0.2 / case.shape[-2]
-
-    def make_telling(self, case: Case, seed: int, *inputs: torch.Tensor) -> None:
-        make_products_cancel(case, inputs[0], inputs[1], self.spread(case))
-
-    def reference(self, case: Case, *inputs: torch.Tensor) -> list[torch.Tensor]:
-        a, b, *bias = inputs
-        a, b = factors(case, a, in_rows(case, b))
-        return [a @ b + bias[0] if bias else a @ b]
-
-    def tolerance(self, case: Case, *inputs: torch.Tensor) -> Tolerance:
-        (out,) = self.outputs(case)
-        if not DTYPES[out.dtype].is_float:
-            return Tolerance(0, 0)
-        return cancelled_tolerance(out, case.shape[-2], self.spread(case) ** 2)
+        return MatmulCheck
 
 
 MATMUL = Matmul()

@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from math import prod, sqrt
-from typing import TYPE_CHECKING, Any
+from math import prod
+from typing import TYPE_CHECKING
 
 from farm.device_sim import Builder, TileSpec, View
-from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.scalars import Int
-from farm.ops.case import Case, Operand, Tolerance
+from farm.ops.case import Case, Operand
 from farm.ops.library import with_library
 from farm.ops.rows import RowKernel, Rows, one_per_row
-from farm.ops.telling_inputs import mark_squares
 from farm.ops.vector_op import VectorOp
 from farm.ops.vector_tiling import Grid, cores_for, is_widened
 
 if TYPE_CHECKING:
-    import torch
+    from farm.ops.checks.base import Check
 
 RMS_EPSILON = 1e-6
 
@@ -86,11 +84,6 @@ class SummedRows(_NormRows):
             builder.copy(self.sum.window(starts, values.shape), tile)
 
 
-def summing_rtol(case: Case) -> float:
-    """The relative error of float32 arithmetic, if a row's squares are added one by one."""
-    return DTYPES["float32"].epsilon * (8 + sqrt(case.shape[-1]))
-
-
 class Norm(VectorOp):
     scratch_copies = 2
 
@@ -112,32 +105,10 @@ class Norm(VectorOp):
     def flops(self, case: Case) -> int:
         return (7 if self._centres else 4) * prod(case.shape)
 
-    def special_values(self) -> tuple[float, ...]:
-        return (0.0, -0.0)  # an infinity would only give rows of NaN
+    def check_class(self) -> type[Check]:
+        from farm.ops.checks.norms import LayerNormCheck, RmsNormCheck
 
-    def make_telling(self, case: Case, seed: int, *inputs: torch.Tensor) -> None:
-        mark_squares(inputs[0], self.spread(case), DTYPES[case.dtype].epsilon + summing_rtol(case))
-        if self._centres:
-            # Where beta cancels, the error of a long sum is absolute, and would hide a wrong mean.
-            inputs[2].div_(sqrt(1 + case.shape[-1] / 1024))
-
-    def reference(self, case: Case, *inputs: torch.Tensor) -> list[torch.Tensor]:
-        from torch.nn import functional
-
-        norm: Any = functional.layer_norm if self._centres else functional.rms_norm
-        return [norm(inputs[0], case.shape[-1:], *inputs[1:], eps=self._epsilon)]
-
-    def tolerance(self, case: Case, *inputs: torch.Tensor) -> Tolerance:
-        dtype, (x, *weights) = DTYPES[case.dtype], inputs
-        rtol = dtype.epsilon + summing_rtol(case)
-        if not self._centres:
-            return Tolerance(rtol, dtype.smallest)
-        # Taking the mean away, and adding beta, cancel: what is left is an absolute error.
-        gamma, beta = (weight.abs() for weight in weights)
-        spread = (x.var(-1, correction=0) + self._epsilon).sqrt()
-        cancelled = beta.add_(gamma, alpha=float((x.mean(-1).abs() / spread).max()))
-        atol = summing_rtol(case) * cancelled.max() + 8 * DTYPES["float32"].epsilon * gamma.max()
-        return Tolerance(rtol, float(atol) + dtype.smallest, cancelled.float().mul_(3).numpy())
+        return LayerNormCheck if self._centres else RmsNormCheck
 
     def _rows(self, builder: Builder, case: Case, grid: Grid, *tensors: View) -> _NormRows:
         """`tensors` are all but `out`."""
@@ -190,18 +161,10 @@ class AddRmsNorm(Norm):
     def flops(self, case: Case) -> int:
         return super().flops(case) + prod(case.shape)
 
-    def make_telling(self, case: Case, seed: int, *inputs: torch.Tensor) -> None:
-        mark_squares(inputs[0], sqrt(2) * self.spread(case), self.tolerance(case).rtol)
+    def check_class(self) -> type[Check]:
+        from farm.ops.checks.norms import AddRmsNormCheck
 
-    def reference(self, case: Case, *inputs: torch.Tensor) -> list[torch.Tensor]:
-        x, residual, gamma = inputs
-        total = x + residual
-        return [*super().reference(case, total, gamma), total]
-
-    def tolerance(self, case: Case, *inputs: torch.Tensor) -> Tolerance:
-        """A kernel may normalise the sum before it is rounded to the dtype, or after."""
-        dtype = DTYPES[case.dtype]
-        return Tolerance(2 * dtype.epsilon + summing_rtol(case), dtype.smallest)
+        return AddRmsNormCheck
 
     def _rows(self, builder: Builder, case: Case, grid: Grid, *tensors: View) -> _NormRows:
         return SummedRows(builder, case, grid, tensors)

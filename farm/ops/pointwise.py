@@ -7,19 +7,12 @@ from math import sqrt
 from typing import Any
 
 from farm.device_sim import Builder, View
-from farm.device_sim.dtypes import DTYPES, dtype_name
+from farm.device_sim.dtypes import dtype_name
 from farm.ops.broadcast import Binary
 from farm.ops.case import Case, Operand
 from farm.ops.elementwise import Elementwise
 from farm.ops.params import Param, by_name, one_of
 from farm.ops.vector_op import FLOATS
-
-# exp overflows float32 past 88, where the true result is still a subnormal times the input.
-UNDERFLOW = 1e-35
-# exp is a short series, which may be a few float32 steps off.
-_EXP_RTOL = 3 * DTYPES["float32"].epsilon
-# 1 + erf(x) cancels for negative x, down to about -6, where it is 0.
-_CANCELLATION = 6 * DTYPES["float32"].epsilon
 
 
 def _instruction(function: str) -> Callable[..., None]:
@@ -47,7 +40,7 @@ def _parse_float_dtype(value: Any) -> str:
 
 class Cast(Elementwise):
     def __init__(self) -> None:
-        super().__init__("cast", "out = x, as `out_dtype`", "x", _instruction("copy"), lambda x: x)
+        super().__init__("cast", "out = x, as `out_dtype`", "x", _instruction("copy"))
         help = "a floating dtype; auto: float16 for float32, else float32"
         self.problem_params = by_name(
             *self.problem_params.values(),
@@ -71,54 +64,21 @@ class Cast(Elementwise):
 
 
 OPS = (
-    Binary("add", "out = a + b", "ab", _instruction("add"), lambda a, b: a + b),
-    Binary("sub", "out = a - b", "ab", _instruction("sub"), lambda a, b: a - b),
-    Binary("mul", "out = a * b", "ab", _instruction("mul"), lambda a, b: a * b),
-    Binary("div", "out = a / b", "ab", _instruction("div"), lambda a, b: a / b),
+    Binary("add", "out = a + b", "ab", _instruction("add")),
+    Binary("sub", "out = a - b", "ab", _instruction("sub")),
+    Binary("mul", "out = a * b", "ab", _instruction("mul")),
+    Binary("div", "out = a / b", "ab", _instruction("div")),
     Binary(
         "maximum",
         "out = max(a, b)",
         "ab",
         _instruction("max"),
-        lambda a, b: a.maximum(b),
         dtypes=(*FLOATS, "int8", "int32", "int64"),
     ),
-    Elementwise("relu", "out = max(x, 0)", "x", _instruction("relu"), lambda x: x.relu()),
-    Elementwise(
-        "exp",
-        "out = exp(x)",
-        "x",
-        _instruction("exp"),
-        lambda x: x.exp(),
-        atol=UNDERFLOW,
-        rtol=_EXP_RTOL,
-    ),
-    Elementwise(
-        "gelu",
-        "out = x * (1 + erf(x / sqrt(2))) / 2",
-        "x",
-        _gelu,
-        lambda x: x * (-x / sqrt(2)).erfc() / 2,
-        steps=5,
-        atol=_CANCELLATION,
-    ),
-    Elementwise(
-        "sigmoid",
-        "out = 1 / (1 + exp(-x))",
-        "x",
-        partial(logistic, times_x=False),
-        lambda x: x.sigmoid(),
-        steps=4,
-        atol=UNDERFLOW,
-    ),
-    Elementwise(
-        "silu",
-        "out = x / (1 + exp(-x))",
-        "x",
-        partial(logistic, times_x=True),
-        lambda x: x * x.sigmoid(),
-        steps=4,
-        atol=UNDERFLOW,
-    ),
+    Elementwise("relu", "out = max(x, 0)", "x", _instruction("relu")),
+    Elementwise("exp", "out = exp(x)", "x", _instruction("exp")),
+    Elementwise("gelu", "out = x * (1 + erf(x / sqrt(2))) / 2", "x", _gelu, steps=5),
+    Elementwise("sigmoid", "out = 1 / (1 + exp(-x))", "x", partial(logistic, times_x=False), 4),
+    Elementwise("silu", "out = x / (1 + exp(-x))", "x", partial(logistic, times_x=True), 4),
     Cast(),
 )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from types import MappingProxyType
@@ -30,6 +30,9 @@ class ProblemData:
     inputs: Sequence[np.ndarray]
     outputs: Sequence[np.ndarray]  # room for a trial's results
     judge: Judge
+    title: str  # of these inputs, to follow "on"
+    # Further data of the problem, whose inputs expose the bugs that these may hide.
+    harder: Callable[[], Iterable[ProblemData]] = tuple
     unshipped: Mapping[str, str] = field(default_factory=dict)  # as in Outcome
 
 

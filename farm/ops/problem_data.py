@@ -1,61 +1,58 @@
-"""Makes a built-in op's inputs, and the judge that holds results against its reference."""
+"""Makes an op's inputs as a device takes them, and the judge of what a kernel makes of them."""
 
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache, partial
 
 import numpy as np
 import torch
 
-from farm.device_sim.dtypes import DTYPES
+from farm.device_sim import limits
 from farm.ops.base import Op
 from farm.ops.case import Case, Operand
-from farm.ops.check import compared
+from farm.ops.checks.base import stored
+from farm.ops.checks.probe import Probe
+from farm.ops.judging import judged
 from farm.ops.problem import ProblemData
+
+_MOST_LARGE_SETS = 4  # only a small problem has more sets of inputs
 
 
 def made_data(op: Op, case: Case, seed: int) -> ProblemData:
-    operands, results = op.inputs(case), op.outputs(case)
-    room = empty_outputs(results)
+    room = empty_outputs(op.outputs(case))
     if own := op.own_problem(case, seed):
-        return ProblemData(own[0], room, judge=own[1])
-    generator = torch.Generator().manual_seed(seed)
-    known = op.known_inputs(case)
-    inputs = [
-        torch.tensor(known[its.name], dtype=torch.int32)
-        if its.name in known
-        else random_input(op, case, its, generator)
-        for its in operands
-    ]
-    op.make_telling(case, seed, *inputs)
-    exact = op.exact_inputs(inputs)
-    expected = list(map(_stored, op.reference(case, *exact), results))
-    judge = partial(compared, results, expected, op.tolerance(case, *exact))
-    return ProblemData(list(map(_stored, inputs, operands)), room, judge)
+        harder = partial(_own_hard_data, op, case, seed, room)
+        return ProblemData(own[0], room, own[1], f"`inputs: {case.params['inputs']}`", harder)
+    check = op.check(case, seed)
+    usual, as_data = check.usual_probe(), partial(probe_data, check.inputs, check.outputs, room)
+
+    def hard_data() -> Iterable[ProblemData]:
+        return map(as_data, check.hard_probes(usual))
+
+    has_room = _MOST_LARGE_SETS * op.verification_bytes(case) <= limits.host_limit_bytes()
+    return replace(as_data(usual), harder=_kept(hard_data) if has_room else hard_data)
+
+
+def _kept(make: Callable[[], Iterable[ProblemData]]) -> Callable[[], Iterable[ProblemData]]:
+    return cache(lambda: list(make()))
+
+
+def _own_hard_data(op: Op, case: Case, seed: int, room: list[np.ndarray]) -> Iterator[ProblemData]:
+    for kind in op.hard_inputs:
+        if own := op.own_problem(replace(case, params={**case.params, "inputs": kind}), seed):
+            yield ProblemData(own[0], room, own[1], f"`inputs: {kind}`")
+
+
+def probe_data(
+    inputs: Sequence[Operand], outputs: Sequence[Operand], room: list[np.ndarray], probe: Probe
+) -> ProblemData:
+    arrays = [as_array(stored(*pair)) for pair in zip(inputs, probe.inputs, strict=True)]
+    return ProblemData(arrays, room, partial(judged, outputs, probe), probe.title)
 
 
 def empty_outputs(operands: Sequence[Operand]) -> list[np.ndarray]:
-    return [_stored(torch.empty(o.shape, dtype=getattr(torch, o.dtype)), o) for o in operands]
-
-
-def random_input(op: Op, case: Case, operand: Operand, generator: torch.Generator) -> torch.Tensor:
-    kind, dtype = case.params["inputs"], getattr(torch, operand.dtype)
-    if not DTYPES[operand.dtype].is_float:
-        tensor = torch.randint(-128, 128, operand.shape, generator=generator, dtype=torch.int8)
-        return (tensor.mul_(tensor % 4 != 0) if kind == "special" else tensor).to(dtype)
-    tensor = torch.randn(operand.shape, generator=generator, dtype=torch.float32)
-    if kind == "large":
-        tensor *= op.large_scale(case)
-    elif kind == "special":
-        values = torch.tensor(op.special_values())
-        chosen = torch.rand(operand.shape, generator=generator) < op.special_share(case)
-        tensor[chosen] = values[
-            torch.randint(len(values), (int(chosen.sum()),), generator=generator)
-        ]
-    return tensor.to(dtype)
-
-
-def _stored(tensor: torch.Tensor, operand: Operand) -> np.ndarray:
-    return as_array((tensor.T if operand.column_major else tensor).contiguous())
+    empty = (torch.empty(zeros(out).shape, dtype=getattr(torch, out.dtype)) for out in operands)
+    return list(map(as_array, empty))
 
 
 def as_array(tensor: torch.Tensor) -> np.ndarray:
@@ -65,7 +62,16 @@ def as_array(tensor: torch.Tensor) -> np.ndarray:
 
 def as_tensor(array: np.ndarray, operand: Operand) -> torch.Tensor:
     """The same memory, as torch takes it."""
-    return torch.from_numpy(array).view(getattr(torch, operand.dtype))
+    return _typed(array, getattr(torch, operand.dtype))
+
+
+def as_plain_array(tensor: torch.Tensor) -> tuple[Callable[..., torch.Tensor], tuple[object, ...]]:
+    """How to pickle a tensor by value, without torch's own copies."""
+    return _typed, (as_array(tensor), tensor.dtype)
+
+
+def _typed(array: np.ndarray, dtype: torch.dtype) -> torch.Tensor:
+    return torch.from_numpy(array).view(dtype)
 
 
 def zeros(operand: Operand) -> torch.Tensor:

@@ -8,11 +8,12 @@ import numpy as np
 
 from farm.ops.case import Case
 from farm.ops.outcome import Outcome
-from farm.ops.telling_inputs import mark_squares
 
 
 def matrices(case: Case, seed: int) -> np.ndarray:
     import torch
+
+    from farm.ops.checks.telling_inputs import mark_squares
 
     generator, kind = np.random.default_rng(seed % 2**64), case.params["inputs"]
     *batch, m, n = case.shape

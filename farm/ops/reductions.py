@@ -4,20 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from math import prod, sqrt
+from math import prod
 from typing import TYPE_CHECKING
 
 from farm.device_sim import Builder, TileSpec, View
-from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.scalars import Int
-from farm.ops.case import Case, Operand, Tolerance
+from farm.ops.case import Case, Operand
 from farm.ops.params import AXIS, COMMON_GIVENS, LAYOUT, by_name
-from farm.ops.telling_inputs import cancel_sums, cancelled_tolerance, marked_places
 from farm.ops.vector_op import VectorOp
 from farm.ops.vector_tiling import Grid, VectorKernel, cores_for, is_widened, replaced
 
 if TYPE_CHECKING:
-    import torch
+    from farm.ops.checks.base import Check
 
 
 class Reduction(VectorOp):
@@ -42,37 +40,10 @@ class Reduction(VectorOp):
     def flops(self, case: Case) -> int:
         return prod(case.shape)
 
-    def special_share(self, case: Case) -> float:
-        return 0.5 / case.shape[case.params["axis"]]  # so that most results stay finite
+    def check_class(self) -> type[Check]:
+        from farm.ops.checks.reductions import MaxCheck, SumCheck
 
-    def large_scale(self, case: Case) -> float:
-        # A sum that overflows float16 would hide its terms.
-        fitting = DTYPES["float16"].largest / (8 * sqrt(case.shape[case.params["axis"]]))
-        return min(super().large_scale(case), fitting)
-
-    def make_telling(self, case: Case, seed: int, *inputs: torch.Tensor) -> None:
-        rows = inputs[0].movedim(case.params["axis"], -1)
-        if self._function == "sum":
-            cancel_sums(rows, self.spread(case))
-        # A maximum shows only the tile that holds its peak, so the rows' peaks are spread out.
-        # A lone row ends in its peak, which exposes a dropped tail but passes a kernel that keeps
-        # only the last tile. So odd seeds leave that peak where it fell.
-        elif rows.numel() > rows.shape[-1] or seed % 2 == 0:
-            places = marked_places(rows.shape, per_row=1)
-            peaks = rows.amax(-1, keepdim=True)[(*places[:-1], [0])] + self.spread(case)
-            if case.params["inputs"] == "special":  # an infinite peak must be the only one too
-                rows[places[:-1]] = rows[places[:-1]].nan_to_num_(posinf=0, neginf=float("-inf"))
-            rows[places] = peaks
-
-    def reference(self, case: Case, *inputs: torch.Tensor) -> list[torch.Tensor]:
-        fold = inputs[0].sum if self._function == "sum" else inputs[0].amax
-        return [fold(case.params["axis"]).reshape(self.outputs(case)[0].shape)]
-
-    def tolerance(self, case: Case, *inputs: torch.Tensor) -> Tolerance:
-        if self._function == "max":
-            return Tolerance(0, 0)
-        length = case.shape[case.params["axis"]]
-        return cancelled_tolerance(self.outputs(case)[0], length, self.spread(case))
+        return SumCheck if self._function == "sum" else MaxCheck
 
     def _tiled(self, builder: Builder, case: Case, x: View, out: View) -> None:
         """A core keeps its rows if the reduced axis is the innermost of several loops. If not,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
@@ -48,6 +48,8 @@ class ProgramSimulation(Simulation):
     in_place: Mapping[int, int] = field(default_factory=dict)  # by output: the input that it is
     shared: Sequence[Memory] = ()  # the memories in which several inputs lie
     anatomy: Anatomy | None = None  # of a user's kernel
+    # If tracing read the inputs, the Program holds for those alone. This builds it for others.
+    retrace: Callable[[ProblemData], Simulation] | None = None
 
     def timed(self) -> Outcome:
         from farm.device_sim.timing import time_program

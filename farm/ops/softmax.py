@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from math import log, prod, sqrt
+from math import prod
 from typing import TYPE_CHECKING
 
 from farm.device_sim import Builder, TileSpec, View
 from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.scalars import Int
-from farm.ops.case import Case, Operand, Tolerance
+from farm.ops.case import Case, Operand
 from farm.ops.library import with_library
 from farm.ops.params import AXIS, COMMON_GIVENS, LAYOUT, by_name
-from farm.ops.telling_inputs import marked_places, marks_per_row
 from farm.ops.vector_op import VectorOp
 from farm.ops.vector_tiling import Grid, VectorKernel, cores_for, is_widened, replaced
 
 if TYPE_CHECKING:
-    import torch
+    from farm.ops.checks.base import Check
 
 # Stands in for a maximum of minus infinity, so that a fully masked piece of a row gives no NaN.
 LOWEST = -DTYPES["float32"].largest
@@ -212,35 +211,10 @@ class Softmax(VectorOp):
     def flops(self, case: Case) -> int:
         return 5 * prod(case.shape)  # max, subtract, exp, sum, divide
 
-    def special_values(self) -> tuple[float, ...]:
-        return (float("-inf"), 0.0)  # masks; plus infinity would only give rows of NaN
+    def check_class(self) -> type[Check]:
+        from farm.ops.checks.softmax import SoftmaxCheck
 
-    def make_telling(self, case: Case, seed: int, *inputs: torch.Tensor) -> None:
-        """Marks rise along a row, so that a running maximum has to be revised. Some rows have
-        none, since a mark in the first tile would excuse a maximum taken from that tile alone."""
-        rows = inputs[0].movedim(case.params["axis"], -1)
-        places = marked_places(rows.shape, marks_per_row(self.tolerance(case).rtol), row_share=0.75)
-        count = places[-1].shape[-1]
-        # The marks take half a row's weight. Among large inputs they must top every other value.
-        least = rows.new_tensor(log(rows.shape[-1] / count) + 6 * (self.spread(case) - 1))
-        rows[places] = least + rows.new_tensor([log(2) * mark / count for mark in range(count)])
-        if case.dtype != "float32":
-            # The marks put the maximum far from the rest. This rounds all to the dtype's spacing
-            # between 16 and 32, so that a kernel can still subtract them in half precision.
-            rows.add_(24).sub_(24)
-
-    def reference(self, case: Case, *inputs: torch.Tensor) -> list[torch.Tensor]:
-        return [inputs[0].softmax(case.params["axis"])]
-
-    def tolerance(self, case: Case, *inputs: torch.Tensor) -> Tolerance:
-        """Relative, since outputs shrink with the row: a fixed atol would let zeros pass."""
-        dtype, length = DTYPES[case.dtype], case.shape[case.params["axis"]]
-        # exp turns the rounding of an argument near -100 into about 100 float32 steps.
-        arithmetic = DTYPES["float32"].epsilon * (128 + 2 * sqrt(length))
-        return Tolerance(
-            rtol=2 * dtype.epsilon + arithmetic,
-            atol=max(dtype.smallest, dtype.epsilon / length),
-        )
+        return SoftmaxCheck
 
 
 OPS = (Softmax(),)

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from farm.device_sim import Builder, TileSpec, View
-from farm.ops.case import Case, Operand, Tolerance
+from farm.ops.case import Case, Operand
 from farm.ops.library import with_library
 from farm.ops.params import COMMON_GIVENS, LAYOUT, by_name
 from farm.ops.vector_op import FLOATS, VectorOp
 from farm.ops.vector_tiling import Grid, Size, VectorKernel, cores_for
 
 if TYPE_CHECKING:
-    import torch
+    from farm.ops.checks.base import Check
 
 
 def _swapped(sizes: Sequence[Size]) -> tuple[Size, ...]:
@@ -57,11 +57,10 @@ class Transpose(VectorOp):
     def flops(self, case: Case) -> int:
         return 0
 
-    def reference(self, case: Case, *inputs: torch.Tensor) -> list[torch.Tensor]:
-        return [inputs[0].mT]
+    def check_class(self) -> type[Check]:
+        from farm.ops.checks.elementwise import TransposeCheck
 
-    def tolerance(self, case: Case, *inputs: torch.Tensor) -> Tolerance:
-        return Tolerance(0, 0)
+        return TransposeCheck
 
 
 OPS = (Transpose(),)

@@ -6,6 +6,7 @@ import random
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,8 @@ from farm.frontends.kernel import Compiled, JitKernel
 from farm.frontends.languages import LANGUAGES, Language
 from farm.frontends.names import enable
 from farm.ops.case import Case, Operand
-from farm.ops.problem_data import as_tensor, zeros
+from farm.ops.checks.probe import Probe
+from farm.ops.problem_data import as_plain_array, as_tensor, zeros
 from farm.ops.targets.pypto import spelled
 from farm.user_code.binding import applied_params, bind, compile_trial, parameters
 from farm.user_code.definition import OpDefinition
@@ -142,29 +144,28 @@ def op_forms(reference: Reference, case: Case, seed: int) -> Forms:
     return DefinedProblem(str(reference), target(reference), case, seed).forms()
 
 
-def op_data(
-    reference: Reference, case: Case, seed: int
-) -> tuple[list[np.ndarray], list[np.ndarray]]:
-    return DefinedProblem(str(reference), target(reference), case, seed).data()
+def op_probes(
+    reference: Reference, case: Case, seed: int, outputs: Sequence[Operand]
+) -> list[Probe]:
+    problem = DefinedProblem(str(reference), target(reference), case, seed)
+    probes = list(problem.check(outputs).probes())
+    # torch would send tensors through shared memory, which ends with this process.
+    ForkingPickler.register(torch.Tensor, as_plain_array)
+    return probes
 
 
 def op_check(
     reference: Reference,
     case: Case,
     seed: int,
-    operands: Sequence[Operand],
+    outputs: Sequence[Operand],
+    values: Sequence[np.ndarray] | None,
     got: Sequence[np.ndarray],
 ) -> str | None:
-    """Why the op's own check fails these results, or None if it passes them."""
-    # The reference runs again in this process, since the check may use what it has saved.
-    _, expected = op_data(reference, case, seed)
-    ours = list(map(as_tensor, got, operands))
-    theirs = [torch.from_numpy(e).to(t.dtype) for e, t in zip(expected, ours, strict=True)]
-    try:
-        verdict = target(reference).check(*((ours, theirs) if ours[1:] else (*ours, *theirs)))
-    except AssertionError as error:
-        return f"the op's check failed: {error}"
-    return None if verdict is None or verdict else "the op's check returned False"
+    """Why the op's own check fails these results. Without `values`, they are of its own inputs."""
+    check = DefinedProblem(str(reference), target(reference), case, seed).check(outputs)
+    inputs = check.own_inputs if values is None else list(map(as_tensor, values, check.inputs))
+    return check.own_fault(inputs, list(map(as_tensor, got, outputs)))
 
 
 def _with(facts: KernelFacts, found: dict[str, inspect.Parameter]) -> KernelFacts:

@@ -40,10 +40,11 @@ def _run_own_check(op: OwnOp, case: Case, seed: int) -> None:
     """The check may import files that nothing else does. Its verdict is of no interest here."""
     from farm.ops.problem_data import as_array, zeros
 
-    outputs = op.problem(case, seed).outputs
+    problem = op.problem(case, seed)
     with suppress(FarmError):
+        outputs, inputs = problem.outputs, None if op.facts.has_own_inputs else problem.data.inputs
         got = [as_array(zeros(operand)) for operand in outputs]
-        ask(op.definition, "op_check", case, seed, outputs, got)
+        ask(op.definition, "op_check", case, seed, outputs, inputs, got)
 
 
 def _traced_call(kernel: UserKernel, case: Case, chip: Profile, seed: int) -> BoardCall:

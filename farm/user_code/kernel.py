@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 from farm.base.errors import FarmError
@@ -18,7 +18,7 @@ from farm.ops.base import Op
 from farm.ops.case import Case
 from farm.ops.outcome import IGNORED_OPTIONS, Outcome
 from farm.ops.params import COMMON_CHOICES, HAZARDS, TARGET, Param, by_name, scalar
-from farm.ops.problem import Problem
+from farm.ops.problem import Problem, ProblemData
 from farm.ops.simulation import SIMULATOR_MODULES, ProgramSimulation, SimulatedKernel
 from farm.ops.targets import ANY, PYPTO
 from farm.ops.tile_forms import TILE_FORMS, Tile
@@ -140,11 +140,13 @@ class UserKernel(SimulatedKernel):
         if self.facts.language.may_have_hazards:
             _load_hazard_engine()
 
-    def build(self, case: Case, chip: Profile, problem: Problem) -> ProgramSimulation:
+    def build(
+        self, case: Case, chip: Profile, problem: Problem, data: ProblemData | None = None
+    ) -> ProgramSimulation:
         self._check_target(case)
         try:
             (compiled, language, in_place), unshipped = self.traced(
-                case, chip, problem, keeps_setters=False
+                case, chip, problem, keeps_setters=False, data=data
             )
         except FarmError as error:
             vars(error)["unshipped"] = {**problem.unshipped, **getattr(error, "unshipped", {})}
@@ -171,6 +173,7 @@ class UserKernel(SimulatedKernel):
             in_place=in_place,
             shared=problem.shared,
             anatomy=compiled.anatomy,
+            retrace=partial(self.build, case, chip, problem) if compiled.read_data else None,
         )
 
     def _check_target(self, case: Case) -> None:
@@ -216,10 +219,19 @@ class UserKernel(SimulatedKernel):
                 facts = replace(facts, setters={**earlier, **seen}, traced=True)
         return facts
 
-    def traced(self, case: Case, chip: Profile, problem: Problem, keeps_setters: bool) -> Answer:
+    def traced(
+        self,
+        case: Case,
+        chip: Profile,
+        problem: Problem,
+        keeps_setters: bool,
+        data: ProblemData | None = None,
+    ) -> Answer:
         """Most kernels read no data, so they are traced on zeros first, which saves making it."""
         operands = (problem.inputs, problem.outputs, problem.shared)
         arguments = ("program", self, case, chip, *operands, keeps_setters)
+        if data:
+            return ask(self.reference, *arguments, data.inputs)
         try:
             answer = ask(self.reference, *arguments, None)
             if not answer.value[0].read_data:

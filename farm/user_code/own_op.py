@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,8 +17,12 @@ from farm.ops.case import Case, Operand
 from farm.ops.outcome import Outcome
 from farm.ops.params import COMMON_CHOICES, COMMON_GIVENS, Param, by_name, scalar
 from farm.ops.problem import Judge, Problem, ProblemData
-from farm.user_code.isolation import ask
+from farm.user_code.isolation import Answer, ask
 from farm.user_code.sources import Reference
+
+if TYPE_CHECKING:
+    from farm.ops.checks.base import Check
+    from farm.ops.checks.probe import Probe
 
 _LIKE = {"vector": "add", "cube": "matmul"}  # the built-in op whose tiles an own op borrows
 
@@ -64,6 +68,11 @@ class OwnOp(Op):
     def shape_axes(self, rank: int) -> tuple[str, ...]:
         return self.facts.axes or self.tiled.op.shape_axes(rank)
 
+    def check_class(self) -> type[Check]:
+        from farm.ops.checks.own_op import OwnOpCheck
+
+        return OwnOpCheck
+
     def problem(self, case: Case, seed: int) -> OwnProblem:
         return OwnProblem(self, case, seed)
 
@@ -99,30 +108,42 @@ class OwnProblem(Problem):
 
     @cached_property
     def data(self) -> ProblemData:
-        from farm.ops.problem_data import empty_outputs
-        from farm.user_code.own_problem import comparing_judge
+        from farm.ops.problem_data import empty_outputs, probe_data
 
         self.check_room()
-        (inputs, expected), unshipped = ask(self.op.definition, "op_data", self.case, self.seed)
-        compare = comparing_judge(self.inputs, self.outputs, expected)
-        # The judge does not refer to this problem, or its arrays would wait for the collector.
-        judge = partial(_judged, self.op, self.case, self.seed, self.outputs, compare)
-        return ProblemData(inputs, empty_outputs(self.outputs), judge, unshipped)
+        probes, unshipped = ask(self.op.definition, "op_probes", self.case, self.seed, self.outputs)
+        room, made = empty_outputs(self.outputs), []
+        for probe in probes:
+            data = replace(probe_data(self.inputs, self.outputs, room, probe), unshipped=unshipped)
+            if self.op.facts.has_own_check:
+                # A judge that referred to this problem would make its arrays wait to be collected.
+                inputs = None if self.op.facts.has_own_inputs else data.inputs
+                question = (self.op.definition, "op_check", self.case, self.seed, self.outputs)
+                own_check = partial(ask, *question, inputs)
+                data = replace(data, judge=partial(_judged, probe, data.judge, own_check))
+            made.append(data)
+        return replace(made[0], harder=made[1:].copy)
 
 
 def _judged(
-    op: OwnOp,
-    case: Case,
-    seed: int,
-    operands: Sequence[Operand],
+    probe: Probe,
     compare: Judge,
+    own_check: Callable[[Sequence[np.ndarray]], Answer],
     outcome: Outcome,
     got: Sequence[np.ndarray],
     *tolerances: float | None,
 ) -> Outcome:
-    outcome = compare(outcome, got, *tolerances)
-    if op.facts.has_own_check:
-        reason, unshipped = ask(op.definition, "op_check", case, seed, operands, got)
-        status, unshipped = "failed" if reason else "passed", {**outcome.unshipped, **unshipped}
-        return replace(outcome, status=status, reason=reason, unshipped=unshipped)
-    return outcome
+    from farm.ops.checks.own_op import overruled
+
+    compared, unshipped = compare(outcome, got, *tolerances), dict(outcome.unshipped)
+
+    def own_fault() -> str | None:
+        answer = own_check(got)
+        unshipped.update(answer.unshipped)
+        return answer.value
+
+    reason = overruled(probe, compared.reason, own_fault)
+    outcome = compared if reason or not probe.is_hard else outcome
+    return replace(
+        outcome, status="failed" if reason else "passed", reason=reason, unshipped=unshipped
+    )

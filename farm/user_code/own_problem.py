@@ -3,42 +3,20 @@
 import inspect
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 
 from farm.base.errors import FarmError, InputError
 from farm.device_sim import limits
 from farm.device_sim.dtypes import DTYPES, dtype_name
 from farm.device_sim.sharing import shared_memories
-from farm.ops import OPS
-from farm.ops.case import Case, Operand, Tolerance
-from farm.ops.check import compared
-from farm.ops.problem import Judge
-from farm.ops.problem_data import as_array, random_input, zeros
-from farm.ops.telling_inputs import end_with_large_value
+from farm.ops.case import Case, Operand
+from farm.ops.checks.own_op import OwnOpCheck
+from farm.ops.problem_data import as_array, zeros
 from farm.user_code.definition import OpDefinition
 from farm.user_code.own_op import Forms
 from farm.user_code.reference_memory import PeakMemory
-
-# A fused kernel rounds several times, and sums in another order than its reference.
-_ROUNDINGS = 5
-_LEAST_RTOL = 1e-4
-
-
-def comparing_judge(
-    inputs: list[Operand], outputs: list[Operand], expected: Sequence[np.ndarray]
-) -> Judge:
-    """It runs none of the user's code."""
-    exact = [torch.from_numpy(array).double() for array in expected]
-    coarsest = max(DTYPES[operand.dtype].epsilon for operand in inputs + outputs)
-    rtol = max(_LEAST_RTOL, _ROUNDINGS * coarsest)
-    floats = (t for t, its in zip(exact, outputs, strict=True) if DTYPES[its.dtype].is_float)
-    sizes = [float(t.nan_to_num(0, 0, 0).square().mean().sqrt()) for t in floats]
-    tolerance = Tolerance(rtol, rtol * min(sizes, default=0.0))
-    return partial(compared, outputs, list(map(as_array, exact)), tolerance)
 
 
 def named_arguments(
@@ -76,37 +54,36 @@ class DefinedProblem:
 
     def forms(self) -> Forms:
         results, empty = None, [zeros(operand).to("meta") for operand in self._inputs]
+        check = self.check()
         # Shapes without arithmetic, if the reference allows it.
         with suppress(Exception), PeakMemory() as memory:
-            results = self._reference(empty)
+            results = self._reference(*check.exact_inputs(empty))
         needed_bytes = max(memory.peak_bytes, sum(its.float64_bytes for its in self._inputs))
         needed_bytes += sum(operand.size_bytes for operand in self._inputs)
         if not results:
             what = f"making the inputs and reference for {list(self.case.shape)}"
             limits.check_host_memory(what, needed_bytes, "use a smaller shape")
-            results = self._reference(self._values())
+            results = self._reference(*check.exact_inputs(self._own or check.drawn_inputs()))
         outputs = self._outputs(results)
         # The expected values, and two temporaries for their typical size.
         judging_bytes = sum(3 * operand.float64_bytes for operand in outputs)
         judging_bytes += sum(operand.size_bytes for operand in self._inputs)
         output_bytes = sum(operand.size_bytes for operand in outputs)
         shared = shared_memories(list(map(as_array, self._own)))
-        return Forms(self._inputs, outputs, output_bytes + max(needed_bytes, judging_bytes), shared)
+        # Making the hard inputs' reference takes as much again, while the usual ones are held.
+        held_bytes = 0 if self._own else 2 * judging_bytes // 3
+        total_bytes = output_bytes + held_bytes + max(needed_bytes, judging_bytes)
+        return Forms(self._inputs, outputs, total_bytes, shared)
 
-    def data(self) -> tuple[list[np.ndarray], list[np.ndarray]]:
-        """The inputs, and the expected outputs, of which the floating ones are float64."""
-        values = self._values()
-        expected = map(_widened, self._reference(values))
-        return list(map(as_array, values)), list(map(as_array, expected))
-
-    def _values(self) -> list[torch.Tensor]:
-        if self._own:
-            return self._own
-        generator, like = torch.Generator().manual_seed(self.seed), OPS["add"]
-        values = [random_input(like, self.case, its, generator) for its in self._inputs]
-        for tensor in values:
-            end_with_large_value(tensor)
-        return values
+    def check(self, outputs: Sequence[Operand] = ()) -> OwnOpCheck:
+        case, definition = self.case, self._definition
+        return OwnOpCheck(
+            *(self._name, case.shape, case.dtype, case.params, self._inputs, outputs),
+            seed=self.seed,
+            function=self._reference,
+            own_inputs=self._own,
+            own_check=definition.check,
+        )
 
     def _own_inputs(self) -> list[torch.Tensor]:
         if self._definition.inputs is None:
@@ -140,10 +117,10 @@ class DefinedProblem:
         names = [f"out{n}" for n in range(len(results))] if len(results) > 1 else ["out"]
         return list(map(Operand, names, (tuple(tensor.shape) for tensor in results), dtypes))
 
-    def _reference(self, inputs: list[torch.Tensor]) -> list[torch.Tensor]:
+    def _reference(self, *inputs: torch.Tensor) -> list[torch.Tensor]:
         function = self._definition.reference
         keywords = named_arguments(function, self._definition, self.case)
-        return self._listed("reference", function(*map(_widened, inputs), **keywords))
+        return self._listed("reference", function(*inputs, **keywords))
 
     def _of_sizes(self, function: Callable[..., Any]) -> Any:
         args, keywords = size_arguments(function, self._definition, self.case)
@@ -154,7 +131,3 @@ class DefinedProblem:
         if not tensors or not all(isinstance(tensor, torch.Tensor) for tensor in tensors):
             raise FarmError(f"{self._name}: {what} must give a tensor or a list of them")
         return [getattr(tensor, "host", tensor).detach().contiguous() for tensor in tensors]
-
-
-def _widened(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.double() if tensor.is_floating_point() else tensor

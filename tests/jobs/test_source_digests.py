@@ -27,7 +27,8 @@ SIMULATED = {"matmul", "softmax", "qr"}
     [
         ("ops/qr_panel.py", {"qr"}),
         ("ops/softmax.py", {"softmax"}),
-        ("ops/check.py", set(KERNELS)),
+        ("ops/judging.py", set(KERNELS)),
+        ("ops/checks/softmax.py", {"softmax"}),
         ("devices/simulated.py", SIMULATED),
         ("devices/cpu/matmul.py", {"cpu matmul"}),
         ("frontends/pro/kernel.py", set()),

@@ -24,22 +24,31 @@ def trial():
 
 @pytest.fixture
 def judging():
-    """Make one problem, and give a function that judges a kernel written with torch."""
+    """Make one problem, and give a function that judges a kernel written with torch.
+
+    It uses the usual inputs alone, or with `hard` all that a user's kernel gets.
+    """
     threads = torch.get_num_threads()
     torch.set_num_threads(1)  # on a busy machine, its threads mostly wait for each other
 
-    def for_problem(op_name, shape, dtype, *, seed=0, **params):
+    def for_problem(op_name, shape, dtype, *, seed=0, hard=False, **params):
         op = OPS[op_name]
         case = op.case(shape, dtype, **params)
-        data, outputs = made_data(op, case, seed), op.outputs(case)
+        usual, outputs = made_data(op, case, seed), op.outputs(case)
 
         def judged(kernel, rtol=None, atol=None):
-            result = kernel(*map(as_tensor, data.inputs, op.inputs(case)))
-            stored = [
-                as_array(its.to(getattr(torch, out.dtype)).reshape(out.shape).contiguous())
-                for its, out in zip(result if len(outputs) > 1 else [result], outputs, strict=True)
-            ]
-            return data.judge(Outcome(status="unchecked"), stored, rtol, atol)
+            outcome = Outcome(status="unchecked")
+            for data in [usual, *(usual.harder() if hard else ())]:
+                result = kernel(*map(as_tensor, data.inputs, op.inputs(case)))
+                stored = [
+                    as_array(tensor.to(getattr(torch, out.dtype)).reshape(out.shape).contiguous())
+                    for tensor, out in zip(
+                        result if outputs[1:] else [result], outputs, strict=True
+                    )
+                ]
+                if (outcome := data.judge(outcome, stored, rtol, atol)).status != "passed":
+                    break
+            return outcome
 
         return judged
 

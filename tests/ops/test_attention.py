@@ -32,7 +32,8 @@ def test_the_reference_agrees_with_torch(kv_heads, page_size, causal):
     params = {"kv_heads": kv_heads, "page_size": page_size, "v_size": 12, "causal": causal}
     case = ATTENTION.case([2, 6, 5, 21, 16], **params)
     arrays = made_data(ATTENTION, case, 0).inputs
-    inputs = ATTENTION.exact_inputs(list(map(as_tensor, arrays, ATTENTION.inputs(case))))
+    check = ATTENTION.check(case, 0)
+    inputs = check.exact_inputs(list(map(as_tensor, arrays, ATTENTION.inputs(case))))
     q, *caches = inputs[:3]
     if page_size:
         table = inputs[3].long().tolist()
@@ -42,7 +43,7 @@ def test_the_reference_agrees_with_torch(kv_heads, page_size, causal):
         ]
     mask = torch.ones(5, 21, dtype=torch.bool).tril(21 - 5) if causal else None
     expected = torch.nn.functional.scaled_dot_product_attention(q, *caches, mask, enable_gqa=True)
-    torch.testing.assert_close(ATTENTION.reference(case, *inputs), [expected])
+    torch.testing.assert_close(check.reference(*inputs)[0].reshape(expected.shape), expected)
 
 
 def test_the_block_table_is_shuffled_and_gives_no_page_twice():

@@ -7,7 +7,6 @@ import torch
 
 from farm.ops import OPS
 from farm.ops.problem_data import made_data
-from farm.ops.telling_inputs import end_with_large_value
 
 FLOATS = ["float32", "float16", "bfloat16"]
 TILE = 1024
@@ -139,11 +138,3 @@ def test_the_fractal_layout_holds_the_same_telling_inputs(shape):
     _, b = made_data(op, op.case(shape, "float16", b_format="nz"), seed=0).inputs
     last_row = b[..., -1, :].reshape(*shape[:-3], -1)[..., : shape[-1]]
     assert abs(last_row).min() >= 1
-
-
-def test_an_unknown_op_keeps_its_values_but_ends_in_a_large_one():
-    drawn = torch.randn(3, 5000, generator=torch.Generator().manual_seed(0))
-    edited = drawn.clone()
-    end_with_large_value(edited)
-    assert edited[-1, -1] > 3
-    assert torch.equal(edited.flatten().sort().values, drawn.flatten().sort().values)

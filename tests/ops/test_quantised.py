@@ -33,7 +33,8 @@ def inputs_and_reference(name, shape, **params):
     op = OPS[name]
     case = op.case(shape, "float16", **params)
     inputs = list(map(as_tensor, made_data(op, case, 0).inputs, op.inputs(case)))
-    return inputs, op.reference(case, *op.exact_inputs(inputs))[0].numpy()
+    check = op.check(case, 0)
+    return inputs, check.reference(*check.exact_inputs(inputs))[0].numpy()
 
 
 @pytest.mark.parametrize("scheme", ["w8a8", "w8a16", "w4a16"])

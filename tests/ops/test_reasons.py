@@ -2,14 +2,11 @@
 
 import re
 
-import numpy as np
 import pytest
 import torch
 from torch.nn import functional
 
-from farm.ops.case import Operand, Tolerance
-from farm.ops.check import compared
-from farm.ops.outcome import Outcome
+from farm.ops.checks.probe import Expected, Tolerance
 
 HALVES = ["float16", "bfloat16"]
 ROWS, PRODUCT = [64, 1000], [50, 1000, 70]
@@ -104,11 +101,5 @@ def test_a_stricter_tolerance_is_not_blamed_on_the_kernel(judging):
     ],
 )
 def test_a_mismatch_prints_enough_digits_to_differ(dtype, got, expected, words):
-    outcome = compared(
-        [Operand("out", (1,), dtype)],
-        [np.array([expected], np.float64)],
-        Tolerance(0, 0),
-        Outcome(status="unchecked"),
-        [np.array([got], dtype)],
-    )
-    assert words in outcome.reason
+    right = Expected("out", torch.tensor([expected], dtype=torch.float64), [Tolerance(0, 0)], "")
+    assert words in right.fault(torch.tensor([got], dtype=getattr(torch, dtype)), None, None)

@@ -1,6 +1,5 @@
 """The exported script, run on the simulator: from a run to times by trial, and back."""
 
-import ast
 import csv
 import json
 import os
@@ -11,12 +10,10 @@ import sys
 from pathlib import Path
 
 import pytest
-import torch
 
 import farm
-from farm.analysis.board_script import loading, problems, references, runner
+from farm.analysis.board_script import loading, runner
 from farm.ops import OPS
-from farm.ops.problem_data import as_tensor, made_data
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("workspace", "warm_starts")]
 
@@ -92,68 +89,6 @@ def test_every_built_in_op_that_pypto_can_express_is_checked_and_timed(command):
             '"bias":false', ""
         ):
             assert times()[row["trial_id"]] == pytest.approx(row["runtime_us"], rel=0.03)
-
-
-@pytest.mark.parametrize(
-    ("op", "shape", "params"),
-    [
-        *((op, [6, 64], {}) for op in (*VECTOR_OPS, "fill")),
-        *PRODUCTS,
-        ("rope", [4, 2, 64], {}),
-        ("softmax", [6, 64], {"axis": 0}),
-        ("quant_matmul", [8, 80, 33], {"scheme": "w4a16", "group_size": 32, "b_format": "nz"}),
-        ("attention", [2, 4, 5, 21, 16], {"causal": True, "kv_heads": 2}),
-        ("attention", [2, 4, 1, 21, 24], {"page_size": 8, "v_size": 16, "v_in_k": True}),
-    ],
-)
-def test_the_scripts_references_agree_with_the_farms(op, shape, params):
-    case = OPS[op].case(shape, **params)
-    operands = OPS[op].inputs(case)
-    inputs = list(map(as_tensor, made_data(OPS[op], case, 0).inputs, operands))
-    named = {its.name: problems.exact(t) for its, t in zip(operands, inputs, strict=True)}
-    got = problems.listed(references.REFERENCES[op](shape, case.params, **named))
-    expected = OPS[op].reference(case, *OPS[op].exact_inputs(inputs))
-    for ours, theirs in zip(got, expected, strict=True):
-        torch.testing.assert_close(ours.double().reshape(theirs.shape), theirs)
-
-
-# Takes from the farm's PyPTO what PyPTO 0.2.0 lacks, and then runs the script.
-AS_STRICT_AS_PYPTO = """
-import runpy, pypto
-
-def one_axis_at_a_time(operation):
-    def checked(a, b):
-        sizes = zip(a.shape, getattr(b, "shape", a.shape), strict=True)
-        assert sum(ours != theirs for ours, theirs in sizes) <= 1, "two axes are broadcast"
-        return operation(a, b)
-    return checked
-
-def matmul(a, *rest, usual=pypto.matmul, **options):
-    assert len(a.shape) == 2 or "extend_params" not in options, "a batched product has a bias"
-    return usual(a, *rest, **options)
-
-del pypto.erf
-pypto.matmul = matmul
-for name in ("__add__", "__mul__"):
-    setattr(pypto.Tensor, name, one_axis_at_a_time(getattr(pypto.Tensor, name)))
-runpy.run_path("board.py", run_name="__main__")
-"""
-
-
-def test_the_built_in_kernels_keep_to_what_the_released_pypto_parses(command):
-    sweeps = [sweep(op, shape, CUBE, target="pypto", **params) for op, shape, params in PRODUCTS]
-    sweeps += [
-        sweep("gelu", [20, 128], [8, 128], "float32", target="pypto"),
-        sweep("rms_norm", [4, 20, 128], [1, 8, 128], target="pypto"),
-    ]
-    submit(*sweeps)
-    Path("board.py").write_text(text := farm.export().script())
-    Path("strict.py").write_text(AS_STRICT_AS_PYPTO)
-    page = command("run", "strict.py", "times.csv", "--repeats", "1").stdout
-    assert "failed" not in page and len(times()) == len(sweeps)
-    kernels = [node for node in ast.parse(text).body if "kernel_" in getattr(node, "name", "")]
-    loops = [node for kernel in kernels for node in ast.walk(kernel) if isinstance(node, ast.For)]
-    assert loops and all(isinstance(loop.target, ast.Name) for loop in loops)
 
 
 def test_users_kernels_come_back_with_their_own_times(command):

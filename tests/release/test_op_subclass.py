@@ -32,11 +32,6 @@ class Clear(Op):
     def flops(self, case):
         return 0
 
-    def reference(self, case):
-        raise NotImplementedError
-
-    tolerance = reference
-
     def candidate_tiles(self, case, profile):
         yield from [(2**20,), (64,), (32,), (16,)]  # the first is too large for UB
 

@@ -1,4 +1,5 @@
 """The script that checks and times a shortlist on a board.
 
-`references.py` and `runner.py` are copied into it, so they use nothing of the farm's.
+`loading.py`, `problems.py` and `runner.py` are copied into it, with the files of `ops/checks/` that
+its ops need. So they use nothing else of the farm's.
 """

@@ -28,7 +28,8 @@ _SWIGLU = (
 _ADD_NORM = ("total = x32 + residual32", f"y = {_RMS('total', 1e-6)} * gamma32")
 _QUANTISE = (
     "step = pypto.amax(pypto.abs(y), -1, keepdim=True) * (1 / 127)",
-    "whole = pypto.cast(y / step, pypto.DT_INT32, pypto.CastMode.CAST_RINT)",
+    "divisor = pypto.maximum(step, 1e-30)",  # a row of zeros must not become NaN
+    "whole = pypto.cast(y / divisor, pypto.DT_INT32, pypto.CastMode.CAST_RINT)",
     "out = pypto.cast(whole, pypto.DT_FP16)",
     "scale = step",
 )

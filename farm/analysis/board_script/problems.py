@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import torch
 
 from farm.analysis.board_script.loading import Edit, Source, imported, with_files
-from farm.analysis.board_script.references import REFERENCES
+from farm.ops.checks.base import FLOAT32_STEP, stored
 
-# A kernel rounds several times, and sums in another order than its reference.
-ROUNDINGS, LEAST_RTOL = 5, 1e-4
+# A board's exp, rsqrt and division may be less exact than the simulator's.
+BOARD_STEP = 4 * FLOAT32_STEP
 FRACTAL_NZ = 29  # torch_npu's number for that format
 
 
@@ -23,9 +23,9 @@ class Operand(NamedTuple):
     dtype: str
     column_major: bool = False
 
-    def stored(self, tensor: torch.Tensor) -> torch.Tensor:
-        tensor = tensor.reshape(self.shape)
-        return (tensor.T if self.column_major else tensor).contiguous()
+    def restored(self, tensor: torch.Tensor) -> torch.Tensor:
+        """From the order in which it is stored."""
+        return tensor.T if self.column_major else tensor.reshape(self.shape)
 
 
 @dataclass(frozen=True)
@@ -77,94 +77,66 @@ class OwnOp:
     input_keywords: Mapping[str, Any]
     reference_keywords: Mapping[str, Any]
 
+    def check_fields(self, seed: int) -> dict[str, Any]:
+        with imported(self.source) as module:
+            definition, inputs = getattr(module, self.name), []
+            if definition.inputs:
+                torch.manual_seed(seed)
+                keywords = with_dtype(self.input_keywords, torch)
+                inputs = listed(definition.inputs, *self.sizes, **keywords)
+        keywords = with_dtype(self.reference_keywords, torch)
+        reference = partial(listed, definition.reference, **keywords)
+        return {
+            "function": partial(with_files, self.source, reference),
+            "own_inputs": inputs,
+            "own_check": definition.check and partial(with_files, self.source, definition.check),
+        }
+
 
 def with_dtype(keywords: Mapping[str, Any], library: Any) -> dict[str, Any]:
     return {k: getattr(library, its) if k == "dtype" else its for k, its in keywords.items()}
-
-
-class Data(NamedTuple):
-    inputs: list[torch.Tensor]
-    expected: list[torch.Tensor]
-    own_check: Callable[[Any, Any], Any] | None
 
 
 @dataclass(frozen=True)
 class Problem:
     title: str
     op: str | OwnOp
+    check_class: Callable[..., Any]
     shape: Sequence[int]
+    dtype: str
     params: Mapping[str, Any]
     inputs: Sequence[Operand]
     outputs: Sequence[Operand]
     trials: Sequence[Trial]
     known: Mapping[str, Any] = field(default_factory=dict)  # the values of inputs that are tables
+    seed: int = 0
     rtol: float | None = None
     atol: float | None = None
+    # The shapes in which the kernels take the inputs and then the outputs, if they are others.
+    taken_shapes: Sequence[Sequence[int]] = ()
 
-    def data(self) -> Data:
-        """The inputs, and what the outputs should be, on the host and as they are stored."""
-        torch.manual_seed(0)
+    def check(self) -> Any:
+        operands = (self.inputs, self.outputs, self.known)
+        name = self.op if isinstance(self.op, str) else self.op.name
+        make = partial(self.check_class, name, self.shape, self.dtype, self.params, *operands)
         if isinstance(self.op, str):
-            inputs, own_check = list(map(self.random, self.inputs)), None
-            named = {its.name: exact(t) for its, t in zip(self.inputs, inputs, strict=True)}
-            expected = listed(REFERENCES[self.op](self.shape, self.params, **named))
-        else:
-            with imported(self.op.source) as module:
-                definition = getattr(module, self.op.name)
-                if definition.inputs:
-                    keywords = with_dtype(self.op.input_keywords, torch)
-                    inputs = listed(definition.inputs(*self.op.sizes, **keywords))
-                else:
-                    inputs = list(map(self.random, self.inputs))
-                keywords = with_dtype(self.op.reference_keywords, torch)
-                expected = listed(definition.reference(*map(exact, inputs), **keywords))
-                check = definition.check
-                own_check = partial(with_files, self.op.source, check) if check else None
-        return Data(
-            list(map(Operand.stored, self.inputs, inputs)),
-            list(map(Operand.stored, self.outputs, expected)),
-            own_check,
-        )
+            return make(self.seed, BOARD_STEP)
+        return make(self.seed, **self.op.check_fields(self.seed))
 
-    def random(self, operand: Operand) -> torch.Tensor:
-        dtype = getattr(torch, operand.dtype)
-        if operand.name in self.known:
-            return torch.tensor(self.known[operand.name], dtype=dtype)
-        if not dtype.is_floating_point:
-            return torch.randint(-128, 128, operand.shape, dtype=torch.int8).to(dtype)
-        if operand.name.endswith("_scale"):  # it brings the integers back to about 1
-            return ((1 + torch.rand(operand.shape)) / 256).to(dtype)
-        return torch.randn(operand.shape).to(dtype)
-
-    def check(self, got: Sequence[torch.Tensor], data: Data) -> None:
-        """Raises AssertionError if the values are wrong."""
-        rounded = [want.to(its.dtype) for want, its in zip(data.expected, got, strict=True)]
-        if data.own_check:
-            verdict = data.own_check(*((got, rounded) if got[1:] else (got[0], rounded[0])))
-            if verdict is not None and not verdict:
-                raise AssertionError("the op's check returned False")
-            return
-        floats = [its.dtype for its in (*data.inputs, *got) if its.is_floating_point()]
-        usual_rtol = max([LEAST_RTOL, *(ROUNDINGS * torch.finfo(its).eps for its in floats)])
-        for ours, want in zip(got, rounded, strict=True):
-            rtol = atol = steps = 0.0
-            if ours.is_floating_point():
-                typical = float(want.double().nan_to_num(0, 0, 0).square().mean().sqrt())
-                rtol, atol = usual_rtol, usual_rtol * typical
-            elif isinstance(self.op, str) and self.op.endswith("_quant"):
-                steps = 1  # a value that is quantised may round either way, whatever the tolerance
-            torch.testing.assert_close(
-                ours.double(),
-                want.double(),
-                rtol=rtol if self.rtol is None else self.rtol,
-                atol=max(steps, atol if self.atol is None else self.atol),
-                equal_nan=True,
-            )
+    def tensors(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        """These inputs and room for the outputs, as the kernels take them."""
+        tensors = [*inputs, *map(unwritten, self.outputs)]
+        tensors = list(map(stored, [*self.inputs, *self.outputs], tensors))
+        return list(map(torch.reshape, tensors, self.taken_shapes)) or tensors
 
 
-def exact(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.double() if tensor.is_floating_point() else tensor
+def unwritten(out: Operand) -> torch.Tensor:
+    """Whatever a kernel leaves of this shows."""
+    dtype = getattr(torch, out.dtype)
+    return torch.full(out.shape, float("nan") if dtype.is_floating_point else 99, dtype=dtype)
 
 
-def listed(tensors: Any) -> list[torch.Tensor]:
-    return [its.cpu() for its in (tensors if isinstance(tensors, list | tuple) else [tensors])]
+def listed(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> list[torch.Tensor]:
+    results = function(*arguments, **keywords)
+    results = results if isinstance(results, list | tuple) else [results]
+    return [tensor.detach().cpu().contiguous() for tensor in results]

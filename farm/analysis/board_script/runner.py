@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from farm.analysis.board_script.problems import FRACTAL_NZ, Data, Problem, Trial
+from farm.analysis.board_script.problems import FRACTAL_NZ, Problem, Trial
 
 HEADER = "trial_id,time_us"
 WARM_UPS, REPEATS = 2, 9
@@ -38,32 +38,38 @@ def median_us(launch: Callable[[], Any], clear_l2: Callable[[], Any], repeats: i
     return float(statistics.median(times_us))
 
 
-def checked_time_us(
-    problem: Problem, data: Data, trial: Trial, options: argparse.Namespace
-) -> float:
-    torch_npu, device = importlib.import_module("torch_npu"), f"npu:{options.device}"
-    inputs = [tensor.to(device) for tensor in data.inputs]
+def on_device(
+    problem: Problem, trial: Trial, inputs: Sequence[torch.Tensor], device: str
+) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
+    """The kernel's arguments, and the tensors in which it leaves the outputs."""
+    torch_npu, count = importlib.import_module("torch_npu"), len(inputs)
+    tensors = [tensor.to(device) for tensor in problem.tensors(inputs)]
     for number in trial.nz_inputs:
         torch_npu.npu.config.allow_internal_format = True
-        inputs[number] = torch_npu.npu_format_cast(inputs[number], FRACTAL_NZ)
-    results, taken = [], list(inputs)
-    for number, (operand, expected) in enumerate(zip(problem.outputs, data.expected, strict=True)):
-        if number in trial.in_place:
-            results.append(inputs[trial.in_place[number]])
-            continue
-        dtype = getattr(torch, operand.dtype)
-        unwritten = float("nan") if dtype.is_floating_point else 99  # so that a gap shows
-        results.append(torch.full(expected.shape, unwritten, dtype=dtype).to(device))
-        taken.append(results[-1])
+        tensors[number] = torch_npu.npu_format_cast(tensors[number], FRACTAL_NZ)
+    places = [trial.in_place.get(n, count + n) for n in range(len(problem.outputs))]
+    taken = tensors[:count] + [tensors[place] for place in places if place >= count]
     for place, first in sorted(trial.repeated.items()):
-        if place < len(inputs):
-            taken[place] = inputs[first]
+        if place < count:
+            taken[place] = tensors[first]
         else:  # an output that is in place, and that the kernel takes all the same
-            taken.insert(place, inputs[first])
+            taken.insert(place, tensors[first])
+    return taken, [tensors[place] for place in places]
+
+
+def checked_time_us(problem: Problem, trial: Trial, options: argparse.Namespace) -> float:
+    npu, device = importlib.import_module("torch_npu").npu, f"npu:{options.device}"
+    check = problem.check()
+    probes = list(check.probes())  # before the kernel's file can change torch's settings
     with trial.kernel() as kernel:
-        kernel(*taken)
-        torch_npu.npu.synchronize()
-        problem.check([tensor.cpu() for tensor in results], data)
+        for probe in probes:
+            taken, results = on_device(problem, trial, probe.inputs, device)
+            kernel(*taken)
+            npu.synchronize()
+            got = [out.restored(t.cpu()) for out, t in zip(problem.outputs, results, strict=True)]
+            if fault := check.fault(probe, got, problem.rtol, problem.atol):
+                raise AssertionError(fault)
+        taken, _ = on_device(problem, trial, probes[0].inputs, device)
         if problem.params["cache"] == "warm":
             return median_us(lambda: kernel(*taken), lambda: None, options.repeats)
         # Reading twice as much as L2 holds leaves nothing there, not even lines to write back.
@@ -73,7 +79,7 @@ def checked_time_us(
 
 def time_trial(problem: Problem, trial: Trial, options: argparse.Namespace, label: str) -> None:
     try:
-        time_us = checked_time_us(problem, problem.data(), trial, options)
+        time_us = checked_time_us(problem, trial, options)
     except (Exception, SystemExit) as error:
         what = "wrong values" if isinstance(error, AssertionError) else type(error).__name__
         print(f"  {label} failed: {what}: {' '.join(str(error).split())}", flush=True)

@@ -1,15 +1,14 @@
 """Puts the script together: its fixed parts, the users' files, the kernels, and the problems."""
 
-import ast
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import astuple
 from itertools import groupby
 from math import ceil
-from pathlib import Path
 from pprint import pformat
 from typing import Any
 
 from farm.analysis.board_script import built_in, own_files
+from farm.analysis.board_script.copied_code import copied_lines
 from farm.analysis.board_script.users_code import UsersCode
 from farm.analysis.naming import Row, configuration, is_users, problem_title
 from farm.analysis.stored_trials import built_in_case
@@ -24,20 +23,21 @@ from farm.user_code.kernel import UserKernel
 from farm.user_code.own_op import OwnOp
 from farm.user_code.sources import Source
 
-_FIXED_PARTS = ("references", "loading", "problems", "runner")
+_RUNNER_MODULE = "farm.analysis.board_script.runner"
 _WIDTH = 100
 # No board has confirmed these, and the script says that it assumes the first.
 _COMPILE_S = 30
 _START_S = 10  # each trial's process imports torch and opens the device
 _REFERENCE_FLOP_PER_S = 5e10
-_LAUNCHES = 12
+_SETS_OF_INPUTS = 2  # a large problem has about so many
+_LAUNCHES = 13
 
 
 def duration_text(rows: Sequence[Row]) -> str:
     seconds = sum(
         _START_S
         + _COMPILE_S
-        + (row["flops"] or 0) / _REFERENCE_FLOP_PER_S
+        + _SETS_OF_INPUTS * (row["flops"] or 0) / _REFERENCE_FLOP_PER_S
         + _LAUNCHES * row["runtime_us"] / 1e6
         for row in rows
     )
@@ -57,14 +57,14 @@ def script_text(
         f"Checks and times the best trials of run {run_id} on {chip.name}:",
         "    python THIS_FILE times.csv",
         "Then take times.csv back to `farm validate`. " + duration_text(rows),
-        "It needs Python 3.10, torch, torch_npu and PyPTO. No board has yet run a script like "
-        f"this. To try it without one: farm run --device {chip.name} THIS_FILE times.csv",
+        "It needs Python 3.10, NumPy, torch, torch_npu and PyPTO. No board has yet run a script "
+        f"like this. To try it without one: farm run --device {chip.name} THIS_FILE times.csv",
         *(f"Note: {note}" for note in notes),
     ]
     imports = ["import torch_npu", *["import pypto"] * bool(script.kernels)]
     lines = [
         *(line for text in about for line in wrapped(text, _WIDTH, "# ")),
-        *map(_fixed_part, _FIXED_PARTS),
+        *copied_lines([*script.check_modules, _RUNNER_MODULE]),
         *("", *imports, "", ""),
         *script.sources,
         *script.kernels,
@@ -83,15 +83,6 @@ def _problem_key(row: Row) -> tuple[Any, ...]:
 def _place(rows: Sequence[Row]) -> Any:
     places = {key: number for number, key in enumerate(dict.fromkeys(map(_problem_key, rows)))}
     return lambda row: places[_problem_key(row)]
-
-
-def _fixed_part(name: str) -> str:
-    """One of this package's files, with its docstring as a heading and no import of the others."""
-    text = Path(__file__).with_name(f"{name}.py").read_text(encoding="utf-8")
-    kept = [line for line in text.split("\n")[1:] if not line.startswith("from farm.")]
-    return (
-        "\n".join(["", "", f"# ---- {ast.get_docstring(ast.parse(text))}", *kept]).rstrip() + "\n"
-    )
 
 
 def _call(name: str, fields: Mapping[str, Any], indent: int, code: Mapping[str, str]) -> str:
@@ -128,9 +119,10 @@ class _Script:
         self.sources: list[str] = []
         self.kernels: list[str] = []
         self.problems: list[str] = []
+        self.check_modules: list[str] = []
 
     def add_problem(self, rows: Sequence[Row]) -> None:
-        first, op_text = rows[0], repr(rows[0]["op"])
+        first, op_text, taken = rows[0], repr(rows[0]["op"]), []
         if is_users(first):
             trials = [self._code.trials[row["trial_id"]] for row in rows]
             calls = [self._code.calls[row["trial_id"]] for row in rows]
@@ -142,7 +134,8 @@ class _Script:
                 op_text = _call("OwnOp", fields, 8, {"source": self._source(op.definition.source)})
         else:
             op, case = OPS[first["op"]], built_in.in_rows(built_in_case(first))
-            inputs, outputs = built_in.operands(op.name, case)
+            inputs, outputs = op.inputs(case), op.outputs(case)
+            taken = [operand.shape for part in built_in.operands(op.name, case) for operand in part]
             texts = list(map(self._built_in_kernel, rows))
         listed = "".join(
             "".join(f"{line}\n" for line in _about(row, 12)) + f"{' ' * 12}{text},\n"
@@ -151,12 +144,17 @@ class _Script:
         fields = {
             "title": problem_title(first),
             "shape": case.shape,
+            "dtype": case.dtype,
             "params": {name: case.params[name] for name in op.problem_params},
             "known": {name: table.tolist() for name, table in op.known_inputs(case).items()},
+            "seed": trials[0].seed if is_users(first) else 0,
             "rtol": first["rtol"],
             "atol": first["atol"],
+            "taken_shapes": taken,
         }
-        code = {"op": op_text, "inputs": _operands(inputs), "outputs": _operands(outputs)}
+        self.check_modules.append((check_class := op.check_class()).__module__)
+        code = {"op": op_text, "check_class": check_class.__name__}
+        code |= {"inputs": _operands(inputs), "outputs": _operands(outputs)}
         code["trials"] = f"[\n{listed}{' ' * 8}]"
         self.problems.append(f"    {_call('Problem', fields, 4, code)},")
 

@@ -5,24 +5,21 @@ remedies. A sum of signed terms is made exact and small, so that every term coun
 positive terms cannot cancel, so a few marked places are given much of its weight.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from math import ceil, log2, prod, sqrt
-from typing import TYPE_CHECKING, Any
+from math import ceil, floor, log2, prod, sqrt
+from typing import Any
 
 import numpy as np
+import torch
 
-from farm.device_sim.dtypes import DTYPES
-from farm.ops.case import Operand, Tolerance
+from farm.ops.checks.base import FLOAT32_STEP, Check
+from farm.ops.checks.hard_rows import HUGE_SCALE, LARGE_SCALE
+from farm.ops.checks.probe import Tolerance
 
-if TYPE_CHECKING:
-    import torch
-
-_FLOAT32_EPSILON = DTYPES["float32"].epsilon
+FLOAT16_LARGEST = 65504.0
+PEAK_HEIGHT = 10.0  # above every random value, and above the usual inputs' peaks
 _PARTIAL_SUM_REACH = 16  # no partial sum, in any order, is this many times the typical one
 _MOST_MARKED_ROWS = 4096  # enough to put a mark in every tile, and few enough to take no time
-_TAIL_CANDIDATES = 4096  # the largest of so many random values is about four times the usual
 
 
 def cancel_sums(rows: torch.Tensor, spread: float) -> None:
@@ -47,19 +44,28 @@ def cancel_products(a: torch.Tensor, b: torch.Tensor, spread: float) -> None:
     _cancel(a, others[..., 0] / b[..., -1, :1], spread)
 
 
-def cancelled_tolerance(out: Operand, length: int, term_size: float) -> Tolerance:
+def cancelled_tolerance(check: Check, length: int, term_size: float) -> Tolerance:
     """For sums that `cancel_sums` or `cancel_products` made, where only the last term rounds."""
-    dtype, reach = DTYPES[out.dtype], _PARTIAL_SUM_REACH * sqrt(length) * term_size
+    (out,) = check.outputs
+    epsilon, reach = check.epsilon(out.dtype), _PARTIAL_SUM_REACH * sqrt(length) * term_size
     # Rounding is not blamed for an error that a missing tile could give, which is a few terms
     # among many results, and may by chance be less among few.
     blameless = term_size * min(2, prod(out.shape) / 8)
-    cancelled = min(reach, blameless / dtype.epsilon)
-    return Tolerance(dtype.epsilon, _FLOAT32_EPSILON * reach + dtype.smallest, cancelled)
+    cancelled = min(reach, blameless / epsilon)
+    return Tolerance(epsilon, check.step * reach + check.smallest(out.dtype), cancelled=cancelled)
+
+
+def largest_scale_of_sums(check: Check, length: int) -> float:
+    """The largest power of two by which such sums can be scaled, and still fit their dtype."""
+    if check.dtype != "float16":
+        return HUGE_SCALE if check.dtype == "bfloat16" else LARGE_SCALE
+    fitting = FLOAT16_LARGEST / (_PARTIAL_SUM_REACH * sqrt(length))
+    return min(LARGE_SCALE, 2.0 ** floor(log2(fitting)))
 
 
 def _make_exact(rows: torch.Tensor, spread: float, factors: int) -> None:
     """Round to a grid on which float32 adds a row's terms without error, in any order."""
-    finest_term = _PARTIAL_SUM_REACH * sqrt(rows.shape[-1]) * _FLOAT32_EPSILON / 2
+    finest_term = _PARTIAL_SUM_REACH * sqrt(rows.shape[-1]) * FLOAT32_STEP / 2
     step = 2.0 ** ceil(log2(spread * finest_term ** (1 / factors)))
     rows.copy_(rows.float().div_(step).round_().mul_(step))
     # An infinity hides every other term, so one row has none.
@@ -99,21 +105,8 @@ def marked_places(shape: Sequence[int], per_row: int, row_share: float = 1.0) ->
 
 def mark_squares(rows: torch.Tensor, spread: float, rtol: float) -> None:
     """For sums of squares along the last axis, whose root must be right within `rtol`."""
-    import torch
-
     places = marked_places(rows.shape, marks_per_row(1.5 * rtol))
     size = spread * sqrt(rows.shape[-1] / (2 * places[-1].shape[-1]))
     size = min(size, torch.finfo(rows.dtype).max / 2)
     drawn = rows[places]
     rows[places] = drawn + size * (drawn.sgn() + (drawn == 0))
-
-
-def end_with_large_value(tensor: torch.Tensor) -> None:
-    """For an unknown op: the last element is in the tail of whichever axis is reduced.
-
-    Two values only change places, since nothing is known of the range that the op can take.
-    """
-    if tensor.numel() > _TAIL_CANDIDATES:
-        end = tensor.view(-1)[-_TAIL_CANDIDATES:]
-        largest = int(end.float().nan_to_num(0, 0, 0).argmax())
-        end[[largest, -1]] = end[[-1, largest]]

@@ -1,33 +1,31 @@
-"""What each built-in op computes, in plain torch. Inputs come by name, floats as float64."""
+"""The ops' references, which are written to save memory, agree with plain formulas."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
-
+import pytest
 import torch
 
-Params = Mapping[str, Any]
+from farm.ops import OPS
 
 
-def normalised(x: torch.Tensor, epsilon: float) -> torch.Tensor:
+def normalised(x, epsilon):
     return x / (x.square().mean(-1, keepdim=True) + epsilon).sqrt()
 
 
-def swiglu(x: torch.Tensor) -> torch.Tensor:
+def swiglu(x):
     gate, up = x.chunk(2, -1)
     return gate * gate.sigmoid() * up
 
 
-def quantised(x: torch.Tensor) -> list[torch.Tensor]:
+def quantised(x):
     scale = x.abs().amax(-1, keepdim=True) / 127
     return [(x / scale).round(), scale]
 
 
-def rotated(x: torch.Tensor) -> torch.Tensor:
+def rotated(x):
     first, second = x.chunk(2, -1)
     return torch.cat([-second, first], -1)
 
 
-def product(shape: Sequence[int], params: Params, **given: torch.Tensor) -> torch.Tensor:
+def product(shape, params, **given):
     a, b, (k, n) = given["a"].double(), given["b"], shape[-2:]
     if params["b_format"] == "nz":
         b = b.transpose(-2, -3).flatten(-2)
@@ -48,7 +46,7 @@ def product(shape: Sequence[int], params: Params, **given: torch.Tensor) -> torc
     return a @ b + given.get("bias", 0)
 
 
-def attention(shape: Sequence[int], params: Params, **given: torch.Tensor) -> torch.Tensor:
+def attention(shape, params, **given):
     batches, heads, queries, keys, head_size = shape
     q, k = given["q"], given["k"]
     v = given["v"] if "v" in given else k[..., : params["v_size"]]
@@ -67,7 +65,7 @@ def attention(shape: Sequence[int], params: Params, **given: torch.Tensor) -> to
 
 
 # Each is given the problem's shape and params, and then its inputs.
-REFERENCES: dict[str, Callable[..., Any]] = {
+REFERENCES = {
     "add": lambda _, p, a, b: a + b,
     "sub": lambda _, p, a, b: a - b,
     "mul": lambda _, p, a, b: a * b,
@@ -105,3 +103,37 @@ REFERENCES: dict[str, Callable[..., Any]] = {
     "grouped_matmul": product,
     "attention": attention,
 }
+PRODUCTS = [
+    ("matmul", [40, 96, 48], {"a_trans": True, "bias": True}),
+    ("matmul", [2, 40, 96, 48], {"b_trans": True, "b_format": "nz"}),
+    ("quant_matmul", [40, 96, 64], {"bias": True, "b_format": "nz"}),
+    ("quant_matmul", [2, 40, 96, 48], {"scheme": "w8a16"}),
+    ("quant_matmul", [8, 80, 33], {"scheme": "w4a16", "group_size": 32, "b_format": "nz"}),
+    ("grouped_matmul", [3, 40, 96, 48], {"group_sizes": "30 0 10"}),
+    ("grouped_matmul", [3, 40, 96, 64], {"scheme": "w8a8", "b_trans": True}),
+]
+ON_ROWS = REFERENCES.keys() - {"rope", "attention", *(op for op, _, _ in PRODUCTS)}
+
+
+@pytest.mark.parametrize(
+    ("op", "shape", "params"),
+    [
+        *((op, [6, 64], {}) for op in sorted(ON_ROWS)),
+        *PRODUCTS,
+        ("rope", [4, 2, 64], {}),
+        ("softmax", [6, 64], {"axis": 0}),
+        ("attention", [2, 4, 5, 21, 16], {"causal": True, "kv_heads": 2}),
+        ("attention", [2, 4, 1, 21, 24], {"page_size": 8, "v_size": 16, "v_in_k": True}),
+    ],
+)
+def test_a_reference_agrees_with_the_plain_formula(op, shape, params):
+    case = OPS[op].case(shape, **params)
+    probe = OPS[op].check(case, seed=0).usual_probe()
+    named = {
+        operand.name: tensor.double() if tensor.is_floating_point() else tensor
+        for operand, tensor in zip(OPS[op].inputs(case), probe.inputs, strict=True)
+    }
+    plain = REFERENCES[op](shape, case.params, **named)
+    plain = plain if isinstance(plain, list) else [plain]
+    for ours, expected in zip(plain, probe.expected, strict=True):
+        torch.testing.assert_close(ours.double().reshape(expected.values.shape), expected.values)

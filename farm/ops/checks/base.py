@@ -1,0 +1,244 @@
+"""The check of one problem: its usual inputs, and harder ones for kernels that are not ours."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from math import prod
+from typing import Any, ClassVar
+
+import torch
+
+from farm.ops.checks.hard_rows import (
+    HUGE_SCALE,
+    LARGE_SCALE,
+    ZERO_ROW,
+    HardRows,
+    RowKind,
+    hard_rows,
+    large_row,
+    row_shape,
+    tiny_row,
+)
+from farm.ops.checks.probe import Expected, Probe, Tolerance, Usual, typical_size
+
+Tensors = Sequence[torch.Tensor]
+FLOAT32_STEP = 2.0**-23
+USUAL_TITLES = {
+    "normal": "ordinary inputs",
+    "large": "`inputs: large`",
+    "special": "`inputs: special`",
+}
+
+
+@dataclass(frozen=True)
+class Check:
+    """A subclass gives the reference and its tolerance. Tensors come and go in logical order."""
+
+    op: str
+    shape: Sequence[int]
+    dtype: str
+    params: Mapping[str, Any]
+    inputs: Sequence[Any]  # operands, each with a name, a shape, a dtype and `column_major`
+    outputs: Sequence[Any]
+    known: Mapping[str, Any] = field(default_factory=dict)  # the values of inputs that are tables
+    seed: int = 0
+    step: float = FLOAT32_STEP  # the relative error of one float32 instruction
+
+    # What `inputs: special` scatters among the floating inputs.
+    special_values: ClassVar[tuple[float, ...]] = (float("inf"), float("-inf"), 0.0, -0.0)
+
+    def probes(self) -> Iterator[Probe]:
+        yield (usual := self.usual_probe())
+        yield from self.hard_probes(usual)
+
+    def usual_probe(self) -> Probe:
+        inputs = self.drawn_inputs()
+        self.make_telling(*inputs)
+        exact = self.exact_inputs(inputs)
+        results, tolerance = self.reference(*exact), self.tolerance(*exact)
+        title = USUAL_TITLES[self.params["inputs"]]
+        expected = [
+            Expected(out.name, laid_out(out, values), [_of_output(tolerance, out)], title)
+            for out, values in zip(self.outputs, results, strict=True)
+        ]
+        return Probe(list(map(laid_out, self.inputs, inputs)), expected, title)
+
+    def hard_probes(self, usual: Probe) -> Iterator[Probe]:
+        """They start from the ordinary inputs, which saves drawing others."""
+        if self.params["inputs"] != "normal":
+            yield from self.with_ordinary_inputs().probes()
+            return
+        sizes = [typical_size(expected.values) for expected in usual.expected]
+        for rows in self.sets_of_rows(self.row_kinds()):
+            yield self._hard_probe(usual, rows, sizes)
+
+    def _hard_probe(self, usual: Probe, rows: HardRows, sizes: Sequence[float]) -> Probe:
+        inputs = self.hardened(rows, *usual.inputs)
+        exact = self.exact_inputs(inputs)
+        expected = []
+        for old, values, size, out in zip(
+            usual.expected, self.reference(*exact), sizes, self.outputs, strict=True
+        ):
+            tolerance = old.tolerances[0]
+            if tolerance.rtol:
+                # Right formulas differ most at the ends of their range: exp of a large argument
+                # is less exact, and what is tiny beside the usual values may be lost.
+                atol = tolerance.atol + 32 * self.step * size
+                tolerance = Tolerance(1.25 * tolerance.rtol + 128 * self.step, atol)
+            scale = Usual(size, tolerance.atol)
+            tolerance = self.hard_tolerance(out, tolerance, rows, *exact)
+            shape = self.rows_in_output(rows, out)
+            if isinstance(tolerance.atol, torch.Tensor):
+                tolerance = replace(tolerance, atol=tolerance.atol.reshape(shape))
+            describe = partial(rows.describe, shape)
+            expected.append(
+                Expected(out.name, values.reshape(out.shape), [tolerance], describe, scale)
+            )
+        return Probe(inputs, expected, rows.title)
+
+    def fault(
+        self, probe: Probe, outputs: Tensors, rtol: float | None, atol: float | None
+    ) -> str | None:
+        """What is wrong with a kernel's outputs, if anything is. The tolerances are a sweep's."""
+        pairs = zip(probe.expected, outputs, strict=True)
+        return (
+            "; ".join(filter(None, (right.fault(got, rtol, atol) for right, got in pairs))) or None
+        )
+
+    # The usual inputs
+
+    def with_ordinary_inputs(self) -> "Check":
+        return replace(self, params={**self.params, "inputs": "normal"})
+
+    def drawn_inputs(self) -> list[torch.Tensor]:
+        generator = torch.Generator().manual_seed(self.seed)
+        return [self._drawn(operand, generator) for operand in self.inputs]
+
+    def _drawn(self, operand: Any, generator: torch.Generator) -> torch.Tensor:
+        kind, dtype, shape = self.params["inputs"], getattr(torch, operand.dtype), operand.shape
+        if operand.name in self.known:
+            return torch.tensor(self.known[operand.name], dtype=dtype)
+        if not dtype.is_floating_point:
+            tensor = torch.randint(-128, 128, shape, generator=generator, dtype=torch.int8)
+            return (tensor.mul_(tensor % 4 != 0) if kind == "special" else tensor).to(dtype)
+        tensor = torch.randn(shape, generator=generator, dtype=torch.float32)
+        if kind == "large":
+            tensor *= self.large_scale
+        elif kind == "special":
+            values = torch.tensor(self.special_values)
+            chosen = torch.rand(shape, generator=generator) < self.special_share
+            picks = torch.randint(len(values), (int(chosen.sum()),), generator=generator)
+            tensor[chosen] = values[picks]
+        return tensor.to(dtype)
+
+    @property
+    def large_scale(self) -> float:
+        """The spread of `inputs: large`."""
+        return 100.0
+
+    @property
+    def spread(self) -> float:
+        """The standard deviation with which floating inputs are drawn."""
+        return self.large_scale if self.params["inputs"] == "large" else 1.0
+
+    @property
+    def special_share(self) -> float:
+        return 0.1
+
+    def make_telling(self, *inputs: torch.Tensor) -> None:
+        """Edit the random inputs so that the pieces of a reduced axis count.
+
+        `telling_inputs.py` has the edits. An op that reduces nothing needs none, since whatever
+        a kernel leaves unwritten is poisoned.
+        """
+
+    # The right answer
+
+    def exact_inputs(self, inputs: Tensors) -> list[torch.Tensor]:
+        """What `reference` and the tolerances are given."""
+        return [tensor.double() for tensor in inputs]
+
+    def reference(self, *inputs: torch.Tensor) -> list[torch.Tensor]:
+        raise NotImplementedError
+
+    def tolerance(self, *inputs: torch.Tensor) -> Tolerance:
+        """For the usual inputs. Integer outputs take only its ties."""
+        raise NotImplementedError
+
+    def epsilon(self, dtype: str | None = None) -> float:
+        """The spacing of a dtype's values just above 1; by default, of the problem's dtype."""
+        kind = getattr(torch, dtype or self.dtype)
+        return max(self.step, torch.finfo(kind).eps) if kind.is_floating_point else 0.0
+
+    def smallest(self, dtype: str | None = None) -> float:
+        """A dtype's smallest positive value."""
+        kind = getattr(torch, dtype or self.dtype)
+        return torch.finfo(kind).tiny * torch.finfo(kind).eps if kind.is_floating_point else 0.0
+
+    # Hard inputs. As written here, these suit an op that is linear in the rows of its first input.
+
+    @property
+    def axis(self) -> int:
+        """The axis along which a row lies."""
+        return self.params.get("axis", -1)
+
+    @property
+    def rows_shape(self) -> Sequence[int]:
+        return row_shape(self.inputs[0].shape, self.axis)
+
+    def rows_in_output(self, rows: HardRows, out: Any) -> Sequence[int]:
+        """The shape in which the rows broadcast to an output."""
+        return rows_in(rows.shape, out.shape) or ()
+
+    def sets_of_rows(self, kinds: Sequence[RowKind]) -> Iterator[HardRows]:
+        elements = max(prod(operand.shape) for operand in (*self.inputs, *self.outputs))
+        return hard_rows(kinds, self.rows_shape, self.row_length, elements)
+
+    @property
+    def row_length(self) -> int:
+        return self.shape[self.axis]
+
+    @property
+    def largest_scale(self) -> float:
+        return HUGE_SCALE if self.dtype == "bfloat16" else LARGE_SCALE
+
+    def row_kinds(self) -> Sequence[RowKind]:
+        """The most telling come first, since a large problem of few rows gets only those."""
+        return [large_row(self.largest_scale), tiny_row(), ZERO_ROW]
+
+    def hardened(self, rows: HardRows, *inputs: torch.Tensor) -> list[torch.Tensor]:
+        """New inputs with these kinds of rows. The usual ones must stay as they are."""
+        return [rows.applied(inputs[0]), *inputs[1:]]
+
+    def hard_tolerance(
+        self, out: Any, usual: Tolerance, rows: HardRows, *inputs: torch.Tensor
+    ) -> Tolerance:
+        """For the output `out`. An `atol` that is a tensor has a number for each row."""
+        return replace(usual, atol=usual.atol * rows.each(lambda kind: kind.reach))
+
+
+def laid_out(operand: Any, tensor: torch.Tensor) -> torch.Tensor:
+    """The same values in memory that is ordered as the operand's, so that storing copies none."""
+    tensor = tensor.reshape(operand.shape)
+    return tensor.T.contiguous().T if operand.column_major else tensor.contiguous()
+
+
+def stored(operand: Any, tensor: torch.Tensor) -> torch.Tensor:
+    return (tensor.T if operand.column_major else tensor).contiguous()
+
+
+def rows_in(rows: Sequence[int], output: Sequence[int]) -> tuple[int, ...] | None:
+    """The shape in which rows broadcast to an output, which may lack their own axis."""
+    without_an_axis = ((*rows[:n], *rows[n + 1 :]) for n, size in enumerate(rows) if size == 1)
+    for shape in (tuple(rows), *reversed(list(without_an_axis)), (1,) * len(output)):
+        pairs = zip(shape, output, strict=False)
+        is_alike = len(shape) == len(output) and all(own in (1, whole) for own, whole in pairs)
+        if is_alike and prod(shape) == prod(rows):
+            return shape
+    return None
+
+
+def _of_output(tolerance: Tolerance, out: Any) -> Tolerance:
+    if getattr(torch, out.dtype).is_floating_point:
+        return replace(tolerance, ties=None)
+    return Tolerance(0, 0, ties=tolerance.ties)

@@ -1,0 +1,166 @@
+"""Rows that expose bugs: large, tiny, shifted and empty ones, and ones with marked places.
+
+A tensor with many rows has room for every kind at once. One with few takes several sets of inputs.
+
+Among a million random terms, one tile weighs less than the rounding of the result. So a row may
+have *marks*: a few evenly spaced places that hold nearly all of its weight. Each marked row puts
+them between those of the rows before it, until every tile has had one.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from math import ceil, log2, prod
+
+import torch
+
+# Models' activations reach these sizes. Each is a power of two, so that it scales exactly.
+LARGE_SCALE = 128.0  # exp of such values overflows float32, and their squares overflow float16
+HUGE_SCALE = 2.0**17  # past the range of float16, which is why bfloat16 is used
+TINY_SCALE = 2.0**-10  # the square is about a norm's epsilon
+
+_SHORTEST_TILE = 128  # marks need be no closer than this
+# A small problem gets more sets of inputs while they cost about as much as tracing its kernel.
+_SPARE_ELEMENTS = 5 << 19
+_FEWEST_SETS, _MOST_SETS = 2, 32
+
+
+@dataclass(frozen=True)
+class RowKind:
+    """Such a row holds its usual values times `scale`, plus `shift`."""
+
+    name: str  # to follow "on"
+    scale: float = 1.0
+    shift: float = 0.0
+    marks: int = 0
+    only: int | None = None  # the one input that it applies to, if not all that have rows
+
+    @property
+    def reach(self) -> float:
+        """How many times larger than usual its values are, or 1 if they are smaller."""
+        return max(1.0, self.scale + abs(self.shift))
+
+
+ZERO_ROW = RowKind("a row of zeros", scale=0.0)
+
+
+def large_row(scale: float = LARGE_SCALE, marks: int = 0) -> RowKind:
+    return RowKind(f"a row of large values (about {scale:,.0f})", scale, marks=marks)
+
+
+def tiny_row(scale: float = TINY_SCALE, marks: int = 0) -> RowKind:
+    return RowKind(f"a row of tiny values (about {scale:.1g})", scale, marks=marks)
+
+
+def shifted_row(shift: float, marks: int = 0) -> RowKind:
+    return RowKind(f"a row of values shifted by {shift:+g}", shift=shift, marks=marks)
+
+
+def marked_row(marks: int) -> RowKind:
+    name = "a row with one high peak" if marks == 1 else "a row whose weight lies in a few places"
+    return RowKind(name, marks=marks)
+
+
+def marks_for(length: int, least_share: float) -> int:
+    """How many marks can each hold this share of a row. None if every tile holds that anyway."""
+    return max(2, int(1 / least_share)) if length * least_share > 4 else 0
+
+
+@dataclass(frozen=True, eq=False)
+class HardRows:
+    """The kind of each row in one set of inputs. Rows take the kinds in `cycle` by turns."""
+
+    cycle: Sequence[RowKind]
+    shape: Sequence[int]  # broadcasts to the tensors, with 1 along a row
+    earlier_rows: int  # in the sets before this one
+
+    @cached_property
+    def turns(self) -> torch.Tensor:
+        return torch.arange(self.earlier_rows, self.earlier_rows + prod(self.shape))
+
+    @cached_property
+    def labels(self) -> torch.Tensor:
+        """Each row's place in `cycle`."""
+        return (self.turns % len(self.cycle)).view(tuple(self.shape))
+
+    @property
+    def title(self) -> str:
+        kinds = (self.cycle[turn % len(self.cycle)] for turn in self.turns[: len(self.cycle)])
+        return ", or ".join(dict.fromkeys(kind.name for kind in kinds))
+
+    def each(self, value: Callable[[RowKind], float]) -> torch.Tensor:
+        """A number for each row, from its kind."""
+        return torch.tensor(list(map(value, self.cycle)), dtype=torch.float64)[self.labels]
+
+    def describe(self, shape: Sequence[int], index: Sequence[int]) -> str:
+        """The kind of an output's element, where the rows broadcast to that output as `shape`."""
+        row = tuple(place % size for place, size in zip(index, shape, strict=True))
+        return self.cycle[int(self.labels.view(tuple(shape))[row])].name
+
+    def applied(self, tensor: torch.Tensor, beside_marks: float = 1.0) -> torch.Tensor:
+        """A copy with each row scaled and shifted. Rows that get marks shrink by `beside_marks`."""
+        wide = torch.float32 if tensor.is_floating_point() else torch.float64
+        scales = self.each(lambda kind: kind.scale * (beside_marks if kind.marks else 1)).to(wide)
+        shifts = self.each(lambda kind: kind.shift).to(wide)
+        return tensor.to(wide, copy=True).mul_(scales).add_(shifts).to(tensor.dtype)
+
+    def marked_places(self, length: int) -> Iterator[tuple[int, torch.Tensor, torch.Tensor]]:
+        """For each number of marks: the rows that have so many, and a row of places for each."""
+        counts = torch.tensor([kind.marks for kind in self.cycle])
+        for count in set(counts.tolist()) - {0}:
+            has_them, labels = counts == count, self.labels.view(-1)
+            (rows,) = has_them[labels].nonzero().T
+            earlier = self.turns[rows] // len(self.cycle) * has_them.sum()
+            earlier += has_them.cumsum(0)[labels[rows]] - 1
+            if count == 1:  # both ends come first
+                shares = torch.where(earlier == 1, 1, _between((earlier - 1).clamp(min=0)))[:, None]
+            else:
+                shares = (torch.arange(count) + _between(earlier)[:, None]) / count
+            yield count, rows, (length - 1 - shares * length).clamp(min=0).long()
+
+    def mark(
+        self, tensor: torch.Tensor, axis: int, size: Callable[[int], float], signed: bool = False
+    ) -> None:
+        """Write the marks, whose `size` follows from their number, into what `applied` gave."""
+        lines = tensor.movedim(axis, -1)
+        scales = self.each(lambda kind: kind.scale).view(-1, 1)
+        shifts = self.each(lambda kind: kind.shift).view(-1, 1)
+        for count, rows, places in self.marked_places(lines.shape[-1]):
+            signs = 1 - 2 * ((self.turns[rows, None] + torch.arange(count)) % 2) if signed else 1
+            values = signs * size(count) * scales[rows] + shifts[rows]
+            if tensor.is_floating_point():
+                limit = torch.finfo(tensor.dtype).max / 4
+                values = values.clamp(-limit, limit)
+            lines[(*unravelled(rows[:, None], lines.shape[:-1]), places)] = values.to(tensor.dtype)
+
+
+def hard_rows(
+    kinds: Sequence[RowKind], shape: Sequence[int], length: int, elements: int
+) -> Iterator[HardRows]:
+    """Sets of rows that hold each of `kinds`, and as many more of the last as its marks need.
+
+    `length` is that of a row, and `elements` is the size of the problem's largest tensor.
+    """
+    cycle, rows = list(kinds), prod(shape)
+    most_sets = min(_MOST_SETS, max(_FEWEST_SETS, _SPARE_ELEMENTS // elements))
+    if cycle and (marks := cycle[-1].marks):
+        # Each doubling of the marked rows halves the widest gap between marks.
+        wanted = 2 ** max(0, ceil(log2(length / _SHORTEST_TILE / marks))) + (marks == 1)
+        lacking = wanted - sum(kind.marks == marks for kind in cycle)
+        cycle += [cycle[-1]] * min(lacking, most_sets * rows - len(cycle))
+    for number in range(min(most_sets, ceil(len(cycle) / rows))):
+        yield HardRows(cycle, shape, number * rows)
+
+
+def row_shape(shape: Sequence[int], axis: int) -> tuple[int, ...]:
+    return tuple(1 if place == axis % len(shape) else size for place, size in enumerate(shape))
+
+
+def unravelled(flat: torch.Tensor, shape: Sequence[int]) -> list[torch.Tensor]:
+    return [flat // prod(shape[axis + 1 :]) % size for axis, size in enumerate(shape)]
+
+
+def _between(numbers: torch.Tensor) -> torch.Tensor:
+    """0, 1/2, 1/4, 3/4, 1/8 and so on for 0, 1, 2 and so on: each halves one of the widest gaps."""
+    bits = torch.arange(24)
+    return ((numbers[:, None] >> bits & 1) * 0.5 ** (bits + 1).double()).sum(-1)

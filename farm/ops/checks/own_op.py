@@ -1,0 +1,285 @@
+"""The check of a user's own op, of which only a reference in torch is known."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from math import inf, prod
+from typing import Any, NamedTuple
+
+import torch
+
+from farm.ops.checks.base import USUAL_TITLES, Check, Tensors, rows_in
+from farm.ops.checks.hard_rows import (
+    HUGE_SCALE,
+    LARGE_SCALE,
+    ZERO_ROW,
+    HardRows,
+    RowKind,
+    large_row,
+    marked_row,
+    marks_for,
+    row_shape,
+    shifted_row,
+    tiny_row,
+)
+from farm.ops.checks.honest import (
+    HARD_MARGIN,
+    honest_results,
+    integer_tolerances,
+    relative_errors,
+    rounding_of,
+    usual_tolerances,
+)
+from farm.ops.checks.probe import Expected, Probe, Tolerance, Usual, typical_size
+from farm.ops.checks.survey import Survey
+
+_USUAL_NUDGED_SHARE = 1 / 8  # this is as much error as rounding every element would give
+# Equal marks of this height outweigh the rest of a row, in its sum, its squares and its softmax.
+_MARK_HEIGHT, _BESIDE_MARKS = 16.0, 2.0**-8
+# Two products in a row would take larger values past the range of a float16 hidden layer.
+_LARGE_BEFORE_PRODUCTS = 32.0
+
+
+class _Suited(NamedTuple):
+    survey: Survey
+    inputs: list[torch.Tensor]
+    positive: Sequence[int]  # the inputs that lie between 0 and 1, as a logarithm may need
+    results: Tensors | None  # of the survey, if they are exact for these inputs
+
+
+@dataclass(frozen=True)
+class OwnOpCheck(Check):
+    function: Callable[..., Tensors] = list  # the reference, with its params filled in
+    own_inputs: Tensors = ()  # the user's, which stay as they are and are the only ones
+    own_check: Callable[[Any, Any], Any] | None = None
+
+    def exact_inputs(self, inputs: Tensors) -> list[torch.Tensor]:
+        """They are copies, since a reference may update them in place."""
+        return [
+            tensor.double() if tensor.is_floating_point() else tensor.clone() for tensor in inputs
+        ]
+
+    def reference(self, *inputs: torch.Tensor) -> list[torch.Tensor]:
+        return list(self.function(*inputs))
+
+    def fault(
+        self, probe: Probe, outputs: Tensors, rtol: float | None, atol: float | None
+    ) -> str | None:
+        fault = super().fault(probe, outputs, rtol, atol)
+        if not self.own_check:
+            return fault
+        return overruled(probe, fault, partial(self.own_fault, probe.inputs, outputs))
+
+    def own_fault(self, inputs: Tensors, got: Tensors) -> str | None:
+        """Why the op's own check fails these outputs, or None if it passes them."""
+        assert self.own_check
+        # The reference runs again, since the check may use what it has saved.
+        expected = self.reference(*self.exact_inputs(inputs))
+        rounded = [right.to(ours.dtype) for right, ours in zip(expected, got, strict=True)]
+        try:
+            verdict = self.own_check(*((list(got), rounded) if got[1:] else (got[0], rounded[0])))
+        except AssertionError as error:
+            return f"the op's check failed: {error}"
+        return None if verdict is None or verdict else "the op's check returned False"
+
+    @cached_property
+    def _rounding(self) -> float:
+        operands = (*self.inputs, *self.outputs)
+        return max(rounding_of(getattr(torch, each.dtype), self.step) for each in operands)
+
+    # The usual inputs
+
+    @cached_property
+    def _suited(self) -> _Suited:
+        """Ordinary inputs, for which the reference is defined and all its terms matter."""
+        drawn = self.with_ordinary_inputs().drawn_inputs()
+        floating = [number for number, tensor in enumerate(drawn) if tensor.is_floating_point()]
+        choices = [[], *([number] for number in floating), floating]
+        attempts = (self._surveyed(drawn, positive) for positive in choices)
+        defined = (suited for suited, is_defined in attempts if is_defined)
+        return next(defined, None) or self._surveyed(drawn, [])[0]
+
+    def _surveyed(self, drawn: Tensors, positive: Sequence[int]) -> tuple[_Suited, bool]:
+        exact = self.exact_inputs(_suited_inputs(drawn, positive, [1.0] * len(drawn)))
+        with Survey(exact) as survey:
+            results = self.reference(*exact)
+        is_exact = not survey.has_products and not survey.has_scaled
+        inputs = _suited_inputs(drawn, positive, survey.scales)
+        is_defined = not any(tensor.isnan().any() for tensor in results)
+        return _Suited(survey, inputs, positive, results if is_exact else None), is_defined
+
+    def usual_probe(self) -> Probe:
+        inputs, results, title = self.own_inputs, None, "the op's own inputs"
+        if not inputs:
+            survey, inputs, positive, results = self._suited
+            title = USUAL_TITLES[self.params["inputs"]]
+            if self.params["inputs"] != "normal":
+                inputs, results = _suited_inputs(self.drawn_inputs(), positive, survey.scales), None
+        exact = [t.double() for t in results or self.reference(*self.exact_inputs(inputs))]
+        is_ours = not self.own_inputs and self.params["inputs"] == "normal"
+        if is_ours and exact[0].numel() and not any(t.isfinite().any() for t in exact):
+            raise ValueError(
+                "the reference gives no finite value on random inputs, so any kernel would pass; "
+                "give define_op the `inputs` that it needs"
+            )
+        honest: Tensors = exact
+        if not (self.own_inputs and self.own_check):  # that check is then the only judge
+            honest = self._honest(inputs, [_USUAL_NUDGED_SHARE] * len(inputs), exact)
+        expected = [
+            Expected(out.name, values, self._usual_tolerances(out, theirs, values), title)
+            for out, theirs, values in zip(self.outputs, honest, exact, strict=True)
+        ]
+        return Probe(inputs, expected, title)
+
+    def _honest(self, inputs: Tensors, nudged_shares: Sequence[Any], exact: Tensors) -> Tensors:
+        """A reference may refuse rounded values, or give results whose sizes depend on them."""
+        with suppress(Exception):
+            results = honest_results(self.function, inputs, nudged_shares, self.step)
+            return [ours.view(right.shape) for ours, right in zip(results, exact, strict=True)]
+        return exact
+
+    def _usual_tolerances(
+        self, out: Any, honest: torch.Tensor, exact: torch.Tensor
+    ) -> list[Tolerance]:
+        if not (dtype := getattr(torch, out.dtype)).is_floating_point:
+            return integer_tolerances(honest, exact)
+        return usual_tolerances(honest.to(dtype), exact, self._rounding)
+
+    # Hard inputs
+
+    @property
+    def axis(self) -> int:
+        return -1 if (axis := self._suited.survey.axis) is None else axis
+
+    @property
+    def row_length(self) -> int:
+        return self.inputs[0].shape[self.axis]
+
+    @cached_property
+    def rows_shape(self) -> Sequence[int]:  # type: ignore[override]
+        """If no output keeps the rows apart, all of a tensor is one kind."""
+        shape = row_shape(self.inputs[0].shape, self.axis)
+        keeps_rows = any(rows_in(shape, out.shape) for out in self.outputs)
+        return shape if keeps_rows else (1,) * len(shape)
+
+    @cached_property
+    def _activations(self) -> list[int]:
+        """The inputs with the first one's rows. Weights and a norm's gamma stay as they are."""
+        rows, weights = row_shape(self.inputs[0].shape, self.axis), self._suited.survey.weights
+        return [
+            number
+            for number, operand in enumerate(self.inputs)
+            if number not in weights
+            and len(operand.shape) == len(rows)
+            and row_shape(operand.shape, self.axis) == rows
+        ]
+
+    def row_kinds(self) -> Sequence[RowKind]:
+        survey = self._suited.survey
+        is_narrow = survey.has_products and self.dtype == "float16"
+        large = _LARGE_BEFORE_PRODUCTS if is_narrow else LARGE_SCALE
+        mean = 4 * large if self.dtype == "float32" else large
+        kinds = [large_row(large), tiny_row()]
+        if not survey.chooses:  # these leave many values equal
+            kinds += [shifted_row(-mean), ZERO_ROW, shifted_row(4)]
+        kinds.append(large_row(8))
+        if self.dtype == "bfloat16" and not survey.has_products:
+            kinds.append(large_row(HUGE_SCALE))
+        if self._activations[1:]:  # a term that is small beside the others then shows
+            kinds += [
+                RowKind(f"a row in which only input{number} is large", 16, only=number)
+                for number in self._activations
+            ]
+        if not survey.chooses and (marks := marks_for(self.row_length, 13 * self._rounding)):
+            kinds.append(marked_row(min(marks, self.row_length // 16)))
+        return kinds
+
+    def hardened(self, rows: HardRows, *inputs: torch.Tensor) -> list[torch.Tensor]:
+        edited = list(inputs)
+        for number in self._activations:
+            cycle = [kind if kind.only in (None, number) else RowKind("") for kind in rows.cycle]
+            edited[number] = replace(rows, cycle=cycle).applied(inputs[number], _BESIDE_MARKS)
+        height = 0.5 if 0 in self._suited.positive else _MARK_HEIGHT
+        if any(kind.marks for kind in rows.cycle):
+            rows.mark(edited[0], self.axis, lambda _: height)
+        return edited
+
+    def hard_probes(self, usual: Probe) -> Iterator[Probe]:
+        has_rows = self.inputs and self.inputs[0].shape and prod(self.inputs[0].shape)
+        if self.own_inputs or not has_rows or not self.epsilon():
+            return
+        if self.params["inputs"] != "normal":
+            yield from self.with_ordinary_inputs().probes()
+            return
+        sizes = [typical_size(expected.values) for expected in usual.expected]
+        for rows in self.sets_of_rows(self.row_kinds()):
+            inputs = self.hardened(rows, *usual.inputs)
+            try:
+                results = self.reference(*self.exact_inputs(inputs))
+                exact = [
+                    t.double().view(out.shape) for t, out in zip(results, self.outputs, strict=True)
+                ]
+            except Exception:  # the op is not defined for such inputs
+                continue
+            # Marks must stay equal, or their softmax would be too uncertain to show a lost one.
+            share = rows.each(lambda kind: not kind.marks)
+            shares = [
+                share if n in self._activations else _USUAL_NUDGED_SHARE for n in range(len(inputs))
+            ]
+            honest = self._honest(inputs, shares, exact)
+            outputs = zip(self.outputs, usual.expected, sizes, honest, exact, strict=True)
+            yield Probe(inputs, [self._hard_expected(rows, *each) for each in outputs], rows.title)
+
+    def _hard_expected(
+        self,
+        rows: HardRows,
+        out: Any,
+        usual: Expected,
+        usual_size: float,
+        honest: torch.Tensor,
+        exact: torch.Tensor,
+    ) -> Expected:
+        old, shape = usual.tolerances[0], rows_in(rows.shape, out.shape)
+        cause = partial(rows.describe, shape) if shape else rows.title
+        expected = partial(
+            Expected, out.name, exact, cause=cause, usual=Usual(usual_size, old.atol)
+        )
+        if not getattr(torch, out.dtype).is_floating_point:
+            is_arbitrary = bool(((honest.double() - exact).abs_() > 1).any())
+            return expected([Tolerance(0, inf if is_arbitrary else 1)])
+        # Rows of one kind share a tolerance, so that no row's depends on the luck of its roundings.
+        names = list(dict.fromkeys(kind.name for kind in rows.cycle))
+        kinds = rows.each(lambda kind: names.index(kind.name)).long()
+        kinds = kinds.view(shape) if shape else kinds.new_zeros([1] * exact.ndim)
+        along = [axis for axis, size in enumerate(kinds.shape) if size == 1]
+
+        def by_kind(per_row: torch.Tensor, how: str) -> torch.Tensor:
+            pooled = per_row.new_zeros(len(names))
+            return pooled.scatter_reduce_(
+                0, kinds.flatten(), per_row.flatten(), how, include_self=False
+            )[kinds]
+
+        sizes = exact.abs().nan_to_num_(0, 0, 0)
+        sizes = by_kind(sizes.mean(along) if along else sizes, "mean").clamp_(min=usual_size)
+        errors = relative_errors(honest.double(), exact, sizes)
+        levels = by_kind(errors.amax(along) if along else errors, "amax").mul_(HARD_MARGIN)
+        levels.clamp_(min=old.rtol)
+        return expected([Tolerance(levels, (levels * sizes).clamp_(min=old.atol))])
+
+
+def _suited_inputs(
+    drawn: Tensors, positive: Sequence[int], scales: Sequence[float]
+) -> list[torch.Tensor]:
+    inputs = [t.sigmoid() if number in positive else t for number, t in enumerate(drawn)]
+    return [t if scale == 1 else t * scale for t, scale in zip(inputs, scales, strict=True)]
+
+
+def overruled(probe: Probe, fault: str | None, own_fault: Callable[[], str | None]) -> str | None:
+    """The verdict of an op that has a check of its own, given the comparison's `fault`.
+
+    That check was written for the usual inputs, so on hard ones it can only acquit a kernel.
+    """
+    if probe.is_hard:
+        return fault and own_fault() and fault
+    return (fault := own_fault()) and f"{fault}, on {probe.title}"
