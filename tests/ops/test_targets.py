@@ -74,6 +74,18 @@ def test_catlass_has_two_buffers_and_one_accumulator():
     assert slots()["l0c"] == 2
 
 
+@pytest.mark.parametrize("target", ["catlass", "pypto"])
+def test_the_toolchain_chooses_the_parts_of_k(trial, target):
+    def time_us(**params):
+        tile = [[32, 32], [64, 256], [64, 64]]
+        return trial("matmul", [32, 8192, 256], tile, "float32", verify=False, **params).runtime_us
+
+    whole, *split = (time_us(target=target, split_k=parts) for parts in (1, 2, 3, 16))
+    assert len(set(split)) == 1 and split[0] < whole
+    if target == "catlass":  # four output tiles leave five of the twenty cores to each
+        assert split[0] == pytest.approx(time_us(split_k=5), rel=0.02)
+
+
 def test_catlass_walks_back_along_every_other_row_even_with_no_bands(trial):
     assert [swizzled(n, 2, 3, 1, True) for n in range(6)] == [
         (0, 0),

@@ -56,9 +56,10 @@ sweeps:
     stored(job, lambda trial: 10 / trial.case.params["split_k"])
     found = farm.export(top=1)
     assert "set_cube_tile_shapes([32, 32], [64, 256], [64, 64])\n" in found.pypto()
-    assert (
-        "SplitkMatmul" in found.catlass() and "Shape<Int<32>, Int<64>, Int<256>>" in found.catlass()
-    )
+    catlass = found.catlass()
+    assert "SplitkMatmul" in catlass and "Shape<Int<32>, Int<64>, Int<256>>" in catlass
+    assert "Gemm::Block::SplitkGemmIdentityBlockSwizzle<1, 0>;" in catlass
+    assert "8 parts" not in catlass
 
 
 def test_trials_that_a_toolchain_cannot_tell_apart_count_once(stored):
@@ -79,13 +80,22 @@ def test_a_product_that_no_tile_would_help_is_not_sent_to_a_target(stored):
         assert len(found.trials) == 1 and "put `target" not in " ".join(found.notes)
 
 
-def tuned_rows(path, monkeypatch):
+def tuned_rows(path, monkeypatch, built_for):
     """Stands in for msTuner: it loads a search space, and gives the CSV rows of its kernels."""
     hooks, operations = {}, []
 
     def operation(
-        *, kernel_type, l1_tile_shape, l0_tile_shape, a_type, b_type, c_type, block_swizzle
+        *,
+        kernel_type,
+        l1_tile_shape,
+        l0_tile_shape,
+        a_type,
+        b_type,
+        c_type,
+        block_swizzle,
+        arch="A2",
     ):
+        assert arch == built_for
         width, direction = re.fullmatch(
             r"Gemm::Block::GemmIdentityBlockSwizzle<(\d+), ([01])>", block_swizzle
         ).groups()
@@ -99,11 +109,13 @@ def tuned_rows(path, monkeypatch):
     def names(*words):
         return SimpleNamespace(**{word: word for word in words})
 
-    registry = SimpleNamespace(
-        register_high_priority=lambda name: lambda hook: hooks.update({name: hook})
-    )
+    def register_high_priority(name, architectures=("A2",)):
+        return lambda hook: hooks.update({(name, arch): hook for arch in architectures})
+
+    registry = SimpleNamespace(register_high_priority=register_high_priority)
     library = SimpleNamespace(
         GemmTypeDescription=lambda dtype, layout: (dtype, layout),
+        ArchTag=names("A2", "ASCEND_950"),
         DataType=names("fp16", "bf16", "fp32", "int8", "int32"),
         LayoutType=names("RowMajor", "ColumnMajor", "zN"),
     )
@@ -112,7 +124,7 @@ def tuned_rows(path, monkeypatch):
     monkeypatch.setitem(sys.modules, "gemm_operation", SimpleNamespace(GemmOperation=operation))
     runpy.run_path(path)
     [kernel] = re.findall(r"-DCATLASS_LIBRARY_KERNELS=(\w+)", Path(path).read_text())
-    hooks[kernel](operations)
+    hooks[kernel, built_for](operations)
     [shape] = re.findall(r"mstuner_catlass --m=(\d+) --n=(\d+) --k=(\d+)", Path(path).read_text())
     return [
         f"{number},{100 - number},0,Gemm,{description},{','.join(shape)},{operands}"
@@ -126,7 +138,8 @@ def test_mstuner_gets_exactly_the_shortlist_and_its_times_come_back(stored, monk
     found = farm.export().for_format("mstuner")
     Path("space.py").write_text(found.mstuner())
     header = "case_id,task_duration(us),device_id,operation,description,m,n,k,A,B,C"
-    Path("tuned.csv").write_text("\n".join([header, *tuned_rows("space.py", monkeypatch)]))
+    tuned = tuned_rows("space.py", monkeypatch, "ASCEND_950" if "950" in device else "A2")
+    Path("tuned.csv").write_text("\n".join([header, *tuned]))
     rows = farm.validate("tuned.csv").rows
     assert [
         str(row["tile"]).translate(str.maketrans("()", "[]", " ")) for row in rows

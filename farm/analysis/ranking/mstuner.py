@@ -35,6 +35,9 @@ def why_not_in_mstuner(case: Case) -> str | None:
 
 def mstuner_text(rows: Sequence[Row], chip: Profile, run_id: str, notes: Iterable[str]) -> str:
     kernel = "43_ascend950_basic_matmul" if chip.is_950 else "00_basic_matmul"
+    # Unless it names another architecture, a hook is for the 910B, and a 950's build ignores it.
+    hook = f'"{kernel}"' + ", [library.ArchTag.ASCEND_950]" * chip.is_950
+    architecture = ["arch=library.ArchTag.ASCEND_950"] * chip.is_950
     operations: dict[tuple[str, ...], list[str]] = {}  # problems may share one, which is built once
     for row in rows:
         operations.setdefault(tuple(_keywords(built_in_case(row))), []).append(row["trial_id"])
@@ -62,7 +65,7 @@ def mstuner_text(rows: Sequence[Row], chip: Profile, run_id: str, notes: Iterabl
         *(f"#   {command}" for command in commands),
         *(line for text in after for line in wrapped(text, _WIDTH, "# ")),
         *("", "import gemm_operation", "import library", "from manifest import OperationRegistry"),
-        *("", "", f'@OperationRegistry.register_high_priority("{kernel}")'),
+        *("", "", f"@OperationRegistry.register_high_priority({hook})"),
         "def register_shortlist(manifest):",
     ]
     for keywords, trial_ids in operations.items():
@@ -71,7 +74,7 @@ def mstuner_text(rows: Sequence[Row], chip: Profile, run_id: str, notes: Iterabl
             "    manifest.append(gemm_operation.GemmOperation(",
             f'        kernel_type="{kernel}",',
         ]
-        lines += [*(f"        {keyword}," for keyword in keywords), "    ))"]
+        lines += [*(f"        {keyword}," for keyword in (*keywords, *architecture)), "    ))"]
     return "\n".join(lines) + "\n"
 
 

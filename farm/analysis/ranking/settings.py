@@ -100,8 +100,9 @@ def setter_text(tile: Sequence[Any], extra: str = "") -> str:
     return f"pypto.set_{kind}_tile_shapes({tile_arguments(tile)}{extra})"
 
 
-def swizzle_text(width: int, loop_order: str) -> str:
-    return f"Gemm::Block::GemmIdentityBlockSwizzle<{width}, {SWIZZLE_DIRECTIONS[loop_order]}>"
+def swizzle_text(width: int, loop_order: str, splits_k: bool = False) -> str:
+    scheduler = "SplitkGemmIdentityBlockSwizzle" if splits_k else "GemmIdentityBlockSwizzle"
+    return f"Gemm::Block::{scheduler}<{width}, {SWIZZLE_DIRECTIONS[loop_order]}>"
 
 
 def _pypto(row: Row) -> Settings | None:
@@ -158,13 +159,12 @@ def _catlass(is_950: Callable[[str], bool], row: Row) -> Settings | None:
         f"using L1TileShape = {shape.format(m, n, k1)};",
         f"using L0TileShape = {shape.format(m, n, k0)};",
     ]
-    if unset.pop("split_k", None):
-        code.insert(
-            0, f"// Use the kernel SplitkMatmul (example 09), with {params['split_k']} parts of k."
-        )
+    if splits_k := bool(unset.pop("split_k", None)):
+        code.insert(0, "// Use the kernel SplitkMatmul (example 09), which chooses the parts of k.")
     if row["loop_order"] in SWIZZLE_DIRECTIONS:
         unset.pop("swizzle", None)
-        code.append(f"using BlockScheduler = {swizzle_text(params['swizzle'], row['loop_order'])};")
+        scheduler = swizzle_text(params["swizzle"], row["loop_order"], splits_k)
+        code.append(f"using BlockScheduler = {scheduler};")
     else:
         unset["loop_order"] = f"loop_order={row['loop_order']}"
     if params["buffers"] == CATLASS.slots:

@@ -16,6 +16,7 @@ from farm.frontends.pypto.tracing import current, fault, own_tile, require, unsu
 from farm.ops.matmul_product import accumulator_dtype
 from farm.ops.targets import pypto
 from farm.ops.targets.pypto import spelled
+from farm.ops.targets.target import split_count
 
 _RESULTS = {
     "float32": ("float32", "bfloat16"),
@@ -102,7 +103,7 @@ def _product(a: Value, b: Value, dtype: str, a_trans: bool, b_trans: bool) -> Va
     if tiles.split_k:
         m_tile, k_tile, n_tile = (sizes[1] for sizes in tiles.cube)
         tasks = prod(valid_batches) * ceil_div(m, m_tile) * ceil_div(n, n_tile)
-        splits = int(pypto.split_count(ceil_div(k, k_tile), tasks, trace.call.profile))
+        splits = int(split_count(ceil_div(k, k_tile), tasks, trace.call.profile))
     trace.flops += 2 * k * prod(valid)
     options = {"a_trans": a_trans, "b_trans": b_trans, "split_k": splits}
     op = trace.record("matmul", (a, b), valid, dtype, tile=tiles.cube, options=options)

@@ -21,8 +21,8 @@ SWIZZLE_DIRECTIONS = {"mnk": 0, "nmk": 1}  # by loop order
 class Catlass(Target):
     name, title = "catlass", "CATLASS"
     # Its examples and its tuner launch on all cores.
-    searched: Mapping[str, Collection[Any]] = {"cores": ("all",)}
-    has_own_tile_form = snakes_plain_order = True
+    searched: Mapping[str, Collection[Any]] = {"cores": ("all",), "split_k": (1, 2)}
+    has_own_tile_form = snakes_plain_order = chooses_splits = True
     slots, most_accumulator_sets = 2, 1
 
     def why_no_kernel(self, op: str, params: Mapping[str, Any]) -> str | None:

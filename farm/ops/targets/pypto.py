@@ -43,11 +43,6 @@ def split_k_limit(is_split: Any, dtype: str, out_dtype: str, has_extras: bool) -
     )
 
 
-def split_count(k_tiles: Any, output_tiles: Any, chip: Profile) -> Any:
-    """PyPTO has only a switch for split-K. We take it to use the cores that would be idle."""
-    return np.minimum(k_tiles, np.maximum(2, chip.cube_cores // output_tiles))
-
-
 def bias_limits(dtype: str, n0: Any, n: int, chip: Profile) -> Iterator[Limit]:
     yield Limit(
         "dtype",
@@ -90,10 +85,7 @@ def reduction_warnings(tile: Sequence[int], shape: Sequence[int], dtype: str) ->
 class PyPto(Target):
     name, title, dispatch = "pypto", "PyPTO", "pypto"
     searched: Mapping[str, Collection[Any]] = {"split_k": (1, 2)}
-    schedules_row_pieces = True
-
-    def splits(self, asked: Any, k_tiles: Any, output_tiles: Any, chip: Profile) -> Any:
-        return np.where(asked > 1, split_count(k_tiles, output_tiles, chip), 1)
+    schedules_row_pieces = chooses_splits = True
 
     def why_no_kernel(self, op: str, params: Mapping[str, Any]) -> str | None:
         if params.get("scheme") in WIDENING_SCHEMES and params.get("b_format") == "nz":

@@ -34,6 +34,11 @@ def enforce(limits: Iterable[Limit]) -> None:
             raise RuleViolation(limit.rule, limit.reason())
 
 
+def split_count(k_tiles: Any, output_tiles: Any, chip: Profile) -> Any:
+    """A toolchain that chooses the parts of k itself is taken to use the cores that are idle."""
+    return np.minimum(k_tiles, np.maximum(2, chip.cube_cores // output_tiles))
+
+
 class Target:
     name, title = "any", "the device"
     dispatch: str | None = None  # the one that naming this target implies
@@ -46,10 +51,13 @@ class Target:
     slots: int | None = None  # in L1, L0A and L0B, whatever `buffers` says
     most_accumulator_sets = 2
     snakes_plain_order = False  # every other row of output tiles is walked backwards
+    chooses_splits = False  # split-K is only on or off, so every `split_k` above 1 runs alike
 
     def splits(self, asked: Any, k_tiles: Any, output_tiles: Any, chip: Profile) -> Any:
         """The parts that k is cut into, for numbers or for arrays."""
-        return asked
+        if not self.chooses_splits:
+            return asked
+        return np.where(asked > 1, split_count(k_tiles, output_tiles, chip), 1)
 
     def why_no_kernel(self, op: str, params: Mapping[str, Any]) -> str | None:
         """Why no configuration of such a problem could be built, if that is so."""
