@@ -1,7 +1,7 @@
 """How a stored trial's problem and configuration are put into words."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 from farm.base.text import as_text, printable
@@ -27,6 +27,15 @@ def short_id(trial_id: str) -> str:
 def problem_title(row: Row, shape: str | None = None) -> str:
     problem = f"{row['op']} {shape or shape_text(row)} {row['dtype']} on {row['device']}"
     return with_sweeps(row, printable(", ".join([problem, *unusual_params(row, of_problem=True)])))
+
+
+def bare_problem(row: Row) -> Hashable:
+    """Equal for the built-in kernels' problems that differ only in their target or dispatch."""
+    if is_users(row):
+        return str(row["problem_id"])
+    given = unusual_params(row, of_problem=True)
+    params = frozenset(text for text in given if not text.startswith(("target=", "dispatch=")))
+    return row["device"], row["op"], tuple(row["shape"]), row["dtype"], params
 
 
 def sweep_names(row: Row) -> str:

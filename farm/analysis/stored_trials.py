@@ -37,9 +37,9 @@ class StoredJob:
     def users_trials(self, rows: Sequence[Row]) -> dict[str, Trial]:
         """By id, for rows of users' kernels. Raises InputError if one is no longer in the job."""
         wanted = {row["trial_id"] for row in rows}
-        searched = (trial for row in rows for trial in _as_searched(self._job, row))
+        searched = (trial for row in rows for trial in _as_searched(self.job, row))
         found = {its.trial_id: its for its in searched if its.trial_id in wanted}
-        for trial in self._job.trials():
+        for trial in self.job.trials():
             if len(found) == len(wanted):
                 break
             if trial.trial_id in wanted:
@@ -49,7 +49,7 @@ class StoredJob:
         return found
 
     @cached_property
-    def _job(self) -> Job:
+    def job(self) -> Job:
         return job_of(parse_yaml(self.path, self.text), any_hardware)
 
 

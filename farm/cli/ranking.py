@@ -1,9 +1,11 @@
 """`farm compare` and `farm export`."""
 
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -12,6 +14,9 @@ from farm.base.text import wrapped
 from farm.cli.options import FormatOption, StoreOption
 from farm.report.text.layout import page_width
 from farm.report.text.tables import Format, print_lines, print_table
+
+if TYPE_CHECKING:
+    from farm.runs.submit import Progress
 
 
 class ExportFormat(StrEnum):
@@ -58,6 +63,28 @@ def compare(
     raise typer.Exit(0 if found.ok else 1)
 
 
+@contextmanager
+def _showing_progress() -> Iterator["Callable[[Progress], None]"]:
+    """Most exports run no trial, so nothing is shown or loaded until one does."""
+    bar = None
+
+    def show(progress: "Progress") -> None:
+        nonlocal bar
+        if bar is None:
+            from farm.report.text.progress import ProgressBar
+
+            print("Timing the run's trials under the toolchain.", file=sys.stderr)
+            bar = stack.enter_context(ProgressBar())
+        bar.show(progress)
+
+    try:
+        with ExitStack() as stack:
+            yield show
+    except KeyboardInterrupt:
+        print("Interrupted. To resume, export again.", file=sys.stderr)
+        raise typer.Exit(130) from None
+
+
 def export(
     run: Annotated[str, typer.Argument(help="An id, a prefix, latest or latest~N.")] = "latest",
     top: Annotated[
@@ -72,6 +99,10 @@ def export(
     times: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Rank by this CSV's times from a board.")
     ] = None,
+    workers: Annotated[
+        int | None, typer.Option(metavar="N", help="Ray workers, if trials have to be run.")
+    ] = None,
+    local: Annotated[bool, typer.Option("--local", help="Run those trials with no Ray.")] = False,
     store: StoreOption = None,
     form: Annotated[
         ExportFormat, typer.Option("--format", case_sensitive=False, help="What to print.")
@@ -80,9 +111,20 @@ def export(
     """Print the best configurations as rows, a job, settings, or a file for a board."""
     from farm.report.text.shortlist import shortlist_lines
 
-    found = farm.export(run, store=store, top=top, across=across, device=device, times=times)
     is_for_toolchain = form in ("pypto", "catlass", "script", "mstuner")
-    found = found.for_format(form) if is_for_toolchain else found
+    with _showing_progress() as progress:
+        found = farm.export(
+            run,
+            store=store,
+            top=top,
+            across=across,
+            device=device,
+            times=times,
+            workers=workers,
+            local=local,
+            progress=progress,
+        )
+        found = found.for_format(form) if is_for_toolchain else found
     notes = list(found.notes)
     if is_for_toolchain or form is ExportFormat.JOB:
         sys.stdout.write(text := getattr(found, form)())

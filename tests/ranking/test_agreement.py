@@ -233,10 +233,11 @@ def printed(*arguments):
 
 
 def test_a_winners_warnings_and_a_faster_wrong_trial_are_shown(stored):
-    failed = stored(JOB % ("large", ""), timed({(1, "large"): "failed"}))
+    job = JOB.replace("inputs:", "target: pypto, inputs:")  # so an export keeps these rows
+    failed = stored(job % ("large", ""), timed({(1, "large"): "failed"}))
     warnings = {2: ["<b>too many\ntiles"], 3: ["the loser's"]}
     result = timed({})
-    stored(JOB % ("normal", ""), lambda t: result(t) | {"warnings": warnings.get(t.case.tile[0])})
+    stored(job % ("normal", ""), lambda t: result(t) | {"warnings": warnings.get(t.case.tile[0])})
     summary = printed("summary")
     assert "warning: <b>too many\\ntiles" in summary and "loser" not in summary
     assert re.search(rf"left out as wrong: 1 faster trial; \w+ failed in run {failed}", summary)

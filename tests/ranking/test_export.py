@@ -12,6 +12,11 @@ pytestmark = pytest.mark.slow
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
+def in_pypto(sweep):
+    """An export for PyPTO keeps the times that a test gives to this job's trials."""
+    return f"sweeps: {{{sweep}, params: {{target: pypto}}}}"
+
+
 def scattered(trial):
     return 1 + int(trial.trial_id[:6], 16)
 
@@ -29,7 +34,7 @@ def test_identical_programs_count_once_and_failures_never(stored):
         4: 3,
         5: 4,
     }
-    job = "sweeps: {op: add, shapes: [[64, 256]], tiles: {i: {from: 1, to: 5}, j: 256}}"
+    job = in_pypto("op: add, shapes: [[64, 256]], tiles: {i: {from: 1, to: 5}, j: 256}")
     stored(job, lambda trial: results[trial.case.tile[0]])
     found = farm.export(top=2)
     assert found.trials["tile"].to_pylist() == ["[3,256]", "[4,256]"]
@@ -53,7 +58,7 @@ def test_across_takes_the_best_worst_case_of_those_usable_everywhere(stored):
         farm.export(across="j")
 
 
-def test_settings_are_in_each_targets_order_and_name_what_is_lost(stored):
+def test_settings_for_a_boards_times_name_what_is_lost(stored):
     job = """sweeps:
       op: matmul
       shapes: [[512, 512, 512]]
@@ -61,7 +66,9 @@ def test_settings_are_in_each_targets_order_and_name_what_is_lost(stored):
       loop_orders: nmk
       params: {swizzle: 3, split_k: 2, cores: 8}"""
     stored(job, scattered)
-    catlass, pypto = farm.export().catlass(), farm.export().pypto()
+    Path("times.csv").write_text(f"trial_id,time_us\n{farm.export().trials['trial_id'][0]},5")
+    found = farm.export(times="times.csv")
+    catlass, pypto = found.catlass(), found.pypto()
     assert "L1TileShape = GemmShape<16, 64, 96>;" in catlass
     assert "L0TileShape = GemmShape<16, 64, 48>;" in catlass
     assert "Swizzle<3, 1>" in catlass
@@ -100,7 +107,7 @@ def test_equal_times_are_ranked_as_the_best_view_ranks_them(stored):
 
 def test_across_names_the_worst_shape_and_has_passed_only_if_all_have(stored):
     results = {(64, 1): {"runtime_us": 1.0, "status": "unchecked"}, (128, 1): 3, (128, 2): 2}
-    job = "sweeps: {op: add, shapes: {i: [64, 128], j: 256}, tiles: {i: [1, 2], j: 256}}"
+    job = in_pypto("op: add, shapes: {i: [64, 128], j: 256}, tiles: {i: [1, 2], j: 256}")
     stored(job, lambda trial: results.get((trial.case.shape[0], trial.case.tile[0]), 9))
     found = farm.export(across="i", device="Ascend910B3")
     assert "1.50x the fastest, unchecked, worst on 128x256" in found.pypto().replace("\n#", "")

@@ -10,9 +10,10 @@ import pytest
 
 import farm
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("warm_starts")]
 
-GRID = """sweeps:
+GRID = """verify: none
+sweeps:
   op: matmul
   shapes: [[512, 1024, 768]]
   dtypes: fp16
@@ -28,14 +29,14 @@ def larger_is_faster(trial):
 
 def test_the_top_is_chosen_among_what_catlass_can_build(stored):
     stored(GRID, larger_is_faster)  # the fastest, 256 by 128, overflows two slots of L0A
-    found = farm.export(top=2)
     assert "[[256,256],[128,256],[128,128]]" in farm.export().trials["tile"].to_pylist()
-    assert re.findall(r"L0TileShape = GemmShape<(.*)>", found.catlass()) == [
+    found = farm.export().for_format("catlass")
+    assert sorted(re.findall(r"L0TileShape = GemmShape<(.*)>", found.catlass())) == [
         "128, 128, 128",
         "128, 128, 64",
+        "256, 128, 64",
     ]
-    [note] = found.for_format("catlass").notes
-    assert "cannot build 1 of 4" in note and "`target: catlass`" in note
+    assert "cannot build 1 of 4" in found.notes[0] and "`target: catlass`" in found.notes[0]
     assert "cannot build 1 of 4" in found.catlass()
 
 
@@ -48,18 +49,24 @@ def test_an_export_with_nothing_to_build_names_the_target(stored):
         farm.export().catlass()
 
 
-def test_split_k_is_left_out_for_pypto_and_named_for_catlass(stored):
+def test_split_k_is_a_switch_in_each_toolchain_that_has_it(stored):
     job = """devices: ascend950
+verify: none
 sweeps:
-  {op: matmul, shapes: [[32, 8192, 64]], dtypes: fp16, params: {split_k: [1, 8]},
+  {op: matmul, shapes: [[32, 8192, 64]], dtypes: fp16, params: {split_k: [1, 8, 16]},
    tiles: [[[32, 32], [64, 256], [64, 64]]]}"""
     stored(job, lambda trial: 10 / trial.case.params["split_k"])
-    found = farm.export(top=1)
+    found = farm.export()
     assert "set_cube_tile_shapes([32, 32], [64, 256], [64, 64])\n" in found.pypto()
-    catlass = found.catlass()
+    assert "enable_split_k" not in found.pypto()  # it has none for a float16 result
+    split, whole = re.findall(r"BlockScheduler = Gemm::Block::(.*);", catlass := found.catlass())
+    assert (split, whole) == (
+        "SplitkGemmIdentityBlockSwizzle<1, 0>",
+        "GemmIdentityBlockSwizzle<1, 0>",
+    )
     assert "SplitkMatmul" in catlass and "Shape<Int<32>, Int<64>, Int<256>>" in catlass
-    assert "Gemm::Block::SplitkGemmIdentityBlockSwizzle<1, 0>;" in catlass
-    assert "8 parts" not in catlass
+    assert not re.search(r"split_k|\d parts", catlass)
+    assert len(found.for_format("mstuner").trials) == 1
 
 
 def test_trials_that_a_toolchain_cannot_tell_apart_count_once(stored):
@@ -67,17 +74,18 @@ def test_trials_that_a_toolchain_cannot_tell_apart_count_once(stored):
     stored(job, lambda its: larger_is_faster(its) / its.case.params["cores"])
     found = farm.export(top=20)
     assert [len(found.for_format(name).trials) for name in ("pypto", "catlass")] == [4, 6]
-    assert found.pypto().count("cores=8") == 4  # the fastest stands for the rest
+    assert "cores" not in found.pypto() + found.catlass()
 
 
 def test_a_product_that_no_tile_would_help_is_not_sent_to_a_target(stored):
-    job = """sweeps:
+    job = """verify: none
+sweeps:
   {op: quant_matmul, shapes: [[32, 64, 64]], params: {scheme: [w8a8, w8a16], b_format: nz},
    tiles: [[[32, 32], [64, 64], [64, 64]]]}"""
     stored(job, lambda _: 1)
     for name in ("pypto", "catlass"):
         found = farm.export().for_format(name)
-        assert len(found.trials) == 1 and "put `target" not in " ".join(found.notes)
+        assert len(found.trials) == 1 and "`target" not in " ".join(found.notes)
 
 
 def tuned_rows(path, monkeypatch, built_for):
@@ -150,6 +158,7 @@ def test_mstuner_gets_exactly_the_shortlist_and_its_times_come_back(stored, monk
     by_board = farm.export(times="tuned.csv").trials
     assert by_board["trial_id"].to_pylist() == found.trials["trial_id"].to_pylist()[::-1]
     assert by_board["runtime_us"].to_pylist() == [98, 99, 100]
+    assert len(farm.export(times="tuned.csv", top=1).trials) == 1
 
 
 def test_a_file_for_a_board_is_for_one_device(stored):

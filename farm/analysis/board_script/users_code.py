@@ -7,6 +7,7 @@ from farm.analysis.stored_trials import StoredJob
 from farm.base.errors import FarmError, InputError
 from farm.base.text import counted
 from farm.device_sim import Profile
+from farm.jobs import Trial
 from farm.user_code.board_call import BoardCall, board_call
 from farm.user_code.inspector import Inspector
 from farm.user_code.sources import Module, Source
@@ -16,11 +17,18 @@ class UsersCode:
     """A script leaves the machine, so it holds no file that was only named in an import."""
 
     def __init__(
-        self, rows: Sequence[Row], job: StoredJob, chip_of: Callable[[str], Profile]
+        self,
+        rows: Sequence[Row],
+        job_of: Callable[[str], StoredJob],
+        chip_of: Callable[[str], Profile],
     ) -> None:
+        """`job_of` is given a run's id, and `chip_of` a device's name."""
         rows = list(filter(is_users, rows))
+        self.trials: dict[str, Trial] = {}
         try:
-            self.trials = job.users_trials(rows) if rows else {}
+            for run_id in {row["run_id"] for row in rows}:
+                of_run = [row for row in rows if row["run_id"] == run_id]
+                self.trials |= job_of(run_id).users_trials(of_run)
         except InputError as error:
             raise InputError(f"cannot read the run's kernels again: {error}") from None
         self.calls: dict[str, BoardCall] = {}  # by trial id, as `trials` is

@@ -12,6 +12,8 @@ import pyarrow.compute as pc
 from farm.analysis.calibration import mstuner_csv, stored_csv
 from farm.analysis.calibration.cases import Inexpressible
 from farm.analysis.calibration.sheet import Row, Sheet, read_sheet
+from farm.analysis.naming import bare_problem
+from farm.analysis.ranking.buildable import FORMS
 from farm.analysis.ranking.rows import select
 from farm.analysis.stored_trials import built_in_case
 from farm.base.errors import InputError
@@ -30,10 +32,18 @@ FROM rows JOIN times USING (trial_id)
 """
 
 
+# The trials that a run's exports timed count as the run's own.
 _RUN_WITH_MOST = f"""
-SELECT run_id FROM history WHERE left(trial_id, {stored_csv.LEAST_ID_LENGTH}) IN (SELECT unnest(?))
-GROUP BY run_id ORDER BY count(*) DESC, max(recorded_ns) DESC LIMIT 1
+SELECT coalesce(exported.run_id, history.run_id) AS run_id
+FROM history JOIN stored.runs own ON own.run_id = history.run_id
+LEFT JOIN stored.runs exported ON exported.run_id = own.export_of
+WHERE left(trial_id, {stored_csv.LEAST_ID_LENGTH}) IN (SELECT unnest(?))
+GROUP BY ALL ORDER BY count(DISTINCT trial_id) DESC, max(recorded_ns) DESC LIMIT 1
 """
+_MERGED = "SELECT rows.* REPLACE (merged_id AS problem_id) FROM rows JOIN merged USING (problem_id)"
+_PROBLEMS = (
+    "SELECT DISTINCT ON (problem_id, contains(kernel, '.py:')) * FROM rows ORDER BY problem_id"
+)
 
 
 def read_times(path: Path) -> Sheet:
@@ -66,19 +76,37 @@ def with_board_times(rows: pa.Table, sheet: Sheet, run_id: str) -> tuple[pa.Tabl
         )
     times = pa.table({"trial_id": list(times_us), "board_us": list(map(median, times_us.values()))})
     timed = select(_RETIMED, rows=rows, times=times)
+    if sheet.kind == _MSTUNER:
+        timed = _as_one_toolchains(timed)
     notes = [f"ranked by the board's times, which {path} has for {counted(len(timed), 'trial')}"]
     if unknown:
         notes.append(f"run {run_id} has no trial for {counted(unknown, 'row')} of that file")
-    if lacking := len(rows["problem_id"].unique()) - len(timed["problem_id"].unique()):
+    if lacking := len(_bare_problems(rows) - _bare_problems(timed)):
         notes.append(f"it has no time for {counted(lacking, 'problem')}: left out")
     return timed, notes
+
+
+def _bare_problems(rows: pa.Table) -> set[Hashable]:
+    return set(map(bare_problem, select(_PROBLEMS, rows=rows).to_pylist()))
+
+
+def _as_one_toolchains(rows: pa.Table) -> pa.Table:
+    """All of msTuner's times are CATLASS's, whichever target each trial was simulated under."""
+    first_ids = dict[Hashable, str]()
+    merged = {
+        row["problem_id"]: first_ids.setdefault(bare_problem(row), row["problem_id"])
+        for row in select(_PROBLEMS, rows=rows).to_pylist()
+    }
+    ids = pa.table({"problem_id": list(merged), "merged_id": list(merged.values())})
+    return select(_MERGED, rows=rows, merged=ids)
 
 
 def _tuned_trials(rows: pa.Table) -> Callable[[Row], str | None]:
     """msTuner's rows have no ids, so they are matched by their problem and configuration."""
     by_kernel, profile = dict[Hashable, str](), load_profile(DEFAULT_DEVICE)
     products = rows.filter(pc.field("op").isin(PRODUCTS) & (pc.field("kernel") == "tiled"))
-    for stored in products.filter(pc.field("timing") == "simulated").to_pylist():
+    simulated = products.filter(pc.field("timing") == "simulated").to_pylist()
+    for stored in sorted(simulated, key=lambda row: not FORMS["catlass"].surely_runs(row)):
         by_kernel.setdefault(_as_tuned(built_in_case(stored)), stored["trial_id"])
 
     def trial_of(row: Row) -> str | None:

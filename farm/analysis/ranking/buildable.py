@@ -2,8 +2,8 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
@@ -19,17 +19,23 @@ from farm.base.errors import InputError, unknown_word
 from farm.base.text import counted
 from farm.device_sim import Profile, RuleViolation
 from farm.ops import OPS
+from farm.ops.params import COMMON_CHOICES
 from farm.ops.targets import CATLASS, PYPTO, Target
-from farm.ops.targets.target import PRODUCTS
 
 _COLUMNS = (
     *("trial_id", "problem_id", "device", "timing", "op", "kernel", "shape", "dtype"),
-    *("tile", "loop_order", "params", "runtime_us"),
+    *("tile", "loop_order", "params"),
 )
 
 
 def _is_built_in(row: Row) -> bool:
     return row["timing"] != "measured" and row["op"] in OPS and not is_users(row)
+
+
+def _lacks_in_catlass(row: Row) -> str | None:
+    if not _is_built_in(row) or not has_settings(CATLASS, row["op"]):
+        return "CATLASS settings are for the built-in simulated matmul and its variants"
+    return _lacks_built_in(CATLASS, row)
 
 
 def _lacks_in_mstuner(row: Row) -> str | None:
@@ -38,79 +44,104 @@ def _lacks_in_mstuner(row: Row) -> str | None:
     return why_not_in_mstuner(built_in_case(row))
 
 
-def _lacks_in_script(row: Row) -> str | None:
+def _lacks_in_pypto(row: Row) -> str | None:
     if row["timing"] == "measured" or row["op"] == "script":
         return "only a job's simulated trials can be run on a board"
+    if is_users(row):
+        return None
+    if not _is_built_in(row) or not has_settings(PYPTO, row["op"]):
+        return f"no PyPTO kernel is on hand for the built-in {row['op']}"
+    return _lacks_built_in(PYPTO, row)
+
+
+def _lacks_in_script(row: Row) -> str | None:
+    if reason := _lacks_in_pypto(row):
+        return reason
     if is_users(row):
         return "the script has no check for qr" if row["op"] == "qr" else None
     return why_not_in_pypto(row["op"], built_in_case(row))
 
 
-def _set_in_pypto(row: Row) -> str:
+def _lacks_built_in(target: Target, row: Row) -> str | None:
+    if row["kernel"] != OPS[row["op"]].tiled.name:
+        return f"{target.title} has no settings for the kernel {row['kernel']}"
+    return target.why_no_kernel(row["op"], _params(row["params"]))
+
+
+def _tile_and_split(row: Row) -> str:
     return f"{row['tile']} {_param(row['params'], 'split_k') > 1}"
 
 
-def _set_in_catlass(row: Row) -> str:
-    numbers = [_param(row["params"], name) for name in ("swizzle", "split_k")]
-    return f"{row['tile']} {row['loop_order']} {numbers}"
+def _tile_split_and_swizzle(row: Row) -> str:
+    return f"{_tile_and_split(row)} {row['loop_order']} {_param(row['params'], 'swizzle')}"
 
 
 @dataclass(frozen=True)
 class Form:
+    title: str
     target: Target
     setting: Callable[[Row], str]  # all that it writes of a built-in trial's configuration
-    lacks: Callable[[Row], str | None] = lambda row: None  # why the format has no place for a row
+    lacks: Callable[[Row], str | None]  # why the format has no place for a row
+    pinned: Mapping[str, Any] = field(default_factory=dict)  # params that it takes one value of
+
+    def lacks_problem(self, row: Row) -> bool:
+        """Whether it would have no place for the row's kernel and problem in any configuration."""
+        if _is_built_in(row):
+            op = OPS[row["op"]]
+            given = {n: v for n, v in _params(row["params"]).items() if n in op.problem_params}
+            row = {**row, "params": json.dumps(given), "loop_order": None}
+        return bool(self.lacks(row))
+
+    def surely_runs(self, row: Row) -> bool:
+        """Whether the row alone shows that the toolchain would run it as it was timed."""
+        params = _params(row["params"])
+        if is_users(row):  # the farm imposes these on a tensor-level kernel, unless it takes them
+            are_defaults = (params.get(p.name, p.default) == p.default for p in COMMON_CHOICES)
+            return params.get("dispatch") != PYPTO.dispatch or all(are_defaults)
+        wanted = {"target": self.target.name, "cores": "all", **self.pinned}
+        if any(params.get(name) != value for name, value in wanted.items()):
+            return False
+        return not self.target.unsettable(OPS[row["op"]], built_in_case(row))
 
 
 FORMS = {
-    "catlass": Form(CATLASS, _set_in_catlass),
-    "mstuner": Form(CATLASS, _set_in_catlass, _lacks_in_mstuner),
-    "pypto": Form(PYPTO, _set_in_pypto),
-    "script": Form(PYPTO, _set_in_pypto, _lacks_in_script),
+    "catlass": Form("CATLASS", CATLASS, _tile_split_and_swizzle, _lacks_in_catlass),
+    "mstuner": Form("msTuner", CATLASS, _tile_split_and_swizzle, _lacks_in_mstuner, {"split_k": 1}),
+    "pypto": Form("PyPTO", PYPTO, _tile_and_split, _lacks_in_pypto),
+    "script": Form("PyPTO", PYPTO, _tile_and_split, _lacks_in_script),
 }
 
 
+def form_named(name: str) -> Form:
+    if name not in FORMS:
+        raise InputError(unknown_word("format", name, FORMS))
+    return FORMS[name]
+
+
 def buildable(
-    rows: pa.Table, form_name: str, chip_of: Callable[[str], Profile]
+    rows: pa.Table, form: Form, chip_of: Callable[[str], Profile]
 ) -> tuple[pa.Table, list[str]]:
     """The rows, of which those that the format cannot take are no longer eligible, and notes."""
-    if form_name not in FORMS:
-        raise InputError(unknown_word("format", form_name, FORMS))
-    form, refused, lacking = FORMS[form_name], {}, {}
-    reasons: dict[tuple[str, str, int], str | None] = {}
-    settings: dict[str, str] = {}
-    usable = pc.sum(rows["eligible"]).as_py()
+    refused, lacking, settings = dict[str, str](), Counter[str](), dict[str, str]()
+    left_out = []
     for row in _eligible(rows):
-        if _is_built_in(row) and has_settings(form.target, row["op"]):
-            settings[row["trial_id"]] = form.setting(row)
-        if _is_built_in(row) and row["op"] in PRODUCTS:
-            if reason := form.target.why_no_kernel(row["op"], _params(row["params"])):
-                lacking[row["trial_id"]] = reason
-                continue
-            key = (row["problem_id"], row["tile"], _param(row["params"], "split_k"))
-            if key not in reasons:
-                reasons[key] = _refusal(form.target, row, chip_of(row["device"]))
-            if reasons[key]:
-                refused[row["trial_id"]] = reasons[key]
-                continue
         if reason := form.lacks(row):
-            lacking[row["trial_id"]] = reason
-    notes = []
+            lacking[reason] += 1
+            left_out.append(row["trial_id"])
+        elif _is_built_in(row):
+            settings[row["trial_id"]] = form.setting(row)
+            # A board's time may be that of a trial which was never held to this toolchain's limits.
+            if row["timing"] == "board" and (
+                reason := _refusal(form.target, row, chip_of(row["device"]))
+            ):
+                refused[row["trial_id"]] = reason
+    notes = [f"{counted(count, 'trial')} left out: {why}" for why, count in lacking.most_common()]
     if refused:
-        title, name = form.target.title, form.target.name
         notes.append(
-            f"{title} cannot build {len(refused):,} of {counted(usable, 'usable trial')}: left "
-            f"out. For one, {next(iter(refused.values()))}. To search only what it can build, "
-            f"put `target: {name}` in the sweep's params"
+            f"{form.title} cannot build {counted(len(refused), 'trial')}: left out. For one, "
+            f"{next(iter(refused.values()))}"
         )
-    notes += [
-        f"{counted(count, 'trial')} left out: {reason}"
-        for reason, count in Counter(lacking.values()).most_common()
-    ]
-    rows = without(rows, [*refused, *lacking])
-    if form_name == "script":
-        return _one_for_each_kernel(rows), notes
-    return _with_programs(rows, settings), notes
+    return _with_programs(without(rows, [*refused, *left_out]), settings), notes
 
 
 def _with_programs(rows: pa.Table, settings: Mapping[str, str]) -> pa.Table:
@@ -151,39 +182,3 @@ def _refusal(target: Target, row: Row, chip: Profile) -> str | None:
     except RuleViolation as violation:
         return str(violation)
     return None
-
-
-def _one_for_each_kernel(rows: pa.Table) -> pa.Table:
-    """Built-in trials that differ only in what PyPTO cannot set would be one kernel on a board.
-
-    The one that sets least stands for them, as its simulated time is nearest to that kernel's.
-    """
-    kept: dict[Hashable, tuple[int, float, str]] = {}
-    built_in = [row for row in _eligible(rows) if not is_users(row)]
-    for row in built_in:
-        key = (row["problem_id"], _set_in_pypto(row))
-        its = (len(lost_in_pypto(row)), row["runtime_us"], row["trial_id"])
-        kept[key] = min(its, kept.get(key, its))
-    chosen = {trial_id for *_, trial_id in kept.values()}
-    return without(rows, [row["trial_id"] for row in built_in if row["trial_id"] not in chosen])
-
-
-def lost_in_pypto(row: Row) -> list[str]:
-    """What a built-in trial was simulated with, and its kernel on a board will not have."""
-    op, case = OPS[row["op"]], built_in_case(row)
-    lost, dispatch = PYPTO.unsettable(op, case), case.params["dispatch"]
-    lost += [f"kernel={row['kernel']}"] * (row["kernel"] != op.tiled.name)
-    return lost + [f"dispatch={dispatch}"] * (dispatch != PYPTO.dispatch)
-
-
-def script_notes(rows: Sequence[Row]) -> list[str]:
-    """Says where the board will run something else than was simulated."""
-    lost = [lost_in_pypto(row) for row in rows if not is_users(row)]
-    if not (count := sum(map(bool, lost))):
-        return []
-    names = ", ".join(dict.fromkeys(text.partition("=")[0] for its in lost for text in its))
-    return [
-        f"PyPTO cannot set the {names} of {counted(count, 'trial')}, so the board's times will "
-        "differ from the simulated ones. To rank what it runs, put `target: pypto` in the sweep's "
-        "params"
-    ]

@@ -7,11 +7,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from farm.analysis.naming import Row, is_users, shape_text, sweep_names, unusual_params
+from farm.analysis.naming import (
+    Row,
+    bare_problem,
+    is_users,
+    shape_text,
+    sweep_names,
+    unusual_params,
+)
 from farm.analysis.ranking.rows import choices
 from farm.base.errors import InputError
 from farm.base.text import printable
-from farm.base.yaml_file import parse_yaml
+from farm.base.yaml_file import YamlFile, parse_yaml
 from farm.devices import REAL_DEVICES
 from farm.jobs.job import any_hardware, job_of, recorded_profile
 from farm.jobs.model import JobModel
@@ -51,18 +58,17 @@ def job_text(rows: Sequence[Row], store: Store, run_id: str) -> str:
         if row["rank"] == 1
         for warning in row["warnings"] or ()
     ]
-    named = [n for _, n in items(original, ("devices",), model.devices)] if model.devices else []
     head = {
         "name": f"{run['job']}_top",
-        "devices": [_device(name, named, path) for name in devices],
+        "devices": [device_entry(name, original) for name in devices],
         "seed": model.seed,
         "verify": "all",
         "timeout": max(model.timeout, *(sweep.timeout or 0 for sweep in model.sweeps)),
     } | ({"left_out": left_out} if left_out else {})
-    lines += [*_entries(head), "sweeps:"]
+    lines += [*yaml_entries(head), "sweeps:"]
     for key, its in tiles.items():
         sweep, tiled, _ = json.loads(key)
-        first, *rest = _entries(sweep)
+        first, *rest = yaml_entries(sweep)
         lines += [f"  - {first}", *(f"    {line}" for line in rest)]
         if tiled:
             lines += ["    tiles:", *(f"      - {tile}" for tile in its)]
@@ -84,8 +90,10 @@ def _labelled(
         return [(row, {"name": n} if (n := sweep_names(row)) else {}, 0) for row in rows], []
     labelled, left_out = [], list(run["left_out"] or ())
     devices = {row["device"] for row in rows}
+    under_toolchain = {bare_problem(row): row for row in rows if row["run_id"] != run["run_id"]}
     for its in store.query("FROM totals WHERE run_id = ?", [run["run_id"]]).to_pylist():
-        if row := by_problem.get(its["problem_id"]):
+        bare = bare_problem({**its, "kernel": "", "problem_params": None})
+        if row := by_problem.get(its["problem_id"]) or under_toolchain.get(bare):
             labels = {"name": its["sweep"], "count": its["count"]}
             labels |= {"board_us": its["board_us"]} if its["board_us"] else {}
             labelled.append((row, labels, its["position"]))
@@ -94,19 +102,20 @@ def _labelled(
     return labelled, left_out
 
 
-def _entries(mapping: dict[str, Any]) -> list[str]:
+def yaml_entries(mapping: dict[str, Any]) -> list[str]:
     """JSON is YAML, and its quotes keep "1" as text. YAML needs more characters escaped."""
     return [
         printable(f"{key}: {json.dumps(its, ensure_ascii=False)}") for key, its in mapping.items()
     ]
 
 
-def _device(name: str, named: Sequence[Any], path: Path) -> str:
+def device_entry(name: str, original: YamlFile) -> str:
     """A profile's file by its full path, so that the job can be saved anywhere."""
-    for given in map(str, named):
+    path, listed = original.path, original.data.get("devices")
+    for given in [str(item) for _, item in items(original, ("devices",), listed or name)]:
         if name not in REAL_DEVICES and (given.lower().endswith((".yaml", ".yml")) or "/" in given):
             try:
-                job = _entries({"devices": [given], "sweeps": []})
+                job = yaml_entries({"devices": [given], "sweeps": []})
                 recorded_profile(path, "\n".join(job), name)
             except InputError:  # this file is another device's
                 continue

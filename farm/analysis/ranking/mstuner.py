@@ -26,10 +26,10 @@ def why_not_in_mstuner(case: Case) -> str | None:
     if len(case.shape) > 3 or params["bias"] or (params["b_format"] == "nz" and params["b_trans"]):
         return "msTuner's basic matmul has no batches, no bias and no transposed NZ weights"
     if params["split_k"] > 1:
-        return "msTuner has no SplitkMatmul; search with `target: catlass` and `split_k: 1`"
+        return "msTuner has no SplitkMatmul"
     if unsettable := CATLASS.unsettable(OPS["matmul"], case):
         name = unsettable[0].partition("=")[0]
-        return f"CATLASS cannot set their {name}; search with `target: catlass`"
+        return f"CATLASS cannot set their {name}"
     return None
 
 

@@ -18,16 +18,33 @@ SELECT trial_id, problem_id, device, op, shape, dtype, kernel, tile, loop_order,
        profile_digest, recorded_ns, eligible, program, stored_status, failed_reason, failed_ns,
        fingerprint = failed_fingerprint AS same_check_failed,
        (SELECT min(planned) FROM stored.runs WHERE NOT finished) AS unfinished_of, sweep,
-       coalesce(sweeps, [sweep]) AS sweeps
+       run_id, coalesce(sweeps, [sweep]) AS sweeps
 FROM standings LEFT JOIN {names} USING (problem_id)
 """
+# An export adds trials to a store that no job of the user's has, and a comparison must not miss.
+_SUBMITTED = """
+WHERE trial_id NOT IN (
+    WITH by_exports AS (SELECT run_id FROM stored.runs WHERE export_of IS NOT NULL)
+    SELECT trial_id FROM stored.results
+    WHERE trial_id IN (SELECT trial_id FROM stored.results SEMI JOIN by_exports USING (run_id))
+    GROUP BY trial_id HAVING bool_and(run_id IN (FROM by_exports)))
+"""
+_EXPORTS = "SELECT run_id FROM stored.runs WHERE export_of = ?"
 _NO_NAMES = "(SELECT '' AS problem_id, [''] AS sweeps)"
 
 
 def rows_of(store: Store, run_id: str | None) -> pa.Table:
     """The standings of a run, or of the whole store if `run_id` is None."""
-    sql = _ROWS.format(names=SWEEP_NAMES if run_id else _NO_NAMES)
+    sql = _ROWS.format(names=SWEEP_NAMES) if run_id else _ROWS.format(names=_NO_NAMES) + _SUBMITTED
     return store.standings(run_id, lambda ask: ask(sql))
+
+
+def with_exported(store: Store, run_id: str, rows: pa.Table) -> pa.Table:
+    """The run's rows, and those that its exports have timed under their toolchains."""
+    exports = store.query(_EXPORTS, [run_id])["run_id"].to_pylist()
+    rows = pa.concat_tables([rows, *(rows_of(store, export) for export in exports)])
+    newest = "SELECT DISTINCT ON (trial_id) * FROM rows ORDER BY recorded_ns DESC"
+    return select(newest, rows=rows) if exports else rows
 
 
 def unfinished(run_id: str, rows: pa.Table) -> list[str]:

@@ -8,16 +8,16 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
-from farm.analysis.naming import Row, configuration, is_users, problem_title, shape_text, short_id
+from farm.analysis.naming import Row, is_users, problem_title, shape_text, short_id
 from farm.analysis.ranking.rows import choices
-from farm.base.errors import InputError
 from farm.base.text import PIPE_WIDTH, wrapped
 from farm.ops import OPS
 from farm.ops.targets import CATLASS, PYPTO, Target
 from farm.ops.targets.catlass import SWIZZLE_DIRECTIONS
 from farm.ops.targets.target import PRODUCTS
 
-# Settings are lines of code, and the choices that those lines cannot set.
+# Settings are lines of code, and the choices that those lines cannot set. Only trials that are
+# ranked by a board's times can have such choices.
 Settings = tuple[list[str], list[str]]
 
 _OWN_TILES = ("attention", "qr")  # their tiles are not those of one PyPTO operation
@@ -29,7 +29,7 @@ def has_settings(target: Target, op: str) -> bool:
 
 
 def pypto_text(rows: Sequence[Row], notes: Sequence[str] = ()) -> str:
-    return _text(rows, notes, "PyPTO", "# ", _pypto, "the tiles of a job's simulated trials")
+    return _text(rows, notes, "PyPTO", "# ", _pypto)
 
 
 def catlass_text(
@@ -37,7 +37,7 @@ def catlass_text(
 ) -> str:
     """`is_950` is asked of a device's name."""
     settings = partial(_catlass, is_950)
-    return _text(rows, notes, "CATLASS", "// ", settings, "the built-in simulated matmul")
+    return _text(rows, notes, "CATLASS", "// ", settings)
 
 
 def families(rows: Sequence[Row]) -> Iterator[tuple[str, list[Row]]]:
@@ -70,16 +70,13 @@ def _text(
     notes: Sequence[str],
     target: str,
     comment: str,
-    settings: Callable[[Row], Settings | None],
-    scope: str,
+    settings: Callable[[Row], Settings],
 ) -> str:
-    if not any(map(settings, rows)):
-        raise InputError(f"{target} settings are for {scope}, and this export has none")
     lines = [line for note in notes for line in (*wrapped(f"{note}.", PIPE_WIDTH, comment), "")]
     for title, worst_cases in families(rows):
         lines += [*wrapped(f"{title}:", PIPE_WIDTH, comment), ""]
         for row in worst_cases:
-            code, unset = settings(row) or ([], [f"any of this: {configuration(row)}"])
+            code, unset = settings(row)
             facts = (
                 f"{row['rank']}. {short_id(row['trial_id'])}: {row['runtime_us']:,.2f} us "
                 f"{row['timing']}, {row['slowdown']:.2f}x the fastest, {row['status']}"
@@ -105,14 +102,10 @@ def swizzle_text(width: int, loop_order: str, splits_k: bool = False) -> str:
     return f"Gemm::Block::{scheduler}<{width}, {SWIZZLE_DIRECTIONS[loop_order]}>"
 
 
-def _pypto(row: Row) -> Settings | None:
-    if row["timing"] == "measured" or row["op"] == "script":
-        return None
+def _pypto(row: Row) -> Settings:
     tile, params, unset = json.loads(row["tile"]), json.loads(row["params"]), choices(row)
     if is_users(row):
         return _own_kernel(row, tile, params, unset)
-    if not tile or not has_settings(PYPTO, row["op"]):
-        return None
     is_split = "split_k" in unset
     if params.get("target") == PYPTO.name:  # it was simulated as PyPTO splits and walks
         unset.pop("split_k", None)
@@ -120,8 +113,6 @@ def _pypto(row: Row) -> Settings | None:
     natural = OPS[row["op"]].loop_axes(len(row["shape"])) * (params.get("dispatch") == "pypto")
     if len(row["loop_order"]) > 1 and row["loop_order"] != natural:
         unset["loop_order"] = f"loop_order={row['loop_order']}"
-    if row["kernel"] != next(iter(OPS[row["op"]].kernels)):
-        unset["kernel"] = f"kernel={row['kernel']}"
     if params.get("dispatch", "pypto") != "pypto":
         unset["dispatch"] = f"dispatch={params['dispatch']}"
     # PyPTO has a switch for split-K, and picks the number of parts itself.
@@ -136,8 +127,9 @@ def _own_kernel(
     code = []
     if tile:
         code.append(setter_text(tile) if params["dispatch"] == "pypto" else f"tile = {tile}")
-    # For a tensor-level kernel the farm applies these itself, so its source cannot set them.
-    applied = ("cores", "buffers") if params["dispatch"] == "pypto" else ()
+    # The farm may have imposed these on a tensor-level kernel whose trial a board has timed.
+    is_doubtful = params["dispatch"] == "pypto" and row["timing"] == "board"
+    applied = ("cores", "buffers") if is_doubtful else ()
     for name in [name for name in unset if name not in applied]:
         del unset[name]
         if re.fullmatch(r"line[0-9]+", name) and isinstance(params[name], list):
@@ -149,9 +141,7 @@ def _own_kernel(
     return code, [*unset.values()]
 
 
-def _catlass(is_950: Callable[[str], bool], row: Row) -> Settings | None:
-    if row["timing"] == "measured" or not has_settings(CATLASS, row["op"]) or is_users(row):
-        return None
+def _catlass(is_950: Callable[[str], bool], row: Row) -> Settings:
     (m, _), (k0, k1), (n, _) = json.loads(row["tile"])
     params, unset = json.loads(row["params"]), choices(row)
     shape = "Shape<Int<{}>, Int<{}>, Int<{}>>" if is_950(row["device"]) else "GemmShape<{}, {}, {}>"

@@ -1,7 +1,7 @@
 """A run's best distinct configurations, for each problem or across shapes."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from farm.analysis.naming import Row, problem_title
-from farm.analysis.ranking.rows import rows_of, select, unfinished, with_family
+from farm.analysis.ranking.rows import rows_of, select, unfinished, with_exported, with_family
 from farm.analysis.ranking.settings import catlass_text, pypto_text
 from farm.base.errors import InputError, unknown_word
 from farm.base.text import counted
@@ -22,6 +22,7 @@ from farm.store.standings import ranked, winners
 if TYPE_CHECKING:
     from farm.analysis.board_script.users_code import UsersCode
     from farm.analysis.stored_trials import StoredJob
+    from farm.runs.submit import Progress
 
 DEFAULT_TOP = 10
 
@@ -70,20 +71,25 @@ ORDER BY op, device, min(shape) OVER (PARTITION BY family), dtype, family, rank,
 
 @dataclass(frozen=True, kw_only=True)
 class Export:
-    """The methods that write for a toolchain choose again, among the trials that it can build."""
+    """The methods that write for a toolchain choose again, by the times under that toolchain.
+
+    If the run lacks such trials, the first of these methods to need them runs and stores them.
+    """
 
     run_id: str
     trials: pa.Table  # each chosen trial, with its rank
     notes: tuple[str, ...]  # they say what was left out, and what is unchecked
     _rows: pa.Table = field(repr=False)
     _choice: "_Choice" = field(repr=False)
-    _form: str | None = None
     _form_notes: tuple[str, ...] = ()  # those of `notes` that its format gave rise to
     _users_code: "UsersCode | None" = field(default=None, repr=False)  # for a script
 
     def for_format(self, name: str) -> "Export":
         """The trials that `pypto`, `catlass`, `script` or `mstuner` writes out, with notes."""
-        return self if name == self._form else self._choice.export(name)
+        exports = self._choice.exports
+        if name not in exports:
+            exports[name] = self._choice.export(name)
+        return exports[name]
 
     def job(self) -> str:
         """A job file that runs these trials again, and checks their values."""
@@ -135,12 +141,17 @@ def export(
     across: str | None = None,
     device: str | None = None,
     times: str | Path | None = None,
+    workers: int | None = None,
+    local: bool = False,
+    progress: "Callable[[Progress], None] | None" = None,
 ) -> Export:
     """The `top` (10) fastest distinct configurations of each of a run's problems.
 
     With `across`, such as "m", "m,n" or "shape": the `top` (1) with the best worst case over the
     problems that differ only in those sizes. With `times`, a CSV from a board, they are ranked by
     its times, and `latest` means the run that those are of.
+
+    `workers`, `local` and `progress` are as in `submit`, for the trials that a toolchain needs.
     """
     if top is None:
         top = DEFAULT_TOP if across is None else 1
@@ -155,6 +166,8 @@ def export(
     run_id = opened.resolve_run(run)
     rows = rows_of(opened, run_id)
     notes = unfinished(run_id, rows)
+    if times is not None:
+        rows = with_exported(opened, run_id, rows)
     if device is not None:
         devices = sorted(rows["device"].unique().to_pylist())
         if device not in devices and (device := device.strip().lower()) not in devices:
@@ -173,11 +186,7 @@ def export(
     if times is not None:
         rows, its_notes = board_times.with_board_times(rows, sheet, run_id)
         notes += its_notes
-    if across is None:
-        rows = rows.append_column("family", rows["problem_id"])
-    else:
-        rows = _across(rows, across)
-    return _Choice(opened, run_id, rows, top, across, notes).export(None)
+    return _Choice(opened, run_id, rows, top, across, notes, workers, local, progress).export(None)
 
 
 @dataclass
@@ -190,37 +199,58 @@ class _Choice:
     top: int
     across: str | None
     notes: list[str]
+    workers: int | None
+    local: bool
+    progress: "Callable[[Progress], None] | None"
+    exports: dict[str, Export] = field(default_factory=dict)  # by format
     _chips: dict[str, Profile] = field(default_factory=dict)
+    _jobs: dict[str, "StoredJob"] = field(default_factory=dict)  # by run
 
-    @cached_property
-    def job(self) -> "StoredJob":
+    def job(self, run_id: str) -> "StoredJob":
         from farm.analysis.stored_trials import StoredJob  # it loads the job reader
 
-        return StoredJob.of_run(self.store, self.run_id)
+        if run_id not in self._jobs:
+            self._jobs[run_id] = StoredJob.of_run(self.store, run_id)
+        return self._jobs[run_id]
 
     def chip(self, device: str) -> Profile:
         """Settings can be exported after a profile's file has gone, so that is only noted."""
         if device not in self._chips:
             try:
-                self._chips[device] = self.job.profile(device)
+                self._chips[device] = self.job(self.run_id).profile(device)
             except InputError as error:
                 self._chips[device] = load_profile(DEFAULT_DEVICE)
                 self.notes.append(f"{DEFAULT_DEVICE} stands in for {device}: {error}")
         return self._chips[device]
 
-    def export(self, form: str | None) -> Export:
-        rows, across, of_form = self.rows, self.across, list[str]()
-        if form:
-            from farm.analysis.ranking.buildable import buildable
+    def _rows_for(self, form_name: str) -> tuple[pa.Table, list[str], list[str]]:
+        """The rows that a format chooses from, notes for its file, and notes only for the user."""
+        from farm.analysis.ranking.buildable import buildable, form_named
 
-            if rows["op"].unique().to_pylist() == ["script"]:
-                raise InputError(
-                    f"`farm run` made run {self.run_id}, so it has nothing for {form}; "
-                    "name the run of a job, such as latest~1"
-                )
-            rows, of_form = buildable(rows, form, self.chip)
-            if not pc.any(rows["eligible"]).as_py():
-                raise InputError(f"run {self.run_id} has nothing for {form}: {'; '.join(of_form)}")
+        rows, form, notes, local_notes = self.rows, form_named(form_name), list[str](), list[str]()
+        if rows["op"].unique().to_pylist() == ["script"]:
+            raise InputError(
+                f"`farm run` made run {self.run_id}, so it has nothing for {form_name}; "
+                "name the run of a job, such as latest~1"
+            )
+        if rows["timing"][0].as_py() != "board":
+            from farm.analysis.ranking.toolchain_trials import Running, ToolchainTrials
+
+            running = Running(self.workers, self.local, self.progress)
+            trials = ToolchainTrials(self.store, self.run_id, self.job(self.run_id), form, running)
+            rows, notes, local_notes = trials.rows(rows), trials.notes, trials.local_notes
+            self._jobs |= trials.jobs
+        rows, left_out = buildable(rows, form, self.chip)
+        notes += left_out
+        if not pc.any(rows["eligible"]).as_py():
+            why = "; ".join([*local_notes, *notes])
+            raise InputError(f"run {self.run_id} has nothing for {form_name}: {why}")
+        return rows, notes, local_notes
+
+    def export(self, form: str | None) -> Export:
+        rows, of_form, local_notes = self._rows_for(form) if form else (self.rows, [], [])
+        across = self.across
+        rows = _with_families(rows, across)
         chosen = select(_SHORTLIST, {"top": self.top}, rows=rows)
         lacking = (
             "usable trial" if across is None else "configuration that is usable on every shape"
@@ -231,18 +261,17 @@ class _Choice:
         code = None
         if form == "script":
             from farm.analysis.board_script.users_code import UsersCode
-            from farm.analysis.ranking.buildable import script_notes
 
             code = UsersCode(chosen.to_pylist(), self.job, self.chip)
-            of_form += [*script_notes(chosen.to_pylist()), *code.notes()]
+            of_form += code.notes()
         left_out = select(
             "SELECT DISTINCT ON (family) * FROM rows ANTI JOIN chosen USING (family) "
             "ORDER BY family, shape",
             rows=rows,
             chosen=chosen,
         )
-        notes = [*self.notes, *of_form]
-        lacking += f" for {form}" * bool(of_form)
+        notes = [*self.notes, *of_form, *local_notes]
+        lacking += f" for {form}" * bool(of_form or local_notes)
         notes += [f"{problem_title(row)}: no {lacking}" for row in left_out.to_pylist()]
         alone = "FROM chosen QUALIFY count(DISTINCT problem_id) OVER (PARTITION BY family) = 1"
         if across is not None and (ops := select(alone, chosen=chosen)["op"].unique().to_pylist()):
@@ -258,13 +287,14 @@ class _Choice:
             notes=tuple(notes),
             _rows=chosen,
             _choice=self,
-            _form=form,
             _form_notes=tuple(of_form),
             _users_code=code,
         )
 
 
-def _across(rows: pa.Table, across: str) -> pa.Table:
+def _with_families(rows: pa.Table, across: str | None) -> pa.Table:
+    if across is None:
+        return rows.append_column("family", rows["problem_id"])
     free = [name.strip().removeprefix("shape_") for name in across.lower().split(",")]
     known = {"shape": None}
 
