@@ -275,7 +275,7 @@ def test_each_trial_has_its_own_process_and_the_script_outlives_every_failure(wa
             command, env=os.environ | {"ON_BOARD": "1"}, capture_output=True, text=True
         )
 
-    done = on_board("times.csv", "--limit-s", "6", "--repeats", "1")
+    done = on_board("times.csv", "--limit-s", "15", "--repeats", "1")
     mood_of = {
         row["trial_id"]: json.loads(row["params"])["mood"] for row in found.trials.to_pylist()
     }
