@@ -132,6 +132,16 @@ def test_cores_and_buffers_that_the_farm_imposed_on_a_kernel_are_dropped(command
     assert "cores" not in found.pypto() and "tiled" in found.trials["kernel"].to_pylist()
 
 
+def test_the_librarys_kernel_is_left_out_and_its_problem_is_not():
+    submit(
+        {"op": "softmax", "kernel": ["tiled", "library"], "shapes": [[16, 64]], "tiles": [[8, 64]]}
+    )
+    found = farm.export().for_format("pypto")
+    assert found.trials["kernel"].to_pylist() == ["tiled"]
+    assert "no settings for the kernel library" in found.notes[0]
+    assert "no usable trial" not in " ".join(found.notes)
+
+
 def test_a_configuration_that_failed_does_not_come_back_unchecked(stored):
     job = json.dumps({"verify": "none", "sweeps": [RELU]})
     stored(job, lambda trial: "failed" if trial.case.tile[0] == 32 else 1)

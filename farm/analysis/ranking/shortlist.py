@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from farm.analysis.naming import Row, problem_title
+from farm.analysis.naming import Row, bare_problem, problem_title
 from farm.analysis.ranking.rows import rows_of, select, unfinished, with_exported, with_family
 from farm.analysis.ranking.settings import catlass_text, pypto_text
 from farm.base.errors import InputError, unknown_word
@@ -272,7 +272,11 @@ class _Choice:
         )
         notes = [*self.notes, *of_form, *local_notes]
         lacking += f" for {form}" * bool(of_form or local_notes)
-        notes += [f"{problem_title(row)}: no {lacking}" for row in left_out.to_pylist()]
+        unserved = left_out.to_pylist()
+        if form:  # a problem may be exported under the toolchain's target instead of its own
+            served = set(map(bare_problem, chosen.to_pylist()))
+            unserved = [row for row in unserved if bare_problem(row) not in served]
+        notes += [f"{problem_title(row)}: no {lacking}" for row in unserved]
         alone = "FROM chosen QUALIFY count(DISTINCT problem_id) OVER (PARTITION BY family) = 1"
         if across is not None and (ops := select(alone, chosen=chosen)["op"].unique().to_pylist()):
             notes.append(
