@@ -66,13 +66,8 @@ class ToolchainTrials:
         """The run's rows, with the toolchain's in place of those that were timed in another way."""
         variants = select(_VARIANTS, rows=rows).to_pylist()
         exportable = [row for row in variants if not self._form.lacks_problem(row)]
-        unfit = [row for row in exportable if not self._form.surely_runs(row)]
-        doubtful = list(filter(is_users, unfit))
-        unfit = [row for row in unfit if not is_users(row)]
-        try:
-            unfit += filter(self._is_imposed_on, doubtful)
-        except InputError as error:
-            rows = self._left_out(rows, doubtful, error)
+        rows, unfit = self._unfit(rows, exportable)
+        # A problem that already has trials under the toolchain needs no more.
         fit = (row for row in exportable if not is_users(row) and self._form.surely_runs(row))
         covered = set(map(_subject, fit))
         spare = [row for row in unfit if _subject(row) in covered]
@@ -94,6 +89,19 @@ class ToolchainTrials:
         replaced |= {row["variant"] for row in variants if _subject(row) in retimed}
         kept = _of_variants(rows, [row for row in variants if row["variant"] not in replaced])
         return pa.concat_tables([kept, *timed])
+
+    def _unfit(self, rows: pa.Table, variants: Sequence[Row]) -> tuple[pa.Table, list[Row]]:
+        """The variants that the toolchain would not run as they were timed.
+
+        Only a user's file shows whether `cores` is its own. If it is gone, such rows are left out.
+        """
+        doubtful = [row for row in variants if not self._form.surely_runs(row)]
+        built_in = [row for row in doubtful if not is_users(row)]
+        users = list(filter(is_users, doubtful))
+        try:
+            return rows, [*built_in, *filter(self._is_imposed_on, users)]
+        except InputError as error:
+            return self._left_out(rows, users, error), built_in
 
     def _is_imposed_on(self, row: Row) -> bool:
         params, imposed = json.loads(row["params"]), self._imposed_choices[row["kernel"]]
@@ -199,6 +207,7 @@ class ToolchainTrials:
 
 
 def _subject(row: Row) -> Hashable:
+    """The row's kernel and problem, under whichever target."""
     return bare_problem(row), row["kernel"]
 
 
