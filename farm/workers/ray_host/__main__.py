@@ -110,11 +110,11 @@ class Host:
 
 def _cause(text: str) -> str:
     """The last error in what Ray printed, on one line."""
+    cure = "Set RAY_AUTH_MODE=token, and RAY_AUTH_TOKEN or RAY_AUTH_TOKEN_PATH, as on its head"
     if re.search("AuthenticationError|UNAUTHENTICATED", text):
-        return (
-            "it refused this machine's token, or none was found. Set RAY_AUTH_MODE=token, and "
-            "RAY_AUTH_TOKEN or RAY_AUTH_TOKEN_PATH, as on its head"
-        )
+        return f"it refused this machine's token, or none was found. {cure}"
+    if re.match("ConnectionError: ($|Failed to connect)", text):  # all that Ray before 2.61 says
+        return f"it may have refused this machine's token. {cure}"
     return " ".join(re.split(r"(?m)^[\w.]+Error: ", text)[-1].split())[:500]
 
 
