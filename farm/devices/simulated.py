@@ -55,17 +55,24 @@ class SimulatedDevice(Device[Profile]):
 
     def run(self, kernel: Kernel, case: Case, problem: Problem, check: Check | None) -> Outcome:
         simulation = kernel.build(case, self.chip, problem)
-        outcome = simulation.known
-        try:
-            outcome = simulation.timed()
-            if check:
-                outcome = check(outcome, problem.data, simulation.results(problem.data))
-        except KernelFault as fault:
-            return replace(outcome, status="failed", reason=str(fault))
         # The farm's tests hold its own kernels against the hard inputs.
-        if check and outcome.status == "passed" and not kernel.is_built_in:
-            return _checked_harder(outcome, simulation, problem.data, check)
-        return outcome
+        return simulated(simulation, problem, check, with_hard_inputs=not kernel.is_built_in)
+
+
+def simulated(
+    simulation: ProgramSimulation, problem: Problem, check: Check | None, with_hard_inputs: bool
+) -> Outcome:
+    """Time what a kernel has built and, with a `check`, judge its values."""
+    outcome = simulation.known
+    try:
+        outcome = simulation.timed()
+        if check:
+            outcome = check(outcome, problem.data, simulation.results(problem.data))
+    except KernelFault as fault:
+        return replace(outcome, status="failed", reason=str(fault))
+    if check and outcome.status == "passed" and with_hard_inputs:
+        return _checked_harder(outcome, simulation, problem.data, check)
+    return outcome
 
 
 def _checked_harder(

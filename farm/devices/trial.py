@@ -7,6 +7,7 @@ from farm.ops import OPS
 from farm.ops.base import Op
 from farm.ops.case import Case
 from farm.ops.kernel import Kernel
+from farm.ops.outcome import Outcome
 
 
 # Nothing changes a trial, but a frozen one would take the driver five times as long to make.
@@ -15,7 +16,7 @@ class Trial:
     trial_id: str  # hash of what was asked
     problem_id: str  # hash of the device, op, shape, dtype and the problem's params
     base_trial_id: str  # the trial_id that it would have with the default `inputs`
-    fingerprint: str  # hash of all that can change the result; only an equal one is reused
+    fingerprint: str  # hash of the trial, its source and its profile; only an equal one is reused
     sweep: str
     device: str  # key into Job.devices
     op: str
@@ -27,6 +28,7 @@ class Trial:
     timeout_s: float
     user: Kernel | None = None  # the kernel with its files, if it is not built in
     as_written: bool = False  # the user's kernel with nothing replaced: its problem's baseline
+    stored: Outcome | None = None  # a user's kernel's last result, which a trace may bear out
 
     @property
     def definition(self) -> Op:

@@ -3,11 +3,13 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
 from farm.base.errors import FarmError
 from farm.devices.device import Device
+from farm.devices.retracing import is_borne_out, run_users_trial
 from farm.devices.trial import Trial
 from farm.ops.case import Case
 from farm.ops.kernel import Kernel
@@ -36,9 +38,16 @@ class Workbench:
             yield
 
     def run_trial(self, trial: Trial, device: Device, verify: bool) -> Outcome:
-        tolerances = {"rtol": trial.rtol, "atol": trial.atol}
-        kernel = trial.kernel_on(device)
-        return self.run(kernel, trial.case, device, verify=verify, seed=trial.seed, **tolerances)
+        return self.run(
+            trial.kernel_on(device),
+            trial.case,
+            device,
+            verify=verify,
+            seed=trial.seed,
+            rtol=trial.rtol,
+            atol=trial.atol,
+            stored=trial.stored,
+        )
 
     def run(
         self,
@@ -50,13 +59,15 @@ class Workbench:
         seed: int = 0,
         rtol: float | None = None,
         atol: float | None = None,
+        stored: Outcome | None = None,
     ) -> Outcome:
         def check(outcome: Outcome, data: ProblemData, outputs: Sequence[np.ndarray]) -> Outcome:
-            outcome = replace(outcome, unshipped={**outcome.unshipped, **data.unshipped})
             return data.judge(outcome, outputs, rtol, atol)
 
         try:
-            problem = self._problem(kernel, case, seed)
+            problem = self.problem(kernel, case, seed)
+            if not kernel.is_built_in:
+                return run_users_trial(kernel, case, device.chip, problem, check, verify, stored)
             return device.run(kernel, case, problem, check if verify else None)
         except FarmError as error:
             outcome = outcome_of(error)
@@ -65,10 +76,20 @@ class Workbench:
             return replace(outcome, reason=reason)
         return outcome
 
-    def _problem(self, kernel: Kernel, case: Case, seed: int) -> Problem:
+    def problem(self, kernel: Kernel, case: Case, seed: int) -> Problem:
         given = [case.params[name] for name in kernel.op.problem_params]
         key = (kernel.op, case.shape, case.dtype, repr(given), seed)
         if self._last is None or self._last[0] != key:
             self._last = None  # free the old arrays first
             self._last = key, kernel.op.problem(case, seed)
         return self._last[1]
+
+
+_shared_workbench = cache(Workbench)
+
+
+def would_reuse(trial: Trial, device: Device) -> bool:
+    """Whether a worker would keep `trial.stored`. It traces, so it belongs in an inspector."""
+    assert trial.user and trial.stored
+    problem = _shared_workbench().problem(trial.user, trial.case, trial.seed)
+    return is_borne_out(trial.stored, trial.user, trial.case, device.chip, problem)

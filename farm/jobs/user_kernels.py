@@ -45,13 +45,13 @@ class UserKernels:
 
     def op(self, text: str) -> Op:
         definition = self._reference(text)
-        return own_op(definition, self._call(text, ask, definition, "op_facts").value)
+        return own_op(definition, self._call(text, ask, definition, "op_facts"))
 
     def kernel(self, keys: Keys, place: Keys, text: str, op: Op, model: SweepModel) -> UserKernel:
         """The kernel named at `place`, with those of the sweep's params and slots that it has."""
         with self._file.blame(place):
             reference = self._reference(text)
-            facts = self._call(text, ask, reference, "outer_facts").value
+            facts = self._call(text, ask, reference, "outer_facts")
         # Which lines set tiles is not yet certain, so it is called with none of them replaced.
         trying = self._kernel(keys, model, op, reference, replace(facts, setters={}))
         cases = self._cases(keys, model, trying)
@@ -81,7 +81,7 @@ class UserKernels:
                 raise InputError(f"{problem} (paths are relative to the job)")
             # Only importing the file shows the files that it loads in ways of its own.
             loaded = self._call(given, ask, Reference(read_source(path, folder), name), "loaded")
-            self._references[text] = Reference(read_source(path, folder, loaded.value), name)
+            self._references[text] = Reference(read_source(path, folder, loaded), name)
         return self._references[text]
 
     def _kernel(

@@ -49,16 +49,18 @@ class Outcome:
     max_us: float | None = None
     noise: float | None = None  # interquartile range over median
     program_hash: str | None = None  # equal for trials whose Programs are identical
-    # A hash of each of the user's Python files that ran although the fingerprint lacks it.
-    unshipped: Mapping[str, str] = field(default_factory=dict)
+    # The rest are for a user's kernel, whose files may read what no fingerprint covers.
+    trace_digest: str | None = None  # of all that tracing it gave
+    reads_data: bool | None = None  # tracing looked at the inputs' values
+    check_digest: str | None = None  # of whatever else of the user's decided its verdict
+    reused: bool = False  # tracing again bore out a stored result
 
 
 def outcome_of(error: Exception) -> Outcome:
     """The outcome of a trial that this error ended."""
     reason = str(error) if isinstance(error, FarmError) else f"{type(error).__name__}: {error}"
-    unshipped = getattr(error, "unshipped", {})  # an error from a user's code carries them
     if isinstance(error, RuleViolation):
-        return Outcome(status="invalid", reason=reason, rule=error.rule, unshipped=unshipped)
+        return Outcome(status="invalid", reason=reason, rule=error.rule)
     is_wrong = isinstance(error, KernelFault) and not isinstance(error, WrongCall)
     status = "failed" if is_wrong else "error"
-    return Outcome(status=status, reason=reason, unshipped=unshipped)
+    return Outcome(status=status, reason=reason)

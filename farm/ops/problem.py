@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from types import MappingProxyType
 from typing import TYPE_CHECKING
 from weakref import WeakSet
 
@@ -33,14 +32,15 @@ class ProblemData:
     title: str  # of these inputs, to follow "on"
     # Further data of the problem, whose inputs expose the bugs that these may hide.
     harder: Callable[[], Iterable[ProblemData]] = tuple
-    unshipped: Mapping[str, str] = field(default_factory=dict)  # as in Outcome
+    digest: str | None = None  # of these data and the harder ones, if a user's code made them
 
 
 class Problem:
     """All trials of a problem share one. Its data is made when a check first needs it."""
 
-    unshipped: Mapping[str, str] = MappingProxyType({})  # as in Outcome, for a user's own op
     shared: tuple[Memory, ...] = ()  # a user's own inputs may overlap
+    has_hard_inputs = True  # a user's own inputs are the only ones
+    has_own_check = False  # a function of the user's gives the verdict
 
     def __init__(self, op: Op, case: Case, seed: int) -> None:
         self.op, self.case, self.seed = op, case, seed
@@ -68,6 +68,10 @@ class Problem:
 
     def verification_bytes(self) -> int:
         return self.op.verification_bytes(self.case)
+
+    def data_digest(self) -> str | None:
+        """A built-in op has none, since the fingerprint covers all that makes its data."""
+        return None
 
     def check_room(self) -> None:
         """Even with `verify: none`, a kernel that reads its tensors' values needs them made."""

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from farm.base.errors import FarmError
 from farm.jobs import Job, Trial
+from farm.runs.reuse_preview import MAX_TRACED, ReusePreview, is_sampled
 from farm.runs.search_preview import preview_searches
 from farm.runs.submission import CHUNK_TRIALS, cost_s
 from farm.store import Store
@@ -16,7 +17,6 @@ from farm.workers.placement import placed
 
 # The rules need a trial's Program, at about a millisecond each, so a larger job is sampled.
 MAX_EXAMINED = 10_000
-MAX_TRACED = 200  # with users' kernels
 
 _WORKER_START_S = 3.0
 _RAY_START_S = 4.0
@@ -27,7 +27,7 @@ _REFUSAL_S = 1e-3
 class Estimate:
     job: str
     trials: int
-    reusable: int  # the store has their results
+    reusable: int  # the store has results that still hold
     refusals: Mapping[str, int]  # by rule, among all the trials
     sampled: bool  # refusals and time are scaled up from a sample
     workers: int
@@ -55,17 +55,15 @@ def dry_run(
     refused: Counter[str] = Counter()
     work_s = 0.0
     checks = _Checks(loaded)
-    searches = preview_searches(loaded, None if force else opened, count)
     unsearched = 0
-    remaining = (
-        t for t in loaded.trials() if t.trial_id not in searches.stored.get(t.problem_id, ())
-    )
     with Inspector(loaded.load_limit_s) as inspector:
+        reuse = ReusePreview(loaded, None if force else opened, inspector)
+        searches = preview_searches(loaded, reuse, count)
+        remaining = (
+            t for t in loaded.trials() if t.trial_id not in searches.stored.get(t.problem_id, ())
+        )
         while chunk := list(islice(remaining, CHUNK_TRIALS)):
-            fingerprints = [trial.fingerprint for trial in chunk]
-            stored = (
-                {} if force else opened.reusable(fingerprints, verify=verify_all, job=loaded.name)
-            )
+            stored = {row["fingerprint"]: row["status"] for row in reuse.rows(chunk, verify_all)}
             reusable += len(stored)
             unsearched += len(chunk)
             for trial in chunk:
@@ -73,7 +71,7 @@ def dry_run(
                 measured = loaded.devices[trial.device].is_measured
                 if not measured and trial.problem_id not in searches.stored:
                     checks.note(trial, status)
-                if int(trial.trial_id[:8], 16) >= share * 16**8:  # an id is a hash: a fair sample
+                if not is_sampled(trial, share):
                     continue
                 examined += 1
                 if rule := _refusing_rule(loaded, trial, inspector):
@@ -82,7 +80,7 @@ def dry_run(
                     alone = count if measured else 1  # it keeps the other workers out
                     work_s += _REFUSAL_S if rule else alone * cost_s(loaded, trial, verify_all)
     scale = unsearched / (examined or 1)
-    work_s = work_s * scale + checks.cost_s() + searches.work_s
+    work_s = work_s * scale + checks.cost_s() + searches.work_s + reuse.tracing_s
     refusals = Counter({rule: round(trials * scale) for rule, trials in refused.items()})
     start_s = _WORKER_START_S + (0 if local else _RAY_START_S)
     return Estimate(

@@ -5,9 +5,9 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from farm.jobs import Job
+from farm.runs.reuse_preview import ReusePreview
 from farm.runs.searching import ProblemSearch, by_check, problem_searches, record_stored
 from farm.runs.submission import cost_s
-from farm.store import Store
 
 MAX_REPLAYED = 200  # problems. A larger job's figures are scaled up from so many
 _CHOOSING_S = 1e-3  # the driver's work for each trial
@@ -24,18 +24,14 @@ class SearchPreview:
     stored: dict[str, Collection[str]] = field(default_factory=dict)
 
 
-def preview_searches(job: Job, store: Store | None, workers: int) -> SearchPreview:
+def preview_searches(job: Job, reuse: ReusePreview, workers: int) -> SearchPreview:
     every = problem_searches(job, job.devices)
     step = -(-len(every) // MAX_REPLAYED) or 1
     problems = dict(list(every.items())[::step])
     going = list(problems.values())
     while going := [problem for problem in going if problem.choose()]:
-        if store is None:
-            break
         for trials, verify in by_check(going):
-            wanted = [trial.fingerprint for trial in trials]
-            rows = store.reusable_rows(wanted, verify=verify, job=job.name)
-            record_stored(problems, trials, rows)
+            record_stored(problems, trials, reuse.rows(trials, verify))
         going = [problem for problem in going if not problem.awaited]
     found = SearchPreview()
     for problem in problems.values():

@@ -2,10 +2,10 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from typing import Any
 
-import pyarrow as pa
 from threadpoolctl import threadpool_limits
 
 from farm.jobs import Job, Trial
@@ -102,10 +102,12 @@ def by_check(problems: Iterable[ProblemSearch]) -> Iterator[tuple[list[Trial], b
             yield trials, verify
 
 
-def record_stored(problems: dict[str, ProblemSearch], trials: list[Trial], rows: pa.Table) -> int:
+def record_stored(
+    problems: dict[str, ProblemSearch], trials: list[Trial], rows: Iterable[Mapping[str, Any]]
+) -> int:
     """Give the problems these trials' stored rows. Returns how many of them were new."""
     by_fingerprint, new = {trial.fingerprint: trial for trial in trials}, 0
-    for row in rows.to_pylist():
+    for row in rows:
         trial = by_fingerprint[row["fingerprint"]]
         new += problems[trial.problem_id].record(
             trial, row["status"], row["runtime_us"], row["program_hash"]
@@ -154,7 +156,8 @@ class _Runner:
     def _start(self, chosen: list[str]) -> None:
         problems = [self._problems[problem_id] for problem_id in chosen]
         for trials, verify in by_check(problems):
-            reused = record_stored(self._problems, trials, self._submission.reuse(trials, verify))
+            rows = self._submission.reuse(trials, verify).to_pylist()
+            reused = record_stored(self._problems, trials, rows)
             self._submission.advance(done=reused, reused=reused)
         for trials, verify in by_check(problems):
             for trial in trials:
@@ -163,11 +166,12 @@ class _Runner:
         self._ready += (its for its in chosen if not self._problems[its].awaited)
 
     def _collect(self) -> None:
-        new = 0
+        new = reused = 0
         for each in self._submission.collect():
             trial, outcome = each.task.trial, each.outcome
             problem = self._problems[trial.problem_id]
-            new += problem.record(trial, outcome.status, outcome.runtime_us, outcome.program_hash)
+            if problem.record(trial, outcome.status, outcome.runtime_us, outcome.program_hash):
+                new, reused = new + 1, reused + outcome.reused
             if not problem.awaited:
                 self._ready.append(trial.problem_id)
-        self._submission.advance(done=new)
+        self._submission.advance(done=new, reused=reused)

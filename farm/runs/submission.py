@@ -10,10 +10,11 @@ import pyarrow as pa
 
 from farm.base.errors import FarmError
 from farm.jobs import Job, Trial
+from farm.ops.outcome import Outcome
 from farm.runs.checks import next_checks
 from farm.store import RunWriter, Store
 from farm.store.reuse import NOTHING
-from farm.store.rows import trial_columns
+from farm.store.rows import row_outcome, trial_columns
 from farm.workers.pool import Finished, Pool, Task
 
 T = TypeVar("T")
@@ -54,6 +55,7 @@ class Submission:
         self.progress = Progress(stage="running", total=job.count())
         # The ids of the trials that searches have run. A plain sweep neither runs nor checks them.
         self.searched: set[str] = set()
+        self._to_bear_out: dict[str, Outcome] = {}  # by fingerprint, until the trial starts
 
     def working_with(self, pool: Pool) -> Pool:
         self.pool = pool
@@ -110,16 +112,23 @@ class Submission:
             self._wait()
 
     def reuse(self, trials: Sequence[Trial], verify: bool) -> pa.Table:
-        """Copy the stored rows of these trials into the run, and return them."""
+        """Copy the stored rows of built-in kernels' trials into the run, and return them.
+
+        A trial of a user's kernel must still be started, and takes its stored result along.
+        """
         self._stop_if_interrupted()
         self._writer.flush_if_due()
-        if self._force or not trials:
+        if self._force:
             return NOTHING
-        return self._writer.reuse_rows(
-            {its.fingerprint: its.sweep for its in trials}, verify=verify
-        )
+        if users := [trial.fingerprint for trial in trials if trial.user]:
+            rows = self._writer.traced_rows(users, verify=verify)
+            self._to_bear_out |= {row["fingerprint"]: row_outcome(row) for row in rows}
+        sweeps = {trial.fingerprint: trial.sweep for trial in trials if not trial.user}
+        return self._writer.reuse_rows(sweeps, verify=verify) if sweeps else NOTHING
 
     def start(self, trial: Trial, verify: bool) -> None:
+        if stored := self._to_bear_out.pop(trial.fingerprint, None):
+            trial = replace(trial, stored=stored)
         self.pool.add(Task(trial, verify, cost_s(self._job, trial, verify)))
 
     def collect(self) -> list[Finished]:
@@ -138,11 +147,14 @@ class Submission:
     def _run(self, trial: Trial, verify: bool) -> None:
         self.start(trial, verify)
         while self.pool.full:
-            self.advance(done=len(self.collect()))
+            self._count(self.collect())
+
+    def _count(self, finished: list[Finished]) -> None:
+        self.advance(done=len(finished), reused=sum(each.is_reused for each in finished))
 
     def _wait(self) -> None:
         while self.pool.unfinished:
-            self.advance(done=len(self.collect()))
+            self._count(self.collect())
         self._writer.flush()
 
     def _store(self, finished: list[Finished]) -> None:
@@ -156,7 +168,7 @@ class Submission:
     def _stop_if_interrupted(self) -> None:
         if self._interrupt.is_set():
             self._store(finished := self.pool.drain())
-            self.advance(done=len(finished))
+            self._count(finished)
             raise self._interruption()
 
     def _until_interrupted(self, items: Iterable[T]) -> Iterator[T]:

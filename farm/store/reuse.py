@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +16,9 @@ NOTHING = pa.table({"fingerprint": [], "status": []})
 _PART_BITS = 22
 _PART_MASK = np.uint64(2**_PART_BITS - 1)
 _HASH = f"(hash(fingerprint) >> {_PART_BITS} << {_PART_BITS})"
+_DECISIVE = f"SELECT fingerprint, {DECISIVE_NS} AS recorded_ns FROM candidates GROUP BY fingerprint"
+# The parameter says whether the trial's values are asked for.
+_ANSWERS = "status IN ('passed', 'failed', 'invalid') OR (status = 'unchecked' AND NOT ?)"
 
 
 class PartIndex:
@@ -79,28 +83,47 @@ def find(
     """Fingerprint, status, runtime_us, program_hash, recorded_ns and filename of reusable rows.
 
     A machine's speed drifts, so measured rows come only from the runs that are `resumed`.
-    If a trial last ran files that its fingerprint does not cover, they may have changed since.
     """
     if not (parts := index.narrow(connection, parts, fingerprints)):
         return NOTHING
     connection.register("wanted", _wanted(fingerprints))
     query = f"""
         WITH candidates AS MATERIALIZED (
-            SELECT fingerprint, status, runtime_us, program_hash, recorded_ns, filename,
-                   unshipped_digest
+            SELECT fingerprint, status, runtime_us, program_hash, recorded_ns, filename
             FROM {scan(parts, RESULT_SCHEMA, with_filename=True)}
             SEMI JOIN wanted USING (fingerprint)
             WHERE timing = 'simulated' OR list_contains(?::VARCHAR[], run_id)
         )
-        SELECT * EXCLUDE (unshipped_digest) FROM candidates SEMI JOIN (
-            SELECT fingerprint, {DECISIVE_NS} AS recorded_ns
-            FROM candidates c ANTI JOIN (FROM candidates WHERE unshipped_digest IS NOT NULL) u
-                ON c.fingerprint = u.fingerprint AND c.recorded_ns <= u.recorded_ns
-            GROUP BY fingerprint
-        ) USING (fingerprint, recorded_ns)
-        WHERE status IN ('passed', 'failed', 'invalid') OR (status = 'unchecked' AND NOT ?)
+        FROM candidates SEMI JOIN ({_DECISIVE}) USING (fingerprint, recorded_ns)
+        WHERE {_ANSWERS}
     """
     return connection.sql(query, params=[resumed, verify]).to_arrow_table()
+
+
+def find_traced(
+    connection: Connection,
+    index: PartIndex,
+    parts: Sequence[Path],
+    fingerprints: Collection[str],
+    *,
+    verify: bool,
+) -> list[dict[str, Any]]:
+    """The whole rows that trials of users' kernels may keep, if tracing again bears them out.
+
+    Each is from the state in which its trial last found the user's files.
+    """
+    parts = index.narrow(connection, parts, fingerprints)
+    connection.register("wanted", _wanted(fingerprints))
+    query = f"""
+        WITH candidates AS MATERIALIZED (
+            FROM {scan(parts, RESULT_SCHEMA)} SEMI JOIN wanted USING (fingerprint)
+            WINDOW trial AS (PARTITION BY fingerprint)
+            QUALIFY trace_digest = arg_max_null(trace_digest, recorded_ns) OVER trial
+                AND (check_digest = arg_max(check_digest, recorded_ns) OVER trial) IS NOT FALSE
+        )
+        FROM candidates SEMI JOIN ({_DECISIVE}) USING (fingerprint, recorded_ns) WHERE {_ANSWERS}
+    """
+    return connection.sql(query, params=[verify]).to_arrow_table().to_pylist()
 
 
 def statuses(found: pa.Table) -> dict[str, str]:

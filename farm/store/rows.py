@@ -5,13 +5,13 @@ Rows are built a column at a time, which costs a fraction of making a dict for e
 
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from operator import attrgetter
 from typing import Any
 
-from farm.base.source import digest
 from farm.devices.device import Device
-from farm.devices.packing import PACKED_OUTCOME_NAMES, Packed, packed_outcome
+from farm.devices.packing import PACKED_OUTCOME_NAMES, Packed, packed_outcome, unpacked_outcome
 from farm.devices.trial import Trial
 from farm.ops.case import Case
 from farm.ops.outcome import Outcome
@@ -92,23 +92,13 @@ def _case_columns(cases: Sequence[Case]) -> Columns:
 
 
 def _outcome_columns(outcomes: Sequence[Packed]) -> Columns:
-    columns = _transposed(PACKED_OUTCOME_NAMES, outcomes)
-    if any(unshipped := columns.pop("unshipped")):
-        columns["unshipped_digest"] = [
-            digest(repr(sorted(files.items()))) if files else None for files in unshipped
-        ]
-        columns["warnings"] = [
-            (*warnings, _unshipped_warning(files)) if files else warnings
-            for warnings, files in zip(columns["warnings"], unshipped, strict=True)
-        ]
-    return columns
+    return _transposed(PACKED_OUTCOME_NAMES, outcomes)
 
 
-def _unshipped_warning(files: Iterable[str]) -> str:
-    return (
-        f"it ran {', '.join(sorted(files))} from the worker's own disk, so this "
-        "row is never reused; load such files at the top of the kernel's file"
-    )
+def row_outcome(row: Mapping[str, Any]) -> Outcome:
+    """The outcome that a stored row was made from."""
+    outcome = unpacked_outcome(tuple(row[name] for name in PACKED_OUTCOME_NAMES))
+    return replace(outcome, warnings=tuple(outcome.warnings or ()))
 
 
 def _transposed(names: Sequence[str], rows: Iterable[Iterable[Any]]) -> Columns:

@@ -78,7 +78,10 @@ RESULT_SCHEMA = pa.schema(
         "recorded_ns": _INTEGER,
         "as_written": _FLAG,
         "problem_params": pa.list_(_TEXT),
-        "unshipped_digest": _TEXT,
+        "unshipped_digest": _TEXT,  # only earlier releases wrote it
+        "trace_digest": _TEXT,
+        "reads_data": _FLAG,
+        "check_digest": _TEXT,
     },
     metadata=_METADATA,
 )

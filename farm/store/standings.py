@@ -11,12 +11,16 @@ The relation `standings` has the stored columns of a run's trials, or of a store
 sorting a million rows takes longer than all the rest of a summary.
 """
 
+from farm.store.eras import ERA, ERAS, IS_CURRENT, KERNEL, NO_ERAS
+
 USABLE = "('passed', 'unchecked')"
 IS_VERDICT = "status IN ('passed', 'failed')"
 
 # A verdict holds only for the code and profile that earned it. A script's rows do not record their
 # source, so each run of a script is a version of its own.
 VERSION = "hash(coalesce(source_digest, run_id), profile_digest, unshipped_digest)"
+# An earlier verdict stands for a newer timing only if these columns are equal.
+SAME_CHECK = f"trial_id, {VERSION}, rtol, atol, trace_digest, check_digest"
 
 # Equal times are ordered by ids, which are the same in every run and on every machine.
 ORDER = "runtime_us, program, status <> 'passed', trial_id"
@@ -31,35 +35,45 @@ _SAME_WORK = """if(problem_params IS NULL OR program_hash IS NULL, NULL, hash(
     [params ->> given FOR given IN problem_params IF given NOT IN ('inputs', 'cache')]))"""
 
 
-def _failures(checked: str = "checked.results") -> str:
+def _failures(rows: str = "checked.results", eras: str = ERAS) -> str:
     """A failure stands until the very same check passes: a pass with another seed does not do."""
+    checked = f"(FROM {rows} WHERE {IS_VERDICT})"
     return f"""
 SELECT trial_id AS failed_trial_id, problem_id, base_trial_id, {VERSION} AS version, seed,
-       max({_SAME_WORK}) AS same_work,
+       max({_SAME_WORK}) AS same_work, trace_digest AS failing_trace, era_starts, {ERA} AS era,
+       count(check_digest) > 0 AS rests_on_users_check,
        hash(rtol, atol) AS tolerance, arg_max(status, recorded_ns) AS verdict,
        min(recorded_ns) FILTER (status = 'failed') AS failed_ns,
        arg_max(COLUMNS('^(run_id|fingerprint|reason)$'), recorded_ns) AS "failed_\\1",
-       list(tolerance) FILTER (verdict = 'passed') OVER (PARTITION BY trial_id, version) AS met
+       list(tolerance) FILTER (verdict = 'passed')
+           OVER (PARTITION BY trial_id, version, failing_trace, era) AS met
 FROM {checked} SEMI JOIN (FROM {checked} WHERE status = 'failed') USING (trial_id)
-GROUP BY trial_id, problem_id, base_trial_id, version, seed, tolerance QUALIFY verdict = 'failed'
+LEFT JOIN {eras} ON kernel_hash = {KERNEL}
+GROUP BY trial_id, problem_id, base_trial_id, version, seed, tolerance, failing_trace,
+         era_starts, era
+QUALIFY verdict = 'failed'
 """
 
 
 def _disproved(rows: str = "stored.results") -> str:
     """A failure disproves its configuration and its Program on all inputs. The only rows that it
-    spares have other tolerances, which the failed trial has met."""
+    spares have other tolerances, which the failed trial has met, or met a user's files in another
+    state. The trace shows that state, unless it or the check also depends on data."""
     return f"""
 WITH known AS (
     SELECT * RENAME (problem_id AS its_problem_id, seed AS its_seed, base_trial_id AS base)
     FROM failures
 ), suspects AS (
     FROM {rows} JOIN known ON base_trial_id = base
+    WHERE reads_data OR trace_digest IS NOT DISTINCT FROM failing_trace
     UNION ALL FROM (FROM {rows} WHERE problem_params IS NOT NULL)
     JOIN known ON {_SAME_WORK} = same_work
 )
 SELECT run_id, recorded_ns, COLUMNS('^failed_') FROM suspects
 WHERE status IN {USABLE} AND {VERSION} = version
   AND (hash(rtol, atol) = tolerance OR list_contains(met, hash(rtol, atol)) IS NOT TRUE)
+  AND ((reads_data OR rests_on_users_check)
+       AND run_id <> failed_run_id AND {ERA} <> era) IS NOT TRUE
 QUALIFY row_number() OVER (PARTITION BY run_id, recorded_ns ORDER BY
     its_problem_id <> problem_id, base <> base_trial_id, hash(rtol, atol) <> tolerance,
     its_seed <> seed, failed_ns) = 1
@@ -67,7 +81,7 @@ QUALIFY row_number() OVER (PARTITION BY run_id, recorded_ns ORDER BY
 
 
 # The `results` view lets an earlier pass stand for a newer timing, so a run must do the same.
-_CHECK = f"hash(trial_id, {VERSION}, rtol, atol) AS check_hash"
+_CHECK = f"hash({SAME_CHECK}) AS check_hash"
 _PASSED_EARLIER = f"""
 WITH passes AS MATERIALIZED (
     SELECT {_CHECK}, recorded_ns AS passed_ns, max_abs_err FROM checked.results
@@ -88,7 +102,7 @@ def versions_in(rows: str = "stored.results") -> str:
 
 
 # In a store, times compare only if they come from the simulator, source and profile stored last.
-# Files that the fingerprint lacks must be as the kernel's last run found them.
+# A user's files must be as the kernel's last run found them.
 _FRESH = f"""hash({_CODE}) IN (
 SELECT hash({_CODE}) FROM versions
 QUALIFY (simulator_digest, source_digest, profile_digest) IS NOT DISTINCT FROM (
@@ -98,6 +112,7 @@ QUALIFY (simulator_digest, source_digest, profile_digest) IS NOT DISTINCT FROM (
 AND (unshipped_digest IS NULL OR hash(op, kernel, unshipped_digest) IN (
     SELECT hash(op, kernel, unshipped_digest) FROM versions WHERE unshipped_digest IS NOT NULL
     QUALIFY run_id = arg_max(run_id, ns) OVER (PARTITION BY op, kernel)))
+AND {IS_CURRENT}
 """
 
 
@@ -130,7 +145,7 @@ def alone(history: str, rows: str) -> str:
     # With a source of its own, a run is a version that no other run's verdict holds for.
     apart = f"(SELECT * REPLACE (source_digest || run_id AS source_digest) FROM {rows})"
     return f"""(
-WITH failures AS MATERIALIZED ({_failures(f"(FROM {apart} WHERE {IS_VERDICT})")}),
+WITH failures AS MATERIALIZED ({_failures(apart, NO_ERAS)}),
      disproved AS MATERIALIZED ({_disproved(apart)})
 FROM {_standings(f"FROM {history}")})"""
 

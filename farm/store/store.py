@@ -15,6 +15,7 @@ from duckdb import DuckDBPyConnection as Connection
 
 from farm.base.errors import InputError, unknown_word
 from farm.store import reuse, standings, totals, upkeep
+from farm.store.eras import IS_TRACED
 from farm.store.folder import Folder, span
 from farm.store.quick_best import define_best
 from farm.store.schema import RESULT_SCHEMA, RUN_SCHEMA
@@ -155,6 +156,18 @@ class Store:
 
         return self._folder.reading(read)
 
+    def traced_rows(self, fingerprints: Collection[str], *, verify: bool) -> list[dict[str, Any]]:
+        """The rows that these trials of users' kernels keep, if tracing again bears them out."""
+
+        def read() -> list[dict[str, Any]]:
+            with connect() as connection:
+                parts = self._folder.files("results")
+                return reuse.find_traced(
+                    connection, self._index, parts, fingerprints, verify=verify
+                )
+
+        return self._folder.reading(read)
+
     def start_run(
         self,
         job: str,
@@ -226,11 +239,13 @@ class Store:
         parts, only = self._folder.files("results"), ""
         connection.execute("CREATE SCHEMA stored; CREATE SCHEMA checked")
         if with_verdicts:
-            # `checked.results` has every run's verdicts. Most parts hold none, and are left out.
+            # `checked.results` has every run's verdicts and traced rows. Most parts hold none, and
+            # are left out.
+            wanted = f"{IS_VERDICT} OR {IS_TRACED}"
             rows = scan(parts, RESULT_SCHEMA, with_filename=True)
-            found = connection.execute(f"SELECT DISTINCT filename FROM {rows} WHERE {IS_VERDICT}")
+            found = connection.execute(f"SELECT DISTINCT filename FROM {rows} WHERE {wanted}")
             rows = scan(sorted(Path(name) for (name,) in found.fetchall()), RESULT_SCHEMA)
-            connection.execute(f"CREATE VIEW checked.results AS FROM {rows} WHERE {IS_VERDICT}")
+            connection.execute(f"CREATE VIEW checked.results AS FROM {rows} WHERE {wanted}")
         if run_id is not None:
             parts = [part for part in parts if span(part).run_id == run_id or span(part).first < 0]
             only = f"WHERE run_id = {literal(run_id)}"

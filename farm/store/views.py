@@ -5,7 +5,7 @@ Sorting whole rows is several times slower, and needs them all in memory.
 """
 
 from farm.store.schema import STATUSES
-from farm.store.standings import VERSION, WINNING_US, of_store, ranked, winners
+from farm.store.standings import SAME_CHECK, WINNING_US, of_store, ranked, winners
 
 # The rows that a later check of the same trial replaced within their run. Hashes group faster
 # than text, so `repeated` gives the hashes of the few trials that have several rows.
@@ -53,7 +53,7 @@ FROM {rows} WHERE (hash(hash(trial_id), recorded_ns) IN (
     FROM (SELECT trial_id, {DECISIVE_NS} AS decisive_ns, max(recorded_ns) AS newest_ns
           FROM {rows} WHERE hash(trial_id) IN (
               SELECT trial_hash FROM newest WHERE verdict_ns NOT IN (0, newest_ns))
-          GROUP BY trial_id, {VERSION}, rtol, atol)
+          GROUP BY {SAME_CHECK})
     GROUP BY trial_id
 )) IS TRUE
 """

@@ -4,7 +4,7 @@ import json
 import platform
 import secrets
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from datetime import datetime, timedelta
 from functools import partial
@@ -113,11 +113,11 @@ class RunWriter:
         first_ns = self._next_ns()
         self._last_ns += rows - 1
         stamped = {
+            "reused": [False] * rows,
             **columns,
             "run_id": [self.run_id] * rows,
             "job": [self._job] * rows,
             "recorded_ns": range(first_ns, first_ns + rows),
-            "reused": [False] * rows,
         }
         self._unwritten.extend(stamped, rows)
         self.flush_if_due()
@@ -157,11 +157,25 @@ class RunWriter:
             return reuse.NOTHING
         return self._folder.reading(lambda: self._reuse(sweeps, verify))
 
+    def traced_rows(self, fingerprints: Collection[str], *, verify: bool) -> list[dict[str, Any]]:
+        """As `Store.traced_rows`, among the rows that were there before this run."""
+
+        def read() -> list[dict[str, Any]]:
+            with connect() as connection:
+                parts = self._earlier()
+                return reuse.find_traced(
+                    connection, self._index, parts, fingerprints, verify=verify
+                )
+
+        return self._folder.reading(read) if self._earlier_parts else []
+
+    def _earlier(self) -> list[Path]:
+        return [part for part in self._folder.files("results") if part in self._earlier_parts]
+
     def _reuse(self, sweeps: Mapping[str, str], verify: bool) -> pa.Table:
-        parts = [part for part in self._folder.files("results") if part in self._earlier_parts]
         with connect() as connection:
             found = reuse.find(
-                connection, self._index, parts, list(sweeps), self._resumed, verify=verify
+                connection, self._index, self._earlier(), list(sweeps), self._resumed, verify=verify
             )
             if not len(found):
                 return found

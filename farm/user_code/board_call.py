@@ -22,6 +22,7 @@ class BoardCall:
     kernel_arguments: Mapping[str, Any]  # the fields of the script's `OwnKernel`
     op_arguments: Mapping[str, Any] | None  # those of its `OwnOp`, for a user's op
     setters: Sequence[Setter]  # each with the tile that the trial puts in its place
+    program_hash: str  # of the Program that this trace gave
     files_run: Mapping[Source, Sequence[Module]] = field(default_factory=dict)
 
 
@@ -49,11 +50,9 @@ def _run_own_check(op: OwnOp, case: Case, seed: int) -> None:
 
 def _traced_call(kernel: UserKernel, case: Case, chip: Profile, seed: int) -> BoardCall:
     problem = kernel.op.problem(case, seed)
-    compiled, language, in_place = kernel.traced(case, chip, problem, keeps_setters=False).value
+    compiled, language, in_place = kernel.traced(case, chip, problem, keeps_setters=False)
     operands = (len(problem.inputs), len(problem.outputs))
-    arguments, takes_tile = ask(
-        kernel.reference, "kernel_arguments", kernel, case, chip, operands
-    ).value
+    arguments, takes_tile = ask(kernel.reference, "kernel_arguments", kernel, case, chip, operands)
     tiles = kernel.replacing_tiles(case, takes_tile)
     setters = [
         Setter(its.kind, its.line, tile)
@@ -73,6 +72,7 @@ def _traced_call(kernel: UserKernel, case: Case, chip: Profile, seed: int) -> Bo
         problem.inputs,
         problem.outputs,
         arguments | {"language": language.import_name, "in_place": in_place},
-        ask(op.definition, "op_arguments", case).value if isinstance(op, OwnOp) else None,
+        ask(op.definition, "op_arguments", case) if isinstance(op, OwnOp) else None,
         setters,
+        compiled.program.digest,
     )

@@ -13,12 +13,12 @@ import pickle
 import random
 import signal
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache, partial
 from importlib import import_module
 from multiprocessing.connection import Connection
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 import psutil
 
@@ -44,11 +44,6 @@ class NoAnswer(InputError):
     """The user's code hung, ate memory, or ended the process."""
 
 
-class Answer(NamedTuple):
-    value: Any
-    unshipped: Mapping[str, str]  # as in Outcome
-
-
 @cache
 @loading_libraries()
 def load_libraries() -> None:
@@ -66,7 +61,7 @@ def recording_files_run() -> Iterator[dict[Source, list[Module]]]:
         _records.pop()
 
 
-def ask(reference: Reference, question: str, *arguments: Any) -> Answer:
+def ask(reference: Reference, question: str, *arguments: Any) -> Any:
     """Call `question(reference, *arguments)` in a process that has imported the reference's file.
 
     What the user's code raises comes back as a RuleViolation, a KernelFault or an InputError.
@@ -82,13 +77,12 @@ def ask(reference: Reference, question: str, *arguments: Any) -> Answer:
                 raise NoAnswer(
                     f"the process of {reference.source.modules[0].file} {death}"
                 ) from None
-    if isinstance(answer.value, FarmError):
-        vars(answer.value)["unshipped"] = answer.unshipped
-        raise answer.value
+    if isinstance(answer, FarmError):
+        raise answer
     return answer
 
 
-def _exchange(source: Source, request: bytes) -> Answer:
+def _exchange(source: Source, request: bytes) -> Any:
     importer = _importers.pop(source, None) or Fork(partial(_import_and_serve, source))
 
     def received() -> Any:
@@ -151,11 +145,9 @@ def _answer_one(
         if failure:
             raise failure
         value = files.loaded() if question == "loaded" else _called(question, arguments)
-        unshipped = files.unshipped()
     except BaseException as error:
-        unshipped = files.unshipped()
         value = _as_farm_error(error, described(error, {its.file for its in source.modules}))
-    connection.send((Answer(value, unshipped), files.files_run() if is_recorded else []))
+    connection.send((value, files.files_run() if is_recorded else []))
 
 
 def _called(question: str, arguments: tuple[Any, ...]) -> Any:

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cache, cached_property, partial
 from typing import Any
+
+import numpy as np
 
 from farm.base.errors import FarmError
 from farm.base.processes import loading_libraries
 from farm.base.source import digest, source_digest
 from farm.device_sim import Profile, RuleViolation, load_profile
+from farm.frontends.kernel import Compiled
 from farm.frontends.languages import LANGUAGES, TENSOR_LEVEL, TORCH_NPU_MODULE, Language
 from farm.ops import OPS
 from farm.ops.base import Op
@@ -23,7 +26,7 @@ from farm.ops.simulation import SIMULATOR_MODULES, ProgramSimulation, SimulatedK
 from farm.ops.targets import ANY, PYPTO
 from farm.ops.tile_forms import TILE_FORMS, Tile
 from farm.user_code.definition import CASE_NAMES
-from farm.user_code.isolation import ANSWERS_MODULE, Answer, NoAnswer, ask, load_libraries
+from farm.user_code.isolation import ANSWERS_MODULE, NoAnswer, ask, load_libraries
 from farm.user_code.own_op import OwnOp
 from farm.user_code.sources import Reference
 
@@ -144,13 +147,9 @@ class UserKernel(SimulatedKernel):
         self, case: Case, chip: Profile, problem: Problem, data: ProblemData | None = None
     ) -> ProgramSimulation:
         self._check_target(case)
-        try:
-            (compiled, language, in_place), unshipped = self.traced(
-                case, chip, problem, keeps_setters=False, data=data
-            )
-        except FarmError as error:
-            vars(error)["unshipped"] = {**problem.unshipped, **getattr(error, "unshipped", {})}
-            raise
+        compiled, language, in_place = self.traced(
+            case, chip, problem, keeps_setters=False, data=data
+        )
         ignored = ", ".join(compiled.ignored_options)
         notes = [f"{IGNORED_OPTIONS}: {ignored}"] if ignored else []
         # How much of such a tensor has to move is not known, so none of it counts.
@@ -160,7 +159,8 @@ class UserKernel(SimulatedKernel):
             warnings=(*compiled.program.warnings, *notes),
             flops=problem.flops or compiled.flops or None,
             min_bytes=problem.min_bytes - 2 * updated_bytes or None,
-            unshipped={**problem.unshipped, **unshipped},
+            trace_digest=_trace_digest(compiled, in_place, problem),
+            reads_data=compiled.read_data,
         )
         return ProgramSimulation(
             known,
@@ -209,11 +209,11 @@ class UserKernel(SimulatedKernel):
             with suppress(FarmError):
                 problem = self.op.problem(case, seed=0)
                 operands = (len(problem.inputs), len(problem.outputs))
-                facts = ask(self.reference, "inner_facts", self, case, operands, facts).value
+                facts = ask(self.reference, "inner_facts", self, case, operands, facts)
                 if not (trace and facts.language.has_setters):
                     break
                 chip = load_profile(facts.language.default_device)
-                (compiled, *_), _ = self.traced(case, chip, problem, keeps_setters=True)
+                compiled, *_ = self.traced(case, chip, problem, keeps_setters=True)
                 seen = {setter.line: setter.kind for setter in compiled.setters}
                 earlier = facts.setters if facts.traced else {}
                 facts = replace(facts, setters={**earlier, **seen}, traced=True)
@@ -226,7 +226,7 @@ class UserKernel(SimulatedKernel):
         problem: Problem,
         keeps_setters: bool,
         data: ProblemData | None = None,
-    ) -> Answer:
+    ) -> tuple[Compiled, Language, dict[int, int]]:
         """Most kernels read no data, so they are traced on zeros first, which saves making it."""
         operands = (problem.inputs, problem.outputs, problem.shared)
         arguments = ("program", self, case, chip, *operands, keeps_setters)
@@ -234,7 +234,7 @@ class UserKernel(SimulatedKernel):
             return ask(self.reference, *arguments, data.inputs)
         try:
             answer = ask(self.reference, *arguments, None)
-            if not answer.value[0].read_data:
+            if not answer[0].read_data:
                 return answer
         except FarmError as error:
             # The zeros may be to blame, above all where they stand for a user's own inputs.
@@ -243,9 +243,16 @@ class UserKernel(SimulatedKernel):
                 isinstance(error, RuleViolation) and not has_own_inputs
             ):
                 raise
-        data = problem.data
-        value, unshipped = ask(self.reference, *arguments, data.inputs)
-        return Answer(value, {**data.unshipped, **unshipped})
+        return ask(self.reference, *arguments, problem.data.inputs)
+
+
+def _trace_digest(compiled: Compiled, in_place: Mapping[int, int], problem: Problem) -> str:
+    """A hash of all in a trace that can reach a row. A Program's own digest omits its lines."""
+    program = compiled.program
+    parts = [getattr(program, each.name) for each in fields(program) if each.name != "tables"]
+    parts = [part for part in parts if not isinstance(part, np.ndarray)]  # its digest has those
+    parts += [program.digest, compiled.flops, compiled.ignored_options, compiled.read_data]
+    return digest(repr([*parts, in_place, problem.inputs, problem.outputs, problem.shared]))
 
 
 @cache

@@ -10,6 +10,7 @@ import os
 import sys
 import traceback
 from collections.abc import Collection
+from functools import partial
 from importlib import import_module
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec, SourceFileLoader
@@ -18,9 +19,9 @@ from typing import Any
 
 from farm.base.errors import FarmError, InputError, unknown_word
 from farm.base.installed import is_users_file
-from farm.base.source import digest
-from farm.user_code.disk_watch import SOURCE_SUFFIXES, DiskWatch
 from farm.user_code.sources import Loaded, Module, Reference, Source, on_this_disk
+
+_SOURCE_SUFFIXES = (".py", ".pyw")
 
 
 class ShippedFiles(MetaPathFinder, Loader):
@@ -35,7 +36,7 @@ class ShippedFiles(MetaPathFinder, Loader):
             for module in source.modules
         }
         self._entry = os.path.join(self._folder, source.modules[0].file)
-        self._disk = DiskWatch(os.path.dirname(self._entry))
+        self._from_disk: set[str] = set()  # the local Python files that were opened there
         self._usual_open, self._usual_get_code = io.open, SourceFileLoader.get_code
         self._usual_path = list(sys.path)
         self._used_files: set[str] = set()  # those of the Source that were imported or opened
@@ -50,9 +51,9 @@ class ShippedFiles(MetaPathFinder, Loader):
         sys.path.append(os.path.dirname(self._entry))
         sys.meta_path.insert(0, self)
         builtins.open = io.open = self._open  # type: ignore[assignment]
-        io.open_code = self._open_code  # type: ignore[assignment]
+        io.open_code = partial(self._open, mode="rb")  # type: ignore[assignment]
         SourceFileLoader.get_code = lambda *given: self._get_code(*given)  # type: ignore[assignment,method-assign]
-        sys.addaudithook(self._disk.audit)
+        sys.addaudithook(self._note_opened)
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if not (module := self._module_named(name, path)):
@@ -81,28 +82,24 @@ class ShippedFiles(MetaPathFinder, Loader):
                     return self._by_path.get(file)
         return self._by_name[name]
 
-    def unshipped(self) -> dict[str, str]:
-        """A hash of each local code file that was read from disk, and that the Source lacks."""
-        found = {}
-        for path in sorted(self._disk.code_files()):
-            content = self._on_disk(path)
-            if path not in self._by_path or self._by_path[path].content != content:
-                found[os.path.relpath(path, self._folder)] = digest(content)
-        return found | self._disk.other_processes()
+    def _note_opened(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and not isinstance(arguments[0], int):
+            path, is_read = os.fsdecode(arguments[0]), arguments[2] & os.O_ACCMODE != os.O_WRONLY
+            if is_read and path.endswith(_SOURCE_SUFFIXES) and is_users_file(path):
+                self._from_disk.add(os.path.realpath(path))
 
     def loaded(self) -> Loaded:
         """What else the Source should hold, so that this process would have read no other code."""
-        names, from_disk = {}, self._disk.code_files()
+        names = {}
         for name, module in list(sys.modules.items()):
             its = getattr(module, "__dict__", {})
             file = its.get("__file__") or next(iter(its.get("__path__", ())), "")
             is_new = name not in self._by_name and os.path.isabs(file)
-            ran = is_new and os.path.realpath(file) in from_disk
+            ran = is_new and os.path.realpath(file) in self._from_disk
             # A package with no __init__.py is a folder, of which nothing is read.
             if ran or (is_new and os.path.isdir(file) and is_users_file(file)):
                 names[os.path.realpath(file)] = name
-        files = {path for path in from_disk if path.endswith(SOURCE_SUFFIXES)}
-        paths = sorted(files | set(filter(os.path.isdir, names)))
+        paths = sorted(self._from_disk | set(filter(os.path.isdir, names)))
         added = (os.path.abspath(its) for its in sys.path if its not in self._usual_path)
         return Loaded(
             tuple((names.get(path, ""), path) for path in paths if os.path.exists(path)),
@@ -133,18 +130,12 @@ class ShippedFiles(MetaPathFinder, Loader):
             os.pwrite(file, module.content, 0)
         return self._usual_open(file, mode, *rest, **options)
 
-    def _open_code(self, path: str) -> Any:
-        """Python opens a file this way in order to run it, whatever its suffix."""
-        if os.path.realpath(path) not in self._by_path:
-            self._disk.note_code(path)
-        return self._open(path, "rb")
-
     def _get_code(self, loader: SourceFileLoader, name: str) -> CodeType | None:
         """Cached bytecode is of the file on disk, and can even miss an edit to that."""
         if not is_users_file(loader.path):
             return self._usual_get_code(loader, name)
         shipped = self._by_path.get(os.path.realpath(loader.path))
-        with self._open_code(loader.path) as file:
+        with self._open(loader.path, "rb") as file:
             shown = shipped.file if shipped else loader.path
             return compile(file.read(), shown, "exec", dont_inherit=True)
 

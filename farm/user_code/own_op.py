@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
@@ -17,7 +18,7 @@ from farm.ops.case import Case, Operand
 from farm.ops.outcome import Outcome
 from farm.ops.params import COMMON_CHOICES, COMMON_GIVENS, Param, by_name, scalar
 from farm.ops.problem import Judge, Problem, ProblemData
-from farm.user_code.isolation import Answer, ask
+from farm.user_code.isolation import ask
 from farm.user_code.sources import Reference
 
 if TYPE_CHECKING:
@@ -99,51 +100,65 @@ class OwnProblem(Problem):
 
     def __init__(self, op: OwnOp, case: Case, seed: int) -> None:
         super().__init__(op, case, seed)
-        forms, self.unshipped = ask(op.definition, "op_forms", case, seed)
+        forms = ask(op.definition, "op_forms", case, seed)
         self.inputs, self.outputs, self.shared = forms.inputs, forms.outputs, forms.shared
+        self.has_own_check = op.facts.has_own_check
+        self.has_hard_inputs = not op.facts.has_own_inputs
         self._verification_bytes: int = forms.verification_bytes
 
     def verification_bytes(self) -> int:
         return self._verification_bytes
+
+    def data_digest(self) -> str | None:
+        return self.data.digest
 
     @cached_property
     def data(self) -> ProblemData:
         from farm.ops.problem_data import empty_outputs, probe_data
 
         self.check_room()
-        probes, unshipped = ask(self.op.definition, "op_probes", self.case, self.seed, self.outputs)
+        probes = ask(self.op.definition, "op_probes", self.case, self.seed, self.outputs)
         room, made = empty_outputs(self.outputs), []
         for probe in probes:
-            data = replace(probe_data(self.inputs, self.outputs, room, probe), unshipped=unshipped)
-            if self.op.facts.has_own_check:
+            data = probe_data(self.inputs, self.outputs, room, probe)
+            if self.has_own_check:
                 # A judge that referred to this problem would make its arrays wait to be collected.
                 inputs = None if self.op.facts.has_own_inputs else data.inputs
                 question = (self.op.definition, "op_check", self.case, self.seed, self.outputs)
                 own_check = partial(ask, *question, inputs)
                 data = replace(data, judge=partial(_judged, probe, data.judge, own_check))
             made.append(data)
-        return replace(made[0], harder=made[1:].copy)
+        return replace(made[0], harder=made[1:].copy, digest=_digest_of(probes))
+
+
+def _digest_of(probes: Sequence[Probe]) -> str:
+    """A hash of the inputs, the expected values and the tolerances."""
+    import torch
+
+    from farm.ops.problem_data import as_array
+
+    hasher = hashlib.sha256()
+    for probe in probes:
+        parts: list[Any] = list(probe.inputs)
+        for expected in probe.expected:
+            parts.append(expected.values)
+            parts += [limit for each in expected.tolerances for limit in (each.rtol, each.atol)]
+        for part in parts:
+            hasher.update(np.ascontiguousarray(as_array(torch.as_tensor(part))).data)
+    return hasher.hexdigest()[:16]
 
 
 def _judged(
     probe: Probe,
     compare: Judge,
-    own_check: Callable[[Sequence[np.ndarray]], Answer],
+    own_check: Callable[[Sequence[np.ndarray]], str | None],
     outcome: Outcome,
     got: Sequence[np.ndarray],
     *tolerances: float | None,
 ) -> Outcome:
     from farm.ops.checks.own_op import overruled
 
-    compared, unshipped = compare(outcome, got, *tolerances), dict(outcome.unshipped)
-
-    def own_fault() -> str | None:
-        answer = own_check(got)
-        unshipped.update(answer.unshipped)
-        return answer.value
-
-    reason = overruled(probe, compared.reason, own_fault)
+    compared = compare(outcome, got, *tolerances)
+    reason = overruled(probe, compared.reason, partial(own_check, got))
     outcome = compared if reason or not probe.is_hard else outcome
-    return replace(
-        outcome, status="failed" if reason else "passed", reason=reason, unshipped=unshipped
-    )
+    return replace(outcome, status="failed" if reason else "passed", reason=reason)

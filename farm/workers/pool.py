@@ -48,6 +48,10 @@ class Finished(NamedTuple):
     def outcome(self) -> Outcome:
         return unpacked_outcome(self.packed_outcome)
 
+    @property
+    def is_reused(self) -> bool:
+        return self.task.trial.stored is not None and self.outcome.reused
+
 
 @dataclass
 class _Worker:

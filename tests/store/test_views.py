@@ -134,7 +134,29 @@ def test_a_verdict_carries_over_only_to_the_same_unshipped_files(record, row, as
     assert ask("SELECT trial_id FROM speedups ORDER BY 1") == [("b",), ("c",), ("d",)]
 
 
-def test_a_trial_that_last_ran_unshipped_files_is_not_reused(store, record, row):
-    record(row("a", unshipped_digest="x"), row("b"), row("c", "failed", unshipped_digest="x"))
-    record(row("b", unshipped_digest="x"), row("c", "unchecked"), row("d"))
-    assert store.reusable("abcd", verify=False) == {"c": "unchecked", "d": "passed"}
+def traced(row, name, trace, status="passed", **columns):
+    return row(name, status, trace_digest=trace, program_hash=trace, **columns)
+
+
+def test_an_edit_that_two_jobs_find_outdates_only_the_rows_before_it(record, row, ask):
+    def ranked():
+        return "".join(name for (name,) in ask("SELECT trial_id FROM speedups ORDER BY 1"))
+
+    record(traced(row, "a", "1"), traced(row, "z", "1", kernel="other"))
+    record(traced(row, "b", "2"))
+    assert ranked() == "abz"
+    record(traced(row, "c", "3"), traced(row, "a", "4"))
+    assert ranked() == "acz"
+    record(traced(row, "b", "5"))
+    assert ranked() == "abcz"
+    record(traced(row, "a", "6"))
+    assert ranked() == "az"
+
+
+@pytest.mark.parametrize(("reads_data", "eligible"), [(False, [("a",)]), (True, [])])
+def test_another_trace_escapes_a_failure_unless_its_inputs_explain_it(
+    record, row, ask, reads_data, eligible
+):
+    record(traced(row, "large", "1", "failed", problem_id="q", base_trial_id="a"))
+    record(traced(row, "a", "2", reads_data=reads_data))
+    assert ask("SELECT trial_id FROM speedups") == eligible

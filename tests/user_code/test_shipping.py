@@ -1,4 +1,4 @@
-"""Every local Python file that a kernel runs is in its fingerprint, or its row is not reused."""
+"""However a kernel loads a local Python file, an edit counts. Most such files also travel."""
 
 import shutil
 from pathlib import Path
@@ -99,9 +99,7 @@ def test_an_edited_helper_is_never_served_its_old_verdict(project):
     job = write_job(SHIPPED + UNSHIPPED)
     first, again = submitted(job), submitted(job)
     assert {row["status"] for row in first.values()} == {"passed"}
-    assert {name for name, row in again.items() if row["reused"]} == set(SHIPPED)
-    warned = {name for name, row in again.items() if "never reused" in " ".join(row["warnings"])}
-    assert warned == set(UNSHIPPED)
+    assert {row["reused"] for row in again.values()} == {True}
 
     write_helper("-")
     assert {(row["status"], row["reused"]) for row in submitted(job).values()} == {

@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from farm.analysis.stored_trials import StoredJob, built_in_case
 from farm.base.errors import InputError, unknown_word
 from farm.device_sim import KernelFault, Profile, load_profile
 from farm.devices import REAL_DEVICES
+from farm.devices.retracing import todays_trace_digest
 from farm.jobs.values import as_integer, choose, whole_number, word
 from farm.ops import OPS, Case
 from farm.ops.anatomy import Line
@@ -132,7 +134,7 @@ def stored_subject(trial: str, store: Store, device: str | Path | None) -> Subje
     else:
         kernel = _built_in_kernel(row["op"], row["kernel"])
         subject = Subject(kernel=kernel, case=built_in_case(row), profile=profile)
-    notes = _stored_notes(row, subject.kernel.digest, profile)
+    notes = _stored_notes(row, subject)
     return replace(subject, trial_id=row["trial_id"], notes=notes)
 
 
@@ -160,7 +162,8 @@ def _measured(row: Mapping[str, Any]) -> str:
     )
 
 
-def _stored_notes(row: Mapping[str, Any], source: str, profile: Profile) -> tuple[str, ...]:
+def _stored_notes(row: Mapping[str, Any], subject: Subject) -> tuple[str, ...]:
+    source, profile = subject.kernel.digest, subject.profile
     stored = f"The stored result is {row['status']}"
     if row["runtime_us"] is not None:
         stored += f", {row['runtime_us']:,.2f} us {row['timing']}"
@@ -173,7 +176,23 @@ def _stored_notes(row: Mapping[str, Any], source: str, profile: Profile) -> tupl
         notes.append(f"This trial was stored for {row['device']}, not {profile.name}. {stored}.")
     elif row["profile_digest"] != profile.digest:
         notes.append(f"The profile has changed since this trial was stored. {stored}.")
+    elif row["source_digest"] == source and _traces_differently(subject, row["trace_digest"]):
+        notes.append(
+            "The kernel traces differently than when this trial was stored: something that it "
+            f"reads, such as a data file or an environment variable, has changed. {stored}."
+        )
     return tuple(notes)
+
+
+def _traces_differently(subject: Subject, stored_digest: str | None) -> bool:
+    kernel, arguments = subject.kernel, (subject.case, subject.profile, subject.seed)
+    if stored_digest is None:
+        return False
+    with ExitStack() as on_error:  # the caller ends the inspector only of a subject that it gets
+        on_error.enter_context(subject.inspector)
+        today = subject.inspector.call(kernel.name, todays_trace_digest, kernel, *arguments)
+        on_error.pop_all()
+    return today != stored_digest
 
 
 def _profile_of(row: Mapping[str, Any]) -> Profile:

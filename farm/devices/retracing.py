@@ -1,0 +1,102 @@
+"""Runs a trial of a user's kernel, or keeps its stored result if tracing again bears that out.
+
+A user's code can read anything: data files, environment variables, installed libraries. No
+fingerprint covers those, so the farm compares what the code makes of them.
+"""
+
+from contextlib import suppress
+from dataclasses import replace
+
+from farm.base.errors import FarmError
+from farm.base.source import digest
+from farm.device_sim import Profile
+from farm.devices.device import Check
+from farm.devices.simulated import simulated
+from farm.ops.case import Case
+from farm.ops.kernel import Kernel
+from farm.ops.outcome import Outcome, outcome_of
+from farm.ops.problem import Problem
+from farm.ops.simulation import ProgramSimulation
+
+
+def run_users_trial(
+    kernel: Kernel,
+    case: Case,
+    chip: Profile,
+    problem: Problem,
+    check: Check,
+    verify: bool,
+    stored: Outcome | None,
+) -> Outcome:
+    """A `stored` verdict that only another check can bear out gets one, even without `verify`."""
+    traced, simulation = _trace(kernel, case, chip, problem)
+    if simulation is None:
+        return _noting_if_repeated(traced, stored)
+    check_digest = None
+    if stored and stored.runtime_us is not None and stored.trace_digest == traced.trace_digest:
+        if stored.check_digest and _only_a_check_can_tell(traced, problem):
+            verify = True
+        elif (check_digest := _todays_check_digest(stored, problem)) == stored.check_digest:
+            return replace(stored, reused=True)
+    try:
+        outcome = simulated(simulation, problem, check if verify else None, with_hard_inputs=True)
+    except FarmError as error:
+        outcome = replace(outcome_of(error), trace_digest=traced.trace_digest)
+    if outcome.runtime_us is None:
+        return _noting_if_repeated(outcome, stored)
+    if verify and outcome.status != "error":
+        check_digest = problem.data_digest()
+        if _only_a_check_can_tell(traced, problem):
+            check_digest = digest(f"{check_digest} {outcome.status}")
+    # An unchecked row keeps a new digest too, which tells the store that the old verdict is void.
+    return replace(outcome, check_digest=check_digest)
+
+
+def is_borne_out(
+    stored: Outcome, kernel: Kernel, case: Case, chip: Profile, problem: Problem
+) -> bool:
+    """Whether `run_users_trial` would keep this result. Nothing is simulated."""
+    traced, _ = _trace(kernel, case, chip, problem)
+    return (
+        stored.trace_digest == traced.trace_digest
+        and not (stored.check_digest and _only_a_check_can_tell(traced, problem))
+        and stored.check_digest == _todays_check_digest(stored, problem)
+    )
+
+
+def todays_trace_digest(kernel: Kernel, case: Case, chip: Profile, seed: int) -> str | None:
+    """None if the op cannot make the problem."""
+    with suppress(FarmError):
+        return _trace(kernel, case, chip, kernel.op.problem(case, seed))[0].trace_digest
+    return None
+
+
+def _trace(
+    kernel: Kernel, case: Case, chip: Profile, problem: Problem
+) -> tuple[Outcome, ProgramSimulation | None]:
+    """What tracing showed, and what it built unless the trial ended there."""
+    try:
+        simulation = kernel.build(case, chip, problem)
+    except FarmError as error:
+        ended = outcome_of(error)
+        # An error's text may differ from run to run, as an object's address does.
+        ending = ended.status if ended.status == "error" else repr(ended)
+        return replace(ended, trace_digest=digest(ending)), None
+    return simulation.known, simulation
+
+
+def _only_a_check_can_tell(traced: Outcome, problem: Problem) -> bool:
+    """The check itself runs the user's code, to judge or to trace on the hard inputs."""
+    return problem.has_own_check or bool(traced.reads_data and problem.has_hard_inputs)
+
+
+def _todays_check_digest(stored: Outcome, problem: Problem) -> str | None:
+    """The op's data are made only for a result that depends on them."""
+    with suppress(FarmError):  # a check will report it, and timing alone does not need the data
+        return stored.check_digest and problem.data_digest()
+    return None
+
+
+def _noting_if_repeated(outcome: Outcome, stored: Outcome | None) -> Outcome:
+    """A trial with no time ends early, so it always runs. It counts as reused if it ends alike."""
+    return replace(outcome, reused=bool(stored and replace(stored, reused=False) == outcome))
