@@ -46,6 +46,7 @@ class Check:
 
     # What `inputs: special` scatters among the floating inputs.
     special_values: ClassVar[tuple[float, ...]] = (float("inf"), float("-inf"), 0.0, -0.0)
+    sums_rows: ClassVar[bool] = False  # its terms are all positive
 
     def probes(self) -> Iterator[Probe]:
         yield (usual := self.usual_probe())
@@ -81,10 +82,9 @@ class Check:
         ):
             tolerance = old.tolerances[0]
             if tolerance.rtol:
-                # Right formulas differ most at the ends of their range: exp of a large argument
-                # is less exact, and what is tiny beside the usual values may be lost.
-                atol = tolerance.atol + 32 * self.step * size
-                tolerance = Tolerance(1.25 * tolerance.rtol + 128 * self.step, atol)
+                # Right formulas may lose what is tiny beside the usual values.
+                least = max(32 * self.step, torch.finfo(getattr(torch, out.dtype)).tiny) * size
+                tolerance = Tolerance(self.hard_rtol(tolerance.rtol), tolerance.atol + least)
             scale = Usual(size, tolerance.atol)
             tolerance = self.hard_tolerance(out, tolerance, rows, *exact)
             shape = self.rows_in_output(rows, out)
@@ -209,6 +209,10 @@ class Check:
     def hardened(self, rows: HardRows, *inputs: torch.Tensor) -> list[torch.Tensor]:
         """New inputs with these kinds of rows. The usual ones must stay as they are."""
         return [rows.applied(inputs[0]), *inputs[1:]]
+
+    def hard_rtol(self, usual: float) -> float:
+        """exp of a large argument is less exact, and a long sum of like terms rounds one way."""
+        return 1.25 * usual + self.step * (128 + self.sums_rows * self.row_length / 32)
 
     def hard_tolerance(
         self, out: Any, usual: Tolerance, rows: HardRows, *inputs: torch.Tensor

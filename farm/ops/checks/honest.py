@@ -5,7 +5,7 @@ of its dtype, though not to its range: a step that overflows is a bug, and excus
 """
 
 from collections.abc import Callable, Sequence
-from math import ceil, log2
+from math import ceil, log2, sqrt
 from typing import Any
 
 import torch
@@ -17,20 +17,14 @@ PRODUCTS = {
     *("matmul", "mm", "bmm", "mv", "dot", "addmm", "baddbmm", "linear", "einsum", "tensordot"),
     *("conv1d", "conv2d", "conv3d"),
 }
-# Float32 kernels add in other orders than torch does, and their exp or erf is a few steps off.
-_FLOAT32_STEPS = 32
-# The errors of an honest kernel, as shares of a value and of the typical one, are raised by a
-# margin. Each row: the share of elements that may be further off, and the least limit in roundings.
-_LEVELS = ((0.0, 4.0), (0.01, 3.0), (0.5, 0.6))
-_MARGIN, HARD_MARGIN = 3.0, 4.0
+# Each limit on a kernel's errors: the share of elements that may be further off, the share of a
+# typical value that is added to each one before an error is set against it, and the least limit in
+# roundings.
+_LEVELS = ((0.0, 1.0, 4.0), (0.01, 1.0, 3.0), (0.5, 1 / 64, 1.1))
+MARGIN = 2.5  # a right kernel may be this many times further off than the honest one
 _LOOSEST = 0.25  # however ill-conditioned the op is, a kernel must come this close on usual inputs
 _FEWEST_SPARED = 64  # fewer elements than this say nothing about how errors are distributed
 _NUDGE_PERIOD = 4099  # a prime, so that no two rows are nudged alike
-
-
-def rounding_of(dtype: torch.dtype, step: float) -> float:
-    """The spacing of values just above 1 in a kernel that works in this dtype."""
-    return max(_FLOAT32_STEPS * step, torch.finfo(dtype).eps if dtype.is_floating_point else 0)
 
 
 def function_name(function: Callable[..., Any]) -> str:
@@ -89,18 +83,21 @@ class _Rounding(TorchFunctionMode):
 def honest_results(
     reference: Callable[..., Sequence[torch.Tensor]],
     inputs: Sequence[torch.Tensor],
-    nudged_share: Any,
-    step: float,
+    nudged_shares: Sequence[Any],
+    finest: float,
 ) -> Sequence[torch.Tensor]:
     """This share of the inputs' elements moves by one rounding first. That stands for the steps
-    within a function such as `layer_norm`, which torch takes as one. Rows may differ in share."""
+    within a function such as `layer_norm`, which torch takes as one. Rows may differ in share.
+
+    No result is rounded to a spacing below `finest`.
+    """
     generator, wide = torch.Generator().manual_seed(0), []
-    for tensor, share in zip(inputs, nudged_share, strict=True):
+    for tensor, share in zip(inputs, nudged_shares, strict=True):
         wide.append(
             tensor.to(torch.float64 if tensor.is_floating_point() else tensor.dtype, copy=True)
         )
         if tensor.is_floating_point() and not _holds_whole_numbers(tensor):
-            spacing, count = rounding_of(tensor.dtype, step), tensor.numel()
+            spacing, count = max(finest, torch.finfo(tensor.dtype).eps), tensor.numel()
             draws = torch.rand(_NUDGE_PERIOD, generator=generator) * 2 - 1
             draws = draws.repeat(ceil(count / _NUDGE_PERIOD))[:count].view(tensor.shape)
             nudges = draws.sign().mul_(draws.abs_() < share)
@@ -122,26 +119,26 @@ def relative_errors(honest: torch.Tensor, exact: torch.Tensor, size: Any) -> tor
 def usual_tolerances(honest: torch.Tensor, exact: torch.Tensor, rounding: float) -> list[Tolerance]:
     """The first bounds the worst error. The others catch one that is small, but everywhere."""
     kind = torch.finfo(honest.dtype)
-    size = max(typical_size(exact), kind.tiny)
-    errors = relative_errors(honest, exact, size)
-    sample, tolerances = sampled(errors), []
-    for share, least in _LEVELS:
-        spared = int(share * errors.numel())
-        if share and spared < _FEWEST_SPARED:
+    typical, tolerances = max(typical_size(exact), kind.tiny), []
+    samples = sampled(honest), sampled(exact)
+    for share, added, least in _LEVELS:
+        spared, size = int(share * exact.numel()), added * typical
+        if not share:
+            theirs = relative_errors(honest, exact, size).max() if exact.numel() else 0
+        elif spared >= _FEWEST_SPARED:
+            theirs = relative_errors(*samples, size).quantile(1 - share)
+        else:
             continue
-        theirs = sample.quantile(1 - share) if share else errors.max() if errors.numel() else 0
-        level = min(_LOOSEST, max(_MARGIN * float(theirs), least * rounding))
+        level = min(_LOOSEST, max(MARGIN * float(theirs), least * rounding))
         tolerances.append(Tolerance(level, level * size + kind.tiny * kind.eps, spared))
     return tolerances
 
 
 def integer_tolerances(honest: torch.Tensor, exact: torch.Tensor) -> list[Tolerance]:
     """Rounding moves some integers by one, and may turn an index into quite another."""
-    distances = (honest.double() - exact).abs_()
-    counts = [int((distances > reach).count_nonzero()) for reach in (1, 0)]
-    return [
-        Tolerance(
-            0, reach if counts[1] else 0, spared=min(int(_MARGIN * count), exact.numel() // 3)
-        )
-        for reach, count in zip((1, 0), counts, strict=True)
-    ]
+    distances, tolerances = (honest.double() - exact).abs_(), []
+    for reach in (1, 0):
+        count = int((distances > reach).count_nonzero())
+        spared = min(int(1.25 * count + 3 * sqrt(count)), exact.numel() // 3)
+        tolerances.append(Tolerance(0, reach if distances.any() else 0, spared))
+    return tolerances

@@ -34,6 +34,7 @@ def _normalised(x: torch.Tensor, epsilon: float) -> torch.Tensor:
 
 class RmsNormCheck(Check):
     special_values = (0.0, -0.0)  # an infinity would only give rows of NaN
+    sums_rows = True
 
     @property
     def summing_rtol(self) -> float:
@@ -56,7 +57,7 @@ class RmsNormCheck(Check):
 
     def row_kinds(self) -> Sequence[RowKind]:
         """The root halves a mark's share. Epsilon would hide the marks of a tiny row."""
-        marks = marks_for(self.row_length, 3.5 * self.rtol + 512 * self.step)
+        marks = marks_for(self.row_length, 2.8 * self.hard_rtol(self.rtol))
         large, shifted = large_row(self.largest_scale, marks), shifted_row(_MEANS[self.dtype])
         return [large, tiny_row(), shifted, ZERO_ROW, *[marked_row(marks)] * bool(marks)]
 

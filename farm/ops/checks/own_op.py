@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from math import inf, prod
+from math import inf, prod, sqrt
 from typing import Any, NamedTuple
 
 import torch
@@ -24,11 +24,10 @@ from farm.ops.checks.hard_rows import (
     tiny_row,
 )
 from farm.ops.checks.honest import (
-    HARD_MARGIN,
+    MARGIN,
     honest_results,
     integer_tolerances,
     relative_errors,
-    rounding_of,
     usual_tolerances,
 )
 from farm.ops.checks.probe import Expected, Probe, Tolerance, Usual, typical_size
@@ -37,6 +36,8 @@ from farm.ops.checks.survey import Survey
 _USUAL_NUDGED_SHARE = 1 / 8  # this is as much error as rounding every element would give
 # Equal marks of this height outweigh the rest of a row, in its sum, its squares and its softmax.
 _MARK_HEIGHT, _BESIDE_MARKS = 16.0, 2.0**-8
+_MARKED_ROUNDINGS = 2.5  # such a row is well conditioned, so a lost mark can be held to little
+_UNMARKED_MARGIN = 1.6  # further room on rows that are meant to show gross faults
 # Two products in a row would take larger values past the range of a float16 hidden layer.
 _LARGE_BEFORE_PRODUCTS = 32.0
 
@@ -84,9 +85,16 @@ class OwnOpCheck(Check):
         return None if verdict is None or verdict else "the op's check returned False"
 
     @cached_property
+    def _longest(self) -> int:
+        """No sum is likely to have more terms than this."""
+        return max((size for operand in self.inputs for size in operand.shape), default=1)
+
+    @cached_property
     def _rounding(self) -> float:
-        operands = (*self.inputs, *self.outputs)
-        return max(rounding_of(getattr(torch, each.dtype), self.step) for each in operands)
+        """The unit of the least tolerances. A float32 kernel adds in another order than torch
+        does, and may have a short series for erf or tanh."""
+        epsilons = (self.epsilon(operand.dtype) for operand in (*self.inputs, *self.outputs))
+        return max(self.step * max(128, sqrt(self._longest)), *epsilons)
 
     # The usual inputs
 
@@ -135,7 +143,8 @@ class OwnOpCheck(Check):
     def _honest(self, inputs: Tensors, nudged_shares: Sequence[Any], exact: Tensors) -> Tensors:
         """A reference may refuse rounded values, or give results whose sizes depend on them."""
         with suppress(Exception):
-            results = honest_results(self.function, inputs, nudged_shares, self.step)
+            finest = self.step * max(8, sqrt(self._longest) / 8)  # for the order of a sum's terms
+            results = honest_results(self.function, inputs, nudged_shares, finest)
             return [ours.view(right.shape) for ours, right in zip(results, exact, strict=True)]
         return exact
 
@@ -148,25 +157,39 @@ class OwnOpCheck(Check):
 
     # Hard inputs
 
+    @cached_property
+    def _main(self) -> int:
+        """The input whose rows are made hard: the largest that is no weight."""
+        numbers = (n for n in range(len(self.inputs)) if n not in self._suited.survey.weights)
+        return max(numbers, key=lambda number: prod(self.inputs[number].shape))
+
+    @property
+    def _main_shape(self) -> tuple[int, ...]:
+        return tuple(self.inputs[self._main].shape)
+
     @property
     def axis(self) -> int:
-        return -1 if (axis := self._suited.survey.axis) is None else axis
+        return self._suited.survey.axes.get(self._main_shape, -1)
+
+    @cached_property
+    def _keeps_rows(self) -> bool:
+        """If no output keeps the rows apart, as in a loss, a whole tensor counts as one row."""
+        rows = row_shape(self._main_shape, self.axis)
+        return any(rows_in(rows, out.shape) is not None for out in self.outputs)
 
     @property
     def row_length(self) -> int:
-        return self.inputs[0].shape[self.axis]
+        return self._main_shape[self.axis] if self._keeps_rows else prod(self._main_shape)
 
-    @cached_property
-    def rows_shape(self) -> Sequence[int]:  # type: ignore[override]
-        """If no output keeps the rows apart, all of a tensor is one kind."""
-        shape = row_shape(self.inputs[0].shape, self.axis)
-        keeps_rows = any(rows_in(shape, out.shape) for out in self.outputs)
-        return shape if keeps_rows else (1,) * len(shape)
+    @property
+    def rows_shape(self) -> Sequence[int]:
+        shape = self._main_shape
+        return row_shape(shape, self.axis) if self._keeps_rows else (1,) * len(shape)
 
     @cached_property
     def _activations(self) -> list[int]:
-        """The inputs with the first one's rows. Weights and a norm's gamma stay as they are."""
-        rows, weights = row_shape(self.inputs[0].shape, self.axis), self._suited.survey.weights
+        """The inputs with the main one's rows. Weights and a norm's gamma stay as they are."""
+        rows, weights = row_shape(self._main_shape, self.axis), self._suited.survey.weights
         return [
             number
             for number, operand in enumerate(self.inputs)
@@ -188,26 +211,42 @@ class OwnOpCheck(Check):
             kinds.append(large_row(HUGE_SCALE))
         if self._activations[1:]:  # a term that is small beside the others then shows
             kinds += [
-                RowKind(f"a row in which only input{number} is large", 16, only=number)
+                RowKind(f"a row in which only input{number} is large", large, only=number)
                 for number in self._activations
             ]
-        if not survey.chooses and (marks := marks_for(self.row_length, 13 * self._rounding)):
-            kinds.append(marked_row(min(marks, self.row_length // 16)))
+        kinds += [marked_row(1)] * 2 * abs(survey.peak_sign)
+        # A norm takes the root of its sum, which halves the share of a mark.
+        least_share = (1.4 if survey.has_exponentials else 2.8) * self._marked_rtol
+        marks = min(marks_for(self.row_length, least_share), self.row_length // 16)
+        if marks > 1 and not (survey.chooses or survey.needs_only_peaks):
+            kinds.append(marked_row(marks))
         return kinds
+
+    @property
+    def _marked_rtol(self) -> float:
+        """The least. A long sum of like terms rounds one way."""
+        return _MARKED_ROUNDINGS * self._rounding + self.step * self._longest / 32
 
     def hardened(self, rows: HardRows, *inputs: torch.Tensor) -> list[torch.Tensor]:
         edited = list(inputs)
         for number in self._activations:
             cycle = [kind if kind.only in (None, number) else RowKind("") for kind in rows.cycle]
             edited[number] = replace(rows, cycle=cycle).applied(inputs[number], _BESIDE_MARKS)
-        height = 0.5 if 0 in self._suited.positive else _MARK_HEIGHT
-        if any(kind.marks for kind in rows.cycle):
-            rows.mark(edited[0], self.axis, lambda _: height)
+
+        def height(marks: int) -> float:
+            if self._main in self._suited.positive:
+                return 0.5
+            if marks == 1:
+                return _MARK_HEIGHT * self._suited.survey.peak_sign
+            return max(_MARK_HEIGHT, sqrt(self.row_length / marks))  # the mean square stays 1
+
+        main = edited[self._main]
+        marked, axis = (main, self.axis) if self._keeps_rows else (main.view(-1), 0)
+        rows.mark(marked, axis, height)
         return edited
 
     def hard_probes(self, usual: Probe) -> Iterator[Probe]:
-        has_rows = self.inputs and self.inputs[0].shape and prod(self.inputs[0].shape)
-        if self.own_inputs or not has_rows or not self.epsilon():
+        if self.own_inputs or not self.epsilon() or prod(self._main_shape or [0]) == 0:
             return
         if self.params["inputs"] != "normal":
             yield from self.with_ordinary_inputs().probes()
@@ -241,31 +280,33 @@ class OwnOpCheck(Check):
         exact: torch.Tensor,
     ) -> Expected:
         old, shape = usual.tolerances[0], rows_in(rows.shape, out.shape)
-        cause = partial(rows.describe, shape) if shape else rows.title
+        cause = rows.title if shape is None else partial(rows.describe, shape)
         expected = partial(
             Expected, out.name, exact, cause=cause, usual=Usual(usual_size, old.atol)
         )
-        if not getattr(torch, out.dtype).is_floating_point:
-            is_arbitrary = bool(((honest.double() - exact).abs_() > 1).any())
-            return expected([Tolerance(0, inf if is_arbitrary else 1)])
         # Rows of one kind share a tolerance, so that no row's depends on the luck of its roundings.
         names = list(dict.fromkeys(kind.name for kind in rows.cycle))
         kinds = rows.each(lambda kind: names.index(kind.name)).long()
-        kinds = kinds.view(shape) if shape else kinds.new_zeros([1] * exact.ndim)
+        kinds = kinds.new_zeros([1] * exact.ndim) if shape is None else kinds.view(shape)
         along = [axis for axis, size in enumerate(kinds.shape) if size == 1]
 
-        def by_kind(per_row: torch.Tensor, how: str) -> torch.Tensor:
+        def by_kind(values: torch.Tensor, how: str) -> torch.Tensor:
+            per_row = getattr(values, how)(along) if along else values
             pooled = per_row.new_zeros(len(names))
-            return pooled.scatter_reduce_(
-                0, kinds.flatten(), per_row.flatten(), how, include_self=False
-            )[kinds]
+            pooled.scatter_reduce_(0, kinds.flatten(), per_row.flatten(), how, include_self=False)
+            return pooled[kinds]
 
-        sizes = exact.abs().nan_to_num_(0, 0, 0)
-        sizes = by_kind(sizes.mean(along) if along else sizes, "mean").clamp_(min=usual_size)
-        errors = relative_errors(honest.double(), exact, sizes)
-        levels = by_kind(errors.amax(along) if along else errors, "amax").mul_(HARD_MARGIN)
-        levels.clamp_(min=old.rtol)
-        return expected([Tolerance(levels, (levels * sizes).clamp_(min=old.atol))])
+        if not getattr(torch, out.dtype).is_floating_point:
+            is_arbitrary = by_kind((honest.double() - exact).abs_(), "amax") > 1
+            return expected([Tolerance(0, torch.where(is_arbitrary, inf, 1.0))])
+        # A right formula may add something to 1, and so lose what is tiny beside that.
+        sizes = by_kind(exact.abs().nan_to_num_(0, 0, 0), "mean").clamp_(min=min(usual_size, 1))
+        theirs = by_kind(relative_errors(honest, exact, sizes), "amax").mul_(MARGIN)
+        level = (_UNMARKED_MARGIN * theirs).clamp_(min=max(old.rtol, self._marked_rtol))
+        if shape is not None:
+            is_marked = rows.each(lambda kind: kind.marks).view(shape) > 1
+            level = torch.where(is_marked, theirs.clamp(min=self._marked_rtol), level)
+        return expected([Tolerance(level, level * sizes + self.smallest(out.dtype))])
 
 
 def _suited_inputs(

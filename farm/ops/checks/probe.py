@@ -49,7 +49,7 @@ class Expected:
 
     name: str
     values: torch.Tensor  # float64
-    tolerances: Sequence[Tolerance]  # all must be met; the first spares no element
+    tolerances: Sequence[Tolerance]  # all must be met; the first is the widest
     # The inputs behind it, to follow "on", or a function that gives them for an element's index.
     cause: str | Callable[[Sequence[int]], str]
     usual: Usual | None = None  # only for hard inputs

@@ -104,6 +104,7 @@ class SwiGluQuantCheck(QuantCheck):
 
 
 class AddRmsNormQuantCheck(QuantCheck):
+    sums_rows = True
     rounding_steps = 16
 
     @cached_property

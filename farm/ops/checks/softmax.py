@@ -23,6 +23,7 @@ from farm.ops.checks.telling_inputs import marked_places, marks_per_row
 
 class SoftmaxCheck(Check):
     special_values = (float("-inf"), 0.0)  # masks; plus infinity would only give rows of NaN
+    sums_rows = True
 
     def make_telling(self, *inputs: torch.Tensor) -> None:
         """Marks rise along a row, so that a running maximum has to be revised. Some rows have
@@ -50,7 +51,7 @@ class SoftmaxCheck(Check):
 
     def row_kinds(self) -> Sequence[RowKind]:
         """A peak overflows a kernel whose maximum misses it, so the two come at the row's ends."""
-        marks = marks_for(self.row_length, 1.75 * self.tolerance().rtol)
+        marks = marks_for(self.row_length, 1.4 * self.hard_rtol(self.tolerance().rtol))
         shifted = [shifted_row(sign * LARGE_SCALE, marks) for sign in (1, -1)]
         peaks = [marked_row(1)] * 2
         return [*shifted, *peaks, ZERO_ROW, marked_row(marks) if marks else large_row()]

@@ -17,10 +17,9 @@ from farm.ops.checks.probe import sampled
 _SCALING = {"mul", "rmul", "div", "truediv"}
 _COPYING = {"contiguous", "clone", "to", "float", "double", "reshape", "repeat_interleave", "neg"}
 _CHOOSING = {"topk", "sort", "argsort", "argmax", "argmin"}
-_REDUCING = {
-    *("sum", "mean", "amax", "amin", "max", "min", "var", "std"),
-    *("softmax", "log_softmax", "logsumexp", "cumsum"),
-}
+_LARGEST, _SMALLEST = {"amax", "max", "argmax", "topk"}, {"amin", "min", "argmin"}
+_EXPONENTIAL = {"exp", "softmax", "log_softmax", "logsumexp"}
+_SUMMING = {"sum", "mean", "var", "std", "cumsum", *_EXPONENTIAL - {"exp"}}
 _LEAST_FACTOR = 3.0  # a term that is within this factor of 1 matters as it is
 _MOST_SCALE = 64.0
 
@@ -31,11 +30,9 @@ class Survey(TorchFunctionMode):
     def __init__(self, inputs: Sequence[torch.Tensor]) -> None:
         super().__init__()
         self.weights: set[int] = set()  # the inputs that multiply the others' rows
-        self.has_products = False
+        self._names: set[str] = set()  # of the functions that were called
         self.has_scaled = False  # its results are then not those of the inputs that it was given
-        self.chooses = False  # among equal values, it may then rightly take any
-        self.axis: int | None = None  # the first along which the first input is reduced
-        self._first_shape = inputs[0].shape
+        self.axes: dict[tuple[int, ...], int] = {}  # by shape: the first axis that was reduced
         self._scales = [1.0] * len(inputs)
         self._uses: list[set[str]] = [set() for _ in inputs]
         for number, tensor in enumerate(inputs):
@@ -50,17 +47,40 @@ class Survey(TorchFunctionMode):
             for number, (scale, uses) in enumerate(zip(self._scales, self._uses, strict=True))
         ]
 
+    @property
+    def has_products(self) -> bool:
+        return any(name in PRODUCTS or "attention" in name for name in self._names)
+
+    @property
+    def has_exponentials(self) -> bool:
+        return bool(self._names & _EXPONENTIAL)
+
+    @property
+    def chooses(self) -> bool:
+        """Whether it picks elements. Among equal ones, a kernel may then rightly take any."""
+        return bool(self._names & _CHOOSING)
+
+    @property
+    def peak_sign(self) -> int:
+        """1 if it looks for the largest values, -1 if only for the smallest, and else 0."""
+        return 1 if self._names & _LARGEST else -bool(self._names & _SMALLEST)
+
+    @property
+    def needs_only_peaks(self) -> bool:
+        """Whether it looks for extremes, and adds nothing up."""
+        sums = self._names & _SUMMING or any("norm" in name for name in self._names)
+        return bool(self.peak_sign) and not sums and not self.has_products
+
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         kwargs, name = kwargs or {}, function_name(func)
         result = in_float32(func, args, kwargs) if name in PRODUCTS else func(*args, **kwargs)
         operands, results = tensors_in(*args, *kwargs.values()), tensors_in(result)
-        self.has_products |= name in PRODUCTS or "attention" in name
-        self.chooses |= name in _CHOOSING
-        if name in _REDUCING and self.axis is None and operands[0].shape == self._first_shape:
-            axis = args[1] if args[1:] else kwargs.get("dim")
-            self.axis = axis if isinstance(axis, int) else None
+        self._names.add(name)
+        axis = args[1] if args[1:] else kwargs.get("dim")
+        if name in _SUMMING | _LARGEST | _SMALLEST and operands and isinstance(axis, int):
+            self.axes.setdefault(tuple(operands[0].shape), axis)
         if results and (sourced := [tensor for tensor in operands if "source" in vars(tensor)]):
             self._follow(name, operands, sourced, results)
         return result
