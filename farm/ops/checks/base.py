@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from math import prod
 from typing import Any, ClassVar
 
@@ -17,6 +16,7 @@ from farm.ops.checks.hard_rows import (
     hard_rows,
     large_row,
     row_shape,
+    rows_in,
     tiny_row,
 )
 from farm.ops.checks.probe import Expected, Probe, Tolerance, Usual, typical_size
@@ -87,13 +87,11 @@ class Check:
                 tolerance = Tolerance(self.hard_rtol(tolerance.rtol), tolerance.atol + least)
             scale = Usual(size, tolerance.atol)
             tolerance = self.hard_tolerance(out, tolerance, rows, *exact)
-            shape = self.rows_in_output(rows, out)
             if isinstance(tolerance.atol, torch.Tensor):
-                tolerance = replace(tolerance, atol=tolerance.atol.reshape(shape))
-            describe = partial(rows.describe, shape)
-            expected.append(
-                Expected(out.name, values.reshape(out.shape), [tolerance], describe, scale)
-            )
+                per_row = tolerance.atol.reshape(rows_in(rows.shape, out.shape) or ())
+                tolerance = replace(tolerance, atol=per_row)
+            values, cause = values.reshape(out.shape), self.cause(rows, out)
+            expected.append(Expected(out.name, values, [tolerance], cause, scale))
         return Probe(inputs, expected, rows.title)
 
     def fault(
@@ -186,9 +184,8 @@ class Check:
     def rows_shape(self) -> Sequence[int]:
         return row_shape(self.inputs[0].shape, self.axis)
 
-    def rows_in_output(self, rows: HardRows, out: Any) -> Sequence[int]:
-        """The shape in which the rows broadcast to an output."""
-        return rows_in(rows.shape, out.shape) or ()
+    def cause(self, rows: HardRows, out: Any) -> Any:
+        return rows.cause(out.shape)
 
     def sets_of_rows(self, kinds: Sequence[RowKind]) -> Iterator[HardRows]:
         elements = max(prod(operand.shape) for operand in (*self.inputs, *self.outputs))
@@ -229,17 +226,6 @@ def laid_out(operand: Any, tensor: torch.Tensor) -> torch.Tensor:
 
 def stored(operand: Any, tensor: torch.Tensor) -> torch.Tensor:
     return (tensor.T if operand.column_major else tensor).contiguous()
-
-
-def rows_in(rows: Sequence[int], output: Sequence[int]) -> tuple[int, ...] | None:
-    """The shape in which rows broadcast to an output, which may lack their own axis."""
-    without_an_axis = ((*rows[:n], *rows[n + 1 :]) for n, size in enumerate(rows) if size == 1)
-    for shape in (tuple(rows), *reversed(list(without_an_axis)), (1,) * len(output)):
-        pairs = zip(shape, output, strict=False)
-        is_alike = len(shape) == len(output) and all(own in (1, whole) for own, whole in pairs)
-        if is_alike and prod(shape) == prod(rows):
-            return shape
-    return None
 
 
 def _of_output(tolerance: Tolerance, out: Any) -> Tolerance:

@@ -136,8 +136,9 @@ class TransposeCheck(ElementwiseCheck):
     def tolerance(self, *inputs: torch.Tensor) -> Tolerance:
         return Tolerance(0, 0)
 
-    def rows_in_output(self, rows: HardRows, out: Any) -> Sequence[int]:
-        return (*rows.shape[:-2], rows.shape[-1], rows.shape[-2])
+    def cause(self, rows: HardRows, out: Any) -> Any:
+        *leading, height, width = rows.shape
+        return replace(rows, shape=(*leading, width, height)).cause(out.shape)
 
     def hard_tolerance(
         self, out: Any, usual: Tolerance, rows: HardRows, *inputs: torch.Tensor

@@ -9,7 +9,7 @@ them between those of the rows before it, until every tile has had one.
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from math import ceil, log2, prod
 
 import torch
@@ -79,23 +79,32 @@ class HardRows:
         return torch.arange(self.earlier_rows, self.earlier_rows + prod(self.shape))
 
     @cached_property
-    def labels(self) -> torch.Tensor:
-        """Each row's place in `cycle`."""
-        return (self.turns % len(self.cycle)).view(tuple(self.shape))
+    def _labels(self) -> torch.Tensor:
+        """Each row's place in `kinds`."""
+        return (torch.arange(prod(self.shape)) % len(self.cycle)).view(tuple(self.shape))
+
+    @cached_property
+    def kinds(self) -> tuple[RowKind, ...]:
+        """Those of the rows, up to where they repeat."""
+        turns = self.turns[: len(self.cycle)].tolist()
+        return tuple(self.cycle[turn % len(self.cycle)] for turn in turns)
 
     @property
     def title(self) -> str:
-        kinds = (self.cycle[turn % len(self.cycle)] for turn in self.turns[: len(self.cycle)])
-        return ", or ".join(dict.fromkeys(kind.name for kind in kinds))
+        return ", or ".join(dict.fromkeys(kind.name for kind in self.kinds))
 
     def each(self, value: Callable[[RowKind], float]) -> torch.Tensor:
         """A number for each row, from its kind."""
-        return torch.tensor(list(map(value, self.cycle)), dtype=torch.float64)[self.labels]
+        return torch.tensor(list(map(value, self.kinds)), dtype=torch.float64)[self._labels]
 
-    def describe(self, shape: Sequence[int], index: Sequence[int]) -> str:
-        """The kind of an output's element, where the rows broadcast to that output as `shape`."""
+    def cause(self, output: Sequence[int]) -> str | Callable[[Sequence[int]], str]:
+        """What names the kind of row behind an element of an output with this shape."""
+        shape = rows_in(self.shape, output)
+        return self.title if shape is None else partial(self._kind_at, shape)
+
+    def _kind_at(self, shape: tuple[int, ...], index: Sequence[int]) -> str:
         row = tuple(place % size for place, size in zip(index, shape, strict=True))
-        return self.cycle[int(self.labels.view(tuple(shape))[row])].name
+        return self.kinds[int(self._labels.view(shape)[row])].name
 
     def applied(self, tensor: torch.Tensor, beside_marks: float = 1.0) -> torch.Tensor:
         """A copy with each row scaled and shifted. Rows that get marks shrink by `beside_marks`."""
@@ -107,8 +116,8 @@ class HardRows:
     def marked_places(self, length: int) -> Iterator[tuple[int, torch.Tensor, torch.Tensor]]:
         """For each number of marks: the rows that have so many, and a row of places for each."""
         counts = torch.tensor([kind.marks for kind in self.cycle])
-        for count in set(counts.tolist()) - {0}:
-            has_them, labels = counts == count, self.labels.view(-1)
+        for count in {kind.marks for kind in self.kinds} - {0}:
+            has_them, labels = counts == count, self.turns % len(self.cycle)
             (rows,) = has_them[labels].nonzero().T
             earlier = self.turns[rows] // len(self.cycle) * has_them.sum()
             earlier += has_them.cumsum(0)[labels[rows]] - 1
@@ -154,6 +163,17 @@ def hard_rows(
 
 def row_shape(shape: Sequence[int], axis: int) -> tuple[int, ...]:
     return tuple(1 if place == axis % len(shape) else size for place, size in enumerate(shape))
+
+
+def rows_in(rows: Sequence[int], output: Sequence[int]) -> tuple[int, ...] | None:
+    """The shape in which rows broadcast to an output, which may lack their own axis."""
+    without_an_axis = ((*rows[:n], *rows[n + 1 :]) for n, size in enumerate(rows) if size == 1)
+    for shape in (tuple(rows), *reversed(list(without_an_axis)), (1,) * len(output)):
+        pairs = zip(shape, output, strict=False)
+        is_alike = len(shape) == len(output) and all(own in (1, whole) for own, whole in pairs)
+        if is_alike and prod(shape) == prod(rows):
+            return shape
+    return None
 
 
 def unravelled(flat: torch.Tensor, shape: Sequence[int]) -> list[torch.Tensor]:

@@ -4,7 +4,9 @@ The op's own reference stands in for that kernel. It runs with every result roun
 of its dtype, though not to its range: a step that overflows is a bug, and excuses nothing.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from math import ceil, log2, sqrt
 from typing import Any
 
@@ -17,13 +19,10 @@ PRODUCTS = {
     *("matmul", "mm", "bmm", "mv", "dot", "addmm", "baddbmm", "linear", "einsum", "tensordot"),
     *("conv1d", "conv2d", "conv3d"),
 }
-# Each limit on a kernel's errors: the share of elements that may be further off, the share of a
-# typical value that is added to each one before an error is set against it, and the least limit in
-# roundings.
-_LEVELS = ((0.0, 1.0, 4.0), (0.01, 1.0, 3.0), (0.5, 1 / 64, 1.1))
 MARGIN = 2.5  # a right kernel may be this many times further off than the honest one
+WIDE_MARGIN = 4.0  # for its very worst elements, which are more a matter of luck
 _LOOSEST = 0.25  # however ill-conditioned the op is, a kernel must come this close on usual inputs
-_FEWEST_SPARED = 64  # fewer elements than this say nothing about how errors are distributed
+_FEWEST_ELEMENTS = 128  # fewer than this say nothing about how errors are distributed
 _NUDGE_PERIOD = 4099  # a prime, so that no two rows are nudged alike
 
 
@@ -80,33 +79,63 @@ class _Rounding(TorchFunctionMode):
         return result
 
 
-def honest_results(
-    reference: Callable[..., Sequence[torch.Tensor]],
-    inputs: Sequence[torch.Tensor],
-    nudged_shares: Sequence[Any],
-    finest: float,
-) -> Sequence[torch.Tensor]:
-    """This share of the inputs' elements moves by one rounding first. That stands for the steps
-    within a function such as `layer_norm`, which torch takes as one. Rows may differ in share.
+@dataclass(frozen=True)
+class HonestKernel:
+    reference: Callable[..., Sequence[torch.Tensor]]
+    finest: float  # no result is rounded to a spacing below this
+    exact_inputs: Collection[int]  # what is computed from these alone is not rounded
 
-    No result is rounded to a spacing below `finest`.
-    """
-    generator, wide = torch.Generator().manual_seed(0), []
-    for tensor, share in zip(inputs, nudged_shares, strict=True):
-        wide.append(
-            tensor.to(torch.float64 if tensor.is_floating_point() else tensor.dtype, copy=True)
-        )
-        if tensor.is_floating_point() and not _holds_whole_numbers(tensor):
-            spacing, count = max(finest, torch.finfo(tensor.dtype).eps), tensor.numel()
-            draws = torch.rand(_NUDGE_PERIOD, generator=generator) * 2 - 1
-            draws = draws.repeat(ceil(count / _NUDGE_PERIOD))[:count].view(tensor.shape)
-            nudges = draws.sign().mul_(draws.abs_() < share)
-            _round(wide[-1].addcmul_(wide[-1], nudges, value=0.75 * spacing), spacing)
-    with _Rounding():
-        return reference(*wide)
+    def furthest(
+        self,
+        inputs: Sequence[torch.Tensor],
+        exact: Sequence[torch.Tensor],
+        nudged: Mapping[int, Any],
+        nudged_share: float,
+        runs: int = 1,
+    ) -> Sequence[torch.Tensor]:
+        """Its results, each from the run that left it furthest from the exact one.
+
+        In each run, a share of some inputs' elements first moves by one rounding. That stands for
+        the steps within a function such as `layer_norm`, which torch takes as one. `nudged` has
+        those inputs' numbers, each with 1, or with a tensor that holds 1 for the rows to move.
+        """
+        results = exact
+        # A reference may refuse rounded values, or give results whose sizes depend on them.
+        with suppress(Exception):
+            for run in range(runs):
+                outputs = self._run(inputs, nudged, nudged_share, run)
+                new = [ours.view(right.shape) for ours, right in zip(outputs, exact, strict=True)]
+                results = list(map(_further, exact, results, new)) if run else new
+        return results
+
+    def _run(
+        self, inputs: Sequence[torch.Tensor], nudged: Mapping[int, Any], share: float, seed: int
+    ) -> Sequence[torch.Tensor]:
+        draws = torch.rand(_NUDGE_PERIOD, generator=torch.Generator().manual_seed(seed)) * 2 - 1
+        pattern, operands = draws.sign() * (draws.abs() < share), widened(inputs)
+        for number, (tensor, wide) in enumerate(zip(inputs, operands, strict=True)):
+            if not tensor.is_floating_point() or number in self.exact_inputs:
+                continue
+            vars(wide)["spacing"] = spacing = max(self.finest, torch.finfo(tensor.dtype).eps)
+            if number in nudged:
+                nudges = pattern.roll(number).repeat(ceil(wide.numel() / _NUDGE_PERIOD))
+                nudges = nudges[: wide.numel()].view(wide.shape)
+                nudges.mul_(nudged[number] * 0.75 * spacing).mul_(tensor).nan_to_num_(0, 0, 0)
+                _round(wide.add_(nudges), spacing)
+        with _Rounding():
+            return self.reference(*operands)
 
 
-def _holds_whole_numbers(tensor: torch.Tensor) -> bool:
+def _further(exact: torch.Tensor, one: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
+    return torch.where((one.double() - exact).abs() > (other.double() - exact).abs(), one, other)
+
+
+def widened(inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    """They are all copies, since a reference may update them in place."""
+    return [tensor.double() if tensor.is_floating_point() else tensor.clone() for tensor in inputs]
+
+
+def holds_whole_numbers(tensor: torch.Tensor) -> bool:
     """Masks and positions are exact, even if their dtype is a floating one."""
     sample = sampled(tensor).float().nan_to_num(0, 0, 0)
     return bool((sample == sample.round()).all() and sample.abs().median() < 2**15)
@@ -117,20 +146,24 @@ def relative_errors(honest: torch.Tensor, exact: torch.Tensor, size: Any) -> tor
 
 
 def usual_tolerances(honest: torch.Tensor, exact: torch.Tensor, rounding: float) -> list[Tolerance]:
-    """The first bounds the worst error. The others catch one that is small, but everywhere."""
-    kind = torch.finfo(honest.dtype)
-    typical, tolerances = max(typical_size(exact), kind.tiny), []
-    samples = sampled(honest), sampled(exact)
-    for share, added, least in _LEVELS:
-        spared, size = int(share * exact.numel()), added * typical
-        if not share:
-            theirs = relative_errors(honest, exact, size).max() if exact.numel() else 0
-        elif spared >= _FEWEST_SPARED:
-            theirs = relative_errors(*samples, size).quantile(1 - share)
-        else:
-            continue
-        level = min(_LOOSEST, max(MARGIN * float(theirs), least * rounding))
-        tolerances.append(Tolerance(level, level * size + kind.tiny * kind.eps, spared))
+    """The first bounds the worst error. The others catch smaller ones that are widespread."""
+    kind, count = torch.finfo(honest.dtype), exact.numel()
+    typical, samples = max(typical_size(exact), kind.tiny), (sampled(honest), sampled(exact))
+
+    def limit(error: Any, least_roundings: float, size: float, spared: int) -> Tolerance:
+        level = min(_LOOSEST, max(float(error), least_roundings * rounding))
+        return Tolerance(level, level * size + kind.tiny * kind.eps, spared)
+
+    worst = relative_errors(honest, exact, typical).max() if count else 0
+    tolerances = [limit(WIDE_MARGIN * worst, 4, typical, spared=0)]
+    if count >= _FEWEST_ELEMENTS:
+        tolerances.append(limit(MARGIN * worst, 4, typical, 1 + count // 4096))
+        # With next to no absolute part, this one shows a scale that is off by under two roundings.
+        median = relative_errors(*samples, typical / 64).median()
+        tolerances.append(limit(MARGIN * median, 1.1, typical / 64, count // 2))
+    if count >= 64 * _FEWEST_ELEMENTS:  # one that a few ill-conditioned elements cannot loosen
+        high = relative_errors(*samples, typical).quantile(0.99)
+        tolerances.append(limit(MARGIN * high, 3, typical, count // 100))
     return tolerances
 
 

@@ -1,7 +1,6 @@
 """The check of a user's own op, of which only a reference in torch is known."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from math import inf, prod, sqrt
@@ -9,7 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from farm.ops.checks.base import USUAL_TITLES, Check, Tensors, rows_in
+from farm.ops.checks.base import USUAL_TITLES, Check, Tensors
 from farm.ops.checks.hard_rows import (
     HUGE_SCALE,
     LARGE_SCALE,
@@ -20,24 +19,28 @@ from farm.ops.checks.hard_rows import (
     marked_row,
     marks_for,
     row_shape,
+    rows_in,
     shifted_row,
     tiny_row,
 )
 from farm.ops.checks.honest import (
     MARGIN,
-    honest_results,
+    WIDE_MARGIN,
+    HonestKernel,
+    holds_whole_numbers,
     integer_tolerances,
     relative_errors,
     usual_tolerances,
+    widened,
 )
 from farm.ops.checks.probe import Expected, Probe, Tolerance, Usual, typical_size
 from farm.ops.checks.survey import Survey
 
 _USUAL_NUDGED_SHARE = 1 / 8  # this is as much error as rounding every element would give
+_MOST_TO_REPEAT = 1 << 15  # among fewer elements, one honest run may be lucky
 # Equal marks of this height outweigh the rest of a row, in its sum, its squares and its softmax.
 _MARK_HEIGHT, _BESIDE_MARKS = 16.0, 2.0**-8
 _MARKED_ROUNDINGS = 2.5  # such a row is well conditioned, so a lost mark can be held to little
-_UNMARKED_MARGIN = 1.6  # further room on rows that are meant to show gross faults
 # Two products in a row would take larger values past the range of a float16 hidden layer.
 _LARGE_BEFORE_PRODUCTS = 32.0
 
@@ -56,10 +59,7 @@ class OwnOpCheck(Check):
     own_check: Callable[[Any, Any], Any] | None = None
 
     def exact_inputs(self, inputs: Tensors) -> list[torch.Tensor]:
-        """They are copies, since a reference may update them in place."""
-        return [
-            tensor.double() if tensor.is_floating_point() else tensor.clone() for tensor in inputs
-        ]
+        return widened(inputs)
 
     def reference(self, *inputs: torch.Tensor) -> list[torch.Tensor]:
         return list(self.function(*inputs))
@@ -133,20 +133,20 @@ class OwnOpCheck(Check):
             )
         honest: Tensors = exact
         if not (self.own_inputs and self.own_check):  # that check is then the only judge
-            honest = self._honest(inputs, [_USUAL_NUDGED_SHARE] * len(inputs), exact)
+            weights = () if self.own_inputs else self._suited.survey.weights
+            nudged = {number: 1 for number in range(len(inputs)) if number not in weights}
+            honest = self._honest.furthest(inputs, exact, nudged, _USUAL_NUDGED_SHARE)
         expected = [
             Expected(out.name, values, self._usual_tolerances(out, theirs, values), title)
             for out, theirs, values in zip(self.outputs, honest, exact, strict=True)
         ]
         return Probe(inputs, expected, title)
 
-    def _honest(self, inputs: Tensors, nudged_shares: Sequence[Any], exact: Tensors) -> Tensors:
-        """A reference may refuse rounded values, or give results whose sizes depend on them."""
-        with suppress(Exception):
-            finest = self.step * max(8, sqrt(self._longest) / 8)  # for the order of a sum's terms
-            results = honest_results(self.function, inputs, nudged_shares, finest)
-            return [ours.view(right.shape) for ours, right in zip(results, exact, strict=True)]
-        return exact
+    @cached_property
+    def _honest(self) -> HonestKernel:
+        finest = self.step * max(8, sqrt(self._longest) / 8)  # for the order of a sum's terms
+        exact = [n for n, tensor in enumerate(self.own_inputs) if holds_whole_numbers(tensor)]
+        return HonestKernel(self.function, finest, exact)
 
     def _usual_tolerances(
         self, out: Any, honest: torch.Tensor, exact: torch.Tensor
@@ -252,25 +252,36 @@ class OwnOpCheck(Check):
             yield from self.with_ordinary_inputs().probes()
             return
         sizes = [typical_size(expected.values) for expected in usual.expected]
+        scales = [
+            Usual(size, old.tolerances[0].atol)
+            for size, old in zip(sizes, usual.expected, strict=True)
+        ]
+        runs = 3 if sum(map(torch.numel, usual.inputs)) <= _MOST_TO_REPEAT else 1
+        # Sets that differ only in the places of their marks share their tolerances.
+        known: dict[tuple[RowKind, ...], list[Tolerance]] = {}
         for rows in self.sets_of_rows(self.row_kinds()):
             inputs = self.hardened(rows, *usual.inputs)
             try:
-                results = self.reference(*self.exact_inputs(inputs))
-                exact = [
-                    t.double().view(out.shape) for t, out in zip(results, self.outputs, strict=True)
-                ]
+                results = zip(self.reference(*widened(inputs)), self.outputs, strict=True)
+                exact = [values.double().view(out.shape) for values, out in results]
             except Exception:  # the op is not defined for such inputs
                 continue
-            # Marks must stay equal, or their softmax would be too uncertain to show a lost one.
-            share = rows.each(lambda kind: not kind.marks)
-            shares = [
-                share if n in self._activations else _USUAL_NUDGED_SHARE for n in range(len(inputs))
+            if rows.kinds not in known:
+                # Marks must stay equal, or their softmax would be too uncertain to show a lost one.
+                unmarked = rows.each(lambda kind: not kind.marks).float()
+                nudged = dict.fromkeys(self._activations, unmarked)
+                honest = self._honest.furthest(inputs, exact, nudged, 1, runs)
+                outputs = zip(self.outputs, usual.expected, sizes, honest, exact, strict=True)
+                known[rows.kinds] = [self._pooled_tolerance(rows, *each) for each in outputs]
+            expected = [
+                Expected(out.name, values, [tolerance], rows.cause(out.shape), scale)
+                for out, values, tolerance, scale in zip(
+                    self.outputs, exact, known[rows.kinds], scales, strict=True
+                )
             ]
-            honest = self._honest(inputs, shares, exact)
-            outputs = zip(self.outputs, usual.expected, sizes, honest, exact, strict=True)
-            yield Probe(inputs, [self._hard_expected(rows, *each) for each in outputs], rows.title)
+            yield Probe(inputs, expected, rows.title)
 
-    def _hard_expected(
+    def _pooled_tolerance(
         self,
         rows: HardRows,
         out: Any,
@@ -278,35 +289,34 @@ class OwnOpCheck(Check):
         usual_size: float,
         honest: torch.Tensor,
         exact: torch.Tensor,
-    ) -> Expected:
-        old, shape = usual.tolerances[0], rows_in(rows.shape, out.shape)
-        cause = rows.title if shape is None else partial(rows.describe, shape)
-        expected = partial(
-            Expected, out.name, exact, cause=cause, usual=Usual(usual_size, old.atol)
-        )
-        # Rows of one kind share a tolerance, so that no row's depends on the luck of its roundings.
-        names = list(dict.fromkeys(kind.name for kind in rows.cycle))
-        kinds = rows.each(lambda kind: names.index(kind.name)).long()
-        kinds = kinds.new_zeros([1] * exact.ndim) if shape is None else kinds.view(shape)
+    ) -> Tolerance:
+        """Rows of one kind share it, so that no row's depends on the luck of its roundings."""
+        shape = rows_in(rows.shape, out.shape)
+
+        def in_output(per_row: torch.Tensor) -> torch.Tensor:
+            return per_row.new_zeros([1] * exact.ndim) if shape is None else per_row.view(shape)
+
+        kinds = in_output(rows.each(rows.kinds.index).long())
         along = [axis for axis, size in enumerate(kinds.shape) if size == 1]
 
         def by_kind(values: torch.Tensor, how: str) -> torch.Tensor:
             per_row = getattr(values, how)(along) if along else values
-            pooled = per_row.new_zeros(len(names))
+            pooled = per_row.new_zeros(len(rows.kinds))
             pooled.scatter_reduce_(0, kinds.flatten(), per_row.flatten(), how, include_self=False)
             return pooled[kinds]
 
         if not getattr(torch, out.dtype).is_floating_point:
             is_arbitrary = by_kind((honest.double() - exact).abs_(), "amax") > 1
-            return expected([Tolerance(0, torch.where(is_arbitrary, inf, 1.0))])
+            return Tolerance(0, torch.where(is_arbitrary, inf, 1.0))
         # A right formula may add something to 1, and so lose what is tiny beside that.
         sizes = by_kind(exact.abs().nan_to_num_(0, 0, 0), "mean").clamp_(min=min(usual_size, 1))
-        theirs = by_kind(relative_errors(honest, exact, sizes), "amax").mul_(MARGIN)
-        level = (_UNMARKED_MARGIN * theirs).clamp_(min=max(old.rtol, self._marked_rtol))
-        if shape is not None:
-            is_marked = rows.each(lambda kind: kind.marks).view(shape) > 1
-            level = torch.where(is_marked, theirs.clamp(min=self._marked_rtol), level)
-        return expected([Tolerance(level, level * sizes + self.smallest(out.dtype))])
+        worst = by_kind(relative_errors(honest, exact, sizes), "amax")
+        level = torch.where(
+            in_output(rows.each(lambda kind: kind.marks)) > 1,
+            MARGIN * worst,
+            (WIDE_MARGIN * worst).clamp_(min=usual.tolerances[0].rtol),
+        ).clamp_(min=self._marked_rtol)
+        return Tolerance(level, level * sizes + self.smallest(out.dtype))
 
 
 def _suited_inputs(

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 _CHUNK_ELEMENTS = 1 << 16  # compared at a time, so that the temporaries stay in the cache
-_SAMPLE_ELEMENTS = 1 << 15
+_SAMPLE_ELEMENTS = 1 << 13
 
 
 class Ties(NamedTuple):
