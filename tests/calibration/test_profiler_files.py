@@ -354,12 +354,10 @@ def test_more_blocks_than_its_rated_chips_have_cores_name_no_larger_chip():
         ("65536", "UINT8", False),
     ],
 )
-def test_no_saving_or_error_is_claimed_for_attention_with_its_own_mask_or_dropout(
-    extra, dtype, is_claimed
-):
+def test_no_saving_is_claimed_for_attention_with_its_own_mask_or_dropout(extra, dtype, is_claimed):
     shapes = ";".join(["1,8,256,128"] * 3 + [extra])
     path = saved(launch(SERVING, shapes, dtypes=f"{BF16};{dtype}"), took(launch("Relu", "64"), 3))
-    assert farm.validate(path).overall["rows"] == 1 + is_claimed
+    assert farm.validate(path).overall["rows"] == 2
     found = farm.workload(path)
     assert ("board_us: 10" in found.text) == is_claimed != ("no saving" in found.remarks[-1])
     assert not found.notes

@@ -42,9 +42,6 @@ def program_of(measurement: Measurement, case: Case) -> Program:
 
 def predict(measurement: Measurement, chosen: Case | None = None) -> Prediction | Skipped:
     """With `chosen`, a row with no tile keeps what an earlier prediction chose for it."""
-    if measurement.does_more:
-        reason = "attention with dropout or a mask of its own, whose work is not recorded"
-        return Skipped(measurement.place, reason, measurement.launches, measurement.total_us)
     try:
         timing, case = _fastest(measurement, [chosen]) if chosen else _best(measurement)
     except RuleViolation as violation:
