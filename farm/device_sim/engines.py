@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from farm.base import processes
+from farm.base import allowance, processes
 from farm.base.errors import FarmError
 from farm.device_sim.builder import Builder
 from farm.device_sim.engine_cache import compiled_file
@@ -41,7 +41,7 @@ def compiling(*engines: str) -> Iterator[None]:
     They only save time: an engine that is still missing is compiled by its first user.
     """
     with ExitStack() as held:
-        for engine in uncompiled(*engines) if processes.usable_cores() > 1 else ():
+        for engine in uncompiled(*engines) if allowance.usable_cores() > 1 else ():
             with suppress(OSError, FarmError):  # it is taken, say, or the cache cannot be written
                 file = _files(engine)[-1].with_suffix(".claim")
                 file.parent.mkdir(parents=True, exist_ok=True)

@@ -10,6 +10,7 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
+from farm.base.allowance import usable_memory_bytes
 from farm.devices.trial import Trial
 from farm.jobs import identity, where
 from farm.jobs.block import Block
@@ -23,6 +24,7 @@ MAX_TRIALS = 10_000_000
 # A query takes as long as listing this many points in Python.
 SMALL_POINTS = 2_000
 
+_MOST_SQL_BYTES = 4 * 10**9
 _FETCH_ROWS = 10_000
 _MOST_RECENT_KEYS = 200_000
 _KEY = "concat_ws('|', device, _shape, _problem_key, kernel, _tile, loop_order, _configuration_key)"
@@ -193,11 +195,12 @@ def _family(block: Block) -> str:
 @contextmanager
 def sandbox() -> Iterator[duckdb.DuckDBPyConnection]:
     """A database that can reach no file, network, extension or Python variable."""
+    memory_bytes = min(_MOST_SQL_BYTES, usable_memory_bytes() // 2)
     with duckdb.connect() as connection:
         connection.execute(
-            """SET enable_progress_bar = false; SET python_enable_replacements = false;
+            f"""SET enable_progress_bar = false; SET python_enable_replacements = false;
                SET autoinstall_known_extensions = false; SET autoload_known_extensions = false;
-               SET temp_directory = ''; SET memory_limit = '4GB';
+               SET temp_directory = ''; SET memory_limit = '{memory_bytes}B';
                SET enable_external_access = false; SET lock_configuration = true"""
         )
         try:

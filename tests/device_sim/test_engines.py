@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 import farm
-from farm.base import processes
+from farm.base import allowance
 from farm.device_sim import engines
 from farm.device_sim.engine_cache import compiled_file
 from farm.devices.simulated import built_in_device
@@ -66,7 +66,7 @@ def test_each_needed_engine_gets_one_process(verify, expected, tmp_path, monkeyp
         )
 
     monkeypatch.setenv("FARM_CACHE", str(tmp_path))
-    monkeypatch.setattr(processes, "usable_cores", lambda: 2)
+    monkeypatch.setattr(allowance, "usable_cores", lambda: 2)
     assert DEVICE.needs_compiling(verify)
     with DEVICE.compiling(verify), DEVICE.compiling(verify):
         assert compilers() == expected
