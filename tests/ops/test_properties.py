@@ -6,6 +6,7 @@ from itertools import permutations
 import pytest
 
 from farm.device_sim import load_profile
+from farm.devices.simulated import simulated
 from farm.ops import OPS
 from farm.ops.vector_op import VectorOp
 
@@ -117,6 +118,25 @@ def test_legal_trials_pass_repeat_and_respect_the_bounds(trial, op, seed):
             written_bytes = sum(operand.size_bytes for operand in OPS[op].outputs(case))
             assert outcome.hbm_bytes >= outcome.min_bytes - written_bytes, asked
     assert legal > 50
+
+
+@pytest.mark.parametrize("op", DRAWS)
+@pytest.mark.usefixtures("judging")
+def test_built_in_kernels_pass_on_the_inputs_that_users_kernels_get(op):
+    pick, kernel, legal = random.Random(3).choice, OPS[op].tiled, 0
+
+    def check(outcome, data, outputs):
+        return data.judge(outcome, outputs)
+
+    for _ in range(40):
+        shape, tile, dtype, params = asked = DRAWS[op](op, pick)
+        case = OPS[op].case(shape, dtype, tile, **params)
+        if not kernel.refusal(case, CHIP):
+            problem, legal = OPS[op].problem(case, seed=0), legal + 1
+            simulation = kernel.build(case, CHIP, problem)
+            outcome = simulated(simulation, problem, check, with_hard_inputs=True)
+            assert outcome.status == "passed", (asked, outcome.reason)
+    assert legal > 10
 
 
 @pytest.mark.parametrize(

@@ -175,3 +175,27 @@ def test_a_wrong_name_is_an_error_of_the_job(files, keys, message):
     Path("job.yaml").write_text(f"sweeps:\n  - {{op: add, shapes: [8, 64], {keys}}}")
     with pytest.raises(farm.InputError, match=rf"job.yaml:2: .*{message}"):
         load_job("job.yaml")
+
+
+PEEKING = """\
+import pypto
+
+def make(guarded):
+    @pypto.jit
+    def relu(x, out):
+        pypto.set_vec_tile_shapes(8, 64)
+        first = float(x[0, 0])
+        out[:] = pypto.relu(x) * (0.5 if abs(first) > 20 and not guarded else 1.0) + x * 0.0
+        pypto.assemble(pypto.full([1, 1], max(first, 0.0), pypto.DT_FP32), [0, 0], out)
+    return relu
+"""
+
+
+def test_a_kernel_that_reads_its_inputs_is_traced_for_each_set_of_them(workspace, warm_starts):
+    Path("k.py").write_text(PEEKING)
+    sweep = "{op: relu, kernel: k.py:make, shapes: [8, 64], params: {guarded: [true, false]}}"
+    Path("job.yaml").write_text(f"sweeps: {sweep}")
+    farm.submit("job.yaml", local=True)
+    wrong, right = farm.query("FROM results ORDER BY params").to_pylist()
+    assert (wrong["status"], right["status"]) == ("failed", "passed"), right["reason"]
+    assert "on a row of large values" in wrong["reason"]

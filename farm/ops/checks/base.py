@@ -188,8 +188,12 @@ class Check:
         return rows.cause(out.shape)
 
     def sets_of_rows(self, kinds: Sequence[RowKind]) -> Iterator[HardRows]:
-        elements = max(prod(operand.shape) for operand in (*self.inputs, *self.outputs))
-        return hard_rows(kinds, self.rows_shape, self.row_length, elements)
+        return hard_rows(kinds, self.rows_shape, self.row_length, self.work_elements)
+
+    @property
+    def work_elements(self) -> int:
+        """A measure of what one set of inputs costs."""
+        return max(prod(operand.shape) for operand in (*self.inputs, *self.outputs))
 
     @property
     def row_length(self) -> int:

@@ -148,7 +148,7 @@ def hard_rows(
 ) -> Iterator[HardRows]:
     """Sets of rows that hold each of `kinds`, and as many more of the last as its marks need.
 
-    `length` is that of a row, and `elements` is the size of the problem's largest tensor.
+    `length` is that of a row, and `elements` measures what one set costs.
     """
     cycle, rows = list(kinds), prod(shape)
     most_sets = min(_MOST_SETS, max(_FEWEST_SETS, _SPARE_ELEMENTS // elements))

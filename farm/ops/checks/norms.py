@@ -21,7 +21,7 @@ from farm.ops.checks.hard_rows import (
 from farm.ops.checks.probe import Tolerance
 from farm.ops.checks.telling_inputs import mark_squares
 
-_BESIDE_MARKS = 0.2  # this leaves the marks over nine tenths of a row's squares
+_BESIDE_SQUARES = 0.2  # this leaves the marks over nine tenths of a row's squares
 # In float32, a variance taken as the mean square less the squared mean then loses most digits.
 # A half dtype could not hold the values about a mean that is so far out.
 _MEANS = {"float32": 512, "float16": 16, "bfloat16": 8}
@@ -62,7 +62,7 @@ class RmsNormCheck(Check):
         return [large, tiny_row(), shifted, ZERO_ROW, *[marked_row(marks)] * bool(marks)]
 
     def hardened(self, rows: HardRows, *inputs: torch.Tensor) -> list[torch.Tensor]:
-        x = rows.applied(inputs[0], _BESIDE_MARKS)
+        x = rows.applied(inputs[0], _BESIDE_SQUARES)
         rows.mark(x, -1, lambda marks: sqrt(self.row_length / marks), signed=True)
         return [x, *inputs[1:]]
 
@@ -117,4 +117,4 @@ class AddRmsNormCheck(RmsNormCheck):
 
     def hardened(self, rows: HardRows, *inputs: torch.Tensor) -> list[torch.Tensor]:
         x, residual, gamma = super().hardened(rows, *inputs)
-        return [x, rows.applied(residual, _BESIDE_MARKS / 2), gamma]
+        return [x, rows.applied(residual, _BESIDE_SQUARES / 2), gamma]

@@ -38,6 +38,7 @@ from farm.ops.checks.survey import Survey
 
 _USUAL_NUDGED_SHARE = 1 / 8  # this is as much error as rounding every element would give
 _MOST_TO_REPEAT = 1 << 15  # among fewer elements, one honest run may be lucky
+_ELEMENTS_PER_CALL = 1 << 10  # a call of torch costs as much as so many
 # Equal marks of this height outweigh the rest of a row, in its sum, its squares and its softmax.
 _MARK_HEIGHT, _BESIDE_MARKS = 16.0, 2.0**-8
 _MARKED_ROUNDINGS = 2.5  # such a row is well conditioned, so a lost mark can be held to little
@@ -198,6 +199,11 @@ class OwnOpCheck(Check):
             and row_shape(operand.shape, self.axis) == rows
         ]
 
+    @property
+    def work_elements(self) -> int:
+        """A reference that loops in Python is slow, however small its tensors are."""
+        return max(super().work_elements, _ELEMENTS_PER_CALL * self._suited.survey.calls)
+
     def row_kinds(self) -> Sequence[RowKind]:
         survey = self._suited.survey
         is_narrow = survey.has_products and self.dtype == "float16"
@@ -256,7 +262,7 @@ class OwnOpCheck(Check):
             Usual(size, old.tolerances[0].atol)
             for size, old in zip(sizes, usual.expected, strict=True)
         ]
-        runs = 3 if sum(map(torch.numel, usual.inputs)) <= _MOST_TO_REPEAT else 1
+        runs = 3 if self.work_elements <= _MOST_TO_REPEAT else 1
         # Sets that differ only in the places of their marks share their tolerances.
         known: dict[tuple[RowKind, ...], list[Tolerance]] = {}
         for rows in self.sets_of_rows(self.row_kinds()):

@@ -30,9 +30,10 @@ class Survey(TorchFunctionMode):
     def __init__(self, inputs: Sequence[torch.Tensor]) -> None:
         super().__init__()
         self.weights: set[int] = set()  # the inputs that multiply the others' rows
-        self._names: set[str] = set()  # of the functions that were called
         self.has_scaled = False  # its results are then not those of the inputs that it was given
         self.axes: dict[tuple[int, ...], int] = {}  # by shape: the first axis that was reduced
+        self.calls = 0
+        self._names: set[str] = set()  # of the functions that were called
         self._scales = [1.0] * len(inputs)
         self._uses: list[set[str]] = [set() for _ in inputs]
         for number, tensor in enumerate(inputs):
@@ -78,6 +79,7 @@ class Survey(TorchFunctionMode):
         result = in_float32(func, args, kwargs) if name in PRODUCTS else func(*args, **kwargs)
         operands, results = tensors_in(*args, *kwargs.values()), tensors_in(result)
         self._names.add(name)
+        self.calls += 1
         axis = args[1] if args[1:] else kwargs.get("dim")
         if name in _SUMMING | _LARGEST | _SMALLEST and operands and isinstance(axis, int):
             self.axes.setdefault(tuple(operands[0].shape), axis)
