@@ -7,6 +7,7 @@ from functools import cache, partial
 import numpy as np
 import torch
 
+from farm.base.allowance import usable_memory_bytes
 from farm.device_sim import limits
 from farm.ops.base import Op
 from farm.ops.case import Case, Operand
@@ -15,7 +16,7 @@ from farm.ops.checks.probe import Probe
 from farm.ops.judging import judged
 from farm.ops.problem import ProblemData
 
-_MOST_LARGE_SETS = 4  # only a small problem has more sets of inputs
+_MOST_LARGE_SETS = 4  # more sets of inputs than this take under a gigabyte together
 
 
 def made_data(op: Op, case: Case, seed: int) -> ProblemData:
@@ -29,7 +30,8 @@ def made_data(op: Op, case: Case, seed: int) -> ProblemData:
     def hard_data() -> Iterable[ProblemData]:
         return map(as_data, check.hard_probes(usual))
 
-    has_room = _MOST_LARGE_SETS * op.verification_bytes(case) <= limits.host_limit_bytes()
+    room_bytes = min(limits.host_limit_bytes(), usable_memory_bytes() // 2)
+    has_room = _MOST_LARGE_SETS * op.verification_bytes(case) <= room_bytes
     return replace(as_data(usual), harder=_kept(hard_data) if has_room else hard_data)
 
 

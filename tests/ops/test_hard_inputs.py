@@ -70,12 +70,13 @@ def test_marks_of_later_rows_fall_between_those_of_earlier_ones():
 
 
 @pytest.mark.parametrize(
-    ("op", "length", "tile"), [("softmax", 151936, 512), ("rms_norm", 65536, 256)]
+    ("op", "length", "tile"),
+    [("softmax", 151936, 640), ("rms_norm", 65536, 256), ("rms_norm", 2**20, 4096)],
 )
 def test_every_tile_of_one_long_bfloat16_row_counts(judging, op, length, tile):
     judged, kernel = judging(op, [1, length], "bfloat16", hard=True), globals()[op]
     assert judged(widened(kernel)).status == "passed"
-    for start in range(0, length - tile, 5 * tile):
+    for start in range(0, length - tile, length // tile // 12 * tile):
         counts = without(length, start, tile)
         assert judged(widened(lambda *x, c=counts: kernel(*x, counts=c))).status == "failed", start
 

@@ -23,6 +23,7 @@ from farm.ops.checks.probe import Expected, Probe, Tolerance, Usual, typical_siz
 
 Tensors = Sequence[torch.Tensor]
 FLOAT32_STEP = 2.0**-23
+_MOST_IN_TURN = 1 << 17  # no kernel adds more terms than this one by one
 USUAL_TITLES = {
     "normal": "ordinary inputs",
     "large": "`inputs: large`",
@@ -212,8 +213,12 @@ class Check:
         return [rows.applied(inputs[0]), *inputs[1:]]
 
     def hard_rtol(self, usual: float) -> float:
-        """exp of a large argument is less exact, and a long sum of like terms rounds one way."""
-        return 1.25 * usual + self.step * (128 + self.sums_rows * self.row_length / 32)
+        """exp of a large argument is less exact than that of a small one."""
+        return 1.25 * usual + 128 * self.step + self.drift(self.sums_rows * self.row_length)
+
+    def drift(self, terms: int) -> float:
+        """The relative error of a float32 sum of like terms, whose roundings all go one way."""
+        return self.step * min(terms, _MOST_IN_TURN) / 32
 
     def hard_tolerance(
         self, out: Any, usual: Tolerance, rows: HardRows, *inputs: torch.Tensor

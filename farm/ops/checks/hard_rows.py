@@ -19,10 +19,12 @@ LARGE_SCALE = 128.0  # exp of such values overflows float32, and their squares o
 HUGE_SCALE = 2.0**17  # past the range of float16, which is why bfloat16 is used
 TINY_SCALE = 2.0**-10  # the square is about a norm's epsilon
 
-_SHORTEST_TILE = 128  # marks need be no closer than this
-# A small problem gets more sets of inputs while they cost about as much as tracing its kernel.
-_SPARE_ELEMENTS = 5 << 19
 _FEWEST_SETS, _MOST_SETS = 2, 32
+# A small problem gets more sets of inputs while they cost about as much as tracing its kernel,
+# until its marks are as close as the shortest tiles.
+_SPARE_ELEMENTS, _SHORTEST_TILE = 5 << 19, 128
+# A few long rows get more than that, until a tile of the usual size cannot fall between marks.
+_LONG_ROW, _USUAL_TILE, _MOST_TILES, _MOST_ELEMENTS = 8192, 1024, 256, 1 << 24
 
 
 @dataclass(frozen=True)
@@ -150,14 +152,21 @@ def hard_rows(
 
     `length` is that of a row, and `elements` measures what one set costs.
     """
-    cycle, rows = list(kinds), prod(shape)
-    most_sets = min(_MOST_SETS, max(_FEWEST_SETS, _SPARE_ELEMENTS // elements))
-    if cycle and (marks := cycle[-1].marks):
+    rows, marks = prod(shape), kinds[-1].marks if kinds else 0
+
+    def rows_for(tiles: float) -> int:
+        if not marks:
+            return len(kinds)
         # Each doubling of the marked rows halves the widest gap between marks.
-        wanted = 2 ** max(0, ceil(log2(length / _SHORTEST_TILE / marks))) + (marks == 1)
-        lacking = wanted - sum(kind.marks == marks for kind in cycle)
-        cycle += [cycle[-1]] * min(lacking, most_sets * rows - len(cycle))
-    for number in range(min(most_sets, ceil(len(cycle) / rows))):
+        marked = 2 ** max(0, ceil(log2(tiles / marks))) + (marks == 1)
+        return len(kinds) + max(0, marked - sum(kind.marks == marks for kind in kinds))
+
+    needed_sets = ceil(rows_for(min(_MOST_TILES, length / _USUAL_TILE)) / rows)
+    needed_sets = min(needed_sets, _MOST_ELEMENTS // elements) if length > _LONG_ROW else 0
+    most_sets = min(_MOST_SETS, max(_FEWEST_SETS, _SPARE_ELEMENTS // elements, needed_sets))
+    count = max(len(kinds), min(rows_for(length / _SHORTEST_TILE), most_sets * rows))
+    cycle = [*kinds, *list(kinds[-1:]) * (count - len(kinds))]
+    for number in range(min(most_sets, ceil(count / rows))):
         yield HardRows(cycle, shape, number * rows)
 
 

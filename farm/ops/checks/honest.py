@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from farm.ops.checks.probe import Tolerance, sampled, typical_size
+from farm.ops.checks.probe import Tolerance, in_chunks, sampled, typical_size
 
 PRODUCTS = {
     *("matmul", "mm", "bmm", "mv", "dot", "addmm", "baddbmm", "linear", "einsum", "tensordot"),
@@ -154,7 +154,8 @@ def usual_tolerances(honest: torch.Tensor, exact: torch.Tensor, rounding: float)
         level = min(_LOOSEST, max(float(error), least_roundings * rounding))
         return Tolerance(level, level * size + kind.tiny * kind.eps, spared)
 
-    worst = relative_errors(honest, exact, typical).max() if count else 0
+    chunks = in_chunks([honest, exact]) if count else ()
+    worst = max((relative_errors(*chunk, typical).max() for chunk in chunks), default=0)
     tolerances = [limit(WIDE_MARGIN * worst, 4, typical, spared=0)]
     if count >= _FEWEST_ELEMENTS:
         tolerances.append(limit(MARGIN * worst, 4, typical, 1 + count // 4096))

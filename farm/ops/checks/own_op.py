@@ -33,7 +33,15 @@ from farm.ops.checks.honest import (
     usual_tolerances,
     widened,
 )
-from farm.ops.checks.probe import Expected, Probe, Tolerance, Usual, typical_size
+from farm.ops.checks.probe import (
+    Expected,
+    Probe,
+    Tolerance,
+    Usual,
+    in_chunks,
+    sampled,
+    typical_size,
+)
 from farm.ops.checks.survey import Survey
 
 _USUAL_NUDGED_SHARE = 1 / 8  # this is as much error as rounding every element would give
@@ -127,7 +135,7 @@ class OwnOpCheck(Check):
                 inputs, results = _suited_inputs(self.drawn_inputs(), positive, survey.scales), None
         exact = [t.double() for t in results or self.reference(*self.exact_inputs(inputs))]
         is_ours = not self.own_inputs and self.params["inputs"] == "normal"
-        if is_ours and exact[0].numel() and not any(t.isfinite().any() for t in exact):
+        if is_ours and exact[0].numel() and not any(sampled(t).isfinite().any() for t in exact):
             raise ValueError(
                 "the reference gives no finite value on random inputs, so any kernel would pass; "
                 "give define_op the `inputs` that it needs"
@@ -230,8 +238,7 @@ class OwnOpCheck(Check):
 
     @property
     def _marked_rtol(self) -> float:
-        """The least. A long sum of like terms rounds one way."""
-        return _MARKED_ROUNDINGS * self._rounding + self.step * self._longest / 32
+        return _MARKED_ROUNDINGS * self._rounding + self.drift(self._longest)
 
     def hardened(self, rows: HardRows, *inputs: torch.Tensor) -> list[torch.Tensor]:
         edited = list(inputs)
@@ -315,8 +322,11 @@ class OwnOpCheck(Check):
             is_arbitrary = by_kind((honest.double() - exact).abs_(), "amax") > 1
             return Tolerance(0, torch.where(is_arbitrary, inf, 1.0))
         # A right formula may add something to 1, and so lose what is tiny beside that.
-        sizes = by_kind(exact.abs().nan_to_num_(0, 0, 0), "mean").clamp_(min=min(usual_size, 1))
-        worst = by_kind(relative_errors(honest, exact, sizes), "amax")
+        room = exact.abs().nan_to_num_(0, 0, 0)
+        sizes = by_kind(room, "mean").clamp_(min=min(usual_size, 1))
+        for errors, *chunk in in_chunks(torch.broadcast_tensors(room, honest, exact, sizes)):
+            errors.copy_(relative_errors(*chunk))
+        worst = by_kind(room, "amax")
         level = torch.where(
             in_output(rows.each(lambda kind: kind.marks)) > 1,
             MARGIN * worst,

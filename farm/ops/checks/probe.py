@@ -87,7 +87,7 @@ class Expected:
             )
             tensors = torch.broadcast_tensors(got, self.values, *limits)
             is_wrong = torch.empty(got.shape, dtype=torch.bool)
-            for marks, *chunk in _in_chunks([is_wrong, *tensors]):
+            for marks, *chunk in in_chunks([is_wrong, *tensors]):
                 marks.copy_(self._is_wrong(*chunk))
             if (count := int(is_wrong.count_nonzero())) <= tolerance.spared:
                 continue
@@ -145,7 +145,7 @@ def typical_size(tensor: torch.Tensor) -> float:
     return float(sizes.clamp(max=sizes.quantile(0.99)).mean()) if len(sizes) else 0.0
 
 
-def _in_chunks(tensors: Sequence[torch.Tensor]) -> Iterator[Sequence[torch.Tensor]]:
+def in_chunks(tensors: Sequence[torch.Tensor]) -> Iterator[Sequence[torch.Tensor]]:
     """Matching parts of tensors that have one shape."""
     shape, count = tensors[0].shape, tensors[0].numel()
     if count <= _CHUNK_ELEMENTS:
@@ -154,7 +154,7 @@ def _in_chunks(tensors: Sequence[torch.Tensor]) -> Iterator[Sequence[torch.Tenso
     axis = next(axis for axis, size in enumerate(shape) if size > 1)
     step = max(1, _CHUNK_ELEMENTS * shape[axis] // count)
     for parts in zip(*(tensor.split(step, axis) for tensor in tensors), strict=True):
-        yield from _in_chunks(parts)
+        yield from in_chunks(parts)
 
 
 def _steps_and_sizes(tensor: torch.Tensor) -> Iterator[tuple[int, int]]:
