@@ -12,6 +12,7 @@ from farm.base.errors import FarmError
 from farm.jobs import Job, Trial
 from farm.ops.outcome import Outcome
 from farm.runs.checks import next_checks
+from farm.runs.witnesses import shows_change, witnesses
 from farm.store import RunWriter, Store
 from farm.store.reuse import NOTHING
 from farm.store.rows import row_outcome, trial_columns
@@ -92,6 +93,18 @@ class Submission:
                     self._run(trial, verify)
         self.pool.expected = 0
         self._wait()
+        self._trace_witnesses(devices)
+
+    def _trace_witnesses(self, devices: Collection[str]) -> None:
+        for witness in witnesses(self._job, devices, self._writer):
+            self.start(witness, verify=False)
+        while self.pool.unfinished:
+            if self._interrupt.is_set():
+                raise self._interruption()
+            for each in self.pool.collect():
+                if shows_change(witness := each.task.trial, each.outcome):
+                    assert witness.user
+                    self._writer.note_change(witness.op, witness.kernel, witness.user.digest)
 
     def check_fastest(self, store: Store, wanted: int) -> None:
         """The store ranks the trials and the job yields them again, so none is held meanwhile."""

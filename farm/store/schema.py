@@ -102,6 +102,7 @@ RUN_SCHEMA = pa.schema(
         "left_out": pa.list_(_TEXT),
         "has_counts": _FLAG,
         "export_of": _TEXT,
+        "changed_kernels": pa.list_(_TEXT),
     },
     metadata=_METADATA,
 )

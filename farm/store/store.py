@@ -246,6 +246,8 @@ class Store:
             found = connection.execute(f"SELECT DISTINCT filename FROM {rows} WHERE {wanted}")
             rows = scan(sorted(Path(name) for (name,) in found.fetchall()), RESULT_SCHEMA)
             connection.execute(f"CREATE VIEW checked.results AS FROM {rows} WHERE {wanted}")
+            runs = scan(self._folder.files("runs"), RUN_SCHEMA)
+            connection.execute(f"CREATE VIEW checked.runs AS FROM {runs}")
         if run_id is not None:
             parts = [part for part in parts if span(part).run_id == run_id or span(part).first < 0]
             only = f"WHERE run_id = {literal(run_id)}"

@@ -16,7 +16,7 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from farm.store import reuse
+from farm.store import eras, reuse
 from farm.store.folder import Folder, WriteError, write_parquet
 from farm.store.schema import (
     MEMBER_SCHEMA,
@@ -70,7 +70,7 @@ class RunWriter:
         self._member_parts = 0
         self._flushed_at_s = time.monotonic()
         versions = {"python": platform.python_version()} | {n: version(n) for n in _LIBRARIES}
-        self._run = {
+        self._run: dict[str, Any] = {
             "run_id": self.run_id,
             "job": job,
             "started_at": self._now(),
@@ -84,6 +84,7 @@ class RunWriter:
             "left_out": list(left_out),
             "has_counts": has_counts,
             "export_of": export_of,
+            "changed_kernels": [],
         }
         try:
             self._write_run()
@@ -168,6 +169,20 @@ class RunWriter:
                 )
 
         return self._folder.reading(read) if self._earlier_parts else []
+
+    def last_traced_rows(self, source_digests: Collection[str]) -> list[dict[str, Any]]:
+        """A few rows of each user's kernel with one of these digests, from its last run before."""
+
+        def read() -> list[dict[str, Any]]:
+            with connect() as connection:
+                return eras.last_rows(connection, self._earlier(), source_digests)
+
+        return self._folder.reading(read) if self._earlier_parts and source_digests else []
+
+    def note_change(self, op: str, kernel: str, source_digest: str) -> None:
+        """Record that something which this kernel or op reads has changed since its last run."""
+        self._run["changed_kernels"].append(f"{op}|{kernel}|{source_digest}")
+        self._write_run()
 
     def _earlier(self) -> list[Path]:
         return [part for part in self._folder.files("results") if part in self._earlier_parts]

@@ -133,24 +133,26 @@ def test_an_old_pass_does_not_stand_in_for_a_changed_trial(force):
 def test_an_old_failure_does_not_disprove_what_has_been_mended():
     names = ["at_import", "check", "reference"]
     set_scale(2)
-    submitted(*(sweep(name, params={"inputs": ["normal", "large"]}) for name in names))
+    submitted(*(sweep(name, params={"inputs": "large"}) for name in names))
     set_scale(1)
     submitted(*map(sweep, names), verify="none")
-    expected = [("at_import", "unchecked"), ("check", "passed"), ("reference", "unchecked")]
+    expected = [("at_import", "unchecked"), ("check", "unchecked"), ("reference", "unchecked")]
     assert statuses_in("speedups") == statuses_in("best") == expected
     assert None not in farm.summary().problems["trial_id"].to_pylist()
 
 
-def test_a_change_takes_the_kernels_other_rows_out_of_the_stores_ranking():
+def test_a_run_of_other_trials_takes_a_changed_kernels_rows_out_of_the_ranking():
     names = ["at_import", "reference"]
-    submitted(*(sweep(name, shapes=[[32, 64], [64, 64]], tiles=[[16, 64]]) for name in names))
+    submitted(*(sweep(name, shapes=[[64, 64]], tiles=[[16, 64]]) for name in names))
     first = farm.summary().run.run_id
     submitted(*map(sweep, names))
-    assert len(statuses_in("speedups")) == 8
+    assert len(statuses_in("speedups")) == 6
     set_scale(2)
-    submitted(*map(sweep, names))
+    assert submitted(*(sweep(name, shapes=[[16, 64]]) for name in names)) == dict.fromkeys(
+        names, "failed"
+    )
     assert statuses_in("speedups") == statuses_in("best") == []
-    assert farm.summary(first).problems["status"].to_pylist() == ["passed"] * 4
+    assert farm.summary(first).problems["status"].to_pylist() == ["passed"] * 2
 
 
 def test_a_search_is_replayed_only_while_its_results_hold():
