@@ -42,20 +42,18 @@ def run_users_trial(
         outcome = simulated(simulation, problem, check if verify else None, with_hard_inputs=True)
     except FarmError as error:
         outcome = replace(outcome_of(error), trace_digest=traced.trace_digest)
-    if outcome.runtime_us is None:
-        return _noting_if_repeated(outcome, stored)
-    if verify and outcome.status != "error":
+    if verify and outcome.runtime_us is not None and outcome.status != "error":
         check_digest = problem.data_digest()
         if _only_a_check_can_tell(traced, problem):
             check_digest = digest(f"{check_digest} {outcome.status}")
     # An unchecked row keeps a new digest too, which tells the store that the old verdict is void.
-    return replace(outcome, check_digest=check_digest)
+    return _noting_if_repeated(replace(outcome, check_digest=check_digest), stored)
 
 
 def is_borne_out(
     stored: Outcome, kernel: Kernel, case: Case, chip: Profile, problem: Problem
 ) -> bool:
-    """Whether `run_users_trial` would keep this result. Nothing is simulated."""
+    """Whether `run_users_trial` would keep this result with no check. Nothing is simulated."""
     traced, _ = _trace(kernel, case, chip, problem)
     return (
         stored.trace_digest == traced.trace_digest
@@ -98,5 +96,5 @@ def _todays_check_digest(stored: Outcome, problem: Problem) -> str | None:
 
 
 def _noting_if_repeated(outcome: Outcome, stored: Outcome | None) -> Outcome:
-    """A trial with no time ends early, so it always runs. It counts as reused if it ends alike."""
+    """A trial that had to run again counts as reused if it ends exactly as it did before."""
     return replace(outcome, reused=bool(stored and replace(stored, reused=False) == outcome))
