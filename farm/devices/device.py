@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Generic, Literal
+from typing import Any, Generic, Literal
 
 import numpy as np
 
@@ -58,3 +58,7 @@ class Device(ABC, Generic[Chip]):
     @abstractmethod
     def run(self, kernel: Kernel, case: Case, problem: Problem, check: Check | None) -> Outcome:
         """Time one trial and, with a `check`, judge its values. Raises what `kernel.build` does."""
+
+    def run_built(self, built: Any, problem: Problem, check: Check | None) -> Outcome:
+        """The rest of `run` for a user's kernel, on a device that `runs_users_kernels`."""
+        raise NotImplementedError

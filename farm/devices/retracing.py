@@ -10,8 +10,7 @@ from dataclasses import replace
 from farm.base.errors import FarmError
 from farm.base.source import digest
 from farm.device_sim import Profile
-from farm.devices.device import Check
-from farm.devices.simulated import simulated
+from farm.devices.device import Check, Device
 from farm.ops.case import Case
 from farm.ops.kernel import Kernel
 from farm.ops.outcome import Outcome, outcome_of
@@ -22,14 +21,14 @@ from farm.ops.simulation import ProgramSimulation
 def run_users_trial(
     kernel: Kernel,
     case: Case,
-    chip: Profile,
+    device: Device,
     problem: Problem,
     check: Check,
     verify: bool,
     stored: Outcome | None,
 ) -> Outcome:
     """A `stored` verdict that only another check can bear out gets one, even without `verify`."""
-    traced, simulation = _trace(kernel, case, chip, problem)
+    traced, simulation = _trace(kernel, case, device.chip, problem)
     if simulation is None:
         return _noting_if_repeated(traced, stored)
     check_digest = None
@@ -39,7 +38,7 @@ def run_users_trial(
         elif (check_digest := _todays_check_digest(stored, problem)) == stored.check_digest:
             return replace(stored, reused=True)
     try:
-        outcome = simulated(simulation, problem, check if verify else None, with_hard_inputs=True)
+        outcome = device.run_built(simulation, problem, check if verify else None)
     except FarmError as error:
         outcome = replace(outcome_of(error), trace_digest=traced.trace_digest)
     if verify and outcome.runtime_us is not None and outcome.status != "error":

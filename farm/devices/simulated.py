@@ -56,10 +56,13 @@ class SimulatedDevice(Device[Profile]):
     def run(self, kernel: Kernel, case: Case, problem: Problem, check: Check | None) -> Outcome:
         simulation = kernel.build(case, self.chip, problem)
         # The farm's tests hold its own kernels against the hard inputs.
-        return simulated(simulation, problem, check, with_hard_inputs=not kernel.is_built_in)
+        return _simulated(simulation, problem, check, with_hard_inputs=not kernel.is_built_in)
+
+    def run_built(self, built: ProgramSimulation, problem: Problem, check: Check | None) -> Outcome:
+        return _simulated(built, problem, check, with_hard_inputs=True)
 
 
-def simulated(
+def _simulated(
     simulation: ProgramSimulation, problem: Problem, check: Check | None, with_hard_inputs: bool
 ) -> Outcome:
     """Time what a kernel has built and, with a `check`, judge its values."""

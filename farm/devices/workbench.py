@@ -67,7 +67,7 @@ class Workbench:
         try:
             problem = self.problem(kernel, case, seed)
             if not kernel.is_built_in:
-                return run_users_trial(kernel, case, device.chip, problem, check, verify, stored)
+                return run_users_trial(kernel, case, device, problem, check, verify, stored)
             return device.run(kernel, case, problem, check if verify else None)
         except FarmError as error:
             outcome = outcome_of(error)
