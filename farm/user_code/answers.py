@@ -1,12 +1,12 @@
 """The questions that `isolation.ask` can put to a process that has imported a user's file."""
 
 import ast
+import copyreg
 import inspect
 import random
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import numpy as np
@@ -149,8 +149,7 @@ def op_probes(
 ) -> list[Probe]:
     problem = DefinedProblem(str(reference), target(reference), case, seed)
     probes = list(problem.check(outputs).probes())
-    # torch would send tensors through shared memory, which ends with this process.
-    ForkingPickler.register(torch.Tensor, as_plain_array)
+    copyreg.pickle(torch.Tensor, as_plain_array)  # for the answer, with which this process ends
     return probes
 
 

@@ -87,7 +87,7 @@ def _exchange(source: Source, request: bytes) -> Any:
 
     def received() -> Any:
         importer.speaks_within(math.inf, chosen_memory_limit_bytes())  # our parent keeps the time
-        return importer.connection.recv()
+        return _receive(importer.connection)
 
     try:
         answering_pid = received()
@@ -139,7 +139,7 @@ def _import_and_serve(source: Source, connection: Connection) -> None:
 def _answer_one(
     connection: Connection, source: Source, files: ShippedFiles, failure: BaseException | None
 ) -> None:
-    connection.send(os.getpid())
+    _send(connection, os.getpid())
     question, arguments, is_recorded = connection.recv()
     try:
         if failure:
@@ -147,7 +147,27 @@ def _answer_one(
         value = files.loaded() if question == "loaded" else _called(question, arguments)
     except BaseException as error:
         value = _as_farm_error(error, described(error, {its.file for its in source.modules}))
-    connection.send((value, files.files_run() if is_recorded else []))
+    _send(connection, (value, files.files_run() if is_recorded else []))
+
+
+def _send(connection: Connection, value: Any) -> None:
+    """Arrays follow as they lie in memory, since `Connection` would copy them several times."""
+    arrays: list[pickle.PickleBuffer] = []
+    pickled = pickle.dumps(value, protocol=5, buffer_callback=arrays.append)
+    connection.send((pickled, [array.raw().nbytes for array in arrays]))
+    with open(connection.fileno(), "wb", closefd=False) as stream:
+        stream.writelines(array.raw() for array in arrays)
+
+
+def _receive(connection: Connection) -> Any:
+    pickled, sizes = connection.recv()
+    arrays = list(map(bytearray, sizes))
+    for unfilled in map(memoryview, arrays):
+        while unfilled:
+            if not (count := os.readv(connection.fileno(), [unfilled])):
+                raise EOFError
+            unfilled = unfilled[count:]
+    return pickle.loads(pickled, buffers=arrays)
 
 
 def _called(question: str, arguments: tuple[Any, ...]) -> Any:

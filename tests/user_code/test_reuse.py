@@ -170,3 +170,10 @@ def test_explain_says_when_it_traces_another_program():
     assert not any("traces differently" in note for note in farm.explain(trial_id).notes)
     set_scale(2)
     assert any("traces differently" in note for note in farm.explain(trial_id).notes)
+
+
+def test_a_script_says_when_it_traces_another_program():
+    submitted(sweep("at_import"))
+    assert "another Program" not in farm.export().script()
+    set_scale(2)
+    assert "another Program" in farm.export().script()

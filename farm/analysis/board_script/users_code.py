@@ -37,6 +37,9 @@ class UsersCode:
         with Inspector(limit_s) as inspector:
             for row in rows:
                 self._trace(inspector, row["trial_id"], chip_of(row["device"]))
+        self._changed = [
+            row for row in rows if self.calls[row["trial_id"]].program_hash != row["program"]
+        ]
 
     def _trace(self, inspector: Inspector, trial_id: str, chip: Profile) -> None:
         trial = self.trials[trial_id]
@@ -57,4 +60,8 @@ class UsersCode:
         modules = (module for modules in self._files_run.values() for module in modules)
         files = sorted({module.file for module in modules if not module.is_folder})
         held = f"the script holds {counted(len(files), 'file')} of yours: {', '.join(files)}"
-        return [held] if files else []
+        changed = (
+            f"tracing gave another Program for {counted(len(self._changed), 'trial')} than the run "
+            "did, so the stored times and verdicts may not hold; submit the job again"
+        )
+        return [held] * bool(files) + [changed] * bool(self._changed)

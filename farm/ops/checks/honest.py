@@ -155,7 +155,7 @@ def usual_tolerances(honest: torch.Tensor, exact: torch.Tensor, rounding: float)
         return Tolerance(level, level * size + kind.tiny * kind.eps, spared)
 
     chunks = in_chunks([honest, exact]) if count else ()
-    worst = max((relative_errors(*chunk, typical).max() for chunk in chunks), default=0)
+    worst = max((float(relative_errors(a, b, typical).max()) for a, b in chunks), default=0.0)
     tolerances = [limit(WIDE_MARGIN * worst, 4, typical, spared=0)]
     if count >= _FEWEST_ELEMENTS:
         tolerances.append(limit(MARGIN * worst, 4, typical, 1 + count // 4096))

@@ -59,6 +59,8 @@ class ProgressBar:
         ran = progress.done - progress.reused
         if not ran and progress.done == progress.total:
             return "all reused"
+        if not ran and progress.done:
+            return "reusing"
         if not ran:
             return "compiling the simulator" if progress.compiling else "starting workers"
         if self._first is None or self._first[0] != progress.stage:
