@@ -162,7 +162,8 @@ def _send(connection: Connection, value: Any) -> None:
 def _receive(connection: Connection) -> Any:
     pickled, sizes = connection.recv()
     arrays = list(map(bytearray, sizes))
-    for unfilled in map(memoryview, arrays):
+    for array in arrays:
+        unfilled = memoryview(array)
         while unfilled:
             if not (count := os.readv(connection.fileno(), [unfilled])):
                 raise EOFError
