@@ -40,6 +40,17 @@ def test_the_sheet_with_a_header_is_read_with_its_numbers_and_flags():
     ]
 
 
+def test_remarks_beside_the_table_are_passed_over():
+    rows = [HEADER, [*TIMES[1], None, "重测"], [*[None] * 7, "see the log"]]
+    found = read_board_file(saved(times=rows))
+    assert [row.time_us for row in found.measurements] == [1.234] and not found.skipped
+
+
+def test_a_time_in_a_text_cell_is_refused_if_its_point_may_group_thousands():
+    with pytest.raises(farm.InputError, match=r"ambiguous: it may be 1\.234 or 1234"):
+        read_board_file(saved(times=[HEADER, ["add", "fp16", 16384, "1.234"]]))
+
+
 def test_a_profilers_workbook_becomes_a_job():
     header = ["Name", "Type", "Duration(us)", "Input Shapes", "Input Data Types"]
     path = saved(kernels=[header, ["relu", "Relu", 7.125, '"16,128"', "FLOAT"]])

@@ -149,11 +149,18 @@ def _worksheet(path: Path, content: bytes, kinds: Kinds) -> Sheet:
             f"{path}: the sheets {name!r} and {others[0][0]!r} both have times; "
             "hide all but one, or give each its own file"
         )
-    return _sheet(path, kind, header, sheets[name], ",")
+    # No cell of a workbook can spill into the next, so those beyond the header are only remarks.
+    width = len(header[1])
+    records = ((line, _tidied(cells[:width])) for line, cells in sheets[name])
+    return _sheet(path, kind, header, records, delimiter=None)
 
 
 def _sheet(
-    path: Path, kind: str, header_record: Record, all_records: Iterable[Record], delimiter: str
+    path: Path,
+    kind: str,
+    header_record: Record,
+    all_records: Iterable[Record],
+    delimiter: str | None,
 ) -> Sheet:
     header_line, header = header_record
     columns: dict[str, list[int]] = {}
@@ -240,7 +247,7 @@ def _readings(text: str) -> dict[str, float]:
     return readings
 
 
-def _marks(times: Mapping[str, Sequence[str]], delimiter: str) -> dict[str, str | None]:
+def _marks(times: Mapping[str, Sequence[str]], delimiter: str | None) -> dict[str, str | None]:
     """The decimal mark that the unambiguous times agree on, in each column and in all."""
     shown: dict[str, set[str]] = {key: set() for key in times}
     commas = False
