@@ -241,6 +241,10 @@ def test_only_its_times_show_whether_a_users_attention_is_causal(cube_us, modes)
         ("CamMoeDispatchNormal", 1),
         ("DispatchFFNCombine", 1),
         ("MatmulAllReduce", 1),
+        ("AlltoAllvGroupedMatMul", 1),
+        ("moe_distribute_dispatch_kernel", 1),
+        ("matmul_reduce_scatter", 1),
+        ("SmallReduce", 0.1),  # its letters spell "allreduce" by chance
         ("MoeInitRouting", 0.1),  # it sorts tokens on its own card
     ],
 )
@@ -357,7 +361,9 @@ def test_more_blocks_than_its_rated_chips_have_cores_name_no_larger_chip():
 def test_no_saving_is_claimed_for_attention_with_its_own_mask_or_dropout(extra, dtype, is_claimed):
     shapes = ";".join(["1,8,256,128"] * 3 + [extra])
     path = saved(launch(SERVING, shapes, dtypes=f"{BF16};{dtype}"), took(launch("Relu", "64"), 3))
-    assert farm.validate(path).overall["rows"] == 2
+    validation = farm.validate(path)
+    assert validation.overall["rows"] == 2
+    assert any("dropout" in note for note in validation.notes) != is_claimed
     found = farm.workload(path)
     assert ("board_us: 10" in found.text) == is_claimed != ("no saving" in found.remarks[-1])
     assert not found.notes

@@ -104,6 +104,11 @@ def _tuned_chip(rows: Sequence[Row], given: Profile | None, notes: list[str]) ->
 
 def _assumptions(found: Sequence[Measurement | Skipped]) -> Iterator[str]:
     cases = [its.case for its in found if isinstance(its, Measurement)]
+    if any(isinstance(row, Measurement) and row.does_more for row in found):
+        yield (
+            "Some attention has dropout or a mask of its own. The farm's has neither, so its "
+            "simulated time is too short."
+        )
     if any("group_sizes" in case.params for case in cases):
         yield "The rows of each group are not recorded, so they are drawn at random."
 

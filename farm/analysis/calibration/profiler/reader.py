@@ -28,9 +28,9 @@ _COMMUNICATING_NAME = re.compile(
 )
 # These run on the compute cores, but their time includes the wait for other cards.
 _COMMUNICATING_TYPE = re.compile(
-    "moe(distribute)?(dispatch|combine)|dispatch[a-z]*combine|notifydispatch|distributebarrier"
-    "|allreduce|allgather|reducescatter|alltoall",
-    re.IGNORECASE,
+    "(^|_|(?=[A-Z]))"  # the start of a word, in snake case or camel case
+    "(?i:moe_?(distribute_?)?(dispatch|combine)|dispatch[a-z_]*combine|notify_?dispatch"
+    "|distribute_?barrier|all_?(reduce|gather|to_?all)|reduce_?scatter)"
 )
 # In these ops, equal tensors can hide different work, so each launch's own times count.
 _OPS_THAT_HIDE_WORK = ("attention", "grouped_matmul")
