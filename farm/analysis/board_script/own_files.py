@@ -22,7 +22,9 @@ def _text(module: Module) -> str:
 
 def _files(source: Source) -> dict[str, Module]:
     """By path within one folder. Those above the job's folder are brought inside it."""
-    paths = {PurePosixPath(its.file): its for its in source.modules if not its.is_folder}
+    paths = {
+        PurePosixPath(module.file): module for module in source.modules if not module.is_folder
+    }
     depth = max(path.parts.count("..") for path in paths)
     return {
         str(

@@ -91,14 +91,14 @@ def _labelled(
     labelled, left_out = [], list(run["left_out"] or ())
     devices = {row["device"] for row in rows}
     under_toolchain = {bare_problem(row): row for row in rows if row["run_id"] != run["run_id"]}
-    for its in store.query("FROM totals WHERE run_id = ?", [run["run_id"]]).to_pylist():
-        bare = bare_problem({**its, "kernel": "", "problem_params": None})
-        if row := by_problem.get(its["problem_id"]) or under_toolchain.get(bare):
-            labels = {"name": its["sweep"], "count": its["count"]}
-            labels |= {"board_us": its["board_us"]} if its["board_us"] else {}
-            labelled.append((row, labels, its["position"]))
-        elif its["device"] in devices:
-            left_out.append(f"{its['sweep']} {shape_text(its)}, which had nothing to export")
+    for total in store.query("FROM totals WHERE run_id = ?", [run["run_id"]]).to_pylist():
+        bare = bare_problem({**total, "kernel": "", "problem_params": None})
+        if row := by_problem.get(total["problem_id"]) or under_toolchain.get(bare):
+            labels = {"name": total["sweep"], "count": total["count"]}
+            labels |= {"board_us": total["board_us"]} if total["board_us"] else {}
+            labelled.append((row, labels, total["position"]))
+        elif total["device"] in devices:
+            left_out.append(f"{total['sweep']} {shape_text(total)}, which had nothing to export")
     return labelled, left_out
 
 

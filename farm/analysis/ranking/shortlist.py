@@ -99,30 +99,32 @@ class Export:
 
     def pypto(self) -> str:
         """Python to paste into a PyPTO kernel."""
-        its = self.for_format("pypto")
-        return pypto_text(its._rows.to_pylist(), its._form_notes)
+        chosen = self.for_format("pypto")
+        return pypto_text(chosen._rows.to_pylist(), chosen._form_notes)
 
     def catlass(self) -> str:
         """C++ to paste into a CATLASS matmul."""
-        its, chip = self.for_format("catlass"), self._choice.chip
-        return catlass_text(its._rows.to_pylist(), lambda name: chip(name).is_950, its._form_notes)
+        chosen, chip = self.for_format("catlass"), self._choice.chip
+        return catlass_text(
+            chosen._rows.to_pylist(), lambda name: chip(name).is_950, chosen._form_notes
+        )
 
     def script(self) -> str:
         """A Python file that checks and times the trials on a board."""
         from farm.analysis.board_script.text import script_text
 
-        its = self.for_format("script")
-        code, chip = its._users_code, its._only_chip("a script")
+        chosen = self.for_format("script")
+        code, chip = chosen._users_code, chosen._only_chip("a script")
         assert code
-        return script_text(its._rows.to_pylist(), code, chip, self.run_id, its._form_notes)
+        return script_text(chosen._rows.to_pylist(), code, chip, self.run_id, chosen._form_notes)
 
     def mstuner(self) -> str:
         """msTuner's search-space file, with the commands that build and run it."""
         from farm.analysis.ranking.mstuner import mstuner_text
 
-        its = self.for_format("mstuner")
-        chip = its._only_chip("msTuner's search space")
-        return mstuner_text(its._rows.to_pylist(), chip, self.run_id, its._form_notes)
+        chosen = self.for_format("mstuner")
+        chip = chosen._only_chip("msTuner's search space")
+        return mstuner_text(chosen._rows.to_pylist(), chip, self.run_id, chosen._form_notes)
 
     def _only_chip(self, what: str) -> Profile:
         first, *others = sorted(self._rows["device"].unique().to_pylist())
@@ -184,8 +186,8 @@ def export(
         why = "; ".join(notes) or f"`farm summary {run_id}` says why"
         raise InputError(f"run {run_id} has no usable trial; {why}")
     if times is not None:
-        rows, its_notes = board_times.with_board_times(rows, sheet, run_id)
-        notes += its_notes
+        rows, board_notes = board_times.with_board_times(rows, sheet, run_id)
+        notes += board_notes
     return _Choice(opened, run_id, rows, top, across, notes, workers, local, progress).export(None)
 
 
