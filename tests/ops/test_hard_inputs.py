@@ -140,9 +140,12 @@ def test_weights_are_scaled_so_that_each_term_matters():
     def block(x, w, a, b):
         return x + x @ w + 0.01 * (x @ a @ b)
 
-    _, (usual, *_) = own_op(block, [(32, 1024), (1024, 1024), (1024, 16), (16, 1024)], "float32")
-    x, w, a, b = usual.inputs
-    assert all(1 / 3 < term.std() < 3 for term in (x, x @ w, 0.01 * (x @ a @ b)))
+    fault, (usual, *_) = own_op(
+        block, [(32, 1024), (1024, 1024), (1024, 16), (16, 1024)], "float32"
+    )
+    x, w, a, _ = usual.inputs
+    assert all(1 / 3 < term.std() < 3 for term in (x, x @ w, x @ a))
+    assert fault(block) is None and fault(lambda x, w, a, b: x + x @ w)
 
 
 def test_scores_that_the_op_scales_itself_are_not_scaled_twice():
@@ -221,3 +224,113 @@ def test_the_checks_can_share_one_namespace_on_python_3_10():
     )
     assert defined["SoftmaxCheck"] == 1 == max(defined.values())
     assert "from farm" not in text
+
+
+def unit_rms(x, epsilon=1e-6):
+    return rms_norm(x, 1, epsilon=epsilon)
+
+
+def no_max(x):
+    return x.exp() / x.exp().sum(-1, keepdim=True)
+
+
+def with_first_rows(cache, rows):
+    return torch.cat([rows, cache[len(rows) :]])
+
+
+@pytest.mark.parametrize("dtype", ["float32", *HALVES])
+@pytest.mark.parametrize(
+    ("shapes", "kernel", "bug"),
+    [
+        # A norm cancels the size of its rows, so only large weights reach what follows.
+        (
+            [(16, 256), (256, 64)],
+            lambda x, w: softmax(unit_rms(x) @ w),
+            lambda x, w: no_max(unit_rms(x) @ w),
+        ),
+        (
+            [(16, 256), (256, 64)],
+            lambda x, w: (unit_rms(x) @ w).clamp(max=7),
+            lambda x, w: unit_rms(x) @ w,
+        ),
+        # The rows that matter are not those of the largest input.
+        (
+            [(4, 256), (64, 256)],
+            lambda x, c: with_first_rows(c, unit_rms(x)),
+            lambda x, c: with_first_rows(c, x),
+        ),
+        (
+            [(16, 8), (16, 8, 64)],
+            lambda s, y: (softmax(s)[..., None] * y).sum(1),
+            lambda s, y: (no_max(s)[..., None] * y).sum(1),
+        ),
+        # A group spans several rows of the last axis.
+        (
+            [(8, 16, 32)],
+            lambda x: functional.group_norm(x, 4),
+            lambda x: functional.group_norm(x, 4, eps=1e-12),
+        ),
+        # A bias would keep the rows from being tiny.
+        ([(16, 256), (256,)], lambda x, b: unit_rms(x + b), lambda x, b: unit_rms(x + b, 0)),
+        # The logarithm of a sum hardly moves when a tile is lost.
+        ([(16, 32768)], lambda x: x.logsumexp(-1), lambda x: x[:, 2048:].logsumexp(-1)),
+        # The weights come first.
+        (
+            [(1024, 64), (16, 1024), (16, 64)],
+            lambda w, x, r: unit_rms(x) @ w + r,
+            lambda w, x, r: unit_rms(x) @ w + r * 0.8,
+        ),
+        # A small term shows, though the ordinary inputs leave it small.
+        ([(16, 256), (256,)], lambda x, b: x + 0.002 * b, lambda x, b: x),
+    ],
+)
+def test_the_hard_inputs_suit_the_op(shapes, kernel, bug, dtype):
+    fault, _ = own_op(kernel, shapes, dtype)
+    assert fault(widened(kernel)) is None
+    assert fault(widened(bug))
+
+
+@pytest.mark.parametrize(
+    ("shapes", "reference", "kernel"),
+    [
+        ([(16, 256)] * 2, lambda v, g: v + 1e-3 * g * g, lambda v, g: v + 1e-3 * (g * g)),
+        ([(16, 256)] * 2, lambda a, b: unit_rms(a * b), lambda a, b: unit_rms((a * b).float())),
+    ],
+)
+def test_a_product_of_two_inputs_stays_within_float16(shapes, reference, kernel):
+    fault, _ = own_op(reference, shapes, "float16")
+    assert fault(kernel) is None
+
+
+def test_an_absolute_tolerance_still_fits_an_op_with_a_small_result():
+    def attention(q, k, v, rounded=lambda weights: weights):
+        return rounded((q @ k.T / 8).softmax(-1)) @ v
+
+    fault, _ = own_op(attention, [(512, 64)] * 3, "bfloat16")
+    kernel = widened(lambda *inputs: attention(*inputs, lambda p: p.bfloat16().float()))
+    assert fault(kernel, rtol=1.6e-2, atol=2e-3) is None
+
+
+def test_equal_probabilities_may_be_picked_in_any_order():
+    def picked(x):
+        return x.softmax(-1).topk(4).indices
+
+    fault, _ = own_op(picked, [(64, 64)], "float32", "int64")
+    assert fault(picked) is None
+    assert fault(lambda x: picked(x[:, :-8]))
+
+
+def test_a_reference_may_use_autograd():
+    def gradient(x, w, dy):
+        (x.requires_grad_() @ w).tanh().backward(dy)
+        return x.grad
+
+    fault, _ = own_op(gradient, [(64, 256), (256, 256), (64, 256)], "float32")
+    assert fault(lambda x, w, dy: (dy * (1 - (x @ w).tanh() ** 2)) @ w.T) is None
+    assert fault(lambda x, w, dy: (dy * (1 - (x @ w).tanh())) @ w.T)
+
+
+def test_a_reference_that_adds_in_a_loop_excuses_no_narrow_sum():
+    fault, _ = own_op(sum, [(512, 256)], "bfloat16")
+    assert fault(widened(sum)) is None
+    assert fault(sum)

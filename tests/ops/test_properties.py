@@ -6,7 +6,7 @@ from itertools import permutations
 import pytest
 
 from farm.device_sim import load_profile
-from farm.devices.simulated import simulated
+from farm.devices.simulated import built_in_device
 from farm.ops import OPS
 from farm.ops.vector_op import VectorOp
 
@@ -134,7 +134,7 @@ def test_built_in_kernels_pass_on_the_inputs_that_users_kernels_get(op):
         if not kernel.refusal(case, CHIP):
             problem, legal = OPS[op].problem(case, seed=0), legal + 1
             simulation = kernel.build(case, CHIP, problem)
-            outcome = simulated(simulation, problem, check, with_hard_inputs=True)
+            outcome = built_in_device(CHIP.name).run_built(simulation, problem, check)
             assert outcome.status == "passed", (asked, outcome.reason)
     assert legal > 10
 

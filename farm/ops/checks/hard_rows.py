@@ -177,7 +177,8 @@ def row_shape(shape: Sequence[int], axis: int) -> tuple[int, ...]:
 def rows_in(rows: Sequence[int], output: Sequence[int]) -> tuple[int, ...] | None:
     """The shape in which rows broadcast to an output, which may lack their own axis."""
     without_an_axis = ((*rows[:n], *rows[n + 1 :]) for n, size in enumerate(rows) if size == 1)
-    for shape in (tuple(rows), *reversed(list(without_an_axis)), (1,) * len(output)):
+    leading = (*rows, *[1] * len(output))[: len(output)]
+    for shape in (tuple(rows), *reversed(list(without_an_axis)), leading):
         pairs = zip(shape, output, strict=False)
         is_alike = len(shape) == len(output) and all(own in (1, whole) for own, whole in pairs)
         if is_alike and prod(shape) == prod(rows):

@@ -54,7 +54,8 @@ def _round(tensor: torch.Tensor, spacing: float) -> None:
     whole = {torch.float64: torch.int64, torch.float32: torch.int32}.get(tensor.dtype)
     dropped = round(log2(spacing / torch.finfo(tensor.dtype).eps))
     if whole and dropped > 0:
-        tensor.view(whole).add_(1 << dropped - 1).bitwise_and_(-1 << dropped)
+        # Through `data`, autograd does not see the change, and a reference may still use it.
+        tensor.data.view(whole).add_(1 << dropped - 1).bitwise_and_(-1 << dropped)
 
 
 class _Rounding(TorchFunctionMode):
@@ -68,8 +69,12 @@ class _Rounding(TorchFunctionMode):
         operands = tensors_in(*args, *kwargs.values())
         if not (spacing := max((vars(t).get("spacing", 0) for t in operands), default=0)):
             return result
+        # A kernel keeps a running sum in float32, so only the first of several additions rounds.
+        is_sum = name in ("add", "iadd", "radd")
+        adds_on = is_sum and any(vars(tensor).get("is_sum") for tensor in operands)
         for tensor in operands[:1] if name == "setitem" else tensors_in(result):
-            if name == "setitem" or tensor._is_view():
+            vars(tensor)["is_sum"] = is_sum
+            if name == "setitem" or adds_on or tensor._is_view():
                 vars(tensor)["spacing"] = spacing
             elif tensor.is_floating_point():
                 _round(tensor, spacing)
