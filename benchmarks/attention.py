@@ -14,7 +14,8 @@ from timeit import repeat
 import numpy as np
 from search import job, simulated
 
-from farm.jobs import Job, Trial
+from farm.devices.trial import Trial
+from farm.jobs.job import Job
 from farm.ops.outcome import Outcome
 from farm.runs.searching import problem_searches
 

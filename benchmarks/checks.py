@@ -14,7 +14,7 @@ from pathlib import Path
 from simulator import report
 
 from farm.devices.workbench import Workbench
-from farm.jobs import load_job
+from farm.jobs.job import load_job
 
 MUTANTS = Path(__file__).parents[1] / "tests" / "mutants"
 REPEATS, MOST_TIMES = 5, 3

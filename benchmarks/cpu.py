@@ -54,7 +54,9 @@ def judge(claim, holds):
 def order_effect():
     op = OPS["fill"]
     for layout, across in (("ij", "ji"), ("ji", "ij")):
-        cases = {o: op.case([4096, 4096], "int32", (), o, layout=layout) for o in (layout, across)}
+        cases = {
+            o: op.tiled.case([4096, 4096], "int32", (), o, layout=layout) for o in (layout, across)
+        }
         best = best_times_s(op, [(order, "tiled", case) for order, case in cases.items()])
         ratio = best[across] / best[layout]
         claim = f"fill, layout {layout}: order {across} takes {ratio:.1f}× order {layout}'s"
@@ -63,7 +65,7 @@ def order_effect():
 
 def ladder(size):
     op = OPS["matmul"]
-    case = op.case([size] * 3)
+    case = op.tiled.case([size] * 3)
     trials = []
     for name in LADDER:
         propose = CPU.specs["matmul"][name].auto_tiles

@@ -67,9 +67,9 @@ def main() -> int:
     SimulatedDevice(profile).warm_up(verify=True)
     for name, shape, dtype, params in CASES:
         op = OPS[name]
-        case, kernel = op.case(shape, dtype, (), None, **params), next(iter(op.kernels))
+        case, kernel = op.tiled.case(shape, dtype, (), None, **params), next(iter(op.kernels))
         if kernel not in op.ai_cpu_kernels:
-            case = replace(case, tile=op.auto_tiles(case, profile)[0])
+            case = replace(case, tile=op.tiled.auto_tiles(case, profile)[0])
         gc.collect()
         Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
         before = resident_bytes("VmRSS")

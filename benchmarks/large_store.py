@@ -17,7 +17,8 @@ import numpy as np
 import pyarrow as pa
 
 from farm.ops.outcome import PIPE_RATIO_COLUMNS
-from farm.store import RESULT_SCHEMA, Store
+from farm.store.schema import RESULT_SCHEMA
+from farm.store.store import Store
 from farm.store.writer import FLUSH_ROWS
 
 SAME_FOR_ALL = {

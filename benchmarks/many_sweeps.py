@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 import farm
-from farm.jobs import load_job
+from farm.jobs.job import load_job
 
 SWEEP = """\
   - op: add

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 import farm
-from farm.store import Store
+from farm.store.store import Store
 
 TRIALS = 100_000
 MOST_SUMMARIES = 10

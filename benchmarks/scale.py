@@ -18,7 +18,7 @@ from typing import TypeVar
 
 from scale_driver import Submitted, bookkeeping, submit
 
-from farm.jobs import load_job
+from farm.jobs.job import load_job
 from farm.workers.pacing import LONGEST_BATCH_S, report_interval_s
 from farm.workers.pool import BATCH_TRIALS
 

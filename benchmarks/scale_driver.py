@@ -16,12 +16,13 @@ import psutil
 
 import farm
 from farm.devices.packing import packed_outcome
-from farm.jobs import Trial, load_job
+from farm.devices.trial import Trial
+from farm.jobs.job import load_job
 from farm.ops.outcome import PIPE_RATIO_COLUMNS, Outcome
 from farm.report.text.summary import MAX_PROBLEMS, MAX_TIES
 from farm.runs import submission
-from farm.store import Store
 from farm.store.queries import summarise
+from farm.store.store import Store
 from farm.workers import placement, pool
 from farm.workers.messages import Batch, Report
 

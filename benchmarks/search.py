@@ -19,9 +19,9 @@ from pathlib import Path
 import numpy as np
 
 from farm.base.yaml_file import parse_yaml
+from farm.devices.trial import Trial
 from farm.devices.workbench import Workbench
-from farm.jobs import Job, Trial
-from farm.jobs.job import job_of
+from farm.jobs.job import Job, job_of
 from farm.ops.outcome import Outcome
 from farm.runs.searching import problem_searches
 

@@ -18,8 +18,7 @@ from search import guided
 
 from farm.base.yaml_file import parse_yaml
 from farm.devices.workbench import Workbench
-from farm.jobs import Job
-from farm.jobs.job import job_of
+from farm.jobs.job import Job, job_of
 from farm.ops.outcome import Outcome
 
 SEEDS = 8

@@ -8,7 +8,7 @@ from typing import ClassVar
 
 from farm.device_sim import Builder, Profile, Program, TileSpec, clipped, minimum
 from farm.device_sim.scalars import ceil_div
-from farm.ops import Case
+from farm.ops.case import Case
 from farm.ops.params import Param
 
 

@@ -43,7 +43,7 @@ class Row:
 
 
 def case_of(name: str, shape: tuple, dtype: str, *tile: object, **params: object) -> tuple:
-    return OPS[name], OPS[name].case(shape, dtype, *tile, **params)
+    return OPS[name], OPS[name].tiled.case(shape, dtype, *tile, **params)
 
 
 def cache_state(row: dict) -> str:

@@ -62,7 +62,9 @@ def trial(
     bench: Workbench, name: str, shape: list, dtype: str, tile: list, verify: bool, **params
 ) -> None:
     op = OPS[name]
-    outcome = bench.run(op.tiled, op.case(shape, dtype, tile, **params), DEVICE, verify=verify)
+    outcome = bench.run(
+        op.tiled, op.tiled.case(shape, dtype, tile, **params), DEVICE, verify=verify
+    )
     assert outcome.status == ("passed" if verify else "unchecked"), outcome.reason
 
 
@@ -86,7 +88,7 @@ def main() -> int:
         *((*its, None, {}) for its in PREFILL_OPS),
         *PREFILL_PRODUCTS,
     ):
-        tile = tile or OPS[name].auto_tiles(OPS[name].case(shape, "bfloat16"), CHIP)[0]
+        tile = tile or OPS[name].tiled.auto_tiles(OPS[name].tiled.case(shape, "bfloat16"), CHIP)[0]
         timed = partial(trial, bench, name, shape, "bfloat16", tile, verify=False, **params)
         ms, times = ratio(timed, lambda: square @ square)
         met.append(report(f"build and time {name} {shape}, {ms:.1f} ms", times, 1, "×"))

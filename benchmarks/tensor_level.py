@@ -68,7 +68,7 @@ def main() -> int:
         (matmul, [512] * 3, [[32, 32], [16, 32], [64, 64]]),
     ):
         built_in = OPS[function.__name__]
-        case = built_in.case(shape, tile=tile, dispatch="pypto")
+        case = built_in.tiled.case(shape, tile=tile, dispatch="pypto")
         sides = [
             partial(trial, Workbench(), its, case)
             for its in (traced_kernel(function), built_in.tiled)

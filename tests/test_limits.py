@@ -16,7 +16,7 @@ from farm.frontends import pro as pl
 from farm.frontends import pypto
 from farm.frontends.kernel import Call
 from farm.frontends.unrolling import paced
-from farm.jobs import load_job
+from farm.jobs.job import load_job
 from farm.ops import OPS
 from farm.user_code.reference_memory import PeakMemory
 
@@ -120,7 +120,9 @@ CUBE = [[16, 32], [16, 64], [16, 16]]
     ],
 )
 def test_the_estimate_is_near_what_the_engine_runs(name, shape, tile, order, params):
-    program = OPS[name].build(OPS[name].case(shape, None, tile, order, **params), CHIP)
+    program = OPS[name].tiled.program(
+        OPS[name].tiled.case(shape, None, tile, order, **params), CHIP
+    )
     assert 1 / 3 < program.estimated_instructions / time_program(program, CHIP).instructions < 3
 
 
@@ -136,21 +138,21 @@ def test_the_estimate_is_near_what_the_engine_runs(name, shape, tile, order, par
 )
 def test_a_tiny_tile_is_refused_and_auto_proposes_none(name, shape, tile):
     op = OPS[name]
-    case = op.case(shape, None, tile)
+    case = op.tiled.case(shape, None, tile)
     with pytest.raises(RuleViolation, match="limit is 500,000,000; use a larger tile") as caught:
-        op.build(case, CHIP)
+        op.tiled.program(case, CHIP)
     assert caught.value.rule == "instruction_limit"
-    for proposed in op.auto_tiles(case, CHIP):
-        program = op.build(replace(case, tile=proposed), CHIP)
+    for proposed in op.tiled.auto_tiles(case, CHIP):
+        program = op.tiled.program(replace(case, tile=proposed), CHIP)
         assert program.estimated_instructions <= limits.MAX_INSTRUCTIONS
 
 
 def test_where_every_tile_is_too_long_auto_gives_one_that_says_so():
     op = OPS["attention"]
-    case = op.case([1, 32, 2**18, 2**18, 128], "float16")
-    [tile] = op.auto_tiles(case, CHIP)
+    case = op.tiled.case([1, 32, 2**18, 2**18, 128], "float16")
+    [tile] = op.tiled.auto_tiles(case, CHIP)
     with pytest.raises(RuleViolation, match=r"instructions.*smaller shape"):
-        op.build(replace(case, tile=tile), CHIP)
+        op.tiled.program(replace(case, tile=tile), CHIP)
 
 
 def _compile(kernel, shape, device="ascend910b3"):
@@ -245,7 +247,7 @@ def test_only_shapes_that_would_be_checked_count(load):
 
 def test_workspaces_that_do_not_fit_cost_the_check_alone(monkeypatch):
     monkeypatch.setenv("FARM_TRIAL_MEMORY_GIB", "0.0065")
-    case = OPS["matmul"].case([256, 512, 256], None, CUBE, split_k=32)
+    case = OPS["matmul"].tiled.case([256, 512, 256], None, CUBE, split_k=32)
     timed, checked = (
         Workbench().run(OPS["matmul"].tiled, case, SimulatedDevice(CHIP), verify=verify)
         for verify in (0, 1)

@@ -10,10 +10,11 @@ from farm.analysis.naming import Row
 from farm.base.errors import InputError
 from farm.base.yaml_file import parse_yaml
 from farm.device_sim import Profile
-from farm.jobs import Job, Trial
-from farm.jobs.job import any_hardware, job_of, recorded_profile
-from farm.ops import OPS, Case
-from farm.store import Store
+from farm.devices.trial import Trial
+from farm.jobs.job import Job, any_hardware, job_of, recorded_profile
+from farm.ops import OPS
+from farm.ops.case import Case
+from farm.store.store import Store
 
 
 @dataclass
@@ -71,4 +72,4 @@ def _as_searched(job: Job, row: Row) -> Iterator[Trial]:
 def built_in_case(row: Row) -> Case:
     """Params that are newer than the row take their defaults."""
     tile, params = json.loads(row["tile"]), json.loads(row["params"])
-    return OPS[row["op"]].case(row["shape"], row["dtype"], tile, row["loop_order"], **params)
+    return OPS[row["op"]].tiled.case(row["shape"], row["dtype"], tile, row["loop_order"], **params)

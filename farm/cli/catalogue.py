@@ -21,9 +21,9 @@ def ops(form: FormatOption = Format.TABLE) -> None:
             "summary": op.summary,
             "ranks": list(op.ranks),
             "shape_axes": op.shape_axes(op.ranks[-1]),
-            "tile_axes": op.tile_form.axes(op.ranks[-1]),
-            "tile_form": op.tile_form.description,
-            "loop_order": op.loop_axes(op.ranks[-1]),
+            "tile_axes": op.tiled.tile_form.axes(op.ranks[-1]),
+            "tile_form": op.tiled.tile_form.description,
+            "loop_order": op.tiled.loop_axes(op.ranks[-1]),
             "dtypes": op.dtypes,
             "kernels": list(op.kernels),
             "params": [

@@ -61,8 +61,8 @@ def summary(
     from farm.report.rates import with_rates
     from farm.report.step import total_text
     from farm.report.text.summary import MAX_PROBLEMS, MAX_TIES, headlines, summary_lines
-    from farm.store import Store
     from farm.store.queries import summarise
+    from farm.store.store import Store
 
     found = summarise(Store(store), run, ties_shown=(MAX_PROBLEMS, MAX_TIES))
     if form is Format.TABLE:
@@ -89,7 +89,7 @@ def _read_sql(sql: str | None, file: Path | None) -> str:
 
 
 def _note_if_empty(store: Path | None) -> None:
-    from farm.store import Store
+    from farm.store.store import Store
 
     try:
         Store(store).resolve_run("latest")

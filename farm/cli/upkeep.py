@@ -13,14 +13,14 @@ def rm(
     store: StoreOption = None,
 ) -> None:
     """Remove a run and its results for good."""
-    from farm.store import Store
+    from farm.store.store import Store
 
     print(f"Removed run {Store(store).remove_run(run)}.")
 
 
 def compact(store: StoreOption = None) -> None:
     """Merge each run's small part files."""
-    from farm.store import Store
+    from farm.store.store import Store
 
     before, after = Store(store).compact()
     print(f"The store had {counted(before, 'part')}, and has {after:,}.")

@@ -27,8 +27,6 @@ from farm.jobs.untried import untried_axes
 from farm.jobs.user_kernels import UserKernels
 from farm.jobs.values import items, word
 from farm.jobs.verification import check_host_memory
-from farm.ops.outcome import Outcome
-from farm.store.rows import trial_row
 from farm.user_code.inspector import ANSWER_LIMIT_S, Inspector
 
 _LEAST_LOAD_S = 10.0  # a short timeout is meant for trials, not for imports
@@ -50,10 +48,6 @@ class Job:
     left_out: tuple[str, ...] = ()  # what its step does not include
     _products: tuple[CrossProduct, ...] = field(repr=False)
     _count: int = field(repr=False)
-
-    @property
-    def profiles(self) -> Mapping[str, Profile | Hardware]:
-        return {name: device.chip for name, device in self.devices.items()}
 
     @property
     def blocks(self) -> Iterator[Block]:
@@ -92,10 +86,6 @@ class Job:
     def trials_on(self, devices: Collection[str]) -> Iterator[Trial]:
         products = [its for its in self._products if its.block.devices.keys() & devices]
         return (its for its in expansion.trials(products, self.seed) if its.device in devices)
-
-    def result_row(self, trial: Trial, outcome: Outcome, worker: str | None) -> dict[str, Any]:
-        """The row that `RunWriter.append` takes."""
-        return trial_row(trial, self.devices[trial.device], outcome, worker)
 
 
 def hardware_here(device: str) -> Hardware:

@@ -3,9 +3,6 @@
 from importlib import import_module
 
 from farm.ops.base import Op
-from farm.ops.case import Case
-
-__all__ = ["OPS", "Case", "Op", "source_digest"]
 
 # Each of these modules lists the ops that it defines in its own `OPS`.
 _MODULES = (
@@ -29,10 +26,3 @@ OPS: dict[str, Op] = {}
 for _module in _MODULES:
     for _op in import_module(_module).OPS:
         _op.module, OPS[_op.name] = _module, _op
-        # It is looked up now, so that a copy of the op that is given other kernels keeps its tiles.
-        _ = _op.tiled
-
-
-def source_digest(op: Op, kernel: str) -> str:
-    """Changes with the source of the simulator, of this op, or of this kernel."""
-    return op.source_digest(kernel)

@@ -48,9 +48,6 @@ class AiCpuKernel(SimulatedKernel):
         self.op, self.name, self.compute, self._like = like.op, name, compute, like
         self.tile_form, self.choices = like.tile_form, like.choices
 
-    def __call__(self, *arrays: np.ndarray) -> None:
-        self.compute(*arrays)
-
     @property
     def swept_like(self) -> Kernel:
         return self._like

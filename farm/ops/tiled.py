@@ -44,9 +44,6 @@ class TiledKernel(SimulatedKernel):
     def __init__(self, op: Op, name: str, emit: Callable[..., None]) -> None:
         self.op, self.name, self.emit = op, name, emit
 
-    def __call__(self, *arguments: Any) -> None:
-        self.emit(*arguments)
-
     @property
     def swept_like(self) -> TiledKernel:
         return self.op.tiled

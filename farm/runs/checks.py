@@ -1,8 +1,8 @@
 """`verify: N`: which timed trials to check next, so that each problem's fastest N pass."""
 
-from farm.store import Store
 from farm.store.queries import FAULTS
 from farm.store.standings import ORDER
+from farm.store.store import Store
 
 # Each round checks only as many trials as are still needed. Beyond this many failures a problem's
 # rounds grow, because a broken kernel would otherwise take one round for every N trials.

@@ -7,11 +7,12 @@ from itertools import islice
 from pathlib import Path
 
 from farm.base.errors import FarmError
-from farm.jobs import Job, Trial
+from farm.devices.trial import Trial
+from farm.jobs.job import Job
 from farm.runs.reuse_preview import MAX_TRACED, ReusePreview, is_sampled
 from farm.runs.search_preview import preview_searches
 from farm.runs.submission import CHUNK_TRIALS, cost_s
-from farm.store import Store
+from farm.store.store import Store
 from farm.user_code.inspector import Inspector
 from farm.workers.placement import placed
 

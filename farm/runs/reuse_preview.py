@@ -5,11 +5,12 @@ from dataclasses import replace
 from typing import Any
 
 from farm.base.errors import FarmError
+from farm.devices.trial import Trial
 from farm.devices.workbench import would_reuse
-from farm.jobs import Job, Trial
+from farm.jobs.job import Job
 from farm.runs.submission import cost_s
-from farm.store import Store
 from farm.store.rows import row_outcome
+from farm.store.store import Store
 from farm.user_code.inspector import Inspector
 
 MAX_TRACED = 200  # a larger job with users' kernels is sampled

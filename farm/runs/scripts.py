@@ -17,8 +17,9 @@ from farm.frontends.names import enable
 from farm.jobs import identity
 from farm.ops.case import Case
 from farm.ops.tile_forms import tile_text
-from farm.store import RunWriter, Store
 from farm.store.rows import params_text, result_row
+from farm.store.store import Store
+from farm.store.writer import RunWriter
 from farm.user_code.script import execute
 
 SCRIPT_OP = "script"  # the `op` of a launch's row

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from farm.jobs import Job
+from farm.jobs.job import Job
 from farm.runs.reuse_preview import ReusePreview
 from farm.runs.searching import ProblemSearch, by_check, problem_searches, record_stored
 from farm.runs.submission import cost_s

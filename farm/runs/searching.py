@@ -8,7 +8,8 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
-from farm.jobs import Job, Trial
+from farm.devices.trial import Trial
+from farm.jobs.job import Job
 from farm.jobs.searches import Search
 from farm.runs.submission import Submission
 from farm.search.guided import Checks, Result, search

@@ -9,13 +9,15 @@ from typing import TypeVar
 import pyarrow as pa
 
 from farm.base.errors import FarmError
-from farm.jobs import Job, Trial
+from farm.devices.trial import Trial
+from farm.jobs.job import Job
 from farm.ops.outcome import Outcome
 from farm.runs.checks import next_checks
 from farm.runs.witnesses import shows_change, witnesses
-from farm.store import RunWriter, Store
 from farm.store.reuse import NOTHING
 from farm.store.rows import row_outcome, trial_columns
+from farm.store.store import Store
+from farm.store.writer import RunWriter
 from farm.workers.pool import Finished, Pool, Task
 
 T = TypeVar("T")

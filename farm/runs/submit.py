@@ -11,8 +11,9 @@ from farm.base.processes import rare_collections
 from farm.base.yaml_file import YamlFile
 from farm.runs.searching import run_searches
 from farm.runs.submission import Progress, Submission
-from farm.store import RunWriter, Store
 from farm.store.queries import Run, read_run
+from farm.store.store import Store
+from farm.store.writer import RunWriter
 from farm.workers.placement import Placement, placed
 
 __all__ = ["Progress", "run_job", "submit"]

@@ -10,11 +10,12 @@ from dataclasses import replace
 from typing import Any
 
 from farm.base.errors import InputError
-from farm.jobs import Job, Trial
+from farm.devices.trial import Trial
 from farm.jobs.block import Block
+from farm.jobs.job import Job
 from farm.ops.outcome import Outcome
-from farm.store import RunWriter
 from farm.store.rows import row_outcome
+from farm.store.writer import RunWriter
 
 _IDS = ("trial_id", "problem_id", "base_trial_id", "fingerprint")
 _TRIAL_COLUMNS = (*_IDS, "sweep", "device", "op", "kernel", "seed", "rtol", "atol")

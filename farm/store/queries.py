@@ -9,10 +9,10 @@ import pyarrow as pa
 
 from farm.base.errors import InputError
 from farm.ops.outcome import IGNORED_OPTIONS
-from farm.store import STATUSES, Store
+from farm.store.schema import STATUSES
 from farm.store.standings import ORDER, WINNING_US, of_runs, winners
 from farm.store.step import Step, read_steps
-from farm.store.store import Ask
+from farm.store.store import Ask, Store
 from farm.store.totals import SWEEP_NAMES
 
 FAULTS = ("failed", "error", "timeout")

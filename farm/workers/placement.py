@@ -11,8 +11,7 @@ from farm.base.yaml_file import YamlFile
 from farm.devices import real_device
 from farm.devices.device import Device
 from farm.devices.real import Hardware
-from farm.jobs import Job, load_job
-from farm.jobs.job import hardware_here
+from farm.jobs.job import Job, hardware_here, load_job
 from farm.workers.address import cluster_address
 from farm.workers.cluster import Cluster
 from farm.workers.pool import Pool

@@ -9,7 +9,7 @@ from farm.analysis.calibration import board_profile
 from farm.analysis.calibration.board_file import read_board_file
 from farm.analysis.calibration.predict import predict
 from farm.device_sim import load_profile
-from farm.jobs import load_job
+from farm.jobs.job import load_job
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("workspace", "warm_starts")]
 
@@ -50,7 +50,7 @@ def test_calibrate_recovers_planted_constants(command, times):
     Path("job.yaml").write_text(
         "devices: boards/mine.yaml\nsweeps: [{op: add, shapes: [[64]], tiles: [[64]]}]"
     )
-    fitted = load_job("job.yaml").profiles["mine"]
+    fitted = load_job("job.yaml").devices["mine"].chip
     for name, factor in PLANTED.items():
         assert getattr(fitted, name) == pytest.approx(getattr(START, name) * factor, rel=0.15)
     assert fitted.clock_mhz == START.clock_mhz

@@ -182,7 +182,7 @@ def test_a_launch_is_read_as_its_problem(row, op, shape, params):
     found = read_board_file(saved(row))
     assert found.skipped == []
     assert [(its.op.name, its.case) for its in found.measurements] == [
-        (op, OPS[op].case(shape, "bf16", **params))
+        (op, OPS[op].tiled.case(shape, "bf16", **params))
     ]
 
 

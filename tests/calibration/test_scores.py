@@ -12,7 +12,7 @@ PROFILE = load_profile("ascend910b3")
 
 
 def row(tile, board_us, our_us, series="s", weight=1, **params):
-    case = OPS["add"].case([4096], tile=[tile] if tile else (), **params)
+    case = OPS["add"].tiled.case([4096], tile=[tile] if tile else (), **params)
     measured = Measurement(
         place="f:1",
         series=series,

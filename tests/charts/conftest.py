@@ -4,8 +4,8 @@ from farm.device_sim import load_profile
 from farm.devices.simulated import SimulatedDevice
 from farm.devices.workbench import Workbench
 from farm.ops import OPS
-from farm.store import Store
 from farm.store.rows import result_row
+from farm.store.store import Store
 
 
 @pytest.fixture
@@ -39,7 +39,7 @@ def simulate():
 
     def simulate(name, shape, dtype, tile, profile, **params):
         op = OPS[name]
-        case, device = op.case(shape, dtype, tile, **params), SimulatedDevice(profile)
+        case, device = op.tiled.case(shape, dtype, tile, **params), SimulatedDevice(profile)
         outcome = Workbench().run(op.tiled, case, device, verify=False)
         problem = f"{name}{shape}{dtype}{params}"
         return result_row(outcome, device, case, op=name, problem_id=problem)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from farm.jobs import load_job
+from farm.jobs.job import load_job
 
 ROOT = Path(__file__).parents[2]
 README = (ROOT / "README.md").read_text()

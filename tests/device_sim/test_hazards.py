@@ -32,7 +32,7 @@ CUBE = [[32, 64], [32, 64, 32], [32, 64]]
 def test_the_builtin_kernels_have_no_hazard_until_their_locks_are_taken_away(
     op, shape, tile, params
 ):
-    program = OPS[op].build(OPS[op].case(shape, "float16", tile, **params), CHIP)
+    program = OPS[op].tiled.program(OPS[op].tiled.case(shape, "float16", tile, **params), CHIP)
     check_hazards(program)
     program.views[:, isa.LOCK_ID] = isa.NO_LOCK
     with pytest.raises(KernelFault, match=r"a race: .* with no mutex or flag"):

@@ -59,7 +59,7 @@ def test_every_engine_runs_uncompiled_and_agrees(tmp_path):
     from farm.ops import OPS  # the child does without it, and starts sooner
 
     programs = [
-        OPS[op].build(OPS[op].case(shape, dtype, tile, cores=2, **params), CHIP)
+        OPS[op].tiled.program(OPS[op].tiled.case(shape, dtype, tile, cores=2, **params), CHIP)
         for op, shape, dtype, tile, params in TRIALS
     ]
     child = subprocess.run(

@@ -127,7 +127,7 @@ def random_case(name, rng):
         shape, tile = [rng.randint(9, 300), rng.randint(65, 999)], [rng.randint(1, 4), 64]
         order, params = rng.choice(["ij", "ji"]), {}
     params |= {"dispatch": rng.choice(["static", "pypto"]), "buffers": rng.randint(1, 2)}
-    return OPS[name].case(shape, rng.choice(["float16", "bfloat16"]), tile, order, **params)
+    return OPS[name].tiled.case(shape, rng.choice(["float16", "bfloat16"]), tile, order, **params)
 
 
 @pytest.mark.parametrize("name", ["matmul", "attention", "softmax"])
@@ -135,7 +135,7 @@ def test_built_in_kernels(name):
     rng, unrolled = random.Random(0), 0
     for _ in range(40):
         try:
-            program = OPS[name].build(random_case(name, rng), CHIP)
+            program = OPS[name].tiled.program(random_case(name, rng), CHIP)
         except RuleViolation:
             continue
         assert_exact(program, warm=rng.random() < 0.3)

@@ -30,7 +30,7 @@ def compiled(launch):
 
 def ptx(name, *arguments, **params):
     op = OPS[name]
-    case = op.case(*arguments, **params)
+    case = op.tiled.case(*arguments, **params)
     operands = op.inputs(case) + op.outputs(case)
     tensors = [torch.empty(o.shape, dtype=getattr(torch, o.dtype)) for o in operands]
     return compiled(triton_call(name, case, tensors)).asm["ptx"]

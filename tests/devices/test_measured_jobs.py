@@ -7,9 +7,10 @@ import pytest
 import farm
 from farm.base.errors import InputError
 from farm.devices import real_device
-from farm.jobs import load_job
+from farm.jobs.job import load_job
 from farm.ops.outcome import Outcome
-from farm.store import Store
+from farm.store.rows import trial_row
+from farm.store.store import Store
 
 pytestmark = pytest.mark.slow
 
@@ -47,7 +48,9 @@ def test_measured_rows_are_reused_only_to_finish_their_own_job(job_file, tmp_pat
         with store.start_run(name, text="", planned=1) as writer:
             reused = writer.reuse({trial.fingerprint: "fill"}, verify=True)
             if not reused:
-                writer.append(job.result_row(trial, Outcome(status="passed"), "local"))
+                writer.append(
+                    trial_row(trial, job.devices[trial.device], Outcome(status="passed"), "local")
+                )
             if finish:
                 writer.finish()
         return bool(reused)

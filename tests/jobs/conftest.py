@@ -1,6 +1,6 @@
 import pytest
 
-from farm.jobs import load_job
+from farm.jobs.job import load_job
 
 
 @pytest.fixture

@@ -7,7 +7,8 @@ import pytest
 from farm.ops import OPS
 from farm.ops.outcome import PIPE_RATIO_COLUMNS, Outcome
 from farm.ops.params import Param
-from farm.store import Store
+from farm.store.rows import trial_row
+from farm.store.store import Store
 
 SOFTMAX = "op: softmax, shapes: [8, 256], tiles: [8, 256]"
 
@@ -92,8 +93,8 @@ def test_a_whole_outcome_survives_the_store(load, tmp_path):
     outcome = Outcome(status="passed", warnings=("slow",), max_abs_err=0, pipe_ratios=ratios)
     store = Store(tmp_path / "store")
     with store.start_run(job.name, text=job.text, planned=1) as run:
-        run.append(job.result_row(trial, outcome, "w0"))
+        run.append(trial_row(trial, job.devices[trial.device], outcome, "w0"))
     [row] = store.query("FROM results").to_pylist()
     assert {name: row[name] for name in ratios} == ratios
     assert (row["shape"], row["tile"], row["warnings"]) == ([64], "[8]", ["slow"])
-    assert json.loads(row["params"]) == OPS["add"].case([64], buffers=2).params
+    assert json.loads(row["params"]) == OPS["add"].tiled.case([64], buffers=2).params

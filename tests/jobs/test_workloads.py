@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 import farm
 from farm.base.yaml_file import parse_yaml
 from farm.cli import app
-from farm.jobs import load_job
+from farm.jobs.job import load_job
 
 
 def model(model_type, layers, hidden, heads, kv_heads, width, vocabulary, **more):

@@ -15,8 +15,8 @@ def trial():
 
     def run(op, shape, tile, dtype="float32", *, verify=True, rtol=None, atol=None, **params):
         op = OPS[op] if isinstance(op, str) else op
-        case = op.case(shape, dtype, tile, **params)
-        kernel = op.kernel(next(iter(op.kernels)))
+        case = op.tiled.case(shape, dtype, tile, **params)
+        kernel = next(iter(op.kernels.values()))
         return bench.run(kernel, case, device, verify=verify, rtol=rtol, atol=atol)
 
     return run
@@ -33,7 +33,7 @@ def judging():
 
     def for_problem(op_name, shape, dtype, *, seed=0, hard=False, **params):
         op = OPS[op_name]
-        case = op.case(shape, dtype, **params)
+        case = op.tiled.case(shape, dtype, **params)
         usual, outputs = made_data(op, case, seed), op.outputs(case)
 
         def judged(kernel, rtol=None, atol=None):

@@ -15,13 +15,15 @@ FILL, PROFILE = OPS["fill"], load_profile("ascend910b3")
     ("shape", "tile"), [((3, 60_001), ()), ((60_001, 3), ()), ((1, 1), ()), ((45, 70), (16, 32))]
 )
 def test_every_element_is_the_sum_of_its_indices(shape, tile, order, layout):
-    case = FILL.case(shape, tile=tile, loop_order=order, layout=layout)
-    [out] = run_program(FILL.build(case, PROFILE), [])
+    case = FILL.tiled.case(shape, tile=tile, loop_order=order, layout=layout)
+    [out] = run_program(FILL.tiled.program(case, PROFILE), [])
     np.testing.assert_array_equal(out.T if layout == "ji" else out, np.indices(shape).sum(0))
 
 
 @pytest.mark.parametrize(("layout", "across"), [("ij", "ji"), ("ji", "ij")])
 def test_the_order_that_follows_the_layout_is_faster(layout, across):
-    cases = (FILL.case((1024, 1024), loop_order=o, layout=layout) for o in (layout, across))
-    along_us, across_us = (time_program(FILL.build(c, PROFILE), PROFILE).runtime_us for c in cases)
+    cases = (FILL.tiled.case((1024, 1024), loop_order=o, layout=layout) for o in (layout, across))
+    along_us, across_us = (
+        time_program(FILL.tiled.program(c, PROFILE), PROFILE).runtime_us for c in cases
+    )
     assert across_us > 3 * along_us

@@ -14,7 +14,7 @@ CUBE = [[64, 64], [64, 128], [64, 64]]
 def planted(op_name, **overrides):
     """The op, with builder methods replaced by `override(real_method, *arguments)`."""
     op = copy.copy(OPS[op_name])
-    real_kernel = op.tiled
+    faulty, real_kernel = copy.copy(op.tiled), op.tiled.emit
 
     def kernel(builder, *arguments):
         for name, override in overrides.items():
@@ -22,7 +22,8 @@ def planted(op_name, **overrides):
             setattr(builder, name, lambda *a, _f=override, _r=real, **k: _f(_r, *a, **k))
         real_kernel(builder, *arguments)
 
-    op.kernels = {"faulty": kernel}
+    faulty.op, faulty.emit = op, kernel
+    op.kernels = {"faulty": faulty}
     return op
 
 

@@ -114,7 +114,7 @@ def test_legal_trials_pass_repeat_and_respect_the_bounds(trial, op, seed):
         assert outcome.runtime_us >= outcome.hbm_bytes / CHIP.hbm_gb_per_s / 1e3, asked
         assert all(0 <= ratio <= 1 + 1e-9 for ratio in outcome.pipe_ratios.values()), asked
         if params["cache"] == "cold":
-            case = OPS[op].case(shape, dtype, tile, **params)
+            case = OPS[op].tiled.case(shape, dtype, tile, **params)
             written_bytes = sum(operand.size_bytes for operand in OPS[op].outputs(case))
             assert outcome.hbm_bytes >= outcome.min_bytes - written_bytes, asked
     assert legal > 50
@@ -130,7 +130,7 @@ def test_built_in_kernels_pass_on_the_inputs_that_users_kernels_get(op):
 
     for _ in range(40):
         shape, tile, dtype, params = asked = DRAWS[op](op, pick)
-        case = OPS[op].case(shape, dtype, tile, **params)
+        case = OPS[op].tiled.case(shape, dtype, tile, **params)
         if not kernel.refusal(case, CHIP):
             problem, legal = OPS[op].problem(case, seed=0), legal + 1
             simulation = kernel.build(case, CHIP, problem)
@@ -144,7 +144,7 @@ def test_built_in_kernels_pass_on_the_inputs_that_users_kernels_get(op):
 )  # fmt: skip
 def test_a_large_product_comes_close_to_peak_compute_but_never_beats_it(trial, dtype, macs):
     op = OPS["matmul"]
-    tiles = op.auto_tiles(op.case([5120] * 3, dtype), CHIP)[:5]
+    tiles = op.tiled.auto_tiles(op.tiled.case([5120] * 3, dtype), CHIP)[:5]
     best = min(trial(op, [5120] * 3, tile, dtype, verify=False).cycles for tile in tiles)
     assert 1 < best / (5120**3 / macs / 20) < 2
 
@@ -178,7 +178,7 @@ def test_traffic_that_l2_cannot_absorb_goes_at_hbm_speed(trial, cache):
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_automatic_tiles_are_legal_and_distinct(op, shape, params, dtype):
     op = OPS[op]
-    tiles = op.auto_tiles(op.case(shape, dtype, **params), CHIP)
+    tiles = op.tiled.auto_tiles(op.tiled.case(shape, dtype, **params), CHIP)
     assert 0 < len(tiles) == len(set(tiles)) <= 300
     for tile in tiles:
-        assert op.tiled.refusal(op.case(shape, dtype, tile, **params), CHIP) is None
+        assert op.tiled.refusal(op.tiled.case(shape, dtype, tile, **params), CHIP) is None

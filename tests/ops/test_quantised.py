@@ -31,7 +31,7 @@ def by_hand(scheme, a, b, scales, group_size):
 
 def inputs_and_reference(name, shape, **params):
     op = OPS[name]
-    case = op.case(shape, "float16", **params)
+    case = op.tiled.case(shape, "float16", **params)
     inputs = list(map(as_tensor, made_data(op, case, 0).inputs, op.inputs(case)))
     check = op.check(case, 0)
     return inputs, check.reference(*check.exact_inputs(inputs))[0].numpy()
@@ -148,4 +148,4 @@ def test_named_group_sizes_cover_the_rows_and_never_change():
 )
 def test_group_sizes_that_do_not_suit_the_shape_are_refused(sizes, message):
     with pytest.raises(InputError, match=message):
-        OPS["grouped_matmul"].case(GROUPED, group_sizes=sizes)
+        OPS["grouped_matmul"].tiled.case(GROUPED, group_sizes=sizes)

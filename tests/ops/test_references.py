@@ -127,7 +127,7 @@ ON_ROWS = REFERENCES.keys() - {"rope", "attention", *(op for op, _, _ in PRODUCT
     ],
 )
 def test_a_reference_agrees_with_the_plain_formula(op, shape, params):
-    case = OPS[op].case(shape, **params)
+    case = OPS[op].tiled.case(shape, **params)
     probe = OPS[op].check(case, seed=0).usual_probe()
     named = {
         operand.name: tensor.double() if tensor.is_floating_point() else tensor

@@ -14,7 +14,7 @@ FLOATS = ["float32", "float16", "bfloat16"]
 
 
 def program(op, shape, tile, dtype="float32", **params):
-    return OPS[op].build(OPS[op].case(shape, dtype, tile, **params), CHIP)
+    return OPS[op].tiled.program(OPS[op].tiled.case(shape, dtype, tile, **params), CHIP)
 
 
 @pytest.mark.parametrize(
@@ -211,6 +211,6 @@ def test_short_rows_cost_what_a_flat_tensor_does_except_under_pypto(trial):
 
 def test_automatic_tiles_fit_with_their_rows_padded():
     op = OPS["relu"]
-    tiles = op.auto_tiles(op.case([100_000, 3], "float32"), CHIP)
+    tiles = op.tiled.auto_tiles(op.tiled.case([100_000, 3], "float32"), CHIP)
     assert max(tiles)[0] * 32 * 2 <= CHIP.ub_bytes
-    assert op.tiled.refusal(op.case([100_000, 3], "float32", [8192, 3]), CHIP) is None
+    assert op.tiled.refusal(op.tiled.case([100_000, 3], "float32", [8192, 3]), CHIP) is None

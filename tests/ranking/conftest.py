@@ -1,8 +1,9 @@
 import pytest
 
-from farm.jobs import load_job
+from farm.jobs.job import load_job
 from farm.ops.outcome import Outcome
-from farm.store import Store
+from farm.store.rows import trial_row
+from farm.store.store import Store
 
 
 @pytest.fixture
@@ -20,7 +21,10 @@ def stored(workspace):
                 elif isinstance(given, int | float):
                     given = {"runtime_us": float(given)}
                 if given is not None:
-                    run.append(job.result_row(trial, Outcome(status="passed"), None) | given)
+                    run.append(
+                        trial_row(trial, job.devices[trial.device], Outcome(status="passed"), None)
+                        | given
+                    )
             if finished:
                 run.finish()
         return run.run_id

@@ -10,7 +10,8 @@ from typer.testing import CliRunner
 import farm
 from farm.cli import app
 from farm.runs.checks import next_checks
-from farm.store import Store, quick_best, writer
+from farm.store import quick_best, writer
+from farm.store.store import Store
 
 pytestmark = pytest.mark.slow
 

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import farm
-from farm.jobs import load_job
+from farm.jobs.job import load_job
 from farm.report.text.shortlist import shortlist_lines
 
 pytestmark = pytest.mark.slow

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 import farm
-from farm.store import Store
 from farm.store.folder import Folder, WriteError
+from farm.store.store import Store
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("workspace", "warm_starts")]
 

@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 import farm
-from farm.jobs import load_job
+from farm.jobs.job import load_job
 
 HERE = Path(__file__).parent
 RUN = ("built_in.yaml", "own_kernels.yaml")

@@ -17,7 +17,8 @@ import farm
 from farm.cli import app
 from farm.jobs.model import JobModel, SweepModel
 from farm.ops import OPS
-from farm.store import RESULT_SCHEMA, RUN_SCHEMA, VIEWS
+from farm.store.schema import RESULT_SCHEMA, RUN_SCHEMA
+from farm.store.views import VIEWS
 
 MODULES = (
     "farm",
@@ -26,10 +27,6 @@ MODULES = (
     "farm.device_sim.hazards",
     "farm.device_sim.timing",
     "farm.device_sim.values",
-    "farm.frontends.torch_npu",
-    "farm.jobs",
-    "farm.ops",
-    "farm.store",
 )
 JOB = "{verify: all, sweeps: [{op: relu, shapes: [8, 64], loop_orders: [ij, ji], tiles: [4, 32]}]}"
 
@@ -100,8 +97,8 @@ def job_keys():
             f"default kernel {next(iter(op.kernels))}",
             *(f"dtype {dtype}" for dtype in op.dtypes),
             *(f"shape axis {axis}" for axis in op.shape_axes(rank)),
-            *(f"tile axis {axis}" for axis in op.tile_form.axes(rank)),
-            f"loop order {op.loop_axes(rank)}",
+            *(f"tile axis {axis}" for axis in op.tiled.tile_form.axes(rank)),
+            f"loop order {op.tiled.loop_axes(rank)}",
         ]
     return keys
 

@@ -1,6 +1,6 @@
 import pytest
 
-from farm.store import Store
+from farm.store.store import Store
 
 
 @pytest.fixture

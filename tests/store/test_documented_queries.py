@@ -6,8 +6,11 @@ from pathlib import Path
 import pytest
 
 from farm.devices.workbench import Workbench
-from farm.jobs import load_job
-from farm.store import RESULT_SCHEMA, VIEWS, Store
+from farm.jobs.job import load_job
+from farm.store.rows import trial_row
+from farm.store.schema import RESULT_SCHEMA
+from farm.store.store import Store
+from farm.store.views import VIEWS
 
 PAGE = (Path(__file__).parents[2] / "docs/results.md").read_text()
 QUERIES = re.findall(r"```sql\n(.*?)```", PAGE, re.S)
@@ -36,7 +39,7 @@ def simulated(tmp_path_factory):
         with store.start_run(job.name, text=job.text, planned=job.count()) as run:
             for t in job.trials():
                 outcome = bench.run_trial(t, job.devices[t.device], verify=True)
-                run.append(job.result_row(t, outcome, "test"))
+                run.append(trial_row(t, job.devices[t.device], outcome, "test"))
     return store
 
 

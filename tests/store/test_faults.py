@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import farm
-from farm.store import Store
+from farm.store.store import Store
 
 pytestmark = pytest.mark.slow
 

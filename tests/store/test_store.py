@@ -7,7 +7,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from farm.base.errors import FarmError, InputError
-from farm.store import RESULT_SCHEMA, VIEWS, Store, reuse, writer
+from farm.store import reuse, writer
+from farm.store.schema import RESULT_SCHEMA
+from farm.store.store import Store
+from farm.store.views import VIEWS
 
 pytestmark = pytest.mark.slow
 

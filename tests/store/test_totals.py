@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 import farm
-from farm.store import Store
 from farm.store.schema import Planned
+from farm.store.store import Store
 
 FIGURES = "SELECT sweep, count, trial_id, runtime_us, total_us, share, no_winner FROM totals"
 

@@ -5,8 +5,10 @@ from pathlib import Path
 import pytest
 
 import farm
-from farm.store import VIEWS, Store, upkeep
+from farm.store import upkeep
 from farm.store.folder import Folder
+from farm.store.store import Store
+from farm.store.views import VIEWS
 
 pytestmark = pytest.mark.slow
 

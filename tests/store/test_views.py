@@ -2,7 +2,8 @@ from itertools import product
 
 import pytest
 
-from farm.store import STATUSES, VIEWS
+from farm.store.schema import STATUSES
+from farm.store.views import VIEWS
 
 
 def test_an_empty_store_has_empty_views_and_is_not_created(store):

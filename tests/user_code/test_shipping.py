@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import farm
-from farm.jobs import load_job
+from farm.jobs.job import load_job
 from farm.workers.pool import Pool, Task
 
 pytestmark = pytest.mark.slow

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import farm
-from farm.jobs import load_job
+from farm.jobs.job import load_job
 
 pytestmark = pytest.mark.slow
 

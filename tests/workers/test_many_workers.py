@@ -10,7 +10,7 @@ import pytest
 
 from farm.devices.packing import packed_outcome, packed_trial, unpacked_outcome, unpacked_trial
 from farm.devices.simulated import built_in_device
-from farm.jobs import load_job
+from farm.jobs.job import load_job
 from farm.ops.outcome import Outcome
 from farm.workers import pacing, pool
 from farm.workers.messages import Lost, Report

@@ -11,8 +11,8 @@ from itertools import accumulate
 from math import prod
 
 from farm.analysis.ranking.settings import setter_text
-from farm.ops import OPS, Case
-from farm.ops.case import Operand
+from farm.ops import OPS
+from farm.ops.case import Case, Operand
 from farm.ops.matmul_product import Product
 from farm.ops.targets.pypto import spelled
 from farm.ops.targets.target import PRODUCTS

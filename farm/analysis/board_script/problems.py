@@ -29,7 +29,7 @@ class Operand(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Trial:
+class BoardTrial:
     """A kernel that this script defines."""
 
     trial_id: str
@@ -46,7 +46,7 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class OwnKernel(Trial):
+class OwnKernel(BoardTrial):
     """A user's kernel. The edits put the trial's tiles in the place of those that it sets."""
 
     source: Source | None = None
@@ -107,7 +107,7 @@ class Problem:
     params: Mapping[str, Any]
     inputs: Sequence[Operand]
     outputs: Sequence[Operand]
-    trials: Sequence[Trial]
+    trials: Sequence[BoardTrial]
     known: Mapping[str, Any] = field(default_factory=dict)  # the values of inputs that are tables
     seed: int = 0
     rtol: float | None = None

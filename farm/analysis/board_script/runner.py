@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from farm.analysis.board_script.problems import FRACTAL_NZ, Problem, Trial
+from farm.analysis.board_script.problems import FRACTAL_NZ, BoardTrial, Problem
 
 HEADER = "trial_id,time_us"
 WARM_UPS, REPEATS = 2, 9
@@ -39,7 +39,7 @@ def median_us(launch: Callable[[], Any], clear_l2: Callable[[], Any], repeats: i
 
 
 def on_device(
-    problem: Problem, trial: Trial, inputs: Sequence[torch.Tensor], device: str
+    problem: Problem, trial: BoardTrial, inputs: Sequence[torch.Tensor], device: str
 ) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
     """The kernel's arguments, and the tensors in which it leaves the outputs."""
     torch_npu, count = importlib.import_module("torch_npu"), len(inputs)
@@ -57,7 +57,7 @@ def on_device(
     return taken, [tensors[place] for place in places]
 
 
-def checked_time_us(problem: Problem, trial: Trial, options: argparse.Namespace) -> float:
+def checked_time_us(problem: Problem, trial: BoardTrial, options: argparse.Namespace) -> float:
     npu, device = importlib.import_module("torch_npu").npu, f"npu:{options.device}"
     check = problem.check()
     probes = list(check.probes())  # before the kernel's file can change torch's settings
@@ -77,7 +77,9 @@ def checked_time_us(problem: Problem, trial: Trial, options: argparse.Namespace)
         return median_us(lambda: kernel(*taken), filler.sum, options.repeats)
 
 
-def time_trial(problem: Problem, trial: Trial, options: argparse.Namespace, label: str) -> None:
+def time_trial(
+    problem: Problem, trial: BoardTrial, options: argparse.Namespace, label: str
+) -> None:
     try:
         time_us = checked_time_us(problem, trial, options)
     except (Exception, SystemExit) as error:
@@ -90,7 +92,7 @@ def time_trial(problem: Problem, trial: Trial, options: argparse.Namespace, labe
 
 
 def open_and_time(
-    problem: Problem, trial: Trial, options: argparse.Namespace, label: str, stage: Any
+    problem: Problem, trial: BoardTrial, options: argparse.Namespace, label: str, stage: Any
 ) -> None:
     faulthandler.dump_traceback_later(options.limit_s, exit=True)
     importlib.import_module("torch_npu").npu.set_device(options.device)
@@ -100,7 +102,7 @@ def open_and_time(
 
 
 def time_in_new_process(
-    problem: Problem, trial: Trial, options: argparse.Namespace, label: str
+    problem: Problem, trial: BoardTrial, options: argparse.Namespace, label: str
 ) -> None:
     """Within a process, PyPTO may serve a trial the kernel that it compiled for an earlier one."""
     context = multiprocessing.get_context("spawn")

@@ -15,7 +15,7 @@ from farm.analysis.stored_trials import built_in_case
 from farm.base.errors import InputError
 from farm.base.text import counted, wrapped
 from farm.device_sim import Profile
-from farm.jobs import Trial
+from farm.devices.trial import Trial
 from farm.ops import OPS
 from farm.ops.case import Operand
 from farm.user_code.board_call import BoardCall
@@ -164,7 +164,7 @@ class _Script:
         body = (f"    {line}".rstrip() for line in built_in.kernel_lines(row["op"], case))
         self.kernels += [f"def {name}():", *body, "", ""]
         nz = ", nz_inputs=[1]" * (case.params.get("b_format") == "nz")
-        return f"Trial({row['trial_id']!r}, {name}{nz})"
+        return f"BoardTrial({row['trial_id']!r}, {name}{nz})"
 
     def _own_kernel(self, trial: Trial, call: BoardCall) -> str:
         assert isinstance(trial.user, UserKernel)

@@ -7,7 +7,7 @@ from farm.analysis.stored_trials import StoredJob
 from farm.base.errors import FarmError, InputError
 from farm.base.text import counted
 from farm.device_sim import Profile
-from farm.jobs import Trial
+from farm.devices.trial import Trial
 from farm.user_code.board_call import BoardCall, board_call
 from farm.user_code.inspector import Inspector
 from farm.user_code.sources import Module, Source

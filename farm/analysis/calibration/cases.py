@@ -7,7 +7,8 @@ from farm.analysis.calibration.sheet import Row
 from farm.base.errors import InputError
 from farm.device_sim.dtypes import dtype_name
 from farm.jobs.values import whole_number
-from farm.ops import Case, Op
+from farm.ops.base import Op
+from farm.ops.case import Case
 from farm.ops.outcome import PIPE_RATIO_COLUMNS
 
 PIPE_TIME_COLUMNS = {
@@ -45,6 +46,8 @@ def vendor_case(
 ) -> Case:
     """A row from a vendor's tool is never mistyped, so one that the op refuses is skipped."""
     try:
-        return op.case(list(map(whole_number, shape)), dtype_of(op, dtype), **(settings or {}))
+        return op.tiled.case(
+            list(map(whole_number, shape)), dtype_of(op, dtype), **(settings or {})
+        )
     except InputError as error:
         raise Inexpressible(str(error)) from None

@@ -18,7 +18,8 @@ from farm.analysis.calibration.sheet import Row, Sheet, column_key
 from farm.base.errors import InputError, unknown_word
 from farm.device_sim import Profile, builtin_profiles
 from farm.jobs.values import as_integer, whole_number
-from farm.ops import OPS, Op
+from farm.ops import OPS
+from farm.ops.base import Op
 from farm.ops.tile_forms import Tile
 
 REQUIRED = ("op", "dtype", "shape", "time_us")
@@ -69,7 +70,7 @@ def measurement(row: Row, profile: Profile) -> Measurement:
     params = _params(row, op)
     loop_order = row.text("loop_order").lower()
     try:
-        case = op.case(shape, dtype, tile, loop_order, **params)
+        case = op.tiled.case(shape, dtype, tile, loop_order, **params)
     except InputError as error:
         raise InputError(f"{row.place}: {error}") from None
     return Measurement(
@@ -109,7 +110,7 @@ def _shape(text: str) -> list[int]:
 def _tile(op: Op, text: str) -> Tile:
     if text.lower() in ("", "auto"):
         return ()
-    tile = op.tile_form.parse([as_integer(size) for size in _sizes(text)])
+    tile = op.tiled.tile_form.parse([as_integer(size) for size in _sizes(text)])
     for sizes in tile:
         whole_number(max(sizes) if isinstance(sizes, tuple) else sizes)
     return tile

@@ -9,6 +9,7 @@ from farm.device_sim import Profile, Program, RuleViolation, limits
 from farm.device_sim.timing import Timing, time_program
 from farm.ops.case import Case
 from farm.ops.library import LIBRARY
+from farm.ops.tiled import TiledKernel
 
 # Automatic tiles come likeliest first. A huge problem tries fewer, to stay well within a second.
 # A large vector op is bound by memory under any of its first tiles, so it needs far fewer.
@@ -33,11 +34,10 @@ def program_of(measurement: Measurement, case: Case) -> Program:
     op, profile = measurement.op, measurement.profile
     if measurement.program:
         return measurement.program
-    if measurement.kernel:
-        return op.build(case, profile, measurement.kernel)
-    if not measurement.case.tile and LIBRARY in op.kernels:
-        return op.build(case, profile, LIBRARY)
-    return op.build(case, profile)
+    name = measurement.kernel or (op.tiled.name if measurement.case.tile else LIBRARY)
+    kernel = op.kernels.get(name, op.tiled)
+    assert isinstance(kernel, TiledKernel), "rows of the AI CPU are skipped as they are read"
+    return kernel.program(case, profile)
 
 
 def predict(measurement: Measurement, chosen: Case | None = None) -> Prediction | Skipped:

@@ -13,9 +13,9 @@ from farm.analysis.naming import is_users
 from farm.analysis.stored_trials import StoredJob, built_in_case
 from farm.base.errors import FarmError, InputError
 from farm.device_sim import Profile
-from farm.jobs import Trial
+from farm.devices.trial import Trial
 from farm.ops import OPS
-from farm.store import Store
+from farm.store.store import Store
 from farm.user_code.inspector import Inspector
 
 REQUIRED = ("trial_id", "time_us")

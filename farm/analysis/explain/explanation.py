@@ -19,7 +19,7 @@ from farm.device_sim.timing import PIPE_NAMES, Timing
 from farm.ops.simulation import ProgramSimulation
 from farm.ops.tile_forms import Tile
 from farm.ops.trust import trust_in
-from farm.store import Store
+from farm.store.store import Store
 
 # Below this share of the time, even the busiest resource mostly waits.
 _SATURATED_SHARE = 0.6

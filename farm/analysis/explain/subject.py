@@ -16,12 +16,13 @@ from farm.device_sim import KernelFault, Profile, load_profile
 from farm.devices import REAL_DEVICES
 from farm.devices.retracing import todays_trace_digest
 from farm.jobs.values import as_integer, choose, whole_number, word
-from farm.ops import OPS, Case
+from farm.ops import OPS
 from farm.ops.anatomy import Line
+from farm.ops.case import Case
 from farm.ops.kernel import DEFAULT_DEVICE, Kernel
 from farm.ops.simulation import Simulation
 from farm.ops.tile_forms import Tile
-from farm.store import Store
+from farm.store.store import Store
 from farm.user_code.inspector import Inspector
 from farm.user_code.kernel import Slot, UserKernel
 

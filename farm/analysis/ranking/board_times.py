@@ -19,10 +19,10 @@ from farm.analysis.stored_trials import built_in_case
 from farm.base.errors import InputError
 from farm.base.text import counted
 from farm.device_sim import load_profile
-from farm.ops import Case
+from farm.ops.case import Case
 from farm.ops.kernel import DEFAULT_DEVICE
 from farm.ops.targets.target import PRODUCTS
-from farm.store import Store
+from farm.store.store import Store
 
 _TRIALS, _MSTUNER = "times by trial", "msTuner's CSV"
 # Two trials with one Program may differ on a board, so each stands for itself.

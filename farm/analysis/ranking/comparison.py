@@ -12,10 +12,10 @@ from farm.analysis.ranking.rows import rows_of, select, unfinished, with_family
 from farm.analysis.ranking.total_change import TotalChange, total_changes
 from farm.base.errors import InputError, unknown_word
 from farm.base.text import counted
-from farm.store import Store
 from farm.store.queries import FAULTS
 from farm.store.standings import ORDER, USABLE, fastest, winners
 from farm.store.step import Step, steps_of
+from farm.store.store import Store
 
 REGRESSIONS = ("failing", "missing", "slower")
 VERDICTS = (*REGRESSIONS, "inconclusive", "faster", "fixed", "new", "same", "untimed")

@@ -23,7 +23,7 @@ from farm.devices import REAL_DEVICES
 from farm.jobs.job import any_hardware, job_of, recorded_profile
 from farm.jobs.model import JobModel
 from farm.jobs.values import items
-from farm.store import Store
+from farm.store.store import Store
 
 _BASELINE_ORDERS = """
 SELECT DISTINCT kernel, len(shape) AS rank, loop_order FROM history WHERE run_id = ? AND as_written

@@ -7,7 +7,8 @@ from farm.analysis.ranking.settings import swizzle_text
 from farm.analysis.stored_trials import built_in_case
 from farm.base.text import wrapped
 from farm.device_sim import Profile
-from farm.ops import OPS, Case
+from farm.ops import OPS
+from farm.ops.case import Case
 from farm.ops.targets import CATLASS
 
 _WIDTH = 100

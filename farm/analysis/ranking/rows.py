@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from farm.analysis.naming import Row, unusual_params
 from farm.base.text import as_text, counted
-from farm.store import Store
 from farm.store.sql import connect
+from farm.store.store import Store
 from farm.store.totals import SWEEP_NAMES
 
 _ROWS = """

@@ -110,7 +110,9 @@ def _pypto(row: Row) -> Settings:
     if params.get("target") == PYPTO.name:  # it was simulated as PyPTO splits and walks
         unset.pop("split_k", None)
     # Its scheduler hands out the tasks in the natural order, as `dispatch: pypto` does.
-    natural = OPS[row["op"]].loop_axes(len(row["shape"])) * (params.get("dispatch") == "pypto")
+    natural = OPS[row["op"]].tiled.loop_axes(len(row["shape"])) * (
+        params.get("dispatch") == "pypto"
+    )
     if len(row["loop_order"]) > 1 and row["loop_order"] != natural:
         unset["loop_order"] = f"loop_order={row['loop_order']}"
     if params.get("dispatch", "pypto") != "pypto":

@@ -16,8 +16,8 @@ from farm.base.text import counted
 from farm.device_sim import Profile, load_profile
 from farm.ops import OPS
 from farm.ops.kernel import DEFAULT_DEVICE
-from farm.store import Store
 from farm.store.standings import ranked, winners
+from farm.store.store import Store
 
 if TYPE_CHECKING:
     from farm.analysis.board_script.users_code import UsersCode

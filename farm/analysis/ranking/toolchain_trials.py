@@ -24,9 +24,9 @@ from farm.base.yaml_file import YamlFile
 from farm.ops import OPS
 from farm.ops.params import COMMON_CHOICES
 from farm.runs.submit import Progress, run_job
-from farm.store import Store
 from farm.store.folder import WriteError
 from farm.store.queries import read_run
+from farm.store.store import Store
 
 _MOST_LOCAL_TRIALS = 2000  # one process runs about this many in the time that Ray takes to start
 

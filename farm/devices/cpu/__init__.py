@@ -121,7 +121,7 @@ class Cpu(RealDevice):
         import numpy as np
 
         tile = ((1, 1),) * 3 if op.name == "matmul" else ()
-        small = op.case([1] * len(case.shape), case.dtype, tile)
+        small = op.tiled.case([1] * len(case.shape), case.dtype, tile)
         inputs, outputs = (
             [np.zeros(operand.shape, operand.dtype) for operand in operands]
             for operands in (op.inputs(small), op.outputs(small))

@@ -1,4 +1,4 @@
-"""Deals each job's tasks to the cores, and puts its waits around them."""
+"""Deals the tasks of each task group to the cores, and puts its waits around them."""
 
 from __future__ import annotations
 
@@ -9,19 +9,19 @@ from dataclasses import replace
 
 from farm.device_sim import Buffer, Builder, Profile, TileSpec, minimum
 from farm.device_sim.scalars import Int, ceil_div
-from farm.frontends.pypto.dependencies import Job
+from farm.frontends.pypto.dependencies import TaskGroup
 
 
 class DealingBuilder(Builder):
-    """Hands out tasks in turn, starting at the core where the last job stopped."""
+    """Hands out tasks in turn, starting at the core where the last group stopped."""
 
     def __init__(self, profile: Profile, core_limit: int | None) -> None:
         super().__init__(profile, "pypto")
         self.core_limit = core_limit
         self.dealt: Counter[str] = Counter()
         self.tile_names: Mapping[str, str] = {}  # the user's, for those of a built-in kernel
-        self.job = Job((), None)
-        self.merged = 1  # how many of the job's tiles make one task
+        self.group = TaskGroup((), None)
+        self.merged = 1  # how many of the group's tiles make one task
         self._block: tuple[str, int, Int] = ("", 1, 0)
 
     def buffers(
@@ -32,12 +32,12 @@ class DealingBuilder(Builder):
         return super().buffers(memory, tiles, slots, sync)
 
     def barrier(self, count: int | None = None, kind: str | None = None) -> None:
-        """Within a job, such as a split product, its later tasks wait only for its earlier ones."""
-        if not self.job.ops:
+        """Within a group, such as a split product, later tasks wait only for earlier ones."""
+        if not self.group.ops:
             super().barrier(count, kind)
             return
-        earlier = Job((), None, latch=self.job.latch)
-        self.job.producers, self.job.latch = {(earlier, None): None}, self.new_latches(1)
+        earlier = TaskGroup((), None, latch=self.group.latch)
+        self.group.producers, self.group.latch = {(earlier, None): None}, self.new_latches(1)
         self.merged = 1
 
     @contextmanager
@@ -59,11 +59,11 @@ class DealingBuilder(Builder):
         self.dealt[kind] += tasks
         for task in self._text.loop(first, tasks, width, tasks / width):
             for tile in self._tiles_of(task, count):
-                self.job.wait(self, tile)
+                self.group.wait(self, tile)
             self.task(task)
             yield from self._tiles_of(task, count)
             for tile in self._tiles_of(task, count):
-                self.job.announce(self, tile, count)
+                self.group.announce(self, tile, count)
 
     def _tiles_of(self, task: Int, count: int) -> Iterable[Int]:
         first = task * self.merged

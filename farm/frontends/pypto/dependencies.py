@@ -1,8 +1,8 @@
 """Which tasks each task waits for.
 
-A job is one piece of work, cut into tasks. Those are numbered along its first axis that has several
-tiles, so its result is finished band by band along that axis. A task that reads some of those bands
-waits for just them. Any other waits for the whole job.
+A task group is one piece of work, cut into tasks. Those are numbered along its first axis that has
+several tiles, so its result is finished band by band along that axis. A task that reads some of
+those bands waits for just them. Any other waits for the whole group.
 """
 
 from __future__ import annotations
@@ -13,18 +13,18 @@ from dataclasses import dataclass, field
 from farm.device_sim import Builder, clipped, minimum
 from farm.device_sim.scalars import Int, ceil_div
 from farm.frontends.pypto.footprints import MOST_AWAITED
-from farm.frontends.pypto.graph import Op, Value
+from farm.frontends.pypto.graph import Operation, Value
 from farm.ops.vector_tiling import Grid
 
-_MOST_BANDS = 64  # of one job; past that, a band is several tiles high
+_MOST_BANDS = 64  # of one group; past that, a band is several tiles high
 
 
 @dataclass(eq=False)
-class Job:
-    ops: Sequence[Op]
+class TaskGroup:
+    ops: Sequence[Operation]
     grid: Grid | None  # its tasks, if they are the tiles of its result in order
-    # The jobs that it waits for, each with the part of the result that its bands follow, if any.
-    producers: dict[tuple[Job, Value | None], None] = field(default_factory=dict)
+    # The groups that it waits for, each with the part of the result that its bands follow, if any.
+    producers: dict[tuple[TaskGroup, Value | None], None] = field(default_factory=dict)
     latch: int | None = None  # it opens when all of its tasks have ended
     first_band_latch: int | None = None
 
@@ -66,7 +66,7 @@ class Job:
             band = task // size
             builder.arrive(self.first_band_latch + band, clipped(band * size, size, tasks))
 
-    def follows_bands(self, op: Op, number: int, producer: Job) -> bool:
+    def follows_bands(self, op: Operation, number: int, producer: TaskGroup) -> bool:
         """Whether our tiles go along an operand of this op as its producer's go along that."""
         if not (self.grid and producer.grid) or self.axis is None or producer.axis is None:
             return False
@@ -86,34 +86,38 @@ class Job:
         )
 
 
-def link(levels: Sequence[Sequence[Job]], after: Mapping[Op, Sequence[Op] | None]) -> set[int]:
-    """Find each job's producers. Returns the levels that need a barrier before them instead.
+def link(
+    levels: Sequence[Sequence[TaskGroup]], after: Mapping[Operation, Sequence[Operation] | None]
+) -> set[int]:
+    """Find each group's producers. Returns the levels that need a barrier before them instead.
 
     `after` has the ops that one must follow because they use its memory, or None for very many.
     """
     barriers: set[int] = set()
-    running: dict[object, Job] = {}  # by op: the jobs since the last barrier
+    running: dict[object, TaskGroup] = {}  # by op: the groups since the last barrier
     for number, level in enumerate(levels):
-        if not all(_find_producers(job, running, after) for job in level):
+        if not all(_find_producers(group, running, after) for group in level):
             barriers.add(number)
             running.clear()
-            for job in level:
-                job.producers.clear()
-        running.update((op, job) for job in level for op in job.ops)
+            for group in level:
+                group.producers.clear()
+        running.update((op, group) for group in level for op in group.ops)
     return barriers
 
 
 def _find_producers(
-    job: Job, running: Mapping[object, Job], after: Mapping[Op, Sequence[Op] | None]
+    group: TaskGroup,
+    running: Mapping[object, TaskGroup],
+    after: Mapping[Operation, Sequence[Operation] | None],
 ) -> bool:
     """False if they are too many to wait for one by one."""
-    for op in job.ops:
+    for op in group.ops:
         if (earlier := after.get(op, ())) is None:
             return False
-        job.producers.update({(running[its], None): None for its in earlier if its in running})
+        group.producers.update({(running[its], None): None for its in earlier if its in running})
         for number, value in enumerate(op.values):
             if producer := running.get(value.base):
-                job.producers[
-                    producer, value if job.follows_bands(op, number, producer) else None
+                group.producers[
+                    producer, value if group.follows_bands(op, number, producer) else None
                 ] = None
-    return len(job.producers) <= MOST_AWAITED
+    return len(group.producers) <= MOST_AWAITED

@@ -71,7 +71,7 @@ class Storage:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Op:
+class Operation:
     """One operation. It computes valid elements only, so `shape` is its result's valid shape.
 
     map: a vector function. reduce: along `axis`, which a tile spans. partial: likewise, but with
@@ -116,7 +116,7 @@ class Op:
 class Value:
     """A box within `base`, whose elements are taken to be arranged as `frame`."""
 
-    base: Op | Storage
+    base: Operation | Storage
     frame: Shape
     starts: Shape  # along the frame's axes
     axes: tuple[int | None, ...]  # the frame's axis behind each of ours; None for an added one
@@ -125,7 +125,7 @@ class Value:
     time: int = field(default=0, compare=False)  # ops recorded before it was read from a Storage
 
     @classmethod
-    def of(cls, base: Op | Storage, shape: Shape | None = None, time: int = 0) -> Value:
+    def of(cls, base: Operation | Storage, shape: Shape | None = None, time: int = 0) -> Value:
         rank = len(base.shape)
         axes = tuple(range(rank))
         return cls(base, base.shape, (0,) * rank, axes, base.shape, shape or base.shape, time)
@@ -158,7 +158,7 @@ class Value:
         return prod(self.valid) == prod(self.frame) and self.is_in_order
 
     @property
-    def memory(self) -> Op | Storage:
+    def memory(self) -> Operation | Storage:
         return self.base.memory if isinstance(self.base, Storage) else self.base
 
     @property

@@ -13,8 +13,8 @@ from farm.device_sim.scalars import ceil_div, round_up
 from farm.frontends.kernel import Call
 from farm.frontends.pypto import moves
 from farm.frontends.pypto.dealing import DealingBuilder
-from farm.frontends.pypto.dependencies import Job, link
-from farm.frontends.pypto.graph import FUSABLE, Op, Storage, Value, place
+from farm.frontends.pypto.dependencies import TaskGroup, link
+from farm.frontends.pypto.graph import FUSABLE, Operation, Storage, Value, place
 from farm.frontends.pypto.schedule import live_ops, stages_of
 from farm.frontends.pypto.spills import spills_of
 from farm.frontends.pypto.vector_stage import Chain, chains_of, emit_chain
@@ -26,46 +26,53 @@ from farm.ops.matmul_kernel import tiled_matmul
 from farm.ops.tile_forms import Tile
 from farm.ops.vector_tiling import Grid
 
-Work = Chain | list[Op]  # a vector chain, or another op and perhaps the write of its result
+Work = Chain | list[Operation]  # a vector chain, or another op and perhaps the write of its result
 
 
 def lower(
-    ops: Sequence[Op], arguments: Mapping[Storage, str], call: Call, warnings: Sequence[str] = ()
+    ops: Sequence[Operation],
+    arguments: Mapping[Storage, str],
+    call: Call,
+    warnings: Sequence[str] = (),
 ) -> tuple[Program, Anatomy]:
     """`arguments` are the call's tensors and then any further outputs, with their roles."""
     lowering = _Lowering(live_ops(ops), arguments, call)
     builder, stretches = lowering.builder, []
     builder.warnings += warnings
-    jobs = [[lowering.job_of(work) for work in level] for level in lowering.levels]
-    barriers = link(jobs, lowering.after)
-    for job in (job for level in jobs for job in level):
-        job.provide_latches(builder)
+    groups = [[lowering.group_of(work) for work in level] for level in lowering.levels]
+    barriers = link(groups, lowering.after)
+    for group in (group for level in groups for group in level):
+        group.provide_latches(builder)
     for number, level in enumerate(lowering.levels):
         if number in barriers:
-            builder.job = Job((), None)
+            builder.group = TaskGroup((), None)
             builder.barrier()
-        for work, job in zip(level, jobs[number], strict=True):
-            builder.job, builder.merged, builder.line = job, 1, job.ops[0].line
+        for work, group in zip(level, groups[number], strict=True):
+            builder.group, builder.merged, builder.line = group, 1, group.ops[0].line
             address, tasks_before = builder.next_address, builder.dealt.total()
             try:
                 lowering.emit(work)
             except RuleViolation as violation:
-                message = f"{place(job.ops[0].line)}: {violation}"
+                message = f"{place(group.ops[0].line)}: {violation}"
                 raise RuleViolation(violation.rule, message) from None
-            tiling = next((op.tiling for op in job.ops if op.tiling), None)
+            tiling = next((op.tiling for op in group.ops if op.tiling), None)
             stretches.append(Stretch(address, tiling, builder.dealt.total() - tasks_before))
     anatomy = Anatomy(tuple(stretches), spills_of(lowering.stored, arguments))
     return limits.short_enough(builder.finish()), anatomy
 
 
 class _Lowering:
-    def __init__(self, ops: Sequence[Op], arguments: Mapping[Storage, str], call: Call) -> None:
+    def __init__(
+        self, ops: Sequence[Operation], arguments: Mapping[Storage, str], call: Call
+    ) -> None:
         cores, self.buffers = call.params.get("cores", "all"), call.params.get("buffers", "auto")
         self.builder = DealingBuilder(call.profile, None if cores == "all" else cores)
         # A task waits for the one before it, so a second slot would have nothing to overlap.
         self.slots = 1 if self.buffers == "auto" else self.buffers
         levels: dict[tuple[int, int], list[Work]] = defaultdict(list)
-        self.stored: dict[Op | Storage, Op] = {}  # with the first op that needs it in memory
+        self.stored: dict[
+            Operation | Storage, Operation
+        ] = {}  # with the first op that needs it in memory
         self.fractals: dict[Storage, View] = {}
         stages, self.after, warnings = stages_of(ops, arguments, call.tolerates_hazards)
         self.builder.warnings += warnings
@@ -81,7 +88,7 @@ class _Lowering:
                         if box and box.base not in members:
                             self.stored.setdefault(box.base, op)
         self.levels = [levels[key] for key in sorted(levels)]
-        self.memory: dict[Op | Storage, View] = {}
+        self.memory: dict[Operation | Storage, View] = {}
         self._declare_arguments(list(arguments), call)
         self._declare_workspaces()
 
@@ -101,7 +108,7 @@ class _Lowering:
         for base in self.stored:
             if base not in self.memory:
                 # The tiler adds up a split product from the start of its tensor.
-                alone = isinstance(base, Op) and base.options.get("split_k", 1) > 1
+                alone = isinstance(base, Operation) and base.options.get("split_k", 1) > 1
                 pools[base.shape, base.dtype, base if alone else None].append(base)
         for number, ((shape, dtype, _), bases) in enumerate(pools.items()):
             pool = self.builder.tensor(f"workspace{number}", (len(bases), *shape), dtype)
@@ -117,17 +124,17 @@ class _Lowering:
             own[-1] = 1  # any stride is true of one element, and this one marks the burst's axis
         return whole.restride(value.valid, own, whole.offset + offset)
 
-    def job_of(self, work: Work) -> Job:
+    def group_of(self, work: Work) -> TaskGroup:
         if isinstance(work, Chain):
-            return Job(work.ops, work.grid)
+            return TaskGroup(work.ops, work.grid)
         op = work[0]
         if op.kind != "matmul":
-            return Job(work, None)
+            return TaskGroup(work, None)
         if op.options["split_k"] > 1:  # the tasks that add its parts up wait for this latch
-            return Job(work, None, latch=self.builder.new_latches(1))
-        return Job(work, self._product_grid(op, self._tile_keeping_a(op) is not None))
+            return TaskGroup(work, None, latch=self.builder.new_latches(1))
+        return TaskGroup(work, self._product_grid(op, self._tile_keeping_a(op) is not None))
 
-    def _product_grid(self, op: Op, shares_a: bool) -> Grid:
+    def _product_grid(self, op: Operation, shares_a: bool) -> Grid:
         *batches, m, n = op.shape
         rows, columns = Axis(m, *op.tile[0]), Axis(n, *op.tile[2])
         width = ceil_div(
@@ -136,7 +143,7 @@ class _Lowering:
         axes = tuple(range(len(op.shape)))
         return Grid(op.shape, (*[1] * len(batches), rows.l1, width * columns.l1), axes, axes)
 
-    def _tile_keeping_a(self, op: Op) -> Tile | None:
+    def _tile_keeping_a(self, op: Operation) -> Tile | None:
         """With L1 reuse, a task keeps all of its rows of A in L1, if two sets of panels fit."""
         if op.merges.sharing_a == 1 or op.options["split_k"] > 1:
             return None
@@ -170,7 +177,7 @@ class _Lowering:
         else:
             moves.move_rows(self.builder, op, result, *operands)
 
-    def _matmul(self, op: Op, out: View, a: View, b: View) -> None:
+    def _matmul(self, op: Operation, out: View, a: View, b: View) -> None:
         *batches, m, n = op.shape
         k = op.values[0].valid[-2 if op.options["a_trans"] else -1]
         params: dict[str, Any] = {name: param.default for name, param in MATMUL.params.items()}

@@ -8,14 +8,19 @@ from math import prod
 from farm.device_sim import Buffer, Builder, TileSpec, View, clipped, minimum
 from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.scalars import ceil_div
-from farm.frontends.pypto.graph import Op
+from farm.frontends.pypto.graph import Operation
 
 _MOVED_BYTES = 32 * 1024  # per task, in ops that take no tile from the user
 _MOVED_ROWS = 256
 
 
 def move_rows(
-    builder: Builder, op: Op, result: View, source: View, indices: View, pages: View | None = None
+    builder: Builder,
+    op: Operation,
+    result: View,
+    source: View,
+    indices: View,
+    pages: View | None = None,
 ) -> None:
     """take: result[r] = source[indices[r]]. put: result[indices[r]] = source[r].
 
@@ -62,7 +67,7 @@ def _through_pages(builder: Builder, rows: View, page: View, table: View, page_r
 
 
 def sort_pieces(
-    builder: Builder, op: Op, to: View, indices_to: View | None, values: View, *indices: View
+    builder: Builder, op: Operation, to: View, indices_to: View | None, values: View, *indices: View
 ) -> None:
     """Store the k best values of each tile's rows, and their indices if those are wanted."""
     (rows, size), (height, width), k = op.values[0].valid, op.tile, op.options["k"]
@@ -94,7 +99,7 @@ def sort_pieces(
                 builder.copy(indices_to.window((top, piece * k), kept), places)
 
 
-def reinterpret(builder: Builder, op: Op, result: View, source: View) -> None:
+def reinterpret(builder: Builder, op: Operation, result: View, source: View) -> None:
     """Bytes come into UB as one dtype and leave it as another."""
     total_bytes = prod(op.shape) * DTYPES[op.dtype].size_bytes
     tasks = ceil_div(total_bytes, _MOVED_BYTES)

@@ -12,7 +12,7 @@ import numpy as np
 from farm.device_sim import RuleViolation, isa, rules
 from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.scalars import ceil_div
-from farm.frontends.pypto.graph import Op, Shape, Storage, Value
+from farm.frontends.pypto.graph import Operation, Shape, Storage, Value
 from farm.frontends.pypto.tracing import current, fault, own_tile, unsupported, violation
 
 Operand = Value | float
@@ -192,7 +192,9 @@ def write(
     tile = moving_tile(source)
     # In the shape in which it was computed, a result can be stored straight from its stage.
     computed = source.base.shape
-    was_reshaped = isinstance(source.base, Op) and source.is_whole and source.valid != computed
+    was_reshaped = (
+        isinstance(source.base, Operation) and source.is_whole and source.valid != computed
+    )
     if was_reshaped and (reshaped := target.reshaped(computed)):
         target, source, tile = reshaped, Value.of(source.base), own_tile(computed)
     more = {"tile": tile, "target": target, "parallel": parallel, "function": function}

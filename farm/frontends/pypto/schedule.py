@@ -10,7 +10,7 @@ import numpy as np
 
 from farm.device_sim import KernelFault
 from farm.frontends.pypto.footprints import NOBODY, Footprints
-from farm.frontends.pypto.graph import FUSABLE, Line, Op, Shape, Storage, Value, place
+from farm.frontends.pypto.graph import FUSABLE, Line, Operation, Shape, Storage, Value, place
 from farm.frontends.pypto.unwritten import first_leak
 
 
@@ -19,15 +19,15 @@ class Stage:
     """Ops that run together on each tile of `domain`, or one op of another kind."""
 
     level: int
-    ops: list[Op]
+    ops: list[Operation]
     domain: Shape
     tile: Shape
     in_place: bool = False  # it overwrites what it reads, so no tile may be computed twice
 
 
-def live_ops(ops: Sequence[Op]) -> list[Op]:
+def live_ops(ops: Sequence[Operation]) -> list[Operation]:
     """The ops on whose results the kernel's arguments depend, in order. The rest are dead."""
-    needed: set[Op | Storage] = set()
+    needed: set[Operation | Storage] = set()
     live = []
     for op in sorted(ops, key=lambda op: op.order)[::-1]:
         if op in needed or op.target is not None:
@@ -37,8 +37,8 @@ def live_ops(ops: Sequence[Op]) -> list[Op]:
 
 
 def stages_of(
-    ops: Sequence[Op], arguments: Collection[Storage], tolerant: bool
-) -> tuple[list[Stage], dict[Op, list[Op] | None], list[str]]:
+    ops: Sequence[Operation], arguments: Collection[Storage], tolerant: bool
+) -> tuple[list[Stage], dict[Operation, list[Operation] | None], list[str]]:
     """The stages, the ops that each op follows in memory, and warnings.
 
     A hazard raises KernelFault, or if `tolerant` is a warning too.
@@ -69,10 +69,10 @@ def _common_grid(stages: Sequence[Stage]) -> tuple[Shape, Shape] | None:
 
 
 class _Scheduler:
-    def __init__(self, ops: Sequence[Op]) -> None:
+    def __init__(self, ops: Sequence[Operation]) -> None:
         self.ops = ops
-        self.stage_of: dict[Op, Stage] = {}
-        self.after: dict[Op, list[Op] | None] = {}
+        self.stage_of: dict[Operation, Stage] = {}
+        self.after: dict[Operation, list[Operation] | None] = {}
         self.warnings: dict[Line, str] = {}
         self.race: str | None = None
         self.reads_unwritten = False
@@ -82,13 +82,13 @@ class _Scheduler:
             for box in (*op.values, op.target):
                 if box and isinstance(box.base, Storage):
                     boxes[box.base.memory].append(box)
-        self.footprints: dict[Op | Storage, Footprints] = {}
+        self.footprints: dict[Operation | Storage, Footprints] = {}
         for memory, boxes_within in boxes.items():
             if memory.last_write >= 0 or not memory.starts_written:
                 footprints = Footprints(boxes_within)
                 self.footprints.update(dict.fromkeys(memory.sharers or [memory], footprints))
 
-    def add(self, number: int, op: Op) -> None:
+    def add(self, number: int, op: Operation) -> None:
         level, partners = 0, []
         for value in op.values:
             if isinstance(value.base, Storage):
@@ -108,7 +108,7 @@ class _Scheduler:
         if op.target:
             self.footprints[op.target.base].note_write(op.target, stage.level, number)
 
-    def _note_order(self, op: Op) -> None:
+    def _note_order(self, op: Operation) -> None:
         boxes = [(value, False) for value in op.values if value.base in self.footprints]
         boxes += [(op.target, True)] if op.target else []
         found = [self.footprints[box.base].users(box, writes) for box, writes in boxes]
@@ -117,7 +117,7 @@ class _Scheduler:
         elif found:
             self.after[op] = [self.ops[n] for numbers in found for n in sorted(numbers or ())]
 
-    def _fuses(self, op: Op, value: Value, producer: Op) -> bool:
+    def _fuses(self, op: Operation, value: Value, producer: Operation) -> bool:
         if op.kind not in FUSABLE or value.valid != producer.shape or not value.is_whole:
             return False
         if producer.kind == "matmul":  # it can store straight into a target
@@ -127,7 +127,7 @@ class _Scheduler:
         in_reach = op.kind == "write" or op.scope == producer.scope
         return producer.kind in ("map", "reduce") and in_reach
 
-    def _join(self, op: Op, level: int, partners: list[Stage]) -> Stage:
+    def _join(self, op: Operation, level: int, partners: list[Stage]) -> Stage:
         stage = Stage(level, [op], op.domain, op.tile)
         if partners and op.kind == "write":
             stage = partners[0]
@@ -153,7 +153,7 @@ class _Scheduler:
         self.reads_unwritten |= not storage.starts_written and levels.min() == NOBODY
         return int(levels.max())
 
-    def _writable_at(self, op: Op, target: Value, level: int, partners: list[Stage]) -> int:
+    def _writable_at(self, op: Operation, target: Value, level: int, partners: list[Stage]) -> int:
         footprints = self.footprints[target.base]
         cells = footprints.cells[target]
         written, read = footprints.write_level[cells].max(), footprints.read_level[cells].max()
@@ -178,7 +178,7 @@ class _Scheduler:
                     return level
         return max(level, int(read) + 1)
 
-    def _note_lost_write(self, earlier: Op, later: Op, target: Value) -> None:
+    def _note_lost_write(self, earlier: Operation, later: Operation, target: Value) -> None:
         """An ordinary loop keeps its order, so this is no race; it is usually a wrong offset."""
         repeats = earlier.line == later.line and earlier.scope != later.scope
         repeats &= earlier.function != "initial"
@@ -189,7 +189,7 @@ class _Scheduler:
             )
 
 
-def _race(earlier: Op, later: Op, target: Value, was_read: bool) -> str | None:
+def _race(earlier: Operation, later: Operation, target: Value, was_read: bool) -> str | None:
     indices = dict(earlier.iterations)
     clashes = [(indices[loop], i) for loop, i in later.iterations if indices.get(loop, i) != i]
     if earlier.kind != "write":

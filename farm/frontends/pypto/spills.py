@@ -7,18 +7,18 @@ from collections.abc import Collection, Mapping
 from math import prod
 
 from farm.device_sim.dtypes import DTYPES
-from farm.frontends.pypto.graph import FUSABLE, Line, Op, Storage
+from farm.frontends.pypto.graph import FUSABLE, Line, Operation, Storage
 from farm.ops.anatomy import Spill
 
 
 def spills_of(
-    stored: Mapping[Op | Storage, Op], arguments: Collection[Storage]
+    stored: Mapping[Operation | Storage, Operation], arguments: Collection[Storage]
 ) -> tuple[Spill, ...]:
     """`stored` has what lies in memory, each with an op that needs it there."""
     sizes_bytes: Counter[tuple[Line, str, str]] = Counter()
     for base, user in stored.items():
         if base not in arguments:
-            line = base.line if isinstance(base, Op) else user.line
+            line = base.line if isinstance(base, Operation) else user.line
             size_bytes = prod(base.shape) * DTYPES[base.dtype].size_bytes
             sizes_bytes[line, base.name, _why(base, user)] += size_bytes
     return tuple(
@@ -26,7 +26,7 @@ def spills_of(
     )
 
 
-def _why(base: Op | Storage, user: Op) -> str:
+def _why(base: Operation | Storage, user: Operation) -> str:
     if isinstance(base, Storage):
         return "it is put together from parts"
     reader = f"line {user.line[1]}"

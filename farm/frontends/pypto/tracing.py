@@ -20,7 +20,7 @@ import numpy as np
 
 from farm.device_sim import KernelFault, RuleViolation, isa, limits
 from farm.frontends.kernel import Call, Setter, Unsupported, not_dense
-from farm.frontends.pypto.graph import Line, Op, Shape, Storage, Value, place
+from farm.frontends.pypto.graph import Line, Operation, Shape, Storage, Value, place
 from farm.frontends.pypto.merging import NO_MERGES, Merges
 from farm.frontends.pypto.vector_stage import halved
 from farm.frontends.unknown_names import refusal
@@ -165,13 +165,13 @@ class Trace:
         self.call = call
         self.settings = Settings(tiles)
         self.arguments: dict[Storage, str] = {}  # with their roles
-        self.ops: list[Op] = []
+        self.ops: list[Operation] = []
         self.setters: dict[tuple[str, int], Setter] = {}
         self.warnings: dict[str, None] = {}
         self.ignored_options: dict[str, None] = {}
         self.flops = 0
         self.read_data = False
-        self.computed: dict[tuple[Op | Storage, int], np.ndarray | None] = {}
+        self.computed: dict[tuple[Operation | Storage, int], np.ndarray | None] = {}
         self.numbers = count(1)
         self.scope = 0
         self.iterations: tuple[tuple[int, int], ...] = ()
@@ -183,7 +183,9 @@ class Trace:
         """What a storage holds now, which later writes will not change."""
         return replace(value, time=len(self.ops))
 
-    def record(self, kind: str, operands: tuple, shape: Shape, dtype: str, **more: Any) -> Op:
+    def record(
+        self, kind: str, operands: tuple, shape: Shape, dtype: str, **more: Any
+    ) -> Operation:
         if len(self.ops) >= MAX_OPS:
             raise too_long(0, user_line())
         frame, tiling = user_frame(), self.settings.tiles.behind(kind, more.get("tile", ()))
@@ -194,7 +196,7 @@ class Trace:
         is_empty = 0 in shape
         if not is_empty and "order" not in more:
             operands = tuple(map(self.preserved, operands))
-        op = Op(
+        op = Operation(
             kind=kind,
             operands=operands,
             shape=shape,

@@ -13,12 +13,12 @@ from math import prod
 import numpy as np
 
 from farm.device_sim.dtypes import DTYPES
-from farm.frontends.pypto.graph import Op, Storage, Value, place
+from farm.frontends.pypto.graph import Operation, Storage, Value, place
 
 _CLEAN, _SPOILED, _UNWRITTEN = range(3)  # what is known of an element
 
 
-def first_leak(ops: Sequence[Op], arguments: Collection[Storage]) -> str | None:
+def first_leak(ops: Sequence[Operation], arguments: Collection[Storage]) -> str | None:
     """The message for a read that matters, if there is one."""
     flow = _Flow()
     for op in ops:
@@ -33,8 +33,8 @@ def first_leak(ops: Sequence[Op], arguments: Collection[Storage]) -> str | None:
 class _Flow:
     def __init__(self) -> None:
         # Both are kept by memory. A memory that is wholly clean has no state.
-        self.states: dict[Op | Storage, np.ndarray] = {}
-        self.causes: dict[Op | Storage, str] = {}
+        self.states: dict[Operation | Storage, np.ndarray] = {}
+        self.causes: dict[Operation | Storage, str] = {}
 
     def _box(self, value: Value, to_write: bool = False) -> np.ndarray | None:
         """A last axis has each element's states: one or, in a shared memory, one for each byte."""
@@ -52,7 +52,7 @@ class _Flow:
             (*value.valid, width), np.uint8, self.states[memory], offset * width, steps
         )
 
-    def follow(self, op: Op) -> str | None:
+    def follow(self, op: Operation) -> str | None:
         masks, cause = [], ""
         reads = [
             *op.operands,
@@ -79,7 +79,7 @@ class _Flow:
             self.causes[op] = self.causes[op.target.memory if op.target else op] = cause
         return None
 
-    def _cause(self, op: Op, value: Value, box: np.ndarray) -> str:
+    def _cause(self, op: Operation, value: Value, box: np.ndarray) -> str:
         if not (is_unwritten := box == _UNWRITTEN).any():
             return self.causes[value.memory]
         share = "was never" if is_unwritten.all() else "is only partly"
@@ -87,13 +87,13 @@ class _Flow:
         return f"{place(op.line)}: a read of memory never written: {what}"
 
 
-def _state_count(memory: Op | Storage) -> int:
+def _state_count(memory: Operation | Storage) -> int:
     sharers = memory.sharers if isinstance(memory, Storage) else ()
     placements = [storage.placement for storage in sharers if storage.placement]
     return max((placement.end_bytes for placement in placements), default=prod(memory.shape))
 
 
-def _spread(op: Op, masks: Sequence[np.ndarray]) -> np.ndarray:
+def _spread(op: Operation, masks: Sequence[np.ndarray]) -> np.ndarray:
     """The elements of the result that depend on the marked ones of the operands."""
     first = masks[0]
     if op.function == "select":  # it is how kernels mask a tail, so one sound choice is enough

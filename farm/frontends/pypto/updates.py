@@ -5,10 +5,10 @@ A model passes its cache for both. A sweep has no such caller, so the trace has 
 
 from collections.abc import Mapping, Sequence
 
-from farm.frontends.pypto.graph import Op, Storage
+from farm.frontends.pypto.graph import Operation, Storage
 
 
-def updated_inputs(ops: Sequence[Op], arguments: Mapping[Storage, str]) -> dict[int, int]:
+def updated_inputs(ops: Sequence[Operation], arguments: Mapping[Storage, str]) -> dict[int, int]:
     """For each such output, its input. Both are given by their place among the arguments."""
     numbered = [(number, *argument) for number, argument in enumerate(arguments.items())]
     return {
@@ -21,7 +21,7 @@ def updated_inputs(ops: Sequence[Op], arguments: Mapping[Storage, str]) -> dict[
     }
 
 
-def _mirrors(output: Storage, source: Storage, ops: Sequence[Op]) -> bool:
+def _mirrors(output: Storage, source: Storage, ops: Sequence[Operation]) -> bool:
     """Whether the output equals the source whenever it is read, and at the end."""
     is_equal = False
     for op in sorted(ops, key=lambda op: op.order):

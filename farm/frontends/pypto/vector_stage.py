@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 
 from farm.device_sim import Builder, Profile, TileSpec, View, isa
 from farm.device_sim.scalars import Int
-from farm.frontends.pypto.graph import Op, Shape, Value
+from farm.frontends.pypto.graph import Operation, Shape, Value
 from farm.ops.vector_tiling import Grid
 
-Held = Op | Value  # what a slot of UB holds: a result, or something loaded
+Held = Operation | Value  # what a slot of UB holds: a result, or something loaded
 
 
 def halved(tile: Shape, keep: int | None = None) -> Shape | None:
@@ -27,13 +27,13 @@ def halved(tile: Shape, keep: int | None = None) -> Shape | None:
 class Chain:
     """Ops whose live tiles fit UB together."""
 
-    ops: Sequence[Op]
+    ops: Sequence[Operation]
     grid: Grid
     specs: list[TileSpec]
     slot_of: dict[Held, int]
 
     @classmethod
-    def plan(cls, ops: Sequence[Op], tile: Shape) -> Chain:
+    def plan(cls, ops: Sequence[Operation], tile: Shape) -> Chain:
         """Give each tile a slot, which is used again once nothing later reads the tile."""
         domain = tuple(map(max, zip(*(op.domain for op in ops), strict=True)))
         tile = tuple(map(min, tile, domain))
@@ -76,12 +76,12 @@ class Chain:
         return sum(spec.slot_bytes("ub") * (slots if spec.streamed else 1) for spec in self.specs)
 
 
-def _tile_domain(op: Op) -> Shape:
+def _tile_domain(op: Operation) -> Shape:
     """The result's shape, with 1 along an axis on which each tile gives one value."""
     return (*op.shape[: op.axis], 1, *op.shape[op.axis + 1 :]) if op.kind == "partial" else op.shape
 
 
-def chains_of(ops: Sequence[Op], tile: Shape, chip: Profile, slots: int) -> list[Chain]:
+def chains_of(ops: Sequence[Operation], tile: Shape, chip: Profile, slots: int) -> list[Chain]:
     """PyPTO asks only that each op fits UB, so a chain that does not is cut, never refused."""
     chain = Chain.plan(ops, tile)
     # Only the user's own tiles of one op may reach into UB's reserved top, with a warning.
@@ -102,7 +102,7 @@ def emit_chain(
     cores: int,
     slots: int | str,
     locate: Callable[[Value], View],
-    stored: Callable[[Op], bool],
+    stored: Callable[[Operation], bool],
 ) -> None:
     """`locate` finds a value in global memory; `stored` says which results must go there."""
     with builder.cores("vector", cores):
@@ -156,7 +156,7 @@ class _Tile:
         starts = [0 if size == 1 else s for size, s in zip(shape, self.starts, strict=True)]
         return tensor.window(starts, self.extents_of(shape))
 
-    def store(self, op: Op, tensor: View, tile: View) -> None:
+    def store(self, op: Operation, tensor: View, tile: View) -> None:
         if op.kind == "partial":
             shift = self.position[op.axis] * tensor.strides[op.axis]
             tensor = tensor.restride(tensor.shape, tensor.strides, tensor.offset + shift)

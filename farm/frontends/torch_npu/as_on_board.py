@@ -20,7 +20,9 @@ _EXACT_DEPTH = 1 << 17  # so many products of int8 values still fit int32
 @lru_cache(maxsize=64)
 def _program(shape: tuple[int, ...], dtype: str) -> Program:
     wide = {} if dtype == "int8" else {"out_dtype": "float32"}
-    return MATMUL.build(MATMUL.case(shape, dtype, _TILE, **wide), load_profile(DEFAULT_DEVICE))
+    return MATMUL.tiled.program(
+        MATMUL.tiled.case(shape, dtype, _TILE, **wide), load_profile(DEFAULT_DEVICE)
+    )
 
 
 def _sums(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:

@@ -98,7 +98,7 @@ def _check_sizes(config: ConfigFile, step: Step) -> None:
         try:
             if max(its.shape) > MAX_SIZE or its.count > MAX_COUNT:
                 raise InputError(f"{list(its.shape)}, {its.count:,} times, is past a job's limits")
-            OPS[its.op].validate(OPS[its.op].case(its.shape, its.dtype, **its.params))
+            OPS[its.op].validate(OPS[its.op].tiled.case(its.shape, its.dtype, **its.params))
         except InputError as error:
             raise InputError(f"{config.path}: the step is too large: {its.name}: {error}") from None
 

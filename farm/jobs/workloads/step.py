@@ -69,7 +69,7 @@ class Step:
         for its in self.launches:
             op = OPS[its.op]
             if its.op.endswith("matmul"):
-                inputs = op.inputs(op.case(its.shape, its.dtype, **its.params))
+                inputs = op.inputs(op.tiled.case(its.shape, its.dtype, **its.params))
                 total += its.count * sum(x.size_bytes for x in inputs if x.name in ("b", "b_scale"))
         embedding = 0 if model.ties_embeddings else model.vocabulary * model.hidden_size
         return total + embedding * DTYPES[model.dtype].size_bytes

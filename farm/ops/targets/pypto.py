@@ -96,7 +96,7 @@ class PyPto(Target):
         """Its compiler and its scheduler decide all but the tile and the switch for split-K."""
         names = [name for name in ("cores", "buffers", "swizzle", "core_grid") if name in op.params]
         defaults = {name: (op.params[name].default,) for name in names}
-        return defaults | {"loop_order": (op.loop_axes(rank),)}
+        return defaults | {"loop_order": (op.tiled.loop_axes(rank),)}
 
     def limits(self, op: Op, case: Case, chip: Profile, sizes: Sizes) -> Iterator[Limit]:
         yield dtype_limit(op.name, case.dtype, chip)

@@ -14,7 +14,7 @@ from farm.report.charts.page import Page, output_path
 from farm.report.charts.roofline_figure import add_roofline
 from farm.report.charts.roofs import Chart
 from farm.report.charts.run_charts import run_charts
-from farm.store import Store
+from farm.store.store import Store
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,10 +15,9 @@ from farm.report.charts.run_charts import run_charts
 from farm.report.charts.trials import problem_name
 from farm.report.text.layout import cell
 from farm.report.text.summary import headlines, remarks
-from farm.store import Store
 from farm.store.queries import Summary, read_summary
 from farm.store.step import Step
-from farm.store.store import Ask
+from farm.store.store import Ask, Store
 
 MAX_FAILURES = 200
 MAX_WINNERS = 1000

@@ -14,7 +14,8 @@ from typing import NamedTuple
 from farm.analysis.calibration.cases import Inexpressible, vendor_case
 from farm.analysis.calibration.profiler.launch import Launch, Tensor
 from farm.device_sim.scalars import ceil_div
-from farm.ops import Case, Op
+from farm.ops.base import Op
+from farm.ops.case import Case
 
 _MOST_HEADS = 128  # that a model has on one card
 _HEAD_SIZES = range(16, 577, 8)  # which a layout that joins the heads may hide

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from farm.device_sim import Profile
-from farm.ops import Case, Op
+from farm.ops.base import Op
+from farm.ops.case import Case
 
 # A product keeps the cube busy for up to this many times what its arithmetic needs, and a board
 # may be as much faster than its profile.

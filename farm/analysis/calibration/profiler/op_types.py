@@ -11,7 +11,9 @@ from farm.analysis.calibration.profiler.launch import Launch
 from farm.base.errors import InputError, unknown_word
 from farm.device_sim.dtypes import dtype_name
 from farm.jobs.values import whole_number
-from farm.ops import OPS, Case, Op
+from farm.ops import OPS
+from farm.ops.base import Op
+from farm.ops.case import Case
 
 Reader = Callable[[Op, Launch], Case]
 

@@ -8,8 +8,8 @@ from farm.analysis.calibration.cases import Inexpressible, vendor_case
 from farm.analysis.calibration.profiler.launch import Launch, Tensor
 from farm.device_sim import isa
 from farm.device_sim.scalars import ceil_div
-from farm.ops import Case, Op
-from farm.ops.case import Shape
+from farm.ops.base import Op
+from farm.ops.case import Case, Shape
 from farm.ops.vector_op import FLOATS
 
 _WEIGHTS_PER_INT32 = 8  # torch has no 4-bit dtype, so such weights often come packed like this

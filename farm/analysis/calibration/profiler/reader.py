@@ -18,7 +18,8 @@ from farm.analysis.calibration.sheet import Row, Sheet, column_key
 from farm.base.errors import InputError, unknown_word
 from farm.device_sim import Profile
 from farm.device_sim.scalars import ceil_div
-from farm.ops import OPS, Case
+from farm.ops import OPS
+from farm.ops.case import Case
 
 OP_SUMMARY = ("OP Type", "Task Duration(us)")  # OpBasicInfo.csv has these too
 KERNEL_DETAILS = ("Name", "Type", "Duration(us)")
@@ -175,4 +176,4 @@ def _in_blocks(op: str, case: Case, blocks: int, profile: Profile) -> Case:
         tile.insert(0, min(size, elements))
         elements = max(1, elements // size)
     launched = replace(case, params={**case.params, "dispatch": "blocks"}, tile=tuple(tile))
-    return replace(launched, tile=OPS[op].nearest_legal_tile(launched, profile) or ())
+    return replace(launched, tile=OPS[op].tiled.nearest_legal_tile(launched, profile) or ())

@@ -7,8 +7,8 @@ from math import factorial, prod
 
 from farm.analysis.calibration.cases import Inexpressible, dtype_of, vendor_case
 from farm.analysis.calibration.profiler.launch import Launch, Tensor
-from farm.ops import Case, Op
-from farm.ops.case import Shape
+from farm.ops.base import Op
+from farm.ops.case import Case, Shape
 
 
 def _rows(shape: Shape) -> Shape:
