@@ -16,9 +16,9 @@ from statistics import median
 from silicon_fit import predicted, refit, whole, write_errors
 from silicon_tables import read_tables
 
-from farm.analysis.calibration.measurement import Prediction, Skipped
-from farm.analysis.calibration.predict import predict
-from farm.analysis.calibration.scores import score
+from farm.board.agreement.predict import predict
+from farm.board.agreement.scores import score
+from farm.board.measurement import Prediction, Skipped
 from farm.ops import OPS
 from farm.ops.trust import family_of
 

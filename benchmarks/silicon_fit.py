@@ -11,11 +11,11 @@ from statistics import median
 
 from silicon_tables import Row
 
-from farm.analysis.calibration.fit import Fit, constants_of, profile_text, scaled
-from farm.analysis.calibration.measurement import Prediction, Skipped
-from farm.analysis.calibration.predict import predict, program_of
-from farm.analysis.calibration.scores import problem_key
 from farm.base.yaml_file import read_yaml
+from farm.board.agreement.fit import Fit, constants_of, profile_text, scaled
+from farm.board.agreement.predict import predict, program_of
+from farm.board.agreement.scores import problem_key
+from farm.board.measurement import Prediction, Skipped
 from farm.device_sim import Profile, load_profile
 from farm.ops import OPS, trust
 

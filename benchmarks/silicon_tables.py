@@ -22,8 +22,8 @@ from silicon_rows import (
     tiled_row,
 )
 
-from farm.analysis.calibration.measurement import Measurement, Skipped
 from farm.base.errors import InputError
+from farm.board.measurement import Measurement, Skipped
 from farm.device_sim import Profile
 from farm.device_sim.dtypes import dtype_name
 from farm.ops import OPS

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING
 from farm.base.errors import FarmError, InputError
 
 if TYPE_CHECKING:
-    from farm.analysis.calibration.board_profile import Calibration, calibrate
-    from farm.analysis.calibration.validation import Validation, validate
     from farm.analysis.explain.explanation import Explanation, explain
     from farm.analysis.ranking.comparison import Comparison, compare
     from farm.analysis.ranking.shortlist import Export, export
     from farm.analysis.regions import region
     from farm.analysis.workload import workload
+    from farm.board.agreement.board_profile import Calibration, calibrate
+    from farm.board.agreement.validation import Validation, validate
     from farm.frontends.names import enable
     from farm.jobs.workloads.job_file import Workload
     from farm.report.charts.roofline import Roofline, roofline
@@ -57,8 +57,8 @@ __all__ = [
 ]
 
 _HOMES = {
-    "farm.analysis.calibration.board_profile": ("Calibration", "calibrate"),
-    "farm.analysis.calibration.validation": ("Validation", "validate"),
+    "farm.board.agreement.board_profile": ("Calibration", "calibrate"),
+    "farm.board.agreement.validation": ("Validation", "validate"),
     "farm.report.charts.roofline": ("Roofline", "roofline"),
     "farm.report.charts.run_report": ("write_report",),
     "farm.analysis.explain.explanation": ("Explanation", "explain"),

@@ -46,6 +46,6 @@ def workload(
             "--tp, --batch, --tokens, --context and --quant describe a model's step, "
             f"but {path} has its own shapes"
         )
-    from farm.analysis.calibration.profile_job import profile_workload  # it loads the simulator
+    from farm.board.profiler.job import profile_workload  # it loads the simulator
 
     return profile_workload(path, device, op, target)

@@ -132,7 +132,7 @@ def export(
         if form is ExportFormat.JOB:
             notes += [line[2:] for line in text.split("\n")[1:] if line.startswith("# ")]
         elif form is ExportFormat.SCRIPT:
-            from farm.analysis.board_script.text import duration_text
+            from farm.board.script.text import duration_text
 
             notes.append(duration_text(found._rows.to_pylist()))
     elif form is ExportFormat.TABLE:

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from farm.analysis.naming import Row
 from farm.base.errors import InputError
 from farm.device_sim import Profile, builtin_profiles, load_profile
 from farm.report.charts import roofs as model
 from farm.report.charts.roofline_text import scaled
+from farm.runs.naming import Row
 from farm.store.queries import Summary
 
 _COLUMNS = pa.schema(

@@ -7,8 +7,8 @@ from math import prod
 
 import pyarrow.compute as pc
 
-from farm.analysis.naming import Row, shape_text, short_id, unusual_params
 from farm.base.text import counted, printable
+from farm.runs.naming import Row, shape_text, short_id, unusual_params
 from farm.store.queries import Summary
 from farm.store.step import Step
 

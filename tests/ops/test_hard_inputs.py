@@ -8,7 +8,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from farm.analysis.board_script.copied_code import copied_lines
+from farm.board.script.copied_code import copied_lines
 from farm.ops import checks
 from farm.ops.case import Operand
 from farm.ops.checks.hard_rows import hard_rows, marked_row
@@ -213,7 +213,7 @@ def test_on_hard_inputs_an_ops_own_check_can_only_acquit():
 
 def test_the_checks_can_share_one_namespace_on_python_3_10():
     names = (path.stem for path in Path(checks.__file__).parent.glob("[!_]*.py"))
-    modules = [*(f"farm.ops.checks.{name}" for name in names), "farm.analysis.board_script.runner"]
+    modules = [*(f"farm.ops.checks.{name}" for name in names), "farm.board.script.runner"]
     tree = ast.parse(text := "\n".join(copied_lines(modules)), feature_version=(3, 10))
     defined = Counter(
         name

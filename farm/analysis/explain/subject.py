@@ -9,8 +9,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from farm.analysis.naming import is_users
-from farm.analysis.stored_trials import StoredJob, built_in_case
 from farm.base.errors import InputError, unknown_word
 from farm.device_sim import KernelFault, Profile, load_profile
 from farm.devices import REAL_DEVICES
@@ -22,6 +20,8 @@ from farm.ops.case import Case
 from farm.ops.kernel import DEFAULT_DEVICE, Kernel
 from farm.ops.simulation import Simulation
 from farm.ops.tile_forms import Tile
+from farm.runs.naming import is_users
+from farm.runs.stored_trials import StoredJob, built_in_case
 from farm.store.store import Store
 from farm.user_code.inspector import Inspector
 from farm.user_code.kernel import Slot, UserKernel

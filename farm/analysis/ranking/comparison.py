@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from farm.analysis.ranking.rows import rows_of, select, unfinished, with_family
 from farm.analysis.ranking.total_change import TotalChange, total_changes
 from farm.base.errors import InputError, unknown_word
 from farm.base.text import counted
+from farm.runs.stored_rows import rows_of, select, unfinished, with_family
 from farm.store.queries import FAULTS
 from farm.store.standings import ORDER, USABLE, fastest, winners
 from farm.store.step import Step, steps_of

@@ -7,15 +7,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from farm.analysis.naming import (
-    Row,
-    bare_problem,
-    is_users,
-    shape_text,
-    sweep_names,
-    unusual_params,
-)
-from farm.analysis.ranking.rows import choices
 from farm.base.errors import InputError
 from farm.base.text import printable
 from farm.base.yaml_file import YamlFile, parse_yaml
@@ -23,6 +14,15 @@ from farm.devices import REAL_DEVICES
 from farm.jobs.job import any_hardware, job_of, recorded_profile
 from farm.jobs.model import JobModel
 from farm.jobs.values import items
+from farm.runs.naming import (
+    Row,
+    bare_problem,
+    is_users,
+    shape_text,
+    sweep_names,
+    unusual_params,
+)
+from farm.runs.stored_rows import choices
 from farm.store.store import Store
 
 _BASELINE_ORDERS = """

@@ -8,20 +8,20 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from farm.analysis.naming import Row, bare_problem, problem_title
-from farm.analysis.ranking.rows import rows_of, select, unfinished, with_exported, with_family
-from farm.analysis.ranking.settings import catlass_text, pypto_text
 from farm.base.errors import InputError, unknown_word
 from farm.base.text import counted
+from farm.board.exports.settings import catlass_text, pypto_text
 from farm.device_sim import Profile, load_profile
 from farm.ops import OPS
 from farm.ops.kernel import DEFAULT_DEVICE
+from farm.runs.naming import Row, bare_problem, problem_title
+from farm.runs.stored_rows import rows_of, select, unfinished, with_exported, with_family
 from farm.store.standings import ranked, winners
 from farm.store.store import Store
 
 if TYPE_CHECKING:
-    from farm.analysis.board_script.users_code import UsersCode
-    from farm.analysis.stored_trials import StoredJob
+    from farm.board.script.users_code import UsersCode
+    from farm.runs.stored_trials import StoredJob
     from farm.runs.submit import Progress
 
 DEFAULT_TOP = 10
@@ -111,7 +111,7 @@ class Export:
 
     def script(self) -> str:
         """A Python file that checks and times the trials on a board."""
-        from farm.analysis.board_script.text import script_text
+        from farm.board.script.text import script_text
 
         chosen = self.for_format("script")
         code, chip = chosen._users_code, chosen._only_chip("a script")
@@ -120,7 +120,7 @@ class Export:
 
     def mstuner(self) -> str:
         """msTuner's search-space file, with the commands that build and run it."""
-        from farm.analysis.ranking.mstuner import mstuner_text
+        from farm.board.exports.mstuner import mstuner_text
 
         chosen = self.for_format("mstuner")
         chip = chosen._only_chip("msTuner's search space")
@@ -161,7 +161,7 @@ def export(
         raise InputError(f"top is a number of configurations, 1 or more; got {top}")
     opened = Store(store)
     if times is not None:
-        from farm.analysis.ranking import board_times  # it loads the readers of board files
+        from farm.board.times import board_times  # it loads the readers of board files
 
         sheet = board_times.read_times(Path(times))
         run = board_times.run_of(sheet, opened) if run == "latest" else run
@@ -209,7 +209,7 @@ class _Choice:
     _jobs: dict[str, "StoredJob"] = field(default_factory=dict)  # by run
 
     def job(self, run_id: str) -> "StoredJob":
-        from farm.analysis.stored_trials import StoredJob  # it loads the job reader
+        from farm.runs.stored_trials import StoredJob  # it loads the job reader
 
         if run_id not in self._jobs:
             self._jobs[run_id] = StoredJob.of_run(self.store, run_id)
@@ -227,7 +227,7 @@ class _Choice:
 
     def _rows_for(self, form_name: str) -> tuple[pa.Table, list[str], list[str]]:
         """The rows that a format chooses from, notes for its file, and notes only for the user."""
-        from farm.analysis.ranking.buildable import buildable, form_named
+        from farm.board.exports.buildable import buildable, form_named
 
         rows, form, notes, local_notes = self.rows, form_named(form_name), list[str](), list[str]()
         if rows["op"].unique().to_pylist() == ["script"]:
@@ -262,7 +262,7 @@ class _Choice:
             raise InputError(f"run {self.run_id} has no {lacking}; {why}")
         code = None
         if form == "script":
-            from farm.analysis.board_script.users_code import UsersCode
+            from farm.board.script.users_code import UsersCode
 
             code = UsersCode(chosen.to_pylist(), self.job, self.chip)
             of_form += code.notes()

@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from farm.analysis.ranking.job_text import device_entry, yaml_entries
-from farm.analysis.stored_trials import StoredJob
 from farm.base.yaml_file import YamlFile, parse_yaml
 from farm.frontends.languages import TENSOR_LEVEL
 from farm.jobs.values import items
@@ -14,6 +13,7 @@ from farm.ops.base import Op
 from farm.ops.kernel import Kernel
 from farm.ops.params import COMMON_CHOICES
 from farm.ops.targets import Target
+from farm.runs.stored_trials import StoredJob
 from farm.store.sql import connect
 from farm.user_code.kernel import UserKernel
 

@@ -13,16 +13,16 @@ from functools import cached_property
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from farm.analysis.naming import Row, bare_problem, is_users
-from farm.analysis.ranking.buildable import Form, without
-from farm.analysis.ranking.rows import rows_of, select
 from farm.analysis.ranking.toolchain_job import ToolchainJob, fixed_choices, imposed_choices
-from farm.analysis.stored_trials import StoredJob
 from farm.base.errors import InputError
 from farm.base.text import counted
 from farm.base.yaml_file import YamlFile
+from farm.board.exports.buildable import Form, without
 from farm.ops import OPS
 from farm.ops.params import COMMON_CHOICES
+from farm.runs.naming import Row, bare_problem, is_users
+from farm.runs.stored_rows import rows_of, select
+from farm.runs.stored_trials import StoredJob
 from farm.runs.submit import Progress, run_job
 from farm.store.folder import WriteError
 from farm.store.queries import read_run

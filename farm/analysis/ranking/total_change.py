@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from farm.analysis.ranking.rows import select
+from farm.runs.stored_rows import select
 from farm.store.step import Step
 
 # Sweeps are matched by name, so that a step still compares after its shapes or ops have changed.

@@ -5,10 +5,10 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from math import log2
 from typing import Any, TypeVar
 
-from farm.analysis.naming import Row
 from farm.ops.tile_forms import CUBE_TILE
 from farm.report.charts.page import Figure, Page, label
 from farm.report.charts.trials import problem_name, trial_lines, whole_rows
+from farm.runs.naming import Row
 from farm.store.schema import RESULT_SCHEMA
 from farm.store.standings import ORDER, fastest
 from farm.store.store import Ask

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from farm.analysis import regions
-from farm.analysis.naming import Row
 from farm.analysis.regions import Recorder, Tally
 from farm.device_sim import Profile
 from farm.devices.roofs import measure_roofs
@@ -15,6 +14,7 @@ from farm.frontends import session
 from farm.frontends.names import enable
 from farm.report.charts import roofs as model
 from farm.report.charts.roofs import Chart, Roofs
+from farm.runs.naming import Row
 from farm.runs.scripts import read_script
 from farm.user_code.script import execute
 

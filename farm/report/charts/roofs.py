@@ -4,9 +4,9 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from farm.analysis.naming import Row, is_users
 from farm.device_sim import Profile
 from farm.device_sim.dtypes import DTYPES
+from farm.runs.naming import Row, is_users
 
 HBM, L2, AI_CPU = "HBM", "L2", "AI CPU"
 BYTES_MEANINGS = {

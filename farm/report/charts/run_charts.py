@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
-from farm.analysis.naming import Row, configuration
 from farm.base.errors import FarmError, InputError
 from farm.device_sim import Profile
 from farm.devices import real_device
@@ -15,6 +14,7 @@ from farm.report.charts import roofs as model
 from farm.report.charts.roofs import NO_ROOFS, Chart, Point, Roofs
 from farm.report.charts.trials import DEFINE_DRAWN, problem_name, whole_rows
 from farm.report.rates import run_profile
+from farm.runs.naming import Row, configuration
 from farm.store.standings import winners
 from farm.store.store import Ask
 

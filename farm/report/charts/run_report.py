@@ -4,7 +4,6 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from farm.analysis.naming import Row, configuration
 from farm.base.output import write
 from farm.device_sim import Profile, load_profile
 from farm.report import step
@@ -15,6 +14,7 @@ from farm.report.charts.run_charts import run_charts
 from farm.report.charts.trials import problem_name
 from farm.report.text.layout import cell
 from farm.report.text.summary import headlines, remarks
+from farm.runs.naming import Row, configuration
 from farm.store.queries import Summary, read_summary
 from farm.store.step import Step
 from farm.store.store import Ask, Store

@@ -1,6 +1,6 @@
 """A run's trials, reduced in SQL to the few that a chart shows, and how they are named."""
 
-from farm.analysis.naming import Row, configuration, shape_text, unusual_params, with_sweeps
+from farm.runs.naming import Row, configuration, shape_text, unusual_params, with_sweeps
 from farm.store.standings import of_runs
 from farm.store.store import Ask
 from farm.store.totals import SWEEP_NAMES

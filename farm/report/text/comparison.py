@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 
 import pyarrow.compute as pc
 
-from farm.analysis.naming import Row, configuration, problem_title, short_id, unusual_params
 from farm.analysis.ranking.comparison import REGRESSIONS, Comparison
-from farm.analysis.ranking.rows import select
 from farm.base.text import counted, wrapped
 from farm.report.text.layout import aligned, cell, fits
 from farm.report.text.step import change_lines, change_text
+from farm.runs.naming import Row, configuration, problem_title, short_id, unusual_params
+from farm.runs.stored_rows import select
 
 MAX_LISTED = 10
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from farm.analysis.naming import Row
 from farm.base.text import counted, wrapped
 from farm.report.text.layout import aligned, fits
+from farm.runs.naming import Row
 
 FASTEST_SHOWN = 10  # and after them, the fastest of each other kernel
 _TIMES = ("min_us", "mean_us", "max_us", "runtime_us")

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from farm.analysis.naming import Row, configuration, short_id
-from farm.analysis.ranking.rows import overridden
-from farm.analysis.ranking.settings import families
 from farm.base.text import wrapped
+from farm.board.exports.settings import families
 from farm.report.text.layout import aligned, fits
+from farm.runs.naming import Row, configuration, short_id
+from farm.runs.stored_rows import overridden
 
 
 def shortlist_lines(rows: Sequence[Row], width: int) -> Iterator[str]:

@@ -5,15 +5,6 @@ from collections.abc import Iterator, Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from farm.analysis.naming import (
-    Row,
-    configuration,
-    problem_title,
-    shape_text,
-    short_id,
-    sweep_names,
-    unusual_params,
-)
 from farm.base.text import counted, printable, wrapped
 from farm.devices import REAL_DEVICES, real_device
 from farm.ops.trust import trust_text
@@ -22,6 +13,15 @@ from farm.report.step import job_remarks
 from farm.report.text.layout import aligned, cell
 from farm.report.text.profiler import profiler_lines
 from farm.report.text.step import step_lines
+from farm.runs.naming import (
+    Row,
+    configuration,
+    problem_title,
+    shape_text,
+    short_id,
+    sweep_names,
+    unusual_params,
+)
 from farm.store.queries import FAULTS, Run, Summary
 
 MAX_FAILURES = 10

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from farm.analysis.naming import short_id
 from farm.base.text import as_text, counted, wrapped
 from farm.ops import OPS
 from farm.ops.params import COMMON, by_name
 from farm.report.text.layout import aligned, cell, fits
+from farm.runs.naming import short_id
 
 if TYPE_CHECKING:
-    from farm.analysis.calibration.board_profile import Calibration
-    from farm.analysis.calibration.validation import Validation
+    from farm.board.agreement.board_profile import Calibration
+    from farm.board.agreement.validation import Validation
 
 MAX_PROBLEMS = 100
 MAX_MISSES = 5

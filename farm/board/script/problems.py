@@ -1,0 +1,142 @@
+"""The script's problems and trials: their inputs, their kernels, and the check of their values."""
+
+import importlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+
+from farm.board.script.loading import Edit, Source, imported, with_files
+from farm.ops.checks.base import FLOAT32_STEP, stored
+
+# A board's exp, rsqrt and division may be less exact than the simulator's.
+BOARD_STEP = 4 * FLOAT32_STEP
+FRACTAL_NZ = 29  # torch_npu's number for that format
+
+
+class Operand(NamedTuple):
+    name: str
+    shape: Sequence[int]
+    dtype: str
+    column_major: bool = False
+
+    def restored(self, tensor: torch.Tensor) -> torch.Tensor:
+        """From the order in which it is stored."""
+        return tensor.T if self.column_major else tensor.reshape(self.shape)
+
+
+@dataclass(frozen=True)
+class BoardTrial:
+    """A kernel that this script defines."""
+
+    trial_id: str
+    make_kernel: Callable[[], Any] | None = None
+    nz_inputs: Sequence[int] = ()
+    in_place: Mapping[int, int] = field(default_factory=dict)  # by output: the input that it is
+    # By place among the kernel's tensors: the earlier input that is passed there again.
+    repeated: Mapping[int, int] = field(default_factory=dict)
+
+    @contextmanager
+    def kernel(self) -> Iterator[Callable[..., Any]]:
+        assert self.make_kernel
+        yield self.make_kernel()
+
+
+@dataclass(frozen=True)
+class OwnKernel(BoardTrial):
+    """A user's kernel. The edits put the trial's tiles in the place of those that it sets."""
+
+    source: Source | None = None
+    name: str = ""
+    language: str = "pypto"
+    edits: Sequence[Edit] = ()
+    factory: Mapping[str, Any] | None = None  # the keywords of a function that returns the kernel
+    keywords: Mapping[str, Any] = field(default_factory=dict)
+    blocks: int | None = None
+
+    @contextmanager
+    def kernel(self) -> Iterator[Callable[..., Any]]:
+        assert self.source
+        language = importlib.import_module(self.language)
+        with imported(self.source, self.edits) as module:
+            kernel = getattr(module, self.name)
+            if self.factory is not None:
+                kernel = kernel(**with_dtype(self.factory, language))
+            kernel = kernel[self.blocks] if self.blocks else kernel
+            yield partial(kernel, **with_dtype(self.keywords, language))
+
+
+@dataclass(frozen=True)
+class OwnOp:
+    source: Source
+    name: str
+    sizes: Sequence[int]
+    input_keywords: Mapping[str, Any]
+    reference_keywords: Mapping[str, Any]
+
+    def check_fields(self, seed: int) -> dict[str, Any]:
+        with imported(self.source) as module:
+            definition, inputs = getattr(module, self.name), []
+            if definition.inputs:
+                torch.manual_seed(seed)
+                keywords = with_dtype(self.input_keywords, torch)
+                inputs = listed(definition.inputs, *self.sizes, **keywords)
+        keywords = with_dtype(self.reference_keywords, torch)
+        reference = partial(listed, definition.reference, **keywords)
+        return {
+            "function": partial(with_files, self.source, reference),
+            "own_inputs": inputs,
+            "own_check": definition.check and partial(with_files, self.source, definition.check),
+        }
+
+
+def with_dtype(keywords: Mapping[str, Any], library: Any) -> dict[str, Any]:
+    return {k: getattr(library, its) if k == "dtype" else its for k, its in keywords.items()}
+
+
+@dataclass(frozen=True)
+class Problem:
+    title: str
+    op: str | OwnOp
+    check_class: Callable[..., Any]
+    shape: Sequence[int]
+    dtype: str
+    params: Mapping[str, Any]
+    inputs: Sequence[Operand]
+    outputs: Sequence[Operand]
+    trials: Sequence[BoardTrial]
+    known: Mapping[str, Any] = field(default_factory=dict)  # the values of inputs that are tables
+    seed: int = 0
+    rtol: float | None = None
+    atol: float | None = None
+    # The shapes in which the kernels take the inputs and then the outputs, if they are others.
+    taken_shapes: Sequence[Sequence[int]] = ()
+
+    def check(self) -> Any:
+        operands = (self.inputs, self.outputs, self.known)
+        name = self.op if isinstance(self.op, str) else self.op.name
+        make = partial(self.check_class, name, self.shape, self.dtype, self.params, *operands)
+        if isinstance(self.op, str):
+            return make(self.seed, BOARD_STEP)
+        return make(self.seed, **self.op.check_fields(self.seed))
+
+    def tensors(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        """These inputs and room for the outputs, as the kernels take them."""
+        tensors = [*inputs, *map(unwritten, self.outputs)]
+        tensors = list(map(stored, [*self.inputs, *self.outputs], tensors))
+        return list(map(torch.reshape, tensors, self.taken_shapes)) or tensors
+
+
+def unwritten(out: Operand) -> torch.Tensor:
+    """Whatever a kernel leaves of this shows."""
+    dtype = getattr(torch, out.dtype)
+    return torch.full(out.shape, float("nan") if dtype.is_floating_point else 99, dtype=dtype)
+
+
+def listed(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> list[torch.Tensor]:
+    results = function(*arguments, **keywords)
+    results = results if isinstance(results, list | tuple) else [results]
+    return [tensor.detach().cpu().contiguous() for tensor in results]

@@ -1,0 +1,193 @@
+"""Puts the script together: its fixed parts, the users' files, the kernels, and the problems."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import astuple
+from itertools import groupby
+from math import ceil
+from pprint import pformat
+from typing import Any
+
+from farm.base.errors import InputError
+from farm.base.text import counted, wrapped
+from farm.board.script import built_in, own_files
+from farm.board.script.copied_code import copied_lines
+from farm.board.script.users_code import UsersCode
+from farm.device_sim import Profile
+from farm.devices.trial import Trial
+from farm.ops import OPS
+from farm.ops.case import Operand
+from farm.runs.naming import Row, configuration, is_users, problem_title
+from farm.runs.stored_trials import built_in_case
+from farm.user_code.board_call import BoardCall
+from farm.user_code.kernel import UserKernel
+from farm.user_code.own_op import OwnOp
+from farm.user_code.sources import Source
+
+_RUNNER_MODULE = "farm.board.script.runner"
+_WIDTH = 100
+# No board has confirmed these, and the script says that it assumes the first.
+_COMPILE_S = 30
+_START_S = 10  # each trial's process imports torch and opens the device
+_REFERENCE_FLOP_PER_S = 5e10
+_SETS_OF_INPUTS = 2  # a large problem has about so many
+_LAUNCHES = 13
+
+
+def duration_text(rows: Sequence[Row]) -> str:
+    seconds = sum(
+        _START_S
+        + _COMPILE_S
+        + _SETS_OF_INPUTS * (row["flops"] or 0) / _REFERENCE_FLOP_PER_S
+        + _LAUNCHES * row["runtime_us"] / 1e6
+        for row in rows
+    )
+    return (
+        f"{counted(len(rows), 'trial')} should take about {counted(ceil(seconds / 60), 'minute')} "
+        f"on a board, if PyPTO compiles each in {_COMPILE_S} s."
+    )
+
+
+def script_text(
+    rows: Sequence[Row], code: UsersCode, chip: Profile, run_id: str, notes: Iterable[str]
+) -> str:
+    script = _Script(code)
+    for _, group in groupby(sorted(rows, key=_place(rows)), _problem_key):
+        script.add_problem(list(group))
+    about = [
+        f"Checks and times the best trials of run {run_id} on {chip.name}:",
+        "    python THIS_FILE times.csv",
+        "Then take times.csv back to `farm validate`. " + duration_text(rows),
+        "It needs Python 3.10, NumPy, torch, torch_npu and PyPTO. No board has yet run a script "
+        f"like this. To try it without one: farm run --device {chip.name} THIS_FILE times.csv",
+        *(f"Note: {note}" for note in notes),
+    ]
+    imports = ["import torch_npu", *["import pypto"] * bool(script.kernels)]
+    lines = [
+        *(line for text in about for line in wrapped(text, _WIDTH, "# ")),
+        *copied_lines([*script.check_modules, _RUNNER_MODULE]),
+        *("", *imports, "", ""),
+        *script.sources,
+        *script.kernels,
+        *("PROBLEMS = [", *script.problems, "]", ""),
+        'if __name__ == "__main__":',
+        f"    main(PROBLEMS, {chip.l2_bytes}, {duration_text(rows)!r})",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _problem_key(row: Row) -> tuple[Any, ...]:
+    """The script's own kernels take their operands in other shapes than users' do."""
+    return row["problem_id"], is_users(row), row["rtol"], row["atol"]
+
+
+def _place(rows: Sequence[Row]) -> Any:
+    places = {key: number for number, key in enumerate(dict.fromkeys(map(_problem_key, rows)))}
+    return lambda row: places[_problem_key(row)]
+
+
+def _call(name: str, fields: Mapping[str, Any], indent: int, code: Mapping[str, str]) -> str:
+    """`fields` are data, which is written as literals. `code` is written as it is."""
+    margin = " " * (indent + 4)
+    texts = {
+        key: pformat(value, width=_WIDTH - len(margin) - len(key), compact=True, sort_dicts=False)
+        for key, value in fields.items()
+    }
+    texts = {key: text.replace("\n", f"\n{margin} {' ' * len(key)}") for key, text in texts.items()}
+    arguments = (f"{margin}{key}={text},\n" for key, text in (texts | dict(code)).items())
+    return f"{name}(\n{''.join(arguments)}{' ' * indent})"
+
+
+def _file_lines(files: Mapping[str, Sequence[str]]) -> Iterator[str]:
+    """One line here for each of the user's, which keeps their files readable."""
+    yield "{"
+    for file, lines in files.items():
+        yield from (
+            f"        {file!r}: [",
+            *(f"            {line!r}," for line in lines),
+            "        ],",
+        )
+    yield "    }"
+
+
+def _operands(operands: Iterable[Operand]) -> str:
+    return f"[{', '.join(f'Operand{astuple(its)!r}' for its in operands)}]"
+
+
+class _Script:
+    def __init__(self, code: UsersCode) -> None:
+        self._code, self._source_names = code, dict[str, str]()
+        self.sources: list[str] = []
+        self.kernels: list[str] = []
+        self.problems: list[str] = []
+        self.check_modules: list[str] = []
+
+    def add_problem(self, rows: Sequence[Row]) -> None:
+        first, op_text, taken = rows[0], repr(rows[0]["op"]), []
+        if is_users(first):
+            trials = [self._code.trials[row["trial_id"]] for row in rows]
+            calls = [self._code.calls[row["trial_id"]] for row in rows]
+            texts = list(map(self._own_kernel, trials, calls))
+            case, inputs, outputs = trials[0].case, calls[0].inputs, calls[0].outputs
+            assert trials[0].user
+            if isinstance(op := trials[0].user.op, OwnOp):
+                fields = {"name": op.definition.name, **(calls[0].op_arguments or {})}
+                op_text = _call("OwnOp", fields, 8, {"source": self._source(op.definition.source)})
+        else:
+            op, case = OPS[first["op"]], built_in.in_rows(built_in_case(first))
+            inputs, outputs = op.inputs(case), op.outputs(case)
+            taken = [operand.shape for part in built_in.operands(op.name, case) for operand in part]
+            texts = list(map(self._built_in_kernel, rows))
+        listed = "".join(
+            "".join(f"{line}\n" for line in _about(row, 12)) + f"{' ' * 12}{text},\n"
+            for row, text in zip(rows, texts, strict=True)
+        )
+        fields = {
+            "title": problem_title(first),
+            "shape": case.shape,
+            "dtype": case.dtype,
+            "params": {name: case.params[name] for name in op.problem_params},
+            "known": {name: table.tolist() for name, table in op.known_inputs(case).items()},
+            "seed": trials[0].seed if is_users(first) else 0,
+            "rtol": first["rtol"],
+            "atol": first["atol"],
+            "taken_shapes": taken,
+        }
+        self.check_modules.append((check_class := op.check_class()).__module__)
+        code = {"op": op_text, "check_class": check_class.__name__}
+        code |= {"inputs": _operands(inputs), "outputs": _operands(outputs)}
+        code["trials"] = f"[\n{listed}{' ' * 8}]"
+        self.problems.append(f"    {_call('Problem', fields, 4, code)},")
+
+    def _built_in_kernel(self, row: Row) -> str:
+        case = built_in_case(row)
+        name = f"kernel_{row['trial_id']}"
+        body = (f"    {line}".rstrip() for line in built_in.kernel_lines(row["op"], case))
+        self.kernels += [f"def {name}():", *body, "", ""]
+        nz = ", nz_inputs=[1]" * (case.params.get("b_format") == "nz")
+        return f"BoardTrial({row['trial_id']!r}, {name}{nz})"
+
+    def _own_kernel(self, trial: Trial, call: BoardCall) -> str:
+        assert isinstance(trial.user, UserKernel)
+        reference = trial.user.reference
+        try:
+            edits = own_files.edits(self._code.held(reference.source), call.setters)
+        except InputError as error:
+            raise InputError(f"{reference}: {error}") from None
+        fields = {"trial_id": trial.trial_id, "name": reference.name, "edits": edits}
+        code = {"source": self._source(reference.source)}
+        return _call("OwnKernel", fields | dict(call.kernel_arguments), 12, code)
+
+    def _source(self, source: Source) -> str:
+        source = self._code.held(source)
+        if source.digest not in self._source_names:
+            name = self._source_names[source.digest] = f"SOURCE_{len(self._source_names) + 1}"
+            fields = own_files.source_fields(source)
+            code = {"files": "\n".join(_file_lines(fields.pop("files")))}
+            self.sources += [f"{name} = {_call('Source', fields, 0, code)}", "", ""]
+        return self._source_names[source.digest]
+
+
+def _about(row: Row, indent: int) -> Iterator[str]:
+    text = f"{row['rank']}. {configuration(row)}: {row['runtime_us']:,.2f} us {row['timing']}"
+    for remark in (text, *(f"warning: {its}" for its in row["warnings"] or ())):
+        yield from wrapped(remark, _WIDTH, " " * indent + "# ")

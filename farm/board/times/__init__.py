@@ -1,0 +1,1 @@
+"""Reads files of times that were measured on a board."""

@@ -1,0 +1,148 @@
+"""Board times by trial id, as the exported script writes them. The store has the trials."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from farm.base.errors import FarmError, InputError
+from farm.board.measurement import Measurement, Skipped
+from farm.board.times.cases import Inexpressible, pipe_times, time_us
+from farm.board.times.sheet import Row
+from farm.device_sim import Profile
+from farm.devices.trial import Trial
+from farm.ops import OPS
+from farm.runs.naming import Row as StoredRow
+from farm.runs.naming import is_users
+from farm.runs.stored_trials import StoredJob, built_in_case
+from farm.store.store import Store
+from farm.user_code.inspector import Inspector
+
+REQUIRED = ("trial_id", "time_us")
+LEAST_ID_LENGTH = 8  # an id may be cut short, as the farm's tables show it
+
+_STORED = f"""
+SELECT r.*, job_path, job_text FROM results r LEFT JOIN stored.runs USING (run_id)
+WHERE left(trial_id, {LEAST_ID_LENGTH}) IN (SELECT unnest(?))
+"""
+
+
+class IdFinder:
+    """Finds the one whole id that a cell holds, or begins."""
+
+    def __init__(self, trial_ids: Iterable[str]) -> None:
+        self._by_start = defaultdict(list)
+        for trial_id in trial_ids:
+            self._by_start[trial_id[:LEAST_ID_LENGTH]].append(trial_id)
+
+    def __call__(self, row: Row) -> str | None:
+        given = row.text("trial_id").lower()
+        found = [its for its in self._by_start[given[:LEAST_ID_LENGTH]] if its.startswith(given)]
+        return found[0] if len(found) == 1 else None
+
+
+def id_starts(rows: Iterable[Row]) -> list[str]:
+    return sorted({row.text("trial_id").lower()[:LEAST_ID_LENGTH] for row in rows})
+
+
+def read(
+    rows: Sequence[Row], store: str | Path | None, device: Profile | None
+) -> Iterator[Measurement | Skipped]:
+    """`device` replaces the one that the trials were simulated on."""
+    opened = Store(store)
+    stored = {its["trial_id"]: its for its in opened.query(_STORED, [id_starts(rows)]).to_pylist()}
+    find = IdFinder(stored)
+    found = {trial_id: stored[trial_id] for trial_id in map(find, rows) if trial_id}
+    if device and len(devices := {its["device"] for its in found.values()}) > 1:
+        raise InputError(
+            f"{rows[0].sheet.path}: one device cannot stand for the trials' {len(devices)}; "
+            "give each board its own file"
+        )
+    with Inspector() as inspector:
+        replayer = _Replayer(found.values(), device, inspector)
+        for row in rows:
+            try:
+                time = time_us(row, "time_us")
+                if not (trial_id := find(row)):
+                    raise Inexpressible(
+                        f"its trial_id is not in the store {opened.path}; --store names another"
+                    )
+                yield replayer.measurement(row, stored[trial_id], time)
+            except Inexpressible as reason:
+                yield Skipped(row.place, str(reason))
+
+
+class _Replayer:
+    def __init__(
+        self, stored: Iterable[StoredRow], device: Profile | None, inspector: Inspector
+    ) -> None:
+        self._device, self._inspector = device, inspector
+        self._by_run = defaultdict(list)
+        for its in stored:
+            self._by_run[its["run_id"]].append(its)
+        self._profiles: dict[tuple[str, str], Profile] = {}
+        self._trials: dict[str, dict[str, Trial] | str] = {}  # by run; or why there are none
+        self._made: dict[str, Measurement] = {}
+
+    def measurement(self, row: Row, stored: StoredRow, time: float) -> Measurement:
+        if stored["trial_id"] not in self._made:
+            self._made[stored["trial_id"]] = self._untimed(stored)
+        return replace(
+            self._made[stored["trial_id"]],
+            place=row.place,
+            series=row.text("series") or stored["device"],
+            source=row.text("source") or row.sheet.path.name,
+            time_us=time,
+            pipe_us=pipe_times(row),
+        )
+
+    def _untimed(self, stored: StoredRow) -> Measurement:
+        if stored["timing"] == "measured" or stored["op"] == "script":
+            raise Inexpressible("the trial is a script's launch, or ran on a real device")
+        profile, program, name = self._profile(stored), None, stored["kernel"]
+        if is_users(stored):
+            trial = self._users_trial(stored)
+            kernel, case = trial.user, trial.case
+            assert kernel
+            try:
+                built = self._inspector.call(name, kernel.build_alone, case, profile, trial.seed)
+            except FarmError as error:
+                raise Inexpressible(f"cannot trace {name} again: {error}") from None
+            op, program = kernel.op, built.program  # type: ignore[attr-defined]
+        else:
+            op, case = OPS[stored["op"]], built_in_case(stored)
+            if name in op.ai_cpu_kernels:
+                raise Inexpressible(f"{op.name} ran on the AI CPU, whose rate is only assumed")
+            name = "" if name == op.tiled.name else name
+        return Measurement(
+            place="",
+            series="",
+            time_us=0,
+            profile=profile,
+            op=op,
+            case=case,
+            kernel=name,
+            program=program,
+            trial_id=stored["trial_id"],
+        )
+
+    def _profile(self, stored: StoredRow) -> Profile:
+        key = (stored["run_id"], stored["device"])
+        if key not in self._profiles:
+            try:
+                self._profiles[key] = self._device or StoredJob.of(stored).profile(key[1])
+            except InputError as error:
+                message = f"cannot load the trials' device, {key[1]}: {error}"
+                raise InputError(f"{message}. Name its profile with --device") from None
+        return self._profiles[key]
+
+    def _users_trial(self, stored: StoredRow) -> Trial:
+        if (run_id := stored["run_id"]) not in self._trials:
+            try:
+                rows = list(filter(is_users, self._by_run[run_id]))
+                self._trials[run_id] = StoredJob.of(stored).users_trials(rows)
+            except InputError as error:
+                self._trials[run_id] = f"cannot read the job of run {run_id} again: {error}"
+        if isinstance(trials := self._trials[run_id], str):
+            raise Inexpressible(trials)
+        return trials[stored["trial_id"]]
