@@ -19,7 +19,7 @@ for library in ("OMP", "OPENBLAS", "MKL", "NUMBA"):
 import farm  # noqa: E402
 from farm.devices.simulated import built_in_device  # noqa: E402
 from farm.devices.workbench import Workbench  # noqa: E402
-from farm.jobs import load_job  # noqa: E402
+from farm.jobs.job import load_job  # noqa: E402
 from farm.workers.ray_link import loopback_environment  # noqa: E402
 
 SHIPPED_SWEEP = Path(__file__).parents[1] / "configs" / "softmax_sweep.yaml"

@@ -8,7 +8,7 @@ import pytest
 
 import farm
 from farm.base.user_file import decoded
-from farm.board.times.standings import read_times
+from farm.board.times.board_times import read_times
 from farm.device_sim import load_profile
 
 pytestmark = pytest.mark.usefixtures("workspace")
