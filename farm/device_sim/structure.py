@@ -1,12 +1,10 @@
 """The half of the builder that declares a kernel's tensors, buffers, cores and loops."""
 
-import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from itertools import chain
 from math import prod
-from pathlib import Path
 
 import numpy as np
 
@@ -16,10 +14,10 @@ from farm.device_sim.dtypes import DTYPES, dtype_name
 from farm.device_sim.profile import Profile
 from farm.device_sim.program import Allocation, KernelError, Program, Table, Tensor
 from farm.device_sim.scalars import Index, Int, Rotor, Text, Variable, encode, round_up, typical
+from farm.device_sim.source_lines import Line, caller_outside, line_of
 from farm.device_sim.views import Buffer, TileSpec, View, dense_strides
 
 DISPATCHES = ("static", "pypto", "blocks")
-_PACKAGE_FOLDER = str(Path(__file__).parent)
 _END = [isa.END] + [0] * (isa.INSTRUCTION_WIDTH - 1)
 
 
@@ -44,7 +42,7 @@ class Structure:
         self.profile = profile
         self.dispatch = dispatch
         self.warnings: list[str] = []
-        self.line: tuple[str, int] | None = None  # if set, it replaces the caller's source line
+        self.line: Line | None = None  # if set, it replaces the caller's source line
         self._text = Text(self.source_line)
         self._views: dict[tuple[int, ...], int] = {}
         self._tensors: list[Tensor] = []
@@ -61,14 +59,9 @@ class Structure:
         self._routine_rows: list[Sequence[int]] = [_END]  # the first routine is an empty one
         self._routine_starts: dict[object, int] = {}
 
-    def source_line(self) -> tuple[str, int]:
+    def source_line(self) -> Line:
         """The line that errors give for an instruction: the nearest caller outside this package."""
-        if self.line:
-            return self.line
-        frame = sys._getframe(1)
-        while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE_FOLDER):
-            frame = frame.f_back
-        return frame.f_code.co_filename, frame.f_lineno
+        return self.line or line_of(caller_outside(("farm.device_sim",)))
 
     @property
     def next_address(self) -> int:

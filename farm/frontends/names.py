@@ -12,7 +12,8 @@ from farm.base.errors import FarmError
 from farm.device_sim import load_profile
 from farm.frontends import session
 from farm.frontends.languages import LANGUAGES, PRO, TORCH_NPU_MODULE, VENDOR_NAMES
-from farm.frontends.unknown_names import Namespace, UnknownImport, refusal
+from farm.frontends.tracing.faults import refusal
+from farm.frontends.unknown_names import Namespace, UnknownImport
 from farm.ops.params import HAZARDS
 
 _HOMES = {its.import_name: its.module for its in LANGUAGES} | {

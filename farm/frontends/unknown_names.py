@@ -1,19 +1,17 @@
 """However a user's code reaches a name that the farm lacks, it gets `Unsupported` and its line."""
 
 import dis
-import os
 import re
-import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import EnumType
-from types import FrameType, ModuleType
+from types import ModuleType
 from typing import Any
 
 from farm.frontends.kernel import Unsupported
+from farm.frontends.tracing.faults import refusal, user_frame
 
-_OURS = (os.path.dirname(__file__) + os.sep, "<frozen importlib")
 _UNKNOWN_KEYWORD = re.compile(r"(?:.*\.)?(\w+)\(\) got an unexpected keyword argument ('\w+')")
 
 
@@ -30,23 +28,11 @@ class UnknownKeyword(Unsupported, TypeError):
     pass
 
 
-def _users_frame() -> FrameType:
-    frame = sys._getframe(1)
-    while frame.f_back and frame.f_code.co_filename.startswith(_OURS):
-        frame = frame.f_back
-    return frame
-
-
-def refusal(what: str) -> str:
-    frame = _users_frame()
-    return f"{frame.f_code.co_filename}:{frame.f_lineno}: {what} is not supported"
-
-
 def unknown_name(owner: str, name: str) -> Exception:
     """For a `__getattr__` to raise. Tools probe private names, which get the plain error."""
     if name.startswith("_"):
         return AttributeError(name)
-    frame = _users_frame()
+    frame = user_frame()
     # `from ... import` would replace an AttributeError with a message of its own.
     is_import = dis.opname[frame.f_code.co_code[frame.f_lasti]] == "IMPORT_FROM"
     return (UnknownImport if is_import else UnknownName)(refusal(f"{owner}.{name}"))
@@ -86,5 +72,5 @@ def naming_unknown_keywords(*vocabularies: object) -> Iterator[None]:
         users_own = getattr(frame.f_globals.get(name), "__module__", __package__)
         if not name or name not in names or not users_own.startswith(__package__):
             raise
-        place = f"{frame.f_code.co_filename}:{line}"
-        raise UnknownKeyword(f"{place}: the keyword {keyword} of {name} is not supported") from None
+        what = f"the keyword {keyword} of {name}"
+        raise UnknownKeyword(refusal(what, (frame.f_code.co_filename, line))) from None

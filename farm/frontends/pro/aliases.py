@@ -10,8 +10,8 @@ import numpy as np
 
 from farm.device_sim import Program, isa
 from farm.device_sim.dtypes import DTYPES
-from farm.frontends.pro.faults import unsupported
 from farm.frontends.pro.tiles import Storage
+from farm.frontends.tracing.faults import unsupported
 
 
 def check_aliases(program: Program, storages: Iterable[Storage]) -> None:

@@ -3,9 +3,10 @@
 from collections import Counter, defaultdict
 
 from farm.device_sim import Builder, Program, isa
-from farm.frontends.pro.faults import Line, fault
+from farm.device_sim.source_lines import Line
 from farm.frontends.pro.ordering import CoreId, ordered
 from farm.frontends.pro.trace import EVERY_PIPE, PHASE_LOCKS, Core, Step, Trace
+from farm.frontends.tracing.faults import fault
 
 _STARTED = isa.SIGNAL_IDS - 1  # above every flag that a kernel can name
 

@@ -8,9 +8,9 @@ from farm.device_sim import Builder, View
 from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.routines import Routine
 from farm.device_sim.scalars import ceil_div
-from farm.frontends.pro.faults import fault
 from farm.frontends.pro.tiles import Tile, expect_rows
 from farm.frontends.pro.trace import SCRATCH_BYTES, current
+from farm.frontends.tracing.faults import fault
 
 _BITS = 8
 

@@ -4,9 +4,9 @@ import builtins
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from farm.frontends.pro.faults import unsupported, user_line
 from farm.frontends.pro.trace import Retrace, current, running
 from farm.frontends.pro.vocabulary import DataType
+from farm.frontends.tracing.faults import unsupported, user_line
 
 min = builtins.min
 max = builtins.max

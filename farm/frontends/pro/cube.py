@@ -5,10 +5,11 @@ from functools import partial
 
 from farm.device_sim import Builder, View, isa
 from farm.device_sim.scalars import round_up
-from farm.frontends.pro.faults import Line, fault, place, unsupported, user_line
+from farm.device_sim.source_lines import Line
 from farm.frontends.pro.tiles import Shape, Tile, expect
 from farm.frontends.pro.trace import PHASE_LOCKS, Core, current
 from farm.frontends.pro.vocabulary import AccPhase, STPhase
+from farm.frontends.tracing.faults import fault, place, unsupported, user_line
 
 _SUMS = {"float32": "float32", "float16": "float32", "bfloat16": "float32", "int8": "int32"}
 _OVERWRITE = partial(Builder.mmad, accumulate=0)

@@ -11,9 +11,9 @@ from farm.device_sim import Builder, View, isa
 from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.routines import Routine
 from farm.frontends.pro.assembly import emit_core
-from farm.frontends.pro.faults import fault, unsupported, user_line
 from farm.frontends.pro.ordering import ordered
 from farm.frontends.pro.trace import Core, Step, current
+from farm.frontends.tracing.faults import fault, unsupported, user_line
 
 if TYPE_CHECKING:
     from farm.frontends.pro.tiles import Tile

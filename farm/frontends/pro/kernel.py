@@ -19,11 +19,11 @@ from farm.frontends.languages import PRO
 from farm.frontends.pro import tiling_keys
 from farm.frontends.pro.aliases import check_aliases
 from farm.frontends.pro.assembly import assemble
-from farm.frontends.pro.faults import fault, place, unsupported
 from farm.frontends.pro.parameters import Parameters, frozen
 from farm.frontends.pro.rewrite import rewritten, section_kinds
 from farm.frontends.pro.tensors import GlobalTensor
 from farm.frontends.pro.trace import Core, Declarations, Retrace, Trace, running
+from farm.frontends.tracing.faults import fault, place, unsupported
 from farm.frontends.unknown_names import naming_unknown_keywords
 
 MOST_BLOCKS = 65_535

@@ -9,8 +9,8 @@ from collections import Counter
 from typing import Any
 
 from farm.device_sim import Builder, View
-from farm.frontends.pro.faults import fault, place
 from farm.frontends.pro.trace import EVERY_PIPE, FIRST_MUTEX_LOCK, Step
+from farm.frontends.tracing.faults import fault, place
 
 CoreId = tuple[str, int]  # kind and number
 _ORDERING = {

@@ -13,11 +13,11 @@ import torch
 from farm.device_sim import KernelFault
 from farm.device_sim.dtypes import DTYPES
 from farm.frontends.kernel import Call
-from farm.frontends.pro.faults import place, unsupported
 from farm.frontends.pro.scales import RunTimeInteger
 from farm.frontends.pro.tensors import GlobalTensor, Pointer, Ptr, Tensor
 from farm.frontends.pro.trace import Declarations
 from farm.frontends.pro.vocabulary import DataType, TensorLayout
+from farm.frontends.tracing.faults import place, unsupported
 from farm.ops.outcome import WrongCall
 
 

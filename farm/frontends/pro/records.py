@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from copy import copy
 from typing import Any
 
-from farm.frontends.pro.faults import fault, unsupported
+from farm.frontends.tracing.faults import fault, unsupported
 
 
 class Struct:

@@ -11,16 +11,16 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
+from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from farm.frontends.pro.faults import PACKAGE_FOLDER
 from farm.frontends.pro.trace import running
 
 _SECTIONS = {"section_vector": "vector", "section_cube": "cube"}
 _OURS = ("pl", "vf")
 IMPLICIT_NAMES: dict[str, Any] = {}  # those that a kernel may use without importing them
-_LIBRARIES = (PACKAGE_FOLDER, sysconfig.get_path("stdlib"), "<frozen")
+_LIBRARIES = (str(Path(__file__).parent), sysconfig.get_path("stdlib"), "<frozen")
 # A constant that `_Hook` replaces after compiling, so that the user's globals are left alone.
 _PLACEHOLDER = "\0farm.frontends.pro.rewrite"
 

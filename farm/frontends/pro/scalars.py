@@ -6,10 +6,10 @@ from typing import Any
 
 from farm.frontends.kernel import Unsupported
 from farm.frontends.pro import elements
-from farm.frontends.pro.faults import fault, place
 from farm.frontends.pro.tensors import GlobalTensor, make_tensor
 from farm.frontends.pro.tiles import Tile, expect
 from farm.frontends.pro.trace import current
+from farm.frontends.tracing.faults import fault, place
 
 
 def _located(container: Any, offset: int) -> tuple[Any, Any]:

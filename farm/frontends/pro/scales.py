@@ -9,10 +9,10 @@ from typing import Any
 
 from farm.device_sim import Builder, View, isa
 from farm.device_sim.routines import Routine
-from farm.frontends.pro.faults import fault
 from farm.frontends.pro.tiles import Tile, expect
 from farm.frontends.pro.trace import SCALE_TABLE_BYTES, SCRATCH_BYTES, Core, current
 from farm.frontends.pro.vocabulary import AtomicType, ReluPreMode
+from farm.frontends.tracing.faults import fault
 
 _MOST_COLUMNS = 512
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from farm.device_sim import View, rules
-from farm.frontends.pro.faults import unsupported
 from farm.frontends.pro.tiles import Shape, Tile
+from farm.frontends.tracing.faults import unsupported
 
 Part = View | list[View]  # a rectangle; as a list, its whole strips and then what is left of it
 

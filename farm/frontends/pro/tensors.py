@@ -8,12 +8,13 @@ from typing import Any
 
 from farm.device_sim import View, isa
 from farm.device_sim.scalars import encode
+from farm.device_sim.source_lines import Line
 from farm.device_sim.views import dense_strides
 from farm.frontends.kernel import not_dense
 from farm.frontends.pro import elements
-from farm.frontends.pro.faults import Line, fault
 from farm.frontends.pro.trace import current
 from farm.frontends.pro.vocabulary import DataType, Size, TensorLayout
+from farm.frontends.tracing.faults import fault
 from farm.frontends.unknown_names import unknown_name
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,11 +10,6 @@ from typing import Any
 from farm.device_sim import View, isa
 from farm.device_sim.dtypes import DTYPES
 from farm.frontends.pro import elements
-from farm.frontends.pro.faults import (
-    PACKAGE_FOLDER,
-    fault,
-    unsupported,
-)
 from farm.frontends.pro.trace import FIRST_MUTEX_LOCK, MUTEX_IDS, SCALE_TABLE_BYTES, Trace, current
 from farm.frontends.pro.vocabulary import (
     DataType,
@@ -24,6 +18,7 @@ from farm.frontends.pro.vocabulary import (
     TilePad,
     element_type,
 )
+from farm.frontends.tracing.faults import fault, unsupported, user_frame
 from farm.frontends.unknown_names import unknown_name
 from farm.frontends.variables import Site, callers, variable_among
 
@@ -286,10 +281,7 @@ class TileGroup:
 
 def _call_site() -> tuple[Site, ...]:
     """The user's whole stack, so that two calls of one helper make two tiles."""
-    frame: Any = sys._getframe(1)
-    while frame.f_code.co_filename.startswith(PACKAGE_FOLDER):
-        frame = frame.f_back
-    return tuple(callers(frame))
+    return tuple(callers(user_frame()))
 
 
 def _tile(type: TileType, address: int, size: int, slot: int | None, locks: Sequence[int]) -> Tile:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from farm.frontends.pro.faults import fault, place
+from farm.frontends.tracing.faults import fault, place
 from farm.frontends.unknown_names import unknown_name
 from farm.ops.outcome import WrongCall
 

@@ -9,9 +9,10 @@ from typing import Any
 
 from farm.device_sim import Builder, RuleViolation, View, isa, limits
 from farm.device_sim.scalars import round_up
+from farm.device_sim.source_lines import Line
 from farm.device_sim.views import dense_strides
 from farm.frontends.kernel import Call
-from farm.frontends.pro.faults import Line, fault, place, user_line
+from farm.frontends.tracing.faults import fault, place, user_line
 from farm.frontends.unrolling import paced
 
 MUTEX_IDS = 32
@@ -154,7 +155,7 @@ class Core:
         self.unfenced: set[int] = set()  # tiles that the vector pipe has written since its barrier
 
     def emit(self, pipe: str, method: Callable[..., Any], *arguments: Any) -> None:
-        trace, line = self.trace, user_line(3)
+        trace, line = self.trace, user_line()
         trace.steps_left -= 1
         if trace.steps_left < 0:
             raise _too_long(0, line)

@@ -6,13 +6,13 @@ from typing import Any
 from farm.device_sim import Builder, View
 from farm.device_sim.scalars import round_up
 from farm.frontends.pro import cube
-from farm.frontends.pro.faults import fault
 from farm.frontends.pro.scales import copier, move_scales
 from farm.frontends.pro.strips import Part, pairs, part_of
 from farm.frontends.pro.tensors import GlobalTensor
 from farm.frontends.pro.tiles import Shape, Tile, expect
 from farm.frontends.pro.trace import Core, current
 from farm.frontends.pro.vocabulary import AccToVecMode, AtomicType, ReluPreMode, STPhase
+from farm.frontends.tracing.faults import fault
 
 _MOVE_PIPES = {
     ("l1", "l0a"): "mte1",

@@ -10,10 +10,10 @@ from typing import Any, TypeVar
 from farm.device_sim import Builder, View, isa, rules
 from farm.device_sim.dtypes import DTYPES
 from farm.frontends.pro import cautions
-from farm.frontends.pro.faults import fault, unsupported
 from farm.frontends.pro.tiles import Tile, expect, expect_rows
 from farm.frontends.pro.trace import Core, current
 from farm.frontends.pro.vocabulary import FillPadMode, RoundMode, TilePad
+from farm.frontends.tracing.faults import fault, unsupported
 
 T = TypeVar("T")
 _FLOATS_ONLY = ("exp", "log", "sqrt", "rsqrt", "reciprocal", "div")

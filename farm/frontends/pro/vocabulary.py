@@ -3,7 +3,7 @@
 from enum import Enum
 
 from farm.device_sim.dtypes import DTYPES
-from farm.frontends.pro.faults import fault, unsupported
+from farm.frontends.tracing.faults import fault, unsupported
 from farm.frontends.unknown_names import Words
 
 

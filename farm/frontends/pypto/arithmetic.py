@@ -9,7 +9,8 @@ from farm.frontends.pypto.enums import PrecisionType
 from farm.frontends.pypto.graph import Value
 from farm.frontends.pypto.primitives import Operand, Steps, axis_of, broadcast, is_float, user_tile
 from farm.frontends.pypto.tensors import Element, Tensor, number_for, value_of
-from farm.frontends.pypto.tracing import current, fault, require, unsupported
+from farm.frontends.pypto.tracing import current, require
+from farm.frontends.tracing.faults import fault, unsupported
 from farm.ops.targets import pypto
 from farm.ops.targets.pypto import spelled
 

@@ -8,7 +8,7 @@ from farm.frontends.pypto.enums import CastMode, SaturationMode
 from farm.frontends.pypto.graph import Value
 from farm.frontends.pypto.primitives import Steps, is_float, limits
 from farm.frontends.pypto.tensors import Tensor, dtype_of, value_of
-from farm.frontends.pypto.tracing import unsupported
+from farm.frontends.tracing.faults import unsupported
 from farm.ops.targets.pypto import spelled
 
 

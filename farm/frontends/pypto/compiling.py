@@ -21,8 +21,9 @@ from farm.frontends.pypto.enums import Dimension, RunMode, TileOpFormat
 from farm.frontends.pypto.graph import Storage, Value
 from farm.frontends.pypto.lowering import lower
 from farm.frontends.pypto.tensors import Tensor
-from farm.frontends.pypto.tracing import ACTIVE, OUTSIDE_KERNELS, Trace, unsupported
+from farm.frontends.pypto.tracing import ACTIVE, OUTSIDE_KERNELS, Trace
 from farm.frontends.pypto.updates import updated_inputs
+from farm.frontends.tracing.faults import unsupported
 from farm.frontends.unknown_names import naming_unknown_keywords
 from farm.ops.outcome import WrongCall
 from farm.ops.targets.pypto import can_be_nz, spelled

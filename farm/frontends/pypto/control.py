@@ -10,16 +10,8 @@ from typing import Any
 
 from farm.base.errors import InputError
 from farm.frontends.kernel import Setter
-from farm.frontends.pypto.tracing import (
-    ACTIVE,
-    MAX_OPS,
-    current,
-    fault,
-    settings,
-    too_long,
-    user_line,
-    violation,
-)
+from farm.frontends.pypto.tracing import ACTIVE, MAX_OPS, current, settings, too_long
+from farm.frontends.tracing.faults import fault, user_line, violation
 from farm.frontends.unknown_names import unknown_name
 from farm.frontends.unrolling import paced
 from farm.ops.tile_forms import CUBE_TILE, VECTOR_TILE, Tile, TileForm

@@ -8,19 +8,15 @@ from math import prod
 from typing import Any
 
 from farm.device_sim.sharing import Placement
+from farm.device_sim.source_lines import Line
 from farm.device_sim.views import dense_strides
 from farm.frontends.pypto.merging import NO_MERGES, Merges
-from farm.ops.anatomy import Line as Line
 from farm.ops.anatomy import Tiling
 
 Shape = tuple[int, ...]
 
 # Kinds of op that run tile by tile on the vector cores, and so can share a stage.
 FUSABLE = ("map", "reduce", "partial", "write")
-
-
-def place(line: Line) -> str:
-    return f"{line[0]}:{line[1]}"
 
 
 def squeezed(shape: Sequence[int]) -> list[int]:

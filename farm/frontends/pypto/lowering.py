@@ -14,10 +14,11 @@ from farm.frontends.kernel import Call
 from farm.frontends.pypto import moves
 from farm.frontends.pypto.dealing import DealingBuilder
 from farm.frontends.pypto.dependencies import TaskGroup, link
-from farm.frontends.pypto.graph import FUSABLE, Operation, Storage, Value, place
+from farm.frontends.pypto.graph import FUSABLE, Operation, Storage, Value
 from farm.frontends.pypto.schedule import live_ops, stages_of
 from farm.frontends.pypto.spills import spills_of
 from farm.frontends.pypto.vector_stage import Chain, chains_of, emit_chain
+from farm.frontends.tracing.faults import place
 from farm.ops.anatomy import Anatomy, Stretch
 from farm.ops.case import Case
 from farm.ops.matmul import MATMUL

@@ -8,7 +8,7 @@ from farm.frontends.pypto.indexing import get_item
 from farm.frontends.pypto.products import matmul_operator
 from farm.frontends.pypto.shaping import set_item
 from farm.frontends.pypto.tensors import Tensor, value_of
-from farm.frontends.pypto.tracing import unsupported
+from farm.frontends.tracing.faults import unsupported
 
 _METHODS = """
     abs add amax amin cast ceil clip clone div eq erf erfc exp exp2 expand_clone expm1 fillpad

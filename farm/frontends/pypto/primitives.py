@@ -13,7 +13,8 @@ from farm.device_sim import RuleViolation, isa, rules
 from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.scalars import ceil_div
 from farm.frontends.pypto.graph import Operation, Shape, Storage, Value
-from farm.frontends.pypto.tracing import current, fault, own_tile, unsupported, violation
+from farm.frontends.pypto.tracing import current, own_tile
+from farm.frontends.tracing.faults import fault, unsupported, violation
 
 Operand = Value | float
 

@@ -12,7 +12,8 @@ from farm.frontends.pypto.enums import DataType, ReLuType
 from farm.frontends.pypto.graph import Value
 from farm.frontends.pypto.primitives import Steps, broadcast, is_float
 from farm.frontends.pypto.tensors import Tensor, dtype_of, value_of
-from farm.frontends.pypto.tracing import current, fault, own_tile, require, unsupported, violation
+from farm.frontends.pypto.tracing import current, own_tile, require
+from farm.frontends.tracing.faults import fault, unsupported, violation
 from farm.ops.matmul_product import accumulator_dtype
 from farm.ops.targets import pypto
 from farm.ops.targets.pypto import spelled

@@ -20,7 +20,8 @@ from farm.frontends.pypto.primitives import (
     write,
 )
 from farm.frontends.pypto.tensors import Tensor, value_of
-from farm.frontends.pypto.tracing import current, fault, own_tile
+from farm.frontends.pypto.tracing import current, own_tile
+from farm.frontends.tracing.faults import fault
 
 _MOST_KEPT = isa.MOST_SORTED // 2  # of a tile, or merging would never end
 

@@ -9,9 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from farm.device_sim import KernelFault
+from farm.device_sim.source_lines import Line
 from farm.frontends.pypto.footprints import NOBODY, Footprints
-from farm.frontends.pypto.graph import FUSABLE, Line, Operation, Shape, Storage, Value, place
+from farm.frontends.pypto.graph import FUSABLE, Operation, Shape, Storage, Value
 from farm.frontends.pypto.unwritten import first_leak
+from farm.frontends.tracing.faults import place
 
 
 @dataclass(eq=False)

@@ -31,7 +31,8 @@ from farm.frontends.pypto.tensors import (
     spelled,
     value_of,
 )
-from farm.frontends.pypto.tracing import cannot_be_dense, current, fault, unsupported, violation
+from farm.frontends.pypto.tracing import cannot_be_dense, current
+from farm.frontends.tracing.faults import fault, unsupported, violation
 
 MAX_CONCATENATED = 128
 

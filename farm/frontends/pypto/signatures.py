@@ -9,9 +9,9 @@ from functools import wraps
 from typing import Any
 
 from farm.frontends.pypto.enums import Dimension
-from farm.frontends.pypto.graph import Shape, place
+from farm.frontends.pypto.graph import Shape
 from farm.frontends.pypto.tensors import Tensor
-from farm.frontends.pypto.tracing import user_line
+from farm.frontends.tracing.faults import place
 from farm.ops.outcome import WrongCall
 from farm.ops.targets.pypto import spelled
 
@@ -74,7 +74,7 @@ def checked_helper(helper: Callable[..., Any] | None = None) -> Any:
         for name, given in signature.bind(*arguments, **keywords).arguments.items():
             declared = annotation_of(function, signature.parameters[name])
             if declared is not None and isinstance(given, Tensor):
-                what, value = f"{place(user_line())}: {name} of {helper.__name__}", given._bound()
+                what, value = f"{place()}: {name} of {helper.__name__}", given._bound()
                 check_dtype(what, declared, value.dtype)
                 if mismatch := shape_mismatch(what, declared, value.shape):
                     raise WrongCall(mismatch)

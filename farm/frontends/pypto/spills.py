@@ -7,7 +7,8 @@ from collections.abc import Collection, Mapping
 from math import prod
 
 from farm.device_sim.dtypes import DTYPES
-from farm.frontends.pypto.graph import FUSABLE, Line, Operation, Storage
+from farm.device_sim.source_lines import Line
+from farm.frontends.pypto.graph import FUSABLE, Operation, Storage
 from farm.ops.anatomy import Spill
 
 

@@ -12,8 +12,9 @@ from farm.device_sim.dtypes import DTYPES
 from farm.frontends.pypto import primitives
 from farm.frontends.pypto.control import SymbolicScalar, ignore, integers
 from farm.frontends.pypto.enums import DataType, TileOpFormat
-from farm.frontends.pypto.graph import Shape, Storage, Value, place, squeezed
-from farm.frontends.pypto.tracing import current, fault, unsupported, user_frame
+from farm.frontends.pypto.graph import Shape, Storage, Value, squeezed
+from farm.frontends.pypto.tracing import current
+from farm.frontends.tracing.faults import fault, place, unsupported, user_frame
 from farm.frontends.unknown_names import unknown_name
 from farm.frontends.variables import variable_at
 from farm.ops.targets.pypto import spelled

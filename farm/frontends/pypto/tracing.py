@@ -1,4 +1,4 @@
-"""The trace that is being recorded, the user's place in it, and the tile settings in force."""
+"""The trace that is being recorded, and the tile settings in force."""
 
 from __future__ import annotations
 
@@ -12,56 +12,31 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import count
 from math import prod
-from pathlib import Path
 from types import FrameType
 from typing import Any
 
 import numpy as np
 
 from farm.device_sim import KernelFault, RuleViolation, isa, limits
-from farm.frontends.kernel import Call, Setter, Unsupported, not_dense
-from farm.frontends.pypto.graph import Line, Operation, Shape, Storage, Value, place
+from farm.device_sim.source_lines import Line, line_of
+from farm.frontends.kernel import Call, Setter, not_dense
+from farm.frontends.pypto.graph import Operation, Shape, Storage, Value
 from farm.frontends.pypto.merging import NO_MERGES, Merges
 from farm.frontends.pypto.vector_stage import halved
-from farm.frontends.unknown_names import refusal
+from farm.frontends.tracing.faults import fault, place, user_frame, user_line, violation
 from farm.frontends.variables import callers, variable_among
 from farm.ops.anatomy import Tiling
 from farm.ops.targets.target import Limit
 from farm.ops.tile_forms import Tile
 
-_PACKAGE_FOLDER = str(Path(__file__).parent)
 _OWN_TILE_ELEMENTS = 8192
 MAX_OPS = 500_000
-
-
-def user_frame() -> FrameType:
-    frame = sys._getframe(1)
-    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE_FOLDER):
-        frame = frame.f_back
-    return frame
-
-
-def user_line() -> Line:
-    frame = user_frame()
-    return frame.f_code.co_filename, frame.f_lineno
-
-
-def fault(message: str) -> KernelFault:
-    return KernelFault(f"{place(user_line())}: {message}")
-
-
-def violation(rule: str, message: object) -> RuleViolation:
-    return RuleViolation(rule, f"{place(user_line())}: {message}")
 
 
 def require(*limits: Limit) -> None:
     for limit in limits:
         if not limit.holds:
             raise violation(limit.rule, limit.reason())
-
-
-def unsupported(what: str) -> Unsupported:
-    return Unsupported(refusal(what))
 
 
 def cannot_be_dense(value: Value, action: str) -> KernelFault:
@@ -177,7 +152,7 @@ class Trace:
         self.iterations: tuple[tuple[int, int], ...] = ()
 
     def warn(self, message: object) -> None:
-        self.warnings[f"{place(user_line())}: {message}"] = None
+        self.warnings[f"{place()}: {message}"] = None
 
     def read(self, value: Value) -> Value:
         """What a storage holds now, which later writes will not change."""
@@ -201,7 +176,7 @@ class Trace:
             operands=operands,
             shape=shape,
             dtype=dtype,
-            line=(frame.f_code.co_filename, frame.f_lineno),
+            line=line_of(frame),
             variable=variable_among(callers(frame)),
             tiling=tiling,
             merges=self.settings.tiles.merges,

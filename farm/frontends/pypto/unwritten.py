@@ -13,7 +13,8 @@ from math import prod
 import numpy as np
 
 from farm.device_sim.dtypes import DTYPES
-from farm.frontends.pypto.graph import Operation, Storage, Value, place
+from farm.frontends.pypto.graph import Operation, Storage, Value
+from farm.frontends.tracing.faults import place
 
 _CLEAN, _SPOILED, _UNWRITTEN = range(3)  # what is known of an element
 

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 
 from farm.frontends.kernel import Unsupported
-from farm.frontends.unknown_names import Words, refusal
+from farm.frontends.tracing.faults import refusal
+from farm.frontends.unknown_names import Words
 
 _INT8_RANGE = (-128, 127)
 

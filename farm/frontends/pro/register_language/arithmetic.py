@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 from math import inf
 from typing import Any
@@ -10,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from farm.device_sim.dtypes import DTYPES
-from farm.frontends.pro.faults import PACKAGE_FOLDER, fault, unsupported
 from farm.frontends.pro.register_language.recording import REGISTER_BYTES, recording
 from farm.frontends.pro.register_language.registers import (
     Mask,
@@ -22,6 +20,7 @@ from farm.frontends.pro.register_language.registers import (
 from farm.frontends.pro.register_language.words import CastLayout, MergeMode, SaturateMode
 from farm.frontends.pro.vector import conversion, named
 from farm.frontends.pro.vocabulary import DataType, RoundMode
+from farm.frontends.tracing.faults import fault, unsupported, user_frame
 from farm.frontends.variables import variable_at
 
 _SLOW = {"div": "divide", "exp": "exp", "log": "exp", "sqrt": "exp", "reduce": "reduce"}
@@ -35,10 +34,8 @@ def _charge(function: str, like: Register) -> None:
 
 def _former_value(otherwise: Register | None) -> Register | None:
     """What the variable that the user's line assigns holds so far. MERGING keeps its lanes."""
-    frame: Any = sys._getframe(1)
-    while frame.f_code.co_filename.startswith(PACKAGE_FOLDER):
-        frame = frame.f_back
-    former = frame.f_locals.get(variable_at((frame.f_code, frame.f_lasti)))
+    frame = user_frame()
+    former = frame.f_locals.get(variable_at((frame.f_code, frame.f_lasti)) or "")
     return former if isinstance(former, Register) else otherwise
 
 

@@ -7,7 +7,6 @@ from typing import Any
 
 from farm.device_sim import View, isa
 from farm.device_sim.dtypes import DTYPES
-from farm.frontends.pro.faults import fault, unsupported
 from farm.frontends.pro.register_language.recording import REGISTER_BYTES, recording
 from farm.frontends.pro.register_language.registers import (
     Mask,
@@ -19,6 +18,7 @@ from farm.frontends.pro.register_language.registers import (
 from farm.frontends.pro.register_language.words import DataCopyMode, MemBarMode
 from farm.frontends.pro.tiles import Address, Storage, Tile, expect
 from farm.frontends.pro.vocabulary import DataType
+from farm.frontends.tracing.faults import fault, unsupported
 
 _BLOCK = isa.BLOCK_BYTES
 

@@ -10,11 +10,11 @@ from typing import Any
 from farm.device_sim import Builder, View, isa
 from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.routines import Routine
-from farm.frontends.pro.faults import fault, unsupported
 from farm.frontends.pro.rewrite import rewritten
 from farm.frontends.pro.tiles import Address, Storage, Tile
 from farm.frontends.pro.trace import SCRATCH_BYTES, Core, current
 from farm.frontends.pro.vocabulary import Word
+from farm.frontends.tracing.faults import fault, unsupported
 
 REGISTER_BYTES = 256
 _MOST_STEPS = 2_000_000  # in one call

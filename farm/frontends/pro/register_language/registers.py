@@ -9,10 +9,10 @@ import numpy as np
 
 from farm.device_sim import View
 from farm.device_sim.dtypes import DTYPES
-from farm.frontends.pro.faults import fault, unsupported
 from farm.frontends.pro.register_language.recording import REGISTER_BYTES, recording
 from farm.frontends.pro.register_language.words import MaskPattern
 from farm.frontends.pro.vocabulary import DataType, element_type
+from farm.frontends.tracing.faults import fault, unsupported
 
 Run = tuple[int, int, int]  # of lanes: the first, how many, and the step
 

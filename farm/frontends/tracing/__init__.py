@@ -1,0 +1,1 @@
+"""What all front ends share while they trace a kernel."""
