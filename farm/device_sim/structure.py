@@ -102,13 +102,17 @@ class Structure:
 
         It sees the input as a matrix. Its axes are the columns of blocks, the rows, and a block.
         """
-        its = self._tensors[tensor.tensor]
-        block = rules.block_elements(its.dtype)
-        if its.role != "input" or its.shape[-1] % block:
+        original = self._tensors[tensor.tensor]
+        block = rules.block_elements(original.dtype)
+        if original.role != "input" or original.shape[-1] % block:
             raise KernelError("only an input whose rows are whole 32 B blocks can be NZ")
-        shape = (its.shape[-1] // block, prod(its.shape[:-1]), block)
-        self._tensors.append(replace(its, shape=shape, role="workspace", copy_of=tensor.tensor))
-        return View("gm", its.dtype, shape, dense_strides(shape), tensor=len(self._tensors) - 1)
+        shape = (original.shape[-1] // block, prod(original.shape[:-1]), block)
+        self._tensors.append(
+            replace(original, shape=shape, role="workspace", copy_of=tensor.tensor)
+        )
+        return View(
+            "gm", original.dtype, shape, dense_strides(shape), tensor=len(self._tensors) - 1
+        )
 
     def read(self, tensor: View, index: Sequence[Int]) -> Int:
         """One element of a tensor that has `contents`, for addresses and loops. Outside it, -1."""
@@ -199,7 +203,7 @@ class Structure:
 
     @contextmanager
     def cores(self, kind: str, count: int | None = None, first: int = 0) -> Iterator[Int]:
-        """Run a block on `count` cube or vector cores. Gives each its index in the block."""
+        """Run a block on `count` cube or vector cores. Yields a core's index among them."""
         available = self.core_count(kind)
         count = available - first if count is None else count
         if self._kind is not None:

@@ -16,7 +16,7 @@ from farm.frontends.tracing.faults import refusal
 from farm.frontends.unknown_names import Namespace, UnknownImport
 from farm.ops.params import HAZARDS
 
-_HOMES = {its.import_name: its.module for its in LANGUAGES} | {
+_HOMES = {language.import_name: language.module for language in LANGUAGES} | {
     "torch_npu": TORCH_NPU_MODULE,
     "pypto_pro.runtime.tilingkey": f"{PRO.module}.tiling_keys",
 }

@@ -68,7 +68,7 @@ def naming_unknown_keywords(*vocabularies: object) -> Iterator[None]:
         name, keyword = (
             found.groups() if (found := _UNKNOWN_KEYWORD.match(str(error))) else ("", "")
         )
-        names = {getattr(f, "__name__", "") for its in vocabularies for f in vars(its).values()}
+        names = {getattr(f, "__name__", "") for owner in vocabularies for f in vars(owner).values()}
         users_own = getattr(frame.f_globals.get(name), "__module__", __package__)
         if not name or name not in names or not users_own.startswith(__package__):
             raise

@@ -16,7 +16,9 @@ from farm.frontends.tracing.faults import unsupported
 
 def check_aliases(program: Program, storages: Iterable[Storage]) -> None:
     numbered = {
-        its.number: its for its in storages if its.memory != "ub" and its.number is not None
+        storage.number: storage
+        for storage in storages
+        if storage.memory != "ub" and storage.number is not None
     }
     opcodes = program.code[:, isa.OPCODE]
     addresses = np.flatnonzero((opcodes >= isa.LOAD) & (opcodes <= isa.MMAD))
@@ -33,8 +35,8 @@ def check_aliases(program: Program, storages: Iterable[Storage]) -> None:
     written = first_uses(isa.DESTINATION)
     for number, address in (first_uses(isa.SECOND_SOURCE) | first_uses(isa.SOURCE)).items():
         alias = numbered[number]
-        beneath = [numbered[its] for its in written if numbered[its].overlaps(alias)]
-        if beneath and not any(_agree(alias, its) for its in beneath):
+        beneath = [numbered[other] for other in written if numbered[other].overlaps(alias)]
+        if beneath and not any(_agree(alias, storage) for storage in beneath):
             raise unsupported(
                 f"reading {alias.name}, {list(alias.shape)}, where {beneath[0].name} was written "
                 f"as {list(beneath[0].shape)}, which the farm does not keep in strips,",
@@ -43,12 +45,12 @@ def check_aliases(program: Program, storages: Iterable[Storage]) -> None:
 
 
 def _agree(a: Storage, b: Storage) -> bool:
-    def row_bytes(its: Storage) -> int:
-        return its.shape[not its.is_by_column] * DTYPES[its.dtype].size_bytes
+    def row_bytes(storage: Storage) -> int:
+        return storage.shape[not storage.is_by_column] * DTYPES[storage.dtype].size_bytes
 
     if a.memory in ("l0a", "l0b"):
         return a.is_by_column == b.is_by_column and row_bytes(a) == row_bytes(b)
-    if all(its.is_plain or row_bytes(its) == isa.BLOCK_BYTES for its in (a, b)):
+    if all(storage.is_plain or row_bytes(storage) == isa.BLOCK_BYTES for storage in (a, b)):
         return True
     is_compact = bool(a.type.compact or b.type.compact)  # then the valid rows decide
     return row_bytes(a) == row_bytes(b) and (a.span == b.span or is_compact)

@@ -52,7 +52,7 @@ def _count_barriers(trace: Trace) -> None:
                 f"once, but the device runs {trace.blocks_at_once}",
                 line,
             )
-        count = cores[kind] if kind else sum(cores[its] for its in kinds)
+        count = cores[kind] if kind else sum(cores[calling_kind] for calling_kind in kinds)
         core.steps[index] = EVERY_PIPE, line, Builder.barrier, (count, kind)
 
 

@@ -142,4 +142,6 @@ def _replay(core: Core, whole: View) -> Any:
 
 
 def _is_remote(step: Step) -> bool:
-    return any(isinstance(its, View) and its.owner != isa.OWN_CORE for its in step[3])
+    return any(
+        isinstance(argument, View) and argument.owner != isa.OWN_CORE for argument in step[3]
+    )

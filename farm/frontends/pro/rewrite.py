@@ -98,8 +98,8 @@ def _rewritten_code(code: CodeType, filename: str) -> CodeType:
 
 @lru_cache(maxsize=1024)
 def _global_names(code: CodeType) -> frozenset[str]:
-    loads = (its for part in _nested(code) for its in dis.get_instructions(part))
-    return frozenset(its.argval for its in loads if its.opname == "LOAD_GLOBAL")
+    loads = (step for part in _nested(code) for step in dis.get_instructions(part))
+    return frozenset(step.argval for step in loads if step.opname == "LOAD_GLOBAL")
 
 
 def rewritten(function: Any) -> Any:

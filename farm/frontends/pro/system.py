@@ -121,8 +121,8 @@ def wait_cross_core(
     flags = [flag, flag + isa.FLAG_IDS] if core.kind == "cube" else [flag]
     if sync_mode is CrossCoreSyncMode.INTER_SUBBLOCK:
         flags = [_SUBBLOCK_FLAGS + flag] * current("vector").subblocks
-    for its in flags:
-        core.emit(name, Builder.wait_signal, name, its)
+    for signal in flags:
+        core.emit(name, Builder.wait_signal, name, signal)
 
 
 def sync_all(*, core_type: SyncCoreType = SyncCoreType.MIX) -> None:

@@ -117,7 +117,7 @@ class GlobalTensor:
         return view
 
     def _rectangle(self, down: int, across: int, rows: int, columns: int) -> tuple[View, int, Any]:
-        """Its view at offset 0, its last element's offset, and its encoding less the offset."""
+        """A rectangle's view at offset 0, its last element's offset, and its other columns."""
         steps = [self.strides[axis] if axis >= 0 else 0 for axis in (down, across)]
         view = self.start.whole.restride((rows, columns), steps, 0)
         row, reach = view.encode(), (rows - 1) * steps[0] + (columns - 1) * steps[1]
@@ -158,7 +158,7 @@ def make_tensor(
 
 
 def set_stride(tensor: GlobalTensor, stride: Sequence[int]) -> None:
-    """Of its last axes, in elements, for the rest of this core's work."""
+    """Set the strides of the tensor's last axes, in elements, for the rest of this core's work."""
     if not 1 <= len(stride) <= len(tensor.shape):
         raise fault(f"strides {list(stride)} do not suit {tensor.name}, {list(tensor.shape)}")
     tensor.start.require_dense("given other strides")

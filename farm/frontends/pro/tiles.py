@@ -122,8 +122,8 @@ class Storage:
         """A tile and its transpose at one address are one tile to the hazard checker."""
         mirrored = self.memory, self.span, self.dtype, self.shape[::-1], self._strides[::-1]
         for other in self._trace.storages.values():
-            its = other.memory, other.span, other.dtype, other.shape, other._strides
-            if other._whole is not None and its == mirrored:
+            layout = other.memory, other.span, other.dtype, other.shape, other._strides
+            if other._whole is not None and layout == mirrored:
                 return other._whole.transpose()
         tile = self.name, self.memory, self.address, self.shape, self.dtype, self._strides
         declarations = self._trace.declarations
@@ -182,7 +182,7 @@ class Tile:
 
     @property
     def address(self) -> int:
-        """Of its first element, in bytes."""
+        """The address of the tile's first element, in bytes."""
         storage, (top, side) = self.storage, self.origin
         rows, columns = storage.shape
         if storage.is_in_strips:

@@ -23,19 +23,19 @@ class TilingKeyField:
 
 def fields_of(key_class: Any) -> dict[str, TilingKeyField]:
     members = getattr(key_class, "__dict__", {}).items()
-    fields = {name: its for name, its in members if isinstance(its, TilingKeyField)}
-    if (bits := sum(its.bits for its in fields.values())) > _MOST_BITS:
+    fields = {name: field for name, field in members if isinstance(field, TilingKeyField)}
+    if (bits := sum(field.bits for field in fields.values())) > _MOST_BITS:
         raise fault(f"a tiling key has at most {_MOST_BITS} bits, not {bits}")
     return fields
 
 
 def check_choice(key_class: Any, chosen: Mapping[str, Any]) -> None:
     fields = fields_of(key_class)
-    for name, its in fields.items():
-        if chosen.get(name) not in its.values:
+    for name, field in fields.items():
+        if chosen.get(name) not in field.values:
             given = repr(chosen[name]) if name in chosen else "no value"
             raise WrongCall(
-                f"{place()}: the tiling key {name} is one of {list(its.values)}, but has {given}"
+                f"{place()}: the tiling key {name} is one of {list(field.values)}, but has {given}"
             )
     key = tuple(chosen[name] for name in fields)
     if fields and hasattr(key_class, "is_valid") and not key_class().is_valid(key):

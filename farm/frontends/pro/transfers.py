@@ -156,7 +156,9 @@ def _destination(
             cube.before_writing_l1(core, dst)
         return part
     owner = core.group if core.kind == "vector" else 2 * core.group + subblock
-    return part.on_core(owner) if isinstance(part, View) else [its.on_core(owner) for its in part]
+    return (
+        part.on_core(owner) if isinstance(part, View) else [strip.on_core(owner) for strip in part]
+    )
 
 
 def _halves(dst: Tile, src: Tile, mode: AccToVecMode) -> list[tuple[int, Shape, Shape]]:

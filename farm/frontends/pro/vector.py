@@ -57,7 +57,7 @@ def _map(function: str, to: View, *sources: View | float) -> None:
 
 
 def named(name: str, operation: Callable[..., T]) -> Callable[..., T]:
-    """So that Python's messages about its arguments name it."""
+    """Rename the operation, so that Python's errors about arguments give the vendor's name."""
     operation.__name__ = operation.__qualname__ = name
     return operation
 
@@ -244,5 +244,5 @@ expand_div, expand_max, expand_min = map(_expanding, ("div", "max", "min"))
 muls, row_sum, row_max = mul, sum, partial(maximum, dim=0)
 row_expand_sub, row_expand_mul, row_expand_div = expand_sub, expand_mul, expand_div
 col_expand_sub, col_expand_mul, col_expand_div = (
-    partial(its, dim=1) for its in (expand_sub, expand_mul, expand_div)
+    partial(operation, dim=1) for operation in (expand_sub, expand_mul, expand_div)
 )

@@ -149,7 +149,9 @@ class TensorKernel(JitKernel):
             anatomy=anatomy,
             flops=trace.flops,
             setters=tuple(trace.setters.values()),
-            nz_inputs=tuple(n for n, its in enumerate(trace.arguments) if its.refuses_vector_ops),
+            nz_inputs=tuple(
+                n for n, argument in enumerate(trace.arguments) if argument.refuses_vector_ops
+            ),
             ignored_options=tuple(dict.fromkeys(ignored)),
             read_data=trace.read_data,
         )
@@ -192,13 +194,13 @@ class TensorKernel(JitKernel):
         """`out = result` only renames, and is easily typed for `out[:] = result`."""
         used = {box.base for op in trace.ops for box in (*op.values, op.target) if box}
         stores = (i for i in dis.get_instructions(self.function) if i.opname.startswith("STORE_"))
-        assigned = {its.argval for its in stores}
+        assigned = {store.argval for store in stores}
         found = [
-            f"{self._place}: {its.name} is never written: `{its.name} = ...` only gives the name "
-            f"another value, so write `{its.name}[:] = ...`"
-            for its in trace.arguments
-            if its not in used and its.name in assigned and not trace.read_data
+            f"{self._place}: {argument.name} is never written: `{argument.name} = ...` only "
+            f"gives the name another value, so write `{argument.name}[:] = ...`"
+            for argument in trace.arguments
+            if argument not in used and argument.name in assigned and not trace.read_data
         ]
-        if found or any(its.last_write >= 0 for its in trace.arguments) or not trace.ops:
+        if found or any(argument.last_write >= 0 for argument in trace.arguments) or not trace.ops:
             return found
         return [f"{self._place}: the kernel writes none of its tensors"]

@@ -207,9 +207,9 @@ def gather_in_ub(
     source, tokens, pages = map(value_of, (param, indices, block_table))
     if axis_of(source, axis) != 0 or source.rank != 2:
         raise fault(f"a paged gather takes the rows of a matrix, not axis {axis} of {param}")
-    for its in (tokens, pages):
-        if (its.dtype, its.rank, its.shape[0]) != ("int32", 2, 1):
-            given = f"{spelled(its.dtype)} {list(its.shape)}"
+    for table in (tokens, pages):
+        if (table.dtype, table.rank, table.shape[0]) != ("int32", 2, 1):
+            given = f"{spelled(table.dtype)} {list(table.shape)}"
             raise fault(
                 f"a paged gather's indices and block table are DT_INT32 [1, n], not {given}"
             )

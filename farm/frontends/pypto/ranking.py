@@ -48,8 +48,9 @@ def topk(
     tile = [*map(min, current().settings.tiles.vector, value.valid), *value.valid][: value.rank]
     piece = (prod(tile) // tile[axis], tile[axis])
     found = (_best if k <= _MOST_KEPT else _best_in_rounds)(rows, None, k, bool(largest), piece)
-    moved, back = tuple(valid[its] for its in order), [*map(order.index, range(value.rank))]
-    values, indices = (with_shape(dense(its, moved).rearranged(back), shape) for its in found)
+    moved = tuple(valid[old_axis] for old_axis in order)
+    back = [*map(order.index, range(value.rank))]
+    values, indices = (with_shape(dense(result, moved).rearranged(back), shape) for result in found)
     return Tensor._of(values), Tensor._of(indices)
 
 
@@ -78,7 +79,9 @@ def _best_in_rounds(
     places = [counting(shape[1]).with_rank(2)]
     labels = Steps(own_tile(shape)).generate("copy", places, shape, shape, "int32")
     rest = Tensor._of(values), Tensor._of(labels)
-    results = [temporary("topk's result", (shape[0], k), its) for its in (dtype, "int32")]
+    results = [
+        temporary("topk's result", (shape[0], k), result_dtype) for result_dtype in (dtype, "int32")
+    ]
     for done in range(0, k, _MOST_KEPT):
         found = _best(
             value_of(rest[0]), value_of(rest[1]), min(_MOST_KEPT, k - done), largest, piece

@@ -32,7 +32,7 @@ def _why(base: Operation | Storage, user: Operation) -> str:
         return "it is put together from parts"
     reader = f"line {user.line[1]}"
     if base.kind == "matmul" or user.kind == "matmul":
-        cores = ("the cube" if its.kind == "matmul" else "the vector cores" for its in (base, user))
+        cores = ("the cube" if op.kind == "matmul" else "the vector cores" for op in (base, user))
         return "it passes from {} to {} at {}".format(*cores, reader)
     if base.kind == "partial":
         return "the tile does not span the reduced axis"

@@ -27,13 +27,13 @@ _SLOW = {"div": "divide", "exp": "exp", "log": "exp", "sqrt": "exp", "reduce": "
 
 
 def _charge(function: str, like: Register) -> None:
-    its = recording()
-    its.arithmetic_cycles += getattr(its.profile, f"vector_{_SLOW.get(function, 'repeat')}_cycles")
-    its.trace.flops += like.count * (function != "copy")
+    call, cost = recording(), _SLOW.get(function, "repeat")
+    call.arithmetic_cycles += getattr(call.profile, f"vector_{cost}_cycles")
+    call.trace.flops += like.count * (function != "copy")
 
 
 def _former_value(otherwise: Register | None) -> Register | None:
-    """What the variable that the user's line assigns holds so far. MERGING keeps its lanes."""
+    """The register in the variable that the user's line assigns. MERGING keeps its lanes."""
     frame = user_frame()
     former = frame.f_locals.get(variable_at((frame.f_code, frame.f_lasti)) or "")
     return former if isinstance(former, Register) else otherwise
@@ -55,7 +55,7 @@ def _computed(function: str, a: Any, *others: Any) -> Register:
     result = Register(expect_register(a).lane_type)
     if function in _SLOW and not DTYPES[a.lane_type].is_float:
         raise unsupported(f"vf.{function} of integers")
-    recording().do(function, result.lanes(), a.lanes(), *(_operand(its, a) for its in others))
+    recording().do(function, result.lanes(), a.lanes(), *(_operand(other, a) for other in others))
     return result
 
 
@@ -102,15 +102,15 @@ def _comparison(function: str, swapped: bool = False) -> Callable[..., Mask]:
 def _reduction(function: str) -> Callable[..., Register]:
     def operation(src: Register, mask: Mask | None = None) -> Register:
         """The result is in lane 0."""
-        its, result = recording(), Register(expect_register(src).lane_type)
+        call, result = recording(), Register(expect_register(src).lane_type)
         if (on := expect_mask(mask).runs(src.lane_bytes)) and len(on) == 1:
             lanes = src.lanes(*on[0])
         else:
             kept, extremes = Register(src.lane_type), _extremes(src.lane_type)
             neutral = {"sum": 0, "max": extremes[0], "min": extremes[1]}[function]
             expect_mask(mask).choose(lanes := kept.lanes(), src.lanes(), neutral, src.lane_bytes)
-        its.do("copy", result.lanes(), 0)
-        its.routine.reduce(function, result.lanes(0, 1), lanes, 0)
+        call.do("copy", result.lanes(), 0)
+        call.routine.reduce(function, result.lanes(0, 1), lanes, 0)
         _charge("reduce", src)
         return result
 
@@ -165,8 +165,8 @@ def astype(
     wide_bytes = max(expect_register(src).lane_bytes, result.lane_bytes)
     place, count = list(CastLayout).index(layout), REGISTER_BYTES // wide_bytes
     source, to = (
-        its.lanes(place % (ratio := wide_bytes // its.lane_bytes), count, ratio)
-        for its in (src, result)
+        register.lanes(place % (ratio := wide_bytes // register.lane_bytes), count, ratio)
+        for register in (src, result)
     )
     old, new = DTYPES[src.lane_type], DTYPES[result.lane_type]
     is_to_integer = old.is_float and not new.is_float
@@ -213,5 +213,8 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     **{name: _comparison(name) for name in ("eq", "ne", "lt", "le")},
     **{"gt": _comparison("lt", swapped=True), "ge": _comparison("le", swapped=True)},
     **{f"reduce_{name}": _reduction(name) for name in ("sum", "max", "min")},
-    **{its.__name__: its for its in (exp_sub, select, full, astype, de_interleave, interleave)},
+    **{
+        function.__name__: function
+        for function in (exp_sub, select, full, astype, de_interleave, interleave)
+    },
 }

@@ -39,7 +39,7 @@ def _located(
         # A pointer in a variable has its own position. One that is written out goes on from the
         # last use of that address.
         is_named = where is not tile and any(
-            its is where for its in sys._getframe(2).f_locals.values()
+            variable is where for variable in sys._getframe(2).f_locals.values()
         )
         key = base, id(where) * is_named
         address += advanced.get(key, (where, 0))[1]
@@ -61,32 +61,32 @@ def load_align(
     dtype: DataType | None = None,
     post_update: bool = False,
 ) -> Any:
-    its, kind = recording(), _kind(dist)
+    call, kind = recording(), _kind(dist)
     storage, first = _located(address, offset, 0 if post_update else None, kind != "BRC")
     result = Register(storage.dtype if dtype is None else lane_type(dtype))
     size, count = result.lane_bytes, result.count
     reach = {"BRC": size, "US": REGISTER_BYTES // 2, "NORM": REGISTER_BYTES}.get(
         kind, 2 * REGISTER_BYTES
     )
-    its.touch(storage, first, first + reach, writes=False)
-    if its.unfenced.find(1, first, min(first + reach, storage.span.stop)) >= 0:
-        its.trace.warn(
+    call.touch(storage, first, first + reach, writes=False)
+    if call.unfenced.find(1, first, min(first + reach, storage.span.stop)) >= 0:
+        call.trace.warn(
             f"this loads from {storage.name} after a store to it, with no vf.mem_bar between"
         )
-    its.memory_cycles += its.profile.vector_repeat_cycles
+    call.memory_cycles += call.profile.vector_repeat_cycles
 
     def elements(count: int, step: int, skipped: int = 0) -> View:
         return View("ub", result.lane_type, (count,), (step,), skipped, first)
 
     if kind == "US":
         for parity in (0, 1):
-            its.do("copy", result.lanes(parity, step=2), elements(count // 2, 1))
+            call.do("copy", result.lanes(parity, step=2), elements(count // 2, 1))
         return result
-    its.do("copy", result.lanes(), elements(count, {"BRC": 0, "NORM": 1}.get(kind, 2)))
+    call.do("copy", result.lanes(), elements(count, {"BRC": 0, "NORM": 1}.get(kind, 2)))
     if kind != "DINTLV":
         return result
     odd = Register(result.lane_type)
-    its.do("copy", odd.lanes(), elements(count, 2, 1))
+    call.do("copy", odd.lanes(), elements(count, 2, 1))
     return result, odd
 
 
@@ -103,12 +103,12 @@ def store_align(
     post_update: bool = False,
 ) -> None:
     """Memory is left alone where the mask is off."""
-    its, size, mask = recording(), expect_register(src).lane_bytes, expect_mask(mask)
+    call, size, mask = recording(), expect_register(src).lane_bytes, expect_mask(mask)
     is_by_blocks = data_copy_mode is DataCopyMode.DATA_BLOCK_COPY
     advance_bytes = repeat_stride * _BLOCK * is_by_blocks if post_update else None
     is_one = _kind(dist) == "FIRST_ELEMENT"
     storage, first = _located(address, offset, advance_bytes, not is_one)
-    its.memory_cycles += its.profile.vector_repeat_cycles
+    call.memory_cycles += call.profile.vector_repeat_cycles
     on = ((0, 1, 1),) if is_one else mask.runs(size)
     if on == ():
         return
@@ -119,26 +119,26 @@ def store_align(
     is_lowest = on == ((0, count, 1),)
     blocks = -(-count // per_block)
     if is_lowest and pitch == per_block:
-        its.do("copy", View("ub", src.lane_type, (count,), (1,), 0, first), src.lanes(0, count))
+        call.do("copy", View("ub", src.lane_type, (count,), (1,), 0, first), src.lanes(0, count))
     else:
         to = View("ub", src.lane_type, (blocks, per_block), (pitch, 1), 0, first)
         lanes = src.lanes().restride(to.shape, (per_block, 1), 0)
         if is_lowest and count % per_block == 0:
-            its.do("copy", to, lanes)
+            call.do("copy", to, lanes)
         else:
             mask.choose(to, lanes, to, size)
     last = (blocks - 1) * pitch + (count - 1) % per_block
-    its.touch(storage, first, first + (last + 1) * size, writes=True)
+    call.touch(storage, first, first + (last + 1) * size, writes=True)
     for block in range(blocks):
         start, length = (
             first + block * pitch * size,
             min(_BLOCK, (count - block * per_block) * size),
         )
-        its.unfenced[start : start + length] = b"\1" * length
+        call.unfenced[start : start + length] = b"\1" * length
 
 
 def mem_bar(mode: Any = MemBarMode.VST_VLD) -> None:
-    its = recording()
+    call = recording()
     if mode in (MemBarMode.VST_VLD, MemBarMode.VV_ALL):
-        its.unfenced = bytearray(len(its.unfenced))
-    its.waiting_cycles += its.profile.vector_start_cycles
+        call.unfenced = bytearray(len(call.unfenced))
+    call.waiting_cycles += call.profile.vector_start_cycles

@@ -74,7 +74,7 @@ class Recording:
         """The arguments of each `Builder.stand_in` that a call amounts to."""
         accesses: list[Any] = []
         for (storage, writes), (start, stop) in sorted(
-            self._reach.items(), key=lambda its: its[0][1]
+            self._reach.items(), key=lambda entry: entry[0][1]
         ):
             size = DTYPES[storage.dtype].size_bytes
             first, last = (start - storage.address) // size, (stop - storage.address - 1) // size
@@ -87,7 +87,7 @@ class Recording:
         return [
             *accesses,
             run,
-            *(its for its in accesses if (its[1] or its[2]).lock != isa.NO_LOCK),
+            *(access for access in accesses if (access[1] or access[2]).lock != isa.NO_LOCK),
         ]
 
 
@@ -118,13 +118,13 @@ class VectorFunction:
             known = self._recorded(core, arguments, keywords)
             if len(core.steps) == steps_before:  # otherwise it has read an element
                 routines[own_key if core.asked_its_index else key] = known
-        for its in known[0]:
-            core.emit("vec", Builder.stand_in, *its)
+        for stand_in in known[0]:
+            core.emit("vec", Builder.stand_in, *stand_in)
         core.trace.flops += known[1]
         return None
 
     def _recorded(self, core: Core, arguments: Any, keywords: Any) -> tuple[list[Any], int]:
-        """Its stand-ins, and its count of arithmetic."""
+        """Record one call. Returns its stand-ins and its number of arithmetic operations."""
         if not core.trace.call.profile.is_950:
             core.trace.warn("only a 950 runs vector functions, so this will not compile for a 910B")
         flops_before = core.trace.flops

@@ -95,7 +95,7 @@ def _runs(known: Run, lane_bytes: int, on: bool) -> tuple[Run, ...]:
     if len(steps := set(np.diff(lanes).tolist())) <= 1:
         return ((int(lanes[0]), len(lanes), max(steps, default=1)),) if len(lanes) else ()
     pieces = np.split(lanes, np.flatnonzero(np.diff(lanes) > 1) + 1)
-    return tuple((int(its[0]), len(its), 1) for its in pieces)
+    return tuple((int(piece[0]), len(piece), 1) for piece in pieces)
 
 
 def _known(pattern: Any, lane_bytes: int) -> Mask:
