@@ -24,7 +24,6 @@ from farm.base.user_file import decoded, read_bytes
 MAX_FILE_BYTES = 1 << 20
 MAX_DEPTH = 20
 MAX_VALUES = 500_000  # with aliases expanded
-QUICK_FROM_CHARACTERS = 4096
 
 Keys = tuple[str | int, ...]  # the way to a value: ("sweeps", 0, "op")
 Model = TypeVar("Model", bound=BaseModel)
@@ -92,8 +91,7 @@ def parse_yaml(path: Path, text: str) -> YamlFile:
     yaml.max_depth = MAX_DEPTH + 1  # aliases can nest further, which _Converter catches
     try:
         with warnings.catch_warnings(action="ignore"):  # reusing an anchor's name is legal
-            quick = _quick_root(text, yaml) if len(text) >= QUICK_FROM_CHARACTERS else None
-            documents = [quick] if quick else [n for n in yaml.compose_all(text) if n.value != ""]
+            documents = [node for node in yaml.compose_all(text) if node.value != ""]
     except (YAMLError, AssertionError) as error:  # ruamel asserts on an unknown %YAML version
         raise _syntax_error(path, text, error) from None
     if not documents:
@@ -109,12 +107,6 @@ def parse_yaml(path: Path, text: str) -> YamlFile:
 def shown(value: Any) -> str:
     """A value, short enough for a message."""
     return "an empty value" if value is None else reprlib.repr(value)
-
-
-def _quick_root(text: str, yaml: YAML) -> Node | None:
-    from farm.base.quick_yaml import compose  # a small file is read before this has loaded
-
-    return compose(text, yaml, MAX_DEPTH)
 
 
 def _syntax_error(path: Path, text: str, error: Exception) -> InputError:

@@ -1,14 +1,12 @@
-import os
 import random
+import re
 from pathlib import Path
 
 import pytest
 from pydantic import BaseModel, ConfigDict
-from ruamel.yaml import YAML
 
-from farm.base import quick_yaml, yaml_file
 from farm.base.errors import InputError
-from farm.base.yaml_file import MAX_FILE_BYTES, read_yaml
+from farm.base.yaml_file import MAX_FILE_BYTES, parse_yaml, read_yaml
 
 
 @pytest.fixture
@@ -101,7 +99,7 @@ def test_a_misspelt_key_is_matched_against_its_own_section(read):
 
 
 SAMPLE = """\
-# It has each form that libyaml is trusted with.
+# This file has most forms of YAML.
 name: "a \\"b\\" é"
 base: &base {op: add, kernel: dir/mine.py:k, rtol: 1e-4, on: [no, true, ~, 064, 0x1f, -1.5]}
 sweeps:
@@ -126,31 +124,16 @@ PIECES = [
 ]
 
 
-def parsed(text, monkeypatch, quick_from):
-    """The data and the line of each value, or the error."""
-    monkeypatch.setattr(yaml_file, "QUICK_FROM_CHARACTERS", quick_from)
-
-    def places(value, keys):
-        yield str(file.error(keys, ""))
-        if isinstance(value, list | dict):
-            for key in value if isinstance(value, dict) else range(len(value)):
-                yield from places(value[key], (*keys, key))
-
-    try:
-        file = yaml_file.parse_yaml(Path("f.yaml"), text)
-    except InputError as error:
-        return str(error)
-    return repr(file.data), list(places(file.data, ()))
-
-
-def test_the_quick_reader_of_large_files_agrees_with_the_usual_one(monkeypatch):
-    chance, quick = random.Random(0), 0
-    for _ in range(int(os.environ.get("FARM_TEST_YAML_EDITS", 400))):
+def test_a_mistyped_file_is_read_or_refused_with_its_place():
+    chance, messages = random.Random(0), []
+    for _ in range(200):
         text = SAMPLE
         for _ in range(chance.randint(1, 3)):
             at = chance.randrange(len(text))
             text = text[:at] + chance.choice(PIECES) + text[at + chance.choice((0, 0, 1, 4)) :]
-        if quick_yaml.compose(text, YAML(typ="safe", pure=True), yaml_file.MAX_DEPTH):
-            quick += 1
-            assert parsed(text, monkeypatch, 0) == parsed(text, monkeypatch, 10**9), text
-    assert quick > 80
+        try:
+            parse_yaml(Path("f.yaml"), text)
+        except InputError as error:
+            messages.append(str(error))
+    assert 20 < len(messages) < 180
+    assert all(re.match(r"f\.yaml:\d+: ", message) for message in messages)
