@@ -51,7 +51,9 @@ def trial_columns(
     def kernel_cells(trial: Trial) -> dict[str, Any]:
         device = devices[trial.device]
         # A reader of the store cannot look up the params of a user's own op.
-        given = trial.user and [name for name, its in trial.user.params.items() if its.of_problem]
+        given = trial.user and [
+            name for name, param in trial.user.params.items() if param.of_problem
+        ]
         digested = trial.kernel_on(device).digest
         cells = _device_cells(device, trial.op, trial.case)
         return cells | {"source_digest": digested, "problem_params": given}

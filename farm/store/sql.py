@@ -42,17 +42,10 @@ def connect() -> Iterator[duckdb.DuckDBPyConnection]:
             raise
 
 
-def scan(
-    files: Sequence[Path],
-    schema: pa.Schema,
-    *,
-    with_filename: bool = False,
-    with_file_index: bool = False,
-) -> str:
+def scan(files: Sequence[Path], schema: pa.Schema, *, with_filename: bool = False) -> str:
     """A subquery with exactly the schema's columns, whichever of them the files have."""
     types = {column.name: SQL_TYPES[column.type] for column in schema}
     extra = {"filename": "VARCHAR"} if with_filename else {}
-    extra |= {"file_index": "UBIGINT"} if with_file_index else {}  # the file's place in `files`
     if not files:
         types |= extra
         nulls = ", ".join(f'NULL::{kind} AS "{name}"' for name, kind in types.items())

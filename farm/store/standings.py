@@ -93,13 +93,10 @@ JOIN passes USING (check_hash) WHERE passed_ns < recorded_ns GROUP BY ALL
 """
 
 _CODE = "timing, op, kernel, device, simulator_digest, source_digest, profile_digest"
-VERSION_KEYS = (*_CODE.split(", "), "unshipped_digest", "run_id")
-
-
-def versions_in(rows: str = "stored.results") -> str:
-    """Each version of the code that a run used, and when it last did."""
-    return f"(SELECT {', '.join(VERSION_KEYS)}, max(recorded_ns) AS ns FROM {rows} GROUP BY ALL)"
-
+# Each version of the code that a run used, and when that run last used it.
+_VERSIONS = f"""
+SELECT {_CODE}, unshipped_digest, run_id, max(recorded_ns) AS ns FROM stored.results GROUP BY ALL
+"""
 
 # In a store, times compare only if they come from the simulator, source and profile stored last.
 # A user's files must be as the kernel's last run found them.
@@ -131,12 +128,11 @@ def of_runs(rows: str = "history") -> str:
     FROM {rows} r LEFT JOIN passed_earlier USING (run_id, recorded_ns)""")
 
 
-def of_store(results: str = "results", rows: str = "stored.results", versions: str = "") -> str:
-    """The standings of these `results`, which were picked from these stored `rows`."""
-    return f"""
-WITH failures AS MATERIALIZED ({_failures()}), disproved AS MATERIALIZED ({_disproved(rows)}),
-     versions AS MATERIALIZED (FROM {versions or versions_in()})
-FROM {_standings(f"SELECT *, status AS stored_status FROM {results}", _FRESH)}
+# The standings of the view `results`, which spans all runs.
+OF_STORE = f"""
+WITH failures AS MATERIALIZED ({_failures()}), disproved AS MATERIALIZED ({_disproved()}),
+     versions AS MATERIALIZED ({_VERSIONS})
+FROM {_standings("SELECT *, status AS stored_status FROM results", _FRESH)}
 """
 
 

@@ -17,7 +17,6 @@ from farm.base.errors import InputError, unknown_word
 from farm.store import reuse, standings, totals, upkeep
 from farm.store.eras import IS_TRACED
 from farm.store.folder import Folder, span
-from farm.store.quick_best import define_best
 from farm.store.schema import RESULT_SCHEMA, RUN_SCHEMA
 from farm.store.sql import UnreadableError, connect, literal, scan
 from farm.store.standings import IS_VERDICT
@@ -30,8 +29,6 @@ Params = Sequence[Any] | Mapping[str, Any]
 # With these words, a query can reach a view without naming it.
 _CATALOG_WORDS = r"\b(show|describe|pragma|information_schema|duckdb_|sqlite_|pg_|query)"
 _MISTAKES = (duckdb.ParserException, duckdb.CatalogException, duckdb.BinderException)
-# A query that matches this reads `best`, which is then worth working out beforehand.
-_READS_BEST = r"\b(from|join)\s+best\b"
 
 
 class Ask(Protocol):
@@ -62,8 +59,7 @@ class Store:
 
         Returns the last statement's rows. Bad SQL raises InputError.
         """
-        reads_best = bool(re.search(_READS_BEST, sql.lower()))
-        return self._examine(None, _named_in(sql), lambda ask: ask(sql, params), reads_best)
+        return self._examine(None, _named_in(sql), lambda ask: ask(sql, params))
 
     def examine(self, run_id: str, read: Callable[[Ask], T]) -> T:
         """Call `read` with a function like `query`, whose calls share their tables and rows.
@@ -76,13 +72,7 @@ class Store:
         """Like `examine`, with the `standings` of one run, or of the store if `run_id` is None."""
         return self._examine(run_id, ["results"] * (run_id is None) + ["standings"], read)
 
-    def _examine(
-        self,
-        run_id: str | None,
-        views: Sequence[str],
-        read: Callable[[Ask], T],
-        reads_best: bool = False,
-    ) -> T:
+    def _examine(self, run_id: str | None, views: Sequence[str], read: Callable[[Ask], T]) -> T:
         ranks = "standings" in views or any(
             "checked.results" in DEFINITIONS.get(name, "") for name in views
         )
@@ -100,8 +90,6 @@ class Store:
                         connection.execute(
                             f"CREATE VIEW totals AS {totals.view(self._folder, parts)}"
                         )
-                    elif name == "best" and reads_best:
-                        define_best(connection, parts)
                     else:
                         connection.execute(f"CREATE VIEW {name} AS {DEFINITIONS[name]}")
                 return read(partial(_query, connection))
@@ -259,7 +247,7 @@ class Store:
 
 def _define_standings(connection: Connection, run_id: str | None) -> None:
     if run_id is None:
-        connection.execute(f"CREATE VIEW standings AS {standings.of_store()}")
+        connection.execute(f"CREATE VIEW standings AS {standings.OF_STORE}")
         return
     # NumPy sorts a million hashes several times faster than DuckDB groups them.
     hashes = np.sort(connection.sql(TRIAL_HASHES).fetchnumpy()["trial_hash"])

@@ -109,7 +109,7 @@ def sources(folder: Folder, parts: Sequence[Path], run_id: str | None) -> dict[s
     settled = {span(file).run_id for file in files["totals"]}
     unsettled = scan([part for part in parts if span(part).run_id not in settled], RESULT_SCHEMA)
     only = "" if run_id is None else f"WHERE run_id = {literal(run_id)}"
-    stored = {f"step_{kind}": scan(its, SCHEMAS[kind]) for kind, its in files.items()}
+    stored = {f"step_{kind}": scan(paths, SCHEMAS[kind]) for kind, paths in files.items()}
     return stored | {"step_unsettled": f"{unsettled} {only}"}
 
 
@@ -119,7 +119,8 @@ def _params_of_problems() -> tuple[str, str]:
     from farm.ops.params import COMMON
 
     rows = ", ".join(
-        f"('{name}', {[its.name for its in op.params.values() if its.of_problem]})"
+        f"('{name}', {[param.name for param in op.params.values() if param.of_problem]})"
         for name, op in OPS.items()
     )
-    return f"(VALUES {rows}) given(op, names)", str([its.name for its in COMMON if its.of_problem])
+    common = [param.name for param in COMMON if param.of_problem]
+    return f"(VALUES {rows}) given(op, names)", str(common)

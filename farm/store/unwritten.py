@@ -35,7 +35,9 @@ class Unwritten:
 
     def _convert(self) -> None:
         if rows := self._latest_rows:
-            arrays = [_array(self._latest.get(its.name), its.type, rows) for its in RESULT_SCHEMA]
+            arrays = [
+                _array(self._latest.get(field.name), field.type, rows) for field in RESULT_SCHEMA
+            ]
             self._converted.append(pa.RecordBatch.from_arrays(arrays, schema=RESULT_SCHEMA))
             self._latest, self._latest_rows = {}, 0
 

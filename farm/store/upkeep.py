@@ -33,10 +33,10 @@ def _merge(folder: Folder, kind: str) -> None:
     hidden = set(folder.listing(kind)) - set(folder.files(kind))
     folder.delete([*folder.drafts(), *(part for part in hidden if span(part).run_id not in harmed)])
     parts = [part for part in folder.files(kind) if span(part).first >= 0]
-    for run_id, its in groupby(sorted(parts, key=span), lambda part: span(part).run_id):
+    for run_id, run_parts in groupby(sorted(parts, key=span), lambda part: span(part).run_id):
         if run_id in harmed:
             continue
-        for batch in _batches(list(its)):
+        for batch in _batches(list(run_parts)):
             if len(batch) > 1:
                 tables = [pq.ParquetFile(part).read() for part in batch]
                 table = pa.concat_tables(tables, promote_options="default")

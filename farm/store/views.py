@@ -5,7 +5,7 @@ Sorting whole rows is several times slower, and needs them all in memory.
 """
 
 from farm.store.schema import STATUSES
-from farm.store.standings import SAME_CHECK, WINNING_US, of_store, ranked, winners
+from farm.store.standings import OF_STORE, SAME_CHECK, WINNING_US, ranked, winners
 
 # The rows that a later check of the same trial replaced within their run. Hashes group faster
 # than text, so `repeated` gives the hashes of the few trials that have several rows.
@@ -34,62 +34,44 @@ CASE WHEN max(recorded_ns) = max(recorded_ns) FILTER (status = 'unchecked')
      ELSE max(recorded_ns) END
 """
 
-
-def results_of(rows: str) -> str:
-    """Few trials have a verdict behind a newer row, so only those are grouped by version.
-
-    Without `IS TRUE`, DuckDB would put the wide rows into its hash table instead of the keys.
-    """
-    return f"""
-FROM {rows} WHERE (hash(hash(trial_id), recorded_ns) IN (
+# Few trials have a verdict behind a newer row, so only those are grouped by version.
+# Without `IS TRUE`, DuckDB would put the wide rows into its hash table instead of the keys.
+_RESULTS = f"""
+FROM stored.results WHERE (hash(hash(trial_id), recorded_ns) IN (
     WITH newest AS MATERIALIZED (
         SELECT hash(trial_id) AS trial_hash, max(recorded_ns) AS newest_ns,
                max(if(status IN ('passed', 'failed'), recorded_ns, 0)) AS verdict_ns
-        FROM {rows} GROUP BY trial_hash
+        FROM stored.results GROUP BY trial_hash
     )
     SELECT hash(trial_hash, newest_ns) FROM newest WHERE verdict_ns IN (0, newest_ns)
     UNION ALL
     SELECT hash(hash(trial_id), arg_max(decisive_ns, newest_ns))
     FROM (SELECT trial_id, {DECISIVE_NS} AS decisive_ns, max(recorded_ns) AS newest_ns
-          FROM {rows} WHERE hash(trial_id) IN (
+          FROM stored.results WHERE hash(trial_id) IN (
               SELECT trial_hash FROM newest WHERE verdict_ns NOT IN (0, newest_ns))
           GROUP BY {SAME_CHECK})
     GROUP BY trial_id
 )) IS TRUE
 """
 
-
-def _eligible(standings: str) -> str:
-    return f"""
+_ELIGIBLE = f"""
 WITH standings AS MATERIALIZED (
     SELECT run_id, recorded_ns, problem_id, trial_id, program, status, runtime_us, eligible
-    FROM ({standings}) WHERE eligible)
+    FROM ({OF_STORE}) WHERE eligible)
 """
+_WHOLE_ROWS = "SELECT r.*, rank, slowdown, equivalents FROM stored.results r"
 
+_SPEEDUPS = f"{_ELIGIBLE} {_WHOLE_ROWS} JOIN {ranked()} USING (run_id, recorded_ns)"
 
-def leaders_of(results: str = "results", rows: str = "stored.results", versions: str = "") -> str:
-    """Each problem's winner in a few columns. The arguments are those of `of_store`.
-
-    Slower trials cannot change the winner's rank, so they are never sorted.
-    """
-    return f"""({_eligible(of_store(results, rows, versions))},
+# Slower trials cannot change the winner's rank, so they are never sorted.
+_BEST = f"""{_ELIGIBLE},
 ahead AS MATERIALIZED (
     FROM standings
     LEFT JOIN (SELECT problem_id, {WINNING_US} AS best_us FROM standings GROUP BY ALL)
     USING (problem_id) WHERE runtime_us <= coalesce(best_us, 0)
 ), ranks AS MATERIALIZED {ranked("ahead")}
-FROM {winners("ranks")})"""
-
-
-def whole_rows(rows: str, ranks: str) -> str:
-    """Those of the stored `rows` that `ranks` names, with their ranks."""
-    return f"""
-SELECT r.*, rank, slowdown, equivalents FROM {rows} r JOIN {ranks} USING (run_id, recorded_ns)
+{_WHOLE_ROWS} JOIN {winners("ranks")} USING (run_id, recorded_ns)
 """
-
-
-_SPEEDUPS = _eligible(of_store()) + whole_rows("stored.results", ranked())
-_BEST = whole_rows("stored.results", leaders_of())
 
 _MATMULS = """
 SELECT * EXCLUDE (sizes),
@@ -138,7 +120,7 @@ ORDER BY started_at
 # A view comes after those that it reads.
 DEFINITIONS = {
     "history": history_of("stored.results"),
-    "results": results_of("stored.results"),
+    "results": _RESULTS,
     "speedups": _SPEEDUPS,
     "best": _BEST,
     "matmuls": _MATMULS,

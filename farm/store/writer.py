@@ -125,7 +125,7 @@ class RunWriter:
 
     def write_plan(self, problems: Iterable[Planned]) -> None:
         """Record each sweep's problems, before any result."""
-        rows = ((*its, position, self.run_id) for position, its in enumerate(problems))
+        rows = ((*problem, position, self.run_id) for position, problem in enumerate(problems))
 
         def fill(file: BinaryIO) -> None:
             with pq.ParquetWriter(file, PLAN_SCHEMA) as writer:

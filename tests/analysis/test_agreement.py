@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 import farm
 from farm.cli import app
 from farm.runs.checks import next_checks
-from farm.store import quick_best, writer
+from farm.store import writer
 from farm.store.store import Store
 
 pytestmark = pytest.mark.slow
@@ -162,16 +162,17 @@ def drifted(rows, chance):
         yield row | {"runtime_us": runtime_us, "simulator_digest": simulator}
 
 
-def test_the_short_cut_to_best_agrees_with_the_view(workspace, monkeypatch):
+def test_best_follows_speedups_as_a_store_changes(workspace, monkeypatch):
     chance, store = random.Random(1), Store()
 
     def agree():
-        # Quotes hide the name from the short cut.
-        plain = store.query('FROM "best" ORDER BY problem_id')
-        for share in (1, 0):
-            monkeypatch.setattr(quick_best, "MOST_CONTENDERS", share)
-            assert store.query("FROM best ORDER BY problem_id") == plain
-        return len(plain)
+        best = store.query("FROM best ORDER BY problem_id")
+        assert best == store.query(
+            """FROM speedups QUALIFY row_number() OVER (
+                PARTITION BY problem_id ORDER BY status <> 'passed', rank, trial_id) = 1
+            ORDER BY problem_id"""
+        )
+        return len(best)
 
     assert not agree()
     for _ in range(RUNS):
