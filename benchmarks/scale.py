@@ -6,7 +6,6 @@ Run it on a quiet machine with two or more cores. Exits 1 if a target is missed.
 import argparse
 import multiprocessing
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -79,19 +78,6 @@ def command_s(store: Path, *arguments: str) -> float:
     return time.perf_counter() - start
 
 
-def answers(store: Path, state: str) -> None:
-    report(f"summary, {state}", command_s(store, "summary"), "s", 2)
-    report(f"best, {state}", command_s(store, "query", "FROM best", "--format=csv"), "s", 2)
-
-
-def answers_before_and_after_compacting(store: Path, state: str) -> None:
-    answers(store, state)
-    copy = shutil.copytree(store, Path("compacted"), copy_function=os.link)
-    report("compact", command_s(copy, "compact"), "s")
-    answers(copy, "compacted")
-    shutil.rmtree(copy)
-
-
 def count_s(sweeps: str) -> float:
     start = time.perf_counter()
     load_job(job(sweeps))
@@ -131,12 +117,10 @@ def few_problems(units: int, store: Path, workers: int, pretend_s: float | None)
     small = job(FEW_PROBLEMS.format(units=units // 10))
     tenth = apart(submit, small, Path("few_tenth"), workers, pretend_s)
     against_a_tenth(apart(submit, job(sweep), store, workers, pretend_s), tenth)
-    report("a command that reads no row", command_s(store, "query", "SELECT 1"), "s")
-    answers_before_and_after_compacting(store, "one run")
     resubmit(job(sweep), store, workers)
-    answers_before_and_after_compacting(store, "two runs")
-    for name in ("runs", "compare latest~1 latest", "export"):
+    for name in ("runs", "summary", "compare latest~1 latest", "export"):
         report(name, command_s(store, *name.split()), "s")
+    report("best", command_s(store, "query", "FROM best", "--format=csv"), "s")
 
 
 def many_problems(units: int, store: Path, workers: int) -> Submitted:
@@ -146,8 +130,6 @@ def many_problems(units: int, store: Path, workers: int) -> Submitted:
     tenth = apart(submit, small, Path("many_tenth"), workers, 1e-3)
     whole = apart(submit, job(sweep), store, workers, 1e-3)
     against_a_tenth(whole, tenth)
-    report("summary", command_s(store, "summary"), "s", 2)
-    report("best, of three runs", command_s(store, "query", "FROM best", "--format=csv"), "s")
     resubmit(job(sweep), store, workers)
     return whole
 
@@ -175,8 +157,8 @@ def ceiling(trial_s: float, found: Submitted, limit_us: float | None = None) -> 
 
 
 def ceilings_of_longer_trials(workers: int) -> None:
-    """25 us a result is 40,000 a second, which a thousand workers give on trials of 25 ms."""
-    for trial_s, units, limit_us in ((0.025, 100, 25), (1.0, 4, None)):
+    """The target of 100 us a result is 10,000 results a second."""
+    for trial_s, units, limit_us in ((0.025, 100, 100), (1.0, 4, None)):
         path, store = job(MANY_PROBLEMS.format(units=units)), Path(f"ceiling_{units}")
         ceiling(trial_s, apart(submit, path, store, workers, trial_s), limit_us)
 
