@@ -134,6 +134,7 @@ def read_sheet(path: Path, kinds: Kinds) -> Sheet:
         return _worksheet(path, content, kinds)
     text = decoded(content, path)
     opening = text[: csv.field_size_limit()]
+    # The header shows the delimiter. csv.Sniffer gives up on a short table under a title.
     splits = {delimiter: _records(opening, delimiter, strict=False) for delimiter in ",;\t"}
     delimiter, kind, header = next(_headers(path, splits, kinds))
     return _sheet(path, kind, header, _records(text, delimiter), delimiter)
