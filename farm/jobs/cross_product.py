@@ -1,15 +1,20 @@
-"""A block's points as one SQL query. Columns that start with `_` are hidden from `where`.
+"""The points of blocks as one SQL query. Columns that start with `_` are hidden from `where`.
+
+A query takes tens of milliseconds however few its points are, and a job may have thousands of
+blocks. So blocks that differ only in their values share a query, in which `_product_at` tells
+them apart.
 
 `_*_at` columns are positions, which give the order. A shape or a tile travels as its sizes joined
 by commas, the same text whether it was listed, proposed by the op or part of a grid.
 """
 
-from collections.abc import Iterable, Mapping, Sequence, Sized
-from functools import lru_cache
+from collections.abc import Hashable, Iterable, Mapping, Sequence, Sized
+from functools import cached_property
 from itertools import product
 from typing import Any
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 
 from farm.jobs import where
@@ -20,6 +25,12 @@ from farm.ops.tile_forms import Tile, TileForm
 
 MAX_POINTS = 100_000_000
 MAX_AUTO_SEARCHES = 10_000
+
+_PROBLEM = "_product_at, device, _device_at, _shape, _shape_at, kernel, _kernel_at, _problem_at"
+_SETTING = "_setting_at, _problem_key, _configuration_key"
+_JOIN_PLAIN_SETTINGS = (
+    "JOIN (FROM settings WHERE _configuration_key = '') USING (_product_at, _problem_at)"
+)
 
 
 def tile_key(form: TileForm, tile: Tile) -> str:
@@ -40,25 +51,29 @@ def shapes_of(block: Block) -> Iterable[Shape]:
     return block.shapes.points() if isinstance(block.shapes, Grid) else block.shapes
 
 
-def tile_columns(form: TileForm, tiles: Sequence[Tile]) -> dict[str, Any]:
+def _tile_columns(form: TileForm, tiles: Sequence[Tile]) -> dict[str, Any]:
     sizes = [form.sizes(tile) if tile else {} for tile in tiles]
     columns = {a: pa.array([s.get(a) for s in sizes], pa.int64()) for a in form.all_axes}
     return columns | {"_tile": pa.array([tile_key(form, tile) for tile in tiles], pa.string())}
 
 
-def setting_columns(block: Block) -> dict[str, Any]:
-    """What `where` sees of each setting."""
-    columns = {"dtype": pa.array([setting.dtype for setting in block.settings], pa.string())}
-    for name in block.like.params:
-        values = (setting.typed[name] for setting in block.settings)
-        columns[where.param_name(block, name)] = _param_column(*values)
-    return columns
+def query(connection: duckdb.DuckDBPyConnection, products: Mapping[int, "CrossProduct"]) -> str:
+    """The points that `where` and `sample` keep, valid until the next call.
 
-
-@lru_cache(maxsize=64, typed=True)
-def _param_column(*values: Any) -> pa.Array:
-    """Arrow is slow to infer a type, and a job's sweeps mostly list the same values."""
-    return where.param_column(list(values))
+    The products must have the same `form`. Their keys become the column `_product_at`.
+    """
+    first = next(iter(products.values()))
+    for name in first.factors.tables:
+        tables = [product.factors.tables[name] for product in products.values()]
+        owners = np.repeat(list(products), [len(table) for table in tables])
+        joined = pa.concat_tables(tables).combine_chunks()
+        connection.register("factor", joined.append_column("_product_at", pa.array(owners)))
+        # DuckDB orders the joins well only if it has statistics, which it keeps for its own tables.
+        connection.execute(f"CREATE OR REPLACE TABLE {_quoted(name)} AS FROM factor")
+    points = first.factors.joined
+    if first.block.where is not None:
+        points = f"(FROM {points} WHERE {where.condition(connection, first.block, points)})"
+    return first.narrowed(points)
 
 
 class CrossProduct:
@@ -67,8 +82,6 @@ class CrossProduct:
     def __init__(self, block: Block, seed: int) -> None:
         self.block = block
         self.seed = seed
-        self.kept_by_where: bytes | None = None  # a small product notes a flag for each point
-        self._tables: dict[str, pa.Table] = {}  # made for the first query
         self._auto_tiles: dict[tuple[int, int, int], pa.Table] = {}
         self._check_points(_size(block.shapes), "shapes")
         contexts = len(block.devices) * _size(block.shapes) * len(block.settings)
@@ -81,28 +94,29 @@ class CrossProduct:
         if block.tiles:
             self._check_points(self.points, "tiles")
 
-    def auto_tile_keys(self, device_at: int, shape_at: int, setting_at: int) -> list[str]:
-        return list(self._auto_tiles[device_at, shape_at, setting_at]["_tile"].to_pylist())
+    @cached_property
+    def factors(self) -> "_Factors":
+        return _Factors(self.block, list(self._auto_tiles.values()))
 
-    def query(self, connection: duckdb.DuckDBPyConnection) -> str:
-        """The points that `where` and `sample` keep, valid until another block's query."""
+    @cached_property
+    def form(self) -> Hashable:
+        """Equal for products whose queries have the same text, over tables of the same types."""
+        block, tables = self.block, self.factors.tables
+        schemas = [
+            (name, *table.schema.names, *table.schema.types) for name, table in tables.items()
+        ]
+        text = self.narrowed(self.factors.joined)
+        return block.op.name, block.where, block.is_measured, text, *schemas
+
+    def narrowed(self, points: str) -> str:
+        """Applies `sample` to the points, and gives each problem the baselines that it needs."""
         block = self.block
-        if not self._tables:
-            self._add_factors()
-        for name, table in self._tables.items():
-            connection.register(name, table)
-        join = "CROSS JOIN" if block.tiles else "NATURAL JOIN"
-        points = f"""(SELECT * FROM devices CROSS JOIN {self._shapes}
-                      CROSS JOIN (FROM settings WHERE _swept)
-                      CROSS JOIN kernels CROSS JOIN orders {join} {self._tiles})"""
-        if block.where is not None:
-            points = self._filtered(connection, points)
         untiled = [name for name, kernel in block.kernels.items() if not kernel.takes_tile]
         if untiled and block.like.takes_tile:
             points = self._once_per_problem(points, untiled)
         if block.sample is not None:
             points = f"""(SELECT * FROM {points} QUALIFY row_number() OVER (
-                PARTITION BY _device_at, _shape_at, _problem_at
+                PARTITION BY _product_at, _device_at, _shape_at, _problem_at
                 ORDER BY md5_number(concat_ws(
                     '|', '{self.seed}', kernel, _tile, loop_order, _configuration_key))
             ) <= {block.sample})"""
@@ -110,96 +124,24 @@ class CrossProduct:
 
     def _once_per_problem(self, points: str, kernels: Sequence[str]) -> str:
         """These kernels have nothing to sweep, so all of a problem's points become one."""
-        problem = "device, _device_at, _shape, _shape_at, kernel, _kernel_at, _problem_at"
-        setting = "_setting_at, _problem_key, _configuration_key"
         order, listed = self.block.natural_order, f"kernel IN {list(kernels)}"
-        return f"""(SELECT {problem}, {setting}, _tile, _tile_at, loop_order, _order_at
+        return f"""(SELECT {_PROBLEM}, {_SETTING}, _tile, _tile_at, loop_order, _order_at
             FROM {points} WHERE NOT {listed}
             UNION ALL
-            SELECT {problem}, {setting}, '', -1, '{order}', -1
-            FROM (SELECT DISTINCT {problem} FROM {points} WHERE {listed})
-            JOIN (FROM settings WHERE _configuration_key = '') USING (_problem_at))"""
+            SELECT {_PROBLEM}, {_SETTING}, '', -1, '{order}', -1
+            FROM (SELECT DISTINCT {_PROBLEM} FROM {points} WHERE {listed})
+            {_JOIN_PLAIN_SETTINGS})"""
 
     def _with_baselines(self, points: str) -> str:
         """Adds the kernel as written to each problem that has a point."""
-        problem = "device, _device_at, _shape, _shape_at, kernel, _kernel_at, _problem_at"
-        setting = "_setting_at, _problem_key, _configuration_key"
         order = f"'{self.block.natural_order}'"  # some order of the op's own letters
         return f"""(WITH swept AS MATERIALIZED (
-                SELECT {problem}, {setting}, _tile, _tile_at, loop_order, _order_at FROM {points})
+                SELECT {_PROBLEM}, {_SETTING}, _tile, _tile_at, loop_order, _order_at FROM {points})
             FROM swept WHERE _tile <> '' OR _configuration_key <> '' OR loop_order <> {order}
             UNION ALL
-            SELECT {problem}, {setting}, '', -1, {order}, -1
-            FROM (SELECT DISTINCT {problem} FROM swept)
-            JOIN (FROM settings WHERE _configuration_key = '') USING (_problem_at))"""
-
-    def _filtered(self, connection: duckdb.DuckDBPyConnection, points: str) -> str:
-        return f"(SELECT * FROM {points} WHERE {where.condition(connection, self.block, points)})"
-
-    def _add_factors(self) -> None:
-        self._add("devices", {"device": list(self.block.devices)}, "_device_at")
-        self._add("kernels", {"kernel": list(self.block.kernels)}, "_kernel_at")
-        self._add("orders", {"loop_order": self.block.loop_orders}, "_order_at")
-        self._add_settings()
-        self._shapes = self._add_shapes()
-        self._tiles = self._add_tiles()
-
-    def _add(self, name: str, columns: Mapping[str, Any], position: str) -> None:
-        table = pa.table(dict(columns))
-        self._tables[name] = table.append_column(position, pa.array(range(len(table)), pa.int64()))
-
-    def _add_grid(self, name: str, grid: Grid) -> str:
-        """A subquery with each axis that the grid sets, its key `_name` and its `_name_at`."""
-        position = "0"
-        for axis, values in grid.values.items():
-            self._add(f"{name}_{axis}", {axis: pa.array(values, pa.int64())}, f"_{name}_{axis}_at")
-            position = f"({position}) * {len(values)} + _{name}_{axis}_at"
-        columns = ", ".join(
-            f"{_quoted(given)} AS {_quoted(axis)}" for axis, given in grid.source.items()
-        )
-        key = f"concat_ws(',', {', '.join(map(_quoted, grid.source.values()))})"
-        tables = ", ".join(f"{name}_{axis}" for axis in grid.values)
-        return f"(SELECT {columns}, {key} AS _{name}, {position} AS _{name}_at FROM {tables})"
-
-    def _add_settings(self) -> None:
-        settings = self.block.settings
-        problems = [f"{setting.dtype}|{setting.problem_key}" for setting in settings]
-        positions = {problem: at for at, problem in enumerate(dict.fromkeys(problems))}
-        columns = {
-            "_problem_key": problems,
-            "_problem_at": [positions[problem] for problem in problems],
-            "_configuration_key": [setting.configuration_key for setting in settings],
-            "_swept": [setting.swept for setting in settings],
-        }
-        self._add("settings", setting_columns(self.block) | columns, "_setting_at")
-
-    def _add_shapes(self) -> str:
-        op, shapes = self.block.op, self.block.shapes
-        axes = op.shape_axes(self.block.rank)
-        if isinstance(shapes, Grid):
-            source = self._add_grid("shape", shapes)
-        else:
-            columns = dict(zip(axes, map(list, zip(*shapes, strict=True)), strict=True))
-            keys = [",".join(map(str, shape)) for shape in shapes]
-            self._add(source := "shapes", {**columns, "_shape": keys}, "_shape_at")
-        names = ", ".join(
-            f"{_quoted(axis) if axis in axes else 'NULL::BIGINT'} AS {_quoted(name)}"
-            for axis, name in where.shape_names(self.block).items()
-        )
-        sizes = ", ".join(map(_quoted, axes))
-        return f"(SELECT [{sizes}] AS shape, {names}, _shape, _shape_at FROM {source})"
-
-    def _add_tiles(self) -> str:
-        form, tiles = self.block.like.tile_form, self.block.tiles
-        if isinstance(tiles, Grid):
-            unset = [axis for axis in form.all_axes if axis not in tiles.source]
-            nulls = "".join(f", NULL::BIGINT AS {axis}" for axis in unset)
-            return f"(SELECT *{nulls} FROM {self._add_grid('tile', tiles)})"
-        if tiles:
-            self._add("tiles", tile_columns(form, tiles), "_tile_at")
-        else:
-            self._tables["tiles"] = pa.concat_tables(self._auto_tiles.values()).combine_chunks()
-        return "tiles"
+            SELECT {_PROBLEM}, {_SETTING}, '', -1, {order}, -1
+            FROM (SELECT DISTINCT {_PROBLEM} FROM swept)
+            {_JOIN_PLAIN_SETTINGS})"""
 
     def _propose_tiles(self, contexts: int) -> None:
         block = self.block
@@ -227,7 +169,7 @@ class CrossProduct:
                 name: pa.array([at] * len(tiles), pa.int64()) for name, at in context.items()
             }
             columns["_tile_at"] = pa.array(range(len(tiles)), pa.int64())
-            table = pa.table(tile_columns(block.like.tile_form, tiles) | columns)
+            table = pa.table(_tile_columns(block.like.tile_form, tiles) | columns)
             self._auto_tiles[device_at, shape_at, setting_at] = table
 
     def _check_points(self, count: int, key: str) -> None:
@@ -237,6 +179,96 @@ class CrossProduct:
                 f"the sweep has at least {count:,} points before `where` and `sample`; "
                 f"the limit is {MAX_POINTS:,}, so use coarser steps",
             )
+
+
+class _Factors:
+    """A small table for each factor of a block, and the SQL that joins them into its points."""
+
+    def __init__(self, block: Block, auto_tiles: Sequence[pa.Table]) -> None:
+        self.block = block
+        self.tables: dict[str, pa.Table] = {}
+        self._add("devices", {"device": _texts(block.devices)}, "_device_at")
+        self._add("kernels", {"kernel": _texts(block.kernels)}, "_kernel_at")
+        self._add("orders", {"loop_order": _texts(block.loop_orders)}, "_order_at")
+        self._add_settings()
+        shapes, tiles = self._add_shapes(), self._add_tiles(auto_tiles)
+        common = _joined(["devices", shapes, "(FROM settings WHERE _swept)", "kernels", "orders"])
+        context = "" if block.tiles else ", _device_at, _shape_at, _setting_at"
+        self.joined = f"(FROM {common} JOIN {tiles} USING (_product_at{context}))"
+
+    def _add(self, name: str, columns: Mapping[str, Any], position: str, stride: int = 1) -> None:
+        rows = len(next(iter(columns.values())))
+        self.tables[name] = pa.table({**columns, position: np.arange(rows) * stride})
+
+    def _add_grid(self, name: str, grid: Grid) -> str:
+        """A subquery with each axis that the grid sets, its key `_name` and its `_name_at`."""
+        stride = grid.size
+        for axis, values in grid.values.items():
+            stride //= len(values)
+            sizes = {axis: pa.array(values, pa.int64())}
+            self._add(f"{name}_{axis}", sizes, f"_{name}_{axis}_at", stride)
+        position = " + ".join(f"_{name}_{axis}_at" for axis in grid.values)
+        columns = ", ".join(
+            f"{_quoted(given)} AS {_quoted(axis)}" for axis, given in grid.source.items()
+        )
+        key = f"concat_ws(',', {', '.join(map(_quoted, grid.source.values()))})"
+        return f"""(SELECT {columns}, {key} AS _{name}, {position} AS _{name}_at, _product_at
+            FROM {_joined([f"{name}_{axis}" for axis in grid.values])})"""
+
+    def _add_settings(self) -> None:
+        block, settings = self.block, self.block.settings
+        problems = [f"{setting.dtype}|{setting.problem_key}" for setting in settings]
+        positions = {problem: at for at, problem in enumerate(dict.fromkeys(problems))}
+        columns: dict[str, Any] = {
+            "dtype": _texts(setting.dtype for setting in settings),
+            "_problem_key": _texts(problems),
+            "_problem_at": np.array([positions[problem] for problem in problems]),
+            "_configuration_key": _texts(setting.configuration_key for setting in settings),
+            "_swept": np.array([setting.swept for setting in settings]),
+        }
+        if block.where is not None:  # nothing else reads the params
+            for name in block.like.params:
+                values = [setting.typed[name] for setting in settings]
+                columns[where.param_name(block, name)] = where.param_column(values)
+        self._add("settings", columns, "_setting_at")
+
+    def _add_shapes(self) -> str:
+        op, shapes = self.block.op, self.block.shapes
+        axes = op.shape_axes(self.block.rank)
+        if isinstance(shapes, Grid):
+            source = self._add_grid("shape", shapes)
+        else:
+            columns = dict(zip(axes, np.array(list(shapes), np.int64).T, strict=True))
+            keys = _texts(",".join(map(str, shape)) for shape in shapes)
+            self._add(source := "shapes", {**columns, "_shape": keys}, "_shape_at")
+        names = ", ".join(
+            f"{_quoted(axis) if axis in axes else 'NULL::BIGINT'} AS {_quoted(name)}"
+            for axis, name in where.shape_names(self.block).items()
+        )
+        sizes = ", ".join(map(_quoted, axes))
+        return f"(SELECT [{sizes}] AS shape, {names}, _shape, _shape_at, _product_at FROM {source})"
+
+    def _add_tiles(self, auto_tiles: Sequence[pa.Table]) -> str:
+        form, tiles = self.block.like.tile_form, self.block.tiles
+        if isinstance(tiles, Grid):
+            unset = [axis for axis in form.all_axes if axis not in tiles.source]
+            nulls = "".join(f", NULL::BIGINT AS {axis}" for axis in unset)
+            return f"(SELECT *{nulls} FROM {self._add_grid('tile', tiles)})"
+        if tiles:
+            self._add("tiles", _tile_columns(form, tiles), "_tile_at")
+        else:
+            self.tables["tiles"] = pa.concat_tables(auto_tiles)
+        return "tiles"
+
+
+def _joined(relations: Sequence[str]) -> str:
+    """The cross product of the relations' rows, within each product."""
+    return relations[0] + "".join(f" JOIN {other} USING (_product_at)" for other in relations[1:])
+
+
+def _texts(values: Iterable[str]) -> pa.Array:
+    """Arrow is slow to infer a type."""
+    return pa.array(list(values), pa.string())
 
 
 def _size(factor: Grid | Sized) -> int:

@@ -1,45 +1,55 @@
 """Count a job's trials and stream them, without ever holding them all in Python."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
-from itertools import groupby
+from itertools import chain, groupby
 from operator import itemgetter
 from typing import Any
 
 import duckdb
-import pyarrow as pa
 
 from farm.base.allowance import usable_memory_bytes
 from farm.devices.trial import Trial
 from farm.jobs import identity, where
 from farm.jobs.block import Block
-from farm.jobs.cross_product import CrossProduct, tile_of
-from farm.jobs.small_products import Row, SmallProducts
+from farm.jobs.cross_product import CrossProduct, query, tile_of
 from farm.ops.case import Case
 from farm.ops.tile_forms import Tile, TileForm, tile_text
 
 MAX_TRIALS = 10_000_000
 
-# A query takes as long as listing this many points in Python.
-SMALL_POINTS = 2_000
-
+_BATCH_POINTS = 200_000  # consecutive products are expanded together, up to this many points
 _MOST_SQL_BYTES = 4 * 10**9
 _FETCH_ROWS = 10_000
-_MOST_RECENT_KEYS = 200_000
-_KEY = "concat_ws('|', device, _shape, _problem_key, kernel, _tile, loop_order, _configuration_key)"
+_KEY = """concat_ws(
+    '|', _op, device, _shape, _problem_key, kernel, _tile, loop_order, _configuration_key)"""
+_COLUMNS = """_product_at, device, _device_at, _shape, _shape_at, _setting_at, _problem_key,
+    _configuration_key, kernel, _kernel_at, _tile, _tile_at, loop_order, _order_at"""
+_ROWS = """SELECT _product_at, device, _shape, _setting_at, kernel, _tile, loop_order FROM {points}
+    ORDER BY _product_at, _device_at, _shape_at, _setting_at, _kernel_at, _tile_at, _order_at"""
+_SETTINGS = """SELECT _product_at, device, _shape, _setting_at FROM {points}
+    GROUP BY ALL ORDER BY _product_at, min(_device_at), min(_shape_at), _setting_at"""
+
+Batch = list[CrossProduct]
+Rows = Iterator[tuple[Any, ...]]
 
 
 def count(products: Sequence[CrossProduct]) -> int:
     """The number of distinct trials. Raises InputError for a bad `where`, or too many."""
     total = 0
-    kept: dict[Any, int] = {}
+    kept = Counter[Any]()
     with sandbox() as connection:
         selection = _Selection(connection, products)
-        for product in products:
-            block = product.block
+        for batch in _batches(products):
             try:
-                own, new = selection.count(product)
+                counts = selection.counts(batch)
+            except duckdb.Error as error:
+                raise where.cannot_evaluate(_block_at_fault(connection, batch), error) from None
+            for product, (own, new) in zip(batch, counts, strict=True):
+                block = product.block
+                kept[block.keys] += own
                 total += new
                 if total > MAX_TRIALS:
                     raise block.file.error(
@@ -47,9 +57,6 @@ def count(products: Sequence[CrossProduct]) -> int:
                         f"this brings the job to {total:,} trials; the limit is {MAX_TRIALS:,}, "
                         "so narrow it with `where` or `sample`",
                     )
-            except duckdb.Error as error:
-                raise where.cannot_evaluate(block, error) from None
-            kept[block.keys] = kept.get(block.keys, 0) + own
     for block in (product.block for product in products):
         if not kept[block.keys]:
             raise block.error("where", f"{block.where!r} is true for no trial of this sweep")
@@ -57,139 +64,140 @@ def count(products: Sequence[CrossProduct]) -> int:
 
 
 def trials(products: Sequence[CrossProduct], seed: int) -> Iterator[Trial]:
+    """Each trial once, under the first product that has it."""
     with sandbox() as connection:
         selection = _Selection(connection, products)
-        for product in products:
-            yield from trials_at(product.block, selection.rows(product), seed)
+        for batch in _batches(products):
+            points = _points(connection, batch)
+            for at, rows in _fetched(connection, _ROWS, selection.unseen(batch, points)):
+                yield from trials_at(batch[at].block, rows, seed)
+            selection.remember(batch, points)
 
 
-class Listing:
-    """Lists a product's own points, whether or not another product has them too."""
-
-    def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
-        self._connection = connection
-        self._small = SmallProducts(connection)
-
-    def rows(self, product: CrossProduct) -> Iterable[Row]:
-        if product.points <= SMALL_POINTS:
-            return self._small.rows(product)
-        return _rows(self._connection, product.query(self._connection))
-
-    def settings(self, product: CrossProduct) -> Iterable[tuple[str, str, int]]:
-        """Each device, shape's key and setting's number that has a point, in order."""
-        if product.points <= SMALL_POINTS:
-            return dict.fromkeys(row[:3] for row in self._small.rows(product))
-        return _fetched(
-            self._connection,
-            f"""SELECT device, _shape, _setting_at FROM {product.query(self._connection)}
-                GROUP BY ALL ORDER BY min(_device_at), min(_shape_at), _setting_at""",
-        )
-
-
-@contextmanager
-def listing() -> Iterator[Listing]:
+def own_trials(products: Sequence[CrossProduct], seed: int) -> Iterator[tuple[Block, Trial]]:
+    """Each product's trials, whether or not another product has them too."""
     with sandbox() as connection:
-        yield Listing(connection)
+        for batch in _batches(products):
+            for at, rows in _fetched(connection, _ROWS, _points(connection, batch)):
+                block = batch[at].block
+                yield from ((block, trial) for trial in trials_at(block, rows, seed))
 
 
-def _rows(connection: duckdb.DuckDBPyConnection, points: str) -> Iterator[Row]:
-    return _fetched(
-        connection,
-        f"""SELECT device, _shape, _setting_at, kernel, _tile, loop_order FROM {points}
-            ORDER BY _device_at, _shape_at, _setting_at, _kernel_at, _tile_at, _order_at""",
-    )
+def kept_settings(products: Sequence[CrossProduct]) -> Iterator[Rows]:
+    """For each product in turn: each device, shape's key and setting's number that has a point."""
+    with sandbox() as connection:
+        for batch in _batches(products):
+            found = _fetched(connection, _SETTINGS, _points(connection, batch))
+            following = next(found, None)
+            for at in range(len(batch)):
+                if following and following[0] == at:
+                    yield following[1]
+                    following = next(found, None)
+                else:
+                    yield iter(())
 
 
-def _fetched(connection: duckdb.DuckDBPyConnection, sql: str) -> Iterator[Any]:
-    connection.execute(sql)
-    while rows := connection.fetchmany(_FETCH_ROWS):
-        yield from rows
+def _batches(products: Sequence[CrossProduct]) -> list[Batch]:
+    batches: list[Batch] = []
+    points = 0
+    for product in products:
+        points += product.points
+        if not batches or points > _BATCH_POINTS:
+            batches.append([])
+            points = product.points
+        batches[-1].append(product)
+    return batches
+
+
+def _points(connection: duckdb.DuckDBPyConnection, batch: Batch) -> str:
+    """A relation of the batch's points, valid until the next call. It may repeat a trial."""
+
+    def select(products: dict[int, CrossProduct]) -> str:
+        op = batch[min(products)].block.op.name.encode().hex()  # a user's name may hold a quote
+        return f"(SELECT '{op}' AS _op, {_COLUMNS} FROM {query(connection, products)})"
+
+    if len(batch) == 1:  # it may be too large to hold
+        return select({0: batch[0]})
+    by_form: dict[Hashable, dict[int, CrossProduct]] = {}
+    for at, product in enumerate(batch):
+        by_form.setdefault(product.form, {})[at] = product
+    first, *others = by_form.values()
+    connection.execute(f"CREATE OR REPLACE TABLE batch AS {select(first)}")
+    for products in others:
+        connection.execute(f"INSERT INTO batch {select(products)}")
+    return "batch"
+
+
+def _block_at_fault(connection: duckdb.DuckDBPyConnection, batch: Batch) -> Block:
+    """DuckDB's error names no block, so the batch is halved until one is left."""
+    while len(batch) > 1:
+        half = len(batch) // 2
+        try:
+            _counts(connection, _points(connection, batch[:half]))
+            batch = batch[half:]
+        except duckdb.Error:
+            batch = batch[:half]
+    return batch[0].block
+
+
+def _counts(connection: duckdb.DuckDBPyConnection, points: str) -> Counter[int]:
+    found = connection.execute(f"SELECT _product_at, count(*) FROM {points} GROUP BY ALL")
+    return Counter(dict(found.fetchall()))
+
+
+def _fetched(
+    connection: duckdb.DuckDBPyConnection, sql: str, points: str
+) -> Iterator[tuple[int, Rows]]:
+    """The rows of a query that is sorted by `_product_at`, grouped by that first column."""
+    connection.execute(sql.format(points=points))
+    rows = chain.from_iterable(iter(lambda: connection.fetchmany(_FETCH_ROWS), []))
+    for at, group in groupby(rows, itemgetter(0)):
+        yield at, map(itemgetter(slice(1, None)), group)
 
 
 class _Selection:
-    """Gives a trial that several sweeps name to the first of them.
-
-    The keys of a family's trials are in a table, but for those of the latest small products.
-    """
+    """Gives a trial that several sweeps name to the first of them."""
 
     def __init__(
         self, connection: duckdb.DuckDBPyConnection, products: Sequence[CrossProduct]
     ) -> None:
         self._connection = connection
-        self._small = SmallProducts(connection)
-        self._last = {_family(product.block): product.block for product in products}
-        self._tables: set[str] = set()
-        self._recent_keys: dict[str, set[str]] = {family: set() for family in self._last}
+        self._last = {_family(product): product for product in products}
+        self._remembered_families: set[Hashable] = set()
+        connection.execute("CREATE TABLE seen (_seen VARCHAR)")
 
-    def count(self, product: CrossProduct) -> tuple[int, int]:
-        """How many trials the product has, and how many of them no earlier one has."""
-        if product.points <= SMALL_POINTS:
-            rows = self._small.rows(product)
-            return len(rows), len(self._claim(product.block, rows))
-        points = product.query(self._connection)
-        own = new = _count(self._connection, points)
-        if own <= MAX_TRIALS:
-            if (unseen := self._unseen(product.block, points)) != points:
-                new = _count(self._connection, unseen)
-            self._remember(product.block, points)
-        return own, new
+    def counts(self, batch: Batch) -> list[tuple[int, int]]:
+        """How many trials each product has, and how many of those no earlier product has."""
+        points = _points(self._connection, batch)
+        own = new = _counts(self._connection, points)
+        if max(own.values(), default=0) <= MAX_TRIALS:
+            if (unseen := self.unseen(batch, points)) != points:
+                new = _counts(self._connection, unseen)
+            self.remember(batch, points)
+        return [(own[at], new[at]) for at in range(len(batch))]
 
-    def rows(self, product: CrossProduct) -> Iterator[Row]:
-        """The product's trials that no earlier one has."""
-        if product.points <= SMALL_POINTS:
-            yield from self._claim(product.block, self._small.rows(product))
-            return
-        points = product.query(self._connection)
-        yield from _rows(self._connection, self._unseen(product.block, points))
-        self._remember(product.block, points)
+    def unseen(self, batch: Batch, points: str) -> str:
+        """The batch's points, without those that an earlier product has."""
+        families = set(map(_family, batch))
+        if families & self._remembered_families:
+            points = f"(FROM {points} ANTI JOIN seen ON {_KEY} = _seen)"
+        if len(families) < len(batch):
+            first = f"min(_product_at) OVER (PARTITION BY {_KEY})"
+            points = f"(FROM {points} QUALIFY _product_at = {first})"
+        return points
 
-    def _claim(self, block: Block, rows: list[Row]) -> list[Row]:
-        """Those of a small product's rows that are new, which are then remembered."""
-        family = _family(block)
-        recent = self._recent_keys[family]
-        new = {key: row for row in rows if (key := _key(block, row)) not in recent}
-        if new and family in self._tables:
-            seen = f"FROM {family} WHERE _seen IN (SELECT unnest(?))"
-            for (key,) in self._connection.execute(seen, [list(new)]).fetchall():
-                del new[key]
-        recent.update(new)
-        if len(recent) > _MOST_RECENT_KEYS:
-            self._store_recent_keys(family)
-        return list(new.values())
-
-    def _store_recent_keys(self, family: str) -> None:
-        if recent := self._recent_keys[family]:
-            self._connection.register("recent", pa.table({"key": list(recent)}))
-            self._insert(family, "FROM recent")
-            recent.clear()
-
-    def _unseen(self, block: Block, points: str) -> str:
-        self._store_recent_keys(family := _family(block))
-        if family not in self._tables:
-            return points
-        return f"(SELECT * FROM {points} ANTI JOIN {family} ON {_KEY} = _seen)"
-
-    def _remember(self, block: Block, points: str) -> None:
-        if block is not self._last[family := _family(block)]:
-            self._insert(family, f"SELECT {_KEY} FROM {self._unseen(block, points)}")
-
-    def _insert(self, family: str, keys: str) -> None:
-        self._connection.execute(f"CREATE TABLE IF NOT EXISTS {family} (_seen VARCHAR)")
-        self._connection.execute(f"INSERT INTO {family} {keys}")
-        self._tables.add(family)
+    def remember(self, batch: Batch, points: str) -> None:
+        """Stores the batch's keys, if a later batch could have the same trials."""
+        families = set(map(_family, batch))
+        if not {self._last[family] for family in families} <= set(batch):
+            unseen = self.unseen(batch, points)
+            self._connection.execute(f"INSERT INTO seen SELECT {_KEY} FROM {unseen}")
+            self._remembered_families |= families
 
 
-def _key(block: Block, row: Row) -> str:
-    """The same text as _KEY."""
-    device, shape, setting_at, kernel, tile, order = row
-    its = block.settings[setting_at]
-    problem = f"{device}|{shape}|{its.dtype}|{its.problem_key}"
-    return f"{problem}|{kernel}|{tile}|{order}|{its.configuration_key}"
-
-
-def _family(block: Block) -> str:
-    """Only blocks of one op and rank can share a trial."""
-    return f"seen_{block.op.name.encode().hex()}_{block.rank}"
+def _family(product: CrossProduct) -> Hashable:
+    """Only products of one op and rank can share a trial."""
+    return product.block.op.name, product.block.rank
 
 
 @contextmanager
@@ -209,10 +217,6 @@ def sandbox() -> Iterator[duckdb.DuckDBPyConnection]:
             if isinstance(error.__cause__, KeyboardInterrupt):  # DuckDB wraps Ctrl-C
                 raise error.__cause__ from None
             raise
-
-
-def _count(connection: duckdb.DuckDBPyConnection, points: str) -> int:
-    return int(connection.execute(f"SELECT count(*) FROM {points}").fetchall()[0][0])
 
 
 @lru_cache(maxsize=1 << 17)

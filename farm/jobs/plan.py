@@ -24,9 +24,9 @@ class _Problem(NamedTuple):
 
     @property
     def problem_id(self) -> str:
-        its = self.setting
+        setting = self.setting
         names = self.device, self.block.op.name
-        return identity.problem_id(*names, self.shape, its.dtype, its.problem_key)
+        return identity.problem_id(*names, self.shape, setting.dtype, setting.problem_key)
 
 
 class Plan:
@@ -57,7 +57,7 @@ class Plan:
                 op=block.op.name,
                 dtype=setting.dtype,
                 shape=shape,
-                params=params_text({n: its for n, its in setting.params.items() if n in given}),
+                params=params_text({n: v for n, v in setting.params.items() if n in given}),
                 board_us=block.board_us,
             )
 
@@ -80,35 +80,43 @@ class Plan:
             return frozenset()
         ids = np.fromiter((problem_id for problem_id, _ in self._problems()), "S16")
         ids.sort()
-        return frozenset(its.decode() for its in ids[1:][ids[1:] == ids[:-1]])
+        return frozenset(problem_id.decode() for problem_id in ids[1:][ids[1:] == ids[:-1]])
 
     def members(self) -> Iterator[tuple[int, str]]:
         """The sweep's index and the id of each trial that a plain sweep has of a shared problem."""
         if not (shared := self.shared_problems):
             return
-        with expansion.listing() as listed:
-            for each in self._products:
-                if any(its.problem_id in shared for its in _problems_of(each, listed)):
-                    for trial in expansion.trials_at(each.block, listed.rows(each), self._seed):
-                        if trial.problem_id in shared:
-                            yield each.block.sweep_index, trial.trial_id
+        kept = _kept_settings(self._products)
+        sharing = [
+            product
+            for product in self._products
+            if any(problem.problem_id in shared for problem in _problems_of(product, kept))
+        ]
+        for block, trial in expansion.own_trials(sharing, self._seed):
+            if trial.problem_id in shared:
+                yield block.sweep_index, trial.trial_id
 
     def _problems(self) -> Iterator[tuple[str, _Problem]]:
-        with expansion.listing() as listed:
-            for _, sweep in groupby(self._parts, _sweep_index):
-                parts, seen = list(sweep), set()
-                for problem in (its for part in parts for its in _problems_of(part, listed)):
-                    if (problem_id := problem.problem_id) not in seen:
-                        yield problem_id, problem
-                        if len(parts) > 1:  # only another kernel can repeat a problem
-                            seen.add(problem_id)
+        kept = _kept_settings(self._products)
+        for _, sweep in groupby(self._parts, _sweep_index):
+            parts, seen = list(sweep), set()
+            for problem in (each for part in parts for each in _problems_of(part, kept)):
+                if (problem_id := problem.problem_id) not in seen:
+                    yield problem_id, problem
+                    if len(parts) > 1:  # only another kernel can repeat a problem
+                        seen.add(problem_id)
 
 
 def _sweep_index(part: CrossProduct | Search) -> int:
     return part.block.sweep_index
 
 
-def _problems_of(part: CrossProduct | Search, listed: expansion.Listing) -> Iterator[_Problem]:
+def _kept_settings(products: Sequence[CrossProduct]) -> Iterator[expansion.Rows]:
+    return expansion.kept_settings([each for each in products if each.block.where is not None])
+
+
+def _problems_of(part: CrossProduct | Search, kept: Iterator[expansion.Rows]) -> Iterator[_Problem]:
+    """A product with a `where` takes the next entry of `kept`, so parts must come in order."""
     block = part.block
     if isinstance(part, Search):
         yield _Problem(block, part.device.name, part.shape, part.setting)
@@ -125,8 +133,10 @@ def _problems_of(part: CrossProduct | Search, listed: expansion.Listing) -> Iter
     else:
         places = (
             (device, tuple(map(int, shape.split(","))), block.settings[at])
-            for device, shape, at in listed.settings(part)
+            for device, shape, at in next(kept)
         )
     # The settings of one problem are adjacent.
-    for _, same in groupby(places, lambda its: (*its[:2], its[2].dtype, its[2].problem_key)):
+    for _, same in groupby(
+        places, lambda place: (*place[:2], place[2].dtype, place[2].problem_key)
+    ):
         yield _Problem(block, *next(same))

@@ -7,12 +7,13 @@ from functools import partial
 from itertools import islice
 
 import numpy as np
+from duckdb import DuckDBPyConnection as Connection
 
 from farm.base.errors import FarmError, InputError
 from farm.device_sim import limits
 from farm.jobs import expansion
 from farm.jobs.block import Block
-from farm.jobs.cross_product import CrossProduct
+from farm.jobs.cross_product import CrossProduct, query
 from farm.jobs.grids import Grid
 from farm.ops import OPS
 from farm.ops.base import Op
@@ -24,40 +25,46 @@ _OWN_PROBLEMS_SIZED = 8
 
 
 def check_host_memory(products: Sequence[CrossProduct], verifies: bool, child: Inspector) -> None:
-    for product in products:
-        block = product.block
-        if not (verifies or block.is_measured):
-            continue
-        found = _too_large(product) if block.op.name in OPS else _own_too_large(product, child)
-        for case, size_bytes in found:
-            raise _refusal(block, case, size_bytes)
+    checked = [product for product in products if verifies or product.block.is_measured]
+    if not checked:
+        return
+    with expansion.sandbox() as connection:
+        for product in checked:
+            if product.block.op.name in OPS:
+                found = _too_large(connection, product)
+            else:
+                found = _own_too_large(connection, product, child)
+            for case, size_bytes in found:
+                raise _refusal(product.block, case, size_bytes)
 
 
 def _problems(block: Block) -> dict[str, Case]:
     """A case for each of the block's problems, by `_problem_key`, with its shape left empty."""
     return {
-        f"{its.dtype}|{its.problem_key}": Case((), its.dtype, its.params) for its in block.settings
+        f"{setting.dtype}|{setting.problem_key}": Case((), setting.dtype, setting.params)
+        for setting in block.settings
     }
 
 
-def _kept_shapes(product: CrossProduct, problems: list[str]) -> list[np.ndarray]:
+def _kept_shapes(
+    connection: Connection, product: CrossProduct, problems: list[str]
+) -> list[np.ndarray]:
     """For each problem, a row for each shape that `where` keeps, in the job's order."""
     sizes = (
         f"split_part(_shape, ',', {n + 1})::BIGINT AS size{n}" for n in range(product.block.rank)
     )
-    with expansion.sandbox() as connection:
-        columns = connection.execute(
-            f"""SELECT list_position($problems, _problem_key) - 1 AS problem, {", ".join(sizes)}
-                FROM (SELECT DISTINCT _problem_key, _shape_at, _shape
-                      FROM {product.query(connection)})
-                WHERE problem IS NOT NULL ORDER BY problem, _shape_at""",
-            {"problems": problems},
-        ).fetchnumpy()
+    columns = connection.execute(
+        f"""SELECT list_position($problems, _problem_key) - 1 AS problem, {", ".join(sizes)}
+            FROM (SELECT DISTINCT _problem_key, _shape_at, _shape
+                  FROM {query(connection, {0: product})})
+            WHERE problem IS NOT NULL ORDER BY problem, _shape_at""",
+        {"problems": problems},
+    ).fetchnumpy()
     starts = np.searchsorted(columns.pop("problem"), range(1, len(problems)))
     return np.split(np.column_stack(list(columns.values())), starts)
 
 
-def _too_large(product: CrossProduct) -> Iterator[tuple[Case, int]]:
+def _too_large(connection: Connection, product: CrossProduct) -> Iterator[tuple[Case, int]]:
     block, limit_bytes = product.block, limits.host_limit_bytes()
     op, shapes = block.op, block.shapes
     axes = shapes.values.values() if isinstance(shapes, Grid) else zip(*shapes, strict=True)
@@ -71,9 +78,11 @@ def _too_large(product: CrossProduct) -> Iterator[tuple[Case, int]]:
     }
     if not suspects:
         return
-    for case, kept in zip(suspects.values(), _kept_shapes(product, [*suspects]), strict=True):
+    kept_shapes = _kept_shapes(connection, product, [*suspects])
+    for case, kept in zip(suspects.values(), kept_shapes, strict=True):
         for shape in _search(kept, partial(_may_offend, op, case, limit_bytes, device_bytes)):
-            yield (its := replace(case, shape=shape)), op.verification_bytes(its)
+            offender = replace(case, shape=shape)
+            yield offender, op.verification_bytes(offender)
 
 
 def _may_offend(
@@ -99,10 +108,13 @@ def _search(shapes: np.ndarray, may_offend: Callable[[Shape, Shape], bool]) -> I
         yield from _search(half, may_offend)
 
 
-def _own_too_large(product: CrossProduct, child: Inspector) -> Iterator[tuple[Case, int]]:
+def _own_too_large(
+    connection: Connection, product: CrossProduct, child: Inspector
+) -> Iterator[tuple[Case, int]]:
     block = product.block
     problems = dict(islice(_problems(block).items(), _OWN_PROBLEMS_SIZED))
-    for case, shapes in zip(problems.values(), _kept_shapes(product, [*problems]), strict=True):
+    kept_shapes = _kept_shapes(connection, product, [*problems])
+    for case, shapes in zip(problems.values(), kept_shapes, strict=True):
         if not len(shapes):
             continue
         case = replace(case, shape=tuple(shapes[shapes.prod(1, float).argmax()].tolist()))

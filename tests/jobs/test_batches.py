@@ -1,4 +1,4 @@
-"""Small blocks are listed in Python, and must give the trials that their queries give."""
+"""Sweeps that are expanded together give the trials that they give one at a time."""
 
 import random
 
@@ -66,13 +66,10 @@ CPU = {
 
 
 def expanded(path):
-    try:
-        job = load_job(path, any_hardware)
-    except InputError as error:
-        return str(error)
-    trials = [(its.fingerprint, its.sweep, its.as_written) for its in job.trials()]
-    assert job.count() == len(trials)
-    return trials
+    job = load_job(path, any_hardware)
+    trials = [(trial.fingerprint, trial.sweep, trial.as_written) for trial in job.trials()]
+    assert job.count() == len(trials) == len({fingerprint for fingerprint, _, _ in trials})
+    return trials, list(job.plan.rows()), list(job.plan.members())
 
 
 @pytest.mark.parametrize(
@@ -86,19 +83,57 @@ def expanded(path):
     ],
 )
 @pytest.mark.usefixtures("warm_starts")
-def test_listing_and_querying_give_the_same_trials(devices, choices, tmp_path, monkeypatch):
+def test_batches_of_any_size_give_the_same_trials(devices, choices, tmp_path, monkeypatch):
     (tmp_path / "mine.py").write_text(KERNEL)
     path, chance = tmp_path / "job.yaml", random.Random(0)
-    monkeypatch.setattr(expansion, "_MOST_RECENT_KEYS", 20)
     lines = [f"devices: {devices}", "seed: 7", "sweeps:"]
     for number in range(4):
         chosen = {key: chance.choice(values) for key, values in choices.items()}
         entries = [f"{key}: {value}" for key, value in chosen.items() if value]
         lines += [f"- name: s{number}", *(f"  {entry}" for entry in entries)]
+    lines += ["- name: again", *(f"  {entry}" for entry in entries)]  # it shares a query
     path.write_text("\n".join(lines))
     found = []
-    for small_points in (0, 30, 10**6):
-        monkeypatch.setattr(expansion, "SMALL_POINTS", small_points)
+    for batch_points in (0, 30, 10**6):
+        monkeypatch.setattr(expansion, "_BATCH_POINTS", batch_points)
         found.append(expanded(path))
-    assert isinstance(found[0], list), found[0]
     assert found[0] == found[1] == found[2]
+
+
+def job_of_adds(tmp_path, *sweeps):
+    path = tmp_path / "job.yaml"
+    path.write_text("sweeps:\n" + "".join(f"- {{op: add, {sweep}}}\n" for sweep in sweeps))
+    return load_job(path)
+
+
+def test_sweeps_that_share_a_query_keep_their_own_values_and_order(tmp_path):
+    job = job_of_adds(
+        tmp_path,
+        "name: a, shapes: [[8, 64]], tiles: {i: [4, 2], j: [64, 32]}",
+        "name: b, shapes: [[8, 64]], tiles: [[1, 64], [2, 64]]",
+        "name: c, shapes: [[4, 64], [8, 64]], tiles: {i: [1, 8, 4], j: [64]}",
+    )
+    assert [(t.sweep, t.case.shape[0], t.case.tile) for t in job.trials()] == [
+        *[("a", 8, tile) for tile in ((4, 64), (4, 32), (2, 64), (2, 32))],
+        ("b", 8, (1, 64)),
+        *[("c", 4, tile) for tile in ((1, 64), (8, 64), (4, 64))],
+        ("c", 8, (8, 64)),
+    ]
+
+
+def test_a_condition_that_fails_on_one_sweeps_values_is_blamed_on_that_sweep(tmp_path):
+    sweep = "shapes: [[8, 64]], tiles: [[%d, 64]], where: 'i::TINYINT > 0'"
+    with pytest.raises(InputError, match=r"sweeps\[2\].where: cannot evaluate"):
+        job_of_adds(tmp_path, *(sweep % size for size in (1, 2, 256, 4, 512)))
+
+
+def test_many_small_sweeps_share_one_query(tmp_path, monkeypatch):
+    sizes, query = [], expansion.query
+
+    def noted(connection, products):
+        sizes.append(len(products))
+        return query(connection, products)
+
+    monkeypatch.setattr(expansion, "query", noted)
+    job = job_of_adds(tmp_path, *(f"shapes: [[{n + 1}, 64]], tiles: [[1, 64]]" for n in range(50)))
+    assert job.count() == 50 and sizes == [50]
