@@ -3,9 +3,9 @@
 A node is sent this module by value, as its farm may be any release, so it imports no other.
 """
 
+import ast
 import hashlib
 import importlib
-import re
 from collections.abc import Iterator, Mapping
 from functools import cache
 from pathlib import Path
@@ -14,7 +14,6 @@ from pathlib import Path
 FINGERPRINTED = ("base/", "device_sim/", "devices/", "frontends/", "ops/", "user_code/")
 # A registry imports everything of its kind, of which a trial uses only the one that it names.
 _REGISTRIES = ("__init__.py", "devices/__init__.py", "ops/__init__.py")
-_IMPORT = re.compile(rb"^ *from (farm[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 _NAMED_FILES = 3
 
 
@@ -76,13 +75,25 @@ def _files_named(module: str) -> list[str]:
     return [file for file in candidates if module.startswith("farm") and file in _loaded_files()]
 
 
-def _imported_by(file: str) -> Iterator[str]:
-    for module, names in _IMPORT.findall(_loaded_files()[file]):
-        for name in re.findall(rb"(?:^\(?|,)\s*([\w*]+)", names):
-            # The name is either a module of that package, or something that the module defines.
-            yield from _files_named(f"{module.decode()}.{name.decode()}") or _files_named(
-                module.decode()
-            )
+@cache
+def _imported_by(file: str) -> list[str]:
+    files = []
+    for node in _statements(ast.parse(_loaded_files()[file], file)):
+        if isinstance(node, ast.ImportFrom) and node.module:
+            for alias in node.names:
+                # The name is either a module of that package, or something that the module defines.
+                files += _files_named(f"{node.module}.{alias.name}") or _files_named(node.module)
+        elif isinstance(node, ast.Import):
+            files += [found for alias in node.names for found in _files_named(alias.name)]
+    return files
+
+
+def _statements(node: ast.AST) -> Iterator[ast.AST]:
+    """Like `ast.walk`, but it skips expressions, which are most of a file and hold no import."""
+    for child in ast.iter_child_nodes(node):
+        if not isinstance(child, ast.expr):
+            yield child
+            yield from _statements(child)
 
 
 def difference(ours: Mapping[str, str], theirs: Mapping[str, str]) -> str:

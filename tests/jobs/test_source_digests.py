@@ -73,3 +73,20 @@ def test_every_file_that_a_trial_calls_is_covered():
         called = {file.removeprefix(root) for file in files if file.startswith(root)}
         assert called - source.files_used_by(*SIMULATOR_MODULES, OPS[name].module) == set(), name
         assert "device_sim/builder.py" in called
+
+
+def test_imports_are_found_in_any_form_but_not_in_text(monkeypatch):
+    user = b'''"""
+from farm.quoted import name
+"""
+import farm.plain
+from farm import (  # a remark (with brackets)
+    first,
+    second as other,
+)
+if True: from farm.nested import name
+'''
+    imported = {"plain.py", "first.py", "second.py", "nested.py"}
+    files = dict.fromkeys([*imported, "quoted.py"], b"") | {"user.py": user}
+    monkeypatch.setattr(source, "_loaded_files", lambda: files)
+    assert source.files_used_by("farm.user") == {"user.py", *imported}
