@@ -82,8 +82,8 @@ def expected_order(runs, number):
         return row["rtol"] == failure["rtol"] or row["rtol"] not in met
 
     def has_passed(row):
-        its = (each for each in earlier if each["trial_id"] == row["trial_id"])
-        return row["status"] == "passed" or any(same(each, row, "rtol") for each in its)
+        before = (each for each in earlier if each["trial_id"] == row["trial_id"])
+        return row["status"] == "passed" or any(same(each, row, "rtol") for each in before)
 
     problems = {}
     for row in {row["trial_id"]: row for row in runs[number]}.values():
