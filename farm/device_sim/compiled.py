@@ -2,19 +2,16 @@
 
 import fcntl
 import pickle
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from functools import wraps
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import numba
 import numpy as np
-from numba.core import codegen, compiler, serialize
+from numba.core import compiler, serialize
 from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import cpu_target
-from numba.cpython import slicing
 
 from farm.device_sim.engine_cache import cache_folder as cache_folder
 from farm.device_sim.engine_cache import compiled_file
@@ -30,24 +27,18 @@ _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
 
 
 def record(**fields: object) -> np.dtype:
-    """Compiled code can read any field as an attribute. Plain Python needs `np.record` for that."""
+    """A dtype whose fields can be read as attributes. Plain Python needs `np.record` for that."""
     layout = np.dtype(list(fields.items()), align=True)
     return np.dtype((np.record, layout)) if AS_PYTHON else layout
 
 
 def compiled(function: Callable[..., Any], **options: Any) -> Any:
-    """For functions that only other compiled functions call."""
+    """Compile a function that only other compiled functions call."""
     if AS_PYTHON:
         return function
     options.setdefault("forceinline", False)  # or it would inherit its first caller's setting
     options |= {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "fastmath": {"contract"}}
-    dispatcher: Any = numba.njit(**_OPTIONS, **options)(function)
-    # Numba would compile the function anew for each constant that it is passed.
-    template = dispatcher.get_call_template
-    dispatcher.get_call_template = lambda types, named: template(
-        tuple(map(numba.types.unliteral, types)), named
-    )
-    return dispatcher
+    return numba.njit(**_OPTIONS, **options)(function)
 
 
 def inlined(function: Callable[..., Any]) -> Any:
@@ -55,46 +46,12 @@ def inlined(function: Callable[..., Any]) -> Any:
 
 
 def spliced(function: Callable[..., Any]) -> Any:
-    """For a function that takes another as an argument, which Numba must resolve in the caller."""
+    """Compile a function that takes another as an argument, which Numba resolves in the caller."""
     return compiled(function, inline="always")
 
 
-class _Part(codegen.JITCodeLibrary):
-    """A function that will only be linked into an entry point.
-
-    Numba would optimise it and make machine code of it, and do so again in each caller above it.
-    """
-
-    codegen = SimpleNamespace(set_env=lambda name, environment: None)  # type: ignore[assignment]
-
-    def _optimize_final_module(self) -> None:
-        pass
-
-    def _finalize_final_module(self) -> None:
-        self._finalized = True
-
-    def get_pointer_to_function(self, name: str) -> int:
-        self._ensure_finalized()
-        return 0
-
-
-@contextmanager
-def _as_one_unit(entry: str) -> Iterator[None]:
-    """Optimise only the finished entry point. In it, a negative index is not taken from the end."""
-    generator: Any = cpu_target.target_context.codegen()
-    create_library, fix_index = generator.create_library, slicing.fix_index
-    generator.create_library = lambda name: (
-        create_library(name) if name == entry else _Part(generator, name)
-    )
-    slicing.fix_index = lambda builder, index, size: index
-    try:
-        yield
-    finally:
-        generator.create_library, slicing.fix_index = create_library, fix_index
-
-
 def _load(dispatcher: Any, file: Path) -> bool:
-    """A damaged file counts as a missing one."""
+    """Load the machine code, and say whether that worked. A damaged file counts as missing."""
     with suppress(FileNotFoundError, EOFError, pickle.UnpicklingError):
         parts = pickle.loads(file.read_bytes())
         dispatcher.add_overload(compiler.CompileResult._rebuild(dispatcher.targetctx, *parts))
@@ -110,15 +67,14 @@ def _load_or_compile(dispatcher: Any, file: Path, arguments: tuple[Any, ...]) ->
         fcntl.flock(lock, fcntl.LOCK_EX)  # a second worker waits here, and then finds the file
         if _load(dispatcher, file):
             return
-        with _as_one_unit(dispatcher.__qualname__):
-            dispatcher.compile(tuple(map(numba.typeof, arguments)))
+        dispatcher.compile(tuple(map(numba.typeof, arguments)))
         (result,) = dispatcher.overloads.values()
         file.with_suffix(".part").write_bytes(serialize.dumps(result._reduce()))
         file.with_suffix(".part").replace(file)
 
 
 def entry_point(function: Callable[..., Any]) -> Callable[..., Any]:
-    """For functions that Python calls, always with arguments of the same types.
+    """Compile a function that Python calls, always with arguments of the same types.
 
     Numba's own cache would miss an edit to a function in another file, and would compile again for
     each copy of the source.
