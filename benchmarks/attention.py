@@ -16,6 +16,7 @@ from search import job, simulated
 
 from farm.devices.trial import Trial
 from farm.jobs.job import Job
+from farm.kernels import tiled_of
 from farm.ops.outcome import Outcome
 from farm.runs.searching import problem_searches
 
@@ -76,7 +77,7 @@ def main() -> int:
         over_bytes = best.runtime_us / bytes_us
         is_missed = (shape, params) in DECODING and over_bytes > MOST_OVER_BYTES
         missed += is_missed
-        choices = {name: trial.case.params[name] for name in trial.definition.tiled.choices}
+        choices = {name: trial.case.params[name] for name in tiled_of(trial.definition).choices}
         print(shape, params)
         print(
             f"  {best.min_bytes / 1e6:5.0f} MB in {best.runtime_us:6.1f} µs, {over_bytes:.2f}× "

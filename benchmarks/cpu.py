@@ -11,6 +11,7 @@ from itertools import pairwise
 
 from farm.base.processes import measuring_environment
 from farm.devices.exclusive import exclusive
+from farm.kernels import tiled_of
 
 os.environ.update(measuring_environment(os.environ))  # before NumPy reads it
 
@@ -55,7 +56,8 @@ def order_effect():
     op = OPS["fill"]
     for layout, across in (("ij", "ji"), ("ji", "ij")):
         cases = {
-            o: op.tiled.case([4096, 4096], "int32", (), o, layout=layout) for o in (layout, across)
+            o: tiled_of(op).case([4096, 4096], "int32", (), o, layout=layout)
+            for o in (layout, across)
         }
         best = best_times_s(op, [(order, "tiled", case) for order, case in cases.items()])
         ratio = best[across] / best[layout]
@@ -65,7 +67,7 @@ def order_effect():
 
 def ladder(size):
     op = OPS["matmul"]
-    case = op.tiled.case([size] * 3)
+    case = tiled_of(op).case([size] * 3)
     trials = []
     for name in LADDER:
         propose = CPU.specs["matmul"][name].auto_tiles

@@ -13,6 +13,7 @@ from pathlib import Path
 from farm.device_sim import load_profile
 from farm.devices.simulated import SimulatedDevice
 from farm.devices.workbench import Workbench
+from farm.kernels import ai_cpu_kernels_of, kernels_of, tiled_of
 from farm.ops import OPS
 
 _MMAP_THRESHOLD = -3
@@ -67,14 +68,19 @@ def main() -> int:
     SimulatedDevice(profile).warm_up(verify=True)
     for name, shape, dtype, params in CASES:
         op = OPS[name]
-        case, kernel = op.tiled.case(shape, dtype, (), None, **params), next(iter(op.kernels))
-        if kernel not in op.ai_cpu_kernels:
-            case = replace(case, tile=op.tiled.auto_tiles(case, profile)[0])
+        case, kernel = (
+            tiled_of(op).case(shape, dtype, (), None, **params),
+            next(iter(kernels_of(op))),
+        )
+        if kernel not in ai_cpu_kernels_of(op):
+            case = replace(case, tile=tiled_of(op).auto_tiles(case, profile)[0])
         gc.collect()
         Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
         before = resident_bytes("VmRSS")
         status = (
-            Workbench().run(op.kernels[kernel], case, SimulatedDevice(profile), verify=True).status
+            Workbench()
+            .run(kernels_of(op)[kernel], case, SimulatedDevice(profile), verify=True)
+            .status
         )
         peak = resident_bytes("VmHWM") - before
         ratios.append(peak / op.verification_bytes(case))

@@ -19,8 +19,8 @@ from silicon_tables import read_tables
 from farm.board.agreement.predict import predict
 from farm.board.agreement.scores import score
 from farm.board.measurement import Prediction, Skipped
+from farm.kernels.trust import family_of
 from farm.ops import OPS
-from farm.ops.trust import family_of
 
 ROOT = Path(__file__).parents[1]
 ROWS_PER_SERIES = 14  # with no tile. Each takes a search, and some series have hundreds

@@ -17,7 +17,8 @@ from farm.board.agreement.predict import predict, program_of
 from farm.board.agreement.scores import problem_key
 from farm.board.measurement import Prediction, Skipped
 from farm.device_sim import Profile, load_profile
-from farm.ops import OPS, trust
+from farm.kernels import trust
+from farm.ops import OPS
 
 PROFILES = Path(__file__).parents[1] / "farm" / "device_sim" / "profiles"
 _ASSUMED = read_yaml(PROFILES / "_atlas_a2.yaml").data["assumed"]

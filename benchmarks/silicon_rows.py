@@ -11,6 +11,7 @@ from silicon_probes import Probe, copy_in, long_add, triton_broadcast, triton_re
 
 from farm.device_sim import Profile, load_profile
 from farm.device_sim.dtypes import DTYPES, dtype_name
+from farm.kernels import tiled_of
 from farm.ops import OPS
 from farm.ops.case import Case
 
@@ -86,7 +87,7 @@ def matmul_case(row: dict, cache: str, op: str = "matmul", groups: tuple = (), *
     if split := re.match(r"split\((\d+),(\d+)\)", walk):
         params["core_grid"] = f"{split[1]}x{split[2]}"
     dtype = "float16" if op == "quant_matmul" else row["dtype"]
-    return OPS[op].tiled.case((*groups, *sizes(row["shape"])), dtype, tile, order, **params)
+    return tiled_of(OPS[op]).case((*groups, *sizes(row["shape"])), dtype, tile, order, **params)
 
 
 def library_case(name: str, shape: tuple, dtype: str, **params) -> tuple:
@@ -105,7 +106,7 @@ def library_case(name: str, shape: tuple, dtype: str, **params) -> tuple:
     elif "b_shape" not in params and name != "rope":
         shape = (prod(shape[:-1]), shape[-1])
         params.pop("axis", None)
-    return op, op.tiled.case(shape, dtype, **params)
+    return op, tiled_of(op).case(shape, dtype, **params)
 
 
 def triton_probe(row: dict, blocks: int) -> Probe:
@@ -135,7 +136,9 @@ def express(row: dict, cache: str) -> tuple:
         return library_case(name, shape, dtype, cache=cache, **params)
     if row["series"] == "vtriton":
         tile = (1,) * (len(shape) - 1) + sizes(row["vec_tile"])
-        return OPS[name], OPS[name].tiled.case(shape, dtype, tile, cache=cache, dispatch="blocks")
+        return OPS[name], tiled_of(OPS[name]).case(
+            shape, dtype, tile, cache=cache, dispatch="blocks"
+        )
     params = {"cache": cache, "dispatch": "static", "cores": int(row["cores_used"])}
     case = Case(shape, dtype, params, sizes(row["vec_tile"]), row["loop_order"])
     if name.startswith("copy_gm_to_"):
@@ -149,7 +152,7 @@ def express(row: dict, cache: str) -> tuple:
     )
     if name == "add4" or bypasses:
         return Probe(name, partial(long_add, inputs=2 if bypasses else 4, bypass_l2=bypasses)), case
-    return OPS[name], OPS[name].tiled.case([prod(shape)], dtype, case.tile, **params)
+    return OPS[name], tiled_of(OPS[name]).case([prod(shape)], dtype, case.tile, **params)
 
 
 def pipe_times(row: dict, uses_cube: bool) -> dict[str, float]:

@@ -26,6 +26,7 @@ from farm.base.errors import InputError
 from farm.board.measurement import Measurement, Skipped
 from farm.device_sim import Profile
 from farm.device_sim.dtypes import dtype_name
+from farm.kernels import tiled_of
 from farm.ops import OPS
 
 LEAST_ATTENTION_US = 150  # under this, the aic harness times its own Python
@@ -43,7 +44,7 @@ class Row:
 
 
 def case_of(name: str, shape: tuple, dtype: str, *tile: object, **params: object) -> tuple:
-    return OPS[name], OPS[name].tiled.case(shape, dtype, *tile, **params)
+    return OPS[name], tiled_of(OPS[name]).case(shape, dtype, *tile, **params)
 
 
 def cache_state(row: dict) -> str:

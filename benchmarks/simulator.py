@@ -18,6 +18,7 @@ import numpy as np
 from farm.device_sim import load_profile
 from farm.devices.simulated import SimulatedDevice
 from farm.devices.workbench import Workbench
+from farm.kernels import tiled_of
 from farm.ops import OPS
 
 CHIP = load_profile("ascend910b3")
@@ -63,7 +64,7 @@ def trial(
 ) -> None:
     op = OPS[name]
     outcome = bench.run(
-        op.tiled, op.tiled.case(shape, dtype, tile, **params), DEVICE, verify=verify
+        tiled_of(op), tiled_of(op).case(shape, dtype, tile, **params), DEVICE, verify=verify
     )
     assert outcome.status == ("passed" if verify else "unchecked"), outcome.reason
 
@@ -88,7 +89,10 @@ def main() -> int:
         *((*its, None, {}) for its in PREFILL_OPS),
         *PREFILL_PRODUCTS,
     ):
-        tile = tile or OPS[name].tiled.auto_tiles(OPS[name].tiled.case(shape, "bfloat16"), CHIP)[0]
+        tile = (
+            tile
+            or tiled_of(OPS[name]).auto_tiles(tiled_of(OPS[name]).case(shape, "bfloat16"), CHIP)[0]
+        )
         timed = partial(trial, bench, name, shape, "bfloat16", tile, verify=False, **params)
         ms, times = ratio(timed, lambda: square @ square)
         met.append(report(f"build and time {name} {shape}, {ms:.1f} ms", times, 1, "×"))

@@ -13,6 +13,7 @@ from simulator import DEVICE, ratio, report
 from farm.devices.workbench import Workbench
 from farm.frontends import pypto
 from farm.frontends.kernel import Call
+from farm.kernels import tiled_of
 from farm.ops import OPS
 
 
@@ -37,7 +38,7 @@ def traced_kernel(function):
     import torch
 
     op = OPS[function.__name__]
-    kernel = copy(op.tiled)
+    kernel = copy(tiled_of(op))
 
     def program(case, profile):
         tensors = [
@@ -68,10 +69,10 @@ def main() -> int:
         (matmul, [512] * 3, [[32, 32], [16, 32], [64, 64]]),
     ):
         built_in = OPS[function.__name__]
-        case = built_in.tiled.case(shape, tile=tile, dispatch="pypto")
+        case = tiled_of(built_in).case(shape, tile=tile, dispatch="pypto")
         sides = [
             partial(trial, Workbench(), its, case)
-            for its in (traced_kernel(function), built_in.tiled)
+            for its in (traced_kernel(function), tiled_of(built_in))
         ]
         ms, times = ratio(*sides)
         met.append(report(f"verified {built_in.name} {tile}, {ms:.0f} ms", times, 1.5, "×"))

@@ -17,6 +17,7 @@ from farm.frontends import pypto
 from farm.frontends.kernel import Call
 from farm.frontends.unrolling import paced
 from farm.jobs.job import load_job
+from farm.kernels import tiled_of
 from farm.ops import OPS
 from farm.user_code.reference_memory import PeakMemory
 
@@ -50,7 +51,7 @@ DOCUMENTED = {
     "Trials in a job": "jobs.expansion:MAX_TRIALS",
     "[Host memory": "device_sim.limits:MAX_HOST_BYTES",
     "[Instructions]": "device_sim.limits:MAX_INSTRUCTIONS",
-    "Tiles of rows": "ops.matmul_division:MAX_ROW_TILES",
+    "Tiles of rows": "kernels.matmul.division:MAX_ROW_TILES",
     "Operations": "frontends.pypto.tracing:MAX_OPS",
     "Instructions in a Pro": "frontends.pro.trace:MOST_STEPS",
     "Blocks": "frontends.pro.kernel:MOST_BLOCKS",
@@ -61,13 +62,13 @@ DOCUMENTED = {
     "Elements of a tensor": "devices.cuda.tiles:MAX_ELEMENTS",
     "Elements of a block": "devices.cuda.tiles:MAX_BLOCK_ELEMENTS",
     "Workers": "workers.sizing:MAX_WORKERS",
-    "Board file size": "analysis.calibration.sheet:MAX_FILE_BYTES",
-    "Rows": "analysis.calibration.sheet:MAX_ROWS",
-    "Columns": "analysis.calibration.sheet:MAX_COLUMNS",
-    "Title rows": "analysis.calibration.sheet:MAX_TITLE_ROWS",
-    "Length of a value": "analysis.calibration.sheet:MAX_VALUE_CHARACTERS",
-    "Measurements in `farm validate`": "analysis.calibration.board_file:MAX_MEASUREMENTS",
-    "Measurements in `farm calibrate`": "analysis.calibration.board_profile:MAX_ROWS",
+    "Board file size": "board.times.sheet:MAX_FILE_BYTES",
+    "Rows": "board.times.sheet:MAX_ROWS",
+    "Columns": "board.times.sheet:MAX_COLUMNS",
+    "Title rows": "board.times.sheet:MAX_TITLE_ROWS",
+    "Length of a value": "board.times.sheet:MAX_VALUE_CHARACTERS",
+    "Measurements in `farm validate`": "board.times.board_file:MAX_MEASUREMENTS",
+    "Measurements in `farm calibrate`": "board.agreement.board_profile:MAX_ROWS",
     "Trials whose rules": "runs.estimate:MAX_EXAMINED",
     "The same, with": "runs.estimate:MAX_TRACED",
     "Searched problems": "runs.search_preview:MAX_REPLAYED",
@@ -120,8 +121,8 @@ CUBE = [[16, 32], [16, 64], [16, 16]]
     ],
 )
 def test_the_estimate_is_near_what_the_engine_runs(name, shape, tile, order, params):
-    program = OPS[name].tiled.program(
-        OPS[name].tiled.case(shape, None, tile, order, **params), CHIP
+    program = tiled_of(OPS[name]).program(
+        tiled_of(OPS[name]).case(shape, None, tile, order, **params), CHIP
     )
     assert 1 / 3 < program.estimated_instructions / time_program(program, CHIP).instructions < 3
 
@@ -138,21 +139,21 @@ def test_the_estimate_is_near_what_the_engine_runs(name, shape, tile, order, par
 )
 def test_a_tiny_tile_is_refused_and_auto_proposes_none(name, shape, tile):
     op = OPS[name]
-    case = op.tiled.case(shape, None, tile)
+    case = tiled_of(op).case(shape, None, tile)
     with pytest.raises(RuleViolation, match="limit is 500,000,000; use a larger tile") as caught:
-        op.tiled.program(case, CHIP)
+        tiled_of(op).program(case, CHIP)
     assert caught.value.rule == "instruction_limit"
-    for proposed in op.tiled.auto_tiles(case, CHIP):
-        program = op.tiled.program(replace(case, tile=proposed), CHIP)
+    for proposed in tiled_of(op).auto_tiles(case, CHIP):
+        program = tiled_of(op).program(replace(case, tile=proposed), CHIP)
         assert program.estimated_instructions <= limits.MAX_INSTRUCTIONS
 
 
 def test_where_every_tile_is_too_long_auto_gives_one_that_says_so():
     op = OPS["attention"]
-    case = op.tiled.case([1, 32, 2**18, 2**18, 128], "float16")
-    [tile] = op.tiled.auto_tiles(case, CHIP)
+    case = tiled_of(op).case([1, 32, 2**18, 2**18, 128], "float16")
+    [tile] = tiled_of(op).auto_tiles(case, CHIP)
     with pytest.raises(RuleViolation, match=r"instructions.*smaller shape"):
-        op.tiled.program(replace(case, tile=tile), CHIP)
+        tiled_of(op).program(replace(case, tile=tile), CHIP)
 
 
 def _compile(kernel, shape, device="ascend910b3"):
@@ -247,9 +248,9 @@ def test_only_shapes_that_would_be_checked_count(load):
 
 def test_workspaces_that_do_not_fit_cost_the_check_alone(monkeypatch):
     monkeypatch.setenv("FARM_TRIAL_MEMORY_GIB", "0.0065")
-    case = OPS["matmul"].tiled.case([256, 512, 256], None, CUBE, split_k=32)
+    case = tiled_of(OPS["matmul"]).case([256, 512, 256], None, CUBE, split_k=32)
     timed, checked = (
-        Workbench().run(OPS["matmul"].tiled, case, SimulatedDevice(CHIP), verify=verify)
+        Workbench().run(tiled_of(OPS["matmul"]), case, SimulatedDevice(CHIP), verify=verify)
         for verify in (0, 1)
     )
     assert (timed.status, checked.status) == ("unchecked", "error")

@@ -5,6 +5,7 @@ from typing import Any
 
 from farm.base.text import as_text, wrapped
 from farm.cli.options import FormatOption
+from farm.kernels import kernels_of, params_of, tiled_of
 from farm.report.text.layout import page_width
 from farm.report.text.tables import Format, print_lines, print_records
 
@@ -21,14 +22,14 @@ def ops(form: FormatOption = Format.TABLE) -> None:
             "summary": op.summary,
             "ranks": list(op.ranks),
             "shape_axes": op.shape_axes(op.ranks[-1]),
-            "tile_axes": op.tiled.tile_form.axes(op.ranks[-1]),
-            "tile_form": op.tiled.tile_form.description,
-            "loop_order": op.tiled.loop_axes(op.ranks[-1]),
+            "tile_axes": tiled_of(op).tile_form.axes(op.ranks[-1]),
+            "tile_form": tiled_of(op).tile_form.description,
+            "loop_order": tiled_of(op).loop_axes(op.ranks[-1]),
             "dtypes": op.dtypes,
-            "kernels": list(op.kernels),
+            "kernels": list(kernels_of(op)),
             "params": [
                 {"name": p.name, "default": p.default, "of_problem": p.of_problem, "help": p.help}
-                for p in op.params.values()
+                for p in params_of(op).values()
             ],
             "real_kernels": [
                 {
@@ -49,7 +50,9 @@ def ops(form: FormatOption = Format.TABLE) -> None:
     if form is not Format.TABLE:
         print_records(records, form)
         return
-    shared = [p for p in records[0]["params"] if all(p["name"] in op.params for op in OPS.values())]
+    shared = [
+        p for p in records[0]["params"] if all(p["name"] in params_of(op) for op in OPS.values())
+    ]
     print_lines(_section("Every op has these params", _param_entries(shared)))
     # Ops that differ only in what they compute share one description.
     families: dict[tuple[tuple[str, str], ...], list[str]] = {}

@@ -7,12 +7,12 @@ from typing import Any, Generic, Literal
 
 import numpy as np
 
+from farm.kernels.kernel import Chip, Kernel
+from farm.kernels.trust import Trust
 from farm.ops.base import Op
 from farm.ops.case import Case
-from farm.ops.kernel import Chip, Kernel
 from farm.ops.outcome import Outcome
 from farm.ops.problem import Problem, ProblemData
-from farm.ops.trust import Trust
 
 Resource = Literal["CPU", "GPU"]  # as Ray names them
 # Gives an outcome its verdict on the outputs that a kernel made of this data.

@@ -13,9 +13,10 @@ from farm.base.source import source_digest
 from farm.device_sim import RuleViolation
 from farm.device_sim.dtypes import DTYPES
 from farm.devices.timing import BUDGET_S
+from farm.kernels import tiled_of
+from farm.kernels.kernel import Kernel
 from farm.ops.base import Op
 from farm.ops.case import Case
-from farm.ops.kernel import Kernel
 from farm.ops.params import Param, by_name, whole_number
 from farm.ops.problem import Problem
 from farm.ops.tile_forms import Tile
@@ -58,8 +59,8 @@ class Prepared:
 class MeasuredKernel(Kernel["Hardware", Prepared]):
     def __init__(self, device: RealDevice, op: Op, name: str, spec: KernelSpec) -> None:
         self.op, self.name, self.spec, self._device = op, name, spec, device
-        self.tile_form = op.tiled.tile_form
-        self.choices = by_name(*op.tiled.choices.values(), REPEATS)
+        self.tile_form = tiled_of(op).tile_form
+        self.choices = by_name(*tiled_of(op).choices.values(), REPEATS)
         self.fixed_params = {"dispatch": "static", "target": "any"}  # the others are an NPU's
         self.takes_tile, self.takes_order = spec.auto_tiles is not None, spec.takes_order
 
@@ -81,7 +82,7 @@ class MeasuredKernel(Kernel["Hardware", Prepared]):
         )
 
     def loop_axes(self, rank: int) -> str:
-        return self.op.tiled.loop_axes(rank)
+        return tiled_of(self.op).loop_axes(rank)
 
     def auto_tiles(self, case: Case, chip: Hardware) -> Sequence[Tile]:
         return self.spec.auto_tiles(case) if self.spec.auto_tiles else [()]

@@ -21,9 +21,9 @@ from farm.devices.device import Check, Device, Resource
 from farm.devices.exclusive import exclusive
 from farm.devices.measured_kernel import KernelSpec, MeasuredKernel, Prepared
 from farm.devices.timing import noise, times_s
+from farm.kernels.kernel import Kernel
 from farm.ops.base import Op
 from farm.ops.case import Case
-from farm.ops.kernel import Kernel
 from farm.ops.outcome import Outcome
 from farm.ops.problem import Problem
 

@@ -11,11 +11,11 @@ from farm.base.errors import FarmError
 from farm.base.source import digest
 from farm.device_sim import Profile
 from farm.devices.device import Check, Device
+from farm.kernels.kernel import Kernel
+from farm.kernels.simulation import ProgramSimulation
 from farm.ops.case import Case
-from farm.ops.kernel import Kernel
 from farm.ops.outcome import Outcome, outcome_of
 from farm.ops.problem import Problem
-from farm.ops.simulation import ProgramSimulation
 
 
 def run_users_trial(

@@ -13,14 +13,15 @@ from farm.base.processes import loading_libraries
 from farm.base.source import source_digest
 from farm.device_sim import KernelFault, Profile, engines, load_profile
 from farm.devices.device import Check, Device
+from farm.kernels import kernels_of, tiled_of
+from farm.kernels.kernel import DEFAULT_DEVICE, Kernel
+from farm.kernels.simulation import SIMULATOR_MODULES, ProgramSimulation
+from farm.kernels.trust import Trust, trust_in
 from farm.ops import OPS
 from farm.ops.base import Op
 from farm.ops.case import Case
-from farm.ops.kernel import DEFAULT_DEVICE, Kernel
 from farm.ops.outcome import Outcome, outcome_of
 from farm.ops.problem import Problem, ProblemData
-from farm.ops.simulation import SIMULATOR_MODULES, ProgramSimulation
-from farm.ops.trust import Trust, trust_in
 
 _MOST_RETRACES = 4  # tracing costs far more than running a small problem
 
@@ -42,7 +43,7 @@ class SimulatedDevice(Device[Profile]):
         return trust_in(self.chip, op, dispatch)
 
     def kernels(self, op: Op) -> Mapping[str, Kernel]:
-        return op.kernels
+        return kernels_of(op)
 
     def needs_compiling(self, verify: bool) -> bool:
         return bool(engines.uncompiled(*_engines_for(verify)))
@@ -106,7 +107,7 @@ def _engines_for(verify: bool) -> tuple[str, ...]:
 @cache
 @loading_libraries()
 def _load_engines(verify: bool) -> None:
-    kernel = OPS["add"].tiled
+    kernel = tiled_of(OPS["add"])
     case = kernel.case([8], tile=[8])
     problem = kernel.op.problem(case, seed=0)
     device = built_in_device(DEFAULT_DEVICE)

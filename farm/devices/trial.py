@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from farm.devices.device import Device
+from farm.kernels.kernel import Kernel
 from farm.ops import OPS
 from farm.ops.base import Op
 from farm.ops.case import Case
-from farm.ops.kernel import Kernel
 from farm.ops.outcome import Outcome
 
 

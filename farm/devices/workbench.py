@@ -11,8 +11,8 @@ from farm.base.errors import FarmError
 from farm.devices.device import Device
 from farm.devices.retracing import is_borne_out, run_users_trial
 from farm.devices.trial import Trial
+from farm.kernels.kernel import Kernel
 from farm.ops.case import Case
-from farm.ops.kernel import Kernel
 from farm.ops.outcome import Outcome, outcome_of
 from farm.ops.problem import Problem, ProblemData
 from farm.ops.tile_forms import tile_text

@@ -14,7 +14,7 @@ from farm.device_sim import KernelFault, Profile, Program, limits
 from farm.device_sim.program import Tensor
 from farm.device_sim.sharing import Memory
 from farm.frontends.languages import Language
-from farm.ops.anatomy import Anatomy
+from farm.kernels.anatomy import Anatomy
 from farm.ops.tile_forms import Tile
 
 if TYPE_CHECKING:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from farm.ops.kernel import DEFAULT_DEVICE
+from farm.kernels.kernel import DEFAULT_DEVICE
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -17,9 +17,9 @@ from farm.device_sim.values import run_program
 from farm.frontends import capture, session
 from farm.frontends.endless_loops import watched
 from farm.frontends.kernel import Call, Compiled, JitKernel
+from farm.kernels.simulation import ProgramSimulation
 from farm.ops.outcome import Outcome, outcome_of
 from farm.ops.problem_data import as_array
-from farm.ops.simulation import ProgramSimulation
 
 # A Program is checked and timed once per profile, however often it is launched.
 _OUTCOMES: WeakKeyDictionary[Program, dict[str, Outcome]] = WeakKeyDictionary()

@@ -8,8 +8,8 @@ from farm.base.errors import InputError
 from farm.base.yaml_file import Keys, YamlFile
 from farm.devices.device import Device
 from farm.jobs.grids import Shapes, Tiles
+from farm.kernels.kernel import Kernel
 from farm.ops.base import Op
-from farm.ops.kernel import Kernel
 
 
 @dataclass(frozen=True)

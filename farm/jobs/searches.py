@@ -18,10 +18,10 @@ from farm.jobs.block import Block, Setting
 from farm.jobs.cross_product import tile_key, tile_of
 from farm.jobs.grids import Grid
 from farm.jobs.settings import setting_of
+from farm.kernels.kernel import Kernel
+from farm.kernels.targets import rules_of, target_of
 from farm.ops.case import Case, Configurations, Shape
-from farm.ops.kernel import Kernel
 from farm.ops.params import COMMON_CHOICES
-from farm.ops.targets import rules_of, target_of
 from farm.ops.tile_forms import TileForm, size_rows
 from farm.search.guided import usual_trials
 from farm.search.space import THOROUGH_SURVEY, Axis, Forecast, Space, distinct_rows
@@ -105,7 +105,7 @@ class Search:
             is_named = is_mixed and re.search(rf"\b{name}\b", self.block.where or "", re.IGNORECASE)
             free[name] = values if kernel.takes_param(name) and not is_named else [param.default]
         if kernel.is_built_in:
-            keep = partial(kernel.target(self.case()).worth_trying, kernel.op, len(self.shape))
+            keep = partial(kernel.target(self.case()).worth_trying, kernel, len(self.shape))
             free = {name: its and keep(name, its) for name, its in free.items()}
         return free | self.listed
 
@@ -144,7 +144,10 @@ class OpenSearch:
         """A configuration that the toolchain cannot build is never worth a trial."""
         assert self._forecaster
         op, case, each = self._search.kernel.op, self._problem, self._columns(points)
-        found, builds = self._forecaster(each), target_of(case).can_set(op, case, each)
+        found, builds = (
+            self._forecaster(each),
+            target_of(case).can_set(self._search.kernel, case, each),
+        )
         builds &= rules_of(case).within_limits(op, case, self._search.device.chip, each)
         return found._replace(likely_us=np.where(builds, found.likely_us, np.inf))
 

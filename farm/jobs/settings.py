@@ -13,8 +13,8 @@ from farm.jobs.grids import Grid, Shapes, read_slot
 from farm.jobs.identity import params_key
 from farm.jobs.model import SweepModel
 from farm.jobs.values import axis, distinct, word
+from farm.kernels.kernel import Kernel
 from farm.ops.case import Case
-from farm.ops.kernel import Kernel
 from farm.ops.params import Param
 
 MAX_SETTINGS = 100_000

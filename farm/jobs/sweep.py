@@ -15,9 +15,9 @@ from farm.jobs.model import SweepModel
 from farm.jobs.settings import param_values, read_choices, read_settings
 from farm.jobs.user_kernels import UserKernels, check_users_kernels, is_reference
 from farm.jobs.values import choose, distinct, items, word
+from farm.kernels.kernel import DEFAULT_DEVICE, Kernel
 from farm.ops import OPS
 from farm.ops.base import Op
-from farm.ops.kernel import DEFAULT_DEVICE, Kernel
 
 
 def read_sweep(

@@ -28,7 +28,7 @@ def _untried(block: Block) -> list[str]:
     target = kernel.target(Case((), "", block.settings[0].params))
 
     def has_others(name: str, values: Iterable[Any]) -> bool:
-        return len(target.worth_trying(kernel.op, block.rank, name, values)) > 1
+        return len(target.worth_trying(kernel, block.rank, name, values)) > 1
 
     orders = map("".join, permutations(block.natural_order))
     has_orders = kernel.takes_order and has_others("loop_order", orders)

@@ -16,11 +16,12 @@ from farm.device_sim.dtypes import dtype_name
 from farm.jobs.grids import Grid, read_shapes, read_slot, read_tiles
 from farm.jobs.model import SweepModel
 from farm.jobs.values import axis, items
+from farm.kernels import params_of
+from farm.kernels.kernel import Kernel
+from farm.kernels.targets import TARGETS
 from farm.ops.base import Op
 from farm.ops.case import Case
-from farm.ops.kernel import Kernel
 from farm.ops.params import HAZARDS, TARGET
-from farm.ops.targets import TARGETS
 from farm.user_code.definition import CASE_NAMES
 from farm.user_code.inspector import Inspector
 from farm.user_code.isolation import NoAnswer, ask
@@ -173,9 +174,9 @@ def _unknown_slot(name: str, kernels: Sequence[UserKernel]) -> str:
 
 def _own_params(op: Op, facts: KernelFacts, model: SweepModel) -> dict[str, Any]:
     """The defaults of the parameters that the sweep sets, or that hide a choice of the op's."""
-    names = [n for n in facts.defaults if n in op.params and n not in op.problem_params]
+    names = [n for n in facts.defaults if n in params_of(op) and n not in op.problem_params]
     for name in model.params:
-        free = name not in op.params and name not in (*CASE_NAMES, HAZARDS.name)
+        free = name not in params_of(op) and name not in (*CASE_NAMES, HAZARDS.name)
         if free and (name in facts.defaults or not facts.complete):
             names.append(name)
     if _has_own_target(op, facts, model):
@@ -189,7 +190,7 @@ def _has_own_target(op: Op, facts: KernelFacts, model: SweepModel) -> bool:
 
     Until its parameters are known, a value that names no toolchain is taken to be for one.
     """
-    if op.params.get(TARGET.name) is not TARGET or TARGET.name in model.slots:
+    if params_of(op).get(TARGET.name) is not TARGET or TARGET.name in model.slots:
         return False
     given = model.params.get(TARGET.name, [])
     words = {str(its).lower() for its in (given if isinstance(given, list) else [given])}

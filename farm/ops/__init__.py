@@ -1,4 +1,4 @@
-"""The built-in ops and their kernels."""
+"""The built-in ops: what is computed, and how a result is checked."""
 
 from importlib import import_module
 
@@ -11,8 +11,7 @@ _MODULES = (
     "farm.ops.softmax",
     "farm.ops.reductions",
     "farm.ops.norms",
-    "farm.ops.dynamic_quant",
-    "farm.ops.fused_quant",
+    "farm.ops.quantisers",
     "farm.ops.transpose",
     "farm.ops.fill",
     "farm.ops.matmul",

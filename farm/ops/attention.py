@@ -10,9 +10,7 @@ import numpy as np
 
 from farm.base.errors import InputError
 from farm.device_sim.dtypes import DTYPES
-from farm.ops.attention_kernel import fused_attention
 from farm.ops.attention_sizes import Sizes
-from farm.ops.attention_tiles import AttentionKernel
 from farm.ops.base import Op
 from farm.ops.case import Case, Operand
 from farm.ops.params import COMMON_GIVENS, Param, boolean, by_name, whole_number
@@ -73,9 +71,6 @@ class Attention(Op):
             of_problem=True,
         ),
     )
-
-    def __init__(self) -> None:
-        self.kernels = {"fused": AttentionKernel(self, "fused", fused_attention)}
 
     def shape_axes(self, rank: int) -> tuple[str, ...]:
         return ("batch", "heads", "queries", "keys", "head_size")
@@ -155,4 +150,5 @@ class Attention(Op):
         return AttentionCheck
 
 
-OPS = (Attention(),)
+ATTENTION = Attention()
+OPS = (ATTENTION,)

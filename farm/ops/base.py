@@ -7,8 +7,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from farm.base.errors import InputError
 from farm.device_sim.dtypes import dtype_name
@@ -20,12 +19,10 @@ if TYPE_CHECKING:
     import numpy as np
 
     from farm.ops.checks.base import Check
-    from farm.ops.kernel import Kernel
-    from farm.ops.tiled import TiledKernel
 
 
 class Op(ABC):
-    """Tiles and the other choices belong to an op's `kernels`.
+    """Tiles and the other choices belong to its kernels, in `farm.kernels`.
 
     It checks a result with its `check_class` or, failing that, with `own_problem`.
     """
@@ -34,7 +31,6 @@ class Op(ABC):
     summary: str
     dtypes: tuple[str, ...]
     ranks: range
-    kernels: Mapping[str, Kernel]  # the built-in ones, by name; the first is the default
     problem_params: Mapping[str, Param] = by_name(*COMMON_GIVENS)
     default_dtype = "float32"
     smallest_size = 1  # in a shape
@@ -44,19 +40,10 @@ class Op(ABC):
     scratch_copies = 0  # float64 temporaries of a check, each as large as its largest input
     module = __name__  # the one that defines it, which the registry fills in
 
-    @cached_property
-    def tiled(self) -> TiledKernel:
-        """The first kernel for the AI cores. All kernels of the op spell tiles as it does."""
-        return cast("TiledKernel", next(each for each in self.kernels.values() if each.takes_tile))
-
-    @cached_property
-    def ai_cpu_kernels(self) -> tuple[str, ...]:
-        return tuple(name for name, kernel in self.kernels.items() if not kernel.takes_tile)
-
-    @cached_property
-    def params(self) -> Mapping[str, Param]:
-        """All that a sweep of this op may set: the problem's, and its kernels' choices."""
-        return self.tiled.params
+    @property
+    def tiled_like(self) -> str:
+        """The built-in op whose kernels spell tiles as this op's do."""
+        return self.name
 
     @abstractmethod
     def shape_axes(self, rank: int) -> tuple[str, ...]:

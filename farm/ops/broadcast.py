@@ -8,9 +8,8 @@ from typing import Any
 from farm.base.errors import InputError
 from farm.device_sim.dtypes import dtype_name
 from farm.ops.case import Case, Operand, Shape
-from farm.ops.elementwise import Elementwise
 from farm.ops.params import Param, by_name, one_of
-from farm.ops.vector_op import FLOATS
+from farm.ops.vector_op import FLOATS, Elementwise
 
 
 def _parse_b_shape(value: Any) -> str:
@@ -70,9 +69,6 @@ class Binary(Elementwise):
     def canonical_params(self, case: Case) -> dict[str, object]:
         is_same = _b_dtype(case) == case.dtype
         return super().canonical_params(case) | ({"b_dtype": "same"} if is_same else {})
-
-    def works_in_float32(self, case: Case) -> bool:
-        return _b_dtype(case) != case.dtype or super().works_in_float32(case)
 
     def inputs(self, case: Case) -> list[Operand]:
         a, b = super().inputs(case)

@@ -8,30 +8,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from farm.base.errors import InputError
-from farm.device_sim import Builder, View
 from farm.ops.case import Case
 from farm.ops.group_sizes import parse_group_sizes, rows_of_groups
-from farm.ops.handover import HALVES
-from farm.ops.library import LIBRARY
-from farm.ops.matmul_kernel import tiled_matmul
 from farm.ops.matmul_product import WEIGHT_BITS, Product
-from farm.ops.matmul_tiles import MatmulKernel
 from farm.ops.params import COMMON_GIVENS, Param, by_name, one_of
 from farm.ops.quant_matmul import SCHEME_HELP, QuantMatmul
-from farm.ops.vector_tiling import cores_for
 
 if TYPE_CHECKING:
     pass
 
 _MOST_ROWS = 2**31 - 1  # `group_ends` is int32
-
-
-def _with_vector_cores(builder: Builder, case: Case, *tensors: View) -> None:
-    """The vendor's times fit a launch of both kinds of core, even where only the cube has work."""
-    tiled_matmul(builder, case, *tensors)
-    cubes = cores_for(builder, case, "cube", builder.core_count("cube"))
-    with builder.cores("vector", min(HALVES * cubes, builder.core_count("vector"))):
-        pass
 
 
 class GroupedMatmul(QuantMatmul):
@@ -51,10 +37,6 @@ class GroupedMatmul(QuantMatmul):
         Param("scheme", "none", one_of("none", *WEIGHT_BITS), f"none, or {SCHEME_HELP}", True),
         *(QuantMatmul.problem_params[name] for name in ("group_size", "b_trans", "b_format")),
     )
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.kernels = {**self.kernels, LIBRARY: MatmulKernel(self, LIBRARY, _with_vector_cores)}
 
     def shape_axes(self, rank: int) -> tuple[str, ...]:
         return ("groups", "m", "k", "n")
@@ -79,4 +61,5 @@ class GroupedMatmul(QuantMatmul):
         return super().unneeded_bytes(case) + per_group // groups * (groups - used)
 
 
-OPS = (GroupedMatmul(),)
+GROUPED_MATMUL = GroupedMatmul()
+OPS = (GROUPED_MATMUL,)

@@ -8,9 +8,7 @@ from farm.base.errors import InputError
 from farm.device_sim.dtypes import dtype_name
 from farm.ops.base import Op
 from farm.ops.case import Case, Operand
-from farm.ops.matmul_kernel import tiled_matmul
 from farm.ops.matmul_product import Product, accumulator_dtype
-from farm.ops.matmul_tiles import MatmulKernel
 from farm.ops.params import (
     COMMON_GIVENS,
     Param,
@@ -65,9 +63,6 @@ class Matmul(Op):
             of_problem=True,
         ),
     )
-
-    def __init__(self) -> None:
-        self.kernels = {"tiled": MatmulKernel(self, "tiled", tiled_matmul)}
 
     def shape_axes(self, rank: int) -> tuple[str, ...]:
         return (*("batch", "batch2")[: max(0, rank - 3)], "m", "k", "n")

@@ -1,37 +1,13 @@
 """The elementwise ops: arithmetic, activations and casts."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
-from math import sqrt
 from typing import Any
 
-from farm.device_sim import Builder, View
 from farm.device_sim.dtypes import dtype_name
 from farm.ops.broadcast import Binary
 from farm.ops.case import Case, Operand
-from farm.ops.elementwise import Elementwise
 from farm.ops.params import Param, by_name, one_of
-from farm.ops.vector_op import FLOATS
-
-
-def _instruction(function: str) -> Callable[..., None]:
-    return lambda builder, *tiles: builder.vector(function, *tiles)
-
-
-def logistic(builder: Builder, out: View, x: View, *, times_x: bool) -> None:
-    builder.vector("neg", out, x)
-    builder.vector("exp", out, out)
-    builder.vector("add", out, out, 1.0)
-    builder.vector("div", out, x if times_x else 1.0, out)
-
-
-def _gelu(builder: Builder, out: View, x: View) -> None:
-    builder.vector("mul", out, x, 1 / sqrt(2))
-    builder.vector("erf", out, out)
-    builder.vector("add", out, out, 1.0)
-    builder.vector("mul", out, out, 0.5)
-    builder.vector("mul", out, out, x)
+from farm.ops.vector_op import FLOATS, Elementwise
 
 
 def _parse_float_dtype(value: Any) -> str:
@@ -40,7 +16,7 @@ def _parse_float_dtype(value: Any) -> str:
 
 class Cast(Elementwise):
     def __init__(self) -> None:
-        super().__init__("cast", "out = x, as `out_dtype`", "x", _instruction("copy"))
+        super().__init__("cast", "out = x, as `out_dtype`", "x")
         help = "a floating dtype; auto: float16 for float32, else float32"
         self.problem_params = by_name(
             *self.problem_params.values(),
@@ -59,26 +35,22 @@ class Cast(Elementwise):
         out = self.operand(case, "out")
         return [replace(out, dtype=self._natural(case) if dtype == "auto" else dtype)]
 
-    def works_in_float32(self, case: Case) -> bool:
-        return False
-
 
 OPS = (
-    Binary("add", "out = a + b", "ab", _instruction("add")),
-    Binary("sub", "out = a - b", "ab", _instruction("sub")),
-    Binary("mul", "out = a * b", "ab", _instruction("mul")),
-    Binary("div", "out = a / b", "ab", _instruction("div")),
+    Binary("add", "out = a + b", "ab"),
+    Binary("sub", "out = a - b", "ab"),
+    Binary("mul", "out = a * b", "ab"),
+    Binary("div", "out = a / b", "ab"),
     Binary(
         "maximum",
         "out = max(a, b)",
         "ab",
-        _instruction("max"),
         dtypes=(*FLOATS, "int8", "int32", "int64"),
     ),
-    Elementwise("relu", "out = max(x, 0)", "x", _instruction("relu")),
-    Elementwise("exp", "out = exp(x)", "x", _instruction("exp")),
-    Elementwise("gelu", "out = x * (1 + erf(x / sqrt(2))) / 2", "x", _gelu, steps=5),
-    Elementwise("sigmoid", "out = 1 / (1 + exp(-x))", "x", partial(logistic, times_x=False), 4),
-    Elementwise("silu", "out = x / (1 + exp(-x))", "x", partial(logistic, times_x=True), 4),
+    Elementwise("relu", "out = max(x, 0)", "x"),
+    Elementwise("exp", "out = exp(x)", "x"),
+    Elementwise("gelu", "out = x * (1 + erf(x / sqrt(2))) / 2", "x", steps=5),
+    Elementwise("sigmoid", "out = 1 / (1 + exp(-x))", "x", steps=4),
+    Elementwise("silu", "out = x / (1 + exp(-x))", "x", steps=4),
     Cast(),
 )

@@ -8,15 +8,11 @@ from math import prod
 import numpy as np
 
 from farm.base.errors import InputError, unknown_word
-from farm.ops.ai_cpu import AiCpuKernel
 from farm.ops.base import Op
 from farm.ops.case import Case, Operand
 from farm.ops.params import COMMON_GIVENS, Param, boolean, by_name, one_of
 from farm.ops.problem import Judge
 from farm.ops.qr_check import judged, matrices
-from farm.ops.qr_householder import householder_qr
-from farm.ops.qr_kernel import blocked_qr
-from farm.ops.qr_tiles import BlockedQr, q_columns
 
 # The AI cores have none of these types, so the simulator does not know them.
 _AI_CPU_DTYPES = {
@@ -24,6 +20,10 @@ _AI_CPU_DTYPES = {
     **dict.fromkeys(("complex64", "c64", "cfloat"), "complex64"),
     **dict.fromkeys(("complex128", "c128", "cdouble"), "complex128"),
 }
+
+
+def q_columns(case: Case) -> int:
+    return min(case.shape[-2:]) if case.params["some"] else case.shape[-2]
 
 
 class _Matrices(Operand):
@@ -51,10 +51,6 @@ class Qr(Op):
         ),
         Param("some", True, boolean, "q has min(m, n) columns; if false, m", of_problem=True),
     )
-
-    def __init__(self) -> None:
-        blocked = BlockedQr(self, "blocked", blocked_qr)
-        self.kernels = {"aicpu": AiCpuKernel("aicpu", householder_qr, blocked), "blocked": blocked}
 
     def shape_axes(self, rank: int) -> tuple[str, ...]:
         return (*(f"batch{n if n > 1 else ''}" for n in range(1, rank - 1)), "m", "n")
@@ -98,4 +94,5 @@ class Qr(Op):
         return [a], partial(judged, a)
 
 
-OPS = (Qr(),)
+QR = Qr()
+OPS = (QR,)

@@ -77,4 +77,5 @@ class QuantMatmul(Matmul):
         return held + b.size_bytes + max(drawn, 11 * product.k * product.n) + a.float64_bytes
 
 
-OPS = (QuantMatmul(),)
+QUANT_MATMUL = QuantMatmul()
+OPS = (QUANT_MATMUL,)

@@ -6,6 +6,7 @@ from typing import Any
 
 from farm.base.text import as_text, printable
 from farm.devices.measured_kernel import REPEATS
+from farm.kernels import ai_cpu_kernels_of, kernels_of, params_of
 from farm.ops import OPS
 from farm.ops.params import COMMON, by_name
 
@@ -55,7 +56,7 @@ def shape_text(row: Row) -> str:
 
 
 def configuration(row: Row) -> str:
-    if row["op"] in OPS and row["kernel"] in OPS[row["op"]].ai_cpu_kernels:
+    if row["op"] in OPS and row["kernel"] in ai_cpu_kernels_of(OPS[row["op"]]):
         return f"kernel={row['kernel']}, timed from an assumed rate"
     if row["as_written"]:
         return f"kernel={printable(row['kernel'])}, as written"
@@ -63,7 +64,7 @@ def configuration(row: Row) -> str:
     # Most users' kernels take no loop order, and so have the natural one.
     unsaid = is_users(row) and row["loop_order"] in ("", "i", "ij", "ijk", "ijkl", "mnk")
     order = [] if unsaid else [f"order {row['loop_order']}"]
-    usual = row["op"] in OPS and row["kernel"] == next(iter(OPS[row["op"]].kernels))
+    usual = row["op"] in OPS and row["kernel"] == next(iter(kernels_of(OPS[row["op"]])))
     kernel = [] if usual else [f"kernel={printable(row['kernel'])}"]
     return ", ".join([*tile, *order, *kernel, *unusual_params(row, of_problem=False)])
 
@@ -71,7 +72,7 @@ def configuration(row: Row) -> str:
 def unusual_params(row: Row, *, of_problem: bool) -> list[str]:
     """The problem's or the configuration's params, where they differ from their defaults."""
     # A store may be another release's, and a user's op or kernel has params of its own.
-    known = OPS[row["op"]].params if row["op"] in OPS else by_name(*COMMON)
+    known = params_of(OPS[row["op"]]) if row["op"] in OPS else by_name(*COMMON)
     known = {REPEATS.name: REPEATS, **known}
     given = row["problem_params"] or [name for name in known if known[name].of_problem]
     return [

@@ -11,6 +11,7 @@ from farm.base.yaml_file import parse_yaml
 from farm.device_sim import Profile
 from farm.devices.trial import Trial
 from farm.jobs.job import Job, any_hardware, job_of, recorded_profile
+from farm.kernels import tiled_of
 from farm.ops import OPS
 from farm.ops.case import Case
 from farm.runs.naming import Row
@@ -72,4 +73,6 @@ def _as_searched(job: Job, row: Row) -> Iterator[Trial]:
 def built_in_case(row: Row) -> Case:
     """Params that are newer than the row take their defaults."""
     tile, params = json.loads(row["tile"]), json.loads(row["params"])
-    return OPS[row["op"]].tiled.case(row["shape"], row["dtype"], tile, row["loop_order"], **params)
+    return tiled_of(OPS[row["op"]]).case(
+        row["shape"], row["dtype"], tile, row["loop_order"], **params
+    )

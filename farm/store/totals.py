@@ -118,9 +118,6 @@ def _params_of_problems() -> tuple[str, str]:
     from farm.ops import OPS  # no other view needs the ops, which are slow to load
     from farm.ops.params import COMMON
 
-    rows = ", ".join(
-        f"('{name}', {[param.name for param in op.params.values() if param.of_problem]})"
-        for name, op in OPS.items()
-    )
+    rows = ", ".join(f"('{name}', {list(op.problem_params)})" for name, op in OPS.items())
     common = [param.name for param in COMMON if param.of_problem]
     return f"(VALUES {rows}) given(op, names)", str(common)

@@ -19,10 +19,10 @@ from farm.frontends import session
 from farm.frontends.kernel import Compiled, JitKernel
 from farm.frontends.languages import LANGUAGES, Language
 from farm.frontends.names import enable
+from farm.kernels.targets.pypto import spelled
 from farm.ops.case import Case, Operand
 from farm.ops.checks.probe import Probe
 from farm.ops.problem_data import as_plain_array, as_tensor, zeros
-from farm.ops.targets.pypto import spelled
 from farm.user_code.binding import applied_params, bind, compile_trial, parameters
 from farm.user_code.definition import OpDefinition
 from farm.user_code.kernel import KernelFacts, UserKernel

@@ -16,10 +16,10 @@ from farm.device_sim import KernelFault, Profile
 from farm.device_sim.sharing import Memory
 from farm.frontends.endless_loops import watched
 from farm.frontends.kernel import Call, Compiled, JitKernel
+from farm.kernels.targets.pypto import spelled
 from farm.ops.case import Case
 from farm.ops.outcome import WrongCall
 from farm.ops.params import TARGET
-from farm.ops.targets.pypto import spelled
 from farm.user_code.definition import CASE_NAMES
 from farm.user_code.kernel import UserKernel
 

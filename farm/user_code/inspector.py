@@ -14,7 +14,7 @@ from farm.base.processes import (
     one_thread_environment,
     parent_connection,
 )
-from farm.ops.kernel import Kernel
+from farm.kernels.kernel import Kernel
 from farm.user_code.isolation import NoAnswer, load_libraries
 
 START_UP_LIMIT_S = 900.0  # a first start compiles the engines

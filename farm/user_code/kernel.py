@@ -16,14 +16,15 @@ from farm.base.source import digest, source_digest
 from farm.device_sim import Profile, RuleViolation, load_profile
 from farm.frontends.kernel import Compiled
 from farm.frontends.languages import LANGUAGES, TENSOR_LEVEL, TORCH_NPU_MODULE, Language
+from farm.kernels import params_of, tiled_of
+from farm.kernels.simulation import SIMULATOR_MODULES, ProgramSimulation, SimulatedKernel
+from farm.kernels.targets import ANY, PYPTO
 from farm.ops import OPS
 from farm.ops.base import Op
 from farm.ops.case import Case
 from farm.ops.outcome import IGNORED_OPTIONS, Outcome
 from farm.ops.params import COMMON_CHOICES, HAZARDS, TARGET, Param, by_name, scalar
 from farm.ops.problem import Problem, ProblemData
-from farm.ops.simulation import SIMULATOR_MODULES, ProgramSimulation, SimulatedKernel
-from farm.ops.targets import ANY, PYPTO
 from farm.ops.tile_forms import TILE_FORMS, Tile
 from farm.user_code.definition import CASE_NAMES
 from farm.user_code.isolation import ANSWERS_MODULE, NoAnswer, ask, load_libraries
@@ -70,10 +71,10 @@ class UserKernel(SimulatedKernel):
         self.reference, self.name, self.facts = reference, str(reference), facts
         self.own_params, self.own_slots = own_params, own_slots
         self.default_device = facts.language.default_device
-        self.tile_form, self.required = self.op.tiled.tile_form, facts.required
+        self.tile_form, self.required = tiled_of(self.op).tile_form, facts.required
         self.slots = {slot.name: TILE_FORMS[slot.kind] for slot in own_slots}
         self.choices = by_name(
-            *(param for param in self.op.params.values() if not param.of_problem),
+            *(param for param in params_of(self.op).values() if not param.of_problem),
             HAZARDS,
             *(Param(name, default, scalar, "") for name, default in own_params.items()),
             *(Param(name, None, form.parse, "") for name, form in self.slots.items()),
@@ -120,13 +121,13 @@ class UserKernel(SimulatedKernel):
         return digest(ours + "".join(each.digest for each in sources))
 
     def loop_axes(self, rank: int) -> str:
-        natural, written = self.op.tiled.loop_axes(rank), self.facts.defaults.get("loop_order")
+        natural, written = tiled_of(self.op).loop_axes(rank), self.facts.defaults.get("loop_order")
         is_an_order = isinstance(written, str) and sorted(written) == sorted(natural)
         return str(written) if is_an_order else natural
 
     def auto_tiles(self, case: Case, chip: Profile) -> list[Tile]:
         """Those of the built-in kernel that is most like this one."""
-        like = self.op.tiled
+        like = tiled_of(self.op)
         params = {name: param.default for name, param in like.params.items()}
         if like.op is self.op:
             params |= {name: case.params[name] for name in params if name not in self.own_params}
@@ -260,5 +261,5 @@ def _trace_digest(compiled: Compiled, in_place: Mapping[int, int], problem: Prob
 def _load_hazard_engine() -> None:
     from farm.device_sim.hazards import check_hazards
 
-    add = OPS["add"].tiled
+    add = tiled_of(OPS["add"])
     check_hazards(add.program(add.case([8], tile=[8]), load_profile(add.default_device)))

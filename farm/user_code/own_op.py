@@ -16,7 +16,7 @@ from farm.ops import OPS
 from farm.ops.base import Op
 from farm.ops.case import Case, Operand
 from farm.ops.outcome import Outcome
-from farm.ops.params import COMMON_CHOICES, COMMON_GIVENS, Param, by_name, scalar
+from farm.ops.params import COMMON_GIVENS, Param, by_name, scalar
 from farm.ops.problem import Judge, Problem, ProblemData
 from farm.user_code.isolation import ask
 from farm.user_code.sources import Reference
@@ -54,20 +54,22 @@ class OwnOp(Op):
 
     def __init__(self, definition: Reference, facts: OpFacts) -> None:
         self.definition, self.facts = definition, facts
-        self.name, self.kernels, self.module = str(definition), {}, __name__
-        self.tiled = OPS[_LIKE[facts.tile_kind]].tiled
+        self.name, self.module = str(definition), __name__
         rank = len(facts.axes)
-        self.ranks = range(rank, rank + 1) if rank else self.tiled.op.ranks
+        self.ranks = range(rank, rank + 1) if rank else OPS[self.tiled_like].ranks
         given = (Param(name, default, scalar, "", True) for name, default in facts.params)
         self.problem_params = by_name(*COMMON_GIVENS, *given)
-        self.params = by_name(*self.problem_params.values(), *COMMON_CHOICES)
+
+    @property
+    def tiled_like(self) -> str:
+        return _LIKE[self.facts.tile_kind]
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A worker keeps one object for the op, so that its problem lasts from batch to batch."""
         return own_op, (self.definition, self.facts)
 
     def shape_axes(self, rank: int) -> tuple[str, ...]:
-        return self.facts.axes or self.tiled.op.shape_axes(rank)
+        return self.facts.axes or OPS[self.tiled_like].shape_axes(rank)
 
     def check_class(self) -> type[Check]:
         from farm.ops.checks.own_op import OwnOpCheck

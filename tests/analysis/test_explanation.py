@@ -70,7 +70,7 @@ def test_changes_since_a_trial_was_stored_are_named(stored, monkeypatch):
         farm.explain(row["trial_id"])
     assert farm.explain(row["trial_id"], device="mine.yaml") == slower
 
-    monkeypatch.setattr("farm.ops.simulation.source_digest", lambda *_: "other")
+    monkeypatch.setattr("farm.kernels.simulation.source_digest", lambda *_: "other")
     builtin = next(row for row in stored if row["device"] != "mine")
     [note] = farm.explain(builtin["trial_id"]).notes
     assert "simulator or kernel has changed" in note

@@ -7,6 +7,7 @@ import pytest
 from farm import InputError
 from farm.board.times import sheet
 from farm.board.times.board_file import read_board_file
+from farm.kernels import tiled_of
 from farm.ops import OPS
 from farm.report.text.tables import Format, print_records
 
@@ -33,7 +34,7 @@ def read(*lines, device=None):
 )
 def test_a_file_reads_the_same_however_it_was_saved(text):
     [row] = read(text).measurements
-    assert row.case == OPS["add"].tiled.case([64, 512], "float16", [8, 512], cores=8)
+    assert row.case == tiled_of(OPS["add"]).case([64, 512], "float16", [8, 512], cores=8)
     assert row.time_us == 1234.5
 
 
@@ -121,7 +122,7 @@ def test_mstuner_rows_are_turned_into_our_axes():
     )
     banded, plain = found.measurements
     tile = [[32, 64], [64, 128], [128, 256]]
-    expected = OPS["matmul"].tiled.case(
+    expected = tiled_of(OPS["matmul"]).case(
         [256, 1024, 512], "fp16", tile, "nmk", swizzle=3, b_trans=True, target="catlass"
     )
     assert (banded.case, banded.time_us) == (expected, 21.22)
@@ -175,13 +176,13 @@ def test_msprof_launches_become_medians_of_our_problems():
         )
     found = read_board_file(Path("op_summary.csv"))
     assert [(row.case, row.time_us, row.pipe_us) for row in found.measurements] == [
-        (OPS["matmul"].tiled.case([128, 512, 256], "fp16", b_trans=True), 12, {"aic_mac": 6}),
-        (OPS["matmul"].tiled.case([4, 32, 64, 16], "fp16", a_trans=True), 7, {}),
-        (OPS["softmax"].tiled.case([128, 64], "bf16"), 5, {}),
-        (OPS["add"].tiled.case([8, 64], "fp16", b_shape="64"), 3, {}),
-        (OPS["matmul"].tiled.case([8, 64, 32], "fp16", bias=True), 3, {}),
-        (OPS["matmul"].tiled.case([8, 64, 32], "fp16", b_format="nz"), 3, {}),
-        (OPS["rms_norm"].tiled.case([6, 64], "fp16"), 4, {}),
+        (tiled_of(OPS["matmul"]).case([128, 512, 256], "fp16", b_trans=True), 12, {"aic_mac": 6}),
+        (tiled_of(OPS["matmul"]).case([4, 32, 64, 16], "fp16", a_trans=True), 7, {}),
+        (tiled_of(OPS["softmax"]).case([128, 64], "bf16"), 5, {}),
+        (tiled_of(OPS["add"]).case([8, 64], "fp16", b_shape="64"), 3, {}),
+        (tiled_of(OPS["matmul"]).case([8, 64, 32], "fp16", bias=True), 3, {}),
+        (tiled_of(OPS["matmul"]).case([8, 64, 32], "fp16", b_format="nz"), 3, {}),
+        (tiled_of(OPS["rms_norm"]).case([6, 64], "fp16"), 4, {}),
     ]
     words = ["no input shapes", "Conv2D"]
     for row, word in zip(found.skipped, words, strict=True):

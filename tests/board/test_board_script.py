@@ -13,6 +13,7 @@ import pytest
 
 import farm
 from farm.board.script import loading, runner
+from farm.kernels import tiled_of
 from farm.ops import OPS
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("workspace", "warm_starts")]
@@ -22,7 +23,7 @@ CUBE = [[32, 32], [32, 64], [32, 32]]
 VECTOR_OPS = [
     name
     for name, op in OPS.items()
-    if op.tiled.core_kind == "vector" and name not in ("fill", "rope", "qr")
+    if tiled_of(op).core_kind == "vector" and name not in ("fill", "rope", "qr")
 ]
 PRODUCTS = [
     ("matmul", [40, 96, 48], {"a_trans": True, "bias": True}),

@@ -10,6 +10,7 @@ import farm
 from farm.board.agreement.board_profile import worse_ranking
 from farm.board.agreement.scores import Score
 from farm.board.times.board_file import read_board_file
+from farm.kernels import tiled_of
 from farm.ops import OPS
 
 pytestmark = pytest.mark.usefixtures("workspace")
@@ -182,7 +183,7 @@ def test_a_launch_is_read_as_its_problem(row, op, shape, params):
     found = read_board_file(saved(row))
     assert found.skipped == []
     assert [(its.op.name, its.case) for its in found.measurements] == [
-        (op, OPS[op].tiled.case(shape, "bf16", **params))
+        (op, tiled_of(OPS[op]).case(shape, "bf16", **params))
     ]
 
 

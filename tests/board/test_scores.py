@@ -6,13 +6,14 @@ import pytest
 from farm.board.agreement.scores import score, score_by_series
 from farm.board.measurement import Measurement, Prediction
 from farm.device_sim import load_profile
+from farm.kernels import tiled_of
 from farm.ops import OPS
 
 PROFILE = load_profile("ascend910b3")
 
 
 def row(tile, board_us, our_us, series="s", weight=1, **params):
-    case = OPS["add"].tiled.case([4096], tile=[tile] if tile else (), **params)
+    case = tiled_of(OPS["add"]).case([4096], tile=[tile] if tile else (), **params)
     measured = Measurement(
         place="f:1",
         series=series,

@@ -10,6 +10,7 @@ from openpyxl import Workbook
 import farm
 from farm.board.times import sheet
 from farm.board.times.board_file import read_board_file
+from farm.kernels import tiled_of
 from farm.ops import OPS
 
 pytestmark = pytest.mark.usefixtures("workspace")
@@ -35,8 +36,8 @@ def test_the_sheet_with_a_header_is_read_with_its_numbers_and_flags():
     rows = [[], ["第二次测量"], *TIMES, ["matmul", "fp16", "64x32x16", "2,5", None, True]]
     found = read_board_file(saved(["old"], notes=[["说明"]], old=TIMES, times=rows))
     assert [(row.place, row.case, row.time_us) for row in found.measurements] == [
-        ("times.xlsx:4", OPS["add"].tiled.case([16384], "fp16", cores=8), 1.234),
-        ("times.xlsx:5", OPS["matmul"].tiled.case([64, 32, 16], "fp16", b_trans=True), 2.5),
+        ("times.xlsx:4", tiled_of(OPS["add"]).case([16384], "fp16", cores=8), 1.234),
+        ("times.xlsx:5", tiled_of(OPS["matmul"]).case([64, 32, 16], "fp16", b_trans=True), 2.5),
     ]
 
 

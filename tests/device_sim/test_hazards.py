@@ -2,6 +2,7 @@ import pytest
 
 from farm.device_sim import Builder, KernelFault, isa, load_profile
 from farm.device_sim.hazards import check_hazards
+from farm.kernels import tiled_of
 from farm.ops import OPS
 
 CHIP = load_profile("ascend950")
@@ -32,7 +33,9 @@ CUBE = [[32, 64], [32, 64, 32], [32, 64]]
 def test_the_builtin_kernels_have_no_hazard_until_their_locks_are_taken_away(
     op, shape, tile, params
 ):
-    program = OPS[op].tiled.program(OPS[op].tiled.case(shape, "float16", tile, **params), CHIP)
+    program = tiled_of(OPS[op]).program(
+        tiled_of(OPS[op]).case(shape, "float16", tile, **params), CHIP
+    )
     check_hazards(program)
     program.views[:, isa.LOCK_ID] = isa.NO_LOCK
     with pytest.raises(KernelFault, match=r"a race: .* with no mutex or flag"):

@@ -13,6 +13,7 @@ from farm.device_sim.hazards import check_hazards
 from farm.device_sim.timing import time_program
 from farm.device_sim.values import empty_array, run_program
 from farm.device_sim.values.compare import compare
+from farm.kernels import tiled_of
 
 CHIP = load_profile("ascend910b3")
 CUBE = [[16, 16], [32, 32], [32, 32]]
@@ -59,7 +60,9 @@ def test_every_engine_runs_uncompiled_and_agrees(tmp_path):
     from farm.ops import OPS  # the child does without it, and starts sooner
 
     programs = [
-        OPS[op].tiled.program(OPS[op].tiled.case(shape, dtype, tile, cores=2, **params), CHIP)
+        tiled_of(OPS[op]).program(
+            tiled_of(OPS[op]).case(shape, dtype, tile, cores=2, **params), CHIP
+        )
         for op, shape, dtype, tile, params in TRIALS
     ]
     child = subprocess.run(

@@ -9,6 +9,7 @@ from farm.device_sim import Builder, KernelFault, RuleViolation, isa, load_profi
 from farm.device_sim.timing import plan, time_program
 from farm.device_sim.timing.engine import schedule
 from farm.device_sim.timing.state import constants_of, start_state
+from farm.kernels import tiled_of
 from farm.ops import OPS
 
 CHIP = load_profile("ascend910b3").replace(l2_bytes=1 << 19)  # small kernels then evict too
@@ -127,7 +128,9 @@ def random_case(name, rng):
         shape, tile = [rng.randint(9, 300), rng.randint(65, 999)], [rng.randint(1, 4), 64]
         order, params = rng.choice(["ij", "ji"]), {}
     params |= {"dispatch": rng.choice(["static", "pypto"]), "buffers": rng.randint(1, 2)}
-    return OPS[name].tiled.case(shape, rng.choice(["float16", "bfloat16"]), tile, order, **params)
+    return tiled_of(OPS[name]).case(
+        shape, rng.choice(["float16", "bfloat16"]), tile, order, **params
+    )
 
 
 @pytest.mark.parametrize("name", ["matmul", "attention", "softmax"])
@@ -135,7 +138,7 @@ def test_built_in_kernels(name):
     rng, unrolled = random.Random(0), 0
     for _ in range(40):
         try:
-            program = OPS[name].tiled.program(random_case(name, rng), CHIP)
+            program = tiled_of(OPS[name]).program(random_case(name, rng), CHIP)
         except RuleViolation:
             continue
         assert_exact(program, warm=rng.random() < 0.3)

@@ -8,6 +8,7 @@ from triton.backends.compiler import GPUTarget
 
 from farm.devices.cuda import roofs as cuda_roofs
 from farm.devices.cuda.launches import triton_call
+from farm.kernels import tiled_of
 from farm.ops import OPS
 
 
@@ -30,7 +31,7 @@ def compiled(launch):
 
 def ptx(name, *arguments, **params):
     op = OPS[name]
-    case = op.tiled.case(*arguments, **params)
+    case = tiled_of(op).case(*arguments, **params)
     operands = op.inputs(case) + op.outputs(case)
     tensors = [torch.empty(o.shape, dtype=getattr(torch, o.dtype)) for o in operands]
     return compiled(triton_call(name, case, tensors)).asm["ptx"]

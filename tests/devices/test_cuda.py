@@ -17,6 +17,7 @@ from farm.devices.cuda import Cuda
 from farm.devices.real import Hardware
 from farm.devices.workbench import Workbench
 from farm.jobs.job import load_job
+from farm.kernels import tiled_of
 from farm.ops import OPS
 from farm.ops.outcome import Outcome
 from farm.store.rows import trial_row
@@ -88,7 +89,7 @@ CASES = [
 @pytest.mark.parametrize("name, shape, dtype, tile, order, params", CASES, ids=str)
 def test_values_match_the_reference(device, kernel, name, shape, dtype, tile, order, params):
     op = OPS[name]
-    check(device, op, kernel, op.tiled.case(shape, dtype, tile, order, **params))
+    check(device, op, kernel, tiled_of(op).case(shape, dtype, tile, order, **params))
 
 
 def test_the_documented_job_is_planned_checked_and_timed(device, monkeypatch, tmp_path):
@@ -109,7 +110,9 @@ def test_the_documented_job_is_planned_checked_and_timed(device, monkeypatch, tm
 
 def test_half_matmul_can_keep_its_float32_sums(device):
     op = OPS["matmul"]
-    check(device, op, "triton", op.tiled.case([20, 50, 9], "float16", BLOCKS, out_dtype="float32"))
+    check(
+        device, op, "triton", tiled_of(op).case([20, 50, 9], "float16", BLOCKS, out_dtype="float32")
+    )
 
 
 class Stores:
@@ -138,7 +141,7 @@ def test_threads_write_neighbours_when_the_outer_loop_is_the_contiguous_axis(
 ):
     out = torch.empty((2, 3) if layout == "ij" else (3, 2), dtype=torch.int32)
     stores = Stores(monkeypatch, out)
-    case = OPS["fill"].tiled.case([2, 3], "int32", (), order, layout=layout)
+    case = tiled_of(OPS["fill"]).case([2, 3], "int32", (), order, layout=layout)
     cuda_launches.triton_call("fill", case, [out])()
     assert stores.offsets[0] == first_store
 
@@ -154,7 +157,9 @@ def test_threads_write_neighbours_when_the_outer_loop_is_the_contiguous_axis(
 def test_order_and_swizzle_number_the_blocks(device, monkeypatch, order, swizzle, blocks):
     tensors = [torch.zeros(shape) for shape in ((48, 16), (16, 32), (48, 32))]
     stores = Stores(monkeypatch, tensors[-1])
-    case = OPS["matmul"].tiled.case([48, 16, 32], "float32", [[16, 16]] * 3, order, swizzle=swizzle)
+    case = tiled_of(OPS["matmul"]).case(
+        [48, 16, 32], "float32", [[16, 16]] * 3, order, swizzle=swizzle
+    )
     cuda_launches.triton_call("matmul", case, tensors)()
     corners = [divmod(offsets[0], 32) for offsets in stores.offsets]
     assert [f"{m // 16}{n // 16}" for m, n in corners] == blocks.split()
@@ -174,7 +179,7 @@ def test_order_and_swizzle_number_the_blocks(device, monkeypatch, order, swizzle
     ],
 )
 def test_illegal_tiles_are_refused_before_compiling(name, shape, tile, order, words):
-    case = OPS[name].tiled.case(shape, "float32", tile, order)
+    case = tiled_of(OPS[name]).case(shape, "float32", tile, order)
     assert words in Cuda.specs[name]["triton"].refusal(case)
 
 
@@ -183,8 +188,8 @@ def test_illegal_tiles_are_refused_before_compiling(name, shape, tile, order, wo
 def test_automatic_tiles_are_legal(name, size):
     op, kernel = OPS[name], Cuda.specs[name]["triton"]
     shape = [size] * (3 if name == "matmul" else 2)
-    tiles = kernel.auto_tiles(op.tiled.case(shape, kernel.dtypes[0]))
-    assert {kernel.refusal(op.tiled.case(shape, kernel.dtypes[0], tile)) for tile in tiles} == {
+    tiles = kernel.auto_tiles(tiled_of(op).case(shape, kernel.dtypes[0]))
+    assert {kernel.refusal(tiled_of(op).case(shape, kernel.dtypes[0], tile)) for tile in tiles} == {
         None
     }
 
@@ -194,7 +199,7 @@ def test_a_block_too_large_for_the_gpu_is_refused(device, monkeypatch):
     monkeypatch.setattr(cuda_launches.Launch, "__call__", mock.Mock(side_effect=error))
     op = OPS["matmul"]
     with pytest.raises(RuleViolation, match=r"300,000 of shared memory.*232,448"):
-        check(device, op, "triton", op.tiled.case([16] * 3, "float32", BLOCKS))
+        check(device, op, "triton", tiled_of(op).case([16] * 3, "float32", BLOCKS))
 
 
 def test_hardware_says_what_is_missing(device, monkeypatch):

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from farm.device_sim import load_profile
 from farm.jobs.job import load_job
+from farm.kernels import tiled_of
 from farm.ops import OPS
 
 ADD = "op: add, shapes: [8, 64]"
@@ -29,7 +30,7 @@ def test_defaults(load):
     job = load("sweeps: {op: softmax, shapes: [8, 256], tiles: [8, 256], params: }")
     [trial] = job.trials()
     assert (job.name, job.seed, job.verify, list(job.devices)) == ("job", 0, 10, ["ascend910b3"])
-    assert trial.case == OPS["softmax"].tiled.case((8, 256), tile=(8, 256))
+    assert trial.case == tiled_of(OPS["softmax"]).case((8, 256), tile=(8, 256))
     assert (trial.sweep, trial.timeout_s, trial.rtol, trial.atol) == ("softmax", 300, None, None)
 
 
@@ -90,7 +91,7 @@ def test_auto_tiles_are_the_ops_proposals_for_each_problem(expand):
     assert [(t.case.shape, t.case.dtype, t.case.tile) for t in trials] == [
         (shape, dtype, tile)
         for shape, dtype in product([(8, 512), (64, 512)], ["float32", "float16"])
-        for tile in op.tiled.auto_tiles(op.tiled.case(shape, dtype), profile)
+        for tile in tiled_of(op).auto_tiles(tiled_of(op).case(shape, dtype), profile)
         if tile[0] > 1
     ]
 

@@ -4,6 +4,7 @@ from hashlib import blake2b
 
 import pytest
 
+from farm.kernels import kernels_of, tiled_of
 from farm.ops import OPS
 from farm.ops.outcome import PIPE_RATIO_COLUMNS, Outcome
 from farm.ops.params import Param
@@ -15,7 +16,7 @@ SOFTMAX = "op: softmax, shapes: [8, 256], tiles: [8, 256]"
 
 def test_ids_never_change_between_releases(expand):
     [trial] = expand(
-        f"{SOFTMAX}, kernel: {next(iter(OPS['softmax'].kernels))}, params: {{cores: 2}}"
+        f"{SOFTMAX}, kernel: {next(iter(kernels_of(OPS['softmax'])))}, params: {{cores: 2}}"
     )
     problem = blake2b(b"ascend910b3|softmax|[8,256]|float32|", digest_size=8).hexdigest()
     asked = f"{problem}|{trial.kernel}|[8,256]|ij|cores=2"
@@ -41,7 +42,7 @@ def test_other_spellings_name_the_same_trial(expand):
 
 def test_a_new_param_changes_no_id(expand, monkeypatch):
     [before] = expand(SOFTMAX)
-    kernel = OPS["softmax"].tiled
+    kernel = tiled_of(OPS["softmax"])
     monkeypatch.setattr(kernel, "params", {**kernel.params, "unroll": Param("unroll", 1, int, "")})
     [after] = expand(SOFTMAX)
     assert after.case.params["unroll"] == 1
@@ -73,7 +74,7 @@ def test_edited_source_or_profile_changes_the_fingerprint_alone(expand, tmp_path
         return expand(SOFTMAX, top="devices: Mine.yaml")[0]
 
     trials = [trial(1000), trial(1001)]
-    monkeypatch.setattr("farm.ops.simulation.source_digest", lambda *modules: "edited")
+    monkeypatch.setattr("farm.kernels.simulation.source_digest", lambda *modules: "edited")
     trials.append(trial(1000))
     assert {t.device for t in trials} == {"Mine"}
     assert len({t.trial_id for t in trials}) == 1
@@ -97,4 +98,4 @@ def test_a_whole_outcome_survives_the_store(load, tmp_path):
     [row] = store.query("FROM results").to_pylist()
     assert {name: row[name] for name in ratios} == ratios
     assert (row["shape"], row["tile"], row["warnings"]) == ([64], "[8]", ["slow"])
-    assert json.loads(row["params"]) == OPS["add"].tiled.case([64], buffers=2).params
+    assert json.loads(row["params"]) == tiled_of(OPS["add"]).case([64], buffers=2).params

@@ -8,15 +8,16 @@ import pytest
 
 from farm.base import source
 from farm.devices import real_device
+from farm.kernels import tiled_of
+from farm.kernels.simulation import SIMULATOR_MODULES
 from farm.ops import OPS
-from farm.ops.simulation import SIMULATOR_MODULES
 
 pytestmark = pytest.mark.slow
 
 KERNELS = {
-    "matmul": OPS["matmul"].tiled,
-    "softmax": OPS["softmax"].tiled,
-    "qr": OPS["qr"].tiled,
+    "matmul": tiled_of(OPS["matmul"]),
+    "softmax": tiled_of(OPS["softmax"]),
+    "qr": tiled_of(OPS["qr"]),
     "cpu matmul": real_device("cpu").kernels(OPS["matmul"])["parallel"],
 }
 SIMULATED = {"matmul", "softmax", "qr"}
@@ -25,7 +26,8 @@ SIMULATED = {"matmul", "softmax", "qr"}
 @pytest.mark.parametrize(
     ("edited", "stale"),
     [
-        ("ops/qr_panel.py", {"qr"}),
+        ("kernels/qr/panel.py", {"qr"}),
+        ("kernels/vector/softmax.py", {"softmax"}),
         ("ops/softmax.py", {"softmax"}),
         ("ops/judging.py", set(KERNELS)),
         ("ops/checks/softmax.py", {"softmax"}),
@@ -48,14 +50,15 @@ CALLED_FILES = """
 import json, sys
 from farm.devices.simulated import built_in_device
 from farm.devices.workbench import Workbench
+from farm.kernels import kernels_of
 from farm.ops import OPS
 
 device, called = built_in_device("ascend910b3"), {}
 device.warm_up(verify=True)
 for op in OPS.values():
-    files = called[op.name] = set()
+    files, kernels = called.setdefault(op.name, set()), kernels_of(op)
     sys.setprofile(lambda frame, *_: files.add(frame.f_code.co_filename))
-    for kernel in op.kernels.values():
+    for kernel in kernels.values():
         shape = [32] * max(op.ranks[0], 2)
         tile = kernel.auto_tiles(kernel.case(shape), device.chip)[0]
         outcome = Workbench().run(kernel, kernel.case(shape, tile=tile), device)
@@ -71,7 +74,8 @@ def test_every_file_that_a_trial_calls_is_covered():
     root = source.__file__.removesuffix("base/source.py")
     for name, files in json.loads(done.stdout).items():
         called = {file.removeprefix(root) for file in files if file.startswith(root)}
-        assert called - source.files_used_by(*SIMULATOR_MODULES, OPS[name].module) == set(), name
+        covered = source.files_used_by(*SIMULATOR_MODULES, tiled_of(OPS[name]).module)
+        assert called - covered == set(), name
         assert "device_sim/builder.py" in called
 
 

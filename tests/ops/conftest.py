@@ -3,6 +3,7 @@ import torch
 
 from farm.devices.simulated import built_in_device
 from farm.devices.workbench import Workbench
+from farm.kernels import kernels_of, tiled_of
 from farm.ops import OPS
 from farm.ops.outcome import Outcome
 from farm.ops.problem_data import as_array, as_tensor, made_data
@@ -10,13 +11,12 @@ from farm.ops.problem_data import as_array, as_tensor, made_data
 
 @pytest.fixture(scope="session")
 def trial():
-    """Run one trial of a built-in op, or of an Op object, on a 910B3."""
+    """Run one trial of a built-in op, or of a Kernel object, on a 910B3."""
     bench, device = Workbench(), built_in_device("ascend910b3")
 
     def run(op, shape, tile, dtype="float32", *, verify=True, rtol=None, atol=None, **params):
-        op = OPS[op] if isinstance(op, str) else op
-        case = op.tiled.case(shape, dtype, tile, **params)
-        kernel = next(iter(op.kernels.values()))
+        kernel = next(iter(kernels_of(OPS[op]).values())) if isinstance(op, str) else op
+        case = kernel.case(shape, dtype, tile, **params)
         return bench.run(kernel, case, device, verify=verify, rtol=rtol, atol=atol)
 
     return run
@@ -33,7 +33,7 @@ def judging():
 
     def for_problem(op_name, shape, dtype, *, seed=0, hard=False, **params):
         op = OPS[op_name]
-        case = op.tiled.case(shape, dtype, **params)
+        case = tiled_of(op).case(shape, dtype, **params)
         usual, outputs = made_data(op, case, seed), op.outputs(case)
 
         def judged(kernel, rtol=None, atol=None):

@@ -14,6 +14,7 @@ from farm.device_sim.hazards import hazard_warnings
 from farm.devices.simulated import built_in_device
 from farm.devices.workbench import Workbench
 from farm.jobs.job import job_of
+from farm.kernels import tiled_of
 from farm.ops import OPS
 from farm.ops.problem_data import as_tensor, made_data
 
@@ -30,7 +31,7 @@ def job(shapes, params, **keys):
 @pytest.mark.parametrize(("kv_heads", "page_size"), [(6, 0), (2, 0), (2, 8), (1, 64)])
 def test_the_reference_agrees_with_torch(kv_heads, page_size, causal):
     params = {"kv_heads": kv_heads, "page_size": page_size, "v_size": 12, "causal": causal}
-    case = ATTENTION.tiled.case([2, 6, 5, 21, 16], **params)
+    case = tiled_of(ATTENTION).case([2, 6, 5, 21, 16], **params)
     arrays = made_data(ATTENTION, case, 0).inputs
     check = ATTENTION.check(case, 0)
     inputs = check.exact_inputs(list(map(as_tensor, arrays, ATTENTION.inputs(case))))
@@ -47,14 +48,14 @@ def test_the_reference_agrees_with_torch(kv_heads, page_size, causal):
 
 
 def test_the_block_table_is_shuffled_and_gives_no_page_twice():
-    case = ATTENTION.tiled.case([3, 4, 1, 100, 16], page_size=16)
+    case = tiled_of(ATTENTION).case([3, 4, 1, 100, 16], page_size=16)
     pages = ATTENTION.known_inputs(case)["block_table"].ravel().tolist()
     assert pages != sorted(pages) == list(range(1, 3 * 7 + 1))
 
 
 @pytest.mark.parametrize("page_size", [0, 16, 128])
 def test_k_and_v_count_once_for_each_of_their_heads(page_size):
-    case = ATTENTION.tiled.case(
+    case = tiled_of(ATTENTION).case(
         [3, 8, 2, 100, 48], "float16", kv_heads=2, v_size=32, page_size=page_size
     )
     assert ATTENTION.minimum_bytes(case) == 2 * 3 * (8 * 2 + 2 * 100) * (48 + 32)
@@ -104,14 +105,18 @@ def test_decoding_comes_close_to_the_time_of_its_bytes(trial, shape, tile, param
     ],
 )
 def test_latent_attention_passes_with_its_tallest_automatic_tile(trial, shape, params):
-    tile = max(ATTENTION.tiled.auto_tiles(ATTENTION.tiled.case(shape, "bfloat16", **params), CHIP))
+    tile = max(
+        tiled_of(ATTENTION).auto_tiles(tiled_of(ATTENTION).case(shape, "bfloat16", **params), CHIP)
+    )
     assert trial("attention", shape, tile, "bfloat16", **params).status == "passed"
 
 
 def test_splits_beyond_the_tiles_of_keys_change_nothing():
-    case = ATTENTION.tiled.case([1, 2, 1, 96, 16], tile=[1, 32])
+    case = tiled_of(ATTENTION).case([1, 2, 1, 96, 16], tile=[1, 32])
     two, three, many = (
-        ATTENTION.tiled.program(replace(case, params={**case.params, "kv_splits": n}), CHIP).digest
+        tiled_of(ATTENTION)
+        .program(replace(case, params={**case.params, "kv_splits": n}), CHIP)
+        .digest
         for n in (2, 3, 50)
     )
     assert two != three == many
@@ -169,21 +174,21 @@ def test_a_bad_value_is_named(changed, params, message):
 def test_a_950_passes_tiles_between_its_cores_directly(shape, tile, params):
     device = built_in_device("ascend950")
     direct, through_l2 = (
-        Workbench().run(ATTENTION.tiled, case, device, verify=True, rtol=None, atol=None)
+        Workbench().run(tiled_of(ATTENTION), case, device, verify=True, rtol=None, atol=None)
         for case in (
-            ATTENTION.tiled.case(shape, "float16", tile, buffers=n, **params) for n in (2, 1)
+            tiled_of(ATTENTION).case(shape, "float16", tile, buffers=n, **params) for n in (2, 1)
         )
     )
     assert (direct.status, through_l2.status) == ("passed", "passed")
     assert direct.bytes < through_l2.bytes and direct.runtime_us < through_l2.runtime_us
-    program = ATTENTION.tiled.program(
-        ATTENTION.tiled.case(shape, "float16", tile, **params), device.chip
+    program = tiled_of(ATTENTION).program(
+        tiled_of(ATTENTION).case(shape, "float16", tile, **params), device.chip
     )
     assert "scores" not in [tensor.name for tensor in program.tensors]
     assert not hazard_warnings(program, tolerant=True)
 
 
 def test_a_tile_too_large_for_the_direct_paths_still_runs_on_a_950():
-    case = ATTENTION.tiled.case([1, 2, 128, 512, 128], "float16", [128, 256])
-    program = ATTENTION.tiled.program(case, load_profile("ascend950"))
+    case = tiled_of(ATTENTION).case([1, 2, 128, 512, 128], "float16", [128, 256])
+    program = tiled_of(ATTENTION).program(case, load_profile("ascend950"))
     assert "scores" in [tensor.name for tensor in program.tensors]

@@ -5,6 +5,7 @@ from math import inf, sqrt
 import pytest
 import torch
 
+from farm.kernels import tiled_of
 from farm.ops import OPS
 from farm.ops.problem_data import made_data
 
@@ -135,6 +136,6 @@ def test_a_long_sum_passes_in_any_order(judging):
 @pytest.mark.parametrize("shape", [[5, 1, 40], [5, 40, 1], [2, 5, 40, 40]])
 def test_the_fractal_layout_holds_the_same_telling_inputs(shape):
     op = OPS["matmul"]
-    _, b = made_data(op, op.tiled.case(shape, "float16", b_format="nz"), seed=0).inputs
+    _, b = made_data(op, tiled_of(op).case(shape, "float16", b_format="nz"), seed=0).inputs
     last_row = b[..., -1, :].reshape(*shape[:-3], -1)[..., : shape[-1]]
     assert abs(last_row).min() >= 1

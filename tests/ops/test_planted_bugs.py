@@ -6,15 +6,16 @@ from dataclasses import replace
 import pytest
 
 from farm.device_sim.scalars import is_constant
+from farm.kernels import tiled_of
 from farm.ops import OPS
 
 CUBE = [[64, 64], [64, 128], [64, 64]]
 
 
 def planted(op_name, **overrides):
-    """The op, with builder methods replaced by `override(real_method, *arguments)`."""
-    op = copy.copy(OPS[op_name])
-    faulty, real_kernel = copy.copy(op.tiled), op.tiled.emit
+    """The op's kernel, with builder methods replaced by `override(real_method, *arguments)`."""
+    faulty = copy.copy(tiled_of(OPS[op_name]))
+    real_kernel = faulty.emit
 
     def kernel(builder, *arguments):
         for name, override in overrides.items():
@@ -22,9 +23,8 @@ def planted(op_name, **overrides):
             setattr(builder, name, lambda *a, _f=override, _r=real, **k: _f(_r, *a, **k))
         real_kernel(builder, *arguments)
 
-    faulty.op, faulty.emit = op, kernel
-    op.kernels = {"faulty": faulty}
-    return op
+    faulty.emit = kernel
+    return faulty
 
 
 def test_softmax_without_max_subtraction_fails_only_on_large_inputs(trial):

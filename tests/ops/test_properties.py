@@ -7,6 +7,7 @@ import pytest
 
 from farm.device_sim import load_profile
 from farm.devices.simulated import built_in_device
+from farm.kernels import params_of, tiled_of
 from farm.ops import OPS
 from farm.ops.vector_op import VectorOp
 
@@ -34,13 +35,13 @@ def vector_trial(op, pick):
     params = common_params(pick) | {"loop_order": "".join(pick(list(permutations("ijkl"[:rank]))))}
     if op in ("swiglu", "swiglu_quant", "rope"):
         shape[-1] *= 2
-    if "b_shape" in OPS[op].params:
+    if "b_shape" in params_of(OPS[op]):
         params["b_shape"] = pick(["same", [pick([1, size]) for size in shape[pick(range(rank)) :]]])
     if op == "cast":
         params["out_dtype"] = pick(FLOATS)
-    if rank == 2 and "layout" in OPS[op].params:
+    if rank == 2 and "layout" in params_of(OPS[op]):
         params["layout"] = pick(["ij", "ji"])
-    if "axis" in OPS[op].params:
+    if "axis" in params_of(OPS[op]):
         params["axis"] = pick(range(-rank, rank))
     return shape, tile, pick(OPS[op].dtypes), params
 
@@ -76,7 +77,12 @@ def quant_trial(op, pick):
     if op == "grouped_matmul":
         shape = [pick([1, 3, 8]), *shape[-3:]]
         params["group_sizes"] = pick(["even", "random", "skewed"])
-    return shape, tile, pick(FLOATS), {n: its for n, its in params.items() if n in OPS[op].params}
+    return (
+        shape,
+        tile,
+        pick(FLOATS),
+        {n: its for n, its in params.items() if n in params_of(OPS[op])},
+    )
 
 
 def attention_trial(op, pick):
@@ -114,7 +120,7 @@ def test_legal_trials_pass_repeat_and_respect_the_bounds(trial, op, seed):
         assert outcome.runtime_us >= outcome.hbm_bytes / CHIP.hbm_gb_per_s / 1e3, asked
         assert all(0 <= ratio <= 1 + 1e-9 for ratio in outcome.pipe_ratios.values()), asked
         if params["cache"] == "cold":
-            case = OPS[op].tiled.case(shape, dtype, tile, **params)
+            case = tiled_of(OPS[op]).case(shape, dtype, tile, **params)
             written_bytes = sum(operand.size_bytes for operand in OPS[op].outputs(case))
             assert outcome.hbm_bytes >= outcome.min_bytes - written_bytes, asked
     assert legal > 50
@@ -123,14 +129,14 @@ def test_legal_trials_pass_repeat_and_respect_the_bounds(trial, op, seed):
 @pytest.mark.parametrize("op", DRAWS)
 @pytest.mark.usefixtures("judging")
 def test_built_in_kernels_pass_on_the_inputs_that_users_kernels_get(op):
-    pick, kernel, legal = random.Random(3).choice, OPS[op].tiled, 0
+    pick, kernel, legal = random.Random(3).choice, tiled_of(OPS[op]), 0
 
     def check(outcome, data, outputs):
         return data.judge(outcome, outputs)
 
     for _ in range(40):
         shape, tile, dtype, params = asked = DRAWS[op](op, pick)
-        case = OPS[op].tiled.case(shape, dtype, tile, **params)
+        case = tiled_of(OPS[op]).case(shape, dtype, tile, **params)
         if not kernel.refusal(case, CHIP):
             problem, legal = OPS[op].problem(case, seed=0), legal + 1
             simulation = kernel.build(case, CHIP, problem)
@@ -143,9 +149,9 @@ def test_built_in_kernels_pass_on_the_inputs_that_users_kernels_get(op):
     ("dtype", "macs"), [("float16", 4096), ("float32", 1024), ("int8", 8192)]
 )  # fmt: skip
 def test_a_large_product_comes_close_to_peak_compute_but_never_beats_it(trial, dtype, macs):
-    op = OPS["matmul"]
-    tiles = op.tiled.auto_tiles(op.tiled.case([5120] * 3, dtype), CHIP)[:5]
-    best = min(trial(op, [5120] * 3, tile, dtype, verify=False).cycles for tile in tiles)
+    kernel = tiled_of(OPS["matmul"])
+    tiles = kernel.auto_tiles(kernel.case([5120] * 3, dtype), CHIP)[:5]
+    best = min(trial("matmul", [5120] * 3, tile, dtype, verify=False).cycles for tile in tiles)
     assert 1 < best / (5120**3 / macs / 20) < 2
 
 
@@ -178,7 +184,7 @@ def test_traffic_that_l2_cannot_absorb_goes_at_hbm_speed(trial, cache):
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_automatic_tiles_are_legal_and_distinct(op, shape, params, dtype):
     op = OPS[op]
-    tiles = op.tiled.auto_tiles(op.tiled.case(shape, dtype, **params), CHIP)
+    tiles = tiled_of(op).auto_tiles(tiled_of(op).case(shape, dtype, **params), CHIP)
     assert 0 < len(tiles) == len(set(tiles)) <= 300
     for tile in tiles:
-        assert op.tiled.refusal(op.tiled.case(shape, dtype, tile, **params), CHIP) is None
+        assert tiled_of(op).refusal(tiled_of(op).case(shape, dtype, tile, **params), CHIP) is None

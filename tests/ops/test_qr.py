@@ -1,4 +1,3 @@
-import copy
 import json
 from dataclasses import replace
 from pathlib import Path
@@ -15,8 +14,10 @@ from farm.device_sim.values import run_program
 from farm.devices.simulated import SimulatedDevice
 from farm.devices.workbench import Workbench
 from farm.jobs.job import load_job
-from farm.ops import OPS, qr_householder
-from farm.ops.ai_cpu import AiCpuKernel
+from farm.kernels import kernels_of, tiled_of
+from farm.kernels.ai_cpu import AiCpuKernel
+from farm.kernels.qr.householder import householder_qr
+from farm.ops import OPS
 from farm.ops.qr_check import matrices
 
 QR, CHIP = OPS["qr"], load_profile("ascend910b3")
@@ -25,16 +26,16 @@ SHAPES = [(70, 37), (21, 50), (1, 1), (9, 1), (1, 9), (2, 1, 2, 1, 1, 3, 18, 18)
 EMPTY = [(0, 4), (4, 0), (0, 0), (0, 3, 3), (2, 40, 0)]
 
 
-def run(kernel, shape, dtype="float32", tile=(8, 16, 16), op=QR, **params):
-    case = op.tiled.case(shape, dtype, tile if kernel == "blocked" else (), **params)
-    return Workbench().run(op.kernels[kernel], case, SimulatedDevice(CHIP), verify=True)
+def run(kernel, shape, dtype="float32", tile=(8, 16, 16), **params):
+    case = tiled_of(QR).case(shape, dtype, tile if kernel == "blocked" else (), **params)
+    return Workbench().run(kernels_of(QR)[kernel], case, SimulatedDevice(CHIP), verify=True)
 
 
 def factors(kernel, case, a):
     if kernel == "blocked":
-        return run_program(QR.tiled.program(case, CHIP), [a])
+        return run_program(tiled_of(QR).program(case, CHIP), [a])
     results = [np.empty(operand.shape, a.dtype) for operand in QR.outputs(case)]
-    qr_householder.householder_qr(a, *results)
+    householder_qr(a, *results)
     return results
 
 
@@ -53,7 +54,7 @@ def test_every_kind_of_matrix_passes(kernel, dtype, some):
 @pytest.mark.parametrize(("kernel", "dtype"), EVERY)
 @pytest.mark.parametrize("shape", [(3, 20, 12), (12, 20), (7, 7), (3, 0)])
 def test_the_factors_are_lapacks_with_their_signs(kernel, dtype, shape):
-    case = QR.tiled.case(shape, dtype, (8, 16, 16), some=False)
+    case = tiled_of(QR).case(shape, dtype, (8, 16, 16), some=False)
     a = matrices(case, 1)
     expected = np.linalg.qr(a.astype(np.promote_types(dtype, "float64")), mode="complete")
     for got, wanted in zip(factors(kernel, case, a), expected, strict=True):
@@ -73,7 +74,7 @@ def test_random_tiles_pass_and_have_no_hazards():
         }
         outcome = run("blocked", shape, tile=tile, **params)
         assert outcome.status == "passed", (shape, tile, params, outcome.reason)
-        check_hazards(QR.tiled.program(QR.tiled.case(shape, tile=tile, **params), CHIP))
+        check_hazards(tiled_of(QR).program(tiled_of(QR).case(shape, tile=tile, **params), CHIP))
 
 
 def test_a_panel_too_tall_for_ub_is_refused_with_a_tile_that_works():
@@ -86,9 +87,9 @@ def test_a_panel_too_tall_for_ub_is_refused_with_a_tile_that_works():
 
 @pytest.mark.parametrize("shape", [(1024, 1024), (30000, 8), (3, 500), (1, 1), (0, 5)])
 def test_automatic_tiles_are_legal(shape):
-    case = QR.tiled.case(shape)
-    for tile in QR.tiled.auto_tiles(case, CHIP):
-        assert QR.tiled.refusal(replace(case, tile=tile), CHIP) is None
+    case = tiled_of(QR).case(shape)
+    for tile in tiled_of(QR).auto_tiles(case, CHIP):
+        assert tiled_of(QR).refusal(replace(case, tile=tile), CHIP) is None
 
 
 def test_refusals_name_their_rule():
@@ -100,7 +101,7 @@ def test_refusals_name_their_rule():
 def test_aicpu_is_timed_from_the_assumed_rate():
     chip = CHIP.replace(ai_cpu_gflop_per_s=2, ai_cpu_launch_us=7)
     outcome = Workbench().run(
-        QR.kernels["aicpu"], QR.tiled.case([300, 300]), SimulatedDevice(chip), verify=False
+        kernels_of(QR)["aicpu"], tiled_of(QR).case([300, 300]), SimulatedDevice(chip), verify=False
     )
     assert outcome.runtime_us == pytest.approx(7 + 8 / 3 * 300**3 / 2e3)
     assert "assumed" in outcome.warnings[0]
@@ -141,12 +142,13 @@ def flip_signs(a, q, r):
 )
 def test_each_property_is_checked_and_signs_are_free(change, reason):
     def kernel(*arrays):
-        qr_householder.householder_qr(*arrays)
+        householder_qr(*arrays)
         change(*arrays)
 
-    op = copy.copy(QR)
-    op.kernels = {"aicpu": AiCpuKernel("aicpu", kernel, like=QR.tiled)}
-    outcome = run("aicpu", (30, 20), op=op, inputs="scaled")
+    changed = AiCpuKernel("aicpu", kernel, like=tiled_of(QR))
+    outcome = Workbench().run(
+        changed, changed.case((30, 20), inputs="scaled"), SimulatedDevice(CHIP)
+    )
     assert outcome.status == ("failed" if reason else "passed")
     assert reason is None or (outcome.reason.startswith(reason) and ";" not in outcome.reason)
 
@@ -160,7 +162,7 @@ def test_a_blocked_kernel_that_forgets_to_accumulate_fails(monkeypatch):
 def test_a_blocked_kernel_without_barriers_has_a_hazard(monkeypatch):
     monkeypatch.setattr(Builder, "barrier", lambda self: None)
     with pytest.raises(farm.FarmError, match=r"never written|race"):
-        check_hazards(QR.tiled.program(QR.tiled.case((70, 37), tile=(8, 16, 16)), CHIP))
+        check_hazards(tiled_of(QR).program(tiled_of(QR).case((70, 37), tile=(8, 16, 16)), CHIP))
 
 
 def test_the_shipped_sweep_has_aicpu_once_per_problem():

@@ -6,7 +6,9 @@ import torch
 
 from farm.base.errors import InputError
 from farm.device_sim import Builder
-from farm.ops import OPS, matmul_scaling
+from farm.kernels import tiled_of
+from farm.kernels.matmul import scaling as matmul_scaling
+from farm.ops import OPS
 from farm.ops.group_sizes import rows_of_groups
 from farm.ops.problem_data import as_tensor, made_data
 
@@ -31,7 +33,7 @@ def by_hand(scheme, a, b, scales, group_size):
 
 def inputs_and_reference(name, shape, **params):
     op = OPS[name]
-    case = op.tiled.case(shape, "float16", **params)
+    case = tiled_of(op).case(shape, "float16", **params)
     inputs = list(map(as_tensor, made_data(op, case, 0).inputs, op.inputs(case)))
     check = op.check(case, 0)
     return inputs, check.reference(*check.exact_inputs(inputs))[0].numpy()
@@ -148,4 +150,4 @@ def test_named_group_sizes_cover_the_rows_and_never_change():
 )
 def test_group_sizes_that_do_not_suit_the_shape_are_refused(sizes, message):
     with pytest.raises(InputError, match=message):
-        OPS["grouped_matmul"].tiled.case(GROUPED, group_sizes=sizes)
+        tiled_of(OPS["grouped_matmul"]).case(GROUPED, group_sizes=sizes)

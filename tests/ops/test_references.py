@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+from farm.kernels import tiled_of
 from farm.ops import OPS
 
 
@@ -127,7 +128,7 @@ ON_ROWS = REFERENCES.keys() - {"rope", "attention", *(op for op, _, _ in PRODUCT
     ],
 )
 def test_a_reference_agrees_with_the_plain_formula(op, shape, params):
-    case = OPS[op].tiled.case(shape, **params)
+    case = tiled_of(OPS[op]).case(shape, **params)
     probe = OPS[op].check(case, seed=0).usual_probe()
     named = {
         operand.name: tensor.double() if tensor.is_floating_point() else tensor

@@ -7,6 +7,7 @@ import torch
 from farm.device_sim import load_profile
 from farm.device_sim.hazards import check_hazards
 from farm.device_sim.values import run_program
+from farm.kernels import tiled_of
 from farm.ops import OPS
 
 CHIP = load_profile("ascend910b3")
@@ -14,7 +15,7 @@ FLOATS = ["float32", "float16", "bfloat16"]
 
 
 def program(op, shape, tile, dtype="float32", **params):
-    return OPS[op].tiled.program(OPS[op].tiled.case(shape, dtype, tile, **params), CHIP)
+    return tiled_of(OPS[op]).program(tiled_of(OPS[op]).case(shape, dtype, tile, **params), CHIP)
 
 
 @pytest.mark.parametrize(
@@ -211,6 +212,6 @@ def test_short_rows_cost_what_a_flat_tensor_does_except_under_pypto(trial):
 
 def test_automatic_tiles_fit_with_their_rows_padded():
     op = OPS["relu"]
-    tiles = op.tiled.auto_tiles(op.tiled.case([100_000, 3], "float32"), CHIP)
+    tiles = tiled_of(op).auto_tiles(tiled_of(op).case([100_000, 3], "float32"), CHIP)
     assert max(tiles)[0] * 32 * 2 <= CHIP.ub_bytes
-    assert op.tiled.refusal(op.tiled.case([100_000, 3], "float32", [8192, 3]), CHIP) is None
+    assert tiled_of(op).refusal(tiled_of(op).case([100_000, 3], "float32", [8192, 3]), CHIP) is None

@@ -8,15 +8,16 @@ import pytest
 
 import farm
 from farm.device_sim import RuleViolation, load_profile
+from farm.kernels import tiled_of
+from farm.kernels.matmul.walk import swizzled
 from farm.ops import OPS
-from farm.ops.matmul_walk import swizzled
 
 MATMUL, CHIP = OPS["matmul"], load_profile("ascend910b3")
 
 
 def rule(shape, tile, dtype="float16", order=None, chip=CHIP, op="matmul", **params):
     try:
-        OPS[op].tiled.program(OPS[op].tiled.case(shape, dtype, tile, order, **params), chip)
+        tiled_of(OPS[op]).program(tiled_of(OPS[op]).case(shape, dtype, tile, order, **params), chip)
     except RuleViolation as violation:
         return violation.rule
     return None
@@ -67,10 +68,10 @@ def test_values_are_right_where_k0_does_not_divide_k1(trial, seed):
 
 def test_catlass_has_two_buffers_and_one_accumulator():
     def slots(**params):
-        case = MATMUL.tiled.case(
+        case = tiled_of(MATMUL).case(
             [256, 256, 256], "float16", [[32, 32], [32, 64], [32, 32]], **params
         )
-        return {its.memory: its.slots for its in MATMUL.tiled.program(case, CHIP).allocations}
+        return {its.memory: its.slots for its in tiled_of(MATMUL).program(case, CHIP).allocations}
 
     assert slots(target="catlass") == {"l1": 2, "l0a": 2, "l0b": 2, "l0c": 1}
     assert slots()["l0c"] == 2
@@ -128,7 +129,7 @@ def test_pyptos_limits_bind_the_built_in_kernel(under, shape, n0, settings, expe
 
 
 def test_the_target_pypto_brings_its_dispatch_and_refuses_what_it_cannot_set():
-    assert OPS["add"].tiled.case([64], target="pypto").params["dispatch"] == "pypto"
+    assert tiled_of(OPS["add"]).case([64], target="pypto").params["dispatch"] == "pypto"
     tile = [[16, 16], [32, 64], [64, 64]]
     assert rule([64, 64, 64], tile, target="pypto", swizzle=2) == "target"
     assert rule([64, 64, 64], tile, dispatch="pypto", swizzle=2) is None
@@ -137,7 +138,11 @@ def test_the_target_pypto_brings_its_dispatch_and_refuses_what_it_cannot_set():
 
 def test_a_tile_that_reaches_the_top_of_ub_is_warned_of_and_never_proposed():
     def warnings(tile, chip=CHIP):
-        return OPS["add"].tiled.program(OPS["add"].tiled.case([64, 8192], tile=tile), chip).warnings
+        return (
+            tiled_of(OPS["add"])
+            .program(tiled_of(OPS["add"]).case([64, 8192], tile=tile), chip)
+            .warnings
+        )
 
     # Three tensors, twice each: 7,848 elements make 183.9 KiB, and 7,856 make 184.1.
     assert not warnings([1, 7848]) and "top 8 KiB" in warnings([1, 7856])[0]
@@ -148,9 +153,11 @@ def test_a_tile_that_reaches_the_top_of_ub_is_warned_of_and_never_proposed():
         ("attention", [1, 8, 512, 512, 128]),
     ):
         op = OPS[name]
-        for tile in op.tiled.auto_tiles(op.tiled.case(shape, "float16"), CHIP):
+        for tile in tiled_of(op).auto_tiles(tiled_of(op).case(shape, "float16"), CHIP):
             assert (
-                op.tiled.program(op.tiled.case(shape, "float16", tile), CHIP).buffer_bytes("ub")
+                tiled_of(op)
+                .program(tiled_of(op).case(shape, "float16", tile), CHIP)
+                .buffer_bytes("ub")
                 <= 184 << 10
             )
 

@@ -6,8 +6,8 @@ import pytest
 
 import farm
 from farm.device_sim import load_profile
+from farm.kernels.trust import family_of, trust_in
 from farm.ops import OPS
-from farm.ops.trust import family_of, trust_in
 
 JOB = """
 verify: none

@@ -16,6 +16,7 @@ from typer.testing import CliRunner
 import farm
 from farm.cli import app
 from farm.jobs.model import JobModel, SweepModel
+from farm.kernels import kernels_of, params_of, tiled_of
 from farm.ops import OPS
 from farm.store.schema import RESULT_SCHEMA, RUN_SCHEMA
 from farm.store.views import VIEWS
@@ -92,13 +93,13 @@ def job_keys():
     for name, op in OPS.items():
         rank = op.ranks[-1]
         keys[name] = [
-            *(f"{p.name}={p.default!r}{'*' * p.of_problem}" for p in op.params.values()),
-            *(f"kernel {kernel}" for kernel in op.kernels),
-            f"default kernel {next(iter(op.kernels))}",
+            *(f"{p.name}={p.default!r}{'*' * p.of_problem}" for p in params_of(op).values()),
+            *(f"kernel {kernel}" for kernel in kernels_of(op)),
+            f"default kernel {next(iter(kernels_of(op)))}",
             *(f"dtype {dtype}" for dtype in op.dtypes),
             *(f"shape axis {axis}" for axis in op.shape_axes(rank)),
-            *(f"tile axis {axis}" for axis in op.tiled.tile_form.axes(rank)),
-            f"loop order {op.tiled.loop_axes(rank)}",
+            *(f"tile axis {axis}" for axis in tiled_of(op).tile_form.axes(rank)),
+            f"loop order {tiled_of(op).loop_axes(rank)}",
         ]
     return keys
 

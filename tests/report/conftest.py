@@ -3,6 +3,7 @@ import pytest
 from farm.device_sim import load_profile
 from farm.devices.simulated import SimulatedDevice
 from farm.devices.workbench import Workbench
+from farm.kernels import tiled_of
 from farm.ops import OPS
 from farm.store.rows import result_row
 from farm.store.store import Store
@@ -39,8 +40,8 @@ def simulate():
 
     def simulate(name, shape, dtype, tile, profile, **params):
         op = OPS[name]
-        case, device = op.tiled.case(shape, dtype, tile, **params), SimulatedDevice(profile)
-        outcome = Workbench().run(op.tiled, case, device, verify=False)
+        case, device = tiled_of(op).case(shape, dtype, tile, **params), SimulatedDevice(profile)
+        outcome = Workbench().run(tiled_of(op), case, device, verify=False)
         problem = f"{name}{shape}{dtype}{params}"
         return result_row(outcome, device, case, op=name, problem_id=problem)
 

@@ -58,7 +58,7 @@ def edit_add_kernel(workspace):
     def edit(line):
         (copy / "ops" / "pointwise.py").write_text(f"""{original}
 import time
-ADD = OPS[0].kernels["tiled"]
+ADD = kernels_of(OPS[0])["tiled"]
 correct = ADD.emit
 def edited(builder, case, x, y, out):
     {line}

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from farm.devices.workbench import Workbench
+from farm.kernels import params_of, tiled_of
 from farm.ops import OPS
 
 
@@ -16,11 +17,11 @@ def random_sweep(op, chance):
         "dispatch": chance.choice(["static", "pypto"]),
     }
     shape, dtypes = chance.choices(sizes, k=2), OPS[op].dtypes
-    if "axis" in OPS[op].params:
+    if "axis" in params_of(OPS[op]):
         shape, params["axis"] = [3] * chance.randrange(2) + shape, chance.choice([-1, -2])
     if op in ("swiglu", "swiglu_quant", "rope"):
         shape = [shape[0], chance.choice([1, 8]), 2 * chance.choice([7, 64, 200])]
-    if "b_shape" in OPS[op].params:
+    if "b_shape" in params_of(OPS[op]):
         shape = [3] * chance.randrange(2) + shape
         params["b_shape"] = "x".join(str(chance.choice([1, size])) for size in shape)
     if op.endswith("matmul"):
@@ -33,7 +34,7 @@ def random_sweep(op, chance):
         if op == "grouped_matmul":
             shape = [chance.choice([2, 40]), *shape[-3:]]
             params |= {"group_sizes": "skewed", "scheme": chance.choice([params["scheme"], "none"])}
-        params = {name: value for name, value in params.items() if name in OPS[op].params}
+        params = {name: value for name, value in params.items() if name in params_of(OPS[op])}
     elif op == "attention":
         shape = [1, chance.choice([2, 24]), *sorted(shape), chance.choice([64, 128])]
         params |= {"causal": chance.random() < 0.5, "kv_heads": chance.choice(["all", 1, 2])}
@@ -54,7 +55,7 @@ def test_bounds_refusals_and_twins_agree_with_the_simulator(job, op):
         for at in chance.sample(range(len(points)), min(len(points), 12)):
             alike = np.flatnonzero((behaviours == behaviours[at]) & np.isfinite(likely_us))
             ours, twin = opened.trials(points[[at, chance.choice([*alike] or [at])]])
-            if ours.definition.tiled.tile_count(ours.case) > 50_000:
+            if tiled_of(ours.definition).tile_count(ours.case) > 50_000:
                 continue
             outcome = bench.run_trial(ours, device, verify=False)
             if likely_us[at] == np.inf:

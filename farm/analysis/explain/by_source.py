@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from farm.analysis.explain.timeline import Timeline
-from farm.ops.anatomy import Anatomy, Line, Tiling
+from farm.kernels.anatomy import Anatomy, Line, Tiling
 
 Record = dict[str, Any]
 SourceReader = Callable[[Line], str]

@@ -16,9 +16,9 @@ from farm.base.errors import InputError
 from farm.device_sim import Profile, Program, RuleViolation, isa, limits
 from farm.device_sim.program import Allocation
 from farm.device_sim.timing import PIPE_NAMES, Timing
-from farm.ops.simulation import ProgramSimulation
+from farm.kernels.simulation import ProgramSimulation
+from farm.kernels.trust import trust_in
 from farm.ops.tile_forms import Tile
-from farm.ops.trust import trust_in
 from farm.store.store import Store
 
 # Below this share of the time, even the busiest resource mostly waits.

@@ -6,7 +6,7 @@ from dataclasses import replace
 from farm.analysis.explain.explanation import Explanation, with_figures
 from farm.device_sim.timing import time_program
 from farm.frontends.session import Launch
-from farm.ops.simulation import ProgramSimulation
+from farm.kernels.simulation import ProgramSimulation
 from farm.ops.tile_forms import Tile
 from farm.runs.scripts import SCRIPT_OP
 

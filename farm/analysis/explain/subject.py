@@ -14,11 +14,12 @@ from farm.device_sim import KernelFault, Profile, load_profile
 from farm.devices import REAL_DEVICES
 from farm.devices.retracing import todays_trace_digest
 from farm.jobs.values import as_integer, choose, whole_number, word
+from farm.kernels import kernels_of
+from farm.kernels.anatomy import Line
+from farm.kernels.kernel import DEFAULT_DEVICE, Kernel
+from farm.kernels.simulation import Simulation
 from farm.ops import OPS
-from farm.ops.anatomy import Line
 from farm.ops.case import Case
-from farm.ops.kernel import DEFAULT_DEVICE, Kernel
-from farm.ops.simulation import Simulation
 from farm.ops.tile_forms import Tile
 from farm.runs.naming import is_users
 from farm.runs.stored_trials import StoredJob, built_in_case
@@ -216,8 +217,10 @@ def _load(device: str | Path) -> Profile:
 
 def _built_in_kernel(op_name: str, name: str | None) -> Kernel:
     op = OPS[choose("op", OPS, op_name)]
-    default = next(iter(op.kernels))
-    return op.kernels[choose(f"{op.name} kernel", op.kernels, default if name is None else name)]
+    default = next(iter(kernels_of(op)))
+    return kernels_of(op)[
+        choose(f"{op.name} kernel", kernels_of(op), default if name is None else name)
+    ]
 
 
 def _sizes(what: str, given: Any, example: str, low: int = 1) -> list[Any]:

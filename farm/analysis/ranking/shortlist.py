@@ -12,8 +12,8 @@ from farm.base.errors import InputError, unknown_word
 from farm.base.text import counted
 from farm.board.exports.settings import catlass_text, pypto_text
 from farm.device_sim import Profile, load_profile
+from farm.kernels.kernel import DEFAULT_DEVICE
 from farm.ops import OPS
-from farm.ops.kernel import DEFAULT_DEVICE
 from farm.runs.naming import Row, bare_problem, problem_title
 from farm.runs.stored_rows import rows_of, select, unfinished, with_exported, with_family
 from farm.store.standings import ranked, winners

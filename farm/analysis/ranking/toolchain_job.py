@@ -8,11 +8,12 @@ from farm.analysis.ranking.job_text import device_entry, yaml_entries
 from farm.base.yaml_file import YamlFile, parse_yaml
 from farm.frontends.languages import TENSOR_LEVEL
 from farm.jobs.values import items
+from farm.kernels import params_of, tiled_of
+from farm.kernels.kernel import Kernel
+from farm.kernels.targets import Target
 from farm.ops import OPS
 from farm.ops.base import Op
-from farm.ops.kernel import Kernel
 from farm.ops.params import COMMON_CHOICES
-from farm.ops.targets import Target
 from farm.runs.stored_trials import StoredJob
 from farm.store.sql import connect
 from farm.user_code.kernel import UserKernel
@@ -32,8 +33,8 @@ def imposed_choices(kernel: Kernel) -> list[str]:
 
 def fixed_choices(target: Target, op: Op) -> list[str]:
     """The params of a built-in op that an export for the toolchain has no setting for."""
-    restricted = {"cores", *target.settable(op, op.ranks[0])}
-    return [name for name in op.params if name in restricted]
+    restricted = {"cores", *target.settable(tiled_of(op), op.ranks[0])}
+    return [name for name in params_of(op) if name in restricted]
 
 
 class ToolchainJob:
@@ -49,16 +50,16 @@ class ToolchainJob:
         """Add the sweeps of the op's tiled kernel. Without indexes, all of them."""
         op, target = OPS[op_name], self._target
         for sweep in self._original_sweeps(sweep_indexes):
-            kernels = _words(self._file, sweep.get("kernel") or op.tiled.name)
-            if _words(self._file, sweep["op"]) != [op_name] or op.tiled.name not in kernels:
+            kernels = _words(self._file, sweep.get("kernel") or tiled_of(op).name)
+            if _words(self._file, sweep["op"]) != [op_name] or tiled_of(op).name not in kernels:
                 continue
             fixed = [*fixed_choices(target, op), "dispatch", "target", *self._pinned]
-            sweep = _for_kernel(sweep, op.tiled, dropped=fixed, changed=["loop_order"])
+            sweep = _for_kernel(sweep, tiled_of(op), dropped=fixed, changed=["loop_order"])
             sweep["params"] |= {"target": target.name, **self._pinned}
             sweep["loop_orders"] = [
                 order
                 for order in _words(self._file, sweep.get("loop_orders") or [])
-                if target.worth_trying(op, len(order), "loop_order", [order])
+                if target.worth_trying(tiled_of(op), len(order), "loop_order", [order])
             ] or None
             self._sweeps.append(sweep)
 

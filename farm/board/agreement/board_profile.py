@@ -23,7 +23,7 @@ from farm.board.measurement import Measurement, Prediction
 from farm.board.times.board_file import OwnOps, read_board_file
 from farm.device_sim import Profile, builtin_profiles, load_profile
 from farm.devices import REAL_DEVICES
-from farm.ops.kernel import DEFAULT_DEVICE
+from farm.kernels.kernel import DEFAULT_DEVICE
 
 FOLDS = 4
 MIN_ROWS = 10

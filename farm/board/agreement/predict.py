@@ -7,9 +7,10 @@ from dataclasses import replace
 from farm.board.measurement import Measurement, Prediction, Skipped
 from farm.device_sim import Profile, Program, RuleViolation, limits
 from farm.device_sim.timing import Timing, time_program
+from farm.kernels import kernels_of, tiled_of
+from farm.kernels.tiled import TiledKernel
+from farm.kernels.vector.library import LIBRARY
 from farm.ops.case import Case
-from farm.ops.library import LIBRARY
-from farm.ops.tiled import TiledKernel
 
 # Automatic tiles come likeliest first. A huge problem tries fewer, to stay well within a second.
 # A large vector op is bound by memory under any of its first tiles, so it needs far fewer.
@@ -34,8 +35,8 @@ def program_of(measurement: Measurement, case: Case) -> Program:
     op, profile = measurement.op, measurement.profile
     if measurement.program:
         return measurement.program
-    name = measurement.kernel or (op.tiled.name if measurement.case.tile else LIBRARY)
-    kernel = op.kernels.get(name, op.tiled)
+    name = measurement.kernel or (tiled_of(op).name if measurement.case.tile else LIBRARY)
+    kernel = kernels_of(op).get(name, tiled_of(op))
     assert isinstance(kernel, TiledKernel), "rows of the AI CPU are skipped as they are read"
     return kernel.program(case, profile)
 
@@ -57,7 +58,7 @@ def _best(measurement: Measurement) -> tuple[Timing, Case]:
     case, profile = measurement.case, measurement.profile
     if measurement.is_configured:
         return _fastest(measurement, [case])
-    kernel = measurement.op.kernels.get(LIBRARY, measurement.op.tiled)
+    kernel = kernels_of(measurement.op).get(LIBRARY, tiled_of(measurement.op))
     best = _fastest(
         measurement, (replace(case, tile=its) for its in kernel.auto_tiles(case, profile))
     )

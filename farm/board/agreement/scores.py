@@ -10,6 +10,7 @@ import numpy as np
 from scipy.stats import spearmanr
 
 from farm.board.measurement import Measurement, Prediction
+from farm.kernels import params_of
 
 TOP_K = (1, 3, 10)
 DISTINCT_RATIO = 1.05  # two runs on a board seldom agree on the order of closer times
@@ -72,7 +73,7 @@ def score_by_series(predictions: Iterable[Prediction]) -> dict[str, Score]:
 
 def problem_key(row: Measurement) -> Hashable:
     """Equal for rows that a sweep would rank against each other."""
-    params = row.op.params  # a user's kernel has further ones
+    params = params_of(row.op)  # a user's kernel has further ones
     given = sorted(i for i in row.case.params.items() if i[0] in params and params[i[0]].of_problem)
     return row.series, row.profile.name, row.op.name, row.case.shape, row.case.dtype, str(given)
 

@@ -16,9 +16,10 @@ from farm.board.exports.mstuner import why_not_in_mstuner
 from farm.board.exports.settings import has_settings
 from farm.board.script.built_in import why_not_in_pypto
 from farm.device_sim import Profile, RuleViolation
+from farm.kernels import tiled_of
+from farm.kernels.targets import CATLASS, PYPTO, Target
 from farm.ops import OPS
 from farm.ops.params import COMMON_CHOICES
-from farm.ops.targets import CATLASS, PYPTO, Target
 from farm.runs.naming import Row, is_users
 from farm.runs.stored_trials import built_in_case
 
@@ -63,7 +64,7 @@ def _lacks_in_script(row: Row) -> str | None:
 
 
 def _lacks_built_in(target: Target, row: Row) -> str | None:
-    if row["kernel"] != OPS[row["op"]].tiled.name:
+    if row["kernel"] != tiled_of(OPS[row["op"]]).name:
         return f"{target.title} has no settings for the kernel {row['kernel']}"
     return target.why_no_kernel(row["op"], _params(row["params"]))
 
@@ -101,7 +102,7 @@ class Form:
         wanted = {"target": self.target.name, "cores": "all", **self.pinned}
         if any(params.get(name) != value for name, value in wanted.items()):
             return False
-        return not self.target.unsettable(OPS[row["op"]], built_in_case(row))
+        return not self.target.unsettable(tiled_of(OPS[row["op"]]), built_in_case(row))
 
 
 FORMS = {

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from farm.base.text import wrapped
 from farm.board.exports.settings import swizzle_text
 from farm.device_sim import Profile
+from farm.kernels import tiled_of
+from farm.kernels.targets import CATLASS
 from farm.ops import OPS
 from farm.ops.case import Case
-from farm.ops.targets import CATLASS
 from farm.runs.naming import Row, short_id
 from farm.runs.stored_trials import built_in_case
 
@@ -28,7 +29,7 @@ def why_not_in_mstuner(case: Case) -> str | None:
         return "msTuner's basic matmul has no batches, no bias and no transposed NZ weights"
     if params["split_k"] > 1:
         return "msTuner has no SplitkMatmul"
-    if unsettable := CATLASS.unsettable(OPS["matmul"], case):
+    if unsettable := CATLASS.unsettable(tiled_of(OPS["matmul"]), case):
         name = unsettable[0].partition("=")[0]
         return f"CATLASS cannot set their {name}"
     return None

@@ -9,10 +9,11 @@ from operator import itemgetter
 from typing import Any
 
 from farm.base.text import PIPE_WIDTH, wrapped
+from farm.kernels import tiled_of
+from farm.kernels.targets import CATLASS, PYPTO, Target
+from farm.kernels.targets.catlass import SWIZZLE_DIRECTIONS
+from farm.kernels.targets.target import PRODUCTS
 from farm.ops import OPS
-from farm.ops.targets import CATLASS, PYPTO, Target
-from farm.ops.targets.catlass import SWIZZLE_DIRECTIONS
-from farm.ops.targets.target import PRODUCTS
 from farm.runs.naming import Row, is_users, problem_title, shape_text, short_id
 from farm.runs.stored_rows import choices
 
@@ -110,7 +111,7 @@ def _pypto(row: Row) -> Settings:
     if params.get("target") == PYPTO.name:  # it was simulated as PyPTO splits and walks
         unset.pop("split_k", None)
     # Its scheduler hands out the tasks in the natural order, as `dispatch: pypto` does.
-    natural = OPS[row["op"]].tiled.loop_axes(len(row["shape"])) * (
+    natural = tiled_of(OPS[row["op"]]).loop_axes(len(row["shape"])) * (
         params.get("dispatch") == "pypto"
     )
     if len(row["loop_order"]) > 1 and row["loop_order"] != natural:

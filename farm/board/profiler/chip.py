@@ -11,8 +11,8 @@ from farm.board.profiler.launch import cell, number
 from farm.board.times.sheet import Row
 from farm.device_sim import Profile, builtin_profiles, load_profile
 from farm.device_sim.scalars import ceil_div
-from farm.ops.handover import HALVES
-from farm.ops.kernel import DEFAULT_DEVICE
+from farm.kernels.handover import HALVES
+from farm.kernels.kernel import DEFAULT_DEVICE
 
 _SAME_CLOCK = 0.015  # clocks that differ by less are taken to be equal
 _CLOCK_STEP_MHZ = 10

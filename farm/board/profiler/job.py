@@ -10,6 +10,7 @@ from farm.board.agreement.validation import compute_time_us, skipped_note, skipp
 from farm.board.measurement import Measurement
 from farm.board.times.board_file import OwnOps, read_board_file
 from farm.jobs.workloads.job_file import Launches, Workload, device_in_job, workload_of
+from farm.kernels import params_of
 
 MAX_SWEEPS = 1000  # those with the most time
 _MOST_REASONS = 8
@@ -59,7 +60,7 @@ def profile_workload(
 
 
 def _launches(kernel: Measurement, numbers: Counter[str]) -> Launches:
-    case, known = kernel.case, kernel.op.params
+    case, known = kernel.case, params_of(kernel.op)
     numbers[kernel.name] += 1
     return Launches(
         name=f"{kernel.name}.{numbers[kernel.name]}",

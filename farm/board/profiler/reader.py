@@ -18,6 +18,7 @@ from farm.board.times.cases import PIPE_TIME_COLUMNS, Inexpressible, pipe_times
 from farm.board.times.sheet import Row, Sheet, column_key
 from farm.device_sim import Profile
 from farm.device_sim.scalars import ceil_div
+from farm.kernels import ai_cpu_kernels_of, tiled_of
 from farm.ops import OPS
 from farm.ops.case import Case
 
@@ -159,12 +160,12 @@ def _by_problem(
 def _problem(kind: _Kind, profile: Profile) -> tuple[str, Case]:
     if not (op := kind.own.op if kind.own else op_of_type(kind.op_type)):
         raise Inexpressible(f"no op stands for {kind.op_type or 'an empty OP Type'}")
-    if kind.core == "AI_CPU" or OPS[op].ai_cpu_kernels:
+    if kind.core == "AI_CPU" or ai_cpu_kernels_of(OPS[op]):
         raise Inexpressible("ran on the AI CPU")
     case = (kind.own and kind.own.case) or case_of(op, kind.launch(profile))
     if kind.is_hf32 and case.dtype == "float32" and op.endswith("matmul"):
         raise Inexpressible("HF32 arithmetic is not modelled")
-    if OPS[op].tiled.core_kind == "vector" and kind.blocks > profile.vector_cores:
+    if tiled_of(OPS[op]).core_kind == "vector" and kind.blocks > profile.vector_cores:
         return op, _in_blocks(op, case, kind.blocks, profile)
     return op, case
 
@@ -176,4 +177,4 @@ def _in_blocks(op: str, case: Case, blocks: int, profile: Profile) -> Case:
         tile.insert(0, min(size, elements))
         elements = max(1, elements // size)
     launched = replace(case, params={**case.params, "dispatch": "blocks"}, tile=tuple(tile))
-    return replace(launched, tile=OPS[op].tiled.nearest_legal_tile(launched, profile) or ())
+    return replace(launched, tile=tiled_of(OPS[op]).nearest_legal_tile(launched, profile) or ())

@@ -7,6 +7,7 @@ from math import factorial, prod
 
 from farm.board.profiler.launch import Launch, Tensor
 from farm.board.times.cases import Inexpressible, dtype_of, vendor_case
+from farm.kernels import params_of
 from farm.ops.base import Op
 from farm.ops.case import Case, Shape
 
@@ -23,7 +24,7 @@ def _keeps_dtype(op: Op, launch: Launch, dtype: str) -> None:
 def flat(op: Op, launch: Launch) -> Case:
     """The vendor takes an elementwise op's tensor as one long row, whatever its format."""
     x = launch.input(0)
-    if "out_dtype" in op.params:
+    if "out_dtype" in params_of(op):
         return vendor_case(op, (x.size,), x.dtype, {"out_dtype": launch.output.dtype or "auto"})
     _keeps_dtype(op, launch, x.dtype)
     return vendor_case(op, (x.size,), x.dtype)

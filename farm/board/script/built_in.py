@@ -11,11 +11,11 @@ from itertools import accumulate
 from math import prod
 
 from farm.board.exports.settings import setter_text
+from farm.kernels.targets.pypto import spelled
+from farm.kernels.targets.target import PRODUCTS
 from farm.ops import OPS
 from farm.ops.case import Case, Operand
 from farm.ops.matmul_product import Product
-from farm.ops.targets.pypto import spelled
-from farm.ops.targets.target import PRODUCTS
 
 _SCALING_TILE = (64, 256)  # for the vector work beside a product, which a trial does not choose
 

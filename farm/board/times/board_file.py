@@ -14,7 +14,7 @@ from farm.board.times import farm_csv, mstuner_csv, stored_csv
 from farm.board.times.cases import Inexpressible
 from farm.board.times.sheet import Row, Sheet, read_sheet
 from farm.device_sim import Profile, load_profile
-from farm.ops.kernel import DEFAULT_DEVICE
+from farm.kernels.kernel import DEFAULT_DEVICE
 
 MAX_MEASUREMENTS = 20_000
 

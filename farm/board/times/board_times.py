@@ -16,9 +16,9 @@ from farm.board.times import mstuner_csv, stored_csv
 from farm.board.times.cases import Inexpressible
 from farm.board.times.sheet import Row, Sheet, read_sheet
 from farm.device_sim import load_profile
+from farm.kernels.kernel import DEFAULT_DEVICE
+from farm.kernels.targets.target import PRODUCTS
 from farm.ops.case import Case
-from farm.ops.kernel import DEFAULT_DEVICE
-from farm.ops.targets.target import PRODUCTS
 from farm.runs.naming import bare_problem
 from farm.runs.stored_rows import select
 from farm.runs.stored_trials import built_in_case

@@ -7,6 +7,7 @@ from farm.base.errors import InputError
 from farm.board.times.sheet import Row
 from farm.device_sim.dtypes import dtype_name
 from farm.jobs.values import whole_number
+from farm.kernels import tiled_of
 from farm.ops.base import Op
 from farm.ops.case import Case
 from farm.ops.outcome import PIPE_RATIO_COLUMNS
@@ -46,7 +47,7 @@ def vendor_case(
 ) -> Case:
     """A row from a vendor's tool is never mistyped, so one that the op refuses is skipped."""
     try:
-        return op.tiled.case(
+        return tiled_of(op).case(
             list(map(whole_number, shape)), dtype_of(op, dtype), **(settings or {})
         )
     except InputError as error:

@@ -18,6 +18,7 @@ from farm.board.times.cases import (
 from farm.board.times.sheet import Row, Sheet, column_key
 from farm.device_sim import Profile, builtin_profiles
 from farm.jobs.values import as_integer, whole_number
+from farm.kernels import ai_cpu_kernels_of, kernels_of, params_of, tiled_of
 from farm.ops import OPS
 from farm.ops.base import Op
 from farm.ops.tile_forms import Tile
@@ -29,7 +30,7 @@ _BUILT_IN = builtin_profiles()
 
 def check_header(sheet: Sheet) -> None:
     """Refuse a misspelt column, which would be ignored while its default took its place."""
-    params = [name for op in OPS.values() for name in op.params]
+    params = [name for op in OPS.values() for name in params_of(op)]
     known = {column_key(name): name for name in (*REQUIRED, *_OPTIONAL, *params)}
     known |= {column_key(name): name for name in PIPE_TIME_COLUMNS.values()}
     absent = [key for key in known if key not in sheet.columns]
@@ -59,9 +60,9 @@ def measurement(row: Row, profile: Profile) -> Measurement:
     if (name := row.text("op").lower()) not in OPS:
         raise Inexpressible(unknown_word("op", name, OPS))
     op = OPS[name]
-    if next(iter(op.kernels)) in op.ai_cpu_kernels:
+    if next(iter(kernels_of(op))) in ai_cpu_kernels_of(op):
         raise Inexpressible(f"{name} runs on the AI CPU by default, whose rate is only assumed")
-    if (kernel := row.text("kernel").lower()) not in ("", *op.kernels):
+    if (kernel := row.text("kernel").lower()) not in ("", *kernels_of(op)):
         hint = "; a kernel of your own needs its trial_id" * (".py:" in kernel)
         raise Inexpressible(f"{op.name} has no built-in kernel {kernel!r}{hint}")
     dtype = dtype_of(op, row.text("dtype"))
@@ -70,7 +71,7 @@ def measurement(row: Row, profile: Profile) -> Measurement:
     params = _params(row, op)
     loop_order = row.text("loop_order").lower()
     try:
-        case = op.tiled.case(shape, dtype, tile, loop_order, **params)
+        case = tiled_of(op).case(shape, dtype, tile, loop_order, **params)
     except InputError as error:
         raise InputError(f"{row.place}: {error}") from None
     return Measurement(
@@ -82,7 +83,7 @@ def measurement(row: Row, profile: Profile) -> Measurement:
         case=case,
         time_us=time,
         pipe_us=pipe_times(row),
-        kernel="" if kernel == op.tiled.name else kernel,
+        kernel="" if kernel == tiled_of(op).name else kernel,
         trial_id=row.text("trial_id").lower() or None,
     )
 
@@ -110,7 +111,7 @@ def _shape(text: str) -> list[int]:
 def _tile(op: Op, text: str) -> Tile:
     if text.lower() in ("", "auto"):
         return ()
-    tile = op.tiled.tile_form.parse([as_integer(size) for size in _sizes(text)])
+    tile = tiled_of(op).tile_form.parse([as_integer(size) for size in _sizes(text)])
     for sizes in tile:
         whole_number(max(sizes) if isinstance(sizes, tuple) else sizes)
     return tile
@@ -122,19 +123,19 @@ def _params(row: Row, op: Op) -> dict[str, Any]:
         given = _json(text or "{}", example)
         if not isinstance(given, dict):
             raise InputError(f"expected a value like {example}")
-        for name in given.keys() - op.params.keys():
-            raise InputError(unknown_word(f"param of {op.name}", name, op.params))
-        return {name: op.params[name].parse(as_integer(value)) for name, value in given.items()}
+        for name in given.keys() - params_of(op).keys():
+            raise InputError(unknown_word(f"param of {op.name}", name, params_of(op)))
+        return {name: params_of(op)[name].parse(as_integer(value)) for name, value in given.items()}
 
     def from_column(name: str, text: str) -> Any:
         number = row.whole_number(text.removeprefix("-"))
         sign = -1 if text.startswith("-") else 1
-        value = op.params[name].parse(text if number is None else sign * number)
+        value = params_of(op)[name].parse(text if number is None else sign * number)
         if params.get(name, value) != value:
             raise InputError(f"the params column says {params[name]!r}; keep one")
         return value
 
     params = row.value("params", from_json)
-    for name in filter(row.text, op.params):
+    for name in filter(row.text, params_of(op)):
         params[name] = row.value(name, partial(from_column, name))
     return params

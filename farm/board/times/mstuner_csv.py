@@ -8,9 +8,9 @@ from farm.board.times.cases import Inexpressible, time_us, vendor_case
 from farm.board.times.sheet import Row
 from farm.device_sim import Profile
 from farm.jobs.values import whole_number
+from farm.kernels.targets import CATLASS
+from farm.kernels.targets.catlass import SWIZZLE_DIRECTIONS
 from farm.ops import OPS
-from farm.ops.targets import CATLASS
-from farm.ops.targets.catlass import SWIZZLE_DIRECTIONS
 
 REQUIRED = ("task_duration(us)", "description", "m", "n", "k", "A", "B", "C")
 

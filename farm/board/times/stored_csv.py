@@ -11,6 +11,7 @@ from farm.board.times.cases import Inexpressible, pipe_times, time_us
 from farm.board.times.sheet import Row
 from farm.device_sim import Profile
 from farm.devices.trial import Trial
+from farm.kernels import ai_cpu_kernels_of, tiled_of
 from farm.ops import OPS
 from farm.runs.naming import Row as StoredRow
 from farm.runs.naming import is_users
@@ -111,9 +112,9 @@ class _Replayer:
             op, program = kernel.op, built.program  # type: ignore[attr-defined]
         else:
             op, case = OPS[stored["op"]], built_in_case(stored)
-            if name in op.ai_cpu_kernels:
+            if name in ai_cpu_kernels_of(op):
                 raise Inexpressible(f"{op.name} ran on the AI CPU, whose rate is only assumed")
-            name = "" if name == op.tiled.name else name
+            name = "" if name == tiled_of(op).name else name
         return Measurement(
             place="",
             series="",

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from farm.devices.cpu.machine import this_machine
 from farm.devices.measured_kernel import KernelSpec, Prepared
 from farm.devices.real import Hardware, RealDevice, Roofs
+from farm.kernels import tiled_of
 from farm.ops.base import Op
 from farm.ops.case import Case
 from farm.ops.tile_forms import Tile
@@ -121,7 +122,7 @@ class Cpu(RealDevice):
         import numpy as np
 
         tile = ((1, 1),) * 3 if op.name == "matmul" else ()
-        small = op.tiled.case([1] * len(case.shape), case.dtype, tile)
+        small = tiled_of(op).case([1] * len(case.shape), case.dtype, tile)
         inputs, outputs = (
             [np.zeros(operand.shape, operand.dtype) for operand in operands]
             for operands in (op.inputs(small), op.outputs(small))

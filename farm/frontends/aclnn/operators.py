@@ -31,9 +31,10 @@ from farm.frontends.aclnn.tensors import (
     size_bytes,
     storage_dtype,
 )
+from farm.kernels import tiled_of
+from farm.kernels.ai_cpu import ai_cpu_time_us
+from farm.kernels.qr.householder import householder_qr
 from farm.ops import OPS
-from farm.ops.ai_cpu import ai_cpu_time_us
-from farm.ops.qr_householder import householder_qr
 from farm.ops.vector_op import FLOATS
 
 Results = tuple[list[np.ndarray], float]
@@ -48,10 +49,10 @@ class _Kernel:
         self.scratch_bytes = 0
         if prod(shape):
             op = OPS[name]
-            case = op.tiled.case(shape, out.dtype, (), None, **params)
-            case = replace(case, tile=op.tiled.auto_tiles(case, self._profile)[0])
+            case = tiled_of(op).case(shape, out.dtype, (), None, **params)
+            case = replace(case, tile=tiled_of(op).auto_tiles(case, self._profile)[0])
             try:
-                self._program = op.tiled.program(case, self._profile)
+                self._program = tiled_of(op).program(case, self._profile)
             except RuleViolation as violation:
                 raise Refusal(codes.ACLNN_ERR_INNER_TILING_ERROR, str(violation)) from None
             scratch = (t for t in self._program.tensors if t.role == "workspace")
@@ -90,7 +91,7 @@ def _broadcast(what: str, a: Sequence[int], b: Sequence[int]) -> tuple[int, ...]
 def aclnnQrGetWorkspaceSize(self: aclTensor, some: bool, Q: aclTensor, R: aclTensor) -> Planned:
     op = OPS["qr"]
     check_operands(op.dtypes, op.ranks, True, self=self, Q=Q, R=R)
-    case = op.tiled.case(self.shape, self.dtype, some=bool(some))
+    case = tiled_of(op).case(self.shape, self.dtype, some=bool(some))
     outputs = {"Q": Q, "R": R}
     for (name, tensor), wanted in zip(outputs.items(), op.outputs(case), strict=True):
         check_output(name, tensor, wanted.shape)

@@ -11,8 +11,8 @@ from farm.frontends.pypto.primitives import Operand, Steps, axis_of, broadcast, 
 from farm.frontends.pypto.tensors import Element, Tensor, number_for, value_of
 from farm.frontends.pypto.tracing import current, require
 from farm.frontends.tracing.faults import fault, unsupported
-from farm.ops.targets import pypto
-from farm.ops.targets.pypto import spelled
+from farm.kernels.targets import pypto
+from farm.kernels.targets.pypto import spelled
 
 Formula = Callable[..., Value]  # called with a Steps, then the operands
 

@@ -9,7 +9,7 @@ from farm.frontends.pypto.graph import Value
 from farm.frontends.pypto.primitives import Steps, is_float, limits
 from farm.frontends.pypto.tensors import Tensor, dtype_of, value_of
 from farm.frontends.tracing.faults import unsupported
-from farm.ops.targets.pypto import spelled
+from farm.kernels.targets.pypto import spelled
 
 
 def cast(

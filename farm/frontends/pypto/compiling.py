@@ -25,8 +25,8 @@ from farm.frontends.pypto.tracing import ACTIVE, OUTSIDE_KERNELS, Trace
 from farm.frontends.pypto.updates import updated_inputs
 from farm.frontends.tracing.faults import unsupported
 from farm.frontends.unknown_names import naming_unknown_keywords
+from farm.kernels.targets.pypto import can_be_nz, spelled
 from farm.ops.outcome import WrongCall
-from farm.ops.targets.pypto import can_be_nz, spelled
 
 _OPTION_GROUPS = tuple(
     f"{group}_options" for group in ("runtime", "host", "codegen", "pass", "verify", "debug")

@@ -14,7 +14,7 @@ from farm.device_sim import Builder, clipped, minimum
 from farm.device_sim.scalars import Int, ceil_div
 from farm.frontends.pypto.footprints import MOST_AWAITED
 from farm.frontends.pypto.graph import Operation, Value
-from farm.ops.vector_tiling import Grid
+from farm.kernels.vector.tiling import Grid
 
 _MOST_BANDS = 64  # of one group; past that, a band is several tiles high
 

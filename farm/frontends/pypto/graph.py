@@ -11,7 +11,7 @@ from farm.device_sim.sharing import Placement
 from farm.device_sim.source_lines import Line
 from farm.device_sim.views import dense_strides
 from farm.frontends.pypto.merging import NO_MERGES, Merges
-from farm.ops.anatomy import Tiling
+from farm.kernels.anatomy import Tiling
 
 Shape = tuple[int, ...]
 

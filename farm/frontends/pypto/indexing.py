@@ -28,7 +28,7 @@ from farm.frontends.pypto.shaping import parse_index, view
 from farm.frontends.pypto.tensors import Tensor, number_for, value_of
 from farm.frontends.pypto.tracing import cannot_be_dense, current, own_tile
 from farm.frontends.tracing.faults import fault, unsupported
-from farm.ops.targets.pypto import spelled
+from farm.kernels.targets.pypto import spelled
 
 _MOST_PAGES = 32 * 1024  # the table must fit UB
 

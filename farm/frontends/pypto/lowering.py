@@ -19,13 +19,14 @@ from farm.frontends.pypto.schedule import live_ops, stages_of
 from farm.frontends.pypto.spills import spills_of
 from farm.frontends.pypto.vector_stage import Chain, chains_of, emit_chain
 from farm.frontends.tracing.faults import place
-from farm.ops.anatomy import Anatomy, Stretch
+from farm.kernels import params_of
+from farm.kernels.anatomy import Anatomy, Stretch
+from farm.kernels.matmul.division import Axis
+from farm.kernels.matmul.kernel import tiled_matmul
+from farm.kernels.vector.tiling import Grid
 from farm.ops.case import Case
 from farm.ops.matmul import MATMUL
-from farm.ops.matmul_division import Axis
-from farm.ops.matmul_kernel import tiled_matmul
 from farm.ops.tile_forms import Tile
-from farm.ops.vector_tiling import Grid
 
 Work = Chain | list[Operation]  # a vector chain, or another op and perhaps the write of its result
 
@@ -181,7 +182,7 @@ class _Lowering:
     def _matmul(self, op: Operation, out: View, a: View, b: View) -> None:
         *batches, m, n = op.shape
         k = op.values[0].valid[-2 if op.options["a_trans"] else -1]
-        params: dict[str, Any] = {name: param.default for name, param in MATMUL.params.items()}
+        params: dict[str, Any] = {name: param.default for name, param in params_of(MATMUL).items()}
         params |= {**op.options, "buffers": self.buffers, "dispatch": "pypto"}
         a, b = (view.broadcast_to([*batches, *view.shape[-2:]]) for view in (a, b))
         if fractals := self._in_fractals(op.values[1], b):

@@ -14,10 +14,10 @@ from farm.frontends.pypto.primitives import Steps, broadcast, is_float
 from farm.frontends.pypto.tensors import Tensor, dtype_of, value_of
 from farm.frontends.pypto.tracing import current, own_tile, require
 from farm.frontends.tracing.faults import fault, unsupported, violation
+from farm.kernels.targets import pypto
+from farm.kernels.targets.pypto import spelled
+from farm.kernels.targets.target import split_count
 from farm.ops.matmul_product import accumulator_dtype
-from farm.ops.targets import pypto
-from farm.ops.targets.pypto import spelled
-from farm.ops.targets.target import split_count
 
 _RESULTS = {
     "float32": ("float32", "bfloat16"),

@@ -12,8 +12,8 @@ from farm.frontends.pypto.enums import Dimension
 from farm.frontends.pypto.graph import Shape
 from farm.frontends.pypto.tensors import Tensor
 from farm.frontends.tracing.faults import place
+from farm.kernels.targets.pypto import spelled
 from farm.ops.outcome import WrongCall
-from farm.ops.targets.pypto import spelled
 
 expects_errors = False
 

@@ -9,7 +9,7 @@ from math import prod
 from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.source_lines import Line
 from farm.frontends.pypto.graph import FUSABLE, Operation, Storage
-from farm.ops.anatomy import Spill
+from farm.kernels.anatomy import Spill
 
 
 def spills_of(

@@ -17,7 +17,7 @@ from farm.frontends.pypto.tracing import current
 from farm.frontends.tracing.faults import fault, place, unsupported, user_frame
 from farm.frontends.unknown_names import unknown_name
 from farm.frontends.variables import variable_at
-from farm.ops.targets.pypto import spelled
+from farm.kernels.targets.pypto import spelled
 
 
 @dataclass(frozen=True)

@@ -25,8 +25,8 @@ from farm.frontends.pypto.merging import NO_MERGES, Merges
 from farm.frontends.pypto.vector_stage import halved
 from farm.frontends.tracing.faults import fault, place, user_frame, user_line, violation
 from farm.frontends.variables import callers, variable_among
-from farm.ops.anatomy import Tiling
-from farm.ops.targets.target import Limit
+from farm.kernels.anatomy import Tiling
+from farm.kernels.targets.target import Limit
 from farm.ops.tile_forms import Tile
 
 _OWN_TILE_ELEMENTS = 8192

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from farm.device_sim import Builder, Profile, TileSpec, View, isa
 from farm.device_sim.scalars import Int
 from farm.frontends.pypto.graph import Operation, Shape, Value
-from farm.ops.vector_tiling import Grid
+from farm.kernels.vector.tiling import Grid
 
 Held = Operation | Value  # what a slot of UB holds: a result, or something loaded
 

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 
 from farm.device_sim import Program, load_profile
-from farm.ops.kernel import DEFAULT_DEVICE
+from farm.kernels import tiled_of
+from farm.kernels.kernel import DEFAULT_DEVICE
 from farm.ops.matmul import MATMUL
 from farm.ops.problem_data import as_array
 
@@ -20,8 +21,8 @@ _EXACT_DEPTH = 1 << 17  # so many products of int8 values still fit int32
 @lru_cache(maxsize=64)
 def _program(shape: tuple[int, ...], dtype: str) -> Program:
     wide = {} if dtype == "int8" else {"out_dtype": "float32"}
-    return MATMUL.tiled.program(
-        MATMUL.tiled.case(shape, dtype, _TILE, **wide), load_profile(DEFAULT_DEVICE)
+    return tiled_of(MATMUL).program(
+        tiled_of(MATMUL).case(shape, dtype, _TILE, **wide), load_profile(DEFAULT_DEVICE)
     )
 
 

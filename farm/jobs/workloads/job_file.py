@@ -10,8 +10,8 @@ from typing import Any
 from farm.base.errors import InputError
 from farm.base.text import printable, wrapped
 from farm.device_sim import Profile, builtin_profiles
+from farm.kernels.targets import ANY, TARGETS
 from farm.ops.params import TARGET
-from farm.ops.targets import ANY, TARGETS
 
 _WIDTH = 100
 # YAML reads these as text, unless they are one of its few words.

@@ -13,8 +13,9 @@ from farm.jobs.workloads.architecture import left_out, read_architecture
 from farm.jobs.workloads.config_file import ConfigFile
 from farm.jobs.workloads.job_file import Workload, device_in_job, workload_of
 from farm.jobs.workloads.step import Requests, Step
+from farm.kernels import tiled_of
+from farm.kernels.kernel import DEFAULT_DEVICE
 from farm.ops import OPS
-from farm.ops.kernel import DEFAULT_DEVICE
 from farm.ops.matmul_product import WEIGHT_BITS
 from farm.ops.params import one_of
 
@@ -98,7 +99,7 @@ def _check_sizes(config: ConfigFile, step: Step) -> None:
         try:
             if max(its.shape) > MAX_SIZE or its.count > MAX_COUNT:
                 raise InputError(f"{list(its.shape)}, {its.count:,} times, is past a job's limits")
-            OPS[its.op].validate(OPS[its.op].tiled.case(its.shape, its.dtype, **its.params))
+            OPS[its.op].validate(tiled_of(OPS[its.op]).case(its.shape, its.dtype, **its.params))
         except InputError as error:
             raise InputError(f"{config.path}: the step is too large: {its.name}: {error}") from None
 

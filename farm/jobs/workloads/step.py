@@ -14,6 +14,7 @@ from farm.jobs.workloads.architecture import (
     LatentAttention,
 )
 from farm.jobs.workloads.job_file import Launches
+from farm.kernels import tiled_of
 from farm.ops import OPS
 
 PAGE_SIZE = 128  # keys in a page of the cache, as servers on these chips have it
@@ -69,7 +70,7 @@ class Step:
         for its in self.launches:
             op = OPS[its.op]
             if its.op.endswith("matmul"):
-                inputs = op.inputs(op.tiled.case(its.shape, its.dtype, **its.params))
+                inputs = op.inputs(tiled_of(op).case(its.shape, its.dtype, **its.params))
                 total += its.count * sum(x.size_bytes for x in inputs if x.name in ("b", "b_scale"))
         embedding = 0 if model.ties_embeddings else model.vocabulary * model.hidden_size
         return total + embedding * DTYPES[model.dtype].size_bytes

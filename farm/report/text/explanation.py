@@ -5,9 +5,10 @@ from typing import Any
 
 from farm.analysis.explain.explanation import Explanation
 from farm.base.text import as_text, wrapped
+from farm.kernels import ai_cpu_kernels_of, params_of
+from farm.kernels.trust import trust_text
 from farm.ops import OPS
 from farm.ops.params import COMMON, by_name
-from farm.ops.trust import trust_text
 from farm.report.text.by_source import source_lines
 from farm.report.text.layout import aligned, size_text
 from farm.report.text.swimlane import swimlane_lines
@@ -71,8 +72,8 @@ def _heading(found: Explanation, width: int) -> Iterator[str]:
     shape = "x".join(map(str, found.shape))
     yield from wrapped(f"{trial}{found.op} {shape} {found.dtype} on {found.device}", width)
     chosen = [f"tile {as_text(found.tile)}", f"order {found.loop_order}", f"kernel {found.kernel}"]
-    known = OPS[found.op].params if found.op in OPS else by_name(*COMMON)
-    if found.op in OPS and found.kernel in OPS[found.op].ai_cpu_kernels:
+    known = params_of(OPS[found.op]) if found.op in OPS else by_name(*COMMON)
+    if found.op in OPS and found.kernel in ai_cpu_kernels_of(OPS[found.op]):
         chosen = chosen[-1:]
     for name, value in found.params.items():
         if value is not None and (name not in known or value != known[name].default):

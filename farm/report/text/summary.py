@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 
 from farm.base.text import counted, printable, wrapped
 from farm.devices import REAL_DEVICES, real_device
-from farm.ops.trust import trust_text
+from farm.kernels.trust import trust_text
 from farm.report.rates import rate_text, with_rates
 from farm.report.step import job_remarks
 from farm.report.text.layout import aligned, cell

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from farm.base.text import as_text, counted, wrapped
+from farm.kernels import params_of
 from farm.ops import OPS
 from farm.ops.params import COMMON, by_name
 from farm.report.text.layout import aligned, cell, fits
@@ -137,7 +138,7 @@ def _row(verdict: str, row: Record, width: int) -> Iterator[str]:
     trial = f"trial {short_id(row['trial_id'])}, " if row["trial_id"] else ""
     place = f"{trial}{row['series']}, {_line(row['place'])}"
     yield from wrapped(f"{verdict} ({place})", width, "  ", "  ")
-    known = OPS[row["op"]].params if row["op"] in OPS else by_name(*COMMON)
+    known = params_of(OPS[row["op"]]) if row["op"] in OPS else by_name(*COMMON)
     is_users = ".py:" in (row["kernel"] or "")
     words = [
         f"{row['op']} {as_text(row['shape'])} {row['dtype']}",

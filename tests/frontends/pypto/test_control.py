@@ -8,6 +8,7 @@ import torch
 from farm.device_sim import isa
 from farm.device_sim.timing import time_program
 from farm.frontends import pypto
+from farm.kernels import tiled_of
 from farm.ops import OPS
 
 FP32 = pypto.DT_FP32
@@ -26,8 +27,8 @@ def test_a_composed_softmax_stays_in_ub_and_costs_what_the_built_in_does(agrees,
     x = torch.randn(512, 256)
     compiled = agrees(composed_softmax, x.softmax(-1), x, tile=(8, 256))
     assert (count(compiled, isa.LOAD), count(compiled, isa.STORE)) == (1, 1)
-    case = OPS["softmax"].tiled.case([512, 256], tile=[8, 256], dispatch="pypto")
-    built_in = time_program(OPS["softmax"].tiled.program(case, chip), chip)
+    case = tiled_of(OPS["softmax"]).case([512, 256], tile=[8, 256], dispatch="pypto")
+    built_in = time_program(tiled_of(OPS["softmax"]).program(case, chip), chip)
     assert time_program(compiled.program, chip).cycles == pytest.approx(built_in.cycles, rel=0.05)
 
 

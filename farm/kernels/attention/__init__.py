@@ -1,0 +1,1 @@
+"""Fused attention, on a cube core and its two vector cores."""

@@ -1,0 +1,86 @@
+"""How attention is cut into tasks: a tile's rows of scores, over one split of the keys."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from farm.device_sim import Builder, RuleViolation, View, clipped, isa, minimum, rules
+from farm.device_sim.scalars import Int, ceil_div
+from farm.kernels.handover import HALVES, tasks_of_cube
+from farm.kernels.vector.tiling import cores_for, unravel
+from farm.ops.attention_sizes import Sizes
+from farm.ops.case import Case
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    batch: Int
+    kv_head: Int
+    head: Int  # of its first row. Later rows may run on into the group's next heads
+    query: Int  # of its first row
+    rows: Int
+    split: Int
+    head_tile: Int  # among those of its group
+    first_key_tile: Int
+    steps: Int  # its tiles of keys, which may be none
+
+    def rows_of(self, tensor: View, skipped: Int, count: Int) -> View:
+        """Of Q or the output, in which one head's rows follow another's."""
+        first = tensor.window((self.batch, self.head, self.query + skipped, 0), ())
+        return tensor.restride((count, tensor.shape[-1]), tensor.strides[-2:], first.offset)
+
+
+class Division:
+    def __init__(self, builder: Builder, case: Case) -> None:
+        self._builder, self._loop_order = builder, case.loop_order
+        self.sizes = sizes = Sizes.of(case)
+        self.heads, self.queries = sizes.heads_and_queries(case.tile[0])
+        self.rows, self.keys = self.heads * self.queries, min(case.tile[1], sizes.keys)
+        if self.keys % isa.FRACTAL_ROWS and self.keys < sizes.keys:
+            raise RuleViolation(
+                "cube_alignment",
+                f"a tile of {self.keys} keys must be a multiple of {isa.FRACTAL_ROWS} "
+                "or span them all",
+            )
+        # Each vector core takes a share of the rows, and of a product it holds a band at a time.
+        self.share, asked = ceil_div(self.rows, HALVES), case.params["product_rows"]
+        self.band = self.share if asked == "all" else min(self.share, asked)
+        self.splits = min(case.params["kv_splits"], ceil_div(sizes.keys, self.keys))
+        self._head_tiles = ceil_div(sizes.group, self.heads)
+        self._query_tiles = ceil_div(sizes.queries, self.queries)
+        head_tiles = sizes.batches * sizes.kv_heads * self._head_tiles
+        builder.warnings += rules.tile_count_warnings(
+            (head_tiles, sizes.queries, sizes.keys), (1, self.queries, self.keys), inputs=3
+        )
+        self._count = head_tiles * self._query_tiles * self.splits
+        most_cores = builder.core_count("vector") // HALVES or 1
+        self.cores = cores_for(builder, case, "cube", min(self._count, most_cores))
+
+    def tasks(self, cube: Int) -> Iterator[Task]:
+        """Those of one cube core and its vector cores."""
+        sizes = self.sizes
+        # Tasks that read the same keys are neighbours, so that they run together and share L2.
+        outer = (sizes.batches, sizes.kv_heads, self.splits, self._head_tiles)
+        for number in tasks_of_cube(self._builder, cube, self._count, self.cores):
+            if self._loop_order == "hq":
+                *place, query_tile = unravel(number, (*outer, self._query_tiles))
+            else:
+                query_tile, *place = unravel(number, (self._query_tiles, *outer))
+            batch, kv_head, split, head_tile = place
+            query, member = query_tile * self.queries, head_tile * self.heads
+            queries = clipped(query, self.queries, sizes.queries)
+            rows = queries * clipped(member, self.heads, sizes.group)
+            seen = query + queries + sizes.keys - sizes.queries if sizes.is_causal else sizes.keys
+            key_tiles = ceil_div(seen, self.keys)
+            first, stop = (key_tiles * its // self.splits for its in (split, split + 1))
+            head = kv_head * sizes.group + member
+            yield Task(batch, kv_head, head, query, rows, split, head_tile, first, stop - first)
+
+    def key_range(self, task: Task, step: Int) -> tuple[Int, Int]:
+        """The first key of one of a task's steps, and how many it has."""
+        if self._query_tiles == 1 and (readers := self._head_tiles) > 1:
+            # Cores that read the same keys in step would all wait for HBM. Out of step, each
+            # fetches its own share of the tiles, and finds the rest in L2.
+            done = step - step % readers
+            step = done + (step + task.head_tile) % minimum(readers, task.steps - done)
+        first = (task.first_key_tile + step) * self.keys
+        return first, clipped(first, self.keys, self.sizes.keys)

@@ -1,0 +1,1 @@
+"""The one kernel behind all matrix products."""

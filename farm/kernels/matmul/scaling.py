@@ -1,0 +1,223 @@
+"""The vector cores' work in a quantised matmul: they scale its sums, or widen its weights.
+
+The two vector cores of a cube core take turns with the pieces of each of its tiles.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from math import prod
+
+from farm.device_sim import Builder, TileSpec, View, isa, maximum, minimum
+from farm.device_sim.dtypes import DTYPES
+from farm.device_sim.scalars import Int, ceil_div, round_up
+from farm.kernels.handover import HALVES, Ring, tasks_of_cube
+from farm.kernels.matmul.division import Division, Panels, Span
+from farm.kernels.matmul.walk import Visit, Walk
+from farm.kernels.vector.tiling import is_widened, unravel
+
+_WIDEST_PIECE = 1024  # so that a row always fits in UB, whatever the cube's tile
+_UB_SHARE = 3 / 4  # for the pieces; the rest is for their scales
+
+Pair = tuple[Int, Int]
+
+
+class _VectorSide(Walk):
+    def __init__(
+        self, builder: Builder, division: Division, core: Int, tensors: Mapping[str, View]
+    ) -> None:
+        super().__init__(builder, division)
+        self.cube, self.half, self.tensors = core // HALVES, core % HALVES, tensors
+
+    def tasks(self, count: int) -> Iterator[Int]:
+        return tasks_of_cube(self.builder, self.cube, count, self.division.cores)
+
+    def choose_piece(self, tile: Sequence[int], unit: int, bytes_per_element: float) -> None:
+        """As many rows as UB holds, but no more than gives both cores something to do."""
+        width = min(round_up(tile[1], unit), _WIDEST_PIECE)
+        most = max(1, int(_UB_SHARE * self.builder.profile.ub_bytes / bytes_per_element / width))
+        self.piece = (ceil_div(tile[0], round_up(ceil_div(tile[0], most), HALVES)), width)
+        self._is_one_piece_wide = tile[1] <= width
+
+    def pieces(self, shape: Pair) -> Iterator[tuple[Pair, Pair]]:
+        """The corner and the shape of each piece of a tile that falls to this core."""
+        height, width = self.piece
+        for top in self.builder.loop(self.half * height, shape[0], HALVES * height):
+            for side in self.builder.loop(0, 1 if self._is_one_piece_wide else shape[1], width):
+                yield (
+                    (top, side),
+                    (minimum(height, shape[0] - top), minimum(width, shape[1] - side)),
+                )
+
+    def place(self, specs: Sequence[TileSpec]) -> None:
+        self.buffers = {its.allocation.name: its for its in self.builder.buffers("ub", specs)}
+
+    def fetch(self, name: str, starts: Sequence[Int], length: Int) -> View:
+        """Load part of the last axis of an input. If a float32 tile is placed for it, widen it."""
+        tile = self.buffers[name].next([length])
+        self.builder.copy(tile, self.tensors[name].window(starts, [length]))
+        if wide := self.buffers.get(f"{name}_float32"):
+            self.builder.vector("copy", wide.current([length]), tile)
+            return wide.current([length])
+        return tile
+
+
+def _as_column(vector: View) -> View:
+    return vector.restride((*vector.shape, 1), (1, 1), vector.offset)
+
+
+class SumScaler(_VectorSide):
+    """Turns the int32 sums of W8A8 into the output."""
+
+    def __init__(
+        self, builder: Builder, division: Division, core: Int, tensors: Mapping[str, View]
+    ) -> None:
+        super().__init__(builder, division, core, tensors)
+        dtype, has_parts = tensors["out"].dtype, division.splits > 1
+        streamed_bytes = 4 + 4 * has_parts + DTYPES[dtype].size_bytes
+        self.choose_piece(division.block_shape, isa.FRACTAL_ROWS, 4 + 2 * streamed_bytes)
+        height, width = self.piece
+        specs = [
+            TileSpec("sums", self.piece, "int32"),
+            *[TileSpec("part", self.piece, "int32")] * has_parts,
+            TileSpec("scaled", self.piece, "float32", streamed=False),
+            TileSpec("out", self.piece, dtype),
+            TileSpec("a_scale", (height,), "float32"),
+            TileSpec("b_scale", (width,), "float32"),
+        ]
+        if "bias" in tensors:
+            specs.append(TileSpec("bias", (width,), dtype))
+            specs += [TileSpec("bias_float32", (width,), "float32", False)] * is_widened(dtype)
+        self.place(specs)
+
+    def follow(self, ring: Ring) -> None:
+        """Scale each block as soon as the cube has it, while that goes on to the next."""
+        self._ring = ring
+        self.run()
+
+    def accumulate(self, visit: Visit, rows: Span, columns: Span) -> None:
+        """These cores have no part in that, and need not step through k."""
+
+    def finish(self, visit: Visit, rows: Span, columns: Span) -> None:
+        sums = self._ring.take((rows.extent, columns.extent))
+        self._scale(sums.broadcast_to((1, *sums.shape)), visit.batch, rows, columns)
+        self._ring.release()
+
+    def add_up(self, partial_sums: View) -> None:
+        """Scale the whole output, once all cubes have stored their parts of its sums."""
+        division = self.division
+        counts = (*division.product.batches, division.m.tiles, division.n.tiles)
+        for task in self.tasks(prod(counts)):
+            *batch, down, across = unravel(task, counts)
+            for rows, columns in self.blocks(division.m.span(down), division.n.span(across)):
+                first = partial_sums.window((0, *batch, rows.start, columns.start), (1, 1))
+                shape = (division.splits, rows.extent, columns.extent)
+                strides = (partial_sums.strides[0], *first.strides)
+                self._scale(first.restride(shape, strides, first.offset), batch, rows, columns)
+
+    def _scale(self, parts: View, batch: Sequence[Int], rows: Span, columns: Span) -> None:
+        builder, buffers = self.builder, self.buffers
+        for corner, shape in self.pieces((rows.extent, columns.extent)):
+            row, column = rows.start + corner[0], columns.start + corner[1]
+            a_scale = self.fetch("a_scale", (*batch, row), shape[0])
+            b_scale = self.fetch("b_scale", (*batch, *rows.group, column), shape[1])
+            sums, scaled, out = (buffers[name].next(shape) for name in ("sums", "scaled", "out"))
+            builder.copy(sums, parts.window((0, *corner), shape))
+            for split in builder.loop(1, parts.shape[0]):
+                part = buffers["part"].next(shape)
+                builder.copy(part, parts.window((split, *corner), shape))
+                builder.vector("add", sums, sums, part)
+            builder.vector("copy", scaled, sums)
+            builder.vector("mul", scaled, scaled, b_scale)
+            builder.vector("mul", scaled, scaled, _as_column(a_scale))
+            if "bias" in buffers:
+                builder.vector("add", scaled, scaled, self.fetch("bias", [column], shape[1]))
+            builder.vector("copy", out, scaled)
+            builder.copy(self.tensors["out"].window((*batch, row, column), shape), out)
+
+
+class WeightWidener(_VectorSide):
+    """Makes each panel of float weights from integers and their scales, ahead of the cube."""
+
+    def __init__(
+        self, builder: Builder, division: Division, core: Int, tensors: Mapping[str, View]
+    ) -> None:
+        super().__init__(builder, division, core, tensors)
+        product, dtype = division.product, division.product.dtype
+        # Integers widen only to float16, and the vector unit has no bfloat16 arithmetic.
+        self._steps = list(dict.fromkeys(["float16", *["float32"] * (dtype != "float16"), dtype]))
+        tile_bytes = sum(DTYPES[step].size_bytes for step in [*self._steps, dtype])
+        unit = product.weights_per_block
+        self.choose_piece(division.b.shape, unit, tile_bytes + 2 * product.weight_bytes)
+        height, width = self.piece
+        packed: tuple[int, ...] = (height, width // product.weights_per_element)
+        if product.is_nz:
+            packed = (width // unit, height, isa.BLOCK_BYTES)
+        columns = (height if product.b_trans else width,)
+        self.place(
+            [
+                TileSpec("packed", packed, "int8"),
+                *(TileSpec(step, self.piece, step, streamed=step == dtype) for step in self._steps),
+                TileSpec("b_scale", columns, dtype),
+                *[TileSpec("b_scale_float32", columns, "float32", False)] * (dtype == "bfloat16"),
+            ]
+        )
+
+    def lead(self, ring: Ring) -> None:
+        self._ring = ring
+        self.run()
+
+    def load(self, panels: Panels, matrix: Sequence[Int], span: Span, k: Int, depth: Int) -> None:
+        if panels is self.division.a:
+            return
+        builder = self.builder
+        first, whole = panels.oriented(span.start, k), panels.oriented(span.extent, depth)
+        slot = self._ring.take(whole)
+        for corner, shape in self.pieces(whole):
+            top, side = first[0] + corner[0], first[1] + corner[1]
+            half, *wider = tiles = [self.buffers[step].next(shape) for step in self._steps]
+            self._load_as_float16(half, matrix, top, side)
+            if wider:
+                builder.vector("copy", wider[0], half)
+            self._apply_scales(wider[0] if wider else half, matrix, top, side)
+            if len(wider) > 1:
+                builder.vector("copy", wider[1], wider[0])
+            builder.copy(slot.window(corner, shape), tiles[-1])
+        self._ring.release()
+
+    def _load_as_float16(self, to: View, matrix: Sequence[Int], top: Int, side: Int) -> None:
+        product, (height, width) = self.division.product, to.shape
+        if product.is_nz:  # the cast also puts the blocks' rows side by side
+            unit = product.weights_per_block
+            to = to.restride((ceil_div(width, unit), height, unit), (unit, *to.strides), to.offset)
+            starts, shape = [side // unit, top, 0], [*to.shape[:2], isa.BLOCK_BYTES]
+        else:
+            sharing = product.weights_per_element
+            starts, shape = [top, side // sharing], [height, ceil_div(width, sharing)]
+        packed = self.buffers["packed"].next(shape)
+        self.builder.copy(packed, self.tensors["b"].window([*matrix, *starts], shape))
+        if product.weights_per_element > 1:
+            self.builder.unpack(to, packed)
+        else:
+            self.builder.vector("copy", to, packed)
+
+    def _apply_scales(self, weights: View, matrix: Sequence[Int], top: Int, side: Int) -> None:
+        product, panels = self.division.product, self.division.b
+        (column, k), (width, depth) = panels.oriented(top, side), panels.oriented(*weights.shape)
+        for group, start, length in self._scale_groups(k, depth):
+            place = [group] * (product.scheme == "w4a16")
+            scales = self.fetch("b_scale", [*matrix, *place, column], width)
+            part = weights.window(panels.oriented(0, start), panels.oriented(width, length))
+            self.builder.vector(
+                "mul", part, part, _as_column(scales) if product.b_trans else scales
+            )
+
+    def _scale_groups(self, k: Int, depth: Int) -> Iterator[tuple[Int, Int, Int]]:
+        """Each group of weights that a piece reaches into, with its start and length there."""
+        size = self.division.product.scale_depth
+        if size == self.division.product.k:
+            yield 0, 0, depth
+            return
+        for group in self.builder.loop(k // size, ceil_div(k + depth, size)):
+            start = maximum(0, group * size - k)
+            yield group, start, minimum(depth, group * size + size - k) - start

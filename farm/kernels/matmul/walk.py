@@ -1,0 +1,153 @@
+"""The order in which a cube core goes through its share of a matmul."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from math import prod
+
+from farm.device_sim import Builder, clipped, minimum
+from farm.device_sim.scalars import Int
+from farm.kernels.matmul.division import Axis, Division, Panels, Span
+from farm.kernels.vector.tiling import unravel
+
+
+def swizzled(
+    number: Int, outer: int, inner: int, width: int, always_snakes: bool = False
+) -> tuple[Int, Int]:
+    """Tile `number` of a walk in snaking bands, `width` tiles wide along the outer axis."""
+    width = min(width, outer)
+    if (width == 1 and not always_snakes) or inner == 1:
+        row, column = unravel(number, (outer, inner))
+        return row, column
+    band, within = number // (width * inner), number % (width * inner)
+    band_width = clipped(band * width, width, outer)
+    step = within // band_width
+    return band * width + within % band_width, step + band % 2 * (inner - 1 - 2 * step)
+
+
+@dataclass(frozen=True)
+class Visit:
+    """A range of k that a task sums before it stores."""
+
+    batch: Sequence[Int]
+    split: Int
+    done: Int  # how much of its share of k the task has stored already
+    k_start: Int
+    k_stop: Int
+
+
+class Walk:
+    """The loops alone. Subclasses do the work, in `load`, `multiply` and `finish`.
+
+    Vector cores that serve a cube core take the same walk, so the two agree on which tile is next.
+    """
+
+    def __init__(self, builder: Builder, division: Division) -> None:
+        self.builder, self.division = builder, division
+
+    def load(self, panels: Panels, matrix: Sequence[Int], span: Span, k: Int, depth: Int) -> None:
+        """The cube needs its next panel of A or of B."""
+
+    def multiply(
+        self,
+        rows: Span,
+        columns: Span,
+        places: Sequence[tuple[Int, Int]],
+        k: Int,
+        done: Int,
+        depth: Int,
+    ) -> None:
+        """One L0 depth of a block. `places` says where it starts in the panels of A and of B."""
+
+    def finish(self, visit: Visit, rows: Span, columns: Span) -> None:
+        """A block of accumulators holds its sums."""
+
+    def tasks(self, count: int) -> Iterator[Int]:
+        return self.builder.tasks(count)
+
+    def run(self) -> None:
+        division = self.division
+        passed = division.share if division.k_place == 0 else 1
+        for pass_start in self.builder.loop(0, passed, division.chunk):
+            for task in self.tasks(prod(division.counts)):
+                *batch, number, split = unravel(task, division.counts)
+                snakes = division.target.snakes_plain_order
+                place = swizzled(number, *division.patches, division.swizzle, snakes)
+                for outer in self._tiles_of_patch(0, place[0]):
+                    for visit in self._visits(batch, split, pass_start):
+                        if division.kept:
+                            self._load_from(division.kept, visit, outer, outer, visit.k_start)
+                        for inner in self._tiles_of_patch(1, place[1]):
+                            spans = (outer, inner) if division.m_is_outer else (inner, outer)
+                            self._tile(visit, *spans)
+
+    def _tiles_of_patch(self, level: int, patch: Int) -> Iterator[Span]:
+        axis, size = self.division.axes[level], self.division.patch[level]
+        first = patch * size
+        for offset in self.builder.loop(clipped(first, size, axis.tiles)):
+            yield axis.span(first + offset)
+
+    def _visits(self, batch: Sequence[Int], split: Int, pass_start: Int) -> Iterator[Visit]:
+        share, chunk = self.division.share, self.division.chunk
+        share_stop = minimum(split * share + share, self.division.k.total)
+        for step in self.builder.loop(0, share if self.division.k_place == 1 else 1, chunk):
+            done = pass_start + step
+            k = split * share + done
+            with self.builder.when(k < share_stop if chunk < share else 1):
+                stop = minimum(k + chunk, share_stop) if chunk < share else share_stop
+                yield Visit(batch, split, done, k, stop)
+
+    def _load_from(self, panels: Panels, visit: Visit, rows: Span, columns: Span, k: Int) -> None:
+        depth = minimum(panels.depth, visit.k_stop - k)
+        if panels is self.division.a:
+            self.load(panels, visit.batch, rows, k, depth)
+        else:
+            self.load(panels, [*visit.batch, *rows.group], columns, k, depth)
+
+    def _tile(self, visit: Visit, all_rows: Span, all_columns: Span) -> None:
+        division = self.division
+        for panels in (division.a, division.b):
+            if panels.is_resident and panels is not division.kept:
+                self._load_from(panels, visit, all_rows, all_columns, visit.k_start)
+        for rows, columns in self.blocks(all_rows, all_columns):
+            self.accumulate(visit, rows, columns)
+            self.finish(visit, rows, columns)
+
+    def blocks(self, rows: Span, columns: Span) -> Iterator[tuple[Span, Span]]:
+        """The parts of an L1 tile that L0C holds at a time."""
+        height, width = self.division.block_shape
+        for some_rows in self._cut(self.division.m, rows, height):
+            for some_columns in self._cut(self.division.n, columns, width):
+                yield some_rows, some_columns
+
+    def _cut(self, axis: Axis, tile: Span, size: int) -> Iterator[Span]:
+        for inside in self.builder.loop(0, tile.extent if size < axis.l1 else 1, size):
+            extent = size if axis.is_whole_in(size) else minimum(size, tile.extent - inside)
+            yield Span(tile.start + inside, extent, inside, tile.group)
+
+    def accumulate(self, visit: Visit, rows: Span, columns: Span) -> None:
+        builder, division, k0 = self.builder, self.division, self.division.k.l0
+        for done, room in self._depths(visit.k_stop - visit.k_start):
+            k, places = visit.k_start + done, []
+            for panels, span in ((division.a, rows), (division.b, columns)):
+                if panels.is_resident:
+                    places.append((span.inside, done))
+                    continue
+                inside = done % panels.depth if panels.depth > k0 else 0
+                with builder.when(inside == 0):
+                    self._load_from(panels, visit, rows, columns, k)
+                places.append((0, inside))
+            depth = clipped(k, k0, division.k.total) if room is None else minimum(k0, room)
+            self.multiply(rows, columns, places, k, done, depth)
+
+    def _depths(self, length: Int) -> Iterator[tuple[Int, Int | None]]:
+        """Where each L0 depth starts. If those do not divide a panel, also what is left of that."""
+        builder, k = self.builder, self.division.k
+        if k.l1 % k.l0 == 0:
+            yield from ((done, None) for done in builder.loop(0, length, k.l0))
+            return
+        for start in builder.loop(0, length, k.l1):
+            depth = minimum(k.l1, length - start)
+            for inside in builder.loop(0, depth, k.l0):
+                yield start + inside, depth - inside

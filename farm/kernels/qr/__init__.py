@@ -1,0 +1,1 @@
+"""QR factorisation, blocked on the AI cores or unblocked on the AI CPU."""

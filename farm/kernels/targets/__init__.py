@@ -1,0 +1,25 @@
+"""The toolchains that a sweep can name as its `target`. Each one's rules are in its own file.
+
+Built-in kernels, front ends, searches and exports all take the rules from here.
+"""
+
+from farm.kernels.targets.catlass import Catlass
+from farm.kernels.targets.pypto import PyPto
+from farm.kernels.targets.target import Target
+from farm.ops.case import Case
+
+__all__ = ["ANY", "CATLASS", "PYPTO", "TARGETS", "Target", "rules_of", "target_of"]
+
+ANY, CATLASS, PYPTO = Target(), Catlass(), PyPto()
+TARGETS = {its.name: its for its in (ANY, CATLASS, PYPTO)}
+
+
+def target_of(case: Case) -> Target:
+    """For a built-in kernel's case. A user's kernel may have a `target` of its own."""
+    return TARGETS[case.params.get("target", ANY.name)]
+
+
+def rules_of(case: Case) -> Target:
+    """Whose limits bind a built-in kernel. PyPTO's dispatch brings those of its compiler."""
+    target = target_of(case)
+    return PYPTO if target is ANY and case.params["dispatch"] == PYPTO.dispatch else target

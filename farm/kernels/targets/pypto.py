@@ -1,0 +1,134 @@
+"""PyPTO's tensor level: what its compiler refuses. Its front end calls these functions too."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from math import prod
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from farm.device_sim import Profile, isa, rules
+from farm.device_sim.dtypes import DTYPES
+from farm.device_sim.scalars import round_up
+from farm.kernels.targets.target import PRODUCTS, WIDENING_SCHEMES, Limit, Sizes, Target
+from farm.kernels.trust import family_of
+from farm.ops.case import Case
+from farm.ops.matmul_product import Product, accumulator_dtype
+
+if TYPE_CHECKING:
+    from farm.kernels.kernel import Kernel
+
+if TYPE_CHECKING:
+    from farm.ops.base import Op
+
+MAX_INNER_AXIS = 65535
+_BIAS_BYTES = 4  # for each column, whatever the bias's dtype
+_MOST_REDUCED_BYTES = 64 * 1024
+
+
+def spelled(dtype: str) -> str:
+    """As PyPTO names a dtype."""
+    return f"DT_{dtype.replace('bfloat', 'bf').replace('float', 'fp').upper()}"
+
+
+def inner_axis_limit(*lengths: int) -> Limit:
+    reason = f"PyPTO's matmul takes a last axis of at most {MAX_INNER_AXIS}"
+    return Limit("inner_axis", max(lengths) <= MAX_INNER_AXIS, lambda: reason)
+
+
+def split_k_limit(is_split: Any, dtype: str, out_dtype: str, has_extras: bool) -> Limit:
+    wide = accumulator_dtype(dtype)
+    return Limit(
+        "split_k",
+        np.logical_not(is_split) | (out_dtype == wide and not has_extras),
+        lambda: f"PyPTO's split-K needs a {spelled(wide)} result, and no bias, scale or ReLU",
+    )
+
+
+def bias_limits(dtype: str, n0: Any, n: int, chip: Profile) -> Iterator[Limit]:
+    yield Limit(
+        "dtype",
+        dtype != "bfloat16" or chip.is_950,
+        lambda: "on a 910B, PyPTO takes no DT_BF16 bias: cast it to DT_FP32",
+    )
+    size_bytes = _BIAS_BYTES * np.minimum(n0, round_up(n, isa.FRACTAL_ROWS))
+    yield Limit(
+        "bias_capacity",
+        size_bytes <= chip.bias_table_bytes,
+        lambda: (
+            f"a bias takes {size_bytes} B with n0 = {n0}, "
+            f"but the bias table holds {chip.bias_table_bytes} B"
+        ),
+    )
+
+
+def dtype_limit(function: str, dtype: str, chip: Profile) -> Limit:
+    return Limit(
+        "dtype",
+        (function, dtype) != ("add", "int8") or chip.is_950,
+        lambda: "on a 910B, PyPTO has no add of DT_INT8: cast it to DT_FP16",
+    )
+
+
+def can_be_nz(shape: Sequence[int], dtype: str) -> bool:
+    if len(shape) < 2 or dtype == "float32":
+        return False
+    return not (shape[-1] % rules.block_elements(dtype) or shape[-2] % isa.FRACTAL_ROWS)
+
+
+def reduction_warnings(tile: Sequence[int], shape: Sequence[int], dtype: str) -> Iterator[str]:
+    element_bytes = DTYPES[dtype].size_bytes
+    if (size_bytes := prod(map(min, tile, shape)) * element_bytes) > _MOST_REDUCED_BYTES:
+        yield f"PyPTO documents a reduction's tile as at most 64 KiB, not {size_bytes} B"
+    if tile[-1] * element_bytes % isa.BLOCK_BYTES and tile[-1] >= shape[-1]:
+        yield f"PyPTO documents a reduction's last tile size as whole 32 B blocks, not {tile[-1]}"
+
+
+class PyPto(Target):
+    name, title, dispatch = "pypto", "PyPTO", "pypto"
+    searched: Mapping[str, Collection[Any]] = {"split_k": (1, 2)}
+    schedules_row_pieces = chooses_splits = True
+
+    def why_no_kernel(self, op: str, params: Mapping[str, Any]) -> str | None:
+        if params.get("scheme") in WIDENING_SCHEMES and params.get("b_format") == "nz":
+            return "in PyPTO only matmul reads an NZ tensor, so NZ weights cannot be widened"
+        return None
+
+    def settable(self, kernel: Kernel, rank: int) -> Mapping[str, Collection[Any]]:
+        """Its compiler and its scheduler decide all but the tile and the switch for split-K."""
+        names = [
+            name for name in ("cores", "buffers", "swizzle", "core_grid") if name in kernel.params
+        ]
+        defaults = {name: (kernel.params[name].default,) for name in names}
+        return defaults | {"loop_order": (kernel.loop_axes(rank),)}
+
+    def limits(self, op: Op, case: Case, chip: Profile, sizes: Sizes) -> Iterator[Limit]:
+        yield dtype_limit(op.name, case.dtype, chip)
+        if op.name not in PRODUCTS:
+            return
+        if reason := self.why_no_kernel(op.name, case.params):
+            yield Limit("nz_format", False, lambda: reason)
+        product = Product.of(case)
+        stored_b = (product.n, product.k) if product.b_trans else (product.k, product.n)
+        yield inner_axis_limit(product.m if product.a_trans else product.k, stored_b[-1])
+        # The sums of a product that is scaled afterwards leave the cube as they are.
+        out_dtype = "int32" if product.scales_sums else op.outputs(case)[0].dtype
+        yield split_k_limit(sizes["split_k"] > 1, product.dtype, out_dtype, product.cube_adds_bias)
+        if product.cube_adds_bias:
+            yield from bias_limits(product.dtype, sizes["n0"], product.n, chip)
+        yield Limit(
+            "nz_format",
+            not product.is_nz or can_be_nz(stored_b, product.b_dtype),
+            lambda: (
+                "PyPTO's NZ weights have rows of whole 32 B blocks, in multiples of 16, "
+                "and are never DT_FP32"
+            ),
+        )
+
+    def warnings(self, op: Op, case: Case) -> list[str]:
+        if family_of(op.name) != "reducing" or not case.tile:
+            return []
+        # Only a maximum is taken in a narrow dtype.
+        dtype = case.dtype if op.name == "reduce_max" else "float32"
+        return list(reduction_warnings(case.tile[: len(case.shape)], case.shape, dtype))

@@ -1,0 +1,1 @@
+"""The kernels that run on the vector cores alone."""

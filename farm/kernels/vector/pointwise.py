@@ -1,0 +1,47 @@
+"""The arithmetic of the elementwise ops, one tile at a time."""
+
+from collections.abc import Callable
+from functools import partial
+from math import sqrt
+
+from farm.device_sim import Builder, View
+from farm.kernels.vector.elementwise import ElementwiseKernel
+from farm.ops.case import Case
+from farm.ops.pointwise import OPS
+
+
+def _instruction(function: str) -> Callable[..., None]:
+    return lambda builder, *tiles: builder.vector(function, *tiles)
+
+
+def logistic(builder: Builder, out: View, x: View, *, times_x: bool) -> None:
+    builder.vector("neg", out, x)
+    builder.vector("exp", out, out)
+    builder.vector("add", out, out, 1.0)
+    builder.vector("div", out, x if times_x else 1.0, out)
+
+
+def _gelu(builder: Builder, out: View, x: View) -> None:
+    builder.vector("mul", out, x, 1 / sqrt(2))
+    builder.vector("erf", out, out)
+    builder.vector("add", out, out, 1.0)
+    builder.vector("mul", out, out, 0.5)
+    builder.vector("mul", out, out, x)
+
+
+class _CastKernel(ElementwiseKernel):
+    def works_in_float32(self, case: Case) -> bool:
+        return False
+
+
+_COMPUTES: dict[str, Callable[..., None]] = {
+    **{name: _instruction(name) for name in ("add", "sub", "mul", "div", "relu", "exp")},
+    "maximum": _instruction("max"),
+    "cast": _instruction("copy"),
+    "gelu": _gelu,
+    "sigmoid": partial(logistic, times_x=False),
+    "silu": partial(logistic, times_x=True),
+}
+KERNELS = tuple(
+    (_CastKernel if op.name == "cast" else ElementwiseKernel)(op, _COMPUTES[op.name]) for op in OPS
+)

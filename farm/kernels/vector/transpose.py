@@ -1,0 +1,36 @@
+"""Swaps the last two axes, a tile at a time in UB."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from farm.device_sim import Builder, TileSpec, View
+from farm.kernels.vector.library import with_library
+from farm.kernels.vector.tiling import Grid, Size, VectorKernel, cores_for
+from farm.ops.case import Case
+from farm.ops.transpose import TRANSPOSE
+
+
+def _swapped(sizes: Sequence[Size]) -> tuple[Size, ...]:
+    return (*sizes[:-2], sizes[-1], sizes[-2])
+
+
+def tiled_transpose(builder: Builder, case: Case, x: View, out: View) -> None:
+    grid = Grid.of(builder, case, inputs=1)
+    x, out = grid.stored(x), grid.stored(out)
+    specs = [TileSpec("x", grid.tile, case.dtype), TileSpec("out", _swapped(grid.tile), case.dtype)]
+    with builder.cores("vector", cores_for(builder, case, "vector", grid.count())):
+        tiles, results = builder.buffers("ub", specs, case.params["buffers"])
+        for task in builder.tasks(grid.count()):
+            starts, extents = grid.region(grid.position(task))
+            tile, result = tiles.next(extents), results.next(_swapped(extents))
+            builder.copy(tile, x.window(starts, extents))
+            builder.vector("copy", result, tile.transpose())
+            builder.copy(out.window(_swapped(starts), result.shape), result)
+
+
+class TransposeKernel(VectorKernel):
+    burst_axes = 2
+
+
+KERNELS = with_library(TransposeKernel(TRANSPOSE, "tiled", tiled_transpose))
