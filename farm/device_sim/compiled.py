@@ -13,7 +13,6 @@ import numpy as np
 from numba.core import compiler, serialize
 from numba.core.compiler_lock import global_compiler_lock
 
-from farm.device_sim.engine_cache import cache_folder as cache_folder
 from farm.device_sim.engine_cache import compiled_file
 
 Record = Any  # one element of a structured array, whose fields are its attributes

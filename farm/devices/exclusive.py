@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from urllib.parse import quote
 
+from farm.device_sim.engine_cache import cache_folder
+
 
 @contextmanager
 def exclusive(gpu_only: bool = False) -> Iterator[None]:
@@ -25,8 +27,6 @@ def exclusive(gpu_only: bool = False) -> Iterator[None]:
 
 @contextmanager
 def _locked(name: str, mode: int) -> Iterator[None]:
-    from farm.device_sim.compiled import cache_folder  # it loads Numba
-
     cache_folder().mkdir(parents=True, exist_ok=True)
     # Nodes may share their home over NFS, where a shared lock needs a file open for reading.
     with open(cache_folder() / f"{name}-{socket.gethostname()}.lock", "a+") as lock:

@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 
+from farm.device_sim.source_lines import Line
 from farm.ops.tile_forms import Tile
-
-Line = tuple[str, int]  # a file, and a line in it
 
 
 @dataclass(frozen=True)

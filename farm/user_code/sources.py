@@ -10,6 +10,7 @@ from pathlib import Path
 
 from farm.base.errors import InputError
 from farm.base.source import digest
+from farm.device_sim.engine_cache import cache_folder
 from farm.frontends.languages import VENDOR_NAMES
 
 MAX_SOURCE_BYTES = 8 * 2**20
@@ -100,8 +101,6 @@ def on_this_disk(source: Source) -> str:
     files = {os.path.abspath(Path(source.folder, its.file)): its for its in source.modules}
     if all(map(os.path.exists, files)):
         return source.folder
-    from farm.device_sim.compiled import cache_folder  # it loads Numba
-
     root = cache_folder() / "shipped" / source.digest
     for path, module in files.items():
         copy = root / path.lstrip("/")

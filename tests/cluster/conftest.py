@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from farm.device_sim.compiled import cache_folder
+from farm.device_sim.engine_cache import cache_folder
 from farm.workers.ray_link import loopback_environment
 
 

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from farm.analysis.explain.timeline import Timeline
-from farm.kernels.anatomy import Anatomy, Line, Tiling
+from farm.device_sim.source_lines import Line
+from farm.kernels.anatomy import Anatomy, Tiling
 
 Record = dict[str, Any]
 SourceReader = Callable[[Line], str]

@@ -11,11 +11,11 @@ from typing import Any
 
 from farm.base.errors import InputError, unknown_word
 from farm.device_sim import KernelFault, Profile, load_profile
+from farm.device_sim.source_lines import Line
 from farm.devices import REAL_DEVICES
 from farm.devices.retracing import todays_trace_digest
 from farm.jobs.values import as_integer, choose, whole_number, word
 from farm.kernels import kernels_of
-from farm.kernels.anatomy import Line
 from farm.kernels.kernel import DEFAULT_DEVICE, Kernel
 from farm.kernels.simulation import Simulation
 from farm.ops import OPS

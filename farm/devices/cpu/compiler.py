@@ -10,7 +10,7 @@ from numba.core import cgutils
 from numba.extending import models, register_model
 
 from farm.base.source import source_digest
-from farm.device_sim.compiled import cache_folder
+from farm.device_sim.engine_cache import cache_folder
 from farm.device_sim.values import lanes
 
 # A row of float32 that LLVM splits into the machine's registers: two of AVX2, or four of AVX-512
