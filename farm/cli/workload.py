@@ -61,5 +61,5 @@ def workload(
             raise farm.InputError(f"-o {output}: a job is YAML, so name it {path.stem}.yaml")
         write(path, found.text)
         print(*wrapped(f"Wrote {path}; run it with `farm submit`.", page_width()), file=sys.stderr)
-    for note in (*found.remarks, *(f"warning: {its}" for its in found.notes)):
+    for note in (*found.remarks, *(f"warning: {warning}" for warning in found.notes)):
         print(*wrapped(note, page_width(), "", "  "), sep="\n", file=sys.stderr)

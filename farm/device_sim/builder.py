@@ -200,7 +200,7 @@ class Builder(Structure):
         mode = isa.STANDS_IN | isa.MAY_BE_UNWRITTEN * may_be_unwritten
         mode |= min(cycles, isa.MOST_CYCLES) << isa.CYCLES_SHIFT
         mode |= (self._listed(routine) if routine else 0) << isa.ROUTINE_SHIFT
-        views = [self._view(its) if its else self._immediate(0) for its in (writes, reads)]
+        views = [self._view(view) if view else self._immediate(0) for view in (writes, reads)]
         self._text.emit(isa.TRANSFER, _pipe(pipe), *views, isa.NO_VIEW, mode)
 
     def _listed(self, routine: Routine) -> int:

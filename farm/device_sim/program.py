@@ -90,7 +90,7 @@ class Program:
         rest = (self.tensors, self.cube_cores, self.vector_cores, self.dispatch)
         content = b"".join(map(np.ndarray.tobytes, (self.code, self.views, self.routines)))
         content += repr(rest).encode()
-        return source.digest(content + b"".join(its.contents.tobytes() for its in self.tables))
+        return source.digest(content + b"".join(table.contents.tobytes() for table in self.tables))
 
     @cached_property
     def _opcodes(self) -> set[int]:

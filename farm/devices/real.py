@@ -77,7 +77,7 @@ class RealDevice(Device[Hardware]):
     def kernels(self, op: Op) -> Mapping[str, Kernel]:
         if op not in self._kernels:
             specs = self.specs.get(op.name, {}).items()
-            self._kernels[op] = {name: MeasuredKernel(self, op, name, its) for name, its in specs}
+            self._kernels[op] = {name: MeasuredKernel(self, op, name, spec) for name, spec in specs}
         return self._kernels[op]
 
     @contextmanager

@@ -43,7 +43,7 @@ def _look(_: int, frame: FrameType | None) -> None:
         lines = [line for start, _, line in code.co_lines() if line and start <= frame.f_lasti]
         tree = _parsed(_users_source(code.co_filename))
         running = _blocks_around(tree, lines[-1]) if lines else ()
-        for block in reversed([its for its in running if its.lineno > code.co_firstlineno]):
+        for block in reversed([node for node in running if node.lineno > code.co_firstlineno]):
             if isinstance(block, ast.Try):  # a loop inside it may be meant to end by an exception
                 found = None
             elif _is_endless(block, frame, tree):

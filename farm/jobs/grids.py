@@ -34,7 +34,7 @@ class Grid:
     def probes(self) -> Iterator[tuple[int, ...]]:
         """The few points that an op checks: the corners, and odd sizes, which it cannot halve."""
         yield from self.corners()
-        yield tuple(next((n for n in its if n % 2), its[0]) for its in self.values.values())
+        yield tuple(next((n for n in sizes if n % 2), sizes[0]) for sizes in self.values.values())
 
     def points(self) -> Iterator[tuple[int, ...]]:
         return product(*self.values.values())
@@ -80,7 +80,7 @@ def split_shapes(shapes: Shapes, names: Sequence[str], by: Collection[str]) -> l
             [(size,) for size in sizes] if name in by else [sizes]
             for name, sizes in shapes.values.items()
         ]
-        parts = (dict(zip(shapes.values, its, strict=True)) for its in product(*choices))
+        parts = (dict(zip(shapes.values, sizes, strict=True)) for sizes in product(*choices))
         return [Grid(values, shapes.source) for values in parts]
     listed: dict[Shape, dict[Shape, Keys]] = {}
     for shape, place in shapes.items():

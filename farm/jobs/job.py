@@ -80,12 +80,12 @@ class Job:
             return self.trials_on([measured])
         devices = self.devices.items()
         return self.trials_on(
-            [name for name, its in devices if measured in (None, its.is_measured)]
+            [name for name, device in devices if measured in (None, device.is_measured)]
         )
 
     def trials_on(self, devices: Collection[str]) -> Iterator[Trial]:
-        products = [its for its in self._products if its.block.devices.keys() & devices]
-        return (its for its in expansion.trials(products, self.seed) if its.device in devices)
+        products = [product for product in self._products if product.block.devices.keys() & devices]
+        return (trial for trial in expansion.trials(products, self.seed) if trial.device in devices)
 
 
 def hardware_here(device: str) -> Hardware:
@@ -167,11 +167,13 @@ def _problems_of(searches: Sequence[Search]) -> Iterator[CrossProduct]:
     by_block: dict[int, list[Search]] = {}
     for search in searches:
         by_block.setdefault(id(search.block), []).append(search)
-    for its in by_block.values():
-        block, listed = its[0].block, its[0].block.shapes
+    for of_block in by_block.values():
+        block, listed = of_block[0].block, of_block[0].block.shapes
         in_grid = (*block.keys, "shapes")
-        shapes = {s.shape: in_grid if isinstance(listed, Grid) else listed[s.shape] for s in its}
-        yield CrossProduct(replace(block, shapes=shapes, tiles=((),), where=None), its[0].seed)
+        shapes = {
+            s.shape: in_grid if isinstance(listed, Grid) else listed[s.shape] for s in of_block
+        }
+        yield CrossProduct(replace(block, shapes=shapes, tiles=((),), where=None), of_block[0].seed)
 
 
 def recorded_profile(path: Path, text: str, name: str) -> Profile:

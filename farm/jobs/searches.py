@@ -106,7 +106,7 @@ class Search:
             free[name] = values if kernel.takes_param(name) and not is_named else [param.default]
         if kernel.is_built_in:
             keep = partial(kernel.target(self.case()).worth_trying, kernel, len(self.shape))
-            free = {name: its and keep(name, its) for name, its in free.items()}
+            free = {name: values and keep(name, values) for name, values in free.items()}
         return free | self.listed
 
     def case(self) -> Case:
@@ -194,7 +194,7 @@ class OpenSearch:
                 same[where.param_name(block, name)] = where.param_column(
                     [search.setting.typed[name]]
                 )
-        columns |= {name: its.take(np.zeros(len(points), int)) for name, its in same.items()}
+        columns |= {name: column.take(np.zeros(len(points), int)) for name, column in same.items()}
         with expansion.sandbox() as connection:
             connection.register("points", pa.table(columns))
             try:
@@ -215,7 +215,9 @@ def searches_of(blocks: Sequence[Block], seed: int) -> tuple[Search, ...]:
                 problems.setdefault(search.problem_id, []).append(search)
         if not problems:
             raise block.error("where", f"{block.where!r} is true for no trial of this sweep")
-        found += (search for its in problems.values() for search in _sharing_the_budget(its))
+        found += (
+            search for of_problem in problems.values() for search in _sharing_the_budget(of_problem)
+        )
     return tuple(found)
 
 
@@ -249,7 +251,7 @@ def _has_a_point(search: Search) -> bool:
 def _sharing_the_budget(searches: list[Search]) -> Iterator[Search]:
     """The budget is a problem's, so its kernels divide it."""
     left = searches[0].budget
-    for number, search in enumerate(sorted(searches, key=lambda its: not its.is_fixed)):
+    for number, search in enumerate(sorted(searches, key=lambda search: not search.is_fixed)):
         if left is None:
             yield search
         elif left:

@@ -42,7 +42,7 @@ def read_settings(
     combinations = [dict(zip(params, values, strict=True)) for values in product(*params.values())]
     if kernel.slots and not is_guided:
         slots = _slot_values(file, keys, model, kernel, len(dtypes) * len(combinations))
-        combinations = [combination | its for combination in combinations for its in slots]
+        combinations = [combination | chosen for combination in combinations for chosen in slots]
     return _settings(file, keys, kernel, shapes, dtypes, combinations, with_defaults)
 
 
@@ -185,7 +185,7 @@ def _settings(
 
     of_problem = {name for name, param in params.items() if param.of_problem}
     problems: dict[tuple[str, str], dict[str, Setting]] = {}
-    defaults = {name: its.default for name, its in params.items() if name not in of_problem}
+    defaults = {name: param.default for name, param in params.items() if name not in of_problem}
     baselines = [typed | defaults for typed in combinations] if with_defaults else []
     for dtype, (at, typed) in product(dtypes, enumerate(combinations + baselines)):
         case = Case(next(iter(shapes)), dtype, typed)

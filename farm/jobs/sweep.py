@@ -38,14 +38,14 @@ def read_sweep(
     kernels = _kernels(file, keys, model, op, devices or [built_in_device(DEFAULT_DEVICE)], users)
     if not devices:
         # A sweep's kernels share one default device, so that they can be ranked.
-        [its] = kernels.values()
-        wanted = {kernel.default_device for kernel in its} - {DEFAULT_DEVICE}
-        kernels = {built_in_device(min(wanted, default=DEFAULT_DEVICE)): its}
+        [device_kernels] = kernels.values()
+        wanted = {kernel.default_device for kernel in device_kernels} - {DEFAULT_DEVICE}
+        kernels = {built_in_device(min(wanted, default=DEFAULT_DEVICE)): device_kernels}
     groups: dict[Kernel, tuple[dict[str, Device], dict[str, Kernel]]] = {}
-    for device, its in kernels.items():
-        for kernel in its:
-            its_devices, its_kernels = groups.setdefault(kernel.swept_like, ({}, {}))
-            its_devices[device.name], its_kernels[kernel.name] = device, kernel
+    for device, device_kernels in kernels.items():
+        for kernel in device_kernels:
+            group_devices, group_kernels = groups.setdefault(kernel.swept_like, ({}, {}))
+            group_devices[device.name], group_kernels[kernel.name] = device, kernel
     _check_every_axis_is_taken(file, keys, model, list(groups))
     return [
         block
@@ -64,16 +64,16 @@ def _kernels(
 ) -> dict[Device, list[Kernel]]:
     """Each device runs those of the named kernels that it has, and must have one."""
     offered = {device: device.kernels(op) for device in devices}
-    for device, its in offered.items():
-        if not its and not device.runs_users_kernels:
+    for device, by_name in offered.items():
+        if not by_name and not device.runs_users_kernels:
             ops = ", ".join(name for name, other in OPS.items() if device.kernels(other))
             message = f"{device.name} has no kernel for {op.name}. Its ops: {ops}"
             raise file.error((*keys, "op"), message)
-        if not its and model.kernel is None:
+        if not by_name and model.kernel is None:
             raise file.error((*keys, "op"), "your own op needs your own `kernel: file.py:name`")
     if model.kernel is None:
-        return {device: [*its.values()][:1] for device, its in offered.items()}
-    known = dict.fromkeys(name for its in offered.values() for name in its)
+        return {device: [*by_name.values()][:1] for device, by_name in offered.items()}
+    known = dict.fromkeys(name for by_name in offered.values() for name in by_name)
     names, own = [], []
     for place, item in items(file, (*keys, "kernel"), model.kernel):
         if not is_reference(item):
@@ -84,11 +84,11 @@ def _kernels(
         else:
             raise file.error(place, "your own kernels run on simulated devices only")
     chosen = {}
-    for device, its in offered.items():
-        chosen[device] = [its[name] for name in names if name in its]
+    for device, by_name in offered.items():
+        chosen[device] = [by_name[name] for name in names if name in by_name]
         chosen[device] += own if device.runs_users_kernels else []
         if not chosen[device]:
-            has = f"For {op.name} it has: {', '.join(its)}"
+            has = f"For {op.name} it has: {', '.join(by_name)}"
             raise file.error((*keys, "kernel"), f"{device.name} has none of these kernels. {has}")
     return chosen
 
@@ -106,7 +106,10 @@ def _check_every_axis_is_taken(
     for name, value in model.params.items():
         if any(kernel.takes_param(name) for kernel in kernels):
             continue
-        place, having = (*keys, "params", name), [its for its in kernels if name in its.params]
+        place, having = (
+            (*keys, "params", name),
+            [kernel for kernel in kernels if name in kernel.params],
+        )
         if not having:
             raise file.error(place, unknown_word(f"{kernels[0].op.name} param", name, known))
         for kernel in having:
@@ -136,7 +139,7 @@ def _blocks(
     kernels: dict[str, Kernel],
 ) -> Iterator[Block]:
     by_rank = read_shapes(file, (*keys, "shapes"), model.shapes, like.op)
-    has_untiled = like.takes_tile and not all(its.takes_tile for its in kernels.values())
+    has_untiled = like.takes_tile and not all(kernel.takes_tile for kernel in kernels.values())
     runs_once = like.runs_as_written or has_untiled
     # A block's shapes share their settings, so they must agree on the sizes that a param refers to.
     axes = {
@@ -155,17 +158,19 @@ def _blocks(
         tiles = ((),)
     orders: tuple[str, ...] = ()
     if model.loop_orders is not None and like.takes_order:
-        valid = {"".join(its): 0 for rank in by_rank for its in permutations(like.loop_axes(rank))}
+        valid = {
+            "".join(axes): 0 for rank in by_rank for axes in permutations(like.loop_axes(rank))
+        }
         parse = partial(choose, "loop order", valid)
         orders = distinct(file, (*keys, "loop_orders"), model.loop_orders, parse)
     for rank, shapes, settings in parts:
         natural = like.loop_axes(rank)
-        its_orders = tuple(its for its in orders if set(its) == set(natural)) or (natural,)
+        rank_orders = tuple(order for order in orders if set(order) == set(natural)) or (natural,)
         guidance = None
         if model.search == "guided":
             listed: dict[str, Any] = read_choices(file, keys, model, like)
             listed |= {"tile": tiles} if tiles else {}
-            listed |= {"loop_order": its_orders} if orders or not like.takes_order else {}
+            listed |= {"loop_order": rank_orders} if orders or not like.takes_order else {}
             guidance = Guidance(listed, model.budget)
         yield Block(
             label=like.op.name if model.name is None else file.as_typed((*keys, "name")),
@@ -176,7 +181,7 @@ def _blocks(
             shapes=shapes,
             settings=settings,
             tiles=tiles,
-            loop_orders=its_orders,
+            loop_orders=rank_orders,
             where=model.where,
             sample=model.sample,
             rtol=model.rtol,

@@ -105,13 +105,13 @@ class UserKernels:
         """A few of the sweep's smallest cases, with which to call the kernel."""
         file, op, form, facts = self._file, kernel.op, kernel.tile_form, kernel.facts
         slots = {
-            name: read_slot(file, (*keys, "slots", name), model.slots[name], its_form)
-            for name, its_form in kernel.slots.items()
+            name: read_slot(file, (*keys, "slots", name), model.slots[name], slot_form)
+            for name, slot_form in kernel.slots.items()
         }
         shapes = [
             shape
-            for its in read_shapes(file, (*keys, "shapes"), model.shapes, op).values()
-            for shape in islice(its.points() if isinstance(its, Grid) else its, 1000)
+            for listed in read_shapes(file, (*keys, "shapes"), model.shapes, op).values()
+            for shape in islice(listed.points() if isinstance(listed, Grid) else listed, 1000)
         ]
         given = read_tiles(file, (*keys, "tiles"), model.tiles or "auto", form)
         tiles = [next(given.tiles(form))] if isinstance(given, Grid) else given
@@ -120,8 +120,8 @@ class UserKernels:
         for turn, shape in enumerate((sorted(shapes, key=prod) * 2)[:_SHAPES_TRIED]):
             end = -(turn % 2)  # the first values, then the last
             params = {name: param.default for name, param in kernel.params.items()}
-            params |= {n: its[end] for n, its in slots.items() if n not in facts.defaults}
-            params |= {n: its[end] for n, its in slots.items() if n in facts.required}
+            params |= {n: values[end] for n, values in slots.items() if n not in facts.defaults}
+            params |= {n: values[end] for n, values in slots.items() if n in facts.required}
             with suppress(InputError):  # the sweep's own checks will say where
                 for name in set(model.params) & set(kernel.params):
                     values = axis(file, (*keys, "params", name), model.params[name])[end][1]
@@ -182,7 +182,7 @@ def _own_params(op: Op, facts: KernelFacts, model: SweepModel) -> dict[str, Any]
     if _has_own_target(op, facts, model):
         names.append(TARGET.name)
     defaults = {name: facts.defaults.get(name) for name in names}
-    return {name: None if isinstance(its, tuple) else its for name, its in defaults.items()}
+    return {name: None if isinstance(value, tuple) else value for name, value in defaults.items()}
 
 
 def _has_own_target(op: Op, facts: KernelFacts, model: SweepModel) -> bool:
@@ -193,7 +193,7 @@ def _has_own_target(op: Op, facts: KernelFacts, model: SweepModel) -> bool:
     if params_of(op).get(TARGET.name) is not TARGET or TARGET.name in model.slots:
         return False
     given = model.params.get(TARGET.name, [])
-    words = {str(its).lower() for its in (given if isinstance(given, list) else [given])}
+    words = {str(word).lower() for word in (given if isinstance(given, list) else [given])}
     return TARGET.name in facts.defaults or not (facts.complete or words <= TARGETS.keys())
 
 

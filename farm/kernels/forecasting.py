@@ -19,7 +19,7 @@ def padded(size: np.ndarray | float, multiple: np.ndarray | float) -> np.ndarray
 
 def overlapped(*busy: Any) -> np.ndarray:
     """A little more than the longest, since resources that are nearly as busy delay each other."""
-    return sum(np.square(np.square(np.square(np.square(its)))) for its in busy) ** (1 / 16)
+    return sum(np.square(np.square(np.square(np.square(cycles)))) for cycles in busy) ** (1 / 16)
 
 
 def hbm_cycles(chip: Profile, size_bytes: Any) -> Any:

@@ -81,7 +81,9 @@ class ProgramSimulation(Simulation):
         contents = {memory.arguments[0]: memory.contents(inputs) for memory in self.shared}
         later = {number for memory in self.shared for number in memory.arguments[1:]}
         memories = [contents.get(n, array) for n, array in enumerate(inputs) if n not in later]
-        outputs = [its for number, its in enumerate(data.outputs) if number not in self.in_place]
+        outputs = [
+            output for number, output in enumerate(data.outputs) if number not in self.in_place
+        ]
         declared = zip([*memories, *outputs], self.program.tensors, strict=False)
         arrays = [array.reshape(tensor.shape) for array, tensor in declared]
         run_program(self.program, arrays[: len(memories)], arrays[len(memories) :])

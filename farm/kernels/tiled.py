@@ -108,7 +108,7 @@ class TiledKernel(SimulatedKernel):
         """
         tiles = self.legal_tiles(case, chip)
         if chip.ub_reserved_bytes and self.tile_form is not CUBE_TILE:
-            below = [its for its in tiles if self.preview(replace(case, tile=its), chip, True)]
+            below = [tile for tile in tiles if self.preview(replace(case, tile=tile), chip, True)]
             return below or tiles
         return tiles
 
@@ -136,7 +136,7 @@ class TiledKernel(SimulatedKernel):
     def free_values(self, name: str, chip: Profile) -> Sequence[Any]:
         if name == "cores":  # fewer cores start sooner, and may share the work more evenly
             cores = chip.vector_cores if self.core_kind == "vector" else chip.cube_cores
-            return ("all", *dict.fromkeys(max(1, round(cores * its)) for its in _CORE_SHARES))
+            return ("all", *dict.fromkeys(max(1, round(cores * share)) for share in _CORE_SHARES))
         return ("auto", 1, 3) if name == "buffers" else super().free_values(name, chip)
 
     def preview(self, case: Case, chip: Profile, is_own_tile: bool = False) -> str | None:

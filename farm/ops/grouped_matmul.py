@@ -57,7 +57,9 @@ class GroupedMatmul(QuantMatmul):
     def unneeded_bytes(self, case: Case) -> int:
         """They include the weights and scales of the groups that have no rows."""
         groups, used = case.shape[0], Product.of(case).used_groups
-        per_group = sum(its.size_bytes for its in self.inputs(case) if its.name in ("b", "b_scale"))
+        per_group = sum(
+            operand.size_bytes for operand in self.inputs(case) if operand.name in ("b", "b_scale")
+        )
         return super().unneeded_bytes(case) + per_group // groups * (groups - used)
 
 

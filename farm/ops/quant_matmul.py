@@ -36,7 +36,7 @@ class QuantMatmul(Matmul):
     dtypes: tuple[str, ...] = FLOATS
     default_dtype = "float16"
     problem_params = by_name(
-        *(its for its in Matmul.problem_params.values() if its.name != "out_dtype"),
+        *(param for param in Matmul.problem_params.values() if param.name != "out_dtype"),
         Param("scheme", "w8a8", one_of(*WEIGHT_BITS), SCHEME_HELP, of_problem=True),
         GROUP_SIZE,
     )
@@ -71,7 +71,10 @@ class QuantMatmul(Matmul):
 
     def verification_bytes(self, case: Case) -> int:
         product, (a, b, *further) = Product.of(case), self.inputs(case)
-        held = sum(its.size_bytes + its.float64_bytes for its in [a, *further, *self.outputs(case)])
+        held = sum(
+            operand.size_bytes + operand.float64_bytes
+            for operand in [a, *further, *self.outputs(case)]
+        )
         # Floats are drawn as float32. One matrix of B is put in rows, unpacked and made float64.
         drawn = 4 * prod(b.shape) * DTYPES[b.dtype].is_float
         return held + b.size_bytes + max(drawn, 11 * product.k * product.n) + a.float64_bytes

@@ -103,7 +103,8 @@ def size_rows(form: TileForm, tiles: Sequence[Tile]) -> np.ndarray:
     """A row for each tile, with a column for each of the form's axes. Zeros pad a short one."""
     is_nested = [bool(tile) and isinstance(tile[0], tuple) for tile in tiles]
     rows = [
-        [*form.sizes(t).values()] if its else t for t, its in zip(tiles, is_nested, strict=True)
+        [*form.sizes(t).values()] if nested else t
+        for t, nested in zip(tiles, is_nested, strict=True)
     ]
     width = max(len(form.all_axes), *map(len, rows))
     return np.array([[*row, *[0] * (width - len(row))] for row in rows], np.int64)

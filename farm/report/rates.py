@@ -68,7 +68,7 @@ def with_rates(summary: Summary, most: int | None = None) -> pa.Table:
         problems = problems.append_column(field, column)
     # Programs may read CSV by position, so the columns that came later stay behind the rates.
     names = ("sweep", "sweeps", "idle_params", "is_one_program")
-    return problems.select([*(its for its in problems.column_names if its not in names), *names])
+    return problems.select([*(name for name in problems.column_names if name not in names), *names])
 
 
 def rate_text(row: Row) -> str | None:

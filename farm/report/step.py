@@ -52,7 +52,9 @@ def _total_error(step: Step) -> str:
 COLUMNS = (
     Column("time us", lambda row: time_text(row["runtime_us"])),
     Column("count", lambda row: "-" if row["count"] is None else f"{row['count']:,}"),
-    Column("total us", lambda row: time_text(row["total_us"]), lambda its: time_text(its.total_us)),
+    Column(
+        "total us", lambda row: time_text(row["total_us"]), lambda step: time_text(step.total_us)
+    ),
     Column("share", lambda row: "-" if row["share"] is None else f"{row['share']:.1%}"),
     Column("error", _error, _total_error),
     Column("bound", _bound, lambda step: "incomplete" * (not step.complete), is_number=False),
@@ -117,11 +119,13 @@ def labels(rows: Sequence[Row]) -> list[str]:
     """Each row's sweep, and where rows share a name, what tells their problems apart."""
     words = list(map(problem_words, rows))
     common: dict[str, set[str]] = {}
-    for row, its in zip(rows, words, strict=True):
-        common.setdefault(row["sweep"], set(its)).intersection_update(its)
+    for row, row_words in zip(rows, words, strict=True):
+        common.setdefault(row["sweep"], set(row_words)).intersection_update(row_words)
     return [
-        " ".join([printable(row["sweep"]), *(w for w in its if w not in common[row["sweep"]])])
-        for row, its in zip(rows, words, strict=True)
+        " ".join(
+            [printable(row["sweep"]), *(w for w in row_words if w not in common[row["sweep"]])]
+        )
+        for row, row_words in zip(rows, words, strict=True)
     ]
 
 

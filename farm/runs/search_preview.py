@@ -44,7 +44,9 @@ def preview_searches(job: Job, reuse: ReusePreview, workers: int) -> SearchPrevi
         round(count * scale) for count in (found.trials, found.reusable, found.unfinished)
     )
     refusals = Counter({rule: round(count * scale) for rule, count in found.refusals.items()})
-    stored: dict[str, Collection[str]] = {name: its.results for name, its in problems.items()}
+    stored: dict[str, Collection[str]] = {
+        name: problem.results for name, problem in problems.items()
+    }
     return SearchPreview(total, reusable, unfinished, found.work_s * scale, refusals, stored)
 
 

@@ -28,7 +28,7 @@ class ProblemSearch:
         self, job: Job, searches: Sequence[Search], on_choice: OnChoice | None = None
     ) -> None:
         self._on_choice = on_choice
-        self.expected_trials = sum(its.expected_trials for its in searches)
+        self.expected_trials = sum(search.expected_trials for search in searches)
         self.results: dict[str, Result] = {}  # by trial id
         self.awaited: dict[str, Trial] = {}  # what its round still lacks
         self.is_checking = False  # whether that round needs verdicts
@@ -42,7 +42,9 @@ class ProblemSearch:
                 self._on_choice(each.block.sweep_index, trials)
             self.is_checking = is_checking
             known = self._checked if self.is_checking else self.results
-            self.awaited = {its.trial_id: its for its in trials if its.trial_id not in known}
+            self.awaited = {
+                trial.trial_id: trial for trial in trials if trial.trial_id not in known
+            }
             if self.awaited:
                 return True
         return False
@@ -91,15 +93,16 @@ def problem_searches(
         if each.device.name in devices:
             by_problem.setdefault(each.problem_id, []).append(each)
     return {
-        problem_id: ProblemSearch(job, its, on_choice) for problem_id, its in by_problem.items()
+        problem_id: ProblemSearch(job, searches, on_choice)
+        for problem_id, searches in by_problem.items()
     }
 
 
 def by_check(problems: Iterable[ProblemSearch]) -> Iterator[tuple[list[Trial], bool]]:
     """The trials that these problems await: those to time, and then those to check."""
     for verify in (False, True):
-        its = (problem for problem in problems if problem.is_checking == verify)
-        if trials := [trial for problem in its for trial in problem.awaited.values()]:
+        wanted = (problem for problem in problems if problem.is_checking == verify)
+        if trials := [trial for problem in wanted for trial in problem.awaited.values()]:
             yield trials, verify
 
 
@@ -164,7 +167,7 @@ class _Runner:
             for trial in trials:
                 self._submission.start(trial, verify)
         self._choosing_s = _CHOOSING_S if self._submission.pool.unfinished else _REPLAYING_S
-        self._ready += (its for its in chosen if not self._problems[its].awaited)
+        self._ready += (problem for problem in chosen if not self._problems[problem].awaited)
 
     def _collect(self) -> None:
         new = reused = 0

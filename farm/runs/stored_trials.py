@@ -40,7 +40,7 @@ class StoredJob:
         """By id, for rows of users' kernels. Raises InputError if one is no longer in the job."""
         wanted = {row["trial_id"] for row in rows}
         searched = (trial for row in rows for trial in _as_searched(self.job, row))
-        found = {its.trial_id: its for its in searched if its.trial_id in wanted}
+        found = {trial.trial_id: trial for trial in searched if trial.trial_id in wanted}
         for trial in self.job.trials():
             if len(found) == len(wanted):
                 break
@@ -62,7 +62,7 @@ def _as_searched(job: Job, row: Row) -> Iterator[Trial]:
         if (search.problem_id, search.kernel.name) == (row["problem_id"], row["kernel"]):
             kernel, problem = search.kernel, search.case()
             chosen = {
-                n: its for n, its in stored.items() if n in kernel.choices and its is not None
+                n: value for n, value in stored.items() if n in kernel.choices and value is not None
             }
             params = {**problem.params, **{n: kernel.params[n].parse(v) for n, v in chosen.items()}}
             parsed = kernel.tile_form.parse(tile) if tile else ()

@@ -112,7 +112,7 @@ def _telling(
     waiting = [] if placement.cluster else list(job.devices.values())
 
     def tell(now: Progress) -> None:
-        waiting[:] = [its for its in waiting if its.needs_compiling(job.verify != "none")]
+        waiting[:] = [trial for trial in waiting if trial.needs_compiling(job.verify != "none")]
         if progress:
             progress(replace(now, compiling=True) if waiting else now)
 

@@ -50,12 +50,12 @@ def _batches(parts: Sequence[Path]) -> Iterator[list[Path]]:
     batch: list[Path] = []
     rows = 0
     for part in parts:
-        its_rows = pq.read_metadata(part).num_rows
+        part_rows = pq.read_metadata(part).num_rows
         if batch and (
-            rows + its_rows > MERGED_ROWS or span(part).first != span(batch[-1]).last + 1
+            rows + part_rows > MERGED_ROWS or span(part).first != span(batch[-1]).last + 1
         ):
             yield batch
             batch, rows = [], 0
         batch.append(part)
-        rows += its_rows
+        rows += part_rows
     yield batch

@@ -54,7 +54,10 @@ def outer_facts(reference: Reference) -> KernelFacts:
     setters = {line: _SETTERS[name] for line, name in sorted(names.items()) if name in _SETTERS}
     if isinstance(found, JitKernel):
         return KernelFacts(language=found.language, setters=setters)
-    mentioned = [LANGUAGES[0], *(its for its in LANGUAGES if source.mentions(its.package))]
+    mentioned = [
+        LANGUAGES[0],
+        *(language for language in LANGUAGES if source.mentions(language.package)),
+    ]
     return _with(KernelFacts(language=mentioned[-1], setters=setters), parameters(found))
 
 
@@ -170,8 +173,10 @@ def op_check(
 def _with(facts: KernelFacts, found: dict[str, inspect.Parameter]) -> KernelFacts:
     return replace(
         facts,
-        defaults={name: _plain(its.default) for name, its in found.items()} | dict(facts.defaults),
-        required=facts.required | {n for n, its in found.items() if its.default is its.empty},
+        defaults={name: _plain(parameter.default) for name, parameter in found.items()}
+        | dict(facts.defaults),
+        required=facts.required
+        | {n for n, parameter in found.items() if parameter.default is parameter.empty},
     )
 
 

@@ -49,9 +49,15 @@ def bind(target: Any, user: UserKernel, case: Case, inputs: int, outputs: int) -
     if not isinstance(kernel, JitKernel):
         raise InputError(f"{user.reference} returned {type(kernel).__name__}, not a jit kernel")
     settings, tensors = {*_params(user, case), *CASE_NAMES}, inputs
-    for its in list(inspect.signature(kernel.function).parameters.values())[inputs:][:outputs]:
-        is_setting = its.name in settings or not (its.default is its.empty or its.default is None)
-        if its.kind is its.KEYWORD_ONLY or (is_setting and not kernel.names_tensor(its)):
+    for parameter in list(inspect.signature(kernel.function).parameters.values())[inputs:][
+        :outputs
+    ]:
+        is_setting = parameter.name in settings or not (
+            parameter.default is parameter.empty or parameter.default is None
+        )
+        if parameter.kind is parameter.KEYWORD_ONLY or (
+            is_setting and not kernel.names_tensor(parameter)
+        ):
             break
         tensors += 1
     keywords = _arguments(parameters(kernel.function, tensors), user, case)
@@ -150,7 +156,9 @@ def applied_params(user: UserKernel, case: Case) -> dict[str, Any]:
 
 def _params(user: UserKernel, case: Case) -> dict[str, Any]:
     """The farm's `target` is never handed to a kernel, which may use that name for a tensor."""
-    return {name: its for name, its in case.params.items() if user.params.get(name) is not TARGET}
+    return {
+        name: value for name, value in case.params.items() if user.params.get(name) is not TARGET
+    }
 
 
 def _arguments(

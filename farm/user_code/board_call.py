@@ -55,9 +55,9 @@ def _traced_call(kernel: UserKernel, case: Case, chip: Profile, seed: int) -> Bo
     arguments, takes_tile = ask(kernel.reference, "kernel_arguments", kernel, case, chip, operands)
     tiles = kernel.replacing_tiles(case, takes_tile)
     setters = [
-        Setter(its.kind, its.line, tile)
-        for its in compiled.setters
-        if (tile := tiles.get(its.line) or tiles.get(its.kind))
+        Setter(setter.kind, setter.line, tile)
+        for setter in compiled.setters
+        if (tile := tiles.get(setter.line) or tiles.get(setter.kind))
     ]
     op = kernel.op
     arguments |= {"nz_inputs": compiled.nz_inputs} if compiled.nz_inputs else {}

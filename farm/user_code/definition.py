@@ -31,9 +31,9 @@ class OpDefinition:
         """The parameters that are filled by position: sizes, or the reference's tensors."""
         return tuple(
             name
-            for name, its in inspect.signature(function).parameters.items()
-            if its.kind in (its.POSITIONAL_ONLY, its.POSITIONAL_OR_KEYWORD)
-            and its.default is its.empty
+            for name, parameter in inspect.signature(function).parameters.items()
+            if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD)
+            and parameter.default is parameter.empty
             and name not in (*CASE_NAMES, *self.params)
         )
 

@@ -146,7 +146,7 @@ def _answer_one(
             raise failure
         value = files.loaded() if question == "loaded" else _called(question, arguments)
     except BaseException as error:
-        value = _as_farm_error(error, described(error, {its.file for its in source.modules}))
+        value = _as_farm_error(error, described(error, {module.file for module in source.modules}))
     _send(connection, (value, files.files_run() if is_recorded else []))
 
 
@@ -179,7 +179,7 @@ def _as_farm_error(error: BaseException, message: str) -> FarmError:
     """The parent could not unpickle an exception of the user's own class."""
     if isinstance(error, RuleViolation):
         return RuleViolation(error.rule, message)
-    kinds = (its for its in (WrongCall, KernelFault) if isinstance(error, its))
+    kinds = (kind for kind in (WrongCall, KernelFault) if isinstance(error, kind))
     return next(kinds, InputError)(message)
 
 

@@ -106,14 +106,14 @@ class UserKernel(SimulatedKernel):
         """Why a trial's tile has nowhere to go, given each setter's line and kind of tile."""
         kind = self.tile_form.kind
         count = list(setters.values()).count(kind)
-        lines = ", ".join(f"line{line} ({its})" for line, its in sorted(setters.items()))
+        lines = ", ".join(f"line{line} ({kind})" for line, kind in sorted(setters.items()))
         advice = f"; sweep with `slots`: {lines}" if setters else ""
         return f"{self.why_without('tile')}, and sets {count or 'no'} {kind} tiles{advice}"
 
     @cached_property
     def digest(self) -> str:
         source = self.reference.source
-        languages = (its for its in LANGUAGES if source.mentions(its.package))
+        languages = (language for language in LANGUAGES if source.mentions(language.package))
         modules = [__name__, ANSWERS_MODULE, TORCH_NPU_MODULE, self.op.module]
         modules += [language.module for language in (self.facts.language, *languages)]
         sources = [source, *([self.op.definition.source] if isinstance(self.op, OwnOp) else [])]
@@ -190,9 +190,9 @@ class UserKernel(SimulatedKernel):
         if self.facts.language != TENSOR_LEVEL:
             return []
         return [
-            f"{its.name}={case.params[its.name]}"
-            for its in COMMON_CHOICES
-            if its.name not in self.own_params and case.params[its.name] != its.default
+            f"{param.name}={case.params[param.name]}"
+            for param in COMMON_CHOICES
+            if param.name not in self.own_params and case.params[param.name] != param.default
         ]
 
     def replacing_tiles(self, case: Case, takes_tile: bool) -> dict[int | str, Tile]:

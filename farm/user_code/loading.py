@@ -75,7 +75,9 @@ class ShippedFiles(MetaPathFinder, Loader):
         """Where local files share a name, the order of the search path decides, as in Python."""
         if name not in self._by_name or f"{self._modules[0].name}.".startswith(f"{name}."):
             return self._by_name.get(name)
-        for folder in package_path or (its for its in sys.path if its not in self._usual_path):
+        for folder in package_path or (
+            entry for entry in sys.path if entry not in self._usual_path
+        ):
             stem = os.path.join(folder, name.rpartition(".")[2])
             for file in map(os.path.realpath, (f"{stem}/__init__.py", f"{stem}.py")):
                 if file in self._by_path or os.path.isfile(file):
@@ -92,15 +94,15 @@ class ShippedFiles(MetaPathFinder, Loader):
         """What else the Source should hold, so that this process would have read no other code."""
         names = {}
         for name, module in list(sys.modules.items()):
-            its = getattr(module, "__dict__", {})
-            file = its.get("__file__") or next(iter(its.get("__path__", ())), "")
+            namespace = getattr(module, "__dict__", {})
+            file = namespace.get("__file__") or next(iter(namespace.get("__path__", ())), "")
             is_new = name not in self._by_name and os.path.isabs(file)
             ran = is_new and os.path.realpath(file) in self._from_disk
             # A package with no __init__.py is a folder, of which nothing is read.
             if ran or (is_new and os.path.isdir(file) and is_users_file(file)):
                 names[os.path.realpath(file)] = name
         paths = sorted(self._from_disk | set(filter(os.path.isdir, names)))
-        added = (os.path.abspath(its) for its in sys.path if its not in self._usual_path)
+        added = (os.path.abspath(entry) for entry in sys.path if entry not in self._usual_path)
         return Loaded(
             tuple((names.get(path, ""), path) for path in paths if os.path.exists(path)),
             tuple(filter(is_users_file, added)),

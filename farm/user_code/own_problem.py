@@ -39,7 +39,7 @@ def size_arguments(
     if definition.axes:
         return (), dict(zip(definition.axes, case.shape, strict=True)) | keywords
     parameters = inspect.signature(function).parameters.values()
-    is_starred = any(its.kind is its.VAR_POSITIONAL for its in parameters)
+    is_starred = any(parameter.kind is parameter.VAR_POSITIONAL for parameter in parameters)
     return case.shape if is_starred else (), keywords
 
 
@@ -58,7 +58,9 @@ class DefinedProblem:
         # Shapes without arithmetic, if the reference allows it.
         with suppress(Exception), PeakMemory() as memory:
             results = self._reference(*check.exact_inputs(empty))
-        needed_bytes = max(memory.peak_bytes, sum(its.float64_bytes for its in self._inputs))
+        needed_bytes = max(
+            memory.peak_bytes, sum(operand.float64_bytes for operand in self._inputs)
+        )
         needed_bytes += sum(operand.size_bytes for operand in self._inputs)
         if not results:
             what = f"making the inputs and reference for {list(self.case.shape)}"

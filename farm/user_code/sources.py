@@ -91,14 +91,14 @@ def read_source(path: Path, folder: Path, loaded: Loaded | None = None) -> Sourc
                 # Only running the import shows which of several files with this name it takes.
                 pending += [
                     (imported, found[0]),
-                    *(("", its) for its in found[1:] if its.is_file()),
+                    *(("", path) for path in found[1:] if path.is_file()),
                 ]
     return Source(str(folder), tuple(modules.values()))
 
 
 def on_this_disk(source: Source) -> str:
     """The job's folder or, on a worker that lacks its files, a copy in which code can list them."""
-    files = {os.path.abspath(Path(source.folder, its.file)): its for its in source.modules}
+    files = {os.path.abspath(Path(source.folder, module.file)): module for module in source.modules}
     if all(map(os.path.exists, files)):
         return source.folder
     root = cache_folder() / "shipped" / source.digest

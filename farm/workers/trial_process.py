@@ -40,7 +40,9 @@ def main() -> None:
         devices = pickle.loads(pickled_devices)
     while True:
         payload, first = connection.recv()
-        trials = [(unpacked_trial(its), verify) for its, verify in pickle.loads(payload)[first:]]
+        trials = [
+            (unpacked_trial(packed), verify) for packed, verify in pickle.loads(payload)[first:]
+        ]
         assignments = [(trial, devices[trial.device], verify) for trial, verify in trials]
         with workbench.ready_for(assignments):
             connection.send_bytes(b"ready")

@@ -26,7 +26,7 @@ _LARGE_SHARE = 0.2  # of the time, for a loss to be worth a change to the kernel
 
 def advice(found: BySource, timeline: Timeline, profile: Profile, retile: Retiler) -> str:
     runtime_us = timeline.timing.runtime_us
-    each = [[(its, tile) for tile in _neighbours(its)] for its in found.setters]
+    each = [[(setter, tile) for tile in _neighbours(setter)] for setter in found.setters]
     in_turn = filter(None, chain.from_iterable(zip_longest(*each)))
     most = min(_MOST_TRIES, _TRIED_INSTRUCTIONS // len(timeline.program.code))
     tried = []
@@ -67,7 +67,7 @@ def _from_losses(found: BySource, timeline: Timeline, profile: Profile) -> str:
     if used < (1 - _LARGE_SHARE) * available:
         return f"Divide the work into more parts: it runs on {used} of {available} {kind} cores."
     if waits["scheduling_us"] > large_us and found.setters:
-        most = max(found.setters, key=lambda its: its["tasks"])
+        most = max(found.setters, key=lambda setter: setter["tasks"])
         return (
             f"Take larger views and a larger tile at line {most['line']}, or merge its tiles with "
             f"{'vec' if most['kind'] == 'vector' else 'cube'}_nbuffer_setting: "

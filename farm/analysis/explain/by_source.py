@@ -33,10 +33,10 @@ def by_source(timeline: Timeline, anatomy: Anatomy, text_of: SourceReader) -> By
     timing, clock_mhz = timeline.timing, timeline.clock_mhz
     cycles = _cycles_by_address(timeline)
 
-    def described(line: Line, its_cycles: float) -> Record:
+    def described(line: Line, line_cycles: float) -> Record:
         return {
             **{"file": line[0], "line": line[1], "text": text_of(line).strip()},
-            **{"time_us": its_cycles / clock_mhz, "share": its_cycles / timeline.known_until},
+            **{"time_us": line_cycles / clock_mhz, "share": line_cycles / timeline.known_until},
         }
 
     of_lines: Counter[Line] = Counter()
@@ -44,7 +44,7 @@ def by_source(timeline: Timeline, anatomy: Anatomy, text_of: SourceReader) -> By
         of_lines[timeline.program.lines[address] or ("", 0)] += cycles[address].item()
     of_tilings: Counter[Tiling] = Counter()
     tasks: Counter[Tiling] = Counter()
-    ends = [*(its.address for its in anatomy.stretches[1:]), len(cycles)]
+    ends = [*(stretch.address for stretch in anatomy.stretches[1:]), len(cycles)]
     for stretch, end in zip(anatomy.stretches, ends, strict=False):
         if stretch.tiling:
             of_tilings[stretch.tiling] += cycles[stretch.address : end].sum().item()
@@ -58,15 +58,15 @@ def by_source(timeline: Timeline, anatomy: Anatomy, text_of: SourceReader) -> By
     return BySource(
         lines=tuple(described(*pair) for pair in of_lines.most_common()),
         setters=tuple(
-            described(its.line, its_cycles)
-            | {"kind": its.kind, "tile": its.tile, "tasks": tasks[its]}
-            for its, its_cycles in of_tilings.most_common()
+            described(tiling.line, line_cycles)
+            | {"kind": tiling.kind, "tile": tiling.tile, "tasks": tasks[tiling]}
+            for tiling, line_cycles in of_tilings.most_common()
         ),
-        waits={name: max(0.0, float(its)) / clock_mhz for name, its in mean_cycles.items()},
+        waits={name: max(0.0, float(mean)) / clock_mhz for name, mean in mean_cycles.items()},
         spills=tuple(
-            {"name": its.name, "file": its.line[0], "line": its.line[1]}
-            | {"bytes": its.size_bytes, "why": its.why}
-            for its in anatomy.spills
+            {"name": spill.name, "file": spill.line[0], "line": spill.line[1]}
+            | {"bytes": spill.size_bytes, "why": spill.why}
+            for spill in anatomy.spills
         ),
     )
 

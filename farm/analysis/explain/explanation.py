@@ -219,7 +219,9 @@ def _bottleneck(timing: Timing, source: BySource | None) -> str:
     busy = f"{share:.0%} of the time" + " on the busiest core" * (bound in PIPE_NAMES.values())
     slowest = ""
     if source and source.lines:
-        shares = (f"{its['line']} ({its['share']:.0%})" for its in source.lines[:_NAMED_LINES])
+        shares = (
+            f"{record['line']} ({record['share']:.0%})" for record in source.lines[:_NAMED_LINES]
+        )
         slowest = f"The costliest lines are {', '.join(shares)}. "
     if share >= _SATURATED_SHARE:
         return f"{slowest}The bottleneck is {what}, which takes {busy}."
@@ -235,9 +237,11 @@ def _bottleneck(timing: Timing, source: BySource | None) -> str:
 def _buffers(program: Program, profile: Profile) -> dict[str, dict[str, Any]]:
     # A kernel of several phases may place a tile in each. The largest stands for them all.
     tiles: dict[tuple[str, str], Allocation] = {}
-    for its in program.allocations:
-        known = tiles.get((its.memory, its.name), its)
-        tiles[its.memory, its.name] = max(known, its, key=attrgetter("size_bytes", "slots"))
+    for allocation in program.allocations:
+        known = tiles.get((allocation.memory, allocation.name), allocation)
+        tiles[allocation.memory, allocation.name] = max(
+            known, allocation, key=attrgetter("size_bytes", "slots")
+        )
     return {
         memory: {
             "used_bytes": program.buffer_bytes(memory),

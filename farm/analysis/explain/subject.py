@@ -62,11 +62,15 @@ class Subject:
 
     def retiled_us(self, line: int, kind: str, tile: Tile) -> float:
         """The time with this tile at that setter's line."""
-        its = self.kernel
-        assert isinstance(its, UserKernel)
+        user_kernel = self.kernel
+        assert isinstance(user_kernel, UserKernel)
         slot = Slot(f"line{line}", kind, line)
         kernel = UserKernel(
-            its.op, its.reference, its.facts, its.own_params, [*its.own_slots, slot]
+            user_kernel.op,
+            user_kernel.reference,
+            user_kernel.facts,
+            user_kernel.own_params,
+            [*user_kernel.own_slots, slot],
         )
         case = replace(self.case, params={**self.case.params, slot.name: tile})
         return replace(self, kernel=kernel, case=case).build().timed().runtime_us or 0.0

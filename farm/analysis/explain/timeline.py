@@ -26,8 +26,8 @@ class Timeline:
         busy = self.timing.cores[core]["busy"]
         return {
             pipe: name
-            for (its_kind, pipe), name in PIPE_NAMES.items()
-            if its_kind == kind and pipe != isa.SCALAR and busy[pipe] > 0
+            for (pipe_kind, pipe), name in PIPE_NAMES.items()
+            if pipe_kind == kind and pipe != isa.SCALAR and busy[pipe] > 0
         }
 
 

@@ -228,7 +228,7 @@ def _side(name: str | Path, default: str | Path | None) -> _Side:
         if in_doubt or file.name.startswith(run_id or ""):
             raise InputError(f"cannot compare {title}: {file} is damaged; restore or delete it")
     notes = unfinished(run_id, rows) if run_id else []
-    if wrong := sum(len(its.rows) - its.rows["failed_run_id"].null_count for its in steps):
+    if wrong := sum(len(step.rows) - step.rows["failed_run_id"].null_count for step in steps):
         notes.append(
             f"the total of {title} counts {counted(wrong, 'winner')} now known to be wrong"
         )
@@ -242,7 +242,7 @@ def _is_store(folder: str) -> bool:
 
 def _check_comparable(a: _Side, b: _Side) -> None:
     kinds = f"SELECT DISTINCT timing FROM ({_TRIALS}) WHERE status IN {USABLE}"
-    a_kinds, b_kinds = (set(select(kinds, rows=its.rows)["timing"].to_pylist()) for its in (a, b))
+    a_kinds, b_kinds = (set(select(kinds, rows=side.rows)["timing"].to_pylist()) for side in (a, b))
     if not a_kinds:
         raise InputError(f"{a.title} has no passed or unchecked trial, so it is no baseline")
     if b_kinds and not a_kinds & b_kinds:

@@ -66,12 +66,12 @@ def job_text(rows: Sequence[Row], store: Store, run_id: str) -> str:
         "timeout": max(model.timeout, *(sweep.timeout or 0 for sweep in model.sweeps)),
     } | ({"left_out": left_out} if left_out else {})
     lines += [*yaml_entries(head), "sweeps:"]
-    for key, its in tiles.items():
+    for key, sweep_tiles in tiles.items():
         sweep, tiled, _ = json.loads(key)
         first, *rest = yaml_entries(sweep)
         lines += [f"  - {first}", *(f"    {line}" for line in rest)]
         if tiled:
-            lines += ["    tiles:", *(f"      - {tile}" for tile in its)]
+            lines += ["    tiles:", *(f"      - {tile}" for tile in sweep_tiles)]
     text = "\n".join(lines) + "\n"
     _check(text, path.with_name("exported.yaml"), rows, several_devices=len(devices) > 1)
     return text
@@ -105,7 +105,8 @@ def _labelled(
 def yaml_entries(mapping: dict[str, Any]) -> list[str]:
     """JSON is YAML, and its quotes keep "1" as text. YAML needs more characters escaped."""
     return [
-        printable(f"{key}: {json.dumps(its, ensure_ascii=False)}") for key, its in mapping.items()
+        printable(f"{key}: {json.dumps(value, ensure_ascii=False)}")
+        for key, value in mapping.items()
     ]
 
 
@@ -139,8 +140,10 @@ def _sweep(
         "shapes": [row["shape"]],
         "dtypes": row["dtype"],
         "loop_orders": None if (order == written if written else natural) else order,
-        "params": {name: its for name, its in chosen.items() if not isinstance(its, list)} or None,
-        "slots": {name: [its] for name, its in chosen.items() if isinstance(its, list)} or None,
+        "params": {name: value for name, value in chosen.items() if not isinstance(value, list)}
+        or None,
+        "slots": {name: [value] for name, value in chosen.items() if isinstance(value, list)}
+        or None,
         "rtol": row["rtol"],
         "atol": row["atol"],
         "where": "device = '{}'".format(row["device"].replace("'", "''"))

@@ -81,7 +81,7 @@ def calibrate(
     written = load_profile(output)
     final = [predict(replace(row.measurement, profile=written), row.case) for row in before]
     scores = [
-        score([its for its in rows if isinstance(its, Prediction)])
+        score([row for row in rows if isinstance(row, Prediction)])
         for rows in (before, after, final)
     ]
     return Calibration(

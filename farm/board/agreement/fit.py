@@ -65,7 +65,9 @@ class Fit:
         """A row may be given as its prediction, which saves looking for its tile again."""
         predictions = (row if isinstance(row, Prediction) else predict(row) for row in measurements)
         usable = [
-            its for its in predictions if isinstance(its, Prediction) and its.measurement.weight > 0
+            given
+            for given in predictions
+            if isinstance(given, Prediction) and given.measurement.weight > 0
         ]
         if not usable:
             raise InputError("no row can be simulated, so there is nothing to fit")

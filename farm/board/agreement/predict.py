@@ -60,11 +60,11 @@ def _best(measurement: Measurement) -> tuple[Timing, Case]:
         return _fastest(measurement, [case])
     kernel = kernels_of(measurement.op).get(LIBRARY, tiled_of(measurement.op))
     best = _fastest(
-        measurement, (replace(case, tile=its) for its in kernel.auto_tiles(case, profile))
+        measurement, (replace(case, tile=tile) for tile in kernel.auto_tiles(case, profile))
     )
     for name, values in _LIBRARY_CHOICES.items():
         if name in kernel.choices and case.params[name] == kernel.choices[name].default:
-            others = (replace(best[1], params={**best[1].params, name: its}) for its in values)
+            others = (replace(best[1], params={**best[1].params, name: value}) for value in values)
             with suppress(RuleViolation):
                 best = min(best, _fastest(measurement, others), key=_cycles)
     return best

@@ -112,7 +112,7 @@ def skipped_records(skipped: Iterable[Skipped], compute_us: float = 0.0) -> list
         | {"time_share": sum(row.total_us for row in rows) / compute_us if compute_us else None}
         for reason, rows in by_reason.items()
     ]
-    return sorted(records, key=lambda its: (-(its["time_share"] or 0), -its["rows"]))
+    return sorted(records, key=lambda record: (-(record["time_share"] or 0), -record["rows"]))
 
 
 def skipped_note(skipped: Sequence[Skipped]) -> str:

@@ -44,7 +44,7 @@ def catlass_text(
 def families(rows: Sequence[Row]) -> Iterator[tuple[str, list[Row]]]:
     """Each family's title, and each of its configurations on the shape where it does worst."""
     for _, family in groupby(rows, itemgetter("family")):
-        ranks = [list(its) for _, its in groupby(family, itemgetter("rank"))]
+        ranks = [list(group) for _, group in groupby(family, itemgetter("rank"))]
         first = ranks[0]
         shapes = None
         if len(first) > 1:
@@ -52,7 +52,7 @@ def families(rows: Sequence[Row]) -> Iterator[tuple[str, list[Row]]]:
             shapes = f"at its worst of {len(first)} shapes, {ends},"
         sweeps = [*dict.fromkeys(name for row in first for name in row["sweeps"])]
         title = problem_title({**first[0], "sweeps": sweeps}, shapes)
-        yield title, [_worst_case(its) for its in ranks]
+        yield title, [_worst_case(ranked) for ranked in ranks]
 
 
 def _worst_case(rows: Sequence[Row]) -> Row:
@@ -90,7 +90,7 @@ def _text(
 
 
 def tile_arguments(tile: Sequence[Any]) -> str:
-    return ", ".join(str(list(its) if isinstance(its, Sequence) else its) for its in tile)
+    return ", ".join(str(list(part) if isinstance(part, Sequence) else part) for part in tile)
 
 
 def setter_text(tile: Sequence[Any], extra: str = "") -> str:

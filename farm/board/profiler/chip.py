@@ -33,12 +33,12 @@ class Shown:
         """A board may run above its rated clock, so the nearest rating below it is preferred."""
         if not self.vector_cores and not self.clock_mhz:
             return load_profile(DEFAULT_DEVICE)
-        chips = [its for its in _chips() if its.vector_cores >= self.vector_cores]
+        chips = [chip for chip in _chips() if chip.vector_cores >= self.vector_cores]
         if self.has_all_cores:
-            chips = [its for its in chips if its.vector_cores == self.vector_cores]
+            chips = [chip for chip in chips if chip.vector_cores == self.vector_cores]
         if not (clock_mhz := self.clock_mhz):
             return chips[0]
-        chip = min(chips, key=lambda its: self._distance(its, clock_mhz))
+        chip = min(chips, key=lambda near: self._distance(near, clock_mhz))
         if self._has_clock_of(chip):
             return chip
         return load_profile(f"{chip.name}@{round(clock_mhz / _CLOCK_STEP_MHZ) * _CLOCK_STEP_MHZ}")
@@ -50,7 +50,7 @@ class Shown:
 
     @property
     def has_all_cores(self) -> bool:
-        return any(its.vector_cores == self.vector_cores for its in _chips())
+        return any(chip.vector_cores == self.vector_cores for chip in _chips())
 
     def _has_clock_of(self, chip: Profile) -> bool:
         return not self.clock_mhz or abs(self.clock_mhz / chip.clock_mhz - 1) < _SAME_CLOCK
@@ -71,12 +71,14 @@ def _chips() -> list[Profile]:
 
 
 def shown_by(rows: Iterable[Row]) -> Shown:
-    most = max(its.vector_cores for its in _chips())
-    every = [its for its in map(_cores_and_clock, rows) if its[0]]
-    launches = [its for its in every if its[0] <= most and not 0 < its[1] < _least_mhz()]
+    most = max(chip.vector_cores for chip in _chips())
+    every = [launch for launch in map(_cores_and_clock, rows) if launch[0]]
+    launches = [
+        launch for launch in every if launch[0] <= most and not 0 < launch[1] < _least_mhz()
+    ]
     if not launches and (in_turns := _from_turns(every)):
         return in_turns
-    launches = launches or [its for its in every if its[0] <= most]
+    launches = launches or [launch for launch in every if launch[0] <= most]
     if clocks := sorted(clock for _, clock in launches if clock):
         least_mhz = _LEAST_CLOCK_SHARE * clocks[len(clocks) * 3 // 4]
         launches = [(cores, clock) for cores, clock in launches if not 0 < clock < least_mhz]
@@ -87,14 +89,14 @@ def shown_by(rows: Iterable[Row]) -> Shown:
 
 
 def _least_mhz() -> float:
-    return _LEAST_CLOCK_SHARE * min(its.clock_mhz for its in _chips())
+    return _LEAST_CLOCK_SHARE * min(chip.clock_mhz for chip in _chips())
 
 
 def _from_turns(launches: Sequence[tuple[int, float]]) -> Shown | None:
     """A launch whose blocks take n turns on the cores shows an nth of the clock."""
     timed = [(blocks, clock_mhz) for blocks, clock_mhz in launches if clock_mhz]
     for chip in _chips() if timed else ():
-        clock_mhz = median(its * ceil_div(blocks, chip.vector_cores) for blocks, its in timed)
+        clock_mhz = median(mhz * ceil_div(blocks, chip.vector_cores) for blocks, mhz in timed)
         if not (shown := Shown(chip.vector_cores, clock_mhz)).contradicts(chip):
             return shown
     return None
@@ -118,5 +120,5 @@ def _cores_and_clock(row: Row) -> tuple[int, float]:
             clock_mhz = (cube_cycles if is_cube else vector_cycles) / (time_us * blocks)
     cores = blocks * (HALVES if is_cube else 1)
     # OpBasicInfo.csv has no cycles to show turns. There, only the chips of its rating count.
-    rated = [its.vector_cores for its in _chips() if its.clock_mhz == number(row, "Rated Freq")]
+    rated = [chip.vector_cores for chip in _chips() if chip.clock_mhz == number(row, "Rated Freq")]
     return (cores if cores in rated or not rated else min(cores, *rated)), clock_mhz

@@ -25,25 +25,27 @@ def profile_workload(
         raise InputError(f"{path} is not a profiler's op_summary, kernel_details or OpBasicInfo")
     if not board.measurements:
         raise InputError(f"{path}: the farm has none of its kernels{skipped_note(board.skipped)}")
-    kernels = sorted(board.measurements, key=lambda its: -its.total_us)
+    kernels = sorted(board.measurements, key=lambda kernel: -kernel.total_us)
     kernels, rest = kernels[:MAX_SWEEPS], kernels[MAX_SWEEPS:]
     compute_us, profile = compute_time_us(board), kernels[0].profile
     reasons = skipped_records(board.skipped, compute_us)
     left_out = [
-        its["reason"] + f" ({its['time_share']:.1%} of the compute time)" * bool(its["time_share"])
-        for its in reasons[:_MOST_REASONS]
+        entry["reason"]
+        + f" ({entry['time_share']:.1%} of the compute time)" * bool(entry["time_share"])
+        for entry in reasons[:_MOST_REASONS]
     ]
-    others = sum(its["time_share"] for its in reasons[_MOST_REASONS:])
-    if others := others + sum(its.total_us for its in rest) / compute_us:
+    others = sum(entry["time_share"] for entry in reasons[_MOST_REASONS:])
+    if others := others + sum(kernel.total_us for kernel in rest) / compute_us:
         left_out.append(f"other kernels ({others:.1%})")
-    share = sum(its.total_us for its in kernels) / compute_us
+    share = sum(kernel.total_us for kernel in kernels) / compute_us
     numbers: Counter[str] = Counter()
-    launches = [_launches(its, numbers) for its in kernels]
+    launches = [_launches(kernel, numbers) for kernel in kernels]
     remarks = [note for note in board.notes if not note.startswith(_WARNING)]
     remarks += [
-        f"{sweep.name} takes {its.time_us:,.2f} us on the board, but no saving is claimed for it."
-        for sweep, its in zip(launches, kernels, strict=True)
-        if its.does_more
+        f"{sweep.name} takes {kernel.time_us:,.2f} us on the board, "
+        "but no saving is claimed for it."
+        for sweep, kernel in zip(launches, kernels, strict=True)
+        if kernel.does_more
     ]
     return workload_of(
         launches,
@@ -68,6 +70,6 @@ def _launches(kernel: Measurement, numbers: Counter[str]) -> Launches:
         shape=case.shape,
         dtype=case.dtype,
         count=kernel.launches,
-        params={name: its for name, its in case.params.items() if its != known[name].default},
+        params={name: value for name, value in case.params.items() if value != known[name].default},
         board_us=None if kernel.does_more else round(kernel.time_us, 6),
     )

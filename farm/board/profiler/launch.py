@@ -87,7 +87,7 @@ class Launch:
     def of(cls, cells: Sequence[str], evidence: Evidence, is_users: bool) -> "Launch":
         """From the cells of TENSOR_COLUMNS."""
         launch = cls(_tensors(*cells[:3]), _tensors(*cells[3:]), evidence, is_users)
-        if not launch.input(0).dtype or not any(its.shape for its in launch.inputs):
+        if not launch.input(0).dtype or not any(tensor.shape for tensor in launch.inputs):
             raise Inexpressible("no input shapes were recorded, or its inputs are single numbers")
         if "0" in cells[0].strip('"').partition(";")[0].split(","):
             raise Inexpressible("its input is empty")
@@ -104,7 +104,7 @@ class Launch:
 def _tensors(shapes: str, dtypes: str, formats: str) -> list[Tensor]:
     # msprof puts a second pair of quotes around shapes.
     entries = (
-        [its.strip().upper() for its in text.strip('"').split(";")]
+        [cell.strip().upper() for cell in text.strip('"').split(";")]
         for text in (shapes, dtypes, formats)
     )
     return [

@@ -90,7 +90,7 @@ def own_kernels(given: str | Iterable[str] | Mapping[str, str] | None) -> list[O
             kernels.append(_own_kernel(text))
         except (InputError, Inexpressible) as error:
             raise InputError(f"--op {text}: {error}") from None
-    return sorted(kernels, key=lambda its: -len(its.name))  # the closest match comes first
+    return sorted(kernels, key=lambda kernel: -len(kernel.name))  # the closest match comes first
 
 
 def _own_kernel(text: str) -> OwnKernel:

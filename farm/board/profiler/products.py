@@ -66,14 +66,15 @@ def _float_dtype(launch: Launch) -> str:
     """Integer results are written as fast as floats of their width, or of the nearest."""
     wide = "float32" if launch.output.dtype == "int32" else "float16"
     return next(
-        (its.dtype for its in (launch.input(0), launch.output) if its.dtype in FLOATS), wide
+        (tensor.dtype for tensor in (launch.input(0), launch.output) if tensor.dtype in FLOATS),
+        wide,
     )
 
 
 def matmul(op: Op, launch: Launch) -> Case:
     a, b = launch.input(0), launch.input(1)
     # A user's kernel also lists its workspace and its tiling, which are bytes.
-    if any(its.shape and its.dtype not in ("", "uint8") for its in launch.inputs[3:]):
+    if any(tensor.shape and tensor.dtype not in ("", "uint8") for tensor in launch.inputs[3:]):
         raise Inexpressible("matmul with an extra input")
     if a.dtype != b.dtype:
         raise Inexpressible("the inputs differ in dtype")

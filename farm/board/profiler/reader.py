@@ -60,20 +60,20 @@ def read(
 ) -> Iterator[Measurement | Skipped]:
     """Communication is no part of the compute time, so its rows are skipped without theirs."""
     kinds: dict[_Kind, list[tuple[Row, float]]] = defaultdict(list)
-    names, unused = dict[str, None](), {its.name for its in own}
+    names, unused = dict[str, None](), {kernel.name for kernel in own}
     for row in sheet.rows():
-        op_type, name, core = (cell(row, its) for its in ("OP Type", "Op Name", "Task Type"))
-        if not op_type and any(its.strip().lower() in _TOTALS for its in row.cells):
+        op_type, name, core = (cell(row, column) for column in ("OP Type", "Op Name", "Task Type"))
+        if not op_type and any(text.strip().lower() in _TOTALS for text in row.cells):
             continue
         names[name if _is_basic_info(sheet) else op_type or name] = None
-        mine = next((its for its in own if its.is_named(op_type, name)), None)
+        mine = next((kernel for kernel in own if kernel.is_named(op_type, name)), None)
         unused -= {mine and mine.name}
         is_fused = not mine and _COMMUNICATING_TYPE.search(op_type or name)
         if is_fused or core.upper() in _COMMUNICATION or _COMMUNICATING_NAME.match(name):
             yield Skipped(row.place, "communication, which is not compute time")
         elif time_us := row.microseconds(column(row, "Task Duration(us)")):
             is_hf32, blocks = cell(row, "HF32 Eligible").upper() == "YES", number(row, "Block Dim")
-            tensors = tuple(cell(row, its) for its in TENSOR_COLUMNS)
+            tensors = tuple(cell(row, column) for column in TENSOR_COLUMNS)
             times = (inf, 0.0, 0)
             if (mine.op if mine else op_of_type(op_type)) in _OPS_THAT_HIDE_WORK:
                 cube_us = row.microseconds(PIPE_TIME_COLUMNS["aic_mac"]) or 0
@@ -88,11 +88,14 @@ def read(
         raise InputError(f"--op: in {sheet.path}, {unknown_word('kernel', min(unused), names)}")
     if kinds and not any(kind.tensors[0] or (kind.own and kind.own.case) for kind in kinds):
         raise InputError(_without_shapes(sheet, next(iter(names))))
-    for its in own:
-        if its.case and len({kind.tensors[0] for kind in kinds if kind.own is its}) > 1:
+    for own_kernel in own:
+        if (
+            own_kernel.case
+            and len({kind.tensors[0] for kind in kinds if kind.own is own_kernel}) > 1
+        ):
             raise InputError(
-                f"--op: in {sheet.path}, {its.name} has launches of several shapes, so give only "
-                f"its op, as in --op {its.name}={its.op}"
+                f"--op: in {sheet.path}, {own_kernel.name} has launches of several shapes, "
+                f"so give only its op, as in --op {own_kernel.name}={own_kernel.op}"
             )
     yield from _by_problem(kinds, profile)
 
@@ -151,8 +154,8 @@ def _by_problem(
             launches=len(launches),
             total_us=sum(times_us),
             pipe_us={
-                pipe: median(its[pipe] for its in pipes if pipe in its)
-                for pipe in sorted({pipe for its in pipes for pipe in its})
+                pipe: median(times[pipe] for times in pipes if pipe in times)
+                for pipe in sorted({pipe for times in pipes for pipe in times})
             },
         )
 

@@ -38,10 +38,12 @@ def binary(op: Op, launch: Launch) -> Case:
         a, b = b, a  # the order of the operands changes no time
     _keeps_dtype(op, launch, a.dtype)
     rank = max(len(a.shape), len(b.shape))
-    sizes = list(zip(*((1,) * (rank - len(its.shape)) + its.shape for its in (a, b)), strict=True))
+    sizes = list(
+        zip(*((1,) * (rank - len(tensor.shape)) + tensor.shape for tensor in (a, b)), strict=True)
+    )
     if any(own not in (1, whole) for whole, own in sizes):
         raise Inexpressible(f"{op.name} in which both inputs are broadcast")
-    runs = groupby(((whole, own) for whole, own in sizes if whole > 1), lambda its: its[1] == 1)
+    runs = groupby(((whole, own) for whole, own in sizes if whole > 1), lambda pair: pair[1] == 1)
     joined = [(prod(whole for whole, _ in run), repeats) for repeats, run in runs] or [(1, False)]
     params = {"b_dtype": dtype_of(op, b.dtype)} if b.size > 1 and b.dtype != a.dtype else {}
     if b.size < a.size:
@@ -119,11 +121,11 @@ def transpose(op: Op, launch: Launch) -> Case:
 
 def rope(op: Op, launch: Launch) -> Case:
     """It turns one tensor, or Q and K together. Cos and sin are the last two that have shapes."""
-    given = [its for its in launch.inputs if len(its.shape) > 1]
+    given = [tensor for tensor in launch.inputs if len(tensor.shape) > 1]
     turned, cos = given[:-2], given[-1] if given else launch.input(0)
-    if not turned or any(its.size % cos.size for its in turned):
+    if not turned or any(tensor.size % cos.size for tensor in turned):
         raise Inexpressible("rope without a cos and a sin that suit its input")
-    heads = sum(its.size for its in turned) // cos.size
+    heads = sum(tensor.size for tensor in turned) // cos.size
     return vendor_case(op, (prod(cos.shape[:-1]), heads, cos.shape[-1]), turned[0].dtype)
 
 

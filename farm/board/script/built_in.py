@@ -130,9 +130,9 @@ def kernel_lines(op: str, case: Case) -> Iterator[str]:
     inputs, outputs = operands(op, case)
     yield from _GELU if op == "gelu" else ()
     yield from ("@pypto.frontend.jit", "def kernel(")
-    for its in inputs + outputs:
-        nz = ", format=pypto.TileOpFormat.TILEOP_NZ" * (its.name == "b" and _is_nz(case))
-        yield f"    {its.name}: pypto.Tensor([], pypto.{spelled(its.dtype)}{nz}),"
+    for operand in inputs + outputs:
+        nz = ", format=pypto.TileOpFormat.TILEOP_NZ" * (operand.name == "b" and _is_nz(case))
+        yield f"    {operand.name}: pypto.Tensor([], pypto.{spelled(operand.dtype)}{nz}),"
     yield "):"
     is_split = case.params.get("split_k", 1) > 1
     yield f"    {setter_text(case.tile, ', enable_split_k=True' * is_split)}"
@@ -165,12 +165,12 @@ def _vector_lines(
     }
     fields = {"axis": case.params.get("axis"), "last": last, "share": f"(1 / {length})", **halves}
     text = "\n".join(_VECTOR_LINES[op]).format(**fields)
-    if len({its.dtype for its in inputs}) > 1:  # PyPTO promotes nothing
+    if len({operand.dtype for operand in inputs}) > 1:  # PyPTO promotes nothing
         text = text.replace("(a, b)", "(a32, b32)")
     lines = [
-        f"{its.name}32 = {_cast(its.name, its.dtype, 'float32')}"
-        for its in inputs
-        if f"{its.name}32" in text
+        f"{operand.name}32 = {_cast(operand.name, operand.dtype, 'float32')}"
+        for operand in inputs
+        if f"{operand.name}32" in text
     ]
     work_dtype = "float32" if lines or "DT_FP32" in text else case.dtype
     for operand in inputs:
@@ -178,7 +178,7 @@ def _vector_lines(
         if (value := _spread(name, operand.shape, case.shape)) != name:
             lines.append(f"{name}_spread = {value}")
             text = re.sub(rf"\b{name}\b", f"{name}_spread", text)
-    results = {its.name: its.dtype for its in outputs}
+    results = {operand.name: operand.dtype for operand in outputs}
     for line in [*lines, *text.split("\n")]:
         place, _, value = line.partition(" = ")
         if dtype := results.get(place.partition("[")[0]):

@@ -66,8 +66,8 @@ def importable(source: Source, edits: Sequence[Edit] = ()) -> Iterator[Path]:
         finally:
             sys.path[:] = usual_path
             for key, module in list(sys.modules.items()):
-                its = getattr(module, "__dict__", {})
-                if name in f"{its.get('__file__')} {its.get('__path__')}":
+                namespace = getattr(module, "__dict__", {})
+                if name in f"{namespace.get('__file__')} {namespace.get('__path__')}":
                     del sys.modules[key]
 
 

@@ -31,8 +31,8 @@ def _files(source: Source) -> dict[str, Module]:
             PurePosixPath(
                 *["_"] * (depth - path.parts.count("..")), *path.parts[path.parts.count("..") :]
             )
-        ): its
-        for path, its in paths.items()
+        ): module
+        for path, module in paths.items()
     }
 
 
@@ -55,18 +55,18 @@ def edits(source: Source, setters: Sequence[Setter]) -> list[tuple[str, int, int
     """A board's PyPTO reads a kernel's text, so the text itself has to change."""
     found = []
     for setter in setters:
-        its = [
+        setter_edits = [
             (file, *edit)
             for file, module in _files(source).items()
             if file.endswith(".py")
             for edit in _edits_in(_text(module), setter)
         ]
-        if not its:
+        if not setter_edits:
             raise InputError(
                 f"line {setter.line} sets a tile in a way that the script cannot change; "
                 f"call set_{_WORDS[setter.kind]}_tile_shapes there, or take the tile as a parameter"
             )
-        found += its
+        found += setter_edits
     return found
 
 
@@ -77,7 +77,7 @@ def _edits_in(text: str, setter: Setter) -> Iterator[tuple[int, int, str]]:
     def offset(line: int | None, column: int | None) -> int:
         """Python counts columns in bytes."""
         assert line is not None
-        before = sum(len(its) + 1 for its in lines[: line - 1])
+        before = sum(len(text) + 1 for text in lines[: line - 1])
         return before + len(lines[line - 1].encode()[:column].decode())
 
     def edit(node: ast.expr, new: str) -> tuple[int, int, str]:
@@ -102,6 +102,8 @@ def _edits_in(text: str, setter: Setter) -> Iterator[tuple[int, int, str]]:
 def _after_the_tile(call: ast.Call) -> list[str]:
     """The cube setter's further arguments, such as its switch for split-K."""
     rest = list(map(ast.unparse, call.args[3:]))
-    if any(isinstance(its, ast.Starred) for its in call.args):
+    if any(isinstance(argument, ast.Starred) for argument in call.args):
         rest = [f"*[{', '.join(map(ast.unparse, call.args))}][3:]"]
-    return rest + [ast.unparse(its) for its in call.keywords if its.arg not in ("m", "k", "n")]
+    return rest + [
+        ast.unparse(keyword) for keyword in call.keywords if keyword.arg not in ("m", "k", "n")
+    ]

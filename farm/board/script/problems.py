@@ -94,7 +94,7 @@ class OwnOp:
 
 
 def with_dtype(keywords: Mapping[str, Any], library: Any) -> dict[str, Any]:
-    return {k: getattr(library, its) if k == "dtype" else its for k, its in keywords.items()}
+    return {k: getattr(library, value) if k == "dtype" else value for k, value in keywords.items()}
 
 
 @dataclass(frozen=True)

@@ -110,7 +110,7 @@ def _file_lines(files: Mapping[str, Sequence[str]]) -> Iterator[str]:
 
 
 def _operands(operands: Iterable[Operand]) -> str:
-    return f"[{', '.join(f'Operand{astuple(its)!r}' for its in operands)}]"
+    return f"[{', '.join(f'Operand{astuple(operand)!r}' for operand in operands)}]"
 
 
 class _Script:
@@ -189,5 +189,5 @@ class _Script:
 
 def _about(row: Row, indent: int) -> Iterator[str]:
     text = f"{row['rank']}. {configuration(row)}: {row['runtime_us']:,.2f} us {row['timing']}"
-    for remark in (text, *(f"warning: {its}" for its in row["warnings"] or ())):
+    for remark in (text, *(f"warning: {warning}" for warning in row["warnings"] or ())):
         yield from wrapped(remark, _WIDTH, " " * indent + "# ")

@@ -62,10 +62,10 @@ def read_board_file(
         profile_of = _profiles(sheet, spelt_out, given)
         found += _each(spelt_out, lambda row: farm_csv.measurement(row, profile_of(row)))
         found += stored_csv.read(rows, store, given) if rows else ()
-    measurements = [its for its in found if isinstance(its, Measurement)]
+    measurements = [entry for entry in found if isinstance(entry, Measurement)]
     if len(measurements) > MAX_MEASUREMENTS:
         raise InputError(f"{path}: over the limit of {MAX_MEASUREMENTS:,} measurements; split it")
-    skipped = [its for its in found if isinstance(its, Skipped)]
+    skipped = [entry for entry in found if isinstance(entry, Skipped)]
     return BoardFile(measurements, skipped, notes, sheet.kind in _PROFILES)
 
 
@@ -103,7 +103,7 @@ def _tuned_chip(rows: Sequence[Row], given: Profile | None, notes: list[str]) ->
 
 
 def _assumptions(found: Sequence[Measurement | Skipped]) -> Iterator[str]:
-    cases = [its.case for its in found if isinstance(its, Measurement)]
+    cases = [entry.case for entry in found if isinstance(entry, Measurement)]
     if any(isinstance(row, Measurement) and row.does_more for row in found):
         yield (
             "Some attention has dropout or a mask of its own. The farm's has neither, so its "

@@ -119,6 +119,6 @@ def _tuned_trials(rows: pa.Table) -> Callable[[Row], str | None]:
 
 def _as_tuned(case: Case) -> Hashable:
     unseen = ("target", "dispatch", "cache", "inputs", "cores")
-    params = {name: its for name, its in case.params.items() if name not in unseen}
+    params = {name: value for name, value in case.params.items() if name not in unseen}
     params["buffers"] = "auto" if params["buffers"] == 2 else params["buffers"]
     return case.shape, case.dtype, case.tile, case.loop_order, str(params)

@@ -38,7 +38,11 @@ class IdFinder:
 
     def __call__(self, row: Row) -> str | None:
         given = row.text("trial_id").lower()
-        found = [its for its in self._by_start[given[:LEAST_ID_LENGTH]] if its.startswith(given)]
+        found = [
+            trial_id
+            for trial_id in self._by_start[given[:LEAST_ID_LENGTH]]
+            if trial_id.startswith(given)
+        ]
         return found[0] if len(found) == 1 else None
 
 
@@ -51,10 +55,13 @@ def read(
 ) -> Iterator[Measurement | Skipped]:
     """`device` replaces the one that the trials were simulated on."""
     opened = Store(store)
-    stored = {its["trial_id"]: its for its in opened.query(_STORED, [id_starts(rows)]).to_pylist()}
+    stored = {
+        record["trial_id"]: record
+        for record in opened.query(_STORED, [id_starts(rows)]).to_pylist()
+    }
     find = IdFinder(stored)
     found = {trial_id: stored[trial_id] for trial_id in map(find, rows) if trial_id}
-    if device and len(devices := {its["device"] for its in found.values()}) > 1:
+    if device and len(devices := {record["device"] for record in found.values()}) > 1:
         raise InputError(
             f"{rows[0].sheet.path}: one device cannot stand for the trials' {len(devices)}; "
             "give each board its own file"
@@ -79,8 +86,8 @@ class _Replayer:
     ) -> None:
         self._device, self._inspector = device, inspector
         self._by_run = defaultdict(list)
-        for its in stored:
-            self._by_run[its["run_id"]].append(its)
+        for record in stored:
+            self._by_run[record["run_id"]].append(record)
         self._profiles: dict[tuple[str, str], Profile] = {}
         self._trials: dict[str, dict[str, Trial] | str] = {}  # by run; or why there are none
         self._made: dict[str, Measurement] = {}

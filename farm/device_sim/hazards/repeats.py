@@ -37,7 +37,10 @@ def first_unequal(program: Program, pairs: np.ndarray) -> int | None:
         return 0
     inputs = [(n, tensor) for n, tensor in enumerate(program.tensors) if tensor.role == "input"]
     logs = np.array(
-        [run_program(logging, [_random(*its, bounds) for its in inputs])[-1] for bounds in _RANGES]
+        [
+            run_program(logging, [_random(*numbered, bounds) for numbered in inputs])[-1]
+            for bounds in _RANGES
+        ]
     )
 
     def written(number: int) -> tuple[np.ndarray, np.ndarray]:

@@ -58,7 +58,7 @@ def run_program(
 
 def _tensor_table(program: Program, arrays: Sequence[np.ndarray]) -> np.ndarray:
     table, first_page = [], 0
-    filled = {its.tensor for its in program.tables}
+    filled = {table.tensor for table in program.tables}
     for number, (tensor, array) in enumerate(zip(program.tensors, arrays, strict=True)):
         has_values = tensor.role == "input" or number in filled or tensor.copy_of is not None
         pages = 0 if has_values else ceil_div(array.nbytes, poison.PAGE_BYTES)

@@ -44,7 +44,7 @@ def of_reduction(core: Core, function: str, src: Tile, tmp: Tile, dim: int) -> N
 
 def of_vector_order(core: Core, to: View, sources: Sequence[View | float]) -> None:
     """A 910B's vector pipe starts an instruction before the last has finished."""
-    if any(isinstance(its, View) and its.tensor in core.unfenced for its in sources):
+    if any(isinstance(source, View) and source.tensor in core.unfenced for source in sources):
         core.trace.warn(
             "on a 910B, this may read its operand before the last vector op has written it: "
             "put pl.system.bar_v() between them"

@@ -114,7 +114,9 @@ def _find_producers(
     for op in group.ops:
         if (earlier := after.get(op, ())) is None:
             return False
-        group.producers.update({(running[its], None): None for its in earlier if its in running})
+        group.producers.update(
+            {(running[other], None): None for other in earlier if other in running}
+        )
         for number, value in enumerate(op.values):
             if producer := running.get(value.base):
                 group.producers[

@@ -76,7 +76,7 @@ class Footprints:
                 s + end for starts, length in along_axis for s in starts for end in (0, length)
             }
             numbers.append({edge: number for number, edge in enumerate(sorted(edges))})
-        self.cells = {box: _index(its_runs, numbers) for box, its_runs in runs.items()}
+        self.cells = {box: _index(box_runs, numbers) for box, box_runs in runs.items()}
         shape = (5, *(len(edges) - 1 for edges in numbers))
         table = np.full(shape, NOBODY, np.int32)
         self.write_level, self.writer, self.read_level, self.reader, self._last_read = table

@@ -67,11 +67,11 @@ class _Flow:
                 masks.append(np.zeros((1,) * len(op.shape), bool))
                 continue
             assert isinstance(operand, Value)
-            its_cause = self._cause(op, operand, box)
+            operand_cause = self._cause(op, operand, box)
             if op.kind in ("take", "put") and number > 0:
-                return f"{its_cause}, and it reaches an index"
+                return f"{operand_cause}, and it reaches an index"
             masks.append((box != _CLEAN).any(-1))
-            cause = cause or its_cause
+            cause = cause or operand_cause
         spoiled = np.broadcast_to(_spread(op, masks), op.shape) if cause else np.zeros((), bool)
         if op.target and (box := self._box(op.target, to_write=bool(cause))) is not None:
             box[...] = spoiled[..., None]

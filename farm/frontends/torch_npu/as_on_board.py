@@ -30,7 +30,7 @@ def _sums(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
     from farm.device_sim.values import run_program
 
     program = _program((*a.shape, b.shape[-1]), str(a.dtype).removeprefix("torch."))
-    (sums,) = run_program(program, [as_array(its.detach().contiguous()) for its in (a, b)])
+    (sums,) = run_program(program, [as_array(tensor.detach().contiguous()) for tensor in (a, b)])
     return torch.from_numpy(sums)
 
 
@@ -45,7 +45,7 @@ def _product(func: Any, a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
     if _suits_cube(a, b) and a.dtype in _CUBE_FLOATS:
         return _sums(a, b).to(a.dtype)
     if _suits_cube(a, b) and a.dtype == torch.int32 and a.shape[-1] < _EXACT_DEPTH:
-        narrow = [its.to(torch.int8) for its in (a, b)]
+        narrow = [tensor.to(torch.int8) for tensor in (a, b)]
         if torch.equal(narrow[0], a) and torch.equal(narrow[1], b):
             return _sums(*narrow)  # torch takes a hundred times as long over integers
     return func(a, b)  # type: ignore[no-any-return]
@@ -64,7 +64,7 @@ def _topk(
     if x.ndim == 0 or not 0 <= k <= x.shape[dim]:
         return tuple(torch.topk(x, k, dim, largest))
     ordered = x.sort(dim=dim, descending=largest, stable=True)
-    return tuple(its.narrow(dim, 0, k).contiguous() for its in ordered)
+    return tuple(tensor.narrow(dim, 0, k).contiguous() for tensor in ordered)
 
 
 def _uniform(x: torch.Tensor, *arguments: Any, **keywords: Any) -> torch.Tensor:

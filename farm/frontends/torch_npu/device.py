@@ -121,8 +121,12 @@ def _captured(func: Any, work: partial[Any]) -> Any:
     if func.is_view or torch.Tag.inplace_view in func.tags or "empty" in func.__name__:
         return work()
     if schema.is_mutable:
-        given = dict(zip((its.name for its in schema.arguments), work.args, strict=False))
-        names = (its.name for its in schema.arguments if its.alias_info and its.alias_info.is_write)
+        given = dict(zip((argument.name for argument in schema.arguments), work.args, strict=False))
+        names = (
+            argument.name
+            for argument in schema.arguments
+            if argument.alias_info and argument.alias_info.is_write
+        )
         graph.record(work, _tensors([(given | work.keywords).get(name) for name in names]))
         return work()
     results = _tensors(first := work())

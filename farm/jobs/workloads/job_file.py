@@ -67,14 +67,19 @@ def workload_of(
     for key, texts in (("left_out", tuple(left_out)), ("notes", notes + remarks)):
         lines += [f"{key}:", *(f"  - {_flow(text)}" for text in texts)] if texts else []
     lines.append("sweeps:")
-    for its in launches:
-        keys = {"op": its.op, "count": its.count, "shapes": [its.shape], "dtypes": its.dtype}
-        keys |= {"board_us": its.board_us} if its.board_us else {}
-        params = dict(its.params)
-        if toolchain is not ANY and not toolchain.why_no_kernel(its.op, params):
+    for launch in launches:
+        keys = {
+            "op": launch.op,
+            "count": launch.count,
+            "shapes": [launch.shape],
+            "dtypes": launch.dtype,
+        }
+        keys |= {"board_us": launch.board_us} if launch.board_us else {}
+        params = dict(launch.params)
+        if toolchain is not ANY and not toolchain.why_no_kernel(launch.op, params):
             params[TARGET.name] = toolchain.name
         keys |= {"params": params} if params else {}
-        lines.append(f"  - name: {_flow(its.name)}")
+        lines.append(f"  - name: {_flow(launch.name)}")
         lines += [f"    {key}: {_flow(value)}" for key, value in keys.items()]
     return Workload("\n".join(lines) + "\n", notes, remarks)
 
@@ -90,7 +95,7 @@ def device_in_job(profile: Profile, given: str) -> str:
 def _flow(value: Any) -> str:
     """A value on one line, with quotes only where YAML might need them."""
     if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{key}: {_flow(its)}" for key, its in value.items()) + "}"
+        return "{" + ", ".join(f"{key}: {_flow(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list | tuple):
         return "[" + ", ".join(map(_flow, value)) + "]"
     if isinstance(value, str) and _PLAIN.fullmatch(value):

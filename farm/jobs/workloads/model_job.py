@@ -95,13 +95,19 @@ def _scheme(quant: str | None) -> str | None:
 
 def _check_sizes(config: ConfigFile, step: Step) -> None:
     """So that no job is written which `farm submit` would refuse."""
-    for its in step.launches:
+    for launch in step.launches:
         try:
-            if max(its.shape) > MAX_SIZE or its.count > MAX_COUNT:
-                raise InputError(f"{list(its.shape)}, {its.count:,} times, is past a job's limits")
-            OPS[its.op].validate(tiled_of(OPS[its.op]).case(its.shape, its.dtype, **its.params))
+            if max(launch.shape) > MAX_SIZE or launch.count > MAX_COUNT:
+                raise InputError(
+                    f"{list(launch.shape)}, {launch.count:,} times, is past a job's limits"
+                )
+            OPS[launch.op].validate(
+                tiled_of(OPS[launch.op]).case(launch.shape, launch.dtype, **launch.params)
+            )
         except InputError as error:
-            raise InputError(f"{config.path}: the step is too large: {its.name}: {error}") from None
+            raise InputError(
+                f"{config.path}: the step is too large: {launch.name}: {error}"
+            ) from None
 
 
 def _warnings(

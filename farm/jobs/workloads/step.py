@@ -67,11 +67,13 @@ class Step:
     def weight_bytes(self) -> int:
         """Those of the matrices with their scales, and of the embedding."""
         model, total = self._model, 0
-        for its in self.launches:
-            op = OPS[its.op]
-            if its.op.endswith("matmul"):
-                inputs = op.inputs(tiled_of(op).case(its.shape, its.dtype, **its.params))
-                total += its.count * sum(x.size_bytes for x in inputs if x.name in ("b", "b_scale"))
+        for launch in self.launches:
+            op = OPS[launch.op]
+            if launch.op.endswith("matmul"):
+                inputs = op.inputs(tiled_of(op).case(launch.shape, launch.dtype, **launch.params))
+                total += launch.count * sum(
+                    x.size_bytes for x in inputs if x.name in ("b", "b_scale")
+                )
         embedding = 0 if model.ties_embeddings else model.vocabulary * model.hidden_size
         return total + embedding * DTYPES[model.dtype].size_bytes
 
@@ -116,55 +118,80 @@ class Step:
         self._quantise("attention", rows, width, model.layers)
         self._project("o_proj", [rows, width, model.hidden_size], model.layers, bias=has_bias)
 
-    def _grouped_attention(self, its: GroupedAttention) -> None:
+    def _grouped_attention(self, attention: GroupedAttention) -> None:
         rows, hidden, layers = self._rows, self._model.hidden_size, self._model.layers
-        width = (its.heads + 2 * its.kv_heads) * its.head_size
-        self._project("qkv_proj", [rows, hidden, width], layers, bias=its.has_qkv_bias)
-        if its.norms_heads:
-            self._launch("q_norm", "rms_norm", [rows * its.heads, its.head_size], layers)
-            self._launch("k_norm", "rms_norm", [rows * its.kv_heads, its.head_size], layers)
-        self._launch("rope", "rope", [rows, its.heads + its.kv_heads, its.head_size], layers)
+        width = (attention.heads + 2 * attention.kv_heads) * attention.head_size
+        self._project("qkv_proj", [rows, hidden, width], layers, bias=attention.has_qkv_bias)
+        if attention.norms_heads:
+            self._launch(
+                "q_norm", "rms_norm", [rows * attention.heads, attention.head_size], layers
+            )
+            self._launch(
+                "k_norm", "rms_norm", [rows * attention.kv_heads, attention.head_size], layers
+            )
+        self._launch(
+            "rope",
+            "rope",
+            [rows, attention.heads + attention.kv_heads, attention.head_size],
+            layers,
+        )
         # A request's first step has all its keys at hand, and does not read them from the cache.
         is_paged = self._requests.context > self._requests.tokens
-        kv_heads = its.kv_heads if its.kv_heads < its.heads else None
-        self._attend(its.heads, its.head_size, is_paged=is_paged, kv_heads=kv_heads)
-        self._project_out(its.heads * its.head_size, its.has_out_bias)
+        kv_heads = attention.kv_heads if attention.kv_heads < attention.heads else None
+        self._attend(attention.heads, attention.head_size, is_paged=is_paged, kv_heads=kv_heads)
+        self._project_out(attention.heads * attention.head_size, attention.has_out_bias)
 
-    def _latent_attention(self, its: LatentAttention) -> None:
+    def _latent_attention(self, attention: LatentAttention) -> None:
         rows, hidden, layers = self._rows, self._model.hidden_size, self._model.layers
-        head_size = its.plain_size + its.rope_size
-        q_width = its.heads * head_size
-        first_width = (its.q_rank or q_width) + its.cached_per_key
+        head_size = attention.plain_size + attention.rope_size
+        q_width = attention.heads * head_size
+        first_width = (attention.q_rank or q_width) + attention.cached_per_key
         self._project("qkv_a_proj", [rows, hidden, first_width], layers)
-        if its.q_rank:
-            self._launch("q_a_norm", "rms_norm", [rows, its.q_rank], layers)
-            self._quantise("q_a", rows, its.q_rank, layers)
-            self._project("q_b_proj", [rows, its.q_rank, q_width], layers)
-        self._launch("kv_a_norm", "rms_norm", [rows, its.kv_rank], layers)
-        self._launch("rope", "rope", [rows, its.heads + 1, its.rope_size], layers)
-        is_sparse = 0 < its.most_keys < self._requests.context
+        if attention.q_rank:
+            self._launch("q_a_norm", "rms_norm", [rows, attention.q_rank], layers)
+            self._quantise("q_a", rows, attention.q_rank, layers)
+            self._project("q_b_proj", [rows, attention.q_rank, q_width], layers)
+        self._launch("kv_a_norm", "rms_norm", [rows, attention.kv_rank], layers)
+        self._launch("rope", "rope", [rows, attention.heads + 1, attention.rope_size], layers)
+        is_sparse = 0 < attention.most_keys < self._requests.context
         # Each query of sparse attention has its own keys, which only the folded heads can share.
-        if is_sparse or self._folds(its):
-            self._launch("q_up", "matmul", [its.heads, rows, its.plain_size, its.kv_rank], layers)
-            cache = {"kv_heads": 1, "v_size": its.kv_rank, "v_in_k": True}
-            picked = self._requests.mean_keys(its.most_keys) if is_sparse else 0
-            self._attend(its.heads, its.cached_per_key, is_paged=True, picked_keys=picked, **cache)
-            self._launch("v_up", "matmul", [its.heads, rows, its.kv_rank, its.v_size], layers)
+        if is_sparse or self._folds(attention):
+            self._launch(
+                "q_up",
+                "matmul",
+                [attention.heads, rows, attention.plain_size, attention.kv_rank],
+                layers,
+            )
+            cache = {"kv_heads": 1, "v_size": attention.kv_rank, "v_in_k": True}
+            picked = self._requests.mean_keys(attention.most_keys) if is_sparse else 0
+            self._attend(
+                attention.heads,
+                attention.cached_per_key,
+                is_paged=True,
+                picked_keys=picked,
+                **cache,
+            )
+            self._launch(
+                "v_up",
+                "matmul",
+                [attention.heads, rows, attention.kv_rank, attention.v_size],
+                layers,
+            )
         else:
             keys = self._requests.batch * self._requests.context
-            width = its.heads * (its.plain_size + its.v_size)
-            self._quantise("kv_a", keys, its.kv_rank, layers)
-            self._project("kv_b_proj", [keys, its.kv_rank, width], layers)
-            self._attend(its.heads, head_size, is_paged=False, v_size=its.v_size)
-        self._project_out(its.heads * its.v_size)
+            width = attention.heads * (attention.plain_size + attention.v_size)
+            self._quantise("kv_a", keys, attention.kv_rank, layers)
+            self._project("kv_b_proj", [keys, attention.kv_rank, width], layers)
+            self._attend(attention.heads, head_size, is_paged=False, v_size=attention.v_size)
+        self._project_out(attention.heads * attention.v_size)
 
-    def _folds(self, its: LatentAttention) -> bool:
+    def _folds(self, attention: LatentAttention) -> bool:
         """Projecting the few queries into the cache's space can be less work than projecting every
         key out of it, although attention then has wider heads."""
         tokens, context = self._requests.tokens, self._requests.context
-        projected = its.plain_size + its.v_size
-        saved = (context - tokens) * its.kv_rank * projected
-        return tokens == 1 or saved > tokens * context * (2 * its.kv_rank - projected)
+        projected = attention.plain_size + attention.v_size
+        saved = (context - tokens) * attention.kv_rank * projected
+        return tokens == 1 or saved > tokens * context * (2 * attention.kv_rank - projected)
 
     def _feed_forward(self, prefix: str, width: int, count: int) -> None:
         self._gated(prefix, [self._rows], width, count, bias=self._model.has_mlp_bias)
@@ -178,13 +205,15 @@ class Step:
         self._quantise(f"{prefix}swiglu", rows, width, count)
         self._project(f"{prefix}down_proj", [*leading, width, hidden], count, **params)
 
-    def _experts(self, its: Experts) -> None:
+    def _experts(self, experts: Experts) -> None:
         rows, hidden = self._rows, self._model.hidden_size
-        self._launch("router", "matmul", [rows, hidden, its.count], its.layers, b_trans=True)
+        self._launch(
+            "router", "matmul", [rows, hidden, experts.count], experts.layers, b_trans=True
+        )
         # One token's experts all differ. Those of several tokens sometimes coincide.
         sizes = "even" if rows == 1 else "random"
-        leading = [its.count, rows * its.per_token]
-        self._gated("experts_", leading, its.width, its.layers, group_sizes=sizes)
-        if its.shared_width:
-            self._feed_forward("shared_", its.shared_width, its.layers)
-            self._launch("shared_add", "add", [rows, hidden], its.layers)
+        leading = [experts.count, rows * experts.per_token]
+        self._gated("experts_", leading, experts.width, experts.layers, group_sizes=sizes)
+        if experts.shared_width:
+            self._feed_forward("shared_", experts.shared_width, experts.layers)
+            self._launch("shared_add", "add", [rows, hidden], experts.layers)

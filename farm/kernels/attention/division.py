@@ -71,7 +71,7 @@ class Division:
             rows = queries * clipped(member, self.heads, sizes.group)
             seen = query + queries + sizes.keys - sizes.queries if sizes.is_causal else sizes.keys
             key_tiles = ceil_div(seen, self.keys)
-            first, stop = (key_tiles * its // self.splits for its in (split, split + 1))
+            first, stop = (key_tiles * edge // self.splits for edge in (split, split + 1))
             head = kv_head * sizes.group + member
             yield Task(batch, kv_head, head, query, rows, split, head_tile, first, stop - first)
 

@@ -81,7 +81,7 @@ def _l1_buffers(
         return builder.buffers("l1", [q, k, v, *unplaced], slots) + placed
     # A tile of K stays for one more step, to be read as V. That takes a further slot.
     if isinstance(slots, str):
-        doubled = sum(n * its.slot_bytes("l1") for n, its in ((1, q), (3, k), (2, weights)))
+        doubled = sum(n * spec.slot_bytes("l1") for n, spec in ((1, q), (3, k), (2, weights)))
         slots = 1 + (doubled <= builder.profile.l1_bytes)
     q_tiles, weight_tiles = builder.buffers("l1", [q, *unplaced], slots) + placed
     (k_tiles,) = builder.buffers("l1", [k], slots + 1)

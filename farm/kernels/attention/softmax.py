@@ -24,7 +24,7 @@ class OnlineSoftmax:
         self._share, self._band = division.share, division.band
         specs, placed = ub_specs(case, division), workspaces.place_in_ub()
         if self._band < self._share:  # bands are short and follow closely, so they get two slots
-            placed = builder.buffers("ub", [its for its in specs if its.name == "product"], 2)
+            placed = builder.buffers("ub", [spec for spec in specs if spec.name == "product"], 2)
         taken = [buffer.allocation.name for buffer in placed]
         rest = [spec for spec in specs if spec.name not in taken]
         placed += builder.buffers("ub", rest, case.params["buffers"])

@@ -86,8 +86,10 @@ class DirectPaths(Workspaces):
         return [self._weights]
 
     def place_in_ub(self) -> list[Buffer]:
-        specs = [its for its in ub_specs(self.case, self.division) if its.name in READY]
-        return [self.builder.buffer(its.name, "ub", its.shape, its.dtype, SLOTS) for its in specs]
+        specs = [spec for spec in ub_specs(self.case, self.division) if spec.name in READY]
+        return [
+            self.builder.buffer(spec.name, "ub", spec.shape, spec.dtype, SLOTS) for spec in specs
+        ]
 
     def send_sums(self, name: str, cube: Int, step: Int, column: Int, sums: View) -> None:
         (rows, columns), share = sums.shape, self.division.share

@@ -47,7 +47,7 @@ class Plans:
 
         self.m0, self.k0, self.n0 = np.minimum(m0, m), np.minimum(k0, k), np.minimum(n0, n)
         self.m1, self.n1 = np.minimum(m1, padded(m, self.m0)), np.minimum(n1, padded(n, self.n0))
-        self.a_depth, self.b_depth = (np.minimum(its, padded(k, self.k0)) for its in (k1, k1b))
+        self.a_depth, self.b_depth = (np.minimum(depth, padded(k, self.k0)) for depth in (k1, k1b))
         self.m_tiles, self.n_tiles = product.row_parts(self.m1), parts(n, self.n1)
         self._divide_k(k, chip, each, is_wide=out_dtype == accumulator_dtype(product.dtype))
         self._divide_output(chip, each)
@@ -55,7 +55,9 @@ class Plans:
 
     def _divide_k(self, k: int, chip: Profile, each: Configurations, is_wide: bool) -> None:
         """A task sums over its `share` of k, and stores its sums after each `chunk` of that."""
-        self.m_is_outer = each.column("loop_order", lambda its: its.index("m") < its.index("n"))
+        self.m_is_outer = each.column(
+            "loop_order", lambda order: order.index("m") < order.index("n")
+        )
         k_place = each.column("loop_order", lambda order: order.index("k"))
         self.keeps_panel = k_place == 1
         output_tiles = self.batches * self.m_tiles * self.n_tiles
@@ -74,7 +76,7 @@ class Plans:
         """A task is a patch of `m_patch` by `n_patch` tiles."""
         asked = cores_asked(each, chip.cube_cores)
         self.is_legal &= asked <= chip.cube_cores
-        grid = each.column("core_grid", lambda its: (0, 0) if its == "none" else its.split("x"))
+        grid = each.column("core_grid", lambda text: (0, 0) if text == "none" else text.split("x"))
         m_parts, n_parts = grid.astype(float).T
         outer_tiles = np.where(self.m_is_outer, self.m_tiles, self.n_tiles)
         strips = np.maximum(1, np.floor(asked / (self.batches * outer_tiles * self.splits)))

@@ -50,7 +50,9 @@ class _VectorSide(Walk):
                 )
 
     def place(self, specs: Sequence[TileSpec]) -> None:
-        self.buffers = {its.allocation.name: its for its in self.builder.buffers("ub", specs)}
+        self.buffers = {
+            buffer.allocation.name: buffer for buffer in self.builder.buffers("ub", specs)
+        }
 
     def fetch(self, name: str, starts: Sequence[Int], length: Int) -> View:
         """Load part of the last axis of an input. If a float32 tile is placed for it, widen it."""

@@ -78,7 +78,7 @@ class MatmulKernel(TiledKernel):
             return _sizes(total, unit, chip.cube_cores, steps)
 
         axes = (sizes(m, m_unit), sizes(n, n_unit), (1, 2, 3), range(4))
-        m0, n0, doubled, halvings = (its.ravel() for its in np.meshgrid(*axes, indexing="ij"))
+        m0, n0, doubled, halvings = (axis.ravel() for axis in np.meshgrid(*axes, indexing="ij"))
         m1, n1 = m0 * (1 + (doubled == 2)), n0 * (1 + (doubled == 3))
         room = np.minimum(chip.l0a_bytes // m0, chip.l0b_bytes // n0) // (slots * element_bytes)
         k0 = np.minimum(np.maximum(k_unit, _power_of_two_within(room)), round_up(k, k_unit))

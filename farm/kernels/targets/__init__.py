@@ -11,7 +11,7 @@ from farm.ops.case import Case
 __all__ = ["ANY", "CATLASS", "PYPTO", "TARGETS", "Target", "rules_of", "target_of"]
 
 ANY, CATLASS, PYPTO = Target(), Catlass(), PyPto()
-TARGETS = {its.name: its for its in (ANY, CATLASS, PYPTO)}
+TARGETS = {target.name: target for target in (ANY, CATLASS, PYPTO)}
 
 
 def target_of(case: Case) -> Target:

@@ -43,7 +43,9 @@ def forecast(kernel: VectorKernel, case: Case, chip: Profile, each: Configuratio
     turns = parts(counts.prod(axis=1), cores)
 
     # The figures of one tile. An operand that is much smaller than the input hardly counts.
-    loaded, stored = (sum(o.size_bytes for o in its(case)) for its in (op.inputs, op.outputs))
+    loaded, stored = (
+        sum(o.size_bytes for o in operands(case)) for operands in (op.inputs, op.outputs)
+    )
     share = tile_elements / elements
     readings: np.ndarray = np.add(1, kernel.rereads_rows(case, list(tiles.T)))
     stored_axes = range(len(shape))[:: -1 if case.params.get("layout") == "ji" else 1]

@@ -87,7 +87,7 @@ class Grid:
 
         The tile must span all of those axes but the first.
         """
-        shape, tile = ((*its[:-count], prod(its[-count:])) for its in (self.shape, self.tile))
+        shape, tile = ((*sizes[:-count], prod(sizes[-count:])) for sizes in (self.shape, self.tile))
         order = tuple(axis for axis in self.order if axis < len(shape))
         return Grid(shape, tile, order, tuple(range(len(shape))))
 

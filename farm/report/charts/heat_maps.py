@@ -54,7 +54,7 @@ def add_tile_maps(page: Page, ask: Ask) -> None:
     )
     if found[0]["maps"] > len(found):
         page.text(f"These are the {len(found)} of {found[0]['maps']:,} maps with the most tiles.")
-    grids = [_grid(its["tiles"], its["ids"]) for its in found]
+    grids = [_grid(row["tiles"], row["ids"]) for row in found]
     ids = [trial for _, _, places in grids for trial in places.values()]
     rows = whole_rows(ask, _BY_ID, ids=ids)
     trials = {row["trial_id"]: row for row in rows}
@@ -76,10 +76,12 @@ def add_order_maps(page: Page, ask: Ask) -> None:
     page.text("Each order's fastest trial, and its time over that of the row's fastest order.")
     if len({(row["problem_id"], row["kernel"]) for row in rows}) == MAX_ROWS:
         page.text(f"Only the {MAX_ROWS} longest problems are drawn.")
-    for caption, its in _grouped(rows, lambda row: f"{row['op']} on {_where(row)}").items():
-        orders = sorted({row["loop_order"] for row in its})
+    for caption, group in _grouped(rows, lambda row: f"{row['op']} on {_where(row)}").items():
+        orders = sorted({row["loop_order"] for row in group})
         cells, names = dict[tuple[int, int], Cell](), []
-        for y, same in enumerate(_grouped(its, lambda r: (r["problem_id"], r["kernel"])).values()):
+        for y, same in enumerate(
+            _grouped(group, lambda r: (r["problem_id"], r["kernel"])).values()
+        ):
             best = min(same, key=lambda row: row["runtime_us"])
             names.append(f"{problem_name(best)}, {best['kernel']}")
             cells |= {(y, orders.index(row["loop_order"])): _slowdown(row, best) for row in same}
@@ -101,16 +103,16 @@ def add_pipe_maps(page: Page, ask: Ask, winners: Sequence[Row]) -> None:
     )
     if len(simulated) > MAX_ROWS:
         page.text(f"Only the {MAX_ROWS} longest problems are drawn.")
-    for caption, its in _grouped(rows, _where).items():
-        pipes = [pipe for pipe in _PIPES if any(row[pipe] for row in its)]
+    for caption, group in _grouped(rows, _where).items():
+        pipes = [pipe for pipe in _PIPES if any(row[pipe] for row in group)]
         cells = {
             (y, x): (row[pipe], f"{row[pipe]:.0%}", label(*trial_lines(row)))
-            for y, row in enumerate(its)
+            for y, row in enumerate(group)
             for x, pipe in enumerate(pipes)
             if row[pipe] is not None
         }
         columns = [pipe.removesuffix("_ratio") for pipe in pipes]
-        page.figure(caption, _heat_map(cells, [*map(problem_name, its)], columns, _BUSY_COLOURS))
+        page.figure(caption, _heat_map(cells, [*map(problem_name, group)], columns, _BUSY_COLOURS))
 
 
 Axis = tuple[str, list[str]]  # its name, and its ticks
@@ -119,8 +121,8 @@ Axis = tuple[str, list[str]]  # its name, and its ticks
 def _grid(tiles: Sequence[str], ids: Sequence[str]) -> tuple[Axis, Axis, dict[Any, str]]:
     """The two sizes that vary most, and the first of `ids` at each place."""
     sizes = [_sizes(json.loads(tile)) for tile in tiles]
-    names = dict.fromkeys(name for its in sizes for name in its)
-    values = {name: sorted({its.get(name, 0) for its in sizes}) for name in names}
+    names = dict.fromkeys(name for tile in sizes for name in tile)
+    values = {name: sorted({tile.get(name, 0) for tile in sizes}) for name in names}
     # Of a cube tile's sizes, m0 and n0 affect the time most.
     ranked = sorted(
         names, key=lambda n: (len(values[n]) < 2, n not in ("m0", "n0"), n != "k0", -len(values[n]))
@@ -134,8 +136,10 @@ def _grid(tiles: Sequence[str], ids: Sequence[str]) -> tuple[Axis, Axis, dict[An
         axes.append((name, [f"{r[0]}-{r[-1]}" if r[1:] else str(r[0] or "") for r in ranges]))
         places.append({value: index // step for index, value in enumerate(along)})
     cells: dict[Any, str] = {}
-    for its, trial in zip(sizes, ids, strict=True):
-        cells.setdefault((places[0][its.get(down, 0)], places[1][its.get(across, 0)]), trial)
+    for tile_sizes, trial in zip(sizes, ids, strict=True):
+        cells.setdefault(
+            (places[0][tile_sizes.get(down, 0)], places[1][tile_sizes.get(across, 0)]), trial
+        )
     return axes[0], axes[1], cells
 
 

@@ -70,8 +70,8 @@ def _figure(chart: Chart, points: Sequence[Point]) -> Figure:
         known = entry in methods or len(methods) < MAX_LEGEND_ENTRIES
         methods.setdefault(entry if known else "others", []).append(point)
     marks = [
-        _marks(chart, method, its, colour)
-        for (method, its), colour in zip(methods.items(), cycle(_COLOURS))
+        _marks(chart, method, points, colour)
+        for (method, points), colour in zip(methods.items(), cycle(_COLOURS))
     ]
     return {
         "data": lines + marks,

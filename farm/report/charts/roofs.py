@@ -116,7 +116,9 @@ def simulated_point(roofs: Roofs, unit: str, row: Row, **names: Any) -> Point:
         level, kind, size_bytes = HBM, "minimum", row["min_bytes"]
     else:
         levels = [(HBM, "hbm", row["hbm_bytes"] or 0), (L2, "l2", row["bytes"])]
-        level, kind, size_bytes = max(levels, key=lambda its: its[2] / roofs.memory.get(its[0], 1))
+        level, kind, size_bytes = max(
+            levels, key=lambda traffic: traffic[2] / roofs.memory.get(traffic[0], 1)
+        )
     return _point(roofs, unit, level, row["runtime_us"], row["flops"], size_bytes, kind, names)
 
 

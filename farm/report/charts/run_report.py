@@ -45,8 +45,8 @@ def _page(ask: Ask, profile: Profile | None) -> Page:
     title, counts = headlines(found.run)
     page = Page(title)
     page.text(counts)
-    for its in found.steps:
-        _add_step(page, its)
+    for model_step in found.steps:
+        _add_step(page, model_step)
     page.text(*step.job_remarks(found))
     winners = found.problems.slice(0, MAX_WINNERS).to_pylist()
     _add_failures(page, found)
@@ -62,20 +62,20 @@ def _page(ask: Ask, profile: Profile | None) -> Page:
     return page
 
 
-def _add_step(page: Page, its: Step) -> None:
-    page.section(step.title(its))
-    page.text(step.total_text(its))
-    rows, columns = step.shown_rows(its, MAX_WINNERS), step.columns_of(its)
+def _add_step(page: Page, model_step: Step) -> None:
+    page.section(step.title(model_step))
+    page.text(step.total_text(model_step))
+    rows, columns = step.shown_rows(model_step, MAX_WINNERS), step.columns_of(model_step)
     table = [
         [row["sweep"], *(column.cell(row) for column in columns), " ".join(step.problem_words(row))]
         for row in rows
     ]
     page.table(
         ["sweep", *(column.header for column in columns), "problem"],
-        [*table, ["total", *(column.total(its) for column in columns), ""]],
+        [*table, ["total", *(column.total(model_step) for column in columns), ""]],
         right={at for at, column in enumerate(columns, 1) if column.is_number},
     )
-    page.text(*step.remarks(its, rows))
+    page.text(*step.remarks(model_step, rows))
 
 
 def _add_failures(page: Page, found: Summary) -> None:

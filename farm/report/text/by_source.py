@@ -15,19 +15,21 @@ Record = Mapping[str, Any]
 
 
 def source_lines(found: Explanation, width: int) -> Iterator[str]:
-    files = {its["file"] for its in (*found.lines, *found.setters, *found.spills)}
+    files = {record["file"] for record in (*found.lines, *found.setters, *found.spills)}
 
-    def place(its: Record) -> str:
-        return printable(f"{os.path.basename(its['file'])}:" * (len(files) > 1) + str(its["line"]))
+    def place(record: Record) -> str:
+        return printable(
+            f"{os.path.basename(record['file'])}:" * (len(files) > 1) + str(record["line"])
+        )
 
-    def timed(its: Record) -> list[str]:
-        return [place(its), f"{its['time_us']:,.2f}", f"{its['share']:.0%}"]
+    def timed(record: Record) -> list[str]:
+        return [place(record), f"{record['time_us']:,.2f}", f"{record['share']:.0%}"]
 
     yield from wrapped(f"Most likely to help: {found.advice}", width)
     shown = found.lines[:MAX_LINES]
-    rows = [[*timed(its), its["text"]] for its in shown]
+    rows = [[*timed(line), line["text"]] for line in shown]
     if rest := found.lines[MAX_LINES:]:
-        time_us, share = (sum(its[name] for its in rest) for name in ("time_us", "share"))
+        time_us, share = (sum(line[name] for line in rest) for name in ("time_us", "share"))
         rows.append(["", f"{time_us:,.2f}", f"{share:.0%}", counted(len(rest), "other line")])
     for name, text in (("launch_us", "the launch"), ("idle_us", "no core has work under way")):
         time_us = found.waits[name]
@@ -37,8 +39,8 @@ def source_lines(found: Explanation, width: int) -> Iterator[str]:
     yield from _table(["line", "time us", "share", "source"], rows, width)
     if found.setters:
         rows = [
-            [*timed(its), f"{its['tasks']:,}", f"{its['kind']} {as_text(its['tile'])}"]
-            for its in found.setters[:MAX_LINES]
+            [*timed(setter), f"{setter['tasks']:,}", f"{setter['kind']} {as_text(setter['tile'])}"]
+            for setter in found.setters[:MAX_LINES]
         ]
         yield from _table(["setter", "time us", "share", "tasks", "tile"], rows, width)
     yield ""
@@ -50,11 +52,11 @@ def source_lines(found: Explanation, width: int) -> Iterator[str]:
     )
     if found.spills:
         rows = [
-            [place(its), size_text(its["bytes"]), f"{its['name']}: {its['why']}"]
-            for its in found.spills[:MAX_SPILLS]
+            [place(spill), size_text(spill["bytes"]), f"{spill['name']}: {spill['why']}"]
+            for spill in found.spills[:MAX_SPILLS]
         ]
         if rest := found.spills[MAX_SPILLS:]:
-            size = size_text(sum(its["bytes"] for its in rest))
+            size = size_text(sum(spill["bytes"] for spill in rest))
             rows.append(["", size, counted(len(rest), "other value")])
         yield from _table(["line", "size", "spilled to global memory"], rows, width)
 

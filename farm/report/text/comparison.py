@@ -128,4 +128,4 @@ def _axis_table(axis: str, by_value: dict[str, list[Row]], measured: bool, width
     if fits(lines := aligned(table, range(1, 6)), width):
         return lines
     figures = aligned([["", *row[1:]] for row in table], range(1, 6))
-    return [line for row, its in zip(table, figures, strict=True) for line in (row[0], its)]
+    return [line for row, numbers in zip(table, figures, strict=True) for line in (row[0], numbers)]

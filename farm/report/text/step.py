@@ -33,7 +33,9 @@ def step_lines(step: Step, width: int) -> Iterator[str]:
     right = {at for at, column in enumerate(columns, 1) if column.is_number}
     # Params can be very long, and the best trials below list them.
     problems = ["problem", *(" ".join(problem_words(row)[:2]) for row in rows), ""]
-    wide = aligned([[*cells, its] for cells, its in zip(table, problems, strict=True)], right)
+    wide = aligned(
+        [[*cells, problem] for cells, problem in zip(table, problems, strict=True)], right
+    )
     yield from wrapped(title(step), width)
     yield from wide if fits(wide, width) else labelled(table, right, width)
     for remark in remarks(step, rows):

@@ -118,11 +118,11 @@ def _problems(summary: Summary, width: int) -> Iterator[str]:
 
 def _measured(problems: Sequence[Row], measurements: pa.Table, width: int) -> Iterator[str]:
     for row in problems:
-        its = measurements.filter(pc.field("best_trial_id") == row["trial_id"])
+        of_trial = measurements.filter(pc.field("best_trial_id") == row["trial_id"])
         yield ""
         title = problem_title(row)
         yield from wrapped(f"Profile of {title} (measured time)", width)
-        yield from profiler_lines(its.to_pylist(), _measured_configuration, width)
+        yield from profiler_lines(of_trial.to_pylist(), _measured_configuration, width)
         if rate := rate_text(row):
             yield f"    The fastest reaches {rate}."
         yield from _remarks(row, width)
@@ -158,8 +158,8 @@ def _best_table(rows: Sequence[Row], ties: pa.Table, width: int) -> Iterator[str
             yield f"    {row['gain']:,.2f}x the speed of the kernel as written ({written})"
         yield from _remarks(row, width)
         if row["ties"]:
-            its_ties = ties.filter(pc.field("best_trial_id") == row["trial_id"])
-            for tie in its_ties.slice(0, MAX_TIES).to_pylist():
+            trial_ties = ties.filter(pc.field("best_trial_id") == row["trial_id"])
+            for tie in trial_ties.slice(0, MAX_TIES).to_pylist():
                 yield from _marked("~", tie, f" ({tie['slowdown'] - 1:+.1%})", width)
 
 

@@ -15,8 +15,8 @@ _LABEL_WIDTH = 14
 def swimlane_lines(timeline: Timeline, width: int) -> Iterator[str]:
     """The last core of each kind to finish, with a close-up if instructions blur together."""
     finished, cubes = timeline.timing.cores["finished"], timeline.program.cube_cores
-    kinds = [its for its in (range(cubes), range(cubes, len(finished))) if its]
-    cores = [its[finished[its.start : its.stop].argmax()] for its in kinds]
+    kinds = [kind for kind in (range(cubes), range(cubes, len(finished))) if kind]
+    cores = [kind[finished[kind.start : kind.stop].argmax()] for kind in kinds]
     events = timeline.events[np.isin(timeline.events["core"], cores)]
     columns = max(20, min(width - _LABEL_WIDTH - 2, MAX_COLUMNS))
     part = "" if timeline.known_until == timeline.timing.cycles else ", cut short"
@@ -37,8 +37,8 @@ def _panel(
 ) -> Iterator[str]:
     for core in cores:
         for pipe, name in timeline.pipes(core).items():
-            its = events[(events["core"] == core) & (events["pipe"] == pipe)]
-            marks = map(_mark, busy_shares(its, edges))
+            of_pipe = events[(events["core"] == core) & (events["pipe"] == pipe)]
+            marks = map(_mark, busy_shares(of_pipe, edges))
             yield f"  {name}".ljust(_LABEL_WIDTH) + f"|{''.join(marks)}|"
     first, last = (f"{cycles / timeline.clock_mhz:,.2f} us" for cycles in edges[[0, -1]])
     yield " " * _LABEL_WIDTH + first + f" {last}".rjust(len(edges) + 1 - len(first))

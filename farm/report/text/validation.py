@@ -87,8 +87,8 @@ def _winners(problems: Sequence[Record], width: int) -> Iterator[str]:
 def _weight(skipped: Sequence[Record]) -> str:
     """How many rows these reasons have, and in a profile what share of the compute time."""
     rows, share = (
-        sum(its["rows"] for its in skipped),
-        sum(its["time_share"] or 0 for its in skipped),
+        sum(entry["rows"] for entry in skipped),
+        sum(entry["time_share"] or 0 for entry in skipped),
     )
     return f"{share:.1%} in {rows:,}" if share else f"{rows:,}"
 

@@ -69,8 +69,8 @@ def _heads_of_nodes_here() -> Iterator[str]:
 
 
 def _same_head(address: str, own_ip: str, head_ip: str, port: int) -> bool:
-    host, _, its_port = address.rpartition(":")
-    if its_port != str(port):
+    host, _, named_port = address.rpartition(":")
+    if named_port != str(port):
         return False
     with contextlib.suppress(OSError):
         found = socket.getaddrinfo(host.strip("[]"), port)

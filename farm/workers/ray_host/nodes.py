@@ -180,6 +180,6 @@ class Nodes:
         self._check_gpu(node_id)
 
     def _check_gpu(self, node_id: str) -> None:
-        if self.gpu and (its := self._alive[node_id].gpu) and its != self.gpu:
-            theirs, ours = (f"{gpu.description} ({gpu.details})" for gpu in (its, self.gpu))
+        if self.gpu and (node_gpu := self._alive[node_id].gpu) and node_gpu != self.gpu:
+            theirs, ours = (f"{gpu.description} ({gpu.details})" for gpu in (node_gpu, self.gpu))
             self.refuse(node_id, f"it has {theirs}, and the run measures on {ours}", "GPU")

@@ -9,6 +9,9 @@ _OTHERS = (
     *(memory.load_align, memory.store_align, memory.mem_bar),
 )
 LANGUAGE = Namespace(
-    "vf", **arithmetic.OPERATIONS, **words.BY_NAME, **{its.__name__: its for its in _OTHERS}
+    "vf",
+    **arithmetic.OPERATIONS,
+    **words.BY_NAME,
+    **{member.__name__: member for member in _OTHERS},
 )
 IMPLICIT_NAMES.update(words.BY_NAME, vf=LANGUAGE)

@@ -26,8 +26,8 @@ MemBarMode = _words("MemBarMode", "VST_VLD", "VLD_VST", "VST_VST", "VV_ALL")
 SaturateMode = _words("SaturateMode", "OFF", "ON")
 
 BY_NAME = {
-    its.__name__: its
-    for its in (
+    kind.__name__: kind
+    for kind in (
         *(MaskPattern, LoadDist, StoreDist, DataCopyMode),
         *(CastLayout, MergeMode, MemBarMode, SaturateMode),
     )
