@@ -1,7 +1,7 @@
 """Runs the jobs beside this file through the public interface alone, so any release can.
 
-Run as a script, it prints what `replay.csv` holds. A change to a kernel or to the timing model may
-record the file again, but must leave its first three columns as they are.
+Run as a script, it prints each trial's ids, status, Program and cycles. A refactoring must leave
+that output as it was. The tests hold only the ids, so that kernels and timing may improve.
 """
 
 import csv

@@ -1,6 +1,6 @@
 """Programs written against a release keep working, and trials keep their ids.
 
-`surface.json` and `replay.csv` were recorded on the release, by the scripts of the same names.
+`surface.json` and `trial_ids.csv` were recorded on the release, by `surface.py` and `replay.py`.
 """
 
 import csv
@@ -20,7 +20,9 @@ replay = runpy.run_path(str(HERE / "replay.py"))
 
 def released(part):
     prefix = f"{part}/"
-    entries = {n.removeprefix(prefix): its for n, its in RELEASED.items() if n.startswith(prefix)}
+    entries = {
+        n.removeprefix(prefix): entry for n, entry in RELEASED.items() if n.startswith(prefix)
+    }
     assert entries
     return entries
 
@@ -70,8 +72,8 @@ def test_every_entry_is_kept(part, warm_starts):
 
 
 @pytest.mark.parametrize("job", [*replay["RUN"], *replay["ONLY_NAMED"]])
-def test_trials_keep_their_ids_programs_and_cycles(job, warm_starts):
-    with (HERE / "replay.csv").open() as file:
+def test_trials_keep_their_ids(job, warm_starts):
+    with (HERE / "trial_ids.csv").open() as file:
         recorded = [row for row in csv.reader(file) if row[0] == Path(job).stem]
     assert len(recorded) > 20
-    assert replay["replayed"](job) == recorded
+    assert [row[:3] for row in replay["replayed"](job)] == recorded
