@@ -184,16 +184,13 @@ class OpenSearch:
         columns = {"_tile": pa.array(["", "some"]).take(sizes.any(axis=1).astype(int))}
         for axis, column in zip(block.like.tile_form.all_axes, sizes.T, strict=False):
             columns[axis] = pa.array(column, mask=column == 0)
-        for name in ("loop_order", *block.like.params):
+        called = {name: where.param_name(block, name) for name in block.like.params}
+        for name, in_sql in ({"loop_order": "loop_order"} | called).items():
             if name in self._axes:
                 values = [self._value(name, at) for at in range(len(self._axes[name]))]
-                columns[where.param_name(block, name)] = where.param_column(values).take(
-                    positions[name]
-                )
+                columns[in_sql] = where.param_column(values).take(positions[name])
             else:
-                same[where.param_name(block, name)] = where.param_column(
-                    [search.setting.typed[name]]
-                )
+                same[in_sql] = where.param_column([search.setting.typed[name]])
         columns |= {name: column.take(np.zeros(len(points), int)) for name, column in same.items()}
         with expansion.sandbox() as connection:
             connection.register("points", pa.table(columns))

@@ -13,6 +13,7 @@ from farm.device_sim.dtypes import dtype_name
 from farm.jobs.block import Block
 
 MAX_LENGTH = 10_000
+_COMMON_NAMES = ("device", "kernel", "dtype", "loop_order", "shape")
 
 
 def shape_names(block: Block) -> dict[str, str]:
@@ -23,8 +24,9 @@ def shape_names(block: Block) -> dict[str, str]:
 
 
 def param_name(block: Block, name: str) -> str:
-    """A user's param that is named like an axis leaves the bare name to the axis."""
-    taken = (*block.like.tile_form.all_axes, *block.op.shape_axes(block.rank), "device", "kernel")
+    """A user's param that is named like another column, in any case, leaves that column alone."""
+    axes = (*block.like.tile_form.all_axes, *shape_names(block).values())
+    taken = {column.lower() for column in (*axes, *_COMMON_NAMES)}
     return f"param_{name}" if name.lower() in taken or name.startswith("_") else name
 
 

@@ -199,3 +199,16 @@ def test_a_kernel_that_reads_its_inputs_is_traced_for_each_set_of_them(workspace
     wrong, right = farm.query("FROM results ORDER BY params").to_pylist()
     assert (wrong["status"], right["status"]) == ("failed", "passed"), right["reason"]
     assert "on a row of large values" in wrong["reason"]
+
+
+@pytest.mark.parametrize("name", ["LOOP_ORDER", "DTYPE", "SHAPE", "shape_i", "I"])
+def test_a_param_named_like_a_column_of_where_leaves_the_column_alone(files, name):
+    Path("named.py").write_text(KERNELS.replace("mood", name))
+    Path("job.yaml").write_text(f"""\
+sweeps:
+  - {{op: add, kernel: named.py:factory, shapes: [8, 64], dtypes: fp16, tiles: [4, 64],
+     params: {{{name}: [wrong, right]}}, where: "param_{name} = 'right' AND loop_order = 'ij'
+       AND dtype = 'float16' AND shape[2] = 64 AND shape_i = 8 AND i = 4"}}
+""")
+    cases = [trial.case for trial in load_job("job.yaml").trials() if not trial.as_written]
+    assert [(case.loop_order, case.params[name]) for case in cases] == [("ij", "right")]
