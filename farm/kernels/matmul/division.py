@@ -96,7 +96,7 @@ def _largest_divisor(number: int, limit: int) -> int:
 
 
 class Division:
-    """`matmul_plans.py` repeats these decisions on arrays, for a search."""
+    """`plans.py` repeats these decisions on arrays, for a search."""
 
     def __init__(
         self, builder: Builder, case: Case, product: Product, group_ends: View | None

@@ -1,6 +1,6 @@
 """The tiled matrix product, plain, quantised or grouped: which cores do what, and where they meet.
 
-`matmul_division.py` cuts it into tasks, and `matmul_walk.py` has the loops over those.
+`division.py` cuts it into tasks, and `walk.py` has the loops over those.
 """
 
 from __future__ import annotations
