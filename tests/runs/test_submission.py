@@ -48,17 +48,18 @@ def forbid_workers(monkeypatch):
 
 @pytest.fixture
 def edit_add_kernel(workspace):
-    """Copies the ops to where `python -m farm` finds them first; puts a line before add's body."""
+    """Copies the kernels to where `python -m farm` looks first; puts a line before add's body."""
     installed, copy = Path(farm.__file__).parent, workspace / "farm"
-    shutil.copytree(installed / "ops", copy / "ops", ignore=shutil.ignore_patterns("__pycache__"))
+    ignore = shutil.ignore_patterns("__pycache__")
+    shutil.copytree(installed / "kernels", copy / "kernels", ignore=ignore)
     root = (installed / "__init__.py").read_text()
     (copy / "__init__.py").write_text(f"__path__.append({str(installed)!r})\n{root}")
-    original = (installed / "ops" / "pointwise.py").read_text()
+    original = (installed / "kernels/vector/pointwise.py").read_text()
 
     def edit(line):
-        (copy / "ops" / "pointwise.py").write_text(f"""{original}
+        (copy / "kernels/vector/pointwise.py").write_text(f"""{original}
 import time
-ADD = kernels_of(OPS[0])["tiled"]
+ADD = KERNELS[0]
 correct = ADD.emit
 def edited(builder, case, x, y, out):
     {line}
