@@ -35,11 +35,6 @@ def result_row(outcome: Outcome, device: Device, case: Case, **columns: Any) -> 
     return _only_row(own) | _device_cells(device, columns.get("op", ""), case) | columns
 
 
-def trial_row(trial: Trial, device: Device, outcome: Outcome, worker: str | None) -> dict[str, Any]:
-    devices = {trial.device: device}
-    return _only_row(trial_columns([trial], devices, [packed_outcome(outcome)], [worker]))
-
-
 def trial_columns(
     trials: Sequence[Trial],
     devices: Mapping[str, Device],
