@@ -8,15 +8,6 @@ from farm.device_sim import Profile
 from farm.ops.case import Configurations
 
 
-def parts(total: np.ndarray | float, size: np.ndarray | float) -> np.ndarray:
-    """Sizes are held as floats, which NumPy divides several times faster than integers."""
-    return np.ceil(np.divide(total, size))
-
-
-def padded(size: np.ndarray | float, multiple: np.ndarray | float) -> np.ndarray:
-    return parts(size, multiple) * multiple
-
-
 def overlapped(*busy: Any) -> np.ndarray:
     """A little more than the longest, since resources that are nearly as busy delay each other."""
     return sum(np.square(np.square(np.square(np.square(cycles)))) for cycles in busy) ** (1 / 16)

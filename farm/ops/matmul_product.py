@@ -131,6 +131,8 @@ class Product:
 
     def row_parts(self, size: Any) -> Any:
         """The tiles of `size` rows that cover all groups. For an array of sizes, an array."""
+        if isinstance(size, int):
+            return sum(ceil_div(rows, size) for rows in self.group_rows or [self.m])
         if not self.group_rows:
             return np.ceil(self.m / size)
         (heights, groups), (sizes, places) = self._heights, np.unique(size, return_inverse=True)

@@ -4,8 +4,9 @@ import numpy as np
 
 from farm.device_sim import Profile, isa
 from farm.device_sim.dtypes import DTYPES
-from farm.kernels.forecasting import cores_asked, hbm_cycles, overlapped, padded, parts, slots_asked
+from farm.kernels.forecasting import cores_asked, hbm_cycles, overlapped, slots_asked
 from farm.kernels.handover import HALVES
+from farm.kernels.sizes import padded, parts
 from farm.ops.attention_sizes import Sizes
 from farm.ops.case import Case, Configurations
 from farm.search.space import Forecast, row_hashes

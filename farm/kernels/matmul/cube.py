@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from math import prod
 
 from farm.device_sim import Builder, TileSpec, View, minimum, rules
 from farm.device_sim.scalars import Int, ceil_div, is_constant
 from farm.kernels.handover import Ring
-from farm.kernels.matmul.division import Axis, Division, Panels, Span
+from farm.kernels.matmul.division import Axis
+from farm.kernels.matmul.plan import Panels, Plan, Span
 from farm.kernels.matmul.walk import Visit, Walk
+from farm.ops.matmul_product import accumulator_dtype
 
 
 class Cube(Walk):
@@ -22,35 +23,33 @@ class Cube(Walk):
     def __init__(
         self,
         builder: Builder,
-        division: Division,
-        slots: int | str,
+        plan: Plan,
         a: View,
         b: View | Ring,
         bias: View | None,
         sums: View | Ring,
     ) -> None:
-        super().__init__(builder, division)
-        self._sources, self._bias, self._sums = {division.a: a, division.b: b}, bias, sums
-        m0, k0, n0, dtype = division.m.l0, division.k.l0, division.n.l0, division.product.dtype
+        super().__init__(builder, plan)
+        self._sources, self._bias, self._sums = {plan.a: a, plan.b: b}, bias, sums
+        m0, k0, n0, dtype = plan.m.l0, plan.k.l0, plan.n.l0, plan.product.dtype
+        slots = plan.slots or "auto"
         (self._left,) = builder.buffers("l0a", [TileSpec("a", (m0, k0), dtype)], slots)
         (self._right,) = builder.buffers("l0b", [TileSpec("b", (k0, n0), dtype)], slots)
-        # Accumulators are not streamed: a second set is taken if it fits, and never demanded.
-        block = prod(division.block)
-        has_room = slots != 1 and 2 * block <= division.accumulator_room
-        sets = division.target.most_accumulator_sets if has_room else 1
-        (self._accumulators,) = builder.buffers("l0c", [division.accumulator], block * sets)
-        self._set = builder.rotor(sets)
-        specs = [TileSpec("a", division.a.shape, dtype), TileSpec("b", division.b.shape, dtype)]
+        accumulator = TileSpec("c", (m0, n0), accumulator_dtype(dtype))
+        count = plan.m_block * plan.n_block * plan.accumulator_sets
+        (self._accumulators,) = builder.buffers("l0c", [accumulator], count)
+        self._set = builder.rotor(plan.accumulator_sets)
+        specs = [TileSpec("a", plan.a.shape, dtype), TileSpec("b", plan.b.shape, dtype)]
         a_panels, b_panels = builder.buffers("l1", specs, slots)
         if a_panels.allocation.slots == 1:  # one stage, filled and then emptied as a whole
             b_panels = replace(b_panels, first_lock=a_panels.first_lock)
-        self._panels = {division.a: a_panels, division.b: b_panels}
+        self._panels = {plan.a: a_panels, plan.b: b_panels}
         if bias:
             spec = TileSpec("bias", (1, n0), bias.dtype, streamed=False)
             (self._bias_row,) = builder.buffers("l1", [spec])
 
     def load(self, panels: Panels, matrix: Sequence[Int], span: Span, k: Int, depth: Int) -> None:
-        builder, source, is_a = self.builder, self._sources[panels], panels is self.division.a
+        builder, source, is_a = self.builder, self._sources[panels], panels is self.plan.a
         if is_a and not panels.is_resident:
             builder.subtask()
         (top, side), shape = panels.oriented(span.start, k), panels.oriented(span.extent, depth)
@@ -58,7 +57,7 @@ class Cube(Walk):
         if isinstance(source, Ring):
             builder.copy(panel, source.take(shape))
             source.release()
-        elif self.division.product.is_nz and not is_a:
+        elif self.plan.product.is_nz and not is_a:
             # It is stored as columns of 32 B blocks, so the load need not convert it.
             block = rules.block_elements(panel.dtype)
             blocks = (ceil_div(shape[1], block), shape[0], block)
@@ -75,17 +74,17 @@ class Cube(Walk):
 
     def _l0_tiles(self, axis: Axis, span: Span, most: int) -> Iterator[tuple[Int, Int, Int]]:
         """The number, offset and extent of each L0 tile along one side of a block."""
-        l0, is_whole = axis.l0, axis.is_whole_in(axis.l0)
+        l0, is_whole = axis.l0, self.plan.is_whole_in(axis, axis.l0)
         for number in self.builder.loop(ceil_div(span.extent, l0) if most > 1 else 1):
             offset = number * l0
             yield number, offset, l0 if is_whole else minimum(l0, span.extent - offset)
 
     def accumulate(self, visit: Visit, rows: Span, columns: Span) -> None:
-        self._first_slot = self._set.next() * prod(self.division.block)
+        self._first_slot = self._set.next() * (self.plan.m_block * self.plan.n_block)
         super().accumulate(visit, rows, columns)
 
     def _accumulator(self, i: Int, j: Int, shape: Sequence[Int]) -> View:
-        return self._accumulators.slot(self._first_slot + i * self.division.block[1] + j, shape)
+        return self._accumulators.slot(self._first_slot + i * self.plan.n_block + j, shape)
 
     def multiply(
         self,
@@ -96,15 +95,15 @@ class Cube(Walk):
         done: Int,
         depth: Int,
     ) -> None:
-        builder, division = self.builder, self.division
-        down, across = division.block
+        builder, plan = self.builder, self.plan
+        down, across = plan.m_block, plan.n_block
         (a_start, a_k), (b_start, b_k) = places
-        for i, top, height in self._l0_tiles(division.m, rows, down):
+        for i, top, height in self._l0_tiles(plan.m, rows, down):
             left = self._left.next((height, depth))
-            builder.copy(left, self._piece(division.a, a_start + top, height, a_k, depth))
-            for j, side, width in self._l0_tiles(division.n, columns, across):
+            builder.copy(left, self._piece(plan.a, a_start + top, height, a_k, depth))
+            for j, side, width in self._l0_tiles(plan.n, columns, across):
                 with builder.when(i == 0 if across == 1 else 1):
-                    piece = self._piece(division.b, b_start + side, width, b_k, depth)
+                    piece = self._piece(plan.b, b_start + side, width, b_k, depth)
                     builder.copy(self._right.next((depth, width)), piece.transpose())
                 result, adds = self._accumulator(i, j, (height, width)), done
                 if self._bias:
@@ -125,9 +124,9 @@ class Cube(Walk):
             self._store(self._sums.window(corner, shape), rows, columns, adds=visit.done)
 
     def _store(self, to: View, rows: Span, columns: Span, adds: Int) -> None:
-        builder, division = self.builder, self.division
-        for i, top, height in self._l0_tiles(division.m, rows, division.block[0]):
-            for j, side, width in self._l0_tiles(division.n, columns, division.block[1]):
+        builder, plan = self.builder, self.plan
+        for i, top, height in self._l0_tiles(plan.m, rows, plan.m_block):
+            for j, side, width in self._l0_tiles(plan.n, columns, plan.n_block):
                 result = self._accumulator(i, j, (height, width))
                 window = to.window((top, side), (height, width))
                 with builder.when(adds == 0):

@@ -11,9 +11,11 @@ import numpy as np
 
 from farm.device_sim import Profile, isa
 from farm.device_sim.dtypes import DTYPES
-from farm.kernels.forecasting import hbm_cycles, overlapped, padded, parts, scheduler_cycles
+from farm.kernels.forecasting import hbm_cycles, overlapped, scheduler_cycles
 from farm.kernels.handover import HALVES, RING_SLOTS
-from farm.kernels.matmul.plans import ACCUMULATOR_BYTES, Plans
+from farm.kernels.matmul.candidates import Candidates
+from farm.kernels.matmul.division import ACCUMULATOR_BYTES
+from farm.kernels.sizes import either, padded, parts
 from farm.kernels.targets import target_of
 from farm.ops.base import Op
 from farm.ops.case import Case, Configurations
@@ -33,7 +35,7 @@ class _Traffic(NamedTuple):
 
 def forecast(op: Op, case: Case, chip: Profile, each: Configurations) -> Forecast:
     out_dtype, product = op.outputs(case)[0].dtype, Product.of(case)
-    plans = Plans(product, out_dtype, chip, each, target_of(case))
+    plans = Candidates(product, out_dtype, chip, target_of(case), each)
     m, k, n = case.shape[-3:]
     is_cold = case.params["cache"] == "cold"
     a, b = (_traffic(case, chip, plans, is_a) for is_a in (True, False))
@@ -92,20 +94,20 @@ def _l2_room_bytes(chip: Profile) -> float:
     return chip.l2_bytes * chip.l2_usable_share
 
 
-def _traffic(case: Case, chip: Profile, plans: Plans, is_a: bool) -> _Traffic:
-    """For weights that are widened, its cycles are those of the vector cores' loads."""
+def _traffic(case: Case, chip: Profile, plans: Candidates, is_a: bool) -> _Traffic:
+    """The loads of A or of B. Weights that are widened are loaded by the vector cores."""
     product, (m, k, n) = plans.product, case.shape[-3:]
     if is_a:
-        across, width, depth = m, plans.m_group * plans.m0, plans.a_depth
-        other_tiles, other_patches, is_outer = plans.n_tiles, plans.n_patches, plans.m_is_outer
-        other_groups = parts(n, plans.n_group * plans.n0)
+        across, width, depth = m, plans.m_block * plans.m.l0, plans.k.l1
+        other_tiles, other_patches, is_outer = plans.n.tiles, plans.n_patches, plans.m_is_outer
+        other_blocks = parts(n, plans.n_block * plans.n.l0)
         matrices, element_bytes = 1, float(plans.element_bytes)
     else:
-        across, width, depth = n, plans.n_group * plans.n0, plans.b_depth
-        other_tiles, other_patches, is_outer = plans.m_tiles, plans.m_patches, ~plans.m_is_outer
-        other_groups = product.row_parts(plans.m_group * plans.m0)
+        across, width, depth = n, plans.n_block * plans.n.l0, plans.k_of_b.l1
+        other_tiles, other_patches, is_outer = plans.m.tiles, plans.m_patches, ~plans.m_is_outer
+        other_blocks = product.row_parts(plans.m_block * plans.m.l0)
         matrices, element_bytes = product.used_groups, product.weight_bytes
-    readings = np.where(plans.chunk <= depth, other_tiles, other_groups)
+    readings = either(plans.chunk <= depth, other_tiles, other_blocks)
     if is_a or not product.group_rows:
         readings = np.where(plans.keeps_panel & is_outer, other_patches, readings)
     readings = readings / matrices
@@ -129,19 +131,23 @@ def _traffic(case: Case, chip: Profile, plans: Plans, is_a: bool) -> _Traffic:
     lines = bursts * lines_per_burst
 
     # The cores of one wave work on a rectangle of patches, and those in one row share a panel.
-    at_once = np.minimum(np.maximum(1, plans.cores / plans.splits), plans.outer * plans.inner)
-    outer_span = np.minimum(np.maximum(plans.band, at_once / plans.inner), at_once)
+    at_once = np.minimum(
+        np.maximum(1, plans.cores / plans.splits), plans.outer_patches * plans.inner_patches
+    )
+    outer_span = np.minimum(np.maximum(plans.band, at_once / plans.inner_patches), at_once)
     readers = np.where(is_outer, at_once / outer_span, outer_span)
     if matrices > 1:  # only the tiles of one group share its weights
         readers = np.minimum(readers, readings)
     # The inner operand comes from HBM again for every band, unless it stays in L2 until then.
     matrix_bytes, other_side = across * k * element_bytes, m + n - across
-    band_bytes = matrix_bytes * (1 + other_side / k * outer_span / plans.outer)
+    band_bytes = matrix_bytes * (1 + other_side / k * outer_span / plans.outer_patches)
     other_matrices = product.used_groups if is_a else 1
-    band_bytes += other_matrices * other_side * k * plans.element_bytes * outer_span / plans.outer
+    band_bytes += (
+        other_matrices * other_side * k * plans.element_bytes * outer_span / plans.outer_patches
+    )
     evicted = ~is_outer & (band_bytes > _l2_room_bytes(chip))
     is_cold = case.params["cache"] == "cold" or own_bytes > _l2_room_bytes(chip)
-    fetches = np.where(evicted, plans.outer / outer_span, is_cold)
+    fetches = np.where(evicted, plans.outer_patches / outer_span, is_cold)
     slow_share = np.minimum(1, fetches * (1 + (readers - 1) * chip.in_flight_share) / readings)
 
     hit = np.maximum(own_bytes / chip.l1_load_bytes_per_cycle, lines * chip.line_cycles)
@@ -170,29 +176,29 @@ def _traffic(case: Case, chip: Profile, plans: Plans, is_a: bool) -> _Traffic:
 def _busiest_core(
     case: Case,
     chip: Profile,
-    plans: Plans,
+    plans: Candidates,
     a: _Traffic,
     b: _Traffic,
     stored_bytes: np.ndarray,
     macs_per_cycle: float,
     vector: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Its time while all of its pipes overlap, and the time to fill and to empty them.
+    """The busiest core's time while its pipes overlap, and the time to fill and to empty them.
 
     `vector` is the time of the vector cores that serve the cubes, summed over the cubes.
     """
     product, (m, k, n) = plans.product, case.shape[-3:]
     unit = isa.FRACTAL_ROWS
-    rows, columns = product.row_parts(np.minimum(plans.m0, unit)) * unit, padded(n, unit)
-    m_steps, n_steps = product.row_parts(plans.m0), parts(n, plans.n0)
-    products = plans.batches * m_steps * n_steps * parts(k, plans.k0)
+    rows, columns = product.row_parts(np.minimum(plans.m.l0, unit)) * unit, padded(n, unit)
+    m_steps, n_steps = product.row_parts(plans.m.l0), parts(n, plans.n.l0)
+    products = plans.batches * m_steps * n_steps * parts(k, plans.k.l0)
     cube = plans.batches * rows * columns * k / macs_per_cycle
     is_small = (
-        padded(plans.m0, unit) * padded(plans.n0, unit) < chip.cube_overlap_fractals * unit**2
+        padded(plans.m.l0, unit) * padded(plans.n.l0, unit) < chip.cube_overlap_fractals * unit**2
     )
-    cube += products * chip.mmad_start_cycles * (is_small & (plans.m_group * plans.n_group == 1))
-    left = rows * n_steps / plans.n_group / chip.l0a_bytes_per_cycle
-    right = columns * m_steps / np.where(plans.n_group == 1, plans.m_group, 1)
+    cube += products * chip.mmad_start_cycles * (is_small & (plans.m_block * plans.n_block == 1))
+    left = rows * n_steps / plans.n_block / chip.l0a_bytes_per_cycle
+    right = columns * m_steps / np.where(plans.n_block == 1, plans.m_block, 1)
     moves = plans.batches * k * plans.element_bytes * (left + right / chip.l0b_bytes_per_cycle)
     # A slot is held from the start of its copy to the end of its use, latencies included.
     held = cube + moves + products * (chip.mmad_start_cycles + chip.mte1_start_cycles)
@@ -210,7 +216,7 @@ def _busiest_core(
     load = load + np.where(plans.l1_slots > 1, a.copies + b.copies, panels) * chip.l1_start_cycles
     latency = max(0, latency - chip.l1_start_cycles)
     stores = plans.batches * m_steps * n_steps * plans.splits * parts(plans.share, plans.chunk)
-    waits = (store + stores * chip.store_latency_cycles) / (plans.m_group * plans.n_group)
+    waits = (store + stores * chip.store_latency_cycles) / (plans.m_block * plans.n_block)
     waits *= plans.accumulator_sets == 1
     total = overlapped(load + waits / 2, compute + waits, store, vector)
     # A lone slot is free once its last part is in L0, so the next load overlaps that product.
@@ -220,9 +226,9 @@ def _busiest_core(
 
     # With few waves the busiest core has whole tiles, and with many it has tiles of the mean size.
     waves = parts(plans.tasks, plans.cores)
-    whole = np.minimum(plans.n_patch * plans.n1, n) * np.minimum(plans.share, k) / (n * k)
+    whole = np.minimum(plans.n_patch * plans.n.l1, n) * np.minimum(plans.share, k) / (n * k)
     # Each tile of a group loads all of its weights, however few rows it has.
-    down = plans.m_patch / plans.m_tiles if product.group_rows else plans.m_patch * plans.m1 / m
+    down = plans.m_patch / plans.m.tiles if product.group_rows else plans.m_patch * plans.m.l1 / m
     whole *= np.minimum(down, 1) * plans.tasks / plans.batches
     steady = total / plans.tasks * waves * (1 + (whole - 1) / np.sqrt(waves))
     ends = np.minimum(load, compute) / panels + latency + store / stores * (waits == 0)
@@ -232,12 +238,12 @@ def _busiest_core(
         ends *= waves * plans.passes
     if case.params["dispatch"] == "pypto":
         task_cycles = chip.task_dispatch_cycles + chip.task_resolve_cycles
-        scheduled = a.copies / plans.tasks * waves * (plans.chunk > plans.a_depth)
+        scheduled = a.copies / plans.tasks * waves * (plans.chunk > plans.k.l1)
         steady = np.maximum(steady, scheduled * task_cycles) + waves * plans.passes * task_cycles
     return steady, ends
 
 
-def _widening(chip: Profile, plans: Plans, b: _Traffic) -> np.ndarray:
+def _widening(chip: Profile, plans: Candidates, b: _Traffic) -> np.ndarray:
     """The vector cores load integer weights, cast and scale them, and store them as floats."""
     product, weights = plans.product, b.size_bytes / plans.element_bytes
     # These are the bytes that the vector unit goes through for each weight, in all its steps.
@@ -251,7 +257,7 @@ def _widening(chip: Profile, plans: Plans, b: _Traffic) -> np.ndarray:
     return busiest / HALVES + b.copies * 2 * chip.cross_core_cycles / RING_SLOTS
 
 
-def _scaling(chip: Profile, plans: Plans) -> np.ndarray:
+def _scaling(chip: Profile, plans: Candidates) -> np.ndarray:
     """The vector cores load each int32 sum, and take it through a cast, two scales and a cast."""
     size_bytes = plans.batches * plans.product.m * plans.product.n * ACCUMULATOR_BYTES
     per_byte = max(1 / chip.ub_load_bytes_per_cycle, 5 / chip.repeat_bytes)

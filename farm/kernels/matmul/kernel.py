@@ -5,13 +5,11 @@
 
 from __future__ import annotations
 
-from math import prod
-
 from farm.device_sim import Builder, TileSpec, View, clipped, isa
 from farm.device_sim.scalars import ceil_div, round_up
 from farm.kernels.handover import HALVES, Ring, ring_workspace
 from farm.kernels.matmul.cube import Cube
-from farm.kernels.matmul.division import Division
+from farm.kernels.matmul.plan import Plan
 from farm.kernels.matmul.scaling import SumScaler, WeightWidener
 from farm.kernels.targets import ANY, pypto, target_of
 from farm.ops.case import Case
@@ -22,30 +20,29 @@ def tiled_matmul(builder: Builder, case: Case, a: View, b: View, *others: View) 
     """With k innermost, a sum stays in L0C. Otherwise its parts are added up in global memory."""
     product = Product.of(case)
     tensors = dict(zip([*product.further_inputs, "out"], others, strict=True), b=b)
-    division, out = Division(builder, case, product, tensors.get("group_ends")), tensors["out"]
-    cores, splits, wide = division.cores, division.splits, accumulator_dtype(product.dtype)
+    out = tensors["out"]
+    plan = Plan(builder, case, product, out.dtype, tensors.get("group_ends"))
+    cores, splits, wide = plan.cores, plan.splits, accumulator_dtype(product.dtype)
     in_pypto = pypto.split_k_limit(splits > 1, product.dtype, out.dtype, product.has_bias)
     if target_of(case) is ANY and not (in_pypto.holds or product.scales_sums):
         builder.warnings.append(in_pypto.reason())
 
-    is_staged = splits > 1 or (division.chunk < division.share and out.dtype != wide)
-    hands_over_sums = product.scales_sums and not is_staged
-    if is_staged:
+    hands_over_sums = product.scales_sums and not plan.is_staged
+    if plan.is_staged:
         sums = builder.tensor(
             "partial_sums", (splits, *product.batches, product.m, product.n), wide
         )
     elif hands_over_sums:
-        sums = ring_workspace(builder, "sums", cores, division.block_shape, wide)
+        sums = ring_workspace(builder, "sums", cores, plan.block_shape, wide)
     else:
         sums = out.broadcast_to((1, *out.shape))
     if product.widens_weights:
-        b = ring_workspace(builder, "weights", cores, division.b.shape, product.dtype)
+        b = ring_workspace(builder, "weights", cores, plan.b.shape, product.dtype)
 
     with builder.cores("cube", cores) as core:
         Cube(
             builder,
-            division,
-            division.target.slots or case.params["buffers"],
+            plan,
             a,
             Ring(builder, b, "cube", core, "mte2") if product.widens_weights else b,
             tensors["bias"] if product.cube_adds_bias else None,
@@ -54,18 +51,18 @@ def tiled_matmul(builder: Builder, case: Case, a: View, b: View, *others: View) 
     if product.widens_weights:
         with builder.cores("vector", HALVES * cores) as core:
             ring = Ring(builder, b, "vector", core, "mte3")
-            WeightWidener(builder, division, core, tensors).lead(ring)
-    if is_staged:
+            WeightWidener(builder, plan, core, tensors).lead(ring)
+    if plan.is_staged:
         builder.barrier()
     if product.scales_sums:
         with builder.cores("vector", HALVES * cores) as core:
-            scaler = SumScaler(builder, division, core, tensors)
-            if is_staged:
+            scaler = SumScaler(builder, plan, core, tensors)
+            if plan.is_staged:
                 scaler.add_up(sums)
             else:
                 scaler.follow(Ring(builder, sums, "vector", core, "mte2"))
-    elif is_staged:
-        _add_up(builder, sums, out, prod(product.batches) * product.m * product.n, splits)
+    elif plan.is_staged:
+        _add_up(builder, sums, out, plan.batches * product.m * product.n, splits)
 
 
 def _add_up(builder: Builder, sums: View, out: View, size: int, splits: int) -> None:

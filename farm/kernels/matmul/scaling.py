@@ -12,7 +12,7 @@ from farm.device_sim import Builder, TileSpec, View, isa, maximum, minimum
 from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.scalars import Int, ceil_div, round_up
 from farm.kernels.handover import HALVES, Ring, tasks_of_cube
-from farm.kernels.matmul.division import Division, Panels, Span
+from farm.kernels.matmul.plan import Panels, Plan, Span
 from farm.kernels.matmul.walk import Visit, Walk
 from farm.kernels.vector.tiling import is_widened, unravel
 
@@ -24,13 +24,13 @@ Pair = tuple[Int, Int]
 
 class _VectorSide(Walk):
     def __init__(
-        self, builder: Builder, division: Division, core: Int, tensors: Mapping[str, View]
+        self, builder: Builder, plan: Plan, core: Int, tensors: Mapping[str, View]
     ) -> None:
-        super().__init__(builder, division)
+        super().__init__(builder, plan)
         self.cube, self.half, self.tensors = core // HALVES, core % HALVES, tensors
 
     def tasks(self, count: int) -> Iterator[Int]:
-        return tasks_of_cube(self.builder, self.cube, count, self.division.cores)
+        return tasks_of_cube(self.builder, self.cube, count, self.plan.cores)
 
     def choose_piece(self, tile: Sequence[int], unit: int, bytes_per_element: float) -> None:
         """As many rows as UB holds, but no more than gives both cores something to do."""
@@ -72,12 +72,12 @@ class SumScaler(_VectorSide):
     """Turns the int32 sums of W8A8 into the output."""
 
     def __init__(
-        self, builder: Builder, division: Division, core: Int, tensors: Mapping[str, View]
+        self, builder: Builder, plan: Plan, core: Int, tensors: Mapping[str, View]
     ) -> None:
-        super().__init__(builder, division, core, tensors)
-        dtype, has_parts = tensors["out"].dtype, division.splits > 1
+        super().__init__(builder, plan, core, tensors)
+        dtype, has_parts = tensors["out"].dtype, plan.splits > 1
         streamed_bytes = 4 + 4 * has_parts + DTYPES[dtype].size_bytes
-        self.choose_piece(division.block_shape, isa.FRACTAL_ROWS, 4 + 2 * streamed_bytes)
+        self.choose_piece(plan.block_shape, isa.FRACTAL_ROWS, 4 + 2 * streamed_bytes)
         height, width = self.piece
         specs = [
             TileSpec("sums", self.piece, "int32"),
@@ -107,13 +107,13 @@ class SumScaler(_VectorSide):
 
     def add_up(self, partial_sums: View) -> None:
         """Scale the whole output, once all cubes have stored their parts of its sums."""
-        division = self.division
-        counts = (*division.product.batches, division.m.tiles, division.n.tiles)
+        plan = self.plan
+        counts = (*plan.product.batches, plan.m.tiles, plan.n.tiles)
         for task in self.tasks(prod(counts)):
             *batch, down, across = unravel(task, counts)
-            for rows, columns in self.blocks(division.m.span(down), division.n.span(across)):
+            for rows, columns in self.blocks(plan.span(plan.m, down), plan.span(plan.n, across)):
                 first = partial_sums.window((0, *batch, rows.start, columns.start), (1, 1))
-                shape = (division.splits, rows.extent, columns.extent)
+                shape = (plan.splits, rows.extent, columns.extent)
                 strides = (partial_sums.strides[0], *first.strides)
                 self._scale(first.restride(shape, strides, first.offset), batch, rows, columns)
 
@@ -142,15 +142,15 @@ class WeightWidener(_VectorSide):
     """Makes each panel of float weights from integers and their scales, ahead of the cube."""
 
     def __init__(
-        self, builder: Builder, division: Division, core: Int, tensors: Mapping[str, View]
+        self, builder: Builder, plan: Plan, core: Int, tensors: Mapping[str, View]
     ) -> None:
-        super().__init__(builder, division, core, tensors)
-        product, dtype = division.product, division.product.dtype
+        super().__init__(builder, plan, core, tensors)
+        product, dtype = plan.product, plan.product.dtype
         # Integers widen only to float16, and the vector unit has no bfloat16 arithmetic.
         self._steps = list(dict.fromkeys(["float16", *["float32"] * (dtype != "float16"), dtype]))
         tile_bytes = sum(DTYPES[step].size_bytes for step in [*self._steps, dtype])
         unit = product.weights_per_block
-        self.choose_piece(division.b.shape, unit, tile_bytes + 2 * product.weight_bytes)
+        self.choose_piece(plan.b.shape, unit, tile_bytes + 2 * product.weight_bytes)
         height, width = self.piece
         packed: tuple[int, ...] = (height, width // product.weights_per_element)
         if product.is_nz:
@@ -170,7 +170,7 @@ class WeightWidener(_VectorSide):
         self.run()
 
     def load(self, panels: Panels, matrix: Sequence[Int], span: Span, k: Int, depth: Int) -> None:
-        if panels is self.division.a:
+        if panels is self.plan.a:
             return
         builder = self.builder
         first, whole = panels.oriented(span.start, k), panels.oriented(span.extent, depth)
@@ -188,7 +188,7 @@ class WeightWidener(_VectorSide):
         self._ring.release()
 
     def _load_as_float16(self, to: View, matrix: Sequence[Int], top: Int, side: Int) -> None:
-        product, (height, width) = self.division.product, to.shape
+        product, (height, width) = self.plan.product, to.shape
         if product.is_nz:  # the cast also puts the blocks' rows side by side
             unit = product.weights_per_block
             to = to.restride((ceil_div(width, unit), height, unit), (unit, *to.strides), to.offset)
@@ -204,7 +204,7 @@ class WeightWidener(_VectorSide):
             self.builder.vector("copy", to, packed)
 
     def _apply_scales(self, weights: View, matrix: Sequence[Int], top: Int, side: Int) -> None:
-        product, panels = self.division.product, self.division.b
+        product, panels = self.plan.product, self.plan.b
         (column, k), (width, depth) = panels.oriented(top, side), panels.oriented(*weights.shape)
         for group, start, length in self._scale_groups(k, depth):
             place = [group] * (product.scheme == "w4a16")
@@ -216,8 +216,8 @@ class WeightWidener(_VectorSide):
 
     def _scale_groups(self, k: Int, depth: Int) -> Iterator[tuple[Int, Int, Int]]:
         """Each group of weights that a piece reaches into, with its start and length there."""
-        size = self.division.product.scale_depth
-        if size == self.division.product.k:
+        size = self.plan.product.scale_depth
+        if size == self.plan.product.k:
             yield 0, 0, depth
             return
         for group in self.builder.loop(k // size, ceil_div(k + depth, size)):

@@ -62,7 +62,7 @@ class MatmulKernel(TiledKernel):
 
     def tile_count(self, case: Case) -> int:
         product, (m0, k0, n0) = Product.of(case), (sizes[0] for sizes in case.tile)
-        row_tiles = prod(product.batches) * int(product.row_parts(m0))
+        row_tiles = prod(product.batches) * product.row_parts(m0)
         return row_tiles * ceil_div(product.k, k0) * ceil_div(product.n, n0)
 
     def free_tiles(self, case: Case, chip: Profile) -> np.ndarray:
@@ -160,7 +160,7 @@ class MatmulKernel(TiledKernel):
             bias_bytes = product.cube_adds_bias * m_unit * n0 * 4
             deepest = (profile.l1_bytes - bias_bytes) // (slots * element_bytes * (m0 + n0))
             depths = {min(k0 << power, round_up(k, k0)) for power in range(8)}
-            tiles = prod(product.batches) * int(product.row_parts(m0)) * ceil_div(n, n0)
+            tiles = prod(product.batches) * product.row_parts(m0) * ceil_div(n, n0)
             for k1 in sorted(d for d in depths if d <= max(deepest, k0))[-3:]:
                 rows, columns = min(m0, m), min(n0, n)
                 a_lines = lines(k1, rows) if product.a_trans else lines(rows, k1)

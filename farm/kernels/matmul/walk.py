@@ -8,7 +8,8 @@ from math import prod
 
 from farm.device_sim import Builder, clipped, minimum
 from farm.device_sim.scalars import Int
-from farm.kernels.matmul.division import Axis, Division, Panels, Span
+from farm.kernels.matmul.division import Axis
+from farm.kernels.matmul.plan import Panels, Plan, Span
 from farm.kernels.vector.tiling import unravel
 
 
@@ -43,8 +44,8 @@ class Walk:
     Vector cores that serve a cube core take the same walk, so the two agree on which tile is next.
     """
 
-    def __init__(self, builder: Builder, division: Division) -> None:
-        self.builder, self.division = builder, division
+    def __init__(self, builder: Builder, plan: Plan) -> None:
+        self.builder, self.plan = builder, plan
 
     def load(self, panels: Panels, matrix: Sequence[Int], span: Span, k: Int, depth: Int) -> None:
         """The cube needs its next panel of A or of B."""
@@ -67,31 +68,34 @@ class Walk:
         return self.builder.tasks(count)
 
     def run(self) -> None:
-        division = self.division
-        passed = division.share if division.k_place == 0 else 1
-        for pass_start in self.builder.loop(0, passed, division.chunk):
-            for task in self.tasks(prod(division.counts)):
-                *batch, number, split = unravel(task, division.counts)
-                snakes = division.target.snakes_plain_order
-                place = swizzled(number, *division.patches, division.swizzle, snakes)
-                for outer in self._tiles_of_patch(0, place[0]):
+        plan = self.plan
+        patches = (plan.outer_patches, plan.inner_patches)
+        counts = (*plan.product.batches, prod(patches), plan.splits)
+        sides = [(plan.m, plan.m_patch), (plan.n, plan.n_patch)]
+        outer_side, inner_side = sides if plan.m_is_outer else reversed(sides)
+        passed = plan.share if plan.k_place == 0 else 1
+        for pass_start in self.builder.loop(0, passed, plan.chunk):
+            for task in self.tasks(plan.tasks):
+                *batch, number, split = unravel(task, counts)
+                snakes = plan.target.snakes_plain_order
+                place = swizzled(number, *patches, plan.swizzle, snakes)
+                for outer in self._tiles_of_patch(*outer_side, place[0]):
                     for visit in self._visits(batch, split, pass_start):
-                        if division.kept:
-                            self._load_from(division.kept, visit, outer, outer, visit.k_start)
-                        for inner in self._tiles_of_patch(1, place[1]):
-                            spans = (outer, inner) if division.m_is_outer else (inner, outer)
+                        if plan.kept:
+                            self._load_from(plan.kept, visit, outer, outer, visit.k_start)
+                        for inner in self._tiles_of_patch(*inner_side, place[1]):
+                            spans = (outer, inner) if plan.m_is_outer else (inner, outer)
                             self._tile(visit, *spans)
 
-    def _tiles_of_patch(self, level: int, patch: Int) -> Iterator[Span]:
-        axis, size = self.division.axes[level], self.division.patch[level]
+    def _tiles_of_patch(self, axis: Axis, size: int, patch: Int) -> Iterator[Span]:
         first = patch * size
         for offset in self.builder.loop(clipped(first, size, axis.tiles)):
-            yield axis.span(first + offset)
+            yield self.plan.span(axis, first + offset)
 
     def _visits(self, batch: Sequence[Int], split: Int, pass_start: Int) -> Iterator[Visit]:
-        share, chunk = self.division.share, self.division.chunk
-        share_stop = minimum(split * share + share, self.division.k.total)
-        for step in self.builder.loop(0, share if self.division.k_place == 1 else 1, chunk):
+        share, chunk = self.plan.share, self.plan.chunk
+        share_stop = minimum(split * share + share, self.plan.k.total)
+        for step in self.builder.loop(0, share if self.plan.keeps_panel else 1, chunk):
             done = pass_start + step
             k = split * share + done
             with self.builder.when(k < share_stop if chunk < share else 1):
@@ -100,15 +104,15 @@ class Walk:
 
     def _load_from(self, panels: Panels, visit: Visit, rows: Span, columns: Span, k: Int) -> None:
         depth = minimum(panels.depth, visit.k_stop - k)
-        if panels is self.division.a:
+        if panels is self.plan.a:
             self.load(panels, visit.batch, rows, k, depth)
         else:
             self.load(panels, [*visit.batch, *rows.group], columns, k, depth)
 
     def _tile(self, visit: Visit, all_rows: Span, all_columns: Span) -> None:
-        division = self.division
-        for panels in (division.a, division.b):
-            if panels.is_resident and panels is not division.kept:
+        plan = self.plan
+        for panels in (plan.a, plan.b):
+            if panels.is_resident and panels is not plan.kept:
                 self._load_from(panels, visit, all_rows, all_columns, visit.k_start)
         for rows, columns in self.blocks(all_rows, all_columns):
             self.accumulate(visit, rows, columns)
@@ -116,21 +120,23 @@ class Walk:
 
     def blocks(self, rows: Span, columns: Span) -> Iterator[tuple[Span, Span]]:
         """The parts of an L1 tile that L0C holds at a time."""
-        height, width = self.division.block_shape
-        for some_rows in self._cut(self.division.m, rows, height):
-            for some_columns in self._cut(self.division.n, columns, width):
+        height, width = self.plan.block_shape
+        for some_rows in self._cut(self.plan.m, rows, height):
+            for some_columns in self._cut(self.plan.n, columns, width):
                 yield some_rows, some_columns
 
     def _cut(self, axis: Axis, tile: Span, size: int) -> Iterator[Span]:
         for inside in self.builder.loop(0, tile.extent if size < axis.l1 else 1, size):
-            extent = size if axis.is_whole_in(size) else minimum(size, tile.extent - inside)
+            extent = (
+                size if self.plan.is_whole_in(axis, size) else minimum(size, tile.extent - inside)
+            )
             yield Span(tile.start + inside, extent, inside, tile.group)
 
     def accumulate(self, visit: Visit, rows: Span, columns: Span) -> None:
-        builder, division, k0 = self.builder, self.division, self.division.k.l0
+        builder, plan, k0 = self.builder, self.plan, self.plan.k.l0
         for done, room in self._depths(visit.k_stop - visit.k_start):
             k, places = visit.k_start + done, []
-            for panels, span in ((division.a, rows), (division.b, columns)):
+            for panels, span in ((plan.a, rows), (plan.b, columns)):
                 if panels.is_resident:
                     places.append((span.inside, done))
                     continue
@@ -138,12 +144,12 @@ class Walk:
                 with builder.when(inside == 0):
                     self._load_from(panels, visit, rows, columns, k)
                 places.append((0, inside))
-            depth = clipped(k, k0, division.k.total) if room is None else minimum(k0, room)
+            depth = clipped(k, k0, plan.k.total) if room is None else minimum(k0, room)
             self.multiply(rows, columns, places, k, done, depth)
 
     def _depths(self, length: Int) -> Iterator[tuple[Int, Int | None]]:
         """Where each L0 depth starts. If those do not divide a panel, also what is left of that."""
-        builder, k = self.builder, self.division.k
+        builder, k = self.builder, self.plan.k
         if k.l1 % k.l0 == 0:
             yield from ((done, None) for done in builder.loop(0, length, k.l0))
             return

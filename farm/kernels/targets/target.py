@@ -9,9 +9,10 @@ import numpy as np
 
 from farm.base.text import as_text
 from farm.device_sim import Profile, RuleViolation
+from farm.kernels.sizes import either, larger, smaller
 from farm.ops.case import Case, Configurations
 from farm.ops.matmul_product import Product
-from farm.ops.tile_forms import CUBE_TILE, Tile
+from farm.ops.tile_forms import CUBE_TILE
 
 if TYPE_CHECKING:
     from farm.kernels.kernel import Kernel
@@ -39,7 +40,7 @@ def enforce(limits: Iterable[Limit]) -> None:
 
 def split_count(k_tiles: Any, output_tiles: Any, chip: Profile) -> Any:
     """A toolchain that chooses the parts of k itself is taken to use the cores that are idle."""
-    return np.minimum(k_tiles, np.maximum(2, chip.cube_cores // output_tiles))
+    return smaller(k_tiles, larger(2, chip.cube_cores // output_tiles))
 
 
 class Target:
@@ -60,7 +61,7 @@ class Target:
         """The parts that k is cut into, for numbers or for arrays."""
         if not self.chooses_splits:
             return asked
-        return np.where(asked > 1, split_count(k_tiles, output_tiles, chip), 1)
+        return either(asked > 1, split_count(k_tiles, output_tiles, chip), 1)
 
     def why_no_kernel(self, op: str, params: Mapping[str, Any]) -> str | None:
         """Why no configuration of such a problem could be built, if that is so."""
@@ -84,15 +85,12 @@ class Target:
     def warnings(self, op: Op, case: Case) -> list[str]:
         return []
 
-    def check_form(self, product: Product, tile: Tile) -> None:
-        if not self.has_own_tile_form:
-            product.check_tile(tile)
-
     def check(self, op: Op, case: Case, chip: Profile) -> None:
         """Raises RuleViolation if the toolchain would refuse this problem with this tile."""
         sizes: dict[str, Any] = {}
         if op.name in PRODUCTS:
-            self.check_form(Product.of(case), case.tile)
+            if not self.has_own_tile_form:
+                Product.of(case).check_tile(case.tile)
             sizes = CUBE_TILE.sizes(case.tile) | {"split_k": case.params["split_k"]}
         enforce(self.limits(op, case, chip, sizes))
 

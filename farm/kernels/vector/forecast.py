@@ -18,10 +18,10 @@ from farm.kernels.forecasting import (
     cores_asked,
     hbm_cycles,
     overlapped,
-    parts,
     scheduler_cycles,
     slots_asked,
 )
+from farm.kernels.sizes import parts
 from farm.ops.case import Case, Configurations
 from farm.ops.tile_forms import VECTOR_AXES
 from farm.search.space import Forecast, row_hashes
