@@ -28,7 +28,7 @@ DOCUMENTED = {
     "File size": "base.yaml_file:MAX_FILE_BYTES",
     "Nesting": "base.yaml_file:MAX_DEPTH",
     "Values, with": "base.yaml_file:MAX_VALUES",
-    "Profiles that": "device_sim.profile:MAX_EXTENDS_DEPTH",
+    "Chip profiles that": "device_sim.profile:MAX_EXTENDS_DEPTH",
     "Your Python": "user_code.sources:MAX_SOURCE_BYTES",
     "Loading": "user_code.inspector:ANSWER_LIMIT_S",
     "One text": "jobs.model:MAX_REMARK_CHARACTERS",
@@ -49,8 +49,8 @@ DOCUMENTED = {
     "Tiles in the grid": "jobs.searches:MAX_TILES",
     "`budget`": "jobs.searches:MAX_BUDGET",
     "Trials in a job": "jobs.expansion:MAX_TRIALS",
-    "[Host memory": "device_sim.limits:MAX_HOST_BYTES",
-    "[Instructions]": "device_sim.limits:MAX_INSTRUCTIONS",
+    "Host memory": "device_sim.limits:MAX_HOST_BYTES",
+    "Instructions over": "device_sim.limits:MAX_INSTRUCTIONS",
     "Tiles of rows": "kernels.matmul.division:MAX_ROW_TILES",
     "Operations": "frontends.pypto.tracing:MAX_OPS",
     "Instructions in a Pro": "frontends.pro.trace:MOST_STEPS",
@@ -73,7 +73,7 @@ DOCUMENTED = {
     "The same, with": "runs.estimate:MAX_TRACED",
     "Searched problems": "runs.search_preview:MAX_REPLAYED",
     "Length of `--shape`": "analysis.explain.subject:MAX_SIZES_CHARACTERS",
-    "Instructions in a swimlane": "analysis.explain.timeline:MAX_EVENTS",
+    "Instructions in a timeline": "analysis.explain.timeline:MAX_EVENTS",
     "Instructions in a `--trace`": "analysis.explain.trace:MAX_SLICES",
 }
 
@@ -94,10 +94,10 @@ def load(tmp_path):
 
 def test_each_figure_on_the_page_is_the_constant_in_force():
     page = (ROOT / "docs/limits.md").read_text()
-    rows = re.findall(r"^\| ([^|]+) \| ([\d,]+) ?(\w*)", page, re.MULTILINE)
+    rows = re.findall(r"^- (.+): ([\d,]+) ?(\w*)$", page, re.MULTILINE)
     assert len(rows) == len(DOCUMENTED)
-    for (label, number, unit), (start, constant) in zip(rows, DOCUMENTED.items(), strict=True):
-        assert label.startswith(start)
+    for start, constant in DOCUMENTED.items():
+        [(label, number, unit)] = [row for row in rows if row[0].startswith(start)]
         stated = int(number.replace(",", "")) * UNITS.get(unit, 1)
         assert stated == pkgutil.resolve_name(f"farm.{constant}"), label
 

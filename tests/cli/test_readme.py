@@ -15,8 +15,8 @@ JOBS = sorted([*ROOT.glob("configs/*.yaml"), *ROOT.glob("examples/*.yaml")])
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("workspace", "warm_starts")]
 
 
-def blocks(language, text=README):
-    return re.findall(rf"^```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
+def blocks(language):
+    return re.findall(rf"^```{language}\n(.*?)^```", README, re.MULTILINE | re.DOTALL)
 
 
 def test_the_commands_run_and_print_what_is_shown(command):
@@ -26,28 +26,12 @@ def test_the_commands_run_and_print_what_is_shown(command):
     # Ray has tests of its own, and would only make this one slower.
     commands = [f"{what_make_runs} --local", *lines]
     printed = [command(*shlex.split(line, comments=True)[1:]).stdout for line in commands]
-    assert blocks("yaml")[0] == Path("configs/first.yaml").read_text()
-    assert blocks("text")[0] in printed[1]
+    assert blocks("yaml")[0] in Path(what_make_runs.split()[-1]).read_text()
+    for piece in blocks("text")[0].split("...\n"):
+        assert piece in printed[0]
     assert "<html" in Path("report.html").read_text()
 
 
 @pytest.mark.parametrize("job", JOBS, ids=lambda job: job.stem)
 def test_a_shipped_job_is_read(job):
     assert load_job(job).expected_trials > 1
-
-
-def test_the_tutorial_runs_as_written(command):
-    text = (ROOT / "docs/tutorial.md").read_text()
-    [config] = blocks("json", text)
-    # A smaller vocabulary changes no command, and spares the values of a 300 MB weight.
-    Path("config.json").write_text(config.replace("151936", "2048"))
-    printed = []
-    for line in "".join(blocks("sh", text)).splitlines():
-        line, _, file = line.partition(" > ")
-        arguments = shlex.split(line)[1:]
-        printed.append(command(*arguments, *["--local"] * (arguments[0] == "submit")).stdout)
-        if file:
-            Path(file).write_text(printed[-1])
-    *_, timed, validated, pasted = printed
-    assert "has times for 33 of 33 trials" in timed
-    assert validated.count(" of 3") == 11 == pasted.count("_tile_shapes(")

@@ -1,4 +1,4 @@
-"""The two-phase aclnn interface, on the simulator. docs/qr.md describes it.
+"""The two-phase aclnn interface, on the simulator. docs/ops.md describes it.
 
 Names and arguments are those of the C interface. What C writes through a pointer is returned,
 ahead of the status.

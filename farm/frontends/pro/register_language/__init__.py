@@ -1,4 +1,4 @@
-"""`vf`, the language of the 950's vector registers. docs/pypto-pro.md lists what it has."""
+"""`vf`, the language of the 950's vector registers. docs/pypto.md lists what it has."""
 
 from farm.frontends.pro.register_language import arithmetic, memory, registers, words
 from farm.frontends.pro.rewrite import IMPLICIT_NAMES
