@@ -51,7 +51,7 @@ DOCUMENTED = {
     "Trials in a job": "jobs.expansion:MAX_TRIALS",
     "Host memory": "device_sim.limits:MAX_HOST_BYTES",
     "Instructions over": "device_sim.limits:MAX_INSTRUCTIONS",
-    "Tiles of rows": "kernels.matmul.division:MAX_ROW_TILES",
+    "Tiles of rows": "kernels.matmul.plan:MAX_ROW_TILES",
     "Operations": "frontends.pypto.tracing:MAX_OPS",
     "Instructions in a Pro": "frontends.pro.trace:MOST_STEPS",
     "Blocks": "frontends.pro.kernel:MOST_BLOCKS",
