@@ -7,12 +7,15 @@ from typing import Any
 from farm.base.errors import InputError
 from farm.base.yaml_file import Keys, YamlFile
 from farm.devices.device import Device
+from farm.jobs import identity
 from farm.jobs.grids import Shapes, Tiles
 from farm.kernels.kernel import Kernel
 from farm.ops.base import Op
+from farm.ops.case import Shape
+from farm.ops.tile_forms import Tile
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Setting:
     """A dtype with one value for each param."""
 
@@ -22,7 +25,11 @@ class Setting:
     problem_key: str  # the problem's params, without defaults
     base_key: str  # the same, without `inputs`
     configuration_key: str  # the other params, without defaults
-    swept: bool = True  # else it is there only for a kernel that runs once for each problem
+    swept: bool = True  # if not, it serves only baselines and kernels that take no tile
+
+
+# What makes one trial of a block: a device, a shape, a setting, a kernel, a tile and a loop order.
+Choice = tuple[str, Shape, Setting, str, Tile, str]
 
 
 @dataclass(frozen=True)
@@ -33,14 +40,14 @@ class Guidance:
     budget: int | None
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Block:
     """The part of a sweep whose shapes have one rank, and whose kernels have the same axes."""
 
     label: str
     devices: Mapping[str, Device]
     kernels: Mapping[str, Kernel]
-    like: Kernel  # the one whose axes they all have
+    like: Kernel  # a kernel whose axes all of `kernels` have
     rank: int
     shapes: Shapes
     settings: tuple[Setting, ...]  # those of one problem are adjacent
@@ -73,6 +80,14 @@ class Block:
     @property
     def is_measured(self) -> bool:
         return any(device.is_measured for device in self.devices.values())
+
+    @property
+    def untiled_kernels(self) -> list[str]:
+        """The kernels that take no tile although the block has tiles. Each runs once a problem."""
+        return [n for n, k in self.kernels.items() if self.like.takes_tile and not k.takes_tile]
+
+    def problem_id(self, device: str, shape: Shape, setting: Setting) -> str:
+        return identity.problem_id(device, self.op.name, shape, setting.dtype, setting.problem_key)
 
     def error(self, key: str, message: str) -> InputError:
         return self.file.error((*self.keys, key), message)

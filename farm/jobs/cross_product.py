@@ -1,178 +1,215 @@
-"""The points of blocks as one SQL query. Columns that start with `_` are hidden from `where`.
+"""The points of one block that `where` and `sample` keep.
 
-A query takes tens of milliseconds however few its points are, and a job may have thousands of
-blocks. So blocks that differ only in their values share a query, in which `_product_at` tells
-them apart.
-
-`_*_at` columns are positions, which give the order. A shape or a tile travels as its sizes joined
-by commas, the same text whether it was listed, proposed by the op or part of a grid.
+A point is one integer, whose digits are its positions among the block's devices, shapes, settings,
+kernels, tiles and loop orders. Sorted points are therefore in the job's order, and millions of
+them fit in a small array.
 """
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence, Sized
-from functools import cached_property
+from collections.abc import Iterator, Sequence
 from itertools import product
-from typing import Any
+from math import prod
 
-import duckdb
 import numpy as np
 import pyarrow as pa
+from duckdb import DuckDBPyConnection as Connection
 
 from farm.jobs import where
-from farm.jobs.block import Block
-from farm.jobs.grids import Grid
-from farm.ops.case import Case, Shape
-from farm.ops.tile_forms import Tile, TileForm
+from farm.jobs.block import Block, Choice, Setting
+from farm.jobs.grids import Grid, size_of, tile_of
+from farm.ops.case import Case, Configurations, Shape
+from farm.ops.tile_forms import Tile, size_rows
+from farm.search.space import row_hashes
 
 MAX_POINTS = 100_000_000
 MAX_AUTO_SEARCHES = 10_000
 
-_PROBLEM = "_product_at, device, _device_at, _shape, _shape_at, kernel, _kernel_at, _problem_at"
-_SETTING = "_setting_at, _problem_key, _configuration_key"
-_JOIN_PLAIN_SETTINGS = (
-    "JOIN (FROM settings WHERE _configuration_key = '') USING (_product_at, _problem_at)"
-)
-
-
-def tile_key(form: TileForm, tile: Tile) -> str:
-    sizes = form.sizes(tile) if tile else {}
-    return ",".join(map(str, tile if len(tile) > len(sizes) else sizes.values()))
-
-
-def tile_of(form: TileForm, key: str) -> Tile:
-    if not key:  # a user's kernel keeps its own, and one on the AI CPU has none
-        return ()
-    sizes, axes = [int(size) for size in key.split(",")], form.all_axes
-    if len(sizes) > len(axes):  # a vector tile of too high a rank, for the rules to refuse
-        return tuple(sizes)
-    return form.from_sizes(dict(zip(axes, sizes, strict=False)))
-
-
-def shapes_of(block: Block) -> Iterable[Shape]:
-    return block.shapes.points() if isinstance(block.shapes, Grid) else block.shapes
-
-
-def _tile_columns(form: TileForm, tiles: Sequence[Tile]) -> dict[str, Any]:
-    sizes = [form.sizes(tile) if tile else {} for tile in tiles]
-    columns = {a: pa.array([s.get(a) for s in sizes], pa.int64()) for a in form.all_axes}
-    return columns | {"_tile": pa.array([tile_key(form, tile) for tile in tiles], pa.string())}
-
-
-def query(connection: duckdb.DuckDBPyConnection, products: Mapping[int, "CrossProduct"]) -> str:
-    """The points that `where` and `sample` keep, valid until the next call.
-
-    The products must have the same `form`. Their keys become the column `_product_at`.
-    """
-    first = next(iter(products.values()))
-    for name in first.factors.tables:
-        tables = [product.factors.tables[name] for product in products.values()]
-        owners = np.repeat(list(products), [len(table) for table in tables])
-        joined = pa.concat_tables(tables).combine_chunks()
-        connection.register("factor", joined.append_column("_product_at", pa.array(owners)))
-        # DuckDB orders the joins well only if it has statistics, which it keeps for its own tables.
-        connection.execute(f"CREATE OR REPLACE TABLE {_quoted(name)} AS FROM factor")
-    points = first.factors.joined
-    if first.block.where is not None:
-        points = f"(FROM {points} WHERE {where.condition(connection, first.block, points)})"
-    return first.narrowed(points)
+_CHUNK_POINTS = 250_000  # their columns are in memory together
+_CHUNK_TRIALS = 10_000  # these are in memory as Python objects
+_DEVICE, _SHAPE, _SETTING, _KERNEL, _TILE, _ORDER = range(6)
+# The first position among the tiles is kept for a kernel that runs as it is: with no tile, and in
+# the natural loop order.
+_AS_IT_IS = 0
 
 
 class CrossProduct:
-    """Holds the block's factors, so that `auto` tiles are proposed only once."""
-
-    def __init__(self, block: Block, seed: int) -> None:
-        self.block = block
-        self.seed = seed
-        self._auto_tiles: dict[tuple[int, int, int], pa.Table] = {}
-        self._check_points(_size(block.shapes), "shapes")
-        contexts = len(block.devices) * _size(block.shapes) * len(block.settings)
-        if block.tiles:
-            tiles = contexts * _size(block.tiles)
+    def __init__(self, block: Block, seed: int, connection: Connection) -> None:
+        """Raises InputError for a bad `where`, or for too many points."""
+        self.block, self._seed = block, seed
+        self._check_size(size_of(block.shapes), "shapes")
+        contexts = (len(block.devices), size_of(block.shapes), len(block.settings))
+        # A context is a device, a shape and a setting. Each has a run of `tiles`, which is all of
+        # them unless they are automatic.
+        if tiles := block.tiles:
+            size = prod(contexts) * len(block.kernels) * size_of(tiles) * len(block.loop_orders)
+            self._check_size(size, "tiles")
+            self._tile_starts = np.broadcast_to(0, prod(contexts))
+            self._tile_counts = np.broadcast_to(most_tiles := size_of(tiles), prod(contexts))
         else:
-            self._propose_tiles(contexts)
-            tiles = sum(map(len, self._auto_tiles.values()))
-        self.points = tiles * len(block.kernels) * len(block.loop_orders)  # before any is dropped
-        if block.tiles:
-            self._check_points(self.points, "tiles")
+            proposed = list(_auto_tiles(block, prod(contexts)))
+            tiles = tuple(tile for run in proposed for tile in run)
+            self._tile_counts = np.array([len(run) for run in proposed])
+            self._tile_starts = self._tile_counts.cumsum() - self._tile_counts
+            most_tiles = int(self._tile_counts.max())
+        self._tiles = tiles if isinstance(tiles, Grid) else size_rows(block.like.tile_form, tiles)
+        shapes = block.shapes
+        self._shapes = shapes if isinstance(shapes, Grid) else np.array(list(shapes), np.int64)
+        self._orders = (*block.loop_orders, block.natural_order)
+        self._lengths = (*contexts, len(block.kernels), 1 + most_tiles, len(block.loop_orders))
+        self._base_settings = _base_settings(block.settings)
+        self.points = self._kept(connection)
 
-    @cached_property
-    def factors(self) -> "_Factors":
-        return _Factors(self.block, list(self._auto_tiles.values()))
+    def choices(self, points: np.ndarray) -> Iterator[Choice]:
+        block, form = self.block, self.block.like.tile_form
+        for chunk in _chunks(points, _CHUNK_TRIALS):
+            yield from zip(
+                self._values(list(block.devices), chunk, _DEVICE),
+                map(tuple, self._shape_sizes(chunk).tolist()),
+                self._values(block.settings, chunk, _SETTING),
+                self._values(list(block.kernels), chunk, _KERNEL),
+                (tile_of(form, tuple(sizes)) for sizes in self._tile_sizes(chunk).tolist()),
+                self._values(self._orders, chunk, _ORDER),
+                strict=True,
+            )
 
-    @cached_property
-    def form(self) -> Hashable:
-        """Equal for products whose queries have the same text, over tables of the same types."""
-        block, tables = self.block, self.factors.tables
-        schemas = [
-            (name, *table.schema.names, *table.schema.types) for name, table in tables.items()
-        ]
-        text = self.narrowed(self.factors.joined)
-        return block.op.name, block.where, block.is_measured, text, *schemas
+    def problems(self) -> Iterator[tuple[str, Shape, Setting]]:
+        """The device, the shape and one setting of each problem that has a point."""
+        return (choice[:3] for choice in self.choices(np.unique(self._problem_of(self.points))))
 
-    def narrowed(self, points: str) -> str:
-        """Applies `sample` to the points, and gives each problem the baselines that it needs."""
+    def shapes_by_setting(self) -> Iterator[tuple[Setting, np.ndarray]]:
+        """The same problems, as one setting and a row of sizes for each of its shapes."""
+        problems = np.unique(self._problem_of(self.points))
+        problems = problems[np.argsort(self._at(problems, _SETTING), kind="stable")]
+        numbers, starts = np.unique(self._at(problems, _SETTING), return_index=True)
+        for number, group in zip(numbers, np.split(problems, starts)[1:], strict=True):
+            yield self.block.settings[number], self._shape_sizes(group)
+
+    def trial_hashes(self, points: np.ndarray) -> Iterator[np.ndarray]:
+        """In chunks. Points of any two products have the same hash if they are the same trial."""
         block = self.block
-        untiled = [name for name, kernel in block.kernels.items() if not kernel.takes_tile]
-        if untiled and block.like.takes_tile:
-            points = self._once_per_problem(points, untiled)
-        if block.sample is not None:
-            points = f"""(SELECT * FROM {points} QUALIFY row_number() OVER (
-                PARTITION BY _product_at, _device_at, _shape_at, _problem_at
-                ORDER BY md5_number(concat_ws(
-                    '|', '{self.seed}', kernel, _tile, loop_order, _configuration_key))
-            ) <= {block.sample})"""
+        names = {
+            _DEVICE: [f"{device}|{block.op.name}" for device in block.devices],
+            _SETTING: [f"{s.dtype}|{s.problem_key}|{s.configuration_key}" for s in block.settings],
+            _KERNEL: block.kernels,
+            _ORDER: self._orders,
+        }
+        hashes = {axis: np.array([hash(name) for name in names[axis]]) for axis in names}
+        for chunk in _chunks(points, _CHUNK_POINTS):
+            # Leading zeros leave a hash unchanged, so the zeros that pad a tile are put first.
+            sizes = [*self._tile_sizes(chunk).T[::-1], *self._shape_sizes(chunk).T]
+            yield row_hashes([*sizes, *(hashes[axis][self._at(chunk, axis)] for axis in hashes)])
+
+    def _kept(self, connection: Connection) -> np.ndarray:
+        block, size = self.block, prod(self._lengths)
+        is_swept = np.array([setting.swept for setting in block.settings])
+        parts = []
+        for start in range(0, size, _CHUNK_POINTS):
+            stop = min(start + _CHUNK_POINTS, size)
+            points = np.arange(start, stop, dtype=np.min_scalar_type(size))
+            tile = self._at(points, _TILE)
+            is_listed = (tile != _AS_IT_IS) & (tile <= self._tile_counts[self._context(points)])
+            points = points[is_listed & is_swept[self._at(points, _SETTING)]]
+            if block.where is not None and len(points):
+                points = points[self._meet_where(connection, points)]
+            parts.append(self._sampled(connection, self._with_untiled_once(points)))
+        points = np.concatenate(parts)
+        if len(parts) > 1 and (block.sample or block.untiled_kernels):
+            points = self._sampled(connection, np.unique(points))  # a problem may span two chunks
         return self._with_baselines(points) if block.like.runs_as_written else points
 
-    def _once_per_problem(self, points: str, kernels: Sequence[str]) -> str:
-        """These kernels have nothing to sweep, so all of a problem's points become one."""
-        order, listed = self.block.natural_order, f"kernel IN {list(kernels)}"
-        return f"""(SELECT {_PROBLEM}, {_SETTING}, _tile, _tile_at, loop_order, _order_at
-            FROM {points} WHERE NOT {listed}
-            UNION ALL
-            SELECT {_PROBLEM}, {_SETTING}, '', -1, '{order}', -1
-            FROM (SELECT DISTINCT {_PROBLEM} FROM {points} WHERE {listed})
-            {_JOIN_PLAIN_SETTINGS})"""
+    def _meet_where(self, connection: Connection, points: np.ndarray) -> np.ndarray:
+        block, settings = self.block, self._at(points, _SETTING)
+        choices = {
+            "device": (list(block.devices), self._at(points, _DEVICE)),
+            "kernel": (list(block.kernels), self._at(points, _KERNEL)),
+            "dtype": ([setting.dtype for setting in block.settings], settings),
+            "loop_order": (self._orders, self._at(points, _ORDER)),
+        }
+        for name in block.like.params:
+            values = [setting.typed[name] for setting in block.settings]
+            choices[where.param_name(block, name)] = values, settings
+        each = Configurations(self._tile_sizes(points), choices)
+        return where.keeps(connection, block, self._shape_sizes(points), each)
 
-    def _with_baselines(self, points: str) -> str:
+    def _with_untiled_once(self, points: np.ndarray) -> np.ndarray:
+        """A kernel with no tile has nothing to sweep, so its points of a problem become one."""
+        if not (untiled := self.block.untiled_kernels):
+            return points
+        is_untiled = np.isin(list(self.block.kernels), untiled)[self._at(points, _KERNEL)]
+        return np.union1d(points[~is_untiled], self._as_it_is(points[is_untiled]))
+
+    def _with_baselines(self, points: np.ndarray) -> np.ndarray:
         """Adds the kernel as written to each problem that has a point."""
-        order = f"'{self.block.natural_order}'"  # some order of the op's own letters
-        return f"""(WITH swept AS MATERIALIZED (
-                SELECT {_PROBLEM}, {_SETTING}, _tile, _tile_at, loop_order, _order_at FROM {points})
-            FROM swept WHERE _tile <> '' OR _configuration_key <> '' OR loop_order <> {order}
-            UNION ALL
-            SELECT {_PROBLEM}, {_SETTING}, '', -1, {order}, -1
-            FROM (SELECT DISTINCT {_PROBLEM} FROM swept)
-            {_JOIN_PLAIN_SETTINGS})"""
+        block, baselines = self.block, self._as_it_is(points)
+        if block.tiles == ((),) and block.natural_order in block.loop_orders:
+            # The sweep itself names the baseline, as its only tile in the natural order.
+            swept = baselines + self._stride(_TILE) + block.loop_orders.index(block.natural_order)
+            points = np.setdiff1d(points, swept)
+        return np.union1d(points, baselines)
 
-    def _propose_tiles(self, contexts: int) -> None:
+    def _sampled(self, connection: Connection, points: np.ndarray) -> np.ndarray:
+        """The texts that are hashed must never change, or a job would name other trials."""
         block = self.block
-        if contexts > MAX_AUTO_SEARCHES:
-            raise block.error(
-                "tiles",
-                f"auto tiles for {contexts:,} combinations of device, shape, dtype and params; "
-                f"the limit is {MAX_AUTO_SEARCHES:,}, so list the tiles or give a grid",
-            )
-        for (device_at, device), (shape_at, shape), (setting_at, setting) in product(
-            enumerate(block.devices.values()),
-            enumerate(shapes_of(block)),
-            enumerate(block.settings),
-        ):
-            case = Case(shape, setting.dtype, setting.params, (), block.natural_order)
-            tiles = list(dict.fromkeys(block.like.auto_tiles(case, device.chip)))
-            if not tiles:
-                raise block.error(
-                    "tiles",
-                    f"no tile is legal for {list(shape)} {setting.dtype} on {device.name} with "
-                    "these params; give one tile to see the reason",
-                )
-            context = {"_device_at": device_at, "_shape_at": shape_at, "_setting_at": setting_at}
-            columns = {
-                name: pa.array([at] * len(tiles), pa.int64()) for name, at in context.items()
-            }
-            columns["_tile_at"] = pa.array(range(len(tiles)), pa.int64())
-            table = pa.table(_tile_columns(block.like.tile_form, tiles) | columns)
-            self._auto_tiles[device_at, shape_at, setting_at] = table
+        if block.sample is None:
+            return points
+        keys = [setting.configuration_key for setting in block.settings]
+        sizes = {
+            f"size{number}": pa.array(column, mask=column == 0)
+            for number, column in enumerate(self._tile_sizes(points).T)
+        }
+        columns = {
+            "point": points,
+            "problem": self._problem_of(points),
+            "kernel": pa.array(list(block.kernels)).take(self._at(points, _KERNEL)),
+            "loop_order": pa.array(self._orders).take(self._at(points, _ORDER)),
+            "params": pa.array(keys).take(self._at(points, _SETTING)),
+        }
+        connection.register("points", pa.table(columns | sizes))
+        tile = f"concat_ws(',', {', '.join(sizes)})"
+        draw = f"md5_number(concat_ws('|', '{self._seed}', kernel, {tile}, loop_order, params))"
+        return connection.sql(
+            f"""SELECT point FROM points
+                QUALIFY row_number() OVER (PARTITION BY problem ORDER BY {draw}) <= {block.sample}
+                ORDER BY point"""
+        ).fetchnumpy()["point"]
 
-    def _check_points(self, count: int, key: str) -> None:
+    def _problem_of(self, points: np.ndarray) -> np.ndarray:
+        """For each point, that of its problem's first kernel as it is, with no param chosen."""
+        settings = self._at(points, _SETTING)
+        contexts = self._context(points) - settings + self._base_settings[settings]
+        return contexts * self._stride(_SETTING)
+
+    def _as_it_is(self, points: np.ndarray) -> np.ndarray:
+        """One point for each problem and kernel among these, in which nothing is chosen."""
+        kernels = self._at(points, _KERNEL) * self._stride(_KERNEL)
+        return np.unique(self._problem_of(points) + kernels)
+
+    def _stride(self, axis: int) -> int:
+        return prod(self._lengths[axis + 1 :])
+
+    def _at(self, points: np.ndarray, axis: int) -> np.ndarray:
+        """Each point's position on one axis."""
+        positions = points // self._stride(axis) % self._lengths[axis]
+        if axis == _ORDER:  # the last of `_orders` is the natural one
+            positions[self._at(points, _TILE) == _AS_IT_IS] = len(self._orders) - 1
+        return positions
+
+    def _context(self, points: np.ndarray) -> np.ndarray:
+        return points // self._stride(_SETTING)
+
+    def _values(self, values: Sequence, points: np.ndarray, axis: int) -> Iterator:
+        return map(values.__getitem__, self._at(points, axis).tolist())
+
+    def _shape_sizes(self, points: np.ndarray) -> np.ndarray:
+        return self._shapes[self._at(points, _SHAPE)]
+
+    def _tile_sizes(self, points: np.ndarray) -> np.ndarray:
+        """A row for each point, padded with zeros. One with no tile has only zeros."""
+        tile = self._at(points, _TILE)
+        sizes = self._tiles[self._tile_starts[self._context(points)] + np.maximum(tile, 1) - 1]
+        sizes[tile == _AS_IT_IS] = 0
+        return sizes
+
+    def _check_size(self, count: int, key: str) -> None:
         if count > MAX_POINTS:
             raise self.block.error(
                 key,
@@ -181,100 +218,34 @@ class CrossProduct:
             )
 
 
-class _Factors:
-    """A small table for each factor of a block, and the SQL that joins them into its points."""
-
-    def __init__(self, block: Block, auto_tiles: Sequence[pa.Table]) -> None:
-        self.block = block
-        self.tables: dict[str, pa.Table] = {}
-        self._add("devices", {"device": _texts(block.devices)}, "_device_at")
-        self._add("kernels", {"kernel": _texts(block.kernels)}, "_kernel_at")
-        self._add("orders", {"loop_order": _texts(block.loop_orders)}, "_order_at")
-        self._add_settings()
-        shapes, tiles = self._add_shapes(), self._add_tiles(auto_tiles)
-        common = _joined(["devices", shapes, "(FROM settings WHERE _swept)", "kernels", "orders"])
-        context = "" if block.tiles else ", _device_at, _shape_at, _setting_at"
-        self.joined = f"(FROM {common} JOIN {tiles} USING (_product_at{context}))"
-
-    def _add(self, name: str, columns: Mapping[str, Any], position: str, stride: int = 1) -> None:
-        rows = len(next(iter(columns.values())))
-        self.tables[name] = pa.table({**columns, position: np.arange(rows) * stride})
-
-    def _add_grid(self, name: str, grid: Grid) -> str:
-        """A subquery with each axis that the grid sets, its key `_name` and its `_name_at`."""
-        stride = grid.size
-        for axis, values in grid.values.items():
-            stride //= len(values)
-            sizes = {axis: pa.array(values, pa.int64())}
-            self._add(f"{name}_{axis}", sizes, f"_{name}_{axis}_at", stride)
-        position = " + ".join(f"_{name}_{axis}_at" for axis in grid.values)
-        columns = ", ".join(
-            f"{_quoted(given)} AS {_quoted(axis)}" for axis, given in grid.source.items()
+def _auto_tiles(block: Block, contexts: int) -> Iterator[list[Tile]]:
+    """The kernel's proposals for each device, shape and setting in turn."""
+    if contexts > MAX_AUTO_SEARCHES:
+        raise block.error(
+            "tiles",
+            f"auto tiles for {contexts:,} combinations of device, shape, dtype and params; "
+            f"the limit is {MAX_AUTO_SEARCHES:,}, so list the tiles or give a grid",
         )
-        key = f"concat_ws(',', {', '.join(map(_quoted, grid.source.values()))})"
-        return f"""(SELECT {columns}, {key} AS _{name}, {position} AS _{name}_at, _product_at
-            FROM {_joined([f"{name}_{axis}" for axis in grid.values])})"""
-
-    def _add_settings(self) -> None:
-        block, settings = self.block, self.block.settings
-        problems = [f"{setting.dtype}|{setting.problem_key}" for setting in settings]
-        positions = {problem: at for at, problem in enumerate(dict.fromkeys(problems))}
-        columns: dict[str, Any] = {
-            "dtype": _texts(setting.dtype for setting in settings),
-            "_problem_key": _texts(problems),
-            "_problem_at": np.array([positions[problem] for problem in problems]),
-            "_configuration_key": _texts(setting.configuration_key for setting in settings),
-            "_swept": np.array([setting.swept for setting in settings]),
-        }
-        if block.where is not None:  # nothing else reads the params
-            for name in block.like.params:
-                values = [setting.typed[name] for setting in settings]
-                columns[where.param_name(block, name)] = where.param_column(values)
-        self._add("settings", columns, "_setting_at")
-
-    def _add_shapes(self) -> str:
-        op, shapes = self.block.op, self.block.shapes
-        axes = op.shape_axes(self.block.rank)
-        if isinstance(shapes, Grid):
-            source = self._add_grid("shape", shapes)
-        else:
-            columns = dict(zip(axes, np.array(list(shapes), np.int64).T, strict=True))
-            keys = _texts(",".join(map(str, shape)) for shape in shapes)
-            self._add(source := "shapes", {**columns, "_shape": keys}, "_shape_at")
-        names = ", ".join(
-            f"{_quoted(axis) if axis in axes else 'NULL::BIGINT'} AS {_quoted(name)}"
-            for axis, name in where.shape_names(self.block).items()
-        )
-        sizes = ", ".join(map(_quoted, axes))
-        return f"(SELECT [{sizes}] AS shape, {names}, _shape, _shape_at, _product_at FROM {source})"
-
-    def _add_tiles(self, auto_tiles: Sequence[pa.Table]) -> str:
-        form, tiles = self.block.like.tile_form, self.block.tiles
-        if isinstance(tiles, Grid):
-            unset = [axis for axis in form.all_axes if axis not in tiles.source]
-            nulls = "".join(f", NULL::BIGINT AS {axis}" for axis in unset)
-            return f"(SELECT *{nulls} FROM {self._add_grid('tile', tiles)})"
-        if tiles:
-            self._add("tiles", _tile_columns(form, tiles), "_tile_at")
-        else:
-            self.tables["tiles"] = pa.concat_tables(auto_tiles)
-        return "tiles"
+    for device, shape, setting in product(block.devices.values(), block.shapes, block.settings):
+        case = Case(shape, setting.dtype, setting.params, (), block.natural_order)
+        if not (tiles := list(dict.fromkeys(block.like.auto_tiles(case, device.chip)))):
+            raise block.error(
+                "tiles",
+                f"no tile is legal for {list(shape)} {setting.dtype} on {device.name} with "
+                "these params; give one tile to see the reason",
+            )
+        yield tiles
 
 
-def _joined(relations: Sequence[str]) -> str:
-    """The cross product of the relations' rows, within each product."""
-    return relations[0] + "".join(f" JOIN {other} USING (_product_at)" for other in relations[1:])
+def _base_settings(settings: Sequence[Setting]) -> np.ndarray:
+    """For each setting, its problem's setting that chooses no param, or else its first."""
+    bases: dict[tuple[str, str], int] = {}
+    for number, setting in enumerate(settings):
+        problem = setting.dtype, setting.problem_key
+        if problem not in bases or not setting.configuration_key:
+            bases[problem] = number
+    return np.array([bases[setting.dtype, setting.problem_key] for setting in settings])
 
 
-def _texts(values: Iterable[str]) -> pa.Array:
-    """Arrow is slow to infer a type."""
-    return pa.array(list(values), pa.string())
-
-
-def _size(factor: Grid | Sized) -> int:
-    return factor.size if isinstance(factor, Grid) else len(factor)
-
-
-def _quoted(name: str) -> str:
-    """A user's axis may be named like a word of SQL. As a Python name, it holds no quote."""
-    return f'"{name}"'
+def _chunks(points: np.ndarray, size: int) -> Iterator[np.ndarray]:
+    return (points[start : start + size] for start in range(0, len(points), size))

@@ -1,10 +1,13 @@
 """The shapes and the tiles of a sweep, each given as a list or as a grid."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import product
 from math import prod
 from typing import Any
+
+import numpy as np
 
 from farm.base.errors import InputError, unknown_word
 from farm.base.yaml_file import Keys, YamlFile
@@ -19,7 +22,7 @@ MAX_SLOT_TILES = 100_000
 
 @dataclass(frozen=True)
 class Grid:
-    """Every combination of some axes' values. It is never spelt out in Python."""
+    """Every combination of some axes' values. They may be too many to list."""
 
     values: Mapping[str, tuple[int, ...]]  # by axis, outermost first
     source: Mapping[str, str]  # every axis of a point -> the given axis that sets it
@@ -28,24 +31,41 @@ class Grid:
     def size(self) -> int:
         return prod(map(len, self.values.values()))
 
-    def corners(self) -> Iterator[tuple[int, ...]]:
-        return product(*({min(values), max(values)} for values in self.values.values()))
-
-    def probes(self) -> Iterator[tuple[int, ...]]:
-        """The few points that an op checks: the corners, and odd sizes, which it cannot halve."""
-        yield from self.corners()
-        yield tuple(next((n for n in sizes if n % 2), sizes[0]) for sizes in self.values.values())
-
-    def points(self) -> Iterator[tuple[int, ...]]:
+    def __iter__(self) -> Iterator[tuple[int, ...]]:
         return product(*self.values.values())
 
+    def __getitem__(self, positions: np.ndarray) -> np.ndarray:
+        """A row of sizes for the point at each position, with a column for each of `source`."""
+        digits = np.unravel_index(positions, [len(values) for values in self.values.values()])
+        given = {n: np.take(self.values[n], at) for n, at in zip(self.values, digits, strict=True)}
+        return np.column_stack([given[name] for name in self.source.values()])
+
+    def probes(self) -> Iterator[tuple[int, ...]]:
+        """The few shapes that the op validates: the corners, and odd sizes, which some refuse."""
+        yield from product(*({min(values), max(values)} for values in self.values.values()))
+        yield tuple(next((n for n in sizes if n % 2), sizes[0]) for sizes in self.values.values())
+
     def tiles(self, form: TileForm) -> Iterator[Tile]:
-        named = (dict(zip(self.values, point, strict=True)) for point in self.points())
+        named = (dict(zip(self.values, point, strict=True)) for point in self)
         return map(form.from_sizes, named)
 
 
 Shapes = Grid | Mapping[Shape, Keys]  # of one rank; a listed shape keeps its place in the file
 Tiles = Grid | tuple[Tile, ...]
+
+
+def size_of(factor: Grid | Sized) -> int:
+    """How many shapes or tiles there are. A grid may have more than `len` can return."""
+    return factor.size if isinstance(factor, Grid) else len(factor)
+
+
+@lru_cache(maxsize=1 << 17)
+def tile_of(form: TileForm, padded_sizes: tuple[int, ...]) -> Tile:
+    """The tile in a row of sizes. All zeros mean no tile, as for a kernel that keeps its own."""
+    sizes = tuple(filter(None, padded_sizes))
+    if not sizes or len(sizes) > len(form.all_axes):  # the rules will refuse too high a rank
+        return sizes
+    return form.from_sizes(dict(zip(form.all_axes, sizes, strict=False)))
 
 
 def read_shapes(file: YamlFile, keys: Keys, value: Any, op: Op) -> dict[int, Shapes]:
@@ -61,7 +81,7 @@ def read_shapes(file: YamlFile, keys: Keys, value: Any, op: Op) -> dict[int, Sha
         if isinstance(entry, dict):
             grid = _shape_grid(file, place, entry, op)
             _check_listed(file, place, len(listed) + grid.size)
-            listed += [(place, shape) for shape in grid.points()]
+            listed += [(place, shape) for shape in grid]
             continue
         shape = sizes(file, place, entry, op.smallest_size)
         if not isinstance(shape, list) or any(isinstance(size, list) for size in shape):
@@ -74,7 +94,7 @@ def read_shapes(file: YamlFile, keys: Keys, value: Any, op: Op) -> dict[int, Sha
 
 
 def split_shapes(shapes: Shapes, names: Sequence[str], by: Collection[str]) -> list[Shapes]:
-    """In parts, within each of which the axes `by` have one size. `names` are all the axes."""
+    """Split the shapes into parts that agree on the axes `by`. `names` are all of the axes."""
     if isinstance(shapes, Grid):
         choices = [
             [(size,) for size in sizes] if name in by else [sizes]

@@ -8,9 +8,6 @@ from typing import Any
 from farm.ops.case import Shape
 from farm.ops.tile_forms import tile_text
 
-# Copying one is quicker than making one.
-_EMPTY_HASHERS = {size_bytes: blake2b(digest_size=size_bytes) for size_bytes in (8, 12)}
-
 
 def params_key(params: Mapping[str, Any], names: Collection[str]) -> str:
     return ",".join(
@@ -33,11 +30,9 @@ def circumstances(
     return _hash(f"{source_digest}|{profile_digest}|{seed}|{rtol}|{atol}", 12)
 
 
-def fingerprint(trial: str, its_circumstances: str) -> str:
-    return _hash(f"{trial}|{its_circumstances}", 12)
+def fingerprint(trial: str, circumstances_hash: str) -> str:
+    return _hash(f"{trial}|{circumstances_hash}", 12)
 
 
 def _hash(text: str, size_bytes: int) -> str:
-    hasher = _EMPTY_HASHERS[size_bytes].copy()
-    hasher.update(text.encode())
-    return hasher.hexdigest()
+    return blake2b(text.encode(), digest_size=size_bytes).hexdigest()

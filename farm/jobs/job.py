@@ -1,8 +1,8 @@
 """A job: the checked contents of one YAML file."""
 
 import os
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -15,10 +15,8 @@ from farm.devices.device import Device
 from farm.devices.real import Hardware
 from farm.devices.simulated import SimulatedDevice
 from farm.devices.trial import Trial
-from farm.jobs import expansion
 from farm.jobs.block import Block
-from farm.jobs.cross_product import CrossProduct
-from farm.jobs.grids import Grid
+from farm.jobs.expansion import Expansion, expand, trials_of
 from farm.jobs.model import MAX_REMARK_CHARACTERS, JobModel, SweepModel
 from farm.jobs.plan import Plan
 from farm.jobs.searches import Search, searches_of
@@ -46,12 +44,11 @@ class Job:
     searches: tuple[Search, ...] = field(default=(), repr=False)  # of its guided sweeps
     notes: tuple[str, ...] = ()  # for its summary
     left_out: tuple[str, ...] = ()  # what its step does not include
-    _products: tuple[CrossProduct, ...] = field(repr=False)
-    _count: int = field(repr=False)
+    _expansion: Expansion = field(repr=False)
 
     @property
     def blocks(self) -> Iterator[Block]:
-        return (part.block for parts in (self._products, self.searches) for part in parts)
+        return (part.block for parts in (self._expansion, self.searches) for part in parts)
 
     @property
     def has_user_code(self) -> bool:
@@ -60,32 +57,31 @@ class Job:
     @cached_property
     def expected_trials(self) -> int:
         """Those of `count()`, and about as many as its searches will choose."""
-        return self._count + sum(search.expected_trials for search in self.searches)
+        return self.count() + sum(search.expected_trials for search in self.searches)
 
     @cached_property
     def plan(self) -> Plan:
-        return Plan(self._products, self.searches, self.seed)
+        return Plan(list(self._expansion), self.searches, self.seed)
 
     def count(self) -> int:
         """How many trials `trials()` gives. Those of a guided sweep are not among them."""
-        return self._count
+        return sum(map(len, self._expansion.values()))
 
-    def trials(self, *, measured: bool | str | None = None) -> Iterator[Trial]:
+    def trials(self, *, measured: bool | None = None) -> Iterator[Trial]:
         """Each trial once, lazily, sweep by sweep and within a sweep problem by problem.
 
-        `measured` keeps only those on real devices, or only the others. A device's name in its
-        place is short for `trials_on([name])`.
+        `measured` keeps only those on real devices, or only the others.
         """
-        if isinstance(measured, str):
-            return self.trials_on([measured])
         devices = self.devices.items()
         return self.trials_on(
             [name for name, device in devices if measured in (None, device.is_measured)]
         )
 
     def trials_on(self, devices: Collection[str]) -> Iterator[Trial]:
-        products = [product for product in self._products if product.block.devices.keys() & devices]
-        return (trial for trial in expansion.trials(products, self.seed) if trial.device in devices)
+        for product, points in self._expansion.items():
+            if product.block.devices.keys() & devices:
+                choices = (choice for choice in product.choices(points) if choice[0] in devices)
+                yield from trials_of(product.block, choices, self.seed)
 
 
 def hardware_here(device: str) -> Hardware:
@@ -116,13 +112,10 @@ def job_of(file: YamlFile, hardware: HardwareFinder = hardware_here, to_run: boo
                 file, keys, _inheriting(sweep, model), model.timeout, devices, users
             )
         ]
-        products = tuple(CrossProduct(block, model.seed) for block in blocks if not block.guidance)
-        count = expansion.count(products)
+        expansion = expand([block for block in blocks if not block.guidance], model.seed)
         searches = searches_of([block for block in blocks if block.guidance], model.seed)
         if to_run:  # a stored job is also read again, to explain or export its trials
-            check_host_memory(
-                [*products, *_problems_of(searches)], model.verify != "none", inspector
-            )
+            check_host_memory(expansion, searches, model.verify != "none", inspector)
     job = Job(
         name=file.path.stem if model.name is None else file.as_typed(("name",)),
         path=file.path,
@@ -134,8 +127,7 @@ def job_of(file: YamlFile, hardware: HardwareFinder = hardware_here, to_run: boo
         searches=searches,
         notes=(*notes, *untried_axes(blocks)),
         left_out=left_out,
-        _products=products,
-        _count=count,
+        _expansion=expansion,
     )
     job.plan.check_board_times()
     return job
@@ -162,22 +154,8 @@ def _inheriting(sweep: SweepModel, job: JobModel) -> SweepModel:
     return sweep if is_own else sweep.model_copy(update={"search": job.search})
 
 
-def _problems_of(searches: Sequence[Search]) -> Iterator[CrossProduct]:
-    """For each guided block, a product with one point for each problem that it searches."""
-    by_block: dict[int, list[Search]] = {}
-    for search in searches:
-        by_block.setdefault(id(search.block), []).append(search)
-    for of_block in by_block.values():
-        block, listed = of_block[0].block, of_block[0].block.shapes
-        in_grid = (*block.keys, "shapes")
-        shapes = {
-            s.shape: in_grid if isinstance(listed, Grid) else listed[s.shape] for s in of_block
-        }
-        yield CrossProduct(replace(block, shapes=shapes, tiles=((),), where=None), of_block[0].seed)
-
-
 def recorded_profile(path: Path, text: str, name: str) -> Profile:
-    """Today's profile of one device of a job that had this path and text when it ran."""
+    """The chip profile, as it is now, of a device of the job that had this path and text."""
     file = parse_yaml(path, text)
     listed = file.validate(JobModel).devices or list(builtin_profiles())
     problem = InputError(f"no device of the job {path} has that name now")
@@ -193,7 +171,7 @@ def recorded_profile(path: Path, text: str, name: str) -> Profile:
 
 
 def _read_devices(file: YamlFile, listed: Any, hardware: HardwareFinder) -> list[Device]:
-    """The simulated ones come first."""
+    """The job's devices, with the simulated ones first."""
     devices: dict[str, Device] = {}
     for keys, item in items(file, ("devices",), listed):
         with file.blame(keys):
@@ -201,7 +179,7 @@ def _read_devices(file: YamlFile, listed: Any, hardware: HardwareFinder) -> list
             if devices.setdefault(device.name, device).digest != device.digest:
                 raise InputError(
                     f"two different devices are named {device.name!r}; "
-                    "give one of the profiles another `name`"
+                    "give one of the chip profiles another `name`"
                 )
     return sorted(devices.values(), key=lambda device: device.is_measured)
 

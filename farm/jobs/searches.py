@@ -7,16 +7,13 @@ from functools import partial
 from itertools import groupby, permutations, product
 from typing import Any
 
-import duckdb
 import numpy as np
-import pyarrow as pa
 
 from farm.devices.device import Device
 from farm.devices.trial import Trial
-from farm.jobs import expansion, identity, where
+from farm.jobs import expansion, where
 from farm.jobs.block import Block, Setting
-from farm.jobs.cross_product import tile_key, tile_of
-from farm.jobs.grids import Grid
+from farm.jobs.grids import Grid, size_of, tile_of
 from farm.jobs.settings import setting_of
 from farm.kernels.kernel import Kernel
 from farm.kernels.targets import rules_of, target_of
@@ -44,13 +41,12 @@ class Search:
 
     @property
     def problem_id(self) -> str:
-        names = (self.device.name, self.block.op.name)
-        return identity.problem_id(*names, self.shape, self.setting.dtype, self.setting.problem_key)
+        return self.block.problem_id(self.device.name, self.shape, self.setting)
 
     @property
     def is_fixed(self) -> bool:
-        """It shares a sweep with tiled kernels, and has nothing to choose itself."""
-        return self.block.like.takes_tile and not self.kernel.takes_tile
+        """Whether its kernel shares a sweep with tiled ones, but has nothing to choose itself."""
+        return self.kernel.name in self.block.untiled_kernels
 
     @property
     def expected_trials(self) -> int:
@@ -65,7 +61,7 @@ class Search:
         return self.trials_of([self.case()])[0]
 
     def opened(self) -> "OpenSearch":
-        """Its axes take time and memory, so they are made only when its turn comes."""
+        """A search's axes take time and memory, so they are made only when its turn comes."""
         kernel, axes, listed = self.kernel, {}, self.listed
         for name, values in self._values().items():
             form = kernel.tile_form if name == "tile" else kernel.slots.get(name)
@@ -78,7 +74,7 @@ class Search:
         return OpenSearch(self, axes)
 
     def _free_tiles(self) -> np.ndarray:
-        """The kernel proposes tiles that suit the cores and buffers, so it hears those listed."""
+        """The kernel's proposals depend on `cores` and `buffers`, so it is asked for several."""
         problem, listed = self.case(), self.listed
         names = [param.name for param in COMMON_CHOICES if param.name in listed]
         cases = (
@@ -114,14 +110,12 @@ class Search:
         return Case(self.shape, setting.dtype, setting.params, (), self.block.natural_order)
 
     def trials_of(self, cases: Sequence[Case]) -> list[Trial]:
-        block, shape_key = self.block, ",".join(map(str, self.shape))
-        settings = tuple(setting_of(block.like, case) for case in cases)
-        keys = (tile_key(block.like.tile_form, case.tile) for case in cases)
-        rows = [
-            (self.device.name, shape_key, at, self.kernel.name, key, case.loop_order)
-            for at, (case, key) in enumerate(zip(cases, keys, strict=True))
-        ]
-        return list(expansion.trials_at(replace(block, settings=settings), rows, self.seed))
+        device, like, kernel = self.device.name, self.block.like, self.kernel.name
+        choices = (
+            (device, self.shape, setting_of(like, case), kernel, case.tile, case.loop_order)
+            for case in cases
+        )
+        return list(expansion.trials_of(self.block, choices, self.seed))
 
 
 class OpenSearch:
@@ -144,10 +138,8 @@ class OpenSearch:
         """A configuration that the toolchain cannot build is never worth a trial."""
         assert self._forecaster
         op, case, each = self._search.kernel.op, self._problem, self._columns(points)
-        found, builds = (
-            self._forecaster(each),
-            target_of(case).can_set(self._search.kernel, case, each),
-        )
+        found = self._forecaster(each)
+        builds = target_of(case).can_set(self._search.kernel, case, each)
         builds &= rules_of(case).within_limits(op, case, self._search.device.chip, each)
         return found._replace(likely_us=np.where(builds, found.likely_us, np.inf))
 
@@ -160,7 +152,8 @@ class OpenSearch:
         axis, kernel = self._axes[name], self._search.kernel
         if not axis.is_tile:
             return axis.values[position]
-        return tile_of(kernel.slots.get(name, kernel.tile_form), _key(axis.values[position]))
+        form = kernel.slots.get(name, kernel.tile_form)
+        return tile_of(form, tuple(axis.values[position].tolist()))
 
     def _columns(self, points: np.ndarray) -> Configurations:
         choices = {
@@ -171,39 +164,28 @@ class OpenSearch:
         return Configurations(sizes[positions], choices)
 
     def _keeps(self, points: np.ndarray) -> np.ndarray:
-        search, block = self._search, self._search.block
+        search, block, first = self._search, self._search.block, np.zeros(len(points), int)
         positions = dict(zip(self._axes, points.T, strict=True))
-        sizes = self._axes["tile"].values[positions["tile"]]
-        given = {"device": search.device.name, "kernel": search.kernel.name}
-        given |= {"dtype": search.setting.dtype}
-        same = {name: pa.array([value]) for name, value in given.items()}
-        same["shape"] = pa.array([search.shape])
-        shape = dict(zip(block.op.shape_axes(block.rank), search.shape, strict=True))
-        for axis, name in where.shape_names(block).items():
-            same[name] = pa.array([shape.get(axis)], pa.int64())
-        columns = {"_tile": pa.array(["", "some"]).take(sizes.any(axis=1).astype(int))}
-        for axis, column in zip(block.like.tile_form.all_axes, sizes.T, strict=False):
-            columns[axis] = pa.array(column, mask=column == 0)
-        called = {name: where.param_name(block, name) for name in block.like.params}
-        for name, in_sql in ({"loop_order": "loop_order"} | called).items():
-            if name in self._axes:
-                values = [self._value(name, at) for at in range(len(self._axes[name]))]
-                columns[in_sql] = where.param_column(values).take(positions[name])
-            else:
-                same[in_sql] = where.param_column([search.setting.typed[name]])
-        columns |= {name: column.take(np.zeros(len(points), int)) for name, column in same.items()}
-        with expansion.sandbox() as connection:
-            connection.register("points", pa.table(columns))
-            try:
-                condition = where.condition(connection, block, "points")
-                found = connection.sql(f"SELECT {condition} IS TRUE AS kept FROM points")
-                return found.fetchnumpy()["kept"]
-            except duckdb.Error as error:
-                raise where.cannot_evaluate(block, error) from None
+
+        def choice(name: str) -> tuple[list[Any], np.ndarray]:
+            if name not in self._axes:
+                return [search.setting.typed[name]], first
+            return [self._value(name, at) for at in range(len(self._axes[name]))], positions[name]
+
+        choices = {
+            "device": ([search.device.name], first),
+            "kernel": ([search.kernel.name], first),
+            "dtype": ([search.setting.dtype], first),
+            "loop_order": choice("loop_order"),
+            **{where.param_name(block, name): choice(name) for name in block.like.params},
+        }
+        each = Configurations(self._axes["tile"].values[positions["tile"]], choices)
+        with where.sandbox() as connection:
+            return where.keeps(connection, block, np.array([search.shape])[first], each)
 
 
 def searches_of(blocks: Sequence[Block], seed: int) -> tuple[Search, ...]:
-    """Raises InputError for a bad `where`, or for too much."""
+    """Raises InputError for a bad `where`, or for a search that passes a limit."""
     found: list[Search] = []
     for _, sweep in groupby(blocks, lambda block: block.keys):
         problems: dict[str, list[Search]] = {}
@@ -211,7 +193,7 @@ def searches_of(blocks: Sequence[Block], seed: int) -> tuple[Search, ...]:
             for search in _searches(block, seed, room=MAX_SEARCHES - len(found)):
                 problems.setdefault(search.problem_id, []).append(search)
         if not problems:
-            raise block.error("where", f"{block.where!r} is true for no trial of this sweep")
+            raise where.keeps_nothing(block)
         found += (
             search for of_problem in problems.values() for search in _sharing_the_budget(of_problem)
         )
@@ -230,10 +212,7 @@ def _searches(block: Block, seed: int, room: int) -> Iterator[Search]:
         message = f"a job searches at most {MAX_SEARCHES:,} problems, so split it"
         raise block.error("shapes", message)
     for device, shape, setting, kernel in product(
-        block.devices.values(),
-        shapes.points() if isinstance(shapes, Grid) else shapes,
-        block.settings,
-        block.kernels.values(),
+        block.devices.values(), shapes, block.settings, block.kernels.values()
     ):
         search = Search(block, device, kernel, shape, setting, seed, budget)
         if block.where is None or _has_a_point(search):
@@ -262,19 +241,11 @@ def _ends_and_middle(values: Sequence[Any]) -> Sequence[Any]:
 
 
 def _length(values: Any) -> int:
-    if values is None:
-        return _USUAL_FREE_TILES
-    return values.size if isinstance(values, Grid) else len(values)
+    return _USUAL_FREE_TILES if values is None else size_of(values)
 
 
 def _sizes(form: TileForm, tiles: Any) -> np.ndarray:
     if not isinstance(tiles, Grid):
         return size_rows(form, tiles)
-    given = np.meshgrid(*tiles.values.values(), indexing="ij")
-    columns = dict(zip(tiles.values, (column.ravel() for column in given), strict=True))
-    absent = np.zeros(tiles.size, np.int64)
-    return np.column_stack([columns.get(tiles.source.get(a, ""), absent) for a in form.all_axes])
-
-
-def _key(sizes: np.ndarray) -> str:
-    return ",".join(map(str, filter(None, sizes.tolist())))
+    missing_axes = len(form.all_axes) - len(tiles.source)
+    return np.pad(tiles[np.arange(tiles.size)], [(0, 0), (0, missing_axes)])

@@ -111,7 +111,7 @@ class UserKernels:
         shapes = [
             shape
             for listed in read_shapes(file, (*keys, "shapes"), model.shapes, op).values()
-            for shape in islice(listed.points() if isinstance(listed, Grid) else listed, 1000)
+            for shape in islice(listed, 1000)
         ]
         given = read_tiles(file, (*keys, "tiles"), model.tiles or "auto", form)
         tiles = [next(given.tiles(form))] if isinstance(given, Grid) else given

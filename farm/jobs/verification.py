@@ -1,20 +1,19 @@
 """Refuses a job whose checks would need more host memory than the limit, before anything runs."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import islice
 
 import numpy as np
-from duckdb import DuckDBPyConnection as Connection
 
 from farm.base.errors import FarmError, InputError
 from farm.device_sim import limits
-from farm.jobs import expansion
-from farm.jobs.block import Block
-from farm.jobs.cross_product import CrossProduct, query
+from farm.jobs.block import Block, Setting
+from farm.jobs.cross_product import CrossProduct
 from farm.jobs.grids import Grid
+from farm.jobs.searches import Search
 from farm.ops import OPS
 from farm.ops.base import Op
 from farm.ops.case import Case, Shape
@@ -23,64 +22,37 @@ from farm.user_code.inspector import Inspector
 # Only a child process can size a user's own op, so it is asked about this many of its problems.
 _OWN_PROBLEMS_SIZED = 8
 
-
-def check_host_memory(products: Sequence[CrossProduct], verifies: bool, child: Inspector) -> None:
-    checked = [product for product in products if verifies or product.block.is_measured]
-    if not checked:
-        return
-    with expansion.sandbox() as connection:
-        for product in checked:
-            if product.block.op.name in OPS:
-                found = _too_large(connection, product)
-            else:
-                found = _own_too_large(connection, product, child)
-            for case, size_bytes in found:
-                raise _refusal(product.block, case, size_bytes)
+Problems = Iterable[tuple[Setting, np.ndarray]]  # each setting, with a row for each of its shapes
 
 
-def _problems(block: Block) -> dict[str, Case]:
-    """A case for each of the block's problems, by `_problem_key`, with its shape left empty."""
+def check_host_memory(
+    products: Iterable[CrossProduct], searches: Sequence[Search], verifies: bool, child: Inspector
+) -> None:
+    problems: dict[Block, Problems] = {each.block: each.shapes_by_setting() for each in products}
+    for block, of_block in (problems | _searched(searches)).items():
+        if verifies or block.is_measured:
+            too_large = _too_large if block.op.name in OPS else partial(_own_too_large, child)
+            for case, size_bytes in too_large(block, of_block):
+                raise _refusal(block, case, size_bytes)
+
+
+def _searched(searches: Sequence[Search]) -> dict[Block, Problems]:
+    shapes: dict[Block, dict[Setting, list[Shape]]] = {}
+    for search in searches:
+        shapes.setdefault(search.block, {}).setdefault(search.setting, []).append(search.shape)
     return {
-        f"{setting.dtype}|{setting.problem_key}": Case((), setting.dtype, setting.params)
-        for setting in block.settings
+        block: [(setting, np.array(listed)) for setting, listed in by_setting.items()]
+        for block, by_setting in shapes.items()
     }
 
 
-def _kept_shapes(
-    connection: Connection, product: CrossProduct, problems: list[str]
-) -> list[np.ndarray]:
-    """For each problem, a row for each shape that `where` keeps, in the job's order."""
-    sizes = (
-        f"split_part(_shape, ',', {n + 1})::BIGINT AS size{n}" for n in range(product.block.rank)
-    )
-    columns = connection.execute(
-        f"""SELECT list_position($problems, _problem_key) - 1 AS problem, {", ".join(sizes)}
-            FROM (SELECT DISTINCT _problem_key, _shape_at, _shape
-                  FROM {query(connection, {0: product})})
-            WHERE problem IS NOT NULL ORDER BY problem, _shape_at""",
-        {"problems": problems},
-    ).fetchnumpy()
-    starts = np.searchsorted(columns.pop("problem"), range(1, len(problems)))
-    return np.split(np.column_stack(list(columns.values())), starts)
-
-
-def _too_large(connection: Connection, product: CrossProduct) -> Iterator[tuple[Case, int]]:
-    block, limit_bytes = product.block, limits.host_limit_bytes()
-    op, shapes = block.op, block.shapes
-    axes = shapes.values.values() if isinstance(shapes, Grid) else zip(*shapes, strict=True)
-    corner = tuple(map(max, axes))
+def _too_large(block: Block, problems: Problems) -> Iterator[tuple[Case, int]]:
+    op, limit_bytes = block.op, limits.host_limit_bytes()
     # A problem that no device can hold is refused by the rules, and never checked.
     device_bytes = max(device.memory_bytes for device in block.devices.values())
-    suspects = {
-        problem: case
-        for problem, case in _problems(block).items()
-        if op.verification_bytes(replace(case, shape=corner)) > limit_bytes
-    }
-    if not suspects:
-        return
-    kept_shapes = _kept_shapes(connection, product, [*suspects])
-    for case, kept in zip(suspects.values(), kept_shapes, strict=True):
-        for shape in _search(kept, partial(_may_offend, op, case, limit_bytes, device_bytes)):
+    for setting, shapes in problems:
+        case = Case((), setting.dtype, setting.params)
+        for shape in _offenders(shapes, partial(_may_offend, op, case, limit_bytes, device_bytes)):
             offender = replace(case, shape=shape)
             yield offender, op.verification_bytes(offender)
 
@@ -94,10 +66,8 @@ def _may_offend(
     )
 
 
-def _search(shapes: np.ndarray, may_offend: Callable[[Shape, Shape], bool]) -> Iterator[Shape]:
-    """Halves the shapes, and drops each part whose least and greatest sizes clear it."""
-    if not len(shapes):
-        return
+def _offenders(shapes: np.ndarray, may_offend: Callable[[Shape, Shape], bool]) -> Iterator[Shape]:
+    """Bisects the shapes, skipping each part whose extreme sizes show that none can offend."""
     least, most = tuple(shapes.min(axis=0).tolist()), tuple(shapes.max(axis=0).tolist())
     if not may_offend(least, most):
         return
@@ -105,19 +75,15 @@ def _search(shapes: np.ndarray, may_offend: Callable[[Shape, Shape], bool]) -> I
         yield most
         return
     for half in np.array_split(shapes, 2):
-        yield from _search(half, may_offend)
+        yield from _offenders(half, may_offend)
 
 
 def _own_too_large(
-    connection: Connection, product: CrossProduct, child: Inspector
+    child: Inspector, block: Block, problems: Problems
 ) -> Iterator[tuple[Case, int]]:
-    block = product.block
-    problems = dict(islice(_problems(block).items(), _OWN_PROBLEMS_SIZED))
-    kept_shapes = _kept_shapes(connection, product, [*problems])
-    for case, shapes in zip(problems.values(), kept_shapes, strict=True):
-        if not len(shapes):
-            continue
-        case = replace(case, shape=tuple(shapes[shapes.prod(1, float).argmax()].tolist()))
+    for setting, shapes in islice(problems, _OWN_PROBLEMS_SIZED):
+        largest = tuple(shapes[shapes.prod(1, float).argmax()].tolist())
+        case = Case(largest, setting.dtype, setting.params)
         size_bytes = 0
         with suppress(FarmError):  # what the user's code raises is for its trials to report
             size_bytes = child.call(block.op.name, block.op.verification_bytes, case)

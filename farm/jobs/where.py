@@ -1,36 +1,106 @@
-"""The names that a `where` sees, and the check that it is one repeatable expression over them."""
+"""A sweep's `where`: the names that it sees, and which points it keeps.
+
+It must be one repeatable expression over those names, and it runs where it can reach nothing else.
+"""
 
 import json
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import duckdb
+import numpy as np
 import pyarrow as pa
+from duckdb import DuckDBPyConnection as Connection
 
+from farm.base.allowance import usable_memory_bytes
 from farm.base.errors import InputError, unknown_word
 from farm.device_sim.dtypes import dtype_name
 from farm.jobs.block import Block
+from farm.ops.case import Configurations
+from farm.store.sql import interruptible
 
 MAX_LENGTH = 10_000
+_MOST_SQL_BYTES = 4 * 10**9
 _COMMON_NAMES = ("device", "kernel", "dtype", "loop_order", "shape")
 
 
-def shape_names(block: Block) -> dict[str, str]:
-    """A sweep may mix ranks, so every rank's axes have names. A tile's keeps the bare one."""
+@contextmanager
+def sandbox() -> Iterator[Connection]:
+    """A database that can reach no file, network, extension or Python variable."""
+    memory_bytes = min(_MOST_SQL_BYTES, usable_memory_bytes() // 2)
+    with duckdb.connect() as connection, interruptible():
+        connection.execute(
+            f"""SET enable_progress_bar = false; SET python_enable_replacements = false;
+               SET autoinstall_known_extensions = false; SET autoload_known_extensions = false;
+               SET temp_directory = ''; SET memory_limit = '{memory_bytes}B';
+               SET enable_external_access = false; SET lock_configuration = true"""
+        )
+        yield connection
+
+
+def keeps(
+    connection: Connection, block: Block, shapes: np.ndarray, each: Configurations
+) -> np.ndarray:
+    """Whether the block's `where` keeps each of some points. Raises InputError.
+
+    `shapes` has a row for each point. `each.choices` also has their devices, kernels and dtypes,
+    and has each param under its `param_name`.
+    """
+    shape_axes, tile_axes = _shape_names(block), block.like.tile_form.all_axes
+    names = [*each.choices, "shape", *shape_axes.values(), *tile_axes]
+    with block.file.blame((*block.keys, "where")):
+        condition, used = _checked(connection, str(block.where), [name.lower() for name in names])
+    shape_sizes = dict(zip(block.op.shape_axes(block.rank), shapes.T, strict=True))
+    sizes = {shape_axes[axis]: column for axis, column in shape_sizes.items()}
+    tile_sizes = dict(zip(tile_axes, each.tiles.T, strict=False))
+
+    def column(name: str) -> pa.Array:
+        if name in each.choices:
+            values, positions = each.choices[name]
+            return _typed(list(values)).take(positions)
+        if name == "shape":
+            return pa.ListArray.from_arrays(np.arange(len(shapes) + 1) * block.rank, shapes.ravel())
+        if name in tile_sizes:
+            return pa.array(tile_sizes[name], mask=tile_sizes[name] == 0)
+        return pa.array(sizes[name]) if name in sizes else pa.nulls(len(shapes), pa.int64())
+
+    # A condition on tile sizes does not exclude a measured kernel that has none.
+    columns = {"_if_null": (each.tiles[:, 0] == 0) & block.is_measured}
+    columns |= {name: column(name) for name in names if name.lower() in used}
+    connection.register("points", pa.table(columns))
+    try:
+        [kind] = connection.sql(f"SELECT {condition} FROM points").types
+        if str(kind) != "BOOLEAN":
+            raise block.error("where", f"{block.where!r} gives {kind}, not true or false")
+        found = connection.sql(f"SELECT coalesce({condition}, _if_null) AS kept FROM points")
+        return found.fetchnumpy()["kept"]
+    except duckdb.Error as error:
+        cause = str(error).partition("\n")[0]
+        raise block.error("where", f"cannot evaluate {block.where!r}: {cause}") from None
+
+
+def keeps_nothing(block: Block) -> InputError:
+    return block.error("where", f"{block.where!r} is true for no trial of this sweep")
+
+
+def _shape_names(block: Block) -> dict[str, str]:
+    """The SQL name of each axis of a shape, of any rank. `i` is the tile's, so it is `shape_i`."""
     op, taken = block.op, (*block.like.tile_form.all_axes, "device", "kernel")
     axes = (axis for rank in op.ranks for axis in op.shape_axes(rank))
     return {axis: f"shape_{axis}" if axis.lower() in taken else axis for axis in axes}
 
 
 def param_name(block: Block, name: str) -> str:
-    """A user's param that is named like another column, in any case, leaves that column alone."""
-    axes = (*block.like.tile_form.all_axes, *shape_names(block).values())
+    """A param's SQL name. It gets a prefix if another column has its name, in whatever case."""
+    axes = (*block.like.tile_form.all_axes, *_shape_names(block).values())
     taken = {column.lower() for column in (*axes, *_COMMON_NAMES)}
     return f"param_{name}" if name.lower() in taken or name.startswith("_") else name
 
 
-def param_column(values: list[Any]) -> pa.Array:
+def _typed(values: list[Any]) -> pa.Array:
     """Among numbers, a word such as `auto` is NULL, so that the numbers compare as numbers."""
     if any(isinstance(value, int | float) for value in values):
         values = [None if isinstance(value, str) else value for value in values]
@@ -40,26 +110,8 @@ def param_column(values: list[Any]) -> pa.Array:
         return pa.array([None if value is None else float(value) for value in values])
 
 
-def condition(connection: duckdb.DuckDBPyConnection, block: Block, points: str) -> str:
-    """The block's `where`, as SQL over the relation `points`. Raises InputError."""
-    columns = connection.sql(f"FROM {points}").columns
-    with block.file.blame((*block.keys, "where")):
-        names = [name.lower() for name in columns if not name.startswith("_")]
-        checked = check(connection, str(block.where), names)
-    [kind] = connection.sql(f"SELECT {checked} FROM {points}").types
-    if str(kind) != "BOOLEAN":
-        raise block.error("where", f"{block.where!r} gives {kind}, not true or false")
-    # A condition on tile sizes does not exclude a measured kernel that has none.
-    return f"coalesce({checked}, _tile = '')" if block.is_measured else checked
-
-
-def cannot_evaluate(block: Block, error: duckdb.Error) -> InputError:
-    cause = str(error).partition("\n")[0]
-    return block.error("where", f"cannot evaluate {block.where!r}: {cause}")
-
-
-def check(connection: duckdb.DuckDBPyConnection, condition: str, names: Sequence[str]) -> str:
-    """The condition in parentheses, safe to put in a query. Raises InputError."""
+def _checked(connection: Connection, condition: str, names: Sequence[str]) -> tuple[str, set[str]]:
+    """The condition in parentheses, safe to put in a query, and the names that it uses."""
     if len(condition) > MAX_LENGTH:
         raise InputError(f"longer than the limit of {MAX_LENGTH:,} characters")
     condition = condition.strip().removesuffix(";")
@@ -67,30 +119,30 @@ def check(connection: duckdb.DuckDBPyConnection, condition: str, names: Sequence
     # Parsing it bare too proves that it does not close the parentheses around it.
     _parse(connection, condition, condition)
     _check_dtype_spellings(condition)
-    functions = set()
+    used = set()
     for node in _nodes(_parse(connection, enclosed, condition)):
         kind = node.get("class")
         if kind in ("SUBQUERY", "STAR", "WINDOW", "PARAMETER", "POSITIONAL_REFERENCE"):
             raise InputError(f"{condition!r} is more than a condition over the axes")
-        if kind == "COLUMN_REF" and (name := ".".join(node["column_names"])).lower() not in names:
-            raise InputError(unknown_word("name", name, names) + ". Text needs 'single quotes'")
-        if kind == "FUNCTION" and not node.get("is_operator"):
-            functions.add(node["function_name"].lower())
-    if functions:
-        unsteady = connection.execute(
-            "SELECT function_name FROM duckdb_functions() "
-            "WHERE stability <> 'CONSISTENT' AND list_contains(?, function_name)",
-            [sorted(functions)],
-        ).fetchone()
-        if unsteady:
-            raise InputError(
-                f"{unsteady[0]}() differs from run to run; to thin a sweep, use sample"
-            )
-    return enclosed
+        if kind == "COLUMN_REF":
+            if (name := ".".join(node["column_names"])).lower() not in names:
+                raise InputError(unknown_word("name", name, names) + ". Text needs 'single quotes'")
+            used.add(name.lower())
+        is_call = kind == "FUNCTION" and not node.get("is_operator")
+        if is_call and (function := node["function_name"].lower()) in _unrepeatable_functions():
+            raise InputError(f"{function}() differs from run to run; to thin a sweep, use sample")
+    return enclosed, used
+
+
+@cache
+def _unrepeatable_functions() -> set[str]:
+    query = "SELECT function_name FROM duckdb_functions() WHERE stability <> 'CONSISTENT'"
+    with sandbox() as connection:
+        return {name for (name,) in connection.execute(query).fetchall()}
 
 
 def _check_dtype_spellings(condition: str) -> None:
-    """`dtype <> 'fp16'` would be true for every trial, without a word."""
+    """`dtype <> 'fp16'` would silently be true for every trial, so it is refused."""
     for text in re.findall(r"'([^']*)'", condition):
         try:
             name = dtype_name(text)
@@ -100,7 +152,7 @@ def _check_dtype_spellings(condition: str) -> None:
             raise InputError(f"in a condition, spell {text!r} as {name!r}")
 
 
-def _parse(connection: duckdb.DuckDBPyConnection, expression: str, condition: str) -> Any:
+def _parse(connection: Connection, expression: str, condition: str) -> Any:
     query = connection.execute("SELECT json_serialize_sql(?)", [f"SELECT {expression}"])
     try:
         tree = json.loads(query.fetchall()[0][0])

@@ -33,13 +33,21 @@ def connect() -> Iterator[duckdb.DuckDBPyConnection]:
             "SET parquet_metadata_cache = true; SET dynamic_or_filter_threshold = 500"
         )
         try:
-            yield connection
+            with interruptible():
+                yield connection
         except (duckdb.Error, pa.ArrowException, OSError, UnicodeError) as error:
             raise UnreadableError(f"cannot read the store: {plain_message(error)}") from None
-        except RuntimeError as error:
-            if isinstance(error.__cause__, KeyboardInterrupt):  # DuckDB wraps Ctrl-C
-                raise error.__cause__ from None
-            raise
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """DuckDB wraps Ctrl-C in a RuntimeError. This raises the KeyboardInterrupt itself."""
+    try:
+        yield
+    except RuntimeError as error:
+        if isinstance(error.__cause__, KeyboardInterrupt):
+            raise error.__cause__ from None
+        raise
 
 
 def scan(files: Sequence[Path], schema: pa.Schema, *, with_filename: bool = False) -> str:

@@ -1,11 +1,11 @@
-"""Sweeps that are expanded together give the trials that they give one at a time."""
+"""A sweep is narrowed in chunks, whose size changes no trial."""
 
 import random
 
 import pytest
 
 from farm.base.errors import InputError
-from farm.jobs import expansion
+from farm.jobs import cross_product, expansion
 from farm.jobs.job import any_hardware, load_job
 
 pytestmark = pytest.mark.slow
@@ -83,7 +83,7 @@ def expanded(path):
     ],
 )
 @pytest.mark.usefixtures("warm_starts")
-def test_batches_of_any_size_give_the_same_trials(devices, choices, tmp_path, monkeypatch):
+def test_chunks_of_any_size_give_the_same_trials(devices, choices, tmp_path, monkeypatch):
     (tmp_path / "mine.py").write_text(KERNEL)
     path, chance = tmp_path / "job.yaml", random.Random(0)
     lines = [f"devices: {devices}", "seed: 7", "sweeps:"]
@@ -91,11 +91,11 @@ def test_batches_of_any_size_give_the_same_trials(devices, choices, tmp_path, mo
         chosen = {key: chance.choice(values) for key, values in choices.items()}
         entries = [f"{key}: {value}" for key, value in chosen.items() if value]
         lines += [f"- name: s{number}", *(f"  {entry}" for entry in entries)]
-    lines += ["- name: again", *(f"  {entry}" for entry in entries)]  # it shares a query
+    lines += ["- name: again", *(f"  {entry}" for entry in entries)]  # it repeats every trial
     path.write_text("\n".join(lines))
     found = []
-    for batch_points in (0, 30, 10**6):
-        monkeypatch.setattr(expansion, "_BATCH_POINTS", batch_points)
+    for chunk_points in (7, 100, 10**6):
+        monkeypatch.setattr(cross_product, "_CHUNK_POINTS", chunk_points)
         found.append(expanded(path))
     assert found[0] == found[1] == found[2]
 
@@ -106,7 +106,7 @@ def job_of_adds(tmp_path, *sweeps):
     return load_job(path)
 
 
-def test_sweeps_that_share_a_query_keep_their_own_values_and_order(tmp_path):
+def test_overlapping_sweeps_keep_their_own_values_and_order(tmp_path):
     job = job_of_adds(
         tmp_path,
         "name: a, shapes: [[8, 64]], tiles: {i: [4, 2], j: [64, 32]}",
@@ -127,13 +127,9 @@ def test_a_condition_that_fails_on_one_sweeps_values_is_blamed_on_that_sweep(tmp
         job_of_adds(tmp_path, *(sweep % size for size in (1, 2, 256, 4, 512)))
 
 
-def test_many_small_sweeps_share_one_query(tmp_path, monkeypatch):
-    sizes, query = [], expansion.query
-
-    def noted(connection, products):
-        sizes.append(len(products))
-        return query(connection, products)
-
-    monkeypatch.setattr(expansion, "query", noted)
-    job = job_of_adds(tmp_path, *(f"shapes: [[{n + 1}, 64]], tiles: [[1, 64]]" for n in range(50)))
-    assert job.count() == 50 and sizes == [50]
+def test_trials_that_sweeps_repeat_count_once_towards_the_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr(expansion, "MAX_TRIALS", 10)
+    sweep = "shapes: [[64, 64]], tiles: {i: {from: %d, to: %d}, j: 64}"
+    assert job_of_adds(tmp_path, sweep % (1, 8), sweep % (1, 8), sweep % (3, 10)).count() == 10
+    with pytest.raises(InputError, match=r"sweeps\[2\]: this brings the job to 12 trials"):
+        job_of_adds(tmp_path, sweep % (1, 8), sweep % (1, 8), sweep % (3, 12), sweep % (1, 2))
