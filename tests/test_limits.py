@@ -15,7 +15,7 @@ from farm.devices.workbench import Workbench
 from farm.frontends import pro as pl
 from farm.frontends import pypto
 from farm.frontends.kernel import Call
-from farm.frontends.unrolling import paced
+from farm.frontends.tracing.unrolling import paced
 from farm.jobs.job import load_job
 from farm.kernels import tiled_of
 from farm.ops import OPS

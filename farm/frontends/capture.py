@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from farm.frontends.unknown_names import unknown_name
+from farm.frontends.tracing.unknown_names import unknown_name
 
 current: NPUGraph | None = None  # the graph that is being captured
 

@@ -1,12 +1,15 @@
-"""What the kernels of both languages have in common, as scripts and sweeps see them."""
+"""What the kernels of all languages have in common, as scripts and sweeps see them."""
 
 from __future__ import annotations
 
 import inspect
+import pickle
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from enum import Enum
+from functools import cached_property, update_wrapper
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 from farm.base.errors import FarmError
@@ -27,7 +30,7 @@ class Unsupported(FarmError, NotImplementedError):
 
 
 def not_dense(name: str, memory_name: str, action: str) -> str:
-    """A strided tensor is usually made dense for a launch, but not one that others overlap."""
+    """The message for a strided tensor that cannot be made dense, as other arguments overlap it."""
     return (
         f"{name} is a strided view of the shared memory {memory_name}, so it cannot be {action}: "
         f"pass `{name}.contiguous()`, or the tensor that it is a view of"
@@ -46,7 +49,7 @@ class Call:
     # Tiles that replace what the kernel sets: by the setter's line, or by "vector" or "cube".
     tiles: Mapping[int | str, Tile] = field(default_factory=dict)
     params: Mapping[str, Any] = field(default_factory=dict)  # a sweep's cores, buffers, ...
-    # Every tile that a sweep chose. Unaligned, one is refused; the kernel's own only warn.
+    # The tiles that a sweep chose. These are refused if unaligned; the kernel's own only warn.
     swept_tiles: tuple[Tile, ...] = ()
     nz_tensors: tuple[int, ...] = ()  # those that the script has cast to the NZ format
     shared: tuple[Memory, ...] = ()  # the memories in which several of the tensors lie
@@ -70,6 +73,15 @@ class Call:
 
         return [as_array(tensor.detach()) for tensor in self.tensors]
 
+    @cached_property
+    def dtypes(self) -> tuple[str, ...]:
+        """The tensors' dtypes, by the names that the simulator gives to those that it has."""
+        return tuple(str(tensor.dtype).removeprefix("torch.") for tensor in self.tensors)
+
+    @cached_property
+    def shapes(self) -> tuple[tuple[int, ...], ...]:
+        return tuple(tuple(tensor.shape) for tensor in self.tensors)
+
     def memory_of(self, argument: int) -> Memory:
         return next(memory for memory in self.memories if argument in memory.arguments)
 
@@ -92,7 +104,7 @@ class Call:
                 f"{' and '.join(members)} share memory, but do not start a whole number of "
                 "elements apart: pass a clone of one"
             )
-        dtype = str(self.tensors[memory.narrowest.argument].dtype).removeprefix("torch.")
+        dtype = self.dtypes[memory.narrowest.argument]
         return Tensor("/".join(members), memory.shape, dtype, self.role_of(memory))
 
     @property
@@ -127,16 +139,22 @@ class Compiled:
     setters: tuple[Setter, ...] = ()
     nz_inputs: tuple[int, ...] = ()  # the tensors that the kernel's annotations ask for in NZ
     ignored_options: tuple[str, ...] = ()  # tuning hints that the model has no use for
-    read_data: bool = False  # tracing looked at tensor values, so it holds for these alone
+    read_data: bool = False  # tracing read the tensors, so the Program holds only for their values
     anatomy: Anatomy = field(default_factory=Anatomy)
     printed: str = ""  # what the kernel prints at each launch
 
 
 class JitKernel(ABC):
-    """Calling one launches it, through `farm.frontends.launching.launch`."""
+    """A user's kernel. Calling it launches it, through `farm.frontends.launching.launch`."""
 
-    function: Callable[..., Any]  # the user's
     language: Language
+    remembered_calls: int  # how many of its latest calls a kernel keeps the Programs of
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        update_wrapper(self, function)  # type: ignore[arg-type]
+        self.function = function  # the user's
+        self.line = function.__code__.co_filename, function.__code__.co_firstlineno
+        self._remembered: dict[Hashable, Compiled] = {}  # the most recently used comes last
 
     def blocks_to_name(self, params: Mapping[str, Any]) -> int | None:
         """The n of `kernel[n]`, where a sweep's params decide it and the user's code does not."""
@@ -153,3 +171,33 @@ class JitKernel(ABC):
         Raises KernelFault for a bug in the kernel, RuleViolation for a tile that the device
         refuses, and Unsupported; each names the user's file and line.
         """
+
+    def _recalled(self, call: Call, trace: Callable[[Call], Compiled], context: Any) -> Compiled:
+        """`trace(call)`, or the result of an equal call. `context` is all else that it reads."""
+        try:
+            given = _frozen([call.arguments, call.keywords, call.tiles, call.params, context])
+        except (TypeError, AttributeError, RecursionError, pickle.PicklingError):
+            return trace(call)  # an argument's contents are unknown, so no call equals this one
+        tensors = (call.shapes, call.dtypes, call.outputs, call.nz_tensors, call.shared)
+        key = (given, tensors, call.profile.digest, call.swept_tiles, call.outputs_may_be_inputs)
+        compiled = self._remembered.pop(key, None) or trace(call)
+        if not compiled.read_data:
+            self._remembered[key] = compiled
+            for oldest in list(self._remembered)[: -self.remembered_calls]:
+                self._remembered.pop(oldest, None)  # another thread may have dropped it
+        return compiled
+
+
+def _frozen(value: Any) -> Any:
+    """A key that changes when the value's contents do."""
+    if isinstance(value, list | tuple):
+        return type(value), *map(_frozen, value)
+    if isinstance(value, Mapping):
+        return dict, *map(_frozen, value.items())
+    if value is None or isinstance(value, str | Enum | type) or inspect.isroutine(value):
+        return type(value), value
+    if isinstance(value, Real):
+        return type(value), repr(value)  # this tells -0.0 from 0.0
+    if state := getattr(value, "__dict__", None):
+        return type(value), _frozen(state)
+    return pickle.dumps(value)

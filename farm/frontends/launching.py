@@ -15,13 +15,13 @@ from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.sharing import repeats_elements, shared_memories
 from farm.device_sim.values import run_program
 from farm.frontends import capture, session
-from farm.frontends.endless_loops import watched
 from farm.frontends.kernel import Call, Compiled, JitKernel
+from farm.frontends.tracing.endless_loops import watched
 from farm.kernels.simulation import ProgramSimulation
 from farm.ops.outcome import Outcome, outcome_of
 from farm.ops.problem_data import as_array
 
-# A Program is checked and timed once per profile, however often it is launched.
+# A Program is checked and timed once per chip profile, however often it is launched.
 _OUTCOMES: WeakKeyDictionary[Program, dict[str, Outcome]] = WeakKeyDictionary()
 
 
@@ -54,7 +54,7 @@ def launch(kernel: JitKernel, /, *args: Any, **keywords: Any) -> None:
 
 
 def _bytes_of(tensor: torch.Tensor) -> np.ndarray:
-    """A tensor of a dtype that the kernel will refuse, by name, overlaps nothing."""
+    """Empty for an unsupported dtype, which the kernel then refuses under the tensor's name."""
     is_supported = str(tensor.dtype).removeprefix("torch.") in DTYPES
     return as_array(tensor) if is_supported else np.empty(0)
 
@@ -63,10 +63,8 @@ def _launch(kernel: JitKernel, call: Call) -> None:
     compiled: Compiled | None = None
 
     def record(outcome: Outcome) -> None:
-        shapes = tuple(tuple(tensor.shape) for tensor in call.tensors)
-        dtypes = tuple(str(tensor.dtype).removeprefix("torch.") for tensor in call.tensors)
         for listener in session.listeners:
-            listener(session.Launch(kernel, call.profile, shapes, dtypes, compiled, outcome, call))
+            listener(session.Launch(kernel, call, compiled, outcome))
 
     try:
         compiled = watched(kernel.compile, call)

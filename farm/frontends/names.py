@@ -13,7 +13,7 @@ from farm.device_sim import load_profile
 from farm.frontends import session
 from farm.frontends.languages import LANGUAGES, PRO, TORCH_NPU_MODULE, VENDOR_NAMES
 from farm.frontends.tracing.faults import refusal
-from farm.frontends.unknown_names import Namespace, UnknownImport
+from farm.frontends.tracing.unknown_names import Namespace, UnknownImport
 from farm.ops.params import HAZARDS
 
 _HOMES = {language.import_name: language.module for language in LANGUAGES} | {
@@ -56,8 +56,8 @@ _ALIASES = _Aliases()
 def enable(device: str | Path | None = None, *, hazards: str = "fail") -> None:
     """Provide `pypto`, `pypto_pro`, `torch_npu` and `torch.npu` in this process.
 
-    Kernels then run on `device`, a profile's name or file. By default that is ascend910b3, or
-    ascend950 once `pypto_pro` is imported. With `hazards="warn"`, a race or a read of unwritten
+    Kernels then run on `device`, a chip profile's name or file. By default that is ascend910b3,
+    or ascend950 once `pypto_pro` is imported. With `hazards="warn"`, a race or a read of unwritten
     memory is a warning. Call it again to change either.
     """
     session.hazards = HAZARDS.parse(hazards)

@@ -14,16 +14,13 @@ from farm.ops.outcome import Outcome
 @dataclass(frozen=True)
 class Launch:
     kernel: JitKernel
-    profile: Profile
-    shapes: tuple[tuple[int, ...], ...]
-    dtypes: tuple[str, ...]
+    call: Call
     compiled: Compiled | None  # None if tracing failed
     outcome: Outcome
-    call: Call
 
 
 listeners: list[Callable[[Launch], None]] = []
-reported_chips: set[str] = set()  # the digest of each profile that the user's code was told of
+reported_chips: set[str] = set()  # the digest of each chip profile that the user's code has seen
 hazards = "fail"
 elapsed_us = 0.0  # the simulated time of all launches so far, which events read
 _chosen: Profile | None = None
@@ -31,7 +28,7 @@ _builtin = cache(load_profile)
 
 
 def choose_profile(profile: Profile | None) -> None:
-    """With None, the languages that have been imported decide."""
+    """With None, the chip depends on which languages have been imported."""
     global _chosen
     _chosen = profile
 
@@ -42,6 +39,6 @@ def chosen_profile(default: str = TENSOR_LEVEL.default_device) -> Profile:
 
 
 def reported_profile() -> Profile:
-    """For the user's code, which may choose its tiles by the chip."""
+    """The chip for the user's code to see. This is noted, as it may choose its tiles by it."""
     reported_chips.add((profile := chosen_profile()).digest)
     return profile

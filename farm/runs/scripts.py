@@ -98,7 +98,7 @@ class _Recorder:
         self.launches: Counter[str] = Counter()  # by problem
 
     def record(self, launch: session.Launch) -> None:
-        function, outcome, device = launch.kernel.function, launch.outcome, launch.profile.name
+        function, outcome, device = launch.kernel.function, launch.outcome, launch.call.profile.name
         file = os.path.relpath(
             os.path.join(self._folder, function.__code__.co_filename), self._folder
         )
@@ -117,9 +117,9 @@ class _Recorder:
         self._writer.append(self._row(launch, name))
 
     def _row(self, launch: session.Launch, kernel: str) -> dict[str, Any]:
-        device, outcome = launch.profile.name, launch.outcome
-        shape, dtype = next(zip(launch.shapes, launch.dtypes, strict=True), ((), ""))
-        tensors = f"{kernel}|{launch.shapes}|{launch.dtypes}"
+        device, outcome = launch.call.profile.name, launch.outcome
+        shape, dtype = next(zip(launch.call.shapes, launch.call.dtypes, strict=True), ((), ""))
+        tensors = f"{kernel}|{launch.call.shapes}|{launch.call.dtypes}"
         problem = identity.problem_id(device, SCRIPT_OP, shape, dtype, tensors)
         self.launches[problem] += 1
         setters = launch.compiled.setters if launch.compiled else ()
@@ -128,7 +128,7 @@ class _Recorder:
         trial = identity.trial_id(problem, kernel, tile_text(tile), "", params_text(case.params))
         return result_row(
             outcome,
-            SimulatedDevice(launch.profile),
+            SimulatedDevice(launch.call.profile),
             case,
             sweep=kernel,
             trial_id=trial,

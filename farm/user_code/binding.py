@@ -14,8 +14,8 @@ from farm.base.errors import FarmError, InputError
 from farm.base.text import counted
 from farm.device_sim import KernelFault, Profile
 from farm.device_sim.sharing import Memory
-from farm.frontends.endless_loops import watched
 from farm.frontends.kernel import Call, Compiled, JitKernel
+from farm.frontends.tracing.endless_loops import watched
 from farm.kernels.targets.pypto import spelled
 from farm.ops.case import Case
 from farm.ops.outcome import WrongCall

@@ -6,9 +6,10 @@ import pytest
 import torch
 
 from farm.device_sim import RuleViolation
-from farm.frontends import endless_loops, pypto
 from farm.frontends import pro as pl
-from farm.frontends.endless_loops import watched
+from farm.frontends import pypto
+from farm.frontends.tracing import endless_loops
+from farm.frontends.tracing.endless_loops import watched
 
 
 @pytest.fixture(autouse=True)

@@ -158,7 +158,7 @@ def test_one_chip_answers_every_question(monkeypatch, device, imports_pro, expec
     assert (
         torch.npu.get_device_name(),
         pypto.platform.npuarch,
-        launches[0].profile.name,
+        launches[0].call.profile.name,
     ) == expected
 
 

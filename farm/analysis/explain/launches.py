@@ -12,14 +12,14 @@ from farm.runs.scripts import SCRIPT_OP
 
 
 def explain_launch(launch: Launch, kernel: str) -> Explanation:
-    compiled, profile = launch.compiled, launch.profile
+    compiled, profile = launch.compiled, launch.call.profile
     assert compiled
 
     def retiled_us(line: int, kind: str, tile: Tile) -> float:
         call = replace(launch.call, tiles={line: tile}, swept_tiles=(tile,))
         return time_program(launch.kernel.compile(call).program, profile).runtime_us
 
-    shape, dtype = next(zip(launch.shapes, launch.dtypes, strict=True), ((), ""))
+    shape, dtype = next(zip(launch.call.shapes, launch.call.dtypes, strict=True), ((), ""))
     asked = Explanation(
         trial_id=None,
         device=profile.name,

@@ -95,7 +95,7 @@ from farm.frontends.pro.vocabulary import (
     TilePad,
 )
 from farm.frontends.pro.vocabulary import Size as _Size
-from farm.frontends.unknown_names import unknown_name as _unknown_name
+from farm.frontends.tracing.unknown_names import unknown_name as _unknown_name
 
 Vf = vf = _REGISTER_LANGUAGE
 DYNAMIC, STATIC = _Size.DYNAMIC, _Size.STATIC

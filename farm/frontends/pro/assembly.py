@@ -35,7 +35,7 @@ def _start(core: Core, line: Line) -> list[Step]:
 
 
 def _count_barriers(trace: Trace) -> None:
-    """A barrier joins every core of its kind or, if it has none, of the kinds that call it."""
+    """A barrier joins every core of its kind. One with no kind joins all kinds that call it."""
     barriers = [
         (core, index, step[3][0])
         for core in trace.cores

@@ -41,7 +41,7 @@ class _Work:
         return self.flags.window((0, 0), self._like.valid_shape)
 
     def exact_flags(self) -> View:
-        """Flags of the tile's own dtype. Beside floats, large integers would be rounded."""
+        """Flags of the tile's own dtype, since float flags would make large integers round."""
         like = self._like
         return self._core.trace.scratch(
             like.storage.dtype, like.valid_shape, SCRATCH_BYTES * 3 // 4

@@ -4,9 +4,10 @@ import builtins
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from farm.frontends.pro.trace import Retrace, current, running
+from farm.frontends.pro.trace import Retrace, Trace, current
 from farm.frontends.pro.vocabulary import DataType
-from farm.frontends.tracing.faults import unsupported, user_line
+from farm.frontends.tracing.faults import unsupported
+from farm.frontends.tracing.source import user_line
 
 min = builtins.min
 max = builtins.max
@@ -14,7 +15,7 @@ _SHORT_LOOP = 16  # turns
 
 
 class _LongRange(Sequence[int]):
-    """A range that stops a trace which could never finish."""
+    """A range that refuses its loop as soon as it is clear that the trace would pass its limit."""
 
     def __init__(self, turns: builtins.range) -> None:
         self._turns = turns
@@ -32,7 +33,7 @@ class _LongRange(Sequence[int]):
 
 def range(*bounds: int) -> Sequence[int]:
     turns = builtins.range(*bounds)
-    return _LongRange(turns) if running and len(turns) > _SHORT_LOOP else turns
+    return _LongRange(turns) if len(turns) > _SHORT_LOOP and Trace.active() else turns
 
 
 class Section:
@@ -65,7 +66,7 @@ def section_cube() -> Section:
 
 def get_block_idx() -> int:
     core = current()
-    core.asked_its_index = True
+    core.asked_own_index = True
     return core.block * core.subblocks + core.subblock
 
 
@@ -74,7 +75,7 @@ def get_block_num() -> int:
 
 
 def get_subblock_idx() -> int:
-    current().asked_its_index = True
+    current().asked_own_index = True
     return current().subblock
 
 

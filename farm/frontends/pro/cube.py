@@ -9,7 +9,8 @@ from farm.device_sim.source_lines import Line
 from farm.frontends.pro.tiles import Shape, Tile, expect
 from farm.frontends.pro.trace import PHASE_LOCKS, Core, current
 from farm.frontends.pro.vocabulary import AccPhase, STPhase
-from farm.frontends.tracing.faults import fault, place, unsupported, user_line
+from farm.frontends.tracing.faults import fault, place, unsupported
+from farm.frontends.tracing.source import user_line
 
 _SUMS = {"float32": "float32", "float16": "float32", "bfloat16": "float32", "int8": "int32"}
 _OVERWRITE = partial(Builder.mmad, accumulate=0)
@@ -22,10 +23,10 @@ class _Phase:
     """The flag of one accumulator: a Final product raises it, and a Final read lowers it."""
 
     lock: int
-    last: Line | None = None  # the product or Final read that left it as it is
+    last: Line | None = None  # the last product or Final read that changed the flag
     finished: set[Shape] = field(default_factory=set)  # origins of Final products not yet read
     is_readable: bool = False
-    released: set[Shape] = field(default_factory=set)  # origins of Final reads since
+    released: set[Shape] = field(default_factory=set)  # origins of Final reads since that product
 
 
 def _phase(core: Core, acc: Tile) -> _Phase:

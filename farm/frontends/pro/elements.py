@@ -13,7 +13,8 @@ from farm.device_sim.routines import Routine
 from farm.frontends.pro.assembly import emit_core
 from farm.frontends.pro.ordering import ordered
 from farm.frontends.pro.trace import Core, Step, current
-from farm.frontends.tracing.faults import fault, unsupported, user_line
+from farm.frontends.tracing.faults import fault, unsupported
+from farm.frontends.tracing.source import user_line
 
 if TYPE_CHECKING:
     from farm.frontends.pro.tiles import Tile

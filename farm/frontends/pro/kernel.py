@@ -6,10 +6,9 @@ import copy
 import gc
 import inspect
 import sys
-import threading
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import update_wrapper
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -19,17 +18,15 @@ from farm.frontends.languages import PRO
 from farm.frontends.pro import tiling_keys
 from farm.frontends.pro.aliases import check_aliases
 from farm.frontends.pro.assembly import assemble
-from farm.frontends.pro.parameters import Parameters, frozen
+from farm.frontends.pro.parameters import Parameters
 from farm.frontends.pro.rewrite import rewritten, section_kinds
 from farm.frontends.pro.tensors import GlobalTensor
-from farm.frontends.pro.trace import Core, Declarations, Retrace, Trace, running
+from farm.frontends.pro.trace import Core, Retrace, Trace
 from farm.frontends.tracing.faults import fault, place, unsupported
-from farm.frontends.unknown_names import naming_unknown_keywords
+from farm.frontends.tracing.unknown_names import naming_unknown_keywords
 
 MOST_BLOCKS = 65_535
 _ARCHITECTURES = ("a2", "a3", "a5")
-_KEPT_TRACES = 16
-_TRACING = threading.RLock()  # the operations find their core in a global
 
 
 @contextmanager
@@ -46,6 +43,7 @@ def _collector_paused() -> Iterator[None]:
 
 class ProKernel(JitKernel):
     language = PRO
+    remembered_calls = 16
 
     def __init__(
         self,
@@ -55,22 +53,19 @@ class ProKernel(JitKernel):
         dtype_names: Mapping[str, str],
         key_class: object = None,
     ) -> None:
-        update_wrapper(self, function)
-        self.function = function
+        super().__init__(function)
         self._parameters = Parameters(function, scope)
         self._auto_mutex, self._dtype_names = auto_mutex, dtype_names
         self._key_class = key_class
         # The source is parsed now, since the file may be edited before the first launch.
         rewritten(function)
-        self._line = function.__code__.co_filename, function.__code__.co_firstlineno
         self._blocks: int | None = None
         self._constants: dict[str, Any] = {}
-        self._traces: dict[Hashable, Compiled] = {}  # shared with every `self[...]`
 
     def __getitem__(self, launch: Any) -> ProKernel:
         """`[blocks]` or `[stream, blocks]`, then any dicts of tiling keys and dtypes."""
         parts = list(launch) if isinstance(launch, tuple) else [launch]
-        kernel = copy.copy(self)
+        kernel = copy.copy(self)  # the copy shares this kernel's remembered calls
         kernel._constants = {}
         while parts and isinstance(parts[-1], Mapping):
             named = parts.pop().items()
@@ -101,20 +96,10 @@ class ProKernel(JitKernel):
     def compile(self, call: Call) -> Compiled:
         tiling_keys.check_choice(self._key_class, self._constants)
         blocks = self._blocks or self.blocks_to_name(call.params) or 1
-        key = (
-            (call.profile.digest, blocks, call.outputs, call.tolerates_hazards, call.shared),
-            tuple((tuple(tensor.shape), tensor.dtype) for tensor in call.tensors),
-            frozen([call.arguments, call.keywords, self._constants]),
-        )
-        with _TRACING, _collector_paused():
-            compiled = self._traces.pop(key, None) or self._lower(call, blocks)
-            if not compiled.read_data:
-                self._traces[key] = compiled
-                if len(self._traces) > _KEPT_TRACES:
-                    del self._traces[next(iter(self._traces))]
-        return compiled
+        with _collector_paused():
+            return self._recalled(call, partial(self._lower, blocks), (blocks, self._constants))
 
-    def _lower(self, call: Call, blocks: int) -> Compiled:
+    def _lower(self, blocks: int, call: Call) -> Compiled:
         kinds = section_kinds(self.function)
         while True:
             try:
@@ -126,8 +111,8 @@ class ProKernel(JitKernel):
             if any(number in core.stored for core in trace.cores if core is not reader):
                 raise unsupported("reading a scalar that another core may have stored", line)
         if call.tensors and trace.flops and not any(core.stored for core in trace.cores):
-            trace.warnings[f"{place(self._line)}: the kernel writes none of its tensors"] = None
-        program = assemble(trace, self._line)
+            trace.warnings[f"{place(self.line)}: the kernel writes none of its tensors"] = None
+        program = assemble(trace, self.line)
         check_aliases(program, trace.storages.values())
         # The cores refer back to the trace, a cycle that only the collector could free.
         trace.cores.clear()
@@ -140,22 +125,18 @@ class ProKernel(JitKernel):
         )
 
     def _trace(self, call: Call, blocks: int, kinds: set[str]) -> Trace:
-        trace = Trace(call, blocks, kinds, self._auto_mutex, Declarations(call))
+        trace = Trace(call, blocks, kinds, self._auto_mutex, self._constants)
         arguments = self._parameters.bind(call, trace.declarations)
-        trace.constants, package = self._constants, sys.modules[self.language.module]
+        package = sys.modules[self.language.module]
         members = [(kind, 0) for kind in sorted(kinds) or ["vector"]]
         members += [("vector", 1)] * trace.is_mixed
-        for block in trace.paced(range(blocks), self._line):
-            for kind, subblock in members:
-                trace.cores.append(Core(trace, kind, block, subblock))
-                running.append(trace.cores[-1])
-                try:
-                    with naming_unknown_keywords(package, package.system, package.vf):
-                        rewritten(self.function)(**arguments)
-                finally:
-                    running.pop()
-                while trace.restrided:  # the next core starts from the tensors as they were given
-                    GlobalTensor.restride(*trace.restrided.popitem())
+        with trace.activated(), naming_unknown_keywords(package, package.system, package.vf):
+            for block in trace.paced(range(blocks), self.line):
+                for kind, subblock in members:
+                    trace.cores.append(Core(trace, kind, block, subblock))
+                    rewritten(self.function)(**arguments)
+                    while trace.restrided:  # the next core gets the tensors as they were given
+                        GlobalTensor.restride(*trace.restrided.popitem())
         return trace
 
 

@@ -35,7 +35,7 @@ class _Queue:
         self._flags: Counter[Any] = Counter()
         self._holders: dict[int, Step] = {}  # the step that took each lock
         self._held_up: list[Step] = []
-        self._waits: list[Step] = []  # those of `_held_up` that the rest stand behind
+        self._waits: list[Step] = []  # the waits in `_held_up`, which hold up the other steps there
         self._stopped: set[Any] = set()  # the pipes and locks of `_held_up`
 
     def result(self) -> list[Step]:

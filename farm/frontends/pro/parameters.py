@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
@@ -73,14 +73,15 @@ class Parameters:
         others = [given for name, given in self.signature.parameters.items() if name not in names]
         values = self._bound(inspect.Signature(others), call.arguments, call.keywords)
         values = {name: self._scalar(name, value) for name, value in values.items()}
-        dtypes = list(map(self._checked_dtype, names, call.tensors))
+        for tensor in zip(names, call.shapes, call.dtypes, strict=True):
+            self._check_tensor(*tensor)
         for memory in call.memories:
             declared = call.declaration(memory, names)
             whole = declarations.tensor(
                 declared.name, declared.shape, declared.dtype, declared.role
             )
             for placement in memory.placements:
-                name, dtype = names[placement.argument], dtypes[placement.argument]
+                name, dtype = names[placement.argument], call.dtypes[placement.argument]
                 first = replace(whole, dtype=dtype, offset=placement.offset)
                 start = Pointer(name, first, placement.span, declared.name, placement.is_dense)
                 if isinstance(self._annotations[name], Ptr):
@@ -90,10 +91,8 @@ class Parameters:
                     values[name] = GlobalTensor(start, placement.shape, placement.strides)
         return values
 
-    def _checked_dtype(self, name: str, tensor: torch.Tensor) -> str:
-        """The tensor's dtype, once the tensor is seen to suit its annotation."""
-        annotation, shape = self._annotations[name], tuple(tensor.shape)
-        dtype = str(tensor.dtype).removeprefix("torch.")
+    def _check_tensor(self, name: str, shape: Sequence[int], dtype: str) -> None:
+        annotation = self._annotations[name]
         if dtype not in DTYPES:
             raise unsupported(f"{name}, a tensor of {dtype},", self._line)
         wanted = getattr(annotation, "dtype", None)
@@ -106,7 +105,6 @@ class Parameters:
                 raise self._fault(
                     f"{name} is annotated {list(annotation.sizes)}, but its shape is {list(shape)}"
                 )
-        return dtype
 
     def _scalar(self, name: str, value: Any) -> Any:
         annotation = self._annotations[name]
@@ -118,18 +116,3 @@ class Parameters:
         if isinstance(value, Real) and is_float:
             return float(value)
         raise self._fault(f"{name} is annotated DT_{annotation}, but it is given {value!r}")
-
-
-def frozen(value: Any) -> object:
-    """An argument by its contents, as part of a cache's key."""
-    if isinstance(value, Mapping):
-        return tuple((key, frozen(item)) for key, item in value.items())
-    if isinstance(value, list | tuple):
-        return tuple(map(frozen, value))
-    if isinstance(value, str | Real | DataType | None):
-        return type(value), repr(value)
-    if callable(value) and isinstance(value, Hashable):
-        return value
-    if getattr(value, "__dict__", None):  # a tiling class
-        return type(value), frozen(vars(value))
-    return object()  # its contents are unknown, so it equals nothing

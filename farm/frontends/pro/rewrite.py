@@ -15,7 +15,7 @@ from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from farm.frontends.pro.trace import running
+from farm.frontends.pro.trace import Trace
 
 _SECTIONS = {"section_vector": "vector", "section_cube": "cube"}
 _OURS = ("pl", "vf")
@@ -111,7 +111,8 @@ def rewritten(function: Any) -> Any:
     code = function.__code__
     if code.co_filename.startswith(_LIBRARIES):
         return function
-    used, constants = _global_names(code), running[-1].trace.constants if running else {}
+    used, trace = _global_names(code), Trace.active()
+    constants = trace.constants if trace else {}
     names = {
         n: IMPLICIT_NAMES[n] for n in used & IMPLICIT_NAMES.keys() if n not in function.__globals__
     }

@@ -63,7 +63,7 @@ def copier(
 
 
 def _factor(scale: Any) -> float:
-    """Arithmetic on a parameter gives a plain integer, but no factor is as large as its bits."""
+    """A scale as a float. An integer that is too large to be a factor holds a float32's bits."""
     is_bits = isinstance(scale, Integral) and not -(2**23) < int(scale) < 2**23
     if is_bits or isinstance(scale, RunTimeInteger):
         return float(struct.unpack("f", struct.pack("I", int(scale) % 2**32))[0])

@@ -7,7 +7,7 @@ from farm.frontends.pro.tiles import mutex_lock_number
 from farm.frontends.pro.trace import EVERY_PIPE, Core, current
 from farm.frontends.pro.vocabulary import CrossCoreSyncMode, PipeType, SyncCoreType
 from farm.frontends.tracing.faults import fault
-from farm.frontends.unknown_names import unknown_name
+from farm.frontends.tracing.unknown_names import unknown_name
 
 _SUBBLOCK_FLAGS = 2 * isa.FLAG_IDS  # the first; those below are INTRA_BLOCK
 

@@ -15,7 +15,7 @@ from farm.frontends.pro import elements
 from farm.frontends.pro.trace import current
 from farm.frontends.pro.vocabulary import DataType, Size, TensorLayout
 from farm.frontends.tracing.faults import fault
-from farm.frontends.unknown_names import unknown_name
+from farm.frontends.tracing.unknown_names import unknown_name
 
 
 @dataclass(frozen=True)

@@ -18,9 +18,10 @@ from farm.frontends.pro.vocabulary import (
     TilePad,
     element_type,
 )
-from farm.frontends.tracing.faults import fault, unsupported, user_frame
-from farm.frontends.unknown_names import unknown_name
-from farm.frontends.variables import Site, callers, variable_among
+from farm.frontends.tracing.faults import fault, unsupported
+from farm.frontends.tracing.source import Site, callers, user_frame
+from farm.frontends.tracing.unknown_names import unknown_name
+from farm.frontends.tracing.variables import variable_among
 
 Shape = tuple[int, int]
 _LAYOUTS = {  # the default comes first
@@ -100,7 +101,7 @@ class Storage:
 
     @property
     def number(self) -> int | None:
-        """Among the Program's tiles, once it has been used."""
+        """The tile's number in the Program, or None until it has been used."""
         return None if self._whole is None else self._whole.tensor
 
     def overlaps(self, other: Storage) -> bool:
@@ -192,7 +193,7 @@ class Tile:
         return storage.address + first * DTYPES[storage.dtype].size_bytes
 
     def view(self, shape: Shape) -> View:
-        """Its first `shape` elements."""
+        """A view of the tile's first `shape` elements."""
         view = self._view
         if view is None or view.shape != shape:
             view = self._view = self.storage.window(self.origin, shape)
@@ -372,7 +373,7 @@ def expect(tile: Any, *memories: str) -> Storage:
 
 
 def expect_rows(*tiles: Any) -> None:
-    """For the operands of a vector op that tells rows from columns."""
+    """Refuse NZ tiles as operands of a vector op that tells rows from columns."""
     for tile in tiles:
         if expect(tile, "ub").is_in_strips:
             raise unsupported(f"this operation on {tile}, an NZ tile,")

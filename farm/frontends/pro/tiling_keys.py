@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from farm.frontends.tracing.faults import fault, place
-from farm.frontends.unknown_names import unknown_name
+from farm.frontends.tracing.unknown_names import unknown_name
 from farm.ops.outcome import WrongCall
 
 _MOST_BITS = 64

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 from farm.device_sim import Builder, RuleViolation, View, isa, limits
@@ -12,8 +11,10 @@ from farm.device_sim.scalars import round_up
 from farm.device_sim.source_lines import Line
 from farm.device_sim.views import dense_strides
 from farm.frontends.kernel import Call
-from farm.frontends.tracing.faults import fault, place, user_line
-from farm.frontends.unrolling import paced
+from farm.frontends.tracing.faults import fault, place
+from farm.frontends.tracing.source import user_line
+from farm.frontends.tracing.trace import BaseTrace
+from farm.frontends.tracing.unrolling import paced
 
 MUTEX_IDS = 32
 FIRST_MUTEX_LOCK = 1
@@ -70,40 +71,38 @@ class Declarations:
         return builder
 
 
-@dataclass
-class Trace:
-    """One launch."""
+class Trace(BaseTrace):
+    """One launch. The user's function runs once for each of its `cores`."""
 
-    call: Call
-    blocks: int
-    kinds: set[str]
-    auto_mutex: bool
-    declarations: Declarations
-    cores: list[Core] = field(default_factory=list)
-    storages: dict[object, Any] = field(default_factory=dict)  # shared by all cores
-    spans: dict[View, range] = field(default_factory=dict)  # the bytes of a view's whole tile
-    further_locks: dict[View, tuple[int, ...]] = field(default_factory=dict)
-    scalar_workspaces: dict[str, View] = field(default_factory=dict)
-    late_peeks: dict[tuple[Core, int], Line] = field(
-        default_factory=dict
-    )  # after a wait for others
-    given_bytes: dict[int, Any] = field(default_factory=dict)  # of memories read as scalars
-    steps_left: int = MOST_STEPS
-    replayed_steps: int = 0
-    flops: int = 0
-    read_data: bool = False
-    waits: bool = False  # whether any pipe is told to wait by hand
-    writes_remotely: bool = False
-    constants: Mapping[str, Any] = field(default_factory=dict)  # the launch's tiling keys
-    routines: dict[object, Any] = field(default_factory=dict)  # of vector functions, by their call
-    spoiled: dict[object, View] = field(default_factory=dict)  # the start of each reduction's tmp
-    restrided: dict[Any, tuple[int, ...]] = field(default_factory=dict)  # tensors' own strides
-    warnings: dict[str, None] = field(default_factory=dict)
-    printed: list[str] = field(default_factory=list)
-    _scratch: View | None = None
-
-    def warn(self, message: str) -> None:
-        self.warnings[f"{place()}: {message}"] = None
+    def __init__(
+        self,
+        call: Call,
+        blocks: int,
+        kinds: set[str],
+        auto_mutex: bool,
+        constants: Mapping[str, Any],
+    ) -> None:
+        super().__init__(call)
+        self.blocks, self.kinds, self.auto_mutex = blocks, kinds, auto_mutex
+        self.constants = constants  # the launch's tiling keys
+        self.declarations = Declarations(call)
+        self.cores: list[Core] = []  # the last is the one that is being traced
+        self.storages: dict[object, Any] = {}  # shared by all cores
+        self.spans: dict[View, range] = {}  # the bytes of a view's whole tile
+        self.further_locks: dict[View, tuple[int, ...]] = {}  # of views that have several mutexes
+        self.scalar_workspaces: dict[str, View] = {}
+        # Where a core reads a scalar from a memory after it has waited for another core.
+        self.late_peeks: dict[tuple[Core, int], Line] = {}
+        self.given_bytes: dict[int, Any] = {}  # of memories read as scalars
+        self.steps_left, self.replayed_steps = MOST_STEPS, 0
+        self.waits = False  # whether any pipe is told to wait by hand
+        self.writes_remotely = False  # whether any core writes to another's buffer
+        self.routines: dict[object, Any] = {}  # of vector functions, by their call
+        self.recording: Any = None  # the call of a vector function that is under way
+        self.spoiled: dict[object, View] = {}  # the start of each reduction's tmp
+        self.restrided: dict[Any, tuple[int, ...]] = {}  # tensors' strides before `set_stride`
+        self.printed: list[str] = []
+        self._scratch: View | None = None
 
     def scratch(self, dtype: str, shape: Sequence[int], first_byte: int = 0) -> View:
         """Room for a routine's own values, which lies in none of the chip's memories."""
@@ -149,7 +148,8 @@ class Core:
         # The memories that it has written, each with the bytes set as scalars since its last store.
         self.stored: dict[int, dict[int, int]] = {}
         self.has_copied: set[int] = set()  # those among them that it has stored a tile to
-        self.asked_its_index = self.has_waited = False  # for another core
+        self.asked_own_index = False
+        self.has_waited = False  # for another core
         self.arrivals: Counter[int] = Counter()  # INTER_BLOCK flags set and not yet waited for
         self.narrowed: dict[object, Line] = {}  # accumulators whose product left rows out
         self.unfenced: set[int] = set()  # tiles that the vector pipe has written since its barrier
@@ -172,7 +172,7 @@ class Core:
         self.emit(pipe, Builder.unlock, pipe, lock)
 
     def emit_for(self, owner: str, pipe: str, method: Callable[..., Any], *arguments: Any) -> None:
-        """Work that a board does on pipe `owner` and the simulator on `pipe`, ordered as there."""
+        """Emit work on `pipe` that a board does on the pipe `owner`, and order it with `owner`."""
         self.pass_through(owner, BRIDGE_LOCK)
         self.emit(pipe, Builder.lock, pipe, BRIDGE_LOCK)
         self.emit(pipe, method, *arguments)
@@ -180,14 +180,11 @@ class Core:
         self.pass_through(owner, BRIDGE_LOCK)
 
 
-running: list[Core] = []
-
-
 def current(kind: str | None = None) -> Core:
     """The core being traced, which must be of `kind` if that is given."""
-    if not running:
+    if (trace := Trace.active()) is None:
         raise fault("this can only be called inside a kernel")
-    core = running[-1]
+    core = trace.cores[-1]
     if kind is not None and core.kind != kind:
         raise fault(f"this runs on a {kind} core: put it inside `with pl.section_{kind}():`")
     return core

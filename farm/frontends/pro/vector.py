@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from math import inf, nan
 from numbers import Integral, Real
-from typing import Any, TypeVar
+from typing import Any
 
 from farm.device_sim import Builder, View, isa, rules
 from farm.device_sim.dtypes import DTYPES
@@ -14,8 +14,8 @@ from farm.frontends.pro.tiles import Tile, expect, expect_rows
 from farm.frontends.pro.trace import Core, current
 from farm.frontends.pro.vocabulary import FillPadMode, RoundMode, TilePad
 from farm.frontends.tracing.faults import fault, unsupported
+from farm.frontends.tracing.unknown_names import named
 
-T = TypeVar("T")
 _FLOATS_ONLY = ("exp", "log", "sqrt", "rsqrt", "reciprocal", "div")
 
 
@@ -54,12 +54,6 @@ def _map(function: str, to: View, *sources: View | float) -> None:
     if not core.trace.call.profile.is_950:
         cautions.of_vector_order(core, to, sources)
     core.emit("vec", Builder.vector, function, to, *sources)
-
-
-def named(name: str, operation: Callable[..., T]) -> Callable[..., T]:
-    """Rename the operation, so that Python's errors about arguments give the vendor's name."""
-    operation.__name__ = operation.__qualname__ = name
-    return operation
 
 
 def _unary(function: str) -> Callable[..., None]:
@@ -118,8 +112,8 @@ def _reduce(function: str, out: Tile, src: Tile, tmp: Tile, dim: int) -> None:
         cautions.of_reduction(core, function, src, tmp, dim)
         cautions.of_vector_order(core, to, (source,))
     core.emit("vec", Builder.reduce, function, to, source, 1 - dim)
-    # A board folds the source in `tmp`, but for a 950's sum. Spoiling its start, through a tile of
-    # its own, exposes a kernel that keeps data there.
+    # A board folds the source in `tmp`, except in a 950's sum. Overwriting the start of `tmp`
+    # through a separate tile exposes a kernel that keeps data there.
     if scratch is not out.storage and not (is_950 and function == "sum"):
         core.emit("vec", Builder.vector, "copy", _spoiled(core, tmp), nan)
 
@@ -152,7 +146,7 @@ def _extreme(function: str) -> Callable[..., None]:
 
 def _position_of(function: str) -> Callable[..., None]:
     def operation(out: Tile, src: Tile, tmp: Tile, *, dim: int = 0) -> None:
-        """The least index at which the extreme stands; others are pushed past the end."""
+        """The first index of the extreme. Other elements get an index past the end, and lose."""
         core, dtype = current("vector"), DTYPES[expect(src, "ub").dtype]
         indices = out.view(_line_shape(out, src, dim, src.valid_shape))
         expect(tmp, "ub")

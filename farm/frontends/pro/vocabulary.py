@@ -4,7 +4,7 @@ from enum import Enum
 
 from farm.device_sim.dtypes import DTYPES
 from farm.frontends.tracing.faults import fault, unsupported
-from farm.frontends.unknown_names import Words
+from farm.frontends.tracing.unknown_names import Words
 
 
 class Word(Enum, metaclass=Words):

@@ -104,7 +104,7 @@ from farm.frontends.pypto.shaping import (
     zeros,
 )
 from farm.frontends.pypto.tensors import Element, Tensor
-from farm.frontends.unknown_names import Namespace, unknown_name
+from farm.frontends.tracing.unknown_names import Namespace, unknown_name
 from farm.ops.outcome import WrongCall
 
 
@@ -143,7 +143,7 @@ set_verify_golden_data = control.hint("set_verify_golden_data")
 class _Platform(Namespace):
     @property
     def npuarch(self) -> str:
-        trace = tracing.ACTIVE.get()
+        trace = tracing.Trace.active()
         return f"DAV_{(trace.call.profile if trace else session.reported_profile()).architecture}"
 
 

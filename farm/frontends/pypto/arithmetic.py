@@ -11,6 +11,7 @@ from farm.frontends.pypto.primitives import Operand, Steps, axis_of, broadcast, 
 from farm.frontends.pypto.tensors import Element, Tensor, number_for, value_of
 from farm.frontends.pypto.tracing import current, require
 from farm.frontends.tracing.faults import fault, unsupported
+from farm.frontends.tracing.unknown_names import named
 from farm.kernels.targets import pypto
 from farm.kernels.targets.pypto import spelled
 
@@ -53,16 +54,14 @@ def _unary(name: str, formula: str | Formula = "", floats_only: bool = True) -> 
     def operation(input: Tensor, precision_type: Any = None) -> Tensor:
         return _apply(name, formula or name, input, floats_only=floats_only)
 
-    operation.__name__ = operation.__qualname__ = name
-    return operation
+    return named(name, operation)
 
 
 def _binary(name: str, formula: str | Formula = "", floats_only: bool = False) -> Callable:
     def operation(input: Any, other: Any, precision_type: Any = None) -> Tensor:
         return _apply(name, formula or name, input, other, floats_only=floats_only)
 
-    operation.__name__ = operation.__qualname__ = name
-    return operation
+    return named(name, operation)
 
 
 def _floor_divide(do: Steps, a: Operand, b: Operand) -> Value:
@@ -169,8 +168,7 @@ def _reduction(name: str, function: str) -> Callable:
             result = result.rearranged([kept for kept in range(value.rank) if kept != axis])
         return Tensor._of(result)
 
-    operation.__name__ = operation.__qualname__ = name
-    return operation
+    return named(name, operation)
 
 
 total, amax, amin = _reduction("sum", "sum"), _reduction("amax", "max"), _reduction("amin", "min")

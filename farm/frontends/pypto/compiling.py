@@ -4,14 +4,11 @@ from __future__ import annotations
 
 import dis
 import inspect
-import pickle
 import sys
-from collections.abc import Callable, Hashable, Mapping
-from enum import Enum
-from functools import partial, update_wrapper
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
-from farm.device_sim import KernelFault
 from farm.device_sim.dtypes import DTYPES
 from farm.frontends.kernel import Call, Compiled, JitKernel, Unsupported
 from farm.frontends.languages import TENSOR_LEVEL
@@ -21,10 +18,10 @@ from farm.frontends.pypto.enums import Dimension, RunMode, TileOpFormat
 from farm.frontends.pypto.graph import Storage, Value
 from farm.frontends.pypto.lowering import lower
 from farm.frontends.pypto.tensors import Tensor
-from farm.frontends.pypto.tracing import ACTIVE, OUTSIDE_KERNELS, Trace
+from farm.frontends.pypto.tracing import OUTSIDE_KERNELS, Trace
 from farm.frontends.pypto.updates import updated_inputs
-from farm.frontends.tracing.faults import unsupported
-from farm.frontends.unknown_names import naming_unknown_keywords
+from farm.frontends.tracing.faults import fault, place, unsupported
+from farm.frontends.tracing.unknown_names import naming_unknown_keywords
 from farm.kernels.targets.pypto import can_be_nz, spelled
 from farm.ops.outcome import WrongCall
 
@@ -32,7 +29,6 @@ _OPTION_GROUPS = tuple(
     f"{group}_options" for group in ("runtime", "host", "codegen", "pass", "verify", "debug")
 )
 _SWITCHES = ("new_ir", "create_new_logical_tensor")
-_REMEMBERED_CALLS = 64
 
 
 def jit(function: Callable[..., Any] | None = None, **options: Any) -> Any:
@@ -44,23 +40,8 @@ def jit(function: Callable[..., Any] | None = None, **options: Any) -> Any:
     return partial(jit, **options) if function is None else TensorKernel(function, options)
 
 
-def _frozen(value: Any) -> Any:
-    """A key that changes when the value does."""
-    if isinstance(value, list | tuple):
-        return type(value), *map(_frozen, value)
-    if isinstance(value, Mapping):
-        return dict, *map(_frozen, value.items())
-    if isinstance(value, float):
-        return repr(value)  # tells -0.0 from 0.0
-    if value is None or isinstance(value, int | str | Enum | type) or inspect.isroutine(value):
-        return type(value), value
-    if state := getattr(value, "__dict__", None):
-        return type(value), _frozen(state)
-    return pickle.dumps(value)
-
-
 def _join_sharers(trace: Trace) -> None:
-    """Tell each argument that overlaps others which those are, and where it lies."""
+    """Give each argument that overlaps others the list of them, and its place in their memory."""
     storages = list(trace.arguments)
     for memory in trace.call.shared:
         sharers = [storages[number] for number in memory.arguments]
@@ -70,19 +51,17 @@ def _join_sharers(trace: Trace) -> None:
 
 class TensorKernel(JitKernel):
     language = TENSOR_LEVEL
+    remembered_calls = 64
 
     def __init__(self, function: Callable[..., Any], options: Mapping[str, Any]) -> None:
-        update_wrapper(self, function)
+        super().__init__(inspect.unwrap(function))
         self.body = function  # with its decorators, such as `options`
-        self.function = inspect.unwrap(function)
         self._options = {name: given for name, given in options.items() if given is not None}
-        code = self.function.__code__
-        self._place = f"{code.co_filename}:{code.co_firstlineno}"
+        self._place = place(self.line)
         self._signature = inspect.signature(function)
-        self._compiled: dict[Hashable, Compiled] = {}
 
     def __call__(self, *arguments: Any, **keywords: Any) -> None:
-        if ACTIVE.get():
+        if Trace.active():
             raise unsupported("launching a kernel from inside another")
         from farm.frontends.launching import launch
 
@@ -92,25 +71,8 @@ class TensorKernel(JitKernel):
         # Scripts change this dict after decorating.
         run_mode = self._options.get("runtime_options", {}).get("run_mode", RunMode.NPU)
         if run_mode not in list(RunMode):
-            raise KernelFault(f"{self._place}: run_mode is RunMode.NPU or SIM, not {run_mode!r}")
-        try:
-            given = _frozen([call.arguments, call.keywords, call.tiles, call.params])
-        except (
-            TypeError,
-            AttributeError,
-            RecursionError,
-            pickle.PicklingError,
-        ):  # so it is not cached
-            return self._trace(call)
-        tensors = tuple((tuple(tensor.shape), tensor.dtype) for tensor in call.tensors)
-        context = (call.profile.digest, call.outputs, call.swept_tiles, OUTSIDE_KERNELS.tiles)
-        key = (given, tensors, call.nz_tensors, call.shared, call.outputs_may_be_inputs, context)
-        compiled = self._compiled.pop(key, None) or self._trace(call)
-        if not compiled.read_data:
-            self._compiled[key] = compiled
-            if len(self._compiled) > _REMEMBERED_CALLS:
-                del self._compiled[next(iter(self._compiled))]
-        return compiled
+            raise fault(f"run_mode is RunMode.NPU or SIM, not {run_mode!r}", self.line)
+        return self._recalled(call, self._trace, OUTSIDE_KERNELS.tiles)
 
     def _trace(self, call: Call) -> Compiled:
         trace = Trace(call, OUTSIDE_KERNELS.tiles)
@@ -120,22 +82,18 @@ class TensorKernel(JitKernel):
             raise WrongCall(f"{self._place}: {self.function.__name__}: {error}") from None
         parameters = list(self._signature.parameters.values())
         if any(parameter.kind is parameter.VAR_POSITIONAL for parameter in parameters):
-            raise Unsupported(f"{self._place}: a kernel with *args is not supported")
+            raise unsupported("a kernel with *args", self.line)
         tensors = [
             self._argument(trace, p, n) for n, p in enumerate(parameters[: len(call.tensors)])
         ]
         _join_sharers(trace)
         groups = {name: self._options[name] for name in _OPTION_GROUPS if name in self._options}
-        token = ACTIVE.set(trace)
-        try:
-            package = sys.modules[self.language.module]
+        package = sys.modules[self.language.module]
+        with trace.activated(), naming_unknown_keywords(package, package.experimental, Tensor):
             package.set_pass_options(**groups.pop("pass_options", {}))
-            with naming_unknown_keywords(package, package.experimental, Tensor):
-                result = self.body(*tensors, *call.arguments, **call.keywords)
-        finally:
-            ACTIVE.reset(token)
+            result = self.body(*tensors, *call.arguments, **call.keywords)
         if result is not None:
-            raise KernelFault(f"{self._place}: a kernel returns nothing: write `out[:] = result`")
+            raise fault("a kernel returns nothing: write `out[:] = result`", self.line)
         if call.outputs_may_be_inputs and (updated := updated_inputs(trace.ops, trace.arguments)):
             for output, source in updated.items():
                 call = call.passing_again(source, output)
@@ -160,10 +118,9 @@ class TensorKernel(JitKernel):
         return signatures.annotation_of(self.function, parameter) is not None
 
     def _argument(self, trace: Trace, parameter: inspect.Parameter, number: int) -> Tensor:
-        data = trace.call.tensors[number]
         declared = signatures.annotation_of(self.function, parameter)
         declared = Tensor() if declared is None else declared
-        shape, dtype = tuple(data.shape) or (1,), str(data.dtype).removeprefix("torch.")
+        shape, dtype = trace.call.shapes[number] or (1,), trace.call.dtypes[number]
         what = f"{self._place}: {parameter.name}"
         if dtype not in DTYPES:
             raise Unsupported(f"{what}: dtype {dtype} is not supported")
@@ -191,7 +148,7 @@ class TensorKernel(JitKernel):
         return tensor
 
     def _lost_outputs(self, trace: Trace) -> list[str]:
-        """`out = result` only renames, and is easily typed for `out[:] = result`."""
+        """Warn of outputs that are never written: `out = x` is easily typed for `out[:] = x`."""
         used = {box.base for op in trace.ops for box in (*op.values, op.target) if box}
         stores = (i for i in dis.get_instructions(self.function) if i.opname.startswith("STORE_"))
         assigned = {store.argval for store in stores}

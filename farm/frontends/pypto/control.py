@@ -10,10 +10,11 @@ from typing import Any
 
 from farm.base.errors import InputError
 from farm.frontends.kernel import Setter
-from farm.frontends.pypto.tracing import ACTIVE, MAX_OPS, current, settings, too_long
-from farm.frontends.tracing.faults import fault, user_line, violation
-from farm.frontends.unknown_names import unknown_name
-from farm.frontends.unrolling import paced
+from farm.frontends.pypto.tracing import MAX_OPS, Trace, current, settings, too_long
+from farm.frontends.tracing.faults import fault, violation
+from farm.frontends.tracing.source import user_line
+from farm.frontends.tracing.unknown_names import unknown_name
+from farm.frontends.tracing.unrolling import paced
 from farm.ops.tile_forms import CUBE_TILE, VECTOR_TILE, Tile, TileForm
 
 _DOCUMENTED_RANK = 4
@@ -37,7 +38,7 @@ class SymbolicScalar(int):
         raise unknown_name("SymbolicScalar", name)
 
     def __bool__(self) -> bool:
-        if trace := ACTIVE.get():
+        if trace := Trace.active():
             trace.settings.enter_branch()
         return int(self) != 0
 
@@ -158,7 +159,7 @@ def _tile_in_effect(kind: str, form: TileForm, written: Any) -> Tile:
         tile = form.parse(written)
     except InputError as error:
         raise violation("tile_form", error) from None
-    if (trace := ACTIVE.get()) is None:
+    if (trace := Trace.active()) is None:
         return tile
     line, chosen = user_line()[1], trace.call.tiles
     trace.setters.setdefault((kind, line), Setter(kind, line, tile))
@@ -167,7 +168,7 @@ def _tile_in_effect(kind: str, form: TileForm, written: Any) -> Tile:
 
 def set_vec_tile_shapes(*sizes: int) -> None:
     tile = _tile_in_effect("vector", VECTOR_TILE, integers("tile sizes", sizes))
-    if len(tile) > _DOCUMENTED_RANK and (trace := ACTIVE.get()):
+    if len(tile) > _DOCUMENTED_RANK and (trace := Trace.active()):
         trace.warn(f"PyPTO documents tiles of at most {_DOCUMENTED_RANK} sizes, not {list(tile)}")
     settings().change(vector=tile, vector_line=user_line())
 
@@ -203,12 +204,12 @@ IGNORED_OUTSIDE_KERNELS: dict[str, None] = {}
 
 
 def ignore(*names: str) -> None:
-    trace = ACTIVE.get()
+    trace = Trace.active()
     (trace.ignored_options if trace else IGNORED_OUTSIDE_KERNELS).update(dict.fromkeys(names))
 
 
 def option_names(groups: Mapping[str, Any]) -> list[str]:
-    """As `pass_options.enable_slice`."""
+    """Each option's full name, such as `pass_options.enable_slice`."""
     names = []
     for group, given in groups.items():
         names += [f"{group}.{key}" for key in given] if isinstance(given, Mapping) else [group]
@@ -222,7 +223,7 @@ def set_pass_options(*_: Any, **pass_options: Any) -> None:
 
 
 def hint(name: str) -> Callable[..., None]:
-    """A setter of tuning hints that the model has no use for."""
+    """A setter of tuning hints that the model ignores. It only notes their names."""
 
     def setter(*arguments: Any, **keywords: Any) -> None:
         ignore(*option_names({name: keywords or None}))

@@ -22,7 +22,7 @@ _MOST_BANDS = 64  # of one group; past that, a band is several tiles high
 @dataclass(eq=False)
 class TaskGroup:
     ops: Sequence[Operation]
-    grid: Grid | None  # its tasks, if they are the tiles of its result in order
+    grid: Grid | None  # the group's tasks, if they are the tiles of its result in order
     # The groups that it waits for, each with the part of the result that its bands follow, if any.
     producers: dict[tuple[TaskGroup, Value | None], None] = field(default_factory=dict)
     latch: int | None = None  # it opens when all of its tasks have ended
@@ -37,7 +37,7 @@ class TaskGroup:
             self._bands = ceil_div(counts[self.axis], self._steps_per_band)
 
     def provide_latches(self, builder: Builder) -> None:
-        """Give its producers the latches that it will wait for."""
+        """Give this group's producers the latches that it will wait for."""
         for producer, part in self.producers:
             if part is None and producer.latch is None:
                 producer.latch = builder.new_latches(1)
@@ -67,7 +67,7 @@ class TaskGroup:
             builder.arrive(self.first_band_latch + band, clipped(band * size, size, tasks))
 
     def follows_bands(self, op: Operation, number: int, producer: TaskGroup) -> bool:
-        """Whether our tiles go along an operand of this op as its producer's go along that."""
+        """Whether this group reads an operand band by band, as its producer finishes it."""
         if not (self.grid and producer.grid) or self.axis is None or producer.axis is None:
             return False
         value, from_end = op.values[number], self.axis - len(self.grid.shape)
@@ -110,7 +110,7 @@ def _find_producers(
     running: Mapping[object, TaskGroup],
     after: Mapping[Operation, Sequence[Operation] | None],
 ) -> bool:
-    """False if they are too many to wait for one by one."""
+    """Note the groups that this one waits for. False if there are too many to await singly."""
     for op in group.ops:
         if (earlier := after.get(op, ())) is None:
             return False

@@ -3,7 +3,7 @@
 from enum import Enum, IntEnum
 from typing import Any
 
-from farm.frontends.unknown_names import Words
+from farm.frontends.tracing.unknown_names import Words
 
 
 class _Named(Enum, metaclass=Words):

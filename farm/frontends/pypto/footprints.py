@@ -19,7 +19,7 @@ Runs = tuple[list[int], int]  # starts, and their common length
 
 
 def _runs(value: Value, cuts: set[int]) -> list[Runs]:
-    """A box along the axes that all frames share, each of which joins some of its own."""
+    """A box's runs along each axis that all frames share. Such an axis joins some of the box's."""
     groups: list[list[tuple[int, int, int]]] = [[]]
     sizes = accumulate(value.frame, mul)
     for *axis, so_far in zip(value.frame, value.starts, value.extents, sizes, strict=True):
@@ -41,7 +41,7 @@ def _runs(value: Value, cuts: set[int]) -> list[Runs]:
 
 
 def _byte_runs(value: Value) -> list[Runs]:
-    """A box along the one axis that all views of a memory share, which is its bytes."""
+    """A box's runs of bytes, since bytes are the only axis that all views of a memory share."""
     assert value.placement
     (offset, strides), size_bytes = value.address, value.placement.element_bytes
     starts, length = [offset], 1

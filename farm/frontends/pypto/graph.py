@@ -48,17 +48,17 @@ class Storage:
     shape: Shape
     dtype: str
     starts_written: bool
-    last_write: int = -1  # the order of the latest op that wrote to its memory
+    last_write: int = -1  # the number of the latest op that wrote to its memory
     is_shared: bool = False  # seen by the caller, or through more than one tensor
     is_nz: bool = False  # a weight in the cube's own layout
     refuses_vector_ops: bool = False  # it is annotated as NZ
-    # If other arguments overlap it: all that lie in its memory, itself included, and its own place.
+    # For an argument that overlaps others: all the arguments in that memory, and where it lies.
     sharers: Sequence[Storage] = field(default=(), repr=False)
     placement: Placement | None = None
 
     @property
     def memory(self) -> Storage:
-        """Arguments that overlap have the same one, which is the first of them."""
+        """The storage that stands for its memory: of arguments that overlap, the first."""
         return self.sharers[0] if self.sharers else self
 
     @property
@@ -95,7 +95,7 @@ class Operation:
 
     @property
     def name(self) -> str:
-        """The user's variable that it helps to compute, or else what it does."""
+        """The user's variable that the op helps to compute, or else the op's function or kind."""
         return self.variable or self.function or self.kind
 
     @property
@@ -193,7 +193,7 @@ class Value:
 
     @property
     def region(self) -> str:
-        """In words, for a message."""
+        """The box in words, for a message."""
         spans = (f"{s}:{s + n}" for s, n in zip(self.starts, self.extents, strict=True))
         words = f"{self.base.name}[{', '.join(spans)}]"
         if self.frame != self.base.shape:
@@ -217,7 +217,7 @@ class Value:
         return replace(self, shape=self.valid)
 
     def rearranged(self, order: Sequence[int | None]) -> Value:
-        """Our axes in this order. None adds one of size 1; those left out must have size 1."""
+        """The axes in this order. None adds an axis of size 1. Only such axes may be left out."""
         spare = 0 if self.is_empty else 1
         return replace(
             self,

@@ -93,7 +93,7 @@ def _computed(value: Value) -> np.ndarray:
 
 
 def _checked_indices(index: Value, size: int) -> tuple[Steps, Value]:
-    """Whether each index is inside its axis."""
+    """Steps on the indices' tile, and a mask of the indices that are inside their axis."""
     if is_float(index.dtype) or index.dtype == "bool":
         raise fault(f"indices must be integers, not {spelled(index.dtype)}")
     do = Steps(own_tile(index.valid))

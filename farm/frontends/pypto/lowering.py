@@ -72,9 +72,8 @@ class _Lowering:
         # A task waits for the one before it, so a second slot would have nothing to overlap.
         self.slots = 1 if self.buffers == "auto" else self.buffers
         levels: dict[tuple[int, int], list[Work]] = defaultdict(list)
-        self.stored: dict[
-            Operation | Storage, Operation
-        ] = {}  # with the first op that needs it in memory
+        # Each value that passes through global memory, with the first op that needs it there.
+        self.stored: dict[Operation | Storage, Operation] = {}
         self.fractals: dict[Storage, View] = {}
         stages, self.after, warnings = stages_of(ops, arguments, call.tolerates_hazards)
         self.builder.warnings += warnings
@@ -123,7 +122,7 @@ class _Lowering:
             whole = replace(whole, dtype=value.dtype)
         own = list(strides)
         if value.valid[-1] == 1 and 1 not in own:
-            own[-1] = 1  # any stride is true of one element, and this one marks the burst's axis
+            own[-1] = 1  # one element can have any stride, and 1 marks the axis of bursts
         return whole.restride(value.valid, own, whole.offset + offset)
 
     def group_of(self, work: Work) -> TaskGroup:

@@ -126,7 +126,7 @@ class Steps:
         return value if value.dtype == dtype else self("copy", value, dtype=dtype)
 
     def reduce(self, function: str, value: Value, axis: int, dtype: str | None = None) -> Value:
-        """Keeps the axis. Where a tile does not span it, the tiles' results are reduced in turn."""
+        """The result keeps the axis. If no tile spans it, the tiles' results are reduced again."""
         if axis < value.rank - isa.RANK:
             raise unsupported(f"a reduction along axis {axis} of {value.rank}")
         trace, dtype = current(), dtype or value.dtype
@@ -151,7 +151,7 @@ class Steps:
 
 
 def counting(size: int, dtype: str = "int32") -> Value:
-    """0, 1, 2, ..."""
+    """A vector that holds 0, 1, 2 and so on."""
     return Steps(own_tile((size,))).generate("iota", [], (size,), (size,), dtype)
 
 
@@ -160,7 +160,7 @@ def copied(value: Value) -> Value:
 
 
 def temporary(name: str, shape: Shape, dtype: str, *, padded: bool = False) -> Value:
-    """With `padded`, parts of it are meant to stay unwritten."""
+    """A new storage. With `padded`, parts of it are meant to stay unwritten."""
     return Value.of(Storage(name, shape, dtype, starts_written=padded))
 
 

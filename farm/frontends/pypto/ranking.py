@@ -73,7 +73,7 @@ def _best(
 def _best_in_rounds(
     values: Value, indices: None, k: int, largest: bool, piece: tuple[int, int]
 ) -> tuple[Value, Value]:
-    """What each round finds is struck out, by the worst value and a negative index."""
+    """For a large k. Each round replaces what it finds with the worst value and the index -1."""
     shape, dtype = values.valid, values.dtype
     worst = nan if is_float(dtype) and not largest else limits(dtype)[not largest]
     places = [counting(shape[1]).with_rank(2)]

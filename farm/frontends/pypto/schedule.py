@@ -28,7 +28,7 @@ class Stage:
 
 
 def live_ops(ops: Sequence[Operation]) -> list[Operation]:
-    """The ops on whose results the kernel's arguments depend, in order. The rest are dead."""
+    """The ops that write to memory, and those whose results they need, in order."""
     needed: set[Operation | Storage] = set()
     live = []
     for op in sorted(ops, key=lambda op: op.order)[::-1]:

@@ -1,4 +1,4 @@
-"""Holds the tensors given to a kernel or a helper against their annotations."""
+"""Checks the tensors given to a kernel or a helper against their annotations."""
 
 from __future__ import annotations
 

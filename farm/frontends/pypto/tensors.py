@@ -14,9 +14,10 @@ from farm.frontends.pypto.control import SymbolicScalar, ignore, integers
 from farm.frontends.pypto.enums import DataType, TileOpFormat
 from farm.frontends.pypto.graph import Shape, Storage, Value, squeezed
 from farm.frontends.pypto.tracing import current
-from farm.frontends.tracing.faults import fault, place, unsupported, user_frame
-from farm.frontends.unknown_names import unknown_name
-from farm.frontends.variables import variable_at
+from farm.frontends.tracing.faults import fault, place, unsupported
+from farm.frontends.tracing.source import user_frame
+from farm.frontends.tracing.unknown_names import unknown_name
+from farm.frontends.tracing.variables import variable_at
 from farm.kernels.targets.pypto import spelled
 
 
@@ -65,7 +66,7 @@ def value_of(tensor: Any) -> Value:
 
 
 class Tensor:
-    """A name for a value. One that has been assembled into, or passed in, names a storage.
+    """A name for a value. A tensor that was passed in, or assembled into, names a storage.
 
     Its operators and most of its methods are the package's functions; see `methods.py`.
     """

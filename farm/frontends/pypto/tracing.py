@@ -1,13 +1,11 @@
-"""The trace that is being recorded, and the tile settings in force."""
+"""What a tensor-level trace records, and the tile settings in force."""
 
 from __future__ import annotations
 
 import ast
-import linecache
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import count
@@ -23,8 +21,10 @@ from farm.frontends.kernel import Call, Setter, not_dense
 from farm.frontends.pypto.graph import Operation, Shape, Storage, Value
 from farm.frontends.pypto.merging import NO_MERGES, Merges
 from farm.frontends.pypto.vector_stage import halved
-from farm.frontends.tracing.faults import fault, place, user_frame, user_line, violation
-from farm.frontends.variables import callers, variable_among
+from farm.frontends.tracing.faults import fault, place, violation
+from farm.frontends.tracing.source import callers, syntax_tree, user_frame, user_line
+from farm.frontends.tracing.trace import BaseTrace
+from farm.frontends.tracing.variables import variable_among
 from farm.kernels.anatomy import Tiling
 from farm.kernels.targets.target import Limit
 from farm.ops.tile_forms import Tile
@@ -82,11 +82,11 @@ class _Branch:
 
 
 @lru_cache(maxsize=32)
-def _branch_lines(source: str) -> dict[int, range]:
+def _branch_lines(tree: ast.Module) -> dict[int, range]:
     """For each line of the test of an `if`, the lines of its arms."""
     return {
         line: range(node.body[0].lineno, (node.end_lineno or 0) + 1)
-        for node in ast.walk(ast.parse(source))
+        for node in ast.walk(tree)
         if isinstance(node, ast.If)
         for line in range(node.lineno, (node.test.end_lineno or 0) + 1)
     }
@@ -113,7 +113,7 @@ class Settings:
         frame = user_frame()
         file = frame.f_code.co_filename
         if file not in self._sources:
-            self._sources[file] = _branch_lines("".join(linecache.getlines(file, frame.f_globals)))
+            self._sources[file] = _branch_lines(syntax_tree(file, frame.f_globals))
         if lines := self._sources[file].get(frame.f_lineno):
             before = self.tiles
             self._branches.append(_Branch(frame, lines, before))
@@ -135,24 +135,18 @@ def _is_running(branch: _Branch) -> bool:
     return frame is not None and frame.f_lineno in branch.lines
 
 
-class Trace:
+class Trace(BaseTrace):
     def __init__(self, call: Call, tiles: Tiles) -> None:
-        self.call = call
+        super().__init__(call)
         self.settings = Settings(tiles)
         self.arguments: dict[Storage, str] = {}  # with their roles
         self.ops: list[Operation] = []
         self.setters: dict[tuple[str, int], Setter] = {}
-        self.warnings: dict[str, None] = {}
         self.ignored_options: dict[str, None] = {}
-        self.flops = 0
-        self.read_data = False
         self.computed: dict[tuple[Operation | Storage, int], np.ndarray | None] = {}
         self.numbers = count(1)
         self.scope = 0
         self.iterations: tuple[tuple[int, int], ...] = ()
-
-    def warn(self, message: object) -> None:
-        self.warnings[f"{place()}: {message}"] = None
 
     def read(self, value: Value) -> Value:
         """What a storage holds now, which later writes will not change."""
@@ -201,16 +195,15 @@ class Trace:
         return Value.of(copy, operand.shape)
 
 
-ACTIVE: ContextVar[Trace | None] = ContextVar("trace", default=None)
 OUTSIDE_KERNELS = Settings(Tiles())  # what a script sets at its top level; kernels start from it
 
 
 def current() -> Trace:
-    if (trace := ACTIVE.get()) is None:
+    if (trace := Trace.active()) is None:
         raise fault("PyPTO's operations work only inside a kernel marked with @pypto.frontend.jit")
     return trace
 
 
 def settings() -> Settings:
-    trace = ACTIVE.get()
+    trace = Trace.active()
     return trace.settings if trace else OUTSIDE_KERNELS

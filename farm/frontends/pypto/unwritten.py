@@ -38,7 +38,7 @@ class _Flow:
         self.causes: dict[Operation | Storage, str] = {}
 
     def _box(self, value: Value, to_write: bool = False) -> np.ndarray | None:
-        """A last axis has each element's states: one or, in a shared memory, one for each byte."""
+        """The states of a value's elements. In a shared memory, a last axis has one per byte."""
         memory = value.memory
         if memory not in self.states:
             is_clean = not isinstance(memory, Storage) or memory.starts_written
@@ -97,7 +97,7 @@ def _state_count(memory: Operation | Storage) -> int:
 def _spread(op: Operation, masks: Sequence[np.ndarray]) -> np.ndarray:
     """The elements of the result that depend on the marked ones of the operands."""
     first = masks[0]
-    if op.function == "select":  # it is how kernels mask a tail, so one sound choice is enough
+    if op.function == "select":  # kernels mask a tail this way, so one clean choice is enough
         return np.asarray(first | masks[1] & masks[2])
     if op.kind in ("map", "write"):
         return reduce(np.logical_or, masks)

@@ -1,6 +1,7 @@
 """Finds the outputs that only stand for an input which the kernel has updated in place.
 
-A model passes its cache for both. A sweep has no such caller, so the trace has to show it.
+A model passes its cache as both the input and the output. A sweep has no such caller, so the trace
+has to show which outputs these are.
 """
 
 from collections.abc import Mapping, Sequence

@@ -12,7 +12,7 @@ from farm.frontends.torch_npu.functions import (
     npu_quantize,
     npu_swiglu,
 )
-from farm.frontends.unknown_names import unknown_name
+from farm.frontends.tracing.unknown_names import unknown_name
 
 __all__ = [
     "Format",

@@ -7,7 +7,7 @@ import torch
 
 from farm.frontends.kernel import Unsupported
 from farm.frontends.tracing.faults import refusal
-from farm.frontends.unknown_names import Words
+from farm.frontends.tracing.unknown_names import Words
 
 _INT8_RANGE = (-128, 127)
 

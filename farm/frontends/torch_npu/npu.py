@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import torch
 
 from farm.frontends import capture, session
-from farm.frontends.unknown_names import unknown_name
+from farm.frontends.tracing.unknown_names import unknown_name
 
 NPUGraph = capture.NPUGraph
 config = SimpleNamespace(allow_internal_format=False)

@@ -1,21 +1,9 @@
-"""The line of the user's code that is running, and the errors that name it."""
-
-from types import FrameType
+"""The errors that a kernel gets while it is traced. Each names the user's line."""
 
 from farm.device_sim import KernelFault, RuleViolation
-from farm.device_sim.source_lines import Line, caller_outside, line_of
+from farm.device_sim.source_lines import Line
 from farm.frontends.kernel import Unsupported
-
-# `importlib` stands between a user's `import` and the front end that answers it.
-_NOT_THE_USERS = ("farm.frontends", "importlib")
-
-
-def user_frame() -> FrameType:
-    return caller_outside(_NOT_THE_USERS)
-
-
-def user_line() -> Line:
-    return line_of(user_frame())
+from farm.frontends.tracing.source import user_line
 
 
 def place(line: Line | None = None) -> str:

@@ -30,7 +30,7 @@ def region_charts(
 
     def record(launch: session.Launch) -> None:
         if launch.outcome.runtime_us is not None:
-            profiles[launch.profile.digest] = launch.profile
+            profiles[launch.call.profile.digest] = launch.call.profile
             recorder.launched(launch.kernel.function.__name__, _row(launch))
 
     enable(device)
@@ -55,9 +55,9 @@ def region_charts(
 def _row(launch: session.Launch) -> Row:
     outcome = launch.outcome
     return {name: getattr(outcome, name) or 0 for name in _SUMMED} | {
-        "profile_digest": launch.profile.digest,
+        "profile_digest": launch.call.profile.digest,
         "kernel": f"script.py:{launch.kernel.function.__name__}",
-        "dtype": next(iter(launch.dtypes), ""),
+        "dtype": next(iter(launch.call.dtypes), ""),
         "bound": outcome.bound,
         "aic_mac_ratio": outcome.pipe_ratios.get("aic_mac_ratio"),
     }

@@ -2,7 +2,7 @@
 
 from farm.frontends.pro.register_language import arithmetic, memory, registers, words
 from farm.frontends.pro.rewrite import IMPLICIT_NAMES
-from farm.frontends.unknown_names import Namespace
+from farm.frontends.tracing.unknown_names import Namespace
 
 _OTHERS = (
     *(registers.create_mask, registers.update_mask),

@@ -18,10 +18,12 @@ from farm.frontends.pro.register_language.registers import (
     lane_type,
 )
 from farm.frontends.pro.register_language.words import CastLayout, MergeMode, SaturateMode
-from farm.frontends.pro.vector import conversion, named
+from farm.frontends.pro.vector import conversion
 from farm.frontends.pro.vocabulary import DataType, RoundMode
-from farm.frontends.tracing.faults import fault, unsupported, user_frame
-from farm.frontends.variables import variable_at
+from farm.frontends.tracing.faults import fault, unsupported
+from farm.frontends.tracing.source import user_frame
+from farm.frontends.tracing.unknown_names import named
+from farm.frontends.tracing.variables import variable_at
 
 _SLOW = {"div": "divide", "exp": "exp", "log": "exp", "sqrt": "exp", "reduce": "reduce"}
 
@@ -196,7 +198,7 @@ def de_interleave(a: Register, b: Register) -> tuple[Register, Register]:
 
 
 def interleave(a: Register, b: Register) -> tuple[Register, Register]:
-    """It undoes `de_interleave`."""
+    """The inverse of `de_interleave`."""
     _operand(b, expect_register(a))
     results, half = (Register(a.lane_type), Register(a.lane_type)), a.count // 2
     for number, result in enumerate(results):

@@ -1,4 +1,4 @@
-"""Between registers and UB. A tile is flat memory here, and offsets count its elements."""
+"""Loads and stores between registers and UB. A tile is flat memory, and offsets count elements."""
 
 from __future__ import annotations
 
@@ -36,8 +36,8 @@ def _located(
     if advance_bytes is None:
         address += offset * size
     else:
-        # A pointer in a variable has its own position. One that is written out goes on from the
-        # last use of that address.
+        # A pointer that is kept in a variable has its own position. A pointer that is spelt out
+        # in the call goes on from the last use of that address.
         is_named = where is not tile and any(
             variable is where for variable in sys._getframe(2).f_locals.values()
         )

@@ -12,14 +12,12 @@ from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.routines import Routine
 from farm.frontends.pro.rewrite import rewritten
 from farm.frontends.pro.tiles import Address, Storage, Tile
-from farm.frontends.pro.trace import SCRATCH_BYTES, Core, current
+from farm.frontends.pro.trace import SCRATCH_BYTES, Core, Trace, current
 from farm.frontends.pro.vocabulary import Word
 from farm.frontends.tracing.faults import fault, unsupported
 
 REGISTER_BYTES = 256
 _MOST_STEPS = 2_000_000  # in one call
-
-_open: list[Recording] = []
 
 
 class Recording:
@@ -92,9 +90,9 @@ class Recording:
 
 
 def recording() -> Recording:
-    if not _open:
+    if not ((trace := Trace.active()) and trace.recording):
         raise fault("`vf` works only inside a function marked with @pl.vector_function")
-    return _open[-1]
+    return trace.recording
 
 
 class VectorFunction:
@@ -106,18 +104,18 @@ class VectorFunction:
         self._function = function
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        if _open:
-            return rewritten(self._function)(*arguments, **keywords)
         core = current("vector")
+        if core.trace.recording:
+            return rewritten(self._function)(*arguments, **keywords)
         cells = [cell.cell_contents for cell in self._function.__closure__ or ()]
         given = (*arguments, *keywords, *keywords.values(), *cells)
         key = (self._function.__code__, _frozen((*given, self._function.__defaults__)))
         own_key, routines = (key, core.block, core.subblock), core.trace.routines
         if (known := routines.get(key) or routines.get(own_key)) is None:
-            steps_before, core.asked_its_index = len(core.steps), False
+            steps_before, core.asked_own_index = len(core.steps), False
             known = self._recorded(core, arguments, keywords)
             if len(core.steps) == steps_before:  # otherwise it has read an element
-                routines[own_key if core.asked_its_index else key] = known
+                routines[own_key if core.asked_own_index else key] = known
         for stand_in in known[0]:
             core.emit("vec", Builder.stand_in, *stand_in)
         core.trace.flops += known[1]
@@ -128,11 +126,11 @@ class VectorFunction:
         if not core.trace.call.profile.is_950:
             core.trace.warn("only a 950 runs vector functions, so this will not compile for a 910B")
         flops_before = core.trace.flops
-        _open.append(recorded := Recording(core))
+        core.trace.recording = recorded = Recording(core)
         try:
             rewritten(self._function)(*arguments, **keywords)
         finally:
-            _open.pop()
+            core.trace.recording = None
         flops, core.trace.flops = core.trace.flops - flops_before, flops_before
         return recorded.stand_ins(), flops
 

@@ -48,9 +48,9 @@ class Register:
 
 
 class Mask:
-    """As on the chip, it has a flag for each byte, and a lane goes by that of its first byte.
+    """As on the chip, a mask has a flag for each byte, and a lane uses its first byte's flag.
 
-    Most are `known` while tracing, as one run of bytes. A comparison's lies in a register.
+    Most masks are `known` while tracing, as one run of bytes. A comparison's mask is a register.
     """
 
     def __init__(self, known: Run | None = None, flags: Register | None = None) -> None:
@@ -74,7 +74,7 @@ class Mask:
 
 
 class _ByLane(Mask):
-    """One that was made without a dtype, and so counts the lanes of whatever it is used on."""
+    """A mask that was made without a dtype, and so counts the lanes of whatever it is used on."""
 
     def __init__(self, pattern: Any) -> None:
         super().__init__()

@@ -7,8 +7,8 @@ from farm.device_sim import RuleViolation
 
 Turn = TypeVar("Turn")
 
-# Judge only a loop that has used this share of the limit, and that heads for this many times it.
-# One whose turns grow ever shorter takes half of what its first ones suggest.
+# A loop is refused only once it has used this share of the limit, and is heading for this many
+# times the limit. The margin spares a loop whose turns shrink, which takes half of the forecast.
 _EVIDENCE_SHARE = 0.01
 _MARGIN = 2
 
@@ -26,7 +26,7 @@ def paced(
         yield turn
         now = spent()
         if now - start > _EVIDENCE_SHARE * limit:
-            # A first turn may set things up, and any one may be the rare long one.
+            # Take the lowest estimate, as one long turn may be setup or a rare case.
             each = min(now - before, previous, (now - start) / done)
             if (total := now + each * (len(turns) - done)) > _MARGIN * limit:
                 raise refusal(total)

@@ -4,17 +4,16 @@ A timer looks at the running frames now and then, so a kernel that is traced qui
 """
 
 import ast
-import linecache
 import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import lru_cache
 from types import FrameType
 from typing import Any, TypeVar
 
 from farm.base.installed import is_users_file
 from farm.device_sim import RuleViolation, limits
+from farm.frontends.tracing.source import syntax_tree
 
 _LOOK_EVERY_S = 0.2  # of this process's own computing
 _WAYS_OUT = (ast.Return, ast.Raise, ast.Yield, ast.YieldFrom)
@@ -23,8 +22,8 @@ T = TypeVar("T")
 
 
 def watched(function: Callable[..., T], *arguments: Any) -> T:
-    """Call the function. Loops that were running before the call are none of its business."""
-    if threading.current_thread() is not threading.main_thread():  # only that one gets signals
+    """Call the function, and watch the loops that start during the call."""
+    if threading.current_thread() is not threading.main_thread():  # no other thread gets signals
         return function(*arguments)
     usual_handler = signal.signal(signal.SIGVTALRM, _look)
     usual_timer = signal.setitimer(signal.ITIMER_VIRTUAL, _LOOK_EVERY_S, _LOOK_EVERY_S)
@@ -41,7 +40,7 @@ def _look(_: int, frame: FrameType | None) -> None:
         code = frame.f_code
         # The jump back to a loop's start may have no line, so take the last one before it.
         lines = [line for start, _, line in code.co_lines() if line and start <= frame.f_lasti]
-        tree = _parsed(_users_source(code.co_filename))
+        tree = syntax_tree(code.co_filename if is_users_file(code.co_filename) else "")
         running = _blocks_around(tree, lines[-1]) if lines else ()
         for block in reversed([node for node in running if node.lineno > code.co_firstlineno]):
             if isinstance(block, ast.Try):  # a loop inside it may be meant to end by an exception
@@ -52,18 +51,6 @@ def _look(_: int, frame: FrameType | None) -> None:
     if found and frame:
         reason = "never ends: nothing in it changes its condition, or can reach a `break`"
         raise RuleViolation(limits.INSTRUCTION_RULE, f"{found} {reason}")
-
-
-def _users_source(file: str) -> str:
-    return "".join(linecache.getlines(file)) if is_users_file(file) else ""
-
-
-@lru_cache(maxsize=32)
-def _parsed(source: str) -> ast.Module:
-    try:
-        return ast.parse(source)
-    except SyntaxError:  # the file is being edited, or is a notebook's cell
-        return ast.parse("")
 
 
 def _blocks_around(node: ast.AST, line: int) -> Iterator[ast.While | ast.Try]:

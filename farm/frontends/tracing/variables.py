@@ -2,17 +2,14 @@
 
 import ast
 import dis
-import linecache
-import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import lru_cache
 from itertools import islice, pairwise
-from types import CodeType, FrameType
+from types import CodeType
 
-_PACKAGE_FOLDER = os.path.dirname(__file__) + os.sep
+from farm.frontends.tracing.source import Site, syntax_tree
 
-Site = tuple[CodeType, int]  # of a call: the code, and the offset of its instruction
 _Span = tuple[tuple[int, int], tuple[int, int]]  # its first and last line and column
 
 
@@ -20,15 +17,8 @@ def variable_at(site: Site) -> str | None:
     return _variable(site[0].co_filename, *site)
 
 
-def callers(frame: FrameType | None) -> Iterator[Site]:
-    """From this frame of the user's outwards, up to the kernel."""
-    while frame and not frame.f_code.co_filename.startswith(_PACKAGE_FOLDER):
-        yield frame.f_code, frame.f_lasti
-        frame = frame.f_back
-
-
 def variable_among(sites: Iterable[Site]) -> str | None:
-    """A helper that only returns a value leaves its name to the caller."""
+    """The innermost variable, unless its helper only returns it and a caller names it again."""
     found = None
     for code, offset in sites:
         found = (name := variable_at((code, offset))) or found
@@ -51,12 +41,12 @@ def _returned(code: CodeType) -> set[str]:
 def _variable(filename: str, code: CodeType, offset: int) -> str | None:
     _, line, _, column = next(islice(code.co_positions(), offset // 2, None))
     end = (line or 0, column or 0)
-    assigned = _assignments("".join(linecache.getlines(filename)))[end[0]]
+    assigned = _assignments(syntax_tree(filename))[end[0]]
     return next((name for (first, last), name in assigned if first < end <= last), None)
 
 
 @lru_cache(maxsize=32)
-def _assignments(source: str) -> dict[int, list[tuple[_Span, str]]]:
+def _assignments(tree: ast.Module) -> dict[int, list[tuple[_Span, str]]]:
     """For each line, the expressions on it that are assigned, and to which name."""
     found = defaultdict(list)
 
@@ -76,10 +66,6 @@ def _assignments(source: str) -> dict[int, list[tuple[_Span, str]]]:
             for line in range(value.lineno, last[0] + 1):
                 found[line].append((((value.lineno, value.col_offset), last), target.id))
 
-    try:
-        tree = ast.parse(source)
-    except SyntaxError:  # the file is being edited, or is a notebook's cell
-        return found
     for node in ast.walk(tree):
         if isinstance(node, ast.Assign):
             note(node.targets[0], node.value)

@@ -3,16 +3,19 @@
 import dis
 import re
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from enum import EnumType
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 from farm.frontends.kernel import Unsupported
-from farm.frontends.tracing.faults import refusal, user_frame
+from farm.frontends.tracing.faults import refusal
+from farm.frontends.tracing.source import FRONT_ENDS, user_frame
 
 _UNKNOWN_KEYWORD = re.compile(r"(?:.*\.)?(\w+)\(\) got an unexpected keyword argument ('\w+')")
+
+T = TypeVar("T")
 
 
 # Each is also the error that Python would raise, so that `hasattr` and `except` keep working.
@@ -58,9 +61,15 @@ class Words(EnumType):
         raise unknown_name(cls.__name__, name)
 
 
+def named(name: str, operation: Callable[..., T]) -> Callable[..., T]:
+    """Rename an operation, so that Python's errors about its arguments give the vendor's name."""
+    operation.__name__ = operation.__qualname__ = name
+    return operation
+
+
 @contextmanager
 def naming_unknown_keywords(*vocabularies: object) -> Iterator[None]:
-    """The vendor's functions have more keywords than those of these modules and classes."""
+    """Report a keyword that our function lacks as unsupported, since the vendor's may have it."""
     try:
         yield
     except TypeError as error:
@@ -69,8 +78,8 @@ def naming_unknown_keywords(*vocabularies: object) -> Iterator[None]:
             found.groups() if (found := _UNKNOWN_KEYWORD.match(str(error))) else ("", "")
         )
         names = {getattr(f, "__name__", "") for owner in vocabularies for f in vars(owner).values()}
-        users_own = getattr(frame.f_globals.get(name), "__module__", __package__)
-        if not name or name not in names or not users_own.startswith(__package__):
+        home = getattr(frame.f_globals.get(name), "__module__", FRONT_ENDS)
+        if not name or name not in names or not home.startswith(FRONT_ENDS):
             raise
         what = f"the keyword {keyword} of {name}"
         raise UnknownKeyword(refusal(what, (frame.f_code.co_filename, line))) from None
