@@ -11,6 +11,7 @@ import typer
 
 import farm
 from farm.base.text import wrapped
+from farm.board.exports import FORMATS
 from farm.cli.options import FormatOption, StoreOption
 from farm.report.text.layout import page_width
 from farm.report.text.tables import Format, print_lines, print_table
@@ -19,15 +20,7 @@ if TYPE_CHECKING:
     from farm.runs.submit import Progress
 
 
-class ExportFormat(StrEnum):
-    TABLE = "table"
-    CSV = "csv"
-    JSON = "json"
-    JOB = "job"
-    PYPTO = "pypto"
-    CATLASS = "catlass"
-    SCRIPT = "script"
-    MSTUNER = "mstuner"
+ExportFormat = StrEnum("ExportFormat", [*Format, "job", *FORMATS])  # type: ignore[misc]
 
 
 def compare(
@@ -106,12 +99,11 @@ def export(
     store: StoreOption = None,
     form: Annotated[
         ExportFormat, typer.Option("--format", case_sensitive=False, help="What to print.")
-    ] = ExportFormat.TABLE,
+    ] = ExportFormat["table"],
 ) -> None:
     """Print the best configurations as rows, a job, settings, or a file for a board."""
     from farm.report.text.shortlist import shortlist_lines
 
-    is_for_toolchain = form in ("pypto", "catlass", "script", "mstuner")
     with _showing_progress() as progress:
         found = farm.export(
             run,
@@ -124,18 +116,15 @@ def export(
             local=local,
             progress=progress,
         )
-        found = found.for_format(form) if is_for_toolchain else found
+        found = found.for_format(form) if form in FORMATS else found
     notes = list(found.notes)
-    if is_for_toolchain or form is ExportFormat.JOB:
-        sys.stdout.write(text := getattr(found, form)())
-        # stdout goes to a file, so what the user needs from it now is repeated.
-        if form is ExportFormat.JOB:
-            notes += [line[2:] for line in text.split("\n")[1:] if line.startswith("# ")]
-        elif form is ExportFormat.SCRIPT:
-            from farm.board.script.text import duration_text
-
-            notes.append(duration_text(found._rows.to_pylist()))
-    elif form is ExportFormat.TABLE:
+    if form in FORMATS:
+        sys.stdout.write(found.text(form))
+    elif form == "job":
+        sys.stdout.write(text := found.job())
+        # stdout goes to a file, so the remarks that the user needs now are repeated.
+        notes += [line[2:] for line in text.split("\n")[1:] if line.startswith("# ")]
+    elif form == Format.TABLE:
         print_lines(shortlist_lines(found._rows.to_pylist(), page_width()))
     else:
         print_table(found.trials, Format(form))

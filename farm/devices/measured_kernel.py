@@ -78,7 +78,7 @@ class MeasuredKernel(Kernel["Hardware", Prepared]):
     @property
     def digest(self) -> str:
         return source_digest(
-            type(self._device).__module__, "farm.devices.workbench", self.op.module
+            type(self._device).__module__, "farm.devices.workbench", *self.op.modules
         )
 
     def loop_axes(self, rank: int) -> str:

@@ -95,8 +95,8 @@ class ProgramSimulation(Simulation):
 
 
 class SimulatedKernel(Kernel[Profile, Simulation]):
-    module = __name__  # the one that lists it, which the registry fills in
+    module = __name__  # the module that lists the kernel, which the registry fills in
 
     @property
     def digest(self) -> str:
-        return source_digest(*SIMULATOR_MODULES, self.module)
+        return source_digest(*SIMULATOR_MODULES, self.module, *self.op.modules)

@@ -7,38 +7,23 @@ from pathlib import Path
 from farm import device_sim
 from farm.base.yaml_file import read_yaml
 from farm.device_sim import Profile
+from farm.ops import OPS
+from farm.ops.base import Op
 
 FILE = Path(device_sim.__file__).parent / "profiles" / "_board_errors.yaml"
-
-# The ops of one family run alike, and some of them have board timings. Any other op has none.
-_FAMILIES = {
-    "matmul": ("matmul",),
-    "quantised": ("quant_matmul",),
-    "grouped": ("grouped_matmul",),
-    "attention": ("attention",),
-    "transpose": ("transpose",),
-    "elementwise": (
-        *("add", "sub", "mul", "div", "maximum", "relu", "exp", "gelu", "sigmoid", "silu"),
-        *("cast", "swiglu", "rope"),
-    ),
-    "reducing": (
-        *("softmax", "reduce_sum", "reduce_max", "rms_norm", "layer_norm", "add_rms_norm"),
-        *("dynamic_quant", "swiglu_quant", "add_rms_norm_quant"),
-    ),
-}
-_FAMILY_OF = {op: family for family, ops in _FAMILIES.items() for op in ops}
 
 
 @dataclass(frozen=True)
 class Trust:
-    """Both are relative, and medians."""
+    """Both errors are relative, and are medians over published board times."""
 
     board_error: float | None  # of a time; None if there is no board data
     time_error: float  # of the ratio between two configurations of one problem
 
 
 def family_of(op: str) -> str:
-    return _FAMILY_OF.get(op, "other")
+    """The name may be that of a user's op or of a script, for which no board data exists."""
+    return OPS[op].family if op in OPS else Op.family
 
 
 def kind_of(profile: Profile, op: str, dispatch: str) -> str:
@@ -51,7 +36,7 @@ def _errors() -> dict[str, dict[str, float]]:
 
 
 def trust_in(profile: Profile, op: str, dispatch: str) -> Trust:
-    """The profile's `time_error` stands if its owner set it, or if no such sweep is known."""
+    """The chip profile's `time_error` stands if its owner set it, or if no such sweep is known."""
     known = _errors().get(kind_of(profile, op, dispatch), {})
     is_ours = profile.basis.get("time_error") == "fitted"
     return Trust(known.get("error"), (is_ours and known.get("in_sweep")) or profile.time_error)

@@ -1,10 +1,8 @@
 """Scaled dot-product attention: its operands and its work."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from math import prod
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -15,9 +13,6 @@ from farm.ops.base import Op
 from farm.ops.case import Case, Operand
 from farm.ops.params import COMMON_GIVENS, Param, boolean, by_name, whole_number
 from farm.ops.vector_op import FLOATS
-
-if TYPE_CHECKING:
-    from farm.ops.checks.base import Check
 
 _REFERENCE_SCORES = 1 << 22  # as many as the reference holds at a time
 MAX_PAGES = 1 << 24  # even timing needs the block table in host memory
@@ -31,6 +26,15 @@ class Attention(Op):
     dtypes = FLOATS
     ranks = range(5, 6)
     scratch_copies = 1
+    family = "attention"
+    profiler_reader = "attention"
+    vendor_types = (
+        "FlashAttentionScore",
+        "FusedInferAttentionScore",
+        "PromptFlashAttention",
+        "IncreFlashAttention",
+        "PagedAttentionMaskNdKernel",  # its rows are skipped, but with the true reason
+    )
     problem_params = by_name(
         *COMMON_GIVENS,
         Param(
@@ -71,6 +75,7 @@ class Attention(Op):
             of_problem=True,
         ),
     )
+    check_name = "farm.ops.checks.attention:AttentionCheck"
 
     def shape_axes(self, rank: int) -> tuple[str, ...]:
         return ("batch", "heads", "queries", "keys", "head_size")
@@ -126,14 +131,14 @@ class Attention(Op):
         return {"block_table": sizes.block_table} if sizes.page_size else {}
 
     def unneeded_bytes(self, case: Case) -> int:
-        """They include the places in the pages that hold no key."""
+        """The places in the pages that hold no key are not needed either."""
         sizes = Sizes.of(case)
         empty = prod(sizes.cache_axes) - sizes.batches * sizes.kv_heads * sizes.keys
         key_bytes = sum(sizes.cached_widths.values()) * DTYPES[case.dtype].size_bytes
         return super().unneeded_bytes(case) + empty * key_bytes
 
     def flops(self, case: Case) -> int:
-        """Those of the two products, over the scores that are not masked."""
+        """Only the two products count, over the scores that are not masked."""
         sizes = Sizes.of(case)
         masked = sizes.queries * (sizes.queries - 1) // 2 if sizes.is_causal else 0
         scores = sizes.batches * sizes.heads * (sizes.queries * sizes.keys - masked)
@@ -143,11 +148,6 @@ class Attention(Op):
         sizes = Sizes.of(case)
         scores = min(sizes.group * sizes.queries * sizes.keys, max(_REFERENCE_SCORES, sizes.keys))
         return super().verification_bytes(case) + 3 * 8 * scores  # last, raw and scaled
-
-    def check_class(self) -> type[Check]:
-        from farm.ops.checks.attention import AttentionCheck
-
-        return AttentionCheck
 
 
 ATTENTION = Attention()

@@ -6,7 +6,9 @@ Importing an op loads neither torch nor Numba, so the driver can plan a run chea
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 from farm.base.errors import InputError
@@ -22,9 +24,11 @@ if TYPE_CHECKING:
 
 
 class Op(ABC):
-    """Tiles and the other choices belong to its kernels, in `farm.kernels`.
+    """All that the farm knows of an op. Tiles and other choices belong to its kernels.
 
-    It checks a result with its `check_class` or, failing that, with `own_problem`.
+    An op says in one of three ways how a result is checked. It gives a `reference` in torch, and
+    is then checked as a user's own op is. It names a check of its own in `check_name`, which can
+    be stricter. Or, if several answers are right, it gives an `own_problem` and no `check_name`.
     """
 
     name: str
@@ -34,11 +38,28 @@ class Op(ABC):
     problem_params: Mapping[str, Param] = by_name(*COMMON_GIVENS)
     default_dtype = "float32"
     smallest_size = 1  # in a shape
-    hard_inputs: tuple[
-        str, ...
-    ] = ()  # with `own_problem`: the `inputs` that users' kernels also get
+    is_product = False  # `Product.of` describes its cases, and its kernels take cube tiles
+    module = __name__  # the module that defines the op, which the registry fills in
+
+    # A static method from the case's params and the inputs, in float64, to a list of the outputs.
+    # A board's script holds a copy of its text, so it may use no global name but `torch`.
+    reference: Callable[..., Any] | None = None
+    # A subclass of `Check`. It is named and not imported, because its module loads torch.
+    check_name: str | None = "farm.ops.checks.own_op:OwnOpCheck"
+    hard_inputs: tuple[str, ...] = ()  # with `own_problem`: the `inputs` that users' kernels get
     scratch_copies = 0  # float64 temporaries of a check, each as large as its largest input
-    module = __name__  # the one that defines it, which the registry fills in
+
+    # The ops of one family run alike, so they share a figure for how far they are from a board.
+    family = "other"
+    # What a profiler file calls the vendor's kernels for this op, less any suffix such as V2.
+    vendor_types: tuple[str, ...] = ()
+    # Which of `READERS`, in board/profiler/op_types.py, finds the case in such a kernel's tensors.
+    profiler_reader: str | None = None
+
+    @property
+    def modules(self) -> list[str]:
+        """The modules of the op and of its check, which its trials' fingerprints cover."""
+        return [self.module, *([self.check_name.partition(":")[0]] if self.check_name else [])]
 
     @property
     def tiled_like(self) -> str:
@@ -102,12 +123,15 @@ class Op(ABC):
         return {}
 
     def check_class(self) -> type[Check]:
-        """It has the reference. Import it here, since it loads torch."""
-        raise NotImplementedError(f"{self.name} is not checked against a reference")
+        assert self.check_name, f"{self.name} is not checked against a reference"
+        return resolve_name(self.check_name)
 
     def check(self, case: Case, seed: int) -> Check:
         operands = (self.inputs(case), self.outputs(case), self.known_inputs(case))
-        return self.check_class()(self.name, case.shape, case.dtype, case.params, *operands, seed)
+        make: Callable[..., Check] = self.check_class()
+        if self.reference:
+            make = partial(make, function=partial(self.reference, case.params))
+        return make(self.name, case.shape, case.dtype, case.params, *operands, seed)
 
     def own_problem(self, case: Case, seed: int) -> tuple[list[np.ndarray], Judge] | None:
         """Inputs and their judge, for an op that has more than one right answer."""

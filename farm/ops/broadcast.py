@@ -6,9 +6,8 @@ from itertools import dropwhile
 from typing import Any
 
 from farm.base.errors import InputError
-from farm.device_sim.dtypes import dtype_name
 from farm.ops.case import Case, Operand, Shape
-from farm.ops.params import Param, by_name, one_of
+from farm.ops.params import Param, by_name, dtype_or
 from farm.ops.vector_op import FLOATS, Elementwise
 
 
@@ -33,11 +32,9 @@ B_SHAPE = Param(
 )
 
 
-def _parse_b_dtype(value: Any) -> str:
-    return "same" if str(value).lower() == "same" else one_of(*FLOATS)(dtype_name(str(value)))
-
-
-B_DTYPE = Param("b_dtype", "same", _parse_b_dtype, "b's floating dtype; the output has a's", True)
+B_DTYPE = Param(
+    "b_dtype", "same", dtype_or("same", *FLOATS), "b's floating dtype; the output has a's", True
+)
 
 
 def _b_dtype(case: Case) -> str:
@@ -45,7 +42,7 @@ def _b_dtype(case: Case) -> str:
 
 
 def _b_shape(case: Case) -> Shape:
-    """With leading sizes of 1, up to the rank of the case."""
+    """The shape of b, with leading sizes of 1 up to the rank of the case."""
     text = case.params.get("b_shape", "same")
     sizes = case.shape if text == "same" else tuple(map(int, text.split("x")))
     return (1,) * (len(case.shape) - len(sizes)) + sizes
@@ -53,6 +50,7 @@ def _b_shape(case: Case) -> Shape:
 
 class Binary(Elementwise):
     problem_params = by_name(*Elementwise.problem_params.values(), B_SHAPE, B_DTYPE)
+    profiler_reader = "binary"
 
     def validate(self, case: Case) -> None:
         super().validate(case)

@@ -1,9 +1,7 @@
 """The grouped matrix product of a mixture of experts: each group of rows has its own weights."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -14,9 +12,6 @@ from farm.ops.matmul_product import WEIGHT_BITS, Product
 from farm.ops.params import COMMON_GIVENS, Param, by_name, one_of
 from farm.ops.quant_matmul import SCHEME_HELP, QuantMatmul
 
-if TYPE_CHECKING:
-    pass
-
 _MOST_ROWS = 2**31 - 1  # `group_ends` is int32
 
 
@@ -24,6 +19,9 @@ class GroupedMatmul(QuantMatmul):
     name = "grouped_matmul"
     summary = "out[rows of g] = a[rows of g] @ b[g]; a shape is groups, m (all rows), k, n"
     ranks = range(4, 5)
+    family = "grouped"
+    vendor_types = ("GroupedMatmul",)
+    profiler_reader = "grouped"
     problem_params = by_name(
         *COMMON_GIVENS,
         Param(
@@ -55,7 +53,7 @@ class GroupedMatmul(QuantMatmul):
         return {"group_ends": np.cumsum(Product.of(case).group_rows)}
 
     def unneeded_bytes(self, case: Case) -> int:
-        """They include the weights and scales of the groups that have no rows."""
+        """The weights and scales of the groups that have no rows are not needed either."""
         groups, used = case.shape[0], Product.of(case).used_groups
         per_group = sum(
             operand.size_bytes for operand in self.inputs(case) if operand.name in ("b", "b_scale")

@@ -1,16 +1,9 @@
 """Elementwise ops that combine the two halves of the last axis: SwiGLU and rotary embedding."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from farm.base.errors import InputError
 from farm.ops.case import Case, Operand, Shape
 from farm.ops.params import COMMON_GIVENS, by_name
 from farm.ops.vector_op import Elementwise
-
-if TYPE_CHECKING:
-    from farm.ops.checks.base import Check
 
 
 class _OnHalves(Elementwise):
@@ -31,9 +24,12 @@ def halved(shape: Shape) -> Shape:
 
 
 class SwiGlu(_OnHalves):
+    check_name = "farm.ops.checks.elementwise:SwiGluCheck"
+    profiler_reader = "rows"
+
     def __init__(self) -> None:
         summary = "out = silu(first half of x's last axis) * second half; shape is x's"
-        super().__init__("swiglu", summary, ("gate", "up"), steps=5)
+        super().__init__("swiglu", summary, ("gate", "up"), ("SwiGlu",), steps=5)
         self.scratch_copies = 0
 
     def inputs(self, case: Case) -> list[Operand]:
@@ -42,19 +38,17 @@ class SwiGlu(_OnHalves):
     def outputs(self, case: Case) -> list[Operand]:
         return [Operand("out", halved(case.shape), case.dtype)]
 
-    def check_class(self) -> type[Check]:
-        from farm.ops.checks.elementwise import SwiGluCheck
-
-        return SwiGluCheck
-
 
 class Rope(_OnHalves):
     ranks = range(3, 4)
     halved = "head size"
+    check_name = "farm.ops.checks.elementwise:RopeCheck"
+    profiler_reader = "rope"
 
     def __init__(self) -> None:
         summary = "out = x * cos + (-second half, first half of x) * sin; heads share cos and sin"
-        super().__init__("rope", summary, ("x", "cos", "sin"), steps=3)
+        types = ("RotaryPositionEmbedding", "RotaryMul", "ApplyRotaryPosEmb", "InterleaveRope")
+        super().__init__("rope", summary, ("x", "cos", "sin"), types, steps=3)
 
     def shape_axes(self, rank: int) -> tuple[str, ...]:
         return ("tokens", "heads", "head_size")
@@ -63,11 +57,6 @@ class Rope(_OnHalves):
         tokens, _, head_size = case.shape
         tables = (Operand(name, (tokens, 1, head_size), case.dtype) for name in ("cos", "sin"))
         return [self.operand(case, "x"), *tables]
-
-    def check_class(self) -> type[Check]:
-        from farm.ops.checks.elementwise import RopeCheck
-
-        return RopeCheck
 
 
 SWIGLU, ROPE = SwiGlu(), Rope()

@@ -1,28 +1,12 @@
 """The matrix product: its operands and its work."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from farm.base.errors import InputError
-from farm.device_sim.dtypes import dtype_name
 from farm.ops.base import Op
 from farm.ops.case import Case, Operand
 from farm.ops.matmul_product import Product, accumulator_dtype
-from farm.ops.params import (
-    COMMON_GIVENS,
-    Param,
-    boolean,
-    by_name,
-    one_of,
-)
-
-if TYPE_CHECKING:
-    from farm.ops.checks.base import Check
-
-
-def _parse_out_dtype(value: Any) -> str:
-    return "auto" if str(value).lower() == "auto" else dtype_name(str(value))
+from farm.ops.params import COMMON_GIVENS, Param, boolean, by_name, dtype_or, one_of
 
 
 def _natural_out_dtype(dtype: str) -> str:
@@ -43,6 +27,10 @@ class Matmul(Op):
     dtypes: tuple[str, ...] = ("float32", "float16", "bfloat16", "int8")
     ranks = range(3, 6)
     scratch_copies = 1
+    is_product = True
+    family = "matmul"
+    vendor_types: tuple[str, ...] = ("MatMul", "BatchMatMul")
+    profiler_reader = "matmul"
     problem_params = by_name(
         *COMMON_GIVENS,
         Param("a_trans", False, boolean, "A is stored k by m", of_problem=True),
@@ -58,11 +46,12 @@ class Matmul(Op):
         Param(
             "out_dtype",
             "auto",
-            _parse_out_dtype,
+            dtype_or("auto"),
             "the input's dtype or float32; auto: the input's, or int32 for int8",
             of_problem=True,
         ),
     )
+    check_name = "farm.ops.checks.products:MatmulCheck"
 
     def shape_axes(self, rank: int) -> tuple[str, ...]:
         return (*("batch", "batch2")[: max(0, rank - 3)], "m", "k", "n")
@@ -99,11 +88,6 @@ class Matmul(Op):
     def verification_bytes(self, case: Case) -> int:
         unbiased = self.outputs(case)[0].float64_bytes if case.params["bias"] else 0
         return super().verification_bytes(case) + unbiased
-
-    def check_class(self) -> type[Check]:
-        from farm.ops.checks.products import MatmulCheck
-
-        return MatmulCheck
 
 
 MATMUL = Matmul()

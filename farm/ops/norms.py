@@ -1,46 +1,48 @@
 """The norms over the last axis."""
 
-from __future__ import annotations
-
 from math import prod
-from typing import TYPE_CHECKING
 
 from farm.ops.case import Case, Operand
 from farm.ops.vector_op import VectorOp
 
-if TYPE_CHECKING:
-    from farm.ops.checks.base import Check
-
-RMS_EPSILON = 1e-6
-
 
 class Norm(VectorOp):
+    centres = False  # it takes each row's mean away first, and adds `beta` last
+    epsilon = 1e-6
     scratch_copies = 2
-
-    def __init__(self, name: str, summary: str, centres: bool, epsilon: float) -> None:
-        self.name, self.summary = name, summary
-        self.centres, self.epsilon = centres, epsilon
+    family = "reducing"
+    profiler_reader = "norm"
 
     def inputs(self, case: Case) -> list[Operand]:
-        weights = ("gamma", "beta") if self.centres else ("gamma",)
-        return [
-            self.operand(case, "x"),
-            *(Operand(n, case.shape[-1:], case.dtype) for n in weights),
-        ]
-
-    def outputs(self, case: Case) -> list[Operand]:
-        return [self.operand(case, "out")]
+        names = ("gamma", "beta") if self.centres else ("gamma",)
+        weights = [Operand(name, case.shape[-1:], case.dtype) for name in names]
+        return [self.operand(case, "x"), *weights]
 
     def flops(self, case: Case) -> int:
         return (7 if self.centres else 4) * prod(case.shape)
 
-    def check_class(self) -> type[Check]:
-        from farm.ops.checks.norms import LayerNormCheck, RmsNormCheck
 
-        return LayerNormCheck if self.centres else RmsNormCheck
+class RmsNorm(Norm):
+    name = "rms_norm"
+    summary = "out = x / sqrt(mean(x * x) + 1e-6) * gamma, over the last axis"
+    check_name = "farm.ops.checks.norms:RmsNormCheck"
+    vendor_types = ("RmsNorm", "GemmaRmsNorm")
+
+
+class LayerNorm(Norm):
+    name = "layer_norm"
+    summary = "out = (x - mean) / sqrt(variance + 1e-5) * gamma + beta, over the last axis"
+    centres, epsilon = True, 1e-5
+    check_name = "farm.ops.checks.norms:LayerNormCheck"
+    vendor_types = ("LayerNorm",)
 
 
 class AddRmsNorm(Norm):
+    name = "add_rms_norm"
+    summary = "sum = x + residual; out = rms_norm(sum) with gamma"
+    check_name = "farm.ops.checks.norms:AddRmsNormCheck"
+    vendor_types = ("AddRmsNorm", "InplaceAddRmsNorm", "AddRmsNormCast", "AddRmsNormBias")
+
     def inputs(self, case: Case) -> list[Operand]:
         x, gamma = super().inputs(case)
         return [x, self.operand(case, "residual"), gamma]
@@ -51,27 +53,6 @@ class AddRmsNorm(Norm):
     def flops(self, case: Case) -> int:
         return super().flops(case) + prod(case.shape)
 
-    def check_class(self) -> type[Check]:
-        from farm.ops.checks.norms import AddRmsNormCheck
 
-        return AddRmsNormCheck
-
-
-ADD_RMS_NORM = AddRmsNorm(
-    "add_rms_norm", "sum = x + residual; out = rms_norm(sum) with gamma", False, RMS_EPSILON
-)
-OPS = (
-    Norm(
-        "rms_norm",
-        "out = x / sqrt(mean(x * x) + 1e-6) * gamma, over the last axis",
-        False,
-        RMS_EPSILON,
-    ),
-    Norm(
-        "layer_norm",
-        "out = (x - mean) / sqrt(variance + 1e-5) * gamma + beta, over the last axis",
-        True,
-        1e-5,
-    ),
-    ADD_RMS_NORM,
-)
+ADD_RMS_NORM = AddRmsNorm()
+OPS = (RmsNorm(), LayerNorm(), ADD_RMS_NORM)

@@ -7,6 +7,7 @@ from math import isfinite
 from typing import Any
 
 from farm.base.errors import InputError, unknown_word
+from farm.device_sim.dtypes import dtype_name
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,17 @@ def whole_number(low: int, high: int, word: str | None = None) -> Callable[[Any]
             other = f" or {word!r}" if word else ""
             raise InputError(f"{value!r} is not a whole number from {low} to {high}{other}")
         return int(value)
+
+    return parse
+
+
+def dtype_or(word: str, *dtypes: str) -> Callable[[Any], str]:
+    """`word`, or a dtype in any of its spellings. If `dtypes` are listed, one of those."""
+
+    def parse(value: Any) -> str:
+        if str(value).lower() == word:
+            return word
+        return one_of(*dtypes)(dtype_name(str(value))) if dtypes else dtype_name(str(value))
 
     return parse
 
@@ -119,5 +131,5 @@ LAYOUT = Param(
 )
 AXIS = Param("axis", -1, whole_number(-4, 3), "the axis that is reduced", of_problem=True)
 
-# Only users' kernels have this. None stands for `fail`.
+# Only users' kernels have this param. None stands for `fail`.
 HAZARDS = Param("hazards", None, one_of("fail", "warn"), "warn: a hazard does not fail the trial")

@@ -1,26 +1,23 @@
 """The elementwise ops: arithmetic, activations and casts."""
 
 from dataclasses import replace
-from typing import Any
 
-from farm.device_sim.dtypes import dtype_name
 from farm.ops.broadcast import Binary
 from farm.ops.case import Case, Operand
-from farm.ops.params import Param, by_name, one_of
+from farm.ops.params import Param, by_name, dtype_or
 from farm.ops.vector_op import FLOATS, Elementwise
 
-
-def _parse_float_dtype(value: Any) -> str:
-    return "auto" if str(value).lower() == "auto" else one_of(*FLOATS)(dtype_name(str(value)))
+_INTEGERS = ("int8", "int32", "int64")
 
 
 class Cast(Elementwise):
     def __init__(self) -> None:
-        super().__init__("cast", "out = x, as `out_dtype`", "x")
+        # The vendor's TensorMove is a cast to the same dtype.
+        super().__init__("cast", "out = x, as `out_dtype`", "x", ("Cast", "TensorMove"))
         help = "a floating dtype; auto: float16 for float32, else float32"
         self.problem_params = by_name(
             *self.problem_params.values(),
-            Param("out_dtype", "auto", _parse_float_dtype, help, True),
+            Param("out_dtype", "auto", dtype_or("auto", *FLOATS), help, True),
         )
 
     def _natural(self, case: Case) -> str:
@@ -37,20 +34,15 @@ class Cast(Elementwise):
 
 
 OPS = (
-    Binary("add", "out = a + b", "ab"),
-    Binary("sub", "out = a - b", "ab"),
-    Binary("mul", "out = a * b", "ab"),
-    Binary("div", "out = a / b", "ab"),
-    Binary(
-        "maximum",
-        "out = max(a, b)",
-        "ab",
-        dtypes=(*FLOATS, "int8", "int32", "int64"),
-    ),
-    Elementwise("relu", "out = max(x, 0)", "x"),
-    Elementwise("exp", "out = exp(x)", "x"),
-    Elementwise("gelu", "out = x * (1 + erf(x / sqrt(2))) / 2", "x", steps=5),
-    Elementwise("sigmoid", "out = 1 / (1 + exp(-x))", "x", steps=4),
-    Elementwise("silu", "out = x / (1 + exp(-x))", "x", steps=4),
+    Binary("add", "out = a + b", "ab", ("Add", "Adds")),
+    Binary("sub", "out = a - b", "ab", ("Sub",)),
+    Binary("mul", "out = a * b", "ab", ("Mul", "Muls")),
+    Binary("div", "out = a / b", "ab", ("Div", "RealDiv")),
+    Binary("maximum", "out = max(a, b)", "ab", ("Maximum",), dtypes=(*FLOATS, *_INTEGERS)),
+    Elementwise("relu", "out = max(x, 0)", "x", ("Relu",)),
+    Elementwise("exp", "out = exp(x)", "x", ("Exp",)),
+    Elementwise("gelu", "out = x * (1 + erf(x / sqrt(2))) / 2", "x", ("Gelu", "FastGelu"), steps=5),
+    Elementwise("sigmoid", "out = 1 / (1 + exp(-x))", "x", ("Sigmoid",), steps=4),
+    Elementwise("silu", "out = x / (1 + exp(-x))", "x", ("Silu", "Swish"), steps=4),
     Cast(),
 )

@@ -38,6 +38,7 @@ class Qr(Op):
     dtypes = ("float32", "float16", "float64", "complex64", "complex128")
     ranks = range(2, 9)
     smallest_size = 0
+    check_name = None
     hard_inputs = ("special", "large")
     problem_params = by_name(
         *COMMON_GIVENS,

@@ -1,9 +1,7 @@
 """The quantised matrix product: its operands and its work."""
 
-from __future__ import annotations
-
 from math import prod
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.scalars import ceil_div
@@ -13,9 +11,6 @@ from farm.ops.matmul import Matmul, a_and_b
 from farm.ops.matmul_product import WEIGHT_BITS, Product
 from farm.ops.params import Param, by_name, one_of, whole_number
 from farm.ops.vector_op import FLOATS
-
-if TYPE_CHECKING:
-    from farm.ops.checks.base import Check
 
 GROUP_SIZE = Param(
     "group_size",
@@ -35,11 +30,15 @@ class QuantMatmul(Matmul):
     summary = "out = (a * a_scale) @ (b * b_scale), with integer weights b; a shape is as matmul's"
     dtypes: tuple[str, ...] = FLOATS
     default_dtype = "float16"
+    family = "quantised"
+    vendor_types: tuple[str, ...] = ("QuantBatchMatmul", "QuantMatmul", "WeightQuantBatchMatmul")
+    profiler_reader = "quantised"
     problem_params = by_name(
         *(param for param in Matmul.problem_params.values() if param.name != "out_dtype"),
         Param("scheme", "w8a8", one_of(*WEIGHT_BITS), SCHEME_HELP, of_problem=True),
         GROUP_SIZE,
     )
+    check_name = "farm.ops.checks.products:QuantMatmulCheck"
 
     def validate(self, case: Case) -> None:
         Op.validate(self, case)  # it has no `out_dtype` to check
@@ -63,11 +62,6 @@ class QuantMatmul(Matmul):
     def outputs(self, case: Case) -> list[Operand]:
         product = Product.of(case)
         return [Operand("out", (*product.batches, product.m, product.n), case.dtype)]
-
-    def check_class(self) -> type[Check]:
-        from farm.ops.checks.products import QuantMatmulCheck
-
-        return QuantMatmulCheck
 
     def verification_bytes(self, case: Case) -> int:
         product, (a, b, *further) = Product.of(case), self.inputs(case)

@@ -1,34 +1,24 @@
 """The ops that quantise each row of the last axis to int8, alone or after another op."""
 
-from __future__ import annotations
-
 from math import prod
-from typing import TYPE_CHECKING
 
 from farm.ops.case import Case, Operand, Shape
 from farm.ops.halves import SWIGLU, halved
 from farm.ops.norms import ADD_RMS_NORM
 from farm.ops.vector_op import VectorOp
 
-if TYPE_CHECKING:
-    from farm.ops.checks.base import Check
-
 
 class DynamicQuant(VectorOp):
     name = "dynamic_quant"
     summary = "scale = max|x| / 127 over the last axis, as float32; out = round(x / scale), as int8"
     scratch_copies = 2
+    check_name = "farm.ops.checks.quantisers:QuantCheck"
+    family = "reducing"
+    vendor_types: tuple[str, ...] = ("DynamicQuant",)
+    profiler_reader = "rows"
 
     def quantised_shape(self, case: Case) -> Shape:
         return case.shape
-
-    def check_class(self) -> type[Check]:
-        from farm.ops.checks.quantisers import QuantCheck
-
-        return QuantCheck
-
-    def inputs(self, case: Case) -> list[Operand]:
-        return [self.operand(case, "x")]
 
     def outputs(self, case: Case) -> list[Operand]:
         scale = Operand("scale", case.shape[:-1] or (1,), "float32")
@@ -41,6 +31,8 @@ class DynamicQuant(VectorOp):
 class SwiGluQuant(DynamicQuant):
     name = "swiglu_quant"
     summary = "dynamic_quant of swiglu, in one kernel; shape is x's"
+    check_name = "farm.ops.checks.quantisers:SwiGluQuantCheck"
+    vendor_types = ("SwiGluQuant", "DequantSwigluQuant")
 
     def validate(self, case: Case) -> None:
         super().validate(case)
@@ -52,16 +44,14 @@ class SwiGluQuant(DynamicQuant):
     def flops(self, case: Case) -> int:
         return SWIGLU.flops(case) + super().flops(case)
 
-    def check_class(self) -> type[Check]:
-        from farm.ops.checks.quantisers import SwiGluQuantCheck
-
-        return SwiGluQuantCheck
-
 
 class AddRmsNormQuant(DynamicQuant):
     name = "add_rms_norm_quant"
     summary = "sum = x + residual; out and scale = dynamic_quant(rms_norm(sum)), in one kernel"
     scratch_copies = 3
+    check_name = "farm.ops.checks.quantisers:AddRmsNormQuantCheck"
+    vendor_types = ("AddRmsNormQuant", "AddRmsNormDynamicQuant")
+    profiler_reader = "norm"
 
     def inputs(self, case: Case) -> list[Operand]:
         return ADD_RMS_NORM.inputs(case)
@@ -71,11 +61,6 @@ class AddRmsNormQuant(DynamicQuant):
 
     def flops(self, case: Case) -> int:
         return ADD_RMS_NORM.flops(case) + super().flops(case)
-
-    def check_class(self) -> type[Check]:
-        from farm.ops.checks.quantisers import AddRmsNormQuantCheck
-
-        return AddRmsNormQuantCheck
 
 
 DYNAMIC_QUANT, SWIGLU_QUANT, ADD_RMS_NORM_QUANT = DynamicQuant(), SwiGluQuant(), AddRmsNormQuant()

@@ -66,6 +66,28 @@ class VectorTileForm(TileForm):
         return dict(zip(VECTOR_AXES, tile, strict=False))
 
 
+class NamedTileForm(VectorTileForm):
+    """The same few sizes for a shape of any rank, as attention and QR have."""
+
+    def __init__(self, names: tuple[str, ...], description: str, mistake: str) -> None:
+        """`mistake` ends the message for a tile that has too few sizes, or too many."""
+        self._names, self.description, self._mistake = names, description, mistake
+
+    def axes(self, rank: int) -> tuple[str, ...]:
+        return self._names
+
+    def parse(self, value: Any) -> Tile:
+        if len(tile := _sizes(value)) != len(self._names):
+            raise InputError(f"{list(tile)} is {self._mistake}")
+        return tile
+
+    def from_sizes(self, sizes: Mapping[str, int]) -> Tile:
+        return self.parse([sizes[axis] for axis in self._names if axis in sizes])
+
+    def sizes(self, tile: Tile) -> dict[str, int]:
+        return dict(zip(self._names, tile, strict=False))
+
+
 class CubeTileForm(TileForm):
     """`k1` is A's depth in L1 and, unless `k1b` is given, B's too."""
 

@@ -1,15 +1,8 @@
 """Swapping the last two axes."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from farm.ops.case import Case, Operand
 from farm.ops.params import COMMON_GIVENS, LAYOUT, by_name
 from farm.ops.vector_op import FLOATS, VectorOp
-
-if TYPE_CHECKING:
-    from farm.ops.checks.base import Check
 
 
 class Transpose(VectorOp):
@@ -18,9 +11,10 @@ class Transpose(VectorOp):
     dtypes = (*FLOATS, "int32", "int64")
     ranks = range(2, 5)
     problem_params = by_name(*COMMON_GIVENS, LAYOUT)
-
-    def inputs(self, case: Case) -> list[Operand]:
-        return [self.operand(case, "x")]
+    check_name = "farm.ops.checks.elementwise:TransposeCheck"
+    family = "transpose"
+    vendor_types = ("Transpose", "TransposeD")
+    profiler_reader = "transpose"
 
     def outputs(self, case: Case) -> list[Operand]:
         *leading, height, width = case.shape
@@ -30,11 +24,6 @@ class Transpose(VectorOp):
 
     def flops(self, case: Case) -> int:
         return 0
-
-    def check_class(self) -> type[Check]:
-        from farm.ops.checks.elementwise import TransposeCheck
-
-        return TransposeCheck
 
 
 TRANSPOSE = Transpose()

@@ -1,10 +1,7 @@
 """What the ops on one tensor of any rank have in common."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from math import prod
-from typing import TYPE_CHECKING
 
 from farm.base.errors import InputError
 from farm.ops.base import Op
@@ -12,13 +9,12 @@ from farm.ops.case import Case, Operand
 from farm.ops.params import COMMON_GIVENS, LAYOUT, by_name
 from farm.ops.tile_forms import VECTOR_AXES
 
-if TYPE_CHECKING:
-    from farm.ops.checks.base import Check
-
 FLOATS = ("float32", "float16", "bfloat16")
 
 
 class VectorOp(Op):
+    """Unless it says otherwise, it has an input `x` and an output `out` of the case's shape."""
+
     dtypes: tuple[str, ...] = FLOATS
     ranks = range(1, 5)
 
@@ -43,34 +39,36 @@ class VectorOp(Op):
     def operand(self, case: Case, name: str) -> Operand:
         return Operand(name, case.shape, case.dtype, case.params.get("layout") == "ji")
 
+    def inputs(self, case: Case) -> list[Operand]:
+        return [self.operand(case, "x")]
+
+    def outputs(self, case: Case) -> list[Operand]:
+        return [self.operand(case, "out")]
+
 
 class Elementwise(VectorOp):
     """Each element comes from the inputs at the same place, in so many `steps` of arithmetic."""
 
     problem_params = by_name(*COMMON_GIVENS, LAYOUT)
+    check_name = "farm.ops.checks.elementwise:ElementwiseCheck"
+    family = "elementwise"
+    profiler_reader = "flat"
 
     def __init__(
         self,
         name: str,
         summary: str,
         input_names: Sequence[str],
+        vendor_types: tuple[str, ...],
         steps: int = 1,
         dtypes: tuple[str, ...] = FLOATS,
     ) -> None:
         self.name, self.summary, self.dtypes = name, summary, dtypes
-        self.input_names, self.steps = input_names, steps
+        self.input_names, self.vendor_types, self.steps = input_names, vendor_types, steps
         self.scratch_copies = int(steps > 1)
 
     def inputs(self, case: Case) -> list[Operand]:
         return [self.operand(case, name) for name in self.input_names]
 
-    def outputs(self, case: Case) -> list[Operand]:
-        return [self.operand(case, "out")]
-
     def flops(self, case: Case) -> int:
         return self.steps * prod(self.outputs(case)[0].shape)
-
-    def check_class(self) -> type[Check]:
-        from farm.ops.checks.elementwise import ElementwiseCheck
-
-        return ElementwiseCheck

@@ -114,7 +114,7 @@ class UserKernel(SimulatedKernel):
     def digest(self) -> str:
         source = self.reference.source
         languages = (language for language in LANGUAGES if source.mentions(language.package))
-        modules = [__name__, ANSWERS_MODULE, TORCH_NPU_MODULE, self.op.module]
+        modules = [__name__, ANSWERS_MODULE, TORCH_NPU_MODULE, *self.op.modules]
         modules += [language.module for language in (self.facts.language, *languages)]
         sources = [source, *([self.op.definition.source] if isinstance(self.op, OwnOp) else [])]
         ours = source_digest(*SIMULATOR_MODULES, *modules)

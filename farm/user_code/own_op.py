@@ -22,7 +22,6 @@ from farm.user_code.isolation import ask
 from farm.user_code.sources import Reference
 
 if TYPE_CHECKING:
-    from farm.ops.checks.base import Check
     from farm.ops.checks.probe import Probe
 
 _LIKE = {"vector": "add", "cube": "matmul"}  # the built-in op whose tiles an own op borrows
@@ -70,11 +69,6 @@ class OwnOp(Op):
 
     def shape_axes(self, rank: int) -> tuple[str, ...]:
         return self.facts.axes or OPS[self.tiled_like].shape_axes(rank)
-
-    def check_class(self) -> type[Check]:
-        from farm.ops.checks.own_op import OwnOpCheck
-
-        return OwnOpCheck
 
     def problem(self, case: Case, seed: int) -> OwnProblem:
         return OwnProblem(self, case, seed)

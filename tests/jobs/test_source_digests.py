@@ -74,7 +74,8 @@ def test_every_file_that_a_trial_calls_is_covered():
     root = source.__file__.removesuffix("base/source.py")
     for name, files in json.loads(done.stdout).items():
         called = {file.removeprefix(root) for file in files if file.startswith(root)}
-        covered = source.files_used_by(*SIMULATOR_MODULES, tiled_of(OPS[name]).module)
+        modules = (tiled_of(OPS[name]).module, *OPS[name].modules)
+        covered = source.files_used_by(*SIMULATOR_MODULES, *modules)
         assert called - covered == set(), name
         assert "device_sim/builder.py" in called
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,18 +11,19 @@ import pyarrow.compute as pc
 
 from farm.base.errors import InputError, unknown_word
 from farm.base.text import counted
-from farm.board.exports.settings import catlass_text, pypto_text
+from farm.board.exports import format_named
+from farm.board.exports.buildable import buildable
+from farm.board.exports.format import Format, Shortlist
 from farm.device_sim import Profile, load_profile
 from farm.kernels.kernel import DEFAULT_DEVICE
 from farm.ops import OPS
 from farm.runs.naming import Row, bare_problem, problem_title
 from farm.runs.stored_rows import rows_of, select, unfinished, with_exported, with_family
+from farm.runs.stored_trials import StoredJob
 from farm.store.standings import ranked, winners
 from farm.store.store import Store
 
 if TYPE_CHECKING:
-    from farm.board.script.users_code import UsersCode
-    from farm.runs.stored_trials import StoredJob
     from farm.runs.submit import Progress
 
 DEFAULT_TOP = 10
@@ -81,11 +83,10 @@ class Export:
     notes: tuple[str, ...]  # they say what was left out, and what is unchecked
     _rows: pa.Table = field(repr=False)
     _choice: "_Choice" = field(repr=False)
-    _form_notes: tuple[str, ...] = ()  # those of `notes` that its format gave rise to
-    _users_code: "UsersCode | None" = field(default=None, repr=False)  # for a script
+    _write: Callable[[], str] | None = field(default=None, repr=False)  # for a toolchain
 
     def for_format(self, name: str) -> "Export":
-        """The trials that `pypto`, `catlass`, `script` or `mstuner` writes out, with notes."""
+        """The trials that a format such as `pypto` or `script` writes out, with notes."""
         exports = self._choice.exports
         if name not in exports:
             exports[name] = self._choice.export(name)
@@ -97,42 +98,27 @@ class Export:
 
         return job_text(self._rows.to_pylist(), self._choice.store, self.run_id)
 
+    def text(self, name: str) -> str:
+        """What `farm export --format NAME` prints, for the format of any toolchain."""
+        write = self.for_format(name)._write
+        assert write
+        return write()
+
     def pypto(self) -> str:
         """Python to paste into a PyPTO kernel."""
-        chosen = self.for_format("pypto")
-        return pypto_text(chosen._rows.to_pylist(), chosen._form_notes)
+        return self.text("pypto")
 
     def catlass(self) -> str:
         """C++ to paste into a CATLASS matmul."""
-        chosen, chip = self.for_format("catlass"), self._choice.chip
-        return catlass_text(
-            chosen._rows.to_pylist(), lambda name: chip(name).is_950, chosen._form_notes
-        )
+        return self.text("catlass")
 
     def script(self) -> str:
         """A Python file that checks and times the trials on a board."""
-        from farm.board.script.text import script_text
-
-        chosen = self.for_format("script")
-        code, chip = chosen._users_code, chosen._only_chip("a script")
-        assert code
-        return script_text(chosen._rows.to_pylist(), code, chip, self.run_id, chosen._form_notes)
+        return self.text("script")
 
     def mstuner(self) -> str:
         """msTuner's search-space file, with the commands that build and run it."""
-        from farm.board.exports.mstuner import mstuner_text
-
-        chosen = self.for_format("mstuner")
-        chip = chosen._only_chip("msTuner's search space")
-        return mstuner_text(chosen._rows.to_pylist(), chip, self.run_id, chosen._form_notes)
-
-    def _only_chip(self, what: str) -> Profile:
-        first, *others = sorted(self._rows["device"].unique().to_pylist())
-        if others:
-            raise InputError(
-                f"{what} is for one board; add --device {first}, or {', '.join(others)}"
-            )
-        return self._choice.chip(first)
+        return self.text("mstuner")
 
 
 def export(
@@ -206,17 +192,15 @@ class _Choice:
     progress: "Callable[[Progress], None] | None"
     exports: dict[str, Export] = field(default_factory=dict)  # by format
     _chips: dict[str, Profile] = field(default_factory=dict)
-    _jobs: dict[str, "StoredJob"] = field(default_factory=dict)  # by run
+    _jobs: dict[str, StoredJob] = field(default_factory=dict)  # by run
 
-    def job(self, run_id: str) -> "StoredJob":
-        from farm.runs.stored_trials import StoredJob  # it loads the job reader
-
+    def job(self, run_id: str) -> StoredJob:
         if run_id not in self._jobs:
             self._jobs[run_id] = StoredJob.of_run(self.store, run_id)
         return self._jobs[run_id]
 
     def chip(self, device: str) -> Profile:
-        """Settings can be exported after a profile's file has gone, so that is only noted."""
+        """Settings can be exported after a chip profile's file has gone, so that is only noted."""
         if device not in self._chips:
             try:
                 self._chips[device] = self.job(self.run_id).profile(device)
@@ -225,11 +209,9 @@ class _Choice:
                 self.notes.append(f"{DEFAULT_DEVICE} stands in for {device}: {error}")
         return self._chips[device]
 
-    def _rows_for(self, form_name: str) -> tuple[pa.Table, list[str], list[str]]:
+    def _rows_for(self, form_name: str, form: Format) -> tuple[pa.Table, list[str], list[str]]:
         """The rows that a format chooses from, notes for its file, and notes only for the user."""
-        from farm.board.exports.buildable import buildable, form_named
-
-        rows, form, notes, local_notes = self.rows, form_named(form_name), list[str](), list[str]()
+        rows, notes, local_notes = self.rows, list[str](), list[str]()
         if rows["op"].unique().to_pylist() == ["script"]:
             raise InputError(
                 f"`farm run` made run {self.run_id}, so it has nothing for {form_name}; "
@@ -249,8 +231,11 @@ class _Choice:
             raise InputError(f"run {self.run_id} has nothing for {form_name}: {why}")
         return rows, notes, local_notes
 
-    def export(self, form: str | None) -> Export:
-        rows, of_form, local_notes = self._rows_for(form) if form else (self.rows, [], [])
+    def export(self, form_name: str | None) -> Export:
+        rows, of_form, local_notes, form, write = self.rows, list[str](), list[str](), None, None
+        if form_name is not None:
+            form = format_named(form_name)
+            rows, of_form, local_notes = self._rows_for(form_name, form)
         across = self.across
         rows = _with_families(rows, across)
         chosen = select(_SHORTLIST, {"top": self.top}, rows=rows)
@@ -260,12 +245,12 @@ class _Choice:
         if not len(chosen):
             why = "; ".join([*of_form, "list the same tiles for all of them"])
             raise InputError(f"run {self.run_id} has no {lacking}; {why}")
-        code = None
-        if form == "script":
-            from farm.board.script.users_code import UsersCode
-
-            code = UsersCode(chosen.to_pylist(), self.job, self.chip)
-            of_form += code.notes()
+        lacking += f" for {form_name}" * bool(of_form or local_notes)
+        if form:
+            notes_and_sources = (of_form, local_notes, self.job, self.chip)
+            shortlist = Shortlist(chosen.to_pylist(), self.run_id, *notes_and_sources)
+            form.prepare(shortlist)
+            write = partial(form.text, shortlist)
         left_out = select(
             "SELECT DISTINCT ON (family) * FROM rows ANTI JOIN chosen USING (family) "
             "ORDER BY family, shape",
@@ -273,7 +258,6 @@ class _Choice:
             chosen=chosen,
         )
         notes = [*self.notes, *of_form, *local_notes]
-        lacking += f" for {form}" * bool(of_form or local_notes)
         unserved = left_out.to_pylist()
         if form:  # a problem may be exported under the toolchain's target instead of its own
             served = set(map(bare_problem, chosen.to_pylist()))
@@ -285,7 +269,7 @@ class _Choice:
                 f"some problems of {', '.join(sorted(ops))} have no other {across} to span"
             )
         unchecked = len(chosen.filter(pc.field("status") == "unchecked"))
-        if unchecked and form != "script":  # a script checks them itself
+        if unchecked and not (form and form.checks_values):
             notes.append(f"the values of {counted(unchecked, 'exported trial')} are unchecked")
         return Export(
             run_id=self.run_id,
@@ -293,8 +277,7 @@ class _Choice:
             notes=tuple(notes),
             _rows=chosen,
             _choice=self,
-            _form_notes=tuple(of_form),
-            _users_code=code,
+            _write=write,
         )
 
 

@@ -17,7 +17,8 @@ from farm.analysis.ranking.toolchain_job import ToolchainJob, fixed_choices, imp
 from farm.base.errors import InputError
 from farm.base.text import counted
 from farm.base.yaml_file import YamlFile
-from farm.board.exports.buildable import Form, without
+from farm.board.exports.buildable import without
+from farm.board.exports.format import Format
 from farm.ops import OPS
 from farm.ops.params import COMMON_CHOICES
 from farm.runs.naming import Row, bare_problem, is_users
@@ -54,7 +55,7 @@ class Running:
 
 class ToolchainTrials:
     def __init__(
-        self, store: Store, run_id: str, job: StoredJob, form: Form, running: Running
+        self, store: Store, run_id: str, job: StoredJob, form: Format, running: Running
     ) -> None:
         self._store, self._run_id, self._job = store, run_id, job
         self._form, self._running = form, running

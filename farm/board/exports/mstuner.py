@@ -1,14 +1,16 @@
-"""Exported configurations as the search space of msTuner, CATLASS's tuner."""
+"""The format `mstuner`: the search space of msTuner, CATLASS's tuner."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 from farm.base.text import wrapped
-from farm.board.exports.settings import swizzle_text
+from farm.board.exports.catlass import CatlassSettings, swizzle_text
+from farm.board.exports.format import Shortlist, is_built_in
 from farm.device_sim import Profile
 from farm.kernels import tiled_of
-from farm.kernels.targets import CATLASS
 from farm.ops import OPS
 from farm.ops.case import Case
+from farm.ops.matmul_product import Product
 from farm.runs.naming import Row, short_id
 from farm.runs.stored_trials import built_in_case
 
@@ -23,19 +25,29 @@ _DTYPES = {
 }
 
 
-def why_not_in_mstuner(case: Case) -> str | None:
-    params = case.params
-    if len(case.shape) > 3 or params["bias"] or (params["b_format"] == "nz" and params["b_trans"]):
-        return "msTuner's basic matmul has no batches, no bias and no transposed NZ weights"
-    if params["split_k"] > 1:
-        return "msTuner has no SplitkMatmul"
-    if unsettable := CATLASS.unsettable(tiled_of(OPS["matmul"]), case):
-        name = unsettable[0].partition("=")[0]
-        return f"CATLASS cannot set their {name}"
-    return None
+class SearchSpace(CatlassSettings):
+    title = "msTuner"
+    pinned: Mapping[str, Any] = {"split_k": 1}
+
+    def why_left_out(self, row: Row) -> str | None:
+        if not is_built_in(row) or row["op"] != "matmul":
+            return "msTuner is given only the built-in simulated matmul"
+        case = built_in_case(row)
+        product = Product.of(case)
+        if product.batches or product.has_bias or (product.is_nz and product.b_trans):
+            return "msTuner's basic matmul has no batches, no bias and no transposed NZ weights"
+        if case.params["split_k"] > 1:
+            return "msTuner has no SplitkMatmul"
+        if unsettable := self.target.unsettable(tiled_of(OPS["matmul"]), case):
+            return f"CATLASS cannot set their {unsettable[0].partition('=')[0]}"
+        return None
+
+    def text(self, shortlist: Shortlist) -> str:
+        chip = shortlist.only_chip("msTuner's search space")
+        return _search_space(shortlist.rows, chip, shortlist.run_id, shortlist.notes)
 
 
-def mstuner_text(rows: Sequence[Row], chip: Profile, run_id: str, notes: Iterable[str]) -> str:
+def _search_space(rows: Sequence[Row], chip: Profile, run_id: str, notes: Iterable[str]) -> str:
     kernel = "43_ascend950_basic_matmul" if chip.is_950 else "00_basic_matmul"
     # Unless it names another architecture, a hook is for the 910B, and a 950's build ignores it.
     hook = f'"{kernel}"' + ", [library.ArchTag.ASCEND_950]" * chip.is_950
@@ -81,7 +93,7 @@ def mstuner_text(rows: Sequence[Row], chip: Profile, run_id: str, notes: Iterabl
 
 
 def _keywords(case: Case) -> Iterator[str]:
-    """Its tiles are M, N, K, where ours are m, k, n."""
+    """The keywords of one GemmOperation. CATLASS orders a tile M, N, K, where ours is m, k, n."""
     ((m, _), (k0, k1), (n, _)), params = case.tile, case.params
     yield f"l1_tile_shape={[m, n, k1]}"
     yield f"l0_tile_shape={[m, n, k0]}"

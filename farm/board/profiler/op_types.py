@@ -17,54 +17,36 @@ from farm.ops.case import Case
 
 Reader = Callable[[Op, Launch], Case]
 
-# By our op: its reader, and the vendor's types for it, less any suffix for a version.
-_OPS: dict[str, tuple[Reader, str]] = {
-    "add": (vector_ops.binary, "Add Adds"),
-    "sub": (vector_ops.binary, "Sub"),
-    "mul": (vector_ops.binary, "Mul Muls"),
-    "div": (vector_ops.binary, "Div RealDiv"),
-    "maximum": (vector_ops.binary, "Maximum"),
-    "relu": (vector_ops.flat, "Relu"),
-    "exp": (vector_ops.flat, "Exp"),
-    "gelu": (vector_ops.flat, "Gelu FastGelu"),
-    "sigmoid": (vector_ops.flat, "Sigmoid"),
-    "silu": (vector_ops.flat, "Silu Swish"),
-    "cast": (vector_ops.flat, "Cast TensorMove"),  # the latter is a cast to the same dtype
-    "softmax": (vector_ops.along_rows, "Softmax"),
-    "swiglu": (vector_ops.along_rows, "SwiGlu"),
-    "dynamic_quant": (vector_ops.along_rows, "DynamicQuant"),
-    "swiglu_quant": (vector_ops.along_rows, "SwiGluQuant DequantSwigluQuant"),
-    "rms_norm": (vector_ops.norm, "RmsNorm GemmaRmsNorm"),
-    "layer_norm": (vector_ops.norm, "LayerNorm"),
-    "add_rms_norm": (vector_ops.norm, "AddRmsNorm InplaceAddRmsNorm AddRmsNormCast AddRmsNormBias"),
-    "add_rms_norm_quant": (vector_ops.norm, "AddRmsNormQuant AddRmsNormDynamicQuant"),
-    "reduce_sum": (vector_ops.reduction, "ReduceSum ReduceSumD ReduceMean ReduceMeanD"),
-    "reduce_max": (vector_ops.reduction, "ReduceMax ReduceMaxD"),
-    "transpose": (vector_ops.transpose, "Transpose TransposeD"),
-    "rope": (vector_ops.rope, "RotaryPositionEmbedding RotaryMul ApplyRotaryPosEmb InterleaveRope"),
-    "matmul": (products.matmul, "MatMul BatchMatMul"),
-    "quant_matmul": (products.quantised, "QuantBatchMatmul QuantMatmul WeightQuantBatchMatmul"),
-    "grouped_matmul": (products.grouped, "GroupedMatmul"),
-    "attention": (
-        attention,
-        "FlashAttentionScore FusedInferAttentionScore PromptFlashAttention IncreFlashAttention "
-        "PagedAttentionMaskNdKernel",  # it is skipped, but with the true reason
-    ),
+# Each op names one of these as its `profiler_reader`.
+READERS: dict[str, Reader] = {
+    "binary": vector_ops.binary,
+    "flat": vector_ops.flat,
+    "rows": vector_ops.along_rows,
+    "norm": vector_ops.norm,
+    "reduction": vector_ops.reduction,
+    "transpose": vector_ops.transpose,
+    "rope": vector_ops.rope,
+    "matmul": products.matmul,
+    "quantised": products.quantised,
+    "grouped": products.grouped,
+    "attention": attention,
 }
-OP_TYPES = {name.lower(): op for op, (_, names) in _OPS.items() for name in names.split()}
+_OP_OF_TYPE = {name.lower(): op for op in OPS.values() for name in op.vendor_types}
 
 # What toolchains add to a kernel's name: its kinds of core, a tiling's number, or a hash.
 _ADDED_SUFFIXES = r"(_(kernel|mix|aic|aiv|high_performance|high_precision|\d{1,15}|[0-9a-f]{16,}))*"
 
 
-def op_of_type(op_type: str) -> str | None:
-    return OP_TYPES.get(re.sub(r"v\d+$", "", op_type.lower()))
+def op_of_type(op_type: str) -> Op | None:
+    return _OP_OF_TYPE.get(re.sub(r"v\d+$", "", op_type.lower()))
 
 
-def case_of(op: str, launch: Launch) -> Case:
-    if op not in _OPS:
-        raise Inexpressible(f"the shape of a {op} cannot be read from a profile; give it in --op")
-    return _OPS[op][0](OPS[op], launch)
+def case_of(op: Op, launch: Launch) -> Case:
+    if not op.profiler_reader:
+        raise Inexpressible(
+            f"the shape of a {op.name} cannot be read from a profiler file; give it in --op"
+        )
+    return READERS[op.profiler_reader](op, launch)
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +54,7 @@ class OwnKernel:
     """What `--op` says of a user's kernel."""
 
     name: str
-    op: str
+    op: Op
     case: Case | None  # for a file that records no shapes
 
     def is_named(self, *names: str) -> bool:
@@ -101,6 +83,6 @@ def _own_kernel(text: str) -> OwnKernel:
     if op not in OPS:
         raise InputError(unknown_word("op", op, OPS))
     if not problem:
-        return OwnKernel(name, op, None)
+        return OwnKernel(name, OPS[op], None)
     shape = [whole_number(size) for size in re.split("[x×,]", problem[0])]
-    return OwnKernel(name, op, vendor_case(OPS[op], shape, dtype_name(problem[1])))
+    return OwnKernel(name, OPS[op], vendor_case(OPS[op], shape, dtype_name(problem[1])))

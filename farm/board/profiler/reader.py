@@ -19,7 +19,7 @@ from farm.board.times.sheet import Row, Sheet, column_key
 from farm.device_sim import Profile
 from farm.device_sim.scalars import ceil_div
 from farm.kernels import ai_cpu_kernels_of, tiled_of
-from farm.ops import OPS
+from farm.ops.base import Op
 from farm.ops.case import Case
 
 OP_SUMMARY = ("OP Type", "Task Duration(us)")  # OpBasicInfo.csv has these too
@@ -34,8 +34,8 @@ _COMMUNICATING_TYPE = re.compile(
     "(?i:moe_?(distribute_?)?(dispatch|combine)|dispatch[a-z_]*combine|notify_?dispatch"
     "|distribute_?barrier|all_?(reduce|gather|to_?all)|reduce_?scatter)"
 )
-# In these ops, equal tensors can hide different work, so each launch's own times count.
-_OPS_THAT_HIDE_WORK = ("attention", "grouped_matmul")
+# Equal tensors can hide different work from these readers, so they look at each launch's times.
+_READERS_OF_TIMES = ("attention", "grouped")
 _TOTALS = ("total", "sum")  # in a spreadsheet, such a row adds up the others
 _MOST_PIPE_SAMPLES = 25  # launches of a problem from which its pipes' times are taken
 
@@ -75,7 +75,8 @@ def read(
             is_hf32, blocks = cell(row, "HF32 Eligible").upper() == "YES", number(row, "Block Dim")
             tensors = tuple(cell(row, column) for column in TENSOR_COLUMNS)
             times = (inf, 0.0, 0)
-            if (mine.op if mine else op_of_type(op_type)) in _OPS_THAT_HIDE_WORK:
+            op = mine.op if mine else op_of_type(op_type)
+            if op and op.profiler_reader in _READERS_OF_TIMES:
                 cube_us = row.microseconds(PIPE_TIME_COLUMNS["aic_mac"]) or 0
                 times = (float(f"{time_us:.2g}"), float(f"{cube_us:.2g}"), blocks)
             kind = _Kind(
@@ -95,7 +96,7 @@ def read(
         ):
             raise InputError(
                 f"--op: in {sheet.path}, {own_kernel.name} has launches of several shapes, "
-                f"so give only its op, as in --op {own_kernel.name}={own_kernel.op}"
+                f"so give only its op, as in --op {own_kernel.name}={own_kernel.op.name}"
             )
     yield from _by_problem(kinds, profile)
 
@@ -132,14 +133,16 @@ def _by_problem(
             continue
         untimed = Measurement(
             place=first.place,
-            series=op,
+            series=op.name,
             source=first.sheet.path.name,
             profile=profile,
-            op=OPS[op],
+            op=op,
             case=case,
             time_us=0,
             name=kind.own.name if kind.own else kind.op_type,
-            does_more=op == "attention" and not kind.own and does_more(kind.launch(profile), case),
+            does_more=op.name == "attention"
+            and not kind.own
+            and does_more(kind.launch(profile), case),
         )
         key = (op, kind.own and kind.own.name, repr(case), untimed.does_more)
         problems.setdefault(key, (untimed, []))[1].extend(launches)
@@ -160,24 +163,24 @@ def _by_problem(
         )
 
 
-def _problem(kind: _Kind, profile: Profile) -> tuple[str, Case]:
+def _problem(kind: _Kind, profile: Profile) -> tuple[Op, Case]:
     if not (op := kind.own.op if kind.own else op_of_type(kind.op_type)):
         raise Inexpressible(f"no op stands for {kind.op_type or 'an empty OP Type'}")
-    if kind.core == "AI_CPU" or ai_cpu_kernels_of(OPS[op]):
+    if kind.core == "AI_CPU" or ai_cpu_kernels_of(op):
         raise Inexpressible("ran on the AI CPU")
     case = (kind.own and kind.own.case) or case_of(op, kind.launch(profile))
-    if kind.is_hf32 and case.dtype == "float32" and op.endswith("matmul"):
+    if kind.is_hf32 and case.dtype == "float32" and op.is_product:
         raise Inexpressible("HF32 arithmetic is not modelled")
-    if tiled_of(OPS[op]).core_kind == "vector" and kind.blocks > profile.vector_cores:
+    if tiled_of(op).core_kind == "vector" and kind.blocks > profile.vector_cores:
         return op, _in_blocks(op, case, kind.blocks, profile)
     return op, case
 
 
-def _in_blocks(op: str, case: Case, blocks: int, profile: Profile) -> Case:
+def _in_blocks(op: Op, case: Case, blocks: int, profile: Profile) -> Case:
     """More blocks than cores, as in Triton: each block is taken to be one tile of neighbours."""
     elements, tile = ceil_div(prod(case.shape), blocks), list[int]()
     for size in reversed(case.shape):
         tile.insert(0, min(size, elements))
         elements = max(1, elements // size)
     launched = replace(case, params={**case.params, "dispatch": "blocks"}, tile=tuple(tile))
-    return replace(launched, tile=tiled_of(OPS[op]).nearest_legal_tile(launched, profile) or ())
+    return replace(launched, tile=tiled_of(op).nearest_legal_tile(launched, profile) or ())

@@ -10,9 +10,8 @@ from dataclasses import replace
 from itertools import accumulate
 from math import prod
 
-from farm.board.exports.settings import setter_text
+from farm.board.exports.pypto import setter_text
 from farm.kernels.targets.pypto import spelled
-from farm.kernels.targets.target import PRODUCTS
 from farm.ops import OPS
 from farm.ops.case import Case, Operand
 from farm.ops.matmul_product import Product
@@ -82,7 +81,7 @@ _VECTOR_LINES: dict[str, Sequence[str]] = {
 
 
 def why_not_in_pypto(op: str, case: Case) -> str | None:
-    if op not in (*_VECTOR_LINES, *PRODUCTS):
+    if op not in _VECTOR_LINES and not OPS[op].is_product:
         return f"no PyPTO kernel is on hand for the built-in {op}"
     if case.params.get("layout") == "ji":
         return "PyPTO's tensors have no layout ji"
@@ -136,7 +135,7 @@ def kernel_lines(op: str, case: Case) -> Iterator[str]:
     yield "):"
     is_split = case.params.get("split_k", 1) > 1
     yield f"    {setter_text(case.tile, ', enable_split_k=True' * is_split)}"
-    body: Callable[..., Iterator[str]] = _product_lines if op in PRODUCTS else _vector_lines
+    body: Callable[..., Iterator[str]] = _product_lines if OPS[op].is_product else _vector_lines
     yield from (f"    {line}" for line in body(op, case, inputs, outputs))
     yield from ("", "return kernel")
 

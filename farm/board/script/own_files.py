@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from farm.base.errors import InputError
-from farm.board.exports.settings import tile_arguments
+from farm.board.exports.pypto import tile_arguments
 from farm.frontends.kernel import Setter
 from farm.user_code.sources import Module, Source
 

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import astuple
+from inspect import getsource
 from itertools import groupby
 from math import ceil
 from pprint import pformat
+from textwrap import dedent
 from typing import Any
 
 from farm.base.errors import InputError
@@ -15,6 +17,7 @@ from farm.board.script.users_code import UsersCode
 from farm.device_sim import Profile
 from farm.devices.trial import Trial
 from farm.ops import OPS
+from farm.ops.base import Op
 from farm.ops.case import Operand
 from farm.runs.naming import Row, configuration, is_users, problem_title
 from farm.runs.stored_trials import built_in_case
@@ -154,9 +157,20 @@ class _Script:
         }
         self.check_modules.append((check_class := op.check_class()).__module__)
         code = {"op": op_text, "check_class": check_class.__name__}
+        if op.reference:
+            function = f"partial({self._reference(op)}, {fields['params']!r})"
+            code["check_class"] = f"partial({check_class.__name__}, function={function})"
         code |= {"inputs": _operands(inputs), "outputs": _operands(outputs)}
         code["trials"] = f"[\n{listed}{' ' * 8}]"
         self.problems.append(f"    {_call('Problem', fields, 4, code)},")
+
+    def _reference(self, op: Op) -> str:
+        """The name under which the script holds a copy of a built-in op's reference."""
+        assert op.reference
+        name = f"{op.name}_reference"
+        text = f"{dedent(getsource(op.reference))}\n\n{name} = {op.reference.__name__}\n\n"
+        self.sources += [text] * (text not in self.sources)
+        return name
 
     def _built_in_kernel(self, row: Row) -> str:
         case = built_in_case(row)

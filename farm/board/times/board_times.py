@@ -11,13 +11,13 @@ import pyarrow.compute as pc
 
 from farm.base.errors import InputError
 from farm.base.text import counted
-from farm.board.exports.buildable import FORMS
+from farm.board.exports.catlass import CatlassSettings
 from farm.board.times import mstuner_csv, stored_csv
 from farm.board.times.cases import Inexpressible
 from farm.board.times.sheet import Row, Sheet, read_sheet
 from farm.device_sim import load_profile
 from farm.kernels.kernel import DEFAULT_DEVICE
-from farm.kernels.targets.target import PRODUCTS
+from farm.ops import OPS
 from farm.ops.case import Case
 from farm.runs.naming import bare_problem
 from farm.runs.stored_rows import select
@@ -104,9 +104,10 @@ def _as_one_toolchains(rows: pa.Table) -> pa.Table:
 def _tuned_trials(rows: pa.Table) -> Callable[[Row], str | None]:
     """msTuner's rows have no ids, so they are matched by their problem and configuration."""
     by_kernel, profile = dict[Hashable, str](), load_profile(DEFAULT_DEVICE)
-    products = rows.filter(pc.field("op").isin(PRODUCTS) & (pc.field("kernel") == "tiled"))
+    names = [op.name for op in OPS.values() if op.is_product]
+    products = rows.filter(pc.field("op").isin(names) & (pc.field("kernel") == "tiled"))
     simulated = products.filter(pc.field("timing") == "simulated").to_pylist()
-    for stored in sorted(simulated, key=lambda row: not FORMS["catlass"].surely_runs(row)):
+    for stored in sorted(simulated, key=lambda row: not CatlassSettings().surely_runs(row)):
         by_kernel.setdefault(_as_tuned(built_in_case(stored)), stored["trial_id"])
 
     def trial_of(row: Row) -> str | None:

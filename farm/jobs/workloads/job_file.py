@@ -11,6 +11,7 @@ from farm.base.errors import InputError
 from farm.base.text import printable, wrapped
 from farm.device_sim import Profile, builtin_profiles
 from farm.kernels.targets import ANY, TARGETS
+from farm.ops import OPS
 from farm.ops.params import TARGET
 
 _WIDTH = 100
@@ -76,7 +77,7 @@ def workload_of(
         }
         keys |= {"board_us": launch.board_us} if launch.board_us else {}
         params = dict(launch.params)
-        if toolchain is not ANY and not toolchain.why_no_kernel(launch.op, params):
+        if toolchain is not ANY and not toolchain.why_no_kernel(OPS[launch.op], params):
             params[TARGET.name] = toolchain.name
         keys |= {"params": params} if params else {}
         lines.append(f"  - name: {_flow(launch.name)}")

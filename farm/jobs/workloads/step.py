@@ -69,7 +69,7 @@ class Step:
         model, total = self._model, 0
         for launch in self.launches:
             op = OPS[launch.op]
-            if launch.op.endswith("matmul"):
+            if op.is_product:
                 inputs = op.inputs(tiled_of(op).case(launch.shape, launch.dtype, **launch.params))
                 total += launch.count * sum(
                     x.size_bytes for x in inputs if x.name in ("b", "b_scale")

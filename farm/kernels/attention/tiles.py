@@ -1,6 +1,6 @@
 """The tiles of the built-in attention kernel."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import product
 from math import log2, prod
@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from farm.base.errors import InputError
 from farm.device_sim import Profile, isa
 from farm.device_sim.scalars import ceil_div, round_up
 from farm.kernels.attention.forecast import forecast
@@ -18,7 +17,7 @@ from farm.ops.attention import ATTENTION
 from farm.ops.attention_sizes import Sizes
 from farm.ops.case import Case, Configurations
 from farm.ops.params import COMMON_CHOICES, Param, by_name, whole_number
-from farm.ops.tile_forms import Tile, VectorTileForm, size_rows
+from farm.ops.tile_forms import NamedTileForm, Tile, size_rows
 from farm.search.space import Forecast
 
 _POWERS = [isa.FRACTAL_ROWS << power for power in range(8)]
@@ -26,26 +25,12 @@ _POWERS = [isa.FRACTAL_ROWS << power for power in range(8)]
 _FINER_KEYS = (48, 80, 96, 112, 160, 192, 224, 320, 384, 448, 640, 768)
 
 
-class AttentionTileForm(VectorTileForm):
-    description = (
-        "queries (i), counting each head of a group, and keys (j) in a tile of scores: [128, 256]"
-    )
-
-    def axes(self, rank: int) -> tuple[str, ...]:
-        return ("i", "j")
-
-    def parse(self, value: Any) -> Tile:
-        tile = super().parse(value)
-        if len(tile) != 2:
-            raise InputError(f"{list(tile)} is not an attention tile: give [queries, keys]")
-        return tile
-
-    def from_sizes(self, sizes: Mapping[str, int]) -> Tile:
-        return self.parse(super().from_sizes(sizes))
-
-
 class AttentionKernel(TiledKernel):
-    tile_form = AttentionTileForm()
+    tile_form = NamedTileForm(
+        ("i", "j"),
+        "queries (i), counting each head of a group, and keys (j) in a tile of scores: [128, 256]",
+        "not an attention tile: give [queries, keys]",
+    )
     max_auto_tiles = 24
     choices = by_name(
         *COMMON_CHOICES,

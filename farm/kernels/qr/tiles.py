@@ -1,11 +1,9 @@
 """The tiles of the blocked QR kernel."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from itertools import product
 from math import log2, prod
-from typing import Any
 
-from farm.base.errors import InputError
 from farm.device_sim import Profile, Program, RuleViolation, isa
 from farm.device_sim.scalars import ceil_div
 from farm.kernels.ai_cpu import AiCpuKernel
@@ -14,30 +12,15 @@ from farm.kernels.qr.kernel import blocked_qr
 from farm.kernels.tiled import TiledKernel
 from farm.ops.case import Case
 from farm.ops.qr import QR, q_columns
-from farm.ops.tile_forms import Tile, VectorTileForm
-
-
-class QrTileForm(VectorTileForm):
-    description = "for blocked: panel width, then an update's rows (i), columns (j): [16, 64, 64]"
-
-    def axes(self, rank: int) -> tuple[str, ...]:
-        return ("panel", "i", "j")
-
-    def parse(self, value: Any) -> Tile:
-        tile = super().parse(value)
-        if len(tile) != 3:
-            raise InputError(f"{list(tile)} is not a qr tile: give [panel, rows, columns]")
-        return tile
-
-    def from_sizes(self, sizes: Mapping[str, int]) -> Tile:
-        return self.parse([sizes[axis] for axis in self.axes(0)])
-
-    def sizes(self, tile: Tile) -> dict[str, int]:
-        return dict(zip(self.axes(0), tile, strict=True))
+from farm.ops.tile_forms import NamedTileForm, Tile
 
 
 class BlockedQr(TiledKernel):
-    tile_form = QrTileForm()
+    tile_form = NamedTileForm(
+        ("panel", "i", "j"),
+        "for blocked: panel width, then an update's rows (i), columns (j): [16, 64, 64]",
+        "not a qr tile: give [panel, rows, columns]",
+    )
     max_auto_tiles = 24
 
     def loop_axes(self, rank: int) -> str:

@@ -8,14 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 from farm.device_sim import Profile, isa
 from farm.device_sim.dtypes import DTYPES
-from farm.kernels.targets.target import PRODUCTS, WIDENING_SCHEMES, Limit, Sizes, Target
+from farm.kernels.targets.target import WIDENING_SCHEMES, Limit, Sizes, Target
 from farm.ops.case import Case
 from farm.ops.matmul_product import Product, accumulator_dtype
 
 if TYPE_CHECKING:
     from farm.kernels.kernel import Kernel
-
-if TYPE_CHECKING:
     from farm.ops.base import Op
 
 SWIZZLE_DIRECTIONS = {"mnk": 0, "nmk": 1}  # by loop order
@@ -28,18 +26,18 @@ class Catlass(Target):
     has_own_tile_form = snakes_plain_order = chooses_splits = True
     slots, most_accumulator_sets = 2, 1
 
-    def why_no_kernel(self, op: str, params: Mapping[str, Any]) -> str | None:
-        if op in PRODUCTS and params.get("scheme") not in WIDENING_SCHEMES:
+    def why_no_kernel(self, op: Op, params: Mapping[str, Any]) -> str | None:
+        if op.is_product and params.get("scheme") not in WIDENING_SCHEMES:
             return None
         return "the target catlass is for products of floats, or of two int8 operands"
 
     def settable(self, kernel: Kernel, rank: int) -> Mapping[str, Collection[Any]]:
-        if kernel.op.name not in PRODUCTS:
+        if not kernel.op.is_product:
             return {}
         return {"loop_order": SWIZZLE_DIRECTIONS, "buffers": ("auto", 2), "core_grid": ("none",)}
 
     def limits(self, op: Op, case: Case, chip: Profile, sizes: Sizes) -> Iterator[Limit]:
-        if reason := self.why_no_kernel(op.name, case.params):
+        if reason := self.why_no_kernel(op, case.params):
             yield Limit("target", False, lambda: reason)
             return
         dispatch = case.params["dispatch"]

@@ -11,15 +11,12 @@ import numpy as np
 from farm.device_sim import Profile, isa, rules
 from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.scalars import round_up
-from farm.kernels.targets.target import PRODUCTS, WIDENING_SCHEMES, Limit, Sizes, Target
-from farm.kernels.trust import family_of
+from farm.kernels.targets.target import WIDENING_SCHEMES, Limit, Sizes, Target
 from farm.ops.case import Case
 from farm.ops.matmul_product import Product, accumulator_dtype
 
 if TYPE_CHECKING:
     from farm.kernels.kernel import Kernel
-
-if TYPE_CHECKING:
     from farm.ops.base import Op
 
 MAX_INNER_AXIS = 65535
@@ -90,7 +87,7 @@ class PyPto(Target):
     searched: Mapping[str, Collection[Any]] = {"split_k": (1, 2)}
     schedules_row_pieces = chooses_splits = True
 
-    def why_no_kernel(self, op: str, params: Mapping[str, Any]) -> str | None:
+    def why_no_kernel(self, op: Op, params: Mapping[str, Any]) -> str | None:
         if params.get("scheme") in WIDENING_SCHEMES and params.get("b_format") == "nz":
             return "in PyPTO only matmul reads an NZ tensor, so NZ weights cannot be widened"
         return None
@@ -105,9 +102,9 @@ class PyPto(Target):
 
     def limits(self, op: Op, case: Case, chip: Profile, sizes: Sizes) -> Iterator[Limit]:
         yield dtype_limit(op.name, case.dtype, chip)
-        if op.name not in PRODUCTS:
+        if not op.is_product:
             return
-        if reason := self.why_no_kernel(op.name, case.params):
+        if reason := self.why_no_kernel(op, case.params):
             yield Limit("nz_format", False, lambda: reason)
         product = Product.of(case)
         stored_b = (product.n, product.k) if product.b_trans else (product.k, product.n)
@@ -127,7 +124,7 @@ class PyPto(Target):
         )
 
     def warnings(self, op: Op, case: Case) -> list[str]:
-        if family_of(op.name) != "reducing" or not case.tile:
+        if op.family != "reducing" or not case.tile:
             return []
         # Only a maximum is taken in a narrow dtype.
         dtype = case.dtype if op.name == "reduce_max" else "float32"

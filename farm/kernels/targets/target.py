@@ -16,11 +16,8 @@ from farm.ops.tile_forms import CUBE_TILE
 
 if TYPE_CHECKING:
     from farm.kernels.kernel import Kernel
-
-if TYPE_CHECKING:
     from farm.ops.base import Op
 
-PRODUCTS = ("matmul", "quant_matmul", "grouped_matmul")
 WIDENING_SCHEMES = ("w8a16", "w4a16")  # under these, the vector cores widen the weights
 # A cube tile's sizes by name, and `split_k`. A search gives arrays, one entry per configuration.
 Sizes = Mapping[str, Any]
@@ -63,7 +60,7 @@ class Target:
             return asked
         return either(asked > 1, split_count(k_tiles, output_tiles, chip), 1)
 
-    def why_no_kernel(self, op: str, params: Mapping[str, Any]) -> str | None:
+    def why_no_kernel(self, op: Op, params: Mapping[str, Any]) -> str | None:
         """Why no configuration of such a problem could be built, if that is so."""
         return None
 
@@ -88,7 +85,7 @@ class Target:
     def check(self, op: Op, case: Case, chip: Profile) -> None:
         """Raises RuleViolation if the toolchain would refuse this problem with this tile."""
         sizes: dict[str, Any] = {}
-        if op.name in PRODUCTS:
+        if op.is_product:
             if not self.has_own_tile_form:
                 Product.of(case).check_tile(case.tile)
             sizes = CUBE_TILE.sizes(case.tile) | {"split_k": case.params["split_k"]}
@@ -110,7 +107,7 @@ class Target:
     def within_limits(self, op: Op, case: Case, chip: Profile, each: Configurations) -> np.ndarray:
         """Which of a search's configurations meet `limits`."""
         sizes: dict[str, Any] = {}
-        if op.name in PRODUCTS:
+        if op.is_product:
             sizes = dict(zip(CUBE_TILE.all_axes, each.tiles.T, strict=True))
             sizes["split_k"] = each.column("split_k")
         holds = np.ones(len(each.tiles), bool)

@@ -13,7 +13,7 @@ from farm.kernels.vector.norms import SummedRows
 from farm.kernels.vector.pointwise import logistic
 from farm.kernels.vector.tiling import Grid, is_widened
 from farm.ops.case import Case, Shape
-from farm.ops.norms import RMS_EPSILON
+from farm.ops.norms import ADD_RMS_NORM
 from farm.ops.quantisers import ADD_RMS_NORM_QUANT, SWIGLU_QUANT
 
 
@@ -64,7 +64,7 @@ class _NormedRows(SummedRows, QuantisedRows):
         self.builder.vector("mul", values, values, self.buffers["gamma"].current(values.shape[-1:]))
 
     def finish_scale(self, scale: View) -> None:
-        self.to_inverse_rms(self.squares, RMS_EPSILON)
+        self.to_inverse_rms(self.squares, ADD_RMS_NORM.epsilon)
         self.builder.vector("mul", scale, scale, self.squares)
 
 

@@ -1,0 +1,81 @@
+"""The format `pypto`: tile settings to paste into a PyPTO kernel."""
+
+import json
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from farm.board.exports.format import Format, Shortlist, is_built_in
+from farm.board.exports.settings import Settings, settings_text
+from farm.kernels import tiled_of
+from farm.kernels.targets import PYPTO
+from farm.ops import OPS
+from farm.ops.tile_forms import TILE_FORMS
+from farm.runs.naming import Row, is_users
+from farm.runs.stored_rows import choices
+
+
+class PyptoSettings(Format):
+    title, target = "PyPTO", PYPTO
+
+    def why_left_out(self, row: Row) -> str | None:
+        if row["timing"] == "measured" or row["op"] == "script":
+            return "only a job's simulated trials can be run on a board"
+        if is_users(row):
+            return None
+        # A tile of another form, such as attention's, is not that of one PyPTO operation.
+        if not is_built_in(row) or tiled_of(OPS[row["op"]]).tile_form not in TILE_FORMS.values():
+            return f"no PyPTO kernel is on hand for the built-in {row['op']}"
+        return self.why_no_settings(row)
+
+    def text(self, shortlist: Shortlist) -> str:
+        return settings_text(shortlist, self.title, "# ", _settings)
+
+
+def tile_arguments(tile: Sequence[Any]) -> str:
+    return ", ".join(str(list(part) if isinstance(part, Sequence) else part) for part in tile)
+
+
+def setter_text(tile: Sequence[Any], extra: str = "") -> str:
+    kind = "cube" if isinstance(tile[0], Sequence) else "vec"
+    return f"pypto.set_{kind}_tile_shapes({tile_arguments(tile)}{extra})"
+
+
+def _settings(row: Row) -> Settings:
+    tile, params, unset = json.loads(row["tile"]), json.loads(row["params"]), choices(row)
+    if is_users(row):
+        return _own_kernel(row, tile, params, unset)
+    is_split = "split_k" in unset
+    if params.get("target") == PYPTO.name:  # it was simulated as PyPTO splits and walks
+        unset.pop("split_k", None)
+    # PyPTO's scheduler hands out the tasks in the natural order, as `dispatch: pypto` does.
+    is_scheduled = params.get("dispatch") == "pypto"
+    natural = tiled_of(OPS[row["op"]]).loop_axes(len(row["shape"])) if is_scheduled else None
+    if len(row["loop_order"]) > 1 and row["loop_order"] != natural:
+        unset["loop_order"] = f"loop_order={row['loop_order']}"
+    if params.get("dispatch", "pypto") != "pypto":
+        unset["dispatch"] = f"dispatch={params['dispatch']}"
+    # PyPTO has a switch for split-K, and picks the number of parts itself.
+    return [setter_text(tile, ", enable_split_k=True" * is_split)], [*unset.values()]
+
+
+def _own_kernel(
+    row: Row, tile: list[Any], params: dict[str, Any], unset: dict[str, str]
+) -> Settings:
+    if row["as_written"]:
+        return ["# The kernel as written."], []
+    code = []
+    if tile:
+        code.append(setter_text(tile) if params["dispatch"] == "pypto" else f"tile = {tile}")
+    # The farm may have imposed these on a tensor-level kernel whose trial a board has timed.
+    is_doubtful = params["dispatch"] == "pypto" and row["timing"] == "board"
+    applied = ("cores", "buffers") if is_doubtful else ()
+    for name in [name for name in unset if name not in applied]:
+        del unset[name]
+        if re.fullmatch(r"line[0-9]+", name) and isinstance(params[name], list):
+            code.append(f"{setter_text(params[name])}  # line {name[4:]}")
+        else:
+            code.append(f"{name} = {params[name]!r}")
+    if row["loop_order"] not in ("mnk", "ijkl"[: len(row["loop_order"])]):
+        code.append(f"loop_order = {row['loop_order']!r}")
+    return code, [*unset.values()]
