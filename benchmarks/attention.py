@@ -58,8 +58,8 @@ def searched(loaded: Job) -> list[tuple[Trial, Outcome]]:
     [problem], found = problem_searches(loaded, loaded.devices).values(), []
     while problem.choose():
         for trial in list(problem.awaited.values()):
-            found.append((trial, its := simulated(loaded, trial)))
-            problem.record(trial, its.status, its.runtime_us, its.program_hash)
+            found.append((trial, outcome := simulated(loaded, trial)))
+            problem.record(trial, outcome.status, outcome.runtime_us, outcome.program_hash)
     return found
 
 

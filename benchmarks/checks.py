@@ -16,7 +16,7 @@ from simulator import report
 from farm.devices.workbench import Workbench
 from farm.jobs.job import load_job
 
-MUTANTS = Path(__file__).parents[1] / "tests" / "mutants"
+MUTANTS = Path(__file__).parents[1] / "tests" / "ops" / "checks" / "mutants"
 REPEATS, MOST_TIMES = 5, 3
 PROBLEMS = (
     ("softmax", "softmax", [4096, 1024]),

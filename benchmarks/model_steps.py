@@ -65,7 +65,7 @@ def step_targets(name: str, config: dict, cards: str, step: str) -> list[bool]:
     square = np.ones((1024, 1024), "float32")
     product_s = min(timeit.repeat(lambda: square @ square, number=1, repeat=20))
     with tempfile.TemporaryDirectory() as folder:
-        source, job, store = (Path(folder, its) for its in ("config.json", "job.yaml", "store"))
+        source, job, store = (Path(folder, name) for name in ("config.json", "job.yaml", "store"))
         source.write_text(json.dumps(config))
         start = time.perf_counter()
         command("workload", source, "--tp", cards, "--quant", "w8a8", *STEPS[step], "-o", job)
@@ -85,7 +85,7 @@ def step_targets(name: str, config: dict, cards: str, step: str) -> list[bool]:
 
 def main() -> int:
     DEVICE.warm_up(verify=False)
-    met = [its for model in MODELS for step in STEPS for its in step_targets(*model, step)]
+    met = [is_met for model in MODELS for step in STEPS for is_met in step_targets(*model, step)]
     return int(not all(met))
 
 

@@ -25,7 +25,7 @@ def main(file: str) -> int:
     start = time.perf_counter()
     series = json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
     seconds = time.perf_counter() - start
-    skipped = 1 - sum(its["time_share"] for its in series)
+    skipped = 1 - sum(record["time_share"] for record in series)
     met = [
         report(f"replay it, in {seconds:.1f} s", seconds / product_s, 500, " products"),
         report("the compute time that is skipped", 100 * skipped, 50, "%"),

@@ -72,7 +72,9 @@ def covered_by_others(rows: list[Prediction]) -> list[Prediction]:
         return chip_of(row), row.measurement.op.name, case.params["dispatch"], is_aligned
 
     fitted = grouped([row for row in rows if row.measurement.weight], kind)
-    sources = {name: {row.measurement.source for row in its} for name, its in fitted.items()}
+    sources = {
+        name: {row.measurement.source for row in members} for name, members in fitted.items()
+    }
     return [row for row in rows if sources.get(kind(row), set()) - {row.measurement.source}]
 
 
@@ -111,9 +113,9 @@ def report(rows: list[Prediction]) -> None:
     kinds = grouped(library, lambda row: f"{chip_of(row)} {family_of(row.measurement.op.name)}")
     print_scores("Tiling unknown", dict(sorted(kinds.items())))
     print_scores("The same, by series", grouped(library, lambda row: row.measurement.series))
-    for name, its in grouped(pypto, lambda row: row.measurement.series).items():
-        if len(its) > 2:  # these differ only in their count of tasks
-            first, last = its[0], its[-1]
+    for name, members in grouped(pypto, lambda row: row.measurement.series).items():
+        if len(members) > 2:  # these differ only in their count of tasks
+            first, last = members[0], members[-1]
             ours, board = (
                 last.time_us - first.time_us,
                 last.measurement.time_us - first.measurement.time_us,
@@ -135,8 +137,8 @@ def main() -> None:
     rows, skipped = read_tables(arguments.folder, arguments.rows_per_series)
     predict(rows[0].kernels[0])  # loads the engine before the processes fork
     replayed = predicted(rows)
-    skipped += [its for row in replayed for its in row if isinstance(its, Skipped)]
-    replayed = [row for row in replayed if not any(isinstance(its, Skipped) for its in row)]
+    skipped += [kernel for row in replayed for kernel in row if isinstance(kernel, Skipped)]
+    replayed = [row for row in replayed if not any(isinstance(kernel, Skipped) for kernel in row)]
     if arguments.fit:
         replayed = refit(replayed, is_950=False) + refit(replayed, is_950=True)
         write_errors(whole(replayed))

@@ -64,16 +64,17 @@ def predicted(rows: list[Row], like: list | None = None) -> list[list[Prediction
 
     def work(number: int) -> list:
         kernels = rows[number].kernels
-        cases = [its.case for its in like[number]] if like else [None] * len(kernels)
+        cases = [result.case for result in like[number]] if like else [None] * len(kernels)
         found = map(predict, kernels, cases)
         return [
-            its if isinstance(its, Skipped) else replace(its, measurement=None) for its in found
+            result if isinstance(result, Skipped) else replace(result, measurement=None)
+            for result in found
         ]
 
     return [
         [
-            its if isinstance(its, Skipped) else replace(its, measurement=kernel)
-            for its, kernel in zip(found, row.kernels, strict=True)
+            result if isinstance(result, Skipped) else replace(result, measurement=kernel)
+            for result, kernel in zip(found, row.kernels, strict=True)
         ]
         for row, found in zip(rows, in_parallel(work, range(len(rows))), strict=True)
     ]
@@ -81,32 +82,32 @@ def predicted(rows: list[Row], like: list | None = None) -> list[list[Prediction
 
 def shortened(row: Prediction) -> Prediction:
     """For the fit only: a part of a long, steady run, with that part of its time."""
-    its, case, shape = row.measurement, row.case, list(row.case.shape)
-    if its.series.endswith("mm-steps") and case.params["cores"] == 1:
+    measured, case, shape = row.measurement, row.case, list(row.case.shape)
+    if measured.series.endswith("mm-steps") and case.params["cores"] == 1:
         axis, parts, cache = 0, 4096 // case.tile[0][0], "warm"  # the whole run is mostly hits
-    elif its.series.startswith("pto-"):
+    elif measured.series.startswith("pto-"):
         axis, parts, cache = 2, 2 if case.loop_order == "mnk" else 4, "cold"  # B never fits in L2
     elif case.tile == (1, 64):
         axis, parts, cache = 0, 16, "cold"
     else:
         return row
     shape[axis] //= parts
-    pipe_us = {pipe: time_us / parts for pipe, time_us in its.pipe_us.items()}
+    pipe_us = {pipe: time_us / parts for pipe, time_us in measured.pipe_us.items()}
     return replace(
         row,
         case=replace(case, shape=tuple(shape), params={**case.params, "cache": cache}),
-        measurement=replace(its, time_us=its.time_us / parts, pipe_us=pipe_us),
+        measurement=replace(measured, time_us=measured.time_us / parts, pipe_us=pipe_us),
     )
 
 
 def informs_the_fit(row: Prediction) -> bool:
-    its = row.measurement
-    if its.series.startswith(NOT_FITTED):
+    measured = row.measurement
+    if measured.series.startswith(NOT_FITTED):
         return False
-    if its.case.tile and not its.series.startswith("catold"):
+    if measured.case.tile and not measured.series.startswith("catold"):
         return True
-    most = MOST_INSTRUCTIONS * (8 if its.case.tile else 1)
-    return program_of(its, row.case).estimated_instructions <= most
+    most = MOST_INSTRUCTIONS * (8 if measured.case.tile else 1)
+    return program_of(measured, row.case).estimated_instructions <= most
 
 
 def starting_values(is_950: bool) -> dict[str, float]:
@@ -129,7 +130,9 @@ def unfitted(profile: Profile, start: dict[str, float]) -> Profile:
 
 def on_profiles(rows: list[list[Prediction]], change: Callable) -> list[Row]:
     return [
-        Row(tuple(replace(its.measurement, profile=change(its.measurement)) for its in row))
+        Row(
+            tuple(replace(kernel.measurement, profile=change(kernel.measurement)) for kernel in row)
+        )
         for row in rows
     ]
 
@@ -138,13 +141,17 @@ def refit(rows: list[list[Prediction]], is_950: bool) -> list:
     """Write a family's fitted profile. Returns its rows, each predicted without its source."""
     start = starting_values(is_950)
     rows = [row for row in rows if row[0].measurement.profile.is_950 == is_950]
-    rows = predicted(on_profiles(rows, lambda its: unfitted(its.profile, start)), like=rows)
+    rows = predicted(
+        on_profiles(rows, lambda measured: unfitted(measured.profile, start)), like=rows
+    )
     alone = [row[0] for row in rows if len(row) == 1]
     problem = Fit([shortened(row) for row in alone if informs_the_fit(row)], list(start))
     problem.map = in_parallel
     factors, family = problem.factors(), "_ascend950" if is_950 else "_atlas_a2"
     fitted = constants_of(unfitted(load_profile("ascend910b1"), start), factors)
-    fitted = {name: its for name, its in fitted.items() if abs(factors[name] - 1) > LEAST_CHANGE}
+    fitted = {
+        name: value for name, value in fitted.items() if abs(factors[name] - 1) > LEAST_CHANGE
+    }
     description = "Fitted to published board timings by benchmarks/silicon.py"
 
     by_source = dict.fromkeys((row[0].measurement.source for row in rows), factors)
@@ -152,7 +159,8 @@ def refit(rows: list[list[Prediction]], is_950: bool) -> list:
     without = ([row for row in problem.rows if row.source == source] for source in sources)
     by_source |= zip(sources, in_parallel(problem.factors, without), strict=True)
     unseen = predicted(
-        on_profiles(rows, lambda its: scaled(its.profile, by_source[its.source])), rows
+        on_profiles(rows, lambda measured: scaled(measured.profile, by_source[measured.source])),
+        rows,
     )
     if error := error_in_sweeps(whole(unseen)):
         fitted["time_error"] = error
@@ -162,7 +170,7 @@ def refit(rows: list[list[Prediction]], is_950: bool) -> list:
 
 def whole(rows: list[list[Prediction]]) -> list[Prediction]:
     """One prediction for each row, with the time of all its kernels."""
-    return [replace(row[0], time_us=sum(its.time_us for its in row)) for row in rows]
+    return [replace(row[0], time_us=sum(kernel.time_us for kernel in row)) for row in rows]
 
 
 def error_in_sweeps(rows: list[Prediction]) -> float | None:
@@ -174,14 +182,14 @@ def error_in_sweeps(rows: list[Prediction]) -> float | None:
     for row in rows:
         if row.measurement.weight and row.measurement.case.tile:
             sweeps[problem_key(row.measurement)].append((row.measurement.time_us, row.time_us))
-    pairs = (pair for its in sweeps.values() for pair in combinations(sorted(its), 2))
+    pairs = (pair for times in sweeps.values() for pair in combinations(sorted(times), 2))
     errors = [abs(log(b[1] / a[1] * a[0] / b[0])) for a, b in pairs if b[0] < CLOSE_RATIO * a[0]]
     return round(exp(median(errors)) - 1, 2) if len(errors) >= LEAST_PAIRS else None
 
 
 def kind_of(row: Prediction) -> str:
-    its = row.measurement
-    return trust.kind_of(its.profile, its.op.name, its.case.params["dispatch"])
+    measured = row.measurement
+    return trust.kind_of(measured.profile, measured.op.name, measured.case.params["dispatch"])
 
 
 def write_errors(left_out: list[Prediction]) -> None:

@@ -133,7 +133,7 @@ def pypto_row(row: dict, profile: Profile) -> list[tuple]:
         raise CannotExpress(
             "a fused graph whose tiles are not stated, or a cost of another runtime"
         )
-    tile = [[int(size) for size in its[2:].split("/")] for its in row["cube_tile"].split()]
+    tile = [[int(size) for size in axis[2:].split("/")] for axis in row["cube_tile"].split()]
     # Bands of six tiles visit the same blocks, of six by four, as the tutorial's loops.
     swizzle = 6 if "looped" in row["note"] else 1
     return [case_of("matmul", sizes(row["shape"]), row["dtype"], tile, swizzle=swizzle, **params)]
@@ -160,7 +160,8 @@ def read_tables(folder: Path, most_per_series: int) -> tuple[list[Row], list[Ski
                 profile, place = chip_of(row), f"{name}:{line}"
                 try:
                     kernels = [
-                        _measurement(row, place, profile, *its) for its in reader(row, profile)
+                        _measurement(row, place, profile, *kernel)
+                        for kernel in reader(row, profile)
                     ]
                     by_series[name, row["series"]].append(Row(tuple(kernels)))
                 except (CannotExpress, InputError) as reason:

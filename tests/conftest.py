@@ -55,6 +55,17 @@ def warm_starts(warm_python, monkeypatch):
 
 
 @pytest.fixture
+def one_torch_thread():
+    """On a busy machine, torch's threads mostly wait for each other."""
+    import torch
+
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
+@pytest.fixture
 def workspace(monkeypatch, tmp_path):
     """An empty working folder, which will hold the default store."""
     monkeypatch.chdir(tmp_path)

@@ -58,7 +58,7 @@ def test_compare_gives_the_change_in_a_complete_total():
     [change] = (found := farm.compare("latest~1")).totals
     assert change.b.total_us - change.a.total_us == pytest.approx(10 * times_us["[8,256]"])
     up, *others = change.sweeps.to_pylist()
-    assert (up["b_us"], [its["sweep"] for its in others]) == (2 * up["a_us"], ["gate", "down"])
+    assert (up["b_us"], [row["sweep"] for row in others]) == (2 * up["a_us"], ["gate", "down"])
     assert f"simulated, {change.ratio - 1:+.1%}" in " ".join(comparison_lines(found, 200))
     assert "Sum of the kernels' times on " in " ".join(comparison_lines(found, 200))
     assert found.ok

@@ -49,9 +49,9 @@ def test_a_format_stays_with_its_tensor(torch_npu):
     plain = torch.randn(16, 32).half().npu()
     cast = torch_npu.npu_format_cast(plain, torch_npu.Format.FRACTAL_NZ)
     kept = [cast, cast.to("npu:0"), cast.contiguous(), cast.detach(), torch.nn.Parameter(cast).data]
-    assert {torch_npu.get_npu_format(its) for its in kept} == {29}
+    assert {torch_npu.get_npu_format(tensor) for tensor in kept} == {29}
     assert {
-        torch_npu.get_npu_format(its) for its in (plain, torch_npu.npu_format_cast(cast, 2))
+        torch_npu.get_npu_format(tensor) for tensor in (plain, torch_npu.npu_format_cast(cast, 2))
     } == {2}
     assert torch.equal(cast, plain)
 

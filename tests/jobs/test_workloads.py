@@ -112,7 +112,9 @@ def test_one_token_passes_through_the_published_active_weights(job, config, bill
 
 def test_a_decoding_step_on_four_cards_worked_out_by_hand(job):
     sweeps = job(QWEN3, tp=4, batch=16, context=2048, quant="W8A8")["sweeps"]
-    assert {name: (its["op"], its["count"], *its["shapes"][0]) for name, its in sweeps.items()} == {
+    assert {
+        name: (sweep["op"], sweep["count"], *sweep["shapes"][0]) for name, sweep in sweeps.items()
+    } == {
         "first_norm": ("rms_norm", 1, 16, 5120),
         "residual_norm": ("add_rms_norm", 128, 16, 5120),
         "quant_hidden": ("dynamic_quant", 128, 16, 5120),

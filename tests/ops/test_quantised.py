@@ -1,26 +1,22 @@
-"""Quantised and grouped matmuls: their references, their planted bugs and their traffic."""
+"""Quantised and grouped matmuls: their references, their check and their groups."""
 
 import numpy as np
 import pytest
 import torch
 
 from farm.base.errors import InputError
-from farm.device_sim import Builder
 from farm.kernels import tiled_of
-from farm.kernels.matmul import scaling as matmul_scaling
 from farm.ops import OPS
 from farm.ops.group_sizes import rows_of_groups
 from farm.ops.problem_data import as_tensor, made_data
 
-CUBE = [[32, 32], [64, 128], [64, 64]]
-SQUARE = [64, 256, 64]
 GROUPED = [4, 100, 128, 64]
 
 
 def by_hand(scheme, a, b, scales, group_size):
     """One matrix product, with each weight taken from its byte by plain integer arithmetic."""
     a, b = a.double().numpy(), b.double().numpy()
-    scales = [its.double().numpy() for its in scales]
+    scales = [scale.double().numpy() for scale in scales]
     if scheme == "w4a16":
         unsigned = b % 256
         nibbles = np.stack([unsigned % 16, unsigned // 16], -1).reshape(len(b), -1)
@@ -55,33 +51,11 @@ def test_each_row_of_the_grouped_reference_uses_its_own_groups_weights(scheme):
     )
     assert ends.tolist() == [2, 2, 5]
     for row, group in enumerate([0, 0, 2, 2, 2]):
-        own = [its[row : row + 1] for its in scales[:-1]] + [its[group] for its in scales[-1:]]
+        own = [scale[row : row + 1] for scale in scales[:-1]] + [
+            scale[group] for scale in scales[-1:]
+        ]
         expected = by_hand(scheme, a[row : row + 1], b[group], own, 16)
         np.testing.assert_allclose(out[row], expected[0], rtol=1e-9, atol=1e-12)
-
-
-@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
-@pytest.mark.parametrize("params", [{"scheme": "w8a8"}, {"scheme": "w8a16", "b_trans": True}])
-def test_a_scale_on_the_wrong_axis_fails(trial, monkeypatch, dtype, params):
-    """Each vector core takes a piece of 32 by 32, so the wrong axis is as long as the right one."""
-    shape, tile = [64, 32, 32], [[64, 64], [32, 32], [32, 32]]
-    if params["scheme"] == "w8a16":
-        shape, tile = [16, 32, 64], [[16, 16], [32, 32], [64, 64]]
-    assert trial("quant_matmul", shape, tile, dtype, **params).status == "passed"
-    monkeypatch.setattr(matmul_scaling, "_as_column", lambda vector: vector)
-    assert "values are wrong" in trial("quant_matmul", shape, tile, dtype, **params).reason
-
-
-def test_weights_that_take_their_neighbouring_groups_scale_fail(trial, monkeypatch):
-    asked = ("quant_matmul", SQUARE, CUBE, "bfloat16")
-    assert trial(*asked, scheme="w4a16", group_size=48).status == "passed"
-    real = matmul_scaling.WeightWidener._scale_groups
-
-    def one_late(self, k, depth):
-        return real(self, matmul_scaling.maximum(k - 1, 0), depth)
-
-    monkeypatch.setattr(matmul_scaling.WeightWidener, "_scale_groups", one_late)
-    assert "values are wrong" in trial(*asked, scheme="w4a16", group_size=48).reason
 
 
 def test_the_two_weights_of_a_byte_in_the_wrong_order_fail(judging):
@@ -96,42 +70,6 @@ def test_the_two_weights_of_a_byte_in_the_wrong_order_fail(judging):
 
     assert judged(kernel(swapped=False)).status == "passed"
     assert judged(kernel(swapped=True)).status == "failed"
-
-
-@pytest.mark.parametrize("scheme", ["none", "w8a8", "w8a16"])
-def test_a_group_boundary_that_is_off_by_one_fails(trial, monkeypatch, scheme):
-    real = Builder.tensor
-
-    def tensor(builder, name, *arguments, contents=None, **keywords):
-        if name == "row_tiles":  # the third group begins at row 33
-            contents = contents + shift * (contents == 33)
-        return real(builder, name, *arguments, contents=contents, **keywords)
-
-    monkeypatch.setattr(Builder, "tensor", tensor)
-    asked = {"scheme": scheme, "group_sizes": "33 0 20 47"}
-    for shift, status in ((0, "passed"), (-1, "failed"), (1, "failed")):
-        assert trial("grouped_matmul", GROUPED, CUBE, "bfloat16", **asked).status == status, shift
-
-
-@pytest.mark.parametrize("scheme", ["none", "w8a8", "w4a16"])
-def test_experts_with_no_rows_cost_nothing(trial, scheme):
-    def run(sizes):
-        shape = [len(sizes.split()), 100, 512, 256]
-        asked = {"scheme": scheme, "group_sizes": sizes, "verify": False}
-        return trial("grouped_matmul", shape, CUBE, "float16", **asked)
-
-    dense, sparse = run("60 40"), run("0 0 60 0 0 0 40 0")
-    assert sparse.hbm_bytes == dense.hbm_bytes
-    assert sparse.runtime_us == pytest.approx(dense.runtime_us, rel=0.01)
-
-
-def test_one_large_group_is_shared_among_the_cores(trial):
-    def time_us(sizes):
-        asked = {"group_sizes": sizes, "verify": False}
-        tile = [[128, 128], [64, 256], [128, 128]]
-        return trial("grouped_matmul", [4, 5120, 1024, 128], tile, "float16", **asked).runtime_us
-
-    assert time_us("4736 128 128 128") < 1.1 * time_us("even")
 
 
 def test_named_group_sizes_cover_the_rows_and_never_change():

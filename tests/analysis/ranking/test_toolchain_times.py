@@ -172,4 +172,4 @@ def test_a_read_only_store_is_exported_all_the_same(monkeypatch):
     monkeypatch.setattr(Folder, "write", write_unless_read_only)
     found = farm.export().for_format("script")
     assert ranking(found) == ranking(farm.export(store="reference").for_format("script"))
-    assert "are not kept" in found.notes[-1] and len(run_ids()) == 1
+    assert any("are not kept" in note for note in found.notes) and len(run_ids()) == 1

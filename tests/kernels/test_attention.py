@@ -131,14 +131,14 @@ def test_splits_beyond_the_tiles_of_keys_change_nothing():
 )
 def test_a_value_that_spells_out_the_default_is_the_same_problem_shape_by_shape(shapes):
     given = {"kv_heads": 4, "v_size": 16}
-    plain = {its.case.shape: its.problem_id for its in job(shapes, {}).trials()}
+    plain = {trial.case.shape: trial.problem_id for trial in job(shapes, {}).trials()}
     trials = list(job(shapes, given).trials())
-    assert [its.case.shape for its in trials if its.problem_id in plain.values()] == [
+    assert [trial.case.shape for trial in trials if trial.problem_id in plain.values()] == [
         (1, 4, 1, 32, 16)
     ]
-    assert {ATTENTION.inputs(its.case)[2].shape for its in trials} == {(1, 4, 32, 16)}
+    assert {ATTENTION.inputs(trial.case)[2].shape for trial in trials} == {(1, 4, 32, 16)}
     searches = job(shapes, given, search="guided").searches
-    assert {its.problem_id for its in searches} == {its.problem_id for its in trials}
+    assert {each.problem_id for each in searches} == {each.problem_id for each in trials}
     assert len(trials) == len(searches) == 4
 
 

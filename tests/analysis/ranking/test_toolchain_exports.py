@@ -71,7 +71,7 @@ sweeps:
 
 def test_trials_that_a_toolchain_cannot_tell_apart_count_once(stored):
     job = GRID.replace("swizzle: 3", "swizzle: [1, 3], cores: [4, 8]")
-    stored(job, lambda its: larger_is_faster(its) / its.case.params["cores"])
+    stored(job, lambda trial: larger_is_faster(trial) / trial.case.params["cores"])
     found = farm.export(top=20)
     assert [len(found.for_format(name).trials) for name in ("pypto", "catlass")] == [4, 6]
     assert "cores" not in found.pypto() + found.catlass()
@@ -108,7 +108,7 @@ def tuned_rows(path, monkeypatch, built_for):
             r"Gemm::Block::GemmIdentityBlockSwizzle<(\d+), ([01])>", block_swizzle
         ).groups()
         types = (a_type, b_type, c_type)
-        parts = ["x".join(map(str, its)) for its in (*types, l1_tile_shape, l0_tile_shape)]
+        parts = ["x".join(map(str, sizes)) for sizes in (*types, l1_tile_shape, l0_tile_shape)]
         operands = ",".join(
             f"{dtype}:{layout.removesuffix('Major').lower()}" for dtype, layout in types
         )

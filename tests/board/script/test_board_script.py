@@ -18,7 +18,7 @@ from farm.ops import OPS
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("workspace", "warm_starts")]
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = Path(__file__).parents[3] / "examples"
 CUBE = [[32, 32], [32, 64], [32, 32]]
 VECTOR_OPS = [
     name
@@ -228,8 +228,8 @@ def test_weights_that_a_kernel_annotates_as_nz_are_cast_to_it():
     submit(sweep("matmul", [32, 64, 32], CUBE) | {"kernel": ["nz.py:kernel", "tiled"]})
     farm.enable()
     Path("board.py").write_text(farm.export().script())
-    trials = [its.trials[0] for its in runpy.run_path("board.py")["PROBLEMS"]]
-    assert sorted(list(its.nz_inputs) for its in trials) == [[], [1]]
+    trials = [problem.trials[0] for problem in runpy.run_path("board.py")["PROBLEMS"]]
+    assert sorted(list(trial.nz_inputs) for trial in trials) == [[], [1]]
     # PyPTO reads annotations as objects, so they must not be left as text.
     assert "__future__" not in Path("board.py").read_text()
 
@@ -280,7 +280,9 @@ def test_each_trial_has_its_own_process_and_the_script_outlives_every_failure(wa
     mood_of = {
         row["trial_id"]: json.loads(row["params"])["mood"] for row in found.trials.to_pylist()
     }
-    assert sorted(mood_of[its] for its in times()) == ["calm", "ok"] and done.returncode == 0
+    assert (
+        sorted(mood_of[trial_id] for trial_id in times()) == ["calm", "ok"] and done.returncode == 0
+    )
     assert done.stdout.count("crashed, or took too long") == 2
     assert len(set(Path("processes.txt").read_text().split())) == len(moods)
     assert "wrong values" in done.stdout and "ValueError: no such tile" in done.stdout

@@ -43,7 +43,7 @@ def saved(*launches):
     with open("kernel_details.csv", "w", newline="") as file:
         writer = csv.DictWriter(file, COLUMNS)
         writer.writeheader()
-        writer.writerows(COLUMNS | its for its in launches)
+        writer.writerows(COLUMNS | cells for cells in launches)
     return Path("kernel_details.csv")
 
 
@@ -182,7 +182,7 @@ EXPERTS = launch("GroupedMatmul", "8192,2048;16,2048,1024;;;16", "8192,1024")
 def test_a_launch_is_read_as_its_problem(row, op, shape, params):
     found = read_board_file(saved(row))
     assert found.skipped == []
-    assert [(its.op.name, its.case) for its in found.measurements] == [
+    assert [(row.op.name, row.case) for row in found.measurements] == [
         (op, tiled_of(OPS[op]).case(shape, "bf16", **params))
     ]
 
@@ -267,7 +267,7 @@ def test_what_is_skipped_is_listed_by_its_share_of_the_compute_time():
         )
     )
     assert found.overall["time_share"] == 0.5
-    assert [(its["rows"], its["time_share"]) for its in found.skipped] == [
+    assert [(record["rows"], record["time_share"]) for record in found.skipped] == [
         (1, 0.35),
         (1, 0.1),
         (5, 0.05),

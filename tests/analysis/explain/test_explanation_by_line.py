@@ -39,13 +39,13 @@ def explained(script=SCRIPT):
 
 def test_time_spills_and_advice_are_in_the_kernels_own_terms(command):
     found = explained()
-    times_us = [its["time_us"] for its in found.lines]
+    times_us = [record["time_us"] for record in found.lines]
     waits_us = found.waits["launch_us"] + found.waits["idle_us"]
     assert sum(times_us) + waits_us == pytest.approx(found.runtime_us)
-    assert {its["line"] for its in found.lines} == {8, 10, 11}
+    assert {record["line"] for record in found.lines} == {8, 10, 11}
     assert found.lines[0]["text"] == SCRIPT.splitlines()[found.lines[0]["line"] - 1].strip()
 
-    setters = [(its["line"], its["kind"], its["tasks"]) for its in found.setters]
+    setters = [(record["line"], record["kind"], record["tasks"]) for record in found.setters]
     assert setters == [(9, "vector", 1024 * 512 // 64), (7, "cube", 8 * 4)]
     assert 0 < found.waits["barriers_us"] < found.waits["scheduling_us"] < found.runtime_us
     [spill] = found.spills

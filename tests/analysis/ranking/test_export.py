@@ -9,7 +9,7 @@ from farm.report.text.shortlist import shortlist_lines
 
 pytestmark = pytest.mark.slow
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = Path(__file__).parents[3] / "examples"
 
 
 def in_pypto(sweep):

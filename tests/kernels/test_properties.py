@@ -81,7 +81,7 @@ def quant_trial(op, pick):
         shape,
         tile,
         pick(FLOATS),
-        {n: its for n, its in params.items() if n in params_of(OPS[op])},
+        {n: value for n, value in params.items() if n in params_of(OPS[op])},
     )
 
 
@@ -127,7 +127,7 @@ def test_legal_trials_pass_repeat_and_respect_the_bounds(trial, op, seed):
 
 
 @pytest.mark.parametrize("op", DRAWS)
-@pytest.mark.usefixtures("judging")
+@pytest.mark.usefixtures("one_torch_thread")
 def test_built_in_kernels_pass_on_the_inputs_that_users_kernels_get(op):
     pick, kernel, legal = random.Random(3).choice, tiled_of(OPS[op]), 0
 

@@ -71,7 +71,9 @@ def test_catlass_has_two_buffers_and_one_accumulator():
         case = tiled_of(MATMUL).case(
             [256, 256, 256], "float16", [[32, 32], [32, 64], [32, 32]], **params
         )
-        return {its.memory: its.slots for its in tiled_of(MATMUL).program(case, CHIP).allocations}
+        return {
+            tile.memory: tile.slots for tile in tiled_of(MATMUL).program(case, CHIP).allocations
+        }
 
     assert slots(target="catlass") == {"l1": 2, "l0a": 2, "l0b": 2, "l0c": 1}
     assert slots()["l0c"] == 2

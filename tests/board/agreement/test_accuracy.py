@@ -32,7 +32,7 @@ def validation():
 
 
 def test_each_series_stays_as_close_as_it_was(validation):
-    errors = {its["series"]: its["median_error"] for its in validation.series}
+    errors = {record["series"]: record["median_error"] for record in validation.series}
     assert errors.keys() == BOUNDS.keys() and not validation.skipped
     assert {name: error for name, error in errors.items() if error > BOUNDS[name]} == {}
 

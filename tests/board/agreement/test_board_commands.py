@@ -127,7 +127,7 @@ def test_exported_results_read_back_with_no_error(command):
 
 
 def test_the_documented_file_is_read_in_full():
-    manual = (Path(__file__).parents[2] / "docs/board.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[3] / "docs/board.md").read_text(encoding="utf-8")
     Path("times.csv").write_text(re.search(r"```csv\n(.*?)```", manual, re.S)[1])
     found = farm.validate("times.csv")
     assert [(row["series"], row["rows"]) for row in found.series] == [("gemm", 2), ("rows", 1)]

@@ -33,7 +33,7 @@ def test_the_error_of_its_kind_reaches_every_page(workspace, warm_starts, comman
     Path("job.yaml").write_text(JOB)
     page = command("submit", "--local", "job.yaml").stdout
     chip = load_profile("ascend910b3")
-    errors = [trust_in(chip, "add", its).board_error for its in ("static", "pypto")]
+    errors = [trust_in(chip, "add", dispatch).board_error for dispatch in ("static", "pypto")]
     assert errors[0] != errors[1]
     for view in ("results", "totals"):
         found = farm.query(f"SELECT board_error FROM {view} ORDER BY op, runtime_us")

@@ -1,0 +1,70 @@
+"""The kernel of quantised and grouped matmuls: its planted bugs and its traffic."""
+
+import pytest
+
+from farm.device_sim import Builder
+from farm.kernels.matmul import scaling as matmul_scaling
+
+CUBE = [[32, 32], [64, 128], [64, 64]]
+SQUARE = [64, 256, 64]
+GROUPED = [4, 100, 128, 64]
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("params", [{"scheme": "w8a8"}, {"scheme": "w8a16", "b_trans": True}])
+def test_a_scale_on_the_wrong_axis_fails(trial, monkeypatch, dtype, params):
+    """Each vector core takes a piece of 32 by 32, so the wrong axis is as long as the right one."""
+    shape, tile = [64, 32, 32], [[64, 64], [32, 32], [32, 32]]
+    if params["scheme"] == "w8a16":
+        shape, tile = [16, 32, 64], [[16, 16], [32, 32], [64, 64]]
+    assert trial("quant_matmul", shape, tile, dtype, **params).status == "passed"
+    monkeypatch.setattr(matmul_scaling, "_as_column", lambda vector: vector)
+    assert "values are wrong" in trial("quant_matmul", shape, tile, dtype, **params).reason
+
+
+def test_weights_that_take_their_neighbouring_groups_scale_fail(trial, monkeypatch):
+    asked = ("quant_matmul", SQUARE, CUBE, "bfloat16")
+    assert trial(*asked, scheme="w4a16", group_size=48).status == "passed"
+    real = matmul_scaling.WeightWidener._scale_groups
+
+    def one_late(self, k, depth):
+        return real(self, matmul_scaling.maximum(k - 1, 0), depth)
+
+    monkeypatch.setattr(matmul_scaling.WeightWidener, "_scale_groups", one_late)
+    assert "values are wrong" in trial(*asked, scheme="w4a16", group_size=48).reason
+
+
+@pytest.mark.parametrize("scheme", ["none", "w8a8", "w8a16"])
+def test_a_group_boundary_that_is_off_by_one_fails(trial, monkeypatch, scheme):
+    real = Builder.tensor
+
+    def tensor(builder, name, *arguments, contents=None, **keywords):
+        if name == "row_tiles":  # the third group begins at row 33
+            contents = contents + shift * (contents == 33)
+        return real(builder, name, *arguments, contents=contents, **keywords)
+
+    monkeypatch.setattr(Builder, "tensor", tensor)
+    asked = {"scheme": scheme, "group_sizes": "33 0 20 47"}
+    for shift, status in ((0, "passed"), (-1, "failed"), (1, "failed")):
+        assert trial("grouped_matmul", GROUPED, CUBE, "bfloat16", **asked).status == status, shift
+
+
+@pytest.mark.parametrize("scheme", ["none", "w8a8", "w4a16"])
+def test_experts_with_no_rows_cost_nothing(trial, scheme):
+    def run(sizes):
+        shape = [len(sizes.split()), 100, 512, 256]
+        asked = {"scheme": scheme, "group_sizes": sizes, "verify": False}
+        return trial("grouped_matmul", shape, CUBE, "float16", **asked)
+
+    dense, sparse = run("60 40"), run("0 0 60 0 0 0 40 0")
+    assert sparse.hbm_bytes == dense.hbm_bytes
+    assert sparse.runtime_us == pytest.approx(dense.runtime_us, rel=0.01)
+
+
+def test_one_large_group_is_shared_among_the_cores(trial):
+    def time_us(sizes):
+        asked = {"group_sizes": sizes, "verify": False}
+        tile = [[128, 128], [64, 256], [128, 128]]
+        return trial("grouped_matmul", [4, 5120, 1024, 128], tile, "float16", **asked).runtime_us
+
+    assert time_us("4736 128 128 128") < 1.1 * time_us("even")
