@@ -6,9 +6,9 @@ from pathlib import Path
 
 from farm.base.errors import InputError
 from farm.jobs.workloads.job_file import Workload
-from farm.jobs.workloads.model_job import workload as model_workload
+from farm.jobs.workloads.model_job import checked_requests, model_workload
 
-_PROFILE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".db")  # the last is refused with advice
+_PROFILER_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".db")  # the last is refused with advice
 
 
 def workload(
@@ -25,27 +25,20 @@ def workload(
 ) -> Workload:
     """`source` is a model's `config.json` or its folder, or a profiler's file.
 
-    For a model, the job is one step on one of `tp` cards. For a profile, `op` is as in `validate`.
+    For a model, the job is one step on one of `tp` cards. For a profiler file, `op` is as in
+    `validate`.
     """
     path = Path(os.path.expanduser(source))
-    if path.suffix.lower() not in _PROFILE_SUFFIXES:
+    if path.suffix.lower() not in _PROFILER_SUFFIXES:
         if op:
             raise InputError(f"--op names a kernel in a profiler's CSV, which {path} is not")
-        return model_workload(
-            source,
-            tp=tp,
-            batch=batch,
-            tokens=tokens,
-            context=context,
-            quant=quant,
-            device=device,
-            target=target,
-        )
+        requests = checked_requests(batch, tokens, context)
+        return model_workload(path, tp, requests, quant, device, target)
     if (tp, batch, tokens, context, quant) != (1, 1, 1, None, None):
         raise InputError(
             "--tp, --batch, --tokens, --context and --quant describe a model's step, "
             f"but {path} has its own shapes"
         )
-    from farm.board.profiler.job import profile_workload  # it loads the simulator
+    from farm.board.profiler.job import profiler_workload  # it loads the simulator
 
-    return profile_workload(path, device, op, target)
+    return profiler_workload(path, device, op, target)

@@ -13,14 +13,14 @@ from farm.report.text.tables import Format, print_lines, print_records
 
 FileArgument = Annotated[
     Path,
-    typer.Argument(help="Board times: by trial_id, as a farm CSV, from msTuner, or a profile."),
+    typer.Argument(help="Board times: by trial_id, a farm CSV, msTuner's, or a profiler file."),
 ]
 DeviceOption = Annotated[
     str | None,
     typer.Option(
         "--device",
         metavar="DEVICE",
-        help="A profile's name or file; else the one that the file names or shows.",
+        help="A chip profile's name or file; else the one that the file names or shows.",
     ),
 ]
 
@@ -50,13 +50,13 @@ def validate(
 def calibrate(
     file: FileArgument,
     output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="FILE", help="The profile to write (.yaml).")
+        Path, typer.Option("--output", "-o", metavar="FILE", help="The chip profile to write.")
     ],
     device: DeviceOption = None,
     op: OpOption = None,
     store: StoreOption = None,
 ) -> None:
-    """Fit a profile to your board's times."""
+    """Fit a chip profile to your board's times."""
     from farm.report.text.validation import calibration_lines
 
     if sys.stderr.isatty():

@@ -32,7 +32,7 @@ for _module in _MODULES:
 
 
 def kernels_of(op: Op) -> Mapping[str, SimulatedKernel]:
-    """By name. The first is the default. A user's own op has none."""
+    """The op's built-in kernels by name, with the default first. A user's own op has none."""
     return _BY_OP.get(op.name, {})
 
 

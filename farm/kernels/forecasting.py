@@ -9,8 +9,13 @@ from farm.ops.case import Configurations
 
 
 def overlapped(*busy: Any) -> np.ndarray:
-    """A little more than the longest, since resources that are nearly as busy delay each other."""
+    """The time of resources that work at once: over the longest, as they delay each other."""
     return sum(np.square(np.square(np.square(np.square(cycles)))) for cycles in busy) ** (1 / 16)
+
+
+def cube_macs_per_cycle(chip: Profile, dtype: str) -> float:
+    rates = {"float32": chip.cube_float_macs_per_cycle, "int8": chip.cube_int8_macs_per_cycle}
+    return rates.get(dtype, chip.cube_half_macs_per_cycle)
 
 
 def hbm_cycles(chip: Profile, size_bytes: Any) -> Any:
@@ -26,5 +31,5 @@ def cores_asked(each: Configurations, available: int) -> np.ndarray:
 
 
 def slots_asked(each: Configurations) -> np.ndarray:
-    """Zero stands for `auto`."""
+    """Each configuration's `buffers`, with zero for `auto`."""
     return each.column("buffers", lambda slots: 0 if slots == "auto" else slots)

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 DEFAULT_DEVICE = "ascend910b3"
 
-Chip = TypeVar("Chip")  # what describes its device: a Profile, or a real machine's Hardware
+Chip = TypeVar("Chip")  # what describes the device: a chip profile, or a real machine's Hardware
 Built = TypeVar("Built")  # what that device runs
 
 
@@ -39,8 +39,8 @@ class Kernel(ABC, Generic[Chip, Built]):
     default_device = DEFAULT_DEVICE  # for a job that names none
     is_built_in = True  # else it is a user's, which travels with its trials and runs isolated
 
-    # Its axes. A sweep may list values for an axis that a kernel does not take, for the sake of
-    # its other kernels. This one then runs once, not once for each value.
+    # The kernel's axes. A sweep may list values for an axis that a kernel does not take, for the
+    # sake of the sweep's other kernels. This one then runs once, not once for each value.
     tile_form: TileForm
     choices: Mapping[str, Param] = by_name(*COMMON_CHOICES)  # the params of its configuration
     fixed_params: Mapping[str, Any] = MappingProxyType({})  # the only values that it runs with
@@ -59,19 +59,19 @@ class Kernel(ABC, Generic[Chip, Built]):
 
     @cached_property
     def params(self) -> Mapping[str, Param]:
-        """All that its trials record: its problem's, and its choices."""
+        """All the params that its trials record: the problem's, and the kernel's choices."""
         return {**self.op.problem_params, **self.choices}
 
     @property
     def taken_params(self) -> Collection[str]:
-        """Those that a sweep may set. The rest stay at their defaults."""
+        """The params that a sweep may set. The rest stay at their defaults."""
         return self.params
 
     def takes_param(self, name: str) -> bool:
         return name in self.taken_params and name in self.params and name not in self.fixed_params
 
     def target(self, case: Case) -> Target:
-        """A user's kernel or op may have a param of its own by that name, and then has none."""
+        """The case's toolchain. A user's own param that is named `target` names no toolchain."""
         return target_of(case) if self.params.get(TARGET.name) is TARGET else ANY
 
     def canonical_params(self, case: Case) -> dict[str, Any]:
@@ -84,7 +84,7 @@ class Kernel(ABC, Generic[Chip, Built]):
 
     @property
     def swept_like(self) -> Kernel:
-        """Kernels that give the same one here share its axes, and are sampled together."""
+        """The kernel whose axes this one shares. Those that share axes are sampled together."""
         return self
 
     @abstractmethod
@@ -95,7 +95,7 @@ class Kernel(ABC, Generic[Chip, Built]):
     def auto_tiles(self, case: Case, chip: Chip) -> Sequence[Tile]:
         """The tiles that `tiles: auto` tries, the likeliest first."""
 
-    # These four serve a guided search. A kernel that overrides none of them can still be searched.
+    # The next four methods serve a guided search, which also works if a kernel overrides none.
 
     def free_tiles(self, case: Case, chip: Chip) -> np.ndarray:
         """The tiles to search if the sweep lists none, likeliest first, as `size_rows` gives."""
@@ -123,17 +123,17 @@ class Kernel(ABC, Generic[Chip, Built]):
 
     @abstractmethod
     def cost_s(self, case: Case, verify: bool) -> float:
-        """About how long a trial takes the host. It sizes batches and estimates, nothing else."""
+        """About how long a trial takes the host. Only batches and estimates use this."""
 
     def warm_up(self, case: Case) -> None:
         """Slow work that many trials share, done before a trial's timeout starts to run."""
 
     @abstractmethod
     def build(self, case: Case, chip: Chip, problem: Problem) -> Built:
-        """What its device runs. Raises RuleViolation if the device refuses the case."""
+        """Makes what the device runs. Raises RuleViolation if the device refuses the case."""
 
     def build_alone(self, case: Case, chip: Chip, seed: int = 0) -> Built:
-        """For a caller that has no Problem to share between trials."""
+        """Builds the case for a caller that has no Problem to share between trials."""
         return self.build(case, chip, self.op.problem(case, seed))
 
     def refusal(self, case: Case, chip: Chip, seed: int = 0) -> RuleViolation | None:

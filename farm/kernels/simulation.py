@@ -37,7 +37,7 @@ class Simulation(ABC):
 
 @dataclass(frozen=True)
 class ProgramSimulation(Simulation):
-    """Its time and its values come from one Program. The engines load when they are needed."""
+    """The time and the values come from one Program. The engines load when they are needed."""
 
     program: Program
     profile: Profile

@@ -129,7 +129,7 @@ class TiledKernel(SimulatedKernel):
         return [self.nearest_legal_tile(replace(case, tile=shortest), chip) or shortest]
 
     def free_tiles(self, case: Case, chip: Profile) -> np.ndarray:
-        """Some may be illegal. A search previews only those that it is about to try."""
+        """Some of these tiles may be illegal. A search previews each just before it tries it."""
         tiles = islice(self.candidate_tiles(case, chip), 20 * self.max_auto_tiles)
         return size_rows(self.tile_form, list(tiles))
 
@@ -155,7 +155,7 @@ class TiledKernel(SimulatedKernel):
         return None
 
     def _instructions(self, case: Case, tile: Tile, profile: Profile) -> float:
-        """Just past the limit if they are too many, and infinite if the device refuses the tile."""
+        """The Program's length: just past the limit if it is too long, and infinite if refused."""
         try:
             return self.program(replace(case, tile=tile), profile).estimated_instructions
         except RuleViolation as violation:

@@ -59,7 +59,7 @@ def dtype_or(word: str, *dtypes: str) -> Callable[[Any], str]:
 
 
 def pair_or_none(value: Any) -> str:
-    """Two whole numbers, as in `4x6`. It is text, since a list in a job is an axis to sweep."""
+    """Two whole numbers, as in `4x6`. They are text, as a list in a job is an axis to sweep."""
     word = str(value).lower().replace(" ", "").replace("×", "x")
     if not re.fullmatch(r"none|[1-9]\d{0,3}x[1-9]\d{0,3}", word):
         raise InputError(f"{value!r} is neither 'none' nor two whole numbers such as 4x6")

@@ -36,7 +36,7 @@ class ProblemData:
 
 
 class Problem:
-    """All trials of a problem share one. Its data is made when a check first needs it."""
+    """All trials of a problem share this object. The data is made when a check first needs it."""
 
     shared: tuple[Memory, ...] = ()  # a user's own inputs may overlap
     has_hard_inputs = True  # a user's own inputs are the only ones
@@ -70,7 +70,7 @@ class Problem:
         return self.op.verification_bytes(self.case)
 
     def data_digest(self) -> str | None:
-        """A built-in op has none, since the fingerprint covers all that makes its data."""
+        """A built-in op needs no digest, since the fingerprint covers all that makes its data."""
         return None
 
     def check_room(self) -> None:

@@ -1,7 +1,5 @@
 """QR factorisation: its operands and its work."""
 
-from __future__ import annotations
-
 from functools import partial
 from math import prod
 

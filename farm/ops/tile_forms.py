@@ -1,5 +1,6 @@
 """How each kind of op spells a tile: as a list, as a grid, and in `where`."""
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,8 +14,7 @@ VECTOR_AXES = "ijkl"
 
 
 def tile_text(tile: Tile) -> str:
-    """Compact JSON, at a fifth of the json module's cost."""
-    return str(tile).replace(",)", "]").replace(")", "]").replace("(", "[").replace(" ", "")
+    return json.dumps(tile, separators=(",", ":"))
 
 
 class TileForm(ABC):

@@ -115,7 +115,7 @@ def given_subject(
 
 
 def stored_subject(trial: str, store: Store, device: str | Path | None) -> Subject:
-    """The trial with this id or prefix, on today's profile of its device or on `device`."""
+    """The trial with this id or prefix, on its device's chip profile of today, or `device`."""
     prefix = trial.strip().lower()
     rows = store.query(_STORED, [prefix]).to_pylist() if prefix else []
     if not rows:
@@ -181,7 +181,7 @@ def _stored_notes(row: Mapping[str, Any], subject: Subject) -> tuple[str, ...]:
     if row["device"] != profile.name:
         notes.append(f"This trial was stored for {row['device']}, not {profile.name}. {stored}.")
     elif row["profile_digest"] != profile.digest:
-        notes.append(f"The profile has changed since this trial was stored. {stored}.")
+        notes.append(f"The chip profile has changed since this trial was stored. {stored}.")
     elif row["source_digest"] == source and _traces_differently(subject, row["trace_digest"]):
         notes.append(
             "The kernel traces differently than when this trial was stored: something that it "
@@ -207,7 +207,7 @@ def _profile_of(row: Mapping[str, Any]) -> Profile:
     except InputError as error:
         raise InputError(
             f"cannot load the trial's device, {row['device']}: {error}. "
-            "Name its profile with --device"
+            "Name its chip profile with --device"
         ) from None
 
 

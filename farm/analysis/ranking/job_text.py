@@ -68,8 +68,7 @@ def job_text(rows: Sequence[Row], store: Store, run_id: str) -> str:
     lines += [*yaml_entries(head), "sweeps:"]
     for key, sweep_tiles in tiles.items():
         sweep, tiled, _ = json.loads(key)
-        first, *rest = yaml_entries(sweep)
-        lines += [f"  - {first}", *(f"    {line}" for line in rest)]
+        lines += sweep_lines(sweep)
         if tiled:
             lines += ["    tiles:", *(f"      - {tile}" for tile in sweep_tiles)]
     text = "\n".join(lines) + "\n"
@@ -110,8 +109,18 @@ def yaml_entries(mapping: dict[str, Any]) -> list[str]:
     ]
 
 
+def sweep_lines(sweep: dict[str, Any]) -> list[str]:
+    first, *rest = yaml_entries(sweep)
+    return [f"  - {first}", *(f"    {line}" for line in rest)]
+
+
+def without_place(error: InputError, path: Path) -> str:
+    """The message less its file and line, for a job that was made here and is in no file."""
+    return re.sub(rf"{re.escape(str(path))}:\d+: (\S+: )?", "", str(error))
+
+
 def device_entry(name: str, original: YamlFile) -> str:
-    """A profile's file by its full path, so that the job can be saved anywhere."""
+    """A device as a job names it. A chip profile's file gets its full path, so the job can move."""
     path, listed = original.path, original.data.get("devices")
     for given in [str(item) for _, item in items(original, ("devices",), listed or name)]:
         if name not in REAL_DEVICES and (given.lower().endswith((".yaml", ".yml")) or "/" in given):
@@ -159,8 +168,7 @@ def _check(text: str, path: Path, rows: Sequence[Row], *, several_devices: bool)
     try:
         trials = list(job_of(parse_yaml(path, text), any_hardware).trials())
     except InputError as error:
-        # The path is dropped from the message, as no such file has been written.
-        reason = re.sub(rf"{re.escape(str(path))}:\d+: (\S+: )?", "", str(error))
+        reason = without_place(error, path)
         raise InputError(f"these trials do not make a job: {reason}{advice}") from None
     wanted = {row["trial_id"] for row in rows}
     got = {trial.trial_id for trial in trials if trial.trial_id in wanted or not trial.as_written}

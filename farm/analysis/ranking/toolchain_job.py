@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from farm.analysis.ranking.job_text import device_entry, yaml_entries
+from farm.analysis.ranking.job_text import device_entry, sweep_lines, yaml_entries
 from farm.base.yaml_file import YamlFile, parse_yaml
 from farm.frontends.languages import TENSOR_LEVEL
 from farm.jobs.values import items
@@ -21,7 +21,7 @@ from farm.user_code.kernel import UserKernel
 Sweep = dict[str, Any]  # as the job's file has it
 
 _KEPT_JOB_KEYS = ("seed", "verify", "timeout", "search")
-_KEYS_OF_A_STEP = ("count", "board_us")  # some of a step's sweeps are no step
+_KEYS_OF_A_STEP = ("count", "board_us")  # dropped, as the new job has only part of the step
 
 
 def imposed_choices(kernel: Kernel) -> list[str]:
@@ -38,7 +38,7 @@ def fixed_choices(target: Target, op: Op) -> list[str]:
 
 
 class ToolchainJob:
-    """It has the run's seed, checks and tolerances, and searches wherever the run searched."""
+    """The new job keeps the run's seed, checks and tolerances, and searches where the run did."""
 
     def __init__(self, original: StoredJob, target: Target, pinned: Mapping[str, Any]) -> None:
         """`pinned` has the only value that the format takes of some params."""
@@ -76,14 +76,13 @@ class ToolchainJob:
                 self._sweeps.append(_for_kernel(sweep, kernel, imposed_choices(kernel)))
 
     def file(self, name: str, device: str) -> YamlFile:
-        """It keeps the original's path, from which the paths within it start."""
+        """The job's file has the original's path, since the paths within it start there."""
         self._original.profile(device)  # it raises if the device's file is gone
         head = {key: self._file.data.get(key) for key in _KEPT_JOB_KEYS}
         head = {"name": name, "devices": [device_entry(device, self._file)], **head}
         lines = [*yaml_entries(_without_empty(head)), "sweeps:"]
         for sweep in self._sweeps:
-            first, *rest = yaml_entries(_without_empty(sweep))
-            lines += [f"  - {first}", *(f"    {line}" for line in rest)]
+            lines += sweep_lines(_without_empty(sweep))
         return parse_yaml(self._original.path, "\n".join(lines) + "\n")
 
     def _original_sweeps(self, indexes: Collection[int] | None) -> Iterator[Sweep]:

@@ -4,7 +4,6 @@ They are stored as a run of their own for each device, whose `export_of` names t
 """
 
 import json
-import re
 import tempfile
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from functools import cached_property
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from farm.analysis.ranking.job_text import without_place
 from farm.analysis.ranking.toolchain_job import ToolchainJob, fixed_choices, imposed_choices
 from farm.base.errors import InputError
 from farm.base.text import counted
@@ -169,8 +169,7 @@ class ToolchainTrials:
     def _left_out(self, rows: pa.Table, unfit: Sequence[Row], error: InputError) -> pa.Table:
         """A time that is not the toolchain's would mislead, so it never stands in for one."""
         ids = _of_variants(rows, unfit)["trial_id"].to_pylist()
-        # A line number would be one of the rewritten job, which is in no file.
-        reason = re.sub(rf"{re.escape(str(self._job.path))}:\d+: (\S+: )?", "", str(error))
+        reason = without_place(error, self._job.path)
         self.local_notes.append(
             f"{counted(len(ids), 'trial')} left out, which cannot be timed under "
             f"{self._form.target.title} from {self._job.path}: {reason}. If its files have moved, "

@@ -34,7 +34,7 @@ class TotalChange:
 
 
 def total_changes(a_steps: Sequence[Step], b_steps: Sequence[Step]) -> tuple[TotalChange, ...]:
-    """One for each device of both. Two runs of one device each are paired even if those differ."""
+    """A change for each device in both runs. Two runs of one device each are always paired."""
     is_only_pair = len(a_steps) == len(b_steps) == 1
     return tuple(
         TotalChange(a=a, b=b, sweeps=select(_BY_SWEEP, a=a.rows, b=b.rows))

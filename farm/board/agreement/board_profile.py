@@ -1,4 +1,4 @@
-"""Fit a profile to a board's measurements, and write it."""
+"""Fit a chip profile to a board's measurements, and write it."""
 
 import os
 from collections.abc import Hashable, Mapping, Sequence
@@ -36,7 +36,7 @@ class Calibration:
     """docs/board.md lists the records' keys."""
 
     output: Path
-    device: str  # the profile that the fit started from
+    device: str  # the chip profile that the fit started from
     before: Record
     after: Record  # each row predicted by a fit that left it out
     constants: list[Record]
@@ -53,7 +53,7 @@ def calibrate(
     store: str | Path | None = None,
     op: OwnOps = None,
 ) -> Calibration:
-    """Fit a profile to a CSV of board times, and write it to `output`.
+    """Fit a chip profile to a CSV of board times, and write it to `output`.
 
     The keywords are those of `validate`.
     """
@@ -64,11 +64,11 @@ def calibrate(
     measurements = [row.measurement for row in before]
     start = measurements[0].profile
     if any(row.profile.digest != start.digest for row in measurements):
-        raise InputError(f"{path}: a profile describes one board; give each device its own file")
+        raise InputError(f"{path}: a chip profile is for one board; give each device its own file")
     distinct = len({(problem_key(row), configuration_key(row)) for row in measurements})
     if distinct < MIN_ROWS:
         raise InputError(
-            f"{path}: too few rows to fit a profile and test it: {distinct} different "
+            f"{path}: too few rows to fit a chip profile and test it: {distinct} different "
             f"configurations can be simulated, and {MIN_ROWS} are needed{skipped_note(skipped)}"
         )
     if len(measurements) > MAX_ROWS:
@@ -127,7 +127,7 @@ def _in_folds(rows: Sequence[Measurement]) -> list[Measurement]:
 
 
 def _portable_text(start: Profile, description: str, fitted: Mapping[str, float]) -> str:
-    """A profile that needs no other file of the user's, so it can be moved, or replace `start`."""
+    """A chip profile that needs no other file of the user's, so it can even replace `start`."""
     if start.name in builtin_profiles() and load_profile(start.name).digest == start.digest:
         return profile_text(start.name, description, dict(fitted))
     sections: dict[str, dict[str, float]] = {"fitted": {}}
@@ -145,6 +145,6 @@ def _check_output(output: Path) -> None:
     if output.stem.lower() in (*builtin_profiles(), *REAL_DEVICES):
         raise InputError(f"{output}: a built-in device has that name; try my-{output.name}")
     if output.suffix.lower() not in (".yaml", ".yml") or os.path.isdir(output):
-        raise InputError(f"{output}: a profile is a file that ends in .yaml, such as my-board.yaml")
+        raise InputError(f"{output}: a chip profile's file ends in .yaml, as my-board.yaml does")
     if not os.path.isdir(output.parent) or not os.access(output.parent, os.W_OK):
         raise InputError(f"{output}: the folder {output.parent} is missing or not writable")

@@ -1,8 +1,8 @@
-"""Fit a profile's constants to board times.
+"""Fit a chip profile's constants to board times.
 
-The unknowns are the logarithms of factors on the constants, shared by all rows' profiles. Each is
-pulled towards 1, so that a constant which the rows say nothing about stays as it was. Slopes cost
-one simulation of every row per constant, so they are taken twice and reused for many steps.
+The unknowns are the logarithms of factors on the constants, shared by all rows' chip profiles. Each
+factor is pulled towards 1, so that a constant which the rows say nothing about stays as it was.
+Slopes cost one simulation of every row per constant, so they are taken twice and then reused.
 """
 
 import json
@@ -43,7 +43,7 @@ def free_constants(profile: Profile) -> list[str]:
 
 
 def scaled(profile: Profile, factors: Mapping[str, float]) -> Profile:
-    """The profile with its free constants multiplied by the factors."""
+    """The chip profile with its free constants multiplied by the factors."""
     changes = {}
     for name, factor in factors.items():
         if profile.basis.get(name) != "specified":
@@ -85,7 +85,7 @@ class Fit:
         ]
 
     def factors(self, without: Sequence[Measurement] = ()) -> dict[str, float]:
-        """What to multiply each constant by, as all rows but those in `without` have it."""
+        """What to multiply each constant by, according to all rows but those in `without`."""
         left_out = {row.place for row in without}
         kept = [row.place not in left_out for row in self.rows]
         logs = np.zeros(len(self.names))

@@ -66,7 +66,7 @@ def validate(
 
 
 def replay(path: Path, board: BoardFile) -> tuple[list[Prediction], list[Skipped]]:
-    """At least one prediction, and the rows that have none."""
+    """The predictions, of which there must be at least one, and the rows that were skipped."""
     results = [*board.skipped, *map(predict, board.measurements)]
     predictions = [result for result in results if isinstance(result, Prediction)]
     skipped = [result for result in results if isinstance(result, Skipped)]
@@ -76,7 +76,7 @@ def replay(path: Path, board: BoardFile) -> tuple[list[Prediction], list[Skipped
 
 
 def compute_time_us(board: BoardFile) -> float:
-    """Zero unless the file is a profiler's."""
+    """The time of all launches in a profiler file, or zero for a file of another kind."""
     rows: list[Measurement | Skipped] = [*board.measurements, *board.skipped]
     return sum(row.total_us for row in rows)
 
@@ -103,7 +103,7 @@ def score_record(scored: Score) -> Record:
 
 
 def skipped_records(skipped: Iterable[Skipped], compute_us: float = 0.0) -> list[Record]:
-    """One per reason: first those with the most time, and then the commonest."""
+    """A record for each reason: first those with the most time, and then the commonest."""
     by_reason = defaultdict(list)
     for row in skipped:
         by_reason[row.reason].append(row)
@@ -116,7 +116,7 @@ def skipped_records(skipped: Iterable[Skipped], compute_us: float = 0.0) -> list
 
 
 def skipped_note(skipped: Sequence[Skipped]) -> str:
-    """The weightiest reasons, to end an error message with."""
+    """The reasons that cover most time or rows, as the end of an error message."""
     records = skipped_records(skipped, total_us := sum(row.total_us for row in skipped))
     return "".join(
         f"\n  {each['rows']:,} skipped, from {each['first']}: {repr(each['reason'])[1:-1]}"

@@ -69,7 +69,7 @@ def attention(op: Op, launch: Launch) -> Case:
 
 
 def does_more(launch: Launch, case: Case) -> bool:
-    """Whether it also reads a mask's value, or a bit for dropout, for each score."""
+    """Whether the launch also reads a mask's value, or a bit for dropout, for each score."""
     batches, heads, queries, keys, _ = case.shape
     dropout_bytes = batches * heads * queries * keys // _DROPOUT_BITS_PER_BYTE
     return queries > 1 and any(

@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 
 from farm.device_sim import Profile
+from farm.kernels.forecasting import cube_macs_per_cycle
 from farm.ops.base import Op
 from farm.ops.case import Case
 
 # A product keeps the cube busy for up to this many times what its arithmetic needs, and a board
-# may be as much faster than its profile.
+# may be as much faster than its chip profile.
 _SLACK = 1.25
 _LEAST_TELLING_ROWS = 128  # fewer are padded to whole fractals, which hides the true arithmetic
 
@@ -34,10 +35,7 @@ class Evidence:
 
     def _least_cube_us(self, op: Op, case: Case) -> float:
         chip = self.profile
-        macs_per_cycle = chip.cube_half_macs_per_cycle
-        if case.params.get("scheme") == "w8a8":
-            macs_per_cycle = chip.cube_int8_macs_per_cycle
-        elif case.dtype == "float32":
-            macs_per_cycle = chip.cube_float_macs_per_cycle
+        dtype = "int8" if case.params.get("scheme") == "w8a8" else case.dtype
+        macs_per_cycle = cube_macs_per_cycle(chip, dtype)
         cores = min(self.blocks or chip.cube_cores, chip.cube_cores)
         return op.flops(case) / (2 * macs_per_cycle * cores * chip.clock_mhz)

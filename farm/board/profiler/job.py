@@ -17,11 +17,11 @@ _MOST_REASONS = 8
 _WARNING = "warning: "
 
 
-def profile_workload(
+def profiler_workload(
     path: Path, device: str | Path | None, op: OwnOps, target: str | None
 ) -> Workload:
     board = read_board_file(path, device, op=op)
-    if not board.is_profile:
+    if not board.is_from_profiler:
         raise InputError(f"{path} is not a profiler's op_summary, kernel_details or OpBasicInfo")
     if not board.measurements:
         raise InputError(f"{path}: the farm has none of its kernels{skipped_note(board.skipped)}")

@@ -36,12 +36,12 @@ def column(row: Row, name: str) -> str:
 
 
 def cell(row: Row, name: str) -> str:
-    """Empty if it is too long to be read, as the shapes of a list of tensors can be."""
+    """The cell's text, or nothing if it is over the limit, as a long list of shapes can be."""
     return row.text(column(row, name), is_optional=True)
 
 
 def number(row: Row, name: str) -> int:
-    """Zero unless the cell holds a whole number."""
+    """The cell's whole number, or zero if it holds none."""
     with suppress(InputError):
         return row.whole_number(cell(row, name)) or 0
     return 0
@@ -61,13 +61,13 @@ class Tensor(NamedTuple):
         return self.format == "FRACTAL_NZ"
 
     def in_rows(self) -> Shape:
-        """Its shape, if it is stored as that reads."""
+        """The shape of a row-major operand. A tiled format such as NZ is refused."""
         if self.format not in _IN_ROWS:
             raise Inexpressible(f"format {self.format} is not modelled here")
         return self.shape
 
     def as_weights(self) -> Shape:
-        """The shape of the matrices that it holds. Those of NZ weights are padded to fractals."""
+        """The shape of the tensor as matrices. NZ weights keep their padding to whole fractals."""
         if not self.is_nz:
             return self.in_rows()
         if len(self.shape) < 4 or self.shape[-2] != _FRACTAL_ROWS:  # it is the unpadded shape
@@ -85,7 +85,7 @@ class Launch:
 
     @classmethod
     def of(cls, cells: Sequence[str], evidence: Evidence, is_users: bool) -> "Launch":
-        """From the cells of TENSOR_COLUMNS."""
+        """Reads the cells of TENSOR_COLUMNS."""
         launch = cls(_tensors(*cells[:3]), _tensors(*cells[3:]), evidence, is_users)
         if not launch.input(0).dtype or not any(tensor.shape for tensor in launch.inputs):
             raise Inexpressible("no input shapes were recorded, or its inputs are single numbers")
@@ -124,7 +124,7 @@ def _shape(text: str) -> Shape:
 
 
 def _dtype(text: str) -> str:
-    """Ours if we have it, else the file's word."""
+    """The farm's name for the dtype if it has one, and otherwise the file's word."""
     with suppress(InputError):
         return dtype_name(text)
     return text.lower().removeprefix("dt_")

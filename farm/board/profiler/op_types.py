@@ -63,7 +63,7 @@ class OwnKernel:
 
 
 def own_kernels(given: str | Iterable[str] | Mapping[str, str] | None) -> list[OwnKernel]:
-    """From texts such as `my_gemm=matmul` or `my_gemm=matmul:512x1024x512:float16`."""
+    """Reads texts such as `my_gemm=matmul` or `my_gemm=matmul:512x1024x512:float16`."""
     if isinstance(given, Mapping):
         given = [f"{name}={op}" for name, op in given.items()]
     kernels = []

@@ -58,7 +58,7 @@ class _Kind(NamedTuple):
 def read(
     sheet: Sheet, profile: Profile, own: Sequence[OwnKernel]
 ) -> Iterator[Measurement | Skipped]:
-    """Communication is no part of the compute time, so its rows are skipped without theirs."""
+    """Communication is no part of the compute time, so its rows are skipped with no time."""
     kinds: dict[_Kind, list[tuple[Row, float]]] = defaultdict(list)
     names, unused = dict[str, None](), {kernel.name for kernel in own}
     for row in sheet.rows():
@@ -102,7 +102,7 @@ def read(
 
 
 def _is_basic_info(sheet: Sheet) -> bool:
-    """There, the type of a kernel is only `cube`, `vector` or `mix`."""
+    """Whether the file is OpBasicInfo.csv, whose types are only `cube`, `vector` and `mix`."""
     return column_key("Rated Freq") in sheet.columns
 
 

@@ -105,7 +105,7 @@ def _lost_axes(shape: Shape, kept: Shape) -> list[int]:
 
 
 def transpose(op: Op, launch: Launch) -> Case:
-    """Ours swaps two runs of axes at the end, so any other permutation is skipped."""
+    """The farm's transpose swaps two runs of axes at the end. Any other order is skipped."""
     x = launch.input(0)
     shape, wanted = _without_ones(x.in_rows()), _without_ones(launch.output.shape)
     # Equal axes can change places unseen. Only the order that moves nothing is never launched.
@@ -120,7 +120,7 @@ def transpose(op: Op, launch: Launch) -> Case:
 
 
 def rope(op: Op, launch: Launch) -> Case:
-    """It turns one tensor, or Q and K together. Cos and sin are the last two that have shapes."""
+    """A launch turns one tensor, or Q and K. Cos and sin are its last two inputs with shapes."""
     given = [tensor for tensor in launch.inputs if len(tensor.shape) > 1]
     turned, cos = given[:-2], given[-1] if given else launch.input(0)
     if not turned or any(tensor.size % cos.size for tensor in turned):

@@ -100,7 +100,7 @@ def _is_nz(case: Case) -> bool:
 
 
 def operands(op: str, case: Case) -> tuple[list[Operand], list[Operand]]:
-    """The op's own, with sizes of 1 added so that each has the rank that PyPTO asks for."""
+    """The op's inputs and outputs, with sizes of 1 added to give the ranks that PyPTO needs."""
     inputs, outputs = OPS[op].inputs(in_rows(case)), OPS[op].outputs(case)
     rank = len(inputs[0].shape)
 

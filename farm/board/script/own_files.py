@@ -21,7 +21,7 @@ def _text(module: Module) -> str:
 
 
 def _files(source: Source) -> dict[str, Module]:
-    """By path within one folder. Those above the job's folder are brought inside it."""
+    """The modules by path within one folder. Those above the job's folder are brought inside."""
     paths = {
         PurePosixPath(module.file): module for module in source.modules if not module.is_folder
     }

@@ -24,7 +24,7 @@ class Operand(NamedTuple):
     column_major: bool = False
 
     def restored(self, tensor: torch.Tensor) -> torch.Tensor:
-        """From the order in which it is stored."""
+        """The tensor in its logical order and shape, given the order in which it is stored."""
         return tensor.T if self.column_major else tensor.reshape(self.shape)
 
 
@@ -131,7 +131,7 @@ class Problem:
 
 
 def unwritten(out: Operand) -> torch.Tensor:
-    """Whatever a kernel leaves of this shows."""
+    """An output filled with NaN or 99, so that any element that a kernel skips fails the check."""
     dtype = getattr(torch, out.dtype)
     return torch.full(out.shape, float("nan") if dtype.is_floating_point else 99, dtype=dtype)
 

@@ -14,7 +14,7 @@ from farm.user_code.sources import Module, Source
 
 
 class UsersCode:
-    """A script leaves the machine, so it holds no file that was only named in an import."""
+    """A script leaves the user's machine, so it holds only the files that tracing really ran."""
 
     def __init__(
         self,

@@ -19,12 +19,15 @@ from farm.kernels.kernel import DEFAULT_DEVICE
 MAX_MEASUREMENTS = 20_000
 
 _FARM, _TRIALS, _MSTUNER = "a farm CSV", "times by trial", "msTuner's CSV"
-_PROFILES = {"msprof's op_summary": reader.OP_SUMMARY, "kernel_details.csv": reader.KERNEL_DETAILS}
+_PROFILER_FILES = {
+    "msprof's op_summary": reader.OP_SUMMARY,
+    "kernel_details.csv": reader.KERNEL_DETAILS,
+}
 _KINDS = {
     _FARM: farm_csv.REQUIRED,
     _TRIALS: stored_csv.REQUIRED,
     _MSTUNER: mstuner_csv.REQUIRED,
-    **_PROFILES,
+    **_PROFILER_FILES,
 }
 
 OwnOps = str | Iterable[str] | Mapping[str, str] | None  # what `--op` is given
@@ -35,7 +38,7 @@ class BoardFile:
     measurements: list[Measurement]
     skipped: list[Skipped]
     notes: Sequence[str] = ()  # what was worked out or assumed, and what contradicts `device`
-    is_profile: bool = False  # its rows have their launches' total time
+    is_from_profiler: bool = False  # each row then has the total time of its launches
 
 
 def read_board_file(
@@ -45,9 +48,9 @@ def read_board_file(
     own, sheet, notes = own_kernels(op), read_sheet(path, _KINDS), list[str]()
     given = None if device is None else load_profile(os.path.expanduser(device))
     rows, found = list(sheet.rows()), list[Measurement | Skipped]()
-    if own and sheet.kind not in _PROFILES:
+    if own and sheet.kind not in _PROFILER_FILES:
         raise InputError(f"--op names a kernel in a profiler's file, but {path} is {sheet.kind}")
-    if sheet.kind in _PROFILES:
+    if sheet.kind in _PROFILER_FILES:
         found += reader.read(sheet, _profiled_chip(rows, given, notes), own)
         notes += _assumptions(found)
     elif sheet.kind == _MSTUNER:
@@ -66,7 +69,7 @@ def read_board_file(
     if len(measurements) > MAX_MEASUREMENTS:
         raise InputError(f"{path}: over the limit of {MAX_MEASUREMENTS:,} measurements; split it")
     skipped = [entry for entry in found if isinstance(entry, Skipped)]
-    return BoardFile(measurements, skipped, notes, sheet.kind in _PROFILES)
+    return BoardFile(measurements, skipped, notes, sheet.kind in _PROFILER_FILES)
 
 
 def _each(

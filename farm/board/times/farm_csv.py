@@ -44,7 +44,7 @@ def check_header(sheet: Sheet) -> None:
 
 
 def needs_the_store(row: Row) -> bool:
-    """An exported row cannot spell out a user's kernel, or a profile that was a file."""
+    """An exported row cannot spell out a user's kernel, or a chip profile that was a file."""
     device = row.text("device").lower()
     is_named_only = device.partition("@")[0] not in ("", *_BUILT_IN) and not device.endswith(
         (".yaml", ".yml")
@@ -96,7 +96,7 @@ def _json(text: str, example: str) -> Any:
 
 
 def _sizes(text: str) -> list[Any]:
-    """From `[8, 256]`, `(8, 256)`, `8x256` or `8, 256`."""
+    """Reads `[8, 256]`, `(8, 256)`, `8x256` or `8, 256`."""
     if re.fullmatch(r"\d{1,3}([.,]\d{3})+", text):
         raise InputError("ambiguous: it may be one size or several; write [16384] or [16, 384]")
     listed = re.sub(r"[xX×*]", ",", text).replace("(", "[").replace(")", "]")

@@ -67,7 +67,7 @@ class Row:
     cells: Sequence[str]
 
     def text(self, column: str, is_optional: bool = False) -> str:
-        """Empty if the column is absent, or the cell is blank, N/A, or optional and too long."""
+        """The cell's text. It is empty for no column, N/A, or an optional cell that is too long."""
         indices = self.sheet.columns.get(column_key(column), ())
         if len(indices) > 1:
             place = f"{self.sheet.path}:{self.sheet.header_line}"
@@ -89,7 +89,7 @@ class Row:
             raise InputError(f"{self.place}: {column} {reprlib.repr(text)}: {error}") from None
 
     def microseconds(self, column: str) -> float | None:
-        """None if the cell is blank."""
+        """The time in the cell, or None if the cell is blank."""
         if not self.text(column):
             return None
         return self.value(column, lambda text: self._microseconds(text, column))
@@ -134,7 +134,8 @@ def read_sheet(path: Path, kinds: Kinds) -> Sheet:
         return _worksheet(path, content, kinds)
     text = decoded(content, path)
     opening = text[: csv.field_size_limit()]
-    # The header shows the delimiter. csv.Sniffer gives up on a short table under a title.
+    # The delimiter is the one under which a line has a format's required columns. csv.Sniffer
+    # would guess, and takes the comma in a header such as `op;shape;time_us;notes, if any`.
     splits = {delimiter: _records(opening, delimiter, strict=False) for delimiter in ",;\t"}
     delimiter, kind, header = next(_headers(path, splits, kinds))
     return _sheet(path, kind, header, _records(text, delimiter), delimiter)

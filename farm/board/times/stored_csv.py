@@ -141,7 +141,7 @@ class _Replayer:
                 self._profiles[key] = self._device or StoredJob.of(stored).profile(key[1])
             except InputError as error:
                 message = f"cannot load the trials' device, {key[1]}: {error}"
-                raise InputError(f"{message}. Name its profile with --device") from None
+                raise InputError(f"{message}. Name its chip profile with --device") from None
         return self._profiles[key]
 
     def _users_trial(self, stored: StoredRow) -> Trial:

@@ -15,7 +15,7 @@ Table = list[list[str]]
 def visible_sheets(
     path: Path, content: bytes, max_bytes: int, max_rows: int, max_columns: int
 ) -> dict[str, Table]:
-    """By name. Each starts at its first row, so that a message can give a row's number."""
+    """The sheets by name. Each starts at its first row, so a message can give a row's number."""
     tables = {}
     try:
         if sum(part.file_size for part in ZipFile(io.BytesIO(content)).infolist()) > max_bytes:

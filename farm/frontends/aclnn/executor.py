@@ -13,6 +13,7 @@ from farm.frontends.aclnn.codes import ACL_SUCCESS, require
 from farm.frontends.aclnn.codes import ACLNN_ERR_PARAM_INVALID as INVALID
 from farm.frontends.aclnn.codes import ACLNN_ERR_PARAM_NULLPTR as NULL
 from farm.frontends.aclnn.memory import UNWRITTEN
+from farm.frontends.aclnn.runtime import aclrtStream
 from farm.frontends.aclnn.tensors import aclFormat, aclTensor
 
 MAX_RANK = 8
@@ -23,7 +24,7 @@ Work = Callable[..., tuple[Sequence[np.ndarray], float]]
 
 @dataclass(frozen=True, eq=False)
 class aclOpExecutor:
-    """It can be used once, in the call that runs its op."""
+    """What an op's first phase prepares. It can be used once, in the op's second phase."""
 
     op: str
     inputs: Mapping[str, aclTensor]
@@ -82,8 +83,20 @@ def planned(
     return size_bytes, executor, ACL_SUCCESS
 
 
-def launch(
-    op: str, workspace: int, size: int, executor: aclOpExecutor, stream: runtime.aclrtStream | None
+def second_phase(op: str) -> Callable[..., int]:
+    """The call that queues an op's work, such as `aclnnAdd`. It has one signature for all ops."""
+
+    def call(
+        workspace: int, workspaceSize: int, executor: aclOpExecutor, stream: aclrtStream | None
+    ) -> int:
+        return _launch(op, workspace, workspaceSize, executor, stream)
+
+    call.__name__ = call.__qualname__ = f"aclnn{op}"
+    return codes.gives_status(call)
+
+
+def _launch(
+    op: str, workspace: int, size: int, executor: aclOpExecutor, stream: aclrtStream | None
 ) -> int:
     require(executor is not None, NULL, "executor is null")
     suits = isinstance(executor, aclOpExecutor) and executor.op == op

@@ -11,18 +11,16 @@ from farm.device_sim.timing import time_program
 from farm.device_sim.values import run_program
 from farm.frontends.aclnn import codes, runtime
 from farm.frontends.aclnn.codes import ACLNN_ERR_PARAM_INVALID as INVALID
-from farm.frontends.aclnn.codes import Refusal, gives_status, require
+from farm.frontends.aclnn.codes import Refusal, require
 from farm.frontends.aclnn.executor import (
     MAX_RANK,
     Planned,
-    aclOpExecutor,
     check_operands,
     check_output,
     first_phase,
-    launch,
     planned,
+    second_phase,
 )
-from farm.frontends.aclnn.runtime import aclrtStream
 from farm.frontends.aclnn.tensors import (
     aclScalar,
     aclTensor,
@@ -42,7 +40,7 @@ _ANY_RANK = range(MAX_RANK + 1)
 
 
 class _Kernel:
-    """A built-in op on one shape. If that is empty, nothing is launched and the result is zeros."""
+    """A built-in op on one shape. An empty shape launches nothing, and gives zeros."""
 
     def __init__(self, name: str, shape: Sequence[int], out: aclTensor, **params: int) -> None:
         self._out, self._profile, self._program = out, runtime.device(), None
@@ -184,29 +182,5 @@ def aclnnMatmulGetWorkspaceSize(
     return planned("Matmul", inputs, {"out": out}, work, kernel.scratch_bytes)
 
 
-@gives_status
-def aclnnQr(
-    workspace: int, workspaceSize: int, executor: aclOpExecutor, stream: aclrtStream | None
-) -> int:
-    return launch("Qr", workspace, workspaceSize, executor, stream)
-
-
-@gives_status
-def aclnnAdd(
-    workspace: int, workspaceSize: int, executor: aclOpExecutor, stream: aclrtStream | None
-) -> int:
-    return launch("Add", workspace, workspaceSize, executor, stream)
-
-
-@gives_status
-def aclnnSoftmax(
-    workspace: int, workspaceSize: int, executor: aclOpExecutor, stream: aclrtStream | None
-) -> int:
-    return launch("Softmax", workspace, workspaceSize, executor, stream)
-
-
-@gives_status
-def aclnnMatmul(
-    workspace: int, workspaceSize: int, executor: aclOpExecutor, stream: aclrtStream | None
-) -> int:
-    return launch("Matmul", workspace, workspaceSize, executor, stream)
+aclnnQr, aclnnAdd = second_phase("Qr"), second_phase("Add")
+aclnnSoftmax, aclnnMatmul = second_phase("Softmax"), second_phase("Matmul")

@@ -81,7 +81,7 @@ def is_count(value: Any) -> bool:
 
 @gives_status
 def aclInit(configPath: str | None = None, *, device: str | Path = "ascend910b3") -> int:
-    """`device` is a built-in profile or a profile file."""
+    """`device` is the name of a built-in chip profile, or the file of another."""
     require(_runtime.profile is None, codes.ACL_ERROR_REPEAT_INITIALIZE, "it was called before")
     require(not configPath, INVALID, "no configuration file is read: pass None")
     try:
@@ -159,7 +159,7 @@ def aclrtSynchronizeStream(stream: aclrtStream | None) -> int:
 
 @gives_status
 def aclrtDestroyStream(stream: aclrtStream) -> int:
-    """Waits for its work first."""
+    """Waits for the stream's work first."""
     device()
     require(stream is not None, INVALID, "the default stream cannot be destroyed")
     queue_of(stream)

@@ -73,7 +73,7 @@ def aclCreateTensor(
     storageDimsNum: int,
     tensorData: int,
 ) -> aclTensor:
-    """None if the description makes no sense. Without strides, it is contiguous."""
+    """Gives None if the description makes no sense. Without strides, the tensor is contiguous."""
     shape = _sizes("viewDims", viewDims, viewDimsNum)
     dense = tuple(prod(shape[axis + 1 :]) for axis in range(len(shape)))
     strides = dense if stride is None else _sizes("stride", stride, viewDimsNum)
@@ -106,7 +106,7 @@ def aclCreateScalar(value: float, dataType: aclDataType) -> aclScalar:
 
 @gives_status
 def aclDestroyTensor(tensor: aclTensor) -> int:
-    """Its memory stays allocated."""
+    """The tensor's memory stays allocated."""
     check_alive(aclTensor, tensor=tensor)
     _alive.remove(tensor)
     return ACL_SUCCESS
@@ -141,7 +141,7 @@ def is_contiguous(tensor: aclTensor) -> bool:
 
 
 def check_memory(name: str, tensor: aclTensor, code: int) -> int:
-    """The bytes from its address to the end of its last element, which must all be allocated."""
+    """Gives the bytes from the tensor's address to its last element. All must be allocated."""
     if not size_bytes(tensor):
         return 0
     require(tensor.address, NULL, f"the address of {name} is null")

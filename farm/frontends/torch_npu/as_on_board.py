@@ -60,7 +60,7 @@ def _biased(bias: torch.Tensor, a: torch.Tensor, b: torch.Tensor, **factors: Any
 def _topk(
     x: torch.Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
 ) -> tuple[torch.Tensor, ...]:
-    """It is always in order, with the lower index first among equals."""
+    """A board's result is always sorted, with the lower index first among equal values."""
     if x.ndim == 0 or not 0 <= k <= x.shape[dim]:
         return tuple(torch.topk(x, k, dim, largest))
     ordered = x.sort(dim=dim, descending=largest, stable=True)
@@ -85,5 +85,5 @@ REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     _aten.uniform_.default: _uniform,
     _aten.rand.default: _rand,
 }
-# Under `inference_mode` these arrive whole, and must be taken apart to reach the above.
+# Under `inference_mode` these ops arrive whole, and must be decomposed to reach the replacements.
 COMPOSITES = (_aten.matmul.default, _aten.linear.default, _aten.einsum.default)

@@ -17,7 +17,7 @@ _current = SimpleNamespace(index=0)
 
 
 class Event:
-    """It reads a clock that only kernels' simulated time moves on. torch's own work takes none."""
+    """Its clock advances only by kernels' simulated time. torch's own work takes no time."""
 
     def __init__(self, enable_timing: bool = False, *options: Any, **named_options: Any) -> None:
         self._is_timed = enable_timing

@@ -10,8 +10,10 @@ from typing import Any
 from farm.base.errors import InputError
 from farm.base.text import printable, wrapped
 from farm.device_sim import Profile, builtin_profiles
+from farm.kernels import tiled_of
 from farm.kernels.targets import ANY, TARGETS
 from farm.ops import OPS
+from farm.ops.case import Case
 from farm.ops.params import TARGET
 
 _WIDTH = 100
@@ -30,6 +32,10 @@ class Launches:
     count: int
     params: Mapping[str, Any] = field(default_factory=dict)
     board_us: float | None = None  # of one launch
+
+    def case(self) -> Case:
+        """Raises InputError if the op refuses the problem."""
+        return tiled_of(OPS[self.op]).case(self.shape, self.dtype, **self.params)
 
 
 @dataclass(frozen=True)
@@ -86,11 +92,9 @@ def workload_of(
 
 
 def device_in_job(profile: Profile, given: str) -> str:
-    """A built-in by its name, and a file by its full path, so the job can be saved anywhere."""
-    is_built_in = given.lower().partition("@")[0] in builtin_profiles() and not os.path.isfile(
-        given
-    )
-    return profile.name if is_built_in else os.path.abspath(given)
+    """A built-in chip by its name and any other by its full path, so that the job can be moved."""
+    is_built_in = given.lower().partition("@")[0] in builtin_profiles()
+    return profile.name if is_built_in and not os.path.isfile(given) else os.path.abspath(given)
 
 
 def _flow(value: Any) -> str:

@@ -13,32 +13,25 @@ from farm.jobs.workloads.architecture import left_out, read_architecture
 from farm.jobs.workloads.config_file import ConfigFile
 from farm.jobs.workloads.job_file import Workload, device_in_job, workload_of
 from farm.jobs.workloads.step import Requests, Step
-from farm.kernels import tiled_of
 from farm.kernels.kernel import DEFAULT_DEVICE
-from farm.ops import OPS
 from farm.ops.matmul_product import WEIGHT_BITS
 from farm.ops.params import one_of
 
 DECODING_CONTEXT = 4096  # keys of each request, unless the user says otherwise
 
 
-def workload(
-    source: str | Path,
-    *,
-    tp: int = 1,
-    batch: int = 1,
-    tokens: int = 1,
-    context: int | None = None,
-    quant: str | None = None,
-    device: str | Path | None = None,
-    target: str | None = None,
+def model_workload(
+    path: Path,
+    tp: int,
+    requests: Requests,
+    quant: str | None,
+    device: str | Path | None,
+    target: str | None,
 ) -> Workload:
-    """The job for one step on one of `tp` cards. `source` is a `config.json`, or its folder."""
-    cards, requests = _positive("--tp", tp), _requests(batch, tokens, context)
-    scheme = _scheme(quant)
+    """The job for one step on one of `tp` cards. `path` is a `config.json`, or its folder."""
+    cards, scheme = _positive("--tp", tp), _scheme(quant)
     given_device = os.path.expanduser(device or DEFAULT_DEVICE)
     profile = load_profile(given_device)
-    path = Path(os.path.expanduser(source))
     config = ConfigFile(path / "config.json" if os.path.isdir(path) else path)
     model = read_architecture(config, cards)
     step = Step(model, requests, scheme)
@@ -72,7 +65,7 @@ def _positive(flag: str, value: int) -> int:
         raise InputError(f"{flag}: {error}") from None
 
 
-def _requests(batch: int, tokens: int, context: int | None) -> Requests:
+def checked_requests(batch: int, tokens: int, context: int | None) -> Requests:
     tokens = _positive("--tokens", tokens)
     if context is None:
         context = DECODING_CONTEXT if tokens == 1 else tokens
@@ -94,16 +87,14 @@ def _scheme(quant: str | None) -> str | None:
 
 
 def _check_sizes(config: ConfigFile, step: Step) -> None:
-    """So that no job is written which `farm submit` would refuse."""
+    """Refuses a step whose job `farm submit` would refuse."""
     for launch in step.launches:
         try:
             if max(launch.shape) > MAX_SIZE or launch.count > MAX_COUNT:
                 raise InputError(
                     f"{list(launch.shape)}, {launch.count:,} times, is past a job's limits"
                 )
-            OPS[launch.op].validate(
-                tiled_of(OPS[launch.op]).case(launch.shape, launch.dtype, **launch.params)
-            )
+            launch.case()
         except InputError as error:
             raise InputError(
                 f"{config.path}: the step is too large: {launch.name}: {error}"

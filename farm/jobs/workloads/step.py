@@ -14,7 +14,6 @@ from farm.jobs.workloads.architecture import (
     LatentAttention,
 )
 from farm.jobs.workloads.job_file import Launches
-from farm.kernels import tiled_of
 from farm.ops import OPS
 
 PAGE_SIZE = 128  # keys in a page of the cache, as servers on these chips have it
@@ -27,7 +26,7 @@ class Requests:
     context: int  # keys of each request, the new ones included
 
     def mean_keys(self, most_keys: int) -> int:
-        """Of a query that reads the keys up to its own, but no more than `most_keys` of them."""
+        """How many keys the mean query reads, if each reads those up to its own, with a cap."""
         first_keys = self.context - self.tokens + 1
         short = max(0, most_keys - first_keys)  # queries that lack 1, 2, ... keys of the cap
         return ceil_div(self.tokens * most_keys - short * (short + 1) // 2, self.tokens)
@@ -65,15 +64,14 @@ class Step:
 
     @property
     def weight_bytes(self) -> int:
-        """Those of the matrices with their scales, and of the embedding."""
-        model, total = self._model, 0
-        for launch in self.launches:
-            op = OPS[launch.op]
-            if op.is_product:
-                inputs = op.inputs(tiled_of(op).case(launch.shape, launch.dtype, **launch.params))
-                total += launch.count * sum(
-                    x.size_bytes for x in inputs if x.name in ("b", "b_scale")
-                )
+        """The bytes of the matrices with their scales, and of the embedding."""
+        model = self._model
+        total = sum(
+            launch.count * operand.size_bytes
+            for launch in self.launches
+            for operand in OPS[launch.op].inputs(launch.case())
+            if OPS[launch.op].is_product and operand.name in ("b", "b_scale")
+        )
         embedding = 0 if model.ties_embeddings else model.vocabulary * model.hidden_size
         return total + embedding * DTYPES[model.dtype].size_bytes
 

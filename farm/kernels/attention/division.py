@@ -24,7 +24,7 @@ class Task:
     steps: Int  # its tiles of keys, which may be none
 
     def rows_of(self, tensor: View, skipped: Int, count: Int) -> View:
-        """Of Q or the output, in which one head's rows follow another's."""
+        """Some of the task's rows of Q or of the output, where one head's follow another's."""
         first = tensor.window((self.batch, self.head, self.query + skipped, 0), ())
         return tensor.restride((count, tensor.shape[-1]), tensor.strides[-2:], first.offset)
 
@@ -56,7 +56,7 @@ class Division:
         self.cores = cores_for(builder, case, "cube", min(self._count, most_cores))
 
     def tasks(self, cube: Int) -> Iterator[Task]:
-        """Those of one cube core and its vector cores."""
+        """The tasks of one cube core and its vector cores."""
         sizes = self.sizes
         # Tasks that read the same keys are neighbours, so that they run together and share L2.
         outer = (sizes.batches, sizes.kv_heads, self.splits, self._head_tiles)

@@ -4,7 +4,13 @@ import numpy as np
 
 from farm.device_sim import Profile, isa
 from farm.device_sim.dtypes import DTYPES
-from farm.kernels.forecasting import cores_asked, hbm_cycles, overlapped, slots_asked
+from farm.kernels.forecasting import (
+    cores_asked,
+    cube_macs_per_cycle,
+    hbm_cycles,
+    overlapped,
+    slots_asked,
+)
 from farm.kernels.handover import HALVES
 from farm.kernels.sizes import padded, parts
 from farm.ops.attention_sizes import Sizes
@@ -57,9 +63,7 @@ def forecast(case: Case, chip: Profile, each: Configurations) -> Forecast:
     load += rows * step_keys * element_bytes / chip.l1_load_bytes_per_cycle
     to_l0 = step_keys * key_bytes / chip.l0b_bytes_per_cycle
     to_l0 += height * (step_keys + sizes.head_size) * element_bytes / chip.l0a_bytes_per_cycle
-    is_wide = case.dtype == "float32"
-    macs_per_cycle = chip.cube_float_macs_per_cycle if is_wide else chip.cube_half_macs_per_cycle
-    cube = height * step_keys * widths / macs_per_cycle
+    cube = height * step_keys * widths / cube_macs_per_cycle(chip, case.dtype)
     store = 4 * rows * (step_keys + sizes.v_size) / chip.l0c_store_bytes_per_cycle
     vector = 4 * share * (_STEPS_PER_SCORE * step_keys + 3 * sizes.v_size) / chip.repeat_bytes
     vector += _VECTOR_INSTRUCTIONS * chip.vector_start_cycles

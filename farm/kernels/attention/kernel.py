@@ -22,7 +22,7 @@ from farm.ops.case import Case
 
 
 def fused_attention(builder: Builder, case: Case, q: View, k: View, *others: View) -> None:
-    """The others are V unless K holds it, the block table if there are pages, and the output."""
+    """`others` are V unless K holds it, the block table if there are pages, and the output."""
     division, out = Division(builder, case), others[-1]
     is_direct = passes_directly(case, division, builder.profile)
     workspaces = (DirectPaths if is_direct else Workspaces)(builder, case, division)
@@ -73,7 +73,7 @@ def _load_keys(
 def _l1_buffers(
     builder: Builder, case: Case, division: Division, workspaces: Workspaces
 ) -> list[Buffer]:
-    """Those of Q, K, V and the weights."""
+    """The L1 buffers of Q, K, V and the weights."""
     (q, k, v, weights), slots = l1_specs(case, division), case.params["buffers"]
     placed = workspaces.place_in_l1()
     unplaced = [weights] * (not placed)

@@ -109,7 +109,7 @@ class OnlineSoftmax:
             vector("select", scores, mask, scores, float("-inf"))
 
     def _add_product(self, step: Int, total: View, scale: View) -> None:
-        """That of the step before this one."""
+        """Rescale the total, and add the product of the step before this one."""
         builder, workspaces, buffer = self._builder, self._workspaces, self._buffers["product"]
         builder.wait_signal(workspaces.vector_pipe, READY["product"])
         for first, part in self._bands(total):

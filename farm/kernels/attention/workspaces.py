@@ -23,7 +23,7 @@ class Workspaces:
     """Tiles pass through small tensors in global memory, which stay in L2."""
 
     is_direct = False
-    cube_pipe = vector_pipe = "mte2"  # the ones that wait for the other side's signal
+    cube_pipe = vector_pipe = "mte2"  # the pipes that wait for the other side's signal
 
     def __init__(self, builder: Builder, case: Case, division: Division) -> None:
         self.builder, self.case, self.division = builder, case, division
@@ -41,11 +41,11 @@ class Workspaces:
         }
 
     def place_in_l1(self) -> list[Buffer]:
-        """The buffers that the vector cores have to find."""
+        """Place the L1 buffers that the vector cores write into directly, if there are any."""
         return []
 
     def place_in_ub(self) -> list[Buffer]:
-        """Those that the cube has to find."""
+        """Place the UB buffers that the cube writes into directly, if there are any."""
         return []
 
     def send_sums(self, name: str, cube: Int, step: Int, column: Int, sums: View) -> None:

@@ -1,7 +1,5 @@
 """A cube core's work in a matmul: panels into L1, tiles into L0, products, and stores."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 

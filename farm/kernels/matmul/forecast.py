@@ -11,7 +11,7 @@ import numpy as np
 
 from farm.device_sim import Profile, isa
 from farm.device_sim.dtypes import DTYPES
-from farm.kernels.forecasting import hbm_cycles, overlapped, scheduler_cycles
+from farm.kernels.forecasting import cube_macs_per_cycle, hbm_cycles, overlapped, scheduler_cycles
 from farm.kernels.handover import HALVES, RING_SLOTS
 from farm.kernels.matmul.candidates import Candidates
 from farm.kernels.matmul.division import ACCUMULATOR_BYTES
@@ -39,10 +39,7 @@ def forecast(op: Op, case: Case, chip: Profile, each: Configurations) -> Forecas
     m, k, n = case.shape[-3:]
     is_cold = case.params["cache"] == "cold"
     a, b = (_traffic(case, chip, plans, is_a) for is_a in (True, False))
-    macs_per_cycle = {
-        "float32": chip.cube_float_macs_per_cycle,
-        "int8": chip.cube_int8_macs_per_cycle,
-    }.get(product.dtype, chip.cube_half_macs_per_cycle)
+    macs_per_cycle = cube_macs_per_cycle(chip, product.dtype)
     launch_us = chip.launch_us(True, product.scheme != "none", case.params["dispatch"], is_cold)
 
     # The busiest core does at least the mean of the work, and HBM gives every input once.

@@ -3,8 +3,6 @@
 `division.py` cuts it into tasks, and `walk.py` has the loops over those.
 """
 
-from __future__ import annotations
-
 from farm.device_sim import Builder, TileSpec, View, clipped, isa
 from farm.device_sim.scalars import ceil_div, round_up
 from farm.kernels.handover import HALVES, Ring, ring_workspace

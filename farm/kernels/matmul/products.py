@@ -1,7 +1,5 @@
 """The kernels of the matrix products: plain, quantised and grouped."""
 
-from __future__ import annotations
-
 from farm.device_sim import Builder, View
 from farm.kernels.handover import HALVES
 from farm.kernels.matmul.kernel import tiled_matmul

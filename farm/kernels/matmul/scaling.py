@@ -3,8 +3,6 @@
 The two vector cores of a cube core take turns with the pieces of each of its tiles.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from math import prod
 
@@ -93,12 +91,12 @@ class SumScaler(_VectorSide):
         self.place(specs)
 
     def follow(self, ring: Ring) -> None:
-        """Scale each block as soon as the cube has it, while that goes on to the next."""
+        """Scale each block as soon as the cube has it, while the cube goes on to the next."""
         self._ring = ring
         self.run()
 
     def accumulate(self, visit: Visit, rows: Span, columns: Span) -> None:
-        """These cores have no part in that, and need not step through k."""
+        """The vector cores have no part in the sums, so they need not step through k."""
 
     def finish(self, visit: Visit, rows: Span, columns: Span) -> None:
         sums = self._ring.take((rows.extent, columns.extent))

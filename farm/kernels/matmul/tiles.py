@@ -66,7 +66,7 @@ class MatmulKernel(TiledKernel):
         return row_tiles * ceil_div(product.k, k0) * ceil_div(product.n, n0)
 
     def free_tiles(self, case: Case, chip: Profile) -> np.ndarray:
-        """Finer steps than `auto` takes, and L1 tiles that hold two L0 tiles."""
+        """A search tries finer steps than `auto`, and L1 tiles that hold two L0 tiles."""
         product = Product.of(case)
         m, k, n = product.tallest, product.k, product.n
         element_bytes = DTYPES[product.dtype].size_bytes

@@ -1,7 +1,5 @@
 """The order in which a cube core goes through its share of a matmul."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import prod
@@ -127,9 +125,8 @@ class Walk:
 
     def _cut(self, axis: Axis, tile: Span, size: int) -> Iterator[Span]:
         for inside in self.builder.loop(0, tile.extent if size < axis.l1 else 1, size):
-            extent = (
-                size if self.plan.is_whole_in(axis, size) else minimum(size, tile.extent - inside)
-            )
+            is_whole = self.plan.is_whole_in(axis, size)
+            extent = size if is_whole else minimum(size, tile.extent - inside)
             yield Span(tile.start + inside, extent, inside, tile.group)
 
     def accumulate(self, visit: Visit, rows: Span, columns: Span) -> None:
@@ -148,7 +145,7 @@ class Walk:
             self.multiply(rows, columns, places, k, done, depth)
 
     def _depths(self, length: Int) -> Iterator[tuple[Int, Int | None]]:
-        """Where each L0 depth starts. If those do not divide a panel, also what is left of that."""
+        """Where each L0 depth starts and, if k0 does not divide a panel, the panel's rest."""
         builder, k = self.builder, self.plan.k
         if k.l1 % k.l0 == 0:
             yield from ((done, None) for done in builder.loop(0, length, k.l0))

@@ -66,7 +66,7 @@ class _Panel:
         builder.vector("copy", self.t, 0.0)
 
     def make_reflector(self, j: Int) -> None:
-        """Also fills R's column j, and leaves -tau on T's diagonal."""
+        """Turn column j into its reflector, fill R's column j, and put -tau on T's diagonal."""
         vector, v = self._builder.vector, self.vt.window((j, 0), (1, self._height))
         alpha, beta, largest, scale, squares, factor, spare = self._numbers
         reflected, negative = self._flags
@@ -113,7 +113,7 @@ class _Panel:
             builder.vector("max" if function == "max" else "add", to, to, part)
 
     def apply_reflector(self, j: Int) -> None:
-        """Its products with earlier rows extend T; those with later rows update them."""
+        """Reflector j's products with earlier rows extend T. Those with later rows update them."""
         builder, vector, dots = self._builder, self._builder.vector, self._dots
         vector("copy", dots, 0.0)
         for start, length in self._pieces(self._piece):

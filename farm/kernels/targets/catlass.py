@@ -21,7 +21,7 @@ SWIZZLE_DIRECTIONS = {"mnk": 0, "nmk": 1}  # by loop order
 
 class Catlass(Target):
     name, title = "catlass", "CATLASS"
-    # Its examples and its tuner launch on all cores.
+    # CATLASS's examples and its tuner launch on all cores.
     searched: Mapping[str, Collection[Any]] = {"cores": ("all",), "split_k": (1, 2)}
     has_own_tile_form = snakes_plain_order = chooses_splits = True
     slots, most_accumulator_sets = 2, 1
@@ -51,7 +51,7 @@ class Catlass(Target):
 
 
 def _tile_limits(dtype: str, chip: Profile, sizes: Sizes) -> Iterator[Limit]:
-    """These hold for the tile as it is written, however small the matrices are."""
+    """CATLASS applies these to the tile as it is written, however small the matrices are."""
     m, n, k0, k1 = (sizes[axis] for axis in ("m0", "n0", "k0", "k1"))
     element_bytes = DTYPES[dtype].size_bytes
     yield Limit(

@@ -25,7 +25,7 @@ _MOST_REDUCED_BYTES = 64 * 1024
 
 
 def spelled(dtype: str) -> str:
-    """As PyPTO names a dtype."""
+    """The dtype as PyPTO names it, such as DT_FP16."""
     return f"DT_{dtype.replace('bfloat', 'bf').replace('float', 'fp').upper()}"
 
 
@@ -93,7 +93,7 @@ class PyPto(Target):
         return None
 
     def settable(self, kernel: Kernel, rank: int) -> Mapping[str, Collection[Any]]:
-        """Its compiler and its scheduler decide all but the tile and the switch for split-K."""
+        """PyPTO's compiler and scheduler decide all but the tile and the switch for split-K."""
         names = [
             name for name in ("cores", "buffers", "swizzle", "core_grid") if name in kernel.params
         ]

@@ -42,12 +42,12 @@ def split_count(k_tiles: Any, output_tiles: Any, chip: Profile) -> Any:
 
 class Target:
     name, title = "any", "the device"
-    dispatch: str | None = None  # the one that naming this target implies
+    dispatch: str | None = None  # the dispatch that naming this target implies
     searched: Mapping[str, Collection[Any]] = {}  # for some choices, all that a search should try
 
     schedules_row_pieces = False  # each tile of a reduced row is a task, and not only each row
 
-    # How its matrix products run.
+    # How the toolchain's matrix products run.
     has_own_tile_form = False  # its limits replace the usual alignment, and L0 need not divide L1
     slots: int | None = None  # in L1, L0A and L0B, whatever `buffers` says
     most_accumulator_sets = 2
@@ -65,7 +65,7 @@ class Target:
         return None
 
     def settable(self, kernel: Kernel, rank: int) -> Mapping[str, Collection[Any]]:
-        """The values that it can be given, for the loop order and the choices that it restricts."""
+        """For the loop order and each choice that the toolchain restricts: the allowed values."""
         return {}
 
     def worth_trying(
@@ -76,7 +76,7 @@ class Target:
         return [value for value in values if value in allowed.get(name, [value])]
 
     def limits(self, op: Op, case: Case, chip: Profile, sizes: Sizes) -> Iterable[Limit]:
-        """They cover the problem and its tile. `sizes` is empty unless the op is a product."""
+        """The limits on the problem and its tile. `sizes` is empty unless the op is a product."""
         return ()
 
     def warnings(self, op: Op, case: Case) -> list[str]:

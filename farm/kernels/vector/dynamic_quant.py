@@ -1,7 +1,5 @@
 """Quantises each row of the last axis to int8, with a scale that its largest value sets."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from farm.device_sim import Builder, TileSpec, View

@@ -1,7 +1,5 @@
 """The tiler for ops that compute each element from the inputs at the same place."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
@@ -31,7 +29,7 @@ class ElementwiseKernel(VectorKernel):
         self._compute = compute
 
     def legal_tiles(self, case: Case, chip: Profile) -> list[Tile]:
-        """Those that fit with padded rows and a result of its own, and so under every dispatch."""
+        """The tiles that fit any dispatch: with padded rows, and a buffer for the result."""
         padded = replace(case, params={**case.params, "dispatch": "pypto"})
         roomy = copy(self)
         roomy.emit = partial(self.emit_tiles, reuses_input=False)

@@ -1,7 +1,5 @@
 """The kernel of `fill`, with tiles or without."""
 
-from __future__ import annotations
-
 from math import prod
 
 from farm.device_sim import Builder, Profile, TileSpec, View, clipped, isa, limits

@@ -1,7 +1,5 @@
 """`swiglu` and `add_rms_norm` that quantise their result in UB, so that it is never stored wide."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from farm.device_sim import Builder, TileSpec, View

@@ -3,8 +3,6 @@
 A tile's last size counts within one half, and the tile takes that much of each.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from farm.device_sim import Builder, View, rules

@@ -34,7 +34,7 @@ class _LibraryKernel(VectorKernel):
         return self._tiled.rereads_rows(case, tile)
 
     def candidate_tiles(self, case: Case, profile: Profile) -> Iterator[Tile]:
-        """The library's own tile, where its rows are contiguous. That is repaired if too large."""
+        """If rows are contiguous, only the library's own tile, which is repaired if too large."""
         if profile.is_950 or case.params.get("axis", -1) != -1 or case.params.get("layout") == "ji":
             return super().candidate_tiles(case, profile)
         *leading, length = self.tiled_shape(case)

@@ -1,7 +1,5 @@
 """The norms, which read a row up to three times if a tile does not hold it."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from farm.device_sim import Builder, TileSpec, View

@@ -1,7 +1,5 @@
 """Sums and maxima along any axis."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Softmax along any axis, for rows of any length."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from farm.device_sim import Builder, TileSpec, View

@@ -129,7 +129,7 @@ class VectorKernel(TiledKernel):
         return VECTOR_AXES[:rank]
 
     def tiled_shape(self, case: Case) -> Shape:
-        """What its tile cuts up."""
+        """The shape that the kernel's tile cuts up."""
         return case.shape
 
     def joined_axes(self, case: Case) -> int:

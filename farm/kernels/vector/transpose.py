@@ -1,7 +1,5 @@
 """Swaps the last two axes, a tile at a time in UB."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from farm.device_sim import Builder, TileSpec, View

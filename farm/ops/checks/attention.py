@@ -176,9 +176,8 @@ class AttentionCheck(Check):
         def atol(kind: RowKind) -> float:
             if kind.marks:
                 return usual.atol + 4 * self.epsilon() / sqrt(kind.marks)
-            sharing = (
-                8.0 if kind.scale > 1 else self.averaging
-            )  # large scores leave one or two keys
+            # Large scores leave the weight with one or two keys.
+            sharing = 8.0 if kind.scale > 1 else self.averaging
             return usual.atol * max(1, kind.scale) + 2 * self.epsilon() * sharing * kind.reach
 
         return replace(usual, atol=rows.each(atol))

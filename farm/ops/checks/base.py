@@ -47,7 +47,7 @@ class Check:
 
     # What `inputs: special` scatters among the floating inputs.
     special_values: ClassVar[tuple[float, ...]] = (float("inf"), float("-inf"), 0.0, -0.0)
-    sums_rows: ClassVar[bool] = False  # its terms are all positive
+    sums_rows: ClassVar[bool] = False  # it adds up a row of terms that are all positive
 
     def probes(self) -> Iterator[Probe]:
         yield (usual := self.usual_probe())
@@ -66,7 +66,7 @@ class Check:
         return Probe(list(map(laid_out, self.inputs, inputs)), expected, title)
 
     def hard_probes(self, usual: Probe) -> Iterator[Probe]:
-        """They start from the ordinary inputs, which saves drawing others."""
+        """Hard inputs are edits of the ordinary ones, which saves drawing others."""
         if self.params["inputs"] != "normal":
             yield from self.with_ordinary_inputs().probes()
             return
@@ -161,7 +161,7 @@ class Check:
         raise NotImplementedError
 
     def tolerance(self, *inputs: torch.Tensor) -> Tolerance:
-        """For the usual inputs. Integer outputs take only its ties."""
+        """The tolerance on the usual inputs. An integer output takes only the ties from it."""
         raise NotImplementedError
 
     def epsilon(self, dtype: str | None = None) -> float:
@@ -205,7 +205,7 @@ class Check:
         return HUGE_SCALE if self.dtype == "bfloat16" else LARGE_SCALE
 
     def row_kinds(self) -> Sequence[RowKind]:
-        """The most telling come first, since a large problem of few rows gets only those."""
+        """The kinds that expose most bugs come first: a large problem of few rows gets no more."""
         return [large_row(self.largest_scale), tiny_row(), ZERO_ROW]
 
     def hardened(self, rows: HardRows, *inputs: torch.Tensor) -> list[torch.Tensor]:
@@ -223,7 +223,7 @@ class Check:
     def hard_tolerance(
         self, out: Any, usual: Tolerance, rows: HardRows, *inputs: torch.Tensor
     ) -> Tolerance:
-        """For the output `out`. An `atol` that is a tensor has a number for each row."""
+        """The tolerance of `out` on hard inputs. A tensor as `atol` has a number for each row."""
         return replace(usual, atol=usual.atol * rows.each(lambda kind: kind.reach))
 
 

@@ -64,7 +64,7 @@ def marked_row(marks: int) -> RowKind:
 
 
 def marks_for(length: int, least_share: float) -> int:
-    """How many marks can each hold this share of a row. None if every tile holds that anyway."""
+    """How many marks can each hold this share of a row. Zero if every tile holds that anyway."""
     return max(2, int(1 / least_share)) if length * least_share > 4 else 0
 
 
@@ -87,7 +87,7 @@ class HardRows:
 
     @cached_property
     def kinds(self) -> tuple[RowKind, ...]:
-        """Those of the rows, up to where they repeat."""
+        """The kinds of the first rows, up to where the cycle repeats."""
         turns = self.turns[: len(self.cycle)].tolist()
         return tuple(self.cycle[turn % len(self.cycle)] for turn in turns)
 
@@ -100,7 +100,7 @@ class HardRows:
         return torch.tensor(list(map(value, self.kinds)), dtype=torch.float64)[self._labels]
 
     def cause(self, output: Sequence[int]) -> str | Callable[[Sequence[int]], str]:
-        """What names the kind of row behind an element of an output with this shape."""
+        """A function that names the kind of row behind an element of such an output, or a title."""
         shape = rows_in(self.shape, output)
         return self.title if shape is None else partial(self._kind_at, shape)
 

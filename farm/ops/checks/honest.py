@@ -31,7 +31,7 @@ def function_name(function: Callable[..., Any]) -> str:
 
 
 def tensors_in(*values: Any) -> list[torch.Tensor]:
-    """Those among a function's arguments or results, some of which may be lists."""
+    """The tensors among a function's arguments or results, some of which may be lists."""
     items = (item for value in values for item in (value if _is_listed(value) else [value]))
     return [item for item in items if isinstance(item, torch.Tensor)]
 
@@ -49,7 +49,7 @@ def in_float32(function: Callable[..., Any], args: Sequence[Any], kwargs: Any) -
 
 
 def _round(tensor: torch.Tensor, spacing: float) -> None:
-    """In place. A tensor remembers its spacing, and passes it on to what is computed from it."""
+    """Rounds in place. The tensor keeps its spacing, and passes it on to later results."""
     vars(tensor)["spacing"] = spacing
     whole = {torch.float64: torch.int64, torch.float32: torch.int32}.get(tensor.dtype)
     dropped = round(log2(spacing / torch.finfo(tensor.dtype).eps))
@@ -98,7 +98,7 @@ class HonestKernel:
         nudged_share: float,
         runs: int = 1,
     ) -> Sequence[torch.Tensor]:
-        """Its results, each from the run that left it furthest from the exact one.
+        """The honest results, each from the run that left it furthest from the exact one.
 
         In each run, a share of some inputs' elements first moves by one rounding. That stands for
         the steps within a function such as `layer_norm`, which torch takes as one. `nudged` has
@@ -136,7 +136,7 @@ def _further(exact: torch.Tensor, one: torch.Tensor, other: torch.Tensor) -> tor
 
 
 def widened(inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-    """They are all copies, since a reference may update them in place."""
+    """Floats become float64. All are copied, since a reference may update them in place."""
     return [tensor.double() if tensor.is_floating_point() else tensor.clone() for tensor in inputs]
 
 

@@ -176,7 +176,7 @@ class OwnOpCheck(Check):
         return _MARKED_ROUNDINGS * self._rounding + self.drift(self._longest)
 
     def _hard_inputs(self, usual: Tensors) -> Iterator[tuple[HardRows, Sequence[int], Tensors]]:
-        """Each set, after its kinds of rows and the numbers of the inputs that have them."""
+        """For each set: its kinds of rows, the numbers of the inputs with them, and all inputs."""
         survey, _, positive, _ = self._suited
         shapes = [
             [tuple(operand.shape) for operand in side] for side in (self.inputs, self.outputs)

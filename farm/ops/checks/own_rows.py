@@ -40,7 +40,7 @@ class RowGroup:
     rows_shape: tuple[int, ...]
 
     def kinds(self, survey: Survey, dtype: str, marked_rtol: float) -> list[RowKind]:
-        """The most telling come first. `marked_rtol` is the least tolerance of a marked row."""
+        """Those that expose most bugs come first. A marked row gets at least `marked_rtol`."""
         has_softmax = survey.has_exponentials and survey.reductions  # its weights stay below 1
         multiplies = survey.has_products or (survey.multiplies_rows and not has_softmax)
         large = _LARGE_BEFORE_PRODUCTS if multiplies and dtype == "float16" else LARGE_SCALE
@@ -117,7 +117,7 @@ class Pool:
 
 
 def row_groups(survey: Survey, inputs: Shapes, outputs: Shapes) -> Iterator[RowGroup]:
-    """Those of the inputs that the op reduces or bends, and then that of the largest other one.
+    """A group for each input that the op reduces or bends, then one for the largest other input.
 
     Weights and a norm's gamma stay as they are.
     """

@@ -37,11 +37,11 @@ class MatmulCheck(Check):
         return 0.2 / self.depth
 
     def in_rows(self, b: torch.Tensor) -> torch.Tensor:
-        """From the fractal layout this may be a copy, and the rows keep their padding."""
+        """B in row-major order. From the fractal layout it may be a copy, with padded rows."""
         return b.transpose(-2, -3).flatten(-2) if self.params["b_format"] == "nz" else b
 
     def factors(self, a: torch.Tensor, b: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """Views that are m by k, and k by n."""
+        """Views of A as m by k and of B as k by n, however they are stored."""
         b = b.mT if self.params["b_trans"] else b
         return a.mT if self.params.get("a_trans") else a, b[..., : self.depth, : self.shape[-1]]
 
@@ -83,7 +83,7 @@ class MatmulCheck(Check):
 
 
 class QuantMatmulCheck(MatmulCheck):
-    """It also takes the grouped product, whose scheme may be `none`."""
+    """This also checks the grouped product, whose scheme may be `none`."""
 
     @property
     def scheme(self) -> str:

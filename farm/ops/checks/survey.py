@@ -33,8 +33,8 @@ class Reduced(NamedTuple):
 
 
 class Survey(TorchFunctionMode):
-    """It writes on the tensors that pass. Their `stems` are the inputs that they are computed from.
-    One that is proportional to an input also has that input's number as its `source`."""
+    """The survey tags each tensor of the run. Its `stems` are the inputs that it is computed from.
+    A tensor that is proportional to an input also has that input's number as its `source`."""
 
     def __init__(self, inputs: Sequence[torch.Tensor]) -> None:
         super().__init__()
@@ -80,17 +80,17 @@ class Survey(TorchFunctionMode):
 
     @property
     def chooses(self) -> bool:
-        """Whether it picks elements. Among equal ones, a kernel may then rightly take any."""
+        """Whether the op picks elements. Among equal ones, a kernel may then take any."""
         return bool(self._names & _CHOOSING)
 
     @property
     def peak_sign(self) -> int:
-        """1 if it looks for the largest values, -1 if only for the smallest, and else 0."""
+        """1 if the op looks for the largest values, -1 if only for the smallest, and else 0."""
         return 1 if self._names & _LARGEST else -bool(self._names & _SMALLEST)
 
     @property
     def needs_only_peaks(self) -> bool:
-        """Whether it looks for extremes, and adds nothing up."""
+        """Whether the op looks for extremes, and adds nothing up."""
         sums = self._names & _SUMMING or self.normalises or self.has_products
         return bool(self.peak_sign) and not sums
 
@@ -181,7 +181,7 @@ def _stems(tensor: torch.Tensor) -> set[int]:
 
 
 def _reduced_axes(name: str, rank: int, second: Any, kwargs: Any) -> Sequence[int]:
-    """Those of a call's first operand, given its second argument. It may reduce none."""
+    """The axes of its first operand that a call reduces, if any, given its second argument."""
     if name in ("layer_norm", "rms_norm"):
         return range(rank - len(second or kwargs["normalized_shape"]), rank)
     if name in ("group_norm", "instance_norm", "batch_norm"):

@@ -30,6 +30,8 @@ def read(*lines, device=None):
         "Add;half;64x512;8×512;8,0;1.234,5\r\n",
         'time us\top\tdtype\tshape\ttile\tcores\n"1,234.5"\tadd\tfloat16\t(64, 512)\t8, 512\t8',
         'op, dtype, shape, tile, cores, time_us,,\nadd, fp16, "64, 512", 8x512, 8, "1234,5 us",,',
+        "op;dtype;shape;tile;cores;time_us;notes, if any\nadd;fp16;64, 512;8, 512;8;1234,5;warm, B",
+        'op,dtype,shape,tile,cores,"Time\n(us)",a; b\nadd,fp16,64x512,8x512,8,1234.5,c; d',
     ],
 )
 def test_a_file_reads_the_same_however_it_was_saved(text):
