@@ -35,8 +35,8 @@ def _pipe(name: str) -> int:
 class Builder(Structure):
     """Builds one Program. Its loops are symbolic: Python runs each body once."""
 
-    # A reduction along rows folds them in half again and again. Otherwise the slow instruction
-    # reduces each repeat of a row, which gives the same values here.
+    # If true, a reduction along rows folds them in half again and again. If false, the slow reduce
+    # instruction takes each repeat of a row. Only the time differs.
     folds_reductions = True
     _is_in_routine = False
 
@@ -288,7 +288,7 @@ class Builder(Structure):
         self._text.emit(isa.ARRIVE, 0, encode(latch), encode(arrivals))
 
     def await_latch(self, latch: Int) -> None:
-        """Wait until a latch has had as many arrivals as they each said that it would."""
+        """Wait until a latch has had the number of `arrivals` that `arrive` was given."""
         self._text.emit(isa.AWAIT, 0, encode(latch))
 
     def barrier(self, count: int | None = None, kind: str | None = None) -> None:

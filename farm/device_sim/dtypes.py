@@ -1,6 +1,7 @@
 """Element types, and the spellings that people use for them."""
 
 from dataclasses import dataclass
+from math import inf
 
 from farm.base.errors import InputError, unknown_word
 
@@ -12,11 +13,21 @@ class DType:
     size_bytes: int
     epsilon: float = 0.0  # spacing of values just above 1
     smallest: float = 0.0  # smallest positive value
-    largest: float = float("inf")  # largest finite value of a floating type
+    largest: float = inf  # largest finite value of a floating type
 
     @property
     def is_float(self) -> bool:
         return self.epsilon > 0
+
+    @property
+    def extremes(self) -> tuple[float, float]:
+        """The least and the greatest value. An instruction's immediate has at most 63 bits."""
+        if self.is_float:
+            return -inf, inf
+        if self.name in ("bool", "uint8"):
+            return 0, 1 if self.name == "bool" else 255
+        bound = 1 << min(8 * self.size_bytes - 1, 62)
+        return -bound, bound - 1
 
 
 FLOAT32, FLOAT16, BFLOAT16, INT8, INT16, INT32, INT64, UINT8, BOOL = range(9)

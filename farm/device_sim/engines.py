@@ -42,7 +42,7 @@ def compiling(*engines: str) -> Iterator[None]:
     """
     with ExitStack() as held:
         for engine in uncompiled(*engines) if allowance.usable_cores() > 1 else ():
-            with suppress(OSError, FarmError):  # it is taken, say, or the cache cannot be written
+            with suppress(OSError, FarmError):  # it is being compiled, or the cache is read-only
                 file = _files(engine)[-1].with_suffix(".claim")
                 file.parent.mkdir(parents=True, exist_ok=True)
                 fcntl.flock(held.enter_context(file.open("w")), fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -1,4 +1,4 @@
-"""What is too much to simulate, though a board could run it."""
+"""Limits on what the host can simulate. A board could run a kernel that passes them."""
 
 from farm.base.allowance import usable_memory_bytes
 from farm.base.errors import FarmError
@@ -51,7 +51,7 @@ def host_shortage(what: str, size_bytes: int, advice: str) -> str:
 
 
 def check_host_memory(what: str, size_bytes: int, advice: str) -> None:
-    """For memory that this process is about to take."""
+    """Raises HostMemoryError if this process cannot take so much memory."""
     if size_bytes > host_limit_bytes():
         raise HostMemoryError(host_shortage(what, size_bytes, advice))
     if size_bytes > usable_memory_bytes():

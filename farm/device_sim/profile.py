@@ -1,4 +1,4 @@
-"""A chip, as numbers: the profile model and its files."""
+"""A chip, as numbers: the model of a chip profile, and its files."""
 
 import re
 from functools import cached_property
@@ -24,11 +24,6 @@ Rate = Annotated[float, Field(gt=0, le=1e9)]
 Cost = Annotated[float, Field(ge=0, le=1e9)]
 
 
-def _optional(name: str) -> Any:
-    """For a constant that callers of `Profile(...)` may not know. Its default is the 910B's."""
-    return Field(default_factory=lambda: getattr(load_profile("ascend910b3"), name))
-
-
 class Constants(BaseModel):
     """Every number that the simulator knows about a chip. _atlas_a2.yaml explains them."""
 
@@ -44,20 +39,20 @@ class Constants(BaseModel):
     l0c_bytes: BufferBytes
     l2_bytes: Count
     memory_bytes: Count
-    bias_table_bytes: Count = _optional("bias_table_bytes")
-    ub_reserved_bytes: Annotated[int, Field(ge=0, le=1 << 26)] = _optional("ub_reserved_bytes")
-    architecture: Annotated[Literal[2201, 3510], "generation"] = _optional("architecture")
+    bias_table_bytes: Count
+    ub_reserved_bytes: Annotated[int, Field(ge=0, le=1 << 26)]
+    architecture: Annotated[Literal[2201, 3510], "generation"]
 
     line_bytes: Count
     l2_usable_share: Annotated[float, Field(gt=0, le=1)]
-    l2_imbalance: Annotated[float, Field(ge=0, le=0.9)] = _optional("l2_imbalance")
+    l2_imbalance: Annotated[float, Field(ge=0, le=0.9)]
     l2_bytes_per_cycle: Rate
-    l2_request_cycles: Cost = _optional("l2_request_cycles")
-    l2_sector_bytes: Count = _optional("l2_sector_bytes")
-    short_store_cycles: Cost = _optional("short_store_cycles")
+    l2_request_cycles: Cost
+    l2_sector_bytes: Count
+    short_store_cycles: Cost
     hbm_gb_per_s: Rate
     hbm_write_cost: Annotated[float, Field(ge=1, le=100)]
-    refetch_share: Annotated[float, Field(ge=0, le=1)] = _optional("refetch_share")
+    refetch_share: Annotated[float, Field(ge=0, le=1)]
     dram_page_bytes: Count
     page_open_bytes: Cost
 
@@ -68,14 +63,14 @@ class Constants(BaseModel):
     miss_line_cycles: Cost
     converted_miss_line_cycles: Cost
     in_flight_share: Annotated[float, Field(ge=0, le=1)]
-    fixed_miss_share: Annotated[float, Field(ge=0, le=1)] = _optional("fixed_miss_share")
+    fixed_miss_share: Annotated[float, Field(ge=0, le=1)]
     shared_line_cycles: Cost
     unaligned_burst_cycles: Cost
     ub_load_bytes_per_cycle: Rate
     l1_load_bytes_per_cycle: Rate
-    l1_start_cycles: Cost = _optional("l1_start_cycles")
-    l1_unaligned_bytes_per_cycle: Rate = _optional("l1_unaligned_bytes_per_cycle")
-    l0c_unaligned_bytes_per_cycle: Rate = _optional("l0c_unaligned_bytes_per_cycle")
+    l1_start_cycles: Cost
+    l1_unaligned_bytes_per_cycle: Rate
+    l0c_unaligned_bytes_per_cycle: Rate
     ub_store_bytes_per_cycle: Rate
     l0c_store_bytes_per_cycle: Rate
     l0a_bytes_per_cycle: Rate
@@ -97,30 +92,30 @@ class Constants(BaseModel):
     vector_exp_cycles: Rate
     vector_divide_cycles: Rate
     vector_reduce_cycles: Rate
-    vector_repeat_cycles: Rate = _optional("vector_repeat_cycles")
-    bank_conflict_cycles: Rate = _optional("bank_conflict_cycles")
-    vector_composite_cycles: Cost = _optional("vector_composite_cycles")
-    vector_lane_bytes: Count = _optional("vector_lane_bytes")
-    broadcast_rows_per_repeat: Count = _optional("broadcast_rows_per_repeat")
-    gather_block_cycles: Cost = _optional("gather_block_cycles")
-    vector_sort_cycles: Cost = _optional("vector_sort_cycles")
+    vector_repeat_cycles: Rate
+    bank_conflict_cycles: Rate
+    vector_composite_cycles: Cost
+    vector_lane_bytes: Count
+    broadcast_rows_per_repeat: Count
+    gather_block_cycles: Cost
+    vector_sort_cycles: Cost
 
     issue_cycles: Cost
     cross_core_cycles: Cost
     cube_launch_us: Cost
     vector_launch_us: Cost
-    mixed_launch_us: Cost = _optional("mixed_launch_us")
+    mixed_launch_us: Cost
     cube_cold_start_us: Cost
     vector_cold_start_us: Cost
     block_launch_us: Cost
     task_dispatch_cycles: Cost
     task_resolve_cycles: Cost
     task_stitch_cycles: Cost
-    runtime_start_us: Cost = _optional("runtime_start_us")
-    task_schedule_us: Cost = _optional("task_schedule_us")
+    runtime_start_us: Cost
+    task_schedule_us: Cost
 
-    auto_tile_bytes_per_cycle: Rate = _optional("auto_tile_bytes_per_cycle")
-    auto_tile_step_cycles: Cost = _optional("auto_tile_step_cycles")
+    auto_tile_bytes_per_cycle: Rate
+    auto_tile_step_cycles: Cost
 
     ai_cpu_gflop_per_s: Rate
     ai_cpu_launch_us: Rate
@@ -153,12 +148,12 @@ class Profile(Constants):
 
     @property
     def is_950(self) -> bool:
-        """Otherwise it is of the 910B's generation, for which the toolchains have other rules."""
+        """Any other chip is of the 910B's generation, for which the toolchains have other rules."""
         return self.architecture == 3510
 
     @property
     def safe_ub_bytes(self) -> int:
-        """What every toolchain leaves to a kernel. A tiny UB keeps at least half."""
+        """The part of UB that every toolchain leaves to a kernel. That is at least half of it."""
         return self.ub_bytes - min(self.ub_reserved_bytes, self.ub_bytes // 2)
 
     def launch_us(self, uses_cube: bool, uses_vector: bool, dispatch: str, is_cold: bool) -> float:
@@ -202,7 +197,7 @@ def builtin_profiles() -> list[str]:
 
 
 def load_profile(name_or_path: str | Path) -> Profile:
-    """A built-in profile by name, or a profile file. `ascend910b4@1650` sets the clock, in MHz."""
+    """A chip profile, by a built-in name or a file. `ascend910b4@1650` sets the clock, in MHz."""
     if clocked := re.fullmatch(r"(\w[\w-]*)@([1-9]\d{1,4})", str(name_or_path)):
         chip, clock_mhz = load_profile(clocked[1]), int(clocked[2])
         if clock_mhz == chip.clock_mhz:
@@ -224,7 +219,7 @@ def load_profile(name_or_path: str | Path) -> Profile:
         cure = "change its `name`" if file.name else "rename the file, or give it a `name`"
         raise InputError(
             f"{path}: {name!r} is the name of a built-in device, whose results would mix with "
-            f"this profile's; {cure}, such as my-{word}"
+            f"this chip profile's; {cure}, such as my-{word}"
         )
     return profile
 
@@ -249,7 +244,7 @@ def _read(path: Path, depth: int) -> tuple[_ProfileFile, dict[str, Any], dict[st
         except InputError as error:
             raise document.error(("extends",), str(error)) from None
         if depth == MAX_EXTENDS_DEPTH:
-            raise document.error(("extends",), "profiles extend each other in a circle")
+            raise document.error(("extends",), "chip profiles extend each other in a circle")
         _, values, basis = _read(parent, depth + 1)
     own: set[str] = set()
     for label, section in [*((label, getattr(file, label)) for label in BASES), (BASES[2], file)]:

@@ -126,7 +126,7 @@ class Program:
         return self.registers
 
     def start_registers(self, arrays: Sequence[np.ndarray] = ()) -> np.ndarray:
-        """An engine that has the tensors' values gives them, and tables are then read there."""
+        """Each core's registers at launch. Tables are read from `arrays`, if those are given."""
         shape = (self.cube_cores + self.vector_cores, self.zero_register + 1)
         registers = np.zeros(shape, np.int64)
         registers[:, isa.CORE_REGISTER] = [*range(self.cube_cores), *range(self.vector_cores)]

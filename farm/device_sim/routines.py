@@ -19,7 +19,7 @@ class Step(NamedTuple):
 
 
 class Routine:
-    """Its operands may lie in any memory. No other core runs meanwhile, so all share scratch."""
+    """Its operands may lie in any memory. Cores run routines one by one, so they share scratch."""
 
     def __init__(self) -> None:
         self._steps: list[Step] = []

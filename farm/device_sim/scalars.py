@@ -100,7 +100,7 @@ def is_constant(value: Int, constant: int) -> bool:
 
 
 def encode_all(values: Iterable[Int]) -> list[int]:
-    """As scalar operands. A kernel has hundreds, and a call for each would slow its building."""
+    """Encode values as scalar operands. Calling `encode` for each would slow every build."""
     return [2 * x.register + 1 if isinstance(x, Index) else 2 * operator.index(x) for x in values]
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from farm.device_sim.scalars import ceil_div
 from farm.device_sim.views import dense_strides
 
-# Whether two strided arrays meet is hard to decide in general. Past this, they are taken to.
+# Whether two strided arrays overlap is hard to decide. After this much work, we assume they do.
 _MOST_OVERLAP_WORK = 100_000
 
 
@@ -79,7 +79,7 @@ class Memory:
         return prod(self.shape) * self.narrowest.element_bytes
 
     def contents(self, arrays: Sequence[np.ndarray], *, copy: bool = False) -> np.ndarray:
-        """Its values, from all the call's arguments. Without `copy`, they may be an argument's."""
+        """The memory's values. Without `copy`, the result may be a view of one of the `arrays`."""
         dtype = arrays[self.narrowest.argument].dtype
         if not copy and (whole := self._whole_among(arrays)) is not None:
             return whole.reshape(-1).view(dtype).reshape(self.shape)
@@ -90,7 +90,7 @@ class Memory:
         return contents
 
     def write_back(self, contents: np.ndarray, arrays: Sequence[np.ndarray]) -> None:
-        """Give the arguments what a kernel has left in the `contents` that were made from them."""
+        """Copy a kernel's results from `contents` to the arguments, unless it is a view of one."""
         if self._whole_among(arrays) is None:
             for placement in self.placements:
                 array = arrays[placement.argument]

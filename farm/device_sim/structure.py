@@ -34,8 +34,10 @@ def _table(rows: Iterable[Sequence[int]], width: int) -> np.ndarray:
 class Structure:
     """Collects a Program. Builder adds the instructions."""
 
-    overlaps_tasks = True  # under static dispatch; otherwise each waits for the core's last to end
-    schedules_subtasks = False  # under PyPTO's dispatch, each is then a task like any other
+    # Under static dispatch: if false, each task waits until the core's last task has ended.
+    overlaps_tasks = True
+    # Under PyPTO's dispatch: if true, a subtask goes through the scheduler as a task does.
+    schedules_subtasks = False
 
     def __init__(self, profile: Profile, dispatch: str = "static") -> None:
         position_of("dispatch", dispatch, DISPATCHES)

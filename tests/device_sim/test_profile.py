@@ -1,7 +1,7 @@
 import pytest
 
 from farm.base.errors import InputError
-from farm.device_sim import Profile, builtin_profiles, load_profile
+from farm.device_sim import builtin_profiles, load_profile
 from farm.devices import REAL_DEVICES
 
 
@@ -71,10 +71,8 @@ def test_a_file_named_after_a_builtin_loads_where_no_results_can_mix(tmp_path):
     assert load_profile(tmp_path / "mine.yaml").clock_mhz == 1000
 
 
-def test_optional_constants_default_to_the_910bs(tmp_path):
+def test_a_file_that_extends_nothing_takes_missing_constants_from_the_910b(tmp_path):
     chip = load_profile("ascend910b3")
-    required = {n: v for n, v in chip.constants().items() if Profile.model_fields[n].is_required()}
-    assert "bank_conflict_cycles" not in required
-    assert Profile(name="mine", **required).digest == chip.digest
-    (tmp_path / "mine.yaml").write_text("".join(f"{n}: {v}\n" for n, v in required.items()))
+    given = {n: v for n, v in chip.constants().items() if n != "bank_conflict_cycles"}
+    (tmp_path / "mine.yaml").write_text("".join(f"{n}: {v}\n" for n, v in given.items()))
     assert load_profile(tmp_path / "mine.yaml").digest == chip.digest

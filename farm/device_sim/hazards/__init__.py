@@ -35,7 +35,7 @@ def check_hazards(program: Program) -> None:
 def hazard_warnings(program: Program, *, tolerant: bool = False) -> tuple[str, ...]:
     """Check a Program without loops. Cores that store equal values in one place get a warning.
 
-    If `tolerant`, so does the first of any other hazards.
+    If `tolerant`, the first hazard of any other kind is a warning too.
     """
     try:
         state = _walked(program, _MOST_REPEATS)

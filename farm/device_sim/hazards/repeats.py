@@ -9,7 +9,6 @@ from math import prod
 
 import numpy as np
 
-from farm.base.errors import InputError
 from farm.device_sim import isa, limits
 from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.program import Program, Tensor
@@ -18,7 +17,7 @@ from farm.device_sim.values import empty_array, run_program
 from farm.device_sim.views import dense_strides
 
 _PERIOD = 65_521  # of the random inputs. It is prime, so that no two tiles of a tensor are alike.
-# Few functions overflow or give NaN on the first. The others get past a ReLU, a clamp or a cast.
+# Few functions overflow on the first range of inputs. The others get past a ReLU, clamp or cast.
 _RANGES = ((0.05, 1.0), (-4.0, 4.0), (-3000.0, 3000.0))
 
 
@@ -30,11 +29,8 @@ def first_unequal(program: Program, pairs: np.ndarray) -> int | None:
     addresses = np.unique(pairs)
     views = program.views[program.code[addresses, isa.DESTINATION]]
     logging, starts = _with_log(program, addresses, views)
-    try:
-        size_bytes = sum(tensor.size_bytes for tensor in logging.tensors)
-        limits.check_host_memory("comparing the writes", size_bytes, "use a smaller shape")
-    except InputError:
-        return 0
+    size_bytes = sum(tensor.size_bytes for tensor in logging.tensors)
+    limits.check_host_memory("comparing the writes", size_bytes, "use a smaller shape")
     inputs = [(n, tensor) for n, tensor in enumerate(program.tensors) if tensor.role == "input"]
     logs = np.array(
         [
@@ -66,7 +62,7 @@ def first_unequal(program: Program, pairs: np.ndarray) -> int | None:
 def _with_log(
     program: Program, addresses: np.ndarray, views: np.ndarray
 ) -> tuple[Program, list[int]]:
-    """A store to a new output follows each of these instructions. Also gives where each starts."""
+    """The Program with each of these writes also stored to a log, and where each lies in it."""
     starts, logged = [0], views.copy()
     for view in logged:
         extents = (view[isa.EXTENTS : isa.STRIDES] >> 1).tolist()

@@ -14,7 +14,7 @@ from farm.device_sim import isa
 from farm.device_sim.program import Program
 from farm.device_sim.regions import REGION
 
-# Its verdicts, after the faults that every engine can meet.
+# The checker's verdicts. They are numbered after the faults that every engine can meet.
 UNWRITTEN, OVERWRITTEN, READ_RACE, WRITE_RACE, DOUBLE_WRITE, DOUBLE_SET, TOO_MANY_EVENTS = range(
     8, 15
 )
@@ -80,7 +80,7 @@ def shadowed_tensors(program: Program) -> dict[int, bool]:
 
 
 def start_state(program: Program, max_events: int, most_repeats: int) -> tuple[State, np.ndarray]:
-    """Also returns the code, with its flags renumbered."""
+    """The state before any instruction, and the Program's code with its flags renumbered."""
     code, views = program.code.copy(), program.views
     flags = _renumber(code, isa.SET_FLAG, isa.WAIT_FLAG)
     signals = _renumber(code, isa.SIGNAL, isa.WAIT_SIGNAL)

@@ -1,4 +1,4 @@
-"""The timing engine: how long a Program takes on a profile. It allocates no tensors."""
+"""The timing engine: how long a Program takes on a chip. It allocates no tensors."""
 
 from dataclasses import dataclass
 

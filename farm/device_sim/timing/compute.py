@@ -26,7 +26,7 @@ def _padded(size: int, multiple: int) -> int:
 
 @inlined
 def buffer_copy_cycles(profile: Record, to: Pointer, registers: Pointer) -> float:
-    """The cube's buffers move whole fractals."""
+    """The time of a copy between the cube's buffers, which move whole fractals."""
     rows = extent(to, MIDDLE, registers) * _padded(extent(to, ROWS, registers), FRACTAL)
     row_bytes = _padded(extent(to, COLUMNS, registers) * to[isa.ELEMENT_BYTES], isa.BLOCK_BYTES)
     if to[isa.MEMORY] == isa.L0A:
@@ -42,7 +42,7 @@ def buffer_copy_cycles(profile: Record, to: Pointer, registers: Pointer) -> floa
 def mmad_cost(
     profile: Record, to: Pointer, left: Pointer, registers: Pointer
 ) -> tuple[float, int, bool]:
-    """Also says whether the next product into this accumulator can follow without a pause."""
+    """The cost, and whether the next product into this accumulator can follow without a pause."""
     m = _padded(extent(to, ROWS, registers), FRACTAL)
     n = _padded(extent(to, COLUMNS, registers), FRACTAL)
     k = extent(left, COLUMNS, registers)

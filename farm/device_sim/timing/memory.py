@@ -41,7 +41,7 @@ def _find_bursts(regions: np.ndarray, memory: int, element_bytes: int, indexed: 
 
 @inlined
 def _lines_per_burst(profile: Record, first_byte: int, burst_bytes: int, pitch_bytes: int) -> float:
-    """The mean over bursts that start `pitch_bytes` apart, and so at every multiple of `step`."""
+    """The mean number of lines that a burst touches, among bursts that are `pitch_bytes` apart."""
     line_bytes = int(profile.line_bytes)
     step = (pitch_bytes | line_bytes) & -(pitch_bytes | line_bytes)  # their greatest common divisor
     return 1 + (((first_byte & (step - 1)) + burst_bytes - 1) & -step) / line_bytes
@@ -235,6 +235,5 @@ def time_copy(
     if (first_byte | copy.pitch_bytes) & (isa.BLOCK_BYTES - 1):
         cycles = max(cycles, copy.unaligned_cycles)
     served = max(served, queue_on_l2(profile, shared, size_bytes, requests, is_store, now))
-    return max(cycles + opens_slot * copy.start_cycles, served - now), max(
-        0.0, latency - copy.start_cycles
-    )
+    held_cycles = max(cycles + opens_slot * copy.start_cycles, served - now)
+    return held_cycles, max(0.0, latency - copy.start_cycles)

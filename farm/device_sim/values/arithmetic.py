@@ -29,7 +29,7 @@ def _power_of_two(exponent: np.int32) -> float:
 
 @inlined
 def exp(x: float) -> float:
-    """For a loop that LLVM vectorises itself."""
+    """The exponential of one number, for loops that LLVM vectorises itself."""
     bounded = x if x > F32(_EXP_RANGE[0]) else F32(_EXP_RANGE[0])
     bounded = bounded if bounded < F32(_EXP_RANGE[1]) else F32(_EXP_RANGE[1])
     n = np.rint(bounded * F32(_LOG2_E))
@@ -67,7 +67,7 @@ def _smaller(a: float, b: float) -> float:
 
 @compiled
 def apply_floats(function: int, to: int, first: Row, second: Row, third: Row, count: int) -> None:
-    """A source may be the destination itself."""
+    """Apply a function to a row. A source may be the destination itself."""
     for done in range(0, count, wide.LANES):
         left = count - done
         a = wide.load(first[0] + done * first[1], left)
@@ -98,7 +98,7 @@ def apply_floats(function: int, to: int, first: Row, second: Row, third: Row, co
 
 @compiled
 def _apply_rare(function: int, to: int, first: Row, second: Row, count: int) -> None:
-    """It goes one element at a time."""
+    """The functions that have no wide form go one element at a time."""
     for i in range(count):
         a, b = at(first[0] + i * first[1], F32)[0], at(second[0] + i * second[1], F32)[0]
         at(to, F32)[i] = _rare_float(function, a, b)

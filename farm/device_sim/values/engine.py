@@ -20,7 +20,7 @@ _HOST, _SIZE = range(2)  # the columns of `buffers`: a host address, and bytes
 
 REMEMBERED_SHAPES = 128  # a power of two
 _MOST_WATCHED = 8
-# Says whose shapes a row of `operands` holds, and on which registers' values they rest.
+# Which instruction's shapes a row of `operands` holds, and the registers that they depend on.
 SHAPES = record(
     instruction="i8",  # its address plus one, or 0 if they cannot be used again
     operand_count="i8",
@@ -242,10 +242,10 @@ def _work(
 def _work_or_routine(
     machine: Machine, row: Pointer, views: np.ndarray, core: int, registers: Pointer
 ) -> int:
-    """One loop serves both, because each call of `_work` is compiled on its own."""
+    """Run an instruction or a routine. One loop does both, so that `_work` is inlined once."""
     stands_in, step = stepper.stands_in(row), row[isa.MODE] >> isa.ROUTINE_SHIFT
     while True:
-        address = -2 - step if stands_in else machine.addresses[core]  # so that none are equal
+        address = -2 - step if stands_in else machine.addresses[core]  # routines count below zero
         row = row_of(machine.routines, step) if stands_in else row
         if row[isa.OPCODE] == isa.END:
             return isa.FINISHED

@@ -78,7 +78,7 @@ def _floats(operand: Record, address: int, count: int, scratch: int) -> int:
 
 @inlined
 def _source_row(operand: Record, address: int, count: int, scratch: int) -> Row:
-    """The same for a vector instruction's source, which may be one number for the whole row."""
+    """As `_floats`, for a vector instruction's source, which may be one number for the row."""
     if operand.memory == isa.FLOAT_IMMEDIATE:
         number = np.float32(lanes.double_from_bits(address))
     elif operand.memory == isa.INDEX_IMMEDIATE:

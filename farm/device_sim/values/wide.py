@@ -80,9 +80,8 @@ def _prefetch(builder: Any, address: Any) -> None:
     _call(builder, "prefetch.p0", ir.VoidType(), pointer, reads, into_l2, of_data)
 
 
-prefetch = operation(
-    types.void(types.int64), _prefetch, lambda address: None
-)  # any address will do
+# A prefetch cannot fault, so it may be given any address.
+prefetch = operation(types.void(types.int64), _prefetch, lambda address: None)
 load_all = operation(_WIDE(types.int64), _load, lambda address: read(address, np.float32, LANES))
 _load_part = operation(
     _WIDE(types.int64, types.int64),

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from math import inf, nan
+from math import nan
 from numbers import Integral, Real
 from typing import Any
 
@@ -216,10 +216,7 @@ def fillpad(out: Tile, src: Tile, *, mode: FillPadMode = FillPadMode.NORMAL) -> 
         out.forget_view()
     copied = (1, 1) if is_in_place else src.valid_shape  # one element still takes both mutexes
     _map("copy", out.part((0, 0), copied), src.view(copied))
-    bound = 1 << min(8 * dtype.size_bytes - 1, 62)  # an immediate has 63 bits
-    least, most = (0, 255) if dtype.name == "uint8" else (-bound, bound - 1)
-    extremes = (-inf, inf) if dtype.is_float else (least, most)
-    value = 0 if pad is TilePad.zero else extremes[pad is TilePad.max]
+    value = 0 if pad is TilePad.zero else dtype.extremes[pad is TilePad.max]
     for start, shape in (
         ((0, columns), (rows, width - columns)),
         ((rows, 0), (height - rows, width)),

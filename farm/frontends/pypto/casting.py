@@ -6,7 +6,7 @@ from farm.device_sim.dtypes import DTYPES
 from farm.frontends.pypto.arithmetic import steps_for
 from farm.frontends.pypto.enums import CastMode, SaturationMode
 from farm.frontends.pypto.graph import Value
-from farm.frontends.pypto.primitives import Steps, is_float, limits
+from farm.frontends.pypto.primitives import Steps, is_float
 from farm.frontends.pypto.tensors import Tensor, dtype_of, value_of
 from farm.frontends.tracing.faults import unsupported
 from farm.kernels.targets.pypto import spelled
@@ -31,7 +31,7 @@ def cast(
         if is_float(value.dtype):  # float32 cannot hold int32's largest value
             bounded = _clamped(do, do.cast(value, "float32"), -(2.0**62), 2.0**62)
             value = do(function, bounded, dtype="int64")
-        return Tensor._of(do.cast(_clamped(do, value, *limits(to)), to))
+        return Tensor._of(do.cast(_clamped(do, value, *DTYPES[to].extremes), to))
     if saturates:
         value = _clamped(do, do.cast(value, "float32"), -DTYPES[to].largest, DTYPES[to].largest)
     if rounding in ("none", "rint"):

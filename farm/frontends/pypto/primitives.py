@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from math import inf, prod
+from math import prod
 from typing import Any
-
-import numpy as np
 
 from farm.device_sim import RuleViolation, isa, rules
 from farm.device_sim.dtypes import DTYPES
@@ -21,15 +19,6 @@ Operand = Value | float
 
 def is_float(dtype: str) -> bool:
     return DTYPES[dtype].is_float
-
-
-def limits(dtype: str) -> tuple[float, float]:
-    if is_float(dtype):
-        return -inf, inf
-    if dtype == "bool":
-        return 0, 1
-    # An immediate has 63 bits.
-    return max(int(np.iinfo(dtype).min), -(2**62)), min(int(np.iinfo(dtype).max), 2**62 - 1)
 
 
 def axis_of(value: Value, dim: int) -> int:
@@ -136,7 +125,8 @@ class Steps:
 
         shape = along(value.shape, 1)
         if value.valid[axis] == 0:
-            neutral = {"sum": 0, "max": limits(dtype)[0], "min": limits(dtype)[1]}[function]
+            least, most = DTYPES[dtype].extremes
+            neutral = {"sum": 0, "max": least, "min": most}[function]
             return self.generate("copy", [neutral], shape, along(value.valid, 1), dtype)
         trace.flops += prod(value.valid)
         pieces = ceil_div(value.valid[axis], self.tile[axis])

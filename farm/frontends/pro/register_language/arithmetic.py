@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from math import inf
 from typing import Any
-
-import numpy as np
 
 from farm.device_sim.dtypes import DTYPES
 from farm.frontends.pro.register_language.recording import REGISTER_BYTES, recording
@@ -108,7 +105,7 @@ def _reduction(function: str) -> Callable[..., Register]:
         if (on := expect_mask(mask).runs(src.lane_bytes)) and len(on) == 1:
             lanes = src.lanes(*on[0])
         else:
-            kept, extremes = Register(src.lane_type), _extremes(src.lane_type)
+            kept, extremes = Register(src.lane_type), DTYPES[src.lane_type].extremes
             neutral = {"sum": 0, "max": extremes[0], "min": extremes[1]}[function]
             expect_mask(mask).choose(lanes := kept.lanes(), src.lanes(), neutral, src.lane_bytes)
         call.do("copy", result.lanes(), 0)
@@ -117,12 +114,6 @@ def _reduction(function: str) -> Callable[..., Register]:
         return result
 
     return named(f"reduce_{function}", operation)
-
-
-def _extremes(dtype: str) -> tuple[float, float]:
-    if DTYPES[dtype].is_float:
-        return -inf, inf
-    return max(int(np.iinfo(dtype).min), -(2**62)), min(int(np.iinfo(dtype).max), 2**62 - 1)
 
 
 def exp_sub(a: Register, b: Register, mask: Mask | None = None) -> Register:
@@ -174,7 +165,7 @@ def astype(
     is_to_integer = old.is_float and not new.is_float
     if is_to_integer if saturate is None else saturate in (True, SaturateMode.ON):
         bounded = Register(src.lane_type)
-        least, most = (-new.largest, new.largest) if new.is_float else _extremes(new.name)
+        least, most = (-new.largest, new.largest) if new.is_float else new.extremes
         most = min(most, 2**31 - 128) if is_to_integer else most  # float32 holds that exactly
         do("max", bounded.lanes(0, count), source, least)
         do("min", source := bounded.lanes(0, count), source, most)
