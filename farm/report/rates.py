@@ -29,11 +29,11 @@ _NEEDED = (
 def run_profile(
     job_path: str | None, job_text: str | None, device: str, is_script: bool
 ) -> Profile:
-    """Today's profile of one of a stored run's devices."""
+    """The chip profile, as it is now, of one of a stored run's devices."""
     if device in builtin_profiles():
         return load_profile(device)
     if is_script:
-        raise InputError("a script's run does not record its profile's file")
+        raise InputError("a script's run does not record its chip profile's file")
     from farm.jobs.job import recorded_profile  # it loads the job reader
 
     return recorded_profile(Path(job_path or "job"), job_text or "", device)

@@ -38,7 +38,7 @@ def _error(row: Row) -> str:
 
 
 def _total_error(step: Step) -> str:
-    """The mean by time, as if the rows' errors all had one sign."""
+    """The rows' mean error, weighted by time, as if their errors all had one sign."""
     timed = step.rows.filter(pc.field("total_us").is_valid())
     if not step.total_us or step.timing == "measured":
         return ""
@@ -74,7 +74,7 @@ def _sum(step: Step, *factors: str) -> float:
 
 
 _TIME, _COUNT, *_, _ERROR, _BOUND = COLUMNS
-# Those of a job that knows its problems' times on a board.
+# The columns of a job that knows its problems' times on a board.
 _HEADROOM_COLUMNS = (
     Column("board us", lambda row: time_text(row["board_us"])),
     replace(_TIME, header="tuned us"),

@@ -41,8 +41,8 @@ def roofline(
 ) -> Roofline:
     """The roofline of a run (the latest by default), or of `script`, run here with `args`.
 
-    With `output`, writes that name with .json and with .html. `device` is the profile for a
-    script's launches, or a run's profile whose file has moved.
+    With `output`, writes that name with .json and with .html. `device` is the chip profile for
+    a script's launches, or a run's chip profile whose file has moved.
     """
     if run is not None and script is not None:
         raise InputError("give a run or a script, not both")

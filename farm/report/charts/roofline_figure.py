@@ -41,7 +41,7 @@ def add_roofline(page: Page, chart: Chart) -> None:
             "The JSON of farm roofline has them all."
         )
     rows = ([point_name(point), *figures(point)] for point in points)
-    page.table(["point", *HEADER], rows, [column + 1 for column in NUMERIC])
+    page.table(["point", *HEADER], rows, NUMERIC)
 
 
 def _figure(chart: Chart, points: Sequence[Point]) -> Figure:

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from farm.base.text import counted, printable, wrapped
 from farm.report.charts.roofs import BYTES_MEANINGS, Chart, Point
-from farm.report.text.layout import aligned, fits
+from farm.report.text.layout import aligned, labelled
 
 HEADER = ("time us", "FLOP/B", "bytes", "rate", "roof", "share")
-NUMERIC = (0, 1, 3, 5)
+NUMERIC = (1, 2, 4, 6)  # the columns of numbers, in a table that starts with the points' names
 
 
 def scaled(value: float, unit: str) -> str:
@@ -23,11 +23,8 @@ def title(chart: Chart) -> str:
 def point_name(point: Point) -> str:
     if point.trial_id is None:
         return point.name + (f" ({point.calls:,} calls)" if point.calls > 1 else "")
-    return point.name if point.method in point.name else f"{point.name}, {_kernel(point)}"
-
-
-def _kernel(point: Point) -> str:
-    return point.method.partition(" ")[2]
+    kernel = point.method.partition(" ")[2]
+    return point.name if point.method in point.name else f"{point.name}, {kernel}"
 
 
 def figures(point: Point) -> list[str]:
@@ -63,21 +60,14 @@ def roofline_lines(charts: Sequence[Chart], width: int) -> Iterator[str]:
         roofs += [(n, scaled(rate, "B/s")) for n, rate in chart.memory_bytes_per_s.items()]
         yield from (f"  {line}" for line in aligned(roofs, right={1}))
         yield ""
-        names = ["", *(printable(point_name(point)) for point in chart.points)]
-        rows = [HEADER, *map(figures, chart.points)]
-        named = [[name, *row] for name, row in zip(names, rows, strict=True)]
-        lines = aligned(named, [column + 1 for column in NUMERIC])
-        if fits(lines, width):
-            yield from lines
-        else:
-            for name, line in zip(names, aligned(rows, NUMERIC), strict=True):
-                yield from [*wrapped(name, width), f"    {line}"]
+        rows = [[printable(point_name(point)), *figures(point)] for point in chart.points]
+        yield from labelled([["", *HEADER], *rows], NUMERIC, width)
         yield ""
         for remark in remarks(chart):
             yield from wrapped(remark, width)
 
 
 def shown_compute(chart: Chart) -> dict[str, float]:
-    """The compute roofs that some point stands under; a profile has many more."""
+    """The compute roofs that some point stands under. A chip has many more."""
     used = {point.compute_roof for point in chart.points}
     return {name: rate for name, rate in chart.compute_flop_per_s.items() if name in used}

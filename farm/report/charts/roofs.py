@@ -111,7 +111,7 @@ def simulated_unit(roofs: Roofs, row: Row) -> str:
 
 
 def simulated_point(roofs: Roofs, unit: str, row: Row, **names: Any) -> Point:
-    """Its bytes are those of the memory level that needs the longer time for its traffic."""
+    """The point's bytes are those of the level that needs the longer time for its traffic."""
     if row["bytes"] is None:
         level, kind, size_bytes = HBM, "minimum", row["min_bytes"]
     else:
@@ -133,8 +133,8 @@ def measured_point(
     missed: Collection[str] = (),
     **names: Any,
 ) -> Point:
-    """Nothing counts a real device's traffic, so the level is the slowest that can explain it,
-    short of the caches that are known to be `missed`."""
+    """Nothing counts a real device's traffic. So its memory roof is the slowest level that can
+    explain the rate, leaving out the caches that are known to be `missed`."""
     slowest, *caches = sorted(roofs.memory, key=roofs.memory.__getitem__) or [""]
     levels = [slowest, *(name for name in caches if name not in missed)]
     bytes_per_s = (size_bytes or 0) / time_us * 1e6

@@ -20,7 +20,10 @@ from farm.store.store import Ask
 
 
 def run_charts(ask: Ask, given: Profile | None) -> list[Chart]:
-    """Also defines the table `drawn`. `given` replaces the run's profile of the same name."""
+    """A chart for each device. This also defines the table `drawn`, for the other charts.
+
+    `given` replaces the run's chip profile of the same name.
+    """
     ask(DEFINE_DRAWN)
     [job] = ask("FROM stored.runs").to_pylist()
     trials = whole_rows(ask, winners("drawn", per="problem_id, kernel"))
@@ -41,11 +44,11 @@ def _simulated(job: Row, rows: Sequence[Row], given: Profile | None) -> Chart:
             profile = run_profile(job["job_path"], job["job_text"], device, is_script)
     except InputError as error:
         roofs = NO_ROOFS
-        notes.append(f"No roofs: {error}. Name the profile of {device} with --device.")
+        notes.append(f"No roofs: {error}. Name the chip profile of {device} with --device.")
     else:
         roofs = model.profile_roofs(profile)
         if any(row["profile_digest"] != profile.digest for row in rows):
-            notes.append("The profile has changed since this run. These roofs are today's.")
+            notes.append("The chip profile has changed since this run. These roofs are today's.")
     points = [
         model.simulated_point(roofs, model.simulated_unit(roofs, row), row, **_names(row))
         for row in rows

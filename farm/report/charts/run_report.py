@@ -32,7 +32,7 @@ def write_report(
 ) -> Path:
     """Write a run as an offline HTML page, and return its path.
 
-    `device` is a profile of the run whose file has moved.
+    `device` is a chip profile of the run whose file has moved.
     """
     path, opened = output_path(output, ".html"), Store(store)
     profile = load_profile(os.path.expanduser(device)) if device else None

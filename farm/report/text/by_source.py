@@ -6,7 +6,7 @@ from typing import Any
 
 from farm.analysis.explain.explanation import Explanation
 from farm.base.text import as_text, counted, printable, wrapped
-from farm.report.text.layout import aligned, size_text
+from farm.report.text.layout import size_text, with_texts
 
 MAX_LINES = 12
 MAX_SPILLS = 6
@@ -61,10 +61,5 @@ def source_lines(found: Explanation, width: int) -> Iterator[str]:
         yield from _table(["line", "size", "spilled to global memory"], rows, width)
 
 
-def _table(header: Sequence[str], rows: Sequence[Sequence[str]], width: int) -> Iterator[str]:
-    """Figures, and then a text that wraps."""
-    yield ""
-    figures = aligned([row[:-1] for row in (header, *rows)], range(len(header)))
-    for line, row in zip(figures, (header, *rows), strict=True):
-        first, *rest = wrapped(printable(row[-1]) or "-", width, " " * (len(line) + 2), "  ")
-        yield from (line + first[len(line) :], *rest)
+def _table(header: Sequence[str], rows: Sequence[Sequence[str]], width: int) -> list[str]:
+    return ["", *with_texts([header, *rows], range(len(header)), width)]

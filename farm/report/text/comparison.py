@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 
 from farm.analysis.ranking.comparison import REGRESSIONS, Comparison
 from farm.base.text import counted, wrapped
-from farm.report.text.layout import aligned, cell, fits
+from farm.report.text.layout import cell, labelled
 from farm.report.text.step import change_lines, change_text
 from farm.runs.naming import Row, configuration, problem_title, short_id, unusual_params
 from farm.runs.stored_rows import select
@@ -125,7 +125,4 @@ def _axis_table(axis: str, by_value: dict[str, list[Row]], measured: bool, width
         + [f"{sum(row[name] for row in rows):,}" for name in counts]
         for value, rows in sorted(by_value.items(), key=lambda item: (mean(item[1]), item[0]))
     ]
-    if fits(lines := aligned(table, range(1, 6)), width):
-        return lines
-    figures = aligned([["", *row[1:]] for row in table], range(1, 6))
-    return [line for row, numbers in zip(table, figures, strict=True) for line in (row[0], numbers)]
+    return labelled(table, range(1, 6), width)

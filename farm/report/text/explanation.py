@@ -10,7 +10,7 @@ from farm.kernels.trust import trust_text
 from farm.ops import OPS
 from farm.ops.params import COMMON, by_name
 from farm.report.text.by_source import source_lines
-from farm.report.text.layout import aligned, size_text
+from farm.report.text.layout import aligned, size_text, with_texts
 from farm.report.text.swimlane import swimlane_lines
 
 Record = Mapping[str, Any]
@@ -82,21 +82,13 @@ def _heading(found: Explanation, width: int) -> Iterator[str]:
 
 
 def _buffers(record: Record, width: int) -> Iterator[str]:
-    rows, contents = [["buffer", "used", "of", "full"]], []
+    rows = [["buffer", "used", "of", "full", "slots"]]
     for memory, use in record["buffers"].items():
         used, capacity = use["used_bytes"], use["capacity_bytes"]
-        rows.append(
-            [memory.upper(), size_text(used), size_text(capacity), f"{used / capacity:.0%}"]
-        )
-        contents.append(
-            ", ".join(
-                f"{t['name']} {t['slots']} x {size_text(t['slot_bytes'])}" for t in use["tiles"]
-            )
-        )
-    header, *lines = aligned(rows, right={1, 2, 3})
-    yield f"{header}  slots"
-    for line, tiles in zip(lines, contents, strict=True):
-        yield from wrapped(f"{line}  {tiles}", width, hanging=" " * (len(line) + 2))
+        slots = (f"{t['name']} {t['slots']} x {size_text(t['slot_bytes'])}" for t in use["tiles"])
+        figures = [size_text(used), size_text(capacity), f"{used / capacity:.0%}"]
+        rows.append([memory.upper(), *figures, ", ".join(slots)])
+    yield from with_texts(rows, {1, 2, 3}, width)
 
 
 def _pipes(record: Record, width: int) -> Iterator[str]:

@@ -52,6 +52,15 @@ def labelled(rows: Sequence[Sequence[str]], right: Collection[int], width: int) 
     return lines
 
 
+def with_texts(rows: Sequence[Sequence[str]], right: Collection[int], width: int) -> list[str]:
+    """As `aligned`, but each row's last cell is a text that wraps beside the others."""
+    lines = []
+    for line, row in zip(aligned([row[:-1] for row in rows], right), rows, strict=True):
+        first, *rest = wrapped(row[-1] or "-", width, " " * (len(line) + 2), "  ")
+        lines += [line + first[len(line) :], *rest]
+    return lines
+
+
 def fits(lines: Sequence[str], width: int) -> bool:
     return all(cell_len(line) <= width for line in lines)
 

@@ -11,7 +11,7 @@ _TIMES = ("min_us", "mean_us", "max_us", "runtime_us")
 
 
 def profiler_lines(rows: Sequence[Row], name: Callable[[Row], str], width: int) -> Iterator[str]:
-    """`rows` are one problem's, from `Summary.measurements`."""
+    """`rows` are the trials of one problem, from `Summary.measurements`."""
     kernels = [row["kernel"] for row in rows]
     places = sorted({*range(min(FASTEST_SHOWN, len(rows))), *map(kernels.index, kernels)})
     shown = [rows[place] for place in places]

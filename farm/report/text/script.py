@@ -1,4 +1,4 @@
-"""The profile of a script's launches."""
+"""The table of a script's kernels, with the times of their launches."""
 
 from collections.abc import Iterator
 
@@ -43,7 +43,7 @@ def profile_lines(run: ScriptRun) -> Iterator[str]:
 
 
 def explained_lines(run: ScriptRun, width: int) -> Iterator[str]:
-    """For each kernel that has kept its longest launch."""
+    """An explanation of each kernel's longest launch, if that was kept."""
     for kernel in run.kernels.values():
         if kernel.longest:
             from farm.analysis.explain.launches import explain_launch
@@ -57,7 +57,7 @@ def explained_lines(run: ScriptRun, width: int) -> Iterator[str]:
 
 def note_lines(run: ScriptRun, width: int) -> Iterator[str]:
     notes = ["A script's own wall clock measures this host, not the simulated device."]
-    notes.append("A script's kernels are of no kind that has been held against a board.")
+    notes.append("No board times exist to check the times of a script's kernels against.")
     if run.ignored_options:
         notes.append(f"The model ignores these tuning options: {', '.join(run.ignored_options)}.")
     notes.append(f"Each launch is stored as a result of run {run.run_id}.")

@@ -9,7 +9,7 @@ from farm.base.text import as_text, counted, wrapped
 from farm.kernels import params_of
 from farm.ops import OPS
 from farm.ops.params import COMMON, by_name
-from farm.report.text.layout import aligned, cell, fits
+from farm.report.text.layout import aligned, cell, labelled
 from farm.runs.naming import short_id
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ def validation_lines(found: Validation, width: int) -> Iterator[str]:
     if automatic := sum(row["auto_tile"] for row in found.rows):
         opening += f" The best automatic tile stands in for {automatic:,} with no tile."
     if (share := found.overall.get("time_share")) is not None:
-        opening += f" They cover {share:.0%} of the profile's compute time."
+        opening += f" They cover {share:.0%} of the profiler file's compute time."
     yield from (*wrapped(opening, width), *note_lines(found.notes, width), "")
     scores = [(each["series"], each) for each in found.series]
     yield from _scores("series", scores + [("(all)", found.overall)] * (len(scores) > 1), width)
@@ -85,7 +85,7 @@ def _winners(problems: Sequence[Record], width: int) -> Iterator[str]:
 
 
 def _weight(skipped: Sequence[Record]) -> str:
-    """How many rows these reasons have, and in a profile what share of the compute time."""
+    """How many rows these reasons have, and their share of a profiler file's compute time."""
     rows, share = (
         sum(entry["rows"] for entry in skipped),
         sum(entry["time_share"] or 0 for entry in skipped),
@@ -123,15 +123,8 @@ def _scores(title: str, scores: Sequence[tuple[str, Record]], width: int) -> Ite
     if scores[0][1].get("time_share") is not None:
         shares = ["share of", "the time", *(shown(each, "time_share") for _, each in scores)]
         figures = [[*row, share] for row, share in zip(figures, shares, strict=True)]
-    lines = aligned([[n, *row] for n, row in zip(names, figures, strict=True)], right=range(1, 9))
-    if fits(lines, width):
-        yield from lines
-        return
-    # Long names go above their figures.
-    for index, line in enumerate(aligned(figures, right=range(8))):
-        if index >= len(_SCORE_HEADER):
-            yield from wrapped(names[index], width)
-        yield f"    {line}"
+    table = [[name, *row] for name, row in zip(names, figures, strict=True)]
+    yield from labelled(table, range(1, 10), width)
 
 
 def _row(verdict: str, row: Record, width: int) -> Iterator[str]:
