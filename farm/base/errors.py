@@ -9,7 +9,7 @@ class FarmError(Exception):
 
 
 class InputError(FarmError, ValueError):
-    """Bad input: a job, profile, query or argument. Nothing was run."""
+    """Bad input: a job, chip profile, query or argument. Nothing was run."""
 
 
 def unknown_word(what: str, word: object, known: Iterable[str]) -> str:

@@ -77,7 +77,7 @@ def _replace(path: Path, content: bytes, check: Callable[[Path], object] | None)
             check(draft)
         with suppress(FileNotFoundError):
             earlier = target.stat()
-            with suppress(OSError):  # only root may give a file away, but a member keeps its group
+            with suppress(OSError):  # a member can keep the group; only root, the owner
                 os.chown(draft, -1, earlier.st_gid)
                 os.chown(draft, earlier.st_uid, -1)
             shutil.copymode(target, draft)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from farm.base.errors import InputError
 
-# What Linux, Excel and Chinese Windows write. Among more, a short text would be taken for another.
+# What Linux, Excel and Chinese Windows write. With more, short texts would be misread.
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "gb18030")
 
 

@@ -66,7 +66,7 @@ class Block:
 
     @property
     def sweep_index(self) -> int:
-        """Names may repeat, so this tells sweeps apart. A job's only sweep needs no list."""
+        """The sweep's place in the job, since names may repeat. A lone sweep may be in no list."""
         return last if isinstance(last := self.keys[-1], int) else 0
 
     @property

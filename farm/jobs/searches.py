@@ -96,7 +96,7 @@ class Search:
         free: dict[str, Any] = {"tile": None, "loop_order": [*map("".join, permutations(natural))]}
         for name, param in kernel.choices.items():
             values = kernel.free_values(name, self.device.chip)
-            # `where` would see a word such as `all` as NULL among numbers, and drop it unasked.
+            # Among numbers, `where` sees `all` as NULL and drops it. So such a param is not free.
             is_mixed = len(set(map(type, values))) > 1
             is_named = is_mixed and re.search(rf"\b{name}\b", self.block.where or "", re.IGNORECASE)
             free[name] = values if kernel.takes_param(name) and not is_named else [param.default]

@@ -29,7 +29,7 @@ def read_settings(
     shapes: Shapes,
     with_defaults: bool,
 ) -> tuple[Setting, ...]:
-    """`with_defaults` gives each problem a setting in which nothing is chosen."""
+    """With `with_defaults`, each problem also gets a setting in which no param is chosen."""
     asked = kernel.op.default_dtype if model.dtypes is None else model.dtypes
     dtypes = distinct(file, (*keys, "dtypes"), asked, partial(_dtype, kernel))
     is_guided = model.search == "guided"
@@ -116,7 +116,7 @@ def _read_params(
             continue
         if kernel.takes_param(name):
             values[name] = param_values(file, (*keys, name), param, given[name])
-        # A kernel may lack a choice that the sweep lists for others, but not solve another problem.
+        # A kernel may ignore a choice that is listed for others, but not a param of the problem.
         elif param.of_problem and param_values(file, (*keys, name), param, given[name]) != (
             param.default,
         ):

@@ -96,7 +96,7 @@ def _kernels(
 def _check_every_axis_is_taken(
     file: YamlFile, keys: Keys, model: SweepModel, kernels: Sequence[Kernel]
 ) -> None:
-    """An axis that no kernel takes would be dropped in silence, unless it changes nothing."""
+    """Refuse an axis that no kernel takes, unless it lists only the default."""
 
     def untaken(kernel: Kernel, axis: str, *place: str) -> InputError:
         message = f"no kernel of this sweep takes {place[-1]}; {kernel.why_without(axis)}"
@@ -106,10 +106,8 @@ def _check_every_axis_is_taken(
     for name, value in model.params.items():
         if any(kernel.takes_param(name) for kernel in kernels):
             continue
-        place, having = (
-            (*keys, "params", name),
-            [kernel for kernel in kernels if name in kernel.params],
-        )
+        place = (*keys, "params", name)
+        having = [kernel for kernel in kernels if name in kernel.params]
         if not having:
             raise file.error(place, unknown_word(f"{kernels[0].op.name} param", name, known))
         for kernel in having:
@@ -152,7 +150,7 @@ def _blocks(
     ]
     asked = "auto" if model.tiles is None else model.tiles
     tiles = read_tiles(file, (*keys, "tiles"), asked, like.tile_form)
-    # A slot may well be the setter that a tile would replace, so a sweep of slots frees no tile.
+    # A slot may be the very setter that a tile would replace, so with slots no tile is searched.
     frees_tile = "tile" in like.required or (model.search == "guided" and not like.slots)
     if not like.takes_tile or (model.tiles is None and not frees_tile):
         tiles = ((),)

@@ -53,7 +53,7 @@ class UserKernels:
         with self._file.blame(place):
             reference = self._reference(text)
             facts = self._call(text, ask, reference, "outer_facts")
-        # Which lines set tiles is not yet certain, so it is called with none of them replaced.
+        # It is not yet certain which lines set tiles, so the first calls replace no setter.
         trying = self._kernel(keys, model, op, reference, replace(facts, setters={}))
         cases = self._cases(keys, model, trying)
         # If the kernel hangs or crashes, it is for each trial to report.
@@ -186,9 +186,9 @@ def _own_params(op: Op, facts: KernelFacts, model: SweepModel) -> dict[str, Any]
 
 
 def _has_own_target(op: Op, facts: KernelFacts, model: SweepModel) -> bool:
-    """A kernel's own parameter by that name stays its own.
+    """Whether `target` is a parameter of the kernel itself, and not the farm's param.
 
-    Until its parameters are known, a value that names no toolchain is taken to be for one.
+    Until the parameters are known, a value that names no toolchain is taken to be for such a one.
     """
     if params_of(op).get(TARGET.name) is not TARGET or TARGET.name in model.slots:
         return False

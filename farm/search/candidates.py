@@ -8,8 +8,8 @@ _SURVEYED = 4000  # random points in one survey
 _MOST_SURVEYS = 100
 _KEPT = 1000  # from one round to the next
 _NEAREST = 48  # the values of a long axis that are a point's neighbours, if nothing forecasts them
-_DESCENTS, _DESCENDING = 3, 64  # before any trial, so many points follow the forecast downhill
-_NEW_TILES_FOR = 2  # of the points to refine, since a tile axis is long
+_DESCENTS, _DESCENDING = 3, 64  # before any trial: rounds down the forecast, and points in each
+_NEW_TILES_FOR = 2  # only so many leaders are tried with every tile, as that axis is long
 # With no forecast, each doubling of a value's rank is guessed to be this much slower.
 _SLOWDOWN_PER_RANK = 0.02
 
@@ -68,7 +68,7 @@ class Candidates:
         self._add(space.kept(np.concatenate(found)))
 
     def simplified(self, leaders: np.ndarray) -> np.ndarray:
-        """Where the leaders stand with every free param at its default, if they are untried so.
+        """The positions of the candidates that are leaders with every free param at its default.
 
         A param that helps most tiles may still hinder the best, and no model foresees that.
         """

@@ -42,7 +42,7 @@ Rounds = Generator[Round, Sequence[Result], None]
 
 
 def most_trials(lengths: Sequence[int], budget: int | None) -> int:
-    """With no budget it is under a fifth of the space, or enough to try each value of each axis."""
+    """The cap on a search. With no budget: a fifth of the space, or enough for every value."""
     size = prod(lengths)
     if budget or size <= _TRIED_WHOLE:
         return min(size, budget or size)

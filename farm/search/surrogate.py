@@ -91,5 +91,5 @@ class Surrogate:
         return order, hopes[order] < _compressed(np.array(goal - self._best))
 
     def _hope(self, predicted: np.ndarray, doubt: np.ndarray) -> np.ndarray:
-        """It is rounded, so that the last digits of the arithmetic seldom decide a choice."""
+        """An optimistic prediction. Rounding keeps the last digits from deciding a choice."""
         return np.round(predicted - _DARING * self._spread * np.sqrt(doubt), 4)

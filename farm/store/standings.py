@@ -16,8 +16,8 @@ from farm.store.eras import ERA, ERAS, IS_CURRENT, KERNEL, NO_ERAS
 USABLE = "('passed', 'unchecked')"
 IS_VERDICT = "status IN ('passed', 'failed')"
 
-# A verdict holds only for the code and profile that earned it. A script's rows do not record their
-# source, so each run of a script is a version of its own.
+# A verdict holds only for the code and chip profile that earned it. A script's rows do not record
+# their source, so each run of a script is a version of its own.
 VERSION = "hash(coalesce(source_digest, run_id), profile_digest, unshipped_digest)"
 # An earlier verdict stands for a newer timing only if these columns are equal.
 SAME_CHECK = f"trial_id, {VERSION}, rtol, atol, trace_digest, check_digest"
@@ -61,7 +61,7 @@ def _disproved(rows: str = "stored.results") -> str:
     state. The trace shows that state, unless it or the check also depends on data."""
     return f"""
 WITH known AS (
-    SELECT * RENAME (problem_id AS its_problem_id, seed AS its_seed, base_trial_id AS base)
+    SELECT * RENAME (problem_id AS wrong_problem_id, seed AS wrong_seed, base_trial_id AS base)
     FROM failures
 ), suspects AS (
     FROM {rows} JOIN known ON base_trial_id = base
@@ -75,8 +75,8 @@ WHERE status IN {USABLE} AND {VERSION} = version
   AND ((reads_data OR rests_on_users_check)
        AND run_id <> failed_run_id AND {ERA} <> era) IS NOT TRUE
 QUALIFY row_number() OVER (PARTITION BY run_id, recorded_ns ORDER BY
-    its_problem_id <> problem_id, base <> base_trial_id, hash(rtol, atol) <> tolerance,
-    its_seed <> seed, failed_ns) = 1
+    wrong_problem_id <> problem_id, base <> base_trial_id, hash(rtol, atol) <> tolerance,
+    wrong_seed <> seed, failed_ns) = 1
 """
 
 
@@ -98,7 +98,7 @@ _VERSIONS = f"""
 SELECT {_CODE}, unshipped_digest, run_id, max(recorded_ns) AS ns FROM stored.results GROUP BY ALL
 """
 
-# In a store, times compare only if they come from the simulator, source and profile stored last.
+# In a store, times compare only if they are from the latest simulator, source and chip profile.
 # A user's files must be as the kernel's last run found them.
 _FRESH = f"""hash({_CODE}) IN (
 SELECT hash({_CODE}) FROM versions

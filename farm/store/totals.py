@@ -94,7 +94,7 @@ SELECT found.* FROM (
 
 
 def view(folder: Folder, parts: Sequence[Path]) -> str:
-    """It holds its own sources, which users then do not see among the views."""
+    """The view's SQL. It defines its sources inside, so users do not see them among the views."""
     named = sources(folder, parts, None).items()
     held = ", ".join(f"{name} AS NOT MATERIALIZED (FROM {rows})" for name, rows in named)
     return f"WITH {held} {query()}"
@@ -114,7 +114,7 @@ def sources(folder: Folder, parts: Sequence[Path], run_id: str | None) -> dict[s
 
 
 def _params_of_problems() -> tuple[str, str]:
-    """In SQL: a table of each built-in op's, and the list of those that every op has."""
+    """In SQL: a table of each built-in op's problem params, and a list of the common ones."""
     from farm.ops import OPS  # no other view needs the ops, which are slow to load
     from farm.ops.params import COMMON
 

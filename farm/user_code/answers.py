@@ -68,7 +68,7 @@ def inner_facts(
     operands: tuple[int, int],
     facts: KernelFacts,
 ) -> KernelFacts:
-    """Adds what the jit kernel itself shows, once the case has led to it."""
+    """Adds the facts of the jit kernel itself, which a factory returns only for some case."""
     bound = bind(target(reference), user, case, *operands)
     kernel = bound.kernel
     facts = _with(facts, parameters(kernel.function, bound.tensors))
@@ -152,7 +152,7 @@ def op_probes(
 ) -> list[Probe]:
     problem = DefinedProblem(str(reference), target(reference), case, seed)
     probes = list(problem.check(outputs).probes())
-    copyreg.pickle(torch.Tensor, as_plain_array)  # for the answer, with which this process ends
+    copyreg.pickle(torch.Tensor, as_plain_array)  # this process ends after its answer
     return probes
 
 
@@ -181,7 +181,7 @@ def _with(facts: KernelFacts, found: dict[str, inspect.Parameter]) -> KernelFact
 
 
 def _plain(value: Any) -> Any:
-    """The driver could not unpickle the user's own classes."""
+    """None in place of a value of the user's own class, which the driver could not unpickle."""
     if type(value) in (list, tuple):
         return tuple(map(_plain, value))
     return value if type(value) in (bool, int, float, str) else None

@@ -30,11 +30,11 @@ class Bound:
     keywords: Mapping[str, Any]
     takes_tile: bool
     factory_keywords: Mapping[str, Any] | None  # for the function that returned it, if one did
-    tensors: int  # how many it takes. Fewer than the op has, if it updates inputs in place
+    tensors: int  # how many the kernel takes: fewer than the op has if it works in place
 
 
 def parameters(function: Callable[..., Any], skip: int = 0) -> dict[str, inspect.Parameter]:
-    """Those that can be given by name, after the first `skip`."""
+    """The function's parameters that can be given by name, after the first `skip`."""
     listed = list(inspect.signature(function).parameters.values())[skip:]
     return {p.name: p for p in listed if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
 
@@ -49,9 +49,8 @@ def bind(target: Any, user: UserKernel, case: Case, inputs: int, outputs: int) -
     if not isinstance(kernel, JitKernel):
         raise InputError(f"{user.reference} returned {type(kernel).__name__}, not a jit kernel")
     settings, tensors = {*_params(user, case), *CASE_NAMES}, inputs
-    for parameter in list(inspect.signature(kernel.function).parameters.values())[inputs:][
-        :outputs
-    ]:
+    listed = list(inspect.signature(kernel.function).parameters.values())
+    for parameter in listed[inputs : inputs + outputs]:
         is_setting = parameter.name in settings or not (
             parameter.default is parameter.empty or parameter.default is None
         )
@@ -74,7 +73,17 @@ def compile_trial(
     outputs: Sequence[torch.Tensor],
     shared: tuple[Memory, ...],
 ) -> tuple[Compiled, dict[int, int]]:
-    """Also gives, for each output that the kernel leaves in an input, that input."""
+    """The compiled kernel and, for each output that it leaves in an input, that input."""
+    call = partial(
+        Call,
+        profile=profile,
+        keywords=bound.keywords,
+        outputs_may_be_inputs=True,
+        shared=shared,
+        tiles=user.replacing_tiles(case, bound.takes_tile),
+        params=applied_params(user, case),
+        swept_tiles=tuple(filter(None, (case.tile, *(case.params[name] for name in user.slots)))),
+    )
     lacking = len(inputs) + len(outputs) - bound.tensors
     forms = [(tensor.shape, tensor.dtype) for tensor in (*inputs, *outputs)]
     possible = [n for n in range(len(outputs)) if forms[len(inputs) + n] in forms[: len(inputs)]]
@@ -82,10 +91,9 @@ def compile_trial(
     choices = list(combinations(possible, lacking))[::-1]
     for choice in choices:
         taken = [number for number in range(len(outputs)) if number not in choice]
+        tensors = [*inputs, *(outputs[number] for number in taken)]
         try:
-            compiled = _compiled(
-                bound, user, case, profile, inputs, [outputs[n] for n in taken], shared
-            )
+            compiled = _compiled(bound.kernel, user, call(tensors=tensors, outputs=len(taken)))
         except KernelFault:
             if choice is choices[-1]:
                 raise
@@ -120,36 +128,17 @@ def _taken_in_place(compiled: Compiled, inputs: int, taken: Sequence[int]) -> di
     }
 
 
-def _compiled(
-    bound: Bound,
-    user: UserKernel,
-    case: Case,
-    profile: Profile,
-    inputs: Sequence[torch.Tensor],
-    outputs: Sequence[torch.Tensor],
-    shared: tuple[Memory, ...],
-) -> Compiled:
-    tiles, kind = user.replacing_tiles(case, bound.takes_tile), user.tile_form.kind
-    call = Call(
-        profile=profile,
-        tensors=[*inputs, *outputs],
-        keywords=bound.keywords,
-        outputs=len(outputs),
-        outputs_may_be_inputs=True,
-        shared=shared,
-        tiles=tiles,
-        params=applied_params(user, case),
-        swept_tiles=tuple(filter(None, (case.tile, *(case.params[name] for name in user.slots)))),
-    )
-    compiled = watched(bound.kernel.compile, call)
+def _compiled(kernel: JitKernel, user: UserKernel, call: Call) -> Compiled:
+    kind = user.tile_form.kind
+    compiled = watched(kernel.compile, call)
     setters = {setter.line: kind for setter in compiled.setters if setter.kind == kind}
-    if kind in tiles and len(setters) != 1:
+    if kind in call.tiles and len(setters) != 1:
         raise FarmError(user.no_lone_setter(setters))
     return compiled
 
 
 def applied_params(user: UserKernel, case: Case) -> dict[str, Any]:
-    """Those that are for the front end, and not the kernel's own."""
+    """The case's params that the front end applies, as opposed to the kernel's own."""
     own = {*user.own_params, *user.slots}
     return {name: value for name, value in case.params.items() if name not in own}
 

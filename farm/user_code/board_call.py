@@ -27,7 +27,7 @@ class BoardCall:
 
 
 def board_call(kernel: UserKernel, case: Case, chip: Profile, seed: int) -> BoardCall:
-    """It traces the kernel, so it belongs in an inspector's process."""
+    """This traces the kernel, so call it in an inspector's process."""
     with recording_files_run() as files_run:
         call, op = _traced_call(kernel, case, chip, seed), kernel.op
         if isinstance(op, OwnOp) and op.facts.has_own_check:

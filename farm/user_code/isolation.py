@@ -32,7 +32,7 @@ from farm.user_code.sources import Module, Reference, Source
 
 ANSWERS_MODULE = "farm.user_code.answers"  # a question is the name of one of its functions
 _KEPT_FILES = 4
-# A process may be killed from outside, so one death does not convict the user's code.
+# A process may be killed from outside, so the user's code is blamed only if it dies twice.
 _ATTEMPTS = 2
 _ANSWERED = 75  # the exit status of a fork that did its job; the user's code may exit with 0
 
@@ -86,7 +86,7 @@ def _exchange(source: Source, request: bytes) -> Any:
     importer = _importers.pop(source, None) or Fork(partial(_import_and_serve, source))
 
     def received() -> Any:
-        importer.speaks_within(math.inf, chosen_memory_limit_bytes())  # our parent keeps the time
+        importer.speaks_within(math.inf, chosen_memory_limit_bytes())  # the caller has a deadline
         return _receive(importer.connection)
 
     try:
@@ -144,14 +144,15 @@ def _answer_one(
     try:
         if failure:
             raise failure
-        value = files.loaded() if question == "loaded" else _called(question, arguments)
+        answers = import_module(ANSWERS_MODULE)
+        value = files.loaded() if question == "loaded" else getattr(answers, question)(*arguments)
     except BaseException as error:
         value = _as_farm_error(error, described(error, {module.file for module in source.modules}))
     _send(connection, (value, files.files_run() if is_recorded else []))
 
 
 def _send(connection: Connection, value: Any) -> None:
-    """Arrays follow as they lie in memory, since `Connection` would copy them several times."""
+    """Arrays are written straight from memory, since `Connection` would copy them many times."""
     arrays: list[pickle.PickleBuffer] = []
     pickled = pickle.dumps(value, protocol=5, buffer_callback=arrays.append)
     connection.send((pickled, [array.raw().nbytes for array in arrays]))
@@ -169,10 +170,6 @@ def _receive(connection: Connection) -> Any:
                 raise EOFError
             unfilled = unfilled[count:]
     return pickle.loads(pickled, buffers=arrays)
-
-
-def _called(question: str, arguments: tuple[Any, ...]) -> Any:
-    return getattr(import_module(ANSWERS_MODULE), question)(*arguments)
 
 
 def _as_farm_error(error: BaseException, message: str) -> FarmError:

@@ -31,7 +31,7 @@ from farm.user_code.isolation import ANSWERS_MODULE, NoAnswer, ask, load_librari
 from farm.user_code.own_op import OwnOp
 from farm.user_code.sources import Reference
 
-_TRIAL_S = 0.03  # only tracing could tell more
+_TRIAL_S = 0.03  # a guess at a trial's host time, since only tracing could tell
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +43,7 @@ class KernelFacts:
     required: frozenset[str] = frozenset()
     complete: bool = False  # the jit kernel was reached, so these are all of its parameters
     setters: Mapping[int, str] = field(default_factory=dict)  # each line's kind of tile
-    traced: bool = False  # `setters` are those that ran, not all that its file has
+    traced: bool = False  # if so, `setters` are those that ran; if not, all that the file has
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Slot:
 
 
 class UserKernel(SimulatedKernel):
-    """Its slots and its own params are among its choices, where None leaves one as written."""
+    """The kernel's slots and own params are among its choices. None leaves one as written."""
 
     is_built_in = False
 
@@ -81,7 +81,7 @@ class UserKernel(SimulatedKernel):
         )
         self.fixed_params = {"dispatch": facts.language.dispatch}
         if facts.language != TENSOR_LEVEL and self.params.get(TARGET.name) is TARGET:
-            self.fixed_params[TARGET.name] = TARGET.default  # no target is Pro's compiler
+            self.fixed_params[TARGET.name] = TARGET.default  # Pro's compiler is none of the targets
         has_lone_setter = list(facts.setters.values()).count(self.tile_form.kind) == 1
         self.takes_tile = "tile" in facts.defaults or has_lone_setter or not facts.traced
         self.takes_order = "loop_order" in facts.defaults or not facts.complete
@@ -126,7 +126,7 @@ class UserKernel(SimulatedKernel):
         return str(written) if is_an_order else natural
 
     def auto_tiles(self, case: Case, chip: Profile) -> list[Tile]:
-        """Those of the built-in kernel that is most like this one."""
+        """The automatic tiles of the built-in kernel that is most like this one."""
         like = tiled_of(self.op)
         params = {name: param.default for name, param in like.params.items()}
         if like.op is self.op:
@@ -153,7 +153,7 @@ class UserKernel(SimulatedKernel):
         )
         ignored = ", ".join(compiled.ignored_options)
         notes = [f"{IGNORED_OPTIONS}: {ignored}"] if ignored else []
-        # How much of such a tensor has to move is not known, so none of it counts.
+        # A kernel may update only part of a tensor in place, so none of it counts as least traffic.
         updated_bytes = sum(problem.outputs[number].size_bytes for number in in_place)
         known = Outcome(
             status="unchecked",
@@ -178,7 +178,7 @@ class UserKernel(SimulatedKernel):
         )
 
     def _check_target(self, case: Case) -> None:
-        """Its front end enforces PyPTO's limits. This refuses what only the farm could apply."""
+        """Refuse settings that only the farm could apply. The front end enforces PyPTO's limits."""
         target = self.target(case)
         if target not in (ANY, PYPTO):
             raise RuleViolation("target", f"{target.title} cannot build {self}, which is PyPTO")
@@ -205,7 +205,7 @@ class UserKernel(SimulatedKernel):
         return tiles | ({self.tile_form.kind: case.tile} if case.tile and not takes_tile else {})
 
     def facts_from(self, facts: KernelFacts, cases: Sequence[Case], trace: bool) -> KernelFacts:
-        """Adds what these cases show. One that raises shows nothing: its trials will say why."""
+        """Adds what calling the kernel shows. A case that raises is skipped: its trial says why."""
         for case in cases:
             with suppress(FarmError):
                 problem = self.op.problem(case, seed=0)

@@ -91,7 +91,7 @@ class ShippedFiles(MetaPathFinder, Loader):
                 self._from_disk.add(os.path.realpath(path))
 
     def loaded(self) -> Loaded:
-        """What else the Source should hold, so that this process would have read no other code."""
+        """The local code that this process has read and that its Source lacks."""
         names = {}
         for name, module in list(sys.modules.items()):
             namespace = getattr(module, "__dict__", {})
@@ -133,7 +133,7 @@ class ShippedFiles(MetaPathFinder, Loader):
         return self._usual_open(file, mode, *rest, **options)
 
     def _get_code(self, loader: SourceFileLoader, name: str) -> CodeType | None:
-        """Cached bytecode is of the file on disk, and can even miss an edit to that."""
+        """Compile a user's file anew. Cached bytecode is of the file on disk, and may be stale."""
         if not is_users_file(loader.path):
             return self._usual_get_code(loader, name)
         shipped = self._by_path.get(os.path.realpath(loader.path))

@@ -118,7 +118,7 @@ class OwnProblem(Problem):
         for probe in probes:
             data = probe_data(self.inputs, self.outputs, room, probe)
             if self.has_own_check:
-                # A judge that referred to this problem would make its arrays wait to be collected.
+                # The judge must not refer to this problem: the cycle would keep its arrays alive.
                 inputs = None if self.op.facts.has_own_inputs else data.inputs
                 question = (self.op.definition, "op_check", self.case, self.seed, self.outputs)
                 own_check = partial(ask, *question, inputs)

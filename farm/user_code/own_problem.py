@@ -55,7 +55,7 @@ class DefinedProblem:
     def forms(self) -> Forms:
         results, empty = None, [zeros(operand).to("meta") for operand in self._inputs]
         check = self.check()
-        # Shapes without arithmetic, if the reference allows it.
+        # Tensors with no data give the shapes cheaply, if the reference accepts them.
         with suppress(Exception), PeakMemory() as memory:
             results = self._reference(*check.exact_inputs(empty))
         needed_bytes = max(
