@@ -82,7 +82,7 @@ def measure_topk(rows: int, size: int = 131_072, k: int = 2048) -> bool:
 
 
 def main() -> int:
-    examples = {its.__name__: its for its in (paged_decoding, expert_mlp, pro_attention)}
+    examples = {each.__name__: each for each in (paged_decoding, expert_mlp, pro_attention)}
     farm.enable()
     if len(sys.argv) > 1:
         sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))

@@ -76,7 +76,7 @@ def by_optuna(space, time_us, trials: int, seed: int) -> float:
     while len(seen) < trials and len(study.trials) < 10 * trials:
         asked = study.ask()
         choices = (range(len(axis)) for axis in space.axes)
-        point = tuple(asked.suggest_categorical(str(n), [*its]) for n, its in enumerate(choices))
+        point = tuple(asked.suggest_categorical(str(n), [*axis]) for n, axis in enumerate(choices))
         seen[point] = time_us(point)
         study.tell(asked, seen[point])
     return min(seen.values())
@@ -85,7 +85,7 @@ def by_optuna(space, time_us, trials: int, seed: int) -> float:
 def slowdowns(loaded: Job, table: dict[str, Outcome]) -> Iterator[tuple[int, float, float, float]]:
     """For each seed: the trials, then the winner of each method over the table's."""
     [search] = loaded.searches
-    best_us = min(its.runtime_us or inf for its in table.values())
+    best_us = min(found.runtime_us or inf for found in table.values())
     for seed in range(SEEDS):
         # A list in another order is another start for the search.
         for values in search.block.guidance.listed.values():
@@ -96,7 +96,7 @@ def slowdowns(loaded: Job, table: dict[str, Outcome]) -> Iterator[tuple[int, flo
         def time_us(point, opened=opened) -> float:
             return table[opened.trials(np.array([point]))[0].trial_id].runtime_us or inf
 
-        ours = [its.runtime_us or inf for its in guided(loaded, lambda _, t: table[t.trial_id])]
+        ours = [found.runtime_us or inf for found in guided(loaded, lambda _, t: table[t.trial_id])]
         points = opened.space.survey(np.random.default_rng(), opened.space.size).tolist()
         sampled_us = min(map(time_us, random.Random(seed).sample(points, len(ours))))
         optuna_us = by_optuna(opened.space, time_us, len(ours), seed)
@@ -110,9 +110,9 @@ def main(tables=timed) -> int:
     for name, (sweep, device) in SWEEPS.items():
         table, loaded = tables(job(sweep, device, "product")), job(sweep, device, "guided")
         listed = loaded.searches[0].block.guidance.listed
-        listed.update({n: list(its) for n, its in listed.items() if isinstance(its, tuple)})
+        listed.update({n: list(axis) for n, axis in listed.items() if isinstance(axis, tuple)})
         trials, *methods = np.array(list(slowdowns(loaded, table))).T
-        figures = "".join(f"{its.mean():8.3f}{its.max():6.2f}" for its in methods)
+        figures = "".join(f"{ratios.mean():8.3f}{ratios.max():6.2f}" for ratios in methods)
         print(f"{name:22}{trials.max():5.0f} of {len(table):3}{figures}", flush=True)
         met &= device == "cpu" or (methods[0].max() <= 1.02 and trials.max() <= len(table) / 5)
     return int(not met)

@@ -86,7 +86,7 @@ def main() -> int:
     peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     met.append(report("peak memory after the same with 32³ tiles", peak_mb, 500, " MB"))
     for name, shape, tile, params in (
-        *((*its, None, {}) for its in PREFILL_OPS),
+        *((*row, None, {}) for row in PREFILL_OPS),
         *PREFILL_PRODUCTS,
     ):
         tile = (

@@ -71,8 +71,8 @@ def main() -> int:
         built_in = OPS[function.__name__]
         case = tiled_of(built_in).case(shape, tile=tile, dispatch="pypto")
         sides = [
-            partial(trial, Workbench(), its, case)
-            for its in (traced_kernel(function), tiled_of(built_in))
+            partial(trial, Workbench(), kernel, case)
+            for kernel in (traced_kernel(function), tiled_of(built_in))
         ]
         ms, times = ratio(*sides)
         met.append(report(f"verified {built_in.name} {tile}, {ms:.0f} ms", times, 1.5, "×"))

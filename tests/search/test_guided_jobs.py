@@ -10,7 +10,8 @@ PINNED = {"cores": "all", "buffers": "auto", "core_grid": "none"}
 
 
 def times_us(found):
-    return sorted({its.program_hash: its.runtime_us for _, its in found if its.runtime_us}.values())
+    by_program = {outcome.program_hash: outcome.runtime_us for _, outcome in found}
+    return sorted(filter(None, by_program.values()))
 
 
 def test_it_finds_the_sweeps_best_among_the_sweeps_own_trials(job, results):

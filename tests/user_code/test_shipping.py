@@ -116,5 +116,7 @@ def test_helpers_travel_to_a_worker_that_lacks_the_folder(project):
             pool.add(Task(trial, verify=True, cost_s=0.01))
         while pool.unfinished:
             finished += pool.collect()
-    found = {its.task.trial.kernel: (its.outcome.status, its.outcome.reason) for its in finished}
+    found = {
+        done.task.trial.kernel: (done.outcome.status, done.outcome.reason) for done in finished
+    }
     assert found == {f"{name}.py:add": ("passed", None) for name in SHIPPED}

@@ -412,7 +412,7 @@ def test_what_a_board_may_refuse_is_warned_of_by_chip(tile, recwarn, work, warni
         farm.enable(device)
         recwarn.clear()
         kernel(*torch.ones(2, 16, 256).half())
-        assert [warning in str(its.message) for its in recwarn] == [True] * is_warned
+        assert [warning in str(caught.message) for caught in recwarn] == [True] * is_warned
 
 
 def test_scales_that_were_never_loaded_are_a_fault(tile):

@@ -158,7 +158,7 @@ def test_a_load_after_a_store_needs_a_barrier(apply, recwarn, has_barrier):
 
     x, y = torch.randn(2, 1, 64)
     assert torch.equal(apply(function, x, y, torch.empty(1, 64)), y.where(LANES != 5, x[0, 0]))
-    assert ["no vf.mem_bar" in str(its.message) for its in recwarn] == [True] * (not has_barrier)
+    assert ["no vf.mem_bar" in str(each.message) for each in recwarn] == [True] * (not has_barrier)
 
 
 @pl.vector_function

@@ -59,11 +59,11 @@ def test_an_nz_weight_loads_faster_and_only_into_the_cube(chip):
         out[:] = pypto.matmul(a, b, BF16)
 
     tensors = [
-        torch.empty(its, dtype=torch.bfloat16) for its in ((16, 4096), (4096, 1280), (16, 1280))
+        torch.empty(shape, dtype=torch.bfloat16) for shape in ((16, 4096), (4096, 1280), (16, 1280))
     ]
     nd_us, nz_us = (
         time_program(pypto.jit(product).compile(call).program, chip).runtime_us
-        for call in (Call(profile=chip, tensors=tensors, nz_tensors=its) for its in ((), (1,)))
+        for call in (Call(profile=chip, tensors=tensors, nz_tensors=nz) for nz in ((), (1,)))
     )
     launch_us = chip.launch_us(True, False, "pypto", is_cold=True)
     assert nz_us - launch_us < 0.8 * (nd_us - launch_us)
@@ -96,7 +96,7 @@ def test_topk_is_a_stable_sort_cut_short(run, shape, dim, k, dtype, largest):
     if dtype.is_floating_point:
         x[torch.rand(shape) < 0.6] = -torch.inf if largest else torch.inf
     values, indices = (
-        its.narrow(dim, 0, k) for its in x.sort(stable=True, dim=dim, descending=largest)
+        part.narrow(dim, 0, k) for part in x.sort(stable=True, dim=dim, descending=largest)
     )
     got = torch.empty(values.shape, dtype=dtype), torch.empty(values.shape, dtype=torch.int32)
 

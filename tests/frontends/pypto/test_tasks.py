@@ -13,7 +13,7 @@ FP32 = pypto.DT_FP32
 
 
 def tasks(compiled):
-    return sum(its.tasks for its in compiled.anatomy.stretches)
+    return sum(stretch.tasks for stretch in compiled.anatomy.stretches)
 
 
 def test_vector_work_starts_on_a_products_first_rows(agrees, chip):
@@ -41,11 +41,11 @@ def test_bands_cover_what_shifted_and_transposed_readers_need(agrees, seed):
             choose(["cube_nbuffer_setting", "cube_l1_reuse_setting"]),
         )
         pypto.set_pass_options(**{name: {-1: merged} for name in settings})
-        a, b = ((its * 2)[top : top + 96, side : side + 96] for its in (x, w))
+        a, b = ((matrix * 2)[top : top + 96, side : side + 96] for matrix in (x, w))
         product = pypto.matmul(a, b, FP32, a_trans=flips[0], b_trans=flips[1])
         return product[side:, :] + product.transpose(0, 1)[: 96 - side, :]
 
-    a, b = ((its * 2)[top : top + 96, side : side + 96] for its in (x, w))
+    a, b = ((matrix * 2)[top : top + 96, side : side + 96] for matrix in (x, w))
     product = (a.T if flips[0] else a) @ (b.T if flips[1] else b)
     agrees(formula, product[side:] + product.T[: 96 - side], x, w, tile=(rows, 32))
 

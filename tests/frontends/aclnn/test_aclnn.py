@@ -79,7 +79,7 @@ def run(stream, op, *arguments):
 
 
 def test_the_documented_example_prints_the_documented_factors(capsys):
-    page = (Path(__file__).parents[2] / "docs" / "ops.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[3] / "docs" / "ops.md").read_text(encoding="utf-8")
     page = page.partition("## The aclnn interface")[2]
     code, printed = (re.search(f"```{x}\n(.*?)```", page, re.S)[1] for x in ("python", "text"))
     exec(code, names := {})

@@ -10,7 +10,7 @@ from farm.analysis import regions
 
 pytestmark = pytest.mark.slow
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = Path(__file__).parents[3] / "examples"
 
 SCRIPT = f"""
 import os, sys, time
@@ -60,7 +60,7 @@ def test_repeats_add_up_and_an_outer_region_inherits_what_it_does_not_declare(to
             raise KeyError
     with farm.region("inner", flops=1):
         pass
-    assert {path: (its.calls, its.flops, its.bytes) for path, its in totals.items()} == {
+    assert {path: (tally.calls, tally.flops, tally.bytes) for path, tally in totals.items()} == {
         ("outer",): (1, 30, 7),
         ("outer", "inner"): (3, 30, 300),
         ("inner",): (1, 1, 0),

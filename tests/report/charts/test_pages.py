@@ -60,7 +60,7 @@ def test_the_report_draws_every_chart_and_hover_shows_a_trial(run, opened, works
         failures, winners, _ = page.locator("table").all_inner_texts()
         assert "trial005" in failures and MARKUP in failures and "trial002" in winners
         roofline, *maps = page.locator("figure").all()
-        assert [its.locator(".heatmap-label").all_text_contents() for its in maps] == [
+        assert [figure.locator(".heatmap-label").all_text_contents() for figure in maps] == [
             ["4.00×", "2.00×", "1.00×", "1.50×"],
             ["1.00×", "1.50×"],
             ["75%", "25%"],
@@ -100,8 +100,8 @@ def test_the_toolbar_covers_no_cell(run, opened):
     with opened(farm.write_report(output="page")) as page:
         _, *maps = page.locator("figure").all()
         assert len(maps) == 3
-        for its in maps:
+        for figure in maps:
             toolbar, cells = (
-                its.locator(part).bounding_box() for part in (".modebar", ".hm image")
+                figure.locator(part).bounding_box() for part in (".modebar", ".hm image")
             )
             assert toolbar["y"] + toolbar["height"] <= cells["y"]
