@@ -26,58 +26,12 @@ from farm.frontends.pro.records import StructArray as struct_array
 from farm.frontends.pro.records import make_tuple
 from farm.frontends.pro.register_language import LANGUAGE as _REGISTER_LANGUAGE
 from farm.frontends.pro.register_language.recording import vector_function
-from farm.frontends.pro.register_language.words import (
-    CastLayout,
-    DataCopyMode,
-    LoadDist,
-    MaskPattern,
-    MemBarMode,
-    MergeMode,
-    SaturateMode,
-    StoreDist,
-)
+from farm.frontends.pro.register_language.words import BY_NAME as _REGISTER_WORDS
 from farm.frontends.pro.scalars import dump_data, getval, printf, pto_assert, setval
 from farm.frontends.pro.tensors import Ptr, Tensor, addptr, make_tensor, set_stride
 from farm.frontends.pro.tiles import Tile, TileType, make_tile, make_tile_group, set_validshape
 from farm.frontends.pro.transfers import insert, load, load_tile, move, store, store_tile
-from farm.frontends.pro.vector import (
-    abs,
-    add,
-    argmax,
-    argmin,
-    cast,
-    col_expand_div,
-    col_expand_mul,
-    col_expand_sub,
-    div,
-    exp,
-    expand_add,
-    expand_div,
-    expand_max,
-    expand_min,
-    expand_mul,
-    expand_sub,
-    expands,
-    fillpad,
-    log,
-    maximum,
-    minimum,
-    mul,
-    muls,
-    neg,
-    recip,
-    relu,
-    row_expand_div,
-    row_expand_mul,
-    row_expand_sub,
-    row_max,
-    row_sum,
-    rsqrt,
-    sqrt,
-    sub,
-    sum,
-    transpose,
-)
+from farm.frontends.pro.vector import OPERATIONS as _VECTOR_OPERATIONS
 from farm.frontends.pro.vocabulary import (
     AccPhase,
     AccToVecMode,
@@ -101,18 +55,8 @@ Vf = vf = _REGISTER_LANGUAGE
 DYNAMIC, STATIC = _Size.DYNAMIC, _Size.STATIC
 ND, DN, NZ = TensorLayout.ND, TensorLayout.DN, TensorLayout.NZ
 ZN, ZZ = TensorLayout.ZN, TensorLayout.ZZ
-DT_FP32 = DataType.FP32
-DT_FP16 = DataType.FP16
-DT_BF16 = DataType.BF16
-DT_INT8 = DataType.INT8
-DT_INT16 = DataType.INT16
-DT_INT32 = DataType.INT32
-DT_INT64 = DataType.INT64
-DT_UINT8 = DataType.UINT8
-DT_UINT16 = DataType.UINT16
-DT_UINT32 = DataType.UINT32
-DT_UINT64 = DataType.UINT64
-DT_BOOL = DataType.BOOL
+globals().update({f"DT_{dtype}": dtype for dtype in DataType})
+globals().update(_VECTOR_OPERATIONS | _REGISTER_WORDS)
 
 
 def __getattr__(name: str) -> _Any:

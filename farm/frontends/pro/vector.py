@@ -225,15 +225,16 @@ def fillpad(out: Tile, src: Tile, *, mode: FillPadMode = FillPadMode.NORMAL) -> 
             _map("copy", out.part(start, shape), value)
 
 
-exp, log, sqrt, rsqrt, recip = map(_unary, ("exp", "log", "sqrt", "rsqrt", "reciprocal"))
-relu, neg, abs = map(_unary, ("relu", "neg", "abs"))
-add, sub, mul, div = map(_binary, ("add", "sub", "mul", "div"))
-maximum, minimum = map(_extreme, ("max", "min"))
-argmax, argmin = map(_position_of, ("max", "min"))
-expand_add, expand_sub, expand_mul = map(_expanding, ("add", "sub", "mul"))
-expand_div, expand_max, expand_min = map(_expanding, ("div", "max", "min"))
-muls, row_sum, row_max = mul, sum, partial(maximum, dim=0)
-row_expand_sub, row_expand_mul, row_expand_div = expand_sub, expand_mul, expand_div
-col_expand_sub, col_expand_mul, col_expand_div = (
-    partial(operation, dim=1) for operation in (expand_sub, expand_mul, expand_div)
-)
+# Everything here that `pl` offers, by the vendor's name.
+OPERATIONS: dict[str, Callable[..., None]] = {
+    **{name: _unary(name) for name in ("exp", "log", "sqrt", "rsqrt", "relu", "neg", "abs")},
+    **{name: _binary(name) for name in ("add", "sub", "mul", "div")},
+    **{"recip": _unary("reciprocal"), "muls": _binary("mul")},
+    **{"maximum": _extreme("max"), "minimum": _extreme("min")},
+    **{"argmax": _position_of("max"), "argmin": _position_of("min")},
+    **{"row_sum": sum, "row_max": partial(_extreme("max"), dim=0)},
+    **{f"expand_{name}": _expanding(name) for name in ("add", "sub", "mul", "div", "max", "min")},
+    **{f"row_expand_{name}": _expanding(name) for name in ("sub", "mul", "div")},
+    **{f"col_expand_{name}": partial(_expanding(name), dim=1) for name in ("sub", "mul", "div")},
+    **{function.__name__: function for function in (sum, expands, cast, transpose, fillpad)},
+}

@@ -18,45 +18,6 @@ from farm.frontends.pypto import (
     signatures,
     tracing,
 )
-from farm.frontends.pypto.arithmetic import (
-    add,
-    amax,
-    amin,
-    ceil,
-    clip,
-    div,
-    eq,
-    erf,
-    erfc,
-    exp,
-    exp2,
-    expm1,
-    floor,
-    floor_div,
-    ge,
-    gt,
-    le,
-    log,
-    logical_not,
-    lt,
-    maximum,
-    minimum,
-    mul,
-    ne,
-    neg,
-    reciprocal,
-    relu,
-    remainder,
-    rms_norm,
-    rsqrt,
-    sigmoid,
-    softmax,
-    sqrt,
-    sub,
-    tanh,
-    trunc,
-    where,
-)
 from farm.frontends.pypto.casting import cast
 from farm.frontends.pypto.compiling import jit
 from farm.frontends.pypto.control import (
@@ -124,8 +85,8 @@ for _class in (tensor, element, symbolic_scalar):
 DYNAMIC = DYN = enums.Dimension.DYNAMIC
 STATIC = enums.Dimension.STATIC
 
+globals().update(arithmetic.OPERATIONS)
 # These take the names of Python's built-ins, so they have others where they are defined.
-abs, pow, round, sum = arithmetic.absolute, arithmetic.power, arithmetic.rounded, arithmetic.total
 min, max = control.scalar_min, control.scalar_max
 
 set_pass_options = control.set_pass_options

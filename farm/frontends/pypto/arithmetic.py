@@ -81,21 +81,6 @@ def _sigmoid(do: Steps, x: Value) -> Value:
     return do("reciprocal", do("add", do("exp", do("neg", x)), 1.0))
 
 
-add, sub, mul, power = _binary("add"), _binary("sub"), _binary("mul"), _binary("pow")
-div = _binary("div", floats_only=True)
-floor_div, remainder = _binary("floor_div", _floor_divide), _binary("remainder", "mod")
-maximum, minimum = _binary("maximum", "max"), _binary("minimum", "min")
-eq, ne, lt, le = map(_binary, ("eq", "ne", "lt", "le"))
-exp, log, sqrt, reciprocal = map(_unary, ("exp", "log", "sqrt", "reciprocal"))
-erf, tanh = _unary("erf"), _unary("tanh")
-absolute, neg, relu, ceil, floor, trunc = (
-    _unary(name, floats_only=False) for name in ("abs", "neg", "relu", "ceil", "floor", "trunc")
-)
-exp2 = _unary("exp2", lambda do, x: do("pow", 2.0, x))
-erfc = _unary("erfc", lambda do, x: do("sub", 1.0, do("erf", x)))
-expm1, sigmoid = _unary("expm1", _expm1), _unary("sigmoid", _sigmoid)
-
-
 def rsqrt(input: Tensor, precision_type: Any = None) -> Tensor:
     is_rough = precision_type is not PrecisionType.HIGH_PRECISION
     if is_rough and value_of(input).dtype == "float32" and not current().call.profile.is_950:
@@ -137,8 +122,8 @@ def rounded(input: Tensor, decimals: int = 0) -> Tensor:
 
 def clip(input: Tensor, min: Any = None, max: Any = None) -> Tensor:
     result = Tensor._of(value_of(input))
-    result = result if min is None else maximum(result, min)
-    return result if max is None else minimum(result, max)
+    result = result if min is None else _apply("maximum", "max", result, min)
+    return result if max is None else _apply("minimum", "min", result, max)
 
 
 def where(condition: Tensor, input: Any, other: Any) -> Tensor:
@@ -171,9 +156,6 @@ def _reduction(name: str, function: str) -> Callable:
     return named(name, operation)
 
 
-total, amax, amin = _reduction("sum", "sum"), _reduction("amax", "max"), _reduction("amin", "min")
-
-
 def softmax(input: Tensor, dim: int) -> Tensor:
     def formula(do: Steps, x: Value) -> Value:
         axis = axis_of(x, dim)
@@ -193,3 +175,25 @@ def rms_norm(input: Tensor, gamma: Tensor | None = None, epsilon: float = 1e-6) 
         return do("mul", result, do.cast(value_of(gamma).with_rank(x.rank), "float32"))
 
     return _apply("rms_norm", formula, input, floats_only=True)
+
+
+# Everything here that `pypto` offers, by the vendor's name. Each is also a method of Tensor.
+OPERATIONS: dict[str, Callable[..., Tensor]] = {
+    **{name: _binary(name) for name in ("add", "sub", "mul", "pow", "eq", "ne", "lt", "le")},
+    "div": _binary("div", floats_only=True),
+    "floor_div": _binary("floor_div", _floor_divide),
+    "remainder": _binary("remainder", "mod"),
+    "maximum": _binary("maximum", "max"),
+    "minimum": _binary("minimum", "min"),
+    **{name: _unary(name) for name in ("exp", "log", "sqrt", "reciprocal", "erf", "tanh")},
+    **{n: _unary(n, floats_only=False) for n in ("abs", "neg", "relu", "ceil", "floor", "trunc")},
+    "exp2": _unary("exp2", lambda do, x: do("pow", 2.0, x)),
+    "erfc": _unary("erfc", lambda do, x: do("sub", 1.0, do("erf", x))),
+    "expm1": _unary("expm1", _expm1),
+    "sigmoid": _unary("sigmoid", _sigmoid),
+    "round": rounded,
+    "sum": _reduction("sum", "sum"),
+    "amax": _reduction("amax", "max"),
+    "amin": _reduction("amin", "min"),
+    **{f.__name__: f for f in (rsqrt, logical_not, gt, ge, clip, where, softmax, rms_norm)},
+}

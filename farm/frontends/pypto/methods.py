@@ -10,21 +10,17 @@ from farm.frontends.pypto.shaping import set_item
 from farm.frontends.pypto.tensors import Tensor, value_of
 from farm.frontends.tracing.faults import unsupported
 
-_METHODS = """
-    abs add amax amin cast ceil clip clone div eq erf erfc exp exp2 expand_clone expm1 fillpad
-    floor floor_div gather ge gt le log logical_not lt matmul maximum minimum mul ne neg pow
-    reciprocal relu remainder reshape rms_norm round rsqrt scatter scatter_ scatter_update sigmoid
-    softmax sqrt sub sum tanh topk transpose trunc unsqueeze view where
-"""
+_METHODS = (
+    *arithmetic.OPERATIONS,
+    *("cast", "clone", "expand_clone", "fillpad", "gather", "matmul", "reshape", "scatter"),
+    *("scatter_", "scatter_update", "topk", "transpose", "unsqueeze", "view"),
+)
 _LACKING = {"and": "&", "or": "|", "xor": "^", "invert": "~", "lshift": "<<", "rshift": ">>"}
-_REFLECTED = {
-    "add": arithmetic.add,
-    "sub": arithmetic.sub,
-    "mul": arithmetic.mul,
-    "truediv": arithmetic.div,
-    "floordiv": arithmetic.floor_div,
-    "mod": arithmetic.remainder,
-    "pow": arithmetic.power,
+# The operators that also take a number on their left, each with its function.
+_REFLECTED = {name: arithmetic.OPERATIONS[name] for name in ("add", "sub", "mul", "pow")} | {
+    "truediv": arithmetic.OPERATIONS["div"],
+    "floordiv": arithmetic.OPERATIONS["floor_div"],
+    "mod": arithmetic.OPERATIONS["remainder"],
 }
 
 
@@ -40,7 +36,7 @@ def _refused(spelling: str) -> Callable[..., Tensor]:
 
 
 def functions(package: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: package[name] for name in _METHODS.split()}
+    return {name: package[name] for name in _METHODS}
 
 
 def attach(package: Mapping[str, Any]) -> None:
