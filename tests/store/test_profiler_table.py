@@ -42,7 +42,7 @@ def test_each_trial_has_its_share_and_ties_follow_the_noise(store, record, trial
         trial("wrong", 1000, "failed"),
     )
     lines = page(store)
-    start = lines.index("Trials of add 8x8 float32 on cpu (measured time)")
+    start = lines.index("Profile of add 8x8 float32 on cpu (measured time)")
     assert lines[start + 1 : start + 7] == [
         "      %  total s  count  min ms    avg   max  median  noise  kernel",
         "*  20.0    0.020     10    1.90   2.00  2.50    2.00   2.0%  tiled ij",
@@ -60,7 +60,7 @@ def test_simulated_times_stay_in_a_table_of_their_own(store, record, row, trial)
     record(trial("real", 300), simulated)
     assert [line for line in page(store) if line.endswith("time)")] == [
         "Best add on d (simulated time)",
-        "Trials of add 8x8 float32 on cpu (measured time)",
+        "Profile of add 8x8 float32 on cpu (measured time)",
     ]
     assert farm.summary(store=store.path).measurements["trial_id"].to_pylist() == ["real"]
 

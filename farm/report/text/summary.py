@@ -121,7 +121,7 @@ def _measured(problems: Sequence[Row], measurements: pa.Table, width: int) -> It
         of_trial = measurements.filter(pc.field("best_trial_id") == row["trial_id"])
         yield ""
         title = problem_title(row)
-        yield from wrapped(f"Trials of {title} (measured time)", width)
+        yield from wrapped(f"Profile of {title} (measured time)", width)
         yield from profiler_lines(of_trial.to_pylist(), _measured_configuration, width)
         if rate := rate_text(row):
             yield f"    The fastest reaches {rate}."
