@@ -20,7 +20,7 @@ import farm  # noqa: E402
 from farm.devices.simulated import built_in_device  # noqa: E402
 from farm.devices.workbench import Workbench  # noqa: E402
 from farm.jobs.job import load_job  # noqa: E402
-from farm.workers.ray_link import loopback_environment  # noqa: E402
+from farm.workers.ray_process import loopback_environment  # noqa: E402
 
 SHIPPED_SWEEP = Path(__file__).parents[1] / "configs" / "softmax_sweep.yaml"
 FARM = [sys.executable, "-m", "farm"]
@@ -90,7 +90,7 @@ def command_s(command: list[str], environment: dict[str, str] | None = None) -> 
 
 def bare_ray_s() -> float:
     with tempfile.TemporaryDirectory(dir="/tmp") as home:
-        environment = loopback_environment(dict(os.environ), Path(home)) | {"RAY_TMPDIR": home}
+        environment = loopback_environment(os.environ, Path(home))
         return command_s([sys.executable, "-c", BARE_RAY], environment)
 
 

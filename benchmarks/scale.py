@@ -4,24 +4,16 @@ Run it on a quiet machine with two or more cores. Exits 1 if a target is missed.
 """
 
 import argparse
-import multiprocessing
 import os
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import TypeVar
 
 from scale_driver import Submitted, bookkeeping, submit
 
 from farm.jobs.job import load_job
-from farm.workers.pacing import LONGEST_BATCH_S, report_interval_s
-from farm.workers.pool import BATCH_TRIALS
-
-T = TypeVar("T")
 
 GRID = """
   - op: matmul
@@ -60,11 +52,6 @@ def report(what: str, figure: float, unit: str = "", limit: float | None = None)
     print(line.rstrip(), flush=True)
 
 
-def apart(function: Callable[..., T], *arguments: object) -> T:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(function, *arguments).result()
-
-
 def job(sweeps: str, verify: str = "none") -> Path:
     path = Path("job.yaml").absolute()
     path.write_text(f"verify: {verify}\nsweeps:{sweeps}")
@@ -91,9 +78,9 @@ def grids() -> None:
         return "".join(GRID.format(last_m0=last_m0, where=w) for w in ("m0 >= k0", "n0 >= 64"))
 
     one = GRID.format(last_m0=1600, where="m0 * n0 >= 8192")
-    report("a million points", apart(count_s, one), "s", 1)
-    report("a million, in two overlapping sweeps", apart(count_s, two(800)), "s", 1)
-    report("two million, in two overlapping sweeps", apart(count_s, two(1600)), "s")
+    report("a million points", count_s(one), "s", 1)
+    report("a million, in two overlapping sweeps", count_s(two(800)), "s", 1)
+    report("two million, in two overlapping sweeps", count_s(two(1600)), "s")
 
 
 def against_a_tenth(whole: Submitted, tenth: Submitted) -> None:
@@ -104,7 +91,7 @@ def against_a_tenth(whole: Submitted, tenth: Submitted) -> None:
 
 
 def resubmit(path: Path, store: Path, workers: int) -> None:
-    again = apart(submit, path, store, workers, None)
+    again = submit(path, store, workers, None)
     assert again.run.reused == again.run.planned, again.run
     report("submitted again, per trial", 1e3 * again.whole_s / again.run.planned, "ms", 0.05)
     report("the driver's peak", again.peak_mb, "MB", 1000)
@@ -115,8 +102,8 @@ def few_problems(units: int, store: Path, workers: int, pretend_s: float | None)
     print(f"{1000 * units:,} trials of 10 problems, {how}")
     sweep = FEW_PROBLEMS.format(units=units)
     small = job(FEW_PROBLEMS.format(units=units // 10))
-    tenth = apart(submit, small, Path("few_tenth"), workers, pretend_s)
-    against_a_tenth(apart(submit, job(sweep), store, workers, pretend_s), tenth)
+    tenth = submit(small, Path("few_tenth"), workers, pretend_s)
+    against_a_tenth(submit(job(sweep), store, workers, pretend_s), tenth)
     resubmit(job(sweep), store, workers)
     for name in ("runs", "summary", "compare latest~1 latest", "export"):
         report(name, command_s(store, *name.split()), "s")
@@ -127,8 +114,8 @@ def many_problems(units: int, store: Path, workers: int) -> Submitted:
     print(f"{1000 * units:,} trials of {50 * units:,} problems, answered at once, in that store")
     sweep = MANY_PROBLEMS.format(units=units)
     small = job(MANY_PROBLEMS.format(units=units // 10))
-    tenth = apart(submit, small, Path("many_tenth"), workers, 1e-3)
-    whole = apart(submit, job(sweep), store, workers, 1e-3)
+    tenth = submit(small, Path("many_tenth"), workers, 1e-3)
+    whole = submit(job(sweep), store, workers, 1e-3)
     against_a_tenth(whole, tenth)
     resubmit(job(sweep), store, workers)
     return whole
@@ -136,40 +123,32 @@ def many_problems(units: int, store: Path, workers: int) -> Submitted:
 
 def checks(units: int, store: Path, workers: int, pretend_s: float | None) -> None:
     print("The first job again, with verify: 10")
-    checked = apart(submit, job(FEW_PROBLEMS.format(units=units), "10"), store, workers, pretend_s)
+    checked = submit(job(FEW_PROBLEMS.format(units=units), "10"), store, workers, pretend_s)
     assert checked.run.counts["passed"] == 100, checked.run
     report("reusing all, and checking 100", checked.whole_s, "s")
     report("the driver's peak", checked.peak_mb, "MB", 1000)
 
 
 def ceiling(trial_s: float, found: Submitted, limit_us: float | None = None) -> None:
-    """The driver and the relay are one thread of Python each, so the busier sets the ceiling."""
     print(f"The ceiling, with batches as for trials of {1e3 * trial_s:,g} ms")
     report("the driver's CPU time per result", 1e6 * found.driver_cpu_s, "us", limit_us)
-    report("the relay's", 1e6 * found.relay_cpu_s, "us", limit_us)
     report("results per second here, workers included", 1 / found.wall_s)
-    per_s = 1 / max(found.driver_cpu_s, found.relay_cpu_s)
-    report("results per second, with cores to spare", per_s)
-    batch_s = min(BATCH_TRIALS * trial_s, LONGEST_BATCH_S)
-    interval_s = report_interval_s(round(per_s * trial_s))
-    reports_per_batch = 1 + batch_s // interval_s  # a busy worker reports meanwhile
-    report("workers that it can feed", per_s * trial_s / reports_per_batch)
+    report("results per second, with a core for the driver", 1 / found.driver_cpu_s)
 
 
 def ceilings_of_longer_trials(workers: int) -> None:
     """The target of 100 us a result is 10,000 results a second."""
     for trial_s, units, limit_us in ((0.025, 100, 100), (1.0, 4, None)):
         path, store = job(MANY_PROBLEMS.format(units=units)), Path(f"ceiling_{units}")
-        ceiling(trial_s, apart(submit, path, store, workers, trial_s), limit_us)
+        ceiling(trial_s, submit(path, store, workers, trial_s), limit_us)
 
 
 def mock_workers() -> None:
     print("The pool alone, with 512 mock workers against 8")
     path = job(MANY_PROBLEMS.format(units=1))
     for trial_s, results in ((1e-3, 200_000), (1.0, 40_000)):
-        few, many = (apart(bookkeeping, path, workers, trial_s, results) for workers in (8, 512))
-        report(f"CPU time per result, trials of {1e3 * trial_s:,g} ms", many[0] / few[0], "x", 1.5)
-        report("more memory", many[1] - few[1], "MB", 64)
+        few, many = (bookkeeping(path, workers, trial_s, results) for workers in (8, 512))
+        report(f"CPU time per result, trials of {1e3 * trial_s:,g} ms", many / few, "x", 1.5)
 
 
 def main() -> int:

@@ -1,30 +1,31 @@
-"""The driver's side of `scale.py`. Each function runs in a fresh process, for its peak memory."""
+"""The driver's side of `scale.py`. Each submission has a driver of its own, and so its own peak."""
 
-import os
 import pickle
 import resource
 import time
 from collections import deque
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, partialmethod
 from hashlib import blake2b
 from pathlib import Path
 from unittest.mock import patch
 
-import psutil
-
 import farm
-from farm.devices.packing import packed_outcome
+from farm.base.yaml_file import read_yaml
 from farm.devices.trial import Trial
 from farm.jobs.job import load_job
 from farm.ops.outcome import PIPE_RATIO_COLUMNS, Outcome
 from farm.report.text.summary import MAX_PROBLEMS, MAX_TIES
 from farm.runs import submission
+from farm.runs.driver import OnProgress, in_driver
+from farm.runs.submit import drive
 from farm.store.queries import summarise
 from farm.store.store import Store
-from farm.workers import placement, pool
+from farm.workers.backlog import Task
 from farm.workers.messages import Batch, Report
+from farm.workers.placement import Placement
+from farm.workers.pool import Pool
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,6 @@ class Submitted:
     # Per result, from the first to the last, so that start-up flatters no ratio.
     wall_s: float = 0.0
     driver_cpu_s: float = 0.0
-    relay_cpu_s: float = 0.0
 
 
 class InstantWorkbench:
@@ -63,28 +63,32 @@ class InstantWorkbench:
         )
 
 
-def submit(job: Path, store: Path, workers: int | None, pretend_s: float | None) -> Submitted:
+def submit(job: Path, store: Path, workers: int, pretend_s: float | None) -> Submitted:
     """As `farm submit`. With `pretend_s`, workers answer at once, batched for trials that long."""
+    found = in_driver(partial(_submit_here, job, store, workers, pretend_s))
+    assert isinstance(found, Submitted)
+    return found
+
+
+def _submit_here(
+    job: Path, store: Path, workers: int, pretend_s: float | None, tell: OnProgress
+) -> Submitted:
     if pretend_s is not None:
-        folders = [str(Path(__file__).parent), os.environ.get("PYTHONPATH")]
-        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
-        instant = partial(pool.Pool, workbench="scale_driver:InstantWorkbench")
-        patch.object(placement, "Pool", instant).start()
+        instant = partialmethod(Placement.pool, workbench="scale_driver:InstantWorkbench")
+        patch.object(Placement, "pool", instant).start()
         patch.object(submission, "cost_s", lambda *_: pretend_s).start()
-    marks: list[tuple[int, float, float, float]] = []
+    marks: list[tuple[int, float, float]] = []
 
     def mark(now: farm.Progress) -> None:
+        tell(now)
         ran = now.done - now.reused
         if now.stage == "running" and ran and (not marks or now.done == now.total):
-            [relay] = psutil.Process().children()
-            marks.append(
-                (ran, time.perf_counter(), time.process_time(), sum(relay.cpu_times()[:2]))
-            )
+            marks.append((ran, time.perf_counter(), time.process_time()))
 
     start = time.perf_counter()
-    run = farm.submit(job, store=store, workers=workers, progress=mark)
+    run_id = drive(read_yaml(job), store, Placement(workers, local=False), False, None, mark)
     whole_s = time.perf_counter() - start
-    summarise(Store(store), run.run_id, (MAX_PROBLEMS, MAX_TIES))
+    run = summarise(Store(store), run_id, (MAX_PROBLEMS, MAX_TIES)).run
     assert run.ok and sum(run.counts.values()) == run.planned, run
     if not marks:
         return Submitted(run, whole_s, _peak_mb())
@@ -92,41 +96,40 @@ def submit(job: Path, store: Path, workers: int | None, pretend_s: float | None)
     return Submitted(run, whole_s, _peak_mb(), *(seconds / results for seconds in spent))
 
 
-class _MockBackend:
+class _MockCrew:
     """Workers that exist only as names, and answer one batch each in turn."""
 
-    def __init__(self, _: object, workers: int) -> None:
-        self._held: dict[str, deque[Batch]] = {str(n): deque() for n in range(workers)}
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._held: dict[str, deque[Batch]] = {str(n): deque() for n in range(size)}
         self._asked = deque(self._held)
-        self._answer = pickle.dumps(packed_outcome(Outcome(status="unchecked")))
+        self._answer = pickle.dumps(Outcome(status="unchecked"))
 
     def send(self, worker: str, batches: list[Batch], wait_s: float) -> None:
         self._held[worker] += batches
         self._asked.append(worker)
 
-    def receive(self) -> Report:
+    def receive(self, work_left_s: float) -> list[Report]:
         held = self._held[worker := self._asked.popleft()]
-        return Report(worker, (self._answer,) * len(held.popleft().timeouts_s) if held else ())
+        return [Report(worker, (self._answer,) * len(held.popleft().timeouts_s) if held else ())]
 
     def close(self) -> None:
         pass
 
 
-def bookkeeping(job: Path, workers: int, trial_s: float, results: int) -> tuple[float, float]:
-    """The pool's CPU seconds per result with so many mock workers, and the peak in MB."""
-    loaded = load_job(job)
-    trial = next(loaded.trials())
-    patch.object(pool, "EmbeddedRayBackend", _MockBackend).start()
+def bookkeeping(job: Path, workers: int, trial_s: float, results: int) -> float:
+    """The pool's CPU seconds per result with so many mock workers."""
+    trial = next(load_job(job).trials())
     start = time.process_time()
-    with pool.Pool([*loaded.devices.values()], workers) as mocked:
+    with Pool(partial(_MockCrew, workers)) as mocked:
         for number in range(results):
             own = replace(trial, problem_id=str(number // 100), case=replace(trial.case))
-            mocked.add(pool.Task(own, False, trial_s))
+            mocked.add(Task(own, False, trial_s))
             while mocked.full:
                 mocked.collect()
         while mocked.unfinished:
             mocked.collect()
-    return (time.process_time() - start) / results, _peak_mb()
+    return (time.process_time() - start) / results
 
 
 def _peak_mb() -> float:

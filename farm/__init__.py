@@ -21,7 +21,8 @@ if TYPE_CHECKING:
     from farm.report.charts.roofline import Roofline, roofline
     from farm.report.charts.run_report import write_report
     from farm.runs.estimate import Estimate, dry_run
-    from farm.runs.submit import Progress, submit
+    from farm.runs.progress import Progress
+    from farm.runs.submit import cancel, submit
     from farm.store.queries import Run, Summary, query, summary
     from farm.user_code.definition import define_op
 
@@ -40,6 +41,7 @@ __all__ = [
     "Validation",
     "Workload",
     "calibrate",
+    "cancel",
     "compare",
     "define_op",
     "dry_run",
@@ -70,7 +72,8 @@ _HOMES = {
     "farm.analysis.regions": ("region",),
     "farm.jobs.workloads.job_file": ("Workload",),
     "farm.analysis.workload": ("workload",),
-    "farm.runs.submit": ("Progress", "submit"),
+    "farm.runs.progress": ("Progress",),
+    "farm.runs.submit": ("cancel", "submit"),
     "farm.runs.estimate": ("Estimate", "dry_run"),
 }
 

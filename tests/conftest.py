@@ -10,8 +10,6 @@ from pathlib import Path
 import pytest
 
 from farm.base.processes import THREAD_VARIABLES
-from farm.devices.packing import packed_outcome
-from farm.store.rows import trial_columns
 
 # Importing torch and compiling with Numba make millions of lasting objects, and by default the
 # collector walks them all again and again.
@@ -71,18 +69,6 @@ def workspace(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("FARM_STORE", raising=False)
     return tmp_path
-
-
-@pytest.fixture(scope="session")
-def trial_row():
-    """Makes one trial's row, as a run makes those of many."""
-
-    def row(trial, device, outcome, worker):
-        devices = {trial.device: device}
-        columns = trial_columns([trial], devices, [packed_outcome(outcome)], [worker])
-        return {name: value for name, [value] in columns.items()}
-
-    return row
 
 
 @pytest.fixture(scope="session")

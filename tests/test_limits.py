@@ -61,7 +61,7 @@ DOCUMENTED = {
     "A kernel's workspaces": "device_sim.limits:MAX_HOST_BYTES",
     "Elements of a tensor": "devices.cuda.tiles:MAX_ELEMENTS",
     "Elements of a block": "devices.cuda.tiles:MAX_BLOCK_ELEMENTS",
-    "Workers": "workers.sizing:MAX_WORKERS",
+    "Workers": "workers.placement:MAX_WORKERS",
     "Board file size": "board.times.sheet:MAX_FILE_BYTES",
     "Rows": "board.times.sheet:MAX_ROWS",
     "Columns": "board.times.sheet:MAX_COLUMNS",

@@ -16,6 +16,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 MANUAL = sorted(ROOT.glob("docs/*.md"))
 PAGES = [*sorted(ROOT.glob("*.md")), *MANUAL, ROOT / "benchmarks/README.md"]
+# The example of cluster.md depends on the clock, so runs/test_detached.py covers it.
 WITH_EXAMPLES = [page for page in MANUAL if page.stem not in ("architecture", "cluster")]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
@@ -87,8 +88,7 @@ def test_every_link_resolves(page):
         file, _, anchor = link.partition("#")
         target = page.parent / file if file else page
         assert target.exists(), link
-        if anchor not in ("workers", "long-runs"):  # until docs/cluster.md has these sections
-            assert not anchor or anchor in anchors(target), link
+        assert not anchor or anchor in anchors(target), link
 
 
 def test_the_readme_lists_every_page():

@@ -9,15 +9,15 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection, Pipe
-from multiprocessing.reduction import recv_handle, send_handle
 from pathlib import Path
-from typing import BinaryIO, NoReturn
+from typing import NoReturn
 
 import psutil
 
@@ -75,13 +75,6 @@ def parent_connection() -> Connection:
     return Connection(descriptor)
 
 
-def received_bell(connection: Connection) -> Callable[[], object]:
-    """The child's end of `Child.give_bell`: a call has the parent read the messages so far."""
-    bell = recv_handle(connection)
-    os.set_inheritable(bell, False)
-    return lambda: os.write(bell, b".")
-
-
 def exit_with_parent() -> None:
     """End this child and its own children when its parent ends, whatever they are busy with."""
     watched = os.dup(sys.stdin.fileno())
@@ -129,17 +122,6 @@ class _Process(ABC):
         self._gauged_s = 0.0
         self._poller = select.poll()
         self._poller.register(self.connection, select.POLLIN)
-        self._bell: BinaryIO | None = None
-
-    def give_bell(self) -> None:
-        """From now on, its messages wait a tenth of a second unless it rings: see `received_bell`.
-
-        Waking this process takes the child's core from it, which is too dear for each short trial.
-        """
-        ours, theirs = os.pipe()
-        self._bell = open(ours, "rb", buffering=0)  # noqa: SIM115 - lives as long as the child
-        with open(theirs, "wb"):
-            send_handle(self.connection, theirs, self.pid)
 
     def speaks_within(self, limit_s: float, memory_limit_bytes: int | None) -> bool:
         """Wait for a message, or for the child's end. By default it may hold half of the memory."""
@@ -149,21 +131,10 @@ class _Process(ABC):
                 self._gauged_s = time.monotonic()
                 self._check_memory(memory_limit_bytes or usable_memory_bytes() // 2)
                 self._trim_log()
-            if self._has_spoken(1000 * min(limit_s, _MEMORY_CHECK_S)):
+            if self._poller.poll(1000 * min(limit_s, _MEMORY_CHECK_S)):
                 return True
             if time.monotonic() >= deadline_s:
                 return False
-
-    def _has_spoken(self, wait_ms: float) -> bool:
-        if self._bell is None:
-            return bool(self._poller.poll(wait_ms))
-        if self._poller.poll(0):
-            return True
-        ringing = select.poll()
-        ringing.register(self._bell, select.POLLIN)  # the child's end rings it too
-        if ringing.poll(wait_ms):
-            self._bell.read(select.PIPE_BUF)
-        return bool(self._poller.poll(0))
 
     def _trim_log(self) -> None:
         """A kernel that prints without end would fill the disk. Only the last line is ever read."""
@@ -186,8 +157,6 @@ class _Process(ABC):
     def end(self, grace_s: float = 0.0) -> str:
         """Hang up, kill the child unless it exits in time, and say how it ended."""
         self.connection.close()
-        if self._bell:
-            self._bell.close()
         code = self._reap(grace_s)
         with self._log as log:
             log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
@@ -222,6 +191,12 @@ class Child(_Process):
     def kill(self) -> None:
         if self.process.poll() is None:
             os.killpg(self.pid, signal.SIGKILL)
+
+    def release(self) -> None:
+        """Hang up, and let the child run on."""
+        self.connection.close()
+        self._log.close()
+        threading.Thread(target=self.process.communicate, daemon=True).start()  # it reaps the child
 
     def _reap(self, grace_s: float) -> int:
         with suppress(subprocess.TimeoutExpired):

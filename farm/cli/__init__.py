@@ -31,6 +31,7 @@ app = typer.Typer(
 app.command()(examples.init)
 app.command()(workload.workload)
 app.command()(submit.submit)
+app.command()(submit.cancel)
 app.command(context_settings={"allow_interspersed_args": False})(run.run)
 # SQL may begin with a `--` comment, which is not an option.
 app.command(context_settings={"ignore_unknown_options": True})(results.query)

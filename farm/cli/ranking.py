@@ -17,7 +17,7 @@ from farm.report.text.layout import page_width
 from farm.report.text.tables import Format, print_lines, print_table
 
 if TYPE_CHECKING:
-    from farm.runs.submit import Progress
+    from farm.runs.progress import Progress
 
 
 ExportFormat = StrEnum("ExportFormat", [*Format, "job", *FORMATS])  # type: ignore[misc]

@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -10,15 +10,12 @@ import farm
 from farm.base.text import printable
 from farm.base.user_file import decoded
 from farm.cli.options import FormatOption, StoreOption
-from farm.report.text.layout import page_width
+from farm.report.text.layout import duration, page_width
 from farm.report.text.tables import Format, print_lines, print_table
 
 _RUNS_AT_A_GLANCE = """
-SELECT run_id, job, strftime(started_at, '%Y-%m-%d %H:%M') AS "started (UTC)", trials, passed,
-       CASE WHEN NOT finished THEN 'unfinished'
-            WHEN failed + "error" + timeout > 0 THEN (failed + "error" + timeout) || ' failing'
-            WHEN invalid = trials THEN 'none legal'
-            ELSE 'ok' END AS state
+SELECT run_id, job, strftime(started_at, '%Y-%m-%d %H:%M') AS "started (UTC)", state, trials,
+       passed, failed + "error" + timeout AS failing, invalid, planned, stage, done, total, left_s
 FROM runs ORDER BY started_at
 """
 _RUNS_IN_FULL = "SELECT * EXCLUDE (job_text, versions) FROM runs ORDER BY started_at"
@@ -45,11 +42,28 @@ def query(
 
 
 def runs(store: StoreOption = None, form: FormatOption = Format.TABLE) -> None:
-    """List the stored runs, the newest last."""
+    """List the stored runs, the newest last, with the progress of those that are running."""
     table = farm.query(_RUNS_AT_A_GLANCE if form is Format.TABLE else _RUNS_IN_FULL, store=store)
+    if form is Format.TABLE:
+        outcomes = [_outcome(run) for run in table.to_pylist()]
+        table = table.select(range(6)).append_column("outcome", [outcomes])
     print_table(table, form)
     if not len(table):
         _note_if_empty(store)
+
+
+def _outcome(run: dict[str, Any]) -> str:
+    if run["state"] == "running":
+        if not run["total"]:
+            return ""
+        stage = "checking " * (run["stage"] == "checking")
+        left = "" if run["left_s"] is None else f", {duration(run['left_s'])} left"
+        return f"{stage}{100 * run['done'] // run['total']}%{left}"
+    if run["failing"]:
+        return f"{run['failing']:,} failing"
+    if run["state"] == "interrupted":
+        return f"{100 * run['trials'] // run['planned']}% done" if run["planned"] else ""
+    return "none legal" if run["invalid"] == run["trials"] else "ok"
 
 
 def summary(

@@ -1,4 +1,4 @@
-"""`farm submit`."""
+"""`farm submit` and `farm cancel`."""
 
 from __future__ import annotations
 
@@ -27,6 +27,9 @@ def submit(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Count trials and refusals, and estimate the time.")
     ] = False,
+    detach: Annotated[
+        bool, typer.Option("--detach", help="Print the run's id once it has started, and return.")
+    ] = False,
     store: StoreOption = None,
     form: FormatOption = Format.TABLE,
     address: Annotated[
@@ -36,6 +39,8 @@ def submit(
 ) -> None:
     """Run a job, and summarise it."""
     options: dict[str, Any] = {"workers": workers, "local": local, "address": address}
+    if dry_run and detach:
+        raise farm.InputError("a dry run starts nothing to detach from: leave one option out")
     if dry_run:
         estimate = farm.dry_run(job, store=store, force=force, **options)
         _print_estimate(estimate, form)
@@ -45,13 +50,40 @@ def submit(
 
     try:
         with ProgressBar() as bar:
-            run = farm.submit(job, store=store, force=force, progress=bar.show, **options)
+            options |= {"store": store, "force": force, "detach": detach}
+            run = farm.submit(job, progress=bar.show, **options)
     except KeyboardInterrupt as interrupt:
         print(f"Interrupted: {str(interrupt) or 'nothing was lost'}.", file=sys.stderr)
         print(f"To resume, submit the job again{' without --force' * force}.", file=sys.stderr)
         raise typer.Exit(130) from None
+    if detach:
+        _print_start(run, form)
+        return
     summary(run.run_id, store, form)
     raise typer.Exit(0 if run.ok else 1)
+
+
+def cancel(
+    run: Annotated[str, typer.Argument(help="An id, a prefix, latest or latest~N.")],
+    store: StoreOption = None,
+) -> None:
+    """Stop a running run, as Ctrl-C would. Its finished rows are kept."""
+    stopped = farm.cancel(run, store=store)
+    if stopped.finished:
+        print(f"Run {stopped.run_id} finished before it could be stopped.")
+    else:
+        kept = f"{sum(stopped.counts.values()):,} of {counted(stopped.planned, 'trial')}"
+        print(f"Cancelled run {stopped.run_id}, which keeps {kept}.")
+        print("To resume, submit the job again.")
+
+
+def _print_start(run: farm.Run, form: Format) -> None:
+    if form is Format.TABLE:
+        print(run.run_id)
+    else:
+        print_records([{"run_id": run.run_id}], form)
+    hint = f"`farm runs` shows its progress, and `farm cancel {run.run_id}` stops it."
+    print(f"The run has started. {hint}", file=sys.stderr)
 
 
 def _print_estimate(estimate: farm.Estimate, form: Format) -> None:

@@ -32,7 +32,7 @@ Roofs = dict[str, dict[str, float]]  # {"compute": {name: flop/s}, "memory": {na
 
 @dataclass(frozen=True, kw_only=True)
 class Hardware:
-    """The machine behind a real device. In a job it stands where a profile would."""
+    """The machine behind a real device. In a job it stands where a chip profile would."""
 
     name: str  # of the device: cpu or cuda
     description: str  # the maker's name for the chip
@@ -43,6 +43,11 @@ class Hardware:
     @property
     def digest(self) -> str:
         return digest(f"{self.name}|{self.description}|{self.cores}|{self.details}")
+
+    def in_place_of(self, wanted: Hardware) -> str:
+        """Why a node with this hardware is refused."""
+        theirs, ours = (f"{each.description} ({each.details})" for each in (self, wanted))
+        return f"it has {theirs}, and the run measures on {ours}"
 
 
 class RealDevice(Device[Hardware]):
@@ -84,7 +89,7 @@ class RealDevice(Device[Hardware]):
     def reserved(self) -> Iterator[None]:
         on_gpu = self.resource == "GPU"
         if on_gpu and (found := self.hardware()) != self.chip:  # a node may hold several kinds
-            raise FarmError(f"its GPU is {found.description}, not {self.chip.description}")
+            raise FarmError(found.in_place_of(self.chip))
         with exclusive(gpu_only=on_gpu):
             yield
 

@@ -3,18 +3,21 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
 from farm.base.errors import FarmError
+from farm.base.yaml_file import YamlFile, read_yaml
 from farm.devices.trial import Trial
 from farm.jobs.job import Job
+from farm.runs.driver import in_driver
 from farm.runs.reuse_preview import MAX_TRACED, ReusePreview, is_sampled
 from farm.runs.search_preview import preview_searches
 from farm.runs.submission import CHUNK_TRIALS, cost_s
 from farm.store.store import Store
 from farm.user_code.inspector import Inspector
-from farm.workers.placement import placed
+from farm.workers.placement import Placement
 
 # The rules need a trial's Program, at about a millisecond each, so a larger job is sampled.
 MAX_EXAMINED = 10_000
@@ -47,9 +50,17 @@ def dry_run(
     address: str | None = None,
 ) -> Estimate:
     """Say what `submit` would do with the same arguments. Runs no trial and writes nothing."""
-    opened = Store(store)
-    with placed(job, workers, local, address) as placement:
-        loaded, count = placement.job, placement.workers_now
+    placement = Placement(workers, local, address)
+    work = partial(_estimate, read_yaml(job), Store(store).path, placement, force)
+    estimate = in_driver(work) if placement.address else work()
+    assert isinstance(estimate, Estimate)
+    return estimate
+
+
+def _estimate(
+    file: YamlFile, store: Path, placement: Placement, force: bool, *_: object
+) -> Estimate:
+    opened, loaded, count = Store(store), placement.load(file), placement.workers_now
     verify_all = loaded.verify == "all"
     share = min(1.0, (MAX_TRACED if loaded.has_user_code else MAX_EXAMINED) / (loaded.count() or 1))
     reusable = examined = 0
@@ -83,7 +94,7 @@ def dry_run(
     scale = unsearched / (examined or 1)
     work_s = work_s * scale + checks.cost_s() + searches.work_s + reuse.tracing_s
     refusals = Counter({rule: round(trials * scale) for rule, trials in refused.items()})
-    start_s = _WORKER_START_S + (0 if local else _RAY_START_S)
+    start_s = _WORKER_START_S + (0 if placement.is_local else _RAY_START_S)
     return Estimate(
         job=loaded.name,
         trials=unsearched + searches.trials,

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import islice
 from typing import TypeVar
 
@@ -13,28 +13,19 @@ from farm.devices.trial import Trial
 from farm.jobs.job import Job
 from farm.ops.outcome import Outcome
 from farm.runs.checks import next_checks
+from farm.runs.progress import Progress
 from farm.runs.witnesses import shows_change, witnesses
 from farm.store.reuse import NOTHING
-from farm.store.rows import row_outcome, trial_columns
+from farm.store.rows import row_outcome, trial_row
 from farm.store.store import Store
 from farm.store.writer import RunWriter
-from farm.workers.pool import Finished, Pool, Task
+from farm.workers.backlog import Task
+from farm.workers.pool import Finished, Pool
 
 T = TypeVar("T")
 
 # Trials held at a time. Each chunk costs one lookup in the store, and one part if rows are reused.
 CHUNK_TRIALS = 20_000
-
-
-@dataclass(frozen=True, kw_only=True)
-class Progress:
-    """How far a run is. With `verify: N`, a "checking" stage follows the "running" one."""
-
-    stage: str
-    total: int  # while checking, it grows if checks fail
-    done: int = 0  # reused ones included
-    reused: int = 0
-    compiling: bool = False  # this machine is still compiling the simulator, as a first run does
 
 
 def cost_s(job: Job, trial: Trial, verify: bool) -> float:
@@ -79,21 +70,13 @@ class Submission:
 
     def run_all(self, devices: Collection[str], verify: bool) -> None:
         trials = self._job.trials_on(devices)
-        following = list(islice(trials, CHUNK_TRIALS))
-        while listed := following:
+        while listed := list(islice(trials, CHUNK_TRIALS)):
             chunk = [trial for trial in listed if trial.trial_id not in self.searched]
             reused = set(self.reuse(chunk, verify)["fingerprint"].to_pylist())
             self.advance(done=len(reused), reused=len(reused), total=len(chunk) - len(listed))
-            following = list(islice(trials, len(listed) - len(chunk)))
-            # The share of the job that is still to run is taken to be the same as in this chunk.
-            unstarted = self.progress.total - self.progress.done - self.pool.unfinished
-            later = max(0, unstarted - len(chunk) + len(reused))
-            self.pool.expected = (len(chunk) - len(reused)) * (len(listed) + later) // len(listed)
             for trial in chunk:
-                following += islice(trials, 1)  # all at once would leave the workers waiting
                 if trial.fingerprint not in reused:
                     self._run(trial, verify)
-        self.pool.expected = 0
         self._wait()
         self._trace_witnesses(devices)
 
@@ -149,7 +132,7 @@ class Submission:
     def collect(self) -> list[Finished]:
         """Store and return what finishes within about half a second."""
         self._stop_if_interrupted()
-        self._store(finished := self.pool.collect())
+        self._store(finished := self.pool.collect(self.progress.total - self.progress.done))
         return finished
 
     def advance(self, done: int = 0, reused: int = 0, total: int = 0) -> None:
@@ -165,7 +148,7 @@ class Submission:
             self._count(self.collect())
 
     def _count(self, finished: list[Finished]) -> None:
-        self.advance(done=len(finished), reused=sum(each.is_reused for each in finished))
+        self.advance(done=len(finished), reused=sum(each.outcome.reused for each in finished))
 
     def _wait(self) -> None:
         while self.pool.unfinished:
@@ -173,11 +156,9 @@ class Submission:
         self._writer.flush()
 
     def _store(self, finished: list[Finished]) -> None:
-        if finished:
-            tasks, outcomes, workers = zip(*finished, strict=True)
-            trials = [task.trial for task in tasks]
-            columns = trial_columns(trials, self._job.devices, outcomes, workers)
-            self._writer.extend(columns, len(trials))
+        for task, outcome, worker in finished:
+            device = self._job.devices[task.trial.device]
+            self._writer.append(trial_row(task.trial, device, outcome, worker))
         self._writer.flush_if_due()
 
     def _stop_if_interrupted(self) -> None:

@@ -1,22 +1,23 @@
 """Submitting a job: reuse what the store has, run the rest, and keep every finished row."""
 
-import signal
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from farm.base.processes import rare_collections
-from farm.base.yaml_file import YamlFile
+from farm.base.errors import FarmError, InputError
+from farm.base.yaml_file import YamlFile, read_yaml
+from farm.jobs.job import Job
+from farm.runs.driver import DriverDied, OnProgress, in_driver, on_interrupt
+from farm.runs.progress import Pace, Progress
 from farm.runs.searching import run_searches
-from farm.runs.submission import Progress, Submission
+from farm.runs.submission import Submission
 from farm.store.queries import Run, read_run
 from farm.store.store import Store
 from farm.store.writer import RunWriter
-from farm.workers.placement import Placement, placed
-
-__all__ = ["Progress", "run_job", "submit"]
+from farm.workers.placement import Placement
 
 
 def submit(
@@ -28,16 +29,27 @@ def submit(
     force: bool = False,
     progress: Callable[[Progress], None] | None = None,
     address: str | None = None,
+    detach: bool = False,
 ) -> Run:
     """Run a job file on the Ray cluster at `address` or $RAY_ADDRESS, else on an embedded Ray;
-    or with `local` in one child process.
+    or with `local` in one child process. With `detach`, return as soon as the run has started.
 
     Trials on real devices run first, in a child process on this machine or on a cluster's GPUs.
 
     Bad input raises InputError before anything starts. Ctrl-C or SIGTERM stores the finished
     rows and raises KeyboardInterrupt; submitting the job again runs only the rest.
     """
-    return run_job(job, Store(store), workers, local, force, progress, address)
+    return run_job(job, Store(store), workers, local, force, progress, address, detach=detach)
+
+
+def cancel(run: str, *, store: str | Path | None = None) -> Run:
+    """Stop a running run as Ctrl-C would, and return once its finished rows are stored."""
+    opened = Store(store)
+    was_running = opened.cancel(run_id := opened.resolve_run(run))
+    found = read_run(opened, run_id)
+    if not was_running:
+        raise InputError(f"run {run_id} is not running: it is {found.state}")
+    return found
 
 
 def run_job(
@@ -46,53 +58,80 @@ def run_job(
     workers: int | None = None,
     local: bool = False,
     force: bool = False,
-    progress: Callable[[Progress], None] | None = None,
+    progress: OnProgress | None = None,
     address: str | None = None,
     export_of: str | None = None,
+    detach: bool = False,
 ) -> Run:
     """As `submit`. An export gives a job that is in no file, and the run that it is exporting."""
+    placement = Placement(workers, local, address)
+    # The file is read here, because a pipe such as /dev/stdin would not reach the driver.
+    file = job if isinstance(job, YamlFile) else read_yaml(job)
+    work = partial(drive, file, opened.path, placement, force, export_of)
+    if local and not detach:
+        return read_run(opened, work(progress))
+    try:
+        ending = in_driver(work, progress, opened.logs if detach else None)
+    except DriverDied as death:
+        if placement.address:
+            raise FarmError(f"lost the Ray cluster at {placement.address}: {death}") from None
+        raise FarmError(f"{death}\n--local runs a job without Ray.") from None
+    return read_run(opened, ending.run_id if isinstance(ending, Progress) else ending)
+
+
+def drive(
+    file: YamlFile,
+    store: Path,
+    placement: Placement,
+    force: bool,
+    export_of: str | None,
+    progress: OnProgress | None,
+) -> str:
+    """Run the job in this process, and return the run's id."""
+    opened, job, interrupt = Store(store), placement.load(file), threading.Event()
     with (
-        placed(job, workers, local, address) as placement,
-        _deferred_interrupts() as interrupt,
-        rare_collections(),
+        on_interrupt(interrupt.set),
         opened.start_run(
-            placement.job.name,
-            text=placement.job.text,
-            planned=placement.job.expected_trials,
-            notes=placement.job.notes,
-            left_out=placement.job.left_out,
-            has_counts=placement.job.plan.has_counts,
-            path=placement.job.path,
+            job.name,
+            text=job.text,
+            planned=job.expected_trials,
+            notes=job.notes,
+            left_out=job.left_out,
+            has_counts=job.plan.has_counts,
+            path=job.path,
             export_of=export_of,
         ) as writer,
         _settled_if_interrupted(opened, writer),
     ):
-        loaded = placement.job
-        submission = Submission(loaded, writer, interrupt, _telling(progress, placement), force)
-        submission.advance(total=loaded.expected_trials - loaded.count())
+        writer.live.on_cancel = interrupt.set
+        tell = _telling(progress, job, writer, compiles_here=not placement.address)
+        submission = Submission(job, writer, interrupt, tell, force)
+        submission.advance(total=job.expected_trials - job.count())
         submission.record_plan()
         # Measuring comes first and alone: no other worker has been started yet.
-        for device in loaded.devices.values():
+        for device in job.devices.values():
             if device.is_measured:
                 with submission.working_with(placement.pool([device])):
-                    run_searches(loaded, [device.name], submission)
+                    run_searches(job, [device.name], submission)
                     submission.run_all([device.name], verify=True)
-        if simulated := [device for device in loaded.devices.values() if not device.is_measured]:
+        planned = submission.progress.total
+        if simulated := [device for device in job.devices.values() if not device.is_measured]:
+            # The engines compile while the workers start. A cluster's nodes see to that themselves.
             with (
-                placement.compiling(simulated[0]),
+                nullcontext()
+                if placement.address
+                else simulated[0].compiling(job.verify != "none"),
                 submission.working_with(placement.pool(simulated)),
             ):
                 names = [device.name for device in simulated]
-                run_searches(loaded, names, submission)
-                submission.run_all(names, verify=loaded.verify == "all")
+                run_searches(job, names, submission)
+                submission.run_all(names, verify=job.verify == "all")
                 planned = submission.progress.total
-                if isinstance(loaded.verify, int) and loaded.count():
-                    submission.check_fastest(opened, loaded.verify)
-        else:
-            planned = submission.progress.total
+                if isinstance(job.verify, int) and job.count():
+                    submission.check_fastest(opened, job.verify)
         opened.settle(writer)
         writer.finish(planned)
-    return read_run(opened, writer.run_id)
+    return writer.run_id
 
 
 @contextmanager
@@ -105,29 +144,16 @@ def _settled_if_interrupted(store: Store, writer: RunWriter) -> Iterator[None]:
 
 
 def _telling(
-    progress: Callable[[Progress], None] | None, placement: Placement
-) -> Callable[[Progress], None]:
-    """Passes progress on, with whether the simulator is still being compiled."""
-    job = placement.job
-    waiting = [] if placement.cluster else list(job.devices.values())
+    progress: OnProgress | None, job: Job, writer: RunWriter, compiles_here: bool
+) -> OnProgress:
+    """Completes each progress, and passes it on to the store and to the caller."""
+    waiting, pace = list(job.devices.values()) if compiles_here else [], Pace()
 
     def tell(now: Progress) -> None:
-        waiting[:] = [trial for trial in waiting if trial.needs_compiling(job.verify != "none")]
+        waiting[:] = [device for device in waiting if device.needs_compiling(job.verify != "none")]
+        now = pace.of(replace(now, compiling=bool(waiting), run_id=writer.run_id))
+        writer.live.progress = {**vars(now), "left_s": now.left_s}
         if progress:
-            progress(replace(now, compiling=True) if waiting else now)
+            progress(now)
 
     return tell
-
-
-@contextmanager
-def _deferred_interrupts() -> Iterator[threading.Event]:
-    """Turn Ctrl-C and SIGTERM into a flag, so that neither lands halfway through a write."""
-    interrupt = threading.Event()
-    on_main_thread = threading.current_thread() is threading.main_thread()
-    signals = (signal.SIGINT, signal.SIGTERM) if on_main_thread else ()
-    handlers = {number: signal.signal(number, lambda *_: interrupt.set()) for number in signals}
-    try:
-        yield interrupt
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)

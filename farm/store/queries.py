@@ -166,6 +166,11 @@ class Run:
     planned: int  # the job's trials
     counts: Mapping[str, int]  # results by status; every status is a key
     reused: int
+    is_running: bool = False
+
+    @property
+    def state(self) -> str:
+        return "finished" if self.finished else "running" if self.is_running else "interrupted"
 
     @property
     def ok(self) -> bool:
@@ -246,4 +251,5 @@ def _run(table: pa.Table) -> Run:
         planned=row["planned"],
         counts={status: row[status] for status in STATUSES},
         reused=row["reused"],
+        is_running=row["state"] == "running",
     )

@@ -14,7 +14,7 @@ import pyarrow as pa
 from duckdb import DuckDBPyConnection as Connection
 
 from farm.base.errors import InputError, unknown_word
-from farm.store import reuse, standings, totals, upkeep
+from farm.store import live, reuse, standings, totals, upkeep
 from farm.store.eras import IS_TRACED
 from farm.store.folder import Folder, span
 from farm.store.schema import RESULT_SCHEMA, RUN_SCHEMA
@@ -53,6 +53,11 @@ class Store:
     def damaged(self) -> list[Path]:
         """The files that have been found damaged and left out so far."""
         return self._folder.damaged
+
+    @property
+    def logs(self) -> Path:
+        """The folder of detached runs' warnings and errors."""
+        return self.path / "logs"
 
     def query(self, sql: str, params: Params = ()) -> pa.Table:
         """Run SQL over the views, with values for its `?` or `$name` placeholders.
@@ -185,6 +190,10 @@ class Store:
             sql = totals.of_standings("standings")
             run.write_totals(self.standings(run.run_id, lambda ask: ask(sql)))
 
+    def cancel(self, run_id: str) -> bool:
+        """Ask a run to stop, and wait until its rows are stored. False if it was not running."""
+        return live.cancel(self._folder, run_id)
+
     def remove_run(self, name: str) -> str:
         """Delete the run with this name, and return its id."""
         run_id = self.resolve_run(name)
@@ -241,7 +250,10 @@ class Store:
             only = f"WHERE run_id = {literal(run_id)}"
         results, runs = scan(parts, RESULT_SCHEMA), scan(self._folder.files("runs"), RUN_SCHEMA)
         connection.execute(f"CREATE VIEW stored.results AS FROM {results} {only}")
-        connection.execute(f"CREATE VIEW stored.runs AS FROM {runs} {only}")
+        # A run is locked before its file is listed, and its file is read after it is unlocked. So
+        # a run that is just starting or finishing is never taken for an interrupted one.
+        runs = live.with_states(runs, self._folder)
+        connection.execute(f"CREATE VIEW stored.runs AS FROM ({runs}) {only}")
         return parts
 
 

@@ -15,7 +15,8 @@ MERGED_ROWS = 50_000
 
 
 def remove_run(folder: Folder, run_id: str) -> None:
-    files = (file for kind in KINDS for file in folder.listing(kind))
+    files = [*folder.root.glob("logs/*"), *folder.root.glob("live/*")]
+    files += [file for kind in KINDS for file in folder.listing(kind)]
     own = [file for file in files if file.name.startswith((f"{run_id}-", f"{run_id}."))]
     # The run's own file goes last, so that a removal that was cut short can still name the run.
     folder.delete([*folder.drafts(), *own])

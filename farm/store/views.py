@@ -104,12 +104,13 @@ SELECT op, kernel, device, dtype, count(*) AS trials, {_COUNTS},
 FROM results GROUP BY ALL ORDER BY op, kernel, device, dtype
 """
 
+
 _TALLIES = ", ".join(f'coalesce("{n}", 0) AS "{n}"' for n in ("trials", *STATUSES, "reused"))
 
 _RUNS = f"""
 SELECT run_id, job, started_at, finished_at, finished, planned,
        {_TALLIES},
-       farm_version, versions, job_path, job_text, export_of
+       farm_version, versions, job_path, job_text, export_of, state, stage, done, total, left_s
 FROM stored.runs LEFT JOIN (
     SELECT run_id, count(*) AS trials, {_COUNTS}, count(*) FILTER (reused) AS reused
     FROM history GROUP BY run_id

@@ -18,6 +18,7 @@ import pyarrow.parquet as pq
 
 from farm.store import eras, reuse
 from farm.store.folder import Folder, WriteError, write_parquet
+from farm.store.live import LiveRun
 from farm.store.schema import (
     MEMBER_SCHEMA,
     PLAN_SCHEMA,
@@ -27,7 +28,6 @@ from farm.store.schema import (
     Planned,
 )
 from farm.store.sql import connect
-from farm.store.unwritten import Unwritten
 
 FLUSH_INTERVAL_S = 3.0
 FLUSH_ROWS = 20_000
@@ -64,7 +64,7 @@ class RunWriter:
         self._earlier_parts = set(folder.listing("results"))
         self._index = reuse.PartIndex()
         self._resumed = folder.reading(lambda: reuse.interrupted_runs(folder.files("runs"), job))
-        self._unwritten = Unwritten()
+        self._unwritten: list[dict[str, Any]] = []
         self._parts = 0
         self._members: list[tuple[int, str, str]] = []  # not yet written
         self._member_parts = 0
@@ -87,6 +87,8 @@ class RunWriter:
             "changed_kernels": [],
         }
         try:
+            with _saying_how_to_resume():
+                self.live = self._lock.enter_context(LiveRun(folder, self.run_id))
             self._write_run()
         except WriteError:
             self._lock.close()  # or the caller could not remove a run to make room
@@ -101,26 +103,10 @@ class RunWriter:
 
     def append(self, row: Mapping[str, Any]) -> None:
         """Add a result, by column name. A later row for the same trial supersedes it."""
-        self.extend({name: [value] for name, value in row.items()}, 1)
-
-    def extend(self, columns: Mapping[str, Sequence[Any]], rows: int) -> None:
-        """Add this many results at once. A column that is left out is NULL."""
-        if not _COLUMNS.issuperset(columns):
-            raise ValueError(f"not in the schema: {sorted(set(columns) - _COLUMNS)}")
-        if rows > (room := max(1, FLUSH_ROWS - self._unwritten.rows)):
-            self.extend({name: values[:room] for name, values in columns.items()}, room)
-            self.extend({name: values[room:] for name, values in columns.items()}, rows - room)
-            return
-        first_ns = self._next_ns()
-        self._last_ns += rows - 1
-        stamped = {
-            "reused": [False] * rows,
-            **columns,
-            "run_id": [self.run_id] * rows,
-            "job": [self._job] * rows,
-            "recorded_ns": range(first_ns, first_ns + rows),
-        }
-        self._unwritten.extend(stamped, rows)
+        if not _COLUMNS.issuperset(row):
+            raise ValueError(f"not in the schema: {sorted(set(row) - _COLUMNS)}")
+        stamp = {"run_id": self.run_id, "job": self._job, "recorded_ns": self._next_ns()}
+        self._unwritten.append({"reused": False, **row, **stamp})
         self.flush_if_due()
 
     def write_plan(self, problems: Iterable[Planned]) -> None:
@@ -203,15 +189,15 @@ class RunWriter:
     def flush_if_due(self) -> None:
         """Call this while waiting too, so that a slow trial holds no finished row back."""
         waited_s = time.monotonic() - self._flushed_at_s
-        if self._unwritten.rows >= FLUSH_ROWS or waited_s >= FLUSH_INTERVAL_S:
+        if len(self._unwritten) >= FLUSH_ROWS or waited_s >= FLUSH_INTERVAL_S:
             self.flush()
 
     def flush(self) -> None:
         """Make the appended rows durable and visible to queries."""
         self._write_members()
-        if self._unwritten.rows:
-            self._write_part(self._unwritten.table())
-            self._unwritten = Unwritten()
+        if self._unwritten:
+            self._write_part(pa.Table.from_pylist(self._unwritten, RESULT_SCHEMA))
+            self._unwritten = []
         self._flushed_at_s = time.monotonic()
 
     def finish(self, planned: int | None = None) -> None:

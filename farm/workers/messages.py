@@ -1,24 +1,16 @@
 """What the pool and its workers say to each other.
 
-Trials and outcomes travel pickled, so the processes that only relay them never load the ops.
+Trials and outcomes travel pickled, so that a supervisor never has to load the ops.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal, Protocol
+from dataclasses import dataclass
+from typing import Protocol
 
-if TYPE_CHECKING:
-    from farm.devices.real import Hardware
-
-Resource = Literal["CPU", "GPU"]  # as Ray names them; a worker holds one
-
-# A worker with unfinished trials reports this often, unless there are hundreds of workers.
-REPORT_INTERVAL_S = 0.5
+REPORT_INTERVAL_S = 0.5  # a worker with unfinished trials reports this often
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class WorkerSetup:
     """How a worker starts its trial process."""
 
@@ -26,20 +18,20 @@ class WorkerSetup:
     directory: str | None
     workbench: str  # module:class
     devices: bytes  # pickled, by name
-    measures: bool = False  # then its libraries get every core; a simulating worker's get one
-    source: Mapping[str, str] = field(default_factory=dict)  # digests that its files must have
-    memory_limit_bytes: int | None = None  # else half of what the worker's node may use
+    measures: bool  # a measuring worker's libraries get every core, and a simulating one's get one
+    source: Mapping[str, str]  # the digests that the farm's files must have
+    memory_limit_bytes: int | None  # None is half of what the worker's node may use
 
 
 @dataclass(frozen=True)
 class Batch:
-    payload: bytes  # pickled: a list of (packed trial, verify)
+    payload: bytes  # a pickled list of (trial, verify)
     timeouts_s: tuple[float, ...]
 
 
 @dataclass(frozen=True)
 class Fault:
-    """A trial that gave no outcome."""
+    """The answer for a trial that gave no outcome."""
 
     status: str  # error or timeout
     reason: str
@@ -47,10 +39,11 @@ class Fault:
 
 @dataclass(frozen=True)
 class Report:
-    """Trials that finished, in the order they were sent. A new worker's report is empty."""
+    """Trials that finished, in the order they were sent. A new worker's first report is empty."""
 
     worker: str
-    answers: tuple[bytes | Fault, ...] = ()  # bytes: a packed outcome, pickled
+    answers: tuple[bytes | Fault, ...] = ()  # bytes are a pickled Outcome
+    busy_s: float = 0.0  # the time that these trials took
     fatal: str | None = None  # why this worker can run nothing at all
 
 
@@ -60,70 +53,20 @@ class Lost:
 
     worker: str
     reason: str
-    blameless: bool = False  # it could not start, which none of its trials caused
+    blameless: bool = False  # its node was refused, which none of its trials caused
 
 
-@dataclass(frozen=True)
-class Connect:
-    """The Ray host's first order."""
+class Crew(Protocol):
+    size: int  # how many workers there is room for now
 
-    address: str | None  # None: start an embedded Ray
-    folder: str  # private, and the HOME of an embedded Ray
-    cpus: int = 0  # of an embedded Ray
-    source: Mapping[str, str] = field(default_factory=dict)  # digests that a node's files must have
-
-
-@dataclass(frozen=True)
-class CapacityQuery:
-    """Asks what a cluster has of a resource. The answer is a Capacity or a Failure."""
-
-    resource: Resource
-    device: str | None = None  # the real device whose hardware the answer should describe
-
-
-@dataclass(frozen=True)
-class Capacity:
-    workers: int
-    hardware: Hardware | None = None  # of the GPUs that will be used
-
-
-@dataclass(frozen=True)
-class StartWorkers:
-    """Asks for at most this many workers. The host answers by repeating it."""
-
-    setup: WorkerSetup
-    workers: int
-    resource: Resource = "CPU"
-
-
-@dataclass(frozen=True)
-class StopWorkers:
-    """Ends the workers, and frees their places."""
-
-
-@dataclass(frozen=True)
-class Notice:
-    """Something for the user to know, though the run goes on."""
-
-    text: str
-
-
-@dataclass(frozen=True)
-class Failure:
-    """Why the cluster cannot do what was asked."""
-
-    reason: str
-
-
-class Backend(Protocol):
     def send(self, worker: str, batches: list[Batch], wait_s: float) -> None:
         """Give more work, or none, to a worker that has reported.
 
-        It answers exactly once: when a batch is done, or after `wait_s`.
+        The worker answers exactly once: when a batch is done, or after `wait_s`.
         """
 
-    def receive(self) -> Report | Lost | None:
-        """The next answer, or None after about REPORT_INTERVAL_S."""
+    def receive(self, work_left_s: float) -> list[Report | Lost]:
+        """The answers that come within about half a second. A crew may grow for the work left."""
 
     def close(self) -> None:
-        """End every process of the backend."""
+        """End every worker."""

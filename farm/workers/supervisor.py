@@ -3,6 +3,7 @@
 import os
 import queue
 import threading
+import time
 from collections import deque
 
 from farm.base.errors import FarmError
@@ -14,7 +15,7 @@ from farm.base.processes import (
     measuring_environment,
     one_thread_environment,
 )
-from farm.workers.messages import Batch, Fault, Report, WorkerSetup
+from farm.workers.messages import Batch, Fault, Lost, Report, WorkerSetup
 
 # A first start compiles the engines, or waits for the worker that does.
 START_UP_LIMIT_S = 900.0
@@ -28,11 +29,10 @@ _KEEP_FREED_MEMORY = {
 
 
 class Supervisor:
-    def __init__(self, name: str, setup: WorkerSetup) -> None:
-        self._name = name
+    def __init__(self, setup: WorkerSetup) -> None:
         self._setup = setup
         self._batches: queue.SimpleQueue[Batch | None] = queue.SimpleQueue()
-        self._answers: deque[bytes | Fault] = deque()
+        self._answers: deque[tuple[bytes | Fault, float]] = deque()  # each with its seconds
         self._batch_done = threading.Event()
         self._fatal: str | None = None
         self._has_started = self._closing = False
@@ -40,14 +40,15 @@ class Supervisor:
         self._thread = threading.Thread(target=self._serve, daemon=True)
         self._thread.start()
 
-    def exchange(self, batches: list[Batch], wait_s: float) -> Report:
+    def exchange(self, name: str, batches: list[Batch], wait_s: float) -> Report:
         """Queue `batches`, and report as soon as any batch is done or `wait_s` is over."""
         for batch in batches:
             self._batches.put(batch)
         self._batch_done.wait(wait_s)
         self._batch_done.clear()
-        answers = tuple(self._answers.popleft() for _ in range(len(self._answers)))
-        return Report(self._name, answers, self._fatal)
+        timed = [self._answers.popleft() for _ in range(len(self._answers))]
+        answers, busy_s = tuple(answer for answer, _ in timed), sum(s for _, s in timed)
+        return Report(name, answers, busy_s, self._fatal)
 
     def close(self) -> None:
         with self._child_lock:
@@ -75,11 +76,12 @@ class Supervisor:
             for _ in range(ATTEMPTS):
                 if not child_has_batch:
                     self._hand_over(batch, position)
+                began_s = time.monotonic()
                 answer = self._receive(timeout_s)
                 child_has_batch = isinstance(answer, bytes)
                 if isinstance(answer, bytes) or answer.status == "timeout":
                     break
-            self._answers.append(answer)
+            self._answers.append((answer, time.monotonic() - began_s))
 
     def _hand_over(self, batch: Batch, first: int) -> None:
         """Return once the trial process has warmed up and starts on trial number `first`."""
@@ -121,5 +123,18 @@ class Supervisor:
             directory = setup.directory or os.getcwd()
             self._child = Child("farm.workers.trial_process", environment, directory)
             self._has_started = True
-            self._child.give_bell()
             self._child.connection.send((setup.workbench, setup.source, setup.devices))
+
+
+class LocalWorker(Supervisor):
+    """A crew of one, with no Ray."""
+
+    size = 1
+    _order: tuple[list[Batch], float] | None = None
+
+    def send(self, worker: str, batches: list[Batch], wait_s: float) -> None:
+        self._order = batches, wait_s
+
+    def receive(self, work_left_s: float) -> list[Report | Lost]:
+        order, self._order = self._order, None
+        return [self.exchange("local", *order) if order else Report("local")]

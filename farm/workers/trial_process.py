@@ -5,18 +5,10 @@ import pickle
 import pkgutil
 import traceback
 
-from farm.base.processes import (
-    exit_with_parent,
-    loading_libraries,
-    parent_connection,
-    received_bell,
-)
+from farm.base.processes import exit_with_parent, loading_libraries, parent_connection
 from farm.base.source import FINGERPRINTED, difference, file_digests
-from farm.devices.packing import packed_outcome, unpacked_trial
 from farm.devices.workbench import Assignment, Workbench
 from farm.ops.outcome import Outcome
-
-_UNREAD_ANSWERS = 64  # the connection holds these without making this process wait
 
 
 def _outcome(workbench: Workbench, assignment: Assignment) -> Outcome:
@@ -31,7 +23,6 @@ def _outcome(workbench: Workbench, assignment: Assignment) -> Outcome:
 def main() -> None:
     exit_with_parent()
     connection = parent_connection()
-    ring = received_bell(connection)
     workbench_name, source, pickled_devices = connection.recv()
     if changed := difference(source, file_digests(FINGERPRINTED)):
         raise SystemExit(f"{changed} changed since the driver loaded the farm; start it again")
@@ -40,17 +31,12 @@ def main() -> None:
         devices = pickle.loads(pickled_devices)
     while True:
         payload, first = connection.recv()
-        trials = [
-            (unpacked_trial(packed), verify) for packed, verify in pickle.loads(payload)[first:]
-        ]
+        trials = pickle.loads(payload)[first:]
         assignments = [(trial, devices[trial.device], verify) for trial, verify in trials]
         with workbench.ready_for(assignments):
             connection.send_bytes(b"ready")
-            for position, assignment in enumerate(assignments):
-                if position % _UNREAD_ANSWERS == 0:
-                    ring()
-                connection.send_bytes(pickle.dumps(packed_outcome(_outcome(workbench, assignment))))
-            ring()
+            for assignment in assignments:
+                connection.send_bytes(pickle.dumps(_outcome(workbench, assignment)))
 
 
 if __name__ == "__main__":

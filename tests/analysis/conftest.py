@@ -2,11 +2,12 @@ import pytest
 
 from farm.jobs.job import load_job
 from farm.ops.outcome import Outcome
+from farm.store.rows import trial_row
 from farm.store.store import Store
 
 
 @pytest.fixture
-def stored(workspace, trial_row):
+def stored(workspace):
     """Stores a job as a run. `result` gives a trial's time, status or columns; None drops it."""
 
     def stored(text, result, store=None, finished=True):

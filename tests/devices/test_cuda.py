@@ -20,6 +20,7 @@ from farm.jobs.job import load_job
 from farm.kernels import tiled_of
 from farm.ops import OPS
 from farm.ops.outcome import Outcome
+from farm.store.rows import trial_row
 
 pytestmark = pytest.mark.slow
 
@@ -91,7 +92,7 @@ def test_values_match_the_reference(device, kernel, name, shape, dtype, tile, or
     check(device, op, kernel, tiled_of(op).case(shape, dtype, tile, order, **params))
 
 
-def test_the_documented_job_is_planned_checked_and_timed(device, monkeypatch, tmp_path, trial_row):
+def test_the_documented_job_is_planned_checked_and_timed(device, monkeypatch, tmp_path):
     hardware = Hardware(name="cuda", description=GPU.name, cores=1, details="")
     monkeypatch.setattr(Cuda, "hardware", lambda self: hardware)
     monkeypatch.setattr(Cuda, "time_s", lambda self, call: 2e-6)

@@ -9,6 +9,7 @@ from farm.base.errors import InputError
 from farm.devices import real_device
 from farm.jobs.job import load_job
 from farm.ops.outcome import Outcome
+from farm.store.rows import trial_row
 from farm.store.store import Store
 
 pytestmark = pytest.mark.slow
@@ -39,7 +40,7 @@ def test_a_mixed_job_measures_first_and_checks_what_it_measures(job_file, tmp_pa
         farm.explain(trial_id, store=store.path)
 
 
-def test_measured_rows_are_reused_only_to_finish_their_own_job(job_file, tmp_path, trial_row):
+def test_measured_rows_are_reused_only_to_finish_their_own_job(job_file, tmp_path):
     job = load_job(job_file("cpu", "op: fill, shapes: [8, 8]"))
     [trial], store = job.trials(), Store(tmp_path / "store")
 

@@ -8,6 +8,7 @@ from farm.kernels import kernels_of, tiled_of
 from farm.ops import OPS
 from farm.ops.outcome import PIPE_RATIO_COLUMNS, Outcome
 from farm.ops.params import Param
+from farm.store.rows import trial_row
 from farm.store.store import Store
 
 SOFTMAX = "op: softmax, shapes: [8, 256], tiles: [8, 256]"
@@ -86,7 +87,7 @@ def test_trials_that_differ_only_in_inputs_share_a_base(expand):
     assert normal.trial_id == normal.base_trial_id == large.base_trial_id
 
 
-def test_a_whole_outcome_survives_the_store(load, tmp_path, trial_row):
+def test_a_whole_outcome_survives_the_store(load, tmp_path):
     job = load("sweeps: {op: add, shapes: 64, tiles: 8, params: {buffers: 2}}")
     [trial] = job.trials()
     ratios = {name: index / 16 for index, name in enumerate(PIPE_RATIO_COLUMNS)}

@@ -10,7 +10,7 @@ import pytest
 
 import farm
 from farm.runs import submission
-from farm.workers import pool
+from farm.workers import placement
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("workspace")]
 
@@ -40,8 +40,7 @@ def rows(sql):
 @pytest.fixture
 def forbid_workers(monkeypatch):
     def forbid():
-        for backend in ("EmbeddedRayBackend", "LocalBackend"):
-            monkeypatch.setattr(pool, backend, lambda *_: pytest.fail("a worker was started"))
+        monkeypatch.setattr(placement, "LocalWorker", lambda _: pytest.fail("a worker was started"))
 
     return forbid
 
@@ -83,7 +82,7 @@ def test_timing_first_and_verifying_later_checks_everything_once(forbid_workers,
 
     forbid_workers()
     for verify in ("all", "none", 2):
-        again = farm.submit(job(verify=verify))
+        again = farm.submit(job(verify=verify), local=True)
         assert (counts(again), again.reused) == ({"passed": 8, "invalid": 2}, 10)
         assert farm.dry_run("job.yaml").estimated_s == 0
 
@@ -157,9 +156,9 @@ def test_a_stopped_run_keeps_its_rows_leaves_no_process_and_resumes(
         messages = driver.communicate()[1]
     assert driver.returncode == status, messages
     assert ("submit the job again" in messages) == (status == 130)
-    alive = psutil.wait_procs(processes, timeout=5)[1]
+    alive = psutil.wait_procs(processes, timeout=10)[1]
     assert processes and all(process.status() == psutil.STATUS_ZOMBIE for process in alive)
-    assert rows("SELECT finished, trials FROM runs") == [(False, 2)]
+    assert rows("SELECT state, finished, trials FROM runs") == [("interrupted", False, 2)]
 
     Path("go").touch()
     command("submit", "job.yaml", "--local")

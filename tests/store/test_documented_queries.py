@@ -7,6 +7,7 @@ import pytest
 
 from farm.devices.workbench import Workbench
 from farm.jobs.job import load_job
+from farm.store.rows import trial_row
 from farm.store.schema import RESULT_SCHEMA
 from farm.store.store import Store
 from farm.store.views import VIEWS
@@ -28,7 +29,7 @@ sweeps:
 
 
 @pytest.fixture(scope="module")
-def simulated(tmp_path_factory, trial_row):
+def simulated(tmp_path_factory):
     folder, bench = tmp_path_factory.mktemp("documented"), Workbench()
     store = Store(folder / "store")
     (folder / "job.yaml").write_text(JOB)

@@ -119,6 +119,10 @@ def test_a_full_disk_and_a_read_only_one_stop_a_run_that_then_resumes(job, undis
     assert not list(store.rglob("*.draft"))
     (disk / "filler").unlink()
 
+    # A disk cannot be made read-only by hand while a run holds its live record open.
+    (store / "live").rmdir()
+    (store / "live").symlink_to(job.parent)
+
     said = finish(start(*submit, before=("open", 2), action=f"{remount},ro"), status=1)
     assert "Read-only file system" in said and "to resume" in said
     assert answers(store) == kept
@@ -170,7 +174,7 @@ def test_submissions_share_a_store_with_queries(job, undisturbed, tmp_path):
             assert os.WIFSTOPPED(os.waitpid(each.pid, os.WUNTRACED)[1])
         # All three are now halfway through a write.
         assert len(list(store.rglob("*.draft"))) == 3
-        assert finish(start("runs", "--store", store)).count("unfinished") == 3
+        assert finish(start("runs", "--store", store)).count("running") == 3
         for each in submissions:
             each.send_signal(signal.SIGCONT)
         while any(each.poll() is None for each in submissions):

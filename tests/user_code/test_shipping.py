@@ -7,7 +7,8 @@ import pytest
 
 import farm
 from farm.jobs.job import load_job
-from farm.workers.pool import Pool, Task
+from farm.workers.backlog import Task
+from farm.workers.placement import Placement
 
 pytestmark = pytest.mark.slow
 
@@ -111,7 +112,7 @@ def test_helpers_travel_to_a_worker_that_lacks_the_folder(project):
     job = load_job(write_job(SHIPPED))
     shutil.rmtree("project")
     finished = []
-    with Pool(list(job.devices.values()), workers=None) as pool:
+    with Placement(None, local=True).pool(list(job.devices.values())) as pool:
         for trial in job.trials():
             pool.add(Task(trial, verify=True, cost_s=0.01))
         while pool.unfinished:

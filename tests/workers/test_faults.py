@@ -10,7 +10,7 @@ import pytest
 
 import farm
 from farm.base.processes import Child, inherited_environment
-from farm.workers import pool
+from farm.workers import placement
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("workspace")]
 
@@ -89,8 +89,8 @@ def test_a_wrong_memory_limit_is_refused(typed, monkeypatch):
 
 
 def test_a_worker_refuses_source_that_changed_since_the_driver_loaded_it(monkeypatch):
-    loaded = pool.loaded_file_digests() | {"ops/softmax.py": "older"}
-    monkeypatch.setattr(pool, "loaded_file_digests", lambda: loaded)
+    loaded = placement.loaded_file_digests() | {"ops/softmax.py": "older"}
+    monkeypatch.setattr(placement, "loaded_file_digests", lambda: loaded)
     Path("job.yaml").write_text("sweeps: [{op: add, shapes: [8, 64], tiles: [8, 64]}]")
     with pytest.raises(farm.FarmError, match=r"farm/ops/softmax\.py changed since"):
         farm.submit("job.yaml", local=True)

@@ -24,7 +24,7 @@ from farm.store.standings import ranked, winners
 from farm.store.store import Store
 
 if TYPE_CHECKING:
-    from farm.runs.submit import Progress
+    from farm.runs.progress import Progress
 
 DEFAULT_TOP = 10
 

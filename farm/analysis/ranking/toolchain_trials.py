@@ -22,9 +22,10 @@ from farm.board.exports.format import Format
 from farm.ops import OPS
 from farm.ops.params import COMMON_CHOICES
 from farm.runs.naming import Row, bare_problem, is_users
+from farm.runs.progress import Progress
 from farm.runs.stored_rows import rows_of, select
 from farm.runs.stored_trials import StoredJob
-from farm.runs.submit import Progress, run_job
+from farm.runs.submit import run_job
 from farm.store.folder import WriteError
 from farm.store.queries import read_run
 from farm.store.store import Store

@@ -8,14 +8,12 @@ import rich.progress
 from rich.console import Console
 
 from farm.report.text.layout import duration
-from farm.runs.submit import Progress
+from farm.runs.progress import Progress
 
 LOG_INTERVAL_S = 10.0
 
 
 class ProgressBar:
-    """Rate and time left count from the first result, and leave out reused rows."""
-
     def __init__(self) -> None:
         console = Console(stderr=True)
         self._live = sys.stderr.isatty() and console.is_interactive
@@ -29,7 +27,6 @@ class ProgressBar:
         )
         self._task = self._bar.add_task("reading the job", total=None, figures="")
         self._logged_at_s = time.monotonic()
-        self._first: tuple[str, float, int] | None = None  # stage, time, trials run by then
 
     def __enter__(self) -> Self:
         if self._live:
@@ -42,7 +39,7 @@ class ProgressBar:
 
     def show(self, progress: Progress) -> None:
         now_s = time.monotonic()
-        figures = f"{progress.done:,}/{progress.total:,}  {self._pace(progress, now_s)}".rstrip()
+        figures = f"{progress.done:,}/{progress.total:,}  {_pace(progress)}".rstrip()
         if self._live:
             self._bar.update(
                 self._task,
@@ -55,19 +52,14 @@ class ProgressBar:
             self._logged_at_s = now_s
             print(progress.stage, figures, file=sys.stderr)
 
-    def _pace(self, progress: Progress, now_s: float) -> str:
-        ran = progress.done - progress.reused
-        if not ran and progress.done == progress.total:
+
+def _pace(progress: Progress) -> str:
+    if progress.done == progress.reused:
+        if progress.done == progress.total:
             return "all reused"
-        if not ran and progress.done:
+        if progress.done:
             return "reusing"
-        if not ran:
-            return "compiling the simulator" if progress.compiling else "starting workers"
-        if self._first is None or self._first[0] != progress.stage:
-            self._first = progress.stage, now_s, ran
-        _, first_s, ran_first = self._first
-        if ran == ran_first:
-            return ""
-        rate = (ran - ran_first) / (now_s - first_s)
-        left = duration((progress.total - progress.done) / rate)
-        return f"{rate:,.{0 if rate >= 10 else 2}f} trials/s  {left} left"
+        return "compiling the simulator" if progress.compiling else "starting workers"
+    if not (rate := progress.rate_per_s):
+        return ""
+    return f"{rate:,.{0 if rate >= 10 else 2}f} trials/s  {duration(progress.left_s or 0)} left"

@@ -34,7 +34,7 @@ def headlines(run: Run) -> list[str]:
     counts = [f"{number:,} {status}" for status, number in run.counts.items() if number]
     size = counted(run.planned, "trial")
     if not run.finished:
-        size = f"unfinished, {results:,} of {size}"
+        size = f"{run.state}, {results:,} of {size}"
     if run.reused:
         size += f" ({run.reused:,} reused)"
     verdict = ". No trial was legal." if run.counts["invalid"] == run.planned else ""

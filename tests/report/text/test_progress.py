@@ -1,5 +1,5 @@
 from farm.report.text import progress
-from farm.runs.submit import Progress
+from farm.runs.progress import Progress
 
 
 def test_a_wait_for_the_first_result_is_named(monkeypatch, capsys):

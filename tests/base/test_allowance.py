@@ -10,7 +10,7 @@ import pytest
 from farm.base import allowance
 from farm.base.processes import Fork, MemoryOverrun, measuring_environment
 from farm.device_sim import limits
-from farm.workers.sizing import worker_count
+from farm.workers.placement import Placement
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="control groups are Linux's")
 
@@ -93,7 +93,7 @@ def test_cores_memory_and_workers_follow_the_tightest_limit(confine, host):
     assert allowance.usable_memory_bytes() == memory_gib * GIB
     assert allowance.free_memory_bytes() == free_gib * GIB
     assert measuring_environment({})["NUMBA_NUM_THREADS"] == str(cores)
-    assert worker_count(None, local=False, trials=1000) == min(cores, free_gib)
+    assert Placement(None, local=False).workers_now == min(cores, free_gib)
 
 
 def test_a_process_may_hold_half_of_its_container(confine):

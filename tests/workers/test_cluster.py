@@ -3,25 +3,32 @@
 import os
 import shutil
 import socket
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 import farm
-from farm.workers import pool
 from farm.workers.address import cluster_address
 
 pytestmark = pytest.mark.slow
 
+# While the file `gate` exists its trials are slow, so that a run lasts as long as a test needs.
 KERNEL = """
-import pypto
+import os, time, pypto
 
-@pypto.jit
-def add(a: pypto.Tensor(), b: pypto.Tensor(), out: pypto.Tensor()):
-    pypto.set_vec_tile_shapes(1, 64)
-    out[:] = a + b
+def add(tile, number=0):
+    time.sleep(0.3 * os.path.exists({gate!r}))
+
+    @pypto.jit
+    def kernel(a: pypto.Tensor(), b: pypto.Tensor(), out: pypto.Tensor()):
+        pypto.set_vec_tile_shapes(*tile)
+        out[:] = a + b
+    return kernel
+"""
+SLOW_SWEEP = """
+  - {op: add, kernel: mine.py:add, shapes: [8, 64], tiles: [1, 64],
+     params: {number: {from: 1, to: 400, step: 1}}}
 """
 JOB = """
 verify: none
@@ -56,14 +63,33 @@ def edited_farm(tmp_path):
     return with_path(copy.parent)
 
 
-@pytest.mark.usefixtures("warm_starts")
-def test_nodes_join_die_and_are_refused_and_every_trial_gets_its_one_result(
-    cluster, edited_farm, monkeypatch, caplog
-):
+@pytest.fixture
+def gate(workspace):
+    """The file that slows `jobs/job.yaml` down."""
     Path("jobs").mkdir()
-    Path("jobs/mine.py").write_text(KERNEL)
-    Path("jobs/job.yaml").write_text(JOB + "  - {op: add, kernel: mine.py:add, shapes: [8, 64]}")
+    Path("jobs/mine.py").write_text(KERNEL.format(gate=str(workspace / "gate")))
+    Path("jobs/job.yaml").write_text(JOB + SLOW_SWEEP)
+    return workspace / "gate"
+
+
+def test_a_cluster_grows_from_no_node_for_as_long_as_there_is_work(
+    autoscaling_cluster, gate, caplog
+):
+    def open_once_two_work(_):
+        if rows("SELECT count(DISTINCT worker) FROM history") == [(2,)]:
+            gate.unlink(missing_ok=True)
+
+    gate.touch()
+    run = farm.submit("jobs/job.yaml", address=autoscaling_cluster, progress=open_once_two_work)
+    assert run.finished and run.counts["unchecked"] == 1200 and not gate.exists()
+    assert "waiting for the autoscaler to start a node with a CPU" in caplog.text
+
+
+def test_nodes_join_die_and_are_refused_and_every_trial_gets_its_one_result(
+    cluster, edited_farm, gate, monkeypatch, caplog
+):
     farm.submit("jobs/job.yaml", store="undisturbed", local=True)
+    gate.touch()
     first = cluster.add_node()
     edited = cluster.add_node(env_vars=edited_farm)
     later = {}
@@ -81,14 +107,13 @@ def test_nodes_join_die_and_are_refused_and_every_trial_gets_its_one_result(
         cluster.kill_node(first)
         while "has left" not in caplog.text:
             yield
-        later["ended"] = True
+        gate.unlink()
 
     steps = story()
-    monkeypatch.setattr(pool, "BATCH_TRIALS", 2)
     monkeypatch.setenv("RAY_ADDRESS", cluster.address)
-    run = farm.submit("jobs/job.yaml", progress=lambda _: next(steps, 1) or time.sleep(0.3))
+    run = farm.submit("jobs/job.yaml", progress=lambda _: next(steps, None))
 
-    assert later["ended"] and run.finished
+    assert not gate.exists() and run.finished
     assert rows(ANSWERS) == rows(ANSWERS, "undisturbed")
     assert len(rows("SELECT DISTINCT worker FROM history")) == 2
     source = "its farm source differs from this one in farm/ops/softmax.py"
@@ -111,7 +136,7 @@ def test_work_that_no_node_can_take_and_a_wrong_token_are_messages(
         simulated, cuda = threads.map(refusal, ["job.yaml", "cuda.yaml"])
     error = simulated[simulated.index("error: no node") :]
     assert f"{socket.gethostname()} (127.0.0.1, id {edited[:8]}): its farm source" in error
-    assert "cuda.yaml" in cuda and "can take cuda trials: none has a GPU" in cuda
+    assert "cuda.yaml" in cuda and "can take GPU trials: none has a GPU" in cuda
 
     monkeypatch.setenv("RAY_AUTH_TOKEN", "another")
     assert "refused this machine's token" in refusal("job.yaml")
@@ -128,7 +153,7 @@ def test_cuda_trials_go_to_the_commonest_kind_of_gpu(cluster, tmp_path, caplog):
         ("ascend910b3", "unchecked", "simulated", None),
         ("cuda", "passed", "measured", 3),
     ]
-    assert f"id {rare[:8]}) is refused cuda trials: it has Rare" in caplog.text
+    assert f"id {rare[:8]}) is refused GPU trials: it has Rare" in caplog.text
     assert "cuda" in farm.export(device="cuda").job()  # this machine has no GPU
 
 

@@ -1,6 +1,6 @@
 """Run docker-compose.yml's own commands as separate hosts, where there is no Docker engine.
 
-    buildah bud --isolation chroot -t npu-farm . && python tests/cluster/rehearse_compose.py
+    buildah bud --isolation chroot -t npu-farm . && python tests/workers/rehearse_compose.py
 
 It needs root, buildah, docker-compose and iproute2, and about five minutes, so the tests leave it
 out. Each host has its own copy of the image and its own network, process, mount and host-name
