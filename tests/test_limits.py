@@ -48,7 +48,7 @@ DOCUMENTED = {
     "Problems that a job searches": "jobs.searches:MAX_SEARCHES",
     "Tiles in the grid": "jobs.searches:MAX_TILES",
     "`budget`": "jobs.searches:MAX_BUDGET",
-    "Trials in a job": "jobs.expansion:MAX_TRIALS",
+    "Trials in a job": "jobs.cross_product:MAX_TRIALS",
     "Host memory": "device_sim.limits:MAX_HOST_BYTES",
     "Instructions over": "device_sim.limits:MAX_INSTRUCTIONS",
     "Tiles of rows": "kernels.matmul.plan:MAX_ROW_TILES",

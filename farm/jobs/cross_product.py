@@ -21,6 +21,7 @@ from farm.ops.tile_forms import Tile, size_rows
 from farm.search.space import row_hashes
 
 MAX_POINTS = 100_000_000
+MAX_TRIALS = 10_000_000
 MAX_AUTO_SEARCHES = 10_000
 
 _CHUNK_POINTS = 250_000  # their columns are in memory together
@@ -101,7 +102,7 @@ class CrossProduct:
     def _kept(self, connection: Connection) -> np.ndarray:
         block, size = self.block, prod(self._lengths)
         is_swept = np.array([setting.swept for setting in block.settings])
-        parts = []
+        parts, may_shrink = [], block.sample or block.untiled_kernels
         for start in range(0, size, _CHUNK_POINTS):
             stop = min(start + _CHUNK_POINTS, size)
             points = np.arange(start, stop, dtype=np.min_scalar_type(size))
@@ -111,8 +112,10 @@ class CrossProduct:
             if block.where is not None and len(points):
                 points = points[self._meet_where(connection, points)]
             parts.append(self._sampled(connection, self._with_untiled_once(points)))
+            if not may_shrink and sum(map(len, parts)) > MAX_TRIALS:
+                break  # the job will be refused, and the rest would only take memory
         points = np.concatenate(parts)
-        if len(parts) > 1 and (block.sample or block.untiled_kernels):
+        if len(parts) > 1 and may_shrink:
             points = self._sampled(connection, np.unique(points))  # a problem may span two chunks
         return self._with_baselines(points) if block.like.runs_as_written else points
 

@@ -11,11 +11,9 @@ import numpy as np
 from farm.devices.trial import Trial
 from farm.jobs import identity, where
 from farm.jobs.block import Block, Choice
-from farm.jobs.cross_product import CrossProduct
+from farm.jobs.cross_product import MAX_TRIALS, CrossProduct
 from farm.ops.case import Case
 from farm.ops.tile_forms import tile_text
-
-MAX_TRIALS = 10_000_000
 
 Expansion = dict[CrossProduct, np.ndarray]  # each product, with the points that no earlier one has
 
@@ -38,8 +36,8 @@ def expand(blocks: Sequence[Block], seed: int) -> Expansion:
             if total > MAX_TRIALS:
                 raise block.file.error(
                     block.keys,
-                    f"this brings the job to {total:,} trials; the limit is {MAX_TRIALS:,}, "
-                    "so narrow it with `where` or `sample`",
+                    f"this brings the job to at least {total:,} trials; the limit is "
+                    f"{MAX_TRIALS:,}, so narrow it with `where` or `sample`",
                 )
     for block in blocks:
         if not kept[block.sweep_index]:

@@ -131,5 +131,5 @@ def test_trials_that_sweeps_repeat_count_once_towards_the_limit(tmp_path, monkey
     monkeypatch.setattr(expansion, "MAX_TRIALS", 10)
     sweep = "shapes: [[64, 64]], tiles: {i: {from: %d, to: %d}, j: 64}"
     assert job_of_adds(tmp_path, sweep % (1, 8), sweep % (1, 8), sweep % (3, 10)).count() == 10
-    with pytest.raises(InputError, match=r"sweeps\[2\]: this brings the job to 12 trials"):
+    with pytest.raises(InputError, match=r"sweeps\[2\]: this brings the job to at least 12 trials"):
         job_of_adds(tmp_path, sweep % (1, 8), sweep % (1, 8), sweep % (3, 12), sweep % (1, 2))
