@@ -66,8 +66,8 @@ def start_embedded(cpus: int) -> None:
     home = os.environ.get("HOME")
     environment = loopback_environment(os.environ, _private_folder())
     os.environ.clear()
-    # Ray would put its workers behind every other program on the machine.
-    os.environ.update(environment, RAY_worker_niceness="0")
+    # Ray would put its workers behind every other program, and gather metrics that nobody reads.
+    os.environ.update(environment, RAY_worker_niceness="0", RAY_enable_metrics_collection="0")
     import ray
 
     if tuple(map(int, ray.__version__.split(".")[:2])) < _FIRST_GUARDED_RELEASE:
