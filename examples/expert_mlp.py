@@ -96,7 +96,9 @@ def check(got, expected):
 
 if __name__ == "__main__":
     device = f"npu:{os.environ.get('TILE_FWK_DEVICE_ID', 0)}"
-    inputs = [its.to(device) for its in make_inputs(tokens=256, count=16, width=2048, hidden=1408)]
+    inputs = [
+        each.to(device) for each in make_inputs(tokens=256, count=16, width=2048, hidden=1408)
+    ]
     for number in (2, 4):
         inputs[number] = torch_npu.npu_format_cast(inputs[number], torch_npu.Format.FRACTAL_NZ)
     result = torch.empty_like(inputs[0])

@@ -46,7 +46,7 @@ def decode(
         k = gather(keys, tokens, pages, PAGE, width, is_b_matrix=True, is_trans=True)
         v = gather(values, tokens, pages, PAGE, width, is_b_matrix=True, is_trans=False)
         # The KV heads are the batch of both products.
-        k, v = (pypto.reshape(its, [most_keys, -1, size]) for its in (k, v))
+        k, v = (pypto.reshape(each, [most_keys, -1, size]) for each in (k, v))
         queries = pypto.reshape(q[request], [-1, group, size])
 
         pypto.set_vec_tile_shapes(1, *weigh)
@@ -87,7 +87,7 @@ def make_inputs(requests, heads, kv_heads, context, size):
     block_table = torch.randperm(requests * pages).reshape(requests, pages)
     last = torch.randint(context // 2, context, (requests, 1))
     slots = block_table.gather(1, last // PAGE) * PAGE + last % PAGE
-    indices = [its.int() for its in (block_table, last.flatten() + 1, slots)]
+    indices = [each.int() for each in (block_table, last.flatten() + 1, slots)]
     return [*(torch.randn(shape).bfloat16() for shape in shapes), *indices]
 
 
@@ -104,6 +104,6 @@ if __name__ == "__main__":
     on_device = [tensor.to(device, copy=True) for tensor in inputs]
     result = torch.empty_like(on_device[0])
     decode(*on_device, result)
-    exact = reference(*(its.float() if its.is_floating_point() else its for its in inputs))
-    check([its.cpu() for its in (result, *on_device[3:5])], exact)
+    exact = reference(*(each.float() if each.is_floating_point() else each for each in inputs))
+    check([each.cpu() for each in (result, *on_device[3:5])], exact)
     print("paged decoding agrees with torch")

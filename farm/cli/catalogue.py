@@ -106,7 +106,7 @@ def _section(heading: str, entries: dict[str, str]) -> Iterator[str]:
 
 
 def devices(form: FormatOption = Format.TABLE) -> None:
-    """List the built-in device profiles, and the real devices."""
+    """List the built-in chip profiles, and the real devices."""
     from farm.device_sim import builtin_profiles, load_profile
     from farm.devices import REAL_DEVICES, real_device
 

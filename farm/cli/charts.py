@@ -25,7 +25,9 @@ def roofline(
     ] = None,
     device: Annotated[
         str | None,
-        typer.Option(metavar="PROFILE", help="For a script's launches; or a run's moved profile."),
+        typer.Option(
+            metavar="PROFILE", help="For a script's launches; or a run's moved chip profile."
+        ),
     ] = None,
     store: StoreOption = None,
     form: FormatOption = Format.TABLE,
@@ -65,7 +67,8 @@ def report(
     output: Annotated[str, typer.Option("--output", "-o", metavar="FILE", help="The HTML page.")],
     run: Annotated[str, typer.Argument(help="An id, a prefix, latest or latest~N.")] = "latest",
     device: Annotated[
-        str | None, typer.Option(metavar="PROFILE", help="The run's profile, if its file moved.")
+        str | None,
+        typer.Option(metavar="PROFILE", help="The run's chip profile, if its file moved."),
     ] = None,
     store: StoreOption = None,
 ) -> None:

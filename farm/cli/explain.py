@@ -26,7 +26,7 @@ def explain(
     ] = None,
     dtype: Annotated[str | None, _option("--dtype", "NAME", "Else float32.")] = None,
     device: Annotated[
-        str | None, _option("--device", "NAME", "A built-in profile, or a profile file.")
+        str | None, _option("--device", "NAME", "A chip profile's name or file.")
     ] = None,
     loop_order: Annotated[
         str | None, _option("--loop-order", "AXES", "The outermost loop first, such as nmk.")

@@ -18,5 +18,7 @@ FormatOption = Annotated[
 ]
 OpOption = Annotated[
     list[str] | None,
-    typer.Option("--op", metavar="NAME=OP", help="The op that your kernel in a profile computes."),
+    typer.Option(
+        "--op", metavar="NAME=OP", help="The op that your kernel in a profiler file computes."
+    ),
 ]

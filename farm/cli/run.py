@@ -29,7 +29,7 @@ def run(
     store: StoreOption = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
-    """Run a script on a simulated NPU, and profile its kernels. Options go before SCRIPT."""
+    """Run a script on a simulated NPU, and time its kernels. Options go before SCRIPT."""
     from farm.report.text.script import explained_lines, note_lines, profile_lines, profile_table
     from farm.runs.scripts import run_script
 

@@ -15,7 +15,7 @@ from farm.report.text.layout import page_width
 
 
 def workload(
-    source: Annotated[Path, typer.Argument(help="A model's config.json, or a profiler's CSV.")],
+    source: Annotated[Path, typer.Argument(help="A model's config.json, or a profiler file.")],
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="JOB", help="Else it is printed.")
     ] = None,
@@ -33,7 +33,9 @@ def workload(
     ] = None,
     device: Annotated[
         str | None,
-        typer.Option(metavar="PROFILE", help="A name or file; else ascend910b3, or the profile's."),
+        typer.Option(
+            metavar="PROFILE", help="A chip profile; else ascend910b3, or the profiler file's."
+        ),
     ] = None,
     target: Annotated[
         str | None,
@@ -41,7 +43,7 @@ def workload(
     ] = None,
     op: OpOption = None,
 ) -> None:
-    """Write the job that tunes one step of a model, or the kernels of a profile."""
+    """Write the job that tunes one step of a model, or the kernels of a profiler file."""
     found = farm.workload(
         source,
         tp=tp,

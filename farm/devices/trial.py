@@ -16,7 +16,7 @@ class Trial:
     trial_id: str  # hash of what was asked
     problem_id: str  # hash of the device, op, shape, dtype and the problem's params
     base_trial_id: str  # the trial_id that it would have with the default `inputs`
-    fingerprint: str  # hash of the trial, its source and its profile; only an equal one is reused
+    fingerprint: str  # hash of the trial, source and chip profile; only an equal one is reused
     sweep: str
     device: str  # key into Job.devices
     op: str

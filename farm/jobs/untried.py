@@ -15,7 +15,9 @@ def untried_axes(blocks: Sequence[Block]) -> tuple[str, ...]:
     labels: dict[str, dict[str, None]] = {}
     for block in blocks:
         if block.tiles is None and not block.guidance and (axes := _untried(block)):
-            labels.setdefault(", ".join(axes), {})[block.label] = None
+            # A real device has other axes, so its sweep may get a second note.
+            real = [name for name, device in block.devices.items() if device.is_measured]
+            labels.setdefault(", ".join(axes), {})[" on ".join([block.label, *real])] = None
     return tuple(
         f"Not varied in {_listed([*sweeps])}: {axes}. `tiles: auto` varies only the tile; "
         "`search: guided` varies them all."

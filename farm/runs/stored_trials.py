@@ -1,4 +1,4 @@
-"""From stored rows back to the kernels, cases and profiles that they came from."""
+"""From stored rows back to the kernels, cases and chip profiles that they came from."""
 
 import json
 from collections.abc import Iterator, Sequence

@@ -164,6 +164,7 @@ class Submission:
     def _stop_if_interrupted(self) -> None:
         if self._interrupt.is_set():
             self._store(finished := self.pool.drain())
+            self._writer.flush()  # before the workers are ended, which a silent head could hold up
             self._count(finished)
             raise self._interruption()
 

@@ -126,10 +126,6 @@ def find_traced(
     return connection.sql(query, params=[verify]).to_arrow_table().to_pylist()
 
 
-def statuses(found: pa.Table) -> dict[str, str]:
-    return dict(zip(found["fingerprint"].to_pylist(), found["status"].to_pylist(), strict=True))
-
-
 def copies(
     connection: Connection,
     found: pa.Table,

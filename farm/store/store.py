@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 import duckdb
-import numpy as np
 import pyarrow as pa
 from duckdb import DuckDBPyConnection as Connection
 
@@ -20,7 +19,7 @@ from farm.store.folder import Folder, span
 from farm.store.schema import RESULT_SCHEMA, RUN_SCHEMA
 from farm.store.sql import UnreadableError, connect, literal, scan
 from farm.store.standings import IS_VERDICT
-from farm.store.views import DEFINITIONS, SUPERSEDED, TRIAL_HASHES, VIEWS
+from farm.store.views import DEFINITIONS, VIEWS, superseded_in
 from farm.store.writer import RunWriter
 
 T = TypeVar("T")
@@ -123,20 +122,14 @@ class Store:
             raise InputError(unknown_word("run", name, ["latest", "latest~N", *ids[:5]]))
         return matches[0]
 
-    def reusable(
-        self, fingerprints: Collection[str], *, verify: bool, job: str | None = None
-    ) -> dict[str, str]:
-        """The status of each fingerprint that need not run again. Writes nothing.
-
-        With `verify`, an unchecked row does not count. Pass thousands at a time.
-        Measured rows count only if `job` was interrupted.
-        """
-        return reuse.statuses(self.reusable_rows(fingerprints, verify=verify, job=job))
-
     def reusable_rows(
         self, fingerprints: Collection[str], *, verify: bool, job: str | None = None
     ) -> pa.Table:
-        """The rows behind `reusable`, each with its time and `program_hash`."""
+        """The stored rows of the trials that need not run again. Pass thousands at a time.
+
+        With `verify`, an unchecked row does not count. Measured rows count only if `job` was
+        interrupted.
+        """
 
         def read() -> pa.Table:
             parts = self._folder.files("results")
@@ -261,11 +254,8 @@ def _define_standings(connection: Connection, run_id: str | None) -> None:
     if run_id is None:
         connection.execute(f"CREATE VIEW standings AS {standings.OF_STORE}")
         return
-    # NumPy sorts a million hashes several times faster than DuckDB groups them.
-    hashes = np.sort(connection.sql(TRIAL_HASHES).fetchnumpy()["trial_hash"])
-    connection.register("repeated", pa.table({"hash": hashes[1:][hashes[1:] == hashes[:-1]]}))
     connection.execute(
-        f"""CREATE TABLE superseded AS {SUPERSEDED};
+        f"""CREATE TABLE superseded AS {superseded_in("stored.results")};
         CREATE VIEW history AS FROM stored.results ANTI JOIN superseded USING (recorded_ns);
         {standings.DEFINE_FOR_RUN}"""
     )

@@ -7,23 +7,22 @@ Sorting whole rows is several times slower, and needs them all in memory.
 from farm.store.schema import STATUSES
 from farm.store.standings import OF_STORE, SAME_CHECK, WINNING_US, ranked, winners
 
-# The rows that a later check of the same trial replaced within their run. Hashes group faster
-# than text, so `repeated` gives the hashes of the few trials that have several rows.
-_TRIAL_HASHES = "SELECT hash(run_id, trial_id) AS trial_hash FROM {rows}"
-_SUPERSEDED = """
-SELECT run_id, recorded_ns FROM {rows} WHERE hash(run_id, trial_id) IN (FROM repeated)
+
+def superseded_in(rows: str) -> str:
+    """The rows that a later check of the same trial replaced within their run.
+
+    Hashes group in far less memory than text, so they pick out the few trials with several rows.
+    """
+    return f"""
+SELECT run_id, recorded_ns FROM {rows} WHERE hash(run_id, trial_id) IN (
+    SELECT hash(run_id, trial_id) FROM {rows} GROUP BY ALL HAVING count(*) > 1)
 QUALIFY row_number() OVER (
     PARTITION BY run_id, trial_id ORDER BY status = 'unchecked', recorded_ns DESC) > 1
 """
-TRIAL_HASHES = _TRIAL_HASHES.format(rows="stored.results")
-SUPERSEDED = _SUPERSEDED.format(rows="stored.results")
 
 
 def history_of(rows: str) -> str:
-    return f"""
-WITH repeated AS ({_TRIAL_HASHES.format(rows=rows)} GROUP BY ALL HAVING count(*) > 1)
-FROM {rows} ANTI JOIN ({_SUPERSEDED.format(rows=rows)}) USING (run_id, recorded_ns)
-"""
+    return f"FROM {rows} ANTI JOIN ({superseded_in(rows)}) USING (run_id, recorded_ns)"
 
 
 # The recorded_ns of the row that speaks for a group of rows. That is the newest row, unless it is

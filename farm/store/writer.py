@@ -130,16 +130,12 @@ class RunWriter:
     def write_totals(self, totals: pa.Table) -> None:
         self._write(f"totals/{self.run_id}", totals.cast(TOTAL_SCHEMA))
 
-    def reuse(self, sweeps: Mapping[str, str], *, verify: bool) -> dict[str, str]:
-        """Copy into this run what `Store.reusable` finds, and return the same.
+    def reuse_rows(self, sweeps: Mapping[str, str], *, verify: bool) -> pa.Table:
+        """Copy into this run what `Store.reusable_rows` finds, and return the same.
 
         `sweeps` maps each fingerprint to its sweep's label. A call writes one part, so pass
         thousands at a time.
         """
-        return reuse.statuses(self.reuse_rows(sweeps, verify=verify))
-
-    def reuse_rows(self, sweeps: Mapping[str, str], *, verify: bool) -> pa.Table:
-        """As `reuse`, but it returns what `Store.reusable_rows` does."""
         if not self._earlier_parts:
             return reuse.NOTHING
         return self._folder.reading(lambda: self._reuse(sweeps, verify))

@@ -46,7 +46,7 @@ def test_measured_rows_are_reused_only_to_finish_their_own_job(job_file, tmp_pat
 
     def reuses(name, finish):
         with store.start_run(name, text="", planned=1) as writer:
-            reused = writer.reuse({trial.fingerprint: "fill"}, verify=True)
+            reused = writer.reuse_rows({trial.fingerprint: "fill"}, verify=True)
             if not reused:
                 writer.append(
                     trial_row(trial, job.devices[trial.device], Outcome(status="passed"), "local")

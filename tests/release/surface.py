@@ -67,9 +67,9 @@ def python_names():
                 is_private = any(each.startswith("_") and "=" not in each for each in needs)
                 found[path] = None if is_private else needs
             for member in members(value):
-                its = getattr(value, member, None)
-                is_method = inspect.isfunction(its) or inspect.ismethod(its)
-                found[f"{path}.{member}"] = parameters(its) if is_method else None
+                attribute = getattr(value, member, None)
+                is_method = inspect.isfunction(attribute) or inspect.ismethod(attribute)
+                found[f"{path}.{member}"] = parameters(attribute) if is_method else None
     return found
 
 

@@ -9,6 +9,11 @@ def store(tmp_path):
 
 
 @pytest.fixture
+def statuses():
+    return lambda rows: {row["fingerprint"]: row["status"] for row in rows.to_pylist()}
+
+
+@pytest.fixture
 def row():
     """A result of trial `name`, in one problem and version unless told otherwise."""
 

@@ -18,12 +18,12 @@ pytestmark = pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ['it\'s a "store"', "s[1]", "s*", "s?", "op=x", "结果 {a,b}", "s\\1"]
 )
-def test_any_folder_name_works(tmp_path, record, row, name):
+def test_any_folder_name_works(tmp_path, record, row, name, statuses):
     record(row("neighbour"), into=Store(tmp_path / "s1"))
     store = Store(tmp_path / name)
     record(row("a"), into=store)
     with store.start_run("again", text="", planned=1) as run:
-        assert run.reuse({"a": "sweep"}, verify=True) == {"a": "passed"}
+        assert statuses(run.reuse_rows({"a": "sweep"}, verify=True)) == {"a": "passed"}
     rows = store.query("SELECT trial_id, op FROM history").to_pylist()
     assert rows == [{"trial_id": "a", "op": "add"}] * 2
 
@@ -146,7 +146,7 @@ def test_latest_passes_over_the_runs_that_exports_made(store, record):
     assert store.query("FROM runs")["export_of"].to_pylist() == [None, None, second]
 
 
-def test_what_is_reused(store, record, row):
+def test_what_is_reused(store, record, row, statuses):
     stories = {
         "passed": ["passed"],
         "failed": ["unchecked", "failed"],
@@ -166,15 +166,17 @@ def test_what_is_reused(store, record, row):
         "invalid": "invalid",
         "timed again": "failed",
     }
-    assert store.reusable(wanted, verify=True) == verdicts
-    assert store.reusable(wanted, verify=False) == verdicts | {"timed": "unchecked"}
-    assert store.reusable([], verify=False) == {}
+    assert statuses(store.reusable_rows(wanted, verify=True)) == verdicts
+    assert statuses(store.reusable_rows(wanted, verify=False)) == verdicts | {"timed": "unchecked"}
+    assert statuses(store.reusable_rows([], verify=False)) == {}
 
 
-def test_a_reused_row_is_a_copy_under_the_new_runs_names(store, record, row, ask):
+def test_a_reused_row_is_a_copy_under_the_new_runs_names(store, record, row, ask, statuses):
     record(row("a", "unchecked", shape=[8, 2], warnings=["w"]), row("b", "error"))
     with store.start_run("it's new", text="", planned=2) as run:
-        assert run.reuse({"a": "rows", "b": "rows"}, verify=False) == {"a": "unchecked"}
+        assert statuses(run.reuse_rows({"a": "rows", "b": "rows"}, verify=False)) == {
+            "a": "unchecked"
+        }
         run.flush()
         old, new = store.query("FROM history WHERE trial_id = 'a' ORDER BY recorded_ns").to_pylist()
         run.append(row("a", "failed"))
@@ -220,9 +222,11 @@ def test_the_store_loads_no_simulator():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
 
 
-def test_reuse_reads_only_the_parts_that_hold_a_wanted_row(store, record, row, monkeypatch):
+def test_reuse_reads_only_the_parts_that_hold_a_wanted_row(
+    store, record, row, monkeypatch, statuses
+):
     runs = [record(*(row(f"{letter}{n}") for n in range(50))) for letter in "abca"]
-    assert store.reusable(["b7"], verify=True) == {"b7": "passed"}
+    assert statuses(store.reusable_rows(["b7"], verify=True)) == {"b7": "passed"}
     runs.append(record(row("late")))
     read, scan = set(), reuse.scan
 
@@ -232,5 +236,5 @@ def test_reuse_reads_only_the_parts_that_hold_a_wanted_row(store, record, row, m
 
     monkeypatch.setattr(reuse, "scan", noting)
     wanted = ["a0", "a49", "late", "new"]
-    assert store.reusable(wanted, verify=True) == dict.fromkeys(wanted[:3], "passed")
+    assert statuses(store.reusable_rows(wanted, verify=True)) == dict.fromkeys(wanted[:3], "passed")
     assert read == {runs[0], runs[3], runs[4]}

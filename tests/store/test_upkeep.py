@@ -16,14 +16,16 @@ pytestmark = pytest.mark.slow
 FORMAT_1 = Path(__file__).parent / "format_1"
 
 
-def test_a_store_of_the_first_format_opens_and_takes_new_runs(tmp_path, record, row):
+def test_a_store_of_the_first_format_opens_and_takes_new_runs(tmp_path, record, row, statuses):
     store = Store(shutil.copytree(FORMAT_1, tmp_path / "old"))
     sizes = {view: len(store.query(f"FROM {view}")) for view in VIEWS}
     assert (sizes["results"], sizes["best"], sizes["matmuls"], sizes["runs"]) == (16, 3, 8, 1)
     [winner] = store.query("FROM best WHERE op = 'add'").to_pylist()
     assert (winner["tile"], round(winner["runtime_us"], 2)) == ("[8,256]", 2.67)
     assert farm.summary(store=store.path).run.counts["invalid"] == 2
-    assert store.reusable([winner["fingerprint"]], verify=True) == {winner["fingerprint"]: "passed"}
+    assert statuses(store.reusable_rows([winner["fingerprint"]], verify=True)) == {
+        winner["fingerprint"]: "passed"
+    }
     record(row("a"), into=store)
     assert len(store.query("FROM results")) == 17
 
@@ -43,13 +45,15 @@ def in_parts(store, row):
     ids=["empty", "cut short", "footer intact"],
 )
 @pytest.mark.parametrize("first", ["query", "run"])
-def test_a_damaged_part_is_named_once_and_the_rest_works(store, in_parts, caplog, harm, first):
+def test_a_damaged_part_is_named_once_and_the_rest_works(
+    store, in_parts, caplog, harm, first, statuses
+):
     whole = in_parts[1].read_bytes()
     in_parts[1].write_bytes(harm(whole))
     if first == "query":
         assert sorted(store.query("FROM results")["trial_id"].to_pylist()) == list("acde")
     with store.start_run("job", text="", planned=2) as run:
-        assert run.reuse({"a": "s", "b": "s"}, verify=True) == {"a": "passed"}
+        assert statuses(run.reuse_rows({"a": "s", "b": "s"}, verify=True)) == {"a": "passed"}
     assert caplog.text.count(f"{in_parts[1]} is damaged") == 1
     assert store.compact() == (6, 6)
     in_parts[1].write_bytes(whole)
@@ -59,7 +63,7 @@ def test_a_damaged_part_is_named_once_and_the_rest_works(store, in_parts, caplog
 def test_rm_removes_one_run_and_keeps_what_others_reused(store, record, row, ask):
     first = record(row("a"), row("b"))
     with store.start_run("job", text="", planned=1) as run:
-        run.reuse({"a": "s"}, verify=True)
+        run.reuse_rows({"a": "s"}, verify=True)
         for refused in (store.compact, lambda: store.remove_run(first)):
             with pytest.raises(farm.FarmError, match="try again when it ends"):
                 refused()

@@ -27,7 +27,8 @@ specified:  # from the vendor's platform files and instruction tables
   vector_divide_cycles: 4           # for a repeat
   vector_reduce_cycles: 7           # to reduce a repeat to one number
 assumed:  # from the vendor's cost models and single-core curves, or our own choice
-  ub_reserved_bytes: 8192           # at UB's top: with some toolchains, using them gives NaN
+  # With some toolchains a kernel that used 188.8 KiB of UB gave NaN, and one with 183.3 KiB did not.
+  ub_reserved_bytes: 8192           # at UB's top
   l2_usable_share: 0.9
   l2_imbalance: 0.4                 # L2's sets fill up at this share below to above their mean load
   refetch_share: 1                  # of lines that two bursts straddle: HBM reads them for each
