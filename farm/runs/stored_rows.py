@@ -63,7 +63,7 @@ def overridden(row: Row) -> list[str]:
     return [
         f"{name}={as_text(params[name])}"
         for name in row["varied"] or ()
-        if name not in (*said, *row["problem_params"])
+        if name not in (*said, *(row["problem_params"] or ()))
         and params.get(name) not in (None, "auto", "all")
     ]
 

@@ -47,6 +47,13 @@ def test_catlass_holds_the_tile_as_written_to_its_limits(tile, settings, expecte
     assert rule([16, 64, 32], tile, target="catlass", **settings) == expected
 
 
+@pytest.mark.parametrize(("target", "warnings"), [("pypto", 1), ("any", 1), ("catlass", 0)])
+def test_pyptos_guideline_is_no_warning_under_another_toolchain(target, warnings):
+    tile, kernel = [[128, 128], [64, 256], [256, 256]], tiled_of(MATMUL)
+    program = kernel.program(kernel.case([4096, 6400, 5120], "float16", tile, target=target), CHIP)
+    assert sum("PyPTO may fail" in text for text in program.warnings) == warnings
+
+
 def test_catlass_builds_all_of_its_tuners_default_space():
     sizes = product(range(32, 129, 16), range(128, 257, 16), range(128, 257, 16), (32, 48, 64))
     for m, n, k1, k0 in random.Random(0).sample([*sizes], 100):

@@ -64,7 +64,7 @@ def read_board_file(
             rows = [row for row in rows if farm_csv.needs_the_store(row)]
         profile_of = _profiles(sheet, spelt_out, given)
         found += _each(spelt_out, lambda row: farm_csv.measurement(row, profile_of(row)))
-        found += stored_csv.read(rows, store, given) if rows else ()
+        found += stored_csv.read(rows, store, given, notes) if rows else ()
     measurements = [entry for entry in found if isinstance(entry, Measurement)]
     if len(measurements) > MAX_MEASUREMENTS:
         raise InputError(f"{path}: over the limit of {MAX_MEASUREMENTS:,} measurements; split it")

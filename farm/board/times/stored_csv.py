@@ -51,7 +51,7 @@ def id_starts(rows: Iterable[Row]) -> list[str]:
 
 
 def read(
-    rows: Sequence[Row], store: str | Path | None, device: Profile | None
+    rows: Sequence[Row], store: str | Path | None, device: Profile | None, notes: list[str]
 ) -> Iterator[Measurement | Skipped]:
     """`device` replaces the one that the trials were simulated on."""
     opened = Store(store)
@@ -78,6 +78,11 @@ def read(
                 yield replayer.measurement(row, stored[trial_id], time)
             except Inexpressible as reason:
                 yield Skipped(row.place, str(reason))
+    notes += (
+        f"warning: {name} or the farm has changed since its trials were stored, and it is "
+        "simulated as it is now. If the board ran an earlier kernel, export and time it again."
+        for name in sorted(replayer.changed_kernels)
+    )
 
 
 class _Replayer:
@@ -91,6 +96,7 @@ class _Replayer:
         self._profiles: dict[tuple[str, str], Profile] = {}
         self._trials: dict[str, dict[str, Trial] | str] = {}  # by run; or why there are none
         self._made: dict[str, Measurement] = {}
+        self.changed_kernels: set[str] = set()
 
     def measurement(self, row: Row, stored: StoredRow, time: float) -> Measurement:
         if stored["trial_id"] not in self._made:
@@ -112,6 +118,8 @@ class _Replayer:
             trial = self._users_trial(stored)
             kernel, case = trial.user, trial.case
             assert kernel
+            if kernel.digest != stored["source_digest"]:
+                self.changed_kernels.add(name)
             try:
                 built = self._inspector.call(name, kernel.build_alone, case, profile, trial.seed)
             except FarmError as error:

@@ -63,9 +63,10 @@ class Plan(Division):
         self._builder, self._ends, self.swizzle = builder, ends, case.params["swizzle"]
         if ends:
             self._row_tiles = self._row_table()
-        builder.warnings += rules.tile_count_warnings(
-            (self.batches * self.m.tiles, product.k, product.n), (1, self.k.l1, self.n.l1), 2
-        )
+        if target_of(case).may_be_pypto:
+            builder.warnings += rules.tile_count_warnings(
+                (self.batches * self.m.tiles, product.k, product.n), (1, self.k.l1, self.n.l1), 2
+            )
         self.a = self._panels(self.m, self.k, not product.a_trans)
         self.b = self._panels(self.n, self.k_of_b, product.b_trans)
         # A core cannot keep a panel of B if its strip may run on into another group.

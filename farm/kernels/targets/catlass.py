@@ -24,6 +24,7 @@ class Catlass(Target):
     # CATLASS's examples and its tuner launch on all cores.
     searched: Mapping[str, Collection[Any]] = {"cores": ("all",), "split_k": (1, 2)}
     has_own_tile_form = snakes_plain_order = chooses_splits = True
+    may_be_pypto = False
     slots, most_accumulator_sets = 2, 1
 
     def why_no_kernel(self, op: Op, params: Mapping[str, Any]) -> str | None:

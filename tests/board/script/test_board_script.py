@@ -118,9 +118,15 @@ def test_users_kernels_come_back_with_their_own_times(command):
 
     with pytest.raises(farm.InputError, match=r"`farm run` made run .* such as latest~1"):
         farm.export().script()
+    assert "launch=" in command("export").stdout  # a script's own launches can be listed
     validation = farm.validate("times.csv")
     assert validation.overall["p90_error"] < 1e-4 and not validation.skipped
-    assert [row["rank"] for row in validation.problems] == [1, 1]
+    assert [row["rank"] for row in validation.problems] == [1, 1] and not validation.notes
+    original = Path("softmax.py").read_text()
+    Path("softmax.py").write_text(original + "EDITED = True\n")
+    [note] = farm.validate("times.csv").notes
+    assert "softmax.py:softmax or the farm has changed" in note
+    Path("softmax.py").write_text(original)
 
     # On this board the order is the reverse, and the times are in the farm's own export.
     header, *rows = csv.reader(
