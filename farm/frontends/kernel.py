@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import pickle
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import cached_property, update_wrapper
@@ -194,10 +194,18 @@ def _frozen(value: Any) -> Any:
         return type(value), *map(_frozen, value)
     if isinstance(value, Mapping):
         return dict, *map(_frozen, value.items())
-    if value is None or isinstance(value, str | Enum | type) or inspect.isroutine(value):
+    if value is None or isinstance(value, str | bytes | Enum) or inspect.isroutine(value):
         return type(value), value
     if isinstance(value, Real):
         return type(value), repr(value)  # this tells -0.0 from 0.0
-    if state := getattr(value, "__dict__", None):
-        return type(value), _frozen(state)
-    return pickle.dumps(value)
+    if isinstance(value, type):  # a class of settings may hold the values itself
+        held = [item for base in value.__mro__ for item in vars(base).items() if _is_data(*item)]
+        return value, _frozen(held)
+    # All that pickling would keep of the object. That includes what is not in its `__dict__`.
+    parts = value.__reduce_ex__(4)
+    listed = [list(part) if isinstance(part, Iterator) else part for part in parts]
+    return _frozen([type(value), parts if isinstance(parts, str) else listed])
+
+
+def _is_data(name: str, value: Any) -> bool:
+    return not name.startswith(("__", "_abc_")) and not hasattr(type(value), "__get__")

@@ -88,7 +88,7 @@ class CrossProduct:
         """In chunks. Points of any two products have the same hash if they are the same trial."""
         block = self.block
         names = {
-            _DEVICE: [f"{device}|{block.op.name}" for device in block.devices],
+            _DEVICE: [f"{device}|{block.op.name}|{block.rank}" for device in block.devices],
             _SETTING: [f"{s.dtype}|{s.problem_key}|{s.configuration_key}" for s in block.settings],
             _KERNEL: block.kernels,
             _ORDER: self._orders,

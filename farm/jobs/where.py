@@ -72,6 +72,7 @@ def keeps(
     columns |= {name: column(name) for name in names if name.lower() in used}
     connection.register("points", pa.table(columns))
     try:
+        connection.sql(f"FROM points WHERE {condition}")  # only a filter refuses aggregates
         [kind] = connection.sql(f"SELECT {condition} FROM points").types
         if str(kind) != "BOOLEAN":
             raise block.error("where", f"{block.where!r} gives {kind}, not true or false")

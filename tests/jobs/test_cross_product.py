@@ -133,3 +133,13 @@ def test_trials_that_sweeps_repeat_count_once_towards_the_limit(tmp_path, monkey
     assert job_of_adds(tmp_path, sweep % (1, 8), sweep % (1, 8), sweep % (3, 10)).count() == 10
     with pytest.raises(InputError, match=r"sweeps\[2\]: this brings the job to at least 12 trials"):
         job_of_adds(tmp_path, sweep % (1, 8), sweep % (1, 8), sweep % (3, 12), sweep % (1, 2))
+
+
+def test_shapes_that_differ_only_by_a_leading_zero_are_two_problems(tmp_path):
+    (tmp_path / "job.yaml").write_text(
+        "sweeps: {op: qr, kernel: aicpu, shapes: [[4, 4], [0, 4, 4]]}"
+    )
+    assert [trial.case.shape for trial in load_job(tmp_path / "job.yaml").trials()] == [
+        (4, 4),
+        (0, 4, 4),
+    ]

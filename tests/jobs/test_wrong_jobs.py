@@ -60,7 +60,8 @@ WRONG_SWEEPS = [
     (GOOD, "where", "i * j", "not true or false"),
     (GOOD, "where", "i > 8", "true for no trial"),
     (GOOD, "where", "dtype = 3", "cannot evaluate"),
-    (GOOD, "where", "sum(i) > 0", "cannot evaluate"),
+    (GOOD, "where", "sum(i) > 0", "cannot contain aggregates"),
+    (GOOD, "where", "unnest(shape) > 8", "UNNEST not supported"),
     (GOOD, "where", "random() < 2", "differs from run to run"),
     (GOOD, "where", "true) OR (true", "not a SQL condition"),
     (GOOD, "where", "true; SELECT 1", "not a SQL condition"),
@@ -112,7 +113,7 @@ def test_a_wrong_job_key_names_the_file_line_and_cause(load, tmp_path, line, mes
         (f"sweeps: [{{op: add, shapes: {{i: {MANY}, j: {MANY}}}}}]", "limit is 10,000, so list"),
         (
             f"sweeps: [{{op: add, shapes: {{i: {MANY}}}, tiles: {{i: {MANY}}}}}]",
-            "16,000,000 trials",
+            "trials; the limit is 10,000,000",
         ),
     ],
 )

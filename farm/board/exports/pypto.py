@@ -24,7 +24,8 @@ class PyptoSettings(Format):
         if is_users(row):
             return None
         # A tile of another form, such as attention's, is not that of one PyPTO operation.
-        if not is_built_in(row) or tiled_of(OPS[row["op"]]).tile_form not in TILE_FORMS.values():
+        has_tile = is_built_in(row) and json.loads(row["tile"])
+        if not has_tile or tiled_of(OPS[row["op"]]).tile_form not in TILE_FORMS.values():
             return f"no PyPTO kernel is on hand for the built-in {row['op']}"
         return self.why_no_settings(row)
 

@@ -49,6 +49,13 @@ def test_an_export_with_nothing_to_build_names_the_target(stored):
         farm.export().catlass()
 
 
+def test_a_kernel_with_no_tile_is_left_out_of_pyptos_settings(stored):
+    sweeps = "[{op: fill, shapes: [64, 64]}, {op: add, shapes: [64, 64], params: {target: pypto}}]"
+    stored(f"verify: none\nsweeps: {sweeps}", lambda trial: 1.0)
+    text = farm.export(top=1).pypto()
+    assert text.count("set_vec_tile_shapes") == 1 and "the built-in fill" in text
+
+
 def test_split_k_is_a_switch_in_each_toolchain_that_has_it(stored):
     job = """devices: ascend950
 verify: none

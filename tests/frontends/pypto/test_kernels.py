@@ -1,6 +1,8 @@
 """The decorator, annotations, setters and what a sweep can change."""
 
+import operator
 import runpy
+from functools import partial, update_wrapper
 from pathlib import Path
 
 import pytest
@@ -107,6 +109,37 @@ def test_a_launch_is_traced_again_only_if_it_differs_or_read_data():
     for value in (4, 5):
         scale(x * value, out, [])
         assert out[0] == value**2
+
+
+def test_a_change_anywhere_in_an_argument_is_traced_again():
+    traces = []
+
+    @pypto.jit
+    def scale(x: pypto.Tensor([], FP32), out, factor_of, settings):
+        traces.append(1)
+        pypto.set_vec_tile_shapes(8)
+        out[:] = x * factor_of(settings)
+
+    class Settings:
+        factor = 2
+
+    class Slotted:
+        __slots__ = ("factor",)
+
+    def results(factor_of, settings):
+        scale(torch.ones(8), out := torch.empty(8), factor_of, settings)
+        return out[0], len(traces)
+
+    read, slotted, add = operator.attrgetter("factor"), Slotted(), operator.add
+    assert results(read, Settings()) == results(read, Settings()) == (2, 1)
+    assert results(read, Settings) == (2, 2)
+    Settings.factor = 3
+    assert (results(read, Settings()), results(read, Settings)) == ((3, 3), (3, 4))
+    for slotted.factor in (4, 5):
+        assert results(read, slotted)[0] == slotted.factor
+        assert (
+            results(update_wrapper(partial(add, slotted.factor), add), 1)[0] == slotted.factor + 1
+        )
 
 
 def test_ignored_options_are_named(chip):
