@@ -103,13 +103,13 @@ class _MockCrew:
         self.size = size
         self._held: dict[str, deque[Batch]] = {str(n): deque() for n in range(size)}
         self._asked = deque(self._held)
-        self._answer = pickle.dumps(Outcome(status="unchecked"))
+        self._answer = pickle.dumps(Outcome(status="unchecked")), 0.0
 
     def send(self, worker: str, batches: list[Batch], wait_s: float) -> None:
         self._held[worker] += batches
         self._asked.append(worker)
 
-    def receive(self, work_left_s: float) -> list[Report]:
+    def receive(self, needed: int) -> list[Report]:
         held = self._held[worker := self._asked.popleft()]
         return [Report(worker, (self._answer,) * len(held.popleft().timeouts_s) if held else ())]
 

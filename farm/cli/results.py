@@ -63,7 +63,7 @@ def _outcome(run: dict[str, Any]) -> str:
         return f"{run['failing']:,} failing"
     if run["state"] == "interrupted":
         return f"{100 * run['trials'] // run['planned']}% done" if run["planned"] else ""
-    return "none legal" if run["invalid"] == run["trials"] else "ok"
+    return "none legal" if 0 < run["invalid"] == run["trials"] else "ok"
 
 
 def summary(

@@ -1,6 +1,7 @@
 """`farm run`."""
 
 import io
+import signal
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -33,6 +34,8 @@ def run(
     from farm.report.text.script import explained_lines, note_lines, profile_lines, profile_table
     from farm.runs.scripts import run_script
 
+    # `farm cancel` sends this signal, which a shell has its background commands ignore.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     width = page_width()
     with redirect_stdout(sys.stdout if form is Format.TABLE else sys.stderr):
         done = run_script(

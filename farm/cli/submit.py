@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 import sys
 from dataclasses import asdict
 from pathlib import Path
@@ -57,7 +58,7 @@ def submit(
         print(f"To resume, submit the job again{' without --force' * force}.", file=sys.stderr)
         raise typer.Exit(130) from None
     if detach:
-        _print_start(run, form)
+        _print_start(run, store, form)
         return
     summary(run.run_id, store, form)
     raise typer.Exit(0 if run.ok else 1)
@@ -77,12 +78,13 @@ def cancel(
         print("To resume, submit the job again.")
 
 
-def _print_start(run: farm.Run, form: Format) -> None:
+def _print_start(run: farm.Run, store: Path | None, form: Format) -> None:
     if form is Format.TABLE:
         print(run.run_id)
     else:
         print_records([{"run_id": run.run_id}], form)
-    hint = f"`farm runs` shows its progress, and `farm cancel {run.run_id}` stops it."
+    there = f" --store {printable(shlex.quote(str(store)))}" if store else ""
+    hint = f"`farm runs{there}` shows its progress, and `farm cancel {run.run_id}{there}` stops it."
     print(f"The run has started. {hint}", file=sys.stderr)
 
 

@@ -9,6 +9,7 @@ import os
 import signal
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -28,10 +29,6 @@ _EXIT_LIMIT_S = 30.0  # to store the finished rows, and to leave Ray
 _log = logging.getLogger("farm")
 
 
-class DriverDied(FarmError):
-    """The driver ended without an answer. Ray ends it when it loses its own node, for one."""
-
-
 def in_driver(
     work: Callable[[OnProgress], T], progress: OnProgress | None = None, logs: Path | None = None
 ) -> T | Progress:
@@ -41,8 +38,13 @@ def in_driver(
     detached instead: its first progress is returned, and its later messages go to a file there.
     """
     child = Child("farm.runs.driver", inherited_environment(), os.getcwd())
-    assert child.process.stdin
-    stop = child.process.stdin.close
+    stopped = threading.Event()
+
+    def stop() -> None:
+        stopped.set()
+        with suppress(OSError, ValueError):  # it has ended already
+            os.write(child.process.stdin.fileno(), b".")  # type: ignore[union-attr]
+
     try:
         with on_interrupt(stop):
             with suppress(OSError):  # its death is reported below
@@ -51,7 +53,8 @@ def in_driver(
                 try:
                     kind, content = child.connection.recv()
                 except (EOFError, OSError):
-                    raise DriverDied(f"the driver {child.end(grace_s=2)}") from None
+                    ending = f"the driver, which holds Ray, {child.end(grace_s=2)}"
+                    raise (KeyboardInterrupt if stopped.is_set() else FarmError)(ending) from None
                 if kind == "warning":
                     _log.warning("%s", content)
                 elif kind == "progress" and progress:
@@ -92,9 +95,11 @@ class _Caller(logging.Handler):
         self._sending = threading.Lock()
 
     def watch(self) -> None:
-        os.read(sys.stdin.fileno(), 1)  # returns when the caller closes the pipe, or dies
+        os.read(sys.stdin.fileno(), 1)  # returns when the caller writes a byte, or dies
         if not self._log_file:
             os.kill(os.getpid(), signal.SIGINT)
+            time.sleep(_EXIT_LIMIT_S)
+            os._exit(1)  # it is stuck in a call to Ray
 
     def show(self, progress: Progress) -> None:
         if self._logs and not self._log_file:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -79,7 +80,8 @@ def run_script(
             recorder.run.status = execute(path, code, arguments)
         finally:
             session.listeners.remove(recorder.record)
-        writer.finish(planned=recorder.launches.total())
+        if recorder.run.status != 128 + signal.SIGINT:
+            writer.finish(planned=recorder.launches.total())
     return recorder.run
 
 

@@ -7,10 +7,10 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from farm.base.errors import FarmError, InputError
+from farm.base.errors import InputError
 from farm.base.yaml_file import YamlFile, read_yaml
 from farm.jobs.job import Job
-from farm.runs.driver import DriverDied, OnProgress, in_driver, on_interrupt
+from farm.runs.driver import OnProgress, in_driver, on_interrupt
 from farm.runs.progress import Pace, Progress
 from farm.runs.searching import run_searches
 from farm.runs.submission import Submission
@@ -70,12 +70,7 @@ def run_job(
     work = partial(drive, file, opened.path, placement, force, export_of)
     if local and not detach:
         return read_run(opened, work(progress))
-    try:
-        ending = in_driver(work, progress, opened.logs if detach else None)
-    except DriverDied as death:
-        if placement.address:
-            raise FarmError(f"lost the Ray cluster at {placement.address}: {death}") from None
-        raise FarmError(f"{death}\n--local runs a job without Ray.") from None
+    ending = in_driver(work, progress, opened.logs if detach else None)
     return read_run(opened, ending.run_id if isinstance(ending, Progress) else ending)
 
 

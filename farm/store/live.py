@@ -94,7 +94,7 @@ def cancel(folder: Folder, run_id: str) -> bool:
         if time.monotonic() > deadline_s:
             raise FarmError(
                 f"run {run_id} was asked to stop, and has not within {CANCEL_LIMIT_S:g} s. "
-                "If its command is suspended, it stops when that goes on"
+                "If its command was suspended with Ctrl-Z, resume that with `fg`"
             )
         time.sleep(_LOOK_EVERY_S)
     return True

@@ -243,8 +243,8 @@ class Store:
             only = f"WHERE run_id = {literal(run_id)}"
         results, runs = scan(parts, RESULT_SCHEMA), scan(self._folder.files("runs"), RUN_SCHEMA)
         connection.execute(f"CREATE VIEW stored.results AS FROM {results} {only}")
-        # A run is locked before its file is listed, and its file is read after it is unlocked. So
-        # a run that is just starting or finishing is never taken for an interrupted one.
+        # The order matters: list the runs' files, test their locks, and only then read the files.
+        # Otherwise a run that starts or finishes meanwhile would look interrupted.
         runs = live.with_states(runs, self._folder)
         connection.execute(f"CREATE VIEW stored.runs AS FROM ({runs}) {only}")
         return parts

@@ -1,9 +1,9 @@
 """A crew of Ray actors. Ray places and restarts them, and adds nodes for those that wait."""
 
 import itertools
-import math
 import pickle
 import time
+from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,10 +15,11 @@ from farm.devices.device import Resource
 from farm.workers.cluster import START_LIMIT_S, Cluster, Shortage, last_line, warn
 from farm.workers.messages import REPORT_INTERVAL_S, Batch, Lost, Report, WorkerSetup
 from farm.workers.on_node import Actor
+from farm.workers.ray_process import LEAVE_LIMIT_S, threads
 
 ANSWER_LIMIT_S = 60.0  # Ray waits silently for an actor that is frozen
 STRANDED_LIMIT_S = 60.0  # time for the last usable node to restart, or to be replaced
-WORK_PER_WORKER_S = 10.0  # a cluster is asked for another worker only if it would get so much work
+RESTART_PAUSE_S = 5.0  # after an actor has died as it started
 
 
 @dataclass(eq=False)
@@ -27,6 +28,10 @@ class _Worker:
     name: str = ""  # empty while it is starting
     node_id: str = ""
     asked_s: float = 0.0
+
+
+def _kill(worker: _Worker) -> Future[None]:
+    return threads.submit(ray.kill, worker.actor)
 
 
 class Actors:
@@ -42,29 +47,28 @@ class Actors:
         self._numbers = itertools.count()
         self._working: dict[str, _Worker] = {}
         self._calls: dict[Any, _Worker] = {}  # no worker has more than one
-        self._reviewed_s = self._worked_s = time.monotonic()
-        self._review(work_left_s=0)
+        self._reviewed_s = self._worked_s = self._paused_until_s = time.monotonic()
+        self._review(needed=0)
 
     def send(self, worker: str, batches: list[Batch], wait_s: float) -> None:
         asked = self._working[worker]
         asked.asked_s = time.monotonic()
         self._calls[asked.actor.exchange.remote(worker, batches, wait_s)] = asked
 
-    def receive(self, work_left_s: float) -> list[Report | Lost]:
+    def receive(self, needed: int) -> list[Report | Lost]:
         calls = list(self._calls)
         ready, _ = ray.wait(calls, timeout=REPORT_INTERVAL_S)
         if ready and len(calls) > 1:
             ready, _ = ray.wait(calls, num_returns=len(calls), timeout=0)
         answers = [answer for call in ready if (answer := self._answer_to(call))]
         if time.monotonic() - self._reviewed_s >= REPORT_INTERVAL_S:
-            answers += self._review(work_left_s)
+            answers += self._review(needed)
         return answers
 
     def close(self) -> None:
-        """An embedded Ray ends with the driver, and a silent head would never confirm a kill."""
-        if self._cluster and self._cluster.is_heard:
-            for worker in {*self._working.values(), *self._calls.values()}:
-                ray.kill(worker.actor)
+        if self._cluster:  # an embedded Ray ends with the driver
+            workers = {*self._working.values(), *self._calls.values()}
+            wait([_kill(worker) for worker in workers], LEAVE_LIMIT_S)
 
     def _answer_to(self, call: Any) -> Report | Lost | None:
         worker = self._calls.pop(call)
@@ -77,7 +81,7 @@ class Actors:
         if self._cluster and answer.fatal and not answer.answers:
             reason = f"its worker could not start: {answer.fatal}"
             self._cluster.refuse(worker.node_id, self._resource, reason)
-            ray.kill(self._working.pop(worker.name).actor)
+            _kill(self._working.pop(worker.name))
             return Lost(worker.name, reason, blameless=True)
         return answer
 
@@ -85,7 +89,7 @@ class Actors:
         if self._cluster and fault:
             self._cluster.refuse(node_id, self._resource, fault)
         if self._cluster and node_id in self._cluster.refused[self._resource]:
-            ray.kill(worker.actor)
+            _kill(worker)
             return None
         worker.name = f"ray-{next(self._numbers)}" + f"@{host}" * bool(self._cluster)
         worker.node_id = node_id
@@ -96,7 +100,8 @@ class Actors:
         if self._working.pop(worker.name, None):
             self._start(worker.actor)  # the call waits until Ray has restarted the actor
             return Lost(worker.name, reason)
-        ray.kill(worker.actor)
+        _kill(worker)
+        self._paused_until_s = time.monotonic() + RESTART_PAUSE_S
         if self._working:  # Ray does not say on which node it died, and the run can go on
             warn(f"a worker died as it started: {reason}")
         return None if self._working else Lost("", reason)
@@ -105,27 +110,27 @@ class Actors:
         call = actor.start.options(max_task_retries=2).remote(*self._start_arguments)
         self._calls[call] = _Worker(actor)
 
-    def _review(self, work_left_s: float) -> list[Lost]:
+    def _review(self, needed: int) -> list[Lost]:
         self._reviewed_s = now_s = time.monotonic()
         self._worked_s = now_s if self._working else self._worked_s
         self.size = wanted = self._most
         if self._cluster and self._shortage:
             self._shortage.review(is_served=bool(self._working))
             self.size = min(self._most, max(1, self._cluster.places(self._resource)))
-            wanted = min(self._most, max(self.size, math.ceil(work_left_s / WORK_PER_WORKER_S)))
+            wanted = min(self._most, max(self.size, needed))
         elif now_s - self._worked_s > START_LIMIT_S:
             raise FarmError(f"no worker started within {START_LIMIT_S:g} s")
         lost = []
         for call, worker in list(self._calls.items()):
             if worker.name and now_s - worker.asked_s > ANSWER_LIMIT_S:
                 del self._working[worker.name]
-                ray.kill(self._calls.pop(call).actor)
+                _kill(self._calls.pop(call))
                 lost.append(Lost(worker.name, f"it did not answer for {ANSWER_LIMIT_S:g} s"))
         starting = [call for call, worker in self._calls.items() if not worker.name]
         vacant = max(0, wanted - len(self._working))
         for call in starting[vacant:]:  # or the autoscaler would still add nodes for them
-            ray.kill(self._calls.pop(call).actor)
-        for _ in range(vacant - len(starting)):
+            _kill(self._calls.pop(call))
+        for _ in range(vacant - len(starting) if now_s >= self._paused_until_s else 0):
             self._start(self._new_actor())
         return lost
 

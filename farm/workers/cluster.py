@@ -43,10 +43,6 @@ class Cluster:
         self._list_nodes()
         threading.Thread(target=self._watch, daemon=True).start()
 
-    @property
-    def is_heard(self) -> bool:
-        return time.monotonic() - self._heard_s < GRACE_S
-
     def check_head(self) -> None:
         if time.monotonic() - self._heard_s > HEAD_SILENCE_LIMIT_S:
             reason = f"its head has not answered for {HEAD_SILENCE_LIMIT_S:g} s"
@@ -177,7 +173,8 @@ class Shortage:
             return
         self._served_s = now_s
         if self._announces:
-            warn(f"no usable node has a {resource}; waiting {self._limit_s:g} s for one")
+            hope = f"one joins or an autoscaler starts one within {self._limit_s:g} s"
+            warn(f"no usable node has a {resource}; the run stops unless {hope}")
         if now_s - self._asked_s > self._limit_s:
             # More nodes like the refused ones would be refused too.
             has_hope = not cluster.refused[resource] and now_s - self._had_node_s < GROWTH_LIMIT_S

@@ -37,13 +37,15 @@ class Fault:
     reason: str
 
 
+Answer = tuple[bytes | Fault, float]  # a pickled Outcome or a fault, and the seconds that it took
+
+
 @dataclass(frozen=True)
 class Report:
     """Trials that finished, in the order they were sent. A new worker's first report is empty."""
 
     worker: str
-    answers: tuple[bytes | Fault, ...] = ()  # bytes are a pickled Outcome
-    busy_s: float = 0.0  # the time that these trials took
+    answers: tuple[Answer, ...] = ()
     fatal: str | None = None  # why this worker can run nothing at all
 
 
@@ -65,8 +67,8 @@ class Crew(Protocol):
         The worker answers exactly once: when a batch is done, or after `wait_s`.
         """
 
-    def receive(self, work_left_s: float) -> list[Report | Lost]:
-        """The answers that come within about half a second. A crew may grow for the work left."""
+    def receive(self, needed: int) -> list[Report | Lost]:
+        """The answers that come within about half a second. A crew may grow to `needed`."""
 
     def close(self) -> None:
         """End every worker."""

@@ -35,7 +35,7 @@ def examine(source: Mapping[str, str], device: str | None) -> Any:
 
 
 def is_growing() -> bool:
-    """Whether an autoscaler is starting a node. Of Ray's public faces, only its command tells."""
+    """Whether an autoscaler is starting a node. Ray has no public function for this."""
     address = ray.get_runtime_context().gcs_address
     command = [sys.executable, "-P", "-m", "ray.scripts.scripts", "status", f"--address={address}"]
     status = subprocess.run(command, capture_output=True, text=True).stdout

@@ -1,5 +1,6 @@
 """Deals batches to a crew, and runs again what a lost worker held."""
 
+import math
 import pickle
 import time
 from collections import deque
@@ -15,10 +16,11 @@ from farm.workers.messages import REPORT_INTERVAL_S, Batch, Crew, Fault, Lost, R
 # A short batch is long enough to hide its round trip of a few milliseconds, and short enough that
 # the workers finish together. Long ones cost the driver less while there is plenty of work.
 SHORT_BATCH_S, LONG_BATCH_S = 0.25, 2.0
-BATCHES_LEFT = 4  # a batch is long only while every worker can get as many more
+BATCHES_LEFT = 4  # a batch takes at most a quarter of a worker's share of the backlog
 WORK_AHEAD_S = 16.0  # per worker. With much to choose from, workers keep to separate problems
 TRIALS_AHEAD = 65_536  # for any number of workers, which bounds the driver's memory
 REPORTS_PER_S = 400  # from all busy workers together, as each costs the driver about a millisecond
+WORK_PER_WORKER_S = 10.0  # a cluster is asked for another worker only if it would get so much work
 LOSSES_PER_TRIAL = 3
 LOSSES_WITHOUT_PROGRESS = 5  # per worker, before the run is given up
 
@@ -50,7 +52,7 @@ class Pool:
         self._listening: deque[str] = deque()  # those that owe no report, the busy ones first
         self._backlog = Backlog()
         self._suspects: deque[Task] = deque()  # their workers were lost
-        self._answered, self._busy_s, self._estimated_s = 0, 0.0, 0.0  # of the trials so far
+        self._answered = self._busy_s = 0.0  # of the trials so far, with older ones fading
         self._losses_without_progress = 0
 
     def __enter__(self) -> Self:
@@ -118,20 +120,18 @@ class Pool:
             return []
         if self._suspects:
             return [self._suspects.popleft()]
-        # An estimate can be far too low, above all for a user's kernel, so real times correct it.
-        slowdown = max(1.0, self._busy_s / self._estimated_s) if self._estimated_s else 1.0
-        share_s = slowdown * self._backlog.cost_s / self._size
+        share_s = self._backlog.cost_s / self._size
         # A second batch waits at the worker, but the last ones go to whoever is free first.
-        if len(worker.batches) >= (2 if self._answered and share_s >= SHORT_BATCH_S else 1):
+        if len(worker.batches) >= (2 if share_s >= SHORT_BATCH_S else 1):
             return []
-        longest_s = LONG_BATCH_S if self._answered else SHORT_BATCH_S
-        batch_s = min(max(share_s / BATCHES_LEFT, SHORT_BATCH_S), longest_s)
-        return self._backlog.take(worker.problem_id, batch_s / slowdown)
+        batch_s = min(max(share_s / BATCHES_LEFT, SHORT_BATCH_S), LONG_BATCH_S)
+        return self._backlog.take(worker.problem_id, batch_s)
 
     def _receive(self, trials_left: int = 0) -> list[Finished]:
         assert self._crew
         finished = []
-        for answer in self._crew.receive(trials_left * self._busy_s / (self._answered or 1)):
+        trial_s = min(self._busy_s / (self._answered or 1), WORK_PER_WORKER_S)
+        for answer in self._crew.receive(math.ceil(trials_left * trial_s / WORK_PER_WORKER_S)):
             finished += self._lose(answer) if isinstance(answer, Lost) else self._accept(answer)
         self._size = self._crew.size
         self._largest_size = max(self._largest_size, self._size)  # a node dies with all its workers
@@ -142,7 +142,7 @@ class Pool:
         if report.fatal and not report.answers:
             raise FarmError(f"worker {report.worker} could not start: {report.fatal}")
         worker, finished = self._workers.setdefault(report.worker, _Worker()), []
-        for answer in report.answers:
+        for answer, seconds in report.answers:
             task = worker.batches[0].popleft()
             if not worker.batches[0]:
                 worker.batches.popleft()
@@ -151,10 +151,12 @@ class Pool:
             else:
                 outcome = pickle.loads(answer)
             finished.append(Finished(task, outcome, report.worker))
-            self._estimated_s += task.cost_s
+            self._backlog.note_time(task, seconds)
             self._losses_without_progress = 0
-        self._answered += len(finished)
-        self._busy_s += report.busy_s
+        busy_s = sum(seconds for _, seconds in report.answers)
+        fading = math.exp(-busy_s / (WORK_PER_WORKER_S * self._size))
+        self._answered = fading * self._answered + len(finished)
+        self._busy_s = fading * self._busy_s + busy_s
         (self._listening.appendleft if worker.batches else self._listening.append)(report.worker)
         return finished
 
@@ -168,7 +170,9 @@ class Pool:
         self._losses_without_progress += 1
         if self._losses_without_progress > LOSSES_WITHOUT_PROGRESS * self._largest_size:
             raise FarmError(f"workers keep dying before they finish a trial: {lost.reason}")
-        if tasks:  # idle workers may have died with it, and its trials must not be blamed twice
+        # Idle workers on the same node may be dead too. They are asked now, or each would be given
+        # one of these tasks and count as another loss against it.
+        if tasks:
             self._ask_all()
         finished = []
         for task in tasks:

@@ -15,7 +15,8 @@ import sys
 import tempfile
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, chdir, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -41,11 +42,16 @@ _OBJECT_STORE_BYTES = 100 * 2**20  # batches are small, and the default is a thi
 _FIRST_GUARDED_RELEASE = (2, 54)  # before it, a node's agent accepted jobs without a token
 _GUEST_NAME = "farm-driver"
 _PR_SET_CHILD_SUBREAPER = 36
+_PATH_SETTINGS = (
+    "RAY_AUTH_TOKEN_PATH",
+    "RAY_TLS_SERVER_CERT",
+    "RAY_TLS_SERVER_KEY",
+    "RAY_TLS_CA_CERT",
+)
 
+# Ray's calls to a silent head block for a minute or for ever, so such calls are made here.
+threads = ThreadPoolExecutor(max_workers=8)
 _leaving = ExitStack()
-_threads = (
-    ThreadPoolExecutor()
-)  # Ray's calls have no time limit, so they are waited for from outside
 
 
 def loopback_environment(environment: Mapping[str, str], home: Path) -> dict[str, str]:
@@ -74,14 +80,17 @@ def start_embedded(cpus: int) -> None:
         raise FarmError(f"Ray {ray.__version__} would take work without a token; upgrade Ray")
     on_sigterm = signal.getsignal(signal.SIGTERM)
     try:
-        ray.init(
-            address="local",
-            num_cpus=cpus,
-            num_gpus=0,
-            object_store_memory=_OBJECT_STORE_BYTES,
-            include_dashboard=False,
-            log_to_driver=False,
-        )
+        with chdir(_private_folder()):  # Ray puts the working folder on its workers' import path
+            ray.init(
+                address="local",
+                num_cpus=cpus,
+                num_gpus=0,
+                object_store_memory=_OBJECT_STORE_BYTES,
+                include_dashboard=False,
+                log_to_driver=False,
+            )
+    except SystemExit:  # from Ray's own handler of SIGTERM
+        raise KeyboardInterrupt from None
     except Exception as error:
         raise FarmError(f"Ray did not start: {error}\n--local runs a job without Ray.") from None
     signal.signal(signal.SIGTERM, on_sigterm)  # Ray's handler would exit in the middle of a write
@@ -92,7 +101,8 @@ def start_embedded(cpus: int) -> None:
 def join(address: str) -> None:
     """Raises InputError. The user's HOME and Ray settings stay, as they hold the token."""
     os.environ.pop("RAY_ADDRESS", None)
-    os.environ.update(_SETTINGS)
+    paths = {name: os.path.abspath(path) for name in _PATH_SETTINGS if (path := os.getenv(name))}
+    os.environ.update(_SETTINGS | paths)
     try:
         route = None if address == AUTO else reach(address)  # Ray would retry for minutes
     except OSError as error:
@@ -109,13 +119,14 @@ def join(address: str) -> None:
             own_node["_temp_dir"] = _start_guest(address, route[0])
         ray.init(address=address, log_to_driver=False, **own_node)
 
-    connecting = _threads.submit(connect)
-    if not wait([connecting], JOIN_LIMIT_S).done:
+    with chdir(_private_folder()):  # Ray puts the working folder on its workers' import path
+        wait([connecting := threads.submit(connect)], JOIN_LIMIT_S)
+    if not connecting.done():
         cause = f"it was not joined within {JOIN_LIMIT_S:g} s. Is that the port of a Ray head?"
     elif failure := connecting.exception():
         cause = _cause(f"{type(failure).__name__}: {failure}")
     else:
-        _leaving.callback(lambda: wait([_threads.submit(ray.shutdown)], LEAVE_LIMIT_S))
+        _leaving.callback(lambda: wait([threads.submit(ray.shutdown)], LEAVE_LIMIT_S))
         return
     raise InputError(f"cannot use the Ray cluster at {address}: {cause}")
 
@@ -125,6 +136,7 @@ def leave() -> None:
     _leaving.close()
 
 
+@cache
 def _private_folder() -> Path:
     """It is removed, and Ray's processes are ended, however this process ends."""
     try:  # not under TMPDIR: Ray's sockets live here, and their paths are limited to 107 bytes
@@ -136,15 +148,18 @@ def _private_folder() -> Path:
     # The shell's input ends only if this process is killed before it can clean up.
     script = 'read _; kill -s KILL -- "-$0"; sleep 1; rm -rf -- "$1"'
     command = ["/bin/sh", "-c", script, str(os.getpid()), folder]
-    _leaving.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True))
+    janitor = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
+    _leaving.callback(janitor.wait)
+    _leaving.callback(janitor.kill)
     _leaving.callback(shutil.rmtree, folder, ignore_errors=True)
-    _leaving.callback(_end_descendants)
+    _leaving.callback(_end_descendants, spared_pid=janitor.pid)
     return Path(folder)
 
 
-def _end_descendants() -> None:
+def _end_descendants(spared_pid: int) -> None:
     """Nothing in a Ray of our own is worth the seconds that its orderly shutdown takes."""
-    while processes := psutil.Process().children(recursive=True):
+    driver = psutil.Process()
+    while processes := [each for each in driver.children(recursive=True) if each.pid != spared_pid]:
         for process in processes:
             with suppress(psutil.NoSuchProcess):
                 process.kill()

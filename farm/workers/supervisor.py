@@ -15,7 +15,7 @@ from farm.base.processes import (
     measuring_environment,
     one_thread_environment,
 )
-from farm.workers.messages import Batch, Fault, Lost, Report, WorkerSetup
+from farm.workers.messages import Answer, Batch, Fault, Lost, Report, WorkerSetup
 
 # A first start compiles the engines, or waits for the worker that does.
 START_UP_LIMIT_S = 900.0
@@ -32,7 +32,7 @@ class Supervisor:
     def __init__(self, setup: WorkerSetup) -> None:
         self._setup = setup
         self._batches: queue.SimpleQueue[Batch | None] = queue.SimpleQueue()
-        self._answers: deque[tuple[bytes | Fault, float]] = deque()  # each with its seconds
+        self._answers: deque[Answer] = deque()
         self._batch_done = threading.Event()
         self._fatal: str | None = None
         self._has_started = self._closing = False
@@ -46,9 +46,8 @@ class Supervisor:
             self._batches.put(batch)
         self._batch_done.wait(wait_s)
         self._batch_done.clear()
-        timed = [self._answers.popleft() for _ in range(len(self._answers))]
-        answers, busy_s = tuple(answer for answer, _ in timed), sum(s for _, s in timed)
-        return Report(name, answers, busy_s, self._fatal)
+        answers = tuple(self._answers.popleft() for _ in range(len(self._answers)))
+        return Report(name, answers, self._fatal)
 
     def close(self) -> None:
         with self._child_lock:
@@ -67,7 +66,7 @@ class Supervisor:
                 self._run(batch)
                 self._batch_done.set()
         except Exception as error:  # or the pool would wait for this worker forever
-            self._fatal = str(error)
+            self._fatal = str(error) or repr(error)
             self._batch_done.set()
 
     def _run(self, batch: Batch) -> None:
@@ -135,6 +134,6 @@ class LocalWorker(Supervisor):
     def send(self, worker: str, batches: list[Batch], wait_s: float) -> None:
         self._order = batches, wait_s
 
-    def receive(self, work_left_s: float) -> list[Report | Lost]:
+    def receive(self, needed: int) -> list[Report | Lost]:
         order, self._order = self._order, None
         return [self.exchange("local", *order) if order else Report("local")]

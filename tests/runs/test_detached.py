@@ -117,6 +117,17 @@ def test_cancelling_ends_a_command_as_ctrl_c_does(job):
 
 
 @pytest.mark.slow
+def test_a_script_in_the_background_can_be_cancelled():
+    Path("waits.py").write_text("import time\nopen('began', 'w').close()\ntime.sleep(600)")
+    arguments = ["sh", "-c", '"$0" -m farm run waits.py & wait $!', sys.executable]
+    with subprocess.Popen(arguments, stderr=subprocess.DEVNULL) as script:
+        while not Path("began").exists() and script.poll() is None:
+            time.sleep(0.1)
+        assert farm.cancel("latest").state == "interrupted"
+    assert script.returncode == 130
+
+
+@pytest.mark.slow
 def test_a_detached_run_refuses_bad_input_at_once_and_logs_a_later_error(command, monkeypatch):
     Path("job.yaml").write_text("sweeps: [{op: ad, shapes: [8, 64]}]")
     assert "job.yaml:1" in command("submit", "job.yaml", "--detach", status=2).stderr

@@ -1,11 +1,15 @@
 """Submitting to real Ray clusters, all on loopback."""
 
+import multiprocessing
 import os
 import shutil
+import signal
 import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import psutil
 import pytest
 
 import farm
@@ -120,6 +124,31 @@ def test_nodes_join_die_and_are_refused_and_every_trial_gets_its_one_result(
     assert f"id {edited[:8]}) is refused: {source}" in caplog.text
     assert f"id {later['broken'][:8]}) is refused: its worker could not start" in caplog.text
     assert f"id {first[:8]}) has left" in caplog.text
+
+
+def test_ctrl_c_keeps_the_rows_though_the_head_is_frozen_and_the_caller_has_forked(cluster, gate):
+    cluster.add_node()
+    processes = psutil.Process(cluster.process.pid).children(recursive=True)
+    [head] = [each for each in processes if each.name() == "gcs_server"]
+    fork, seen = multiprocessing.get_context("fork").Process(target=time.sleep, args=[300]), []
+
+    def interrupt(progress):
+        if progress.done > 800 and not seen:
+            seen.append(progress.done)
+            fork.start()
+            head.suspend()
+            signal.raise_signal(signal.SIGINT)
+
+    gate.touch()
+    Path("random.py").write_text("raise SystemExit('the working folder hid a module')")
+    try:
+        with pytest.raises(KeyboardInterrupt, match="keeps its finished rows"):
+            farm.submit("jobs/job.yaml", address=cluster.address, progress=interrupt)
+    finally:
+        head.resume()
+        fork.kill()
+    [(state, trials)] = rows("SELECT state, trials FROM runs")
+    assert state == "interrupted" and seen[0] <= trials < 1200
 
 
 def test_work_that_no_node_can_take_and_a_wrong_token_are_messages(

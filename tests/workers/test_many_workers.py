@@ -14,17 +14,17 @@ from farm.workers import backlog, pool
 from farm.workers.messages import Lost, Report
 
 WORKERS = 300
-ANSWER = pickle.dumps(Outcome(status="unchecked"))
+ANSWER = pickle.dumps(Outcome(status="unchecked")), 0.0
 
 
 class Crew:
     """Answers in a random order, part of a batch at a time. Now and then a worker is replaced."""
 
-    def __init__(self, losses, trial_s=0, size=WORKERS):
+    def __init__(self, losses, trial_s=lambda _: 0, size=WORKERS):
         self.random, self.losses, self.trial_s, self.size = random.Random(0), losses, trial_s, size
         self.held = {str(number): deque() for number in range(size)}
         self.asked = list(self.held)
-        self.given, self.sizes, self.work_left_s = {}, [], []
+        self.given, self.sizes, self.needed = {}, [], []
 
     def send(self, worker, batches, wait_s):
         assert worker not in self.asked
@@ -35,8 +35,8 @@ class Crew:
             self.sizes.append(len(trials))
             self.given.setdefault(worker, []).extend(trial.problem_id for trial in trials)
 
-    def receive(self, work_left_s):
-        self.work_left_s.append(work_left_s)
+    def receive(self, needed):
+        self.needed.append(needed)
         worker = self.asked.pop(self.random.randrange(len(self.asked)))
         held = self.held[worker]
         if held and self.random.random() < self.losses:
@@ -44,7 +44,7 @@ class Crew:
             self.asked.append(f"{worker}+")
             return [Lost(worker, "gone", blameless=self.random.random() < 0.5)]
         done = [held.popleft() for _ in range(min(len(held), self.random.randint(1, 5)))]
-        return [Report(worker, (ANSWER,) * len(done), busy_s=self.trial_s * len(done))]
+        return [Report(worker, tuple((ANSWER[0], self.trial_s(trial)) for trial in done))]
 
     def close(self):
         pass
@@ -60,12 +60,13 @@ def task(tmp_path):
 
 @pytest.fixture
 def run(task):
-    def run(crew, trials, per_problem):
+    def run(crew, trials, per_problem, kernel=lambda number: "tiled"):
         """The numbers of the finished trials, and the most that the pool ever held."""
         finished, most = [], 0
         with pool.Pool(lambda: crew) as workers:
             for number in range(trials):
                 own = replace(task.trial, trial_id=number, problem_id=str(number // per_problem))
+                own.kernel = kernel(number)
                 workers.add(replace(task, trial=own))
                 most = max(most, workers.unfinished)
                 while workers.full:
@@ -94,16 +95,26 @@ def test_workers_keep_to_separate_problems_while_there_are_enough(run):
 def test_batches_are_long_while_there_is_plenty_of_work_and_short_at_both_ends(run):
     crew = Crew(losses=0, size=1)
     run(crew, trials=1000, per_problem=1000)
-    first, *middle, _ = crew.sizes
+    first, _, *middle, _ = crew.sizes
     assert middle == sorted(middle, reverse=True)
-    assert (first, middle[0], middle[-1]) == (4, 32, 4)
+    assert (first, middle[0], middle[-1]) == (1, 32, 4)
 
 
-def test_real_times_correct_the_batches_and_say_how_much_work_is_left(run):
-    crew = Crew(losses=0, trial_s=1, size=1)  # sixteen times the estimate
+def test_real_times_correct_the_batches_and_say_how_many_workers_are_needed(run):
+    crew = Crew(losses=0, trial_s=lambda _: 1, size=1)  # sixteen times the estimate
     run(crew, trials=100, per_problem=100)
-    assert crew.sizes[:3] == [4, 2, 2] and crew.sizes[-1] == 1
-    assert 95 < max(crew.work_left_s) < 100 and crew.work_left_s[-1] == 1
+    assert crew.sizes == [1] * 100
+    assert (max(crew.needed), crew.needed[-1]) == (10, 1)
+    crew = Crew(losses=0, trial_s=lambda _: 100, size=1)
+    run(crew, trials=4, per_problem=4)
+    assert crew.needed == [0, 0, 3, 1]  # never more workers than trials
+
+
+def test_a_slow_kernel_after_a_quick_one_is_not_given_to_one_worker_whole(run):
+    crew = Crew(losses=0, trial_s=lambda trial: 2 * (trial.kernel == "slow"), size=1)
+    run(crew, trials=200, per_problem=200, kernel=lambda n: "quick" if n < 150 else "slow")
+    assert max(crew.sizes) == 32 and crew.sizes[-50:] == [1] * 50
+    assert max(crew.needed) >= 4  # as the slow times displace the quick ones
 
 
 class DyingNode(Crew):
@@ -114,7 +125,7 @@ class DyingNode(Crew):
         self.asked = ["0", "1", "2", "3", "4"]
         self.all_joined = False
 
-    def receive(self, work_left_s):
+    def receive(self, needed):
         worker = self.asked.pop(0)
         if self.all_joined and worker != "4":
             return [Lost(worker, "its node died")]

@@ -104,6 +104,7 @@ def test_ray_replaces_lost_and_frozen_actors_stays_on_loopback_and_leaves_nothin
         }
         return processes, Path(raylet_among(processes).environ()["HOME"]), addresses
 
+    Path("farm.py").write_text("raise SystemExit('the working folder hid a module')")
     kernels = ["fine"] * 300
     kernels[3], kernels[280] = "kills_its_worker", "freezes_its_worker_once"
     outcomes, (processes, private_home, addresses) = on_ray(kernels, 2, look)
