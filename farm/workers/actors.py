@@ -56,7 +56,8 @@ class Actors:
         self._calls[asked.actor.exchange.remote(worker, batches, wait_s)] = asked
 
     def receive(self, needed: int) -> list[Report | Lost]:
-        calls = list(self._calls)
+        if not (calls := list(self._calls)):  # Ray would return at once
+            time.sleep(REPORT_INTERVAL_S)
         ready, _ = ray.wait(calls, timeout=REPORT_INTERVAL_S)
         if ready and len(calls) > 1:
             ready, _ = ray.wait(calls, num_returns=len(calls), timeout=0)

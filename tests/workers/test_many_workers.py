@@ -107,7 +107,7 @@ def test_real_times_correct_the_batches_and_say_how_many_workers_are_needed(run)
     assert (max(crew.needed), crew.needed[-1]) == (10, 1)
     crew = Crew(losses=0, trial_s=lambda _: 100, size=1)
     run(crew, trials=4, per_problem=4)
-    assert crew.needed == [0, 0, 3, 1]  # never more workers than trials
+    assert crew.needed == [0, 0, 3, 2, 1]  # never more workers than trials
 
 
 def test_a_slow_kernel_after_a_quick_one_is_not_given_to_one_worker_whole(run):
