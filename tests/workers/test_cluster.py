@@ -133,7 +133,7 @@ def test_ctrl_c_keeps_the_rows_though_the_head_is_frozen_and_the_caller_has_fork
     fork, seen = multiprocessing.get_context("fork").Process(target=time.sleep, args=[300]), []
 
     def interrupt(progress):
-        if progress.done > 800 and not seen:
+        if progress.done > 1200 and not seen:  # the slow kernel has begun
             seen.append(progress.done)
             fork.start()
             head.suspend()
@@ -148,7 +148,7 @@ def test_ctrl_c_keeps_the_rows_though_the_head_is_frozen_and_the_caller_has_fork
         head.resume()
         fork.kill()
     [(state, trials)] = rows("SELECT state, trials FROM runs")
-    assert state == "interrupted" and seen[0] <= trials < 1200
+    assert state == "interrupted" and seen[0] <= trials < 1600
 
 
 def test_work_that_no_node_can_take_and_a_wrong_token_are_messages(
