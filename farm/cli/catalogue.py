@@ -5,7 +5,6 @@ from typing import Any
 
 from farm.base.text import as_text, wrapped
 from farm.cli.options import FormatOption
-from farm.kernels import kernels_of, params_of, tiled_of
 from farm.report.text.layout import page_width
 from farm.report.text.tables import Format, print_lines, print_records
 
@@ -14,6 +13,7 @@ def ops(form: FormatOption = Format.TABLE) -> None:
     """List each op's axes, tile form, kernels and params."""
     from farm.devices import REAL_DEVICES, real_device
     from farm.devices.measured_kernel import REPEATS
+    from farm.kernels import kernels_of, params_of, tiled_of
     from farm.ops import OPS
 
     records: list[dict[str, Any]] = [

@@ -91,6 +91,7 @@ def test_light_commands_import_no_heavy_library(command, arguments):
     log = command(*arguments, python=["-X", "importtime"]).stderr
     imported = set(re.findall(r"\| +(\w+)", log))
     assert "typer" in imported and not imported & {"ray", "torch", "numba"}
+    assert arguments != ["--help"] or "numpy" not in imported  # every command pays for these
 
 
 @pytest.mark.parametrize(("name", "first"), [("ops", "add"), ("devices", "ascend910b1")])
