@@ -18,6 +18,19 @@ gc.set_threshold(100_000, 20, 100)
 
 os.environ.pop("RAY_ADDRESS", None)  # the tests must never reach a developer's own cluster
 
+SLOW_KERNEL = """
+import os, time, pypto
+
+def add(tile, number=0):
+    time.sleep(0.3 * os.path.exists({gate!r}))
+
+    @pypto.jit
+    def kernel(a: pypto.Tensor(), b: pypto.Tensor(), out: pypto.Tensor()):
+        pypto.set_vec_tile_shapes(*tile)
+        out[:] = a + b
+    return kernel
+"""
+
 
 @pytest.fixture(scope="session")
 def warm_python():
@@ -69,6 +82,15 @@ def workspace(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("FARM_STORE", raising=False)
     return tmp_path
+
+
+@pytest.fixture
+def slow_kernel():
+    """The text of a kernel `add` that takes 0.3 s a trial while the file `gate` exists.
+
+    With it, a run lasts as long as a test needs.
+    """
+    return lambda gate: SLOW_KERNEL.format(gate=str(gate))
 
 
 @pytest.fixture(scope="session")

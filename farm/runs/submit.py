@@ -99,7 +99,8 @@ def drive(
         _settled_if_interrupted(opened, writer),
     ):
         writer.live.on_cancel = interrupt.set
-        tell = _telling(progress, job, writer, compiles_here=not placement.address)
+        compiles_here = not placement.address  # a cluster's nodes compile their own engines
+        tell = _telling(progress, job, writer, compiles_here)
         submission = Submission(job, writer, interrupt, tell, force)
         submission.advance(total=job.expected_trials - job.count())
         submission.record_plan()
@@ -111,11 +112,9 @@ def drive(
                     submission.run_all([device.name], verify=True)
         planned = submission.progress.total
         if simulated := [device for device in job.devices.values() if not device.is_measured]:
-            # The engines compile while the workers start. A cluster's nodes see to that themselves.
+            # The engines compile while the workers start.
             with (
-                nullcontext()
-                if placement.address
-                else simulated[0].compiling(job.verify != "none"),
+                simulated[0].compiling(job.verify != "none") if compiles_here else nullcontext(),
                 submission.working_with(placement.pool(simulated)),
             ):
                 names = [device.name for device in simulated]

@@ -14,18 +14,6 @@ from farm.runs.progress import Pace, Progress
 
 pytestmark = pytest.mark.usefixtures("workspace")
 
-KERNEL = """
-import os, time, pypto
-
-def add(tile, number=0):
-    time.sleep(0.3 * os.path.exists("slow"))
-
-    @pypto.jit
-    def kernel(a: pypto.Tensor(), b: pypto.Tensor(), out: pypto.Tensor()):
-        pypto.set_vec_tile_shapes(*tile)
-        out[:] = a + b
-    return kernel
-"""
 JOB = """
 verify: none
 sweeps:
@@ -35,8 +23,8 @@ sweeps:
 
 
 @pytest.fixture
-def job(workspace):
-    Path("mine.py").write_text(KERNEL)
+def job(workspace, slow_kernel):
+    Path("mine.py").write_text(slow_kernel(workspace / "slow"))
     Path("job.yaml").write_text(JOB)
     Path("slow").touch()
     yield "job.yaml"

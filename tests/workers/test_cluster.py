@@ -17,19 +17,6 @@ from farm.workers.address import cluster_address
 
 pytestmark = pytest.mark.slow
 
-# While the file `gate` exists its trials are slow, so that a run lasts as long as a test needs.
-KERNEL = """
-import os, time, pypto
-
-def add(tile, number=0):
-    time.sleep(0.3 * os.path.exists({gate!r}))
-
-    @pypto.jit
-    def kernel(a: pypto.Tensor(), b: pypto.Tensor(), out: pypto.Tensor()):
-        pypto.set_vec_tile_shapes(*tile)
-        out[:] = a + b
-    return kernel
-"""
 SLOW_SWEEP = """
   - {op: add, kernel: mine.py:add, shapes: [8, 64], tiles: [1, 64],
      params: {number: {from: 1, to: 400, step: 1}}}
@@ -68,10 +55,10 @@ def edited_farm(tmp_path):
 
 
 @pytest.fixture
-def gate(workspace):
+def gate(workspace, slow_kernel):
     """The file that slows `jobs/job.yaml` down."""
     Path("jobs").mkdir()
-    Path("jobs/mine.py").write_text(KERNEL.format(gate=str(workspace / "gate")))
+    Path("jobs/mine.py").write_text(slow_kernel(workspace / "gate"))
     Path("jobs/job.yaml").write_text(JOB + SLOW_SWEEP)
     return workspace / "gate"
 
