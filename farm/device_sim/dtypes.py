@@ -31,6 +31,7 @@ class DType:
 
 
 FLOAT32, FLOAT16, BFLOAT16, INT8, INT16, INT32, INT64, UINT8, BOOL = range(9)
+UINT16, UINT32, UINT64 = range(BOOL + 1, BOOL + 4)
 
 DTYPES = {
     dtype.name: dtype
@@ -44,6 +45,15 @@ DTYPES = {
         DType("int64", INT64, 8),
         DType("uint8", UINT8, 1),
         DType("bool", BOOL, 1),
+    )
+}
+# A Program can also hold these, which no op takes and only Triton kernels name.
+ELEMENT_TYPES = DTYPES | {
+    dtype.name: dtype
+    for dtype in (
+        DType("uint16", UINT16, 2),
+        DType("uint32", UINT32, 4),
+        DType("uint64", UINT64, 8),
     )
 }
 
