@@ -1,0 +1,74 @@
+"""A function under `@triton.jit`, and its syntax tree."""
+
+import ast
+import inspect
+import linecache
+from collections.abc import Callable
+from contextvars import ContextVar
+from functools import cached_property, lru_cache
+from typing import Any
+
+from farm.frontends.tracing.faults import place
+from farm.frontends.tracing.source import syntax_tree
+from farm.frontends.triton.language.compilation import CompilationError, error
+from farm.frontends.triton.language.constants import constexpr
+
+# While a kernel is parsed, this writes the ops of a function that the kernel calls.
+INLINE: ContextVar[Callable[..., Any] | None] = ContextVar("triton_inline", default=None)
+
+
+class JitFunction:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.fn = function
+        self.signature = inspect.signature(function)
+        self.arg_names = list(self.signature.parameters)
+        self.constexpr_names = frozenset(
+            name
+            for name, parameter in self.signature.parameters.items()
+            if parameter.annotation is constexpr or "constexpr" in str(parameter.annotation)
+        )
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        if inline := INLINE.get():
+            return inline(self, args, keywords)
+        name = self.fn.__name__
+        raise error(f"{name} can be called only from a kernel; launch it as {name}[grid](...)")
+
+    @cached_property
+    def file(self) -> str:
+        return inspect.unwrap(self.fn).__code__.co_filename
+
+    @cached_property
+    def definition(self) -> ast.FunctionDef:
+        function = inspect.unwrap(self.fn)
+        code = function.__code__
+        linecache.checkcache(self.file)
+        if found := _definitions(syntax_tree(self.file, function.__globals__)).get(
+            (code.co_name, code.co_firstlineno)
+        ):
+            return found
+        raise CompilationError(
+            f"{place((self.file, code.co_firstlineno))}: the source of {code.co_name} cannot be "
+            "read; a @triton.jit function must be a `def` in a Python file that has not changed"
+        )
+
+
+@lru_cache(maxsize=32)
+def _definitions(tree: ast.Module) -> dict[tuple[str, int], ast.FunctionDef]:
+    """A file's functions by name and first line, which is that of their first decorator."""
+    found = {}
+    pending: list[ast.AST] = [tree]
+    for node in pending:  # the list grows as statements are found
+        pending += (
+            child for child in ast.iter_child_nodes(node) if not isinstance(child, ast.expr)
+        )
+        if isinstance(node, ast.FunctionDef):
+            found[node.name, min([node.lineno, *(d.lineno for d in node.decorator_list)])] = node
+    return found
+
+
+def jit_function_in(callee: Any) -> JitFunction | None:
+    """The function under an autotuner, or under any other wrapper that has it as `fn`."""
+    while not isinstance(callee, JitFunction | None):
+        callee = getattr(callee, "__dict__", {}).get("fn")
+    return callee
