@@ -157,12 +157,22 @@ def _strides(array: np.ndarray) -> tuple[int, ...]:
 
 
 def _shape_holding(placements: Sequence[Placement]) -> tuple[int, ...]:
-    """L2 is followed in rectangles, so the memory has the rows of its largest argument."""
     element_bytes = min(placement.element_bytes for placement in placements)
     size_bytes = max(placement.end_bytes for placement in placements)
-    largest = max(placements, key=lambda p: (prod(p.shape) * p.element_bytes, len(p.shape)))
+    largest = _largest(placements)
     if largest.is_dense and largest.span * element_bytes == size_bytes:
         return largest.shape
+    return rows_holding(placements, size_bytes)
+
+
+def _largest(placements: Sequence[Placement]) -> Placement:
+    return max(placements, key=lambda p: (prod(p.shape) * p.element_bytes, len(p.shape)))
+
+
+def rows_holding(placements: Sequence[Placement], size_bytes: int) -> tuple[int, int]:
+    """L2 is followed in rectangles, so the memory has the rows of its largest argument."""
+    element_bytes = min(placement.element_bytes for placement in placements)
+    largest = _largest(placements)
     axes = zip(largest.shape, largest.strides, strict=True)
     pitches = [stride * largest.element_bytes for size, stride in axes if size > 1 and stride > 1]
     row_bytes = min(pitches, default=size_bytes)

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
-from functools import cached_property, update_wrapper
+from functools import cached_property, partial, update_wrapper
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +16,7 @@ from farm.base.errors import FarmError
 from farm.device_sim import KernelFault, Profile, Program, limits
 from farm.device_sim.program import Tensor
 from farm.device_sim.sharing import Memory
+from farm.device_sim.source_lines import Line
 from farm.frontends.languages import Language
 from farm.kernels.anatomy import Anatomy
 from farm.ops.tile_forms import Tile
@@ -23,6 +24,8 @@ from farm.ops.tile_forms import Tile
 if TYPE_CHECKING:
     import numpy as np
     import torch
+
+    from farm.device_sim.values.in_place import Span
 
 
 class Unsupported(FarmError, NotImplementedError):
@@ -54,6 +57,8 @@ class Call:
     nz_tensors: tuple[int, ...] = ()  # those that the script has cast to the NZ format
     shared: tuple[Memory, ...] = ()  # the memories in which several of the tensors lie
     outputs_may_be_inputs: bool = False  # the front end may give an output an input's memory
+    # Where each memory lies on the host, if the kernel takes pointers and so must work in place.
+    spans: tuple[Span, ...] | None = None
 
     @cached_property
     def memories(self) -> list[Memory]:
@@ -142,6 +147,8 @@ class Compiled:
     read_data: bool = False  # tracing read the tensors, so the Program holds only for their values
     anatomy: Anatomy = field(default_factory=Anatomy)
     printed: str = ""  # what the kernel prints at each launch
+    is_single_buffered: bool = False  # it asked for more buffers, but fits only so
+    notes: tuple[tuple[Line, str], ...] = ()  # the lines that fall back to scalar loops, and why
 
 
 class JitKernel(ABC):
@@ -175,12 +182,15 @@ class JitKernel(ABC):
     def _recalled(self, call: Call, trace: Callable[[Call], Compiled], context: Any) -> Compiled:
         """`trace(call)`, or the result of an equal call. `context` is all else that it reads."""
         try:
-            given = _frozen([call.arguments, call.keywords, call.tiles, call.params, context])
+            given = frozen([call.arguments, call.keywords, call.tiles, call.params, context])
         except (TypeError, AttributeError, RecursionError, pickle.PicklingError):
             return trace(call)  # an argument's contents are unknown, so no call equals this one
         tensors = (call.shapes, call.dtypes, call.outputs, call.nz_tensors, call.shared)
         key = (given, tensors, call.profile.digest, call.swept_tiles, call.outputs_may_be_inputs)
-        compiled = self._remembered.pop(key, None) or trace(call)
+        return self._recalled_by(key, partial(trace, call))
+
+    def _recalled_by(self, key: Hashable, make: Callable[[], Compiled]) -> Compiled:
+        compiled = self._remembered.pop(key, None) or make()
         if not compiled.read_data:
             self._remembered[key] = compiled
             for oldest in list(self._remembered)[: -self.remembered_calls]:
@@ -188,23 +198,23 @@ class JitKernel(ABC):
         return compiled
 
 
-def _frozen(value: Any) -> Any:
+def frozen(value: Any) -> Any:
     """A key that changes when the value's contents do."""
     if isinstance(value, list | tuple):
-        return type(value), *map(_frozen, value)
+        return type(value), *map(frozen, value)
     if isinstance(value, Mapping):
-        return dict, *map(_frozen, value.items())
+        return dict, *map(frozen, value.items())
     if value is None or isinstance(value, str | bytes | Enum) or inspect.isroutine(value):
         return type(value), value
     if isinstance(value, Real):
         return type(value), repr(value)  # this tells -0.0 from 0.0
     if isinstance(value, type):  # a class of settings may hold the values itself
         held = [item for base in value.__mro__ for item in vars(base).items() if _is_data(*item)]
-        return value, _frozen(held)
+        return value, frozen(held)
     # All that pickling would keep of the object. That includes what is not in its `__dict__`.
     parts = value.__reduce_ex__(4)
     listed = [list(part) if isinstance(part, Iterator) else part for part in parts]
-    return _frozen([type(value), parts if isinstance(parts, str) else listed])
+    return frozen([type(value), parts if isinstance(parts, str) else listed])
 
 
 def _is_data(name: str, value: Any) -> bool:

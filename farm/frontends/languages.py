@@ -38,7 +38,17 @@ PRO = Language(
     has_setters=False,
     may_have_hazards=True,
 )
+TRITON = Language(
+    import_name="triton",
+    module="farm.frontends.triton",
+    default_device=DEFAULT_DEVICE,
+    dispatch="blocks",
+    applied_params=("hazards",),
+    has_setters=False,
+    may_have_hazards=False,
+)
+# These are the languages whose kernels a job can name.
 # Until a file's kernel is found, it is taken to be in the last of these that the file mentions.
 LANGUAGES = (TENSOR_LEVEL, PRO)
 TORCH_NPU_MODULE = "farm.frontends.torch_npu"
-VENDOR_NAMES = (*(language.package for language in LANGUAGES), "torch_npu")
+VENDOR_NAMES = (*(language.package for language in LANGUAGES), "torch_npu", "tbe")

@@ -1,7 +1,12 @@
 """One launch of a user's kernel: compile, look for hazards, time, and compute in place."""
 
+import sys
+import traceback
 import warnings
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import replace
 from functools import partial
 from itertools import takewhile
 from typing import Any
@@ -12,17 +17,20 @@ import torch
 
 from farm.device_sim import KernelFault, Program
 from farm.device_sim.dtypes import DTYPES
-from farm.device_sim.sharing import repeats_elements, shared_memories
+from farm.device_sim.sharing import Placement, repeats_elements, shared_memories
 from farm.device_sim.values import run_program
+from farm.device_sim.values.in_place import run_in_place
 from farm.frontends import capture, session
 from farm.frontends.kernel import Call, Compiled, JitKernel
 from farm.frontends.tracing.endless_loops import watched
+from farm.frontends.tracing.source import user_frame
 from farm.kernels.simulation import ProgramSimulation
 from farm.ops.outcome import Outcome, outcome_of
 from farm.ops.problem_data import as_array
 
 # A Program is checked and timed once per chip profile, however often it is launched.
 _OUTCOMES: WeakKeyDictionary[Program, dict[str, Outcome]] = WeakKeyDictionary()
+_rehearsed: ContextVar[list[session.Launch] | None] = ContextVar("rehearsed", default=None)
 
 
 def launch(kernel: JitKernel, /, *args: Any, **keywords: Any) -> None:
@@ -38,19 +46,60 @@ def launch(kernel: JitKernel, /, *args: Any, **keywords: Any) -> None:
         nz_tensors=tuple(n for n, tensor in enumerate(given) if getattr(tensor, "is_nz", False)),
         shared=shared_memories(list(map(_bytes_of, tensors))),
     )
+    launch_call(kernel, call)
+
+
+def launch_call(kernel: JitKernel, call: Call) -> None:
+    if (rehearsed := _rehearsed.get()) is not None:
+        rehearsed.append(_rehearse(kernel, call))
+        return
     if (graph := capture.current) is None:
         _launch(kernel, call)
         return
     # It also runs now, as later work in the graph may need its results for their shapes. Its inputs
     # may only be placeholders yet, so a fault is left for the replay to find.
-    program, written = None, []
+    compiled, written = None, []
     with suppress(KernelFault):
-        program = watched(kernel.compile, call).program
-        written = [call.tensors[number] for number in _written_arguments(program, call)]
+        compiled = watched(kernel.compile, call)
+        written = _written_tensors(compiled, call)
     graph.record(partial(_launch, kernel, call), written)
-    if program:
+    if compiled:
         with suppress(KernelFault):
-            _run_in_place(program, call)
+            _run_on_copies(compiled, call) if call.spans is None else _run_on_spans(compiled, call)
+
+
+@contextmanager
+def rehearsal() -> Iterator[list[session.Launch]]:
+    """Launches in this block are only timed, into the list. They leave no other trace."""
+    launches: list[session.Launch] = []
+    token = _rehearsed.set(launches)
+    try:
+        yield launches
+    finally:
+        _rehearsed.reset(token)
+
+
+@contextmanager
+def undoing_writes(hosts: Iterable[torch.Tensor]) -> Iterator[None]:
+    saved = [(stretch, stretch.clone()) for stretch in map(_stretch_of, hosts)]
+    try:
+        yield
+    finally:
+        for stretch, before in saved:
+            stretch.copy_(before)
+
+
+def note_failure(kernel: JitKernel, call: Call, error: Exception) -> None:
+    """Record a launch that failed before there was anything to compile."""
+    if _rehearsed.get() is None:
+        _record(session.Launch(kernel, call, None, outcome_of(error)))
+
+
+def users_stack_level() -> int:
+    """The `stacklevel` with which the caller's warning names the user's line."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
+    users = user_frame()
+    return next(level for level, frame in enumerate(frames, 1) if frame is users)
 
 
 def _bytes_of(tensor: torch.Tensor) -> np.ndarray:
@@ -59,35 +108,63 @@ def _bytes_of(tensor: torch.Tensor) -> np.ndarray:
     return as_array(tensor) if is_supported else np.empty(0)
 
 
+def _stretch_of(host: torch.Tensor) -> torch.Tensor:
+    """The bytes from the tensor's first to its last, all of which a pointer to it may write."""
+    element_bytes = host.element_size()
+    span = Placement(0, tuple(host.shape), host.stride(), element_bytes).span
+    start = int(host.storage_offset()) * element_bytes
+    stretch = torch.empty(0, dtype=torch.uint8, device="cpu")
+    return stretch.set_(host.untyped_storage(), start, (span * element_bytes,), (1,))
+
+
+def _record(launch: session.Launch) -> None:
+    for listener in session.listeners:
+        listener(launch)
+
+
 def _launch(kernel: JitKernel, call: Call) -> None:
     compiled: Compiled | None = None
-
-    def record(outcome: Outcome) -> None:
-        for listener in session.listeners:
-            listener(session.Launch(kernel, call, compiled, outcome))
-
     try:
         compiled = watched(kernel.compile, call)
-        outcome = _examined(kernel, compiled, call)
-        _run_in_place(compiled.program, call)
+        _warn(compiled.program.warnings)
+        if call.spans is None:
+            outcome = _examined(kernel, compiled, call)
+            _run_on_copies(compiled, call)
+        else:  # the time may depend on the values that the kernel loads
+            compiled, cautions = _run_on_spans(compiled, call)
+            _warn(cautions)
+            outcome = _examined(kernel, compiled, call)
+            if cautions:
+                outcome = replace(outcome, warnings=(*outcome.warnings, *cautions))
     except Exception as error:
-        record(outcome_of(error))
+        _record(session.Launch(kernel, call, compiled, outcome_of(error)))
         raise
     print(compiled.printed, end="")
     session.elapsed_us += outcome.runtime_us or 0.0
-    record(outcome)
+    _record(session.Launch(kernel, call, compiled, outcome))
+
+
+def _rehearse(kernel: JitKernel, call: Call) -> session.Launch:
+    compiled = watched(kernel.compile, call)
+    if compiled.program.needs_values:
+        with undoing_writes(_written_tensors(compiled, call)):
+            compiled, _ = _run_on_spans(compiled, call)
+    return session.Launch(kernel, call, compiled, _examined(kernel, compiled, call))
+
+
+def _warn(messages: Iterable[str]) -> None:
+    for message in messages:
+        warnings.warn(message, stacklevel=users_stack_level())
 
 
 def _examined(kernel: JitKernel, compiled: Compiled, call: Call) -> Outcome:
     program = compiled.program
-    for message in program.warnings:
-        warnings.warn(message, stacklevel=5)  # the line that launched it
     known = _OUTCOMES.setdefault(program, {})
     if (digest := call.profile.digest) not in known:
         # A memory has gaps if its tensors are strided views.
         size_bytes = sum(
             min(memory.size_bytes, sum(call.tensors[n].nbytes for n in memory.arguments))
-            for memory in call.memories
+            for memory in (call.memories if call.spans is None else compiled.memories)
         )
         built = Outcome(
             status="unchecked",
@@ -102,8 +179,7 @@ def _examined(kernel: JitKernel, compiled: Compiled, call: Call) -> Outcome:
             may_have_hazards=kernel.language.may_have_hazards,
             tolerates_hazards=call.tolerates_hazards,
         ).timed()
-        for message in known[digest].warnings[len(program.warnings) :]:
-            warnings.warn(message, stacklevel=5)
+        _warn(known[digest].warnings[len(program.warnings) :])
     return known[digest]
 
 
@@ -122,7 +198,31 @@ def _written_arguments(program: Program, call: Call) -> list[int]:
     return written
 
 
-def _run_in_place(program: Program, call: Call) -> None:
+def _written_tensors(compiled: Compiled, call: Call) -> list[torch.Tensor]:
+    """Tensors of the host that cover all that the launch may write."""
+    program = compiled.program
+    if call.spans is None:
+        return [call.tensors[number] for number in _written_arguments(program, call)]
+    written = []
+    for number, (memory, span) in enumerate(zip(compiled.memories, call.spans, strict=True)):
+        if number in program.written_tensors:
+            storage = call.tensors[memory.arguments[0]].untyped_storage()
+            whole = torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage)
+            written.append(whole[span.writable_start : span.writable_stop])
+    return written
+
+
+def _run_on_spans(compiled: Compiled, call: Call) -> tuple[Compiled, tuple[str, ...]]:
+    """Returns the kernel as it ran, which is the one to time, and the run's warnings."""
+    assert call.spans is not None
+    ran = run_in_place(compiled.program, call.spans, tolerant=call.tolerates_hazards)
+    program = ran.program if compiled.program.needs_values else compiled.program
+    return replace(compiled, program=program, printed=ran.printed), tuple(ran.warnings)
+
+
+def _run_on_copies(compiled: Compiled, call: Call) -> None:
+    """Tensors that are not dense are copied, and the results are copied back."""
+    program = compiled.program
     written = _written_arguments(program, call)
     contents = [memory.contents(call.arrays) for memory in call.memories]
     declared = zip(contents, program.tensors, strict=False)

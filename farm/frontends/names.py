@@ -10,13 +10,14 @@ from typing import Any
 
 from farm.base.errors import FarmError
 from farm.device_sim import load_profile
-from farm.frontends import session
-from farm.frontends.languages import LANGUAGES, PRO, TORCH_NPU_MODULE, VENDOR_NAMES
+from farm.frontends import session, upstream
+from farm.frontends.languages import LANGUAGES, PRO, TORCH_NPU_MODULE, TRITON, VENDOR_NAMES
 from farm.frontends.tracing.faults import refusal
 from farm.frontends.tracing.unknown_names import Namespace, UnknownImport
 from farm.ops.params import HAZARDS
 
-_HOMES = {language.import_name: language.module for language in LANGUAGES} | {
+_HOMES = {language.import_name: language.module for language in (*LANGUAGES, TRITON)} | {
+    "tbe": "farm.frontends.tbe",
     "torch_npu": TORCH_NPU_MODULE,
     "pypto_pro.runtime.tilingkey": f"{PRO.module}.tiling_keys",
 }
@@ -26,9 +27,9 @@ class _Aliases(MetaPathFinder, Loader):
     """Gives the farm's own module objects, so that no class exists twice."""
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if name.partition(".")[0] not in VENDOR_NAMES:
-            return None
-        return ModuleSpec(name, self, is_package=True)
+        package = name.partition(".")[0]
+        is_ours = not upstream.is_in_place if package == TRITON.package else package in VENDOR_NAMES
+        return ModuleSpec(name, self, is_package=True) if is_ours else None
 
     def exec_module(self, module: ModuleType) -> None:
         name = module.__name__
@@ -43,6 +44,8 @@ class _Aliases(MetaPathFinder, Loader):
                 for part in name.removeprefix(alias).split(".")[1:]:
                     found = getattr(found, part, None)
                 if found is not None:
+                    if isinstance(found, ModuleType):  # any of them may hold further modules
+                        vars(found).setdefault("__path__", [])
                     sys.modules[name] = found
                     return
         error = UnknownImport(refusal(name))
@@ -54,7 +57,7 @@ _ALIASES = _Aliases()
 
 
 def enable(device: str | Path | None = None, *, hazards: str = "fail") -> None:
-    """Provide `pypto`, `pypto_pro`, `torch_npu` and `torch.npu` in this process.
+    """Provide `pypto`, `pypto_pro`, `triton`, `torch_npu` and `torch.npu` in this process.
 
     Kernels then run on `device`, a chip profile's name or file. By default that is ascend910b3,
     or ascend950 once `pypto_pro` is imported. With `hazards="warn"`, a race or a read of unwritten
@@ -67,4 +70,5 @@ def enable(device: str | Path | None = None, *, hazards: str = "fail") -> None:
             raise FarmError(f"the real {loaded[0]} is already imported; call farm.enable() first")
         import_module(TORCH_NPU_MODULE)
         sys.meta_path.insert(0, _ALIASES)
+        upstream.step_aside()
     session.choose_profile(profile)

@@ -19,6 +19,30 @@ class Launch:
     outcome: Outcome
 
 
+@dataclass(frozen=True)
+class Tried:
+    """What an autotuner found out about one config."""
+
+    config: str
+    verdict: str  # "runs", or why it was dropped
+    detail: str = ""
+    runtime_us: float | None = None
+
+    @property
+    def summary(self) -> str:
+        first_line = self.detail.partition("\n")[0]
+        return f"{self.verdict}: {first_line}" if first_line else self.verdict
+
+
+@dataclass(frozen=True)
+class Tuning:
+    kernel: JitKernel
+    profile: Profile
+    key: str  # the arguments that it holds for
+    trials: tuple[Tried, ...]  # of equal times, the first is chosen
+
+
+tuning_listeners: list[Callable[[Tuning], None]] = []
 listeners: list[Callable[[Launch], None]] = []
 reported_chips: set[str] = set()  # the digest of each chip profile that the user's code has seen
 hazards = "fail"

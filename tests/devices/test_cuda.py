@@ -16,6 +16,7 @@ from farm.device_sim import RuleViolation
 from farm.devices.cuda import Cuda
 from farm.devices.real import Hardware
 from farm.devices.workbench import Workbench
+from farm.frontends.upstream import upstream_triton
 from farm.jobs.job import load_job
 from farm.kernels import tiled_of
 from farm.ops import OPS
@@ -25,7 +26,7 @@ from farm.store.rows import trial_row
 pytestmark = pytest.mark.slow
 
 # Triton chooses between compiling and interpreting as each kernel is defined.
-with mock.patch.dict(os.environ, TRITON_INTERPRET="1"):
+with mock.patch.dict(os.environ, TRITON_INTERPRET="1"), upstream_triton():
     triton = pytest.importorskip("triton")
     from farm.devices.cuda import launches as cuda_launches
     from farm.devices.cuda import roofs as cuda_roofs

@@ -14,6 +14,7 @@ from farm.device_sim import RuleViolation
 from farm.devices.cuda import tiles
 from farm.devices.measured_kernel import KernelSpec, Prepared
 from farm.devices.real import Hardware, RealDevice, Roofs
+from farm.frontends.upstream import upstream_triton
 from farm.ops.base import Op
 from farm.ops.case import Case
 
@@ -82,6 +83,7 @@ class Cuda(RealDevice):
         ),
     }
 
+    @upstream_triton()
     def hardware(self) -> Hardware:
         import torch
 
@@ -134,6 +136,7 @@ class Cuda(RealDevice):
         call = (triton_call if kernel == "triton" else torch_call)(op.name, case, tensors)
         return Prepared(partial(_or_refused, call), lambda: [as_array(tensors[-1].cpu())])
 
+    @upstream_triton()  # here, so that making way for it is no part of the time
     def time_s(self, call: Callable[[], object]) -> float:
         import torch
 

@@ -10,6 +10,7 @@ import torch
 
 from farm.device_sim.scalars import ceil_div
 from farm.devices.cuda import triton_kernels
+from farm.frontends.upstream import upstream_triton
 from farm.ops.case import Case
 
 WARP_THREADS = 32
@@ -26,6 +27,7 @@ class Launch:
     warps: int = 4
     stages: int = 1
 
+    @upstream_triton()
     def __call__(self) -> None:
         self.kernel[(self.programs,)](*self.arguments, num_warps=self.warps, num_stages=self.stages)
 

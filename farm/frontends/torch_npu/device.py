@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import partial, wraps
 from types import ModuleType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
@@ -23,6 +24,7 @@ _KEEPING_FORMAT = (
 # The ops that a board allows between devices.
 _CROSSING = (_aten.copy_, _aten._to_copy, _aten.index, _aten.index_put, _aten.index_put_)
 _libraries: list[torch.library.Library] = []  # a library's kernels last only as long as it does
+_addressed: WeakKeyDictionary[torch.UntypedStorage, torch.dtype] = WeakKeyDictionary()
 
 
 class NpuTensor(torch.Tensor):
@@ -68,7 +70,13 @@ class NpuTensor(torch.Tensor):
         return self.host.tolist()
 
     def data_ptr(self) -> int:
+        self.untyped_storage()
         return self.host.data_ptr()
+
+    def untyped_storage(self) -> torch.UntypedStorage:
+        storage = self.host.untyped_storage()
+        _addressed[storage] = self.dtype
+        return storage
 
     def numpy(self, *, force: bool = False) -> Any:
         if not force:
@@ -79,6 +87,11 @@ class NpuTensor(torch.Tensor):
 def host_of(tensor: torch.Tensor) -> torch.Tensor:
     """The tensor on the host that shares this one's data."""
     return (tensor.host if isinstance(tensor, NpuTensor) else tensor).detach()
+
+
+def addressed_storages() -> dict[int, tuple[torch.UntypedStorage, torch.dtype]]:
+    """The live storages whose addresses a script may know, by those addresses."""
+    return {storage.data_ptr(): (storage, dtype) for storage, dtype in list(_addressed.items())}
 
 
 def _on_host(func: Any, *args: Any, **kwargs: Any) -> Any:
