@@ -15,7 +15,7 @@ from farm.report.text.tables import Format, print_lines, print_table
 
 
 def run(
-    script: Annotated[Path, typer.Argument(help="A PyPTO or PyPTO Pro script.")],
+    script: Annotated[Path, typer.Argument(help="A Triton, PyPTO or PyPTO Pro script.")],
     args: Annotated[list[str] | None, typer.Argument(help="The script's own arguments.")] = None,
     device: Annotated[
         str | None,
@@ -31,7 +31,14 @@ def run(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Run a script on a simulated NPU, and time its kernels. Options go before SCRIPT."""
-    from farm.report.text.script import explained_lines, note_lines, profile_lines, profile_table
+    from farm.report.text.script import (
+        explained_lines,
+        finding_lines,
+        note_lines,
+        profile_lines,
+        profile_table,
+    )
+    from farm.report.text.tuning import tuning_lines
     from farm.runs.scripts import run_script
 
     # `farm cancel` sends this signal, which a shell has its background commands ignore.
@@ -43,6 +50,7 @@ def run(
         )
     with redirect_stdout(io.StringIO()):  # a kernel that prints would do so for each tile tried
         explained = list(explained_lines(done, width))
+    explained += [*tuning_lines(done.tunings, width), *finding_lines(done, width)]
     if form is Format.TABLE:
         print_lines([*explained, *profile_lines(done), *note_lines(done, width)])
     else:

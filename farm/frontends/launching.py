@@ -1,8 +1,5 @@
 """One launch of a user's kernel: compile, look for hazards, time, and compute in place."""
 
-import sys
-import traceback
-import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -23,7 +20,7 @@ from farm.device_sim.values.in_place import run_in_place
 from farm.frontends import capture, session
 from farm.frontends.kernel import Call, Compiled, JitKernel
 from farm.frontends.tracing.endless_loops import watched
-from farm.frontends.tracing.source import user_frame
+from farm.frontends.tracing.faults import warn
 from farm.kernels.simulation import ProgramSimulation
 from farm.ops.outcome import Outcome, outcome_of
 from farm.ops.problem_data import as_array
@@ -95,13 +92,6 @@ def note_failure(kernel: JitKernel, call: Call, error: Exception) -> None:
         _record(session.Launch(kernel, call, None, outcome_of(error)))
 
 
-def users_stack_level() -> int:
-    """The `stacklevel` with which the caller's warning names the user's line."""
-    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
-    users = user_frame()
-    return next(level for level, frame in enumerate(frames, 1) if frame is users)
-
-
 def _bytes_of(tensor: torch.Tensor) -> np.ndarray:
     """Empty for an unsupported dtype, which the kernel then refuses under the tensor's name."""
     is_supported = str(tensor.dtype).removeprefix("torch.") in DTYPES
@@ -126,13 +116,13 @@ def _launch(kernel: JitKernel, call: Call) -> None:
     compiled: Compiled | None = None
     try:
         compiled = watched(kernel.compile, call)
-        _warn(compiled.program.warnings)
+        warn(*compiled.program.warnings)
         if call.spans is None:
             outcome = _examined(kernel, compiled, call)
             _run_on_copies(compiled, call)
         else:  # the time may depend on the values that the kernel loads
             compiled, cautions = _run_on_spans(compiled, call)
-            _warn(cautions)
+            warn(*cautions)
             outcome = _examined(kernel, compiled, call)
             if cautions:
                 outcome = replace(outcome, warnings=(*outcome.warnings, *cautions))
@@ -150,11 +140,6 @@ def _rehearse(kernel: JitKernel, call: Call) -> session.Launch:
         with undoing_writes(_written_tensors(compiled, call)):
             compiled, _ = _run_on_spans(compiled, call)
     return session.Launch(kernel, call, compiled, _examined(kernel, compiled, call))
-
-
-def _warn(messages: Iterable[str]) -> None:
-    for message in messages:
-        warnings.warn(message, stacklevel=users_stack_level())
 
 
 def _examined(kernel: JitKernel, compiled: Compiled, call: Call) -> Outcome:
@@ -179,7 +164,7 @@ def _examined(kernel: JitKernel, compiled: Compiled, call: Call) -> Outcome:
             may_have_hazards=kernel.language.may_have_hazards,
             tolerates_hazards=call.tolerates_hazards,
         ).timed()
-        _warn(known[digest].warnings[len(program.warnings) :])
+        warn(*known[digest].warnings[len(program.warnings) :])
     return known[digest]
 
 

@@ -11,8 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from farm.base.errors import InputError, unknown_word
+from farm.device_sim.source_lines import Line
 from farm.devices.simulated import SimulatedDevice
 from farm.frontends import session
+from farm.frontends.kernel import JitKernel
 from farm.frontends.languages import PRO
 from farm.frontends.names import enable
 from farm.jobs import identity
@@ -34,6 +36,8 @@ class KernelProfile:
     bound_us: Counter[str] = field(default_factory=Counter)  # time by bottleneck
     failed: int = 0
     longest: session.Launch | None = None  # with its tensors, so it is kept only on request
+    single_buffered: int = 0  # the launches that fitted only so
+    notes: dict[tuple[Line, str], None] = field(default_factory=dict)  # of scalar loops
 
 
 @dataclass
@@ -42,6 +46,7 @@ class ScriptRun:
     status: int = 0  # the script's
     kernels: dict[tuple[str, str], KernelProfile] = field(default_factory=dict)
     ignored_options: dict[str, None] = field(default_factory=dict)
+    tunings: dict[str, list[session.Tuning]] = field(default_factory=dict)  # by kernel
 
 
 def read_script(path: Path) -> bytes:
@@ -76,10 +81,12 @@ def run_script(
     with opened.start_run(path.name, text=text, planned=0, path=path) as writer:
         recorder = _Recorder(writer, path.absolute().parent, keeps_launches)
         session.listeners.append(recorder.record)
+        session.tuning_listeners.append(recorder.record_tuning)
         try:
             recorder.run.status = execute(path, code, arguments)
         finally:
             session.listeners.remove(recorder.record)
+            session.tuning_listeners.remove(recorder.record_tuning)
         if recorder.run.status != 128 + signal.SIGINT:
             writer.finish(planned=recorder.launches.total())
     return recorder.run
@@ -99,12 +106,16 @@ class _Recorder:
         self.run = ScriptRun(writer.run_id)
         self.launches: Counter[str] = Counter()  # by problem
 
+    def _name_of(self, kernel: JitKernel) -> str:
+        file = os.path.relpath(os.path.join(self._folder, kernel.line[0]), self._folder)
+        return f"{file}:{kernel.function.__name__}"
+
+    def record_tuning(self, tuning: session.Tuning) -> None:
+        self.run.tunings.setdefault(self._name_of(tuning.kernel), []).append(tuning)
+
     def record(self, launch: session.Launch) -> None:
-        function, outcome, device = launch.kernel.function, launch.outcome, launch.call.profile.name
-        file = os.path.relpath(
-            os.path.join(self._folder, function.__code__.co_filename), self._folder
-        )
-        name = f"{file}:{function.__name__}"
+        outcome, device = launch.outcome, launch.call.profile.name
+        name = self._name_of(launch.kernel)
         profile = self.run.kernels.setdefault((name, device), KernelProfile(name, device))
         if outcome.runtime_us is None:
             profile.failed += 1
@@ -116,6 +127,8 @@ class _Recorder:
             profile.bound_us[str(outcome.bound)] += outcome.runtime_us  # type: ignore[assignment]
         if launch.compiled:
             self.run.ignored_options |= dict.fromkeys(launch.compiled.ignored_options)
+            profile.single_buffered += launch.compiled.is_single_buffered
+            profile.notes |= dict.fromkeys(launch.compiled.notes)
         self._writer.append(self._row(launch, name))
 
     def _row(self, launch: session.Launch, kernel: str) -> dict[str, Any]:

@@ -23,7 +23,7 @@ from farm.kernels.targets.pypto import spelled
 from farm.ops.case import Case, Operand
 from farm.ops.checks.probe import Probe
 from farm.ops.problem_data import as_plain_array, as_tensor, zeros
-from farm.user_code.binding import applied_params, bind, compile_trial, parameters
+from farm.user_code.binding import applied_params, bind, check_sweepable, compile_trial, parameters
 from farm.user_code.definition import OpDefinition
 from farm.user_code.kernel import KernelFacts, UserKernel
 from farm.user_code.loading import target
@@ -46,6 +46,8 @@ def prepare(source: Source) -> None:
 def outer_facts(reference: Reference) -> KernelFacts:
     """What can be seen of a kernel without calling anything."""
     found, source = target(reference), reference.source
+    in_other_language = any(source.mentions(language.package) for language in LANGUAGES)
+    check_sweepable(found, reference, source.mentions("triton.jit") and not in_other_language)
     if isinstance(found, OpDefinition) or not callable(found):
         raise InputError(f"{reference} is not a jit kernel or a function that returns one")
     nodes = ast.walk(ast.parse(source.modules[0].text))

@@ -15,6 +15,7 @@ from farm.base.text import counted
 from farm.device_sim import KernelFault, Profile
 from farm.device_sim.sharing import Memory
 from farm.frontends.kernel import Call, Compiled, JitKernel
+from farm.frontends.languages import TRITON
 from farm.frontends.tracing.endless_loops import watched
 from farm.kernels.targets.pypto import spelled
 from farm.ops.case import Case
@@ -39,6 +40,14 @@ def parameters(function: Callable[..., Any], skip: int = 0) -> dict[str, inspect
     return {p.name: p for p in listed if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
 
 
+def check_sweepable(found: Any, reference: object, is_in_triton_file: bool = False) -> None:
+    if is_in_triton_file or getattr(found, "language", None) is TRITON:
+        raise InputError(
+            f"{reference} is Triton code, which a job cannot name as its kernel: launch it from a "
+            "script with `farm run`, where `@triton.autotune` compares configs in simulated time"
+        )
+
+
 def bind(target: Any, user: UserKernel, case: Case, inputs: int, outputs: int) -> Bound:
     """`target` is a jit kernel for an op of so many operands, or a function that returns one."""
     taken: dict[str, Any] = {}
@@ -46,6 +55,7 @@ def bind(target: Any, user: UserKernel, case: Case, inputs: int, outputs: int) -
     if not isinstance(target, JitKernel):
         taken = _arguments(parameters(target), user, case)
         kernel = watched(partial(target, **taken))
+    check_sweepable(kernel, user.reference)
     if not isinstance(kernel, JitKernel):
         raise InputError(f"{user.reference} returned {type(kernel).__name__}, not a jit kernel")
     settings, tensors = {*_params(user, case), *CASE_NAMES}, inputs

@@ -2,27 +2,47 @@
 
 from typing import NoReturn
 
-from farm.frontends.torch_npu import device, npu
+import torch
+
+from farm.frontends.torch_npu import device, npu, profiler
 from farm.frontends.torch_npu.functions import (
     Format,
     get_npu_format,
+    npu_add_rms_norm,
+    npu_dtype_cast,
     npu_dynamic_quant,
     npu_format_cast,
+    npu_fusion_attention,
+    npu_gemma_rms_norm,
     npu_quant_matmul,
     npu_quantize,
+    npu_rms_norm,
+    npu_rotary_mul,
+    npu_scatter_nd_update_,
+    npu_silu,
     npu_swiglu,
 )
 from farm.frontends.tracing.unknown_names import unknown_name
 
+__version__ = torch.__version__.partition("+")[0]  # each release is made for one of torch
 __all__ = [
     "Format",
     "get_npu_format",
     "npu",
+    "npu_add_rms_norm",
+    "npu_dtype_cast",
     "npu_dynamic_quant",
     "npu_format_cast",
+    "npu_fusion_attention",
+    "npu_gemma_rms_norm",
     "npu_quant_matmul",
     "npu_quantize",
+    "npu_rms_norm",
+    "npu_rotary_mul",
+    "npu_scatter_nd_update_",
+    "npu_silu",
     "npu_swiglu",
+    "profiler",
 ]
 
 device.register(npu)

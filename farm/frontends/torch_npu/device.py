@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial, wraps
 from types import ModuleType
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
-from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from farm.frontends import capture
+from farm.frontends.torch_npu import autograd, host_side
 from farm.frontends.torch_npu.as_on_board import COMPOSITES, REPLACEMENTS
 
 _aten = torch.ops.aten
@@ -23,6 +24,15 @@ _KEEPING_FORMAT = (
 )
 # The ops that a board allows between devices.
 _CROSSING = (_aten.copy_, _aten._to_copy, _aten.index, _aten.index_put, _aten.index_put_)
+# These reach the device without passing through a tensor's `__torch_dispatch__`.
+_BYPASSING = (
+    _aten.empty.memory_format,
+    _aten.empty_strided.default,
+    _aten.tril_indices.default,
+    _aten.triu_indices.default,
+    _aten._efficientzerotensor.default,
+    _aten._local_scalar_dense.default,
+)
 _libraries: list[torch.library.Library] = []  # a library's kernels last only as long as it does
 _addressed: WeakKeyDictionary[torch.UntypedStorage, torch.dtype] = WeakKeyDictionary()
 
@@ -36,7 +46,7 @@ class NpuTensor(torch.Tensor):
         if device.index is None:
             device = torch.device("npu", torch.get_device_module("npu").current_device())
         # Under `inference_mode`, torch wants a view of an ordinary tensor to be ordinary too.
-        with torch.inference_mode(host.is_inference()):
+        with torch._C._InferenceMode(host.is_inference()):
             tensor = torch.Tensor._make_wrapper_subclass(
                 cls,
                 host.shape,
@@ -66,6 +76,19 @@ class NpuTensor(torch.Tensor):
     def __deepcopy__(self, memo: Any) -> torch.Tensor:
         return self.detach().clone().requires_grad_(self.requires_grad)
 
+    @property
+    def data(self) -> torch.Tensor:
+        return super().data
+
+    @data.setter
+    def data(self, other: torch.Tensor) -> None:
+        torch.Tensor.data.__set__(self, other)  # type: ignore[attr-defined]
+        assert isinstance(other, NpuTensor)  # torch has refused any other
+        self.host, self.is_nz = other.host.detach(), other.is_nz
+
+    def record_stream(self, stream: Any) -> None:
+        """No work outlasts its call, so none can still be using a tensor that is freed."""
+
     def tolist(self) -> Any:
         return self.host.tolist()
 
@@ -86,7 +109,7 @@ class NpuTensor(torch.Tensor):
 
 def host_of(tensor: torch.Tensor) -> torch.Tensor:
     """The tensor on the host that shares this one's data."""
-    return (tensor.host if isinstance(tensor, NpuTensor) else tensor).detach()
+    return _unwrapped(tensor).detach()
 
 
 def addressed_storages() -> dict[int, tuple[torch.UntypedStorage, torch.dtype]]:
@@ -99,9 +122,9 @@ def _on_host(func: Any, *args: Any, **kwargs: Any) -> Any:
         return func.decompose(*args, **kwargs)
     if func.namespace != "aten" and func.has_kernel_for_dispatch_key(_KEY):  # the script's own op
         return func._op_dk(_KEY, *args, **kwargs)
-    tensors = _tensors((args, kwargs))
+    tensors = _tensors((args, *kwargs.values()))
     wrappers = [tensor for tensor in tensors if isinstance(tensor, NpuTensor)]
-    on_cpu = any(tensor.ndim and not isinstance(tensor, NpuTensor) for tensor in tensors)
+    on_cpu = any(not isinstance(tensor, NpuTensor) and tensor.ndim for tensor in tensors)
     if wrappers and on_cpu and func.overloadpacket not in _CROSSING:
         raise RuntimeError(
             "Expected all tensors to be on the same device, but found at least two devices, "
@@ -110,8 +133,9 @@ def _on_host(func: Any, *args: Any, **kwargs: Any) -> Any:
     device = kwargs.get("device") or (wrappers[0].device if wrappers else torch.device("npu"))
     if kwargs.get("device"):
         kwargs["device"] = torch.device("cpu")
-    given = {id(t.host if isinstance(t, NpuTensor) else t): t for t in tensors}
-    args, kwargs = tree_map(lambda x: x.host if isinstance(x, NpuTensor) else x, (args, kwargs))
+    given = {id(_unwrapped(tensor)): tensor for tensor in tensors}
+    args = _mapped(_unwrapped, args)
+    kwargs = {name: _mapped(_unwrapped, value) for name, value in kwargs.items()}
 
     def wrapped(host: torch.Tensor) -> torch.Tensor:
         if func._schema.is_mutable and id(host) in given:
@@ -119,9 +143,7 @@ def _on_host(func: Any, *args: Any, **kwargs: Any) -> Any:
         return host if device.type == "cpu" else NpuTensor(host, device)
 
     work = partial(REPLACEMENTS.get(func, func), *args, **kwargs)
-    result = tree_map_only(
-        torch.Tensor, wrapped, _captured(func, work) if capture.current else work()
-    )
+    result = _mapped(wrapped, _captured(func, work) if capture.current else work())
     if func in _KEEPING_FORMAT and isinstance(result, NpuTensor):
         result.is_nz = bool(wrappers) and wrappers[0].is_nz
     return result
@@ -148,7 +170,21 @@ def _captured(func: Any, work: partial[Any]) -> Any:
 
 
 def _tensors(tree: Any) -> list[torch.Tensor]:
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
+    found: list[torch.Tensor] = []
+    _mapped(found.append, tree)
+    return found
+
+
+def _mapped(function: Callable[[torch.Tensor], Any], tree: Any) -> Any:
+    """torch's own `tree_map` would take most of the time of a small op."""
+    if isinstance(tree, list | tuple):
+        items = [_mapped(function, item) for item in tree]
+        return items if isinstance(tree, list) else tuple(items)
+    return function(tree) if isinstance(tree, torch.Tensor) else tree
+
+
+def _unwrapped(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.host if isinstance(tensor, NpuTensor) else tensor
 
 
 def _refreshed(tensor: torch.Tensor) -> torch.Tensor:
@@ -179,14 +215,13 @@ def _accepting_npu(method: Any) -> Any:
 def register(module: ModuleType) -> None:
     from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
-    _setup_privateuseone_for_python_backend("npu", module)
+    _setup_privateuseone_for_python_backend("npu", module, device_guard=autograd.DeviceGuard())
     fallback, kernels = torch.library.Library("_", "IMPL"), torch.library.Library("aten", "IMPL")
     fallback.fallback(_on_host, "PrivateUse1")
-    for name, func in (
-        ("empty.memory_format", _aten.empty.memory_format),
-        ("empty_strided", _aten.empty_strided.default),
-    ):
-        kernels.impl(name, lambda *a, func=func, **k: _on_host(func, *a, **k), "PrivateUse1")
+    for func in _BYPASSING:
+        kernels.impl(func, partial(_on_host, func), "PrivateUse1")
     kernels.impl("_copy_from", _copy_from, "PrivateUse1")
+    autograd.register(fallback, kernels)
+    host_side.register()
     _libraries.extend((fallback, kernels))
     torch.library.Library.impl = _accepting_npu(torch.library.Library.impl)  # type: ignore[method-assign]

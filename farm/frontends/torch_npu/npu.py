@@ -2,16 +2,27 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
 import torch
 
 from farm.frontends import capture, session
-from farm.frontends.tracing.unknown_names import unknown_name
+from farm.frontends.tracing.unknown_names import Namespace, unknown_name
 
 NPUGraph = capture.NPUGraph
 config = SimpleNamespace(allow_internal_format=False)
+matmul = SimpleNamespace(allow_hf32=False)
+conv = SimpleNamespace(allow_hf32=True)
+amp = Namespace(
+    "torch.npu.amp",
+    autocast=lambda enabled=True, dtype=torch.float16, cache_enabled=True: torch.autocast(
+        "npu", dtype, enabled, cache_enabled
+    ),
+    custom_fwd=partial(torch.amp.custom_fwd, device_type="npu"),
+    custom_bwd=partial(torch.amp.custom_bwd, device_type="npu"),
+)
 _DEVICES = 16  # as on the largest server, so that any TILE_FWK_DEVICE_ID works
 _current = SimpleNamespace(index=0)
 
@@ -101,6 +112,21 @@ def device_count() -> int:
     return _DEVICES
 
 
+@contextmanager
+def device(device: int | str | torch.device | None) -> Iterator[None]:
+    before = current_device()
+    if device is not None and not (isinstance(device, int) and device < 0):
+        set_device(device)
+    try:
+        yield
+    finally:
+        set_device(before)
+
+
+def device_of(tensor: torch.Tensor) -> AbstractContextManager[None]:
+    return device(tensor.device.index)
+
+
 def current_device() -> int:
     return int(_current.index)
 
@@ -114,6 +140,35 @@ def get_device_name(device: Any = None) -> str:
     return "Ascend" + name[6:].upper() if name.startswith("ascend") else name
 
 
+def graph_pool_handle() -> None:
+    """Graphs share no memory here."""
+
+
+def get_device_limit(device: Any = None) -> dict[str, int]:
+    chip = session.reported_profile()
+    return {"cube_core_num": chip.cube_cores, "vector_core_num": chip.vector_cores}
+
+
+def get_device_properties(device: Any = None) -> Namespace:
+    chip = session.reported_profile()
+    return Namespace(
+        "torch.npu.get_device_properties()",
+        total_memory=chip.memory_bytes,
+        L2_cache_size=chip.l2_bytes,
+        multi_processor_count=chip.vector_cores,
+        name=get_device_name(),
+        **get_device_limit(),
+    )
+
+
+def is_bf16_supported(including_emulation: bool = True) -> bool:
+    return True
+
+
+def get_amp_supported_dtype() -> list[torch.dtype]:
+    return [torch.float16, torch.bfloat16, torch.float32]
+
+
 def get_soc_version() -> int:
     return 260 if session.reported_profile().is_950 else 220
 
@@ -122,17 +177,45 @@ def current_stream(device: Any = None) -> Stream:
     return Stream()
 
 
+default_stream = current_stream
+
+
 def synchronize(device: Any = None) -> None:
     pass
 
 
-def empty_cache() -> None:
-    pass
+def _change_nothing(*options: Any, **named_options: Any) -> None:
+    """There is no runtime to start, no allocator, and no compiler of torch's own ops."""
+
+
+init = set_stream = set_compile_mode = set_option = _change_nothing
+empty_cache = reset_peak_memory_stats = reset_max_memory_allocated = _change_nothing
 
 
 def memory_reserved(device: Any = None) -> int:
     """Tensors live in the host's memory, so the device reserves none."""
     return 0
+
+
+memory_allocated = max_memory_allocated = max_memory_reserved = memory_reserved
+
+
+def mem_get_info(device: Any = None) -> tuple[int, int]:
+    """The free bytes, and all of them."""
+    size_bytes = session.reported_profile().memory_bytes
+    return size_bytes, size_bytes
+
+
+def get_rng_state(device: Any = None) -> torch.Tensor:
+    return torch.get_rng_state()
+
+
+def set_rng_state(new_state: torch.Tensor, device: Any = None) -> None:
+    torch.set_rng_state(new_state)
+
+
+def initial_seed() -> int:
+    return torch.initial_seed()
 
 
 def manual_seed(seed: int) -> None:
@@ -141,6 +224,22 @@ def manual_seed(seed: int) -> None:
 
 
 manual_seed_all = manual_seed
+
+
+utils = Namespace(
+    "torch.npu.utils",
+    **{
+        function.__name__: function
+        for function in (
+            get_soc_version,
+            get_device_name,
+            get_device_properties,
+            current_device,
+            set_device,
+            synchronize,
+        )
+    },
+)
 
 
 def _is_in_bad_fork() -> bool:

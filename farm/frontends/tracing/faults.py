@@ -1,9 +1,13 @@
 """The errors that a kernel gets while it is traced. Each names the user's line."""
 
+import sys
+import traceback
+import warnings
+
 from farm.device_sim import KernelFault, RuleViolation
 from farm.device_sim.source_lines import Line
 from farm.frontends.kernel import Unsupported
-from farm.frontends.tracing.source import user_line
+from farm.frontends.tracing.source import user_frame, user_line
 
 
 def place(line: Line | None = None) -> str:
@@ -13,6 +17,13 @@ def place(line: Line | None = None) -> str:
 
 def fault(message: str, line: Line | None = None) -> KernelFault:
     return KernelFault(f"{place(line)}: {message}")
+
+
+def warn(*messages: str) -> None:
+    """Python shows each with the user's line that is running, and only once for that line."""
+    for message in messages:
+        frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())]
+        warnings.warn(message, stacklevel=frames.index(user_frame()) + 1)
 
 
 def violation(rule: str, message: object) -> RuleViolation:

@@ -44,7 +44,7 @@ def unknown_name(owner: str, name: str) -> Exception:
 class Namespace(ModuleType):
     """One of the vendor's smaller modules."""
 
-    def __init__(self, name: str, **members: Any) -> None:
+    def __init__(self, name: str, /, **members: Any) -> None:
         super().__init__(name)
         vars(self).update(members, __path__=[])
 

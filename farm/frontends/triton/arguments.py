@@ -12,10 +12,10 @@ import torch
 from farm.base.errors import FarmError
 from farm.frontends.kernel import frozen
 from farm.frontends.torch_npu.device import NpuTensor, host_of
+from farm.frontends.tracing.faults import place
 from farm.frontends.triton import language
 from farm.frontends.triton.parsing import JitFunction, NumberArgument, PointerArgument
 from farm.frontends.triton.storages import Storages
-from farm.frontends.tracing.faults import place
 
 _INTEGER_RANGES = {
     "int32": range(-(1 << 31), 1 << 31),

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from math import inf
@@ -17,7 +16,7 @@ from farm.frontends import launching, session
 from farm.frontends.kernel import Call, Unsupported, frozen
 from farm.frontends.session import Tried, Tuning
 from farm.frontends.torch_npu.device import host_of
-from farm.frontends.tracing.faults import place
+from farm.frontends.tracing.faults import place, warn
 from farm.frontends.triton import tilings
 from farm.frontends.triton.arguments import WrongArgument
 from farm.frontends.triton.decorators import Decorated, Heuristics
@@ -214,10 +213,7 @@ class Autotuner(Decorated):
         self, names: list[str], sizes: dict[str, Any], runtime_us: Callable[[Config], float]
     ) -> None:
         if not (self._hints or _INVENTING_MODULE in sys.modules):
-            warnings.warn(
-                f"{place()}: a board invents tilings only after `import {_INVENTING_MODULE}`",
-                stacklevel=launching.users_stack_level(),
-            )
+            warn(f"a board invents tilings only after `import {_INVENTING_MODULE}`")
         largest = max((size for size in sizes.values() if isinstance(size, int)), default=0)
         tilings.search(self.base_fn, names, largest, lambda tiling: runtime_us(Config(tiling)))
 

@@ -60,7 +60,12 @@ runtime = _package(
     _package("runtime.jit", **_JIT, jit=kernel.jit),
     _package("runtime.autotuner", **_TUNING, **_RUNTIME_ERRORS),
     _package("runtime.errors", **_RUNTIME_ERRORS),
-    _package("runtime.libentry", libentry=decorators.libentry, LibEntry=decorators.LibEntry, libtuner=autotuner.autotune),
+    _package(
+        "runtime.libentry",
+        libentry=decorators.libentry,
+        LibEntry=decorators.LibEntry,
+        libtuner=autotuner.autotune,
+    ),
     **_JIT,
     **_TUNING,
     **_RUNTIME_ERRORS,
@@ -78,7 +83,9 @@ backends = _package(
     _package(
         "backends.ascend",
         _package("backends.ascend.driver", NPUDriver=driver.NPUDriver, NPUUtils=driver.NPUUtils),
-        _package("backends.ascend.runtime", _ChipFacts("triton.backends.ascend.runtime.utils"), **_TUNING),
+        _package(
+            "backends.ascend.runtime", _ChipFacts("triton.backends.ascend.runtime.utils"), **_TUNING
+        ),
         _package("backends.ascend.testing", do_bench_npu=testing.do_bench_each),
         _ChipFacts("triton.backends.ascend.utils"),
     ),

@@ -9,8 +9,8 @@ import torch
 from farm.device_sim.dtypes import ELEMENT_TYPES
 from farm.device_sim.program import Tensor
 from farm.device_sim.sharing import Memory, Placement, rows_holding
-from farm.frontends.torch_npu.device import addressed_storages
 from farm.device_sim.values.in_place import Span
+from farm.frontends.torch_npu.device import addressed_storages
 
 
 @dataclass

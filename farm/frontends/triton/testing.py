@@ -1,7 +1,6 @@
 """`triton.testing`. Its benchmarks give simulated time, which is the same at every repeat."""
 
 import csv
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -11,8 +10,8 @@ from typing import Any, NoReturn
 
 import torch
 
-from farm.frontends import launching, session
-from farm.frontends.tracing.faults import unsupported
+from farm.frontends import session
+from farm.frontends.tracing.faults import unsupported, warn
 from farm.frontends.tracing.unknown_names import unknown_name
 
 
@@ -21,10 +20,9 @@ def _simulated_us(function: Callable[[], Any]) -> float:
     function()
     if session.elapsed_us > start_us:
         return session.elapsed_us - start_us
-    warnings.warn(
+    warn(
         "this function launches no kernel, and torch's own ops have no simulated time, so its "
-        "time is given as NaN",
-        stacklevel=launching.users_stack_level(),
+        "time is given as NaN"
     )
     return nan
 
@@ -110,7 +108,7 @@ class Mark:
         if return_df:
             raise unsupported("return_df, as the tables are no data frames here,")
         if show_plots:
-            warnings.warn("no plot is drawn; use print_data or save_path", stacklevel=2)
+            warn("no plot is drawn; use print_data or save_path")
         benchmarks = self.benchmarks
         for benchmark in [benchmarks] if isinstance(benchmarks, Benchmark) else benchmarks:
             rows = [[*benchmark.x_names, *benchmark.line_names]]

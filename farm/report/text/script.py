@@ -1,5 +1,6 @@
 """The table of a script's kernels, with the times of their launches."""
 
+import os
 from collections.abc import Iterator
 
 import pyarrow as pa
@@ -9,6 +10,7 @@ from farm.report.text.layout import aligned, cell
 from farm.runs.scripts import ScriptRun
 
 _COLUMNS = "kernel device count failed min_us avg_us max_us total_us share bound timing"
+_MOST_FINDINGS = 8  # for each kernel
 
 
 def profile_table(run: ScriptRun) -> pa.Table:
@@ -40,6 +42,27 @@ def profile_lines(run: ScriptRun) -> Iterator[str]:
             count = f"{row['count']:,}" + f" (+{row['failed']} failed)" * bool(row["failed"])
             lines.append([cell(row["kernel"]), count, *figures])
         yield from aligned(lines, right={1, 2, 3, 4, 5})
+
+
+def finding_lines(run: ScriptRun, width: int) -> Iterator[str]:
+    """What each kernel's author can do something about: its buffers, and its scalar loops."""
+    for kernel in run.kernels.values():
+        findings = [
+            f"{os.path.basename(file)}:{line}: {text}" for (file, line), text in kernel.notes
+        ]
+        if len(findings) > _MOST_FINDINGS:
+            findings[_MOST_FINDINGS:] = [f"and {len(findings) - _MOST_FINDINGS} more"]
+        if kernel.single_buffered:
+            launches = len(kernel.times_us) + kernel.failed
+            findings.insert(
+                0,
+                f"{kernel.single_buffered:,} of {launches:,} launches ran single-buffered, as the "
+                "tiles fit only so; some compilers refuse that unless multibuffer=False",
+            )
+        if findings:
+            yield from ("", cell(kernel.kernel))
+            for finding in findings:
+                yield from wrapped(finding, width, "  ", "  ")
 
 
 def explained_lines(run: ScriptRun, width: int) -> Iterator[str]:

@@ -116,7 +116,7 @@ def test_a_script_can_register_an_op_for_the_npu():
         ("import pypto.converter", "pypto.converter"),
         ("from pypto_pro.runtime import jit", "pypto_pro.runtime.jit"),
         ("from pypto_pro.language import sort32", "pl.sort32"),
-        ("from torch_npu import npu_rms_norm", "torch_npu.npu_rms_norm"),
+        ("from torch_npu import npu_roi_align", "torch_npu.npu_roi_align"),
     ],
 )
 def test_an_import_of_what_is_lacking_is_unsupported(statement, name):

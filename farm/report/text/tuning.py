@@ -1,0 +1,74 @@
+"""What each autotuner of a script chose, and why it dropped the other configs."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+
+from farm.base.text import counted, wrapped
+from farm.frontends.session import Tried, Tuning
+from farm.report.text.layout import aligned, cell
+
+_MOST_KEYS_IN_FULL = 4  # for each kernel; further keys get a line each
+_MOST_KEYS = 24
+_MOST_CONFIGS = 16  # of each verdict
+_LEAST_REASON_WIDTH = 24
+_FOLDERS = re.compile(rf"(?<!\S){re.escape(os.sep)}\S*{re.escape(os.sep)}(?=\S+:\d)")
+
+
+def tuning_lines(tunings: Mapping[str, Sequence[Tuning]], width: int) -> Iterator[str]:
+    for kernel, by_key in tunings.items():
+        for tuning in by_key[:_MOST_KEYS_IN_FULL]:
+            yield ""
+            yield from wrapped(f"Autotuning of {kernel} for {tuning.key}", width, "", "  ")
+            yield from _table(tuning.trials, width)
+        if others := by_key[_MOST_KEYS_IN_FULL:_MOST_KEYS]:
+            yield from ("", *wrapped(f"Autotuning of {kernel} for other keys", width))
+        for tuning in others:
+            yield from wrapped(f"{tuning.key}: {_in_brief(tuning.trials)}", width, "  ", "  ")
+        if len(by_key) > _MOST_KEYS:
+            yield f"  and {counted(len(by_key) - _MOST_KEYS, 'more key')}"
+
+
+def _by_verdict(trials: Sequence[Tried]) -> dict[str, list[Tried]]:
+    """Those that run come first, from the fastest."""
+    timed = sorted((t for t in trials if t.runtime_us), key=lambda trial: trial.runtime_us or 0)
+    groups = {"chosen": timed[:1], "slower": timed[1:]}
+    for trial in trials:
+        if not trial.runtime_us:
+            groups.setdefault(trial.verdict, []).append(trial)
+    return groups
+
+
+def _table(trials: Sequence[Tried], width: int) -> Iterator[str]:
+    groups = _by_verdict(trials)
+    rows, reasons = [["", "config", "simulated us"]], ["verdict"]
+    for verdict, group in groups.items():
+        for trial in group[:_MOST_CONFIGS]:
+            time = f"{trial.runtime_us:,.2f}" if trial.runtime_us else "-"
+            rows.append(["", cell(trial.config), time])
+            reasons.append(_reason(trial, verdict, groups["chosen"]))
+        if len(group) > _MOST_CONFIGS:
+            rows.append(["", f"and {len(group) - _MOST_CONFIGS} more", ""])
+            reasons.append(verdict)
+    lines = aligned(rows, right={2})
+    start = len(lines[0]) + 2
+    for line, reason in zip(lines, reasons, strict=True):
+        first, *rest = wrapped(reason, max(width, start + _LEAST_REASON_WIDTH), " " * start, "  ")
+        yield from (line + first[len(line) :], *rest)
+
+
+def _reason(trial: Tried, verdict: str, chosen: list[Tried]) -> str:
+    if not trial.runtime_us:
+        return _FOLDERS.sub("", trial.summary)
+    if verdict == "slower":
+        ratio = trial.runtime_us / (chosen[0].runtime_us or 1)
+        verdict = "as fast, but listed later" if ratio == 1 else f"slower, {ratio:.2f}×"
+    return f"{verdict}; {trial.detail}" if trial.detail else verdict
+
+
+def _in_brief(trials: Sequence[Tried]) -> str:
+    groups = _by_verdict(trials)
+    choice = [f"{t.config}, at {t.runtime_us:,.2f} simulated us" for t in groups.pop("chosen")]
+    counts = +Counter({verdict: len(group) for verdict, group in groups.items()})
+    return "; ".join([*choice, *(f"{verdict}: {count}" for verdict, count in counts.items())])
