@@ -82,7 +82,6 @@ class JITFunction(KernelInterface, JitFunction, JitKernel):
         JitFunction.__init__(self, fn)
         JitKernel.__init__(self, fn)
         del vars(self)["__wrapped__"]  # by which pytest would take a kernel `test_x` for a test
-        self.signature = inspect.signature(fn)
         self.debug, self.do_not_specialize = debug, do_not_specialize or []
         self.params = [
             SimpleNamespace(
@@ -100,12 +99,6 @@ class JITFunction(KernelInterface, JitFunction, JitKernel):
         self.pre_run_hooks: list[Callable[..., Any]] = []
         self._own_options = {"debug": debug} | dict(bishengir_option or {})
         self._specialisations: dict[Hashable, Specialisation] = {}
-
-    def __call__(self, *args: Any, **keywords: Any) -> Any:
-        raise RuntimeError(
-            f"{place()}: Cannot call @triton.jit'd outside of the scope of a kernel; launch it "
-            f"with {self.fn.__name__}[grid](...)"
-        )
 
     def add_pre_run_hook(self, hook: Callable[..., Any]) -> None:
         self.pre_run_hooks.append(hook)
