@@ -16,7 +16,6 @@ from farm.device_sim import KernelFault, Program
 from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.sharing import Placement, repeats_elements, shared_memories
 from farm.device_sim.values import run_program
-from farm.device_sim.values.in_place import run_in_place
 from farm.frontends import capture, session
 from farm.frontends.kernel import Call, Compiled, JitKernel
 from farm.frontends.tracing.endless_loops import watched
@@ -199,6 +198,8 @@ def _written_tensors(compiled: Compiled, call: Call) -> list[torch.Tensor]:
 
 def _run_on_spans(compiled: Compiled, call: Call) -> tuple[Compiled, tuple[str, ...]]:
     """Returns the kernel as it ran, which is the one to time, and the run's warnings."""
+    from farm.device_sim.values.in_place import run_in_place
+
     assert call.spans is not None
     ran = run_in_place(compiled.program, call.spans, tolerant=call.tolerates_hazards)
     program = ran.program if compiled.program.needs_values else compiled.program

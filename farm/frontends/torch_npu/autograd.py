@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_map_only
 
-_AUTOCAST = torch._C.DispatchKey.AutocastPrivateUse1
+_AUTOCAST = torch._C.DispatchKey.AutocastPrivateUse1  # type: ignore[attr-defined]
 # Under autocast, these ops run in the narrow dtype, and those below in float32, as on a GPU.
 _NARROW_OPS = (
     *("mm", "bmm", "mv", "addmm", "addmv", "baddbmm", "matmul", "linear", "einsum"),

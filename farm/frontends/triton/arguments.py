@@ -136,11 +136,9 @@ def _dtype_of_number(name: str, number: int | float) -> str:
     raise WrongArgument(f"{place()}: the argument {name} is {number}, which exceeds 64 bits")
 
 
-def _key_of(constant: Any) -> Hashable:
+def _key_of(constant: Any) -> Any:
     if isinstance(constant, tuple | list):
         return type(constant), *map(_key_of, constant)
-    if isinstance(constant, int | JitFunction | torch.dtype):
+    if isinstance(constant, int | JitFunction | torch.dtype | language.dtype):
         return type(constant), constant
-    if isinstance(constant, language.dtype):
-        return language.dtype, str(constant)
-    return frozen(constant)  # type: ignore[no-any-return]
+    return frozen(constant)

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from farm.frontends.triton.kernel import JITFunction, KernelInterface
+from farm.frontends.triton.parsing.source import jit_function_in
 
 
 class Decorated(KernelInterface):
@@ -13,10 +14,7 @@ class Decorated(KernelInterface):
 
     @property
     def jit_function(self) -> JITFunction:
-        inner = self.fn
-        while not isinstance(inner, JITFunction):
-            inner = inner.fn
-        return inner
+        return cast(JITFunction, jit_function_in(self))
 
     @property
     def base_fn(self) -> Any:

@@ -1,7 +1,10 @@
 """The memories of a launch. A pointer may go anywhere in its tensor's storage, so each is one."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -9,8 +12,10 @@ import torch
 from farm.device_sim.dtypes import ELEMENT_TYPES
 from farm.device_sim.program import Tensor
 from farm.device_sim.sharing import Memory, Placement, rows_holding
-from farm.device_sim.values.in_place import Span
 from farm.frontends.torch_npu.device import addressed_storages
+
+if TYPE_CHECKING:
+    from farm.device_sim.values.in_place import Span
 
 
 @dataclass
@@ -79,6 +84,8 @@ class Storages:
 
     def spans(self) -> tuple[Span, ...]:
         """A store must stay between the first and the last byte of a memory's arguments."""
+        from farm.device_sim.values.in_place import Span
+
         return tuple(
             Span(
                 address,

@@ -1,4 +1,4 @@
-"""Kernels are defined as their files are imported, so `import triton` must be the farm's by then."""
+"""Kernels are defined as their files are imported, so `import triton` must work by then."""
 
 import pytest
 import torch

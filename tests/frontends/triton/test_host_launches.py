@@ -39,7 +39,7 @@ def test_a_view_is_a_pointer_into_its_storage(launches):
     x = ramp(32)
     scale[(1,)](x[8::2], x[24:], 8, -1.0)  # the kernel ignores the stride, and so reads the gaps
     assert x[24:].tolist() == [-8, -9, -10, -11, -12, -13, -14, -15]
-    assert [tensor.name for tensor in launches[0].compiled.program.tensors][0] == "x/out"
+    assert launches[0].compiled.program.tensors[0].name == "x/out"
 
 
 def test_a_store_beside_a_view_is_out_of_bounds():
@@ -101,7 +101,7 @@ def test_a_table_of_addresses_reaches_tensors_that_were_not_passed():
 
 
 def test_only_pinned_memory_of_the_host_can_be_passed():
-    with pytest.raises(ValueError, match="argument out cannot be accessed.* cpu tensor"):
+    with pytest.raises(ValueError, match=r"argument out cannot be accessed.* cpu tensor"):
         put[(1,)](torch.zeros(1), 3.0)
     put[(1,)](pinned := torch.zeros(1).pin_memory(), 3.0)
     assert pinned.item() == 3
