@@ -25,7 +25,7 @@ def cast(
     fp_downcast_rounding: str | None = None,
     bitcast: bool = False,
     overflow_mode: str | None = None,
-) -> tensor:
+) -> Any:
     x, target = to_tensor(input), dtypes.usable(dtype)
     if fp_downcast_rounding not in (None, "rtne", "rtz"):
         raise error(f"fp_downcast_rounding is 'rtne' or 'rtz', not {fp_downcast_rounding!r}")

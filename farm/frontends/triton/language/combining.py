@@ -1,6 +1,7 @@
 """`reduce`, `associative_scan` and `map_elementwise`, which take a function of the user's."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from farm.blocks import ir
@@ -12,8 +13,8 @@ from farm.frontends.triton.language.shapes import (
     part_along,
     ravel,
     replaced_along,
-    set_element,
     squeeze,
+    with_element,
     zeros,
 )
 from farm.frontends.triton.language.tensors import (
@@ -36,10 +37,10 @@ class LaneFunction:
     """A function of scalars, and what one trial call shows of it."""
 
     def __init__(self, function: Callable[..., Any], operands: Sequence[tensor]) -> None:
-        self.function = function
+        self.function = partial(writer().call, function)
         self.arguments = [x.holding(Value(x.handle.dtype)) for x in operands]
         with writer().inside(Region()) as self.region:
-            self.results = [to_tensor(x) for x in listed(function(*self.arguments))]
+            self.results = [to_tensor(x) for x in listed(self.function(*self.arguments))]
 
     def native_reductions(self) -> list[str]:
         """For each result, the one op that combines its own two arguments; or else nothing."""
@@ -61,7 +62,7 @@ class LaneFunction:
             lane = wrapped(index)
             results = listed(self.function(*(get_element(row, lane) for row in rows)))
             pairs = zip(outputs, results, strict=True)
-            return [set_element(wrapped(output), lane, x).handle for output, x in pairs]
+            return [with_element(wrapped(output), lane, x).handle for output, x in pairs]
 
         blank = [zeros(rows[0].shape, x.dtype).handle for x in self.results]
         outputs = writer().repeat(range(rows[0].numel), blank, one_lane)

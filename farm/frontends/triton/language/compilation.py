@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
+from typing import Any
 
 from farm.blocks.ir import Region, Value
 from farm.blocks.writer import Writer, like
@@ -15,8 +16,9 @@ class CompilationError(KernelFault):
 
 
 class KernelWriter(Writer):
-    def __init__(self, *, is_950: bool, checks_asserts: bool) -> None:
+    def __init__(self, call: Callable[..., Any], *, is_950: bool, checks_asserts: bool) -> None:
         super().__init__()
+        self.call = call  # calls its first argument, and inlines it if that is a jit function
         self.is_950 = is_950
         self.checks_asserts = checks_asserts
 

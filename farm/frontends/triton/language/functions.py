@@ -18,9 +18,10 @@ from farm.frontends.triton.language.arithmetic import (
 from farm.frontends.triton.language.casts import cast
 from farm.frontends.triton.language.compilation import error
 from farm.frontends.triton.language.dtypes import dtype, float32, int32, int64
-from farm.frontends.triton.language.tensors import F, method, tensor, to_tensor
+from farm.frontends.triton.language.tensors import F, tensor, to_tensor
 
 LIBDEVICE: dict[str, Any] = {}
+_ROUNDINGS = ("floor", "ceil", "trunc", "rint", "round")
 _LEAST_NORMAL = 2.0**-126
 
 
@@ -59,7 +60,11 @@ def apply(function: str, *operands: Any) -> Any:
 
 
 def _define_unary(name: str) -> None:
-    in_libdevice(named(name, lambda x: apply(name, x)))
+    def unary(x: Any) -> Any:
+        is_whole = isinstance(x, tensor) and x.dtype.is_int()
+        return x if is_whole and name in _ROUNDINGS else apply(name, x)
+
+    in_libdevice(named(name, unary))
 
 
 def _define_binary(name: str, function: str) -> None:
@@ -96,7 +101,10 @@ def fdiv(x: Any, y: Any, ieee_rounding: bool = False) -> Any:
 
 @in_libdevice
 def fma(x: Any, y: Any, z: Any) -> Any:
-    return to_tensor(x) * y + z
+    if all(dtype_of(each).is_int() for each in (x, y, z)):
+        return x * y + z
+    product = mapped("mul", float32, x, y)
+    return cast(mapped("add", float32, product, z), float_type("fma", x, y, z))
 
 
 @in_libdevice
@@ -133,12 +141,6 @@ def signbit(x: Any) -> Any:
 @in_float32
 def sigmoid(x: Any) -> Any:
     return 1 / (1 + apply("exp", -x))
-
-
-@in_float32
-def div_rz(x: Any, y: Any) -> Any:
-    """On Ascend this is the whole part of the quotient."""
-    return apply("trunc", x / y)
 
 
 @in_float32
@@ -264,6 +266,6 @@ LIBDEVICE |= {alias: LIBDEVICE[name] for alias, name in _SAME_AS.items()}
 
 for _name in (
     *("abs", "ceil", "cos", "erf", "exp", "exp2", "floor", "log", "log2", "rsqrt", "sigmoid"),
-    *("sin", "sqrt", "tanh"),
+    *("sin", "sqrt", "sqrt_rn", "tanh", "atan2", "finitef", "isfinited", "rint"),
 ):
-    method(LIBDEVICE[_name])
+    setattr(tensor, _name, LIBDEVICE[_name])

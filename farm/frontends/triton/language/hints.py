@@ -58,10 +58,3 @@ def device_print(prefix: str, *args: Any, hex: bool = False) -> None:
         if isinstance(x, tensor) and x.dtype.is_ptr():
             x = cast(x, int64)
         writer().print(prefix, to_tensor(x).handle, hex)
-
-
-class scope:
-    """Says which kind of core runs the statements under a `with`. The passes decide that here."""
-
-    def __init__(self, core_mode: str = "", **options: Any) -> None:
-        pass

@@ -73,6 +73,8 @@ def dot_scaled(
     rhs_k_pack: bool = True,
     out_dtype: dtype = float32,
 ) -> tensor:
+    if not (lhs_k_pack and rhs_k_pack) or len(lhs.shape) != 2:
+        raise lacking("dot_scaled of a batch, or of operands that are not packed along K,")
     a = _scaled(lhs, lhs_scale, lhs_format, by_columns=False)
     b = _scaled(rhs, rhs_scale, rhs_format, by_columns=True)
     return dot(a, b, acc, out_dtype=out_dtype)

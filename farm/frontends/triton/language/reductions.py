@@ -10,7 +10,7 @@ from farm.frontends.triton.language.casts import cast
 from farm.frontends.triton.language.combining import along, finished
 from farm.frontends.triton.language.compilation import error, writer
 from farm.frontends.triton.language.dtypes import bfloat16, dtype, float32, int1, int32
-from farm.frontends.triton.language.shapes import part_along, set_element, zeros
+from farm.frontends.triton.language.shapes import part_along, with_element, zeros
 from farm.frontends.triton.language.tensors import checked_axis, method, tensor, to_tensor, wrapped
 
 
@@ -133,7 +133,7 @@ def histogram(input: tensor, num_bins: int, mask: Any = None) -> tensor:
     def count(index: Value, counts: list[Value]) -> list[Value]:
         matches: Any = input == wrapped(index)
         total = sum_(matches if mask is None else logical_and(matches, mask))
-        return [set_element(wrapped(counts[0]), wrapped(index), total).handle]
+        return [with_element(wrapped(counts[0]), wrapped(index), total).handle]
 
     blank = zeros(num_bins, int32)
     return wrapped(*writer().repeat(range(num_bins), [blank.handle], count))

@@ -184,9 +184,9 @@ def get_element(src: tensor, indice: Any) -> tensor:
     return reshaped(extract_slice(src, indice, ones, ones), ())
 
 
-def set_element(tensor: tensor, indices: Any, values: Any) -> tensor:
-    ones = (1,) * len(tensor.shape)
-    return insert_slice(tensor, converted(values, tensor.dtype, ones), indices, ones, ones)
+def with_element(x: tensor, indices: Any, element: Any) -> tensor:
+    ones = (1,) * len(x.shape)
+    return insert_slice(x, converted(element, x.dtype, ones), indices, ones, ones)
 
 
 def part_along(x: tensor, axis: int, start: Any, size: int = 1, step: int = 1) -> tensor:

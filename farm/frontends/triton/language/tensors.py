@@ -134,7 +134,7 @@ def filled(number: float, dtype: dtypes.dtype, shape: Shape = ()) -> tensor:
 
 
 @builtin
-def to_tensor(x: Any) -> tensor:
+def to_tensor(x: Any) -> Any:
     if isinstance(x, tensor):
         return x
     number = as_number(x)

@@ -20,8 +20,8 @@ from farm.frontends.triton.language.compilation import (
 )
 from farm.frontends.triton.language.tensors import tensor
 from farm.frontends.triton.parsing.progress import Progress
-from farm.frontends.triton.parsing.source import INLINE, JitFunction
-from farm.frontends.triton.parsing.statements import inline, run
+from farm.frontends.triton.parsing.source import JitFunction
+from farm.frontends.triton.parsing.statements import call, run
 
 __all__ = [
     "CompilationError",
@@ -63,12 +63,12 @@ def parse(
 
     The parameters for the items of a tuple `p` are named `p[0]`, `p[1]` and so on.
     """
-    out, progress = KernelWriter(is_950=is_950, checks_asserts=checks_asserts), Progress()
+    progress = Progress()
+    out = KernelWriter(partial(call, progress), is_950=is_950, checks_asserts=checks_asserts)
     out.line = (function.file, function.definition.lineno)
 
     def write() -> None:
         CURRENT.set(out)
-        INLINE.set(partial(inline, progress))
         try:
             run(progress, function, {name: _declared(name, x) for name, x in arguments.items()})
         except FarmError:

@@ -21,7 +21,7 @@ from farm.frontends.triton.language.ranges import Steps
 from farm.frontends.triton.language.tensors import constant_int, tensor, to_tensor
 from farm.frontends.triton.parsing.control import Variables, joined
 from farm.frontends.triton.parsing.progress import Progress
-from farm.frontends.triton.parsing.source import JitFunction, jit_function_in
+from farm.frontends.triton.parsing.source import JitFunction
 from farm.frontends.triton.parsing.variables import Undefined, leaves
 
 
@@ -269,6 +269,4 @@ class Expressions:
             value = self.evaluate(keyword.value)
             keywords.update({keyword.arg: value} if keyword.arg else value)
         self.at(node)
-        if function := jit_function_in(callee):
-            return JitFunction.__call__(function, *args, **keywords)
-        return unwrapped(callee(*args, **keywords))
+        return self.out.call(callee, *args, **keywords)

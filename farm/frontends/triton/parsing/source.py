@@ -4,17 +4,13 @@ import ast
 import inspect
 import linecache
 from collections.abc import Callable
-from contextvars import ContextVar
 from functools import cached_property, lru_cache
 from typing import Any
 
 from farm.frontends.tracing.faults import place
 from farm.frontends.tracing.source import syntax_tree
-from farm.frontends.triton.language.compilation import CompilationError, error
+from farm.frontends.triton.language.compilation import CompilationError
 from farm.frontends.triton.language.constants import constexpr
-
-# While a kernel is parsed, this writes the ops of a function that the kernel calls.
-INLINE: ContextVar[Callable[..., Any] | None] = ContextVar("triton_inline", default=None)
 
 
 class JitFunction:
@@ -27,12 +23,6 @@ class JitFunction:
             for name, parameter in self.signature.parameters.items()
             if parameter.annotation is constexpr or "constexpr" in str(parameter.annotation)
         )
-
-    def __call__(self, *args: Any, **keywords: Any) -> Any:
-        if inline := INLINE.get():
-            return inline(self, args, keywords)
-        name = self.fn.__name__
-        raise error(f"{name} can be called only from a kernel; launch it as {name}[grid](...)")
 
     @cached_property
     def file(self) -> str:

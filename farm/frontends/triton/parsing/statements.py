@@ -7,7 +7,7 @@ from typing import Any
 
 from farm.blocks.ir import Region, Value
 from farm.blocks.writer import like
-from farm.frontends.triton.language import dtypes, hints
+from farm.frontends.triton.language import ascend, dtypes, hints
 from farm.frontends.triton.language.arithmetic import dtype_of
 from farm.frontends.triton.language.casts import integer_scalar
 from farm.frontends.triton.language.compilation import error, lacking
@@ -17,7 +17,7 @@ from farm.frontends.triton.language.tensors import tensor
 from farm.frontends.triton.parsing.control import UNREACHED, Loop, Variables, joined
 from farm.frontends.triton.parsing.expressions import OPERATORS, Expressions, truth
 from farm.frontends.triton.parsing.progress import MAX_CALL_DEPTH, Progress
-from farm.frontends.triton.parsing.source import JitFunction
+from farm.frontends.triton.parsing.source import JitFunction, jit_function_in
 from farm.frontends.triton.parsing.variables import Undefined
 
 # Two variables that no user can name: whether the function has returned, which may be known only
@@ -25,10 +25,10 @@ from farm.frontends.triton.parsing.variables import Undefined
 _HAS_RETURNED, _RESULT = "has returned", "result"
 
 
-def inline(
-    progress: Progress, function: JitFunction, args: tuple[Any, ...], keywords: dict[str, Any]
-) -> Any:
-    """Write the ops of one call, and give what it returns."""
+def call(progress: Progress, callee: Any, /, *args: Any, **keywords: Any) -> Any:
+    """A jit function is inlined. Any other is Python's to run."""
+    if not (function := jit_function_in(callee)):
+        return unwrapped(callee(*args, **keywords))
     try:
         bound = function.signature.bind(*args, **keywords)
     except TypeError as mistake:
@@ -41,13 +41,13 @@ def run(progress: Progress, function: JitFunction, arguments: Variables) -> Any:
     if progress.call_depth == MAX_CALL_DEPTH:
         raise lacking(f"calling jit functions more than {MAX_CALL_DEPTH} deep, as recursion does,")
     variables = {name: unwrapped(x) for name, x in arguments.items()}
-    call = Statements(function, variables | {_HAS_RETURNED: False, _RESULT: UNREACHED}, progress)
-    caller_line, definition = call.out.line, function.definition
+    body = Statements(function, variables | {_HAS_RETURNED: False, _RESULT: UNREACHED}, progress)
+    caller_line, definition = body.out.line, function.definition
     progress.call_depth += 1
-    call.execute([*definition.body, ast.Return(None, lineno=definition.end_lineno or 0)])
+    body.execute([*definition.body, ast.Return(None, lineno=definition.end_lineno or 0)])
     progress.call_depth -= 1
-    call.out.line = caller_line
-    result = call.variables[_RESULT]
+    body.out.line = caller_line
+    result = body.variables[_RESULT]
     if isinstance(result, Undefined):
         raise error(f"what {definition.name} returns {result.reason}")
     return result
@@ -118,7 +118,7 @@ class Statements(Expressions):
 
     def _With(self, node: ast.With) -> None:
         for item in node.items:
-            if not isinstance(self.evaluate(item.context_expr), hints.scope):
+            if not isinstance(self.evaluate(item.context_expr), ascend.scope):
                 raise error("`with` takes only Ascend's `scope` in a kernel")
         self._pending.append(iter(node.body))
 
