@@ -42,7 +42,7 @@ ATOMICS = ("add", "max", "min", "and", "or", "xor", "exchange", "compare_exchang
 VIEWS = ("broadcast", "reshape", "permute", "slice", "bitcast")  # these move no data
 ACCESSES = ("load", "store", "atomic")
 CONTROL = ("if", "for", "while")
-EFFECTS = ("store", "atomic", "check", "print", "send", "receive", "meet")
+EFFECTS = ("store", "atomic", "check", "print", "meet")
 
 
 @dataclass(eq=False)

@@ -25,7 +25,21 @@ _COPY_PIPES = {
     ("ub", "gm"): isa.MTE3,
     ("l1", "gm"): isa.MTE3,
 }
-_REDUCTIONS = {"sum": isa.F_ADD, "max": isa.F_MAX, "min": isa.F_MIN}
+_REDUCTIONS = {
+    "sum": isa.F_ADD,
+    "max": isa.F_MAX,
+    "min": isa.F_MIN,
+    "mul": isa.F_MUL,
+    "and": isa.F_AND,
+    "or": isa.F_OR,
+    "xor": isa.F_XOR,
+    "argmax": isa.F_LARGEST,
+    "argmin": isa.F_SMALLEST,
+}
+_STEPS = {name: isa.F_RECORD + number for number, name in enumerate(isa.STEP_NAMES)} | {
+    f"atomic_{name}": isa.F_ATOMIC + isa.VECTOR_FUNCTIONS.index(name)
+    for name in ("add", "max", "min", "and", "or", "xor")
+}
 
 
 def _pipe(name: str) -> int:
@@ -39,6 +53,7 @@ class Builder(Structure):
     # instruction takes each repeat of a row. Only the time differs.
     folds_reductions = True
     _is_in_routine = False
+    _computes_anywhere = False
 
     # Work
 
@@ -82,10 +97,15 @@ class Builder(Structure):
         ):
             raise KernelError("an indexed copy moves 2-D UB tiles by a 1-D int32 tile in UB")
         opcode = isa.LOAD if source.memory == "gm" else isa.STORE
-        remote = source if opcode == isa.LOAD else to
-        if remote.memory != "gm":
+        if "gm" not in (source.memory, to.memory):
             opcode = isa.TRANSFER
-        elif rows is None:
+        self._emit_copy(opcode, pipe, to, source, rows, mode)
+
+    def _emit_copy(
+        self, opcode: int, pipe: int, to: View, source: View, rows: View | None, mode: int
+    ) -> None:
+        remote = source if opcode == isa.LOAD else to
+        if opcode != isa.TRANSFER and rows is None:
             # The engines take the last axis as the one along which bursts run.
             axes = range(len(remote.shape))
             order = sorted(axes, key=lambda axis: is_constant(remote.strides[axis], 1))
@@ -138,9 +158,11 @@ class Builder(Structure):
                 raise KernelError(f"{function} gives float16 or bfloat16, not {to.dtype}")
             rounding = position_of("rounding", function.removeprefix("narrow_"), isa.ROUNDINGS)
             code, expected, more = isa.F_NARROW, 1, [rounding]
+        elif function in _STEPS and self._is_in_routine:
+            code, expected, more = _STEPS[function], len(sources), []
         else:
             code, more = position_of("vector function", function, isa.VECTOR_FUNCTIONS), []
-            expected = 1 + (code >= isa.F_ADD) + (code == isa.F_SELECT)
+            expected = 1 + (isa.F_ADD <= code < isa.F_ERFC) + (code == isa.F_SELECT)
         if len(sources) != expected:
             raise KernelError(f"{function} takes {expected} sources, not {len(sources)}")
         operands = [self._vector_operand(operand, to) for operand in (to, *sources, *more)]
@@ -175,13 +197,18 @@ class Builder(Structure):
         self._text.emit(isa.VECTOR, isa.F_UNPACK, *operands, isa.NO_VIEW, isa.NO_VIEW)
 
     def reduce(self, function: str, to: View, source: View, axis: int) -> None:
-        """The `sum`, `max` or `min` along one axis, which `to` keeps with size 1."""
+        """The `sum`, `max` or `min` along one axis, which `to` keeps with size 1.
+
+        There are also `mul`, `and`, `or`, `xor`, and `argmax` and `argmin`, which give int32. In a
+        routine, a `to` of the source's shape gets the running results.
+        """
         self._text.emit(*self._reduction(function, to, source, axis))
 
     def _reduction(self, function: str, to: View, source: View, axis: int) -> tuple[int, ...]:
         position_of("reduction", function, list(_REDUCTIONS))
         rank = len(source.shape)
-        if len(to.shape) != rank or not -rank <= axis < rank or not is_constant(to.shape[axis], 1):
+        is_valid = len(to.shape) == rank and -rank <= axis < rank
+        if not (is_valid and (self._is_in_routine or is_constant(to.shape[axis], 1))):
             raise KernelError(f"{list(source.shape)} reduced along {axis} is not {list(to.shape)}")
         operands = [self._vector_operand(view, view) for view in (to, source)]
         axis, by_repeats = axis % rank + isa.RANK - rank, int(not self.folds_reductions)
@@ -195,9 +222,13 @@ class Builder(Structure):
         routine: Routine | None = None,
         cycles: int = 0,
         may_be_unwritten: bool = False,
+        per_column: bool = False,
     ) -> None:
-        """Hold a pipe for so many cycles, count as these accesses, and run the routine."""
-        mode = isa.STANDS_IN | isa.MAY_BE_UNWRITTEN * may_be_unwritten
+        """Hold a pipe for so many cycles, count as these accesses, and run the routine.
+
+        With `per_column`, the cycles are for each column of `reads`.
+        """
+        mode = isa.STANDS_IN | isa.MAY_BE_UNWRITTEN * may_be_unwritten | isa.PER_COLUMN * per_column
         mode |= min(cycles, isa.MOST_CYCLES) << isa.CYCLES_SHIFT
         mode |= (self._listed(routine) if routine else 0) << isa.ROUTINE_SHIFT
         views = [self._view(view) if view else self._immediate(0) for view in (writes, reads)]
@@ -219,7 +250,7 @@ class Builder(Structure):
 
     def _vector_operand(self, operand: View | float | Index, to: View) -> int:
         if isinstance(operand, View):
-            if operand.memory != "ub" and not self._is_in_routine:
+            if operand.memory != "ub" and not (self._is_in_routine or self._computes_anywhere):
                 raise KernelError(f"the vector unit works in UB, not in {operand.memory}")
             return self._view(operand if operand is to else operand.broadcast_to(to.shape))
         return self._immediate(operand)

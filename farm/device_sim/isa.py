@@ -11,6 +11,9 @@ OPCODE = 0
 # which are scalar operands. Each group of opcodes is followed by the names of its columns.
 (MOVE, ADD, SUBTRACT, MULTIPLY, MULTIPLY_ADD, DIVIDE, MODULO, MINIMUM, LESS, EQUAL) = range(10)
 LOOKUP = -1  # reads element B of the table of C int32 values that lies at host address A
+RECALL = -2  # the same for int64 values, which are those that the value engine has recorded
+APPLY = -3  # one of the vector functions on A and B. C is its code, followed by that of their dtype
+DTYPE_BITS, DTYPE_MASK = 4, 15
 ROTATE = 10  # counts RESULT up, and back to 0 when it reaches A
 LOOP = 11  # starts RESULT at A, and goes to LOOP_JUMP if that is not below B
 REPEAT = 12  # adds A to RESULT, and goes to LOOP_JUMP if that is still below B
@@ -78,8 +81,9 @@ OWN_CORE = -1
 ATOMIC, RELU, SCALED, SCALE_SHIFT = 1, 2, 4, 8
 # A TRANSFER with the bit STANDS_IN copies nothing. It holds its pipe for the cycles in its MODE,
 # counts as an access to its views, and runs a routine: see routines.py. With MAY_BE_UNWRITTEN, its
-# source need not have been written.
-STANDS_IN, MAY_BE_UNWRITTEN, CYCLES_SHIFT, ROUTINE_SHIFT = 8, 16, 8, 36
+# source need not have been written. With PER_COLUMN, the cycles are for each column of its source.
+# A LOAD or a STORE with that bit is timed as the copy that it is, and its routine moves the values.
+STANDS_IN, MAY_BE_UNWRITTEN, PER_COLUMN, CYCLES_SHIFT, ROUTINE_SHIFT = 8, 16, 32, 8, 36
 MOST_CYCLES = (1 << ROUTINE_SHIFT - CYCLES_SHIFT) - 1
 
 # The geometry that the cube and the copy engines are built around.
@@ -92,16 +96,31 @@ VECTOR_FUNCTIONS = (
     *("exp", "log", "sqrt", "rsqrt", "erf", "tanh", "reciprocal"),
     *("add", "sub", "mul", "max", "min", "eq", "ne", "lt", "le", "div", "mod", "pow"),
     "select",
+    *("and", "or", "xor", "shl", "shr", "mulhi", "quotient"),  # of integers alone
+    *("rem", "fmax", "fmin", "atan2", "hypot", "copysign", "nextafter"),  # these are as in C
+    *("erfc", "lgamma", "exp2", "expm1", "log2", "log10", "log1p"),
+    *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh"),
 )
 (
     F_COPY, F_ABS, F_NEG, F_RELU, F_FLOOR, F_CEIL, F_TRUNC, F_RINT, F_ROUND, F_IOTA,
     F_EXP, F_LOG, F_SQRT, F_RSQRT, F_ERF, F_TANH, F_RECIPROCAL,
     F_ADD, F_SUB, F_MUL, F_MAX, F_MIN, F_EQ, F_NE, F_LT, F_LE, F_DIV, F_MOD, F_POW,
     F_SELECT,
+    F_AND, F_OR, F_XOR, F_SHL, F_SHR, F_MULHI, F_QUOTIENT,
+    F_REM, F_FMAX, F_FMIN, F_ATAN2, F_HYPOT, F_COPYSIGN, F_NEXTAFTER,
+    F_ERFC, F_LGAMMA, F_EXP2, F_EXPM1, F_LOG2, F_LOG10, F_LOG1P,
+    F_SIN, F_COS, F_TAN, F_ASIN, F_ACOS, F_ATAN, F_SINH, F_COSH, F_ASINH, F_ACOSH, F_ATANH,
 ) = range(len(VECTOR_FUNCTIONS))  # fmt: skip
 # The builder has a method for each of these. From F_UNPACK on, operands differ in their columns.
 FUNCTION_NAMES = (*VECTOR_FUNCTIONS, "narrow", "unpack", "pick", "largest", "smallest")
-F_NARROW, F_UNPACK, F_PICK, F_LARGEST, F_SMALLEST = range(F_SELECT + 1, len(FUNCTION_NAMES))
+F_NARROW, F_UNPACK, F_PICK, F_LARGEST, F_SMALLEST = range(F_ATANH + 1, len(FUNCTION_NAMES))
+# Only a routine has these steps. `record` notes an integer for RECALL, and `pause` calls the host.
+# values/pointers.py describes the rest. A `gather` is a `load` that records its misses in the
+# scalar unit's cache. Any other atomic is F_ATOMIC plus the code of its function.
+STEP_NAMES = ("record", "pause", "load", "gather", "store", "exchange", "compare_exchange")
+(
+    F_RECORD, F_PAUSE, F_LOAD, F_GATHER, F_STORE, F_EXCHANGE, F_COMPARE_EXCHANGE, F_ATOMIC,
+) = range(F_SMALLEST + 1, F_SMALLEST + len(STEP_NAMES) + 2)  # fmt: skip
 ROUNDINGS = ("round", "floor", "ceil", "trunc", "odd")  # those of F_NARROW
 R_ROUND, R_FLOOR, R_CEIL, R_TRUNC, R_ODD = range(len(ROUNDINGS))
 MOST_SORTED = 8192  # elements in a row of F_LARGEST or F_SMALLEST
@@ -109,3 +128,8 @@ SORTED_RUN, MERGED_RUNS = 32, 4  # the vector unit sorts runs of 32, and merges 
 
 # Why an engine stopped.
 FINISHED, OUT_OF_BOUNDS, DEADLOCK, SIGNAL_OVERFLOW, SHAPE_MISMATCH = range(5)
+STRAY_STORE, RACE = range(5, 7)
+PAUSED, OUT_OF_STEPS, RECORD_FULL, OVERRUN = range(7, 11)  # after these it can go on
+
+# A Program that is steered by values has these registers, counted from the first of them.
+RECORD_ADDRESS, RECORD_LENGTH, RECORD_CURSOR, CURRENT_BLOCK = range(4)

@@ -100,6 +100,10 @@ class Constants(BaseModel):
     gather_block_cycles: Cost
     vector_sort_cycles: Cost
 
+    scalar_loop_cycles: Cost
+    scalar_cache_bytes: Count
+    scalar_line_bytes: Count
+
     issue_cycles: Cost
     cross_core_cycles: Cost
     cube_launch_us: Cost

@@ -1,6 +1,6 @@
 """A Program: the one description of a kernel that both engines run."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from math import prod
@@ -10,7 +10,7 @@ import numpy as np
 from farm.base import source
 from farm.base.errors import FarmError
 from farm.device_sim import isa
-from farm.device_sim.dtypes import DTYPES
+from farm.device_sim.dtypes import ELEMENT_TYPES
 
 
 class KernelError(FarmError):
@@ -34,7 +34,7 @@ class Tensor:
 
     @property
     def size_bytes(self) -> int:
-        return prod(self.shape) * DTYPES[self.dtype].size_bytes
+        return prod(self.shape) * ELEMENT_TYPES[self.dtype].size_bytes
 
 
 @dataclass(frozen=True)
@@ -64,6 +64,36 @@ class Table:
     contents: np.ndarray
 
 
+@dataclass(frozen=True)
+class Report:
+    """What a `pause` tells the host: a fault, or else a line to print, which may show a tile."""
+
+    text: str
+    is_fault: bool = False
+    tensor: int | None = None  # the workspace that then starts with the tile
+    dtype: str = ""
+    shape: tuple[int, ...] = ()
+    as_hex: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Steering:
+    """The parts of a Program that works through pointers, and that loaded values may steer.
+
+    The value engine records those values, core by core, and the timing engine follows the record.
+    """
+
+    register: int = 0  # the first of its registers, which isa.py lists; 0 in any other Program
+    cache_lines: int = 0  # of the scalar unit's cache
+    line_bytes: int = 0
+    may_spin: bool = False  # a core may wait in a loop for what another writes
+    has_locks: bool = False  # atomics order its stores, so two blocks may write one element
+    grid: tuple[int, ...] = ()  # its last axis varies fastest
+    any_memory: int | None = None  # the tensor that stands for whichever an address leads into
+    reports: Mapping[int, Report] = field(default_factory=dict)  # by the instruction's address
+    record: np.ndarray | None = None
+
+
 @dataclass(frozen=True, eq=False)
 class Program:
     code: np.ndarray  # one row per instruction; every core runs it from the top
@@ -82,7 +112,10 @@ class Program:
     tables: tuple[Table, ...] = ()
     latches: int = 0
     # The steps of routines, each up to an END.
-    routines: np.ndarray = field(default_factory=lambda: np.full((1, 1), isa.END))
+    routines: np.ndarray = field(
+        default_factory=lambda: np.full((1, isa.INSTRUCTION_WIDTH), isa.END)
+    )
+    steering: Steering = field(default_factory=Steering)
 
     @cached_property
     def digest(self) -> str:
@@ -90,6 +123,8 @@ class Program:
         rest = (self.tensors, self.cube_cores, self.vector_cores, self.dispatch)
         content = b"".join(map(np.ndarray.tobytes, (self.code, self.views, self.routines)))
         content += repr(rest).encode()
+        if self.steering.record is not None:
+            content += self.steering.record.tobytes()
         return source.digest(content + b"".join(table.contents.tobytes() for table in self.tables))
 
     @cached_property
@@ -99,10 +134,23 @@ class Program:
     def uses(self, *opcodes: int) -> bool:
         return not self._opcodes.isdisjoint(opcodes)
 
+    @property
+    def needs_values(self) -> bool:
+        """Whether it can be timed only once the value engine has run it."""
+        return self.uses(isa.RECALL)
+
+    def steps_from(self, first_function: int) -> np.ndarray:
+        """The routines' steps whose function is this one, or a later one."""
+        steps = self.routines[self.routines[:, isa.OPCODE] == isa.VECTOR]
+        return steps[steps[:, isa.FUNCTION] >= first_function]
+
     @cached_property
     def written_tensors(self) -> frozenset[int]:
         copies = self.code[np.isin(self.code[:, isa.OPCODE], (isa.STORE, isa.TRANSFER))]
-        targets = self.views[copies[:, isa.DESTINATION]]
+        through_pointers = self.steps_from(isa.F_STORE)[:, isa.SOURCE]
+        targets = self.views[np.append(copies[:, isa.DESTINATION], through_pointers)]
+        if self.steering.any_memory in targets[:, isa.TENSOR].tolist():
+            return frozenset(range(len(self.tensors)))
         return frozenset(targets[targets[:, isa.MEMORY] == isa.GM, isa.TENSOR].tolist())
 
     def buffer_bytes(self, memory: str) -> int:
@@ -134,7 +182,14 @@ class Program:
         for table in self.tables:
             array = arrays[table.tensor] if arrays else table.contents
             registers[:, table.register] = array.ctypes.data
+        if self.steering.record is not None:
+            self.point_at_record(registers, self.steering.record)
         return registers
+
+    def point_at_record(self, registers: np.ndarray, record: np.ndarray) -> None:
+        first, rows = self.steering.register, np.arange(len(record))
+        registers[:, first + isa.RECORD_ADDRESS] = record.ctypes.data + rows * record.strides[0]
+        registers[:, first + isa.RECORD_LENGTH] = record.shape[1]
 
     def fault(self, fault: int, core: int, address: int) -> KernelFault:
         """The exception for a fault that an engine returned."""

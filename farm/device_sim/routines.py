@@ -8,13 +8,14 @@ timing engine and the hazard checker see only stand-ins, which state the cycles 
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from farm.device_sim.scalars import Index
 from farm.device_sim.views import View
 
 
 class Step(NamedTuple):
     function: str
     to: View
-    sources: tuple[View | float, ...]
+    sources: tuple[View | float | Index, ...]
     axis: int | None  # of a reduction
 
 
@@ -24,8 +25,8 @@ class Routine:
     def __init__(self) -> None:
         self._steps: list[Step] = []
 
-    def vector(self, function: str, to: View, *sources: View | float) -> None:
-        """As `Builder.vector`."""
+    def vector(self, function: str, to: View, *sources: View | float | Index) -> None:
+        """As `Builder.vector`. It also takes `isa.STEP_NAMES`, and `atomic_add` and the like."""
         self._steps.append(Step(function, to, sources, None))
 
     def reduce(self, function: str, to: View, source: View, axis: int) -> None:

@@ -12,6 +12,7 @@ from farm.device_sim.scalars import ceil_div
 
 # PyPTO's advice: past this many tile expressions its compiler may give up.
 TILE_EXPRESSION_GUIDELINE = 18_000
+MAX_BLOCKS = 65_535  # the launcher counts them in 16 bits
 
 
 class RuleViolation(FarmError):
@@ -76,6 +77,14 @@ def check_device_memory(profile: Profile, tensors: Sequence[Tensor]) -> None:
         raise RuleViolation(
             "memory_capacity",
             f"device memory needs {needed} B ({items}) but holds {profile.memory_bytes} B",
+        )
+
+
+def check_block_count(blocks: int) -> None:
+    if blocks > MAX_BLOCKS:
+        raise RuleViolation(
+            "block_count",
+            f"the launch has {blocks:,} blocks, and the limit is {MAX_BLOCKS:,}: use larger tiles",
         )
 
 

@@ -14,6 +14,8 @@ from farm.device_sim.program import KernelError
 # A remainder counts as half its divisor: the true one is often 0 at the middle of a loop.
 _TYPICAL: dict[int, Callable[..., int]] = {
     isa.LOOKUP: lambda address, place, length: 0,  # the caller knows the table
+    isa.RECALL: lambda address, place, length: 0,
+    isa.APPLY: lambda a, b, function: 0,  # the caller works it out
     isa.MOVE: lambda a: a,
     isa.ADD: operator.add,
     isa.SUBTRACT: operator.sub,

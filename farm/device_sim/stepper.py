@@ -6,12 +6,13 @@ import numpy as np
 from numba import types
 from numba.extending import intrinsic
 
-from farm.device_sim import isa
+from farm.device_sim import integers, isa
 from farm.device_sim.compiled import AS_PYTHON, inlined, spliced
 from farm.device_sim.plain_memory import PlainPointer
 
 Pointer = Any  # to int64, indexed without bounds checks or negative wrap-around
 WAITING = -1  # is returned in place of a fault when a core must wait for another
+YIELDING = -2  # the same, when it could go on and lets the others have a turn first
 AWAY, ARRIVED, RELEASED = range(3)  # where a core stands at a barrier
 
 
@@ -78,6 +79,10 @@ def run_scalar(row: Pointer, registers: Pointer, address: int) -> int:
         result = a // b
     elif opcode == isa.LOOKUP:
         result = at(a, np.int32)[b] if 0 <= b < value(row[isa.C], registers) else -1
+    elif opcode == isa.APPLY:
+        result = integers.apply(row[isa.C] >> 1, a, b)
+    elif opcode == isa.RECALL:
+        result = at(a, np.int64)[b] if b < value(row[isa.C], registers) else 0
     else:
         result = a
     registers[target] = result
@@ -121,7 +126,7 @@ def operand_count(row: Pointer) -> int:
 
 @inlined
 def stands_in(row: Pointer) -> bool:
-    return row[isa.OPCODE] == isa.TRANSFER and row[isa.MODE] & isa.STANDS_IN != 0
+    return row[isa.OPCODE] <= isa.TRANSFER and row[isa.MODE] & isa.STANDS_IN != 0
 
 
 @inlined
@@ -137,16 +142,19 @@ def signal_target(row: Pointer, registers: Pointer, cube_cores: int, cores: int)
 
 
 @spliced
-def take_turns(step: Any, state: Any, code: np.ndarray, views: np.ndarray) -> tuple[int, int]:
-    """Run each core in turn until it ends or waits. Returns a fault, and the core that met it.
+def take_turns(
+    step: Any, state: Any, code: np.ndarray, views: np.ndarray, first: int
+) -> tuple[int, int]:
+    """Run each core in turn, from `first` on, until it ends or waits. Returns a fault and its core.
 
     This is for engines that have no clock. `step` runs one device instruction, and returns
-    FINISHED, WAITING or a fault. `state` holds each core's registers and address.
+    FINISHED, WAITING, YIELDING or a fault. `state` holds each core's registers and address.
     """
     addresses = state.addresses
     while True:
         waiting, moved = -1, False
-        for core in range(len(addresses)):
+        for turn in range(len(addresses)):
+            core = (first + turn) % len(addresses)
             registers = row_of(state.registers, core)
             while True:
                 address = addresses[core] = advance(code, registers, addresses[core])
@@ -154,8 +162,9 @@ def take_turns(step: Any, state: Any, code: np.ndarray, views: np.ndarray) -> tu
                 if row[isa.OPCODE] == isa.END:
                     break
                 fault = step(state, row, views, core, registers)
-                if fault == WAITING:
+                if fault in (WAITING, YIELDING):
                     waiting = core if waiting < 0 else waiting
+                    moved |= fault == YIELDING
                     break
                 if fault != isa.FINISHED:
                     return fault, core

@@ -10,7 +10,7 @@ import numpy as np
 
 from farm.base.errors import unknown_word
 from farm.device_sim import isa, rules
-from farm.device_sim.dtypes import DTYPES, dtype_name
+from farm.device_sim.dtypes import ELEMENT_TYPES, dtype_name
 from farm.device_sim.profile import Profile
 from farm.device_sim.program import Allocation, KernelError, Program, Table, Tensor
 from farm.device_sim.scalars import Index, Int, Rotor, Text, Variable, encode, round_up, typical
@@ -38,6 +38,7 @@ class Structure:
     overlaps_tasks = True
     # Under PyPTO's dispatch: if true, a subtask goes through the scheduler as a task does.
     schedules_subtasks = False
+    warns_of_reserved_ub = True
 
     def __init__(self, profile: Profile, dispatch: str = "static") -> None:
         position_of("dispatch", dispatch, DISPATCHES)
@@ -88,7 +89,13 @@ class Structure:
         `contents` are given can be `read`; as a workspace, it is one that the host has filled.
         """
         position_of("role", role, ("input", "output", "workspace"))
-        tensor = Tensor(name, tuple(shape), dtype_name(dtype), role, bypass_l2)
+        tensor = Tensor(
+            name,
+            tuple(shape),
+            dtype if dtype in ELEMENT_TYPES else dtype_name(dtype),
+            role,
+            bypass_l2,
+        )
         self._tensors.append(tensor)
         rules.check_device_memory(self.profile, self._tensors)
         number = len(self._tensors) - 1
@@ -178,13 +185,16 @@ class Structure:
         position_of("buffer", memory, isa.MEMORIES[: isa.BUFFER_COUNT])
         strides = dense_strides(shape) if strides is None else tuple(strides)
         last = sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
-        size_bytes = (last + 1) * DTYPES[dtype].size_bytes
-        tile = Allocation(name, memory, tuple(shape), dtype, 1, size_bytes, address, self._sections)
+        size_bytes = (last + 1) * ELEMENT_TYPES[dtype].size_bytes
+        tile = Allocation(name, memory, tuple(shape), dtype, 1, size_bytes, address)
+        return View(memory, dtype, tile.shape, strides, 0, address, self.allocate(tile), lock)
+
+    def allocate(self, tile: Allocation) -> int:
+        """Note room that the kernel has placed itself, and return its number."""
         rules.check_placement(self.profile, tile)
-        self._section_allocations.append(tile)
+        self._section_allocations.append(tile := replace(tile, section=self._sections))
         self.allocations.append(tile)
-        number = len(self.allocations) - 1
-        return View(memory, dtype, tile.shape, strides, 0, address, number, lock)
+        return len(self.allocations) - 1
 
     def new_locks(self, count: int) -> int:
         """The first of `count` consecutive locks."""
@@ -288,7 +298,8 @@ class Structure:
             raise KernelError("a loop or block is still open: `break` cannot leave a symbolic loop")
         for row in self._barriers_of_all:
             row[isa.PARTICIPANTS] = sum(self._launched)
-        self.warnings += rules.reserved_ub_warnings(self.profile, self.allocations)
+        if self.warns_of_reserved_ub:
+            self.warnings += rules.reserved_ub_warnings(self.profile, self.allocations)
         return Program(
             code=_table([*text.rows, _END], isa.INSTRUCTION_WIDTH),
             views=_table(self._views, isa.VIEW_WIDTH),

@@ -9,7 +9,7 @@ from functools import lru_cache
 from math import prod
 
 from farm.device_sim import isa
-from farm.device_sim.dtypes import DTYPES
+from farm.device_sim.dtypes import ELEMENT_TYPES
 from farm.device_sim.program import Allocation, KernelError
 from farm.device_sim.scalars import (
     Index,
@@ -96,7 +96,7 @@ class View:
         padding = isa.RANK - len(self.shape)
         if padding < 0:
             raise KernelError(f"an instruction takes {isa.RANK} axes, not {len(self.shape)}")
-        dtype = DTYPES[self.dtype]
+        dtype = ELEMENT_TYPES[self.dtype]
         extents, strides = (*(1,) * padding, *self.shape), (*(0,) * padding, *self.strides)
         return (
             isa.MEMORIES.index(self.memory),
@@ -146,7 +146,7 @@ def _layout(
     shape: tuple[int, ...], dtype: str, packed: bool, memory: str
 ) -> tuple[tuple[int, ...], int]:
     """A tile's padded shape, and the bytes of a slot that holds it."""
-    element_bytes = DTYPES[dtype].size_bytes
+    element_bytes = ELEMENT_TYPES[dtype].size_bytes
     block, shape = isa.BLOCK_BYTES // element_bytes, tuple(map(operator.index, shape))
     if memory != "ub":
         shape = tuple(round_up(size, max(block, isa.FRACTAL_ROWS)) for size in shape)
@@ -174,7 +174,7 @@ class Buffer:
 
     def slot(self, slot: Int, shape: Sequence[Int] | None = None) -> View:
         tile = self.allocation
-        offset = slot * (tile.slot_bytes // DTYPES[tile.dtype].size_bytes)
+        offset = slot * (tile.slot_bytes // ELEMENT_TYPES[tile.dtype].size_bytes)
         lock = slot + self.first_lock if self.first_lock else isa.NO_LOCK
         place = (self.strides, offset, tile.address, self.number, lock)
         if shape is not None and _fits_in(shape, tile.shape):  # most do, and need no `window`

@@ -151,4 +151,4 @@ def _step(state: s.State, row: Pointer, views: np.ndarray, core: int, registers:
 
 @entry_point
 def walk(state: s.State, code: np.ndarray, views: np.ndarray) -> tuple[int, int]:
-    return stepper.take_turns(_step, state, code, views)
+    return stepper.take_turns(_step, state, code, views, 0)

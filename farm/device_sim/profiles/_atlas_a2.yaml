@@ -42,6 +42,9 @@ assumed:  # from the vendor's cost models and single-core curves, or our own cho
   gather_block_cycles: 1            # to collect 32 B of a tile whose elements are not neighbours
   l0c_unaligned_bytes_per_cycle: 30 # to rows that start within a 32 B block; only a 950 shows it
   vector_sort_cycles: 0.5           # for each element, in each pass of a sort or a merge
+  scalar_loop_cycles: 10            # for each element, where the scalar unit works through a tile
+  scalar_cache_bytes: 16384         # the scalar unit loads through a cache of its own, and waits
+  scalar_line_bytes: 64             # for L2 at each line of it that is missing
   mte1_start_cycles: 23             # the latency of a copy between two buffers
   cross_core_cycles: 500            # for a signal or a barrier to arrive
   task_dispatch_cycles: 440         # PyPTO: on the core, to start and to complete a task

@@ -6,7 +6,7 @@ import numpy as np
 
 from farm.device_sim import isa
 from farm.device_sim.profile import Profile
-from farm.device_sim.program import Program
+from farm.device_sim.program import KernelError, Program
 from farm.device_sim.timing.engine import schedule
 from farm.device_sim.timing.plan import ADDRESS, plan_of
 from farm.device_sim.timing.state import State, constants_of, start_state
@@ -91,6 +91,8 @@ def time_program(
 
     A launch that records events is stepped plainly, without the plan's short cuts.
     """
+    if program.needs_values and program.steering.record is None:
+        raise KernelError("values steer this Program, so the value engine must run it first")
     uses = bool(program.cube_cores), bool(program.vector_cores)
     launch = profile.launch_us(*uses, program.dispatch, is_cold=not warm) * profile.clock_mhz
     earlier = _launch(program, profile, launch, 0, None) if warm else None

@@ -106,6 +106,8 @@ def vector_cost(
                 collides = _share_banks(profile, address, last_address)
             last_address = address
         tiles += 1
+    if tiles == 0:  # only masks, which are too small to count
+        return profile.vector_repeat_cycles, 1
     merge_axes(regions, tiles)
     shape = regions[0]
     planes, rows, columns = shape.outer * shape.middle, shape.rows, shape.columns

@@ -7,6 +7,7 @@ import numpy as np
 
 from farm.device_sim import isa
 from farm.device_sim.compiled import Record, compiled, inlined
+from farm.device_sim.regions import COLUMNS, extent
 from farm.device_sim.stepper import Pointer, row_of, stands_in
 from farm.device_sim.timing import plan
 from farm.device_sim.timing.compute import (
@@ -66,8 +67,10 @@ def _work_out(
     if opcode == isa.MMAD:
         cost.cycles, instructions, cost.in_order = mmad_cost(profile, to, source, registers)
         cost.latency = profile.mmad_start_cycles
-    elif stands_in(step):
+    elif opcode == isa.TRANSFER and stands_in(step):
         cost.cycles = step[isa.MODE] >> isa.CYCLES_SHIFT & isa.MOST_CYCLES
+        if step[isa.MODE] & isa.PER_COLUMN:
+            cost.cycles *= extent(source, COLUMNS, registers)
         instructions = 1 if cost.cycles else 0
         cost.latency = instructions * profile.vector_start_cycles
     elif opcode == isa.VECTOR and step[isa.FUNCTION] >= isa.F_LARGEST:

@@ -257,7 +257,8 @@ def _load_or_store(
         )
         first = value(step[plan.FIRST_ELEMENT], row_of(state.registers, number))
         elements = state.tensors[remote[isa.TENSOR]].elements
-        if first + copy.lowest < 0 or first + copy.highest >= elements:
+        is_outside = first + copy.lowest < 0 or first + copy.highest >= elements
+        if is_outside and not stepper.stands_in(step):  # a routine checks its own bounds
             return isa.OUT_OF_BOUNDS
         slot = state.locks[number, step[plan.LOCKS]]
         opens_slot = slot.written <= slot.read

@@ -8,7 +8,7 @@ import numpy as np
 
 from farm.device_sim import isa
 from farm.device_sim.compiled import record
-from farm.device_sim.dtypes import DTYPES
+from farm.device_sim.dtypes import ELEMENT_TYPES
 from farm.device_sim.profile import Constants, Profile
 from farm.device_sim.program import Program
 from farm.device_sim.regions import REGION
@@ -165,7 +165,7 @@ def _block_table(program: Program, line_bytes: int) -> tuple[np.ndarray, int]:
     """Make blocks the size of the kernel's copies, but never narrower than a line."""
     table, next_block = [], L2_GROUPS
     for tensor, (rows, columns) in zip(program.tensors, program.copy_shapes, strict=True):
-        element_bytes = DTYPES[tensor.dtype].size_bytes
+        element_bytes = ELEMENT_TYPES[tensor.dtype].size_bytes
         total_rows = prod(tensor.shape[:-1])
         row_bytes = max(1, prod(tensor.shape[-1:]) * element_bytes)
         width = columns * element_bytes

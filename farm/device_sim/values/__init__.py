@@ -8,7 +8,7 @@ from farm.device_sim import isa, limits
 from farm.device_sim.program import KernelError, Program, Tensor
 from farm.device_sim.regions import REGION
 from farm.device_sim.scalars import ceil_div, round_up
-from farm.device_sim.values import cube, engine, poison, sorting, tiles
+from farm.device_sim.values import cube, engine, pointers, poison, sorting, tiles
 from farm.device_sim.values.elements import HOST_LINE_BYTES
 from farm.device_sim.values.engine import Machine, execute
 
@@ -52,7 +52,10 @@ def run_program(
         dtype = STORAGE_DTYPES.get(tensor.dtype, tensor.dtype)
         if (array.shape, array.dtype) != (tensor.shape, dtype) or not array.flags.c_contiguous:
             raise KernelError(f"{tensor.name} must be a contiguous {dtype} array of {tensor.shape}")
-    _execute(program, arrays)
+    machine, _arena = start_machine(program, _tensor_table(program, arrays), arrays)
+    fault, core = execute(machine, program.code, program.views)
+    if fault != isa.FINISHED:
+        raise program.fault(fault, core, int(machine.addresses[core]))
     return list(outputs)
 
 
@@ -62,12 +65,16 @@ def _tensor_table(program: Program, arrays: Sequence[np.ndarray]) -> np.ndarray:
     for number, (tensor, array) in enumerate(zip(program.tensors, arrays, strict=True)):
         has_values = tensor.role == "input" or number in filled or tensor.copy_of is not None
         pages = 0 if has_values else ceil_div(array.nbytes, poison.PAGE_BYTES)
-        table.append((array.ctypes.data, array.nbytes, first_page, pages))
+        table.append((array.ctypes.data, array.nbytes, first_page, pages, *[0] * 5))
         first_page += pages
     return np.array(table, poison.TENSOR)
 
 
-def _execute(program: Program, arrays: Sequence[np.ndarray]) -> None:
+def start_machine(
+    program: Program, tensors: np.ndarray, arrays: Sequence[np.ndarray] = ()
+) -> tuple[Machine, np.ndarray]:
+    """The chip at launch, and the memory of its buffers, which the caller must keep alive."""
+    steering = program.steering
     count = program.cube_cores + program.vector_cores
     sizes = np.zeros((count, isa.BUFFER_COUNT), np.int64)
     for memory in range(isa.BUFFER_COUNT):
@@ -75,13 +82,12 @@ def _execute(program: Program, arrays: Sequence[np.ndarray]) -> None:
         size_bytes = program.buffer_bytes(isa.MEMORIES[memory])
         sizes[owners, memory] = round_up(size_bytes, HOST_LINE_BYTES)
     # Cores that never wait for each other run one by one, and can use the same host memory.
-    private = program.uses(isa.BARRIER, isa.WAIT_SIGNAL, isa.AWAIT)
+    private = program.uses(isa.BARRIER, isa.WAIT_SIGNAL, isa.AWAIT) or steering.may_spin
     starts = sizes.cumsum(axis=None if private else 1).reshape(sizes.shape) - sizes
     scratch_bytes = cube.SCRATCH_BYTES * bool(program.cube_cores) + tiles.SCRATCH_BYTES
     scratch_bytes = round_up(max(scratch_bytes, sorting.SCRATCH_BYTES), HOST_LINE_BYTES)
     arena = np.zeros(scratch_bytes + (starts + sizes).max(initial=0) + HOST_LINE_BYTES, np.uint8)
     scratch = round_up(arena.ctypes.data, HOST_LINE_BYTES)
-    tensors = _tensor_table(program, arrays)
     machine = Machine(
         registers=program.start_registers(arrays),
         addresses=np.zeros(count, np.int64),
@@ -95,10 +101,14 @@ def _execute(program: Program, arrays: Sequence[np.ndarray]) -> None:
         operands=np.zeros((engine.REMEMBERED_SHAPES, engine.OPERANDS_PER_ROW), REGION),
         shapes=np.zeros(engine.REMEMBERED_SHAPES, engine.SHAPES),
         routines=program.routines,
+        watch=np.zeros(1, pointers.WATCH),
+        findings=np.zeros(
+            pointers.OVERRUNS + len(program.code) * bool(steering.register), pointers.FINDING
+        ),
+        scalar_caches=np.zeros((count, steering.cache_lines), np.int64),
+        steering_register=steering.register,
         scratch=scratch,
         cube_cores=program.cube_cores,
         buffers_are_private=private,
     )
-    fault, core = execute(machine, program.code, program.views)
-    if fault != isa.FINISHED:
-        raise program.fault(fault, core, int(machine.addresses[core]))
+    return machine, arena

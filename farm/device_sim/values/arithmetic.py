@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from farm.device_sim import isa
+from farm.device_sim import dtypes, integers, isa
 from farm.device_sim.compiled import compiled, inlined
 from farm.device_sim.stepper import at
 from farm.device_sim.values import lanes, wide
@@ -136,58 +136,86 @@ def _rare_float(function: int, a: float, b: float) -> float:
         return abs(a)
     if function == isa.F_NEG:
         return -a
-    return F32(_compare(function, a, b))
+    if function <= isa.F_LE:
+        return F32(integers.compare(function, a, b))
+    return _library_float(function, a, b)
 
 
 @inlined
-def _compare(function: int, a: float, b: float) -> bool:
-    if function == isa.F_EQ:
-        return a == b
-    if function == isa.F_NE:
-        return a != b
-    return a < b if function == isa.F_LT else a <= b
-
-
-@inlined
-def combine_integers(function: int, a: int, b: int, c: int) -> int:
-    if function == isa.F_ADD:
-        return a + b
-    if function == isa.F_SUB:
-        return a - b
-    if function == isa.F_MUL:
-        return a * b
-    if function == isa.F_DIV:
-        return -a if b == -1 else a // b
-    if function == isa.F_MOD:
-        return 0 if b == -1 else a % b
-    if function == isa.F_POW:
-        return a**b if b >= 0 else 0
-    if function == isa.F_MAX:
-        return max(a, b)
-    if function == isa.F_MIN:
-        return min(a, b)
-    if function == isa.F_RELU:
-        return max(a, 0)
-    if function == isa.F_ABS:
-        return abs(a)
-    if function == isa.F_NEG:
-        return -a
-    if function == isa.F_SELECT:
-        return b if a != 0 else c
-    return int(_compare(function, a, b)) if function >= isa.F_EQ else a
+def _library_float(function: int, a: float, b: float) -> float:
+    if function == isa.F_REM:
+        return np.fmod(a, b)
+    if function == isa.F_FMAX:
+        return b if (a < b) | (a != a) else a
+    if function == isa.F_FMIN:
+        return b if (a > b) | (a != a) else a
+    if function == isa.F_ATAN2:
+        return np.arctan2(a, b)
+    if function == isa.F_HYPOT:
+        return np.hypot(a, b)
+    if function == isa.F_COPYSIGN:
+        return np.copysign(a, b)
+    if function == isa.F_NEXTAFTER:
+        return np.nextafter(a, b)
+    if function == isa.F_ERFC:
+        return F32(math.erfc(a))
+    if function == isa.F_LGAMMA:
+        return F32(math.lgamma(a))
+    if function == isa.F_EXP2:
+        return np.exp2(a)
+    if function == isa.F_EXPM1:
+        return np.expm1(a)
+    if function == isa.F_LOG2:
+        return np.log2(a)
+    if function == isa.F_LOG10:
+        return np.log10(a)
+    if function == isa.F_LOG1P:
+        return np.log1p(a)
+    if function <= isa.F_TAN:
+        return (
+            np.sin(a)
+            if function == isa.F_SIN
+            else np.cos(a)
+            if function == isa.F_COS
+            else np.tan(a)
+        )
+    if function <= isa.F_ACOS:
+        return np.arcsin(a) if function == isa.F_ASIN else np.arccos(a)
+    if function == isa.F_ATAN:
+        return np.arctan(a)
+    if function <= isa.F_COSH:
+        return np.sinh(a) if function == isa.F_SINH else np.cosh(a)
+    if function == isa.F_ASINH:
+        return np.arcsinh(a)
+    return np.arccosh(a) if function == isa.F_ACOSH else np.arctanh(a)
 
 
 @compiled
-def apply_integers(function: int, to: int, first: int, second: int, third: int, count: int) -> None:
-    a, b, c = at(first, np.int64), at(second, np.int64), at(third, np.int64)
-    for i in range(count):
-        at(to, np.int64)[i] = combine_integers(function, a[i], b[i], c[i])
+def apply_integers(
+    function: int, to: int, first: int, second: int, third: int, count: int, dtype: int
+) -> None:
+    """The commonest functions have loops of their own, which LLVM vectorises."""
+    a, b, c, out = at(first, np.int64), at(second, np.int64), at(third, np.int64), at(to, np.int64)
+    if function == isa.F_ADD:
+        for i in range(count):
+            out[i] = a[i] + b[i]
+    elif function == isa.F_AND:
+        for i in range(count):
+            out[i] = a[i] & b[i]
+    elif isa.F_LT <= function <= isa.F_LE and dtype != dtypes.UINT64:
+        for i in range(count):
+            out[i] = (a[i] < b[i]) | ((a[i] == b[i]) & (function == isa.F_LE))
+    else:
+        for i in range(count):
+            out[i] = integers.combine_as(function, a[i], b[i], c[i], dtype)
 
 
 @inlined
 def combine_floats(function: int, a: float, b: float) -> float:
     if function == isa.F_ADD:
         return a + b
+    if function == isa.F_MUL:
+        return a * b
     return _larger(a, b) if function == isa.F_MAX else _smaller(a, b)
 
 

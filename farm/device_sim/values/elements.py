@@ -53,39 +53,75 @@ def copy_row(to: int, to_step: int, source: int, source_step: int, count: int, s
 
 
 @inlined
-def _read_integer(address: int, dtype: int) -> int:
+def read_integer(address: int, dtype: int) -> Any:
     if dtype == dtypes.INT32:
         return at(address, np.int32)[0]
     if dtype == dtypes.INT16:
         return at(address, np.int16)[0]
-    if dtype == dtypes.INT64:
+    if dtype in (dtypes.INT64, dtypes.UINT64):
         return at(address, np.int64)[0]
+    if dtype == dtypes.UINT32:
+        return np.int64(at(address, np.uint32)[0])
+    if dtype == dtypes.UINT16:
+        return np.int64(at(address, np.uint16)[0])
     return at(address, np.int8)[0] if dtype == dtypes.INT8 else at(address, np.uint8)[0]
 
 
 @compiled
 def read_integers(to: int, source: int, step: int, count: int, dtype: int) -> None:
-    for i in range(count):
-        at(to, np.int64)[i] = _read_integer(source + i * step, dtype)
+    out = at(to, np.int64)
+    if step == 0:
+        number = read_integer(source, dtype)
+        for i in range(count):
+            out[i] = number
+    elif dtype == dtypes.INT32 and step == 4:
+        for i in range(count):
+            out[i] = at(source, np.int32)[i]
+    elif dtype == dtypes.BOOL and step == 1:
+        for i in range(count):
+            out[i] = at(source, np.uint8)[i]
+    else:
+        for i in range(count):
+            out[i] = read_integer(source + i * step, dtype)
 
 
 @inlined
-def _write_integer(address: int, number: int, dtype: int) -> None:
-    if dtype == dtypes.INT32:
+def write_integer(address: int, number: int, dtype: int) -> None:
+    if dtype in (dtypes.INT32, dtypes.UINT32):
         at(address, np.int32)[0] = number
-    elif dtype == dtypes.INT16:
+    elif dtype in (dtypes.INT16, dtypes.UINT16):
         at(address, np.int16)[0] = number
-    elif dtype == dtypes.INT64:
+    elif dtype in (dtypes.INT64, dtypes.UINT64):
         at(address, np.int64)[0] = number
     else:
-        at(address, np.int8)[0] = number
+        at(address, np.int8)[0] = np.int64(number != 0) if dtype == dtypes.BOOL else number
 
 
 @compiled
 def write_integers(to: int, step: int, source: int, count: int, dtype: int) -> None:
-    for i in range(count):
-        x = at(source, np.int64)[i]
-        _write_integer(to + i * step, np.int64(x != 0) if dtype == dtypes.BOOL else x, dtype)
+    numbers = at(source, np.int64)
+    if dtype == dtypes.INT32 and step == 4:
+        for i in range(count):
+            at(to, np.int32)[i] = numbers[i]
+    elif dtype == dtypes.BOOL and step == 1:
+        for i in range(count):
+            at(to, np.uint8)[i] = numbers[i] != 0
+    else:
+        for i in range(count):
+            write_integer(to + i * step, numbers[i], dtype)
+
+
+@inlined
+def read_float(address: int, dtype: int) -> Any:
+    if dtype == dtypes.FLOAT32:
+        return at(address, np.float32)[0]
+    if dtype == dtypes.FLOAT16:
+        return lanes.float_from_half(at(address, np.uint16)[0])
+    if dtype == dtypes.BFLOAT16:
+        return _float_from_bfloat(at(address, np.uint16)[0])
+    if dtype == dtypes.UINT64:
+        return np.float32(at(address, np.uint64)[0])
+    return np.float32(read_integer(address, dtype))
 
 
 @compiled
@@ -100,17 +136,14 @@ def read_floats(to: int, source: int, step: int, count: int, dtype: int) -> None
     elif dtype == dtypes.INT8 and step == 1:
         for i in range(count):
             out[i] = at(source, np.int8)[i]
+    elif dtype == dtypes.BOOL and step == 1:
+        for i in range(count):
+            out[i] = at(source, np.uint8)[i]
     elif dtype == dtypes.FLOAT32:
         copy_row(to, 4, source, step, count, 4)
     else:
         for i in range(count):
-            address = source + i * step
-            if dtype == dtypes.FLOAT16:
-                out[i] = lanes.float_from_half(at(address, np.uint16)[0])
-            elif dtype == dtypes.BFLOAT16:
-                out[i] = _float_from_bfloat(at(address, np.uint16)[0])
-            else:
-                out[i] = _read_integer(address, dtype)
+            out[i] = read_float(source + i * step, dtype)
 
 
 @compiled
@@ -135,7 +168,7 @@ def write_floats(to: int, step: int, source: int, count: int, dtype: int) -> Non
             elif dtype == dtypes.BOOL:
                 at(address, np.uint8)[0] = x != 0
             else:
-                _write_integer(address, np.int64(x) if abs(x) < 2.0**63 else 0, dtype)
+                write_integer(address, np.int64(x) if abs(x) < 2.0**63 else 0, dtype)
 
 
 @inlined

@@ -9,6 +9,9 @@ from farm.device_sim.compiled import Record, compiled, entry_point, inlined, rec
 from farm.device_sim.regions import COLUMNS, ROWS, merge_axes, resolve
 from farm.device_sim.stepper import WAITING, Pointer, at, owner_of, row_of, value
 from farm.device_sim.values.cube import multiply_tiles
+from farm.device_sim.values.elements import read_integer
+from farm.device_sim.values.folds import fold_tile
+from farm.device_sim.values.pointers import access_tile
 from farm.device_sim.values.poison import poison, poison_pages
 from farm.device_sim.values.sorting import pick_tile, rank_tile
 from farm.device_sim.values.tiles import convert_tile, copy_tile, map_tile, reduce_tile, unpack_tile
@@ -18,6 +21,7 @@ _NO_AXIS = -1
 _HOST, _SIZE = range(2)  # the columns of `buffers`: a host address, and bytes
 
 
+_STEPS_IN_A_TURN = 1 << 12  # a power of two
 REMEMBERED_SHAPES = 128  # a power of two
 _MOST_WATCHED = 8
 # Which instruction's shapes a row of `operands` holds, and the registers that they depend on.
@@ -44,6 +48,10 @@ class Machine(NamedTuple):
     operands: np.ndarray  # a row for each of some recent instructions
     shapes: np.ndarray
     routines: np.ndarray
+    watch: np.ndarray  # this and the next two serve accesses through pointers
+    findings: np.ndarray
+    scalar_caches: np.ndarray
+    steering_register: int  # the first of a Program that values steer, or 0
     scratch: int
     cube_cores: int
     buffers_are_private: bool  # otherwise, the cores take the same host memory in turn
@@ -74,6 +82,9 @@ def _locate(machine: Machine, view: Pointer, core: int, registers: Pointer, into
     if memory == isa.GM:
         tensor = machine.tensors[view[isa.TENSOR]]
         host, room = tensor.host, tensor.size_bytes
+        if tensor.is_pointed_to:  # the access checks each lane
+            into.first = host + start
+            return True
         if tensor.waiting_pages:
             poison_pages(tensor, machine.waiting_pages, max(0, lowest), min(highest, room))
     else:
@@ -136,6 +147,8 @@ def _shapes_agree(row: Pointer, operands: np.ndarray, count: int) -> bool:
         return source.count > 0 and _same_shape(to, source, row[isa.AXIS])
     if opcode != isa.VECTOR:
         return _same_shape(to, source, ROWS if _is_indexed(row) else _NO_AXIS)
+    if row[isa.FUNCTION] >= isa.F_RECORD:
+        return True
     if row[isa.FUNCTION] == isa.F_UNPACK:
         return _same_shape(to, source, COLUMNS) and source.columns == (to.columns + 1) // 2
     if row[isa.FUNCTION] == isa.F_PICK:
@@ -160,7 +173,16 @@ def _ignores_axes(row: Pointer) -> bool:
     if row[isa.OPCODE] <= isa.TRANSFER:
         return row[isa.MODE] <= isa.ATOMIC and not _is_indexed(row)
     function = row[isa.FUNCTION]
-    return row[isa.OPCODE] == isa.VECTOR and function != isa.F_IOTA and function < isa.F_UNPACK
+    is_by_lane = function != isa.F_IOTA and not isa.F_UNPACK <= function <= isa.F_SMALLEST
+    return row[isa.OPCODE] == isa.VECTOR and is_by_lane
+
+
+@inlined
+def _has_wide_form(row: Pointer, operands: np.ndarray) -> bool:
+    """Whether a REDUCE is a plain sum, maximum or minimum, and no scan."""
+    function, to = row[isa.FUNCTION], operands[0]
+    is_plain = function == isa.F_ADD or isa.F_MAX <= function <= isa.F_MIN
+    return is_plain and to.extent[row[isa.AXIS]] == 1 and to.element_type != dtypes.UINT64
 
 
 @inlined
@@ -198,6 +220,37 @@ def _find_shapes(
 
 
 @inlined
+def _record(machine: Machine, registers: Pointer, number: int) -> None:
+    first = machine.steering_register
+    at(registers[first + isa.RECORD_ADDRESS], np.int64)[registers[first + isa.RECORD_CURSOR]] = (
+        number
+    )
+
+
+@inlined
+def _steered_step(
+    machine: Machine, row: Pointer, views: np.ndarray, core: int, registers: Pointer,
+    operands: np.ndarray,
+) -> int:  # fmt: skip
+    function, watch = row[isa.FUNCTION], machine.watch[0]
+    if function == isa.F_PAUSE:
+        return isa.PAUSED
+    if function == isa.F_RECORD:
+        _record(machine, registers, read_integer(operands[0].first, operands[0].element_type))
+        return isa.FINISHED
+    watch.instruction, watch.tensor = machine.addresses[core], views[row[isa.SOURCE], isa.TENSOR]
+    watch.block, watch.misses = registers[machine.steering_register + isa.CURRENT_BLOCK], 0
+    caches = machine.scalar_caches
+    watch.cache = np.int64(caches.ctypes.data) + core * caches.strides[0]
+    fault = access_tile(
+        function, operands, machine.tensors, watch, machine.findings, machine.scratch
+    )
+    if function == isa.F_GATHER:
+        _record(machine, registers, watch.misses)
+    return fault
+
+
+@inlined
 def _work(
     machine: Machine, row: Pointer, views: np.ndarray, core: int, registers: Pointer, address: int
 ) -> int:
@@ -217,6 +270,8 @@ def _work(
     opcode, mode = row[isa.OPCODE], row[isa.MODE]
     if operands[0].count == 0:
         return isa.FINISHED
+    if opcode == isa.VECTOR and row[isa.FUNCTION] >= isa.F_RECORD:
+        return _steered_step(machine, row, views, core, registers, operands)
     if opcode == isa.MMAD:
         multiply_tiles(operands, value(row[isa.ACCUMULATE], registers) != 0, machine.scratch)
     elif opcode == isa.VECTOR and row[isa.FUNCTION] == isa.F_UNPACK:
@@ -227,6 +282,8 @@ def _work(
         rank_tile(operands, row[isa.FUNCTION] == isa.F_LARGEST, machine.scratch)
     elif opcode == isa.VECTOR:
         map_tile(row[isa.FUNCTION], operands, shapes.operand_count, machine.scratch)
+    elif opcode == isa.REDUCE and not _has_wide_form(row, operands):
+        fold_tile(row[isa.FUNCTION], operands, row[isa.AXIS], machine.scratch)
     elif opcode == isa.REDUCE:
         reduce_tile(row[isa.FUNCTION], operands, row[isa.AXIS], machine.scratch)
     elif _is_indexed(row):
@@ -263,10 +320,37 @@ def _poison_buffers(machine: Machine, core: int) -> None:
 
 
 @inlined
+def _hold_up(machine: Machine, row: Pointer, registers: Pointer) -> int:
+    """Why a core of a Program that values steer cannot run its next instruction yet, if it cannot.
+
+    Blocks start in order, as one may wait for what an earlier one writes. A core that spins on a
+    lock gives up its turn now and then, so that the lock's holder can go on.
+    """
+    watch, first = machine.watch[0], machine.steering_register
+    if row[isa.OPCODE] == isa.BLOCK:
+        block = value(row[isa.BLOCK_NUMBER], registers)
+        if block > watch.next_block:
+            return WAITING
+        watch.next_block = max(watch.next_block, block + 1)
+    elif registers[first + isa.RECORD_CURSOR] == registers[first + isa.RECORD_LENGTH]:
+        return isa.RECORD_FULL
+    watch.steps_left -= 1
+    if watch.steps_left <= 0:
+        return isa.OUT_OF_STEPS
+    if machine.buffers_are_private and watch.steps_left & (_STEPS_IN_A_TURN - 1) == 0:
+        return stepper.YIELDING
+    return isa.FINISHED
+
+
+@inlined
 def _step(machine: Machine, row: Pointer, views: np.ndarray, core: int, registers: Pointer) -> int:
     if not machine.poisoned[core]:  # the core before it may have used the same host memory
         _poison_buffers(machine, core)
     opcode = row[isa.OPCODE]
+    if machine.steering_register:
+        stop = _hold_up(machine, row, registers)
+        if stop != isa.FINISHED:
+            return stop
     if opcode <= isa.LAST_WORK_OPCODE:
         return _work_or_routine(machine, row, views, core, registers)
     if opcode == isa.SIGNAL:
@@ -289,9 +373,10 @@ def _step(machine: Machine, row: Pointer, views: np.ndarray, core: int, register
 def execute(machine: Machine, code: np.ndarray, views: np.ndarray) -> tuple[int, int]:
     if machine.buffers_are_private:  # a core may write to the buffer of one that has not started
         for core in range(len(machine.addresses)):
-            _poison_buffers(machine, core)
-    fault = stepper.take_turns(_step, machine, code, views)
-    for number in range(len(machine.tensors)):
+            if not machine.poisoned[core]:
+                _poison_buffers(machine, core)
+    fault = stepper.take_turns(_step, machine, code, views, machine.watch[0].core)
+    for number in range(len(machine.tensors) if fault[0] == isa.FINISHED else 0):
         tensor = machine.tensors[number]
         if tensor.waiting_pages:
             poison_pages(tensor, machine.waiting_pages, 0, tensor.size_bytes)

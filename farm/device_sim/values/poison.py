@@ -13,7 +13,12 @@ from farm.device_sim.stepper import at
 POISON = 0x7FFF
 PAGE_BYTES = 4096
 # A tensor's host address and size, and its pages among the flags of all that wait for poison.
-TENSOR = record(host="i8", size_bytes="i8", first_page="i8", waiting_pages="i8")
+# The other fields are for a tensor that pointers lead into. `writers` is the address of a uint16
+# for each 2**writer_shift of its bytes, or 0 if races are not looked for.
+TENSOR = record(
+    **dict.fromkeys(("host", "size_bytes", "first_page", "waiting_pages", "is_pointed_to"), "i8"),
+    **dict.fromkeys(("writable_start", "writable_stop", "writers", "writer_shift"), "i8"),
+)
 
 
 @compiled

@@ -6,7 +6,7 @@ address or, for an immediate, its number.
 
 import numpy as np
 
-from farm.device_sim import dtypes, isa
+from farm.device_sim import dtypes, integers, isa
 from farm.device_sim.compiled import Record, compiled, inlined
 from farm.device_sim.regions import COLUMNS, row_start
 from farm.device_sim.stepper import at
@@ -169,14 +169,16 @@ def _map_integers(
     function: int, operands: np.ndarray, count: int, index: _Index, length: int, scratch: int
 ) -> None:
     first, second, third = scratch + ROW_BYTES, scratch + 2 * ROW_BYTES, scratch + 3 * ROW_BYTES
+    to = operands[0]
+    dtype = to.element_type
     for number in range(1, count):
         source = operands[number]
+        dtype = dtypes.UINT64 if source.element_type == dtypes.UINT64 else dtype
         _integers(source, _address(source, index), length, scratch + number * ROW_BYTES)
     if function == isa.F_IOTA:
         for e in range(length):
             at(first, np.int64)[e] += index[3] + e
-    arithmetic.apply_integers(function, scratch, first, second, third, length)
-    to = operands[0]
+    arithmetic.apply_integers(function, scratch, first, second, third, length, dtype)
     elements.write_integers(_address(to, index), to.column_stride, scratch, length, to.element_type)
 
 
@@ -217,7 +219,7 @@ def _fold_row(function: int, source: Record, start: int, length: int, scratch: i
             _integers(source, address, count, row)
             for e in range(count):
                 x = at(row, np.int64)[e]
-                total = arithmetic.combine_integers(function, whole[0], x, 0)
+                total = integers.combine(function, whole[0], x, 0)
                 whole[0] = total if column + e else x
 
 
@@ -237,4 +239,4 @@ def _fold_rows(
             arithmetic.apply_floats(function, scratch, (scratch, 4), (other, 4), (other, 4), width)
         else:
             _integers(source, start + index * along, width, row)
-            arithmetic.apply_integers(function, scratch, scratch, row, row, width)
+            arithmetic.apply_integers(function, scratch, scratch, row, row, width, dtypes.INT64)

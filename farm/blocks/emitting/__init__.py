@@ -1,0 +1,1 @@
+"""Emits planned blocks through the builder."""

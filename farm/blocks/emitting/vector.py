@@ -1,0 +1,149 @@
+"""The ops that compute on a vector core, and the views of their results."""
+
+from farm.blocks import layout
+from farm.blocks.emitting.core import Core, instruction_for
+from farm.blocks.emitting.places import Place, by_instruction, retyped, shifted, spread
+from farm.blocks.ir import Op, Value
+from farm.blocks.recipes import recipe_of
+from farm.blocks.simplify import is_uniform
+from farm.device_sim import KernelError, View, isa
+from farm.device_sim.routines import Routine
+from farm.device_sim.scalars import Int
+
+
+def emit_lanes(core: Core, op: Op) -> Place:
+    """A map, a cast, a copy or an iota."""
+    sources, result = [core.at[operand] for operand in op.operands], op.result
+    if op.kind == "map":
+        function, sources = instruction_for(op.function, op.operands[-1].dtype, sources)
+    elif op.kind == "iota":
+        function, sources = "iota", [0]
+    else:
+        narrows = op.options.get("rounding") and result.is_float and result.element_bytes == 2
+        function = f"narrow_{op.options['rounding']}" if narrows else "copy"
+    if not result.shape:
+        cell = core.places.cell(result.dtype)
+        core.by_routine("scalar", 1, function, cell, *sources)
+        return cell if result.is_float else core.scalar(cell)
+    recipe, to = recipe_of(op), core.places.tile(result, "vec")
+    if op.options.get("is_address"):
+        core.by_routine("scalar", 0, function, to, *sources)
+    elif recipe.scalar_loop:
+        core.by_routine("scalar", _loop_cycles(core, result), function, to, *sources)
+    else:
+        compute(core, function, to, *sources)
+        _further_passes(core, op, to, recipe.passes - 1)
+    return to
+
+
+def compute(core: Core, function: str, to: View, *sources: Place) -> None:
+    places = [to, *(spread(source, to.shape) for source in sources)]
+    for (part, *parts), _ in by_instruction(core.builder, places):
+        core.builder.vector(function, part, *parts)
+
+
+def _loop_cycles(core: Core, tile: Value) -> float:
+    return tile.size * core.builder.profile.scalar_loop_cycles
+
+
+def _further_passes(core: Core, op: Op, to: View, count: int) -> None:
+    if count > 0:
+        widest = max((*op.operands, op.result), key=lambda tile: tile.size * tile.element_bytes)
+        core.hold("vec", count * core.pass_cycles(widest), to)
+
+
+def emit_fold(core: Core, op: Op) -> View:
+    """A reduction or a scan."""
+    x, axis, recipe = op.operands[0], op.options["axis"], recipe_of(op)
+    source, result = core.view(x), core.places.tile(op.result, "vec")
+    views = [
+        _reversed(view, axis) if op.options.get("reverse") else view for view in (result, source)
+    ]
+    function = "sum" if op.function == "add" else op.function
+    is_native = op.kind == "reduce" and source.memory == "ub" and not recipe.scalar_loop
+    for (to, part), part_axis in by_instruction(core.builder, views, axis):
+        if is_native:
+            core.builder.reduce(function, to, part, part_axis)
+        else:
+            routine = Routine()
+            routine.reduce(function, to, part, part_axis)
+            core.builder.stand_in("vec", routine=routine)
+    if recipe.scalar_loop:
+        core.hold("scalar", _loop_cycles(core, x), result, [source])
+    elif not is_native:  # each step along a scan's axis waits for the one before
+        steps = x.shape[axis] if op.kind == "scan" else 0
+        latency = steps * core.builder.profile.vector_start_cycles
+        core.hold("vec", core.pass_cycles(x) + latency, result, [source])
+    _further_passes(core, op, result, recipe.passes - 1)
+    return result
+
+
+def _reversed(view: View, axis: int) -> View:
+    strides = [-1 * stride if a == axis else stride for a, stride in enumerate(view.strides)]
+    return view.restride(
+        view.shape, strides, view.offset + (view.shape[axis] - 1) * view.strides[axis]
+    )
+
+
+def emit_picking(core: Core, op: Op) -> View:
+    """A sort or a pick. The instructions take rows, so the axis is put last."""
+    x, axis = op.operands[0], op.options["axis"]
+    source, result = core.view(x), core.places.tile(op.result, "vec")
+    if op.kind == "sort" and x.shape[axis] > isa.MOST_SORTED:
+        message = f"at most {isa.MOST_SORTED:,} elements can be sorted here, not {x.shape[axis]:,}"
+        raise KernelError("{}:{}: {}".format(*op.line, message))
+    places = core.view(op.operands[1]) if op.kind == "pick" else core.places.spare("int32", x.shape)
+    order = [*(a for a in range(len(x.shape)) if a != axis), axis]
+    views = [view.permute(order) for view in (result, source, places)]
+    if op.kind == "sort":
+        core.unseen("copy", label := core.places.cell("int32"), 0)
+    for (to, rows, row_places), _ in by_instruction(core.builder, views, len(order) - 1, rank=2):
+        if op.kind == "sort":
+            labels = label.broadcast_to(rows.shape)
+            core.builder.rank(row_places, rows, labels, largest=op.options["descending"])
+        core.builder.pick(to, rows, row_places)
+    _further_passes(core, op, result, recipe_of(op).passes - 1)
+    return result
+
+
+def emit_insert(core: Core, op: Op) -> View:
+    whole, part, *starts = op.operands
+    to, buffer_of = core.places.tile(op.result, "vec"), core.places.placement.buffer_of
+    if is_uniform(whole) or buffer_of[layout.holder_of(whole)] is not buffer_of[op.result]:
+        compute(core, "copy", to, core.at[whole])
+    window = _window(core, to, [core.at[start] for start in starts], part, op.options["steps"])
+    if part.size == 1:
+        core.by_routine("scalar", 1, "copy", window, core.at[part])
+    else:
+        compute(core, "copy", window, core.at[part])
+    return to
+
+
+def _window(core: Core, view: View, starts: list[Int], part: Value, steps: tuple[int, ...]) -> View:
+    for axis, (start, size, step) in enumerate(zip(starts, part.shape, steps, strict=True)):
+        reach, length = (size - 1) * step, view.shape[axis]
+        is_outside = (start < -min(0, reach)) + (start >= length - max(0, reach))
+        core.fault_if(
+            is_outside, f"a slice leaves its tile of {list(view.shape)} along axis {axis}"
+        )
+    window = shifted(view, starts, part.shape)
+    strides = [stride * step for stride, step in zip(view.strides, steps, strict=True)]
+    return window.restride(part.shape, strides, window.offset)
+
+
+def emit_view(core: Core, op: Op) -> Place:
+    x, result = op.operands[0], op.result
+    if op.kind == "bitcast":
+        view = retyped(core.view(x), result.dtype)
+        return view if result.shape else core.scalar(view)
+    if not x.shape:
+        return core.at[x]
+    view = core.view(x)
+    if not result.shape:
+        return core.scalar(view.restride((), (), view.offset))
+    if op.kind == "slice":
+        starts = [core.at[start] for start in op.operands[1:]]
+        return _window(core, view, starts, result, op.options["steps"])
+    strides = layout.viewed_strides(op, view.strides)  # type: ignore[arg-type]
+    assert strides is not None
+    return view.restride(result.shape, strides, view.offset)

@@ -1,0 +1,158 @@
+"""Shares the vector work of a kernel that multiplies between the cube's two vector cores.
+
+Each takes half the rows of every product, and of all that is computed lane by lane with them. If
+some op needs all of those rows at once, one core does everything.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from farm.blocks.ir import Op, Region, Value
+from farm.blocks.rewriting import Rewriter, carried
+
+HALVES = 2
+_Axis = tuple[Value, int]
+
+
+def halved(region: Region) -> Region | None:
+    axes = _Axes()
+    ops = list(region.walk())
+    for op in ops:
+        if op.kind == "atomic" and op.results:  # it could run only once, and both need its result
+            return None
+        axes.link(op)
+    handed = [op.result for op in ops if op.kind == "receive"]
+    handed = handed or [op.operands[0] for op in ops if op.kind == "send"]
+    rows = {axes.root((x, len(x.shape) - 2)) for x in handed if len(x.shape) > 1}
+    if not rows or rows & {axes.root(axis) for axis in axes.pinned}:
+        return None
+    cut: dict[Value, int] = {}
+    for value, axis in list(axes.parents):
+        if axes.root((value, axis)) in rows:
+            if value in cut or value.shape[axis] % HALVES:
+                return None
+            cut[value] = axis
+    return _Halving(cut).run(region)
+
+
+class _Axes:
+    """Groups the axes that must be cut alike, and notes those that cannot be cut."""
+
+    def __init__(self) -> None:
+        self.parents: dict[_Axis, _Axis] = {}
+        self.pinned: list[_Axis] = []
+
+    def root(self, axis: _Axis) -> _Axis:
+        while (parent := self.parents.setdefault(axis, axis)) != axis:
+            self.parents[axis] = axis = self.parents[parent]
+        return axis
+
+    def _join(self, a: Value, a_axis: int, b: Value, b_axis: int) -> None:
+        if a.number is None and b.number is None and a.shape[a_axis] == b.shape[b_axis] > 1:
+            self.parents[self.root((a, a_axis))] = self.root((b, b_axis))
+
+    def _join_all(self, values: Sequence[Value], but: int | None = None) -> None:
+        tiles = [value for value in values if value.shape and value.number is None]
+        for axis in range(len(tiles[0].shape) if tiles else 0):
+            long = [tile for tile in tiles if tile.shape[axis] > 1]
+            if axis == but:
+                self.pinned += [(tile, axis) for tile in long]
+            for tile in long[1:] if axis != but else ():
+                self._join(long[0], axis, tile, axis)
+
+    def link(self, op: Op) -> None:
+        values = [*op.inputs, *op.results]
+        if op.regions:
+            for same, sources in carried(op):
+                self._join_all([*same, *sources])
+        elif op.kind == "permute":
+            for axis, old_axis in enumerate(op.options["axes"]):
+                self._join(op.result, axis, op.operands[0], old_axis)
+        elif op.kind == "reshape":
+            old, new = ([(x, a) for a, size in enumerate(x.shape) if size > 1] for x in values)
+            while old and new and old[0][0].shape[old[0][1]] == new[0][0].shape[new[0][1]]:
+                self._join(*old.pop(0), *new.pop(0))
+            self.pinned += old + new
+        elif op.kind in ("slice", "insert", "print"):
+            self.pinned += [(x, axis) for x in values for axis in range(len(x.shape))]
+        else:
+            self._join_all(values, op.options.get("axis"))
+
+
+class _Halving(Rewriter):
+    def __init__(self, cut: dict[Value, int]) -> None:
+        super().__init__()
+        self._cut = cut
+        self._half = self.make("half", "int64", ())  # which of the two cores this is
+
+    def renewed(self, value: Value) -> Value:
+        axis = self._cut.get(value)
+        shape = tuple(size // HALVES if a == axis else size for a, size in enumerate(value.shape))
+        return Value(value.dtype, shape, value.name)
+
+    def _first_row(self, value: Value) -> Value:
+        rows = self.constant(value.shape[self._cut[value]] // HALVES, "int64")
+        return self.map("mul", self._half, rows)
+
+    def rewrite(self, op: Op) -> Sequence[Value]:
+        if op.regions:
+            return self._control(op)
+        lead = next((x for x in (*op.results, *op.inputs) if x in self._cut), None)
+        copy = op.mapped(lambda x: self._shaped_for(x, lead))
+        if lead and op.access:
+            copy = self._shifted(copy, lead)
+        if op.kind in ("send", "receive"):
+            copy.options = op.options | {"cut_axis": self._cut[lead] if lead else None}
+        copy.results = list(map(self.renewed, op.results))
+        if op.kind in ("store", "atomic", "print") and not lead:
+            is_first = self.map("eq", self._half, self.constant(0, "int64"))
+            return self.if_(is_first, Region(ops=[copy]), Region())
+        results = self.add(copy).results
+        if op.kind == "iota" and lead:
+            first = self.broadcast(self.cast(self._first_row(lead), "int32"), copy.result.shape)
+            return [self.map("add", copy.result, first)]
+        return results
+
+    def _shaped_for(self, value: Value, lead: Value | None) -> Value:
+        """A constant may serve both cut and whole tiles, so it is made anew for each use."""
+        if lead is None or value.number is None or not value.shape:
+            return self.new[value]
+        axis = self._cut[lead]
+        shape = tuple(
+            max(1, size // HALVES) if a == axis else size for a, size in enumerate(value.shape)
+        )
+        return self.constant(value.number, value.dtype, shape)
+
+    def _control(self, op: Op) -> Sequence[Value]:
+        copy = op.mapped(self.new.__getitem__)
+        copy.results, copy.regions = (
+            list(map(self.renewed, op.results)),
+            list(map(self.rewritten, op.regions)),
+        )
+        for number, result in enumerate(op.results):
+            if result not in self._cut:
+                continue
+            pairs = zip(op.regions, copy.regions, strict=True)
+            for old, new in list(pairs)[op.kind == "while" :]:
+                new.yields[number] = self._shaped_for(old.yields[number], result)
+            if op.kind != "if":
+                place = number - len(op.results)
+                copy.operands[place] = self._shaped_for(op.operands[place], result)
+        return self.add(copy).results
+
+    def _shifted(self, op: Op, lead: Value) -> Op:
+        access, axis, first = op.access, self._cut[lead], self._first_row(lead)
+        assert access
+
+        def moved(limits: tuple[Value | None, ...]) -> tuple[Value | None, ...]:
+            return tuple(
+                self.map("sub", self.cast(x, "int64"), first) if x and a == axis else x
+                for a, x in enumerate(limits)
+            )
+
+        skipped = self.map("mul", first, self.cast(access.strides[axis], "int64"))
+        offset = self.map("add", self.cast(access.offset, "int64"), skipped)
+        access = replace(
+            access, offset=offset, starts=moved(access.starts), stops=moved(access.stops)
+        )
+        return replace(op, access=access)

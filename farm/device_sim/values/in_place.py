@@ -1,0 +1,240 @@
+"""Runs a Program that works through pointers on the host's own memory, and judges its accesses.
+
+A board lets a load run past the end of a tensor. Here such lanes read 0. From the first of them on,
+the launch is also run with other numbers there, and it is a fault if any result then differs.
+"""
+
+import ctypes
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from math import nan
+from typing import NamedTuple
+
+import numpy as np
+
+from farm.device_sim import isa, limits
+from farm.device_sim.dtypes import ELEMENT_TYPES
+from farm.device_sim.program import KernelFault, Program, Report
+from farm.device_sim.values import STORAGE_DTYPES, pointers, poison, start_machine
+from farm.device_sim.values.engine import execute
+
+MAX_PRINTED_CHARACTERS = 1 << 20
+_STEPS_BETWEEN_PAUSES = 1 << 20  # Python answers Ctrl-C only while the engine is paused
+_FIRST_RECORD_LENGTH = 256
+# These are large enough to change a maximum or a sum, and small enough to be a loop's bound.
+_OTHER_FILLS = (99.0, -99.0)
+
+
+class Span(NamedTuple):
+    """A memory of the host. Stores may go only to those of its bytes that the launch was given."""
+
+    address: int
+    size_bytes: int
+    writable_start: int
+    writable_stop: int
+
+
+@dataclass(frozen=True)
+class Ran:
+    program: Program  # with the record that timing follows
+    warnings: tuple[str, ...]
+    printed: str
+
+
+def run_in_place(program: Program, spans: Sequence[Span], tolerant: bool = False) -> Ran:
+    """`spans` are the Program's first tensors. If `tolerant`, a race is only a warning."""
+    launch = _Launch(program, spans, tolerant)
+    warnings = [] if launch.run() else launch.finish_past_the_end()
+    for kind, ending in (
+        (pointers.UNEQUAL_WRITES, "later races were not looked for"),
+        (pointers.EQUAL_WRITES, "the values are equal, so only time is lost"),
+    ):
+        if launch.machine.findings[kind]["instruction"]:
+            warnings.append(f"{launch.race(kind)}; {ending}")
+    if program.needs_values:
+        used = launch.machine.registers[:, program.steering.register + isa.RECORD_CURSOR].max()
+        record = np.ascontiguousarray(launch.record[:, :used])
+        program = replace(program, steering=replace(program.steering, record=record))
+    return Ran(program, tuple(warnings), launch.printed)
+
+
+def _bytes_at(address: int, size_bytes: int) -> np.ndarray:
+    return np.ctypeslib.as_array((ctypes.c_uint8 * size_bytes).from_address(address))
+
+
+class _Launch:
+    def __init__(self, program: Program, spans: Sequence[Span], tolerant: bool) -> None:
+        self.program, self.spans, self.printed, self.steps = program, spans, "", 0
+        self.held: dict[int, np.ndarray] = {}  # by tensor: a workspace, or the writers of a memory
+        self.machine, self.arena = start_machine(program, self._tensor_table())
+        self.watch = self.machine.watch[0]
+        self.watch["tolerates_races"], self.watch["pauses_at_overrun"] = tolerant, True
+        self.watch["steps_left"] = _STEPS_BETWEEN_PAUSES
+        self.watch["line_bytes"] = program.steering.line_bytes
+        self.watch["cache_lines"] = program.steering.cache_lines
+        self._use_record(np.zeros((len(self.machine.addresses), _FIRST_RECORD_LENGTH), np.int64))
+
+    def _tensor_table(self) -> np.ndarray:
+        program, steering = self.program, self.program.steering
+        stores = program.steps_from(isa.F_STORE)
+        stored = program.views[stores[stores[:, isa.FUNCTION] == isa.F_STORE, isa.SOURCE]]
+        looks_for_races = max(steering.grid) > 1 and not steering.has_locks
+        table: list[tuple[int, ...]] = []
+        for number, tensor in enumerate(program.tensors):
+            if number == steering.any_memory:
+                table.append((0, 0, 0, 0, True, 0, 0, 0, 0))
+            elif number >= len(self.spans):
+                array = self.held[number] = np.empty(tensor.size_bytes, np.uint8)
+                table.append((array.ctypes.data, array.nbytes, *[0] * 7))
+            else:
+                span, writers, shift = self.spans[number], 0, 0
+                own = np.isin(stored[:, isa.TENSOR], (number, steering.any_memory or number))
+                if looks_for_races and own.any():
+                    shift = int(stored[own, isa.ELEMENT_BYTES].min()).bit_length() - 1
+                    self.held[number] = np.zeros((span.size_bytes >> shift) + 1, np.uint16)
+                    writers = self.held[number].ctypes.data
+                # An empty tensor may have no address, which would stand for any memory.
+                table.append(
+                    (span.address or 1, span.size_bytes, 0, 0, True, *span[2:], writers, shift)
+                )
+        return np.array(table, poison.TENSOR)
+
+    def _use_record(self, record: np.ndarray) -> None:
+        self.record = record
+        self.program.point_at_record(self.machine.registers, record)
+
+    def run(self) -> bool:
+        """Go on to the end or else, if the watch says so, to a load past the end of a tensor."""
+        program, machine = self.program, self.machine
+        while True:
+            stop, core = execute(machine, program.code, program.views)
+            self.watch["core"], address = core, int(machine.addresses[core])
+            if stop in (isa.FINISHED, isa.OVERRUN):
+                return stop == isa.FINISHED
+            if stop == isa.RECORD_FULL:
+                size_bytes, advice = 2 * self.record.nbytes, "use a smaller shape"
+                limits.check_host_memory("the record of what steers the kernel", size_bytes, advice)
+                longer = np.zeros((len(self.record), 2 * self.record.shape[1]), np.int64)
+                for row, cursor in enumerate(self._steering(isa.RECORD_CURSOR)):
+                    longer[row, :cursor] = self.record[row, :cursor]
+                self._use_record(longer)
+            elif stop == isa.OUT_OF_STEPS:
+                self.steps += _STEPS_BETWEEN_PAUSES
+                self.watch["steps_left"] = _STEPS_BETWEEN_PAUSES
+                if self.steps > limits.MAX_INSTRUCTIONS:
+                    place, advice = program.place(address), "check the bounds of its loops"
+                    raise limits.too_long(0, limits.MAX_INSTRUCTIONS, place=place, advice=advice)
+            elif stop == isa.PAUSED:
+                self._answer(program.steering.reports[address], core, address)
+                machine.addresses[core] += 1
+            elif stop == isa.RACE:
+                raise KernelFault(self.race(pointers.UNEQUAL_WRITES))
+            elif stop == isa.STRAY_STORE:
+                raise KernelFault(self._outside(pointers.FAULT, "a store out of bounds", "writes"))
+            else:
+                raise program.fault(stop, core, address)
+
+    def _steering(self, register: int) -> np.ndarray:
+        return self.machine.registers[:, self.program.steering.register + register]
+
+    def _answer(self, report: Report, core: int, address: int) -> None:
+        block = self._block(self._steering(isa.CURRENT_BLOCK)[core])
+        if report.is_fault:
+            raise KernelFault(f"{self.program.place(address)}: {report.text}, in {block}")
+        if len(self.printed) < MAX_PRINTED_CHARACTERS:
+            self.printed += f"{block}: {report.text}{self._shown(report)}\n"
+            if len(self.printed) >= MAX_PRINTED_CHARACTERS:
+                self.printed += "What the launch prints after this is left out.\n"
+
+    def _shown(self, report: Report) -> str:
+        if report.tensor is None:
+            return ""
+        dtype = STORAGE_DTYPES.get(report.dtype, report.dtype)
+        tile = np.ndarray(report.shape, dtype, self.held[report.tensor])
+        if report.as_hex:
+            return " " + np.array2string(tile.view(f"u{tile.itemsize}"), formatter={"int": hex})
+        if report.dtype == "bfloat16":
+            tile = (tile.astype(np.uint32) << 16).view(np.float32)
+        return f" {tile}"
+
+    def finish_past_the_end(self) -> list[str]:
+        """Run the rest with 0 past the end, and with other numbers. Returns the warnings."""
+        self.watch["pauses_at_overrun"] = False
+        numbers = sorted(self.program.written_tensors.intersection(range(len(self.spans))))
+        written = [self.spans[number] for number in numbers]
+        results = [_bytes_at(span.address + span[2], span[3] - span[2]) for span in written]
+        machine_state = [part for part in self.machine if isinstance(part, np.ndarray)]
+        state = [*results, *self.held.values(), self.arena, self.record, *machine_state]
+        saved, record, printed = [part.copy() for part in state], self.record, self.printed
+
+        def run_with(fill: float, load: int = pointers.EVERY_LOAD) -> None:
+            for part, copy in zip(state, saved, strict=True):
+                part[...] = copy
+            self.record, self.printed, self.steps = record, printed, 0
+            self.watch["fill"], self.watch["filled_load"] = fill, load
+            self.run()
+
+        def differs_with(fill: float, load: int = pointers.EVERY_LOAD) -> bool:
+            try:
+                run_with(fill, load)
+            except KernelFault:
+                return True
+            return not all(map(_are_equal, results, expected, dtypes))
+
+        dtypes = [self.program.tensors[number].dtype for number in numbers]
+        run_with(0.0)
+        expected, findings = [part.copy() for part in results], self.machine.findings.copy()
+        loads = np.flatnonzero(findings["instruction"][pointers.OVERRUNS :]).tolist()
+        fill = next(filter(differs_with, (*_OTHER_FILLS, nan)), None)
+        if fill is not None:
+            culprit = next((load for load in loads[:-1] if differs_with(fill, load)), loads[-1])
+        run_with(0.0)
+        if fill is None:
+            return []
+        found = self._outside(pointers.OVERRUNS + culprit, "a load out of bounds", "reads")
+        if fill in _OTHER_FILLS:
+            raise KernelFault(f"{found}, and what it reads there reaches a result")
+        return [f"{found}; a result is spoilt if a NaN lies there on the board"]
+
+    def _block(self, number: int) -> str:
+        grid = self.program.steering.grid
+        index = [int(i) for i in np.unravel_index(number, grid)]
+        while len(index) > 1 and grid[len(index) - 1] == 1:
+            index.pop()
+        return f"program {index[0] if len(index) == 1 else tuple(index)}"
+
+    def _element(self, finding: np.void) -> tuple[str, int, int]:
+        """A memory's name, the place of the element in it, and how many elements it has."""
+        tensor, span = self.program.tensors[finding["tensor"]], self.spans[finding["tensor"]]
+        size_bytes = ELEMENT_TYPES[tensor.dtype].size_bytes
+        count = (span.writable_stop - span.writable_start) // size_bytes
+        return tensor.name, (finding["byte"] - span.writable_start) // size_bytes, count
+
+    def _outside(self, kind: int, title: str, verb: str) -> str:
+        finding = self.machine.findings[kind]
+        place, block = self.program.place(finding["instruction"] - 1), self._block(finding["block"])
+        if finding["tensor"] == self.program.steering.any_memory:
+            return f"{place}: {title}: {block} {verb} {finding['byte']:#x}, which is in no tensor"
+        name, index, count = self._element(finding)
+        return f"{place}: {title}: {block} {verb} element {index:,} of {name}, which has {count:,}"
+
+    def race(self, kind: int) -> str:
+        finding = self.machine.findings[kind]
+        name, index, _ = self._element(finding)
+        return (
+            f"{self.program.place(finding['instruction'] - 1)}: two programs write one element: "
+            f"{self._block(finding['block'])} writes element {index:,} of {name}, "
+            f"and so does {self._block(finding['other_block'])}"
+        )
+
+
+def _are_equal(found: np.ndarray, expected: np.ndarray, dtype: str) -> bool:
+    """Compare bytes, but for the sign of a float's zero, which a product with 0 takes over."""
+    if np.array_equal(found, expected):
+        return True
+    size_bytes = ELEMENT_TYPES[dtype].size_bytes
+    if not ELEMENT_TYPES[dtype].is_float or len(found) % size_bytes:
+        return False
+    a, b = found.view(f"u{size_bytes}"), expected.view(f"u{size_bytes}")
+    differ = a != b
+    return not ((a[differ] | b[differ]) << 1).any()
