@@ -266,9 +266,15 @@ class Structure:
         if self._kind is None:
             raise KernelError("`tasks` belongs inside a `cores` block")
         core = self._core_in_section() if len(cores) > 1 else 0
+        self.expect_tasks(count)
         for task in self._text.loop(core, count, len(cores), max(1, typical(count)) / len(cores)):
             self.task(task)
             yield task
+
+    def expect_tasks(self, count: Int) -> None:
+        """Refuse more tasks than the dispatch can start."""
+        if self.dispatch == "blocks":
+            rules.check_block_count(typical(count))
 
     def task(self, number: Int) -> None:
         """Charge the dispatch's cost of starting a task. `tasks` calls this for each one."""

@@ -48,6 +48,7 @@ class Ring:
 
 def tasks_of_cube(builder: Builder, cube: Int, count: int, cubes: int) -> Iterator[Int]:
     """For a vector core: the tasks that `builder.tasks` deals to its cube core."""
+    builder.expect_tasks(count)
     for task in builder.loop(cube, count, cubes):
         builder.task(task)
         yield task

@@ -76,3 +76,13 @@ def test_too_many_tiles_is_only_a_warning(trial):
     assert trial("add", [5999, 8], [1, 8]).warnings == ()
     outcome = trial("add", [6000, 8], [1, 8])
     assert outcome.status == "passed" and "18000" in outcome.warnings[0]
+
+
+def test_a_launch_has_at_most_65535_blocks(trial):
+    def add_of(rows, dispatch):
+        return trial("add", [rows, 8], [1, 8], verify=False, dispatch=dispatch)
+
+    assert add_of(65_535, "blocks").status == add_of(65_536, "static").status == "unchecked"
+    refused = add_of(65_536, "blocks")
+    assert (refused.status, refused.rule) == ("invalid", "block_count")
+    assert "65,536 blocks, and the limit is 65,535" in refused.reason
