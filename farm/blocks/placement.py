@@ -1,12 +1,13 @@
 """Gives each tile a buffer, and each buffer an address, by when they are alive."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from math import prod
 
 from farm.blocks.ir import Op, Region, Value
 from farm.blocks.layout import fills_buffer, holder_of, is_view
-from farm.blocks.recipes import recipe_of
+from farm.blocks.recipes import Recipe
 from farm.blocks.rewriting import carried
 from farm.blocks.simplify import is_uniform
 from farm.device_sim import Profile, RuleViolation, TileSpec, isa
@@ -15,7 +16,6 @@ from farm.device_sim.source_lines import Line
 
 # The memory of the offsets that a gather works out as it goes. The chip holds no such tile.
 NOWHERE = "nowhere"
-SLOTS = 2
 _MOST_LISTED = 8
 
 
@@ -47,6 +47,7 @@ class Buffer:
 class Placement:
     buffers: list[Buffer]
     buffer_of: dict[Value, Buffer]  # of every tile that is neither uniform nor a view
+    recipe_of: Callable[[Op], Recipe]  # the recipes that it has made room for
 
     def need_bytes(self, memory: str) -> int:
         return max(
@@ -74,11 +75,14 @@ class Placement:
         )
 
 
-def place(region: Region, is_cube: bool, multibuffer: bool) -> Placement:
-    placer = _Placer(region, is_cube, multibuffer)
+def place(
+    region: Region, is_cube: bool, slots: int, recipe_of: Callable[[Op], Recipe]
+) -> Placement:
+    """A tile that is copied inside a loop gets so many `slots`."""
+    placer = _Placer(region, is_cube, slots, recipe_of)
     placer.visit(region, None)
     _assign_addresses(placer.buffers)
-    return Placement(placer.buffers, placer.buffer_of)
+    return Placement(placer.buffers, placer.buffer_of, recipe_of)
 
 
 def _tile_bytes(tile: Value, memory: str) -> int:
@@ -91,8 +95,10 @@ def _tile_bytes(tile: Value, memory: str) -> int:
 
 
 class _Placer:
-    def __init__(self, region: Region, is_cube: bool, multibuffer: bool) -> None:
-        self.is_cube, self.multibuffer = is_cube, multibuffer
+    def __init__(
+        self, region: Region, is_cube: bool, slots: int, recipe_of: Callable[[Op], Recipe]
+    ) -> None:
+        self.is_cube, self.slots, self.recipe_of = is_cube, slots, recipe_of
         self.buffers: list[Buffer] = []
         self.buffer_of: dict[Value, Buffer] = {}
         self.starts: dict[Op, int] = {}  # the moment of each op, and that after its regions
@@ -134,7 +140,7 @@ class _Placer:
             for tile in op.results:
                 if not (is_uniform(tile) or is_view(tile)):
                     self._put(tile, self._taken_over(op) or self._new(op, tile))
-            if scratch_bytes := round_up(recipe_of(op).scratch_bytes, isa.BLOCK_BYTES):
+            if scratch_bytes := round_up(self.recipe_of(op).scratch_bytes, isa.BLOCK_BYTES):
                 moment = self.starts[op]
                 self.buffers.append(Buffer("ub", scratch_bytes, op.line, moment, moment))
             if op.kind in ("load", "receive", "store", "atomic", "send"):
@@ -150,8 +156,8 @@ class _Placer:
             and buffer.start > self.starts[loop]
             and buffer.tiles[0].kind not in ("if", "for", "while")
         )
-        if loop and is_streamed and self.multibuffer and buffer.memory in ("ub", "l1"):
-            buffer.slots = SLOTS
+        if loop and is_streamed and self.slots > 1 and buffer.memory in ("ub", "l1"):
+            buffer.slots = self.slots
             buffer.start, buffer.stop = self.starts[loop] + 1, max(buffer.stop, self.stops[loop])
 
     def _new(self, op: Op, tile: Value) -> Buffer:

@@ -61,7 +61,7 @@ def plan(region: Region, profile: Profile, multibuffer: bool) -> Plan:
 
     def parts(doubles: bool) -> tuple[Part, ...]:
         found = tuple(
-            Part(kind, work, place(work, kind == "cube", doubles), count)
+            Part(kind, work, place(work, kind == "cube", 1 + doubles, recipe_of), count)
             for kind, work, count in (
                 ("cube", cube, 1),
                 ("vector", vector, HALVES if halves else 1),

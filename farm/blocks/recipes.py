@@ -11,6 +11,8 @@ _SLOW_IN_INT64 = ("add", "sub", "mul", "div", "min", "max", "fmin", "fmax", "abs
 
 @dataclass(frozen=True)
 class Recipe:
+    """The defaults are the plain way, which is that of every op in one of PyPTO's chains."""
+
     passes: int = 1  # vector instructions over the whole tile
     scratch_bytes: int = 0
     scalar_loop: str = ""  # why the scalar unit goes through the tile instead, if it does

@@ -6,7 +6,8 @@ from math import prod
 
 from farm.blocks import numbers
 from farm.blocks.emitting.places import Place, Places, by_instruction, spread
-from farm.blocks.ir import Value
+from farm.blocks.ir import Op, Value
+from farm.blocks.recipes import Recipe
 from farm.device_sim import View
 from farm.device_sim.dtypes import ELEMENT_TYPES
 from farm.device_sim.program import Report
@@ -34,6 +35,9 @@ class Core:
     places: Places
     memories: Mapping[int, View]
     at: dict[Value, Place] = field(default_factory=dict)
+
+    def recipe_of(self, op: Op) -> Recipe:
+        return self.places.placement.recipe_of(op)
 
     def integer(self, function: str, dtype: str, *operands: Int) -> Int:
         """A function of integer scalars. A register holds a uint64 as the int64 of its bits."""

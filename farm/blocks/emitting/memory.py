@@ -10,7 +10,7 @@ from farm.blocks.emitting.core import Core, count_of
 from farm.blocks.emitting.places import Place, by_instruction, shifted
 from farm.blocks.emitting.vector import compute
 from farm.blocks.ir import Op
-from farm.blocks.recipes import is_row_gather, recipe_of
+from farm.blocks.recipes import is_row_gather
 from farm.device_sim import View
 from farm.device_sim.routines import Routine
 from farm.device_sim.scalars import Index, Int, is_constant
@@ -30,7 +30,7 @@ def emit_load(core: Core, op: Op) -> Place:
     local = core.places.tile(result, "mte2") if result.shape else core.places.cell(result.dtype)
     lanes = _lanes(core, op, local)
     _fill(core, op, local, lanes)
-    if result.shape and not recipe_of(op).scalar_loop:
+    if result.shape and not core.recipe_of(op).scalar_loop:
         for part in _copies(core, op, lanes):
             _copy(core, "load", part)
         _select(core, op, local, lanes)
@@ -53,7 +53,7 @@ def emit_store(core: Core, op: Op) -> Place:
     if local is not source:
         core.unseen("copy", local, source)
     lanes = _lanes(core, op, local)
-    if recipe_of(op).scalar_loop or (op.kind == "atomic" and not x.shape):
+    if core.recipe_of(op).scalar_loop or (op.kind == "atomic" and not x.shape):
         _scalar_loop(core, function, lanes)
         if op.results:  # the old values have to come back
             core.hold("scalar", core.builder.profile.hit_latency_cycles, local)

@@ -4,7 +4,6 @@ from farm.blocks import layout
 from farm.blocks.emitting.core import Core, instruction_for
 from farm.blocks.emitting.places import Place, by_instruction, retyped, shifted, spread
 from farm.blocks.ir import Op, Value
-from farm.blocks.recipes import recipe_of
 from farm.blocks.simplify import is_uniform
 from farm.device_sim import KernelError, View, isa
 from farm.device_sim.routines import Routine
@@ -25,7 +24,7 @@ def emit_lanes(core: Core, op: Op) -> Place:
         cell = core.places.cell(result.dtype)
         core.by_routine("scalar", 1, function, cell, *sources)
         return cell if result.is_float else core.scalar(cell)
-    recipe, to = recipe_of(op), core.places.tile(result, "vec")
+    recipe, to = core.recipe_of(op), core.places.tile(result, "vec")
     if op.options.get("is_address"):
         core.by_routine("scalar", 0, function, to, *sources)
     elif recipe.scalar_loop:
@@ -54,7 +53,7 @@ def _further_passes(core: Core, op: Op, to: View, count: int) -> None:
 
 def emit_fold(core: Core, op: Op) -> View:
     """A reduction or a scan."""
-    x, axis, recipe = op.operands[0], op.options["axis"], recipe_of(op)
+    x, axis, recipe = op.operands[0], op.options["axis"], core.recipe_of(op)
     source, result = core.view(x), core.places.tile(op.result, "vec")
     views = [
         _reversed(view, axis) if op.options.get("reverse") else view for view in (result, source)
@@ -102,7 +101,7 @@ def emit_picking(core: Core, op: Op) -> View:
             labels = label.broadcast_to(rows.shape)
             core.builder.rank(row_places, rows, labels, largest=op.options["descending"])
         core.builder.pick(to, rows, row_places)
-    _further_passes(core, op, result, recipe_of(op).passes - 1)
+    _further_passes(core, op, result, core.recipe_of(op).passes - 1)
     return result
 
 
