@@ -27,6 +27,8 @@ def step_aside() -> None:
     global _usual_import
     _change_places()
     _usual_import, builtins.__import__ = builtins.__import__, _import
+    if jit := _aside.get(f"{_PACKAGE}.runtime.jit"):  # the user may already hold kernels for a GPU
+        jit.JITFunction.run = upstream_triton()(jit.JITFunction.run)
 
 
 @contextmanager
