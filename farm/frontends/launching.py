@@ -16,6 +16,7 @@ from farm.device_sim import KernelFault, Program
 from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.sharing import Placement, repeats_elements, shared_memories
 from farm.device_sim.values import run_program
+from farm.device_sim.values.in_place import run_in_place
 from farm.frontends import capture, session
 from farm.frontends.kernel import Call, Compiled, JitKernel
 from farm.frontends.tracing.endless_loops import watched
@@ -148,7 +149,7 @@ def _examined(kernel: JitKernel, compiled: Compiled, call: Call) -> Outcome:
         # A memory has gaps if its tensors are strided views.
         size_bytes = sum(
             min(memory.size_bytes, sum(call.tensors[n].nbytes for n in memory.arguments))
-            for memory in (call.memories if call.spans is None else compiled.memories)
+            for memory in compiled.memories
         )
         built = Outcome(
             status="unchecked",
@@ -198,8 +199,6 @@ def _written_tensors(compiled: Compiled, call: Call) -> list[torch.Tensor]:
 
 def _run_on_spans(compiled: Compiled, call: Call) -> tuple[Compiled, tuple[str, ...]]:
     """Returns the kernel as it ran, which is the one to time, and the run's warnings."""
-    from farm.device_sim.values.in_place import run_in_place
-
     assert call.spans is not None
     ran = run_in_place(compiled.program, call.spans, tolerant=call.tolerates_hazards)
     program = ran.program if compiled.program.needs_values else compiled.program

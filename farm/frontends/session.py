@@ -25,13 +25,9 @@ class Tried:
 
     config: str
     verdict: str  # "runs", or why it was dropped
-    detail: str = ""
+    reason: str = ""  # the first sentence of the error that dropped it
     runtime_us: float | None = None
-
-    @property
-    def summary(self) -> str:
-        first_line = self.detail.partition("\n")[0]
-        return f"{self.verdict}: {first_line}" if first_line else self.verdict
+    is_single_buffered: bool = False
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,10 @@ _KEEPING_FORMAT = (
     _aten._to_copy.default,
 )
 # The ops that a board allows between devices.
-_CROSSING = (_aten.copy_, _aten._to_copy, _aten.index, _aten.index_put, _aten.index_put_)
+_CROSSING = (
+    *(_aten.copy_, _aten._to_copy),
+    *(_aten.index, _aten.index_put, _aten.index_put_, _aten._index_put_impl_),
+)
 # These reach the device without passing through a tensor's `__torch_dispatch__`.
 _BYPASSING = (
     _aten.empty.memory_format,
@@ -223,5 +226,6 @@ def register(module: ModuleType) -> None:
     kernels.impl("_copy_from", _copy_from, "PrivateUse1")
     autograd.register(fallback, kernels)
     host_side.register()
+    torch.accelerator.synchronize = module.synchronize
     _libraries.extend((fallback, kernels))
     torch.library.Library.impl = _accepting_npu(torch.library.Library.impl)  # type: ignore[method-assign]

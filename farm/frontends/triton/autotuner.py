@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -26,6 +27,7 @@ from farm.frontends.triton.parsing import CompilationError
 
 _INVENTING_MODULE = "triton.backends.ascend.runtime"
 _DEFAULTS = {"num_warps": 4, "num_stages": 2, "num_ctas": 1}
+_SENTENCE_END = re.compile(r"\n|\. (?=[A-Z])")
 _MOST_REASONS = 12  # in the error for a kernel none of whose configs runs
 # Why a config is dropped, by its error. The first that applies counts.
 _VERDICTS = (
@@ -180,7 +182,7 @@ class Autotuner(Decorated):
                 tried[config] = self._trial(config, args, keywords)
             except tuple(kind for kind, _ in _VERDICTS) as error:
                 verdict = next(word for kind, word in _VERDICTS if isinstance(error, kind))
-                tried[config] = Tried(_text(config), verdict, str(error))
+                tried[config] = Tried(_text(config), verdict, _SENTENCE_END.split(str(error))[0])
                 errors.append(error)
             return tried[config].runtime_us or inf
 
@@ -233,18 +235,19 @@ class Autotuner(Decorated):
                 if self.post_hook:
                     self.post_hook(values, exception=failure)
         if not launches:  # its grid is empty
-            return Tried(_text(config), "runs", "launches nothing")
+            return Tried(_text(config), "launches nothing")
         *_, launch = launches
         assert launch.compiled
-        note = "single-buffered" if launch.compiled.is_single_buffered else ""
-        return Tried(_text(config), "runs", note, launch.outcome.runtime_us)
+        runtime_us = launch.outcome.runtime_us
+        return Tried(_text(config), "runs", "", runtime_us, launch.compiled.is_single_buffered)
 
 
 def _none_runs(tuning: Tuning, errors: list[FarmError]) -> FarmError:
     if errors and len(set(map(str, errors))) == 1:  # the configs have nothing to do with it
         return errors[0]
     lines = [f"{place()}: no config of {tuning.kernel.function.__name__} runs for {tuning.key}"]
-    lines += [f"  {trial.config}: {trial.summary}" for trial in tuning.trials[:_MOST_REASONS]]
+    for trial in tuning.trials[:_MOST_REASONS]:
+        lines.append(f"  {trial.config}: {trial.verdict}: {trial.reason}".removesuffix(": "))
     if (others := len(tuning.trials) - _MOST_REASONS) > 0:
         lines.append(f"  and {others} more")
     lines += ["The first in full:", *map(str, errors[:1])] * bool(errors)

@@ -51,9 +51,13 @@ class Specialisation:
     plan: blocks.Plan
 
     @cached_property
+    def reaches_any_memory(self) -> bool:
+        return self.plan.reaches_any_memory
+
+    @cached_property
     def needs_addresses(self) -> bool:
         ops = self.parsed.region.walk()
-        return self.plan.reaches_any_memory or any(op.kind == "address" for op in ops)
+        return self.reaches_any_memory or any(op.kind == "address" for op in ops)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,8 +122,10 @@ class JITFunction(KernelInterface, JitFunction, JitKernel):
             if not warmup:
                 launching.note_failure(self, Call(profile=profile, tensors=tensors), error)
             raise
-        if not warmup and all(sizes := _sizes_of(grid(values) if callable(grid) else grid)):
-            if specialisation.plan.reaches_any_memory:
+        if not warmup and all(
+            sizes := _sizes_of(grid(others | values) if callable(grid) else grid)
+        ):
+            if specialisation.reaches_any_memory:
                 given.storages.add_pointed_into(given.parameters.values())
             call = TritonCall(
                 profile=profile,

@@ -89,5 +89,6 @@ backends = _package(
         _package("backends.ascend.testing", do_bench_npu=testing.do_bench_each),
         _ChipFacts("triton.backends.ascend.utils"),
     ),
+    backends={"ascend": Namespace("triton.backends.backends['ascend']", driver=driver.NPUDriver)},
 )
 tools = _package("tools", _ChipFacts("triton.tools.get_ascend_devices"))

@@ -1,10 +1,7 @@
 """The memories of a launch. A pointer may go anywhere in its tensor's storage, so each is one."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -12,10 +9,8 @@ import torch
 from farm.device_sim.dtypes import ELEMENT_TYPES
 from farm.device_sim.program import Tensor
 from farm.device_sim.sharing import Memory, Placement, rows_holding
+from farm.device_sim.values.in_place import Span
 from farm.frontends.torch_npu.device import addressed_storages
-
-if TYPE_CHECKING:
-    from farm.device_sim.values.in_place import Span
 
 
 @dataclass
@@ -84,8 +79,6 @@ class Storages:
 
     def spans(self) -> tuple[Span, ...]:
         """A store must stay between the first and the last byte of a memory's arguments."""
-        from farm.device_sim.values.in_place import Span
-
         return tuple(
             Span(
                 address,

@@ -28,7 +28,7 @@ def search(
     largest_size: int,
     runtime_us: Callable[[dict[str, int]], float],
 ) -> None:
-    """Try tilings, from the largest cube that runs and then downhill in simulated time."""
+    """Try tilings, from large equal sizes down to some that run, then downhill in simulated time."""
     nested = _nested_pairs(function, names)
     top = min((largest_size - 1).bit_length(), _LARGEST_POWER) if largest_size else _LARGEST_POWER
 
@@ -40,7 +40,7 @@ def search(
             return inf
         return runtime_us({name: 1 << power for name, power in zip(names, powers, strict=True)})
 
-    cubes = ((power,) * len(names) for power in range(top, -1, -1))
+    cubes = ((power,) * len(names) for power in (*range(top, 0, -2), 0))
     here = next((cube for cube in cubes if cost(cube) < inf), None)
     while here and cost.cache_info().currsize < _MOST_TRIALS * len(names):
         here = next((near for near in _neighbours(here) if cost(near) < cost(here)), None)

@@ -4,6 +4,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 
 from farm.base.text import counted, wrapped
 from farm.frontends.session import Tried, Tuning
@@ -11,8 +12,7 @@ from farm.report.text.layout import aligned, cell
 
 _MOST_KEYS_IN_FULL = 4  # for each kernel; further keys get a line each
 _MOST_KEYS = 24
-_MOST_CONFIGS = 16  # of each verdict
-_LEAST_REASON_WIDTH = 24
+_MOST_CONFIGS = 32  # of each verdict
 _FOLDERS = re.compile(rf"(?<!\S){re.escape(os.sep)}\S*{re.escape(os.sep)}(?=\S+:\d)")
 
 
@@ -34,37 +34,38 @@ def _by_verdict(trials: Sequence[Tried]) -> dict[str, list[Tried]]:
     """Those that run come first, from the fastest."""
     timed = sorted((t for t in trials if t.runtime_us), key=lambda trial: trial.runtime_us or 0)
     groups = {"chosen": timed[:1], "slower": timed[1:]}
+    dropped: dict[str, list[Tried]] = {}
     for trial in trials:
         if not trial.runtime_us:
-            groups.setdefault(trial.verdict, []).append(trial)
+            dropped.setdefault(trial.reason, []).append(trial)
+    for trial in chain.from_iterable(dropped.values()):
+        groups.setdefault(trial.verdict, []).append(trial)
     return groups
 
 
 def _table(trials: Sequence[Tried], width: int) -> Iterator[str]:
+    """A row for each config. Those dropped for one reason stand together, with it below them."""
     groups = _by_verdict(trials)
-    rows, reasons = [["", "config", "simulated us"]], ["verdict"]
+    rows, reasons = [["", "config", "simulated us", "verdict"]], {}
     for verdict, group in groups.items():
         for trial in group[:_MOST_CONFIGS]:
             time = f"{trial.runtime_us:,.2f}" if trial.runtime_us else "-"
-            rows.append(["", cell(trial.config), time])
-            reasons.append(_reason(trial, verdict, groups["chosen"]))
+            rows.append(["", cell(trial.config), time, _remark(trial, verdict, groups["chosen"])])
+            if not trial.runtime_us:
+                reasons[len(rows) - 1] = _FOLDERS.sub("", trial.reason)
         if len(group) > _MOST_CONFIGS:
-            rows.append(["", f"and {len(group) - _MOST_CONFIGS} more", ""])
-            reasons.append(verdict)
-    lines = aligned(rows, right={2})
-    start = len(lines[0]) + 2
-    for line, reason in zip(lines, reasons, strict=True):
-        first, *rest = wrapped(reason, max(width, start + _LEAST_REASON_WIDTH), " " * start, "  ")
-        yield from (line + first[len(line) :], *rest)
+            rows.append(["", f"and {len(group) - _MOST_CONFIGS} more", "", verdict])
+    for row, line in enumerate(aligned(rows, right={2})):
+        yield line
+        if (reason := reasons.get(row)) and reason != reasons.get(row + 1):
+            yield from wrapped(reason, width, " " * 6)
 
 
-def _reason(trial: Tried, verdict: str, chosen: list[Tried]) -> str:
-    if not trial.runtime_us:
-        return _FOLDERS.sub("", trial.summary)
+def _remark(trial: Tried, verdict: str, chosen: list[Tried]) -> str:
     if verdict == "slower":
-        ratio = trial.runtime_us / (chosen[0].runtime_us or 1)
-        verdict = "as fast, but listed later" if ratio == 1 else f"slower, {ratio:.2f}×"
-    return f"{verdict}; {trial.detail}" if trial.detail else verdict
+        ratio = (trial.runtime_us or 0) / (chosen[0].runtime_us or 1)
+        verdict = "as fast" if ratio == 1 else f"slower, {ratio:.2f}×"
+    return f"{verdict}; single-buffered" if trial.is_single_buffered else verdict
 
 
 def _in_brief(trials: Sequence[Tried]) -> str:

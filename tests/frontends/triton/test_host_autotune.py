@@ -129,13 +129,18 @@ def test_tilings_are_invented_for_blocks_and_steps_alone(tunings):
 
 def test_the_report_of_a_large_search_is_bounded():
     trials = [Tried(f"B={n}", "runs", "", 200.0 - n) for n in range(100)]
-    trials += [Tried("B=999", "overflows", "/home/me/k.py:3: needs 9 B\nand its tiles")]
+    trials += [Tried(f"B={n}", "overflows", "/home/me/k.py:3: needs 9 B") for n in (998, 999)]
     tunings = [Tuning(increment, None, f"n={n}", tuple(trials)) for n in range(100)]
     lines = list(tuning_lines({"k.py:f": tunings}, 100))
     assert lines[3].split() == ["B=99", "101.00", "chosen"]
     assert lines[4].split() == ["B=98", "102.00", "slower,", "1.01×"]
-    assert lines[21].endswith("overflows: k.py:3: needs 9 B")
-    assert len(lines) < 120 and lines[-1] == "  and 76 more keys"
+    assert [" ".join(line.split()) for line in lines[36:40]] == [
+        "and 67 more slower",
+        "B=998 - overflows",
+        "B=999 - overflows",
+        "k.py:3: needs 9 B",
+    ]
+    assert len(lines) < 200 and lines[-1] == "  and 76 more keys"
 
 
 SCRIPT = """\
