@@ -164,6 +164,9 @@ def _examined(kernel: JitKernel, compiled: Compiled, call: Call) -> Outcome:
             may_have_hazards=kernel.language.may_have_hazards,
             tolerates_hazards=call.tolerates_hazards,
         ).timed()
+        if call.spans is not None:  # a pointer need not visit all of its tensor, as in a cache
+            moved_bytes = known[digest].bytes or 0
+            known[digest] = replace(known[digest], min_bytes=min(size_bytes, moved_bytes))
         warn(*known[digest].warnings[len(program.warnings) :])
     return known[digest]
 

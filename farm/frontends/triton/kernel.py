@@ -104,6 +104,15 @@ class JITFunction(KernelInterface, JitFunction, JitKernel):
         self._own_options = {"debug": debug} | dict(bishengir_option or {})
         self._specialisations: dict[Hashable, Specialisation] = {}
 
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        raise RuntimeError(
+            f"{place()}: Cannot call @triton.jit'd outside of the scope of a kernel; launch it "
+            f"as {self.fn.__name__}[grid](...)"
+        )
+
+    def __repr__(self) -> str:
+        return f"JITFunction({self.fn.__module__}:{self.fn.__name__})"
+
     def add_pre_run_hook(self, hook: Callable[..., Any]) -> None:
         self.pre_run_hooks.append(hook)
 

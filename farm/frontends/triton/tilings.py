@@ -28,7 +28,7 @@ def search(
     largest_size: int,
     runtime_us: Callable[[dict[str, int]], float],
 ) -> None:
-    """Try tilings, from large equal sizes down to some that run, then downhill in simulated time."""
+    """Try tilings, from large equal sizes down to some that run, and then towards less time."""
     nested = _nested_pairs(function, names)
     top = min((largest_size - 1).bit_length(), _LARGEST_POWER) if largest_size else _LARGEST_POWER
 

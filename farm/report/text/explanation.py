@@ -45,9 +45,9 @@ def explanation_lines(found: Explanation, width: int) -> Iterator[str]:
         yield from wrapped(f"Simulated time: {found.runtime_us:,.2f} us. {found.bottleneck}", width)
         yield from trust
         return
+    rate = f", or {record['flops'] / record['runtime_us'] / 1e6:,.2f} TFLOP/s"
     yield from wrapped(
-        f"Simulated time: {found.runtime_us:,.2f} us, or "
-        f"{record['flops'] / record['runtime_us'] / 1e6:,.2f} TFLOP/s. "
+        f"Simulated time: {found.runtime_us:,.2f} us{rate if record['flops'] else ''}. "
         f"The last core starts at {found.launch_us:,.2f} us.",
         width,
     )

@@ -123,6 +123,11 @@ def test_a_wrong_launch_names_its_line(grid, keywords, kind, words):
         put[grid](ramp(1), 3.0, **keywords)
 
 
+def test_a_kernel_cannot_be_called_without_a_grid():
+    with pytest.raises(RuntimeError, match=r"launch it as put\[grid\]"):
+        put(ramp(1), 3.0)
+
+
 def test_more_blocks_run_when_the_cores_loop_over_them(monkeypatch):
     monkeypatch.setenv("TRITON_ALL_BLOCKS_PARALLEL", "1")
     scale[(70_000,)](x := ramp(70_000), out := torch.zeros(70_000).npu(), 70_000, 2.0, 1)
