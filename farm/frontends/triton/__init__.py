@@ -10,6 +10,7 @@ from farm.frontends.triton.autotuner import Config, autotune
 from farm.frontends.triton.decorators import heuristics
 from farm.frontends.triton.errors import OutOfResources, TritonError
 from farm.frontends.triton.kernel import JITFunction, KernelInterface, jit
+from farm.frontends.triton.language import constexpr_function
 from farm.frontends.triton.packages import backends, compiler, runtime, tools
 from farm.frontends.triton.parsing import CompilationError
 
@@ -27,6 +28,7 @@ __all__ = [
     "backends",
     "cdiv",
     "compiler",
+    "constexpr_function",
     "heuristics",
     "jit",
     "language",

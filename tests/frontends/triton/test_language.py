@@ -55,13 +55,14 @@ def test_types_are_promoted_as_triton_promotes_them(agrees):
         (lambda h, b, s, u: s * 1.5, small * 1.5),
         (lambda h, b, s, u: s + u, small.to(torch.uint8) + byte),
         (lambda h, b, s, u: s < 200, torch.ones(9, dtype=torch.bool)),
+        (lambda h, b, s, u: (s > 0) + (u > 50), (small > 0) ^ (byte > 50)),
         (lambda h, b, s, u: (s > 0) + 1, (small > 0).int() + 1),
         (lambda h, b, s, u: tl.where(s > 0, h, 0.0), torch.where(small > 0, half, 0.0)),
         (lambda h, b, s, u: tl.where(s > 0, 1, 2.5), torch.where(small > 0, 1, 2.5)),
         (lambda h, b, s, u: tl.maximum(h, 0.0), half.float().relu()),
         (lambda h, b, s, u: tl.minimum(b, b), brain.float()),
         (lambda h, b, s, u: tl.clamp(h, -0.5, 0.5), half.float().clamp(-0.5, 0.5)),
-        (lambda h, b, s, u: tl.cdiv(u, 7), (byte + 6) // 7),
+        (lambda h, b, s, u: tl.cdiv(u, 7), (byte.int() + 6) // 7),
     ]
     inputs = half, brain, small, byte
     agrees(lambda *tiles: [f(*tiles) for f, _ in cases], inputs, [x for _, x in cases])

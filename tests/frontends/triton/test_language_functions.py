@@ -92,6 +92,12 @@ def test_infinities_zeros_and_nan(agrees):
     )
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
+def test_nextafter_takes_one_step_of_its_own_dtype(agrees, dtype):
+    x = torch.tensor([0, 1, -1, 0.3, torch.inf, -torch.inf, torch.nan], dtype=dtype)
+    agrees(libdevice.nextafter, (x[:, None], x), x[:, None].nextafter(x), rtol=0, atol=0)
+
+
 def test_exponents_and_conversions(agrees):
     x, n = torch.tensor([2.5, -3.5, 1e-30, 0.75]), torch.tensor([3, -2, 200, 0], dtype=torch.int32)
     agrees(
@@ -132,7 +138,11 @@ def test_functions_of_bits(agrees, dtype, bits):
         return torch.tensor([n - (n >> bits - 1 << bits) for n in numbers], dtype=dtype)
 
     agrees(
-        lambda x: (*functions(["popc", "clz", "ffs", "brev"])(x), tl.umulhi(x, x)),
+        lambda x: (
+            *functions(["popc", "clz", "ffs", "brev"])(x),
+            tl.umulhi(x, x),
+            libdevice.mulhi(x, 77),
+        ),
         [x],
         (
             torch.tensor([word.count("1") for word in words]).int(),
@@ -140,6 +150,7 @@ def test_functions_of_bits(agrees, dtype, bits):
             torch.tensor([word[::-1].find("1") + 1 for word in words]).int(),
             signed(int(word[::-1], 2) for word in words),
             signed(int(word, 2) ** 2 >> bits for word in words),
+            torch.tensor([n * 77 >> bits for n in x.tolist()], dtype=dtype),
         ),
     )
 

@@ -200,6 +200,17 @@ def test_a_parse_is_stale_once_a_global_changes(monkeypatch):
     assert not result.is_current()
 
 
+def test_a_template_is_filled_by_assigning_its_source():
+    @triton.jit
+    def kernel(out):
+        tl.store(out, 111)
+
+    kernel[(1,)](out := torch.zeros(1).npu())
+    kernel.src = kernel.src.replace("111", "6 * 7")
+    kernel[(1,)](out)
+    assert out.item() == 42
+
+
 MISTAKE = triton.CompilationError
 # The last line of each is the one that is refused.
 REFUSALS = [

@@ -21,6 +21,8 @@ from farm.frontends.triton.language.tensors import (
     to_tensor,
 )
 
+_OF_ONE_BIT = {"add": "xor", "sub": "xor", "mul": "and"}  # a bool wraps as any integer does
+
 
 class PropagateNan(Enum):
     NONE = 0
@@ -46,6 +48,8 @@ def computed_in(x: Any, y: Any, divides: bool = False) -> dtype:
 def mapped(function: str, dtype: dtype, *operands: Any) -> Any:
     """One op of blocks, on operands that are first cast to `dtype` and broadcast."""
     shape = common_shape(operands)
+    if dtype == int1:
+        function = _OF_ONE_BIT.get(function, function)
     value = writer().map(function, *(converted(x, dtype, shape).handle for x in operands))
     return tensor(value, int1 if function in COMPARISONS else dtype)
 
@@ -74,8 +78,7 @@ def mul(x: Any, y: Any, sanitize_overflow: bool = True) -> Any:
 
 
 def _divide(x: Any, y: Any) -> Any:
-    computed_in(x, y, divides=True)
-    return mapped("div", float32, x, y)
+    return mapped("div", dtypes.promoted(computed_in(x, y, divides=True), float32), x, y)
 
 
 def _remainder(x: Any, y: Any) -> Any:
@@ -97,7 +100,7 @@ def _compare(function: str, x: Any, y: Any) -> Any:
 
 
 def _negate(x: tensor) -> Any:
-    return mapped("neg", x.dtype, x) if x.dtype.is_floating() else sub(0, x)
+    return mapped("neg", x.dtype, x) if x.dtype.is_floating() else sub(False, x)
 
 
 def _invert(x: tensor) -> Any:
@@ -180,6 +183,7 @@ def clamp(x: Any, min: Any, max: Any, propagate_nan: PropagateNan = PropagateNan
 def cdiv(x: Any, div: Any) -> Any:
     if not isinstance(x, tensor) and not isinstance(div, tensor):
         return int(-(-as_number(x) // as_number(div)))
+    x, div = to_tensor(x), to_tensor(div)
     if computed_in(x, div).is_floating():
         return cast(mapped("ceil", float32, x / div), dtype_of(x))
     return (x + (div - 1)) // div

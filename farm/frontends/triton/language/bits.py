@@ -28,16 +28,18 @@ def _runs(x: Any) -> list[tuple[int, int]]:
     return [(length, ((1 << bits) - 1) // ((1 << length) + 1)) for length in lengths]
 
 
-@in_libdevice
-def mulhi(x: Any, y: Any) -> Any:
-    return mapped("mulhi", _word(x, y), x, y)
-
-
 @builtin
 @in_libdevice
 def umulhi(x: Any, y: Any) -> Any:
     word = _word(x, y)
     return cast(mapped("mulhi", get_int_dtype(word.int_bitwidth, signed=False), x, y), word)
+
+
+@in_libdevice
+def mulhi(x: Any, y: Any) -> Any:
+    x, y = (cast(each, _word(x, y)) for each in (x, y))
+    high = umulhi(x, y)
+    return high - where(x < 0, y, 0) - where(y < 0, x, 0) if x.dtype.is_int_signed() else high
 
 
 @in_libdevice

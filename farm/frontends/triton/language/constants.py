@@ -31,10 +31,11 @@ class constexpr:
 
 
 def unwrapped(value: Any) -> Any:
+    """The value as a kernel holds it. Triton makes no difference between a list and a tuple."""
     if isinstance(value, constexpr):
         return value.value
     if type(value) in (tuple, list):
-        return type(value)(map(unwrapped, value))
+        return tuple(map(unwrapped, value))
     return value
 
 

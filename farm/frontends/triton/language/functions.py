@@ -73,7 +73,7 @@ def _define_binary(name: str, function: str) -> None:
 
 for _name in FLOAT_FUNCTIONS:
     _define_unary(_name)
-for _name in ("atan2", "hypot", "copysign", "nextafter"):
+for _name in ("atan2", "hypot", "copysign"):
     _define_binary(_name, _name)
 for _name in ("add", "sub", "mul", "div"):
     _define_binary(f"{_name}_rn", _name)
@@ -136,6 +136,18 @@ def isfinited(x: Any) -> Any:
 def signbit(x: Any) -> Any:
     word = dtypes.get_int_dtype(float_type("signbit", x).primitive_bitwidth, signed=True)
     return mapped("lt", word, cast(x, word, bitcast=True), 0)
+
+
+@in_libdevice
+def nextafter(x: Any, y: Any) -> Any:
+    narrow = float_type("nextafter", x, y)
+    if narrow == float32:
+        return apply("nextafter", x, y)
+    # Blocks compute 16-bit floats in float32, whose next number would round back to the same one.
+    x, y = cast(x, narrow), cast(y, narrow)
+    bits = cast(where(x == 0, apply("copysign", x, y), x), dtypes.DTYPES["int16"], bitcast=True)
+    stepped = where((x == 0) | ((x < y) == (x > 0)), bits + 1, bits - 1)
+    return where((x < y) | (x > y), cast(stepped, narrow, bitcast=True), where(isnan(x), x, y))
 
 
 @in_float32

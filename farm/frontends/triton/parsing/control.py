@@ -90,13 +90,13 @@ class Loop:
                 exit = step(dict(entry))
             out.line = self.line
             settled = {name: self._settled(name, entry[name], exit[name]) for name in entry}
-            if form(list(self.before.values())) == form(list(entry.values())):
+            if form(tuple(self.before.values())) == form(tuple(entry.values())):
                 break
 
         self.initial: list[Value] = []
         self._is_carried: list[bool] = []
         unchanged = {}
-        rows = (leaves(list(each.values())) for each in (self.before, entry, settled))
+        rows = (leaves(tuple(each.values())) for each in (self.before, entry, settled))
         for first, argument, last in zip(*rows, strict=True):
             self._is_carried.append(last is not argument)
             if last is argument:

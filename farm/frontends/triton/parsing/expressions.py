@@ -169,11 +169,10 @@ class Expressions:
                 items.append(self.evaluate(node))
         return items
 
-    def _Tuple(self, node: ast.Tuple) -> Any:
+    def _Tuple(self, node: ast.Tuple | ast.List) -> Any:
         return tuple(self._items(node.elts))
 
-    def _List(self, node: ast.List) -> Any:
-        return self._items(node.elts)
+    _List = _Tuple
 
     def _ListComp(self, node: ast.ListComp | ast.GeneratorExp) -> Any:
         def items(clauses: list[ast.comprehension]) -> Iterator[Any]:
@@ -186,7 +185,7 @@ class Expressions:
                     yield from items(clauses[1:])
 
         outer, self.variables = self.variables, dict(self.variables)
-        result = list(items(node.generators))
+        result = tuple(items(node.generators))
         self.variables = outer
         return result
 

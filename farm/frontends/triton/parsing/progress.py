@@ -46,6 +46,6 @@ class Progress:
 def _is_same(new: Any, old: Any) -> bool:
     if new is old or type(new) is not type(old):
         return new is old
-    if isinstance(new, tuple | list):
+    if isinstance(new, tuple):
         return len(new) == len(old) and all(map(_is_same, new, old))
     return isinstance(new, int | float | str) and new == old

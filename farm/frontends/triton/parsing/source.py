@@ -3,6 +3,7 @@
 import ast
 import inspect
 import linecache
+import textwrap
 from collections.abc import Callable
 from functools import cached_property, lru_cache
 from typing import Any
@@ -14,6 +15,8 @@ from farm.frontends.triton.language.constants import constexpr
 
 
 class JitFunction:
+    _new_text = ""
+
     def __init__(self, function: Callable[..., Any]) -> None:
         self.fn = function
         self.signature = inspect.signature(function)
@@ -41,6 +44,23 @@ class JitFunction:
             f"{place((self.file, code.co_firstlineno))}: the source of {code.co_name} cannot be "
             "read; a @triton.jit function must be a `def` in a Python file that has not changed"
         )
+
+    @property
+    def src(self) -> str:
+        """The text from `def` on. Tests of Triton's fill a template by assigning a new one."""
+        first, last = self.definition.lineno, self.definition.end_lineno
+        return self._new_text or textwrap.dedent(
+            "".join(linecache.getlines(self.file)[first - 1 : last])
+        )
+
+    @src.setter
+    def src(self, text: str) -> None:
+        tree = ast.increment_lineno(ast.parse(text), self.definition.lineno - 1)
+        (self.definition,) = (node for node in tree.body if isinstance(node, ast.FunctionDef))
+        self._new_text = text
+
+    def _unsafe_update_src(self, text: str) -> None:
+        self.src = text
 
 
 @lru_cache(maxsize=32)

@@ -42,7 +42,10 @@ def run(progress: Progress, function: JitFunction, arguments: Variables) -> Any:
         raise lacking(f"calling jit functions more than {MAX_CALL_DEPTH} deep, as recursion does,")
     variables = {name: unwrapped(x) for name, x in arguments.items()}
     body = Statements(function, variables | {_HAS_RETURNED: False, _RESULT: UNREACHED}, progress)
-    caller_line, definition = body.out.line, function.definition
+    caller_line, definition = (
+        body.out.line,
+        progress.read(id(function), lambda: function.definition),
+    )
     progress.call_depth += 1
     body.execute([*definition.body, ast.Return(None, lineno=definition.end_lineno or 0)])
     progress.call_depth -= 1

@@ -31,13 +31,13 @@ class Mismatch(Exception):
 def _parts(x: Any) -> list[Any] | None:
     if isinstance(x, Window):
         return [getattr(x, field.name) for field in fields(x)]
-    return list(x) if isinstance(x, tuple | list) else None
+    return list(x) if isinstance(x, tuple) else None
 
 
 def _from_parts(like: Any, parts: list[Any]) -> Any:
     if isinstance(like, Window):
         return replace(like, **{f.name: part for f, part in zip(fields(like), parts, strict=True)})
-    return like._make(parts) if hasattr(like, "_make") else type(like)(parts)
+    return getattr(like, "_make", tuple)(parts)
 
 
 def leaves(x: Any) -> list[Value]:
