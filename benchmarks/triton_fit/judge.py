@@ -22,7 +22,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
 TOOLS = Path(ascendnpuir.__file__).parent / "bin"
-SPACES = {"ub": "UB", "cbuf": "L1", "cc": "L0C"}
+SPACES = {"ub": "ub", "cbuf": "l1", "cc": "l0c"}
 SWITCHES = ("auto-bind-sub-block", "hfusion-compile", "hivm-compile", "triton-kernel-compile")
 BUFFER = re.compile(
     r"pointer_cast\((.*?)\).*?memref<([\dx]*)[a-z]+(\d+), #hivm.address_space<(\w+)"
