@@ -76,7 +76,9 @@ def main() -> int:
             kernels.add(case.kernel)
             if verdict != theirs["verdict"] or error > options.beyond:
                 ours = {memory: need for memory, need in needs.items() if need}
-                print(f"{case.title}: {verdict} {ours}, and not {theirs['verdict']} {theirs['bytes']}")
+                print(
+                    f"{case.title}: {verdict} {ours}, and not {theirs['verdict']} {theirs['bytes']}"
+                )
     wrong = [ours for ours, theirs in verdicts if ours != theirs]
     print(
         f"{len(verdicts)} configurations of {len(kernels)} kernels: {len(wrong)} verdicts differ, "

@@ -5,7 +5,7 @@ What is left of the offsets is the access's `indices`, and makes it a gather or 
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from farm.blocks.ir import Access, Op, Region, Shape, Value
 from farm.blocks.rewriting import carried
@@ -40,11 +40,19 @@ def _kept_axes(old: Shape, new: Shape) -> list[int | None] | None:
     return [next(long_axes) if size > 1 else None for size in new]
 
 
+def _runs_down(op: Op) -> bool:
+    """Whether a load's or a store's columns are contiguous in memory, and not its rows."""
+    assert op.access
+    down, across = (stride.number for stride in op.access.strides[-2:])
+    return op.kind != "atomic" and down == 1 != across and min(op.shape[-2:]) > 1
+
+
 class Addressing(Simplifier):
     def __init__(self) -> None:
         super().__init__()
         self._patterns: dict[Value, Pattern] = {}
         self._bounds: dict[Value, Bounds] = {}
+        self._intricate: set[Value] = set()  # tiles that are more than a range plus scalars
         self._zero = self.constant(0, "int64")
 
     def rewrite_rest(self, op: Op) -> Sequence[Value]:
@@ -55,7 +63,10 @@ class Addressing(Simplifier):
         if op.access:
             copy = op.mapped(self.new.__getitem__)
             assert copy.access
-            copy.access, copy.results = self._access(copy.access), list(map(like, op.results))
+            copy.access = self._access(copy.access, op.kind == "load")
+            copy.results = list(map(like, op.results))
+            if len(op.shape) > 1 and not op.access.indices and _runs_down(copy):
+                return self._turned(copy)
             return self.add(copy).results
         results = self.keep(op)
         for value in results:
@@ -64,24 +75,47 @@ class Addressing(Simplifier):
             if value.dtype in _OFFSET_DTYPES and value not in self._patterns:
                 if pattern := self._find_pattern(value.op, value):
                     self._patterns[value] = pattern
+                tiles = [x for x in value.op.operands if not is_uniform(x)]
+                is_simple = value.op.function in ("", "add") and len(tiles) < 2
+                if not (is_simple and self._intricate.isdisjoint(tiles)):
+                    self._intricate.add(value)
             elif value.dtype == "bool" and (bounds := self._find_bounds(value.op, value)):
                 self._bounds[value] = bounds
         return results
 
-    def _access(self, access: Access) -> Access:
+    def _access(self, access: Access, is_load: bool) -> Access:
         if access.indices:
             offset, strides, rest = self._pattern(access.indices)
             strides = tuple(map(self._sum, access.strides, strides))
             access = replace(
                 access, offset=self._sum(access.offset, offset), strides=strides, indices=rest
             )
-        if access.mask and access.strides and (bounds := self._bounds_of(access.mask)):
+        # A gather cannot be cut short, so its mask stays a tile.
+        can_cut = access.strides and not (is_load and access.indices)
+        if access.mask and can_cut and (bounds := self._bounds_of(access.mask)):
             starts, stops, gate = self._both(Bounds(access.starts, access.stops), bounds)
             if gate:
                 whole = stops[0] or self.constant(access.mask.shape[0], "int64")
                 stops = (self.map("select", gate, whole, self._zero), *stops[1:])
             access = replace(access, starts=starts, stops=stops, mask=None)
         return replace(access, mask=None) if access.mask and access.mask.number else access
+
+    def _turned(self, op: Op) -> Sequence[Value]:
+        """Move a window in the order in which it lies in memory, and transpose the tile."""
+        old, rank = op.access, len(op.shape)
+        assert old
+        axes = (*range(rank - 2), rank - 1, rank - 2)
+
+        def swapped(items: tuple[Any, ...]) -> tuple[Any, ...]:
+            return tuple(items[axis] for axis in axes)
+
+        strides, starts, stops = map(swapped, (old.strides, old.starts, old.stops))
+        access = Access(old.memory, old.offset, strides, starts, stops)
+        tiles = [self.permute(x, axes) for x in op.operands]
+        if op.kind == "store":
+            self.store(access, *tiles)
+            return []
+        return [self.permute(self.load(access, op.result.dtype, swapped(op.shape), *tiles), axes)]
 
     # Offsets
 
@@ -192,7 +226,7 @@ class Addressing(Simplifier):
 
     def _find_bounds(self, op: Op, mask: Value) -> Bounds | None:
         function = op.function * (op.kind == "map")
-        if function in ("lt", "le", "gt", "ge"):
+        if function in ("lt", "le", "ge"):
             return self._compared(function, *op.operands)
         parts = [self._bounds_of(x) if x.dtype == "bool" else None for x in op.operands]
         if function in ("and", "mul") and parts[0] and parts[1]:
@@ -209,24 +243,17 @@ class Addressing(Simplifier):
         return Bounds(starts, stops, gate)
 
     def _compared(self, function: str, a: Value, b: Value) -> Bounds | None:
-        if a.dtype not in _OFFSET_DTYPES or self._pattern(a).rest or self._pattern(b).rest:
+        """The compiler finds a bound only in a simple range, on the left, against a scalar."""
+        if a.dtype not in _OFFSET_DTYPES or a in self._intricate or not is_uniform(b):
             return None
-        # The mask is `excess + i * step < 0`.
-        excess, strides, _ = self._difference(*((a, b) if function[0] == "l" else (b, a)))
-        excess = self._sum(excess, self.constant(-(function[1] == "e"), "int64"))
+        first, strides, rest = self._pattern(a)
         steps = [stride.number for stride in strides]
-        moving = [axis for axis, step in enumerate(steps) if step != 0]
-        starts: list[Value | None] = [None] * len(steps)
-        stops = starts.copy()
-        if not moving:
-            return Bounds(tuple(starts), tuple(stops), self.map("lt", excess, self._zero))
-        if len(moving) > 1 or steps[moving[0]] not in (1, -1):
+        if rest or steps.count(1) != 1 or steps.count(0) != len(steps) - 1:
             return None
-        if steps[moving[0]] == 1:
-            stops[moving[0]] = self.map("neg", excess)
-        else:
-            starts[moving[0]] = self._sum(excess, self.constant(1, "int64"))
-        return Bounds(tuple(starts), tuple(stops))
+        limit = self.map("sub", self._pattern(b).offset, first)
+        limit = self._sum(limit, self.constant(function == "le", "int64"))
+        limits, none = tuple(limit if step else None for step in steps), (None,) * len(steps)
+        return Bounds(limits, none) if function == "ge" else Bounds(none, limits)
 
     # Control flow. A tile that only moves as a whole keeps its pattern, whose offset is carried.
 

@@ -1,30 +1,135 @@
 """Rewrites the vector cores' ops into those that the vector unit has, as the compiler does."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from farm.blocks import layout
-from farm.blocks.ir import Op, Value
-from farm.blocks.simplify import Simplifier, is_uniform
+from farm.blocks import ir, layout
+from farm.blocks.ir import Op, Region, Value
+from farm.blocks.lanes import Lanes
+from farm.blocks.recipes import is_row_gather
+from farm.blocks.simplify import is_uniform
+from farm.blocks.writer import like
 
-_NEED_A_BUFFER = ("store", "atomic", "send", "reduce", "scan", "sort", "pick")
+# The loop of a gather or a scatter works these out for one element at a time.
+_ON_SCALARS = (
+    *("add", "sub", "mul", "div", "rem", "max", "min", "fmax", "fmin", "neg"),
+    *("and", "or", "shl", "floor", "ceil", *ir.COMPARISONS),
+)
+_LONGEST_CHAIN = 32  # of such ops
 
 
-class Expansion(Simplifier):
+class Expansion(Lanes):
+    def run(self, region: Region) -> Region:
+        angles = [
+            {op.operands[0] for op in region.walk() if op.function == name}
+            for name in ("sin", "cos")
+        ]
+        self._shared_angles = angles[0] & angles[1]
+        found = super().run(region)
+        found.ops.sort(key=lambda op: op not in self.first_of_all)
+        return found
+
     def rewrite_rest(self, op: Op) -> Sequence[Value]:
-        if op.regions or not op.operands:
+        if op.access:
+            return self._access(op)
+        if not any(x.shape for x in op.operands) or op.options.get("is_address"):
             return self.keep(op)
-        x, *_ = operands = [self.new[operand] for operand in op.operands]
-        if op.kind == "map" and operands[-1].dtype == "bfloat16" and op.function != "select":
-            wide = [self.cast(operand, "float32") for operand in operands]
-            return [self.cast(self.map(op.function, *wide), op.result.dtype)]
-        if op.kind == "reshape" and op.result.shape and not is_uniform(x):
-            strides = layout.reshaped_strides(x.shape, layout.strides_of(x), op.result.shape)
-            if strides is None:
-                return [self.reshape(self.copy(x), op.result.shape)]
-        if op.kind in _NEED_A_BUFFER and x.shape and is_uniform(x):
-            old = op.operands[0]
-            self.new[old] = self.copy(x)
-            results = self.keep(op)
-            self.new[old] = x
+        if op.regions or op.kind == "send":
+            copy = op.mapped(lambda x: self.filled(self.new[x]))
+            copy.results = list(map(like, op.results))
+            copy.regions = list(map(self.rewritten, op.regions))
+            return self.add(copy).results
+        made = self._computing(op, [self.new[operand] for operand in op.operands])
+        return [made] if made else self.keep(op)
+
+    def _computing(self, op: Op, operands: list[Value]) -> Value | None:
+        x = operands[0]
+        if op.function in ("sin", "cos") and op.operands[0] in self._shared_angles:
+            self._shared_angles.remove(op.operands[0])
+            return self.computed(op.function, x, keeps_angles=True)
+        if op.kind == "map":
+            return self.computed(op.function, *operands)
+        if op.kind == "cast":
+            return self.converted(x, op.result.dtype, op.options["rounding"])
+        if op.kind in ("reduce", "scan", "sort"):
+            return self._along_axis(op, self.filled(x))
+        if op.kind == "pick":
+            return self._again(op, *map(self.filled, operands))
+        if op.kind == "insert":
+            whole = x if layout.is_pairing(op) else self.filled(x)
+            return self._again(op, whole, *operands[1:])
+        if op.kind not in ("reshape", "permute", "slice") or is_uniform(x) or not op.result.shape:
+            return None
+        if op.kind == "reshape":
+            return self._reshaped(x, op.result.shape)
+        view = self._again(op, *operands)
+        return view if layout.keeps_rows(view) else self.copy(view)
+
+    def _again(self, op: Op, *operands: Value, **options: bool) -> Value:
+        return self.make(
+            op.kind, op.result.dtype, op.result.shape, *operands, **op.options | options
+        )
+
+    def _reshaped(self, x: Value, shape: ir.Shape) -> Value:
+        if x.op and layout.repeated_axes(x):
+            x = self.filled(x)
+        if layout.reshaped_strides(x.shape, layout.strides_of(x), shape) is None:
+            x = self.copy(x)
+        return self.reshape(x, shape)
+
+    def _along_axis(self, op: Op, x: Value) -> Value:
+        options, source = dict(op.options), op.operands[0].op
+        if op.kind == "reduce" and source and source.kind == "reshape" and len(x.shape) == 1:
+            options["has_rows"] = len(layout.squeezed(source.operands[0].shape)) > 1
+        is_place = op.function.startswith("arg")
+        if x.dtype == "bfloat16" or (x.dtype == "float16" and op.kind == "reduce" and not is_place):
+            x = self.converted(x, "float32")
+        elif x.dtype in ("int8", "uint8"):
+            x = self.converted(x, "int32")
+        found = self.make(op.kind, "int32" if is_place else x.dtype, op.result.shape, x, **options)
+        return self.converted(found, op.result.dtype)
+
+    def _access(self, op: Op) -> Sequence[Value]:
+        access = op.access
+        assert access
+        if not op.shape:
+            return self.keep(op)
+        copy = op.mapped(self.new.__getitem__)
+        assert copy.access
+        made: dict[Value, Value] = {}
+        indices, mask = access.indices and self._on_scalars(access.indices, made), access.mask
+        if mask and indices and op.kind != "load":
+            mask = self._on_scalars(mask, made)
+        elif mask:
+            mask = self.filled(self.new[mask])
+        copy.access = replace(copy.access, indices=indices, mask=mask)
+        copy.results = list(map(like, op.results))
+        if op.kind != "load":
+            is_by_element = indices and not is_row_gather(copy)
+            copy.operands = [
+                self._on_scalars(x, made) if is_by_element else self.filled(self.new[x])
+                for x in op.operands
+            ]
+        results = self.add(copy).results
+        if op.kind != "load" or not mask:
             return results
-        return self.keep(op)
+        # The chip reads the whole tile, and only then chooses the lanes.
+        other = next(iter(copy.operands), None) or self.constant(0, op.result.dtype, op.shape)
+        return [self.computed("select", self.broadcast(mask, op.shape), copy.result, other)]
+
+    def _on_scalars(self, old: Value, made: dict[Value, Value], depth: int = 0) -> Value:
+        """A tile as the scalar unit computes it, element by element. Its steps take no buffer."""
+        op = old.op
+        if not op or is_uniform(old) or depth > _LONGEST_CHAIN:
+            return self.new[old]
+        is_step = op.kind in ("cast", "iota") or (op.kind == "map" and op.function in _ON_SCALARS)
+        keeps_axes = op.kind == "broadcast" or (
+            op.kind == "reshape"
+            and layout.squeezed(old.shape) == layout.squeezed(op.operands[0].shape)
+        )
+        if not (is_step or keeps_axes):
+            return self.new[old]
+        if old not in made:
+            operands = [self._on_scalars(x, made, depth + 1) for x in op.operands]
+            made[old] = self._again(op, *operands, **{"is_address": True} if is_step else {})
+        return made[old]

@@ -7,52 +7,73 @@ some op needs all of those rows at once, one core does everything.
 from collections.abc import Sequence
 from dataclasses import replace
 
+from farm.blocks.groups import Groups
 from farm.blocks.ir import Op, Region, Value
 from farm.blocks.rewriting import Rewriter, carried
+from farm.blocks.simplify import is_uniform
 
 HALVES = 2
+_OF_COMMON = ("iota", "load", "map", "cast", "broadcast")
 _Axis = tuple[Value, int]
 
 
 def halved(region: Region) -> Region | None:
-    axes = _Axes()
     ops = list(region.walk())
-    for op in ops:
-        if op.kind == "atomic" and op.results:  # it could run only once, and both need its result
-            return None
-        axes.link(op)
-    handed = [op.result for op in ops if op.kind == "receive"]
-    handed = handed or [op.operands[0] for op in ops if op.kind == "send"]
-    rows = {axes.root((x, len(x.shape) - 2)) for x in handed if len(x.shape) > 1}
-    if not rows or rows & {axes.root(axis) for axis in axes.pinned}:
+    if any(map(_needs_one_core, ops)):
         return None
+    axes = _Axes(ops)
+    handed = [op.result for op in ops if op.kind == "receive"]
+    handed += [op.operands[0] for op in ops if op.kind == "send"]
+    pinned = set(map(axes.root, axes.pinned))
+    chosen: set[_Axis] = set()
+    for x in (x for x in handed if len(x.shape) > 1):
+        free = [axes.root((x, axis)) for axis in range(len(x.shape)) if x.shape[axis] > 1]
+        free = [root for root in free if root not in pinned]
+        if not free:
+            return None
+        if chosen.isdisjoint(free):
+            chosen.add(free[0])
     cut: dict[Value, int] = {}
     for value, axis in list(axes.parents):
-        if axes.root((value, axis)) in rows:
+        if axes.root((value, axis)) in chosen:
             if value in cut or value.shape[axis] % HALVES:
                 return None
             cut[value] = axis
-    return _Halving(cut).run(region)
+    return _Halving(cut, axes.common).run(region) if cut else None
 
 
-class _Axes:
+def _needs_one_core(op: Op) -> bool:
+    """An atomic may run only once, and the compiler cuts neither gathers nor masked writes."""
+    if not op.access:
+        return False
+    is_masked_write = op.kind != "load" and op.access.mask and op.shape
+    return bool(op.access.indices or is_masked_write or (op.kind == "atomic" and op.results))
+
+
+class _Axes(Groups[_Axis]):
     """Groups the axes that must be cut alike, and notes those that cannot be cut."""
 
-    def __init__(self) -> None:
-        self.parents: dict[_Axis, _Axis] = {}
+    def __init__(self, ops: list[Op]) -> None:
+        super().__init__()
         self.pinned: list[_Axis] = []
+        # Both cores make these rows whole, since one may serve as a row and as a column.
+        self.common: set[Value] = set()
+        for op in ops:
+            is_row = op.kind in _OF_COMMON and len(op.result.shape) == 1
+            if is_row and all(is_uniform(x) or x in self.common for x in op.inputs):
+                self.common.add(op.result)
+            else:
+                self._link(op)
 
-    def root(self, axis: _Axis) -> _Axis:
-        while (parent := self.parents.setdefault(axis, axis)) != axis:
-            self.parents[axis] = axis = self.parents[parent]
-        return axis
+    def _is_cut_anew(self, value: Value) -> bool:
+        return value.number is not None or value in self.common
 
     def _join(self, a: Value, a_axis: int, b: Value, b_axis: int) -> None:
-        if a.number is None and b.number is None and a.shape[a_axis] == b.shape[b_axis] > 1:
-            self.parents[self.root((a, a_axis))] = self.root((b, b_axis))
+        if not any(map(self._is_cut_anew, (a, b))) and a.shape[a_axis] == b.shape[b_axis] > 1:
+            self.join([(a, a_axis), (b, b_axis)])
 
     def _join_all(self, values: Sequence[Value], but: int | None = None) -> None:
-        tiles = [value for value in values if value.shape and value.number is None]
+        tiles = [value for value in values if value.shape and not self._is_cut_anew(value)]
         for axis in range(len(tiles[0].shape) if tiles else 0):
             long = [tile for tile in tiles if tile.shape[axis] > 1]
             if axis == but:
@@ -60,7 +81,7 @@ class _Axes:
             for tile in long[1:] if axis != but else ():
                 self._join(long[0], axis, tile, axis)
 
-    def link(self, op: Op) -> None:
+    def _link(self, op: Op) -> None:
         values = [*op.inputs, *op.results]
         if op.regions:
             for same, sources in carried(op):
@@ -80,9 +101,9 @@ class _Axes:
 
 
 class _Halving(Rewriter):
-    def __init__(self, cut: dict[Value, int]) -> None:
+    def __init__(self, cut: dict[Value, int], common: set[Value]) -> None:
         super().__init__()
-        self._cut = cut
+        self._cut, self._common = cut, common
         self._half = self.make("half", "int64", ())  # which of the two cores this is
 
     def renewed(self, value: Value) -> Value:
@@ -107,14 +128,13 @@ class _Halving(Rewriter):
         if op.kind in ("store", "atomic", "print") and not lead:
             is_first = self.map("eq", self._half, self.constant(0, "int64"))
             return self.if_(is_first, Region(ops=[copy]), Region())
-        results = self.add(copy).results
-        if op.kind == "iota" and lead:
-            first = self.broadcast(self.cast(self._first_row(lead), "int32"), copy.result.shape)
-            return [self.map("add", copy.result, first)]
-        return results
+        return self.add(copy).results
 
     def _shaped_for(self, value: Value, lead: Value | None) -> Value:
-        """A constant may serve both cut and whole tiles, so it is made anew for each use."""
+        """A constant or a common row may serve both cut and whole tiles, so each use cuts it."""
+        if lead and value in self._common and value.size > 1:
+            half = (value.size // HALVES,)
+            return self.slice(self.new[value], [self._first_row(lead)], half, (1,))
         if lead is None or value.number is None or not value.shape:
             return self.new[value]
         axis = self._cut[lead]
@@ -134,7 +154,8 @@ class _Halving(Rewriter):
                 continue
             pairs = zip(op.regions, copy.regions, strict=True)
             for old, new in list(pairs)[op.kind == "while" :]:
-                new.yields[number] = self._shaped_for(old.yields[number], result)
+                with self.inside(new):
+                    new.yields[number] = self._shaped_for(old.yields[number], result)
             if op.kind != "if":
                 place = number - len(op.results)
                 copy.operands[place] = self._shaped_for(op.operands[place], result)

@@ -66,3 +66,36 @@ def fills_buffer(value: Value) -> bool:
     dense = zip(value.shape, strides_of(value), dense_strides(value.shape), strict=True)
     in_order = all(size == 1 or stride == wanted for size, stride, wanted in dense)
     return not is_uniform(value) and in_order and value.size == holder_of(value).size
+
+
+def squeezed(shape: Shape) -> Shape:
+    return tuple(size for size in shape if size > 1)
+
+
+def repeated_axes(value: Value) -> list[int]:
+    """The axes along which it repeats a smaller tile."""
+    if not (value.op and value.kind == "broadcast") or is_uniform(value):
+        return []
+    return [
+        axis for axis, size in enumerate(value.op.operands[0].shape) if size < value.shape[axis]
+    ]
+
+
+def keeps_rows(view: Value) -> bool:
+    """Whether the vector unit can work on a slice or a permutation where it lies."""
+    if not (view.op and is_view(view)):
+        return True
+    if view.kind == "permute":
+        long_axes = [
+            axis for axis in view.op.options["axes"] if view.op.operands[0].shape[axis] > 1
+        ]
+        return long_axes == sorted(long_axes)
+    steps = zip(view.shape, view.op.options["steps"], strict=True)
+    is_in_order = all(size == 1 or step > 0 for size, step in steps)
+    return is_in_order and not is_pairing(view.op) and view.op.options["steps"][-1] == 1
+
+
+def is_pairing(op: ir.Op) -> bool:
+    """Whether a slice or an insert is of one element from each of many pairs."""
+    whole, part = op.operands[0], op.operands[1] if op.kind == "insert" else op.result
+    return whole.shape[-1] == 2 and part.shape[-1] == 1 and part.size > 1

@@ -1,230 +1,207 @@
-"""Gives each tile a buffer, and each buffer an address, by when they are alive."""
+"""Gives each tile a buffer, and each buffer an address, as the compiler does."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from math import prod
+from functools import cached_property
+from random import Random
 
 from farm.blocks.ir import Op, Region, Value
-from farm.blocks.layout import fills_buffer, holder_of, is_view
-from farm.blocks.recipes import Recipe
-from farm.blocks.rewriting import carried
-from farm.blocks.simplify import is_uniform
-from farm.device_sim import Profile, RuleViolation, TileSpec, isa
-from farm.device_sim.scalars import ceil_div, round_up
-from farm.device_sim.source_lines import Line
+from farm.blocks.layout import fills_buffer, holder_of
+from farm.blocks.lives import NOWHERE, Lives, Room
+from farm.blocks.padding import Padding
+from farm.blocks.recipes import Recipe, recipe_of
+from farm.blocks.steps import plain_steps
+from farm.device_sim import Profile
 
-# The memory of the offsets that a gather works out as it goes. The chip holds no such tile.
-NOWHERE = "nowhere"
-_MOST_LISTED = 8
+_SHUFFLES = 4  # of the choices between inputs to overwrite, before the plan is given up
+_ERA_STEPS = 32  # buffers are listed by era, so that few are looked at for each new one
 
 
 @dataclass(eq=False)
 class Buffer:
-    """Room for tiles that take each other's place. A bool takes one bit of it."""
+    """Room for tiles that take each other's place."""
 
-    memory: str
-    slot_bytes: int
-    line: Line
-    start: int  # it is alive from this moment to `stop`, both included
-    stop: int
-    tiles: list[Value] = field(default_factory=list)  # none, if it is an op's scratch
+    rooms: list[Room]
     slots: int = 1
-    address: int = 0
-    is_copied: bool = False  # a load or a store uses it
+    addresses: list[int] = field(default_factory=list)  # one for each slot
+
+    def __post_init__(self) -> None:
+        first = self.rooms[0]
+        self.memory, self.slot_bytes = first.memory, first.size_bytes
+        self.start, self.stop = first.start, first.stop
 
     @property
     def size_bytes(self) -> int:
         return self.slots * self.slot_bytes
+
+    @cached_property
+    def tiles(self) -> list[Value]:
+        return [tile for room in self.rooms for tile in room.tiles]
+
+    @cached_property
+    def is_copied(self) -> bool:
+        """Whether a load or a store uses it."""
+        return any(room.is_loaded or room.is_stored for room in self.rooms)
 
     @property
     def name(self) -> str:
         names = "/".join(dict.fromkeys(tile.name for tile in self.tiles if tile.name))
         return names or ("unnamed" if self.tiles else "scratch")
 
+    def slots_under(self, other: "Buffer") -> list[int]:
+        """Those of its slots that share bytes with another buffer."""
+        return [
+            slot
+            for slot, mine in enumerate(self.addresses if self.memory == other.memory else ())
+            if any(
+                -other.slot_bytes < theirs - mine < self.slot_bytes for theirs in other.addresses
+            )
+        ]
+
 
 @dataclass(frozen=True)
 class Placement:
     buffers: list[Buffer]
-    buffer_of: dict[Value, Buffer]  # of every tile that is neither uniform nor a view
-    recipe_of: Callable[[Op], Recipe]  # the recipes that it has made room for
+    sizes: Padding
+    recipe_of: Callable[[Op], Recipe]
+
+    @cached_property
+    def buffer_of(self) -> dict[Value, Buffer]:
+        """This has every tile that is neither uniform nor a view."""
+        return {tile: buffer for buffer in self.buffers for tile in buffer.tiles}
+
+    def writes_across(self, result: Value, x: Value) -> bool:
+        """Whether a result covers an operand, other than lane upon lane."""
+        new, old = self.buffer_of.get(result), self.buffer_of.get(holder_of(x))
+        if new is old:
+            return bool(new) and not fills_buffer(x)
+        return bool(new and old and new.slots_under(old))
 
     def need_bytes(self, memory: str) -> int:
-        return max(
-            (b.address + b.size_bytes for b in self.buffers if b.memory == memory), default=0
-        )
+        return _top([buffer for buffer in self.buffers if buffer.memory == memory])
 
-    def check(self, profile: Profile) -> None:
-        for memory in ("l0c", "l1", "ub"):
-            if self.need_bytes(memory) > profile.capacity_bytes(memory):
-                raise self._overflow(memory, profile.capacity_bytes(memory))
-
-    def _overflow(self, memory: str, limit_bytes: int) -> RuleViolation:
-        own = [buffer for buffer in self.buffers if buffer.memory == memory]
-        last = max(own, key=lambda buffer: buffer.address + buffer.size_bytes)
-        alive = sorted(
-            (b for b in own if b.start <= last.start <= b.stop), key=lambda b: -b.size_bytes
-        )
-        items = ", ".join(
-            f"{b.name} (line {b.line[1]}) {b.size_bytes:,} B" for b in alive[:_MOST_LISTED]
-        )
-        return RuleViolation(
-            f"{memory}_capacity",
-            f"{last.line[0]}:{last.line[1]}: {memory.upper()} overflows: it needs "
-            f"{self.need_bytes(memory):,} B and holds {limit_bytes:,} B. Alive there: {items}",
-        )
+    def overflowing(self, profile: Profile) -> str | None:
+        full = (m for m in ("ub", "l1", "l0c") if self.need_bytes(m) > profile.capacity_bytes(m))
+        return next(full, None)
 
 
-def place(
-    region: Region, is_cube: bool, slots: int, recipe_of: Callable[[Op], Recipe]
-) -> Placement:
-    """A tile that is copied inside a loop gets so many `slots`."""
-    placer = _Placer(region, is_cube, slots, recipe_of)
-    placer.visit(region, None)
-    _assign_addresses(placer.buffers)
-    return Placement(placer.buffers, placer.buffer_of, recipe_of)
+def place_plainly(region: Region, slots: int) -> Placement:
+    """In little room, and with none of the compiler's habits. Each op is one instruction."""
+    lives = Lives(region, Padding(Region()), plain_steps)
+    buffers = _merged(lives.rooms, {"ub": slots}, False, None)
+    for buffer in buffers:
+        if buffer.slots > 1:  # its copies overlap the turns before and after
+            steps = next(room.loop_steps for room in buffer.rooms if room.loop_steps)
+            buffer.start, buffer.stop = min(buffer.start, steps[0]), max(buffer.stop, steps[-1])
+    _first_fit(sorted(buffers, key=lambda buffer: (buffer.start, -buffer.stop)), 0)
+    return Placement(buffers, lives.sizes, lambda op: Recipe())
 
 
-def _tile_bytes(tile: Value, memory: str) -> int:
-    if tile.dtype == "bool" and memory == "ub":
-        return round_up(ceil_div(tile.size, 8), isa.BLOCK_BYTES)
-    if memory in ("l1", "l0c"):
-        return prod(tile.shape[:-2]) * TileSpec("", tile.shape[-2:], tile.dtype).slot_bytes(memory)
-    is_packed = memory == NOWHERE or tile.shape[-1] == 1
-    return TileSpec("", tile.shape, tile.dtype, packed=is_packed).slot_bytes("ub")
+def place(lives: Lives, profile: Profile, slots: Mapping[str, int]) -> Placement:
+    """The first plan that fits, or else the smallest. A tile that a loop copies gets `slots`."""
+    tried = []
+    for buffers in _ways_to_merge(lives.rooms, slots):
+        for memory in {buffer.memory for buffer in buffers}:
+            limit_bytes = 0 if memory == NOWHERE else profile.capacity_bytes(memory)
+            _assign_addresses([b for b in buffers if b.memory == memory], limit_bytes)
+        tried.append(placement := Placement(buffers, lives.sizes, recipe_of))
+        if placement.overflowing(profile) != "ub":
+            return placement
+    return min(tried, key=lambda placement: placement.need_bytes("ub"))
 
 
-class _Placer:
-    def __init__(
-        self, region: Region, is_cube: bool, slots: int, recipe_of: Callable[[Op], Recipe]
-    ) -> None:
-        self.is_cube, self.slots, self.recipe_of = is_cube, slots, recipe_of
-        self.buffers: list[Buffer] = []
-        self.buffer_of: dict[Value, Buffer] = {}
-        self.starts: dict[Op, int] = {}  # the moment of each op, and that after its regions
-        self.stops: dict[Op, int] = {}
-        self.last_use: dict[Value, int] = {}
-        self.needed_until: dict[Buffer, int] = {}  # the last use of what it now holds
-        self._moment = 0
-        self._depths: dict[Value, int] = {}  # how many loops are around a value's making
-        self._outliving: dict[Op, list[Value]] = defaultdict(list)
-        self._find_last_uses(region, [])
-
-    def _find_last_uses(self, region: Region, loops: list[Op]) -> None:
-        """What a loop reads from outside is needed until the loop ends."""
-
-        def use(values: list[Value]) -> None:
-            self._moment += 1
-            for holder in map(holder_of, values):
-                self.last_use[holder] = self._moment
-                if (depth := self._depths.get(holder, len(loops))) < len(loops):
-                    self._outliving[loops[depth]].append(holder)
-
-        self._depths.update(dict.fromkeys(region.arguments, len(loops)))
-        for op in region.ops:
-            use(op.inputs)
-            self.starts[op] = self._moment
-            for inner in op.regions:
-                self._find_last_uses(inner, loops if op.kind == "if" else [*loops, op])
-            self._moment += bool(op.regions)
-            self.stops[op] = self._moment
-            self.last_use.update(dict.fromkeys(self._outliving.pop(op, ()), self._moment))
-            self._depths.update(dict.fromkeys(op.results, len(loops)))
-        use(region.yields)
-
-    def visit(self, region: Region, loop: Op | None) -> None:
-        for op in region.ops:
-            if op.regions:
-                self._control(op, loop)
-                continue
-            for tile in op.results:
-                if not (is_uniform(tile) or is_view(tile)):
-                    self._put(tile, self._taken_over(op) or self._new(op, tile))
-            if scratch_bytes := round_up(self.recipe_of(op).scratch_bytes, isa.BLOCK_BYTES):
-                moment = self.starts[op]
-                self.buffers.append(Buffer("ub", scratch_bytes, op.line, moment, moment))
-            if op.kind in ("load", "receive", "store", "atomic", "send"):
-                tile = op.result if op.kind in ("load", "receive") else op.operands[0]
-                self._copied(self.buffer_of.get(holder_of(tile)), loop)
-
-    def _copied(self, buffer: Buffer | None, loop: Op | None) -> None:
-        if buffer is None:
-            return
-        buffer.is_copied = True
-        is_streamed = (
-            loop
-            and buffer.start > self.starts[loop]
-            and buffer.tiles[0].kind not in ("if", "for", "while")
-        )
-        if loop and is_streamed and self.slots > 1 and buffer.memory in ("ub", "l1"):
-            buffer.slots = self.slots
-            buffer.start, buffer.stop = self.starts[loop] + 1, max(buffer.stop, self.stops[loop])
-
-    def _new(self, op: Op, tile: Value) -> Buffer:
-        memory = NOWHERE if op.options.get("is_address") else "ub"
-        if self.is_cube:
-            memory = "l1" if op.kind in ("load", "receive") else "l0c"
-        self.buffers.append(
-            Buffer(memory, _tile_bytes(tile, memory), op.line, self.starts[op], self.stops[op])
-        )
-        return self.buffers[-1]
-
-    def _put(self, tile: Value, buffer: Buffer) -> None:
-        self.buffer_of[tile] = buffer
-        buffer.tiles.append(tile)
-        self.needed_until[buffer] = self.last_use.get(tile, 0)
-        buffer.stop = max(buffer.stop, self.needed_until[buffer])
-
-    def _free_after(self, op: Op, source: Value, tile: Value) -> Buffer | None:
-        """The buffer of one of an op's inputs, if the op may overwrite it with this tile."""
-        buffer = self.buffer_of.get(holder_of(source))
-        if not buffer or self.needed_until[buffer] != self.starts[op] or not fills_buffer(source):
-            return None
-        others = (x for x in op.inputs if x is not source or op.regions)
-        if sum(self.buffer_of.get(holder_of(x)) is buffer for x in others) > bool(op.regions):
-            return None
-        is_alike = (source.element_bytes, source.dtype == "bool") == (
-            tile.element_bytes,
-            tile.dtype == "bool",
-        )
-        return (
-            buffer
-            if is_alike and (buffer.memory == NOWHERE) == bool(op.options.get("is_address"))
-            else None
-        )
-
-    def _taken_over(self, op: Op) -> Buffer | None:
-        if op.kind == "dot":
-            return self.buffer_of[op.operands[2]] if op.operands[2:] else None
-        sources = op.operands if op.kind in ("map", "cast") else op.operands[: op.kind == "insert"]
-        return next(filter(None, (self._free_after(op, x, op.result) for x in sources)), None)
-
-    def _control(self, op: Op, loop: Op | None) -> None:
-        slots = [(same, sources) for same, sources in carried(op) if same[0].shape]
-        buffers = []
-        for (result, *_), sources in slots:
-            buffer = self._free_after(op, sources[0], result) if op.kind != "if" else None
-            buffers.append(buffer or self._new(op, result))
-        for ((result, *_), _), buffer in zip(slots, buffers, strict=True):
-            self._put(result, buffer)
-            buffer.stop = max(buffer.stop, self.stops[op])
-        for number, inner in enumerate(op.regions):
-            for ((_, *arguments), _), buffer in zip(slots, buffers, strict=True):
-                if arguments:
-                    self._put(arguments[number], buffer)
-                if op.kind == "while" and number == 0:  # the test must leave it for the body
-                    self.needed_until[buffer] = self.stops[op]
-            self.visit(inner, loop if op.kind == "if" else op)
-        for ((result, *_), _), buffer in zip(slots, buffers, strict=True):
-            self.needed_until[buffer] = self.last_use.get(result, 0)
+def _ways_to_merge(rooms: list[Room], slots: Mapping[str, int]) -> Iterator[list[Buffer]]:
+    if "ub" in slots:
+        yield _merged(rooms, slots, True, None)
+    yield _merged(rooms, slots, False, None)
+    if any(len(room.overwritable) > 1 for room in rooms):
+        for seed in range(_SHUFFLES):
+            yield _merged(rooms, slots, False, Random(seed))
 
 
-def _assign_addresses(buffers: list[Buffer]) -> None:
-    """Each buffer, as it comes to life, takes the lowest gap that is large enough."""
-    alive: list[Buffer] = []
-    for buffer in sorted(buffers, key=lambda buffer: (buffer.start, -buffer.stop)):
-        alive = [other for other in alive if other.stop >= buffer.start]
-        for other in sorted(alive, key=lambda other: other.address):
-            if other.memory == buffer.memory and other.address < buffer.address + buffer.size_bytes:
-                buffer.address = max(buffer.address, other.address + other.size_bytes)
-        alive.append(buffer)
+def _merged(
+    rooms: list[Room], slots: Mapping[str, int], avoids_stalls: bool, chance: Random | None
+) -> list[Buffer]:
+    """A result takes the place of an input that dies there, and that is at least as large.
+
+    A load stalls if it has to wait for a store from its buffer, with little work in between.
+    """
+    buffers: list[Buffer] = []
+    buffer_of: dict[Room, Buffer] = {}
+    for room in rooms:
+        choices = [
+            buffer_of[old]
+            for old in room.overwritable
+            if old.memory == room.memory and old.size_bytes >= room.size_bytes
+            if not (old.is_carried or room.is_carried) or room.op.kind == "insert"
+        ]
+        if avoids_stalls and room.is_stored and room.loop_steps:
+            choices = [b for b in choices if not any(old.is_loaded for old in b.rooms[-2:])]
+        if choices:
+            buffer = chance.choice(choices) if chance else choices[0]
+            buffer.rooms.append(room)
+            buffer.stop = room.stop
+        else:
+            buffers.append(buffer := Buffer([room]))
+        buffer_of[room] = buffer
+        if room.loop_steps and (room.is_loaded or room.is_stored):
+            buffer.slots = slots.get(room.memory, 1)
+    return buffers
+
+
+def _top(buffers: list[Buffer]) -> int:
+    return max((max(buffer.addresses) + buffer.slot_bytes for buffer in buffers), default=0)
+
+
+def _assign_addresses(buffers: list[Buffer], limit_bytes: int) -> None:
+    """Room is used again only if it has to be, since that makes one pipe wait for another."""
+    if sum(buffer.size_bytes for buffer in buffers) <= limit_bytes:
+        top = 0
+        for buffer in buffers:
+            buffer.addresses = [top + slot * buffer.slot_bytes for slot in range(buffer.slots)]
+            top += buffer.size_bytes
+        return
+    buffers = sorted(
+        buffers, key=lambda b: 0 if b.is_copied else 1 + any(room.is_scalar for room in b.rooms)
+    )
+    _first_fit(buffers, limit_bytes)
+    if _top(buffers) > limit_bytes:
+        _first_fit(buffers, 0)
+
+
+def _first_fit(buffers: list[Buffer], limit_bytes: int) -> None:
+    """Each takes the lowest gap. That is above all copied buffers, if it stays within the limit."""
+    eras: dict[int, list[Buffer]] = defaultdict(list)
+    copied_top = 0
+    for buffer in buffers:
+        start, stop = buffer.start, buffer.stop
+        own_eras = [eras[era] for era in range(start // _ERA_STEPS, stop // _ERA_STEPS + 1)]
+        taken = {
+            (address, address + other.slot_bytes)
+            for era in own_eras
+            for other in era
+            if other.start <= stop and start <= other.stop
+            for address in other.addresses
+        }
+        # One stride leads from slot to slot, so only two slots can lie apart.
+        parts = buffer.slots if buffer.slots == 2 else 1
+        size_bytes, buffer.addresses = buffer.size_bytes // parts, []
+        for _ in range(parts):
+            address = _lowest_gap(taken, size_bytes, copied_top)
+            if address + size_bytes > limit_bytes:
+                address = _lowest_gap(taken, size_bytes, 0)
+            buffer.addresses += range(address, address + size_bytes, buffer.slot_bytes)
+            taken.add((address, address + size_bytes))
+            copied_top = max(copied_top, (address + size_bytes) * buffer.is_copied)
+        buffer.addresses.sort()
+        for era in own_eras:
+            era.append(buffer)
+
+
+def _lowest_gap(taken: set[tuple[int, int]], size_bytes: int, address: int) -> int:
+    for start, stop in sorted(taken):
+        if start >= address + size_bytes:
+            break
+        address = max(address, stop)
+    return address

@@ -1,17 +1,25 @@
 """The passes in their order. A plan holds for every launch with the same constants."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from farm.blocks import cores, ir
 from farm.blocks.addressing import Addressing
 from farm.blocks.expansion import Expansion
 from farm.blocks.halving import HALVES, halved
+from farm.blocks.hoisting import hoist
 from farm.blocks.ir import Op, Region
+from farm.blocks.lives import Lives
+from farm.blocks.padding import Padding
 from farm.blocks.placement import Placement, place
 from farm.blocks.recipes import recipe_of
+from farm.blocks.refusal import Overflow, overflow
 from farm.blocks.rewriting import prune
-from farm.device_sim import Profile, RuleViolation
+from farm.blocks.steps import steps_of
+from farm.device_sim import Profile
 from farm.device_sim.source_lines import Line
+
+SLOTS = 2
 
 
 @dataclass(frozen=True)
@@ -52,30 +60,32 @@ class Plan:
 
 
 def plan(region: Region, profile: Profile, multibuffer: bool) -> Plan:
-    """Raises RuleViolation if the tiles do not fit, even with one slot each."""
+    """Raises Overflow if the tiles do not fit, even with one slot each."""
     prune(region := Addressing().run(region))
+    hoist(region)
     cube, vector = cores.split(region)
+    is_mixed = bool(cube and vector)
     halves = halved(vector) if cube and vector else None
     if vector:
         prune(vector := Expansion().run(halves or vector), *filter(None, [cube]))
+    shares = (("cube", cube, 1), ("vector", vector, HALVES if halves else 1))
+    works = [
+        (kind, work, Lives(work, Padding(work), steps_of, work is cube, is_mixed), count)
+        for kind, work, count in shares
+        if work
+    ]
 
-    def parts(doubles: bool) -> tuple[Part, ...]:
-        found = tuple(
-            Part(kind, work, place(work, kind == "cube", 1 + doubles, recipe_of), count)
-            for kind, work, count in (
-                ("cube", cube, 1),
-                ("vector", vector, HALVES if halves else 1),
-            )
-            if work
-        )
-        for part in found:
-            part.placement.check(profile)
-        return found
+    def parts(slots: dict[str, int]) -> Iterator[Part]:
+        for kind, work, lives, count in works:
+            placement = place(lives, profile, slots)
+            if memory := placement.overflowing(profile):
+                raise overflow(placement, memory, profile.capacity_bytes(memory))
+            yield Part(kind, work, placement, count)
 
-    try:
-        return Plan(parts(multibuffer))
-    except RuleViolation as overflow:
-        if not multibuffer:
-            raise
-        reason = str(overflow)
-    return Plan(parts(False), reason)
+    reason = ""
+    if multibuffer:
+        try:  # beside a cube, the compiler doubles nothing in UB
+            return Plan(tuple(parts({"l1" if cube else "ub": SLOTS})))
+        except Overflow as error:
+            reason = str(error)
+    return Plan(tuple(parts({})), reason)

@@ -1,12 +1,24 @@
-"""How the compiler carries out each op on a vector core: its instructions, and its scratch."""
+"""What an op costs a vector core in time: how many instructions it is, or that it is a loop."""
 
 from dataclasses import dataclass
 
 from farm.blocks import ir
-from farm.blocks.ir import Op
+from farm.blocks.ir import Op, Value
+from farm.blocks.simplify import is_uniform
 
-_FUNCTION_PASSES = {"fmax": 7, "fmin": 7, "erf": 15}
-_SLOW_IN_INT64 = ("add", "sub", "mul", "div", "min", "max", "fmin", "fmax", "abs", "shl", "shr")
+# These were counted in the compiler's listings. It has none for the other float functions.
+_FLOAT_PASSES = {
+    **dict.fromkeys(("abs", "floor", "ceil", "trunc", "rint", "round", "sqrt", "exp", "log"), 1),
+    **dict.fromkeys(("add", "sub", "mul", "div", "max", "min", "select"), 1),
+    **dict.fromkeys(("eq", "lt", "le", "gt", "ge"), 1),
+    **dict.fromkeys(("ne", "neg", "exp2", "expm1", "log1p"), 2),
+    **{"rsqrt": 3, "log2": 4, "log10": 4, "rem": 5, "tanh": 7, "erf": 25, "tan": 31, "pow": 35},
+    **{"sin": 39, "cos": 44, "atan": 84, "atan2": 84},
+}
+_ASSUMED_PASSES = 20
+_INTEGER_PASSES = {"ne": 2, "neg": 2, "abs": 3, "div": 4, "xor": 4}
+_FAST_IN_INT64 = ("and", "or", "xor", "not")
+_ARGMAX_PASSES = 5  # it reduces twice, as it also has to find the first NaN
 
 
 @dataclass(frozen=True)
@@ -14,48 +26,58 @@ class Recipe:
     """The defaults are the plain way, which is that of every op in one of PyPTO's chains."""
 
     passes: int = 1  # vector instructions over the whole tile
-    scratch_bytes: int = 0
     scalar_loop: str = ""  # why the scalar unit goes through the tile instead, if it does
 
 
 def is_row_gather(op: Op) -> bool:
     """Whether an access has indices that are the same all along each row, so rows are copied."""
     indices = op.access and op.access.indices
-    return bool(indices and indices.shape[-1] == 1 and (op.shape[-1] > 1 or indices.size == 1))
+    if not (op.access and indices) or (op.access.mask and op.kind != "load"):
+        return False
+    return indices.shape[-1] == 1 and (op.shape[-1] > 1 or indices.size == 1)
 
 
 def recipe_of(op: Op) -> Recipe:
     if op.access:
         return _of_access(op)
-    if (
-        op.kind not in ("map", "reduce", "scan")
-        or not op.result.shape
-        or op.options.get("is_address")
-    ):
+    if op.kind not in ("map", "reduce", "scan") or not op.result.shape:
         return Recipe()
     x, function = op.operands[-1], op.function
     if op.kind == "map":
-        return _of_map(function, x)
-    is_last_axis = op.options["axis"] == len(x.shape) - 1
+        return Recipe() if op.options.get("is_address") else _of_map(function, x)
+    if x.element_bytes == 8:
+        return Recipe(scalar_loop=f"a {'scan' if op.kind == 'scan' else 'reduction'} of int64")
     if op.kind == "scan":
-        is_slow = is_last_axis or x.dtype == "int64"
-        return Recipe(scalar_loop="a scan along the last axis, or of int64" * is_slow)
-    if function.startswith("arg") and not x.is_float:
-        return Recipe(scalar_loop=f"{function} of integers")
-    return Recipe(scratch_bytes=x.size * x.element_bytes // (2 if is_last_axis else 1))
+        is_last_axis = op.options["axis"] == len(x.shape) - 1
+        return Recipe(scalar_loop="a scan along the last axis" * is_last_axis)
+    if not function.startswith("arg"):
+        return Recipe()
+    return Recipe(_ARGMAX_PASSES) if x.is_float else Recipe(scalar_loop=f"{function} of integers")
 
 
 def _of_access(op: Op) -> Recipe:
     assert op.access
-    if op.shape and op.access.indices and not is_row_gather(op):
+    if not op.shape:
+        return Recipe()
+    if op.access.indices and not is_row_gather(op):
+        if op.access.indices.shape[-1] == 1 < op.shape[-1]:
+            return Recipe(scalar_loop=f"a {op.kind} of scattered rows whose mask is not a bound")
         return Recipe(scalar_loop=f"a {op.kind} whose addresses are not evenly spaced")
     is_copy = op.kind != "atomic" or (op.function in ("add", "max", "min") and not op.results)
-    return Recipe(scalar_loop="an atomic that no copy can make" * (bool(op.shape) and not is_copy))
+    return Recipe(scalar_loop="an atomic that no copy can make" * (not is_copy))
 
 
-def _of_map(function: str, x: ir.Value) -> Recipe:
+def _of_map(function: str, x: Value) -> Recipe:
     if x.is_float:
-        return Recipe(passes=_FUNCTION_PASSES.get(function, 1))
-    if x.dtype == "int64" and function in (*_SLOW_IN_INT64, *ir.COMPARISONS):
+        return Recipe(_FLOAT_PASSES.get(function, _ASSUMED_PASSES))
+    if x.element_bytes == 8 and function not in _FAST_IN_INT64:
         return Recipe(scalar_loop=f"int64 {function}")
-    return Recipe(scalar_loop="an integer remainder" * (function == "rem"))
+    if function == "rem":
+        return Recipe(scalar_loop="an integer remainder")
+    if function == "mulhi":
+        return Recipe(scalar_loop="the high half of a product")
+    if x.element_bytes == 2 and function in ir.COMPARISONS:
+        return Recipe(scalar_loop="a comparison of int16")
+    if function in ("shl", "shr") and not is_uniform(x):
+        return Recipe(scalar_loop="a shift by a tile")
+    return Recipe(_INTEGER_PASSES.get(function, 1))

@@ -1,7 +1,7 @@
 """Folds constants, keeps uniform tiles as scalars, and computes equal values once."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from farm.blocks import numbers
@@ -24,15 +24,23 @@ class Simplifier(Rewriter):
 
     def __init__(self) -> None:
         super().__init__()
-        self._outermost = self.region
-        self._known: list[dict[tuple[Any, ...], Value]] = [{}]  # for each open region
+        self._open: list[tuple[Region, dict[tuple[Any, ...], Value]]] = [(self.region, {})]
+        self._depths: dict[Value, int] = {}  # how many regions were open when a value was made
 
     @contextmanager
     def inside(self, region: Region) -> Iterator[Region]:
-        self._known.append({})
+        self._open.append((region, {}))
         with super().inside(region):
             yield region
-        self._known.pop()
+        self._open.pop()
+
+    @contextmanager
+    def beside(self, value: Value | None) -> Iterator[None]:
+        """Add ops to the region in which `make` made a value, or else to the outermost."""
+        all_open, self._open = self._open, self._open[: self._depths[value] if value else 1]
+        with super().inside(self._open[-1][0]):
+            yield
+        self._open = all_open
 
     def rewrite(self, op: Op) -> Sequence[Value]:
         given = [self.new[operand] for operand in op.operands] if op.regions else []
@@ -65,16 +73,13 @@ class Simplifier(Rewriter):
         elif simpler := self._simpler(kind, dtype, shape, operands, options):
             return simpler
         key = (kind, dtype, shape, operands, repr(options))  # the text tells -0.0 from 0.0
-        for known in self._known:
+        for _, known in self._open:
             if key in known:
                 return known[key]
-        if kind == "constant":  # in the outermost region, it is the same value for all
-            with super().inside(self._outermost):
-                self._known[0][key] = super().make(kind, dtype, shape, **options)
-            return self._known[0][key]
-        value = super().make(kind, dtype, shape, *operands, **options)
-        if kind != "copy":
-            self._known[-1][key] = value
+        # In the outermost region, a constant is the same value for all.
+        with self.beside(None) if kind == "constant" else nullcontext():
+            value = self._open[-1][1][key] = super().make(kind, dtype, shape, *operands, **options)
+            self._depths[value] = len(self._open)
         return value
 
     def _simpler(

@@ -33,7 +33,6 @@ def emit_load(core: Core, op: Op) -> Place:
     if result.shape and not core.recipe_of(op).scalar_loop:
         for part in _copies(core, op, lanes):
             _copy(core, "load", part)
-        _select(core, op, local, lanes)
         return local
     _scalar_loop(core, "gather", lanes)
     return local if result.shape or result.is_float else core.scalar(local)
@@ -61,7 +60,7 @@ def emit_store(core: Core, op: Op) -> Place:
     for part in _copies(core, op, lanes):
         if isinstance(part.mask, View):  # the old elements are read, to be written back
             core.builder.copy_by(Routine(), part.local, _timed(core, part.remote), is_store=False)
-            _select(core, op, part.local, part)
+            core.hold("vec", core.pass_cycles(x), part.local, [part.mask])
         _copy(core, function, part, replace(part.local, memory=source.memory, lock=source.lock))
     return None
 
@@ -109,12 +108,6 @@ def _fill(core: Core, op: Op, local: View, lanes: _Lanes) -> None:
             core.by_routine("mte2", 0, "copy", local, core.at[op.operands[0]])
         else:
             compute(core, "copy", local, core.at[op.operands[0]])
-
-
-def _select(core: Core, op: Op, local: View, lanes: _Lanes) -> None:
-    """Under a mask that is no window, the whole tile is copied and then chosen from."""
-    if isinstance(lanes.mask, View):
-        core.hold("vec", core.pass_cycles((op.results or op.operands)[0]), local, [lanes.mask])
 
 
 def _copies(core: Core, op: Op, lanes: _Lanes) -> Iterator[_Lanes]:

@@ -6,12 +6,13 @@ lie in workspaces of the core's own, which cost nothing to reach.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
 
 from farm.blocks.ir import Shape, Value
-from farm.blocks.placement import NOWHERE, Buffer, Placement
+from farm.blocks.lives import NOWHERE
+from farm.blocks.placement import Buffer, Placement
 from farm.device_sim import View, isa
 from farm.device_sim.dtypes import ELEMENT_TYPES
 from farm.device_sim.program import Allocation
@@ -24,6 +25,15 @@ _WORD_BYTES = 8
 _CELLS = 256  # scalars in a workspace
 
 
+@dataclass
+class _Lock:
+    """Buffers whose slots start at the same addresses share their locks."""
+
+    first: int
+    widest: Buffer
+    is_copied: bool = False
+
+
 class Places:
     def __init__(
         self, builder: SteeredBuilder, placement: Placement, core: Int, cores: int
@@ -32,33 +42,38 @@ class Places:
         self.builder, self.placement, self._core, self._cores = builder, placement, core, cores
         self._workspaces: dict[object, View] = {}
         self._cells = 0
-        self._locks: dict[tuple[str, int, int], list[int]] = {}  # each with its end, and DMA use
+        self._locks: dict[tuple[str, Shape], _Lock] = {}
         self._rotors: dict[Buffer, Rotor] = {}
         self._slots: dict[Buffer, Int] = {}
-        self._mask_bytes = 0
+        self._mask_bytes, self._nowhere_bytes = 0, placement.need_bytes(NOWHERE)
         for buffer in placement.buffers:
             self._declare(buffer)
 
     def _declare(self, buffer: Buffer) -> None:
         if buffer.memory == NOWHERE:
             return
-        end, first = buffer.address + buffer.size_bytes, next(iter(buffer.tiles), None)
-        shape, dtype = (first.shape, first.dtype) if first else ((buffer.slot_bytes,), "uint8")
-        layout = (shape, dtype, buffer.slots, buffer.slot_bytes, buffer.address)
-        self.builder.allocate(Allocation(buffer.name, buffer.memory, *layout))
+        first, room = next(iter(buffer.tiles), None), buffer.slot_bytes
+        shape, dtype = (first.shape, first.dtype) if first else ((room,), "uint8")
+        end = buffer.addresses[-1] + room
+        is_joined = end - buffer.addresses[0] == buffer.size_bytes
+        for address in buffer.addresses[: 1 if is_joined else None]:
+            layout = (shape, dtype, buffer.slots if is_joined else 1, room, address)
+            self.builder.allocate(Allocation(buffer.name, buffer.memory, *layout))
+        if not first:
+            return
         if (key := self._lock_key(buffer)) not in self._locks:
-            self._locks[key] = [self.builder.new_locks(buffer.slots), end, False]
+            self._locks[key] = _Lock(self.builder.new_locks(buffer.slots), buffer)
         lock = self._locks[key]
-        lock[1:] = max(lock[1], end), lock[2] or buffer.is_copied
+        lock.widest = max(lock.widest, buffer, key=lambda buffer: buffer.slot_bytes)
+        lock.is_copied |= buffer.is_copied
         if buffer.slots > 1:
             self._rotors[buffer] = self.builder.rotor(buffer.slots)
         if any(tile.dtype == "bool" for tile in buffer.tiles):
             self._mask_bytes = max(self._mask_bytes, 8 * end)
 
     @staticmethod
-    def _lock_key(buffer: Buffer) -> tuple[str, int, int]:
-        """Buffers that start at one address share their locks."""
-        return buffer.memory, buffer.address, buffer.slots
+    def _lock_key(buffer: Buffer) -> tuple[str, Shape]:
+        return buffer.memory, tuple(buffer.addresses)
 
     def _own(self, key: object, room_bytes: int, dtype: str, shape: Shape, byte: int = 0) -> View:
         room_bytes = round_up(room_bytes, _WORD_BYTES)
@@ -82,31 +97,29 @@ class Places:
     def tile(self, value: Value, pipe: str) -> View:
         """Where a new tile goes. The pipe that is to write it waits for the room's last users."""
         buffer, (dtype, shape) = self.placement.buffer_of[value], (value.dtype, value.shape)
+        address = buffer.addresses[0]
         if buffer.memory == NOWHERE:
-            room_bytes = self.placement.need_bytes(NOWHERE)
-            return self._own(NOWHERE, room_bytes, dtype, shape, buffer.address)
+            return self._own(NOWHERE, self._nowhere_bytes, dtype, shape, address)
         if value is buffer.tiles[0]:
             self._slots[buffer] = self._rotors[buffer].next() if buffer.slots > 1 else 0
             self._wait_for_room(buffer, pipe)
-        slot = self._slots[buffer]
+        slot, step_bytes = self._slots[buffer], buffer.addresses[buffer.slots > 1] - address
         if dtype == "bool":
-            view = self._own("masks", self._mask_bytes, dtype, shape, 8 * buffer.address)
-            view.offset = multiply_add(slot, 8 * buffer.slot_bytes, view.offset)
+            view = self._own("masks", self._mask_bytes, dtype, shape, 8 * address)
+            view.offset = multiply_add(slot, 8 * step_bytes, view.offset)
         else:
-            offset = slot * (buffer.slot_bytes // value.element_bytes)
-            view = View(buffer.memory, dtype, shape, dense_strides(shape), offset, buffer.address)
-        view.lock = slot + self._locks[self._lock_key(buffer)][0]
+            offset = slot * (step_bytes // value.element_bytes)
+            view = View(buffer.memory, dtype, shape, dense_strides(shape), offset, address)
+        view.lock = slot + self._locks[self._lock_key(buffer)].first
         return view
 
     def _wait_for_room(self, buffer: Buffer, pipe: str) -> None:
         """The vector pipe keeps its own work in order, so only a copy's room needs a wait."""
-        own, end = self._lock_key(buffer), buffer.address + buffer.size_bytes
-        for key, (lock, other_end, is_copied) in self._locks.items():
-            memory, address, slots = key
-            overlaps = memory == buffer.memory and address < end and buffer.address < other_end
-            if overlaps and key != own and (is_copied or pipe != "vec"):
-                for slot in range(slots):
-                    self.builder.lock(pipe, lock + slot)
+        own = self._locks[self._lock_key(buffer)]
+        for lock in self._locks.values():
+            if (lock.is_copied or pipe != "vec") and lock is not own:
+                for slot in lock.widest.slots_under(buffer):
+                    self.builder.lock(pipe, lock.first + slot)
 
 
 def spread(place: Place, shape: Sequence[Int]) -> Place:

@@ -12,7 +12,7 @@ from farm.device_sim.scalars import Int
 
 def emit_lanes(core: Core, op: Op) -> Place:
     """A map, a cast, a copy or an iota."""
-    sources, result = [core.at[operand] for operand in op.operands], op.result
+    sources, result = [_kept_safe(core, op, n) for n in range(len(op.operands))], op.result
     if op.kind == "map":
         function, sources = instruction_for(op.function, op.operands[-1].dtype, sources)
     elif op.kind == "iota":
@@ -31,8 +31,21 @@ def emit_lanes(core: Core, op: Op) -> Place:
         core.by_routine("scalar", _loop_cycles(core, result), function, to, *sources)
     else:
         compute(core, function, to, *sources)
-        _further_passes(core, op, to, recipe.passes - 1)
+        stretch = core.places.placement.sizes.stretch(result)
+        _further_passes(core, op, to, recipe.passes * stretch - 1)
+    if dtype := op.options.get("rounds_to"):
+        core.unseen("copy", rounded := core.places.spare(dtype, result.shape), to)
+        core.unseen("copy", to, rounded)
     return to
+
+
+def _kept_safe(core: Core, op: Op, number: int) -> Place:
+    """An op of several instructions may end where an operand lay, but the engine takes one step."""
+    x = op.operands[number]
+    if not core.places.placement.writes_across(op.result, x):
+        return core.at[x]
+    core.unseen("copy", aside := core.places.spare(x.dtype, x.shape, number), core.at[x])
+    return aside
 
 
 def compute(core: Core, function: str, to: View, *sources: Place) -> None:
@@ -54,7 +67,7 @@ def _further_passes(core: Core, op: Op, to: View, count: int) -> None:
 def emit_fold(core: Core, op: Op) -> View:
     """A reduction or a scan."""
     x, axis, recipe = op.operands[0], op.options["axis"], core.recipe_of(op)
-    source, result = core.view(x), core.places.tile(op.result, "vec")
+    source, result = _kept_safe(core, op, 0), core.places.tile(op.result, "vec")
     views = [
         _reversed(view, axis) if op.options.get("reverse") else view for view in (result, source)
     ]
