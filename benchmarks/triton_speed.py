@@ -1,7 +1,7 @@
 """A Triton launch on the farm, against upstream's interpreter and against NumPy products.
 
 Run with `python benchmarks/triton_speed.py`, where upstream's `triton` is installed. Exits 1 if a
-target is missed. Each of our launches is a first one: it is parsed, planned, lowered, run and timed.
+target is missed. Each of our launches is a first one, so it is also parsed, planned and lowered.
 """
 
 import os
