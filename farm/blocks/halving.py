@@ -39,7 +39,21 @@ def halved(region: Region) -> Region | None:
             if value in cut or value.shape[axis] % HALVES:
                 return None
             cut[value] = axis
-    return _Halving(cut, axes.common).run(region) if cut else None
+    if not cut or _may_collide(ops, cut):
+        return None
+    return _Halving(cut, axes.common).run(region)
+
+
+def _may_collide(ops: list[Op], cut: dict[Value, int]) -> bool:
+    """Whether two writes to one memory are cut differently, so that their order could be lost."""
+    strides: dict[int, Value | None] = {}
+    for op in ops:
+        if op.access and op.kind != "load":
+            axis = cut.get(op.operands[0])
+            stride = None if axis is None else op.access.strides[axis]
+            if strides.setdefault(op.access.memory, stride) is not stride:
+                return True
+    return False
 
 
 def _needs_one_core(op: Op) -> bool:

@@ -205,7 +205,7 @@ def _run_on_spans(compiled: Compiled, call: Call) -> tuple[Compiled, tuple[str, 
     assert call.spans is not None
     ran = run_in_place(compiled.program, call.spans, tolerant=call.tolerates_hazards)
     program = ran.program if compiled.program.needs_values else compiled.program
-    return replace(compiled, program=program, printed=ran.printed), tuple(ran.warnings)
+    return replace(compiled, program=program, printed=ran.printed, flops=ran.flops), ran.warnings
 
 
 def _run_on_copies(compiled: Compiled, call: Call) -> None:

@@ -20,6 +20,8 @@ def emit_lanes(core: Core, op: Op) -> Place:
     else:
         narrows = op.options.get("rounding") and result.is_float and result.element_bytes == 2
         function = f"narrow_{op.options['rounding']}" if narrows else "copy"
+    if op.kind == "cast" and op.operands[0].dtype == "uint64":  # a register counts as signed
+        sources = [core.view(op.operands[0])]
     if not result.shape:
         cell = core.places.cell(result.dtype)
         core.by_routine("scalar", 1, function, cell, *sources)

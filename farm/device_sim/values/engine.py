@@ -9,7 +9,7 @@ from farm.device_sim.compiled import Record, compiled, entry_point, inlined, rec
 from farm.device_sim.regions import COLUMNS, ROWS, merge_axes, resolve
 from farm.device_sim.stepper import WAITING, Pointer, at, owner_of, row_of, value
 from farm.device_sim.values.cube import multiply_tiles
-from farm.device_sim.values.elements import read_integer
+from farm.device_sim.values.elements import is_float, read_integer
 from farm.device_sim.values.folds import fold_tile
 from farm.device_sim.values.pointers import access_tile
 from farm.device_sim.values.poison import poison, poison_pages
@@ -220,6 +220,18 @@ def _find_shapes(
 
 
 @inlined
+def _flops(row: Pointer, operands: np.ndarray) -> int:
+    """Where values steer a Program, only running it tells how much it computes."""
+    opcode, function, to, source = row[isa.OPCODE], row[isa.FUNCTION], operands[0], operands[1]
+    if opcode == isa.MMAD:
+        return 2 * to.count * source.columns
+    if opcode == isa.REDUCE:
+        return source.count * is_float(source.element_type)
+    computes = opcode == isa.VECTOR and isa.F_COPY < function < isa.F_NARROW
+    return to.count * (computes and is_float(to.element_type))
+
+
+@inlined
 def _record(machine: Machine, registers: Pointer, number: int) -> None:
     first = machine.steering_register
     at(registers[first + isa.RECORD_ADDRESS], np.int64)[registers[first + isa.RECORD_CURSOR]] = (
@@ -270,6 +282,8 @@ def _work(
     opcode, mode = row[isa.OPCODE], row[isa.MODE]
     if operands[0].count == 0:
         return isa.FINISHED
+    if machine.steering_register:
+        machine.watch[0].flops += _flops(row, operands)
     if opcode == isa.VECTOR and row[isa.FUNCTION] >= isa.F_RECORD:
         return _steered_step(machine, row, views, core, registers, operands)
     if opcode == isa.MMAD:

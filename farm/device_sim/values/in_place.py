@@ -39,6 +39,7 @@ class Ran:
     program: Program  # with the record that timing follows
     warnings: tuple[str, ...]
     printed: str
+    flops: int
 
 
 def run_in_place(program: Program, spans: Sequence[Span], tolerant: bool = False) -> Ran:
@@ -55,7 +56,7 @@ def run_in_place(program: Program, spans: Sequence[Span], tolerant: bool = False
         used = launch.machine.registers[:, program.steering.register + isa.RECORD_CURSOR].max()
         record = np.ascontiguousarray(launch.record[:, :used])
         program = replace(program, steering=replace(program.steering, record=record))
-    return Ran(program, tuple(warnings), launch.printed)
+    return Ran(program, tuple(warnings), launch.printed, int(launch.watch["flops"]))
 
 
 def _bytes_at(address: int, size_bytes: int) -> np.ndarray:
@@ -78,6 +79,7 @@ class _Launch:
         program, steering = self.program, self.program.steering
         stores = program.steps_from(isa.F_STORE)
         stored = program.views[stores[stores[:, isa.FUNCTION] == isa.F_STORE, isa.SOURCE]]
+        targets = set(map(tuple, stored[:, (isa.TENSOR, isa.ELEMENT_BYTES)].tolist()))
         looks_for_races = max(steering.grid) > 1 and not steering.has_locks
         table: list[tuple[int, ...]] = []
         for number, tensor in enumerate(program.tensors):
@@ -88,9 +90,11 @@ class _Launch:
                 table.append((array.ctypes.data, array.nbytes, *[0] * 7))
             else:
                 span, writers, shift = self.spans[number], 0, 0
-                own = np.isin(stored[:, isa.TENSOR], (number, steering.any_memory or number))
-                if looks_for_races and own.any():
-                    shift = int(stored[own, isa.ELEMENT_BYTES].min()).bit_length() - 1
+                sizes = [
+                    size for target, size in targets if target in (number, steering.any_memory)
+                ]
+                if looks_for_races and sizes:
+                    shift = min(sizes).bit_length() - 1
                     self.held[number] = np.zeros((span.size_bytes >> shift) + 1, np.uint16)
                     writers = self.held[number].ctypes.data
                 # An empty tensor may have no address, which would stand for any memory.

@@ -24,6 +24,7 @@ WATCH = record(
     steps_left="i8",  # until the engine pauses
     core="i8",  # the one that goes on first
     next_block="i8",
+    flops="i8",
     tolerates_races="i8",
     pauses_at_overrun="i8",
     filled_load="i8",  # the instruction whose lanes past the end get `fill`; the others' get 0

@@ -244,3 +244,18 @@ def test_benchmarks_give_simulated_time(launches, capsys):
     assert row.split() == ["8", f"{launches[0].outcome.runtime_us / 1000:.6f}"]
     with pytest.warns(UserWarning, match="launches no kernel"):
         assert np.isnan(triton.testing.do_bench(lambda: ramp(8) + 1))
+
+
+@triton.jit
+def _product_and_square(x, wide, out):
+    offsets = tl.arange(0, 16)[:, None] * 16 + tl.arange(0, 16)[None, :]
+    product = tl.dot(tl.load(x + offsets), tl.load(x + offsets))
+    tl.store(out + offsets, product * product)
+    tl.store(x + 256, tl.load(wide).to(tl.float32))
+
+
+def test_a_launch_counts_the_arithmetic_that_it_ran(launches):
+    x, wide = torch.ones(257, device="npu"), torch.tensor([2**64 - 1], dtype=torch.uint64).npu()
+    _product_and_square[(1,)](x, wide, torch.empty(256, device="npu"))
+    assert launches[0].outcome.flops == 2 * 16**3 + 16**2
+    assert x[256].item() == 2.0**64

@@ -120,7 +120,9 @@ def in_numpy(text, memory, addresses, n):
         whole[window(starts, sizes)] = part
         return whole
 
-    names = "maximum flip sort where max min sum cumsum argmax reshape broadcast_to full zeros abs dot"
+    names = (
+        "maximum flip sort where max min sum cumsum argmax reshape broadcast_to full zeros abs dot"
+    )
     tl = SimpleNamespace(
         **{n: lambda *a, n=n: tile(getattr(np, n)(*a)) for n in [*names.split(), "arange"]},
         **{"load": load, "store": store, "trans": np.transpose, "insert_slice": insert_slice},

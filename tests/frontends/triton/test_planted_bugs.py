@@ -1,0 +1,195 @@
+"""Each bug is paired with the kernel that is right, and is caught with its line."""
+
+import inspect
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+
+import farm
+from farm.device_sim import KernelFault, RuleViolation, limits, steered
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+def at(kernel, text):
+    """A pattern for the start of a message about the kernel's line that has this text."""
+    lines, first = inspect.getsourcelines(kernel.fn)
+    (number,) = (first + n for n, line in enumerate(lines) if text in line)
+    return f"test_planted_bugs.py:{number}: "
+
+
+def counting(size, dtype=torch.float32):
+    return torch.arange(size, device="npu").to(dtype)
+
+
+@triton.jit
+def copy(x, out, pitch, load_limit, store_limit):
+    offsets = tl.program_id(0) * pitch + tl.arange(0, 32)
+    tile = tl.load(x + offsets, mask=offsets < load_limit)
+    tl.store(out + offsets, tile + tl.program_id(0), mask=offsets < store_limit)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int8, torch.int64])
+def test_two_programs_that_write_one_element(dtype):
+    x, out = counting(100, dtype), counting(100, dtype)
+    copy[(4,)](x, out, 32, 100, 100)
+    message = "two programs write one element: program 1 writes element 31 of out, and so does prog"
+    with pytest.raises(KernelFault, match=at(copy, "tl.store") + message):
+        copy[(4,)](x, out, 31, 100, 100)
+
+
+def test_a_race_can_be_let_pass_with_a_warning():
+    farm.enable("ascend910b3", hazards="warn")
+    with pytest.warns(match="two programs write one element"):
+        copy[(4,)](counting(100), counting(100), 31, 100, 100)
+
+
+def test_programs_that_share_a_core_race_too():
+    with pytest.raises(KernelFault, match=r"program 40 writes element 0 .* so does program 0"):
+        scatter[(41,)](torch.arange(41, device="npu") % 40, counting(40))
+
+
+@triton.jit
+def scatter(places, out):
+    block = tl.program_id(0) + tl.arange(0, 1)
+    tl.store(out + tl.load(places + block), block)
+
+
+@triton.jit
+def total(x, out, ATOMIC: tl.constexpr):
+    part = tl.sum(tl.load(x + tl.program_id(0) * 8 + tl.arange(0, 8)))
+    if ATOMIC:
+        tl.atomic_add(out, part)
+    else:
+        tl.store(out, tl.load(out) + part)
+
+
+def test_a_sum_across_programs_needs_an_atomic():
+    total[(4,)](counting(32), out := torch.zeros(1, device="npu"), True)
+    assert out.item() == sum(range(32))
+    with pytest.raises(KernelFault, match=at(total, "tl.store") + "two programs write"):
+        total[(4,)](counting(32), out, False)
+
+
+@triton.jit
+def locked_total(x, out, lock):
+    part = tl.load(x + tl.program_id(0) * 8 + tl.arange(0, 8))
+    while tl.atomic_cas(lock, 0, 1) == 1:
+        pass
+    tl.store(out + tl.arange(0, 8), tl.load(out + tl.arange(0, 8)) + part)
+    tl.atomic_xchg(lock, 0)
+
+
+def test_stores_under_a_lock_are_no_race():
+    x, out = counting(800), torch.zeros(8, device="npu")
+    locked_total[(100,)](x, out, torch.zeros(1, dtype=torch.int32, device="npu"))
+    assert out.tolist() == x.view(100, 8).sum(0).tolist()
+
+
+@triton.jit
+def same_everywhere(out):
+    tl.store(out + tl.arange(0, 8), 7.0)
+
+
+def test_equal_values_from_two_programs_only_lose_time():
+    with pytest.warns(match=at(same_everywhere, "tl.store") + ".*the values are equal"):
+        same_everywhere[(2,)](out := counting(8))
+    assert out.tolist() == [7] * 8
+
+
+def test_a_store_past_the_end_of_a_view_leaves_its_neighbours_alone():
+    whole = torch.zeros(200, device="npu")
+    message = "a store out of bounds: program 3 writes element 100 of out, which has 100"
+    with pytest.raises(KernelFault, match=at(copy, "tl.store") + message):
+        copy[(4,)](counting(100), whole[:100], 32, 100, 101)
+    assert not whole[100:].any()
+
+
+@pytest.mark.parametrize("place", [-1, 40, 1 << 40])
+def test_a_scatter_out_of_bounds(place):
+    with pytest.raises(KernelFault, match=f"a store out of bounds: .* element {place:,} of out"):
+        scatter[(1,)](torch.tensor([place], device="npu"), counting(40))
+
+
+def test_a_load_past_the_end_passes_if_it_is_masked_later():
+    x = counting(100)
+    copy[(4,)](x, x, 32, 128, 100)  # it is in place, so each trial run must start from the same x
+    assert x.tolist() == [n + n // 32 for n in range(100)]
+
+
+@triton.jit
+def fold(x, y, out, size, HOW: tl.constexpr):
+    offsets = tl.arange(0, 32)
+    harmless = tl.where(offsets < size, tl.load(y + offsets), 0)
+    tile = tl.load(x + offsets) + harmless
+    if HOW == "sum":
+        tl.store(out, tl.sum(tile))
+    elif HOW == "max":
+        tl.store(out, tl.max(tile))
+    elif HOW == "min":
+        tl.store(out, tl.min(tile))
+    elif HOW == "branch":
+        if tl.sum((tile > 50).to(tl.int32)) > 0:
+            tl.store(out, 1)
+    else:
+        tl.store(out, tl.sum(tile * (offsets < size)))
+
+
+@pytest.mark.parametrize("how", ["sum", "max", "min", "branch"])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.int32])
+def test_a_load_past_the_end_whose_value_reaches_a_result(how, dtype):
+    y, out = counting(20, dtype), counting(1, dtype)
+    fold[(1,)](counting(32, dtype) % 9, y, out, 20, how)
+    message = (
+        "a load out of bounds: program 0 reads element 20 of x, which has 20, and what it reads"
+    )
+    with pytest.raises(KernelFault, match=at(fold, "tl.load(x") + message):
+        fold[(1,)](counting(20, dtype), y, out, 20, how)
+
+
+def test_a_load_past_the_end_that_is_multiplied_by_zero_is_a_warning():
+    with pytest.warns(match=at(fold, "tl.load(x") + ".*if a NaN lies there"):
+        fold[(1,)](counting(20), counting(20), out := counting(1), 20, "times zero")
+    assert out.item() == 2 * sum(range(20))
+
+
+@triton.jit
+def search(x, out, step):
+    place = 0
+    while place < 10:
+        place += step
+    tl.store(out, place)
+
+
+def test_a_loop_with_no_end(monkeypatch):
+    monkeypatch.setattr(steered, "MAX_WHILE_TURNS", 1000)
+    search[(1,)](None, out := counting(1), 3)
+    assert out.item() == 12
+    with pytest.raises(KernelFault, match=at(search, "while") + "this loop has run 1,000 times"):
+        search[(1,)](None, out, 0)
+
+
+@triton.jit
+def repeat(count, out):
+    for turn in range(tl.load(count)):
+        tl.store(out, turn)
+
+
+def test_a_loop_whose_loaded_bound_is_garbage(monkeypatch):
+    monkeypatch.setattr(limits, "MAX_INSTRUCTIONS", 1_000_000)
+    with pytest.raises(RuleViolation, match="over 1,000,000 instructions.*bounds of its loops"):
+        repeat[(1,)](torch.tensor([1 << 40], device="npu"), counting(1))
+
+
+@triton.jit
+def element(x, out, place):
+    tl.store(out, tl.get_element(tl.load(x + tl.arange(0, 8)), (place,)))
+
+
+def test_a_slice_that_leaves_its_tile():
+    element[(1,)](counting(8), out := counting(1), 7)
+    assert out.item() == 7
+    with pytest.raises(KernelFault, match=at(element, "get_element") + "a slice leaves its tile"):
+        element[(1,)](counting(8), out, 8)
