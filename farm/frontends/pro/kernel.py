@@ -13,6 +13,7 @@ from numbers import Integral
 from typing import Any
 
 from farm.base.errors import unknown_word
+from farm.device_sim.rules import MAX_BLOCKS
 from farm.frontends.kernel import Call, Compiled, JitKernel
 from farm.frontends.languages import PRO
 from farm.frontends.pro import tiling_keys
@@ -25,7 +26,6 @@ from farm.frontends.pro.trace import Core, Retrace, Trace
 from farm.frontends.tracing.faults import fault, place, unsupported
 from farm.frontends.tracing.unknown_names import naming_unknown_keywords
 
-MOST_BLOCKS = 65_535
 _ARCHITECTURES = ("a2", "a3", "a5")
 
 
@@ -75,8 +75,8 @@ class ProKernel(JitKernel):
         blocks = parts[-1]
         if isinstance(blocks, bool) or not isinstance(blocks, Integral) or int(blocks) < 1:
             raise fault(f"the number of blocks is a positive integer, not {blocks!r}")
-        if int(blocks) > MOST_BLOCKS:
-            raise unsupported(f"a launch of more than {MOST_BLOCKS:,} blocks")
+        if int(blocks) > MAX_BLOCKS:
+            raise unsupported(f"a launch of more than {MAX_BLOCKS:,} blocks")
         kernel._blocks = int(blocks)
         return kernel
 

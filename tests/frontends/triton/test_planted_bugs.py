@@ -179,7 +179,7 @@ def repeat(count, out):
 
 def test_a_loop_whose_loaded_bound_is_garbage(monkeypatch):
     monkeypatch.setattr(limits, "MAX_INSTRUCTIONS", 1_000_000)
-    with pytest.raises(RuleViolation, match="over 1,000,000 instructions.*bounds of its loops"):
+    with pytest.raises(RuleViolation, match=r"over 1,000,000 instructions.*bounds of its loops"):
         repeat[(1,)](torch.tensor([1 << 40], device="npu"), counting(1))
 
 

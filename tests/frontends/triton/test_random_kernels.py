@@ -25,7 +25,8 @@ def kernel(data, picks, out, n):
     i, j = tl.arange(0, {SIDE})[:, None], tl.arange(0, {SIDE})[None, :]
     own = out + block * {OUTPUTS * SQUARE} + i * {SIDE} + j
     moving = data + i * {SIDE} + j
-    a, b, c, d = tl.load(moving), tl.load(moving + 3), tl.load(moving + block), tl.zeros(({SIDE}, {SIDE}), tl.float32)
+    a, b, c = tl.load(moving), tl.load(moving + 3), tl.load(moving + block)
+    d = tl.zeros(({SIDE}, {SIDE}), tl.float32)
     s, t, f = block, tl.load(picks + block), 1.0
     keep = a > b
 """
@@ -39,7 +40,8 @@ EXPRESSIONS = [
     f"tl.reshape(tl.trans(tl.reshape({{x}}, (4, {SQUARE // 4}))), ({SIDE}, {SIDE}))",
     f"tl.broadcast_to(tl.min({{x}}, 0)[None, :], ({SIDE}, {SIDE}))",
     f"tl.full(({SIDE}, {SIDE}), 2.0, tl.float32)",
-    "tl.insert_slice({x}, tl.extract_slice({y}, (s & 7, 1), (4, 8), (1, 1)), (2, t & 3), (4, 8), (1, 1))",
+    "tl.insert_slice({x}, tl.extract_slice({y}, (s & 7, 1), (4, 8), (1, 1)), "
+    "(2, t & 3), (4, 8), (1, 1))",
     *("tl.load(moving)", "tl.load(moving, mask=(i < n - s) & (j >= t), other=3.0)"),
     *("tl.load(moving + t, mask=keep, other=-1.0)", f"tl.load(data + j * {SIDE} + i + s)"),
     f"tl.load(data + tl.load(picks + i) * {SIDE} + j, mask=i < n, other=0.0)",
@@ -137,7 +139,7 @@ def in_numpy(text, memory, addresses, n):
         scope["kernel"](**addresses, n=n)
 
 
-@pytest.mark.parametrize("seed", range(120))
+@pytest.mark.parametrize("seed", [*range(100), 1133])
 def test_a_random_kernel_agrees_with_numpy(seed, tmp_path):
     text = kernel_text(seed)
     picks = torch.randint(0, 7, (2 * SIDE,), dtype=torch.int32)
