@@ -96,6 +96,7 @@ class Builder(Structure):
             or "ub" not in (to.memory, source.memory)
         ):
             raise KernelError("an indexed copy moves 2-D UB tiles by a 1-D int32 tile in UB")
+        self._has_indexed_copies |= rows is not None
         opcode = isa.LOAD if source.memory == "gm" else isa.STORE
         if "gm" not in (source.memory, to.memory):
             opcode = isa.TRANSFER

@@ -56,6 +56,8 @@ ELEMENT_TYPES = DTYPES | {
         DType("uint64", UINT64, 8),
     )
 }
+# Blocks keep a `bool` in one bit of a buffer. This is the same type, kept in a byte.
+ELEMENT_TYPES[BYTE_BOOL := "bool8"] = DTYPES["bool"]
 
 _ALIASES = {
     **dict.fromkeys(("fp32", "f32", "float"), "float32"),

@@ -132,4 +132,5 @@ STRAY_STORE, RACE = range(5, 7)
 PAUSED, OUT_OF_STEPS, RECORD_FULL, OVERRUN = range(7, 11)  # after these it can go on
 
 # A Program that is steered by values has these registers, counted from the first of them.
-RECORD_ADDRESS, RECORD_LENGTH, RECORD_CURSOR, CURRENT_BLOCK = range(4)
+STEERING_REGISTERS = 4
+RECORD_ADDRESS, RECORD_LENGTH, RECORD_CURSOR, CURRENT_BLOCK = range(STEERING_REGISTERS)

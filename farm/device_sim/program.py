@@ -78,7 +78,7 @@ class Report:
 
 @dataclass(frozen=True, eq=False)
 class Steering:
-    """The parts of a Program that works through pointers, and that loaded values may steer.
+    """The parts of a Program that loaded values may steer, or that works through pointers.
 
     The value engine records those values, core by core, and the timing engine follows the record.
     """
@@ -123,7 +123,7 @@ class Program:
         rest = (self.tensors, self.cube_cores, self.vector_cores, self.dispatch)
         content = b"".join(map(np.ndarray.tobytes, (self.code, self.views, self.routines)))
         content += repr(rest).encode()
-        if self.steering.record is not None:
+        if self.steering.record is not None and self.needs_values:
             content += self.steering.record.tobytes()
         return source.digest(content + b"".join(table.contents.tobytes() for table in self.tables))
 
@@ -138,6 +138,12 @@ class Program:
     def needs_values(self) -> bool:
         """Whether it can be timed only once the value engine has run it."""
         return self.uses(isa.RECALL)
+
+    @cached_property
+    def follows_values(self) -> bool:
+        """Whether a run's record affects its time. A gather can also be timed without one."""
+        copies = self.code[np.isin(self.code[:, isa.OPCODE], (isa.LOAD, isa.STORE))]
+        return self.needs_values or bool((copies[:, isa.ROW_INDICES] != isa.NO_VIEW).any())
 
     def steps_from(self, first_function: int) -> np.ndarray:
         """The routines' steps whose function is this one, or a later one."""
@@ -174,7 +180,7 @@ class Program:
         return self.registers
 
     def start_registers(self, arrays: Sequence[np.ndarray] = ()) -> np.ndarray:
-        """Each core's registers at launch. Tables are read from `arrays`, if those are given."""
+        """Each core's registers at launch. A run on `arrays` takes no values from the Program."""
         shape = (self.cube_cores + self.vector_cores, self.zero_register + 1)
         registers = np.zeros(shape, np.int64)
         registers[:, isa.CORE_REGISTER] = [*range(self.cube_cores), *range(self.vector_cores)]
@@ -182,7 +188,7 @@ class Program:
         for table in self.tables:
             array = arrays[table.tensor] if arrays else table.contents
             registers[:, table.register] = array.ctypes.data
-        if self.steering.record is not None:
+        if self.steering.record is not None and not arrays:
             self.point_at_record(registers, self.steering.record)
         return registers
 

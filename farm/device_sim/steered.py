@@ -23,7 +23,7 @@ class SteeredBuilder(Builder):
 
     def __init__(self, profile: Profile, dispatch: str = "static") -> None:
         super().__init__(profile, dispatch)
-        self._steering = [self._text.new_register() for _ in range(isa.CURRENT_BLOCK + 1)]
+        self._steering = [self._text.new_register() for _ in range(isa.STEERING_REGISTERS)]
         self._reports: dict[int, Report] = {}
         self._may_spin = False
 

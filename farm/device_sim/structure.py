@@ -12,7 +12,7 @@ from farm.base.errors import unknown_word
 from farm.device_sim import isa, rules
 from farm.device_sim.dtypes import ELEMENT_TYPES, dtype_name
 from farm.device_sim.profile import Profile
-from farm.device_sim.program import Allocation, KernelError, Program, Table, Tensor
+from farm.device_sim.program import Allocation, KernelError, Program, Steering, Table, Tensor
 from farm.device_sim.scalars import Index, Int, Rotor, Text, Variable, encode, round_up, typical
 from farm.device_sim.source_lines import Line, caller_outside, line_of
 from farm.device_sim.views import Buffer, TileSpec, View, dense_strides
@@ -61,6 +61,7 @@ class Structure:
         self._barriers_of_all: list[list[int]] = []
         self._routine_rows: list[Sequence[int]] = [_END]  # the first routine is an empty one
         self._routine_starts: dict[object, int] = {}
+        self._has_indexed_copies = False
 
     def source_line(self) -> Line:
         """The line that errors give for an instruction: the nearest caller outside this package."""
@@ -306,6 +307,8 @@ class Structure:
             row[isa.PARTICIPANTS] = sum(self._launched)
         if self.warns_of_reserved_ub:
             self.warnings += rules.reserved_ub_warnings(self.profile, self.allocations)
+        # An indexed copy keeps its place in the record in registers that no instruction names.
+        steering = Steering(register=text.registers * self._has_indexed_copies)
         return Program(
             code=_table([*text.rows, _END], isa.INSTRUCTION_WIDTH),
             views=_table(self._views, isa.VIEW_WIDTH),
@@ -315,7 +318,7 @@ class Structure:
             allocations=tuple(self.allocations),
             cube_cores=self._launched[isa.CUBE_KIND],
             vector_cores=self._launched[isa.VECTOR_KIND],
-            registers=text.registers,
+            registers=text.registers + isa.STEERING_REGISTERS * self._has_indexed_copies,
             locks=self._locks,
             dispatch=self.dispatch,
             warnings=tuple(dict.fromkeys(self.warnings)),
@@ -323,4 +326,5 @@ class Structure:
             latches=self._latches,
             tables=tuple(self._tables.values()),
             routines=_table(self._routine_rows, isa.INSTRUCTION_WIDTH),
+            steering=steering,
         )

@@ -33,7 +33,7 @@ def run_users_trial(
         return _noting_if_repeated(traced, stored)
     check_digest = None
     if stored and stored.runtime_us is not None and stored.trace_digest == traced.trace_digest:
-        if stored.check_digest and _only_a_check_can_tell(traced, problem):
+        if stored.check_digest and _only_a_check_can_tell(simulation, problem):
             verify = True
         elif (check_digest := _todays_check_digest(stored, problem)) == stored.check_digest:
             return replace(stored, reused=True)
@@ -43,7 +43,7 @@ def run_users_trial(
         outcome = replace(outcome_of(error), trace_digest=traced.trace_digest)
     if verify and outcome.runtime_us is not None and outcome.status != "error":
         check_digest = problem.data_digest()
-        if _only_a_check_can_tell(traced, problem):
+        if _only_a_check_can_tell(simulation, problem):
             check_digest = digest(f"{check_digest} {outcome.status}")
     # An unchecked row keeps a new digest too, which tells the store that the old verdict is void.
     return _noting_if_repeated(replace(outcome, check_digest=check_digest), stored)
@@ -52,11 +52,11 @@ def run_users_trial(
 def is_borne_out(
     stored: Outcome, kernel: Kernel, case: Case, chip: Profile, problem: Problem
 ) -> bool:
-    """Whether `run_users_trial` would keep this result with no check. Nothing is simulated."""
-    traced, _ = _trace(kernel, case, chip, problem)
+    """Whether `run_users_trial` would keep this result with no check. Nothing is timed."""
+    traced, simulation = _trace(kernel, case, chip, problem)
     return (
         stored.trace_digest == traced.trace_digest
-        and not (stored.check_digest and _only_a_check_can_tell(traced, problem))
+        and not (stored.check_digest and _only_a_check_can_tell(simulation, problem))
         and stored.check_digest == _todays_check_digest(stored, problem)
     )
 
@@ -82,9 +82,11 @@ def _trace(
     return simulation.known, simulation
 
 
-def _only_a_check_can_tell(traced: Outcome, problem: Problem) -> bool:
+def _only_a_check_can_tell(simulation: ProgramSimulation | None, problem: Problem) -> bool:
     """The check itself runs the user's code, to judge or to trace on the hard inputs."""
-    return problem.has_own_check or bool(traced.reads_data and problem.has_hard_inputs)
+    return problem.has_own_check or bool(
+        simulation and simulation.retrace and problem.has_hard_inputs
+    )
 
 
 def _todays_check_digest(stored: Outcome, problem: Problem) -> str | None:

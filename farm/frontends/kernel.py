@@ -13,7 +13,7 @@ from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 from farm.base.errors import FarmError
-from farm.device_sim import KernelFault, Profile, Program, limits
+from farm.device_sim import KernelFault, Profile, Program
 from farm.device_sim.program import Tensor
 from farm.device_sim.sharing import Memory
 from farm.device_sim.source_lines import Line
@@ -115,11 +115,6 @@ class Call:
     @property
     def tolerates_hazards(self) -> bool:
         return self.params.get("hazards") == "warn"
-
-    def check_room_for_copies(self) -> None:
-        """Reading a computed value while tracing runs the kernel so far, on copies."""
-        size_bytes = sum(tensor.nbytes for tensor in self.tensors)
-        limits.check_host_memory("reading a computed value", size_bytes, "use a smaller shape")
 
 
 @dataclass(frozen=True)

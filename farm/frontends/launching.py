@@ -15,7 +15,7 @@ import torch
 from farm.device_sim import KernelFault, Program
 from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.sharing import Placement, repeats_elements, shared_memories
-from farm.device_sim.values import run_program
+from farm.device_sim.values import run_recording
 from farm.device_sim.values.in_place import run_in_place
 from farm.frontends import capture, session
 from farm.frontends.kernel import Call, Compiled, JitKernel
@@ -48,7 +48,7 @@ def launch(kernel: JitKernel, /, *args: Any, **keywords: Any) -> None:
 
 def launch_call(kernel: JitKernel, call: Call) -> None:
     if (rehearsed := _rehearsed.get()) is not None:
-        rehearsed.append(_rehearse(kernel, call))
+        rehearsed.append(rehearse(kernel, call))
         return
     if (graph := capture.current) is None:
         _launch(kernel, call)
@@ -62,7 +62,7 @@ def launch_call(kernel: JitKernel, call: Call) -> None:
     graph.record(partial(_launch, kernel, call), written)
     if compiled:
         with suppress(KernelFault):
-            _run_on_copies(compiled, call) if call.spans is None else _run_on_spans(compiled, call)
+            _run(compiled, call)
 
 
 @contextmanager
@@ -117,11 +117,11 @@ def _launch(kernel: JitKernel, call: Call) -> None:
     try:
         compiled = watched(kernel.compile, call)
         warn(*compiled.program.warnings)
-        if call.spans is None:
+        if call.spans is None and not compiled.program.follows_values:
             outcome = _examined(kernel, compiled, call)
-            _run_on_copies(compiled, call)
+            _run(compiled, call)
         else:  # the time may depend on the values that the kernel loads
-            compiled, cautions = _run_on_spans(compiled, call)
+            compiled, cautions = _run(compiled, call)
             warn(*cautions)
             outcome = _examined(kernel, compiled, call)
             if cautions:
@@ -134,11 +134,12 @@ def _launch(kernel: JitKernel, call: Call) -> None:
     _record(session.Launch(kernel, call, compiled, outcome))
 
 
-def _rehearse(kernel: JitKernel, call: Call) -> session.Launch:
+def rehearse(kernel: JitKernel, call: Call) -> session.Launch:
+    """Time a call, and leave its tensors as they were."""
     compiled = watched(kernel.compile, call)
-    if compiled.program.needs_values:
+    if compiled.program.follows_values:
         with undoing_writes(_written_tensors(compiled, call)):
-            compiled, _ = _run_on_spans(compiled, call)
+            compiled, _ = _run(compiled, call)
     return session.Launch(kernel, call, compiled, _examined(kernel, compiled, call))
 
 
@@ -200,21 +201,22 @@ def _written_tensors(compiled: Compiled, call: Call) -> list[torch.Tensor]:
     return written
 
 
-def _run_on_spans(compiled: Compiled, call: Call) -> tuple[Compiled, tuple[str, ...]]:
+def _run(compiled: Compiled, call: Call) -> tuple[Compiled, tuple[str, ...]]:
     """Returns the kernel as it ran, which is the one to time, and the run's warnings."""
-    assert call.spans is not None
+    if call.spans is None:
+        return replace(compiled, program=_run_on_copies(compiled.program, call)), ()
     ran = run_in_place(compiled.program, call.spans, tolerant=call.tolerates_hazards)
     program = ran.program if compiled.program.needs_values else compiled.program
     return replace(compiled, program=program, printed=ran.printed, flops=ran.flops), ran.warnings
 
 
-def _run_on_copies(compiled: Compiled, call: Call) -> None:
+def _run_on_copies(program: Program, call: Call) -> Program:
     """Tensors that are not dense are copied, and the results are copied back."""
-    program = compiled.program
     written = _written_arguments(program, call)
     contents = [memory.contents(call.arrays) for memory in call.memories]
     declared = zip(contents, program.tensors, strict=False)
-    run_program(program, [array.reshape(tensor.shape) for array, tensor in declared])
+    ran = run_recording(program, [array.reshape(tensor.shape) for array, tensor in declared])
     for memory, array in zip(call.memories, contents, strict=True):
         if memory.arguments[0] in written:
             memory.write_back(array, call.arrays)
+    return ran

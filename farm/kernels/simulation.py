@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from farm.base.source import source_digest
 from farm.device_sim import Profile, Program
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 # Every simulated trial runs these modules and what they import, whatever its kernel.
 SIMULATOR_MODULES = ("farm.devices.simulated", "farm.devices.workbench")
+Returned = TypeVar("Returned")
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,16 @@ class ProgramSimulation(Simulation):
     def results(self, data: ProblemData) -> Sequence[np.ndarray]:
         from farm.device_sim.values import run_program
 
+        self._run(run_program, data)
+        return data.outputs
+
+    def following(self, data: ProblemData) -> ProgramSimulation:
+        """The same, but timed with the rows that its gathers and scatters take on these inputs."""
+        from farm.device_sim.values import run_recording
+
+        return replace(self, program=self._run(run_recording, data))
+
+    def _run(self, engine: Callable[..., Returned], data: ProblemData) -> Returned:
         # The next trial needs the inputs as they were.
         inputs = [array.copy() if self.may_write_inputs else array for array in data.inputs]
         contents = {memory.arguments[0]: memory.contents(inputs) for memory in self.shared}
@@ -86,12 +97,12 @@ class ProgramSimulation(Simulation):
         ]
         declared = zip([*memories, *outputs], self.program.tensors, strict=False)
         arrays = [array.reshape(tensor.shape) for array, tensor in declared]
-        run_program(self.program, arrays[: len(memories)], arrays[len(memories) :])
+        returned = engine(self.program, arrays[: len(memories)], arrays[len(memories) :])
         for memory in self.shared:
             memory.write_back(contents[memory.arguments[0]], inputs)
         for output, updated in self.in_place.items():
             data.outputs[output][...] = inputs[updated].reshape(data.outputs[output].shape)
-        return data.outputs
+        return returned
 
 
 class SimulatedKernel(Kernel[Profile, Simulation]):

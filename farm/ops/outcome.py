@@ -51,7 +51,7 @@ class Outcome:
     program_hash: str | None = None  # equal for trials whose Programs are identical
     # The rest are for a user's kernel, whose files may read what no fingerprint covers.
     trace_digest: str | None = None  # of all that tracing it gave
-    reads_data: bool | None = None  # tracing looked at the inputs' values
+    reads_data: bool | None = None  # tracing looked at the inputs' values, or timing follows them
     check_digest: str | None = None  # of whatever else of the user's decided its verdict
     reused: bool = False  # tracing again bore out a stored result
 

@@ -160,10 +160,9 @@ class UserKernel(SimulatedKernel):
             warnings=(*compiled.program.warnings, *notes),
             flops=problem.flops or compiled.flops or None,
             min_bytes=problem.min_bytes - 2 * updated_bytes or None,
-            trace_digest=_trace_digest(compiled, in_place, problem),
-            reads_data=compiled.read_data,
+            reads_data=compiled.read_data or compiled.program.follows_values,
         )
-        return ProgramSimulation(
+        simulation = ProgramSimulation(
             known,
             compiled.program,
             chip,
@@ -176,6 +175,12 @@ class UserKernel(SimulatedKernel):
             anatomy=compiled.anatomy,
             retrace=partial(self.build, case, chip, problem) if compiled.read_data else None,
         )
+        if compiled.program.follows_values and data is None:  # other `data` are only checked
+            simulation = _following_inputs(simulation, problem)
+        trace_digest = _trace_digest(
+            replace(compiled, program=simulation.program), in_place, problem
+        )
+        return replace(simulation, known=replace(simulation.known, trace_digest=trace_digest))
 
     def _check_target(self, case: Case) -> None:
         """Refuse settings that only the farm could apply. The front end enforces PyPTO's limits."""
@@ -247,12 +252,24 @@ class UserKernel(SimulatedKernel):
         return ask(self.reference, *arguments, problem.data.inputs)
 
 
+def _following_inputs(simulation: ProgramSimulation, problem: Problem) -> ProgramSimulation:
+    """A kernel that cannot be run on its inputs still gets a time, with a warning."""
+    try:
+        return simulation.following(problem.data)
+    except FarmError as error:
+        known = simulation.known
+        warning = f"its gathers and scatters are timed as if their rows were spread evenly: {error}"
+        return replace(simulation, known=replace(known, warnings=(*known.warnings, warning)))
+
+
 def _trace_digest(compiled: Compiled, in_place: Mapping[int, int], problem: Problem) -> str:
     """A hash of all in a trace that can reach a row. A Program's own digest omits its lines."""
     program = compiled.program
     parts = [getattr(program, each.name) for each in fields(program) if each.name != "tables"]
     parts = [part for part in parts if not isinstance(part, np.ndarray)]  # its digest has those
     parts += [program.digest, compiled.flops, compiled.ignored_options, compiled.read_data]
+    if program.steering.record is not None:
+        parts.append(digest(program.steering.record.tobytes()))
     return digest(repr([*parts, in_place, problem.inputs, problem.outputs, problem.shared]))
 
 

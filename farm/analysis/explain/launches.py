@@ -4,7 +4,7 @@ import linecache
 from dataclasses import replace
 
 from farm.analysis.explain.explanation import Explanation, with_figures
-from farm.device_sim.timing import time_program
+from farm.frontends.launching import rehearse
 from farm.frontends.session import Launch
 from farm.kernels.simulation import ProgramSimulation
 from farm.ops.tile_forms import Tile
@@ -17,7 +17,7 @@ def explain_launch(launch: Launch, kernel: str) -> Explanation:
 
     def retiled_us(line: int, kind: str, tile: Tile) -> float:
         call = replace(launch.call, tiles={line: tile}, swept_tiles=(tile,))
-        return time_program(launch.kernel.compile(call).program, profile).runtime_us
+        return rehearse(launch.kernel, call).outcome.runtime_us or 0.0
 
     shape, dtype = next(zip(launch.call.shapes, launch.call.dtypes, strict=True), ((), ""))
     asked = Explanation(

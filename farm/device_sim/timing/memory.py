@@ -9,7 +9,7 @@ import numpy as np
 from farm.device_sim import isa
 from farm.device_sim.compiled import Record, inlined
 from farm.device_sim.regions import COLUMNS, MIDDLE, OUTER, ROWS, merge_axes, resolve
-from farm.device_sim.stepper import Pointer, row_of
+from farm.device_sim.stepper import Pointer, at, row_of
 from farm.device_sim.timing.l2 import (
     SCRAMBLER,
     queue_on_l2,
@@ -113,10 +113,24 @@ def _instructions(profile: Record, bursts: int, planes: int, rows: int, indexed:
 
 
 @inlined
-def _indexed_row(shared: Record, tensor: Record) -> int:
-    """Timing has no values, so it takes the rows of a gather or scatter to be spread evenly."""
-    shared.indexed_rows += 1
-    return shared.indexed_rows * SCRAMBLER % tensor.rows
+def _recorded_rows(state: State, core: int, copy: Record) -> int:
+    """The host address of a gather's or a scatter's part of the record, or 0 if there is none."""
+    registers, first = row_of(state.registers, core), state.shared[0].steering_register
+    noted, cursor = registers[first + isa.RECORD_ADDRESS], registers[first + isa.RECORD_CURSOR]
+    registers[first + isa.RECORD_CURSOR] += copy.table_rows
+    is_recorded = cursor + copy.table_rows <= registers[first + isa.RECORD_LENGTH]
+    return noted + 8 * cursor if is_recorded else 0
+
+
+@inlined
+def _indexed_bytes(shared: Record, copy: Record, tensor: Record, noted: int, j: int, k: int) -> int:
+    """Where a burst lies in its table. With no record, the rows are taken to be spread evenly."""
+    if not noted:
+        shared.indexed_rows += 1
+        return shared.indexed_rows * SCRAMBLER % tensor.rows * tensor.row_bytes
+    if copy.bursts == copy.table_rows:
+        return at(noted, np.int64)[k]
+    return at(noted, np.int64)[j] + k * copy.pitch_bytes  # each element of a row is a burst
 
 
 @inlined
@@ -133,6 +147,7 @@ def describe_copy(
     resolve(local, registers, regions[1])
     if indexed:
         region.rows, region.count = regions[1].rows, regions[1].count
+        copy.table_rows = region.rows
     copy.size_bytes = region.count * element_bytes
     copy.cycles = _path_cycles(profile, local[isa.MEMORY], is_store, copy.size_bytes)
     if region.count == 0:
@@ -154,7 +169,7 @@ def describe_copy(
         copy.rectangle_strides[axis] = region.stride[axis] * element_bytes
     copy.rectangle_rows = 1
     if indexed:
-        copy.rectangle_strides[ROWS] = 0
+        copy.rectangle_strides[MIDDLE] = copy.rectangle_strides[ROWS] = 0
     elif copy.pitch_bytes == tensors[remote[isa.TENSOR]].row_bytes:
         # Bursts that lie one below the other in the tensor go through L2 as one rectangle.
         copy.rectangle_rows, copy.rectangles[ROWS] = rows, 1
@@ -163,18 +178,18 @@ def describe_copy(
 
 @inlined
 def _through_l2(
-    state: State, profile: Record, copy: Record, tensor: Record, first_byte: int,
+    state: State, profile: Record, core: int, copy: Record, tensor: Record, first_byte: int,
     last_byte: int, indexed: bool, is_store: bool, lines: float, miss_cycles: float, now: float,
 ) -> tuple[float, float, float, int]:  # fmt: skip
     """Touch each of a copy's rectangles. Returns for the whole copy what `touch` does for one."""
     shared, counts, strides = state.shared[0], copy.rectangles, copy.rectangle_strides
     overfetch = _overfetch(profile, lines, copy.bursts, copy.burst_bytes)
     fetched, awaited, served = 0.0, 0.0, now
-    i, j, k = 0, 0, 0
+    i, j, k, noted = 0, 0, 0, _recorded_rows(state, core, copy) if indexed else 0
     while True:  # most copies are one rectangle, for which three nested loops would be slow
         start = first_byte + i * strides[OUTER] + j * strides[MIDDLE] + k * strides[ROWS]
         if indexed:
-            start += _indexed_row(shared, tensor) * tensor.row_bytes
+            start += _indexed_bytes(shared, copy, tensor, noted, j, k)
         own, others, ready, block = touch(
             profile, shared, state.blocks, tensor, min(max(start, 0), last_byte),
             copy.rectangle_rows, copy.burst_bytes, now, is_store, overfetch,
@@ -210,7 +225,7 @@ def time_copy(
     lines = bursts * _lines_per_burst(profile, first_byte, copy.burst_bytes, copy.pitch_bytes)
     requests, miss_cycles = max(lines, bursts * copy.pieces), _miss_cycles(profile, copy, lines)
     fetched, awaited, served, block = _through_l2(
-        state, profile, copy, tensor, first_byte, last_byte, indexed, is_store, lines,
+        state, profile, core, copy, tensor, first_byte, last_byte, indexed, is_store, lines,
         miss_cycles, now,
     )  # fmt: skip
     cycles = _hit_cycles(profile, copy.cycles, requests)

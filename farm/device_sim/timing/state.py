@@ -59,6 +59,7 @@ COST = record(
     bursts="i8",
     burst_bytes="i8",
     pitch_bytes="i8",  # from one burst to the next
+    table_rows="i8",  # that a gather or a scatter moves
     converts="i8",
     start_cycles="f8",  # the part of its latency for which it holds its pipe
     pieces="i8",  # of each burst, if the copy asks for its rows one by one
@@ -104,6 +105,7 @@ SHARED = record(
     hbm_written_bytes="f8",
     instructions="i8",
     indexed_rows="i8",
+    steering_register="i8",
     events="i8",
 )
 EVENT = record(start="f8", end="f8", core="i4", pipe="i4", address="i8")
@@ -215,6 +217,7 @@ def start_state(
     cores["launched"] = launch + order * (program.dispatch != "pypto")  # its launch covers them
     cores["free"] = cores["done"] = cores["launched"][:, None]
     shared = np.zeros(1, SHARED)
+    shared["steering_register"] = program.steering.register
     if earlier is None:
         tensors, block_count = _block_table(program, profile.line_bytes)
         blocks = np.zeros(block_count, BLOCK)

@@ -11,8 +11,9 @@ from farm.device_sim.scalars import ceil_div, round_up
 from farm.device_sim.values import cube, engine, pointers, poison, sorting, tiles
 from farm.device_sim.values.elements import HOST_LINE_BYTES
 from farm.device_sim.values.engine import Machine, execute
+from farm.device_sim.values.records import new_record, with_record
 
-__all__ = ["STORAGE_DTYPES", "empty_array", "run_program"]
+__all__ = ["STORAGE_DTYPES", "empty_array", "run_program", "run_recording"]
 
 # NumPy has no bfloat16, so its bits travel as uint16.
 STORAGE_DTYPES = {"bfloat16": "uint16"}
@@ -30,13 +31,27 @@ def run_program(
 
     Outputs, whether given or made here, start out poisoned, as are workspaces and buffers.
     """
+    if outputs is None:
+        outputs = [empty_array(tensor) for tensor in program.tensors if tensor.role == "output"]
+    _run(program, inputs, outputs, records=False)
+    return list(outputs)
+
+
+def run_recording(
+    program: Program, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray] = ()
+) -> Program:
+    """As `run_program`. Returns the Program with the rows that it gathered and scattered."""
+    return _run(program, inputs, outputs, records=program.follows_values)
+
+
+def _run(
+    program: Program, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray], records: bool
+) -> Program:
     limits.check_host_memory(
         "holding the kernel's workspaces",
         sum(tensor.size_bytes for tensor in program.tensors if tensor.role == "workspace"),
         "use a smaller shape, set `verify: none` in a job",
     )
-    if outputs is None:
-        outputs = [empty_array(tensor) for tensor in program.tensors if tensor.role == "output"]
     given = {"input": list(inputs), "output": list(outputs)}
     for role, arrays in given.items():
         if len(arrays) != (wanted := sum(tensor.role == role for tensor in program.tensors)):
@@ -53,10 +68,14 @@ def run_program(
         if (array.shape, array.dtype) != (tensor.shape, dtype) or not array.flags.c_contiguous:
             raise KernelError(f"{tensor.name} must be a contiguous {dtype} array of {tensor.shape}")
     machine, _arena = start_machine(program, _tensor_table(program, arrays), arrays)
+    record = new_record(program, machine.registers, None) if records else None
     fault, core = execute(machine, program.code, program.views)
+    while fault == isa.RECORD_FULL:
+        record, machine.watch["core"] = new_record(program, machine.registers, record), core
+        fault, core = execute(machine, program.code, program.views)
     if fault != isa.FINISHED:
         raise program.fault(fault, core, int(machine.addresses[core]))
-    return list(outputs)
+    return program if record is None else with_record(program, machine.registers, record)
 
 
 def _tensor_table(program: Program, arrays: Sequence[np.ndarray]) -> np.ndarray:

@@ -116,17 +116,26 @@ def _copy(operands: np.ndarray, adds: bool, scratch: int) -> None:
 
 
 @compiled
-def _copy_indexed(operands: np.ndarray, is_store: bool, adds: bool, scratch: int) -> int:
+def _copy_indexed(
+    operands: np.ndarray, is_store: bool, adds: bool, scratch: int, registers: Pointer, first: int
+) -> int:
+    """If the run keeps a record, that gets each row's distance in bytes from the table's start."""
     remote, local = (0, 1) if is_store else (1, 0)
     indices = operands[2]  # `_copy` overwrites this, so its fields are read first
     rows, first_index, index_step = operands[local].rows, indices.first, indices.column_stride
     if indices.columns != rows:
         return isa.SHAPE_MISMATCH
+    noted, cursor = registers[first + isa.RECORD_ADDRESS], registers[first + isa.RECORD_CURSOR]
+    if noted and cursor + rows > registers[first + isa.RECORD_LENGTH]:
+        return isa.RECORD_FULL
+    registers[first + isa.RECORD_CURSOR] += rows
     operands[_SPARE], operands[_SPARE + 1] = operands[0], operands[1]
     for row in range(rows):
         index = at(first_index + row * index_step, np.int32)[0]
         if not 0 <= index < operands[_SPARE + remote].rows:
             return isa.OUT_OF_BOUNDS
+        if noted:
+            at(noted, np.int64)[cursor + row] = index * operands[_SPARE + remote].row_stride
         for side in range(2):
             operands[side] = operands[_SPARE + side]
             operands[side].rows = 1
@@ -301,7 +310,8 @@ def _work(
     elif opcode == isa.REDUCE:
         reduce_tile(row[isa.FUNCTION], operands, row[isa.AXIS], machine.scratch)
     elif _is_indexed(row):
-        return _copy_indexed(operands, opcode == isa.STORE, mode != 0, machine.scratch)
+        is_store, first = opcode == isa.STORE, machine.steering_register
+        return _copy_indexed(operands, is_store, mode != 0, machine.scratch, registers, first)
     elif mode > isa.ATOMIC:
         convert_tile(operands, mode, machine.scratch)
     else:
@@ -361,7 +371,7 @@ def _step(machine: Machine, row: Pointer, views: np.ndarray, core: int, register
     if not machine.poisoned[core]:  # the core before it may have used the same host memory
         _poison_buffers(machine, core)
     opcode = row[isa.OPCODE]
-    if machine.steering_register:
+    if machine.steering_register and machine.watch[0].steps_left:  # it runs in place
         stop = _hold_up(machine, row, registers)
         if stop != isa.FINISHED:
             return stop

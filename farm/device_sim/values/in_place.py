@@ -6,7 +6,7 @@ the launch is also run with other numbers there, and it is a fault if any result
 
 import ctypes
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import nan
 from typing import NamedTuple
 
@@ -17,10 +17,10 @@ from farm.device_sim.dtypes import ELEMENT_TYPES
 from farm.device_sim.program import KernelFault, Program, Report
 from farm.device_sim.values import STORAGE_DTYPES, pointers, poison, start_machine
 from farm.device_sim.values.engine import execute
+from farm.device_sim.values.records import new_record, with_record
 
 MAX_PRINTED_CHARACTERS = 1 << 20
 _STEPS_BETWEEN_PAUSES = 1 << 20  # Python answers Ctrl-C only while the engine is paused
-_FIRST_RECORD_LENGTH = 256
 # These are large enough to change a maximum or a sum, and small enough to be a loop's bound.
 _OTHER_FILLS = (99.0, -99.0)
 
@@ -53,9 +53,7 @@ def run_in_place(program: Program, spans: Sequence[Span], tolerant: bool = False
         if launch.machine.findings[kind]["instruction"]:
             warnings.append(f"{launch.race(kind)}; {ending}")
     if program.needs_values:
-        used = launch.machine.registers[:, program.steering.register + isa.RECORD_CURSOR].max()
-        record = np.ascontiguousarray(launch.record[:, :used])
-        program = replace(program, steering=replace(program.steering, record=record))
+        program = with_record(program, launch.machine.registers, launch.record)
     return Ran(program, tuple(warnings), launch.printed, int(launch.watch["flops"]))
 
 
@@ -73,7 +71,7 @@ class _Launch:
         self.watch["steps_left"] = _STEPS_BETWEEN_PAUSES
         self.watch["line_bytes"] = program.steering.line_bytes
         self.watch["cache_lines"] = program.steering.cache_lines
-        self._use_record(np.zeros((len(self.machine.addresses), _FIRST_RECORD_LENGTH), np.int64))
+        self.record = new_record(program, self.machine.registers, None)
 
     def _tensor_table(self) -> np.ndarray:
         program, steering = self.program, self.program.steering
@@ -103,10 +101,6 @@ class _Launch:
                 )
         return np.array(table, poison.TENSOR)
 
-    def _use_record(self, record: np.ndarray) -> None:
-        self.record = record
-        self.program.point_at_record(self.machine.registers, record)
-
     def run(self) -> bool:
         """Go on to the end or else, if the watch says so, to a load past the end of a tensor."""
         program, machine = self.program, self.machine
@@ -116,12 +110,7 @@ class _Launch:
             if stop in (isa.FINISHED, isa.OVERRUN):
                 return stop == isa.FINISHED
             if stop == isa.RECORD_FULL:
-                size_bytes, advice = 2 * self.record.nbytes, "use a smaller shape"
-                limits.check_host_memory("the record of what steers the kernel", size_bytes, advice)
-                longer = np.zeros((len(self.record), 2 * self.record.shape[1]), np.int64)
-                for row, cursor in enumerate(self._steering(isa.RECORD_CURSOR)):
-                    longer[row, :cursor] = self.record[row, :cursor]
-                self._use_record(longer)
+                self.record = new_record(program, machine.registers, self.record)
             elif stop == isa.OUT_OF_STEPS:
                 self.steps += _STEPS_BETWEEN_PAUSES
                 self.watch["steps_left"] = _STEPS_BETWEEN_PAUSES
@@ -138,11 +127,9 @@ class _Launch:
             else:
                 raise program.fault(stop, core, address)
 
-    def _steering(self, register: int) -> np.ndarray:
-        return self.machine.registers[:, self.program.steering.register + register]
-
     def _answer(self, report: Report, core: int, address: int) -> None:
-        block = self._block(self._steering(isa.CURRENT_BLOCK)[core])
+        register = self.program.steering.register + isa.CURRENT_BLOCK
+        block = self._block(self.machine.registers[core, register])
         if report.is_fault:
             raise KernelFault(f"{self.program.place(address)}: {report.text}, in {block}")
         if len(self.printed) < MAX_PRINTED_CHARACTERS:

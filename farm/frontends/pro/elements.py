@@ -50,7 +50,7 @@ def read(tile: Tile, row: int, column: int) -> Any:
         )
     register = trace.scalar_workspaces[storage.dtype].window((core.block, core.subblock), (1, 1))
     core.emit_for("scalar", "mte3", Builder.copy, register, element)
-    core.snapshots[whole], trace.read_data = (len(core.steps), values), True
+    core.snapshots[whole] = len(core.steps), values
     return values[tile.origin[0] + row, tile.origin[1] + column].item()
 
 
@@ -111,15 +111,11 @@ def read_from_tensor(element: View, name: str) -> Any:
 
 def values_of(view: View) -> Any:
     """What a part of UB, or of a tensor, holds at this point of the core's work."""
-    core = current()
-    core.trace.read_data = True
-    return _replay(core, view)
+    return _replay(current(), view)
 
 
 def _replay(core: Core, whole: View) -> Any:
     import torch
-
-    from farm.device_sim.values import run_program
 
     trace = core.trace
     if core.has_waited:
@@ -127,19 +123,13 @@ def _replay(core: Core, whole: View) -> Any:
     trace.replayed_steps += len(core.steps) + _REPLAY_OVERHEAD_STEPS
     if trace.replayed_steps > MOST_REPLAYED_STEPS:
         raise unsupported("reading elements of freshly written tiles this often")
-    trace.call.check_room_for_copies()
     local = [step for step in core.steps if step[2] is not Builder.signal and not _is_remote(step)]
     (steps,) = ordered({(core.kind, 0): local}).values()
     builder, copy = trace.declarations.builder(as_inputs=True), Routine()
     copy.vector("copy", builder.tensor("probe", whole.shape, whole.dtype, "output"), whole)  # type: ignore[arg-type]
     probing = ("scalar", user_line(), Builder.stand_in, ("scalar", None, None, copy))
     emit_core(builder, core.kind, 0, [*steps, probing])
-    inputs = [
-        memory.contents(trace.call.arrays, copy=number in core.stored)
-        for number, memory in enumerate(trace.call.memories)
-    ]
-    (values,) = run_program(builder.finish(), inputs)
-    return torch.from_numpy(values).view(getattr(torch, whole.dtype))
+    return torch.from_numpy(trace.replay(builder.finish())).view(getattr(torch, whole.dtype))
 
 
 def _is_remote(step: Step) -> bool:

@@ -72,11 +72,8 @@ def _computed_whole(part: Value) -> np.ndarray | None:
 
 
 def _computed(value: Value) -> np.ndarray:
-    """Run the kernel so far, on copies of its inputs."""
-    from farm.device_sim.values import run_program
-
+    """The kernel so far is lowered with a further output, to which the value is written."""
     trace = current()
-    trace.call.check_room_for_copies()
     recorded = len(trace.ops)
     if is_float(value.dtype):
         value = Steps(own_tile(value.valid)).cast(value, "float32")
@@ -84,12 +81,7 @@ def _computed(value: Value) -> np.ndarray:
     write(Value.of(result), [0] * value.rank, value)
     ops, trace.ops = trace.ops, trace.ops[:recorded]
     program, _ = lower(ops, {**trace.arguments, result: "output"}, trace.call)
-    inputs = [
-        memory.contents(trace.call.arrays, copy=True).reshape(declared.shape)
-        for memory, declared in zip(trace.call.memories, program.tensors, strict=False)
-        if declared.role == "input"
-    ]
-    return run_program(program, inputs)[-1]
+    return trace.replay(program)
 
 
 def _checked_indices(index: Value, size: int) -> tuple[Steps, Value]:
