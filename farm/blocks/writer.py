@@ -71,6 +71,13 @@ class Writer:
         dtype = "bool" if function in ir.COMPARISONS else last.dtype
         return self.make("map", dtype, last.shape, *operands, function=function)
 
+    def instruction(self, function: str, dtype: str, shape: Shape, *operands: Value) -> Value:
+        """A map that is one of the vector unit's own functions, as `Builder.vector` has them.
+
+        No pass rewrites it. Its operands are scalars or tiles, and may differ in dtype.
+        """
+        return self.make("map", dtype, shape, *operands, function=function, is_instruction=True)
+
     def cast(self, x: Value, dtype: str, rounding: str = "") -> Value:
         """Floats round to the nearest even, or towards zero to become integers. Integers wrap.
 
@@ -155,6 +162,13 @@ class Writer:
 
     def store(self, access: Access, x: Value) -> None:
         self.add(Op("store", [x], [], self.line, access=access))
+
+    def load_window(self, window: int, dtype: str, shape: Shape) -> Value:
+        """In place of an access, it names a view of a tensor, which is given as it is emitted."""
+        return self.make("load", dtype, shape, window=window)
+
+    def store_window(self, window: int, x: Value, adds: bool = False) -> None:
+        self.add(Op("store", [x], [], self.line, {"window": window, "adds": adds}))
 
     def atomic(self, function: str, access: Access, x: Value, *expected: Value) -> Value:
         """One of `ir.ATOMICS`. It gives the old elements. `compare_exchange` has `expected`."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from math import prod
+from types import MappingProxyType
 
 from farm.blocks import ir, layout, numbers
 from farm.blocks.emitting import memory, vector
@@ -30,8 +31,8 @@ Home = View | Variable  # where a carried value stays from one turn of a loop to
 
 class Emitter:
     def __init__(
-        self, core: Core, given: Mapping[tuple[str, object], Place], products: Products | None,
-        link: Link | None,
+        self, core: Core, given: Mapping[tuple[str, object], Place] = MappingProxyType({}),
+        products: Products | None = None, link: Link | None = None,
     ) -> None:  # fmt: skip
         """`given` has what the launch says, by the kind of op that asks and by its one option."""
         self._core, self._given, self._products, self._link = core, given, products, link

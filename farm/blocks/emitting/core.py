@@ -33,7 +33,7 @@ def instruction_for(function: str, dtype: str, sources: Sequence[Place]) -> tupl
 class Core:
     builder: SteeredBuilder
     places: Places
-    memories: Mapping[int, View]
+    memories: Mapping[int, View]  # or the windows, which loads and stores with no access name
     at: dict[Value, Place] = field(default_factory=dict)
 
     def recipe_of(self, op: Op) -> Recipe:
@@ -54,7 +54,7 @@ class Core:
         if not isinstance(place, View):
             place = self.places.cell(value.dtype)
             self.unseen("copy", place, self.at[value])
-        return place.broadcast_to(value.shape)
+        return place.broadcast_to(self.places.computed(value.shape))
 
     def scalar(self, element: View) -> Place:
         """The scalar unit reads one element, and keeps it."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from farm.blocks import ir
 from farm.blocks.emitting.core import Core, count_of
-from farm.blocks.emitting.places import Place, by_instruction, shifted
+from farm.blocks.emitting.places import Place, by_instruction, retyped, shifted
 from farm.blocks.emitting.vector import compute
 from farm.blocks.ir import Op
 from farm.blocks.recipes import is_row_gather
@@ -28,6 +28,9 @@ class _Lanes(NamedTuple):
 def emit_load(core: Core, op: Op) -> Place:
     result = op.result
     local = core.places.tile(result, "mte2") if result.shape else core.places.cell(result.dtype)
+    if not op.access:
+        core.builder.copy(local, retyped(core.memories[op.options["window"]], local.dtype))
+        return local
     lanes = _lanes(core, op, local)
     _fill(core, op, local, lanes)
     if result.shape and not core.recipe_of(op).scalar_loop:
@@ -42,6 +45,9 @@ def emit_store(core: Core, op: Op) -> Place:
     """An atomic, and a store that casts, move their values through a tile of their own."""
     x, function = op.operands[0], "store"
     source = local = core.view(x)
+    if not op.access:
+        window = retyped(core.memories[op.options["window"]], x.dtype)
+        return core.builder.copy(window, source, atomic_add=op.options["adds"])
     if op.kind == "atomic":
         function = op.function if "exchange" in op.function else f"atomic_{op.function}"
     if op.results and x.shape:

@@ -40,6 +40,7 @@ class Places:
     ) -> None:
         """`core` and `cores` count those whose turns may interleave, as the others can share."""
         self.builder, self.placement, self._core, self._cores = builder, placement, core, cores
+        self.valid: Sequence[Int] = ()  # if given, only so much of each axis is computed
         self._workspaces: dict[object, View] = {}
         self._cells = 0
         self._locks: dict[tuple[str, Shape], _Lock] = {}
@@ -94,6 +95,12 @@ class Places:
         room_bytes = 1 << (prod(shape) * ELEMENT_TYPES[dtype].size_bytes - 1).bit_length()
         return self._own(("spare", number, room_bytes), room_bytes, dtype, shape)
 
+    def computed(self, shape: Shape) -> tuple[Int, ...]:
+        """The part of a tile that instructions work on. An axis of size 1 stays so."""
+        if not self.valid:
+            return shape
+        return tuple([1 if size == 1 else n for size, n in zip(shape, self.valid, strict=True)])
+
     def tile(self, value: Value, pipe: str) -> View:
         """Where a new tile goes. The pipe that is to write it waits for the room's last users."""
         buffer, (dtype, shape) = self.placement.buffer_of[value], (value.dtype, value.shape)
@@ -109,7 +116,7 @@ class Places:
             view.offset = multiply_add(slot, 8 * step_bytes, view.offset)
         else:
             offset = slot * (step_bytes // value.element_bytes)
-            view = View(buffer.memory, dtype, shape, dense_strides(shape), offset, address)
+            view = View(buffer.memory, dtype, self.computed(shape), dense_strides(shape), offset, address)
         view.lock = slot + self._locks[self._lock_key(buffer)].first
         return view
 
@@ -135,7 +142,7 @@ def shifted(view: View, starts: Sequence[Int], shape: Sequence[Int]) -> View:
 
 
 def retyped(view: View, dtype: str) -> View:
-    return replace(view, dtype=dtype)
+    return view if view.dtype == dtype else replace(view, dtype=dtype)
 
 
 def by_instruction(

@@ -13,7 +13,9 @@ from farm.device_sim.scalars import Int
 def emit_lanes(core: Core, op: Op) -> Place:
     """A map, a cast, a copy or an iota."""
     sources, result = [_kept_safe(core, op, n) for n in range(len(op.operands))], op.result
-    if op.kind == "map":
+    if op.options.get("is_instruction"):
+        function = op.function
+    elif op.kind == "map":
         function, sources = instruction_for(op.function, op.operands[-1].dtype, sources)
     elif op.kind == "iota":
         function, sources = "iota", [0]
@@ -160,4 +162,4 @@ def emit_view(core: Core, op: Op) -> Place:
         return _window(core, view, starts, result, op.options["steps"])
     strides = layout.viewed_strides(op, view.strides)  # type: ignore[arg-type]
     assert strides is not None
-    return view.restride(result.shape, strides, view.offset)
+    return view.restride(core.places.computed(result.shape), strides, view.offset)

@@ -240,7 +240,8 @@ def time_copy(
         readers = readers_in_step(
             state.blocks, state.last_read, core, remote[isa.TENSOR], block, sector
         )
-        cycles = max(cycles, lines * readers * profile.shared_line_cycles)
+        # Cores whose gathers end on one row need not have read the other rows in step.
+        cycles = max(cycles, lines * (1 if indexed else readers) * profile.shared_line_cycles)
         missing = fetched + awaited
         latency = profile.miss_latency_cycles if missing > 0 else profile.hit_latency_cycles
         shared.loaded_bytes += size_bytes

@@ -7,13 +7,16 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
-from farm.device_sim import Buffer, Builder, Profile, TileSpec, minimum
+from farm.device_sim import Buffer, Profile, TileSpec, minimum
 from farm.device_sim.scalars import Int, ceil_div
+from farm.device_sim.steered import SteeredBuilder
 from farm.frontends.pypto.dependencies import TaskGroup
 
 
-class DealingBuilder(Builder):
+class DealingBuilder(SteeredBuilder):
     """Hands out tasks in turn, starting at the core where the last group stopped."""
+
+    warns_of_reserved_ub = True
 
     def __init__(self, profile: Profile, core_limit: int | None) -> None:
         super().__init__(profile, "pypto")

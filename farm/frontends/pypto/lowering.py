@@ -17,7 +17,7 @@ from farm.frontends.pypto.dependencies import TaskGroup, link
 from farm.frontends.pypto.graph import FUSABLE, Operation, Storage, Value
 from farm.frontends.pypto.schedule import live_ops, stages_of
 from farm.frontends.pypto.spills import spills_of
-from farm.frontends.pypto.vector_stage import Chain, chains_of, emit_chain
+from farm.frontends.pypto.vector_stage import Chain, Chains
 from farm.frontends.tracing.faults import place
 from farm.kernels import params_of
 from farm.kernels.anatomy import Anatomy, Stretch
@@ -69,18 +69,17 @@ class _Lowering:
     ) -> None:
         cores, self.buffers = call.params.get("cores", "all"), call.params.get("buffers", "auto")
         self.builder = DealingBuilder(call.profile, None if cores == "all" else cores)
-        # A task waits for the one before it, so a second slot would have nothing to overlap.
-        self.slots = 1 if self.buffers == "auto" else self.buffers
         levels: dict[tuple[int, int], list[Work]] = defaultdict(list)
         # Each value that passes through global memory, with the first op that needs it there.
         self.stored: dict[Operation | Storage, Operation] = {}
         self.fractals: dict[Storage, View] = {}
         stages, self.after, warnings = stages_of(ops, arguments, call.tolerates_hazards)
         self.builder.warnings += warnings
+        chains = Chains(ops, call.profile, self.buffers)
         for stage in stages:
             parts: Sequence[Work] = [stage.ops]
             if stage.ops[0].kind in FUSABLE:
-                parts = chains_of(stage.ops, stage.tile, call.profile, self.slots)
+                parts = chains.of(stage.ops, stage.tile)
             for number, part in enumerate(parts):
                 levels[stage.level, number].append(part)
                 members = dict.fromkeys(part.ops if isinstance(part, Chain) else part)
@@ -127,7 +126,7 @@ class _Lowering:
 
     def group_of(self, work: Work) -> TaskGroup:
         if isinstance(work, Chain):
-            return TaskGroup(work.ops, work.grid)
+            return TaskGroup(work.ops, work.blocks.grid)
         op = work[0]
         if op.kind != "matmul":
             return TaskGroup(work, None)
@@ -160,10 +159,7 @@ class _Lowering:
     def emit(self, work: Work) -> None:
         if isinstance(work, Chain):
             self.builder.merged = work.ops[0].merges.vector
-            # The tiles of a merged task can overlap, if there is room for two.
-            slots = self.buffers if self.builder.merged > 1 else self.slots
-            tasks = work.grid.count()
-            emit_chain(self.builder, work, tasks, slots, self.locate, self.stored.__contains__)
+            work.emit(self.builder, self.locate)
             return
         op = work[0]
         result = self.locate(work[-1].target or Value.of(op))

@@ -1,17 +1,25 @@
-"""Runs a chain of vector ops tile by tile, with the values between them kept in UB."""
+"""Writes a chain of vector ops as blocks, which run tile by tile with their values kept in UB."""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
 
-from farm.device_sim import Builder, Profile, TileSpec, View, isa
+from farm.blocks import ir
+from farm.blocks.emitting.control import Emitter
+from farm.blocks.emitting.core import Core
+from farm.blocks.emitting.places import Places
+from farm.blocks.placement import place_plainly
+from farm.blocks.refusal import overflow
+from farm.blocks.writer import Writer
+from farm.device_sim import Profile, TileSpec, View, isa
+from farm.device_sim.dtypes import BYTE_BOOL
 from farm.device_sim.scalars import Int
+from farm.device_sim.steered import SteeredBuilder
 from farm.frontends.pypto.graph import Operation, Shape, Value
 from farm.kernels.vector.tiling import Grid
 
-Held = Operation | Value  # what a slot of UB holds: a result, or something loaded
 
 
 def halved(tile: Shape, keep: int | None = None) -> Shape | None:
@@ -28,140 +36,147 @@ class Chain:
     """Ops whose live tiles fit UB together."""
 
     ops: Sequence[Operation]
-    grid: Grid
-    specs: list[TileSpec]
-    slot_of: dict[Held, int]
+    blocks: _Blocks
 
-    @classmethod
-    def plan(cls, ops: Sequence[Operation], tile: Shape) -> Chain:
-        """Give each tile a slot, which is used again once nothing later reads the tile."""
+    def emit(self, builder: SteeredBuilder, locate: Callable[[Value], View]) -> None:
+        """`locate` finds a value in global memory."""
+        blocks, grid = self.blocks, self.blocks.grid
+        with builder.cores("vector", tasks := grid.count()):
+            places = Places(builder, blocks.placement, 0, 1)
+            for task in builder.tasks(tasks):
+                position, windows = grid.position(task), {}
+                starts, extents = grid.region(position)
+                places.valid = extents[-isa.RANK :]
+                for number, (step, operand) in enumerate(blocks.windows):
+                    op = self.ops[step]
+                    box = op.target or Value.of(op) if operand is None else op.values[operand]
+                    corner = [0 if n == 1 else at for n, at in zip(box.valid, starts, strict=True)]
+                    shape = box.valid
+                    if operand is None and op.kind == "partial":
+                        corner[op.axis], shape = position[op.axis], _reduced(op)
+                    windows[number] = locate(box).window(corner, places.computed(shape[-isa.RANK :]))
+                scalars = {scalar: find(position) for scalar, find in blocks.scalars.items()}
+                Emitter(Core(builder, places, windows, scalars)).emit(blocks.body)
+
+
+class Chains:
+    """Cuts a trace's stages into chains. Those that a loop repeats share their blocks."""
+
+    def __init__(self, ops: Sequence[Operation], chip: Profile, buffers: int | str) -> None:
+        self._uses, self._chip = Counter(value.base for op in ops for value in op.values), chip
+        # A task waits for the one before it, so a second slot would have nothing to overlap.
+        self._slots, self._may_double = (1, True) if isinstance(buffers, str) else (buffers, False)
+        self._known: dict[Hashable, _Blocks] = {}
+
+    def of(self, ops: Sequence[Operation], tile: Shape) -> list[Chain]:
+        """PyPTO asks only that each op fits UB, so a chain that does not is cut, never refused."""
+        chip, chain = self._chip, self._chain(ops, tile, self._slots)
+        # Only the user's own tiles of one op may reach into UB's reserved top, with a warning.
+        is_users = len(ops) == 1 or [op.kind for op in ops[1:]] == ["write"]
+        if chain.blocks.need_bytes <= (chip.ub_bytes if is_users else chip.safe_ub_bytes):
+            if self._may_double and ops[0].merges.vector > 1:  # a merged task's tiles can overlap
+                doubled = self._chain(ops, tile, 2)
+                return [doubled if doubled.blocks.need_bytes <= chip.ub_bytes else chain]
+            return [chain]
+        if len(ops) > 1:
+            return self.of(ops[: len(ops) // 2], tile) + self.of(ops[len(ops) // 2 :], tile)
+        # One step of a composite op, whose float32 tiles are no concern of the user's.
+        keep = None if ops[0].kind in ("map", "write") else ops[0].axis
+        if (smaller := halved(chain.blocks.grid.tile, keep)) and self._slots == 1:
+            return self.of(ops, smaller)
+        raise overflow(chain.blocks.placement, "ub", chip.ub_bytes)
+
+    def _chain(self, ops: Sequence[Operation], tile: Shape, slots: int) -> Chain:
+        own_uses = Counter(value.base for op in ops for value in op.values)
+        stored = tuple(self._uses[op] > own_uses[op] for op in ops)
+        numbers: dict[object, int] = {op: step for step, op in enumerate(ops)}
+
+        def form(x: Value | float) -> Hashable:
+            if not isinstance(x, Value):
+                return repr(x)
+            number = numbers[x.base] if x.base in numbers else numbers.setdefault(x, len(numbers))
+            return number, x.valid, x.dtype, x.base.name
+
+        forms = (
+            (op.kind, op.function, op.shape, op.dtype, op.axis, op.line, op.name, *map(form, op.operands))
+            for op in ops
+        )
+        if (key := (tile, slots, stored, *forms)) not in self._known:
+            self._known[key] = _Blocks(ops, stored, tile, slots)
+        return Chain(ops, self._known[key])
+
+
+def _reduced(op: Operation) -> Shape:
+    """A reduction gives one value along its axis for each tile."""
+    return (*op.shape[: op.axis], 1, *op.shape[op.axis + 1 :])
+
+
+class _Blocks(Writer):
+    """The work on one tile of a grid. A shape with 1 along an axis is the same all along it."""
+
+    def __init__(
+        self, ops: Sequence[Operation], stored: Sequence[bool], tile: Shape, slots: int
+    ) -> None:
+        super().__init__()
         domain = tuple(map(max, zip(*(op.domain for op in ops), strict=True)))
-        tile = tuple(map(min, tile, domain))
-        members = set(ops)
-        reads = [[v.base if v.base in members else v for v in op.values] for op in ops]
-        last_use = {held: step for step, read in enumerate(reads) for held in read}
-        specs: list[TileSpec] = []
-        slot_of: dict = {}
-        names: dict[int, dict[str, None]] = defaultdict(dict)  # of all that a slot holds in turn
-        free: dict[tuple[Shape, str], list[int]] = defaultdict(list)
-
-        def take(held: object, shape: Shape, dtype: str, name: str) -> None:
-            shape = tuple(map(min, tile, shape))[-isa.RANK :]
-            if not free[shape, dtype]:
-                free[shape, dtype].append(len(specs))
-                specs.append(TileSpec(name, shape, dtype, shape[-1] > 1, packed=shape[-1] == 1))
-            slot_of[held] = slot = free[shape, dtype].pop()
-            names[slot][name] = None
-
-        def release(held: object) -> None:
-            spec = specs[slot_of[held]]
-            free[spec.shape, spec.dtype].append(slot_of[held])
-
-        for step, (op, read) in enumerate(zip(ops, reads, strict=True)):
-            for held, value in zip(read, op.values, strict=True):
-                if held not in slot_of:
-                    take(held, value.valid, value.dtype, value.base.name)
-            for held in dict.fromkeys(read):
-                if last_use[held] == step:
-                    release(held)
-            if op.kind != "write":
-                take(op, _tile_domain(op), op.dtype, op.name)
-                if op not in last_use:
-                    release(op)
         axes = tuple(range(len(domain)))
-        specs = [replace(spec, name="/".join(names[slot])) for slot, spec in enumerate(specs)]
-        return cls(ops, Grid(domain, tile, axes, axes), specs, slot_of)
+        self.grid = Grid(domain, tuple(map(min, tile, domain)), axes, axes)
+        self.windows: list[tuple[int, int | None]] = []  # which op's value, or else its result
+        self.scalars: dict[ir.Value, Callable[[Sequence[Int]], Int]] = {}  # of a tile's position
+        self._tiles: dict[object, ir.Value] = {}  # by the op that made it, or the box it came from
+        with self.inside(ir.Region([ir.Value("int64")])) as self.body:
+            for step, op in enumerate(ops):
+                self.line = op.line
+                operands = [self._operand(step, op, operand) for operand in op.operands]
+                self._tiles[op] = operands[0] if op.target else self._compute(op, operands)
+                if op.target or stored[step]:
+                    self._store(step, op)
+        # The builder deals out the turns of this loop as tasks, so only its body is emitted.
+        start, stop, one = (self.constant(n, "int64") for n in (0, self.grid.count(), 1))
+        self.for_(start, stop, one, (), self.body)
+        self.placement = place_plainly(self.region, slots)
+        self.need_bytes = self.placement.need_bytes("ub")
 
-    def size_bytes(self, slots: int) -> int:
-        return sum(spec.slot_bytes("ub") * (slots if spec.streamed else 1) for spec in self.specs)
+    def _room(self, shape: Shape, dtype: str) -> tuple[str, Shape]:
+        """The dtype and shape in UB of one tile of a tensor. Its rows start on 32 B blocks."""
+        shape = tuple(map(min, self.grid.tile, shape))[-isa.RANK :]
+        spec = TileSpec("", shape, dtype, packed=shape[-1] == 1)
+        return BYTE_BOOL if dtype == "bool" else dtype, spec.padded_shape("ub")
 
+    def _scalar(self, of_position: Callable[[Sequence[Int]], Int]) -> ir.Value:
+        self.scalars[scalar := ir.Value("int64")] = of_position
+        return scalar
 
-def _tile_domain(op: Operation) -> Shape:
-    """The result's shape, with 1 along an axis on which each tile gives one value."""
-    return (*op.shape[: op.axis], 1, *op.shape[op.axis + 1 :]) if op.kind == "partial" else op.shape
+    def _operand(self, step: int, op: Operation, x: Value | float) -> ir.Value:
+        if not isinstance(x, Value):
+            return self.constant(x, "float32" if isinstance(x, float) else "int64")
+        if not (tile := self._tiles.get(x.base) or self._tiles.get(x)):
+            tile = self.load_window(len(self.windows), *self._room(x.valid, x.dtype))
+            self._tiles[x], tile.name = tile, x.base.name
+            self.windows.append((step, op.values.index(x)))
+        is_whole = x.valid == op.domain
+        return tile if is_whole else self.broadcast(tile, self._room(op.domain, x.dtype)[1])
 
+    def _compute(self, op: Operation, operands: list[ir.Value]) -> ir.Value:
+        if op.function == "iota":
+            width = self.grid.tile[-1] * (op.shape[-1] > 1)
+            operands = [self._scalar(lambda position: position[-1] * width)]
+        if op.kind == "map":
+            tile = self.instruction(op.function, *self._room(op.shape, op.dtype), *operands)
+        else:
+            dtype, shape = self._room(_reduced(op), op.dtype)
+            axis = op.axis - len(op.shape) + len(shape)
+            tile = self.make("reduce", dtype, shape, *operands, function=op.function, axis=axis)
+        tile.name = op.name
+        return tile
 
-def chains_of(ops: Sequence[Operation], tile: Shape, chip: Profile, slots: int) -> list[Chain]:
-    """PyPTO asks only that each op fits UB, so a chain that does not is cut, never refused."""
-    chain = Chain.plan(ops, tile)
-    # Only the user's own tiles of one op may reach into UB's reserved top, with a warning.
-    is_users = len(ops) == 1 or [op.kind for op in ops[1:]] == ["write"]
-    if chain.size_bytes(slots) <= (chip.ub_bytes if is_users else chip.safe_ub_bytes):
-        return [chain]
-    if len(ops) > 1:
-        halves = (ops[: len(ops) // 2], ops[len(ops) // 2 :])
-        return [part for half in halves for part in chains_of(half, tile, chip, slots)]
-    # One step of a composite op, whose float32 tiles are no concern of the user's.
-    smaller = halved(chain.grid.tile, None if ops[0].kind in ("map", "write") else ops[0].axis)
-    return chains_of(ops, smaller, chip, slots) if smaller and slots == 1 else [chain]
-
-
-def emit_chain(
-    builder: Builder,
-    chain: Chain,
-    cores: int,
-    slots: int | str,
-    locate: Callable[[Value], View],
-    stored: Callable[[Operation], bool],
-) -> None:
-    """`locate` finds a value in global memory; `stored` says which results must go there."""
-    with builder.cores("vector", cores):
-        buffers = builder.buffers("ub", chain.specs, slots)
-        for task in builder.tasks(chain.grid.count()):
-            tile = _Tile(builder, chain, task, [buffer.next() for buffer in buffers])
-            for op in chain.ops:
-                builder.line = op.line
-                operands: list = []
-                for operand in op.operands:
-                    if not isinstance(operand, Value):
-                        operands.append(operand)
-                    elif (found := tile.held.get(operand.base, tile.held.get(operand))) is not None:
-                        operands.append(found)
-                    else:
-                        operands.append(tile.hold(operand, operand.valid))
-                        builder.copy(operands[-1], tile.window(locate(operand), operand.valid))
-                if op.target:
-                    tile.store(op, locate(op.target), operands[0])
-                    continue
-                result = tile.hold(op, _tile_domain(op))
-                if op.function == "iota":
-                    builder.vector("iota", result, tile.starts[-1] if op.shape[-1] > 1 else 0)
-                elif op.kind == "map":
-                    builder.vector(op.function, result, *operands)
-                else:
-                    builder.reduce(op.function, result, operands[0], op.axis - len(op.shape))
-                if stored(op):
-                    tile.store(op, locate(Value.of(op)), result)
-
-
-class _Tile:
-    """One task's place in the grid. A shape with 1 along an axis is the same all along it."""
-
-    def __init__(self, builder: Builder, chain: Chain, task: Int, slots: list[View]) -> None:
-        self.builder, self.chain, self.slots = builder, chain, slots
-        self.position = chain.grid.position(task)
-        self.starts, self.extents = chain.grid.region(self.position)
-        self.held: dict[object, View] = {}
-
-    def hold(self, what: Held, shape: Shape) -> View:
-        slot = self.slots[self.chain.slot_of[what]]
-        self.held[what] = slot.restride(self.extents_of(shape), slot.strides, slot.offset)
-        return self.held[what]
-
-    def extents_of(self, shape: Shape) -> list[Int]:
-        extents = [1 if size == 1 else n for size, n in zip(shape, self.extents, strict=True)]
-        return extents[-isa.RANK :]
-
-    def window(self, tensor: View, shape: Shape) -> View:
-        starts = [0 if size == 1 else s for size, s in zip(shape, self.starts, strict=True)]
-        return tensor.window(starts, self.extents_of(shape))
-
-    def store(self, op: Operation, tensor: View, tile: View) -> None:
-        if op.kind == "partial":
-            shift = self.position[op.axis] * tensor.strides[op.axis]
-            tensor = tensor.restride(tensor.shape, tensor.strides, tensor.offset + shift)
-        # Of the tasks that compute one broadcast value, the first stores it.
-        repeats = sum(p for size, p in zip(op.domain, self.position, strict=True) if size == 1)
-        with self.builder.when(repeats == 0):
-            adds = op.kind == "write" and op.function == "add"
-            self.builder.copy(self.window(tensor, _tile_domain(op)), tile, atomic_add=adds)
+    def _store(self, step: int, op: Operation) -> None:
+        """Of the tiles that compute one broadcast value, the first stores it."""
+        repeated = [a for a, size in enumerate(op.domain) if size == 1 < self.grid.counts[a]]
+        adds = op.kind == "write" and op.function == "add"
+        with self.inside(ir.Region() if repeated else self.region) as then:
+            self.store_window(len(self.windows), self._tiles[op], adds)
+        if repeated:
+            is_first = self._scalar(lambda position: sum(position[a] for a in repeated) == 0)
+            self.if_(is_first, then, ir.Region())
+        self.windows.append((step, None))
