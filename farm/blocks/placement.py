@@ -89,6 +89,9 @@ class Placement:
 def place_plainly(region: Region, slots: int) -> Placement:
     """In little room, and with none of the compiler's habits. Each op is one instruction."""
     lives = Lives(region, Padding(Region()), plain_steps)
+    for room in lives.rooms:  # lanes of another size would overwrite their neighbours
+        size_bytes = room.tiles[0].element_bytes
+        room.overwritable = [x for x in room.overwritable if x.tiles[0].element_bytes == size_bytes]
     buffers = _merged(lives.rooms, {"ub": slots}, False, None)
     for buffer in buffers:
         if buffer.slots > 1:  # its copies overlap the turns before and after

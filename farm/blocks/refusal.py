@@ -28,7 +28,7 @@ def overflow(placement: Placement, memory: str, limit_bytes: int) -> Overflow:
     buffers = [buffer for buffer in placement.buffers if buffer.memory == memory]
     peak = _fullest_step(buffers)
     alive = sorted((b for b in buffers if b.start <= peak <= b.stop), key=lambda b: -b.size_bytes)
-    rooms = [next(room for room in b.rooms[::-1] if room.start <= peak) for b in alive]
+    rooms = [next((x for x in b.rooms[::-1] if x.start <= peak), b.rooms[0]) for b in alive]
     file, line = max(rooms, key=lambda room: room.start).line
     rows = [
         (buffer.size_bytes, _described(buffer, room, placement))

@@ -61,13 +61,12 @@ class Step(NamedTuple):
 
 
 def plain_steps(op: Op, sizes: Padding) -> list[Step]:
-    """One step with no scratch, which may overwrite only elements of its own size."""
+    """One step with no scratch."""
     tiles = tuple(x for x in op.inputs if not is_uniform(x))
     result = next((x for x in op.results if not (is_uniform(x) or layout.is_view(x))), None)
     if op.kind in ("load", "store"):
         return [Step(result, tiles, copies=result or next(iter(tiles), None))]
-    is_alike = result is not None and all(x.element_bytes <= result.element_bytes for x in tiles)
-    return [Step(result, tiles, is_alike and op.kind in ("map", "cast"))]
+    return [Step(result, tiles, op.kind == "map")]
 
 
 def steps_of(op: Op, sizes: Padding) -> list[Step]:

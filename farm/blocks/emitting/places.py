@@ -116,7 +116,9 @@ class Places:
             view.offset = multiply_add(slot, 8 * step_bytes, view.offset)
         else:
             offset = slot * (step_bytes // value.element_bytes)
-            view = View(buffer.memory, dtype, self.computed(shape), dense_strides(shape), offset, address)
+            view = View(
+                buffer.memory, dtype, self.computed(shape), dense_strides(shape), offset, address
+            )
         view.lock = slot + self._locks[self._lock_key(buffer)].first
         return view
 

@@ -1,7 +1,8 @@
 """PyPTO's tensor level: what `import pypto` gives under the farm. See docs/pypto.md.
 
 A kernel is traced with its real sizes (`tracing`, `graph`), its ops are fused and ordered
-(`schedule`), and the result is lowered onto a Program (`lowering`, `vector_stage`).
+(`schedule`), and the result is lowered onto a Program (`lowering`). Chains of vector ops get
+there as blocks (`vector_stage`).
 """
 
 # ruff: noqa: F401

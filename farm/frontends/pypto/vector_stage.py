@@ -21,7 +21,6 @@ from farm.frontends.pypto.graph import Operation, Shape, Value
 from farm.kernels.vector.tiling import Grid
 
 
-
 def halved(tile: Shape, keep: int | None = None) -> Shape | None:
     """A tile of about half the size that keeps its rows long, or None if there is none."""
     axes = [axis for axis, size in enumerate(tile) if size > 1 and axis != keep]
@@ -54,7 +53,9 @@ class Chain:
                     shape = box.valid
                     if operand is None and op.kind == "partial":
                         corner[op.axis], shape = position[op.axis], _reduced(op)
-                    windows[number] = locate(box).window(corner, places.computed(shape[-isa.RANK :]))
+                    windows[number] = locate(box).window(
+                        corner, places.computed(shape[-isa.RANK :])
+                    )
                 scalars = {scalar: find(position) for scalar, find in blocks.scalars.items()}
                 Emitter(Core(builder, places, windows, scalars)).emit(blocks.body)
 
@@ -98,7 +99,16 @@ class Chains:
             return number, x.valid, x.dtype, x.base.name
 
         forms = (
-            (op.kind, op.function, op.shape, op.dtype, op.axis, op.line, op.name, *map(form, op.operands))
+            (
+                op.kind,
+                op.function,
+                op.shape,
+                op.dtype,
+                op.axis,
+                op.line,
+                op.name,
+                *map(form, op.operands),
+            )
             for op in ops
         )
         if (key := (tile, slots, stored, *forms)) not in self._known:

@@ -94,3 +94,26 @@ def test_l1_reuse_loads_a_once_for_neighbouring_tiles(agrees, chip):
 def test_a_result_takes_the_buffer_of_an_input(agrees):
     a, b = torch.randn(2, 256, 384).half()
     agrees(lambda a, b: a + b, a + b, a, b, tile=(128, 384))
+
+
+@pytest.mark.parametrize("buffers", ["auto", 2, 3])
+def test_tiles_of_other_sizes_and_dtypes_take_each_others_room_in_order(agrees, buffers):
+    def formula(x, y):
+        pypto.set_pass_options(vec_nbuffer_setting={-1: 3})
+        shifted = x - x.amax(-1, True)
+        return pypto.where(shifted > -1.0, shifted, pypto.cast(y, FP32)) * x.amin(-1, True)
+
+    x, y = torch.randn(203, 21), torch.randn(203, 21).half()
+    shifted = x - x.amax(-1, True)
+    expected = torch.where(shifted > -1, shifted, y.float()) * x.amin(-1, True)
+    agrees(formula, expected, x, y, tile=(4, 21), params={"buffers": buffers, "cores": 2})
+
+
+def test_turns_of_a_loop_that_differ_only_in_a_number_or_an_operand_keep_their_own(run):
+    def body(x, y, out):
+        for row, (a, b, number) in enumerate([(x, x, 1.0), (x, x, 1.0), (y, x, 1.0), (x, x, 2.0)]):
+            out[row : row + 1, :] = a[0:1, :] * number - b[row % 2 : row % 2 + 1, :]
+
+    x, y, out = torch.randn(2, 32), torch.randn(2, 32), torch.empty(4, 32)
+    run(body, x, y, out)
+    assert torch.equal(out, torch.stack([x[0] - x[0], x[0] - x[1], y[0] - x[0], 2 * x[0] - x[1]]))
