@@ -151,17 +151,28 @@ def _uncast(store: Op) -> Value:
 
 
 class _Unfusing(Rewriter):
-    """Leaves to the vector cores each addition whose other term does not lie in L0C."""
+    """Leaves to the vector cores each addition whose other term does not lie in L0C.
+
+    They also hand back a product that is multiplied again, as no pipe leads from L0C to L0A.
+    """
 
     def __init__(self, roles: _Roles) -> None:
         super().__init__()
         self._roles = roles
 
     def rewrite(self, op: Op) -> Sequence[Value]:
-        if op.kind == "dot" and op.operands[2:] and not self._roles.is_added_to(op.operands[2], op):
-            a, b, addend = (self.new[operand] for operand in op.operands)
-            return [self.map("add", addend, self.dot(a, b))]
-        return self.keep(op)
+        if op.kind != "dot":
+            return self.keep(op)
+        a, b = (
+            self.copy(self.new[x]) if x in self._roles.sums else self.new[x]
+            for x in op.operands[:2]
+        )
+        if not op.operands[2:]:
+            return [self.dot(a, b)]
+        addend = self.new[op.operands[2]]
+        if self._roles.is_added_to(op.operands[2], op):
+            return [self.dot(a, b, addend)]
+        return [self.map("add", addend, self.dot(a, b))]
 
 
 class _Part(Rewriter):

@@ -111,7 +111,7 @@ class Writer:
         return x if is_same else self.make("permute", x.dtype, shape, x, axes=tuple(axes))
 
     def slice(self, x: Value, starts: Sequence[Value], shape: Shape, steps: Shape) -> Value:
-        """A window of the same rank. A step may be negative. It is a fault to leave the tile."""
+        """A window of the same rank. A step may be negative. It must start inside the tile."""
         return self.make("slice", x.dtype, shape, x, *starts, steps=tuple(steps))
 
     # Across lanes

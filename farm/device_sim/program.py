@@ -66,7 +66,7 @@ class Table:
 
 @dataclass(frozen=True)
 class Report:
-    """What a `pause` tells the host: a fault, or else a line to print, which may show a tile."""
+    """What a `pause` tells the host: a fault, a warning, or a line to print, maybe with a tile."""
 
     text: str
     is_fault: bool = False
@@ -74,6 +74,7 @@ class Report:
     dtype: str = ""
     shape: tuple[int, ...] = ()
     as_hex: bool = False
+    is_warning: bool = False
 
 
 @dataclass(frozen=True, eq=False)

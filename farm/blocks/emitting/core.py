@@ -109,9 +109,12 @@ class Core:
         return float(repeats * profile.vector_repeat_cycles + profile.vector_start_cycles)
 
     def fault_if(self, condition: Int, text: str) -> None:
+        self.report_if(condition, Report(text, is_fault=True))
+
+    def report_if(self, condition: Int, report: Report) -> None:
         if isinstance(condition, Index) or condition:
             with self.builder.when(condition):
-                self.builder.report(Report(text, is_fault=True))
+                self.builder.report(report)
 
 
 def _is_locked(view: View) -> bool:

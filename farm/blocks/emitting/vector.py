@@ -6,8 +6,8 @@ from farm.blocks.emitting.places import Place, by_instruction, retyped, shifted,
 from farm.blocks.ir import Op, Value
 from farm.blocks.simplify import is_uniform
 from farm.device_sim import KernelError, View, isa
+from farm.device_sim.program import Report
 from farm.device_sim.routines import Routine
-from farm.device_sim.scalars import Int
 
 
 def emit_lanes(core: Core, op: Op) -> Place:
@@ -127,7 +127,7 @@ def emit_insert(core: Core, op: Op) -> View:
     to, buffer_of = core.places.tile(op.result, "vec"), core.places.placement.buffer_of
     if is_uniform(whole) or buffer_of[layout.holder_of(whole)] is not buffer_of[op.result]:
         compute(core, "copy", to, core.at[whole])
-    window = _window(core, to, [core.at[start] for start in starts], part, op.options["steps"])
+    window = _window(core, op, to, starts, part)
     if part.size == 1:
         core.by_routine("scalar", 1, "copy", window, core.at[part])
     else:
@@ -135,13 +135,19 @@ def emit_insert(core: Core, op: Op) -> View:
     return to
 
 
-def _window(core: Core, view: View, starts: list[Int], part: Value, steps: tuple[int, ...]) -> View:
+def _window(core: Core, op: Op, view: View, offsets: list[Value], part: Value) -> View:
+    """Real kernels read a last window that overhangs, and mask off what they make of its end."""
+    starts, steps = [core.at[offset] for offset in offsets], op.options["steps"]
     for axis, (start, size, step) in enumerate(zip(starts, part.shape, steps, strict=True)):
         reach, length = (size - 1) * step, view.shape[axis]
+        text = f"a slice leaves its tile of {list(view.shape)} along axis {axis}"
         is_outside = (start < -min(0, reach)) + (start >= length - max(0, reach))
-        core.fault_if(
-            is_outside, f"a slice leaves its tile of {list(view.shape)} along axis {axis}"
-        )
+        if op.kind == "slice" and reach:
+            core.fault_if((start < 0) + (start >= length), text)
+            warning = f"{text}, so its last lanes hold whatever lies beyond"
+            core.report_if(is_outside, Report(warning, is_warning=True))
+        else:
+            core.fault_if(is_outside, text)
     window = shifted(view, starts, part.shape)
     strides = [stride * step for stride, step in zip(view.strides, steps, strict=True)]
     return window.restride(part.shape, strides, window.offset)
@@ -158,8 +164,7 @@ def emit_view(core: Core, op: Op) -> Place:
     if not result.shape:
         return core.scalar(view.restride((), (), view.offset))
     if op.kind == "slice":
-        starts = [core.at[start] for start in op.operands[1:]]
-        return _window(core, view, starts, result, op.options["steps"])
+        return _window(core, op, view, op.operands[1:], result)
     strides = layout.viewed_strides(op, view.strides)  # type: ignore[arg-type]
     assert strides is not None
     return view.restride(core.places.computed(result.shape), strides, view.offset)

@@ -46,6 +46,7 @@ def run_in_place(program: Program, spans: Sequence[Span], tolerant: bool = False
     """`spans` are the Program's first tensors. If `tolerant`, a race is only a warning."""
     launch = _Launch(program, spans, tolerant)
     warnings = [] if launch.run() else launch.finish_past_the_end()
+    warnings += launch.warnings
     for kind, ending in (
         (pointers.UNEQUAL_WRITES, "later races were not looked for"),
         (pointers.EQUAL_WRITES, "the values are equal, so only time is lost"),
@@ -64,6 +65,7 @@ def _bytes_at(address: int, size_bytes: int) -> np.ndarray:
 class _Launch:
     def __init__(self, program: Program, spans: Sequence[Span], tolerant: bool) -> None:
         self.program, self.spans, self.printed, self.steps = program, spans, "", 0
+        self.warnings: dict[str, None] = {}  # the Program's own, each once
         self.held: dict[int, np.ndarray] = {}  # by tensor: a workspace, or the writers of a memory
         self.machine, self.arena = start_machine(program, self._tensor_table())
         self.watch = self.machine.watch[0]
@@ -132,7 +134,9 @@ class _Launch:
         block = self._block(self.machine.registers[core, register])
         if report.is_fault:
             raise KernelFault(f"{self.program.place(address)}: {report.text}, in {block}")
-        if len(self.printed) < MAX_PRINTED_CHARACTERS:
+        if report.is_warning:
+            self.warnings.setdefault(f"{self.program.place(address)}: {report.text}")
+        elif len(self.printed) < MAX_PRINTED_CHARACTERS:
             self.printed += f"{block}: {report.text}{self._shown(report)}\n"
             if len(self.printed) >= MAX_PRINTED_CHARACTERS:
                 self.printed += "What the launch prints after this is left out.\n"

@@ -232,7 +232,7 @@ REFUSALS = [
     ("p + 0.5", MISTAKE, "moves by integers"),
     ("x[0]", MISTAKE, "only None and :"),
     ("x[0] = 1", MISTAKE, "assigns only to names"),
-    ("tl.extract_slice(x, (2,), (3,), (1,))", MISTAKE, "places 2 to 4 along axis 0"),
+    ("tl.extract_slice(x, (4,), (3,), (1,))", MISTAKE, "place 4 along axis 0 lies outside"),
     ("if x > 0: pass", MISTAKE, "must be a scalar"),
     ("if n > 0:\n    y = 1\ny + 1", MISTAKE, "`y` is set in only one branch"),
     ("if n > 0:\n    x = n\nx + 1", MISTAKE, r"int32 in one branch .* fp32\[4\] in the other"),

@@ -193,3 +193,19 @@ def test_a_slice_that_leaves_its_tile():
     assert out.item() == 7
     with pytest.raises(KernelFault, match=at(element, "get_element") + "a slice leaves its tile"):
         element[(1,)](counting(8), out, 8)
+
+
+@triton.jit
+def in_windows(x, out, SIZE: tl.constexpr):
+    row = tl.load(x + tl.arange(0, SIZE))
+    for first in range(0, SIZE, 16):
+        window, places = tl.extract_slice(row, (first,), (16,), (1,)), first + tl.arange(0, 16)
+        tl.store(out + places, window * 2, mask=places < SIZE)
+
+
+@pytest.mark.parametrize("size", [8, 40])
+def test_a_last_window_that_overhangs_is_only_a_warning(size):
+    in_windows[(1,)](counting(48), counting(48), 48)
+    with pytest.warns(UserWarning, match=at(in_windows, "extract_slice") + "a slice leaves"):
+        in_windows[(1,)](counting(size), out := counting(size), size)
+    assert torch.equal(out, counting(size) * 2)

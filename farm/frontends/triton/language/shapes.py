@@ -146,15 +146,13 @@ def with_axis(shape: Sequence[Any], axis: int, size: Any) -> tuple[Any, ...]:
 
 
 def _starts(x: tensor, offsets: Any, sizes: Shape, steps: Shape) -> list[Value]:
-    """The first place of a window, which is checked here as far as it is constant."""
+    """The first place of a window. Whether the window overhangs is judged where it is used."""
     offsets = listed(offsets)
     if not len(offsets) == len(sizes) == len(steps) == len(x.shape):
         raise error(f"a window of {x} needs {len(x.shape)} each of offsets, sizes and strides")
-    for axis, (offset, size, step) in enumerate(zip(offsets, sizes, steps, strict=True)):
-        first = offset if isinstance(offset, int) else 0
-        last = first + (size - 1) * step
-        if not (0 <= first < x.shape[axis] and 0 <= last < x.shape[axis]):
-            raise error(f"places {first} to {last} along axis {axis} lie outside {x}")
+    for axis, offset in enumerate(offsets):
+        if isinstance(offset, int) and not 0 <= offset < x.shape[axis]:
+            raise error(f"place {offset} along axis {axis} lies outside {x}")
     return [integer_scalar(offset, int32, "an offset in a tile").handle for offset in offsets]
 
 
