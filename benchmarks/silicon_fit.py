@@ -27,7 +27,7 @@ PYPTO_NAMES = ("runtime_start_us", "task_schedule_us", "short_store_cycles")  # 
 ONLY_950_NAMES = ("l0c_unaligned_bytes_per_cycle",)
 MOST_INSTRUCTIONS = 30_000  # in a fit, for a row that is one of many alike
 # These have an offset that is not the chip's, or a host's clock, or other work running beside them.
-NOT_FITTED = ("cat-b4-grouped", "gc-", "prof-", "aic-prefill", "aic-decode")
+NOT_FITTED = ("cat-b4-grouped", "gc-", "prof-", "aic-prefill", "aic-decode", "vtriton-copy")
 # These use a method, or a tile, that we know to differ from the one that stands for it.
 NOT_FITTED += (
     "cat-quant",

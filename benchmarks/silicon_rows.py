@@ -7,7 +7,8 @@ import re
 from functools import partial
 from math import prod
 
-from silicon_probes import Probe, copy_in, long_add, triton_broadcast, triton_reduce
+from silicon_launches import launch_of
+from silicon_probes import Probe, copy_in, long_add
 
 from farm.device_sim import Profile, load_profile
 from farm.device_sim.dtypes import DTYPES, dtype_name
@@ -19,6 +20,11 @@ from farm.ops.case import Case
 TRUST_WEIGHTS, VENDOR_WEIGHT = {"high": 1.0, "medium": 0.5, "low": 0.3}, 0.6
 FLAT_OPS = ("add", "mul", "maximum", "relu", "exp", "gelu", "sigmoid", "cast")
 WEIGHT_COPIES = 6  # in rotation, in the aic-matmul harness
+# The Triton copies were timed by the host, whose launch and wait add this much. Rows that fit in L2
+# and differ only in their amount of work extrapolate to between 100 and 125 us for no work.
+HOST_US = 120
+# That table lacks these columns.
+TRITON_COPY_COLUMNS = {"trust": "medium", "source_repo": "shane-kshongmo/vTriton", "note": ""}
 PIPES = {"mac": "aic_mac", "mte1": "aic_mte1", "vec": "aiv_vec", "mte3": "aiv_mte3"}
 
 
@@ -53,8 +59,6 @@ def rotating_cache(weight_bytes: int, profile: Profile) -> str:
 def cache_of(row: dict, profile: Profile) -> str:
     if row["series"] == "aic-matmul":
         return rotating_cache(2 * prod(sizes(row["shape"])[1:]), profile)
-    if row["framework"] == "triton-ascend":  # timed over repeated launches
-        return "warm"
     return "warm" if row["cache_state"] == "warm" else "cold"
 
 
@@ -109,14 +113,20 @@ def library_case(name: str, shape: tuple, dtype: str, **params) -> tuple:
     return op, tiled_of(op).case(shape, dtype, **params)
 
 
-def triton_probe(row: dict, blocks: int) -> Probe:
-    """No shipped kernel has blocks that each loop over a share of the rows."""
-    name, note = row["op"], row["note"]
-    if name.endswith("_broadcast"):
-        other = sizes(re.search(r"operand (\w+)", note)[1])
-        return Probe(name, partial(triton_broadcast, function=name[:3], other=other, blocks=blocks))
-    options = {"axis": int("axis=0" not in note), "sigmoid": "sigmoid" in name}
-    return Probe(name, partial(triton_reduce, blocks=blocks, **options))
+def triton_case(op: str, shape: tuple, dtype: str, tile: tuple, blocks: int, note: str = "") -> tuple:
+    """Every source times repeated launches, and leaves buffering to the compiler."""
+    params = {"cache": "warm", "dispatch": "blocks", "blocks": blocks, "multibuffer": True}
+    case = Case(shape, dtype, params, tile)
+    return launch_of(op, case, note), case
+
+
+def triton_copy_row(row: dict, profile: Profile) -> list[tuple]:
+    blocks, share, tile = (int(row[name]) for name in ("programs", "elements_per_program", "tile"))
+    return [triton_case("copy", (blocks, share), dtype_name(row["dtype"]), (tile,), blocks)]
+
+
+def device_us(row: dict) -> float:
+    return float(row["time_us"]) - HOST_US * row["series"].startswith("vtriton-copy")
 
 
 def express(row: dict, cache: str) -> tuple:
@@ -134,18 +144,13 @@ def express(row: dict, cache: str) -> tuple:
             raise CannotExpress("a transpose of several axes")
         params = {"axis": int(found[1])} if (found := re.search(r"axis=(\d)", note)) else {}
         return library_case(name, shape, dtype, cache=cache, **params)
-    if row["series"] == "vtriton":
-        tile = (1,) * (len(shape) - 1) + sizes(row["vec_tile"])
-        return OPS[name], tiled_of(OPS[name]).case(
-            shape, dtype, tile, cache=cache, dispatch="blocks"
-        )
+    if row["framework"] == "triton-ascend":
+        blocks = int(re.search(r"grid=(\d+)", note)[1])
+        return triton_case(name, shape, dtype, sizes(row["vec_tile"]), blocks, note)
     params = {"cache": cache, "dispatch": "static", "cores": int(row["cores_used"])}
     case = Case(shape, dtype, params, sizes(row["vec_tile"]), row["loop_order"])
     if name.startswith("copy_gm_to_"):
         return Probe(name, partial(copy_in, memory=name[-2:], order=row["loop_order"])), case
-    if row["framework"] != "ascendc":
-        params |= {"dispatch": "blocks", "blocks": int(re.search(r"grid=(\d+)", note)[1])}
-        return triton_probe(row, params["blocks"]), case
     params["buffers"], bypasses = (
         2 if row["double_buffer"] == "yes" else 1,
         "bypass" in row["series"],

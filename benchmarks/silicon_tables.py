@@ -11,20 +11,23 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from silicon_rows import (
+    TRITON_COPY_COLUMNS,
     TRUST_WEIGHTS,
     VENDOR_WEIGHT,
     CannotExpress,
     chip_of,
+    device_us,
     library_case,
     pipe_times,
     rotating_cache,
     sizes,
     tiled_row,
+    triton_copy_row,
 )
 
 from farm.base.errors import InputError
 from farm.board.measurement import Measurement, Skipped
-from farm.device_sim import Profile
+from farm.device_sim import Profile, RuleViolation
 from farm.device_sim.dtypes import dtype_name
 from farm.kernels import tiled_of
 from farm.ops import OPS
@@ -148,6 +151,7 @@ READERS = {
     "more/grouped_matmul.csv": grouped_row,
     "more/attention.csv": attention_row,
     "more/vector.csv": vector_row,
+    "more/triton_copy.csv": triton_copy_row,
 }
 
 
@@ -157,6 +161,7 @@ def read_tables(folder: Path, most_per_series: int) -> tuple[list[Row], list[Ski
     for name, reader in READERS.items():
         with (folder / name).open(encoding="utf-8", newline="") as file:
             for line, row in enumerate(csv.DictReader(file), start=2):
+                row |= TRITON_COPY_COLUMNS if reader is triton_copy_row else {}
                 profile, place = chip_of(row), f"{name}:{line}"
                 try:
                     kernels = [
@@ -164,7 +169,7 @@ def read_tables(folder: Path, most_per_series: int) -> tuple[list[Row], list[Ski
                         for kernel in reader(row, profile)
                     ]
                     by_series[name, row["series"]].append(Row(tuple(kernels)))
-                except (CannotExpress, InputError) as reason:
+                except (CannotExpress, InputError, RuleViolation) as reason:
                     skipped.append(Skipped(place, str(reason)))
     kept = []
     for rows in by_series.values():
@@ -184,7 +189,8 @@ def _measurement(row: dict, place: str, profile: Profile, op: object, case: obje
         profile=profile,
         op=op,
         case=case,
-        time_us=float(row["time_us"]),
+        program=None if op in OPS.values() else op.build(case, profile),
+        time_us=device_us(row),
         pipe_us=pipe_times(row, op.name == "matmul"),
         weight=0.0 if "RANK ONLY" in row["note"] else weight,
     )
