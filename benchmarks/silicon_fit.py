@@ -9,6 +9,8 @@ from math import exp, log
 from pathlib import Path
 from statistics import median
 
+from silicon_launches import TritonLaunch
+from silicon_probes import Probe
 from silicon_tables import Row
 
 from farm.base.yaml_file import read_yaml
@@ -18,7 +20,6 @@ from farm.board.agreement.scores import problem_key
 from farm.board.measurement import Prediction, Skipped
 from farm.device_sim import Profile, load_profile
 from farm.kernels import trust
-from farm.ops import OPS
 
 PROFILES = Path(__file__).parents[1] / "farm" / "device_sim" / "profiles"
 _ASSUMED = read_yaml(PROFILES / "_atlas_a2.yaml").data["assumed"]
@@ -189,6 +190,8 @@ def error_in_sweeps(rows: list[Prediction]) -> float | None:
 
 def kind_of(row: Prediction) -> str:
     measured = row.measurement
+    if isinstance(measured.op, TritonLaunch):
+        return trust.kind_of(measured.profile, measured.op.name, trust.TRITON_DISPATCH)
     return trust.kind_of(measured.profile, measured.op.name, measured.case.params["dispatch"])
 
 
@@ -196,7 +199,7 @@ def write_errors(left_out: list[Prediction]) -> None:
     """A probe is no op's kernel, so its rows are of no kind that a result can have."""
     kinds = defaultdict(list)
     for row in left_out:
-        if row.measurement.weight and row.measurement.op in OPS.values():
+        if row.measurement.weight and not isinstance(row.measurement.op, Probe):
             kinds[kind_of(row)].append(row)
     overall = median(abs(row.error) for rows in kinds.values() for row in rows)
     lines = ["# Written by benchmarks/silicon.py, from rows whose source was left out of the fit."]

@@ -4,13 +4,14 @@ All that is assumed about a row, such as its chip or the state of its cache, is 
 """
 
 import re
-from functools import partial
+from functools import lru_cache, partial
 from math import prod
 
 from silicon_launches import launch_of
 from silicon_probes import Probe, copy_in, long_add
 
-from farm.device_sim import Profile, load_profile
+from farm import device_sim
+from farm.device_sim import Profile
 from farm.device_sim.dtypes import DTYPES, dtype_name
 from farm.kernels import tiled_of
 from farm.ops import OPS
@@ -26,6 +27,8 @@ HOST_US = 120
 # That table lacks these columns.
 TRITON_COPY_COLUMNS = {"trust": "medium", "source_repo": "shane-kshongmo/vTriton", "note": ""}
 PIPES = {"mac": "aic_mac", "mte1": "aic_mte1", "vec": "aiv_vec", "mte3": "aiv_mte3"}
+
+load_profile = lru_cache(device_sim.load_profile)  # thousands of rows name a dozen chips
 
 
 class CannotExpress(Exception):
@@ -113,7 +116,9 @@ def library_case(name: str, shape: tuple, dtype: str, **params) -> tuple:
     return op, tiled_of(op).case(shape, dtype, **params)
 
 
-def triton_case(op: str, shape: tuple, dtype: str, tile: tuple, blocks: int, note: str = "") -> tuple:
+def triton_case(
+    op: str, shape: tuple, dtype: str, tile: tuple, blocks: int, note: str = ""
+) -> tuple:
     """Every source times repeated launches, and leaves buffering to the compiler."""
     params = {"cache": "warm", "dispatch": "blocks", "blocks": blocks, "multibuffer": True}
     case = Case(shape, dtype, params, tile)

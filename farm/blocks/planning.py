@@ -8,7 +8,7 @@ from farm.blocks.addressing import Addressing
 from farm.blocks.expansion import Expansion
 from farm.blocks.halving import HALVES, halved
 from farm.blocks.hoisting import hoist
-from farm.blocks.ir import Op, Region
+from farm.blocks.ir import Op, Region, Value
 from farm.blocks.lives import Lives
 from farm.blocks.padding import Padding
 from farm.blocks.placement import Placement, place
@@ -17,7 +17,6 @@ from farm.blocks.refusal import Overflow, overflow
 from farm.blocks.rewriting import prune
 from farm.blocks.steps import steps_of
 from farm.device_sim import Profile
-from farm.device_sim.source_lines import Line
 
 SLOTS = 2
 
@@ -50,10 +49,15 @@ class Plan:
         return any(op.access and op.access.memory == ir.ANY_MEMORY for op in self.ops)
 
     @property
-    def notes(self) -> tuple[tuple[Line, str], ...]:
-        """The lines at which the scalar unit goes through a tile, each with the reason."""
-        found = ((op.line, recipe_of(op).scalar_loop) for op in self.ops)
-        return tuple(dict.fromkeys((line, why) for line, why in found if why))
+    def scalar_loops(self) -> list[tuple[Op, str]]:
+        """The ops for which the scalar unit goes through a tile, each with the reason."""
+        return [(op, why) for op in self.ops if (why := recipe_of(op).scalar_loop)]
+
+    @property
+    def handed_over(self) -> list[tuple[Op, Value]]:
+        """The cube's sends and receives, each with the value that passes through a workspace."""
+        ops = (op for op in self.parts[0].region.walk() if op.kind in ("send", "receive"))
+        return [(op, x) for op in ops for x in (*op.operands, *op.results)]
 
     def need_bytes(self, memory: str) -> int:
         return max(part.placement.need_bytes(memory) for part in self.parts)

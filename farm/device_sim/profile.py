@@ -112,6 +112,7 @@ class Constants(BaseModel):
     cube_cold_start_us: Cost
     vector_cold_start_us: Cost
     block_launch_us: Cost
+    block_launch_at_mhz: Cost
     task_dispatch_cycles: Cost
     task_resolve_cycles: Cost
     task_stitch_cycles: Cost
@@ -159,6 +160,11 @@ class Profile(Constants):
     def safe_ub_bytes(self) -> int:
         """The part of UB that every toolchain leaves to a kernel. That is at least half of it."""
         return self.ub_bytes - min(self.ub_reserved_bytes, self.ub_bytes // 2)
+
+    @property
+    def block_gap_us(self) -> float:
+        """From one block's start to the next. The launcher runs on the cores' clock."""
+        return self.block_launch_us * (self.block_launch_at_mhz / self.clock_mhz or 1)
 
     def launch_us(self, uses_cube: bool, uses_vector: bool, dispatch: str, is_cold: bool) -> float:
         """When the first core starts. A cold start also fetches code and page tables from HBM."""

@@ -142,8 +142,16 @@ class Compiled:
     read_data: bool = False  # tracing read the tensors, so the Program holds only for their values
     anatomy: Anatomy = field(default_factory=Anatomy)
     printed: str = ""  # what the kernel prints at each launch
-    is_single_buffered: bool = False  # it asked for more buffers, but fits only so
-    notes: tuple[tuple[Line, str], ...] = ()  # the lines that fall back to scalar loops, and why
+
+    @property
+    def is_single_buffered(self) -> bool:
+        return bool(self.anatomy.blocking and self.anatomy.blocking.is_single_buffered)
+
+    @property
+    def notes(self) -> tuple[tuple[Line, str], ...]:
+        """The lines that fall back to scalar loops, and why."""
+        loops = self.anatomy.blocking.scalar_loops if self.anatomy.blocking else ()
+        return tuple((loop.line, loop.why) for loop in loops)
 
 
 class JitKernel(ABC):

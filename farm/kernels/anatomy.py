@@ -30,8 +30,26 @@ class Spill:
 
     line: Line
     name: str
-    size_bytes: int  # over all turns of its loops
+    size_bytes: int  # over all turns of its loops; in a Triton kernel, for one turn
     why: str
+
+
+@dataclass(frozen=True)
+class ScalarLoop:
+    """An op for which the scalar unit goes through a tile, one element at a time."""
+
+    line: Line
+    why: str
+    is_access: bool  # a load, a store or an atomic
+
+
+@dataclass(frozen=True)
+class Blocking:
+    """What the compiler has made of a Triton kernel."""
+
+    multibuffer: bool  # the launch's option
+    is_single_buffered: bool  # it asked for more buffers, but fits only so
+    scalar_loops: tuple[ScalarLoop, ...]
 
 
 @dataclass(frozen=True)
@@ -40,3 +58,4 @@ class Anatomy:
 
     stretches: tuple[Stretch, ...] = ()
     spills: tuple[Spill, ...] = ()
+    blocking: Blocking | None = None

@@ -11,6 +11,7 @@ from farm.ops import OPS
 from farm.ops.base import Op
 
 FILE = Path(device_sim.__file__).parent / "profiles" / "_board_errors.yaml"
+TRITON_DISPATCH = "triton"  # in a kind, this tells Triton's blocks from those of other kernels
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Trust:
 
 
 def family_of(op: str) -> str:
-    """The name may be that of a user's op or of a script, for which no board data exists."""
+    """The name may be that of a user's op or of a script, which are of no known family."""
     return OPS[op].family if op in OPS else Op.family
 
 

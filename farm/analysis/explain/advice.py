@@ -13,6 +13,7 @@ from farm.analysis.explain.timeline import Timeline
 from farm.base.errors import FarmError
 from farm.base.text import as_text, counted
 from farm.device_sim import Profile, isa
+from farm.device_sim.timing import Timing
 from farm.ops.tile_forms import Tile
 
 # It times the kernel with one setter's tile replaced, given that setter's line and kind.
@@ -21,7 +22,7 @@ Retiler = Callable[[int, str, Tile], float]
 _MOST_TRIES = 16
 _TRIED_INSTRUCTIONS = 1_500_000  # in the text of all tries together, which bounds their tracing
 _LEAST_GAIN = 0.03
-_LARGE_SHARE = 0.2  # of the time, for a loss to be worth a change to the kernel's structure
+LARGE_SHARE = 0.2  # of the time, for a loss to be worth a change to the kernel's structure
 
 
 def advice(found: BySource, timeline: Timeline, profile: Profile, retile: Retiler) -> str:
@@ -57,15 +58,28 @@ def _neighbours(setter: Record) -> Iterator[Tile]:
                 yield (*tile[:axis], changed, *tile[axis + 1 :])
 
 
-def _from_losses(found: BySource, timeline: Timeline, profile: Profile) -> str:
-    timing, program, waits = timeline.timing, timeline.program, found.waits
-    large_us = _LARGE_SHARE * timing.runtime_us
-    if waits["launch_us"] > timing.runtime_us / 2 or not found.lines:
+def common_advice(found: BySource, timeline: Timeline, profile: Profile) -> str:
+    """What holds in any language, if the kernel has too little work or too few cores."""
+    program = timeline.program
+    if found.waits["launch_us"] > timeline.timing.runtime_us / 2 or not found.lines:
         return "Give one launch more work, as launching takes most of the time."
     kind = "cube" if program.cube_cores else "vector"
     used, available = getattr(program, f"{kind}_cores"), getattr(profile, f"{kind}_cores")
-    if used < (1 - _LARGE_SHARE) * available:
+    if used < (1 - LARGE_SHARE) * available:
         return f"Divide the work into more parts: it runs on {used} of {available} {kind} cores."
+    return ""
+
+
+def is_overlapped(timing: Timing) -> bool:
+    busiest = max(timing.cores["busy"][:, isa.MTE2 :].max(), timing.hbm_busy_cycles)
+    return bool(busiest > timing.cycles / 2)
+
+
+def _from_losses(found: BySource, timeline: Timeline, profile: Profile) -> str:
+    if common := common_advice(found, timeline, profile):
+        return common
+    timing, waits = timeline.timing, found.waits
+    large_us = LARGE_SHARE * timing.runtime_us
     if waits["scheduling_us"] > large_us and found.setters:
         most = max(found.setters, key=lambda setter: setter["tasks"])
         return (
@@ -75,17 +89,14 @@ def _from_losses(found: BySource, timeline: Timeline, profile: Profile) -> str:
         )
     moved_bytes = timing.loaded_bytes + timing.stored_bytes
     # A spilled value is stored once and loaded at least once.
-    if found.spills and 2 * (spill := found.spills[0])["bytes"] > _LARGE_SHARE * moved_bytes:
+    if found.spills and 2 * (spill := found.spills[0])["bytes"] > LARGE_SHARE * moved_bytes:
         return (
             f"Shrink `{spill['name']}` of line {spill['line']}, or keep it in a core: "
             f"it goes through global memory because {spill['why']}."
         )
     if waits["barriers_us"] > large_us:
         return "Give each step more independent work, as the cores wait for one another."
-    is_overlapped = (
-        max(timing.cores["busy"][:, isa.MTE2 :].max(), timing.hbm_busy_cycles) > timing.cycles / 2
-    )
-    if not (is_overlapped or found.setters):
+    if not (is_overlapped(timing) or found.setters):
         return (
             "Give the tiles more slots, so that the pipes work at once: none is busy half the time."
         )

@@ -4,7 +4,7 @@ Each moment of the launch is shared equally among the instructions that are runn
 lines add up to the time in which anything runs, and one that keeps other cores idle pays in full.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from farm.analysis.explain.timeline import Timeline
+from farm.device_sim import isa
 from farm.device_sim.source_lines import Line
-from farm.kernels.anatomy import Anatomy, Tiling
+from farm.kernels.anatomy import Anatomy, ScalarLoop, Tiling
 
 Record = dict[str, Any]
 SourceReader = Callable[[Line], str]
@@ -27,11 +28,13 @@ class BySource:
     setters: tuple[Record, ...]
     waits: dict[str, float]
     spills: tuple[Record, ...]
+    scalar_loops: tuple[Record, ...]
 
 
 def by_source(timeline: Timeline, anatomy: Anatomy, text_of: SourceReader) -> BySource:
     timing, clock_mhz = timeline.timing, timeline.clock_mhz
-    cycles = _cycles_by_address(timeline)
+    charged, events = _charged_cycles(timeline), timeline.events
+    cycles = np.bincount(events["address"], charged, len(timeline.program.code))
 
     def described(line: Line, line_cycles: float) -> Record:
         return {
@@ -39,9 +42,12 @@ def by_source(timeline: Timeline, anatomy: Anatomy, text_of: SourceReader) -> By
             **{"time_us": line_cycles / clock_mhz, "share": line_cycles / timeline.known_until},
         }
 
-    of_lines: Counter[Line] = Counter()
-    for address in np.flatnonzero(cycles).tolist():
-        of_lines[timeline.program.lines[address] or ("", 0)] += cycles[address].item()
+    of_lines = _by_line(timeline, cycles)
+    is_scalar = events["pipe"] == isa.SCALAR
+    on_scalar = _by_line(timeline, np.bincount(events["address"], charged * is_scalar))
+    loops: dict[Line, list[ScalarLoop]] = defaultdict(list)
+    for loop in anatomy.blocking.scalar_loops if anatomy.blocking else ():
+        loops[loop.line].append(loop)
     of_tilings: Counter[Tiling] = Counter()
     tasks: Counter[Tiling] = Counter()
     ends = [*(stretch.address for stretch in anatomy.stretches[1:]), len(cycles)]
@@ -68,10 +74,24 @@ def by_source(timeline: Timeline, anatomy: Anatomy, text_of: SourceReader) -> By
             | {"bytes": spill.size_bytes, "why": spill.why}
             for spill in anatomy.spills
         ),
+        scalar_loops=tuple(
+            described(line, on_scalar[line])
+            | {"why": " and ".join(loop.why for loop in loops[line])}
+            | {"is_access": any(loop.is_access for loop in loops[line])}
+            for line in sorted(loops, key=lambda line: -on_scalar[line])
+        ),
     )
 
 
-def _cycles_by_address(timeline: Timeline) -> np.ndarray:
+def _by_line(timeline: Timeline, cycles_by_address: np.ndarray) -> Counter[Line]:
+    of_lines: Counter[Line] = Counter()
+    for address in np.flatnonzero(cycles_by_address).tolist():
+        of_lines[timeline.program.lines[address] or ("", 0)] += cycles_by_address[address].item()
+    return of_lines
+
+
+def _charged_cycles(timeline: Timeline) -> np.ndarray:
+    """For each event."""
     events = timeline.events
     times = np.concatenate([events["start"], events["end"]]).clip(max=timeline.known_until)
     order = times.argsort(kind="stable")
@@ -79,5 +99,4 @@ def _cycles_by_address(timeline: Timeline) -> np.ndarray:
     # What an instruction would have been charged by each of these times, had it always run.
     charged = np.zeros(len(times))
     charged[order[1:]] = (np.diff(times[order]) / np.maximum(running, 1)).cumsum()
-    own = charged[len(events) :] - charged[: len(events)]
-    return np.bincount(events["address"], own, len(timeline.program.code))
+    return charged[len(events) :] - charged[: len(events)]

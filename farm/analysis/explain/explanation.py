@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from farm.analysis.explain.advice import Retiler, advice
+from farm.analysis.explain.block_advice import block_advice
 from farm.analysis.explain.by_source import BySource, SourceReader, by_source
 from farm.analysis.explain.subject import Subject, given_subject, stored_subject
 from farm.analysis.explain.timeline import Timeline, record
@@ -30,7 +31,7 @@ _RESOURCES = {
     "dispatch": "dispatching tasks",
     "hbm": "HBM bandwidth",
     "l2": "L2 bandwidth",
-    "scalar": "issuing instructions",
+    "scalar": "scalar work and issuing instructions",
     "mte2": "loading from device memory",
     "mte1": "copying from L1 to L0",
     "mac": "cube arithmetic",
@@ -77,6 +78,7 @@ class Explanation:
     setters: tuple[Mapping[str, Any], ...] = ()
     waits: Mapping[str, float] = field(default_factory=dict)
     spills: tuple[Mapping[str, Any], ...] = ()
+    scalar_loops: tuple[Mapping[str, Any], ...] = ()
     advice: str | None = None
     _timeline: Timeline | None = field(default=None, repr=False, compare=False)
 
@@ -195,7 +197,11 @@ def with_figures(
     timing, source = timeline.timing, None
     if simulation.anatomy and timing.instructions:
         source = by_source(timeline, simulation.anatomy, text_of)
-        asked = replace(asked, **vars(source), advice=advice(source, timeline, profile, retile))
+        if blocking := simulation.anatomy.blocking:
+            change = block_advice(source, timeline, profile, blocking)
+        else:
+            change = advice(source, timeline, profile, retile)
+        asked = replace(asked, **vars(source), advice=change)
     return replace(
         asked,
         runtime_us=timing.runtime_us,

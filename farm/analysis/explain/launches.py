@@ -4,11 +4,26 @@ import linecache
 from dataclasses import replace
 
 from farm.analysis.explain.explanation import Explanation, with_figures
+from farm.device_sim import Profile
+from farm.frontends.kernel import Compiled
 from farm.frontends.launching import rehearse
 from farm.frontends.session import Launch
 from farm.kernels.simulation import ProgramSimulation
+from farm.kernels.trust import TRITON_DISPATCH, trust_in
 from farm.ops.tile_forms import Tile
 from farm.runs.scripts import SCRIPT_OP
+
+_SINGLE_BUFFERED = (
+    "It runs single-buffered, as its tiles do not fit twice, so its copies overlap little else."
+)
+
+
+def _board_error(compiled: Compiled, profile: Profile) -> float | None:
+    """Published Triton kernels use only vector cores, and no loaded value steers them."""
+    program, blocking = compiled.program, compiled.anatomy.blocking
+    if not blocking or blocking.scalar_loops or program.cube_cores or program.needs_values:
+        return None
+    return trust_in(profile, SCRIPT_OP, TRITON_DISPATCH).board_error
 
 
 def explain_launch(launch: Launch, kernel: str) -> Explanation:
@@ -29,8 +44,9 @@ def explain_launch(launch: Launch, kernel: str) -> Explanation:
         dtype=dtype,
         tile=(),
         loop_order="",
-        params={},
-        notes=(),
+        params={"dispatch": compiled.program.dispatch},
+        notes=(_SINGLE_BUFFERED,) * compiled.is_single_buffered,
+        board_error=_board_error(compiled, profile),
         flops=compiled.flops,
         min_bytes=launch.outcome.min_bytes,
     )

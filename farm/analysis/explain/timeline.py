@@ -1,6 +1,7 @@
 """When each pipe of each core was busy, as far as that was recorded."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -19,25 +20,40 @@ class Timeline:
     clock_mhz: float
     events: np.ndarray
     known_until: float
+    instructions: int  # of the whole launch; this leaves out the timeless steps that were recorded
 
     def pipes(self, core: int) -> dict[int, str]:
-        """The names of the pipes that ran an instruction. The scalar pipe only issues them."""
+        """The names of the pipes that ran an instruction. Issuing one does not count."""
         kind = isa.CUBE_KIND if core < self.program.cube_cores else isa.VECTOR_KIND
-        busy = self.timing.cores[core]["busy"]
+        is_used = self.timing.cores[core]["busy"] > 0
+        is_used[isa.SCALAR] = core in self._cores_with_scalar_work
         return {
             pipe: name
             for (pipe_kind, pipe), name in PIPE_NAMES.items()
-            if pipe_kind == kind and pipe != isa.SCALAR and busy[pipe] > 0
+            if pipe_kind == kind and is_used[pipe]
         }
+
+    @cached_property
+    def _cores_with_scalar_work(self) -> set[int]:
+        return set(np.unique(self.events["core"][self.events["pipe"] == isa.SCALAR]).tolist())
 
 
 def record(program: Program, profile: Profile, *, warm: bool) -> Timeline:
     timing = time_program(program, profile, warm=warm, max_events=MAX_EVENTS)
     events, known_until = timing.events, timing.cycles
-    if len(events) < timing.instructions:
+    is_timeless = _is_timeless(program)[events["address"]]
+    instructions = timing.instructions - int(is_timeless.sum())
+    if len(events := events[~is_timeless]) < instructions:
         known_until = _first_gap(timing)
         events = events[events["start"] < known_until]
-    return Timeline(program, timing, profile.clock_mhz, events, known_until)
+    return Timeline(program, timing, profile.clock_mhz, events, known_until, instructions)
+
+
+def _is_timeless(program: Program) -> np.ndarray:
+    """For each address, whether its step only computes values or orders others."""
+    modes = program.code[:, isa.MODE]
+    stands_in = (program.code[:, isa.OPCODE] == isa.TRANSFER) & (modes & isa.STANDS_IN > 0)
+    return np.asarray(stands_in & (modes >> isa.CYCLES_SHIFT & isa.MOST_CYCLES == 0))
 
 
 def _first_gap(timing: Timing) -> float:

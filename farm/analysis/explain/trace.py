@@ -22,7 +22,7 @@ def write_trace(timeline: Timeline, path: Path, title: str) -> str:
     if len(events) > MAX_SLICES:
         until = float(np.partition(events["start"], MAX_SLICES)[MAX_SLICES])
         events = events[events["start"] < until]
-    total = timeline.timing.instructions
+    total = timeline.instructions
     cut = len(events) < total
     holds = f"all {total:,} instructions"
     if cut:

@@ -1,6 +1,7 @@
 """One core's state while its part is emitted, and the steps that every kind of op is made of."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from math import prod
 
@@ -35,6 +36,7 @@ class Core:
     places: Places
     memories: Mapping[int, View]  # or the windows, which loads and stores with no access name
     at: dict[Value, Place] = field(default_factory=dict)
+    _store_locks: dict[int, int] = field(default_factory=dict)  # by tensor
 
     def recipe_of(self, op: Op) -> Recipe:
         return self.places.placement.recipe_of(op)
@@ -98,6 +100,15 @@ class Core:
         self.builder.stand_in(
             "scalar", written, counted, cycles=round(cycles_each), per_column=True
         )
+
+    @contextmanager
+    def after_earlier_stores(self, remote: View, pipe: str) -> Iterator[None]:
+        """The compiler takes any two stores to one tensor to overlap, so it keeps them in order."""
+        if remote.tensor not in self._store_locks:
+            self._store_locks[remote.tensor] = self.builder.new_locks(1)
+        self.builder.lock(pipe, lock := self._store_locks[remote.tensor])
+        yield
+        self.builder.unlock(pipe, lock)
 
     def pass_cycles(self, tile: Value) -> float:
         """The time of one simple vector instruction over a tile, which the next has to wait for."""

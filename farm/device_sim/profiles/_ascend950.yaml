@@ -13,6 +13,7 @@ assumed:
   ub_reserved_bytes: 0              # none is reported
   bank_conflict_cycles: 1           # its arithmetic works on registers
   refetch_share: 0                  # its misaligned loads are hardly slower
+  block_launch_at_mhz: 1650
   auto_tile_bytes_per_cycle: 110
   auto_tile_step_cycles: 420
 

@@ -47,6 +47,7 @@ assumed:  # from the vendor's cost models and single-core curves, or our own cho
   scalar_line_bytes: 64             # for L2 at each line of it that is missing
   mte1_start_cycles: 23             # the latency of a copy between two buffers
   cross_core_cycles: 500            # for a signal or a barrier to arrive
+  block_launch_at_mhz: 1800         # the clock at which block_launch_us holds; 0 if it does at any
   task_dispatch_cycles: 440         # PyPTO: on the core, to start and to complete a task
   task_resolve_cycles: 390          # PyPTO: to resolve its dependencies
   task_stitch_cycles: 10000         # PyPTO: once per launch

@@ -113,10 +113,15 @@ def vector_cost(
     planes, rows, columns = shape.outer * shape.middle, shape.rows, shape.columns
     if planes * rows * columns == 0:
         return 0.0, 0
-    run_bytes, runs = columns * element_bytes, rows
-    if rows > 1 and run_bytes <= isa.BLOCK_BYTES:  # one repeat then covers several rows
-        run_bytes, runs = rows * isa.BLOCK_BYTES, 1
-    repeats = _ceil_div(run_bytes, int(profile.repeat_bytes))
+    run_bytes, repeat_bytes = columns * element_bytes, int(profile.repeat_bytes)
+    runs, repeats = rows, _ceil_div(run_bytes, repeat_bytes)
+    # A repeat may instead take one block from each of several rows, which suits short rows.
+    across, down = (
+        _ceil_div(run_bytes, isa.BLOCK_BYTES),
+        _ceil_div(rows * isa.BLOCK_BYTES, repeat_bytes),
+    )
+    if across * down < runs * repeats:
+        runs, repeats = across, down
     repeat_cycles = _repeat_cycles(profile, row[isa.FUNCTION], element_bytes, collides)
     cycles = planes * runs * repeats * repeat_cycles
     instructions = planes * _instructions(profile, runs, repeats)

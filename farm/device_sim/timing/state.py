@@ -155,7 +155,7 @@ def constants_of(profile: Profile, launch: float, dispatch: str) -> np.ndarray:
     clock_mhz = profile.clock_mhz
     derived = (
         profile.hbm_gb_per_s * 1e3 / clock_mhz,
-        profile.block_launch_us * clock_mhz,
+        profile.block_gap_us * clock_mhz,
         profile.task_schedule_us * clock_mhz,
         launch,
         dispatch != "pypto",
@@ -213,7 +213,7 @@ def start_state(
     cores = np.zeros(count, CORE)
     registers = program.start_registers()
     # One launcher starts the blocks one after another.
-    order = registers[:, isa.CORE_REGISTER] * profile.block_launch_us * profile.clock_mhz
+    order = registers[:, isa.CORE_REGISTER] * profile.block_gap_us * profile.clock_mhz
     cores["launched"] = launch + order * (program.dispatch != "pypto")  # its launch covers them
     cores["free"] = cores["done"] = cores["launched"][:, None]
     shared = np.zeros(1, SHARED)

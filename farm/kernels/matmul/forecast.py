@@ -76,7 +76,7 @@ def forecast(op: Op, case: Case, chip: Profile, each: Configurations) -> Forecas
         likely = overlapped(likely, scheduler_cycles(chip, plans.tasks * plans.passes))
         adding_tasks = min(chip.vector_cores, ceil(plans.batches * m * n / chip.line_bytes))
         likely += plans.is_staged * scheduler_cycles(chip, np.array(adding_tasks))
-    likely_us = launch_us + plans.cores * chip.block_launch_us + likely / chip.clock_mhz
+    likely_us = launch_us + plans.cores * chip.block_gap_us + likely / chip.clock_mhz
     likely_us += (
         plans.is_staged * (product.scheme == "none" and not is_pypto) * chip.mixed_launch_us
     )

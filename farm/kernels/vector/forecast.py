@@ -81,7 +81,7 @@ def forecast(kernel: VectorKernel, case: Case, chip: Profile, each: Configuratio
     if case.params["dispatch"] == "pypto":
         cycles = overlapped(cycles, scheduler_cycles(chip, counts.prod(axis=1)) + first)
     launch_us = chip.launch_us(False, True, case.params["dispatch"], is_cold)
-    likely_us = launch_us + cores * chip.block_launch_us + cycles / chip.clock_mhz
+    likely_us = launch_us + cores * chip.block_gap_us + cycles / chip.clock_mhz
 
     least = np.maximum(from_hbm, loaded / (asked * chip.ub_load_bytes_per_cycle))
     is_too_large = tile_elements * DTYPES[case.dtype].size_bytes > chip.ub_bytes

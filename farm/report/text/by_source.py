@@ -16,6 +16,7 @@ Record = Mapping[str, Any]
 
 def source_lines(found: Explanation, width: int) -> Iterator[str]:
     files = {record["file"] for record in (*found.lines, *found.setters, *found.spills)}
+    is_triton = found.params.get("dispatch") == "blocks" and found.op == "script"
 
     def place(record: Record) -> str:
         return printable(
@@ -43,13 +44,18 @@ def source_lines(found: Explanation, width: int) -> Iterator[str]:
             for setter in found.setters[:MAX_LINES]
         ]
         yield from _table(["setter", "time us", "share", "tasks", "tile"], rows, width)
-    yield ""
-    yield from wrapped(
-        f"The mean core loses {found.waits['barriers_us']:,.2f} us at barriers and waiting "
-        "for results, and "
-        f"{found.waits['scheduling_us']:,.2f} us to scheduling.",
-        width,
+    if found.scalar_loops:
+        rows = [[*timed(loop), loop["why"]] for loop in found.scalar_loops[:MAX_LINES]]
+        yield from _table(["line", "time us", "share", "falls back to a scalar loop"], rows, width)
+    barriers_us, scheduling_us = found.waits["barriers_us"], found.waits["scheduling_us"]
+    waits = (
+        f"The mean core loses {barriers_us:,.2f} us at barriers and waiting for results, and "
+        f"{scheduling_us:,.2f} us to scheduling."
     )
+    if is_triton:
+        waits = f"The mean core waits {scheduling_us:,.2f} us for its next program to be started."
+    if scheduling_us or not is_triton:
+        yield from ("", *wrapped(waits, width))
     if found.spills:
         rows = [
             [place(spill), size_text(spill["bytes"]), f"{spill['name']}: {spill['why']}"]
@@ -58,7 +64,8 @@ def source_lines(found: Explanation, width: int) -> Iterator[str]:
         if rest := found.spills[MAX_SPILLS:]:
             size = size_text(sum(spill["bytes"] for spill in rest))
             rows.append(["", size, counted(len(rest), "other value")])
-        yield from _table(["line", "size", "spilled to global memory"], rows, width)
+        title = "through a workspace, each time" if is_triton else "spilled to global memory"
+        yield from _table(["line", "size", title], rows, width)
 
 
 def _table(header: Sequence[str], rows: Sequence[Sequence[str]], width: int) -> list[str]:

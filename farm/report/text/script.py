@@ -80,7 +80,7 @@ def explained_lines(run: ScriptRun, width: int) -> Iterator[str]:
 
 def note_lines(run: ScriptRun, width: int) -> Iterator[str]:
     notes = ["A script's own wall clock measures this host, not the simulated device."]
-    notes.append("No board times exist to check the times of a script's kernels against.")
+    notes.append("Of a script's kernels, only plain Triton vector ones have any board data.")
     if run.ignored_options:
         notes.append(f"The model ignores these tuning options: {', '.join(run.ignored_options)}.")
     notes.append(f"Each launch is stored as a result of run {run.run_id}.")

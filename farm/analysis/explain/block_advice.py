@@ -1,0 +1,60 @@
+"""The one change to a Triton kernel that is most likely to help.
+
+Its author chooses the grid, the block sizes and the addresses. The compiler chooses the buffers.
+"""
+
+from math import prod
+
+from farm.analysis.explain.advice import LARGE_SHARE, common_advice, is_overlapped
+from farm.analysis.explain.by_source import BySource, Record
+from farm.analysis.explain.timeline import Timeline
+from farm.device_sim import Profile
+from farm.kernels.anatomy import Blocking
+
+
+def block_advice(found: BySource, timeline: Timeline, profile: Profile, blocking: Blocking) -> str:
+    timing, program = timeline.timing, timeline.program
+    if found.scalar_loops and found.scalar_loops[0]["share"] > LARGE_SHARE:
+        return _on_scalar_loop(found.scalar_loops[0])
+    if common := common_advice(found, timeline, profile):
+        return common
+    kind = "cube" if program.cube_cores else "vector"
+    blocks, cores = prod(program.steering.grid), getattr(profile, f"{kind}_cores")
+    fewer_blocks = f"Launch {cores} programs, not {blocks:,}, and let each loop over its share"
+    if found.waits["scheduling_us"] > LARGE_SHARE * timing.runtime_us:
+        return f"{fewer_blocks}: the cores wait for programs to be started, one at a time."
+    bound, loads = timing.bound(), timing.loads()
+    if loads["hbm"] > (1 - LARGE_SHARE) * timing.cycles:
+        return "Move fewer bytes, as HBM is the limit: fuse it with a neighbour, or narrow a dtype."
+    if blocking.is_single_buffered:
+        return "Shrink the tiles until they fit twice, so that copies overlap with arithmetic."
+    if blocks > cores and -blocks % cores > LARGE_SHARE * (blocks + -blocks % cores):
+        return (
+            f"Make the grid a multiple of {cores}: the last round of its {blocks:,} programs "
+            f"runs on only {blocks % cores} of the {kind} cores."
+        )
+    if not is_overlapped(timing):
+        if not blocking.multibuffer:
+            return "Launch it with multibuffer=True, so that the pipes work at once."
+        if found.spills:
+            return (
+                "Take larger tiles, so that fewer pass between the cube and its vector cores: "
+                "each waits for the other, and no pipe is busy half the time."
+            )
+        if blocks > 2 * cores:
+            return f"{fewer_blocks}: only within a program do copies overlap with arithmetic."
+        return "Take larger tiles, as each copy has a latency: no pipe is busy half the time."
+    slowest = found.lines[0]
+    if bound in ("aic_mte2", "l2") and kind == "cube":
+        return "Take larger tiles of the operands, so that each byte that is loaded is used more."
+    return f"Do less at line {slowest['line']}, which takes {slowest['share']:.0%} of the time."
+
+
+def _on_scalar_loop(loop: Record) -> str:
+    cure = "Compute in float32 or int32, or along a leading axis, where that is exact."
+    if loop["is_access"]:
+        cure = "Copy whole rows or windows, and choose among their elements with tl.gather."
+    return (
+        f"Avoid the scalar loop at line {loop['line']}, which takes {loop['share']:.0%} of the "
+        f"time: it is {loop['why']}. {cure}"
+    )
