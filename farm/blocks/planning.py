@@ -1,7 +1,7 @@
 """The passes in their order. A plan holds for every launch with the same constants."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 
 from farm.blocks import cores, ir
 from farm.blocks.addressing import Addressing
@@ -15,6 +15,7 @@ from farm.blocks.placement import Placement, place
 from farm.blocks.recipes import recipe_of
 from farm.blocks.refusal import Overflow, overflow
 from farm.blocks.rewriting import prune
+from farm.blocks.staging import Stage, slots_for, stage_loops
 from farm.blocks.steps import steps_of
 from farm.device_sim import Profile
 
@@ -35,10 +36,15 @@ class Part:
 class Plan:
     parts: tuple[Part, ...]
     doubled_overflow: str = ""  # why it is single-buffered, if it was to be double-buffered
+    stages: Mapping[Op, list[Stage]] = field(default_factory=dict)  # of the loops that have some
 
     @property
     def is_single_buffered(self) -> bool:
         return bool(self.doubled_overflow)
+
+    @property
+    def workspace_slots(self) -> int:
+        return max(map(slots_for, self.stages), default=SLOTS)
 
     @property
     def ops(self) -> list[Op]:
@@ -72,6 +78,7 @@ def plan(region: Region, profile: Profile, multibuffer: bool) -> Plan:
     halves = halved(vector) if cube and vector else None
     if vector:
         prune(vector := Expansion().run(halves or vector), *filter(None, [cube]))
+    stages = stage_loops(cube, vector) if cube and vector and multibuffer else {}
     shares = (("cube", cube, 1), ("vector", vector, HALVES if halves else 1))
     works = [
         (kind, work, Lives(work, Padding(work), steps_of, work is cube, is_mixed), count)
@@ -89,7 +96,7 @@ def plan(region: Region, profile: Profile, multibuffer: bool) -> Plan:
     reason = ""
     if multibuffer:
         try:  # beside a cube, the compiler doubles nothing in UB
-            return Plan(tuple(parts({"l1" if cube else "ub": SLOTS})))
+            return Plan(tuple(parts({"l1" if cube else "ub": SLOTS})), stages=stages)
         except Overflow as error:
             reason = str(error)
     return Plan(tuple(parts({})), reason)

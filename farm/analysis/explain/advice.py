@@ -70,9 +70,10 @@ def common_advice(found: BySource, timeline: Timeline, profile: Profile) -> str:
     return ""
 
 
-def is_overlapped(timing: Timing) -> bool:
+def busiest_share(timing: Timing) -> float:
+    """The share of the time for which HBM, or a pipe that does more than issue, is busy."""
     busiest = max(timing.cores["busy"][:, isa.MTE2 :].max(), timing.hbm_busy_cycles)
-    return bool(busiest > timing.cycles / 2)
+    return float(busiest / timing.cycles)
 
 
 def _from_losses(found: BySource, timeline: Timeline, profile: Profile) -> str:
@@ -96,7 +97,7 @@ def _from_losses(found: BySource, timeline: Timeline, profile: Profile) -> str:
         )
     if waits["barriers_us"] > large_us:
         return "Give each step more independent work, as the cores wait for one another."
-    if not (is_overlapped(timing) or found.setters):
+    if not (busiest_share(timing) > 0.5 or found.setters):
         return (
             "Give the tiles more slots, so that the pipes work at once: none is busy half the time."
         )

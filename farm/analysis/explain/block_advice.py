@@ -5,10 +5,12 @@ Its author chooses the grid, the block sizes and the addresses. The compiler cho
 
 from math import prod
 
-from farm.analysis.explain.advice import LARGE_SHARE, common_advice, is_overlapped
+import numpy as np
+
+from farm.analysis.explain.advice import LARGE_SHARE, busiest_share, common_advice
 from farm.analysis.explain.by_source import BySource, Record
 from farm.analysis.explain.timeline import Timeline
-from farm.device_sim import Profile
+from farm.device_sim import Profile, isa
 from farm.kernels.anatomy import Blocking
 
 
@@ -33,21 +35,34 @@ def block_advice(found: BySource, timeline: Timeline, profile: Profile, blocking
             f"Make the grid a multiple of {cores}: the last round of its {blocks:,} programs "
             f"runs on only {blocks % cores} of the {kind} cores."
         )
-    if not is_overlapped(timing):
-        if not blocking.multibuffer:
-            return "Launch it with multibuffer=True, so that the pipes work at once."
-        if found.spills:
-            return (
-                "Take larger tiles, so that fewer pass between the cube and its vector cores: "
-                "each waits for the other, and no pipe is busy half the time."
-            )
-        if blocks > 2 * cores:
-            return f"{fewer_blocks}: only within a program do copies overlap with arithmetic."
-        return "Take larger tiles, as each copy has a latency: no pipe is busy half the time."
-    slowest = found.lines[0]
-    if bound in ("aic_mte2", "l2") and kind == "cube":
+    is_overlapped = busiest_share(timing) > 1 - LARGE_SHARE
+    if not (is_overlapped or blocking.multibuffer or profile.is_950):
+        return "Launch it with multibuffer=True, so that the pipes work at once."
+    if found.spills and busiest_share(timing) < 0.5:
+        return (
+            "Take larger tiles, so that fewer pass between the cube and its vector cores: "
+            "each waits for the other, and no pipe is busy half the time."
+        )
+    if not is_overlapped and blocks > 2 * cores and kind == "vector":
+        return f"{fewer_blocks}: only within a program do copies overlap with arithmetic."
+    is_copying = bound.endswith(("mte2", "mte3", "l2"))
+    if is_copying and kind == "cube":
         return "Take larger tiles of the operands, so that each byte that is loaded is used more."
+    if is_copying and (size_bytes := _mean_copy_bytes(timeline)) < _latency_bytes(profile):
+        return f"Take larger tiles: the mean copy moves {size_bytes:,} B, and mostly waits."
+    slowest = found.lines[0]
     return f"Do less at line {slowest['line']}, which takes {slowest['share']:.0%} of the time."
+
+
+def _mean_copy_bytes(timeline: Timeline) -> int:
+    """This is too large if the timeline was cut short, and so gives no wrong advice."""
+    timing, copies = timeline.timing, np.isin(timeline.events["pipe"], (isa.MTE2, isa.MTE3)).sum()
+    return int((timing.loaded_bytes + timing.stored_bytes) // max(1, copies))
+
+
+def _latency_bytes(profile: Profile) -> float:
+    """What a load could move in the time that it waits."""
+    return profile.hit_latency_cycles * profile.ub_load_bytes_per_cycle
 
 
 def _on_scalar_loop(loop: Record) -> str:

@@ -9,12 +9,14 @@ from farm.blocks.emitting import memory, vector
 from farm.blocks.emitting.core import Core
 from farm.blocks.emitting.cube import Link, Products
 from farm.blocks.emitting.places import Place
+from farm.blocks.emitting.stages import Kept
 from farm.blocks.ir import Op, Region, Value
 from farm.blocks.rewriting import carried
+from farm.blocks.staging import TURNS, Stage
 from farm.device_sim import View
 from farm.device_sim.program import Report
 from farm.device_sim.routines import Routine
-from farm.device_sim.scalars import Index, Int, Variable
+from farm.device_sim.scalars import Index, Int, Variable, minimum
 from farm.device_sim.views import dense_strides
 
 _EMITTERS = {
@@ -33,9 +35,11 @@ class Emitter:
     def __init__(
         self, core: Core, given: Mapping[tuple[str, object], Place] = MappingProxyType({}),
         products: Products | None = None, link: Link | None = None,
+        stages: Mapping[Op, Sequence[Stage]] = MappingProxyType({}),
     ) -> None:  # fmt: skip
         """`given` has what the launch says, by the kind of op that asks and by its one option."""
         self._core, self._given, self._products, self._link = core, given, products, link
+        self._stages = stages
 
     def emit(self, region: Region) -> None:
         core = self._core
@@ -140,6 +144,8 @@ class Emitter:
                 if isinstance(holds, Index) or holds:
                     with builder.when(holds):
                         run(region)
+        elif op in self._stages:
+            self._in_stages(op, homes)
         elif op.kind == "for":
             self._for(op, run)
         else:
@@ -158,11 +164,44 @@ class Emitter:
                 core.at[body.arguments[0]] = index
                 run(body)
             return
-        core.fault_if(step == 0, "the step of this loop is 0")
-        span = stop - start + step - (step > 0) + (step < 0)
-        for turn in core.builder.loop(core.integer("div", "int64", span, step)):
+        for turn in core.builder.loop(self._turns(start, stop, step)):
             core.at[body.arguments[0]] = start + turn * step
             run(body)
+
+    def _turns(self, start: Int, stop: Int, step: Int) -> Int:
+        self._core.fault_if(step == 0, "the step of this loop is 0")
+        span = stop - start + step - (step > 0) + (step < 0)
+        return self._core.integer("div", "int64", span, step)
+
+    def _in_stages(self, op: Op, homes: Sequence[Home]) -> None:
+        core, builder, body = self._core, self._core.builder, op.regions[0]
+        stages, buffer_of = self._stages[op], core.places.placement.buffer_of
+        start, stop, step = (core.at[bound] for bound in op.operands[:3])
+        kept = {x: Kept(core, x) for stage in stages for x in stage.needs}
+        # A kept tile may lie in a carried one's room, so bringing it back overwrites that one.
+        rooms = {buffer_of.get(x) for x in kept}
+        covered = {x: Kept(core, x) for x in op.results if x.shape and buffer_of[x] in rooms}
+        turns = self._turns(start, stop, step)
+        for first in builder.loop(0, turns, TURNS):
+            for stage in stages:
+                results, own_homes, arguments, sources = (
+                    [values[number - len(homes)] for number in stage.carried]
+                    for values in (op.results, homes, body.arguments, body.yields)
+                )
+                for turn in builder.loop(minimum(TURNS, turns - first)):
+                    core.at[body.arguments[0]] = start + (first + turn) * step
+                    for x in stage.needs:
+                        kept[x].bring_back(turn)
+                    self.emit(Region(ops=stage.ops))
+                    builder.line = op.line
+                    for x in (*arguments, *(x for each in stage.ops for x in each.results)):
+                        if x in kept:
+                            kept[x].put_aside(turn)
+                    self._move(results, own_homes, sources)
+                for x in filter(covered.__contains__, results):
+                    covered[x].put_aside(0)
+            for each in covered.values():
+                each.bring_back(0)
 
     def _home(self, value: Value) -> Home:
         core = self._core

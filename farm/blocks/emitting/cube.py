@@ -8,7 +8,7 @@ from farm.device_sim.program import Allocation
 from farm.device_sim.scalars import Int, clipped
 from farm.device_sim.steered import SteeredBuilder
 
-_SLOTS = 2  # of L0A and L0B, and of each workspace
+_SLOTS = 2  # of L0A and L0B
 _LONGEST_SIDE = 256  # of the part of a product that one instruction makes
 # Each of a block's vector cores has its own flag of each kind.
 _TO_VECTOR_FULL, _TO_VECTOR_FREE, _TO_CUBE_FULL, _TO_CUBE_FREE, _ARRIVED, _RELEASED = range(
@@ -69,22 +69,24 @@ class Link:
 
     def __init__(
         self, core: Core, ops: list[Op], workspaces: dict[int, View], is_cube: bool, cube: Int,
-        half: Int, halves: int,
+        half: Int, halves: int, slots: int,
     ) -> None:  # fmt: skip
         """`cube` numbers the block's cube core, and `half` a vector core among its `halves`."""
         self._core, self._workspaces, self._is_cube = core, workspaces, is_cube
         self._cube, self._half, self._halves = cube, half, halves
         channels = [op.options["channel"] for op in ops if op.kind in ("send", "receive")]
-        self._rotors = {channel: core.builder.rotor(_SLOTS) for channel in channels}
-        for _ in range(_SLOTS):
+        self._rotors = {channel: core.builder.rotor(slots) for channel in channels}
+        for _ in range(slots):
             self._signal("scalar", _TO_CUBE_FREE if is_cube else _TO_VECTOR_FREE)
 
     @staticmethod
-    def declare(builder: SteeredBuilder, cube_ops: list[Op], cubes: int) -> dict[int, View]:
+    def declare(
+        builder: SteeredBuilder, cube_ops: list[Op], cubes: int, slots: int
+    ) -> dict[int, View]:
         """A workspace for each channel, with slots for each cube."""
         return {
             op.options["channel"]: builder.tensor(
-                x.name or "workspace", (cubes, _SLOTS, *x.shape), x.dtype
+                x.name or "workspace", (cubes, slots, *x.shape), x.dtype
             )
             for op in cube_ops
             if op.kind in ("send", "receive")

@@ -46,8 +46,8 @@ def lower(plan: Plan, profile: Profile, launch: Launch) -> Program:
     groups = max(
         1, min(blocks, *(builder.core_count(p.kind) // p.cores_per_block for p in plan.parts))
     )
-    is_mixed = len(plan.parts) > 1
-    workspaces = Link.declare(builder, list(plan.parts[0].region.walk()), groups)
+    is_mixed, slots = len(plan.parts) > 1, plan.workspace_slots
+    workspaces = Link.declare(builder, list(plan.parts[0].region.walk()), groups, slots)
     interleaves = is_mixed or any(op.kind == "while" for op in ops)
     given: dict[tuple[str, object], Place] = {
         **{("parameter", name): number for name, number in launch.parameters.items()},
@@ -63,8 +63,8 @@ def lower(plan: Plan, profile: Profile, launch: Launch) -> Program:
             core, link = Core(builder, places, memories), None
             if is_mixed:
                 own_ops, halves = list(part.region.walk()), plan.parts[-1].cores_per_block
-                link = Link(core, own_ops, workspaces, is_cube, group, half, halves)
-            emitter = Emitter(core, given, Products(core) if is_cube else None, link)
+                link = Link(core, own_ops, workspaces, is_cube, group, half, halves, slots)
+            emitter = Emitter(core, given, Products(core) if is_cube else None, link, plan.stages)
             given["half", None] = half
             for block in builder.loop(group, blocks, groups):
                 if not launch.loops_over_blocks:

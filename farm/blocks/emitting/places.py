@@ -101,6 +101,10 @@ class Places:
             return shape
         return tuple([1 if size == 1 else n for size, n in zip(shape, self.valid, strict=True)])
 
+    def aside(self, owner: object, dtype: str, shape: Shape) -> View:
+        """Room that only its owner uses."""
+        return self._own(owner, prod(shape) * ELEMENT_TYPES[dtype].size_bytes, dtype, shape)
+
     def tile(self, value: Value, pipe: str) -> View:
         """Where a new tile goes. The pipe that is to write it waits for the room's last users."""
         buffer, (dtype, shape) = self.placement.buffer_of[value], (value.dtype, value.shape)

@@ -6,6 +6,7 @@
 910B grouped static: {rows: 41, error: 0.27, in_sweep: 0.06}
 910B matmul pypto: {rows: 2, error: 0.17}
 910B matmul static: {rows: 181, error: 0.17, in_sweep: 0.07}
+910B other triton: {rows: 87, error: 0.15}
 910B quantised static: {rows: 68, error: 0.21}
 910B reducing blocks: {rows: 3, error: 0.46}
 910B reducing static: {rows: 55, error: 0.22}

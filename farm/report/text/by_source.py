@@ -54,7 +54,7 @@ def source_lines(found: Explanation, width: int) -> Iterator[str]:
     )
     if is_triton:
         waits = f"The mean core waits {scheduling_us:,.2f} us for its next program to be started."
-    if scheduling_us or not is_triton:
+    if round(scheduling_us, 2) or not is_triton:
         yield from ("", *wrapped(waits, width))
     if found.spills:
         rows = [
