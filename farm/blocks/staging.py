@@ -26,7 +26,7 @@ class Stage(NamedTuple):
 
 def stage_loops(cube: Region, vector: Region) -> dict[Op, list[Stage]]:
     """The stages of each loop that has some. The loops' ops are put in their stages' order."""
-    staged = {}
+    staged: dict[Op, list[Stage]] = {}
     in_vector = {channels: loop for loop, channels in _alternating_loops(vector)}
     for loop, channels in _alternating_loops(cube):
         if channels not in in_vector or slots_for(loop) > isa.SIGNAL_DEPTH:

@@ -184,20 +184,19 @@ class Emitter:
         turns = self._turns(start, stop, step)
         for first in builder.loop(0, turns, TURNS):
             for stage in stages:
-                results, own_homes, arguments, sources = (
-                    [values[number - len(homes)] for number in stage.carried]
-                    for values in (op.results, homes, body.arguments, body.yields)
-                )
+                results = [op.results[number] for number in stage.carried]
+                made = [body.arguments[1 + number] for number in stage.carried]
+                made += [x for each in stage.ops for x in each.results]
                 for turn in builder.loop(minimum(TURNS, turns - first)):
                     core.at[body.arguments[0]] = start + (first + turn) * step
                     for x in stage.needs:
                         kept[x].bring_back(turn)
                     self.emit(Region(ops=stage.ops))
                     builder.line = op.line
-                    for x in (*arguments, *(x for each in stage.ops for x in each.results)):
-                        if x in kept:
-                            kept[x].put_aside(turn)
-                    self._move(results, own_homes, sources)
+                    for x in filter(kept.__contains__, made):
+                        kept[x].put_aside(turn)
+                    own_homes = [homes[number] for number in stage.carried]
+                    self._move(results, own_homes, [body.yields[n] for n in stage.carried])
                 for x in filter(covered.__contains__, results):
                     covered[x].put_aside(0)
             for each in covered.values():

@@ -10,7 +10,7 @@ from farm.blocks.ir import Value
 from farm.blocks.simplify import is_uniform
 from farm.blocks.staging import TURNS
 from farm.device_sim import View
-from farm.device_sim.scalars import Index, Int
+from farm.device_sim.scalars import Index, Int, typical
 
 
 class Kept:
@@ -21,7 +21,7 @@ class Kept:
         self._numbers = [core.builder.variable(0) for _ in range(TURNS * is_integer)]
 
     def _room(self, like: View, turn: Int) -> View:
-        rooms = self._core.places.aside(self, like.dtype, (TURNS, *like.shape))
+        rooms = self._core.places.aside(self, like.dtype, (TURNS, *map(typical, like.shape)))
         room = shifted(rooms, [turn, *[0] * len(like.shape)], rooms.shape)
         return room.restride(like.shape, rooms.strides[1:], room.offset)
 
