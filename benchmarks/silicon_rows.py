@@ -21,8 +21,8 @@ from farm.ops.case import Case
 TRUST_WEIGHTS, VENDOR_WEIGHT = {"high": 1.0, "medium": 0.5, "low": 0.3}, 0.6
 FLAT_OPS = ("add", "mul", "maximum", "relu", "exp", "gelu", "sigmoid", "cast")
 WEIGHT_COPIES = 6  # in rotation, in the aic-matmul harness
-# The Triton copies were timed by the host, whose launch and wait add this much. Rows that fit in L2
-# and differ only in their amount of work extrapolate to between 100 and 125 us for no work.
+# The Triton copies were timed by the host, whose launch and wait add this much. With the two largest
+# tiles, halving the work of each program extrapolates to 114 and 125 us for no work.
 HOST_US = 120
 # That table lacks these columns.
 TRITON_COPY_COLUMNS = {"trust": "medium", "source_repo": "shane-kshongmo/vTriton", "note": ""}
@@ -161,7 +161,8 @@ def express(row: dict, cache: str) -> tuple:
         "bypass" in row["series"],
     )
     if name == "add4" or bypasses:
-        return Probe(name, partial(long_add, inputs=2 if bypasses else 4, bypass_l2=bypasses)), case
+        kernel = partial(long_add, inputs=2 if bypasses else 4, bypass_l2=bypasses)
+        return Probe(f"long {name}", kernel), case
     return OPS[name], tiled_of(OPS[name]).case([prod(shape)], dtype, case.tile, **params)
 
 
