@@ -92,11 +92,15 @@ class Autotuner(Decorated):
         self.keys = list(key.values() if isinstance(key, Mapping) else key)
         self.reset_to_zero, self.restore_value = reset_to_zero or [], restore_value or []
         self.pre_hook, self.post_hook = pre_hook or self._zero, post_hook
-        self._pruning, self._hints = prune_configs_by or {}, hints or {}
+        # Libraries subclass the vendor's autotuner, and read or replace these attributes.
+        self.user_defined_pre_hook, self.user_defined_post_hook = bool(pre_hook), bool(post_hook)
+        pruning = prune_configs_by or {}
+        self.early_config_prune = pruning.get("early_config_prune")
+        self.perf_model, self.configs_top_k = pruning.get("perf_model"), pruning.get("top_k", 1.0)
+        self._hints = hints or {}
         self.cache: dict[tuple[Any, ...], Config] = {}
         self.configs_timings: dict[Config, list[float]] = {}  # simulated, in milliseconds
         self._cached_for = ""  # the digest of the chip profile
-        self._has_hooks = bool(pre_hook or post_hook or reset_to_zero)
 
     def run(self, /, *args: Any, **keywords: Any) -> Any:
         self.nargs = self._named(args)
@@ -114,10 +118,10 @@ class Autotuner(Decorated):
 
     def prune_configs(self, keywords: Mapping[str, Any]) -> list[Config]:
         kept = self.configs
-        if prune := self._pruning.get("early_config_prune"):
+        if prune := self.early_config_prune:
             kept = list(prune(kept, self.nargs, **keywords))
-        if model := self._pruning.get("perf_model"):
-            top_k = self._pruning.get("top_k", 1.0)
+        if model := self.perf_model:
+            top_k = self.configs_top_k
             top_k = int(len(self.configs) * top_k) if isinstance(top_k, float) else top_k
             known = self.nargs | dict(keywords)
             kept = sorted(kept, key=lambda config: model(**known | config.all_kwargs()))[:top_k]
@@ -156,9 +160,10 @@ class Autotuner(Decorated):
         return [p.name for p in parameters if not (p.has_default or p.name in given)]
 
     def _tuned(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Config:
-        if (digest := session.chosen_profile().digest) != self._cached_for:
+        digest = session.chosen_profile().digest
+        if self._cached_for not in ("", digest):  # a script may fill the cache before any launch
             self.cache.clear()
-            self._cached_for = digest
+        self._cached_for = digest
         values = {n: value for n, value in (self.nargs | keywords).items() if n in self.arg_names}
         sizes = {name: values[name] for name in self.keys if name in values}
         dtypes = [str(value.dtype) for value in values.values() if hasattr(value, "dtype")]
@@ -221,7 +226,8 @@ class Autotuner(Decorated):
 
     def _trial(self, config: Config, args: tuple[Any, ...], keywords: dict[str, Any]) -> Tried:
         values = self.nargs | self._with(config, keywords)
-        hooked = values.values() if self._has_hooks or config.pre_hook else ()
+        has_hooks = self.pre_hook != self._zero or self.post_hook or config.pre_hook
+        hooked = values.values() if has_hooks or self.reset_to_zero else ()
         hosts = [host_of(value) for value in hooked if isinstance(value, torch.Tensor)]
         failure = None
         with launching.undoing_writes(hosts), launching.rehearsal() as launches:
