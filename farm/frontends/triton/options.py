@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import make_dataclass
 from typing import Any, NamedTuple
 
 from farm.base.errors import FarmError, unknown_word
@@ -31,6 +32,8 @@ _IGNORED = (
     *("enable_dynamic_cv_pipeline", "use_bytecode", "bisheng_options"),
 )
 NAMES = (*_FOLLOWED, *_IGNORED)
+# Libraries look among its fields for the options that a release takes.
+NPUOptions = make_dataclass("NPUOptions", [(name, Any, None) for name in NAMES], frozen=True)
 
 
 class UnknownOption(FarmError, KeyError):

@@ -7,6 +7,7 @@ from farm.frontends import session
 from farm.frontends.tracing.unknown_names import Namespace, unknown_name
 from farm.frontends.triton import arguments, autotuner, decorators, driver, kernel, testing
 from farm.frontends.triton.errors import MLIRCompilationError, OutOfResources, TritonError
+from farm.frontends.triton.options import NPUOptions
 from farm.frontends.triton.parsing import CompilationError
 
 
@@ -82,6 +83,7 @@ backends = _package(
     _package("backends.compiler", GPUTarget=driver.GPUTarget),
     _package(
         "backends.ascend",
+        _package("backends.ascend.compiler", NPUOptions=NPUOptions),
         _package("backends.ascend.driver", NPUDriver=driver.NPUDriver, NPUUtils=driver.NPUUtils),
         _package(
             "backends.ascend.runtime", _ChipFacts("triton.backends.ascend.runtime.utils"), **_TUNING

@@ -179,3 +179,22 @@ def test_a_scripts_profile_says_what_was_tried_and_what_is_slow(command, workspa
         "ignores these tuning options: num_warps.",
     ):
         assert words in printed
+
+
+def test_a_subclass_can_replace_the_hooks_and_fill_the_cache():
+    class Remembering(triton.runtime.Autotuner):
+        def __init__(self, *args):
+            super().__init__(*args)
+            assert not (self.user_defined_pre_hook or self.early_config_prune)
+            self.pre_hook = lambda values, reset_only=False: reset_only or values["out"].add_(100)
+            self.cache[2, "torch.int32"] = triton.Config({"STEP": 7})
+
+    @triton.jit
+    def add(out, n, STEP: tl.constexpr):
+        tl.store(out, tl.load(out) + STEP)
+
+    kernel = Remembering(add, add.arg_names, [triton.Config({"STEP": 1})] * 2, ["n"])
+    out = torch.zeros(1, dtype=torch.int32).npu()
+    kernel[(1,)](out, 2)
+    kernel[(1,)](out, 3)
+    assert out.item() == 8

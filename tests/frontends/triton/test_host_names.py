@@ -62,3 +62,10 @@ def test_a_job_is_told_that_it_cannot_name_triton_code(name, warm_starts):
     Path("job.yaml").write_text(f"sweeps:\n- {{op: add, kernel: 'k.py:{name}', shapes: [[8, 8]]}}")
     with pytest.raises(farm.InputError, match=r"is Triton code.*farm run"):
         farm.dry_run("job.yaml")
+
+
+def test_a_library_can_ask_which_options_a_launch_takes():
+    from triton.backends.ascend.compiler import NPUOptions
+
+    assert "multibuffer" in NPUOptions.__dataclass_fields__
+    assert "multibufer" not in NPUOptions.__dataclass_fields__

@@ -72,6 +72,7 @@ _CORE = {
     "range": ranges.Steps,
     "get_int_dtype": dtypes.get_int_dtype,
     "pi32_t": dtypes.pointer_type(dtypes.int32),
+    "CONSTEXPR_0": constexpr(0),
     "TRITON_MAX_TENSOR_NUMEL": tensors.MAX_TILE_ELEMENTS,
     "_experimental_make_tensor_descriptor": memory.make_tensor_descriptor,
     "_log2": lambda size: size.bit_length() - 1,
