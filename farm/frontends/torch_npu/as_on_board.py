@@ -51,10 +51,35 @@ def _product(func: Any, a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
     return func(a, b)  # type: ignore[no-any-return]
 
 
-def _biased(bias: torch.Tensor, a: torch.Tensor, b: torch.Tensor, **factors: Any) -> torch.Tensor:
-    if _suits_cube(a, b) and a.dtype == bias.dtype in _CUBE_FLOATS and not factors:
-        return (_sums(a, b) + bias).to(a.dtype)
-    return torch.addmm(bias, a, b, **factors)
+def _biased(
+    func: Any, bias: torch.Tensor, a: torch.Tensor, b: torch.Tensor, beta: Any = 1, alpha: Any = 1
+) -> torch.Tensor:
+    if _suits_cube(a, b) and a.dtype == bias.dtype in _CUBE_FLOATS:
+        sums = _sums(a, b).mul_(alpha)
+        return (sums.add_(bias, alpha=beta) if beta else sums).to(a.dtype)  # 0 drops even a NaN
+    return func(bias, a, b, beta=beta, alpha=alpha)  # type: ignore[no-any-return]
+
+
+def _in_every_form(name: str, replacement: Callable[..., torch.Tensor]) -> dict[Any, Any]:
+    """The CPU takes sixty times as long over any form of a 16-bit product that is left to it."""
+    packet = getattr(_aten, name)
+    plain = partial(replacement, packet.default)
+
+    def into(*args: Any, out: torch.Tensor, **factors: Any) -> Any:
+        if out.dtype != args[0].dtype:
+            return packet.out(*args, out=out, **factors)
+        result = plain(*args, **factors)
+        return (out if out.shape == result.shape else out.resize_(result.shape)).copy_(result)
+
+    def in_place(bias: torch.Tensor, *args: Any, **factors: Any) -> torch.Tensor:
+        return bias.copy_(plain(bias, *args, **factors))
+
+    def to_dtype(*args: Any, **factors: Any) -> torch.Tensor:
+        *tensors, dtype = args
+        return plain(*(tensor.to(dtype) for tensor in tensors), **factors)
+
+    forms = {packet.default: plain, packet.out: into, packet.dtype: to_dtype}
+    return forms | ({getattr(_aten, f"{name}_").default: in_place} if "add" in name else {})
 
 
 def _topk(
@@ -78,12 +103,14 @@ def _rand(size: Any, **keywords: Any) -> torch.Tensor:
 
 
 REPLACEMENTS: dict[Any, Callable[..., Any]] = {
-    _aten.mm.default: partial(_product, torch.mm),
-    _aten.bmm.default: partial(_product, torch.bmm),
-    _aten.addmm.default: _biased,
+    **_in_every_form("mm", _product),
+    **_in_every_form("bmm", _product),
+    **_in_every_form("addmm", _biased),
+    **_in_every_form("baddbmm", _biased),
     _aten.topk.default: _topk,
     _aten.uniform_.default: _uniform,
     _aten.rand.default: _rand,
+    _aten._efficientzerotensor.default: torch.zeros,  # torch's own has no data for an op to read
 }
 # Under `inference_mode` these ops arrive whole, and must be decomposed to reach the replacements.
 COMPOSITES = (_aten.matmul.default, _aten.linear.default, _aten.einsum.default)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from collections.abc import Callable
+from copy import deepcopy
 from functools import partial, wraps
 from types import ModuleType
 from typing import Any
@@ -11,7 +13,7 @@ from weakref import WeakKeyDictionary
 import torch
 
 from farm.frontends import capture
-from farm.frontends.torch_npu import autograd, host_side
+from farm.frontends.torch_npu import autograd, host_side, moving
 from farm.frontends.torch_npu.as_on_board import COMPOSITES, REPLACEMENTS
 
 _aten = torch.ops.aten
@@ -59,6 +61,9 @@ class NpuTensor(torch.Tensor):
                 device=device,
             )
         tensor.host = host
+        if host.is_conj() or host.is_neg():  # torch resolves such views before an op arrives here
+            torch._C._set_conj(tensor, host.is_conj())
+            torch._C._set_neg(tensor, host.is_neg())
         return tensor
 
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
@@ -74,10 +79,20 @@ class NpuTensor(torch.Tensor):
         return format(self.host, spec) if self.ndim == 0 else object.__format__(self, spec)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return NpuTensor, (self.host, self.device)
+        """Saved as a board saves it, so that `torch.load` reads it anywhere."""
+        if isinstance(self, torch.nn.Parameter):
+            return torch._utils._rebuild_parameter, (self.data, self.requires_grad, OrderedDict())
+        arguments = (self.host.detach(), self.dtype, str(self.device), self.requires_grad)
+        return torch._utils._rebuild_device_tensor_from_cpu_tensor, arguments
 
     def __deepcopy__(self, memo: Any) -> torch.Tensor:
-        return self.detach().clone().requires_grad_(self.requires_grad)
+        copy = self.detach().clone().requires_grad_(self.requires_grad)
+        vars(copy).update(deepcopy(moving.scripts_attributes(self), memo))
+        if isinstance(self, torch.nn.Parameter):
+            vars(copy)["_is_param"] = True
+        elif self.is_leaf:
+            copy.grad = deepcopy(self.grad, memo)
+        return copy
 
     @property
     def data(self) -> torch.Tensor:
@@ -85,6 +100,8 @@ class NpuTensor(torch.Tensor):
 
     @data.setter
     def data(self, other: torch.Tensor) -> None:
+        if isinstance(other, torch.Tensor) and other.is_cpu:
+            return moving.move(self, other)
         torch.Tensor.data.__set__(self, other)  # type: ignore[attr-defined]
         assert isinstance(other, NpuTensor)  # torch has refused any other
         self.host, self.is_nz = other.host.detach(), other.is_nz
@@ -134,7 +151,7 @@ def _on_host(func: Any, *args: Any, **kwargs: Any) -> Any:
             f"{wrappers[0].device} and cpu, in {func.overloadpacket.__name__}"
         )
     device = kwargs.get("device") or (wrappers[0].device if wrappers else torch.device("npu"))
-    if kwargs.get("device"):
+    if kwargs.get("device") and device.type != "meta":
         kwargs["device"] = torch.device("cpu")
     given = {id(_unwrapped(tensor)): tensor for tensor in tensors}
     args = _mapped(_unwrapped, args)
@@ -143,7 +160,7 @@ def _on_host(func: Any, *args: Any, **kwargs: Any) -> Any:
     def wrapped(host: torch.Tensor) -> torch.Tensor:
         if func._schema.is_mutable and id(host) in given:
             return _refreshed(given[id(host)])
-        return host if device.type == "cpu" else NpuTensor(host, device)
+        return host if device.type in ("cpu", "meta") else NpuTensor(host, device)
 
     work = partial(REPLACEMENTS.get(func, func), *args, **kwargs)
     result = _mapped(wrapped, _captured(func, work) if capture.current else work())
@@ -194,7 +211,8 @@ def _refreshed(tensor: torch.Tensor) -> torch.Tensor:
     """Follow an op such as `squeeze_`, which changes a shape in place."""
     if isinstance(tensor, NpuTensor):
         host = tensor.host
-        if (tensor.shape, tensor.stride()) != (host.shape, host.stride()):
+        own, hosts = ((x.shape, x.stride(), x.storage_offset()) for x in (tensor, host))
+        if own != hosts:
             tensor.data = NpuTensor(host, tensor.device)
     return tensor
 
@@ -226,6 +244,7 @@ def register(module: ModuleType) -> None:
     kernels.impl("_copy_from", _copy_from, "PrivateUse1")
     autograd.register(fallback, kernels)
     host_side.register()
+    moving.register()
     torch.accelerator.synchronize = module.synchronize
     _libraries.extend((fallback, kernels))
     torch.library.Library.impl = _accepting_npu(torch.library.Library.impl)  # type: ignore[method-assign]

@@ -20,6 +20,7 @@ amp = Namespace(
     autocast=lambda enabled=True, dtype=torch.float16, cache_enabled=True: torch.autocast(
         "npu", dtype, enabled, cache_enabled
     ),
+    GradScaler=partial(torch.amp.GradScaler, "npu"),
     custom_fwd=partial(torch.amp.custom_fwd, device_type="npu"),
     custom_bwd=partial(torch.amp.custom_bwd, device_type="npu"),
 )

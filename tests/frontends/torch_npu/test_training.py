@@ -1,6 +1,7 @@
 """What a training script needs of the `npu` device. The CPU is the reference."""
 
 import copy
+import io
 import threading
 
 import pytest
@@ -31,6 +32,79 @@ def test_a_parameter_follows_its_new_data():
     assert layer(torch.ones(1, 2).half().npu()).dtype == torch.float16
     layer.weight.data = torch.full((2, 2), 3.0).npu()
     assert layer(torch.ones(1, 2).npu()).tolist() == [[6, 6]]
+
+
+def test_a_moved_module_keeps_its_parameters_and_their_ties():
+    model = torch.nn.Sequential(torch.nn.Embedding(5, 4), torch.nn.Linear(4, 5))
+    weight = model[1].weight = model[0].weight
+    weight.is_shared_by = "both"
+    model(torch.tensor([1])).sum().backward()
+    gradient = weight.grad.clone()
+    for device in ("npu", "cpu"):
+        model.to(device)
+        assert model[0].weight is model[1].weight is weight
+        assert (weight.device.type, weight.grad.device.type) == (device, device)
+        assert torch.equal(weight.grad.cpu(), gradient) and weight.is_shared_by == "both"
+
+
+def test_a_parameter_takes_data_from_the_other_device():
+    layer = torch.nn.Linear(2, 2, bias=False)
+    for device in ("npu", "cpu"):
+        layer.weight.data = torch.full((2, 2), 3.0, device=device)
+        assert layer(torch.ones(2, device=device)).tolist() == [6, 6]
+        assert isinstance(layer.weight, torch.nn.Parameter) and layer.weight.requires_grad
+
+
+def test_a_copied_module_has_parameters_of_its_own():
+    layer = torch.nn.Linear(2, 2).npu()
+    other = copy.deepcopy(layer)
+    other.bias.data.add_(1)
+    assert isinstance(other.bias, torch.nn.Parameter)
+    assert_close(other.bias, layer.bias + 1)
+
+
+@pytest.mark.parametrize("saved_on", ["npu", "cpu"])
+@pytest.mark.parametrize("asked", [None, "npu", "cpu"])
+def test_a_checkpoint_loads_where_it_is_asked_to(saved_on, asked):
+    torch.save({"x": torch.arange(3, device=saved_on)}, file := io.BytesIO())
+    loaded = torch.load(io.BytesIO(file.getvalue()), map_location=asked)["x"]
+    assert (loaded.device.type, loaded.tolist()) == (asked or saved_on, [0, 1, 2])
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: torch.view_as_real(torch.view_as_complex(x) ** 2),  # torch conjugates lazily
+        lambda x: torch.view_as_complex(x).conj().imag * 2,  # and negates lazily
+        torch.sgn,  # its gradient is a tensor of zeros that has no data
+    ],
+)
+def test_lazy_tensors_have_the_values_that_they_have_on_the_cpu(function):
+    data, found = torch.randn(3, 2), []
+    for device in ("npu", "cpu"):
+        result = function(x := data.to(device, copy=True).requires_grad_())
+        result.sum().backward()
+        found.append((result.cpu(), (x.grad + 1).cpu()))
+    assert_close(*found)
+
+
+@pytest.mark.parametrize(
+    "product",
+    [
+        lambda c, a, b: (torch.mm(a, b, out=c.T), c)[1],
+        lambda c, a, b: torch.mm(a, b, out=c.new_empty(0)),
+        lambda c, a, b: (c.addmm_(a, b, alpha=2, beta=3), c)[1],
+        lambda c, a, b: torch.baddbmm(c * torch.nan, a[None], b[None], beta=0),
+    ],
+)
+def test_each_form_of_a_product_matches_the_cpu(product):
+    operands = torch.randint(-4, 4, (3, 8, 8)).bfloat16()
+    assert torch.equal(product(*operands.npu()).cpu(), product(*operands))
+
+
+def test_a_product_can_keep_its_wide_sums():
+    x = torch.full((1, 257), 1.0).bfloat16().npu()
+    assert torch.mm(x, x.T, out_dtype=torch.float32).item() == 257
 
 
 def test_changing_a_saved_tensor_is_noticed():
