@@ -14,13 +14,14 @@ from pathlib import Path
 from statistics import median
 
 from silicon_fit import predicted, refit, whole, write_errors
+from silicon_launches import TritonLaunch
+from silicon_probes import Probe
 from silicon_tables import read_tables
 
 from farm.board.agreement.predict import predict
 from farm.board.agreement.scores import score
 from farm.board.measurement import Prediction, Skipped
 from farm.kernels.trust import family_of
-from farm.ops import OPS
 
 ROOT = Path(__file__).parents[1]
 ROWS_PER_SERIES = 14  # with no tile. Each takes a search, and some series have hundreds
@@ -82,7 +83,7 @@ def draw(known: list[Prediction], library: list[Prediction], path: Path) -> None
     from matplotlib import pyplot
 
     figure, panels = pyplot.subplots(1, 2, figsize=(10, 5), sharey=True, layout="constrained")
-    titles = ("Tiling known, and PyPTO", "Tiling unknown")
+    titles = ("Tiling known, PyPTO and Triton", "Tiling unknown")
     for panel, rows, title in zip(panels, (known, library), titles, strict=True):
         ends, marks = [1, 2e6], iter("o" * 10 + "^" * 10)  # the colours repeat after ten
         panel.fill_between(
@@ -103,13 +104,15 @@ def draw(known: list[Prediction], library: list[Prediction], path: Path) -> None
 
 def report(rows: list[Prediction]) -> None:
     pypto = [row for row in rows if row.case.params["dispatch"] == "pypto"]
-    known = [row for row in rows if row.measurement.case.tile and row not in pypto]
+    triton = [row for row in rows if isinstance(row.measurement.op, TritonLaunch)]
+    known = [row for row in rows if row.measurement.case.tile and row not in pypto + triton]
     library = [row for row in rows if not row.measurement.case.tile]
-    ranked = {"all, with PyPTO": known + pypto}
+    ranked = {"all, with PyPTO and Triton": known + pypto + triton}
     covered = grouped(covered_by_others(known), lambda row: f"{chip_of(row)}, covered")
     by_chip = grouped(known, chip_of) | covered
     print_scores("Tiling known", ranked | by_chip | grouped(known, series_of))
     print_scores("PyPTO", {"all": pypto} | grouped(pypto, lambda row: row.measurement.series))
+    print_scores("Triton", {"all": triton} | grouped(triton, series_of))
     kinds = grouped(library, lambda row: f"{chip_of(row)} {family_of(row.measurement.op.name)}")
     print_scores("Tiling unknown", dict(sorted(kinds.items())))
     print_scores("The same, by series", grouped(library, lambda row: row.measurement.series))
@@ -121,10 +124,10 @@ def report(rows: list[Prediction]) -> None:
                 last.measurement.time_us - first.measurement.time_us,
             )
             print(f"{name}: the slope per task is {ours / board - 1:+.0%} from the board's")
-    probes = sum(row.measurement.op not in OPS.values() for row in known)
+    probes = sum(isinstance(row.measurement.op, Probe) for row in known)
     print(f"On probes: {probes} of {len(known)} rows with known tiling")
     if find_spec("matplotlib"):
-        timed = [row for row in known + pypto if row.measurement.weight]
+        timed = [row for row in known + pypto + triton if row.measurement.weight]
         draw(timed, library, ROOT / "docs" / "accuracy.png")
 
 

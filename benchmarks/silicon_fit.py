@@ -94,11 +94,11 @@ def shortened(row: Prediction) -> Prediction:
         return row
     shape[axis] //= parts
     pipe_us = {pipe: time_us / parts for pipe, time_us in measured.pipe_us.items()}
-    return replace(
-        row,
-        case=replace(case, shape=tuple(shape), params={**case.params, "cache": cache}),
-        measurement=replace(measured, time_us=measured.time_us / parts, pipe_us=pipe_us),
-    )
+    case = replace(case, shape=tuple(shape), params={**case.params, "cache": cache})
+    part = replace(measured, time_us=measured.time_us / parts, pipe_us=pipe_us)
+    if isinstance(measured.op, Probe):
+        part = replace(part, program=measured.op.build(case, measured.profile))
+    return replace(row, case=case, measurement=part)
 
 
 def informs_the_fit(row: Prediction) -> bool:

@@ -21,8 +21,8 @@ from farm.ops.case import Case
 TRUST_WEIGHTS, VENDOR_WEIGHT = {"high": 1.0, "medium": 0.5, "low": 0.3}, 0.6
 FLAT_OPS = ("add", "mul", "maximum", "relu", "exp", "gelu", "sigmoid", "cast")
 WEIGHT_COPIES = 6  # in rotation, in the aic-matmul harness
-# The Triton copies were timed by the host, whose launch and wait add this much. With the two largest
-# tiles, halving the work of each program extrapolates to 114 and 125 us for no work.
+# The Triton copies were timed by the host, whose launch and wait add this much. With the two
+# largest tiles, halving the work of each program extrapolates to 114 and 125 us for no work.
 HOST_US = 120
 # That table lacks these columns.
 TRITON_COPY_COLUMNS = {"trust": "medium", "source_repo": "shane-kshongmo/vTriton", "note": ""}

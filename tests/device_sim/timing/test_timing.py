@@ -30,8 +30,6 @@ CHIP = B3.replace(
         "auto_tile_bytes_per_cycle": 1,
         "refetch_share": 1,
         "fixed_miss_share": 1,
-        "scalar_cache_bytes": 1,
-        "scalar_line_bytes": 1,
     }
 )
 TILE = [16, 256]  # in float16, 8 KiB or 16 lines; a load that hits takes 64 cycles
