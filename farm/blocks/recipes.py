@@ -15,6 +15,7 @@ _FLOAT_PASSES = {
     **{"rsqrt": 3, "log2": 4, "log10": 4, "rem": 5, "tanh": 7, "erf": 25, "tan": 31, "pow": 35},
     **{"sin": 39, "cos": 44, "atan": 84, "atan2": 84},
 }
+_NAMED = {"load": "a load", "store": "a store", "atomic": "an atomic"}
 _ASSUMED_PASSES = 20
 _INTEGER_PASSES = {"ne": 2, "neg": 2, "abs": 3, "div": 4, "xor": 4}
 _FAST_IN_INT64 = ("and", "or", "xor", "not")
@@ -61,8 +62,10 @@ def _of_access(op: Op) -> Recipe:
         return Recipe()
     if op.access.indices and not is_row_gather(op):
         if op.access.indices.shape[-1] == 1 < op.shape[-1]:
-            return Recipe(scalar_loop=f"a {op.kind} of scattered rows whose mask is not a bound")
-        return Recipe(scalar_loop=f"a {op.kind} whose addresses are not evenly spaced")
+            return Recipe(
+                scalar_loop=f"{_NAMED[op.kind]} of scattered rows whose mask is not a bound"
+            )
+        return Recipe(scalar_loop=f"{_NAMED[op.kind]} whose addresses are not evenly spaced")
     is_copy = op.kind != "atomic" or (op.function in ("add", "max", "min") and not op.results)
     return Recipe(scalar_loop="an atomic that no copy can make" * (not is_copy))
 

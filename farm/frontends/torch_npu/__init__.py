@@ -46,6 +46,7 @@ __all__ = [
 ]
 
 device.register(npu)
+vars(torch.ops.npu).update({name: globals()[name] for name in __all__ if name.startswith("npu_")})
 
 
 def __getattr__(name: str) -> NoReturn:

@@ -42,6 +42,8 @@ def _suits_cube(a: torch.Tensor, b: torch.Tensor) -> bool:
 
 def _product(func: Any, a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
     """A reference and a kernel round alike on a board, and tests have tolerances to match."""
+    if a.dtype != b.dtype and {a.dtype, b.dtype}.issubset(_CUBE_FLOATS):
+        a, b = a.float(), b.float()
     if _suits_cube(a, b) and a.dtype in _CUBE_FLOATS:
         return _sums(a, b).to(a.dtype)
     if _suits_cube(a, b) and a.dtype == torch.int32 and a.shape[-1] < _EXACT_DEPTH:
@@ -102,11 +104,35 @@ def _rand(size: Any, **keywords: Any) -> torch.Tensor:
     return _uniform(torch.empty(size, **keywords))
 
 
+def _histc(x: torch.Tensor, *args: Any) -> torch.Tensor:
+    return (
+        torch.histc(x.double(), *args).to(x.dtype) if not x.is_floating_point() else x.histc(*args)
+    )
+
+
+def _abs(x: torch.Tensor) -> torch.Tensor:
+    return x.clone() if x.dtype == torch.bool else x.abs()
+
+
+def _with_long_index(func: Any, x: torch.Tensor, dim: int, index: torch.Tensor, new: Any) -> Any:
+    return func(x, dim, index.long() if index.dtype == torch.int32 else index, new)
+
+
+_INDEXED = (
+    _aten.index_copy.default,
+    _aten.index_copy_.default,
+    _aten.index_fill.int_Scalar,
+    _aten.index_fill_.int_Scalar,
+)
 REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     **_in_every_form("mm", _product),
     **_in_every_form("bmm", _product),
     **_in_every_form("addmm", _biased),
     **_in_every_form("baddbmm", _biased),
+    # The CPU refuses some dtypes of these ops that a board takes.
+    **{func: partial(_with_long_index, func) for func in _INDEXED},
+    _aten.histc.default: _histc,
+    _aten.abs.default: _abs,
     _aten.topk.default: _topk,
     _aten.uniform_.default: _uniform,
     _aten.rand.default: _rand,

@@ -246,5 +246,6 @@ def register(module: ModuleType) -> None:
     host_side.register()
     moving.register()
     torch.accelerator.synchronize = module.synchronize
+    vars(torch.accelerator).update(module.MEMORY_FUNCTIONS, get_memory_info=module.mem_get_info)
     _libraries.extend((fallback, kernels))
     torch.library.Library.impl = _accepting_npu(torch.library.Library.impl)  # type: ignore[method-assign]

@@ -1,6 +1,7 @@
 """`torch.npu`. Launches finish before they return, so there is never anything to wait for."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from types import SimpleNamespace
@@ -191,6 +192,7 @@ def _change_nothing(*options: Any, **named_options: Any) -> None:
 
 init = set_stream = set_compile_mode = set_option = _change_nothing
 empty_cache = reset_peak_memory_stats = reset_max_memory_allocated = _change_nothing
+reset_accumulated_memory_stats = set_per_process_memory_fraction = _change_nothing
 
 
 def memory_reserved(device: Any = None) -> int:
@@ -199,6 +201,11 @@ def memory_reserved(device: Any = None) -> int:
 
 
 memory_allocated = max_memory_allocated = max_memory_reserved = memory_reserved
+
+
+def memory_stats(device: Any = None) -> dict[str, int]:
+    """Every count is 0, as `memory_reserved` is."""
+    return defaultdict(int)
 
 
 def mem_get_info(device: Any = None) -> tuple[int, int]:
@@ -227,20 +234,32 @@ def manual_seed(seed: int) -> None:
 manual_seed_all = manual_seed
 
 
-utils = Namespace(
-    "torch.npu.utils",
-    **{
-        function.__name__: function
-        for function in (
-            get_soc_version,
-            get_device_name,
-            get_device_properties,
-            current_device,
-            set_device,
-            synchronize,
-        )
-    },
+def _module(name: str, *functions: Callable[..., Any], **others: Any) -> Namespace:
+    return Namespace(f"torch.npu.{name}", **{each.__name__: each for each in functions}, **others)
+
+
+utils = _module(
+    "utils",
+    get_soc_version,
+    get_device_name,
+    get_device_properties,
+    current_device,
+    set_device,
+    synchronize,
 )
+random = _module(
+    "random", manual_seed, initial_seed, get_rng_state, set_rng_state, manual_seed_all=manual_seed
+)
+# `torch.accelerator` has these too, and would ask an allocator that this device lacks.
+MEMORY_FUNCTIONS = {
+    name: globals()[name]
+    for name in (
+        *("empty_cache", "reset_peak_memory_stats", "reset_accumulated_memory_stats"),
+        *("memory_allocated", "max_memory_allocated", "memory_reserved", "max_memory_reserved"),
+        "memory_stats",
+    )
+}
+memory = _module("memory", mem_get_info, **MEMORY_FUNCTIONS)
 
 
 def _is_in_bad_fork() -> bool:

@@ -45,6 +45,24 @@ def test_topk_is_in_order_and_integers_can_be_allocated_at_random():
     assert torch.rand((2, 3), dtype=torch.int32, device="npu:0").dtype == torch.int32
 
 
+def test_ops_take_the_dtypes_that_a_board_takes():
+    index, rows = torch.tensor([2, 0, 2], dtype=torch.int32).npu(), torch.eye(3).npu()
+    assert torch.histc(index, 3, 0, 2).tolist() == [1, 0, 2]
+    assert (index > 0).abs().tolist() == [True, False, True]
+    assert rows.index_fill(0, index, 5).sum(1).tolist() == [15, 1, 15]
+    assert rows.clone().index_copy_(0, index[:1], rows[:1]).argmax(1).tolist() == [0, 1, 0]
+    assert_close(rows.half() @ (rows * 0.1), rows * 0.1)
+
+
+def test_other_names_for_the_same_functions(torch_npu):
+    assert torch.ops.npu.npu_rms_norm is torch_npu.npu_rms_norm
+    torch.accelerator.empty_cache()
+    assert torch.accelerator.get_memory_info() == torch.npu.memory.mem_get_info()
+    assert torch.npu.memory_stats()["allocated_bytes.all.peak"] == 0
+    torch.npu.random.manual_seed(5)
+    assert torch.initial_seed() == 5
+
+
 def test_a_format_stays_with_its_tensor(torch_npu):
     plain = torch.randn(16, 32).half().npu()
     cast = torch_npu.npu_format_cast(plain, torch_npu.Format.FRACTAL_NZ)

@@ -228,7 +228,7 @@ REFUSALS = [
     ("x + tl.arange(0, 5)", MISTAKE, r"\[4\] and \[5\] do not broadcast"),
     ("tl.store(p, x)", MISTAKE, "cannot be broadcast"),
     ("x // 2", MISTAKE, "// needs integers"),
-    ("tl.exp(n)", MISTAKE, "exp needs fp16, bf16 or fp32, not int32"),
+    ("tl.exp(n)", MISTAKE, "fp16, bf16 or fp32 in exp, not int32"),
     ("p + 0.5", MISTAKE, "moves by integers"),
     ("x[0]", MISTAKE, "only None and :"),
     ("x[0] = 1", MISTAKE, "assigns only to names"),

@@ -13,3 +13,13 @@ def test_a_float32_product_is_multiplied_again(agrees, size):
 
     a, b = torch.randint(-3, 4, (2, size, size)).float()
     agrees(products, [a, b], [a @ b @ b, a @ (a @ b).T, a @ b @ a @ b + a @ b])
+
+
+def test_the_standard_librarys_combining_functions(agrees):
+    def folded(x):
+        return [
+            tl.reduce(x, 0, f) for f in (tl.standard._sum_combine, tl.standard._elementwise_max)
+        ]
+
+    x = torch.randn(5, 8)
+    agrees(folded, [x], [x.sum(0), x.amax(0)])

@@ -75,6 +75,8 @@ _CORE = {
     "CONSTEXPR_0": constexpr(0),
     "TRITON_MAX_TENSOR_NUMEL": tensors.MAX_TILE_ELEMENTS,
     "_experimental_make_tensor_descriptor": memory.make_tensor_descriptor,
+    **{"_sum_combine": arithmetic.add, "_prod_combine": arithmetic.mul},
+    **{"_elementwise_max": arithmetic.maximum, "_elementwise_min": arithmetic.minimum},
     "_log2": lambda size: size.bit_length() - 1,
 }
 _MATH = {

@@ -88,7 +88,7 @@ def _remainder(x: Any, y: Any) -> Any:
 def _of_integers(function: str, symbol: str, x: Any, y: Any) -> Any:
     common = computed_in(x, y, divides=function == "div")
     if not common.is_int():
-        raise error(f"{symbol} needs integers, not {dtype_of(x)} and {dtype_of(y)}")
+        raise error(f"unexpected type {common}: {symbol} needs integers")
     return mapped(function, common, x, y)
 
 
@@ -105,7 +105,7 @@ def _negate(x: tensor) -> Any:
 
 def _invert(x: tensor) -> Any:
     if not x.dtype.is_int():
-        raise error(f"~ and `not` need integers or bools, not {x.dtype}")
+        raise error(f"unexpected type {x.dtype}: ~ and `not` need integers or bools")
     return mapped("not", int1 if x.is_loaded_bool else x.dtype, x)
 
 

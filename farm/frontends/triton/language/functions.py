@@ -37,7 +37,7 @@ def float_type(name: str, *operands: Any) -> dtype:
     has_floats = any(dtype_of(x).is_floating() for x in operands) or types == [float32]
     if not has_floats or any(each.is_ptr() for each in types):
         got = " and ".join(map(str, types))
-        raise error(f"{name} needs fp16, bf16 or fp32, not {got}; cast with .to(tl.float32)")
+        raise error(f"Expected dtype fp16, bf16 or fp32 in {name}, not {got}; use .to(tl.float32)")
     common = reduce(dtypes.promoted, types)
     return common if common.is_floating() else float32
 

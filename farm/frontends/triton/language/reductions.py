@@ -10,6 +10,7 @@ from farm.frontends.triton.language.casts import cast
 from farm.frontends.triton.language.combining import along, finished
 from farm.frontends.triton.language.compilation import error, writer
 from farm.frontends.triton.language.dtypes import bfloat16, dtype, float32, int1, int32
+from farm.frontends.triton.language.functions import float_type
 from farm.frontends.triton.language.shapes import part_along, with_element, zeros
 from farm.frontends.triton.language.tensors import checked_axis, method, tensor, to_tensor, wrapped
 
@@ -101,11 +102,10 @@ method(named("cumprod", _running("mul")))
 def softmax(
     x: tensor, dim: int | None = None, keep_dims: bool = False, ieee_rounding: bool = False
 ) -> tensor:
-    if not x.dtype.is_floating():
-        raise error(f"softmax needs floats, not {x.dtype}")
+    result_type = float_type("softmax", x)
     wide, axis = cast(x, float32), int(dim or 0)
     powers = mapped("exp", float32, sub(wide, _reduced("max", wide, axis, keep_dims=True)))
-    return cast(powers / _reduced("add", powers, axis, keep_dims=True), x.dtype)
+    return cast(powers / _reduced("add", powers, axis, keep_dims=True), result_type)
 
 
 @method
