@@ -79,7 +79,7 @@ class Lanes(Simplifier):
             source = x.op.operands[0]
             if source.dtype == dtype:
                 return source
-        between = _way_between(x, dtype)
+        between = "" if rounding == "in_range" else _way_between(x, dtype)
         if x.dtype == "bool" and between:
             return self.cast(self.cast(x, between), dtype)
         return self.cast(self.converted(x, between) if between else x, dtype, rounding)

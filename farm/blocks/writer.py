@@ -82,6 +82,7 @@ class Writer:
         """Floats round to the nearest even, or towards zero to become integers. Integers wrap.
 
         A `rounding` of "trunc" narrows a float32 towards zero. A bool says whether `x` is not 0.
+        One of "in_range" promises that no float has to wrap, which is costly for 8 bits.
         """
         return x if x.dtype == dtype else self.make("cast", dtype, x.shape, x, rounding=rounding)
 

@@ -23,3 +23,14 @@ def test_the_standard_librarys_combining_functions(agrees):
 
     x = torch.randn(5, 8)
     agrees(folded, [x], [x.sum(0), x.amax(0)])
+
+
+@pytest.mark.parametrize("source", [torch.float32, torch.bfloat16, torch.float16, torch.int32])
+def test_rows_are_quantised_without_the_room_that_wrapping_takes(agrees, source):
+    def quantised(x):
+        return [x.cast(dtype, overflow_mode="saturate") for dtype in (tl.int8, tl.uint8)]
+
+    x = torch.randn(2, 2048) * 150
+    x[0, :4] = torch.tensor([126.999, -0.999, 1e9, -1e9])
+    wide = (x := x.to(source)).float()
+    agrees(quantised, [x], [wide.clamp(-128, 127).char(), wide.clamp(0, 255).byte()])

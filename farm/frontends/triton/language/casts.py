@@ -114,6 +114,10 @@ def _cast_pointer(x: tensor, target: dtype) -> tensor:
 def _saturated(x: tensor, target: dtype) -> tensor:
     out, value = writer(), x.handle
     least, greatest = target.get_int_min_value(), target.get_int_max_value()
+    if target.int_bitwidth == 8 < x.dtype.primitive_bitwidth:  # one instruction leads from float16
+        value = out.cast(out.cast(value, "float32"), "float16", "trunc")
+        value = _with_number("min", _with_number("max", value, float(least)), float(greatest))
+        return tensor(out.cast(value, target.block_name, "in_range"), target)
     if x.dtype.is_int():
         if least > x.dtype.get_int_min_value():
             value = _with_number("max", value, least)
