@@ -76,7 +76,8 @@ class _Axes(Groups[_Axis]):
             is_row = op.kind in _OF_COMMON and len(op.result.shape) == 1
             if is_row and all(is_uniform(x) or x in self.common for x in op.inputs):
                 self.common.add(op.result)
-            else:
+        for op in ops:  # a loop comes before the rows that it yields, so all are found first
+            if self.common.isdisjoint(op.results):
                 self._link(op)
 
     def _is_cut_anew(self, value: Value) -> bool:
