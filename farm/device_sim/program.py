@@ -92,6 +92,7 @@ class Steering:
     grid: tuple[int, ...] = ()  # its last axis varies fastest
     any_memory: int | None = None  # the tensor that stands for whichever an address leads into
     reports: Mapping[int, Report] = field(default_factory=dict)  # by the instruction's address
+    overhang_bytes: int = 0  # how far a read may run past the last buffer of UB
     record: np.ndarray | None = None
 
 

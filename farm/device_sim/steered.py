@@ -26,6 +26,7 @@ class SteeredBuilder(Builder):
         self._steering = [self._text.new_register() for _ in range(isa.STEERING_REGISTERS)]
         self._reports: dict[int, Report] = {}
         self._may_spin = False
+        self.overhang_bytes = 0
 
     # Scalars
 
@@ -105,5 +106,6 @@ class SteeredBuilder(Builder):
             grid=grid,
             any_memory=any_memory,
             reports=self._reports,
+            overhang_bytes=self.overhang_bytes,
         )
         return replace(self.finish(), steering=steering)

@@ -8,6 +8,7 @@ from farm.blocks.simplify import is_uniform
 from farm.device_sim import KernelError, View, isa
 from farm.device_sim.program import Report
 from farm.device_sim.routines import Routine
+from farm.device_sim.scalars import is_constant, typical
 
 
 def emit_lanes(core: Core, op: Op) -> Place:
@@ -146,6 +147,9 @@ def _window(core: Core, op: Op, view: View, offsets: list[Value], part: Value) -
             core.fault_if((start < 0) + (start >= length), text)
             warning = f"{text}, so its last lanes hold whatever lies beyond"
             core.report_if(is_outside, Report(warning, is_warning=True))
+            if not is_constant(is_outside, 0):
+                reach_bytes = abs(reach * typical(view.strides[axis])) * part.element_bytes
+                core.builder.overhang_bytes = max(core.builder.overhang_bytes, reach_bytes)
         else:
             core.fault_if(is_outside, text)
     window = shifted(view, starts, part.shape)

@@ -99,6 +99,7 @@ def start_machine(
     for memory in range(isa.BUFFER_COUNT):
         owners = slice(program.cube_cores, None) if memory == isa.UB else slice(program.cube_cores)
         size_bytes = program.buffer_bytes(isa.MEMORIES[memory])
+        size_bytes += steering.overhang_bytes * (memory == isa.UB)
         sizes[owners, memory] = round_up(size_bytes, HOST_LINE_BYTES)
     # Cores that never wait for each other run one by one, and can use the same host memory.
     private = program.uses(isa.BARRIER, isa.WAIT_SIGNAL, isa.AWAIT) or steering.may_spin

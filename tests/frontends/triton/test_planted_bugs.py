@@ -209,3 +209,15 @@ def test_a_last_window_that_overhangs_is_only_a_warning(size):
     with pytest.warns(UserWarning, match=at(in_windows, "extract_slice") + "a slice leaves"):
         in_windows[(1,)](counting(size), out := counting(size), size)
     assert torch.equal(out, counting(size) * 2)
+
+
+@triton.jit
+def ending(x, out, first):
+    window = tl.extract_slice(tl.load(x + tl.arange(0, 64)), (first,), (64,), (1,))
+    tl.store(out + tl.arange(0, 64), window, mask=first + tl.arange(0, 64) < 64)
+
+
+def test_a_window_may_overhang_the_last_buffer():
+    with pytest.warns(UserWarning, match="a slice leaves"):
+        ending[(1,)](counting(64), out := counting(8), 56)
+    assert out.tolist() == list(range(56, 64))
