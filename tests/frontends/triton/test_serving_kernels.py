@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+import triton
 import triton.language as tl
 
 
@@ -34,3 +35,21 @@ def test_rows_are_quantised_without_the_room_that_wrapping_takes(agrees, source)
     x[0, :4] = torch.tensor([126.999, -0.999, 1e9, -1e9])
     wide = (x := x.to(source)).float()
     agrees(quantised, [x], [wide.clamp(-128, 127).char(), wide.clamp(0, 255).byte()])
+
+
+@pytest.mark.slow
+def test_a_kernel_can_call_torchs_own_helpers(agrees):
+    from torch._inductor.runtime import triton_helpers
+    from torch._inductor.runtime.triton_helpers import libdevice, math
+
+    @triton.jit
+    def generated(x):
+        spread = triton_helpers.welford(x, x * 0, x * 0 + 1, 1)[1]
+        return (
+            triton_helpers.maximum(math.exp(x), libdevice.tanh(x) + 1),
+            triton_helpers.max2(x, 1),
+            spread,
+        )
+
+    x = torch.randn(4, 8)
+    agrees(generated, [x], [x.exp().maximum(x.tanh() + 1), x.amax(1), x.var(1) * 7])

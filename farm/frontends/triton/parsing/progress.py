@@ -5,6 +5,7 @@ from typing import Any
 
 from farm.frontends.triton.language.compilation import lacking
 from farm.frontends.triton.language.constants import unwrapped
+from farm.frontends.triton.parsing.borrowed import as_ours
 
 MAX_UNROLLED_STATEMENTS = 50_000
 MAX_CALL_DEPTH = 40
@@ -19,7 +20,7 @@ class Progress:
     def read(self, key: Hashable, get: Callable[[], Any]) -> Any:
         value = unwrapped(get())
         self._reads[key] = get, value
-        return value
+        return as_ours(value)
 
     def read_global(self, namespace: dict[str, Any], name: str) -> Any:
         return self.read((id(namespace), name), lambda: namespace.get(name))
