@@ -57,10 +57,14 @@ class _Engine:
         return getattr(self._engine, name)
 
 
-def _autocast(op: Any, dtype: torch.dtype | None, *args: Any, **keywords: Any) -> Any:
+def _autocast(op: Any, dtype: torch.dtype | None, /, *args: Any, **keywords: Any) -> Any:
+    has_own_dtype = any(isinstance(given, torch.dtype) for given in (*args, *keywords.values()))
+
     def cast(tensor: torch.Tensor) -> torch.Tensor:
         is_cast = tensor.is_floating_point() and tensor.dtype != torch.float64
-        return tensor.to(dtype or torch.get_autocast_dtype("npu")) if is_cast else tensor
+        if has_own_dtype or tensor.is_cpu or not is_cast:
+            return tensor
+        return tensor.to(dtype or torch.get_autocast_dtype("npu"))
 
     with torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(_AUTOCAST)):
         args, keywords = tree_map_only(torch.Tensor, cast, (args, keywords))

@@ -131,6 +131,13 @@ def test_autocast_narrows_products_and_widens_softmax():
     assert dtypes == [torch.bfloat16, torch.float32, torch.float32]
 
 
+def test_autocast_follows_a_dtype_that_the_script_gives():
+    x = torch.ones(4).npu()
+    with torch.autocast("npu", torch.bfloat16):
+        results = [x.sum(dtype=torch.float16), x.softmax(0, torch.float16), (x > 0).sum()]
+    assert [result.dtype for result in results] == [torch.float16, torch.float16, torch.int64]
+
+
 def test_pinned_memory_and_generators():
     plain = torch.ones(4)
     assert plain.pin_memory()[1:].is_pinned() and not plain.is_pinned()
