@@ -23,3 +23,19 @@ def test_a_loaded_row_is_carried_beside_a_product():
         expected = expected * step[:, None] + x @ x
     decayed[(1,)](x.npu(), gates.npu(), out, 4, 16)
     assert torch.equal(out.cpu(), expected)
+
+
+def test_several_products_are_added_to_a_loaded_tile(agrees):
+    def summed(x, a, b):
+        x += tl.dot(a, b)
+        x += tl.dot(b, a)
+        return tl.dot(a, a, x)
+
+    x, a, b = torch.randint(-3, 4, (3, 16, 16)).float()
+    agrees(summed, [x, a, b], x + a @ b + b @ a + a @ a)
+
+
+def test_a_library_asks_for_the_size_of_ub_by_the_other_name():
+    from asc_op_compile_base.common.platform import get_soc_spec
+
+    assert get_soc_spec("UB_SIZE") == 192 * 1024
