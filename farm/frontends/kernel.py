@@ -142,6 +142,7 @@ class Compiled:
     read_data: bool = False  # tracing read the tensors, so the Program holds only for their values
     anatomy: Anatomy = field(default_factory=Anatomy)
     printed: str = ""  # what the kernel prints at each launch
+    may_order_stores: bool = False  # it reads what its atomics return, so a race may not be one
 
     @property
     def is_single_buffered(self) -> bool:

@@ -205,7 +205,8 @@ def _run(compiled: Compiled, call: Call) -> tuple[Compiled, tuple[str, ...]]:
     """Returns the kernel as it ran, which is the one to time, and the run's warnings."""
     if call.spans is None:
         return replace(compiled, program=_run_on_copies(compiled.program, call)), ()
-    ran = run_in_place(compiled.program, call.spans, tolerant=call.tolerates_hazards)
+    tolerant = call.tolerates_hazards or compiled.may_order_stores
+    ran = run_in_place(compiled.program, call.spans, tolerant)
     program = ran.program if compiled.program.needs_values else compiled.program
     return replace(compiled, program=program, printed=ran.printed, flops=ran.flops), ran.warnings
 

@@ -221,6 +221,7 @@ def _lowered(call: TritonCall) -> Compiled:
         memories=memories,
         ignored_options=call.options.ignored,
         anatomy=_anatomy_of(plan, call.options),
+        may_order_stores=any(op.kind == "atomic" and op.results for op in plan.ops),
     )
 
 

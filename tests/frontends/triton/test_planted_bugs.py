@@ -221,3 +221,18 @@ def test_a_window_may_overhang_the_last_buffer():
     with pytest.warns(UserWarning, match="a slice leaves"):
         ending[(1,)](counting(64), out := counting(8), 56)
     assert out.tolist() == list(range(56, 64))
+
+
+@triton.jit
+def last_one_in(counts, out, is_told: tl.constexpr):
+    lanes, program = tl.arange(0, 8), tl.program_id(0)
+    earlier = tl.atomic_add(counts + lanes, 1)
+    tl.store(out + lanes, program + 1, mask=(earlier if is_told else program) % 3 == 0)
+
+
+def test_a_race_is_only_a_warning_if_an_atomic_may_have_ordered_the_stores():
+    with pytest.warns(UserWarning, match=at(last_one_in, "tl.store") + "two programs write"):
+        last_one_in[(4,)](counting(8, torch.int32) * 0, out := counting(8), True)
+    assert out.tolist() == [4] * 8
+    with pytest.raises(KernelFault, match="two programs write"):
+        last_one_in[(4,)](counting(8, torch.int32) * 0, counting(8), False)
