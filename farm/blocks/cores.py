@@ -19,7 +19,9 @@ def split(region: Region) -> tuple[Region | None, Region | None]:
         return None, region
     prune(region := _Fusing(region).run(region))
     prune(region := _Unfusing(_Roles(region)).run(region))
-    roles = _Roles(region)
+    # Once an addition leaves the cube, so must those that add to its result.
+    while any(map((roles := _Roles(region)).adds_elsewhere, region.walk())):
+        prune(region := _Unfusing(roles).run(region))
     cube, vector = _CubePart(roles).run(region), _VectorPart(roles).run(region)
     prune(cube, vector)
     if any(op.kind in ("store", "atomic", "check", "print", "send") for op in vector.walk()):
@@ -92,6 +94,11 @@ class _Roles:
         """Whether the op can add to a sum where it lies, as nothing else needs the old one."""
         is_own = self._users[value] == [op] and self._homes[value] is self._homes[op]
         return value in self.sums and is_own
+
+    def adds_elsewhere(self, op: Op) -> bool:
+        """Whether it is a product whose addend cannot be added to in L0C."""
+        has_addend = op.kind == "dot" and len(op.operands) > 2
+        return has_addend and not self.is_added_to(op.operands[2], op)
 
     def _only_accumulates(self, loop: Op, result: Value) -> bool:
         """Whether all that a loop does with a carried value is to add products to it."""
@@ -167,12 +174,10 @@ class _Unfusing(Rewriter):
             self.copy(self.new[x]) if x in self._roles.sums else self.new[x]
             for x in op.operands[:2]
         )
-        if not op.operands[2:]:
-            return [self.dot(a, b)]
-        addend = self.new[op.operands[2]]
-        if self._roles.is_added_to(op.operands[2], op):
-            return [self.dot(a, b, addend)]
-        return [self.map("add", addend, self.dot(a, b))]
+        addends = [self.new[x] for x in op.operands[2:]]
+        if self._roles.adds_elsewhere(op):
+            return [self.map("add", *addends, self.dot(a, b))]
+        return [self.dot(a, b, *addends)]
 
 
 class _Part(Rewriter):

@@ -51,4 +51,5 @@ TRITON = Language(
 # Until a file's kernel is found, it is taken to be in the last of these that the file mentions.
 LANGUAGES = (TENSOR_LEVEL, PRO)
 TORCH_NPU_MODULE = "farm.frontends.torch_npu"
-VENDOR_NAMES = (*(language.package for language in LANGUAGES), "torch_npu", "tbe")
+CANN_NAMES = ("tbe", "asc_op_compile_base")  # libraries ask either for the sizes of buffers
+VENDOR_NAMES = (*(language.package for language in LANGUAGES), "torch_npu", *CANN_NAMES)

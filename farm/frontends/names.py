@@ -11,13 +11,20 @@ from typing import Any
 from farm.base.errors import FarmError
 from farm.device_sim import load_profile
 from farm.frontends import session, upstream
-from farm.frontends.languages import LANGUAGES, PRO, TORCH_NPU_MODULE, TRITON, VENDOR_NAMES
+from farm.frontends.languages import (
+    CANN_NAMES,
+    LANGUAGES,
+    PRO,
+    TORCH_NPU_MODULE,
+    TRITON,
+    VENDOR_NAMES,
+)
 from farm.frontends.tracing.faults import refusal
 from farm.frontends.tracing.unknown_names import Namespace, UnknownImport
 from farm.ops.params import HAZARDS
 
 _HOMES = {language.import_name: language.module for language in (*LANGUAGES, TRITON)} | {
-    "tbe": "farm.frontends.tbe",
+    **dict.fromkeys(CANN_NAMES, "farm.frontends.tbe"),
     "torch_npu": TORCH_NPU_MODULE,
     "pypto_pro.runtime.tilingkey": f"{PRO.module}.tiling_keys",
 }
