@@ -16,6 +16,7 @@ _aten = torch.ops.aten
 _CUBE_FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 _TILE = [[128, 128], [64, 256], [128, 128]]  # the sums are the same for every tile
 _EXACT_DEPTH = 1 << 17  # so many products of int8 values still fit int32
+_LARGEST_REUSED_BYTES = 32 << 20  # the host's allocator takes fresh pages for anything larger
 
 
 @lru_cache(maxsize=64)
@@ -104,6 +105,14 @@ def _rand(size: Any, **keywords: Any) -> torch.Tensor:
     return _uniform(torch.empty(size, **keywords))
 
 
+def _fresh(func: Any, *args: Any, **keywords: Any) -> torch.Tensor:
+    """What the host's memory held before would make a script's results differ from run to run."""
+    tensor: torch.Tensor = func(*args, **keywords)
+    if (storage := tensor.untyped_storage()).nbytes() <= _LARGEST_REUSED_BYTES:
+        storage.fill_(0)  # type: ignore[attr-defined]
+    return tensor
+
+
 def _histc(x: torch.Tensor, *args: Any) -> torch.Tensor:
     return (
         torch.histc(x.double(), *args).to(x.dtype) if not x.is_floating_point() else x.histc(*args)
@@ -118,6 +127,10 @@ def _with_long_index(func: Any, x: torch.Tensor, dim: int, index: torch.Tensor, 
     return func(x, dim, index.long() if index.dtype == torch.int32 else index, new)
 
 
+_EMPTY = (
+    *(_aten.empty.memory_format, _aten.empty_strided.default, _aten.empty_like.default),
+    *(_aten.new_empty.default, _aten.new_empty_strided.default),
+)
 _INDEXED = (
     _aten.index_copy.default,
     _aten.index_copy_.default,
@@ -129,6 +142,7 @@ REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     **_in_every_form("bmm", _product),
     **_in_every_form("addmm", _biased),
     **_in_every_form("baddbmm", _biased),
+    **{func: partial(_fresh, func) for func in _EMPTY},
     # The CPU refuses some dtypes of these ops that a board takes.
     **{func: partial(_with_long_index, func) for func in _INDEXED},
     _aten.histc.default: _histc,

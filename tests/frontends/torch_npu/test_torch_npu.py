@@ -54,6 +54,14 @@ def test_ops_take_the_dtypes_that_a_board_takes():
     assert_close(rows.half() @ (rows * 0.1), rows * 0.1)
 
 
+def test_an_empty_tensor_does_not_hold_what_the_host_freed():
+    like = torch.ones(1000).npu()
+    for make in (like.new_empty, lambda size: torch.empty(size, device="npu")):
+        for _ in range(20):
+            torch.full((1000,), torch.nan)
+            assert not make(1000).any() and not torch.empty_like(like).any()
+
+
 def test_other_names_for_the_same_functions(torch_npu):
     assert torch.ops.npu.npu_rms_norm is torch_npu.npu_rms_norm
     torch.accelerator.empty_cache()
