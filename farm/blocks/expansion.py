@@ -25,9 +25,7 @@ class Expansion(Lanes):
             for name in ("sin", "cos")
         ]
         self._shared_angles = angles[0] & angles[1]
-        found = super().run(region)
-        found.ops.sort(key=lambda op: op not in self.first_of_all)
-        return found
+        return super().run(region)
 
     def rewrite_rest(self, op: Op) -> Sequence[Value]:
         if op.access:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from farm.blocks import ir
-from farm.blocks.ir import Value
+from farm.blocks.ir import Op, Region, Value
 from farm.blocks.layout import repeated_axes
 from farm.blocks.simplify import Simplifier, is_uniform
 
@@ -40,21 +40,45 @@ def _way_between(x: Value, dtype: str) -> str:
 class Lanes(Simplifier):
     def __init__(self) -> None:
         super().__init__()
-        self.first_of_all: set[ir.Op | None] = set()  # the ops that fill tiles with constants
+        self._filled: dict[Value, Value] = {}
         self._widened: dict[Value, Value] = {}  # the float32 that a bfloat16 was computed as
 
+    def run(self, region: Region) -> Region:
+        found = super().run(region)
+        found.ops.sort(key=lambda op: op.kind != "constant")
+        for inner in (found, *(inner for op in found.walk() for inner in op.regions)):
+            self._fill_early(inner)
+        return found
+
+    def _fill_early(self, region: Region) -> None:
+        """A tile is filled where it is first named, which for a constant is at the very top."""
+        waiting, ops = set(region.ops), []
+
+        def add(op: Op | None) -> None:
+            if op and op in waiting:
+                waiting.remove(op)
+                for x in op.inputs:
+                    add(x.op)
+                ops.append(op)
+
+        for op in region.ops:
+            add(op)
+            if op.results and op.result in self._filled:
+                add(self._filled[op.result].op)
+        region.ops = ops
+
     def filled(self, x: Value) -> Value:
-        """The tile with every lane written out, where it was named. A constant's is at the top."""
+        """The same tile, with every lane written out."""
         if not (x.shape and (is_uniform(x) or repeated_axes(x))):
             return x
         assert x.op
         with self.beside(x):
             if x.dtype == "bool" and not is_uniform(x):  # bits cannot be repeated, but float16 can
                 numbers = self.broadcast(self.cast(x.op.operands[0], "float16"), x.shape)
-                return self.map("ne", self.copy(numbers), self.constant(0, "float16", x.shape))
-            tile = self.copy(x)
-        if x.kind == "constant":
-            self.first_of_all.update((x.op, tile.op))
+                tile = self.map("ne", self.copy(numbers), self.constant(0, "float16", x.shape))
+            else:
+                tile = self.copy(x)
+        self._filled[x] = tile
         return tile
 
     def _unrepeated(self, operands: Sequence[Value]) -> list[Value] | None:
@@ -102,7 +126,11 @@ class Lanes(Simplifier):
         if shorter := self._rearranged(function, operands, options):
             return shorter
         taken = [self._taken_by(function, x, n > 0) for n, x in enumerate(operands)]
-        return self.make("map", last.dtype, last.shape, *taken, function=function, **options)
+        result = self.make("map", last.dtype, last.shape, *taken, function=function, **options)
+        if function != "rem" or last.is_float:
+            return result
+        zero = self.constant(0, last.dtype, last.shape)  # even a constant divisor is tested for it
+        return self.map("select", self.map("eq", self.filled(last), zero), zero, result)
 
     @staticmethod
     def _wide_dtype(function: str, x: Value) -> str:

@@ -18,7 +18,7 @@ _SHARED_ANGLES = 4  # the tiles that a sine leaves for the cosine of the same an
 
 # The instructions of a function, as far as they start or end a tile's life. `c=ab` writes `c` from
 # `a` and `b`, and may overwrite either; `c:ab` may not. The operands are `x` and `y`, the result is
-# `r`, and a digit gives the bytes of an element, with 0 for a bit.
+# `r`, and a digit gives the bytes of an element.
 _SINE = "a=x b=a a=a c=ab " + "d=b x=xd d=c x=xd " * 4 + "d=a a=a d=da b=x c=b c=cb c=cx r=cd"
 _SERIES = "a=x b=a c=b c=ac d=b b=db r=cb"
 _ARCTANGENT = "a=x b=a c=b d=c d=dcb c=b e=b c=ce e=c f=e d=dfec c=b b=b c=cb e=c f=e d=dfec r=da"
@@ -36,11 +36,9 @@ _OF_INTEGERS = {
     "xor": "a=xy b=xy r=ba",
     "abs": "a=x r=xa",
     "div": "a=x b=y r=ab",
-    "rem": "a=xy b: b0=b r:ab",
 }
 _COMPARING_BY_BYTES = "a1=xy b2:a c2: r=bc"
-_OF_INT64 = {"xor": _OF_INTEGERS["xor"], "rem": "b: a=xy b1=b c2:b d2: c0=cd r=ca"}
-_WIDTHS = {"0": "bool", "1": "int8", "2": "float16"}
+_WIDTHS = {"1": "int8", "2": "float16"}
 
 
 @dataclass(eq=False)
@@ -142,10 +140,9 @@ def _of_map(op: Op, tiles: tuple[Value, ...], sizes: Padding) -> list[Step]:
         scratch_bytes = BLOCK_BYTES
     if op.options.get("keeps_angles"):
         scratch_bytes = _SHARED_ANGLES * sizes.room_bytes(result)
-    known = _OF_FLOATS if x.is_float else _OF_INT64 if x.element_bytes == 8 else _OF_INTEGERS
-    text = known.get(function)
-    if function in ir.COMPARISONS and recipe_of(op).scalar_loop:
-        text = _COMPARING_BY_BYTES
+    text = (_OF_FLOATS if x.is_float else _OF_INTEGERS).get(function)
+    if recipe_of(op).scalar_loop:
+        text = _COMPARING_BY_BYTES if function in ir.COMPARISONS else None
     if not text:
         return [Step(result, tiles, True, scratch_bytes)]
     return [step._replace(scratch_bytes=scratch_bytes) for step in _spelled_out(text, op, sizes)]
