@@ -290,7 +290,12 @@ class Addressing(Simplifier):
             regions = [self._loop_region(inner, len(op.results), moved) for inner in op.regions]
             with self.inside(body := regions[-1]):
                 ends = {number: self._pattern(body.yields[number]) for number in moved}
-            kept = {n: pattern for n, pattern in moved.items() if pattern[1:] == ends[n][1:]}
+            # The compiler carries the addresses of a gather as a whole tile, if they move.
+            kept = {
+                n: pattern
+                for n, pattern in moved.items()
+                if pattern[1:] == ends[n][1:] and not pattern.rest
+            }
             if len(kept) == len(moved):
                 break
             moved = kept

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from farm.blocks.ir import Op, Region, Value
+from farm.blocks.recipes import element_stride
 from farm.blocks.rewriting import Rewriter, carried, prune, users_of
 from farm.blocks.writer import like
 
@@ -84,6 +85,7 @@ class _Roles:
             if (load := _unturned(operand).op)
             and load.kind == "load"
             and _is_plain(load)
+            and element_stride(load) == 1
             and all(other.number == 0 for other in load.operands)
         }
         self.stores = {op for op in ops if self._is_straight_out(op)}

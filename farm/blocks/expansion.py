@@ -1,30 +1,29 @@
 """Rewrites the vector cores' ops into those that the vector unit has, as the compiler does."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
 from farm.blocks import ir, layout
 from farm.blocks.ir import Op, Region, Value
 from farm.blocks.lanes import Lanes
-from farm.blocks.recipes import is_row_gather
 from farm.blocks.simplify import is_uniform
 from farm.blocks.writer import like
 
-# The loop of a gather or a scatter works these out for one element at a time.
+# The loop of a gather or a scatter works these out for one element, or one row, at a time.
 _ON_SCALARS = (
     *("add", "sub", "mul", "div", "rem", "max", "min", "fmax", "fmin", "neg"),
-    *("and", "or", "shl", "floor", "ceil", *ir.COMPARISONS),
+    *("and", "or", "floor", "ceil", *ir.COMPARISONS),
 )
 _LONGEST_CHAIN = 32  # of such ops
 
 
 class Expansion(Lanes):
     def run(self, region: Region) -> Region:
-        angles = [
-            {op.operands[0] for op in region.walk() if op.function == name}
-            for name in ("sin", "cos")
-        ]
-        self._shared_angles = angles[0] & angles[1]
+        self._functions: dict[Value, set[str]] = defaultdict(set)  # that are taken of each tile
+        for op in region.walk():
+            if op.function and op.operands:
+                self._functions[op.operands[0]].add(op.function)
         return super().run(region)
 
     def rewrite_rest(self, op: Op) -> Sequence[Value]:
@@ -42,8 +41,8 @@ class Expansion(Lanes):
 
     def _computing(self, op: Op, operands: list[Value]) -> Value | None:
         x = operands[0]
-        if op.function in ("sin", "cos") and op.operands[0] in self._shared_angles:
-            self._shared_angles.remove(op.operands[0])
+        if op.function in ("sin", "cos") and self._functions[op.operands[0]] >= {"sin", "cos"}:
+            self._functions[op.operands[0]].remove(op.function)
             return self.computed(op.function, x, keeps_angles=True)
         if op.kind == "map":
             return self.computed(op.function, *operands)
@@ -79,6 +78,8 @@ class Expansion(Lanes):
         options, source = dict(op.options), op.operands[0].op
         if op.kind == "reduce" and source and source.kind == "reshape" and len(x.shape) == 1:
             options["has_rows"] = len(layout.squeezed(source.operands[0].shape)) > 1
+        if f"arg{op.function}" in self._functions[op.operands[0]]:
+            options["has_place"] = True
         is_place = op.function.startswith("arg")
         if x.dtype == "bfloat16" or (x.dtype == "float16" and op.kind == "reduce" and not is_place):
             x = self.converted(x, "float32")
@@ -103,9 +104,8 @@ class Expansion(Lanes):
         copy.access = replace(copy.access, indices=indices, mask=mask)
         copy.results = list(map(like, op.results))
         if op.kind != "load":
-            is_by_element = indices and not is_row_gather(copy)
             copy.operands = [
-                self._on_scalars(x, made) if is_by_element else self.filled(self.new[x])
+                self._on_scalars(x, made) if indices else self.filled(self.new[x])
                 for x in op.operands
             ]
         results = self.add(copy).results
@@ -116,7 +116,7 @@ class Expansion(Lanes):
         return [self.computed("select", self.broadcast(mask, op.shape), copy.result, other)]
 
     def _on_scalars(self, old: Value, made: dict[Value, Value], depth: int = 0) -> Value:
-        """A tile as the scalar unit computes it, element by element. Its steps take no buffer."""
+        """A tile as such a loop computes it, so that its steps take no buffer."""
         op = old.op
         if not op or is_uniform(old) or depth > _LONGEST_CHAIN:
             return self.new[old]

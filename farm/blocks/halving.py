@@ -9,7 +9,8 @@ from dataclasses import replace
 
 from farm.blocks.groups import Groups
 from farm.blocks.ir import Op, Region, Value
-from farm.blocks.rewriting import Rewriter, carried
+from farm.blocks.recipes import element_stride
+from farm.blocks.rewriting import Rewriter, carried, users_of
 from farm.blocks.simplify import is_uniform
 
 HALVES = 2
@@ -18,8 +19,8 @@ _Axis = tuple[Value, int]
 
 
 def halved(region: Region) -> Region | None:
-    ops = list(region.walk())
-    if any(map(_needs_one_core, ops)):
+    ops, users = list(region.walk()), users_of(region)
+    if any(_needs_one_core(op, users) for op in ops):
         return None
     axes = _Axes(ops)
     handed = [op.result for op in ops if op.kind == "receive"]
@@ -56,12 +57,14 @@ def _may_collide(ops: list[Op], cut: dict[Value, int]) -> bool:
     return False
 
 
-def _needs_one_core(op: Op) -> bool:
-    """An atomic may run only once, and the compiler cuts neither gathers nor masked writes."""
+def _needs_one_core(op: Op, users: dict[Value, list[Op]]) -> bool:
+    """An atomic may run only once, and the compiler cuts only plain accesses."""
     if not op.access:
         return False
-    is_masked_write = op.kind != "load" and op.access.mask and op.shape
-    return bool(op.access.indices or is_masked_write or (op.kind == "atomic" and op.results))
+    if op.kind == "load":
+        is_for_cube = all(user.kind == "send" for user in users[op.result])
+        return bool(op.access.indices or (is_for_cube and element_stride(op) != 1))
+    return bool(op.access.indices or (op.access.mask and op.shape) or op.results)
 
 
 class _Axes(Groups[_Axis]):

@@ -9,7 +9,8 @@ from math import prod
 from farm.blocks import layout
 from farm.blocks.groups import Groups
 from farm.blocks.ir import Op, Region, Value
-from farm.blocks.rewriting import carried
+from farm.blocks.recipes import element_stride
+from farm.blocks.rewriting import carried, users_of
 from farm.blocks.simplify import is_uniform
 from farm.device_sim import isa
 from farm.device_sim.scalars import ceil_div, round_up
@@ -43,14 +44,6 @@ def fractal_bytes(tile: Value, memory: str) -> int:
     return elements * tile.element_bytes
 
 
-def element_stride(op: Op) -> int | None:
-    """The step between the elements of an access's rows, or None if only the launch knows it."""
-    assert op.access
-    strides = [x for size, x in zip(op.shape, op.access.strides, strict=True) if size > 1]
-    is_by_element = op.access.indices and op.access.indices.shape[-1] > 1
-    return 1 if is_by_element or not strides else strides[-1].number
-
-
 def moves_pairs(op: Op) -> bool:
     """Whether an access to every other element is made as a dense one of twice the size."""
     assert op.access
@@ -80,6 +73,7 @@ class Padding:
         self._by_rows: list[Value] = []
         self._strided: list[Value] = []
         self._least_bytes: dict[Value, int] = {}
+        self._users = users_of(region)
         for op in region.walk():
             self._note(op)
         unaligned = (x for x in self._by_rows if padded_bytes(x) > dense_bytes(x))
@@ -121,7 +115,9 @@ class Padding:
         if not op.shape:
             return
         tile, stride = (op.results or op.operands)[0], element_stride(op)
-        if stride is None or (stride > 1 and op.kind != "load" and not moves_pairs(op)):
+        if op.kind == "load" and all(user.kind == "send" for user in self._users[tile]):
+            self._least_bytes[tile] = padded_bytes(tile)  # it only passes through, to the cube
+        elif stride is None or (stride > 1 and op.kind != "load" and not moves_pairs(op)):
             self._strided.append(tile)
         elif _has_gaps(op):
             self._by_rows.append(tile)

@@ -30,6 +30,14 @@ class Recipe:
     scalar_loop: str = ""  # why the scalar unit goes through the tile instead, if it does
 
 
+def element_stride(op: Op) -> int | None:
+    """The step between the elements of an access's rows, or None if only the launch knows it."""
+    assert op.access
+    strides = [x for size, x in zip(op.shape, op.access.strides, strict=True) if size > 1]
+    is_by_element = op.access.indices and op.access.indices.shape[-1] > 1
+    return 1 if is_by_element or not strides else strides[-1].number
+
+
 def is_row_gather(op: Op) -> bool:
     """Whether an access has indices that are the same all along each row, so rows are copied."""
     indices = op.access and op.access.indices
@@ -66,6 +74,8 @@ def _of_access(op: Op) -> Recipe:
                 scalar_loop=f"{_NAMED[op.kind]} of scattered rows whose mask is not a bound"
             )
         return Recipe(scalar_loop=f"{_NAMED[op.kind]} whose addresses are not evenly spaced")
+    if (element_stride(op) or 0) < 0:
+        return Recipe(scalar_loop=f"{_NAMED[op.kind]} whose addresses run backwards")
     is_copy = op.kind != "atomic" or (op.function in ("add", "max", "min") and not op.results)
     return Recipe(scalar_loop="an atomic that no copy can make" * (not is_copy))
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from farm.blocks import ir, layout, padding
 from farm.blocks.ir import Op, Value
 from farm.blocks.padding import Padding, rows_and_columns
-from farm.blocks.recipes import is_row_gather, recipe_of
+from farm.blocks.recipes import element_stride, is_row_gather, recipe_of
 from farm.blocks.simplify import is_uniform
 from farm.device_sim.isa import BLOCK_BYTES, SORTED_RUN
 from farm.device_sim.scalars import round_up
@@ -168,6 +168,8 @@ def _of_reduction(op: Op, sizes: Padding) -> list[Step]:
     whole_bytes, is_last = sizes.room_bytes(x), len(layout.squeezed(x.shape[axis:])) == 1
     if recipe_of(op).scalar_loop or x.shape[axis] == 1:
         return [Step(result, (x,))]
+    if op.options.get("has_place"):  # the instruction that finds the place gives this too
+        return [Step(result, (x,))]
     if op.function.startswith("arg"):
         turned = x if is_last else Passing(whole_bytes)
         is_nan, marks = Passing(sizes.room_bytes(x, "bool")), Passing(whole_bytes)
@@ -201,8 +203,8 @@ def _of_access(
     op: Op, result: Value | None, tiles: tuple[Value, ...], sizes: Padding
 ) -> list[Step]:
     assert op.access
-    tile, stride = (op.results or op.operands)[0], padding.element_stride(op) or 1
-    if op.access.indices and not is_row_gather(op):
+    tile, stride = (op.results or op.operands)[0], element_stride(op) or 1
+    if stride < 0 or (op.access.indices and not is_row_gather(op)):
         return [Step(result, tiles, is_scalar=True)]
     if op.kind == "load":
         if stride <= 1 or sizes.is_spread(tile):

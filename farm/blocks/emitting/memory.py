@@ -67,10 +67,9 @@ def emit_store(core: Core, op: Op) -> Place:
         if isinstance(part.mask, View):  # the old elements are read, to be written back
             core.builder.copy_by(Routine(), part.local, _timed(core, part.remote), is_store=False)
             core.hold("vec", core.pass_cycles(x), part.local, [part.mask])
-        with core.after_earlier_stores(
-            part.remote, "fixpipe" if source.memory == "l0c" else "mte3"
-        ):
-            _copy(core, function, part, replace(part.local, memory=source.memory, lock=source.lock))
+        memory, pipe = ("l0c", "fixpipe") if source.memory == "l0c" else ("ub", "mte3")
+        with core.after_earlier_stores(part.remote, pipe):
+            _copy(core, function, part, replace(part.local, memory=memory, lock=source.lock))
     return None
 
 
