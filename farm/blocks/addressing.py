@@ -226,7 +226,7 @@ class Addressing(Simplifier):
 
     def _find_bounds(self, op: Op, mask: Value) -> Bounds | None:
         function = op.function * (op.kind == "map")
-        if function in ("lt", "le", "ge"):
+        if function in ("lt", "le", "ge", "eq"):
             return self._compared(function, *op.operands)
         parts = [self._bounds_of(x) if x.dtype == "bool" else None for x in op.operands]
         if function in ("and", "mul") and parts[0] and parts[1]:
@@ -251,9 +251,11 @@ class Addressing(Simplifier):
         if rest or steps.count(1) != 1 or steps.count(0) != len(steps) - 1:
             return None
         limit = self.map("sub", self._pattern(b).offset, first)
-        limit = self._sum(limit, self.constant(function == "le", "int64"))
-        limits, none = tuple(limit if step else None for step in steps), (None,) * len(steps)
-        return Bounds(limits, none) if function == "ge" else Bounds(none, limits)
+        beyond = self._sum(limit, self.constant(1, "int64"))
+        start = limit if function in ("ge", "eq") else None
+        stop = {"lt": limit, "ge": None}.get(function, beyond)
+        starts, stops = (tuple(x if step else None for step in steps) for x in (start, stop))
+        return Bounds(starts, stops)
 
     # Control flow. A tile that only moves as a whole keeps its pattern, whose offset is carried.
 

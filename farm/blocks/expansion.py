@@ -7,6 +7,7 @@ from dataclasses import replace
 from farm.blocks import ir, layout
 from farm.blocks.ir import Op, Region, Value
 from farm.blocks.lanes import Lanes
+from farm.blocks.rewriting import carried
 from farm.blocks.simplify import is_uniform
 from farm.blocks.writer import like
 
@@ -16,6 +17,14 @@ _ON_SCALARS = (
     *("and", "or", "floor", "ceil", *ir.COMPARISONS),
 )
 _LONGEST_CHAIN = 32  # of such ops
+
+
+def _wide_dtype(kind: str, x: Value, is_choice: bool) -> str:
+    """What a reduction, a scan or a sort works in, if not in the tile's own dtype."""
+    if x.dtype in ("int8", "uint8"):
+        return "float16" if is_choice else "int32"
+    is_sum = x.dtype == "float16" and kind == "reduce" and not is_choice
+    return "float32" * (is_sum or x.dtype == "bfloat16")
 
 
 class Expansion(Lanes):
@@ -32,7 +41,10 @@ class Expansion(Lanes):
         if not any(x.shape for x in op.operands) or op.options.get("is_address"):
             return self.keep(op)
         if op.regions or op.kind == "send":
-            copy = op.mapped(lambda x: self.filled(self.new[x]))
+            # A loop that puts a tile together by slices starts from no filled tile.
+            slots = carried(op) if op.kind == "for" else []
+            blank = {first for _, (first, last) in slots if last.kind == "insert"}
+            copy = op.mapped(lambda x: self.new[x] if x in blank else self.filled(self.new[x]))
             copy.results = list(map(like, op.results))
             copy.regions = list(map(self.rewritten, op.regions))
             return self.add(copy).results
@@ -81,12 +93,12 @@ class Expansion(Lanes):
         if f"arg{op.function}" in self._functions[op.operands[0]]:
             options["has_place"] = True
         is_place = op.function.startswith("arg")
-        if x.dtype == "bfloat16" or (x.dtype == "float16" and op.kind == "reduce" and not is_place):
-            x = self.converted(x, "float32")
-        elif x.dtype in ("int8", "uint8"):
-            x = self.converted(x, "int32")
+        is_choice = is_place or op.kind == "sort" or op.function in ("max", "min")
+        wide = "" if self.has_registers else _wide_dtype(op.kind, x, is_choice)
+        x = self.converted(x, wide or x.dtype)
         found = self.make(op.kind, "int32" if is_place else x.dtype, op.result.shape, x, **options)
-        return self.converted(found, op.result.dtype)
+        convert = self.cast if is_choice else self.converted
+        return convert(found, op.result.dtype)
 
     def _access(self, op: Op) -> Sequence[Value]:
         access = op.access

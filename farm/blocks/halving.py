@@ -10,7 +10,7 @@ from dataclasses import replace
 from farm.blocks.groups import Groups
 from farm.blocks.ir import Op, Region, Value
 from farm.blocks.recipes import element_stride
-from farm.blocks.rewriting import Rewriter, carried, users_of
+from farm.blocks.rewriting import Rewriter, carried
 from farm.blocks.simplify import is_uniform
 
 HALVES = 2
@@ -19,8 +19,12 @@ _Axis = tuple[Value, int]
 
 
 def halved(region: Region) -> Region | None:
-    ops, users = list(region.walk()), users_of(region)
-    if any(_needs_one_core(op, users) for op in ops):
+    ops = list(region.walk())
+    for_cube: set[Value] = set()  # what is sent, and the tiles that it is made of lane by lane
+    for op in ops[::-1]:
+        if op.kind == "send" or (op.kind in ("map", "cast") and op.result in for_cube):
+            for_cube.update(op.operands)
+    if any(_needs_one_core(op, for_cube) for op in ops):
         return None
     axes = _Axes(ops)
     handed = [op.result for op in ops if op.kind == "receive"]
@@ -57,13 +61,12 @@ def _may_collide(ops: list[Op], cut: dict[Value, int]) -> bool:
     return False
 
 
-def _needs_one_core(op: Op, users: dict[Value, list[Op]]) -> bool:
+def _needs_one_core(op: Op, for_cube: set[Value]) -> bool:
     """An atomic may run only once, and the compiler cuts only plain accesses."""
     if not op.access:
         return False
     if op.kind == "load":
-        is_for_cube = all(user.kind == "send" for user in users[op.result])
-        return bool(op.access.indices or (is_for_cube and element_stride(op) != 1))
+        return bool(op.access.indices or (op.result in for_cube and element_stride(op) != 1))
     return bool(op.access.indices or (op.access.mask and op.shape) or op.results)
 
 

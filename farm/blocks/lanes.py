@@ -13,12 +13,12 @@ from farm.blocks.layout import repeated_axes
 from farm.blocks.simplify import Simplifier, is_uniform
 
 _BYTES = ("int8", "uint8")
-_HALVES = ("float16", "bfloat16")
 _BITWISE = ("and", "or", "xor", "not")
 _IN_FLOAT16 = (
     *("add", "sub", "mul", "neg", "abs", "sqrt", "rsqrt", "exp", "max", "min", "fmax", "fmin"),
     *ir.COMPARISONS,
 )
+_EXTREMES = ("max", "min", "fmax", "fmin")
 _REPEATING = ("add", "sub", "mul", "div", "max", "min", "and", "or")
 _TAKING_A_SCALAR = ("add", "sub", "mul", "max", "min")
 _TAKING_A_SCALAR_LAST = ("div", "rem", "shl", "shr")
@@ -37,9 +37,23 @@ def _way_between(x: Value, dtype: str) -> str:
     return "" if is_direct or x.dtype in _BYTES else "float32"
 
 
+def _before_widening(x: Value, dtype: str) -> Value | None:
+    """The tile of this dtype that `x` holds exactly, as floats."""
+    while x.op and x.kind == "cast" and x.is_float:
+        source = x.op.operands[0]
+        if source.element_bytes >= x.element_bytes:
+            break
+        if source.dtype == dtype:
+            return source
+        x = source
+    return None
+
+
 class Lanes(Simplifier):
-    def __init__(self) -> None:
+    def __init__(self, has_registers: bool) -> None:
+        """A vector unit that `has_registers` lacks none of these."""
         super().__init__()
+        self.has_registers = has_registers
         self._filled: dict[Value, Value] = {}
         self._widened: dict[Value, Value] = {}  # the float32 that a bfloat16 was computed as
 
@@ -95,14 +109,14 @@ class Lanes(Simplifier):
             return self.cast(x, dtype, rounding)
         if smaller := self._unrepeated([x]):
             return self.broadcast(self.converted(smaller[0], dtype, rounding), x.shape)
+        if self.has_registers:
+            return self.cast(x, dtype, rounding)
         if dtype == "bool":
             return self.computed("ne", x, self.constant(0, x.dtype, x.shape))
         if x in self._widened:
             return self.converted(self._widened[x], dtype, rounding)
-        if x.op and x.kind == "cast" and x.dtype == "float32" and dtype in _HALVES:
-            source = x.op.operands[0]
-            if source.dtype == dtype:
-                return source
+        if source := _before_widening(x, dtype):
+            return source
         between = "" if rounding == "in_range" else _way_between(x, dtype)
         if x.dtype == "bool" and between:
             return self.cast(self.cast(x, between), dtype)
@@ -115,6 +129,8 @@ class Lanes(Simplifier):
             return self.map(function, *operands)
         if smaller := self._unrepeated(operands):
             return self.broadcast(self.computed(function, *smaller, **options), last.shape)
+        if self.has_registers:
+            return self.map(function, *operands)
         if function == "select":
             return self._selected(*operands)
         if wide := self._wide_dtype(function, last):
@@ -135,7 +151,7 @@ class Lanes(Simplifier):
     @staticmethod
     def _wide_dtype(function: str, x: Value) -> str:
         if x.dtype in _BYTES and function not in (*_BITWISE, "mulhi"):
-            return "float16" if function in ir.COMPARISONS else "int32"
+            return "float16" if function in (*ir.COMPARISONS, *_EXTREMES) else "int32"
         is_lacking = x.dtype == "bfloat16" or (x.dtype == "float16" and function not in _IN_FLOAT16)
         return "float32" * (is_lacking and function != "nextafter")
 
@@ -143,6 +159,8 @@ class Lanes(Simplifier):
         narrow, wide = operands[0].dtype, [self.converted(x, dtype) for x in operands]
         if function in ir.COMPARISONS:
             return self.computed(function, *wide)
+        if dtype == "float16":  # the result is one of the operands, so it needs no wrapping
+            return self.cast(self.computed(function[-3:], *wide), narrow)
         if narrow != "bfloat16":
             return self.converted(self.computed(function, *wide), narrow)
         # A chain stays in float32 tiles. Each step is still rounded, as the language defines it.

@@ -68,6 +68,11 @@ def fills_buffer(value: Value) -> bool:
     return not is_uniform(value) and in_order and value.size == holder_of(value).size
 
 
+def takes_no_room(op: ir.Op) -> bool:
+    """Whether its result is made and used up piece by piece, so that the chip never holds it."""
+    return "is_address" in op.options or "is_in_registers" in op.options
+
+
 def squeezed(shape: Shape) -> Shape:
     return tuple(size for size in shape if size > 1)
 

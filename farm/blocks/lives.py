@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from farm.blocks import padding
 from farm.blocks.ir import Op, Region, Value
-from farm.blocks.layout import fills_buffer, holder_of
+from farm.blocks.layout import fills_buffer, holder_of, takes_no_room
 from farm.blocks.padding import Padding
 from farm.blocks.rewriting import carried
 from farm.blocks.simplify import is_uniform
@@ -18,7 +18,7 @@ from farm.device_sim import isa
 from farm.device_sim.scalars import round_up
 from farm.device_sim.source_lines import Line
 
-# The memory of the offsets that a gather works out as it goes. The chip holds no such tile.
+# The memory of what is worked out piece by piece, such as the offsets of a gather.
 NOWHERE = "nowhere"
 _Tile = Value | Passing
 
@@ -97,7 +97,7 @@ class Lives:
                 self._steps[op] = self._steps_of(op, self.sizes)
                 for step in self._steps[op]:
                     self._use(step.reads, loops)
-                if op.options.get("is_address"):
+                if takes_no_room(op):
                     self._sources[op.result] = set(self._holders(self._steps[op][0].reads))
             self._stops[op] = self._now
             self._depths.update(dict.fromkeys(op.results, len(loops)))
@@ -118,7 +118,8 @@ class Lives:
             room = self._given_room(op, tile) if isinstance(tile, Value) else None
             if not room:
                 room = self._new(op, tile, now, loops)
-                room.overwritable = self._overwritable(op, step, now) if step.may_overwrite else []
+                if step.may_overwrite and room.memory != NOWHERE:
+                    room.overwritable = self._overwritable(op, step, now)
             self._put(tile, room)
         if step.scratch_bytes:
             self._new(op, Passing(step.scratch_bytes), now, loops)
@@ -133,7 +134,7 @@ class Lives:
     def _new(self, op: Op, tile: _Tile, now: int, loops: list[Op]) -> Room:
         if isinstance(tile, Passing):
             memory, size_bytes = "ub", round_up(tile.size_bytes, isa.BLOCK_BYTES)
-        elif op.options.get("is_address"):
+        elif takes_no_room(op):
             memory, size_bytes = NOWHERE, round_up(tile.size * tile.element_bytes, isa.BLOCK_BYTES)
         elif self._is_cube:
             memory = "l1" if op.kind in ("load", "receive") else "l0c"
@@ -160,7 +161,7 @@ class Lives:
         )
 
     def _overwritable(self, op: Op, step: Step, now: int) -> list[Room]:
-        reads = op.operands[:1] if op.kind == "insert" else step.reads
+        reads = op.operands[:1] if op.kind == "insert" else list(self._holders(step.reads))
         return [
             room
             for room in dict.fromkeys(map(self._room, reads))
@@ -172,7 +173,12 @@ class Lives:
         if op.kind == "dot" and op.operands[2:]:
             return self._room(op.operands[2])
         home = self._homes.get(tile)
-        if not home or home.memory != "ub" or home.size_bytes < self.sizes.room_bytes(tile):
+        if (
+            not home
+            or home.memory != "ub"
+            or takes_no_room(op)
+            or home.size_bytes < self.sizes.room_bytes(tile)
+        ):
             return None
         if self._needed_until[home] < self._starts[op]:
             return home

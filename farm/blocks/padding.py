@@ -10,7 +10,7 @@ from farm.blocks import layout
 from farm.blocks.groups import Groups
 from farm.blocks.ir import Op, Region, Value
 from farm.blocks.recipes import element_stride
-from farm.blocks.rewriting import carried, users_of
+from farm.blocks.rewriting import carried
 from farm.blocks.simplify import is_uniform
 from farm.device_sim import isa
 from farm.device_sim.scalars import ceil_div, round_up
@@ -73,12 +73,13 @@ class Padding:
         self._by_rows: list[Value] = []
         self._strided: list[Value] = []
         self._least_bytes: dict[Value, int] = {}
-        self._users = users_of(region)
         for op in region.walk():
             self._note(op)
         unaligned = (x for x in self._by_rows if padded_bytes(x) > dense_bytes(x))
         self._padded = {self._alike.root(x) for x in unaligned if x.dtype != "bool"}
-        self._spread = set(map(self._alike.root, self._strided))
+        # What is loaded for the cube is rearranged as it is copied, whatever its strides.
+        sent = (op.operands[0] for op in region.walk() if op.kind == "send")
+        self._spread = set(map(self._alike.root, self._strided)) - set(map(self._alike.root, sent))
 
     def is_spread(self, tile: Value) -> bool:
         return self._alike.root(tile) in self._spread
@@ -115,9 +116,7 @@ class Padding:
         if not op.shape:
             return
         tile, stride = (op.results or op.operands)[0], element_stride(op)
-        if op.kind == "load" and all(user.kind == "send" for user in self._users[tile]):
-            self._least_bytes[tile] = padded_bytes(tile)  # it only passes through, to the cube
-        elif stride is None or (stride > 1 and op.kind != "load" and not moves_pairs(op)):
+        if stride is None or (stride > 1 and op.kind != "load" and not moves_pairs(op)):
             self._strided.append(tile)
         elif _has_gaps(op):
             self._by_rows.append(tile)
@@ -127,7 +126,7 @@ class Padding:
             self._join([*op.operands, result])
             if op.kind == "map" and any(map(layout.repeated_axes, op.operands)):
                 self._by_rows.append(result)
-            if wraps_to_bytes(op) and len(x.shape) > 1:
+            if wraps_to_bytes(op) and len(x.shape) > 1 and x.shape[-1] > 1:
                 self._in_squares(x, isa.BLOCK_BYTES)
                 self._in_squares(result, isa.BLOCK_BYTES)
         elif op.kind == "broadcast":

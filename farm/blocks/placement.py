@@ -1,7 +1,7 @@
 """Gives each tile a buffer, and each buffer an address, as the compiler does."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from random import Random
@@ -11,6 +11,7 @@ from farm.blocks.layout import fills_buffer, holder_of
 from farm.blocks.lives import NOWHERE, Lives, Room
 from farm.blocks.padding import Padding
 from farm.blocks.recipes import Recipe, recipe_of
+from farm.blocks.staging import TURNS
 from farm.blocks.steps import plain_steps
 from farm.device_sim import Profile
 
@@ -101,10 +102,18 @@ def place_plainly(region: Region, slots: int) -> Placement:
     return Placement(buffers, lives.sizes, lambda op: Recipe())
 
 
-def place(lives: Lives, profile: Profile, slots: Mapping[str, int]) -> Placement:
-    """The first plan that fits, or else the smallest. A tile that a loop copies gets `slots`."""
+def place(
+    lives: Lives, profile: Profile, slots: Mapping[str, int], waiting: Collection[Value]
+) -> Placement:
+    """The first plan that fits, or else the smallest.
+
+    A tile that a loop copies gets `slots`, and one that is `waiting` gets them for each turn.
+    """
     tried = []
     for buffers in _ways_to_merge(lives.rooms, slots):
+        for buffer in buffers if waiting else ():
+            if buffer.slots > 1 and buffer.tiles[0] in waiting:
+                buffer.slots *= TURNS
         for memory in {buffer.memory for buffer in buffers}:
             limit_bytes = 0 if memory == NOWHERE else profile.capacity_bytes(memory)
             _assign_addresses([b for b in buffers if b.memory == memory], limit_bytes)

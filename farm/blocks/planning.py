@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from farm.blocks import cores, ir
 from farm.blocks.addressing import Addressing
 from farm.blocks.expansion import Expansion
+from farm.blocks.fusing import fuse, fused_steps
 from farm.blocks.halving import HALVES, halved
 from farm.blocks.hoisting import hoist
 from farm.blocks.ir import Op, Region, Value
@@ -69,6 +70,16 @@ class Plan:
         return max(part.placement.need_bytes(memory) for part in self.parts)
 
 
+def _waiting_in_l1(stages: Mapping[Op, list[Stage]], cube: Region, vector: Region) -> set[Value]:
+    """The operands that two of the cube's stages share, and that are kept for each of their turns.
+
+    The compiler seldom makes such stages if the vector cores carry tiles from turn to turn.
+    """
+    if any(x.shape for op in vector.walk() if op in stages for x in op.results):
+        return set()
+    return {x for op in cube.walk() for stage in stages.get(op, ()) for x in stage.needs}
+
+
 def plan(region: Region, profile: Profile, multibuffer: bool) -> Plan:
     """Raises Overflow if the tiles do not fit, even with one slot each."""
     prune(region := Addressing().run(region))
@@ -77,18 +88,24 @@ def plan(region: Region, profile: Profile, multibuffer: bool) -> Plan:
     is_mixed = bool(cube and vector)
     halves = halved(vector) if cube and vector else None
     if vector:
-        prune(vector := Expansion().run(halves or vector), *filter(None, [cube]))
+        prune(vector := Expansion(profile.is_950).run(halves or vector), *filter(None, [cube]))
+        if profile.is_950:
+            fuse(vector)
     stages = stage_loops(cube, vector) if cube and vector and multibuffer else {}
     shares = (("cube", cube, 1), ("vector", vector, HALVES if halves else 1))
-    works = [
-        (kind, work, Lives(work, Padding(work), steps_of, work is cube, is_mixed), count)
-        for kind, work, count in shares
-        if work
-    ]
+
+    def lives_of(work: Region) -> Lives:
+        if profile.is_950:
+            return Lives(work, Padding(Region()), fused_steps, work is cube)
+        return Lives(work, Padding(work), steps_of, work is cube, is_mixed)
+
+    works = [(kind, work, lives_of(work), count) for kind, work, count in shares if work]
+
+    waiting = _waiting_in_l1(stages, cube, vector) if cube and vector else set()
 
     def parts(slots: dict[str, int]) -> Iterator[Part]:
         for kind, work, lives, count in works:
-            placement = place(lives, profile, slots)
+            placement = place(lives, profile, slots, waiting if slots else ())
             if memory := placement.overflowing(profile):
                 raise overflow(placement, memory, profile.capacity_bytes(memory))
             yield Part(kind, work, placement, count)

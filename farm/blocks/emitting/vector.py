@@ -32,6 +32,8 @@ def emit_lanes(core: Core, op: Op) -> Place:
     recipe, to = core.recipe_of(op), core.places.tile(result, "vec")
     if op.options.get("is_address"):
         core.by_routine("scalar", 0, function, to, *sources)
+    elif op.options.get("is_in_registers") and not recipe.scalar_loop:
+        core.by_routine("vec", recipe.passes * core.pass_cycles(result), function, to, *sources)
     elif recipe.scalar_loop:
         core.by_routine("scalar", _loop_cycles(core, result), function, to, *sources)
     else:
