@@ -151,6 +151,8 @@ class Lanes(Simplifier):
     @staticmethod
     def _wide_dtype(function: str, x: Value) -> str:
         if x.dtype in _BYTES and function not in (*_BITWISE, "mulhi"):
+            if function in ("shl", "shr"):
+                return "int16"
             return "float16" if function in (*ir.COMPARISONS, *_EXTREMES) else "int32"
         is_lacking = x.dtype == "bfloat16" or (x.dtype == "float16" and function not in _IN_FLOAT16)
         return "float32" * (is_lacking and function != "nextafter")

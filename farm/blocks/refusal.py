@@ -3,6 +3,7 @@
 from collections import Counter
 
 from farm.blocks import padding
+from farm.blocks.ir import COMPARISONS, Op
 from farm.blocks.layout import holder_of, repeated_axes
 from farm.blocks.lives import Room
 from farm.blocks.placement import Buffer, Placement
@@ -10,6 +11,14 @@ from farm.blocks.simplify import is_uniform
 from farm.device_sim import RuleViolation
 
 _MOST_LISTED = 8
+_TITLES = {
+    ("receive", ""): "product",
+    ("dot", ""): "product",
+    ("iota", ""): "range",
+    ("reduce", "add"): "sum",
+    **{("map", name): "comparison" for name in COMPARISONS},
+    **{(kind, ""): "loop" for kind in ("for", "while")},
+}
 _COMPILERS_NAMES = {"ub": "ub", "l1": "cbuf", "l0c": "cc"}
 _WHAT_TO_SHRINK = {
     "ub": "the tiles",
@@ -65,7 +74,7 @@ def _fullest_step(buffers: list[Buffer]) -> int:
 def _described(buffer: Buffer, room: Room, placement: Placement) -> str:
     op, twice = room.op, ", double-buffered" * (buffer.slots > 1)
     if not room.tiles:
-        return f"scratch of the {op.function or op.kind} (line {room.line[1]}){twice}"
+        return f"scratch of the {_title(op)} (line {room.line[1]}){twice}"
     tile = room.tiles[0]
     name = next((x.name for x in room.tiles if x.name), "") or _origin(room)
     text = f"{name} (line {room.line[1]}): {tile.dtype}{list(tile.shape)}{twice}"
@@ -76,11 +85,15 @@ def _described(buffer: Buffer, room: Room, placement: Placement) -> str:
     return text + ", in the place of a larger tile" * (buffer.slot_bytes > room.size_bytes)
 
 
+def _title(op: Op) -> str:
+    return _TITLES.get((op.kind, op.function)) or op.function or op.kind
+
+
 def _origin(room: Room) -> str:
     """What a tile is, if the user has not named it."""
     op = room.op
     if op.kind not in ("copy", "cast"):
-        return f"the result of the {'product' if op.kind == 'receive' else op.function or op.kind}"
+        return f"the result of the {_title(op)}"
     x = op.operands[0]
     name = x.name or holder_of(x).name
     if is_uniform(x) or repeated_axes(x):
