@@ -72,7 +72,7 @@ class TensorKernel(JitKernel):
         run_mode = self._options.get("runtime_options", {}).get("run_mode", RunMode.NPU)
         if run_mode not in list(RunMode):
             raise fault(f"run_mode is RunMode.NPU or SIM, not {run_mode!r}", self.line)
-        return self._recalled(call, self._trace, OUTSIDE_KERNELS.tiles)
+        return self._recalled(call, self._trace, repr(OUTSIDE_KERNELS.tiles))
 
     def _trace(self, call: Call) -> Compiled:
         trace = Trace(call, OUTSIDE_KERNELS.tiles)
@@ -147,16 +147,18 @@ class TensorKernel(JitKernel):
         tensor._dynamic_axes = [a for a, n in enumerate(declared.shape) if n is Dimension.DYNAMIC]
         return tensor
 
+    def _assigns(self, name: str) -> bool:
+        steps = dis.get_instructions(self.function)
+        return any(step.opname.startswith("STORE_") and step.argval == name for step in steps)
+
     def _lost_outputs(self, trace: Trace) -> list[str]:
         """Warn of outputs that are never written: `out = x` is easily typed for `out[:] = x`."""
         used = {box.base for op in trace.ops for box in (*op.values, op.target) if box}
-        stores = (i for i in dis.get_instructions(self.function) if i.opname.startswith("STORE_"))
-        assigned = {store.argval for store in stores}
         found = [
             f"{self._place}: {argument.name} is never written: `{argument.name} = ...` only "
             f"gives the name another value, so write `{argument.name}[:] = ...`"
             for argument in trace.arguments
-            if argument not in used and argument.name in assigned and not trace.read_data
+            if argument not in used and not trace.read_data and self._assigns(argument.name)
         ]
         if found or any(argument.last_write >= 0 for argument in trace.arguments) or not trace.ops:
             return found
