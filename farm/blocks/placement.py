@@ -15,7 +15,8 @@ from farm.blocks.staging import TURNS
 from farm.blocks.steps import plain_steps
 from farm.device_sim import Profile
 
-_SHUFFLES = 4  # of the choices between inputs to overwrite, before the plan is given up
+_SHUFFLES = 20  # of the choices between inputs to overwrite, before the plan is given up
+_FEW_TRIES = 3  # are enough for a plan that is far from fitting
 _ERA_STEPS = 32  # buffers are listed by era, so that few are looked at for each new one
 
 
@@ -120,6 +121,8 @@ def place(
         tried.append(placement := Placement(buffers, lives.sizes, recipe_of))
         if placement.overflowing(profile) != "ub":
             return placement
+        if len(tried) > _FEW_TRIES and placement.need_bytes("ub") > 2 * profile.ub_bytes:
+            break
     return min(tried, key=lambda placement: placement.need_bytes("ub"))
 
 

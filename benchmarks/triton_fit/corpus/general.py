@@ -87,16 +87,6 @@ def log_softmax_columns(x, out, n, k, BN: tl.constexpr, BK: tl.constexpr):
     tl.store(out + r * k + c, v - tl.log(tl.sum(tl.exp(v), 0))[None, :], (r < n) & (c < k))
 
 
-@tried("2:*fp16 4:i32", *TILES)
-@triton.jit
-def pad_image(x, out, h, w, top, left, BH: tl.constexpr, BW: tl.constexpr):
-    r = tl.program_id(0) * BH + tl.arange(0, BH)[:, None]
-    c = tl.program_id(1) * BW + tl.arange(0, BW)[None, :]
-    inside = (r >= top) & (r < top + h) & (c >= left) & (c < left + w)
-    v = tl.load(x + (r - top) * w + c - left, inside, other=0.0)
-    tl.store(out + r * (w + 2 * left) + c, v, (r < h + 2 * top) & (c < w + 2 * left))
-
-
 @tried("2:*fp32 4:i32", *SIZES[:6])
 @triton.jit
 def upsample(x, out, n, h, w, factor, BLOCK: tl.constexpr):
