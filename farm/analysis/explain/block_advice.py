@@ -25,9 +25,11 @@ def block_advice(found: BySource, timeline: Timeline, profile: Profile, blocking
     fewer_blocks = f"Launch {cores} programs, not {blocks:,}, and let each loop over its share"
     if found.waits["scheduling_us"] > LARGE_SHARE * timing.runtime_us:
         return f"{fewer_blocks}: the cores wait for programs to be started, one at a time."
-    bound, loads = timing.bound(), timing.loads()
-    if loads["hbm"] > (1 - LARGE_SHARE) * timing.cycles:
-        return "Move fewer bytes, as HBM is the limit: fuse it with a neighbour, or narrow a dtype."
+    if (hbm_share := timing.hbm_busy_cycles / timing.cycles) > 1 - LARGE_SHARE:
+        return (
+            f"Move fewer bytes, as HBM is busy for {min(1, hbm_share):.0%} of the time: "
+            "fuse the kernel with a neighbour, or narrow a dtype."
+        )
     if blocking.is_single_buffered:
         return "Shrink the tiles until they fit twice, so that copies overlap with arithmetic."
     if blocks > cores and -blocks % cores > LARGE_SHARE * (blocks + -blocks % cores):
@@ -45,8 +47,8 @@ def block_advice(found: BySource, timeline: Timeline, profile: Profile, blocking
         )
     if not is_overlapped and blocks > 2 * cores and kind == "vector":
         return f"{fewer_blocks}: only within a program do copies overlap with arithmetic."
-    is_copying = bound.endswith(("mte2", "mte3", "l2"))
-    if is_copying and kind == "cube":
+    is_copying = timing.bound().endswith(("mte2", "mte3", "l2"))
+    if is_copying and kind == "cube" and timing.l2_hit_ratio > 0.5:
         return "Take larger tiles of the operands, so that each byte that is loaded is used more."
     if is_copying and (size_bytes := _mean_copy_bytes(timeline)) < _latency_bytes(profile):
         return f"Take larger tiles: the mean copy moves {size_bytes:,} B, and mostly waits."
