@@ -9,6 +9,7 @@ from farm.blocks.expansion import Expansion
 from farm.blocks.fusing import fuse, fused_steps
 from farm.blocks.halving import HALVES, halved
 from farm.blocks.hoisting import hoist
+from farm.blocks.interleaving import interleaved
 from farm.blocks.ir import Op, Region, Value
 from farm.blocks.lives import Lives
 from farm.blocks.padding import Padding
@@ -83,6 +84,7 @@ def _waiting_in_l1(stages: Mapping[Op, list[Stage]], cube: Region, vector: Regio
 def plan(region: Region, profile: Profile, multibuffer: bool) -> Plan:
     """Raises Overflow if the tiles do not fit, even with one slot each."""
     prune(region := Addressing().run(region))
+    region = interleaved(region)
     hoist(region)
     cube, vector = cores.split(region)
     is_mixed = bool(cube and vector)

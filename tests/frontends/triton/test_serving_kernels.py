@@ -53,3 +53,35 @@ def test_a_kernel_can_call_torchs_own_helpers(agrees):
 
     x = torch.randn(4, 8)
     agrees(generated, [x], [x.exp().maximum(x.tanh() + 1), x.amax(1), x.var(1) * 7])
+
+
+@triton.jit
+def rotate(x, out, rows, pairs, shift: tl.constexpr, PAIRS: tl.constexpr):
+    row, pair = tl.arange(0, 64)[:, None], tl.arange(0, PAIRS)[None, :]
+    evens, mask = row * 128 + 2 * pair + shift, (row < rows) & (pair < pairs)
+    a, b = tl.load(x + evens, mask, 0), tl.load(x + evens + 1, mask, 0)
+    tl.store(out + evens + 1, a * 3 + b * 2, mask)
+    tl.store(out + evens, a * 2 - b * 3, mask)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("rows", "pairs", "shift"), [(64, 32, 0), (50, 21, 3)])
+def test_every_other_element_is_moved_in_whole_pairs(rows, pairs, shift):
+    """At 32 B for each element, the four tiles that are alive at once would overflow UB."""
+    x = torch.randn(64, 128)
+    rotate[(1,)](x.npu(), out := x.npu(), rows, pairs, shift, 32)
+    a, b = (x[:rows, shift + side : shift + 2 * pairs : 2] for side in (0, 1))
+    x[:rows, shift : shift + 2 * pairs] = torch.stack([a * 2 - b * 3, a * 3 + b * 2], -1).flatten(1)
+    torch.testing.assert_close(out.cpu(), x)
+
+
+@triton.jit
+def spread(x):
+    pair = tl.arange(0, 8)
+    tl.store(x + 2 * pair, pair)
+    tl.store(x + 2 * pair + 1, tl.load(x + 2 * pair) + 100)
+
+
+def test_a_load_between_two_interleaved_stores_sees_the_first():
+    spread[(1,)](x := torch.full((16,), -1, device="npu"))
+    assert x.view(8, 2).tolist() == [[n, n + 100] for n in range(8)]
