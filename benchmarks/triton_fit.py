@@ -2,7 +2,8 @@
 
 Run with `python benchmarks/triton_fit.py VENDOR_PYTHON [FILE ...]`, where that Python has
 `triton-ascend==3.2.0 ascendnpu-ir==1.2.0 pybind11 numpy setuptools`. The files list their cases as
-those in `triton_fit/corpus/` do, which are the default. Exits 1 if a target is missed.
+those in `triton_fit/corpus/` do, which are the default. The plan was tuned on those, and must never
+be tuned on `triton_fit/held_out/`. Exits 1 if a target is missed.
 
 The bytes are those of the buffer that overflows, and otherwise the highest address of each buffer.
 """
