@@ -30,6 +30,7 @@ _IGNORED = (
     *("enable_auto_vectorize_v2", "enable_vf_fusion", "vf_merge_level", "add_auto_scheduling"),
     *("disable_tightly_coupled_buffer_reuse", "disable_auto_cv_work_space_manage"),
     *("enable_dynamic_cv_pipeline", "use_bytecode", "bisheng_options"),
+    *("buf_slot_num_of_veccore", "launch_pdl"),
 )
 NAMES = (*_FOLLOWED, *_IGNORED)
 # Libraries look among its fields for the options that a release takes.
