@@ -172,6 +172,11 @@ class Lives:
         """The room that a result has to go to, or had better go to."""
         if op.kind == "dot" and op.operands[2:]:
             return self._room(op.operands[2])
+        if op.kind == "insert":
+            # A carried room is filled again by its loop, so whoever uses it must be known here.
+            for room in self._overwritable(op, self._steps[op][-1], self._stops[op]):
+                if room.is_carried and room.size_bytes >= self.sizes.room_bytes(tile):
+                    return room
         home = self._homes.get(tile)
         if (
             not home

@@ -149,7 +149,7 @@ def _merged(
             buffer_of[old]
             for old in room.overwritable
             if old.memory == room.memory and old.size_bytes >= room.size_bytes
-            if not (old.is_carried or room.is_carried) or room.op.kind == "insert"
+            if not old.is_carried and (not room.is_carried or room.op.kind == "insert")
         ]
         if avoids_stalls and room.is_stored and room.loop_steps:
             choices = [b for b in choices if not any(old.is_loaded for old in b.rooms[-2:])]

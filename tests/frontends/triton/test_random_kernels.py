@@ -139,7 +139,7 @@ def in_numpy(text, memory, addresses, n):
         scope["kernel"](**addresses, n=n)
 
 
-@pytest.mark.parametrize("seed", [*range(100), 1133])
+@pytest.mark.parametrize("seed", [*range(100), 1133, 2405])
 def test_a_random_kernel_agrees_with_numpy(seed, tmp_path):
     text = kernel_text(seed)
     picks = torch.randint(0, 7, (2 * SIDE,), dtype=torch.int32)
