@@ -161,9 +161,11 @@ class Addressing(Simplifier):
             return None
         x, function = op.operands[0], op.function * (op.kind == "map")
         if op.kind == "cast":
-            # Narrowing data wraps it, which the pattern would not.
-            narrows_data = value.element_bytes < x.element_bytes and self._pattern(x).rest
-            return None if narrows_data else self._pattern(x)
+            pattern = self._pattern(x)
+            if value.element_bytes >= x.element_bytes:
+                return pattern
+            offset = self.cast(self.cast(pattern.offset, value.dtype), "int64")  # narrowing wraps
+            return None if pattern.rest else pattern._replace(offset=offset)
         if function == "add":
             return self._added(*map(self._pattern, op.operands))
         if function == "sub":

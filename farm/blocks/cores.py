@@ -8,7 +8,7 @@ the others, which keeps their accesses to one memory in order.
 from collections.abc import Sequence
 from dataclasses import replace
 
-from farm.blocks.ir import Op, Region, Value
+from farm.blocks.ir import ANY_MEMORY, Op, Region, Value
 from farm.blocks.recipes import element_stride
 from farm.blocks.rewriting import Rewriter, carried, prune, users_of
 from farm.blocks.writer import like
@@ -134,7 +134,10 @@ class _Roles:
         by_cube = memories([op for op in writes if op in self.stores])
         by_vector = memories([op for op in writes if op not in self.stores])
         read = memories([op for op in ops if op.kind == "load"])
-        return by_cube & by_vector | (by_cube | by_vector) & read
+        written = by_cube | by_vector
+        if written and ANY_MEMORY in written | read:  # it may be any of the others
+            return written | read
+        return by_cube & by_vector | written & read
 
     def channel(self, value: Value) -> int:
         return self.channels.setdefault(value, len(self.channels))

@@ -44,21 +44,7 @@ def halved(region: Region) -> Region | None:
             if value in cut or value.shape[axis] % HALVES:
                 return None
             cut[value] = axis
-    if not cut or _may_collide(ops, cut):
-        return None
-    return _Halving(cut, axes.common).run(region)
-
-
-def _may_collide(ops: list[Op], cut: dict[Value, int]) -> bool:
-    """Whether two writes to one memory are cut differently, so that their order could be lost."""
-    strides: dict[int, Value | None] = {}
-    for op in ops:
-        if op.access and op.kind != "load":
-            axis = cut.get(op.operands[0])
-            stride = None if axis is None else op.access.strides[axis]
-            if strides.setdefault(op.access.memory, stride) is not stride:
-                return True
-    return False
+    return _Halving(cut, axes.common).run(region) if cut else None
 
 
 def _needs_one_core(op: Op, for_cube: set[Value]) -> bool:
@@ -146,9 +132,8 @@ class _Halving(Rewriter):
         if op.kind in ("send", "receive"):
             copy.options = op.options | {"cut_axis": self._cut[lead] if lead else None}
         copy.results = list(map(self.renewed, op.results))
-        if op.kind in ("store", "atomic", "print") and not lead:
-            is_first = self.map("eq", self._half, self.constant(0, "int64"))
-            return self.if_(is_first, Region(ops=[copy]), Region())
+        if op.kind in ("store", "atomic", "print"):
+            copy.options = op.options | {"halves": "both" if lead else "first"}
         return self.add(copy).results
 
     def _shaped_for(self, value: Value, lead: Value | None) -> Value:

@@ -115,11 +115,12 @@ VECTOR_FUNCTIONS = (
 FUNCTION_NAMES = (*VECTOR_FUNCTIONS, "narrow", "unpack", "pick", "largest", "smallest")
 F_NARROW, F_UNPACK, F_PICK, F_LARGEST, F_SMALLEST = range(F_ATANH + 1, len(FUNCTION_NAMES))
 # Only a routine has these steps. `record` notes an integer for RECALL, and `pause` calls the host.
+# `align` waits until the cube's other vector core has counted as many ALIGNMENTS as this one.
 # values/pointers.py describes the rest. A `gather` is a `load` that records its misses in the
 # scalar unit's cache. Any other atomic is F_ATOMIC plus the code of its function.
-STEP_NAMES = ("record", "pause", "load", "gather", "store", "exchange", "compare_exchange")
+STEP_NAMES = ("record", "pause", "align", "load", "gather", "store", "exchange", "compare_exchange")
 (
-    F_RECORD, F_PAUSE, F_LOAD, F_GATHER, F_STORE, F_EXCHANGE, F_COMPARE_EXCHANGE, F_ATOMIC,
+    F_RECORD, F_PAUSE, F_ALIGN, F_LOAD, F_GATHER, F_STORE, F_EXCHANGE, F_COMPARE_EXCHANGE, F_ATOMIC,
 ) = range(F_SMALLEST + 1, F_SMALLEST + len(STEP_NAMES) + 2)  # fmt: skip
 ROUNDINGS = ("round", "floor", "ceil", "trunc", "odd")  # those of F_NARROW
 R_ROUND, R_FLOOR, R_CEIL, R_TRUNC, R_ODD = range(len(ROUNDINGS))
@@ -132,5 +133,5 @@ STRAY_STORE, RACE = range(5, 7)
 PAUSED, OUT_OF_STEPS, RECORD_FULL, OVERRUN = range(7, 11)  # after these it can go on
 
 # A Program that is steered by values has these registers, counted from the first of them.
-STEERING_REGISTERS = 4
-RECORD_ADDRESS, RECORD_LENGTH, RECORD_CURSOR, CURRENT_BLOCK = range(STEERING_REGISTERS)
+STEERING_REGISTERS = 5
+RECORD_ADDRESS, RECORD_LENGTH, RECORD_CURSOR, CURRENT_BLOCK, ALIGNMENTS = range(STEERING_REGISTERS)

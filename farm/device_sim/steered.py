@@ -15,6 +15,7 @@ from farm.device_sim.views import View
 # A loop of scalar instructions alone never returns to the host, so its turns are counted.
 MAX_WHILE_TURNS = 1 << 24
 _LARGEST_IMMEDIATE = 1 << 62
+_NOTHING = View("gm", "uint8", (), ())  # the operand of a step that needs none
 
 
 class SteeredBuilder(Builder):
@@ -45,7 +46,7 @@ class SteeredBuilder(Builder):
 
     def recall(self) -> Index:
         """The number that the last routine recorded. A routine records at most one."""
-        address, length, cursor, _ = self._steering
+        address, length, cursor, *_ = self._steering
         number = self._text.compute(isa.RECALL, address, cursor, length)
         self._text.emit(isa.ADD, cursor.register, encode(cursor), encode(1))
         return number
@@ -63,6 +64,13 @@ class SteeredBuilder(Builder):
         """Say which block the stores from here on belong to."""
         self._text.emit(isa.MOVE, self._steering[isa.CURRENT_BLOCK].register, encode(number))
 
+    def align(self) -> None:
+        """For the values alone, wait until the cube's other vector core has come as far."""
+        count, routine = self._steering[isa.ALIGNMENTS], Routine()
+        self._text.emit(isa.ADD, count.register, encode(count), encode(1))
+        routine.vector("align", _NOTHING, 0)
+        self.stand_in("vec", routine=routine)
+
     def loop_while(self, test: Callable[[], Int]) -> Iterator[None]:
         """`test` emits the condition, which is 0 or 1."""
         self._may_spin = True
@@ -78,7 +86,7 @@ class SteeredBuilder(Builder):
 
     def report(self, report: Report) -> None:
         routine = Routine()
-        routine.vector("pause", View("gm", "uint8", (), ()), 0)
+        routine.vector("pause", _NOTHING, 0)
         self._reports[self.next_address] = report
         self.stand_in("vec", routine=routine)
 

@@ -47,6 +47,12 @@ class Emitter:
             core.builder.line = op.line
             if op.regions:
                 self._control(op)
+            elif "halves" in op.options:
+                core.builder.align()  # the two cores' writes may overlap, and must keep their order
+                with core.builder.when(
+                    op.options["halves"] == "both" or self._given["half", None] == 0
+                ):
+                    self._place_of(op)
             elif (place := self._place_of(op)) is not None and op.results:
                 core.at[op.result] = place
 
@@ -136,6 +142,10 @@ class Emitter:
         def run(region: Region) -> None:
             self.emit(region)
             builder.line = op.line
+            if op.kind == "for" and not any(
+                x.access or (x.results[:1] and x.result.shape) for x in region.ops
+            ):
+                builder.stand_in("vec")  # the engine can be stopped only at such an instruction
             self._move(op.results, homes, region.yields)
 
         if op.kind == "if":

@@ -84,7 +84,7 @@ def _tensor_table(program: Program, arrays: Sequence[np.ndarray]) -> np.ndarray:
     for number, (tensor, array) in enumerate(zip(program.tensors, arrays, strict=True)):
         has_values = tensor.role == "input" or number in filled or tensor.copy_of is not None
         pages = 0 if has_values else ceil_div(array.nbytes, poison.PAGE_BYTES)
-        table.append((array.ctypes.data, array.nbytes, first_page, pages, *[0] * 5))
+        table.append((array.ctypes.data, array.nbytes, first_page, pages, *[0] * 7))
         first_page += pages
     return np.array(table, poison.TENSOR)
 

@@ -256,6 +256,10 @@ def _steered_step(
     function, watch = row[isa.FUNCTION], machine.watch[0]
     if function == isa.F_PAUSE:
         return isa.PAUSED
+    if function == isa.F_ALIGN:
+        other = machine.cube_cores + ((core - machine.cube_cores) ^ 1)
+        count = machine.steering_register + isa.ALIGNMENTS
+        return WAITING if machine.registers[other, count] < registers[count] else isa.FINISHED
     if function == isa.F_RECORD:
         _record(machine, registers, read_integer(operands[0].first, operands[0].element_type))
         return isa.FINISHED
@@ -300,7 +304,7 @@ def _work(
     elif opcode == isa.VECTOR and row[isa.FUNCTION] == isa.F_UNPACK:
         unpack_tile(operands)
     elif opcode == isa.VECTOR and row[isa.FUNCTION] == isa.F_PICK:
-        return pick_tile(operands)
+        return pick_tile(operands, machine.watch[0].steps_left > 0)
     elif opcode == isa.VECTOR and row[isa.FUNCTION] >= isa.F_LARGEST:
         rank_tile(operands, row[isa.FUNCTION] == isa.F_LARGEST, machine.scratch)
     elif opcode == isa.VECTOR:

@@ -15,14 +15,25 @@ import numpy as np
 from farm.device_sim import isa, limits
 from farm.device_sim.dtypes import ELEMENT_TYPES
 from farm.device_sim.program import KernelFault, Program, Report
+from farm.device_sim.rules import RuleViolation
 from farm.device_sim.values import STORAGE_DTYPES, pointers, poison, start_machine
 from farm.device_sim.values.engine import execute
+from farm.device_sim.values.journal import Journal
 from farm.device_sim.values.records import new_record, with_record
 
 MAX_PRINTED_CHARACTERS = 1 << 20
 _STEPS_BETWEEN_PAUSES = 1 << 20  # Python answers Ctrl-C only while the engine is paused
-# These are large enough to change a maximum or a sum, and small enough to be a loop's bound.
-_OTHER_FILLS = (99.0, -99.0)
+# These change any maximum or minimum, and their squares are finite. A narrow dtype clips them.
+_OTHER_FILLS = (1e15, -1e15)
+
+
+class Window(NamedTuple):
+    """Bytes from `start` to `stop`. With a `pitch`, they are only the first `run` of each row."""
+
+    start: int
+    stop: int
+    pitch: int = 0
+    run: int = 0
 
 
 class Span(NamedTuple):
@@ -30,8 +41,15 @@ class Span(NamedTuple):
 
     address: int
     size_bytes: int
-    writable_start: int
-    writable_stop: int
+    windows: tuple[Window, ...]
+
+    @property
+    def writable_start(self) -> int:
+        return min(window.start for window in self.windows)
+
+    @property
+    def writable_stop(self) -> int:
+        return max(window.stop for window in self.windows)
 
 
 @dataclass(frozen=True)
@@ -66,7 +84,9 @@ class _Launch:
     def __init__(self, program: Program, spans: Sequence[Span], tolerant: bool) -> None:
         self.program, self.spans, self.printed, self.steps = program, spans, "", 0
         self.warnings: dict[str, None] = {}  # the Program's own, each once
-        self.held: dict[int, np.ndarray] = {}  # by tensor: a workspace, or the writers of a memory
+        self.most_steps = limits.MAX_INSTRUCTIONS
+        self.workspaces: dict[int, np.ndarray] = {}  # by tensor
+        self._arrays: list[np.ndarray] = []
         self.machine, self.arena = start_machine(program, self._tensor_table())
         self.watch = self.machine.watch[0]
         self.watch["tolerates_races"], self.watch["pauses_at_overrun"] = tolerant, True
@@ -81,27 +101,32 @@ class _Launch:
         stored = program.views[stores[stores[:, isa.FUNCTION] == isa.F_STORE, isa.SOURCE]]
         targets = set(map(tuple, stored[:, (isa.TENSOR, isa.ELEMENT_BYTES)].tolist()))
         looks_for_races = max(steering.grid) > 1 and not steering.has_locks
-        table: list[tuple[int, ...]] = []
-        for number, tensor in enumerate(program.tensors):
-            if number == steering.any_memory:
-                table.append((0, 0, 0, 0, True, 0, 0, 0, 0))
-            elif number >= len(self.spans):
-                array = self.held[number] = np.empty(tensor.size_bytes, np.uint8)
-                table.append((array.ctypes.data, array.nbytes, *[0] * 7))
-            else:
-                span, writers, shift = self.spans[number], 0, 0
-                sizes = [
-                    size for target, size in targets if target in (number, steering.any_memory)
-                ]
-                if looks_for_races and sizes:
-                    shift = min(sizes).bit_length() - 1
-                    self.held[number] = np.zeros((span.size_bytes >> shift) + 1, np.uint16)
-                    writers = self.held[number].ctypes.data
-                # An empty tensor may have no address, which would stand for any memory.
-                table.append(
-                    (span.address or 1, span.size_bytes, 0, 0, True, *span[2:], writers, shift)
+        table = np.zeros(len(program.tensors), poison.TENSOR)
+        for number, (tensor, row) in enumerate(zip(program.tensors, table, strict=True)):
+            row["is_pointed_to"] = number < len(self.spans) or number == steering.any_memory
+            if not row["is_pointed_to"]:
+                self.workspaces[number] = np.empty(tensor.size_bytes, np.uint8)
+                row["host"], row["size_bytes"] = (
+                    self.workspaces[number].ctypes.data,
+                    tensor.size_bytes,
                 )
-        return np.array(table, poison.TENSOR)
+        for number, (span, row) in enumerate(zip(self.spans, table, strict=False)):
+            # An empty tensor may have no address, which would stand for any memory.
+            row["host"], row["size_bytes"] = span.address or 1, span.size_bytes
+            row["windows"], row["window_count"] = (
+                self._held(np.array(span.windows)),
+                len(span.windows),
+            )
+            sizes = [size for target, size in targets if target in (number, steering.any_memory)]
+            if looks_for_races and sizes:
+                row["writer_shift"] = shift = min(sizes).bit_length() - 1
+                row["writers"] = self._held(np.zeros((span.size_bytes >> shift) + 1, np.uint16))
+        return table
+
+    def _held(self, array: np.ndarray) -> int:
+        """The address of an array, which then lasts as long as the launch."""
+        self._arrays.append(array)
+        return int(array.ctypes.data)
 
     def run(self) -> bool:
         """Go on to the end or else, if the watch says so, to a load past the end of a tensor."""
@@ -116,7 +141,7 @@ class _Launch:
             elif stop == isa.OUT_OF_STEPS:
                 self.steps += _STEPS_BETWEEN_PAUSES
                 self.watch["steps_left"] = _STEPS_BETWEEN_PAUSES
-                if self.steps > limits.MAX_INSTRUCTIONS:
+                if self.steps > self.most_steps:
                     place, advice = program.place(address), "check the bounds of its loops"
                     raise limits.too_long(0, limits.MAX_INSTRUCTIONS, place=place, advice=advice)
             elif stop == isa.PAUSED:
@@ -145,7 +170,7 @@ class _Launch:
         if report.tensor is None:
             return ""
         dtype = STORAGE_DTYPES.get(report.dtype, report.dtype)
-        tile = np.ndarray(report.shape, dtype, self.held[report.tensor])
+        tile = np.ndarray(report.shape, dtype, self.workspaces[report.tensor])
         if report.as_hex:
             return " " + np.array2string(tile.view(f"u{tile.itemsize}"), formatter={"int": hex})
         if report.dtype == "bfloat16":
@@ -155,35 +180,49 @@ class _Launch:
     def finish_past_the_end(self) -> list[str]:
         """Run the rest with 0 past the end, and with other numbers. Returns the warnings."""
         self.watch["pauses_at_overrun"] = False
-        numbers = sorted(self.program.written_tensors.intersection(range(len(self.spans))))
-        written = [self.spans[number] for number in numbers]
-        results = [_bytes_at(span.address + span[2], span[3] - span[2]) for span in written]
+        tensors, writers = self.machine.tensors, self.machine.tensors["writers"].copy()
+        written = [
+            Journal(
+                _bytes_at(span.address, span.size_bytes),
+                self.program.tensors[number].dtype,
+                tensors[number],
+            )
+            for number, span in enumerate(self.spans)
+            if number in self.program.written_tensors and span.size_bytes
+        ]
         machine_state = [part for part in self.machine if isinstance(part, np.ndarray)]
-        state = [*results, *self.held.values(), self.arena, self.record, *machine_state]
+        state = [*self.workspaces.values(), self.arena, self.record, *machine_state]
         saved, record, printed = [part.copy() for part in state], self.record, self.printed
+        warnings = self.warnings
 
-        def run_with(fill: float, load: int = pointers.EVERY_LOAD) -> None:
+        def run_with(fill: float, load: int = pointers.EVERY_LOAD, counts: bool = False) -> None:
+            """Only the run that `counts` looks for races, so its marks need no undoing."""
             for part, copy in zip(state, saved, strict=True):
                 part[...] = copy
-            self.record, self.printed, self.steps = record, printed, 0
+            for journal in written:
+                journal.undo()
+            tensors["writers"] = writers * counts
+            self.record, self.printed, self.warnings, self.steps = record, printed, {**warnings}, 0
             self.watch["fill"], self.watch["filled_load"] = fill, load
             self.run()
 
         def differs_with(fill: float, load: int = pointers.EVERY_LOAD) -> bool:
             try:
                 run_with(fill, load)
-            except KernelFault:
+            except (KernelFault, RuleViolation):
                 return True
-            return not all(map(_are_equal, results, expected, dtypes))
+            return not all(journal.is_as_noted() for journal in written)
 
-        dtypes = [self.program.tensors[number].dtype for number in numbers]
         run_with(0.0)
-        expected, findings = [part.copy() for part in results], self.machine.findings.copy()
+        for journal in written:
+            journal.note()
+        findings = self.machine.findings.copy()
+        self.most_steps = 2 * self.steps + _STEPS_BETWEEN_PAUSES  # a fill may become a loop's bound
         loads = np.flatnonzero(findings["instruction"][pointers.OVERRUNS :]).tolist()
         fill = next(filter(differs_with, (*_OTHER_FILLS, nan)), None)
         if fill is not None:
             culprit = next((load for load in loads[:-1] if differs_with(fill, load)), loads[-1])
-        run_with(0.0)
+        run_with(0.0, counts=True)
         if fill is None:
             return []
         found = self._outside(pointers.OVERRUNS + culprit, "a load out of bounds", "reads")
@@ -199,19 +238,26 @@ class _Launch:
         return f"program {index[0] if len(index) == 1 else tuple(index)}"
 
     def _element(self, finding: np.void) -> tuple[str, int, int]:
-        """A memory's name, the place of the element in it, and how many elements it has."""
-        tensor, span = self.program.tensors[finding["tensor"]], self.spans[finding["tensor"]]
+        """A memory's name, the place of the element in it, and how many elements it spans."""
+        number, byte = finding["tensor"], finding["byte"]
+        if number == self.program.steering.any_memory:  # the nearest is the one that was meant
+            bytes_in = [byte - span.address for span in self.spans]
+            distances = [
+                max(-at, at - span.size_bytes)
+                for at, span in zip(bytes_in, self.spans, strict=True)
+            ]
+            byte = bytes_in[number := distances.index(min(distances))]
+        tensor, span = self.program.tensors[number], self.spans[number]
         size_bytes = ELEMENT_TYPES[tensor.dtype].size_bytes
         count = (span.writable_stop - span.writable_start) // size_bytes
-        return tensor.name, (finding["byte"] - span.writable_start) // size_bytes, count
+        return tensor.name, (byte - span.writable_start) // size_bytes, count
 
     def _outside(self, kind: int, title: str, verb: str) -> str:
         finding = self.machine.findings[kind]
         place, block = self.program.place(finding["instruction"] - 1), self._block(finding["block"])
-        if finding["tensor"] == self.program.steering.any_memory:
-            return f"{place}: {title}: {block} {verb} {finding['byte']:#x}, which is in no tensor"
         name, index, count = self._element(finding)
-        return f"{place}: {title}: {block} {verb} element {index:,} of {name}, which has {count:,}"
+        why = "which lies in a gap of the view" if 0 <= index < count else f"which has {count:,}"
+        return f"{place}: {title}: {block} {verb} element {index:,} of {name}, {why}"
 
     def race(self, kind: int) -> str:
         finding = self.machine.findings[kind]
@@ -221,15 +267,3 @@ class _Launch:
             f"{self._block(finding['block'])} writes element {index:,} of {name}, "
             f"and so does {self._block(finding['other_block'])}"
         )
-
-
-def _are_equal(found: np.ndarray, expected: np.ndarray, dtype: str) -> bool:
-    """Compare bytes, but for the sign of a float's zero, which a product with 0 takes over."""
-    if np.array_equal(found, expected):
-        return True
-    size_bytes = ELEMENT_TYPES[dtype].size_bytes
-    if not ELEMENT_TYPES[dtype].is_float or len(found) % size_bytes:
-        return False
-    a, b = found.view(f"u{size_bytes}"), expected.view(f"u{size_bytes}")
-    differ = a != b
-    return not ((a[differ] | b[differ]) << 1).any()

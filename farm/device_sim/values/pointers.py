@@ -2,6 +2,12 @@
 
 Such an access names four operands: the tile, a strided view of global memory, a further offset for
 each lane, and a mask. It checks its own bounds, as a board lets a load run past a tensor's end.
+
+A tensor's record has the addresses of these arrays, of which all but the first may be missing:
+
+- `windows`: the parts that may be written, as rows of `in_place.Window`.
+- `writers`: who has written each 2**writer_shift bytes.
+- `originals` and `kept_pages`: each page as it was before its first write, and a flag for that.
 """
 
 import numpy as np
@@ -12,9 +18,13 @@ from farm.device_sim.regions import row_start
 from farm.device_sim.stepper import at
 from farm.device_sim.values import elements, lanes
 from farm.device_sim.values.arithmetic import combine_floats
+from farm.device_sim.values.poison import PAGE_BYTES
 
 NOBODY = 0  # in a tensor's `writers`, which otherwise hold a block's number plus one
-WRITERS = 0xFFFF  # so many blocks can be told apart
+BY_ATOMICS = 0x8000  # is added if no plain store has written there
+WRITERS = 0x7FFF  # so many blocks can be told apart. It is no multiple of a power of two
+_INTEGER_FILL = (1 << 31) - 1  # a larger one could keep a loop going for hours
+_LARGEST_HALF = dtypes.DTYPES["float16"].largest
 EVERY_LOAD = -1
 
 # An access that deserves a word: its instruction plus one, and where it led.
@@ -60,6 +70,27 @@ def _holder(tensors: np.ndarray, number: int, address: int) -> int:
             ):
                 return other
     return number
+
+
+@inlined
+def _is_writable(tensor: Record, byte: int, size_bytes: int) -> bool:
+    for number in range(tensor.window_count):
+        window = at(tensor.windows + 32 * number, np.int64)
+        start, stop, pitch, run = window[0], window[1], window[2], window[3]
+        is_inside = start <= byte <= stop - size_bytes
+        if is_inside and (pitch == 0 or (byte - start) % pitch + size_bytes <= run):
+            return True
+    return False
+
+
+@inlined
+def _keep_originals(tensor: Record, byte: int, size_bytes: int) -> None:
+    if tensor.originals:
+        for page in range(byte // PAGE_BYTES, (byte + size_bytes - 1) // PAGE_BYTES + 1):
+            if at(tensor.kept_pages, np.uint8)[page] == 0:
+                at(tensor.kept_pages, np.uint8)[page], start = 1, page * PAGE_BYTES
+                page_bytes = min(PAGE_BYTES, tensor.size_bytes - start)
+                lanes.move_bytes(tensor.originals + start, tensor.host + start, page_bytes)
 
 
 @inlined
@@ -109,11 +140,16 @@ def _combine_atomically(function: int, far: int, near: int, dtype: int, scratch:
 
 
 @inlined
-def _fill(watch: Record, near: int, dtype: int, scratch: int) -> None:
+def _fill(watch: Record, near: int, dtype: int, size: int, scratch: int) -> None:
     is_filled = watch.filled_load == EVERY_LOAD or watch.filled_load == watch.instruction
-    is_possible = watch.fill == watch.fill or elements.is_float(dtype)
-    at(scratch, np.float32)[0] = watch.fill if is_filled and is_possible else 0
-    elements.write_floats(near, 0, scratch, 1, dtype)
+    fill = watch.fill if is_filled else np.float32(0)
+    if elements.is_float(dtype):
+        largest = np.float32(_LARGEST_HALF if dtype == dtypes.FLOAT16 else np.inf)
+        at(scratch, np.float32)[0] = largest * np.sign(fill) if abs(fill) > largest else fill
+        elements.write_floats(near, 0, scratch, 1, dtype)
+    else:
+        most = _INTEGER_FILL if size >= 4 else (1 << 8 * size - 1) - 1
+        elements.write_integer(near, most if fill > 0 else -most if fill < 0 else 0, dtype)
 
 
 @inlined
@@ -126,18 +162,21 @@ def _count_miss(watch: Record, number: int, byte: int) -> None:
 
 @inlined
 def _check_writer(
-    watch: Record, findings: np.ndarray, tensor: Record, number: int, byte: int, is_equal: bool
-) -> int:
+    watch: Record, findings: np.ndarray, tensor: Record, number: int, byte: int, is_atomic: bool,
+    is_equal: bool,
+) -> int:  # fmt: skip
+    """Atomics race only with plain stores."""
     writer = at(tensor.writers + 2 * (byte >> tensor.writer_shift), np.uint16)
-    other, own = np.int64(writer[0]), watch.block % WRITERS + 1
-    if other != NOBODY and other != own:
+    mark, own = np.int64(writer[0]), watch.block % WRITERS + 1
+    other = mark & WRITERS
+    if other == NOBODY or (other == own and not is_atomic):
+        writer[0] = own + BY_ATOMICS * is_atomic
+    elif other != own and not (is_atomic and mark & BY_ATOMICS):
         _note(
             findings[EQUAL_WRITES if is_equal else UNEQUAL_WRITES], watch, number, byte, other - 1
         )
         if not (is_equal or watch.tolerates_races):
             return isa.RACE
-    else:
-        writer[0] = own
     return isa.FINISHED
 
 
@@ -159,14 +198,17 @@ def _lane(
         if watch.pauses_at_overrun:
             return isa.OVERRUN
         _note(findings[OVERRUNS + watch.instruction], watch, number, byte, 0)
-        _fill(watch, near, dtype, scratch)
+        _fill(watch, near, dtype, size, scratch)
         return isa.FINISHED
-    if not tensor.writable_start <= byte <= tensor.writable_stop - size:
+    if not _is_writable(tensor, byte, size):
         _note(findings[FAULT], watch, number, byte, 0)
         return isa.STRAY_STORE
     old, new = _bits(far, size), _bits(near, size)
-    if function == isa.F_STORE and tensor.writers:
-        fault = _check_writer(watch, findings, tensor, number, byte, old == new)
+    _keep_originals(tensor, byte, size)
+    if tensor.writers:
+        is_atomic = function != isa.F_STORE
+        is_equal = old == new and not is_atomic
+        fault = _check_writer(watch, findings, tensor, number, byte, is_atomic, is_equal)
         if fault != isa.FINISHED:
             return fault
     if function >= isa.F_ATOMIC:
@@ -204,9 +246,10 @@ def access_tile(
                 elif (
                     row_bytes
                     and function == isa.F_STORE
-                    and tensor.writable_start <= byte <= tensor.writable_stop - row_bytes
+                    and _is_writable(tensor, byte, row_bytes)
                     and _claim_row(tensor, byte, row_bytes, watch.block % WRITERS + 1)
                 ):
+                    _keep_originals(tensor, byte, row_bytes)
                     lanes.move_bytes(far, near, row_bytes)
                     continue
                 offsets_row, fourth_row = row_start(offsets, i, j, k), row_start(fourth, i, j, k)

@@ -13,11 +13,11 @@ from farm.device_sim.stepper import at
 POISON = 0x7FFF
 PAGE_BYTES = 4096
 # A tensor's host address and size, and its pages among the flags of all that wait for poison.
-# The other fields are for a tensor that pointers lead into. `writers` is the address of a uint16
-# for each 2**writer_shift of its bytes, or 0 if races are not looked for.
+# The other fields are for a tensor that pointers lead into, and pointers.py explains them.
 TENSOR = record(
     **dict.fromkeys(("host", "size_bytes", "first_page", "waiting_pages", "is_pointed_to"), "i8"),
-    **dict.fromkeys(("writable_start", "writable_stop", "writers", "writer_shift"), "i8"),
+    **dict.fromkeys(("windows", "window_count", "writers", "writer_shift"), "i8"),
+    **dict.fromkeys(("originals", "kept_pages"), "i8"),
 )
 
 

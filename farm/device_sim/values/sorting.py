@@ -7,6 +7,7 @@ from farm.device_sim.compiled import Record, compiled, inlined
 from farm.device_sim.regions import row_start
 from farm.device_sim.stepper import at
 from farm.device_sim.values import elements, lanes
+from farm.device_sim.values.poison import poison
 
 _DIGIT_BITS = 8
 _DIGITS = 1 << _DIGIT_BITS
@@ -67,15 +68,18 @@ def rank_tile(operands: np.ndarray, largest: bool, scratch: int) -> None:
 
 
 @compiled
-def pick_tile(operands: np.ndarray) -> int:
-    """Returns a fault if a place lies outside its row."""
+def pick_tile(operands: np.ndarray, is_lenient: bool) -> int:
+    """A place outside its row is a fault. If `is_lenient`, it gives poison, as it may be unused."""
     to, source, places = operands[0], operands[1], operands[2]
     for row in range(to.rows):
         target, start = row_start(to, 0, 0, row), row_start(source, 0, 0, row)
         for column in range(to.columns):
             place = at(row_start(places, 0, 0, row) + column * places.column_stride, np.int32)[0]
             if not 0 <= place < source.columns:
-                return isa.OUT_OF_BOUNDS
+                if not is_lenient:
+                    return isa.OUT_OF_BOUNDS
+                poison(target + column * to.column_stride, to.element_bytes)
+                continue
             picked = start + place * source.column_stride
             elements.copy_row(target + column * to.column_stride, 0, picked, 0, 1, to.element_bytes)
     return isa.FINISHED

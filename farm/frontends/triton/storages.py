@@ -9,7 +9,7 @@ import torch
 from farm.device_sim.dtypes import ELEMENT_TYPES
 from farm.device_sim.program import Tensor
 from farm.device_sim.sharing import Memory, Placement, rows_holding
-from farm.device_sim.values.in_place import Span
+from farm.device_sim.values.in_place import Span, Window
 from farm.frontends.torch_npu.device import addressed_storages
 
 
@@ -78,18 +78,25 @@ class Storages:
         return Tensor(name, memory.shape, dtype, "input")
 
     def spans(self) -> tuple[Span, ...]:
-        """A store must stay between the first and the last byte of a memory's arguments."""
+        """A store must stay within one of a memory's arguments."""
         return tuple(
-            Span(
-                address,
-                size_bytes,
-                min(placement.offset_bytes for placement in placements),
-                max(placement.end_bytes for placement in placements),
-            )
+            Span(address, size_bytes, tuple(map(_window_of, placements)))
             for placements, (address, size_bytes) in zip(
                 self._placements, self._extents, strict=True
             )
         )
+
+
+def _window_of(placement: Placement) -> Window:
+    """It leaves out the gaps between the rows of a strided view, if they are evenly spaced."""
+    start, stop, size_bytes = placement.offset_bytes, placement.end_bytes, placement.element_bytes
+    axes = sorted(zip(placement.strides, placement.shape, strict=True))
+    axes, run = [(stride, size) for stride, size in axes if size > 1], 1
+    for number, (stride, size) in enumerate(axes):
+        if stride > run and not any(outer % stride for outer, _ in axes[number:]):
+            return Window(start, stop, stride * size_bytes, run * size_bytes)
+        run += (size - 1) * stride
+    return Window(start, stop)
 
 
 def _addresses_in(tensor: torch.Tensor) -> np.ndarray:

@@ -131,7 +131,7 @@ def fold(x, y, out, size, HOW: tl.constexpr):
     elif HOW == "min":
         tl.store(out, tl.min(tile))
     elif HOW == "branch":
-        if tl.sum((tile > 50).to(tl.int32)) > 0:
+        if tl.sum((tile > 500).to(tl.int32)) > 0:
             tl.store(out, 1)
     else:
         tl.store(out, tl.sum(tile * (offsets < size)))
@@ -141,12 +141,12 @@ def fold(x, y, out, size, HOW: tl.constexpr):
 @pytest.mark.parametrize("dtype", [torch.float16, torch.int32])
 def test_a_load_past_the_end_whose_value_reaches_a_result(how, dtype):
     y, out = counting(20, dtype), counting(1, dtype)
-    fold[(1,)](counting(32, dtype) % 9, y, out, 20, how)
+    fold[(1,)](counting(32, dtype), y, out, 20, how)
     message = (
         "a load out of bounds: program 0 reads element 20 of x, which has 20, and what it reads"
     )
     with pytest.raises(KernelFault, match=at(fold, "tl.load(x") + message):
-        fold[(1,)](counting(20, dtype), y, out, 20, how)
+        fold[(1,)](counting(20, dtype) * 40 - 300, y, out, 20, how)
 
 
 def test_a_load_past_the_end_that_is_multiplied_by_zero_is_a_warning():
@@ -236,3 +236,76 @@ def test_a_race_is_only_a_warning_if_an_atomic_may_have_ordered_the_stores():
     assert out.tolist() == [4] * 8
     with pytest.raises(KernelFault, match="two programs write"):
         last_one_in[(4,)](counting(8, torch.int32) * 0, counting(8), False)
+
+
+@triton.jit
+def rows_of(out, pitch, width):
+    columns = tl.arange(0, 16)[None, :]
+    tl.store(out + tl.arange(0, 3)[:, None] * pitch + columns, 1.0, mask=columns < width)
+
+
+def test_a_store_into_the_gaps_of_a_strided_view():
+    whole = torch.zeros(4, 20, device="npu")
+    rows_of[(1,)](whole[:, 5:15], 20, 10)
+    with pytest.raises(KernelFault, match="element 10 of out, which lies in a gap of the view"):
+        rows_of[(1,)](whole[:, 5:15], 20, 11)
+    assert whole.sum().item() == 30
+
+
+def test_a_store_between_two_views_of_one_storage():
+    whole = counting(100)
+    with pytest.raises(KernelFault, match="a store out of bounds"):
+        copy[(1,)](whole[60:], whole[:20], 32, 32, 21)
+
+
+@triton.jit
+def total_from_zero(out, rows):
+    own = out + tl.program_id(0) % rows
+    if tl.program_id(0) < rows:
+        tl.store(own, 0.0)
+    tl.atomic_add(own, 1.0)
+
+
+def test_one_program_zeroes_what_the_others_add_to():
+    total_from_zero[(4,)](out := counting(4), 4)
+    assert out.tolist() == [1] * 4
+    with pytest.raises(KernelFault, match=at(total_from_zero, "atomic_add") + "two programs write"):
+        total_from_zero[(4,)](out, 1)
+
+
+@triton.jit
+def either(a, b, size):
+    chosen = a if tl.program_id(0) == 0 else b
+    tl.store(chosen + tl.arange(0, 16), 1.0, mask=tl.arange(0, 16) < size)
+
+
+def test_a_store_through_a_chosen_pointer_names_its_tensor():
+    with pytest.raises(KernelFault, match="program 1 writes element 8 of b, which has 8"):
+        either[(2,)](counting(9), counting(8), 9)
+
+
+@triton.jit
+def shifted(x, out, LIMIT: tl.constexpr):
+    places = tl.arange(0, 8) + 1
+    tl.store(out + places - 1, tl.gather(tl.load(x + places - 1), places, 0), mask=places < LIMIT)
+
+
+def test_a_gather_outside_its_tile_gives_nan_if_it_is_used():
+    shifted[(1,)](counting(8), out := counting(8), 8)
+    assert out.tolist() == [1, 2, 3, 4, 5, 6, 7, 7]
+    shifted[(1,)](counting(8), out, 9)
+    assert out[7].isnan()
+
+
+@triton.jit
+def count_up(count, out):
+    total = 0
+    for turn in range(tl.load(count)):
+        total += turn
+    tl.store(out, total)
+
+
+def test_a_loop_of_scalars_alone_can_be_stopped(monkeypatch):
+    monkeypatch.setattr(limits, "MAX_INSTRUCTIONS", 1_000_000)
+    with pytest.raises(RuleViolation, match="bounds of its loops"):
+        count_up[(1,)](torch.tensor([1 << 30], device="npu", dtype=torch.int32), counting(1))
