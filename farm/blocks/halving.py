@@ -28,7 +28,7 @@ def halved(region: Region) -> Region | None:
         return None
     axes = _Axes(ops)
     handed = [op.result for op in ops if op.kind == "receive"]
-    handed += [op.operands[0] for op in ops if op.kind == "send"]
+    handed += [op.operands[0] for op in ops if op.kind == "send" and op.operands[0].number is None]
     pinned = set(map(axes.root, axes.pinned))
     chosen: set[_Axis] = set()
     for x in (x for x in handed if len(x.shape) > 1):

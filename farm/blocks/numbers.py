@@ -39,7 +39,8 @@ def converted(number: float, dtype: str) -> Any:
     if dtype == "bool":
         return int(number != 0)
     if not ELEMENT_TYPES[dtype].is_float:
-        is_too_large = isinstance(number, float) and not abs(number) < 2.0**63
+        limit = 2.0**64 if dtype == "uint64" else 2.0**63
+        is_too_large = isinstance(number, float) and not -(2.0**63) <= number < limit
         return 0 if is_too_large else wrapped(int(number), dtype)
     with np.errstate(over="ignore"):
         single = np.float32(number)

@@ -126,7 +126,9 @@ class Program:
         content = b"".join(map(np.ndarray.tobytes, (self.code, self.views, self.routines)))
         content += repr(rest).encode()
         if self.steering.record is not None and self.needs_values:
-            content += self.steering.record.tobytes()
+            content += "".join(
+                source.digest(row.tobytes()) for row in self.steering.record
+            ).encode()
         return source.digest(content + b"".join(table.contents.tobytes() for table in self.tables))
 
     @cached_property

@@ -59,6 +59,8 @@ class Call:
     outputs_may_be_inputs: bool = False  # the front end may give an output an input's memory
     # Where each memory lies on the host, if the kernel takes pointers and so must work in place.
     spans: tuple[Span, ...] | None = None
+    # What a script chose for this launch, such as its grid and constants. Its row keeps these.
+    settings: Mapping[str, int | str] = field(default_factory=dict)
 
     @cached_property
     def memories(self) -> list[Memory]:

@@ -123,9 +123,10 @@ def _launch(kernel: JitKernel, call: Call) -> None:
         else:  # the time may depend on the values that the kernel loads
             compiled, cautions = _run(compiled, call)
             warn(*cautions)
-            outcome = _examined(kernel, compiled, call)
-            if cautions:
-                outcome = replace(outcome, warnings=(*outcome.warnings, *cautions))
+            outcome = _examined(kernel, compiled, call)  # a rehearsal may have timed it, uncounted
+            outcome = replace(
+                outcome, warnings=(*outcome.warnings, *cautions), flops=compiled.flops
+            )
     except Exception as error:
         _record(session.Launch(kernel, call, compiled, outcome_of(error)))
         raise

@@ -139,7 +139,7 @@ class _Recorder:
         self.launches[problem] += 1
         setters = launch.compiled.setters if launch.compiled else ()
         tile = setters[0].tile if len(setters) == 1 else ()
-        case = Case(shape, dtype, {"launch": self.launches[problem]}, tile)
+        case = Case(shape, dtype, {**launch.call.settings, "launch": self.launches[problem]}, tile)
         trial = identity.trial_id(problem, kernel, tile_text(tile), "", params_text(case.params))
         return result_row(
             outcome,

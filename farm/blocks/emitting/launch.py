@@ -74,10 +74,7 @@ def lower(plan: Plan, profile: Profile, launch: Launch) -> Program:
                     index = block // max(1, prod(launch.grid[axis + 1 :]))
                     given["block_index", axis] = index % max(1, size) if axis else index
                 emitter.emit(part.region)
-    has_locks = any(
-        op.kind == "atomic" and ("exchange" in op.function or (op.results and not op.shape))
-        for op in ops
-    )
+    has_locks = any(op.kind == "atomic" and "exchange" in op.function for op in ops)
     anywhere = memories.get(ir.ANY_MEMORY)
     return limits.short_enough(
         builder.finish_steered(launch.grid, has_locks, anywhere.tensor if anywhere else None)

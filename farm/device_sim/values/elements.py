@@ -168,7 +168,8 @@ def write_floats(to: int, step: int, source: int, count: int, dtype: int) -> Non
             elif dtype == dtypes.BOOL:
                 at(address, np.uint8)[0] = x != 0
             else:
-                write_integer(address, np.int64(x) if abs(x) < 2.0**63 else 0, dtype)
+                x = np.float32(x - 2.0**64) if dtype == dtypes.UINT64 and x >= 2.0**63 else x
+                write_integer(address, np.int64(x) if -(2.0**63) <= x < 2.0**63 else 0, dtype)
 
 
 @inlined

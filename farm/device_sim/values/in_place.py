@@ -7,7 +7,7 @@ the launch is also run with other numbers there, and it is a fault if any result
 import ctypes
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import nan
+from math import nan, prod
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +25,10 @@ MAX_PRINTED_CHARACTERS = 1 << 20
 _STEPS_BETWEEN_PAUSES = 1 << 20  # Python answers Ctrl-C only while the engine is paused
 # These change any maximum or minimum, and their squares are finite. A narrow dtype clips them.
 _OTHER_FILLS = (1e15, -1e15)
+_WRITE_BACK = (
+    "one of them masks it, but a board writes a whole tile back unless the mask is a bound such "
+    "as `offsets < n`, and can so undo the other's store"
+)
 
 
 class Window(NamedTuple):
@@ -68,6 +72,7 @@ def run_in_place(program: Program, spans: Sequence[Span], tolerant: bool = False
     for kind, ending in (
         (pointers.UNEQUAL_WRITES, "later races were not looked for"),
         (pointers.EQUAL_WRITES, "the values are equal, so only time is lost"),
+        (pointers.WRITE_BACKS, _WRITE_BACK),
     ):
         if launch.machine.findings[kind]["instruction"]:
             warnings.append(f"{launch.race(kind)}; {ending}")
@@ -262,8 +267,10 @@ class _Launch:
     def race(self, kind: int) -> str:
         finding = self.machine.findings[kind]
         name, index, _ = self._element(finding)
+        is_known = prod(self.program.steering.grid) <= pointers.WRITERS
+        other = self._block(finding["other_block"]) if is_known else "another"
         return (
             f"{self.program.place(finding['instruction'] - 1)}: two programs write one element: "
             f"{self._block(finding['block'])} writes element {index:,} of {name}, "
-            f"and so does {self._block(finding['other_block'])}"
+            f"and so does {other}"
         )

@@ -22,14 +22,16 @@ from farm.device_sim.values.poison import PAGE_BYTES
 
 NOBODY = 0  # in a tensor's `writers`, which otherwise hold a block's number plus one
 BY_ATOMICS = 0x8000  # is added if no plain store has written there
-WRITERS = 0x7FFF  # so many blocks can be told apart. It is no multiple of a power of two
+WRITTEN_BACK = 0x4000  # is added if a store has only covered it with a lane that was masked
+WRITERS = 0x3FFF  # so many blocks can be told apart. It is no multiple of a power of two
 _INTEGER_FILL = (1 << 31) - 1  # a larger one could keep a loop going for hours
 _LARGEST_HALF = dtypes.DTYPES["float16"].largest
 EVERY_LOAD = -1
 
 # An access that deserves a word: its instruction plus one, and where it led.
 FINDING = record(instruction="i8", tensor="i8", byte="i8", block="i8", other_block="i8")
-FAULT, EQUAL_WRITES, UNEQUAL_WRITES, OVERRUNS = range(4)  # the last is followed by instructions'
+# From OVERRUNS on, each instruction has a finding of its own.
+FAULT, EQUAL_WRITES, UNEQUAL_WRITES, WRITE_BACKS, OVERRUNS = range(5)
 WATCH = record(
     steps_left="i8",  # until the engine pauses
     core="i8",  # the one that goes on first
@@ -169,7 +171,9 @@ def _check_writer(
     writer = at(tensor.writers + 2 * (byte >> tensor.writer_shift), np.uint16)
     mark, own = np.int64(writer[0]), watch.block % WRITERS + 1
     other = mark & WRITERS
-    if other == NOBODY or (other == own and not is_atomic):
+    if mark & WRITTEN_BACK and other != own:
+        _note(findings[WRITE_BACKS], watch, number, byte, other - 1)
+    if other == NOBODY or mark & WRITTEN_BACK or (other == own and not is_atomic):
         writer[0] = own + BY_ATOMICS * is_atomic
     elif other != own and not (is_atomic and mark & BY_ATOMICS):
         _note(
@@ -178,6 +182,18 @@ def _check_writer(
         if not (is_equal or watch.tolerates_races):
             return isa.RACE
     return isa.FINISHED
+
+
+@inlined
+def _write_back(watch: Record, findings: np.ndarray, tensor: Record, byte: int) -> None:
+    """A board reads the masked lanes of a window, and writes them again with the others."""
+    if 0 <= byte < tensor.size_bytes:
+        writer = at(tensor.writers + 2 * (byte >> tensor.writer_shift), np.uint16)
+        mark, own = np.int64(writer[0]), watch.block % WRITERS + 1
+        if mark == NOBODY:
+            writer[0] = own + WRITTEN_BACK
+        elif mark & WRITERS != own and not mark & WRITTEN_BACK:
+            _note(findings[WRITE_BACKS], watch, watch.tensor, byte, (mark & WRITERS) - 1)
 
 
 @inlined
@@ -255,9 +271,11 @@ def access_tile(
                 offsets_row, fourth_row = row_start(offsets, i, j, k), row_start(fourth, i, j, k)
                 for column in range(tile.columns):
                     flag = fourth_row + column * fourth.column_stride
-                    if has_mask and at(flag, np.uint8)[0] == 0:
-                        continue
                     address = far + column * remote.column_stride
+                    if has_mask and at(flag, np.uint8)[0] == 0:
+                        if function == isa.F_STORE and tensor.writers and not has_offsets:
+                            _write_back(watch, findings, tensor, address - tensor.host)
+                        continue
                     if has_offsets:
                         place = offsets_row + column * offsets.column_stride
                         address += elements.read_integer(place, offsets.element_type) * size

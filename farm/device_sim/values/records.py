@@ -26,7 +26,7 @@ def new_record(program: Program, registers: np.ndarray, full: np.ndarray | None)
 
 def with_record(program: Program, registers: np.ndarray, record: np.ndarray) -> Program:
     """The Program as it has run."""
-    used = np.ascontiguousarray(record[:, : _cursors(program, registers).max()])
+    used = record[:, : _cursors(program, registers).max()]  # the rest has never taken any pages
     return replace(program, steering=replace(program.steering, record=used))
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from farm.device_sim import isa
+from farm.device_sim import dtypes, isa
 from farm.device_sim.compiled import Record, compiled, inlined
 from farm.device_sim.regions import row_start
 from farm.device_sim.stepper import at
@@ -23,9 +23,9 @@ def _find_keys(values: Record, row: int, is_descending: bool, scratch: int) -> i
     bits, flip = 8 * values.element_bytes, -np.int64(is_descending)
     if not elements.is_float(values.element_type):
         elements.read_integers(scratch, start, values.column_stride, count, values.element_type)
-        bits = min(64, bits + _DIGIT_BITS * (bits == 8))  # so that uint8 has room for a sign too
+        sign = (1 << (bits - 1)) * (values.element_type < dtypes.UINT8)
         for i in range(count):
-            keys[i] = keys[i] ^ (1 << (bits - 1)) ^ flip
+            keys[i] = keys[i] ^ sign ^ flip
         return bits
     elements.read_floats(scratch + _ORDERS, start, values.column_stride, count, values.element_type)
     for i in range(count):

@@ -130,11 +130,15 @@ class JITFunction(KernelInterface, JitFunction, JitKernel):
         options = options_of(self._own_options | others, self.arg_names, profile)
         given = self._arguments(values)
         tensors = given.storages.tensors
+        chosen = {name: given.forms[name] for name in self.constexpr_names} | others
+        settings = {name: _stored(value) for name, value in chosen.items() if name != "stream"}
         try:
             specialisation = self._specialised(given, options, profile)
         except Exception as error:
             if not warmup:
-                launching.note_failure(self, Call(profile=profile, tensors=tensors), error)
+                launching.note_failure(
+                    self, Call(profile=profile, tensors=tensors, settings=settings), error
+                )
             raise
         if not warmup and all(
             sizes := _sizes_of(grid(others | values) if callable(grid) else grid)
@@ -146,6 +150,7 @@ class JITFunction(KernelInterface, JitFunction, JitKernel):
                 tensors=tensors,
                 params={"hazards": session.hazards},
                 spans=given.storages.spans(),
+                settings=settings | {"grid": "x".join(map(str, sizes))},
                 given=given,
                 options=options,
                 grid=sizes,
@@ -238,6 +243,11 @@ def _anatomy_of(plan: blocks.Plan, options: Options) -> Anatomy:
             options.multibuffer, plan.is_single_buffered, tuple(dict.fromkeys(loops))
         ),
     )
+
+
+def _stored(setting: Any) -> int | str:
+    """A setting as a row's params hold it. A function goes by its name."""
+    return setting if isinstance(setting, int) else str(getattr(setting, "__name__", setting))
 
 
 def _annotated_dtype(annotation: object) -> str | None:

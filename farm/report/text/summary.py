@@ -113,7 +113,10 @@ def _problems(summary: Summary, width: int) -> Iterator[str]:
                 "on a board, either may win.",
                 width,
             )
-        yield f"To see where a trial's time goes: farm explain {short_id(winners[0]['trial_id'])}"
+        command = f"farm explain {short_id(winners[0]['trial_id'])}"
+        if winners[0]["op"] == "script":  # explain does not run a script again
+            command = "farm run --explain SCRIPT"
+        yield f"To see where a trial's time goes: {command}"
 
 
 def _measured(problems: Sequence[Row], measurements: pa.Table, width: int) -> Iterator[str]:

@@ -47,6 +47,7 @@ def test_the_fastest_config_is_launched_once_and_the_others_have_reasons(launche
     assert session.elapsed_us - start_us == pytest.approx(launch.outcome.runtime_us)
     verdicts = [trial.verdict for trial in tuning.trials]
     assert verdicts == ["refused", "runs", "runs", "overflows", "pruned"]
+    assert launch.outcome.flops == SIZE
     increment[grid](x, SIZE, 64)
     assert [t.runtime_us for t in tuning.trials[1:3]] == [
         launch.outcome.runtime_us for launch in reversed(launches)
@@ -179,6 +180,10 @@ def test_a_scripts_profile_says_what_was_tried_and_what_is_slow(command, workspa
         "ignores these tuning options: num_warps.",
     ):
         assert words in printed
+    stored = command("query", "SELECT params FROM results", "--format", "csv").stdout
+    assert "BLOCK" in stored
+    assert "grid" in stored
+    assert "farm run --explain" in command("summary").stdout
 
 
 def test_a_subclass_can_replace_the_hooks_and_fill_the_cache():

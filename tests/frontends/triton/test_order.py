@@ -1,5 +1,6 @@
-"""A program's accesses keep their order, though a cube and two vector cores share them."""
+"""Values keep their order, whichever cores and buffers the passes give them."""
 
+import pytest
 import torch
 import triton
 import triton.language as tl
@@ -32,3 +33,37 @@ def test_a_product_sees_what_was_stored_through_a_loaded_pointer():
     x, out = torch.ones(16, 16, device="npu"), torch.zeros(16, 16, device="npu")
     through_a_table[(1,)](torch.tensor([x.data_ptr()], device="npu"), x, out)
     assert out.unique().tolist() == [64]
+
+
+@triton.jit
+def patched(x, out):
+    tile = tl.arange(0, 4)[:, None] * 4 + tl.arange(0, 4)[None, :]
+    a, b = tl.load(x + tile), tl.load(x + tile + 1)
+    for _ in range(3):
+        patch = tl.insert_slice(a, tl.full((1, 1), 9.0, tl.float32), (0, 0), (1, 1), (1, 1))
+        a = tl.where(patch > b, b, 1.0)
+        b = patch + b
+    tl.store(out + tile, a + b)
+
+
+def test_a_tile_made_in_a_carried_ones_place_outlives_its_renewal():
+    x = torch.randint(0, 9, (17,)).float()
+    patched[(1,)](x.npu(), out := torch.zeros(16, device="npu"))
+    a, b = x[:16], x[1:]
+    for _ in range(3):
+        patch = torch.cat([torch.tensor([9.0]), a[1:]])
+        a, b = torch.where(patch > b, b, 1.0), patch + b
+    assert torch.equal(out.cpu(), a + b)
+
+
+@triton.jit
+def sorted_as_unsigned(x, out, DTYPE: tl.constexpr):
+    lanes = tl.arange(0, 4)
+    tl.store(out + lanes, tl.sort(tl.load(x + lanes).to(DTYPE)).to(tl.float32))
+
+
+@pytest.mark.parametrize("bits", [8, 16, 32, 64])
+def test_unsigned_numbers_sort_by_their_values(bits):
+    x = torch.tensor([0.75, 0.25, 0.5, 0]).npu() * 2.0**bits
+    sorted_as_unsigned[(1,)](x, out := torch.empty_like(x), getattr(tl, f"uint{bits}"))
+    assert out.tolist() == sorted(x.tolist())

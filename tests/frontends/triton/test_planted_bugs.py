@@ -309,3 +309,16 @@ def test_a_loop_of_scalars_alone_can_be_stopped(monkeypatch):
     monkeypatch.setattr(limits, "MAX_INSTRUCTIONS", 1_000_000)
     with pytest.raises(RuleViolation, match="bounds of its loops"):
         count_up[(1,)](torch.tensor([1 << 30], device="npu", dtype=torch.int32), counting(1))
+
+
+@triton.jit
+def alternate(out, pitch):
+    lanes = tl.arange(0, 16)
+    tl.store(out + tl.program_id(0) * pitch + lanes, 1.0, mask=lanes % 2 == tl.program_id(0))
+
+
+def test_a_masked_store_can_undo_another_programs():
+    alternate[(2,)](counting(32), 16)
+    with pytest.warns(match=at(alternate, "tl.store") + ".*a board writes a whole tile back"):
+        alternate[(2,)](out := counting(16), 0)
+    assert out.tolist() == [1] * 16

@@ -48,7 +48,12 @@ EXPRESSIONS = [
     "tl.load(data + tl.load(picks + i + j) + s)",
     "tl.load(own + {slot})",
 ]
-PRODUCTS = ["tl.dot({x}, {y})", "{z} + tl.dot({x}, tl.trans({y}))", "tl.dot(tl.load(moving), {x})"]
+PRODUCTS = [
+    "tl.dot({x}, {y})",
+    "{z} + tl.dot({x}, tl.trans({y}))",
+    "tl.dot(tl.load(moving), {x})",
+    f"tl.dot(tl.full(({SIDE}, {SIDE}), 1.0, tl.float32), {{x}}) + 1.0",
+]
 STATEMENTS = [
     *("{x}, {y} = {y}, {x}", "{x} = {y}", "keep = {x} < {y}", "keep = keep ^ ({x} > 0)"),
     *("s, t = t, s", "s = (s + t + 1) % 7", "t = tl.load(picks + s)", "moving += s"),
@@ -139,7 +144,7 @@ def in_numpy(text, memory, addresses, n):
         scope["kernel"](**addresses, n=n)
 
 
-@pytest.mark.parametrize("seed", [*range(100), 1133, 2405])
+@pytest.mark.parametrize("seed", range(100))
 def test_a_random_kernel_agrees_with_numpy(seed, tmp_path):
     text = kernel_text(seed)
     picks = torch.randint(0, 7, (2 * SIDE,), dtype=torch.int32)
