@@ -94,7 +94,8 @@ class Expansion(Lanes):
             options["has_place"] = True
         is_place = op.function.startswith("arg")
         is_choice = is_place or op.kind == "sort" or op.function in ("max", "min")
-        wide = "" if self.has_registers else _wide_dtype(op.kind, x, is_choice)
+        is_native = self.has_registers or (op.kind, op.function) == ("reduce", "xor")
+        wide = "" if is_native else _wide_dtype(op.kind, x, is_choice)
         x = self.converted(x, wide or x.dtype)
         found = self.make(op.kind, "int32" if is_place else x.dtype, op.result.shape, x, **options)
         convert = self.cast if is_choice else self.converted

@@ -151,7 +151,7 @@ class Lanes(Simplifier):
     @staticmethod
     def _wide_dtype(function: str, x: Value) -> str:
         if x.dtype in _BYTES and function not in (*_BITWISE, "mulhi"):
-            if function in ("shl", "shr"):
+            if function in ("shl", "shr", "abs"):
                 return "int16"
             return "float16" if function in (*ir.COMPARISONS, *_EXTREMES) else "int32"
         is_lacking = x.dtype == "bfloat16" or (x.dtype == "float16" and function not in _IN_FLOAT16)
@@ -163,6 +163,8 @@ class Lanes(Simplifier):
             return self.computed(function, *wide)
         if dtype == "float16":  # the result is one of the operands, so it needs no wrapping
             return self.cast(self.computed(function[-3:], *wide), narrow)
+        if narrow in _BYTES and function in ("abs", "rem"):  # the compiler takes these in floats
+            return self.cast(self.computed(function, *wide), narrow, "in_range")
         if narrow != "bfloat16":
             return self.converted(self.computed(function, *wide), narrow)
         # A chain stays in float32 tiles. Each step is still rounded, as the language defines it.
@@ -204,13 +206,14 @@ class Lanes(Simplifier):
         return self.map("select", self.filled(mask), *choices)
 
     def _compared(self, function: str, a: Value, b: Value) -> Value:
-        if not a.is_float and a.element_bytes == 4:
-            if function not in ("eq", "ne"):  # int32 has only a maximum, and a test for equality
-                larger, other = self.computed("max", a, b), a if function in ("lt", "ge") else b
-                return self._compared("ne" if function[1] == "t" else "eq", larger, other)
-            if b.number == 0:
-                zero = self.constant(0, "float32", a.shape)
-                return self.map(function, self.cast(self.filled(a), "float32"), zero)
+        is_equality = function in ("eq", "ne")
+        if not a.is_float and a.element_bytes == 4 and not is_equality:
+            # int32 has only a maximum, and a test for equality.
+            larger, other = self.computed("max", a, b), a if function in ("lt", "ge") else b
+            return self._compared("ne" if function[1] == "t" else "eq", larger, other)
+        if not a.is_float and a.element_bytes >= 4 and is_equality and b.number == 0:
+            zero = self.constant(0, "float32", a.shape)
+            return self.map(function, self.cast(self.filled(a), "float32"), zero)
         return self.map(function, self.filled(a), self.filled(b))
 
     def _extreme(self, function: str, a: Value, b: Value) -> Value:

@@ -51,7 +51,7 @@ def moves_pairs(op: Op) -> bool:
 
 
 def wraps_to_bytes(op: Op) -> bool:
-    if op.kind != "cast" or op.operands[0].is_float:
+    if op.kind != "cast" or op.operands[0].is_float or op.options.get("rounding") == "in_range":
         return False
     return bits_of(op.result) == 8 < bits_of(op.operands[0])
 
@@ -126,16 +126,18 @@ class Padding:
             self._join([*op.operands, result])
             if op.kind == "map" and any(map(layout.repeated_axes, op.operands)):
                 self._by_rows.append(result)
-            if wraps_to_bytes(op) and len(x.shape) > 1 and x.shape[-1] > 1:
-                self._in_squares(x, isa.BLOCK_BYTES)
-                self._in_squares(result, isa.BLOCK_BYTES)
+            long_axes = [axis for axis, size in enumerate(x.shape) if size > 1]
+            if wraps_to_bytes(op) and len(long_axes) > 1 and x.shape[-1] > 1:
+                self._in_squares(x, long_axes[-2], isa.BLOCK_BYTES)
+                self._in_squares(result, long_axes[-2], isa.BLOCK_BYTES)
         elif op.kind == "broadcast":
             if not is_uniform(x) and x.shape[-1] == result.shape[-1] > 1:
                 self._join([x, result])
         elif op.kind == "copy":
-            if x.op and x.kind == "permute" and x.op.options["axes"][-1] != len(x.shape) - 1:
-                for tile in (x.op.operands[0], result):
-                    self._in_squares(tile, isa.BLOCK_BYTES // tile.element_bytes)
+            last, side = len(x.shape) - 1, isa.BLOCK_BYTES // x.element_bytes
+            if x.op and x.kind == "permute" and (axes := x.op.options["axes"])[-1] != last:
+                self._in_squares(x.op.operands[0], axes[-1], side)
+                self._in_squares(result, axes.index(last), side)
             elif x.kind == "broadcast":
                 self._join([x, result])
         elif op.kind in ("slice", "insert"):
@@ -148,8 +150,12 @@ class Padding:
             if op.kind != "reduce" or op.options["axis"] < len(x.shape) - 1:
                 self._join([x, result])
 
-    def _in_squares(self, tile: Value, side: int) -> None:
-        """A transposition moves whole squares, and a cast that wraps to 8 bits is made of two."""
-        *outer, rows, columns = tile.shape
+    def _in_squares(self, tile: Value, axis: int, side: int) -> None:
+        """A transposition of an axis with the last one moves whole squares.
+
+        A cast that wraps to 8 bits is made of two transpositions.
+        """
+        *sizes, columns = tile.shape
+        sizes[axis] = round_up(sizes[axis], side)
         row_bytes = round_up(columns * tile.element_bytes, isa.BLOCK_BYTES)
-        self._least_bytes[layout.holder_of(tile)] = prod(outer) * round_up(rows, side) * row_bytes
+        self._least_bytes[layout.holder_of(tile)] = prod(sizes) * row_bytes

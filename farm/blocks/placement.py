@@ -13,7 +13,7 @@ from farm.blocks.padding import Padding
 from farm.blocks.recipes import Recipe, recipe_of
 from farm.blocks.staging import TURNS
 from farm.blocks.steps import plain_steps
-from farm.device_sim import Profile
+from farm.device_sim import Profile, isa
 
 _SHUFFLES = 20  # of the choices between inputs to overwrite, before the plan is given up
 _FEW_TRIES = 3  # are enough for a plan that is far from fitting
@@ -77,7 +77,9 @@ class Placement:
         """Whether a result covers an operand, other than lane upon lane."""
         new, old = self.buffer_of.get(result), self.buffer_of.get(holder_of(x))
         if new is old:
-            return bool(new) and not fills_buffer(x)
+            # Narrower lanes trail the operand's only if one instruction goes through them all.
+            is_shifted = len(x.shape) > isa.RANK and x.element_bytes != result.element_bytes
+            return bool(new) and (is_shifted or not fills_buffer(x))
         return bool(new and old and new.slots_under(old))
 
     def need_bytes(self, memory: str) -> int:

@@ -185,7 +185,8 @@ def _of_reduction(op: Op, sizes: Padding) -> list[Step]:
     rows, columns = rows_and_columns(x)
     row_bytes = columns * x.element_bytes
     if not x.is_float:
-        scratch_bytes = rows * (_REPEAT_BYTES + BLOCK_BYTES * (row_bytes > _REPEAT_BYTES))
+        most_bytes = _REPEAT_BYTES + BLOCK_BYTES * (row_bytes > _REPEAT_BYTES)
+        scratch_bytes = rows * min(most_bytes, 2 * round_up(row_bytes, BLOCK_BYTES))
     elif rows == 1 and op.function != "add":
         scratch_bytes = _REPEAT_BYTES * (row_bytes > _REPEAT_BYTES)
     else:  # the halves of each row are combined, until one step covers the rest

@@ -222,3 +222,38 @@ def test_values_survive_however_tightly_the_buffers_are_packed(size, _chip):
         x, y = y + z.sin(), torch.where(x > y, x, z)
         expected.append(x - y)
     torch.testing.assert_close(out.cpu(), torch.stack(expected))
+
+
+@triton.jit
+def whole_tile(a, b, out, n, F: tl.constexpr, SHAPE: tl.constexpr):
+    result = F(tl.load(a + places(SHAPE)))
+    tl.store(out + places(result.shape), result)
+
+
+def places(shape):
+    offsets = tl.arange(0, shape[0])
+    for size in shape[1:]:
+        offsets = tl.expand_dims(offsets, -1) * size + tl.arange(0, size)
+    return offsets
+
+
+@pytest.mark.parametrize(
+    ("function", "reference", "dtype", "shape"),
+    [
+        (tl.abs, torch.abs, "int8", (3, 2, 257)),
+        (lambda x: x % 7, lambda x: x.fmod(7), "int8", (2, 8, 4, 8, 8)),
+        (lambda x: tl.sum(x, 1), lambda x: x.sum(1), "int8", (3, 2, 257)),
+        (lambda x: tl.xor_sum(x, 1), lambda x: x[:, 0] ^ x[:, 1], "int8", (23, 2, 257)),
+        (lambda x: tl.max(x, 1), lambda x: x.amax(1), "int32", (741, 2)),
+        (lambda x: x.permute(2, 0, 1), lambda x: x.permute(2, 0, 1), "int8", (3, 2, 257)),
+        (lambda x: x.logical_and(x + 1), lambda x: x.logical_and(x + 1), "int64", (8192,)),
+        # The narrower lanes overwrite the wider ones, which no one instruction covers.
+        (lambda x: x.to(tl.float16), torch.Tensor.half, "float32", (3, 5, 7, 2, 3)),
+    ],
+)
+def test_odd_shapes_that_the_compiler_fits(function, reference, dtype, shape, _chip):
+    x = torch.randint(-128, 128, shape, generator=torch.manual_seed(0)).to(getattr(torch, dtype))
+    expected = reference(x).to(x.dtype)
+    out = torch.zeros(expected.shape, dtype=x.dtype).npu()
+    whole_tile[(1,)](x.npu(), None, out, 0, function, shape)
+    assert torch.equal(out.cpu(), expected)
