@@ -87,7 +87,7 @@ class Steering:
     register: int = 0  # the first of its registers, which isa.py lists; 0 in any other Program
     cache_lines: int = 0  # of the scalar unit's cache
     line_bytes: int = 0
-    may_spin: bool = False  # a core may wait in a loop for what another writes
+    may_spin: bool = False  # a core may wait for another, other than at a signal or a barrier
     has_locks: bool = False  # atomics order its stores, so two blocks may write one element
     grid: tuple[int, ...] = ()  # its last axis varies fastest
     any_memory: int | None = None  # the tensor that stands for whichever an address leads into

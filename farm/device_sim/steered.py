@@ -66,6 +66,7 @@ class SteeredBuilder(Builder):
 
     def align(self) -> None:
         """For the values alone, wait until the cube's other vector core has come as far."""
+        self._may_spin = True
         count, routine = self._steering[isa.ALIGNMENTS], Routine()
         self._text.emit(isa.ADD, count.register, encode(count), encode(1))
         routine.vector("align", _NOTHING, 0)

@@ -31,6 +31,10 @@ _EMITTERS = {
 Home = View | Variable  # where a carried value stays from one turn of a loop to the next
 
 
+def _does_work(op: Op) -> bool:
+    return bool(op.access) or any(x.shape for x in op.results)
+
+
 class Emitter:
     def __init__(
         self, core: Core, given: Mapping[tuple[str, object], Place] = MappingProxyType({}),
@@ -49,9 +53,8 @@ class Emitter:
                 self._control(op)
             elif "halves" in op.options:
                 core.builder.align()  # the two cores' writes may overlap, and must keep their order
-                with core.builder.when(
-                    op.options["halves"] == "both" or self._given["half", None] == 0
-                ):
+                is_own = op.options["halves"] == "both" or self._given["half", None] == 0
+                with core.builder.when(is_own):
                     self._place_of(op)
             elif (place := self._place_of(op)) is not None and op.results:
                 core.at[op.result] = place
@@ -142,9 +145,7 @@ class Emitter:
         def run(region: Region) -> None:
             self.emit(region)
             builder.line = op.line
-            if op.kind == "for" and not any(
-                x.access or (x.results[:1] and x.result.shape) for x in region.ops
-            ):
+            if op.kind == "for" and not any(map(_does_work, region.ops)):
                 builder.stand_in("vec")  # the engine can be stopped only at such an instruction
             self._move(op.results, homes, region.yields)
 

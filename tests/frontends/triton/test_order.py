@@ -67,3 +67,18 @@ def test_unsigned_numbers_sort_by_their_values(bits):
     x = torch.tensor([0.75, 0.25, 0.5, 0]).npu() * 2.0**bits
     sorted_as_unsigned[(1,)](x, out := torch.empty_like(x), getattr(tl, f"uint{bits}"))
     assert out.tolist() == sorted(x.tolist())
+
+
+@triton.jit
+def powers(x, out, turns):
+    tile = tl.arange(0, 16)[:, None] * 16 + tl.arange(0, 16)[None, :]
+    power = tl.load(x + tile) + 1
+    for _ in range(turns):
+        power = tl.dot(power, tl.load(x + tile)) + 1
+    tl.store(out + tile, power)
+
+
+def test_two_vector_cores_keep_their_tiles_if_the_cube_has_no_turn():
+    x = torch.arange(256.0).npu()
+    powers[(1,)](x, out := torch.zeros_like(x), 0)
+    assert torch.equal(out, x + 1)
