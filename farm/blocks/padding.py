@@ -126,18 +126,19 @@ class Padding:
             self._join([*op.operands, result])
             if op.kind == "map" and any(map(layout.repeated_axes, op.operands)):
                 self._by_rows.append(result)
-            long_axes = [axis for axis, size in enumerate(x.shape) if size > 1]
-            if wraps_to_bytes(op) and len(long_axes) > 1 and x.shape[-1] > 1:
-                self._in_squares(x, long_axes[-2], isa.BLOCK_BYTES)
-                self._in_squares(result, long_axes[-2], isa.BLOCK_BYTES)
+            reduced = x.op.options["axis"] if x.op and x.kind == "reduce" else None
+            axes = [axis for axis in range(len(x.shape)) if axis != reduced]
+            if wraps_to_bytes(op) and len(axes) > 1 and x.shape[-1] > 1:
+                self._in_squares(x, axes[-2], isa.BLOCK_BYTES)
+                self._in_squares(result, axes[-2], isa.BLOCK_BYTES)
         elif op.kind == "broadcast":
             if not is_uniform(x) and x.shape[-1] == result.shape[-1] > 1:
                 self._join([x, result])
         elif op.kind == "copy":
             last, side = len(x.shape) - 1, isa.BLOCK_BYTES // x.element_bytes
-            if x.op and x.kind == "permute" and (axes := x.op.options["axes"])[-1] != last:
-                self._in_squares(x.op.operands[0], axes[-1], side)
-                self._in_squares(result, axes.index(last), side)
+            if x.op and x.kind == "permute" and (order := x.op.options["axes"])[-1] != last:
+                self._in_squares(x.op.operands[0], order[-1], side)
+                self._in_squares(result, order.index(last), side)
             elif x.kind == "broadcast":
                 self._join([x, result])
         elif op.kind in ("slice", "insert"):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from farm.blocks import cores, ir
 from farm.blocks.addressing import Addressing
+from farm.blocks.batching import in_batches
 from farm.blocks.expansion import Expansion
 from farm.blocks.fusing import fuse, fused_steps
 from farm.blocks.halving import HALVES, halved
@@ -87,6 +88,7 @@ def plan(region: Region, profile: Profile, multibuffer: bool) -> Plan:
     region = interleaved(region)
     hoist(region)
     cube, vector = cores.split(region)
+    cube = cube and in_batches(cube, profile.l0c_bytes)
     is_mixed = bool(cube and vector)
     halves = halved(vector) if cube and vector else None
     if vector:

@@ -257,3 +257,18 @@ def test_odd_shapes_that_the_compiler_fits(function, reference, dtype, shape, _c
     out = torch.zeros(expected.shape, dtype=x.dtype).npu()
     whole_tile[(1,)](x.npu(), None, out, 0, function, shape)
     assert torch.equal(out.cpu(), expected)
+
+
+@triton.jit
+def batch_of_products(a, b, out, n):
+    i, kept = places((9, 64, 16)), tl.arange(0, 9)[:, None, None] < n
+    product = tl.dot(tl.load(a + i), tl.load(b + i).permute(0, 2, 1))
+    tl.store(out + places((9, 64, 64)), product.to(tl.float16), kept)
+
+
+@pytest.mark.parametrize("count", [7, 9])
+def test_a_batch_that_goes_straight_out_need_not_fit_l0c_whole(count, _chip):
+    a, b = torch.randint(-4, 5, (2, 9, 64, 16), generator=torch.manual_seed(0)).half()
+    out = torch.zeros(9, 64, 64).half().npu()
+    batch_of_products[(1,)](a.npu(), b.npu(), out, count)
+    assert torch.equal(out[:count].cpu(), (a @ b.mT)[:count]) and not out[count:].any()
