@@ -4,7 +4,7 @@ from typing import NoReturn
 
 import torch
 
-from farm.frontends.torch_npu import device, npu, profiler
+from farm.frontends.torch_npu import contrib, device, npu, profiler, testing
 from farm.frontends.torch_npu.functions import (
     Format,
     get_npu_format,
@@ -22,11 +22,12 @@ from farm.frontends.torch_npu.functions import (
     npu_silu,
     npu_swiglu,
 )
-from farm.frontends.tracing.unknown_names import unknown_name
+from farm.frontends.tracing.unknown_names import Namespace, unknown_name
 
 __version__ = torch.__version__.partition("+")[0]  # each release is made for one of torch
 __all__ = [
     "Format",
+    "contrib",
     "get_npu_format",
     "npu",
     "npu_add_rms_norm",
@@ -43,7 +44,10 @@ __all__ = [
     "npu_silu",
     "npu_swiglu",
     "profiler",
+    "testing",
 ]
+
+_inductor = Namespace("torch_npu._inductor")  # scripts import it only to set Triton up
 
 device.register(npu)
 vars(torch.ops.npu).update({name: globals()[name] for name in __all__ if name.startswith("npu_")})

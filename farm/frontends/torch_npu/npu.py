@@ -142,6 +142,10 @@ def get_device_name(device: Any = None) -> str:
     return "Ascend" + name[6:].upper() if name.startswith("ascend") else name
 
 
+def get_device_capability(device: Any = None) -> None:
+    """An NPU has no such number, so a board gives None too."""
+
+
 def graph_pool_handle() -> None:
     """Graphs share no memory here."""
 

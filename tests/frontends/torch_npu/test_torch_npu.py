@@ -1,5 +1,6 @@
 """The `npu` device's ops, `torch_npu`'s functions, graph capture, and the vendor's imports."""
 
+import subprocess
 import sys
 
 import pytest
@@ -232,3 +233,34 @@ def test_views_on_the_device_share_its_memory_and_copies_do_not():
     assert not out.any() and not host.any()
     set_then_read(rows[:1], rows.view(torch.int32).reshape(1, 16)[:, 4:12], out)
     assert out.unique().tolist() == [0x3F800000]
+
+
+def test_the_vendors_test_case_allows_only_small_errors():
+    from torch_npu.testing.testcase import TestCase
+
+    case, x = TestCase(), torch.tensor([1.0, 1000.0, torch.inf, torch.nan])
+    case.assertRtolEqual(x.npu(), (x * 1.00005).numpy())
+    case.assertEqual(x.npu(), x)
+    for wrong in (x * 1.001, x.half(), x[:2], x.nan_to_num(torch.nan)):
+        with pytest.raises(AssertionError):
+            case.assertRtolEqual(x.npu(), wrong)
+
+
+TRANSFERRED = """
+import farm, torch
+farm.enable()
+import torch_npu._inductor
+assert not hasattr(torch_npu.contrib, "other") and not torch.ones(1).npu().is_cuda
+from torch_npu.contrib import transfer_to_npu
+x = torch.ones(2, device="cuda")
+layer = torch.nn.Linear(2, 2).to(torch.device("cuda:0"))
+made = [x, layer(x), x.cpu().cuda(), x.cpu().to("cuda"), torch.nn.Linear(2, 2).cuda().weight]
+assert all(each.is_npu and each.is_cuda for each in made) and not x.cpu().is_cuda
+assert torch.cuda.get_device_name().startswith("Ascend")
+"""
+
+
+@pytest.mark.slow
+def test_transfer_to_npu_sends_what_names_cuda_to_the_npu():
+    done = subprocess.run([sys.executable, "-c", TRANSFERRED], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 import triton.language as tl
+from triton import CompilationError
 from triton.language.extra import libdevice
 
 SPECIAL = torch.special
@@ -207,3 +208,18 @@ def test_random_numbers_are_upstream_tritons(agrees, tmp_path):
         atol=0,
     )
     agrees(lambda x: tl.randn(seed, x), offsets, normal)
+
+
+@pytest.mark.parametrize(
+    ("function", "dtype", "message"),
+    [
+        (tl.floor, torch.int32, "Expected dtype"),
+        (lambda x: tl.fma(x, x, x), torch.int32, "Expected dtype"),
+        (lambda x: tl.umulhi(x, x), torch.int16, "Expected dtype"),
+        (lambda x: -x, torch.bool, "unexpected type"),
+    ],
+)
+def test_dtypes_that_the_vendor_refuses(agrees, function, dtype, message):
+    x = torch.ones(4, dtype=dtype)
+    with pytest.raises(CompilationError, match=message):
+        agrees(function, [x], x)

@@ -100,6 +100,8 @@ def _compare(function: str, x: Any, y: Any) -> Any:
 
 
 def _negate(x: tensor) -> Any:
+    if x.is_loaded_bool:
+        raise error("unexpected type bool: - needs numbers; use ~, or cast with .to()")
     return mapped("neg", x.dtype, x) if x.dtype.is_floating() else sub(False, x)
 
 

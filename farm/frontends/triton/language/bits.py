@@ -13,7 +13,7 @@ from farm.frontends.triton.language.tensors import builtin, to_tensor
 def _word(x: Any, y: Any) -> dtype:
     word = computed_in(x, y)
     if not word.is_int() or word.int_bitwidth < 32:
-        raise error(f"integers of 32 or 64 bits are needed here, not {word}")
+        raise error(f"Expected dtype int32, int64 or an unsigned one of their sizes, not {word}")
     return word
 
 

@@ -21,7 +21,7 @@ from farm.frontends.triton.language.dtypes import dtype, float32, int32, int64
 from farm.frontends.triton.language.tensors import F, tensor, to_tensor
 
 LIBDEVICE: dict[str, Any] = {}
-_ROUNDINGS = ("floor", "ceil", "trunc", "rint", "round")
+_ROUNDINGS = ("ceil", "trunc", "rint", "round")  # these take integers too, though floor does not
 _LEAST_NORMAL = 2.0**-126
 
 
@@ -101,8 +101,6 @@ def fdiv(x: Any, y: Any, ieee_rounding: bool = False) -> Any:
 
 @in_libdevice
 def fma(x: Any, y: Any, z: Any) -> Any:
-    if all(dtype_of(each).is_int() for each in (x, y, z)):
-        return x * y + z
     product = mapped("mul", float32, x, y)
     return cast(mapped("add", float32, product, z), float_type("fma", x, y, z))
 
