@@ -1,9 +1,10 @@
 """The subpackages of `triton`, which give the same things by the vendor's longer names."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 from farm.frontends import session
+from farm.frontends.tracing.faults import unsupported
 from farm.frontends.tracing.unknown_names import Namespace, unknown_name
 from farm.frontends.triton import arguments, autotuner, decorators, driver, kernel, testing
 from farm.frontends.triton.errors import MLIRCompilationError, OutOfResources, TritonError
@@ -31,6 +32,11 @@ _CHIP_FACTS: dict[str, Callable[[Any], Any]] = {
 def _package(name: str, *modules: Namespace, **members: Any) -> Namespace:
     inner = {module.__name__.rpartition(".")[2]: module for module in modules}
     return Namespace(f"triton.{name}", **members, **inner)
+
+
+def _attrs_descriptor(*args: Any, **keywords: Any) -> NoReturn:
+    """Kernels that were taken from Inductor's output still import this, and seldom call it."""
+    raise unsupported("AttrsDescriptor")
 
 
 _JIT = {
@@ -74,7 +80,9 @@ runtime = _package(
 compiler = _package(
     "compiler",
     _package("compiler.errors", **_COMPILER_ERRORS),
-    _package("compiler.compiler", CompiledKernel=kernel.CompiledKernel),
+    _package(
+        "compiler.compiler", CompiledKernel=kernel.CompiledKernel, AttrsDescriptor=_attrs_descriptor
+    ),
     CompiledKernel=kernel.CompiledKernel,
     **_COMPILER_ERRORS,
 )

@@ -53,6 +53,13 @@ def test_what_is_lacking_is_unsupported(statement):
         exec(compile(statement, "script.py", "exec"), {})
 
 
+def test_what_inductors_kernels_import_is_refused_only_when_called():
+    from triton.compiler.compiler import AttrsDescriptor
+
+    with pytest.raises(Unsupported, match="AttrsDescriptor is not supported"):
+        AttrsDescriptor(divisible_by_16=(0,))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["kernel", "launcher"])
 def test_a_job_is_told_that_it_cannot_name_triton_code(name, warm_starts):
