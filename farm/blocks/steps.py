@@ -223,10 +223,11 @@ def _of_access(
     if not op.access.mask:
         return [Step(result, tiles, copies=x)]
     # The lanes that take no part are written too: with what they held, or with 0 for an atomic.
+    # Only the select of int64, which is a scalar loop, can overwrite an input.
     old_bytes = sizes.room_bytes(x) if op.kind == "store" else BLOCK_BYTES
     old, chosen = Passing(old_bytes), Passing(sizes.room_bytes(x))
     return [
         Step(old, copies=old),
-        Step(chosen, (old, *tiles), scratch_bytes=BLOCK_BYTES, copies=chosen),
+        Step(chosen, (old, *tiles), x.element_bytes == 8, BLOCK_BYTES, chosen),
         Step(result, (chosen,)),
     ]

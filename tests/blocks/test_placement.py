@@ -272,3 +272,15 @@ def test_a_batch_that_goes_straight_out_need_not_fit_l0c_whole(count, _chip):
     out = torch.zeros(9, 64, 64).half().npu()
     batch_of_products[(1,)](a.npu(), b.npu(), out, count)
     assert torch.equal(out[:count].cpu(), (a @ b.mT)[:count]) and not out[count:].any()
+
+
+@triton.jit
+def masked_copy(a, b, out, n):
+    i = places((128, 64))
+    tl.store(out + i, tl.load(a + i, i < n, 0), i < n)
+
+
+def test_a_masked_store_of_int64_selects_in_place(_chip):
+    x, out = torch.arange(8192), torch.full((8192,), -1).npu()
+    masked_copy[(1,)](x.npu(), None, out, 8000)
+    assert torch.equal(out.cpu(), x.where(x < 8000, -1))
