@@ -106,7 +106,10 @@ def command():
             timeout=600,
         )
         assert done.returncode == status, done.stderr
-        assert "Traceback" not in done.stderr
+        if arguments[:1] == ("run",) and status == 1:  # a script's own frames are shown
+            assert "/farm/frontends/" not in done.stderr
+        else:
+            assert "Traceback" not in done.stderr
         return done
 
     return run

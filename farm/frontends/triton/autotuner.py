@@ -130,8 +130,8 @@ class Autotuner(Decorated):
     def _with(self, config: Config, keywords: Mapping[str, Any]) -> dict[str, Any]:
         if twice := sorted(config.kwargs.keys() & keywords.keys()):
             raise WrongArgument(
-                f"{place()}: Conflicting meta-parameters: {', '.join(twice)}. A config gives "
-                "them, so leave them out of the launch"
+                f"{place()}: both a config and the launch give {', '.join(twice)}; "
+                "leave that to the config"
             )
         # A kernel may have a parameter `num_stages`, which needs even the default.
         wanted = {n: value for n, value in config.all_kwargs().items() if n in self.arg_names}
@@ -210,10 +210,7 @@ class Autotuner(Decorated):
             launching.note_failure(self.jit_function, Call(profile=profile, tensors=()), error)
             raise error
         if is_set("TRITON_PRINT_AUTOTUNING"):
-            print(
-                f"Triton autotuning for function {self.base_fn.__name__} finished in simulated "
-                f"time; best config selected: {best};"
-            )
+            print(f"The best config of {self.base_fn.__name__} by simulated time is {best}")
         return best
 
     def _invent(

@@ -111,8 +111,8 @@ class JITFunction(KernelInterface, JitFunction, JitKernel):
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         raise RuntimeError(
-            f"{place()}: Cannot call @triton.jit'd outside of the scope of a kernel; launch it "
-            f"as {self.fn.__name__}[grid](...)"
+            f"{place()}: only another kernel can call a jit function; launch it as "
+            f"{self.fn.__name__}[grid](...)"
         )
 
     def __repr__(self) -> str:

@@ -53,8 +53,8 @@ def options_of(given: Mapping[str, Any], parameters: list[str], profile: Profile
         if name not in NAMES:
             problem = unknown_word("keyword", name, [*parameters, *NAMES]).partition(" Valid:")[0]
             raise UnknownOption(
-                f"{place()}: {problem} Keyword argument {name} was specified but unrecognised: it "
-                f"is neither a launch option nor one of {', '.join(parameters)}"
+                f"{place()}: {problem} It is neither a launch option nor one of "
+                f"{', '.join(parameters)}"
             )
     multibuffer = given.get("multibuffer")
     return Options(

@@ -102,7 +102,7 @@ def load(
     care_padding: bool = True,
 ) -> tensor:
     if mask is None and other is not None:
-        raise error("`other` cannot be provided without `mask`")
+        raise error("`other` fills the masked lanes, so it needs a `mask`")
     if padding_option and not isinstance(pointer, BlockPointer):
         raise error("padding_option needs a block pointer; give other pointers `other`")
     lanes = _lanes(pointer, mask, boundary_check)
