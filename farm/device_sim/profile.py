@@ -101,8 +101,8 @@ class Constants(BaseModel):
     vector_sort_cycles: Cost
 
     scalar_loop_cycles: Cost
-    scalar_cache_bytes: Count
-    scalar_line_bytes: Count
+    scalar_cache_bytes: Annotated[int, Field(ge=0, le=1 << 26)]
+    scalar_line_bytes: Annotated[int, Field(ge=0, le=1 << 26)]
 
     issue_cycles: Cost
     cross_core_cycles: Cost

@@ -105,7 +105,7 @@ class SteeredBuilder(Builder):
     def finish_steered(
         self, grid: tuple[int, ...], has_locks: bool, any_memory: int | None
     ) -> Program:
-        line_bytes = self.profile.scalar_line_bytes
+        line_bytes = max(1, self.profile.scalar_line_bytes)
         steering = Steering(
             register=self._steering[0].register,
             cache_lines=max(1, self.profile.scalar_cache_bytes // line_bytes),

@@ -18,8 +18,6 @@ CHIP = B3.replace(
         "l2_usable_share": 1,
         "hbm_write_cost": 1,
         "dram_page_bytes": 2048,
-        "scalar_cache_bytes": 64,
-        "scalar_line_bytes": 64,
         "ub_load_bytes_per_cycle": 128,
         "l1_load_bytes_per_cycle": 128,
         "ub_store_bytes_per_cycle": 64,
