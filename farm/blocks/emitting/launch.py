@@ -30,9 +30,10 @@ def lower(plan: Plan, profile: Profile, launch: Launch) -> Program:
         rules.check_block_count(blocks)
     builder = SteeredBuilder(profile, "blocks")
     if plan.doubled_overflow:
+        place, _, why = plan.doubled_overflow.partition(": ")
         builder.warnings.append(
-            f"{plan.doubled_overflow}. So it runs single-buffered; some compilers refuse it "
-            "unless it is launched with multibuffer=False"
+            f"{place}: the kernel runs single-buffered, which some compilers refuse unless it is "
+            f"launched with multibuffer=False. Double-buffered, {why}"
         )
     memories = {
         number: builder.tensor(

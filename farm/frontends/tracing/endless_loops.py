@@ -17,6 +17,7 @@ from farm.frontends.tracing.source import syntax_tree
 
 _LOOK_EVERY_S = 0.2  # of this process's own computing
 _WAYS_OUT = (ast.Return, ast.Raise, ast.Yield, ast.YieldFrom)
+_looking = threading.Lock()
 
 T = TypeVar("T")
 
@@ -25,7 +26,7 @@ def watched(function: Callable[..., T], *arguments: Any) -> T:
     """Call the function, and watch the loops that start during the call."""
     if threading.current_thread() is not threading.main_thread():  # no other thread gets signals
         return function(*arguments)
-    usual_handler = signal.signal(signal.SIGVTALRM, _look)
+    usual_handler = signal.signal(signal.SIGVTALRM, _on_timer)
     usual_timer = signal.setitimer(signal.ITIMER_VIRTUAL, _LOOK_EVERY_S, _LOOK_EVERY_S)
     try:
         return function(*arguments)
@@ -34,7 +35,14 @@ def watched(function: Callable[..., T], *arguments: Any) -> T:
         signal.signal(signal.SIGVTALRM, usual_handler)
 
 
-def _look(_: int, frame: FrameType | None) -> None:
+def _on_timer(_: int, frame: FrameType | None) -> None:
+    """A slow look is not interrupted by the next, as Python's parser cannot be entered twice."""
+    if not _looking.locked():
+        with _looking:
+            _look(frame)
+
+
+def _look(frame: FrameType | None) -> None:
     found = None
     while frame and frame.f_code is not watched.__code__:
         code = frame.f_code

@@ -220,7 +220,7 @@ REFUSALS = [
     ("tl.arange(0, n)", MISTAKE, "must be a constexpr integer, not a run-time int32"),
     ("tl.zeros((1024, 1025), tl.int8)", MISTAKE, "1,049,600 elements.*1,048,576"),
     ("tl.arange(0, 2048)[:, None] + tl.arange(0, 1024)", MISTAKE, "2,097,152 elements"),
-    ("tl.load(p, other=1)", MISTAKE, "without `mask`"),
+    ("tl.load(p, other=1)", MISTAKE, "needs a `mask`"),
     ("x.to(tl.float64)", MISTAKE, "float64 does not exist on Ascend"),
     ("x.to(tl.float8e4nv)", MISTAKE, "before the Ascend 950"),
     ("tl.dot(x[:, None], x[None, :].to(tl.float16))", MISTAKE, "same dtype"),
