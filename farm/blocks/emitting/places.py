@@ -22,6 +22,7 @@ from farm.device_sim.views import dense_strides
 
 Place = Any  # an Int or a float, for a scalar or a uniform tile; otherwise a View
 _WORD_BYTES = 8
+_LISTED_SHARE = 0.05
 _CELLS = 256  # scalars in a workspace
 
 
@@ -43,12 +44,21 @@ class Places:
         self.valid: Sequence[Int] = ()  # if given, only so much of each axis is computed
         self._workspaces: dict[object, View] = {}
         self._cells = 0
+        self._namesakes: dict[tuple[str, str], dict[int, int]] = {}  # their numbers, by address
         self._locks: dict[tuple[str, Shape], _Lock] = {}
         self._rotors: dict[Buffer, Rotor] = {}
         self._slots: dict[Buffer, Int] = {}
         self._mask_bytes, self._nowhere_bytes = 0, placement.need_bytes(NOWHERE)
         for buffer in placement.buffers:
             self._declare(buffer)
+
+    def _name(self, buffer: Buffer, address: int) -> str:
+        """An explanation lists each name once, so large namesakes that lie apart are numbered."""
+        if buffer.size_bytes < _LISTED_SHARE * self.builder.profile.capacity_bytes(buffer.memory):
+            return buffer.name
+        numbers = self._namesakes.setdefault((buffer.memory, buffer.name), {})
+        number = numbers.setdefault(address, len(numbers) + 1)
+        return buffer.name + f" #{number}" * (number > 1)
 
     def _declare(self, buffer: Buffer) -> None:
         if buffer.memory == NOWHERE:
@@ -59,7 +69,7 @@ class Places:
         is_joined = end - buffer.addresses[0] == buffer.size_bytes
         for address in buffer.addresses[: 1 if is_joined else None]:
             layout = (shape, dtype, buffer.slots if is_joined else 1, room, address)
-            self.builder.allocate(Allocation(buffer.name, buffer.memory, *layout))
+            self.builder.allocate(Allocation(self._name(buffer, address), buffer.memory, *layout))
         if not first:
             return
         if (key := self._lock_key(buffer)) not in self._locks:

@@ -48,7 +48,8 @@ def finding_lines(run: ScriptRun, width: int) -> Iterator[str]:
     """What each kernel's author can do something about: its buffers, and its scalar loops."""
     for kernel in run.kernels.values():
         findings = [
-            f"{os.path.basename(file)}:{line}: {text}" for (file, line), text in kernel.notes
+            f"{os.path.basename(file)}:{line}: a scalar loop runs {text}"
+            for (file, line), text in kernel.notes
         ]
         if len(findings) > _MOST_FINDINGS:
             findings[_MOST_FINDINGS:] = [f"and {len(findings) - _MOST_FINDINGS} more"]

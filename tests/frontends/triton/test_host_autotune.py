@@ -176,7 +176,7 @@ def test_a_scripts_profile_says_what_was_tried_and_what_is_slow(command, workspa
         "chosen; single-buffered",
         "BLOCK=65536, num_warps=8 - overflows",
         "1 of 1 launches ran single-buffered",
-        "script.py:lookup script.py:13:",
+        "script.py:lookup script.py:13: a scalar loop runs a load",
         "ignores these tuning options: num_warps.",
     ):
         assert words in printed
