@@ -39,22 +39,10 @@ class _Batching(Rewriter):
         return []
 
     def _store_part(self, store: Op, dot: Op, first: int, count: int) -> None:
-        access = store.access
-        assert access
+        assert store.access
         starts = [self.constant(start, "int64") for start in (first, 0, 0)]
         a, b = (
             self.slice(self.new[x], starts, (count, *x.shape[1:]), (1, 1, 1)) for x in dot.operands
         )
-
-        def moved(limits: tuple[Value | None, ...]) -> tuple[Value | None, ...]:
-            limit = limits[0] and self.map("sub", self.cast(limits[0], "int64"), starts[0])
-            return limit, *limits[1:]
-
-        skipped = self.map("mul", self.cast(access.strides[0], "int64"), starts[0])
-        access = replace(
-            access,
-            offset=self.map("add", self.cast(access.offset, "int64"), skipped),
-            starts=moved(access.starts),
-            stops=moved(access.stops),
-        )
+        access = self.skipping(store.access, 0, starts[0])
         self.add(replace(store, operands=[self.dot(a, b)], access=access))

@@ -27,16 +27,15 @@ def split(region: Region) -> tuple[Region | None, Region | None]:
     prune(cube, vector)
     if any(op.kind in ("store", "atomic", "check", "print", "send") for op in vector.walk()):
         return cube, vector
-    for inner in (cube, *(inner for op in cube.walk() for inner in op.regions)):
+    for inner in cube.with_inner():
         inner.ops = [op for op in inner.ops if op.kind != "meet"]
     return cube, None
 
 
 def _homes(region: Region) -> dict[Op | Value, Region]:
     """The region that each op, each result and each argument belongs to."""
-    regions = (region, *(inner for op in region.walk() for inner in op.regions))
     homes: dict[Op | Value, Region] = {}
-    for inner in regions:
+    for inner in region.with_inner():
         results = [result for op in inner.ops for result in op.results]
         homes |= dict.fromkeys([*inner.arguments, *results], inner) | dict.fromkeys(
             inner.ops, inner
@@ -253,12 +252,8 @@ class _CubePart(_Part):
         if op.kind not in ("for", "load"):
             return self.keep(op)
         # A sum's first zeros, and those that pad a load, are the cube's own.
-        zeros = {x: self.new[x] for x in op.operands if x.shape and x.number == 0}
-        copy = op.mapped(
-            lambda x: self.constant(0, x.dtype, x.shape) if x in zeros else self.new[x]
-        )
-        copy.results, copy.regions = (
-            list(map(like, op.results)),
-            list(map(self.rewritten, op.regions)),
+        zeros = {x for x in op.operands if x.shape and x.number == 0}
+        copy = self.copied(
+            op, lambda x: self.constant(0, x.dtype, x.shape) if x in zeros else self.new[x]
         )
         return self.add(copy).results

@@ -44,9 +44,9 @@ class Expansion(Lanes):
             # A loop that puts a tile together by slices starts from no filled tile.
             slots = carried(op) if op.kind == "for" else []
             blank = {first for _, (first, last) in slots if last.kind == "insert"}
-            copy = op.mapped(lambda x: self.new[x] if x in blank else self.filled(self.new[x]))
-            copy.results = list(map(like, op.results))
-            copy.regions = list(map(self.rewritten, op.regions))
+            copy = self.copied(
+                op, lambda x: self.new[x] if x in blank else self.filled(self.new[x])
+            )
             return self.add(copy).results
         made = self._computing(op, [self.new[operand] for operand in op.operands])
         return [made] if made else self.keep(op)

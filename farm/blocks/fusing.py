@@ -1,11 +1,9 @@
 """A 950's vector unit works in registers, so a run of maps and casts needs UB only at its ends."""
 
-from farm.blocks import layout
 from farm.blocks.ir import Op, Region
 from farm.blocks.padding import Padding, bits_of
 from farm.blocks.rewriting import users_of
-from farm.blocks.simplify import is_uniform
-from farm.blocks.steps import Step
+from farm.blocks.steps import Step, tiles_of
 
 _BY_LANES = ("map", "cast")
 _LONGEST_RUN = 64  # in ops; the results of a longer one would not all find registers
@@ -14,7 +12,7 @@ _LONGEST_RUN = 64  # in ops; the results of a longer one would not all find regi
 def fuse(region: Region) -> None:
     """Mark, in place, each op whose result is used up within its own run."""
     users = users_of(region)
-    for inner in (region, *(inner for op in region.walk() for inner in op.regions)):
+    for inner in region.with_inner():
         runs: dict[Op, int] = {}
         number = length = 0
         for op in inner.ops:
@@ -29,8 +27,7 @@ def fuse(region: Region) -> None:
 
 def fused_steps(op: Op, sizes: Padding) -> list[Step]:
     """Every op is one step, with no scratch."""
-    tiles = tuple(x for x in op.inputs if not is_uniform(x))
-    result = next((x for x in op.results if not (is_uniform(x) or layout.is_view(x))), None)
+    tiles, result = tiles_of(op)
     if op.access or op.kind in ("send", "receive"):
         moved = (op.results or op.operands)[0]
         return [Step(result, tiles, copies=moved if moved.shape else None)]

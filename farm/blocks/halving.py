@@ -5,7 +5,6 @@ some op needs all of those rows at once, one core does everything.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from farm.blocks.groups import Groups
 from farm.blocks.ir import Op, Region, Value
@@ -127,8 +126,8 @@ class _Halving(Rewriter):
             return self._control(op)
         lead = next((x for x in (*op.results, *op.inputs) if x in self._cut), None)
         copy = op.mapped(lambda x: self._shaped_for(x, lead))
-        if lead and op.access:
-            copy = self._shifted(copy, lead)
+        if lead and copy.access:
+            copy.access = self.skipping(copy.access, self._cut[lead], self._first_row(lead))
         if op.kind in ("send", "receive"):
             copy.options = op.options | {"cut_axis": self._cut[lead] if lead else None}
         copy.results = list(map(self.renewed, op.results))
@@ -150,11 +149,7 @@ class _Halving(Rewriter):
         return self.constant(value.number, value.dtype, shape)
 
     def _control(self, op: Op) -> Sequence[Value]:
-        copy = op.mapped(self.new.__getitem__)
-        copy.results, copy.regions = (
-            list(map(self.renewed, op.results)),
-            list(map(self.rewritten, op.regions)),
-        )
+        copy = self.copied(op, self.new.__getitem__)
         for number, result in enumerate(op.results):
             if result not in self._cut:
                 continue
@@ -166,20 +161,3 @@ class _Halving(Rewriter):
                 place = number - len(op.results)
                 copy.operands[place] = self._shaped_for(op.operands[place], result)
         return self.add(copy).results
-
-    def _shifted(self, op: Op, lead: Value) -> Op:
-        access, axis, first = op.access, self._cut[lead], self._first_row(lead)
-        assert access
-
-        def moved(limits: tuple[Value | None, ...]) -> tuple[Value | None, ...]:
-            return tuple(
-                self.map("sub", self.cast(x, "int64"), first) if x and a == axis else x
-                for a, x in enumerate(limits)
-            )
-
-        skipped = self.map("mul", first, self.cast(access.strides[axis], "int64"))
-        offset = self.map("add", self.cast(access.offset, "int64"), skipped)
-        access = replace(
-            access, offset=offset, starts=moved(access.starts), stops=moved(access.stops)
-        )
-        return replace(op, access=access)

@@ -17,8 +17,8 @@ _PAIR = 2
 def interleaved(region: Region) -> Region:
     if not any(map(_skips_one, region.walk())):
         return region
-    partners = _partners(region)
-    for inner in (inner for op in region.walk() for inner in op.regions):
+    partners: dict[Op, Op] = {}
+    for inner in region.with_inner():
         partners |= _partners(inner)
     return _Interleaving(partners).run(region)
 

@@ -125,6 +125,10 @@ class Region:
             for region in op.regions:
                 yield from region.walk()
 
+    def with_inner(self) -> list[Region]:
+        """This region, and then every region that lies within it."""
+        return [self, *(inner for op in self.walk() for inner in op.regions)]
+
 
 @dataclass(eq=False)
 class Op:

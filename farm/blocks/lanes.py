@@ -60,7 +60,7 @@ class Lanes(Simplifier):
     def run(self, region: Region) -> Region:
         found = super().run(region)
         found.ops.sort(key=lambda op: op.kind != "constant")
-        for inner in (found, *(inner for op in found.walk() for inner in op.regions)):
+        for inner in found.with_inner():
             self._fill_early(inner)
         return found
 

@@ -1,11 +1,11 @@
 """What the passes share: copying blocks op by op, and dropping what no result depends on."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from farm.blocks import ir
-from farm.blocks.ir import Op, Region, Value
+from farm.blocks.ir import Access, Op, Region, Value
 from farm.blocks.writer import Writer, like
 
 _PURE_EXCEPTIONS = frozenset((*ir.ACCESSES, *ir.CONTROL, *ir.EFFECTS, "send", "receive"))
@@ -39,10 +39,29 @@ class Rewriter(Writer):
         if op.kind not in _PURE_EXCEPTIONS:
             operands = [self.new[operand] for operand in op.operands]
             return [self.make(op.kind, op.result.dtype, op.result.shape, *operands, **op.options)]
-        copy = op.mapped(self.new.__getitem__)
+        return self.add(self.copied(op, self.new.__getitem__)).results
+
+    def copied(self, op: Op, new_input: Callable[[Value], Value]) -> Op:
+        """A copy that is not yet added. It has results of its own, and its regions rewritten."""
+        copy = op.mapped(new_input)
         copy.results = list(map(self.renewed, op.results))
         copy.regions = list(map(self.rewritten, op.regions))
-        return self.add(copy).results
+        return copy
+
+    def skipping(self, access: Access, axis: int, count: Value) -> Access:
+        """The same access, from its lane `count` along an axis on. `count` is an int64."""
+
+        def moved(limits: tuple[Value | None, ...]) -> tuple[Value | None, ...]:
+            return tuple(
+                self.map("sub", self.cast(x, "int64"), count) if x and a == axis else x
+                for a, x in enumerate(limits)
+            )
+
+        skipped = self.map("mul", count, self.cast(access.strides[axis], "int64"))
+        offset = self.map("add", self.cast(access.offset, "int64"), skipped)
+        return replace(
+            access, offset=offset, starts=moved(access.starts), stops=moved(access.stops)
+        )
 
     def renewed(self, value: Value) -> Value:
         return like(value)

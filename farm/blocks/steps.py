@@ -58,18 +58,23 @@ class Step(NamedTuple):
     is_scalar: bool = False  # the scalar unit touches its tiles
 
 
-def plain_steps(op: Op, sizes: Padding) -> list[Step]:
-    """One step with no scratch."""
+def tiles_of(op: Op) -> tuple[tuple[Value, ...], Value | None]:
+    """The tiles that an op reads, and its result if that needs room of its own."""
     tiles = tuple(x for x in op.inputs if not is_uniform(x))
     result = next((x for x in op.results if not (is_uniform(x) or layout.is_view(x))), None)
+    return tiles, result
+
+
+def plain_steps(op: Op, sizes: Padding) -> list[Step]:
+    """One step with no scratch."""
+    tiles, result = tiles_of(op)
     if op.kind in ("load", "store"):
         return [Step(result, tiles, copies=result or next(iter(tiles), None))]
     return [Step(result, tiles, op.kind == "map")]
 
 
 def steps_of(op: Op, sizes: Padding) -> list[Step]:
-    tiles = tuple(x for x in op.inputs if not is_uniform(x))
-    result = next((x for x in op.results if not (is_uniform(x) or layout.is_view(x))), None)
+    tiles, result = tiles_of(op)
     if op.kind in ("send", "receive"):
         return [Step(result, tiles, copies=result or next(iter(tiles), None))]
     if op.access and op.shape:
