@@ -38,6 +38,7 @@ class Kernel(ABC, Generic[Chip, Built]):
     name: str
     default_device = DEFAULT_DEVICE  # for a job that names none
     is_built_in = True  # else it is a user's, which travels with its trials and runs isolated
+    is_candidate = False  # it is one of a batch of users' kernels, which a leaderboard compares
 
     # The kernel's axes. A sweep may list values for an axis that a kernel does not take, for the
     # sake of the sweep's other kernels. This one then runs once, not once for each value.
