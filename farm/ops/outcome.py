@@ -49,6 +49,7 @@ class Outcome:
     max_us: float | None = None
     noise: float | None = None  # interquartile range over median
     program_hash: str | None = None  # equal for trials whose Programs are identical
+    launches: str | None = None  # a JSON list of what a launcher launched, in order
     # The rest are for a user's kernel, whose files may read what no fingerprint covers.
     trace_digest: str | None = None  # of all that tracing it gave
     reads_data: bool | None = None  # tracing looked at the inputs' values, or timing follows them

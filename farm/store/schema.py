@@ -82,6 +82,7 @@ RESULT_SCHEMA = pa.schema(
         "trace_digest": _TEXT,
         "reads_data": _FLAG,
         "check_digest": _TEXT,
+        "launches": _TEXT,
     },
     metadata=_METADATA,
 )
