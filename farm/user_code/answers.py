@@ -1,11 +1,10 @@
 """The questions that `isolation.ask` can put to a process that has imported a user's file."""
 
 import ast
-import copyreg
 import inspect
 import random
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -21,14 +20,20 @@ from farm.frontends.languages import LANGUAGES, Language
 from farm.frontends.names import enable
 from farm.kernels.targets.pypto import spelled
 from farm.ops.case import Case, Operand
-from farm.ops.checks.probe import Probe
-from farm.ops.problem_data import as_plain_array, as_tensor, zeros
+from farm.ops.problem_data import as_tensor, zeros
 from farm.user_code.binding import applied_params, bind, check_sweepable, compile_trial, parameters
 from farm.user_code.definition import OpDefinition
 from farm.user_code.kernel import KernelFacts, UserKernel
 from farm.user_code.loading import target
-from farm.user_code.own_op import Forms, OpFacts
-from farm.user_code.own_problem import DefinedProblem, named_arguments, size_arguments
+from farm.user_code.op_answers import (  # noqa: F401 (each op_ name is a question)
+    naming_dtype,
+    op_arguments,
+    op_check,
+    op_facts,
+    op_forms,
+    op_probes,
+    prepare_for_op,
+)
 from farm.user_code.sources import Reference, Source
 
 _SETTERS = {"set_vec_tile_shapes": "vector", "set_cube_tile_shapes": "cube"}
@@ -37,8 +42,7 @@ _SETTERS = {"set_vec_tile_shapes": "vector", "set_cube_tile_shapes": "cube"}
 def prepare(source: Source) -> None:
     """Runs once, before the user's file is imported."""
     enable()
-    if source.mentions("define_op"):
-        torch.ones(1, device="meta") * 2  # this loads much of torch, which each fork would repeat
+    prepare_for_op(source)
     for seed in (random.seed, np.random.seed, torch.manual_seed):
         seed(0)
 
@@ -113,63 +117,11 @@ def kernel_arguments(
     bound = bind(_on_chip(reference, profile), user, case, *operands)
     factory, dtype = bound.factory_keywords, spelled(case.dtype)
     arguments = {
-        "factory": None if factory is None else _naming_dtype(factory, dtype),
-        "keywords": _naming_dtype(bound.keywords, dtype),
+        "factory": None if factory is None else naming_dtype(factory, dtype),
+        "keywords": naming_dtype(bound.keywords, dtype),
         "blocks": bound.kernel.blocks_to_name(applied_params(user, case)),
     }
     return arguments, bound.takes_tile
-
-
-def op_arguments(reference: Reference, case: Case) -> dict[str, Any]:
-    """What the op's `inputs` and `reference` are called with, besides the tensors."""
-    definition = target(reference)
-    sizes, keywords = (
-        size_arguments(definition.inputs, definition, case) if definition.inputs else ((), {})
-    )
-    of_reference = named_arguments(definition.reference, definition, case)
-    return {
-        "sizes": tuple(sizes),
-        "input_keywords": _naming_dtype(keywords, case.dtype),
-        "reference_keywords": _naming_dtype(of_reference, case.dtype),
-    }
-
-
-def _naming_dtype(keywords: Mapping[str, Any], name: str) -> dict[str, Any]:
-    return {key: name if key == "dtype" else value for key, value in keywords.items()}
-
-
-def op_facts(reference: Reference) -> OpFacts:
-    if not isinstance(found := target(reference), OpDefinition):
-        raise InputError(f"{reference} is not an op; make one with farm.define_op")
-    own = (found.inputs is not None, found.check is not None)
-    return OpFacts(found.axes, tuple(found.params.items()), found.tile, *own)
-
-
-def op_forms(reference: Reference, case: Case, seed: int) -> Forms:
-    return DefinedProblem(str(reference), target(reference), case, seed).forms()
-
-
-def op_probes(
-    reference: Reference, case: Case, seed: int, outputs: Sequence[Operand]
-) -> list[Probe]:
-    problem = DefinedProblem(str(reference), target(reference), case, seed)
-    probes = list(problem.check(outputs).probes())
-    copyreg.pickle(torch.Tensor, as_plain_array)  # this process ends after its answer
-    return probes
-
-
-def op_check(
-    reference: Reference,
-    case: Case,
-    seed: int,
-    outputs: Sequence[Operand],
-    values: Sequence[np.ndarray] | None,
-    got: Sequence[np.ndarray],
-) -> str | None:
-    """Why the op's own check fails these results. Without `values`, they are of its own inputs."""
-    check = DefinedProblem(str(reference), target(reference), case, seed).check(outputs)
-    inputs = check.own_inputs if values is None else list(map(as_tensor, values, check.inputs))
-    return check.own_fault(inputs, list(map(as_tensor, got, outputs)))
 
 
 def _with(facts: KernelFacts, found: dict[str, inspect.Parameter]) -> KernelFacts:
