@@ -4,8 +4,8 @@ Each is written as the dialect's tutorials would: a block takes its share of one
 through it in masked tiles.
 """
 
-from farm.frontends import triton
 from farm.frontends.triton import language as tl
+from farm.frontends.triton import public as triton
 
 
 @triton.jit

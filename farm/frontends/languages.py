@@ -40,7 +40,7 @@ PRO = Language(
 )
 TRITON = Language(
     import_name="triton",
-    module="farm.frontends.triton",
+    module="farm.frontends.triton.public",
     default_device=DEFAULT_DEVICE,
     dispatch="blocks",
     applied_params=("hazards",),

@@ -28,7 +28,7 @@ x, out = torch.ones(4, 8), torch.zeros(4, 8)
 launches.triton_call("add", tiled_of(OPS["add"]).case([4, 8], "float32", [4, 8]), [x, x, out])()
 assert out.sum() == 64
 import triton.runtime.jit as again
-assert again.JITFunction is triton.JITFunction and triton.__name__ == "farm.frontends.triton"
+assert again.JITFunction is triton.JITFunction and triton.__name__.startswith("farm.")
 """
 
 
