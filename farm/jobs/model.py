@@ -64,7 +64,7 @@ class SweepModel(_Section):
     count: Annotated[int, BeforeValidator(lambda n: whole_number(n, 1, MAX_COUNT))] | None = None
     board_us: Annotated[float, Field(gt=0, le=1e12), BeforeValidator(_number)] | None = None
     kernel: Any = None
-    shapes: Any
+    shapes: Any = None
     dtypes: Any = None
     tiles: Any = None
     slots: dict[str, Any] = {}

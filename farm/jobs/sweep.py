@@ -35,6 +35,11 @@ def read_sweep(
         raise file.error((*keys, "budget"), "only `search: guided` has a budget; or use `sample`")
     with file.blame((*keys, "op")):
         op = users.op(model.op) if is_reference(model.op) else OPS[choose("op", OPS, model.op)]
+    if model.shapes is None and op.only_shape is None:
+        raise file.error((*keys, "shapes"), "the key 'shapes' is missing")
+    if op.only_shape:
+        own = {"shapes": [list(op.only_shape)], "dtypes": op.default_dtype}
+        model = model.model_copy(update={k: own[k] for k in own if getattr(model, k) is None})
     kernels = _kernels(file, keys, model, op, devices or [built_in_device(DEFAULT_DEVICE)], users)
     if not devices:
         # A sweep's kernels share one default device, so that they can be ranked.

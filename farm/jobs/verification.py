@@ -92,10 +92,13 @@ def _own_too_large(
 
 
 def _refusal(block: Block, case: Case, size_bytes: int) -> InputError:
-    advice = "set `verify: none`, use a smaller shape"
+    advice = block.op.smaller_advice
+    if not block.op.only_shape:  # a Model's kernel cannot even be timed without its inputs
+        advice = f"set `verify: none`, {advice}"
     if block.is_measured:
         [device] = block.devices
-        advice = f"trials on {device} are always checked, so use a smaller shape"
+        advice = f"trials on {device} are always checked, so {block.op.smaller_advice}"
     what = f"checking {block.op.name} {list(case.shape)} {case.dtype}"
     place = (*block.keys, "shapes") if isinstance(block.shapes, Grid) else block.shapes[case.shape]
+    place = (*block.keys, "op") if block.op.only_shape else place
     return block.file.error(place, limits.host_shortage(what, size_bytes, advice))

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from farm.base.errors import InputError
 from farm.device_sim.dtypes import dtype_name
-from farm.ops.case import Case, Operand
+from farm.ops.case import Case, Operand, Shape
 from farm.ops.params import COMMON_GIVENS, Param, by_name
 from farm.ops.problem import Judge, Problem
 
@@ -38,6 +38,8 @@ class Op(ABC):
     problem_params: Mapping[str, Param] = by_name(*COMMON_GIVENS)
     default_dtype = "float32"
     smallest_size = 1  # in a shape
+    only_shape: Shape | None = None  # an op that brings its own inputs needs no `shapes`
+    smaller_advice = "use a smaller shape"
     is_product = False  # `Product.of` describes its cases, and its kernels take cube tiles
     module = __name__  # the module that defines the op, which the registry fills in
 

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     import numpy as np
 
     from farm.ops.base import Op
+    from farm.ops.checks.model_call import ModelCall
 
 # Called as judge(outcome, outputs, rtol, atol); gives the outcome with its verdict.
 Judge = Callable[..., Outcome]
@@ -41,6 +42,7 @@ class Problem:
     shared: tuple[Memory, ...] = ()  # a user's own inputs may overlap
     has_hard_inputs = True  # a user's own inputs are the only ones
     has_own_check = False  # a function of the user's gives the verdict
+    model_call: ModelCall | None = None  # how to call a kernel, if the op is a Model
 
     def __init__(self, op: Op, case: Case, seed: int) -> None:
         self.op, self.case, self.seed = op, case, seed
@@ -76,7 +78,7 @@ class Problem:
     def check_room(self) -> None:
         """Even with `verify: none`, a kernel that reads its tensors' values needs them made."""
         what = f"making the inputs and reference for {list(self.case.shape)}"
-        limits.check_host_memory(what, self.verification_bytes(), "use a smaller shape")
+        limits.check_host_memory(what, self.verification_bytes(), self.op.smaller_advice)
 
     @cached_property
     def data(self) -> ProblemData:

@@ -2,6 +2,7 @@
 
 import copyreg
 from collections.abc import Mapping, Sequence
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from farm.ops.checks.probe import Probe
 from farm.ops.problem_data import as_plain_array, as_tensor
 from farm.user_code.definition import OpDefinition
 from farm.user_code.loading import target
+from farm.user_code.own_model import ModelProblem
 from farm.user_code.own_op import Forms, OpFacts
 from farm.user_code.own_problem import DefinedProblem, named_arguments, size_arguments
 from farm.user_code.sources import Reference, Source
@@ -42,22 +44,41 @@ def naming_dtype(keywords: Mapping[str, Any], name: str) -> dict[str, Any]:
     return {key: name if key == "dtype" else value for key, value in keywords.items()}
 
 
+def _model(reference: Reference, seed: int) -> ModelProblem | None:
+    """None unless the reference names a Model in KernelBench's form."""
+    found = target(reference)
+    if not (isinstance(found, type) and issubclass(found, torch.nn.Module)):
+        return None
+    file = vars(import_module(reference.source.modules[0].name))
+    return ModelProblem(str(reference), found, file, seed)
+
+
 def op_facts(reference: Reference) -> OpFacts:
+    if model := _model(reference, seed=0):
+        return model.facts()
     if not isinstance(found := target(reference), OpDefinition):
-        raise InputError(f"{reference} is not an op; make one with farm.define_op")
+        raise InputError(
+            f"{reference} is not an op; make one with farm.define_op, or name a subclass of "
+            "nn.Module whose file has get_inputs()"
+        )
     own = (found.inputs is not None, found.check is not None)
     return OpFacts(found.axes, tuple(found.params.items()), found.tile, *own)
 
 
 def op_forms(reference: Reference, case: Case, seed: int) -> Forms:
+    if model := _model(reference, seed):
+        return model.forms()
     return DefinedProblem(str(reference), target(reference), case, seed).forms()
 
 
 def op_probes(
     reference: Reference, case: Case, seed: int, outputs: Sequence[Operand]
 ) -> list[Probe]:
-    problem = DefinedProblem(str(reference), target(reference), case, seed)
-    probes = list(problem.check(outputs).probes())
+    if model := _model(reference, seed):
+        probes = list(model.check(case, outputs).probes())
+    else:
+        problem = DefinedProblem(str(reference), target(reference), case, seed)
+        probes = list(problem.check(outputs).probes())
     copyreg.pickle(torch.Tensor, as_plain_array)  # this process ends after its answer
     return probes
 

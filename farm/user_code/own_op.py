@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from farm.base.errors import InputError
 from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.sharing import Memory
 from farm.ops import OPS
 from farm.ops.base import Op
-from farm.ops.case import Case, Operand
+from farm.ops.case import Case, Operand, Shape
 from farm.ops.outcome import Outcome
 from farm.ops.params import COMMON_GIVENS, Param, by_name, scalar
 from farm.ops.problem import Judge, Problem, ProblemData
@@ -22,20 +23,23 @@ from farm.user_code.isolation import ask
 from farm.user_code.sources import Reference
 
 if TYPE_CHECKING:
+    from farm.ops.checks.model_call import ModelCall
     from farm.ops.checks.probe import Probe
 
 _LIKE = {"vector": "add", "cube": "matmul"}  # the built-in op whose tiles an own op borrows
+SMALLER_MODEL = "make the sizes in its file smaller"
 
 
 @dataclass(frozen=True)
 class OpFacts:
-    """What `farm.define_op` was told, without its functions."""
+    """What `farm.define_op` was told, without its functions, or what a Model's file shows."""
 
     axes: tuple[str, ...]  # the names of a shape's sizes; none if it may have any rank
     params: tuple[tuple[str, Any], ...]  # with their defaults
     tile_kind: str
     has_own_inputs: bool
     has_own_check: bool
+    only: tuple[Shape, str] | None = None  # a Model has one shape and one dtype
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,11 @@ class Forms:
     outputs: list[Operand]
     verification_bytes: int
     shared: tuple[Memory, ...]
+    model_call: ModelCall | None = None
+
+
+def output_names(count: int) -> list[str]:
+    return [f"out{n}" for n in range(count)] if count > 1 else ["out"]
 
 
 class OwnOp(Op):
@@ -58,6 +67,10 @@ class OwnOp(Op):
         self.ranks = range(rank, rank + 1) if rank else OPS[self.tiled_like].ranks
         given = (Param(name, default, scalar, "", True) for name, default in facts.params)
         self.problem_params = by_name(*COMMON_GIVENS, *given)
+        self._model_forms: dict[int, Forms] = {}  # by seed
+        if facts.only:
+            self.only_shape, self.default_dtype = facts.only
+            self.smaller_advice = SMALLER_MODEL
 
     @property
     def tiled_like(self) -> str:
@@ -69,6 +82,27 @@ class OwnOp(Op):
 
     def shape_axes(self, rank: int) -> tuple[str, ...]:
         return self.facts.axes or OPS[self.tiled_like].shape_axes(rank)
+
+    def validate(self, case: Case) -> None:
+        if not self.only_shape:
+            return super().validate(case)
+        is_own = {
+            "shapes": case.shape == self.only_shape,
+            "dtypes": case.dtype == self.default_dtype,
+            "inputs": case.params["inputs"] == "normal",
+        }
+        if key := next((key for key in is_own if not is_own[key]), None):
+            raise InputError(
+                f"{self.name} brings its own inputs, of {list(self.only_shape)} "
+                f"{self.default_dtype}; leave `{key}` out, and change get_inputs() for others"
+            )
+
+    def forms(self, case: Case, seed: int) -> Forms:
+        """A Model's are kept, as each candidate asks for them and only a run can tell them."""
+        forms = self._model_forms.get(seed) or ask(self.definition, "op_forms", case, seed)
+        if self.only_shape:
+            self._model_forms[seed] = forms
+        return forms
 
     def problem(self, case: Case, seed: int) -> OwnProblem:
         return OwnProblem(self, case, seed)
@@ -96,10 +130,11 @@ class OwnProblem(Problem):
 
     def __init__(self, op: OwnOp, case: Case, seed: int) -> None:
         super().__init__(op, case, seed)
-        forms = ask(op.definition, "op_forms", case, seed)
+        forms = op.forms(case, seed)
+        self.model_call = forms.model_call
         self.inputs, self.outputs, self.shared = forms.inputs, forms.outputs, forms.shared
         self.has_own_check = op.facts.has_own_check
-        self.has_hard_inputs = not op.facts.has_own_inputs
+        self.has_hard_inputs = bool(op.only_shape) or not op.facts.has_own_inputs
         self._verification_bytes: int = forms.verification_bytes
 
     def verification_bytes(self) -> int:

@@ -15,7 +15,7 @@ from farm.ops.case import Case, Operand
 from farm.ops.checks.own_op import OwnOpCheck
 from farm.ops.problem_data import as_array, zeros
 from farm.user_code.definition import OpDefinition
-from farm.user_code.own_op import Forms
+from farm.user_code.own_op import Forms, output_names
 from farm.user_code.reference_memory import PeakMemory
 
 
@@ -116,7 +116,7 @@ class DefinedProblem:
         ]
         if len(dtypes) != len(results):
             raise InputError(f"{len(dtypes)} out_dtypes, but the reference gives {len(results)}")
-        names = [f"out{n}" for n in range(len(results))] if len(results) > 1 else ["out"]
+        names = output_names(len(results))
         return list(map(Operand, names, (tuple(tensor.shape) for tensor in results), dtypes))
 
     def _reference(self, *inputs: torch.Tensor) -> list[torch.Tensor]:
