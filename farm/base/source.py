@@ -11,9 +11,14 @@ from functools import cache
 from pathlib import Path
 
 # The folders whose code runs trials, and so may not change while a run lasts.
-FINGERPRINTED = ("base/", "device_sim/", "devices/", "frontends/", "kernels/", "ops/", "user_code/")
+FINGERPRINTED = (
+    *("base/", "blocks/", "device_sim/", "devices/", "frontends/"),
+    *("kernels/", "ops/", "triton_kernels/", "user_code/"),
+)
 # A registry imports everything of its kind, of which a trial uses only the one that it names.
-_REGISTRIES = ("__init__.py", "devices/__init__.py", "kernels/__init__.py", "ops/__init__.py")
+_REGISTRIES = tuple(
+    f"{folder}__init__.py" for folder in ("", "devices/", "kernels/", "ops/", "triton_kernels/")
+)
 _NAMED_FILES = 3
 
 

@@ -8,6 +8,7 @@ from farm.ops import OPS
 from farm.ops.base import Op
 from farm.ops.case import Case
 from farm.ops.outcome import Outcome
+from farm.triton_kernels import kernel_for
 
 
 # Nothing changes a trial, but a frozen one would take the driver five times as long to make.
@@ -35,4 +36,4 @@ class Trial:
         return self.user.op if self.user else OPS[self.op]
 
     def kernel_on(self, device: Device) -> Kernel:
-        return self.user or device.kernels(OPS[self.op])[self.kernel]
+        return self.user or kernel_for(device.kernels(OPS[self.op])[self.kernel], self.case)

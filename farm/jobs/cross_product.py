@@ -19,6 +19,7 @@ from farm.jobs.grids import Grid, size_of, tile_of
 from farm.ops.case import Case, Configurations, Shape
 from farm.ops.tile_forms import Tile, size_rows
 from farm.search.space import row_hashes
+from farm.triton_kernels import kernel_for
 
 MAX_POINTS = 100_000_000
 MAX_TRIALS = 10_000_000
@@ -231,7 +232,8 @@ def _auto_tiles(block: Block, contexts: int) -> Iterator[list[Tile]]:
         )
     for device, shape, setting in product(block.devices.values(), block.shapes, block.settings):
         case = Case(shape, setting.dtype, setting.params, (), block.natural_order)
-        if not (tiles := list(dict.fromkeys(block.like.auto_tiles(case, device.chip)))):
+        proposed = kernel_for(block.like, case).auto_tiles(case, device.chip)
+        if not (tiles := list(dict.fromkeys(proposed))):
             raise block.error(
                 "tiles",
                 f"no tile is legal for {list(shape)} {setting.dtype} on {device.name} with "

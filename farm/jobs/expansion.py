@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import groupby
 from operator import itemgetter
 
@@ -10,10 +10,11 @@ import numpy as np
 
 from farm.devices.trial import Trial
 from farm.jobs import identity, where
-from farm.jobs.block import Block, Choice
+from farm.jobs.block import Block, Choice, Setting
 from farm.jobs.cross_product import MAX_TRIALS, CrossProduct
 from farm.ops.case import Case
 from farm.ops.tile_forms import tile_text
+from farm.triton_kernels import kernel_for
 
 Expansion = dict[CrossProduct, np.ndarray]  # each product, with the points that no earlier one has
 
@@ -59,13 +60,13 @@ def _without_repeats(found: Expansion) -> Expansion:
 
 def trials_of(block: Block, choices: Iterable[Choice], seed: int) -> Iterator[Trial]:
     op, like = block.op, block.like
-    circumstances = {
-        (device.name, kernel.name): identity.circumstances(
-            kernel.digest, device.digest, seed, block.rtol, block.atol
-        )
-        for device in block.devices.values()
-        for kernel in block.kernels.values()
-    }
+
+    @cache
+    def circumstances(device: str, kernel: str, setting: Setting) -> str:
+        runs = kernel_for(block.kernels[kernel], Case((), setting.dtype, setting.params))
+        chip_digest = block.devices[device].digest
+        return identity.circumstances(runs.digest, chip_digest, seed, block.rtol, block.atol)
+
     user = None if like.is_built_in else like
     baseline_order = block.natural_order if like.runs_as_written else None
     for (device, shape, setting), group in groupby(choices, itemgetter(0, 1, 2)):
@@ -82,7 +83,7 @@ def trials_of(block: Block, choices: Iterable[Choice], seed: int) -> Iterator[Tr
                 trial_id=trial_id,
                 problem_id=problem,
                 base_trial_id=base_trial_id,
-                fingerprint=identity.fingerprint(trial_id, circumstances[device, kernel]),
+                fingerprint=identity.fingerprint(trial_id, circumstances(device, kernel, setting)),
                 sweep=block.label,
                 device=device,
                 op=op.name,

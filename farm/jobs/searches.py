@@ -22,6 +22,7 @@ from farm.ops.params import COMMON_CHOICES
 from farm.ops.tile_forms import TileForm, size_rows
 from farm.search.guided import usual_trials
 from farm.search.space import THOROUGH_SURVEY, Axis, Forecast, Space, distinct_rows
+from farm.triton_kernels import kernel_for
 
 MAX_SEARCHES = 10_000  # in one job
 MAX_TILES = 1_000_000  # in the grid of a guided sweep
@@ -214,7 +215,8 @@ def _searches(block: Block, seed: int, room: int) -> Iterator[Search]:
     for device, shape, setting, kernel in product(
         block.devices.values(), shapes, block.settings, block.kernels.values()
     ):
-        search = Search(block, device, kernel, shape, setting, seed, budget)
+        runs = kernel_for(kernel, Case(shape, setting.dtype, setting.params))
+        search = Search(block, device, runs, shape, setting, seed, budget)
         if block.where is None or _has_a_point(search):
             yield search
 

@@ -70,14 +70,15 @@ class TiledKernel(SimulatedKernel):
     def _emitted(self, builder: Builder, case: Case) -> Program:
         target, binding = target_of(case), rules_of(case)
         binding.check(self.op, case, builder.profile)
+        if target.has_own_kernels:
+            raise RuleViolation("target", f"{self} has no {target.title} source")
         target.check_settings(target.unsettable(self, case))
         builder.warnings += binding.warnings(self.op, case)
         builder.schedules_subtasks = target.schedules_row_pieces and self.core_kind == "vector"
         tensors, known = [], self.op.known_inputs(case)
         for role, operands in (("input", self.op.inputs(case)), ("output", self.op.outputs(case))):
             for operand in operands:
-                shape = operand.shape[::-1] if operand.column_major else operand.shape
-                contents = known.get(operand.name)
+                shape, contents = operand.stored_shape, known.get(operand.name)
                 tensor = builder.tensor(operand.name, shape, operand.dtype, role, contents=contents)
                 tensors.append(tensor.transpose() if operand.column_major else tensor)
         self.emit(builder, case, *tensors)

@@ -47,6 +47,10 @@ class Operand:
     column_major: bool = False
 
     @property
+    def stored_shape(self) -> Shape:
+        return self.shape[::-1] if self.column_major else self.shape
+
+    @property
     def size_bytes(self) -> int:
         return prod(self.shape) * DTYPES[self.dtype].size_bytes
 

@@ -96,8 +96,9 @@ COMMON_CHOICES = (
 TARGET = Param(
     "target",
     "any",
-    one_of("any", "catlass", "pypto"),
-    "the toolchain that must be able to build the kernel; pypto implies its dispatch",
+    one_of("any", "catlass", "pypto", "triton"),
+    "the toolchain that must be able to build the kernel: catlass, pypto, or triton, under which "
+    "the kernel is a Triton source. The last two imply their dispatch",
     of_problem=True,
 )
 # What every problem has besides its shape and dtype.

@@ -78,5 +78,4 @@ def _typed(array: np.ndarray, dtype: torch.dtype) -> torch.Tensor:
 
 def zeros(operand: Operand) -> torch.Tensor:
     """The operand as it is stored. One element stands for all, until they are made contiguous."""
-    shape = operand.shape[::-1] if operand.column_major else operand.shape
-    return torch.zeros((), dtype=getattr(torch, operand.dtype)).expand(shape)
+    return torch.zeros((), dtype=getattr(torch, operand.dtype)).expand(operand.stored_shape)

@@ -95,7 +95,9 @@ JOIN passes USING (check_hash) WHERE passed_ns < recorded_ns GROUP BY ALL
 _CODE = "timing, op, kernel, device, simulator_digest, source_digest, profile_digest"
 # Each version of the code that a run used, and when that run last used it.
 _VERSIONS = f"""
-SELECT {_CODE}, unshipped_digest, run_id, max(recorded_ns) AS ns FROM stored.results GROUP BY ALL
+SELECT {_CODE}, unshipped_digest, run_id, max(recorded_ns) AS ns,
+       contains(params, '"target":"triton"') AS is_triton  -- its source is not the default kernel's
+FROM stored.results GROUP BY ALL
 """
 
 # In a store, times compare only if they are from the latest simulator, source and chip profile.
@@ -104,7 +106,7 @@ _FRESH = f"""hash({_CODE}) IN (
 SELECT hash({_CODE}) FROM versions
 QUALIFY (simulator_digest, source_digest, profile_digest) IS NOT DISTINCT FROM (
     arg_max_null(simulator_digest, ns) OVER (PARTITION BY timing),
-    arg_max_null(source_digest, ns) OVER (PARTITION BY timing, op, kernel),
+    arg_max_null(source_digest, ns) OVER (PARTITION BY timing, op, kernel, is_triton),
     arg_max_null(profile_digest, ns) OVER (PARTITION BY device)))
 AND (unshipped_digest IS NULL OR hash(op, kernel, unshipped_digest) IN (
     SELECT hash(op, kernel, unshipped_digest) FROM versions WHERE unshipped_digest IS NOT NULL

@@ -24,6 +24,8 @@ from farm.ops.tile_forms import Tile
 from farm.runs.naming import is_users
 from farm.runs.stored_trials import StoredJob, built_in_case
 from farm.store.store import Store
+from farm.triton_kernels import kernel_for
+from farm.triton_kernels.calls import source_line
 from farm.user_code.inspector import Inspector
 from farm.user_code.kernel import Slot, UserKernel
 
@@ -56,6 +58,8 @@ class Subject:
             raise InputError(f"cannot trace {kernel} again: {error}") from None
 
     def source_line(self, line: Line) -> str:
+        if self.kernel.is_built_in:
+            return source_line(self.kernel.op.name, line)
         assert isinstance(self.kernel, UserKernel)
         texts = {module.file: module.text for module in self.kernel.reference.source.modules}
         return "".join(texts.get(line[0], "").split("\n")[line[1] - 1 : line[1]])
@@ -111,7 +115,9 @@ def given_subject(
         **values,
     )
     profile = _load(device or DEFAULT_DEVICE)
-    return Subject(kernel=chosen, case=case, profile=profile, wants_best_tile=automatic)
+    return Subject(
+        kernel=kernel_for(chosen, case), case=case, profile=profile, wants_best_tile=automatic
+    )
 
 
 def stored_subject(trial: str, store: Store, device: str | Path | None) -> Subject:
@@ -138,8 +144,8 @@ def stored_subject(trial: str, store: Store, device: str | Path | None) -> Subje
     if is_users(row):
         subject = _users_subject(row, profile)
     else:
-        kernel = _built_in_kernel(row["op"], row["kernel"])
-        subject = Subject(kernel=kernel, case=built_in_case(row), profile=profile)
+        kernel, case = _built_in_kernel(row["op"], row["kernel"]), built_in_case(row)
+        subject = Subject(kernel=kernel_for(kernel, case), case=case, profile=profile)
     notes = _stored_notes(row, subject)
     return replace(subject, trial_id=row["trial_id"], notes=notes)
 

@@ -18,17 +18,13 @@ from farm.frontends.kernel import Call, Compiled, JitKernel
 from farm.frontends.languages import TRITON
 from farm.frontends.tracing.faults import place
 from farm.frontends.tracing.unknown_names import unknown_name
+from farm.frontends.triton.anatomy import anatomy_of
 from farm.frontends.triton.arguments import Arguments, MockTensor, WrongArgument, dtype_name
 from farm.frontends.triton.errors import LaunchError, MLIRCompilationError
 from farm.frontends.triton.options import Options, options_of
 from farm.frontends.triton.parsing import JitFunction, Parsed, parse
-from farm.kernels.anatomy import Anatomy, Blocking, ScalarLoop, Spill
 
 _GRID_AXES = 3
-_HANDOVERS = {  # by what the cube does: a name for a value that has none, and why it is handed over
-    "send": ("the product", "the cube makes it, and its vector cores work on it"),
-    "receive": ("an operand", "the vector cores make it, and the cube needs it"),
-}
 
 
 class KernelInterface:
@@ -225,23 +221,8 @@ def _lowered(call: TritonCall) -> Compiled:
         program=program,
         memories=memories,
         ignored_options=call.options.ignored,
-        anatomy=_anatomy_of(plan, call.options),
+        anatomy=anatomy_of(plan, call.options.multibuffer),
         may_order_stores=any(op.kind == "atomic" and op.results for op in plan.ops),
-    )
-
-
-def _anatomy_of(plan: blocks.Plan, options: Options) -> Anatomy:
-    loops = (ScalarLoop(op.line, why, bool(op.access)) for op, why in plan.scalar_loops)
-    spills = [
-        Spill(op.line, x.name or name, x.size * x.element_bytes, why)
-        for op, x in plan.handed_over
-        for name, why in [_HANDOVERS[op.kind]]
-    ]
-    return Anatomy(
-        spills=tuple(sorted(spills, key=lambda spill: -spill.size_bytes)),
-        blocking=Blocking(
-            options.multibuffer, plan.is_single_buffered, tuple(dict.fromkeys(loops))
-        ),
     )
 
 

@@ -6,12 +6,13 @@ Built-in kernels, front ends, searches and exports all take the rules from here.
 from farm.kernels.targets.catlass import Catlass
 from farm.kernels.targets.pypto import PyPto
 from farm.kernels.targets.target import Target
+from farm.kernels.targets.triton import Triton
 from farm.ops.case import Case
 
-__all__ = ["ANY", "CATLASS", "PYPTO", "TARGETS", "Target", "rules_of", "target_of"]
+__all__ = ["ANY", "CATLASS", "PYPTO", "TARGETS", "TRITON", "Target", "rules_of", "target_of"]
 
-ANY, CATLASS, PYPTO = Target(), Catlass(), PyPto()
-TARGETS = {target.name: target for target in (ANY, CATLASS, PYPTO)}
+ANY, CATLASS, PYPTO, TRITON = Target(), Catlass(), PyPto(), Triton()
+TARGETS = {target.name: target for target in (ANY, CATLASS, PYPTO, TRITON)}
 
 
 def target_of(case: Case) -> Target:

@@ -45,6 +45,7 @@ class Target:
     dispatch: str | None = None  # the dispatch that naming this target implies
     searched: Mapping[str, Collection[Any]] = {}  # for some choices, all that a search should try
 
+    has_own_kernels = False  # its sources take the place of the kernels that use the builder
     may_be_pypto = True  # if so, PyPTO's guideline on the number of tiles is worth a warning
     schedules_row_pieces = False  # each tile of a reduced row is a task, and not only each row
 

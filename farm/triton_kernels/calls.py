@@ -1,0 +1,134 @@
+"""A case as a call of a launcher in `sources/`. The simulator, a GPU and a board all make it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+from pathlib import Path
+from typing import Any
+
+from farm.device_sim.source_lines import Line
+from farm.ops.case import Case, Shape
+from farm.ops.norms import OPS as NORMS
+from farm.ops.pointwise import OPS as POINTWISE
+
+Keywords = dict[str, Any]
+
+_EPSILONS = {op.name: op.epsilon for op in NORMS}
+# These round only once, so float16 is as exact as float32 would be.
+_ONE_STEP = ("add", "sub", "mul", "maximum", "relu")
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+
+    @property
+    def module(self) -> str:
+        return f"farm.triton_kernels.sources.{self.name}"
+
+    @property
+    def file(self) -> str:
+        """As messages name it. It is the same on every machine."""
+        return f"{self.module.replace('.', '/')}.py"
+
+    @cached_property
+    def text(self) -> str:
+        return (Path(__file__).parent / "sources" / f"{self.name}.py").read_text(encoding="utf-8")
+
+
+@dataclass(frozen=True)
+class Call:
+    """It is made as `launcher(*inputs, *outputs, **keywords)`, with the op's tensors as stored."""
+
+    source: Source
+    launcher: str
+    arguments: Mapping[str, Any]  # what the problem decides
+    constants: Mapping[str, Any]  # what the configuration decides: each is a `tl.constexpr`
+
+    @property
+    def keywords(self) -> Keywords:
+        return {**self.arguments, **self.constants}
+
+
+def stored(case: Case, per_axis: Shape) -> Shape:
+    """In the order in which the case's tensors are stored. Doing it twice undoes it."""
+    return per_axis[::-1] if case.params.get("layout") == "ji" else per_axis
+
+
+def stored_axis(case: Case) -> int:
+    """The axis that softmax reduces, among the stored ones."""
+    return stored(case, tuple(range(len(case.shape))))[case.params["axis"]]
+
+
+def _rows_and_columns(case: Case) -> Keywords:
+    *leading, columns = stored(case, case.tile[: len(case.shape)])
+    return {"BLOCK_ROWS": prod(leading), "BLOCK_COLUMNS": columns}
+
+
+# Each of these gives a call's arguments and its constants.
+
+
+def _elementwise(op: str, case: Case) -> tuple[Keywords, Keywords]:
+    is_mixed = case.params.get("b_dtype", "same") != "same"
+    is_narrow = case.dtype == "float16" and op in _ONE_STEP and not is_mixed
+    arguments = {"function": op, "in_float32": not (is_narrow or case.dtype.startswith("int"))}
+    contiguous = sorted(case.loop_order)[0 if case.params["layout"] == "ji" else -1]
+    return arguments, _rows_and_columns(case) | {"ROWS_OUTER": case.loop_order.endswith(contiguous)}
+
+
+def _swiglu(op: str, case: Case) -> tuple[Keywords, Keywords]:
+    return {}, _rows_and_columns(case)
+
+
+def _rope(op: str, case: Case) -> tuple[Keywords, Keywords]:
+    return {}, dict(zip(("BLOCK_TOKENS", "BLOCK_HEADS", "BLOCK_COLUMNS"), case.tile, strict=False))
+
+
+def _norm(op: str, case: Case) -> tuple[Keywords, Keywords]:
+    return {"epsilon": _EPSILONS[op]}, _rows_and_columns(case)
+
+
+def _softmax(op: str, case: Case) -> tuple[Keywords, Keywords]:
+    sizes, axis = list(stored(case, case.tile[: len(case.shape)])), stored_axis(case)
+    length = sizes.pop(axis)
+    return {"axis": axis}, {"BLOCK_ROWS": prod(sizes), "BLOCK_LENGTH": length}
+
+
+def _matmul(op: str, case: Case) -> tuple[Keywords, Keywords]:
+    """The blocks are the L1 tile. The compiler cuts them for L0 itself."""
+    blocks = {f"BLOCK_{axis}": sizes[1] for axis, sizes in zip("MKN", case.tile, strict=True)}
+    order = {"M_OUTER": case.loop_order == "mnk", "SWIZZLE": case.params["swizzle"]}
+    return {name: case.params[name] for name in ("a_trans", "b_trans")}, blocks | order
+
+
+def _attention(op: str, case: Case) -> tuple[Keywords, Keywords]:
+    arguments = {"keys": case.shape[3]} | {name: case.params[name] for name in ("causal", "v_in_k")}
+    blocks = dict(zip(("BLOCK_M", "BLOCK_N"), case.tile, strict=True))
+    return arguments, blocks | {"HEADS_OUTER": case.loop_order == "hq"}
+
+
+# By op: its source, the launcher there, and the launcher's keywords.
+_LAUNCHERS: dict[str, tuple[Source, str, Callable[[str, Case], tuple[Keywords, Keywords]]]] = {
+    **{op.name: (Source("elementwise"), "elementwise", _elementwise) for op in POINTWISE},
+    **{op.name: (Source("norms"), op.name, _norm) for op in NORMS},
+    "swiglu": (Source("halves"), "swiglu", _swiglu),
+    "rope": (Source("halves"), "rope", _rope),
+    "softmax": (Source("softmax"), "softmax", _softmax),
+    "matmul": (Source("matmul"), "matmul", _matmul),
+    "attention": (Source("attention"), "attention", _attention),
+}
+
+
+def source_of(op: str) -> Source:
+    return _LAUNCHERS[op][0]
+
+
+def source_line(op: str, line: Line) -> str:
+    return "".join(source_of(op).text.split("\n")[line[1] - 1 : line[1]])
+
+
+def call_of(op: str, case: Case) -> Call:
+    """The case's tile must have a size for each axis. No block is clipped to the shape."""
+    source, launcher, keywords_of = _LAUNCHERS[op]
+    return Call(source, launcher, *keywords_of(op, case))

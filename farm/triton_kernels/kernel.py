@@ -1,0 +1,181 @@
+"""A Triton source as a built-in kernel, which sweeps, searches and `explain` treat as any other."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from math import log2
+from typing import Any
+
+import numpy as np
+
+from farm import blocks
+from farm.base.source import source_digest
+from farm.device_sim import Profile, RuleViolation
+from farm.frontends.triton.anatomy import anatomy_of
+from farm.kernels import tiled_of
+from farm.kernels.simulation import SIMULATOR_MODULES, SimulatedKernel
+from farm.kernels.targets import TRITON
+from farm.ops.base import Op
+from farm.ops.case import Case
+from farm.ops.outcome import Outcome
+from farm.ops.problem import Problem
+from farm.ops.tile_forms import VECTOR_TILE, Tile, size_rows
+from farm.triton_kernels.calls import Call, call_of, source_of
+from farm.triton_kernels.recording import Recorded, recorded
+from farm.triton_kernels.simulation import TritonSimulation, declaration, steered
+from farm.triton_kernels.tiles import candidate_tiles
+
+_AUTO_TILES, _SEARCHED_TILES = 12, 36
+_SINGLE_BUFFERED_SHARE = 4  # at most one in so many proposed tiles fits only single-buffered
+_PLANNING_S = 0.02
+
+
+@dataclass(frozen=True)
+class Shipped:
+    """All that a board needs to run a case as it was timed.
+
+    Import `call.source.text` from a file, and call its `launcher(*inputs, *outputs, **keywords)`.
+    """
+
+    call: Call
+    programs: int  # the cores that it may use
+    multibuffer: bool
+    fits_only_single_buffered: bool  # some compilers refuse it unless `multibuffer` is false
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return {"multibuffer": self.multibuffer}
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        return {**self.call.keywords, "programs": self.programs, **self.options}
+
+
+class TritonKernel(SimulatedKernel):
+    """It has the name and the axes of the op's default kernel."""
+
+    def __init__(self, op: Op) -> None:
+        self._tiled = tiled = tiled_of(op)
+        self.op, self.name = op, tiled.name
+        self.tile_form, self.choices = tiled.tile_form, tiled.choices
+
+    @property
+    def digest(self) -> str:
+        source = source_of(self.op.name).module
+        return source_digest(*SIMULATOR_MODULES, __name__, source, *self.op.modules)
+
+    def loop_axes(self, rank: int) -> str:
+        return self._tiled.loop_axes(rank)
+
+    def free_values(self, name: str, chip: Profile) -> Sequence[Any]:
+        return self._tiled.free_values(name, chip)
+
+    def cost_s(self, case: Case, verify: bool) -> float:
+        computes = verify or bool(case.params.get("page_size"))
+        return _PLANNING_S + self._tiled.cost_s(case, computes)
+
+    def shipped(self, case: Case, chip: Profile) -> Shipped:
+        """Raises RuleViolation if the case is refused."""
+        launch, plan = self._planned(case, chip)
+        multibuffer = case.params["buffers"] != 1 and not plan.is_single_buffered
+        is_single = launch.plan(chip, multibuffer=True).is_single_buffered
+        return Shipped(call_of(self.op.name, case), self._cores(case, chip), multibuffer, is_single)
+
+    def _cores(self, case: Case, chip: Profile) -> int:
+        kind, asked = self._tiled.core_kind, case.params["cores"]
+        available: int = getattr(chip, f"{kind}_cores")
+        if asked != "all" and asked > available:
+            reason = f"{asked} {kind} cores are asked for, but the device has {available}"
+            raise RuleViolation("core_count", reason)
+        return available if asked == "all" else asked
+
+    def _planned(self, case: Case, chip: Profile) -> tuple[Recorded, blocks.Plan]:
+        TRITON.check(self.op, case, chip)
+        TRITON.check_settings(TRITON.unsettable(self, case))
+        if self.tile_form is VECTOR_TILE and len(case.tile) < (rank := len(case.shape)):
+            message = f"tile {list(case.tile)} needs a size for each of the shape's {rank} axes"
+            raise RuleViolation("tile_rank", message)
+        operands = self.op.inputs(case) + self.op.outputs(case)
+        launch = recorded(call_of(self.op.name, case), operands, self._cores(case, chip))
+        plan = launch.plan(chip, multibuffer=case.params["buffers"] != 1)
+        if plan.is_single_buffered and case.params["buffers"] == 2:
+            reason = f"it fits only single-buffered. With buffers 2, {plan.doubled_overflow}"
+            memory = "ub" if self._tiled.core_kind == "vector" else "l1"
+            raise RuleViolation(f"{memory}_capacity", reason)
+        return launch, plan
+
+    def build(self, case: Case, chip: Profile, problem: Problem) -> TritonSimulation:
+        launch, plan = self._planned(case, chip)
+        operands = problem.inputs + problem.outputs
+        lowered = blocks.Launch(
+            grid=(launch.programs, 1, 1),
+            parameters=launch.parameters,
+            memories=list(map(declaration, operands)),
+            addresses=(),
+        )
+        # What fits only single-buffered is launched so, and no compiler can refuse it for that.
+        program = blocks.lower(replace(plan, doubled_overflow=""), chip, lowered)
+        if program.needs_values:
+            program = steered(program, operands, self.op.known_inputs(case))
+        known = Outcome(
+            status="unchecked",
+            warnings=program.warnings,
+            flops=problem.flops,
+            min_bytes=problem.min_bytes,
+        )
+        anatomy = anatomy_of(plan, multibuffer=case.params["buffers"] != 1)
+        warm = case.params["cache"] == "warm"
+        return TritonSimulation(known, program, chip, warm=warm, anatomy=anatomy)
+
+    def preview(self, case: Case, chip: Profile, is_own_tile: bool = False) -> Hashable | None:
+        try:
+            launch, plan = self._planned(case, chip)
+        except RuleViolation:
+            return None
+        is_doubled = case.params["buffers"] != 1 and not plan.is_single_buffered
+        return launch.forms, launch.programs, is_doubled
+
+    def auto_tiles(self, case: Case, chip: Profile) -> list[Tile]:
+        """If the case is refused whatever its tile, this is one tile, to carry the refusal."""
+        return (
+            self._legal_tiles(case, chip, _AUTO_TILES) or candidate_tiles(self.op, case, chip)[:1]
+        )
+
+    def free_tiles(self, case: Case, chip: Profile) -> np.ndarray:
+        tiles = self._legal_tiles(case, chip, _SEARCHED_TILES) or self.auto_tiles(case, chip)
+        return size_rows(self.tile_form, tiles)
+
+    def _legal_tiles(self, case: Case, chip: Profile, most: int) -> list[Tile]:
+        doubled: list[Tile] = []
+        single: list[Tile] = []
+        too_large: list[Mapping[str, int]] = []
+        for tile in candidate_tiles(self.op, case, chip):
+            sizes = self.tile_form.sizes(tile)
+            if any(all(sizes[axis] >= large[axis] for axis in sizes) for large in too_large):
+                continue
+            try:
+                _, plan = self._planned(replace(case, tile=tile), chip)
+            except RuleViolation as violation:
+                if not violation.rule.endswith("_capacity"):
+                    break
+                too_large.append(sizes)
+                continue
+            (single if plan.is_single_buffered else doubled).append(tile)
+            if len(doubled) + min(len(single), most // _SINGLE_BUFFERED_SHARE) >= most:
+                break
+        return (doubled + single)[:most]
+
+    def nearest_legal_tile(self, case: Case, chip: Profile) -> Tile | None:
+        own = self.tile_form.sizes(case.tile)
+
+        def distance(tile: Tile) -> float:
+            sizes = self.tile_form.sizes(tile).items()
+            return sum(abs(log2(size / own.get(axis, 1))) for axis, size in sizes)
+
+        nearest = min(self._legal_tiles(case, chip, _SEARCHED_TILES), key=distance, default=None)
+        return None if nearest == case.tile else nearest
+
+
+triton_kernel = cache(TritonKernel)
