@@ -39,7 +39,7 @@ def workload(
     ] = None,
     target: Annotated[
         str | None,
-        typer.Option(metavar="TOOLCHAIN", help="Search only what pypto or catlass builds."),
+        typer.Option(metavar="TOOLCHAIN", help="Search only what pypto, catlass or triton builds."),
     ] = None,
     op: OpOption = None,
 ) -> None:

@@ -62,6 +62,7 @@ class AiCpuKernel(SimulatedKernel):
         return _TRIAL_S + verify * self.op.flops(case) * _VALUES_S_PER_FLOP
 
     def build(self, case: Case, chip: Profile, problem: Problem) -> AiCpuSimulation:
+        self.target(case).check_kernel(self)
         if problem.size_bytes > chip.memory_bytes:
             reason = f"device memory needs {problem.size_bytes} B but holds {chip.memory_bytes} B"
             raise RuleViolation("memory_capacity", reason)

@@ -70,8 +70,7 @@ class TiledKernel(SimulatedKernel):
     def _emitted(self, builder: Builder, case: Case) -> Program:
         target, binding = target_of(case), rules_of(case)
         binding.check(self.op, case, builder.profile)
-        if target.has_own_kernels:
-            raise RuleViolation("target", f"{self} has no {target.title} source")
+        target.check_kernel(self)
         target.check_settings(target.unsettable(self, case))
         builder.warnings += binding.warnings(self.op, case)
         builder.schedules_subtasks = target.schedules_row_pieces and self.core_kind == "vector"

@@ -23,7 +23,7 @@ from farm.ops.outcome import Outcome
 from farm.ops.problem import Problem
 from farm.ops.tile_forms import VECTOR_TILE, Tile, size_rows
 from farm.triton_kernels.calls import Call, call_of, source_of
-from farm.triton_kernels.recording import Recorded, recorded
+from farm.triton_kernels.recording import Recorded, in_one_line, recorded
 from farm.triton_kernels.simulation import TritonSimulation, declaration, steered
 from farm.triton_kernels.tiles import candidate_tiles
 
@@ -73,8 +73,7 @@ class TritonKernel(SimulatedKernel):
         return self._tiled.free_values(name, chip)
 
     def cost_s(self, case: Case, verify: bool) -> float:
-        computes = verify or bool(case.params.get("page_size"))
-        return _PLANNING_S + self._tiled.cost_s(case, computes)
+        return _PLANNING_S + self._tiled.cost_s(case, verify)
 
     def shipped(self, case: Case, chip: Profile) -> Shipped:
         """Raises RuleViolation if the case is refused."""
@@ -101,7 +100,7 @@ class TritonKernel(SimulatedKernel):
         launch = recorded(call_of(self.op.name, case), operands, self._cores(case, chip))
         plan = launch.plan(chip, multibuffer=case.params["buffers"] != 1)
         if plan.is_single_buffered and case.params["buffers"] == 2:
-            reason = f"it fits only single-buffered. With buffers 2, {plan.doubled_overflow}"
+            reason = f"it fits only single-buffered: {in_one_line(plan.doubled_overflow)}"
             memory = "ub" if self._tiled.core_kind == "vector" else "l1"
             raise RuleViolation(f"{memory}_capacity", reason)
         return launch, plan

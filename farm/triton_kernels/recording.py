@@ -77,7 +77,8 @@ class _Jit(JitFunction):
         return partial(self._launch, *grid)
 
     def _launch(self, programs: int, /, *args: Any, **keywords: Any) -> NoReturn:
-        forms, parameters = {}, {}
+        forms: dict[str, Any] = {}
+        parameters: dict[str, float] = {}
         for name, value in self.signature.bind(*args, **keywords).arguments.items():
             is_one = type(value) is int and value == 1 and name not in self._unspecialised
             if isinstance(value, _Tensor):
@@ -127,6 +128,12 @@ def _planned(
         parsed = parse(kernel, dict(forms), is_950=chip.profile.is_950, checks_asserts=False)
         return blocks.plan(parsed.region, chip.profile, multibuffer)
     except Overflow as overflow:
-        return RuleViolation(overflow.rule, str(overflow))
+        return RuleViolation(overflow.rule, in_one_line(str(overflow)))
     except FarmError as error:  # such as a block of more elements than Triton allows
         return RuleViolation("target", str(error))
+
+
+def in_one_line(overflow: str) -> str:
+    """The planner lists the tiles that are alive on lines of their own, but a reason is one line."""
+    heading, *tiles, advice = (" ".join(line.split()) for line in overflow.splitlines())
+    return f"{heading} {'; '.join(tiles)}. {advice}"

@@ -1,17 +1,21 @@
 """Runs a source's Program on an op's arrays. It works through pointers, so it does so in place."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from farm.device_sim import Program, limits
+from farm.device_sim import Program, isa
 from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.program import Tensor
+from farm.device_sim.scalars import encode
 from farm.device_sim.sharing import Memory, rows_holding
 from farm.kernels.simulation import ProgramSimulation
 from farm.ops.case import Operand
 from farm.ops.problem import ProblemData
+
+_WORK_OPCODES = range(isa.FIRST_DEVICE_OPCODE, isa.LAST_WORK_OPCODE + 1)
+_FLOAT_CODES = [dtype.code for dtype in DTYPES.values() if dtype.is_float]
 
 
 @dataclass(frozen=True)
@@ -36,14 +40,18 @@ def declaration(operand: Operand) -> Tensor:
 def steered(
     program: Program, operands: Sequence[Operand], known: Mapping[str, np.ndarray]
 ) -> Program:
-    """The Program with what it loads from the op's known inputs. No other value steers it."""
-    size_bytes = sum(operand.size_bytes for operand in operands)
-    limits.check_host_memory("following the block table", size_bytes, "use a smaller shape")
-    arrays = [
-        known[each.name] if each.name in known else np.zeros(each.size_bytes, np.uint8)
-        for each in operands
-    ]
-    return _run(program, arrays)
+    """The Program with what it loads from the op's known inputs, such as a block table.
+
+    No float steers it, so the run that finds this out skips them, and needs no other tensor.
+    """
+    code = program.code.copy()
+    [work] = np.nonzero(np.isin(code[:, isa.OPCODE], _WORK_OPCODES))
+    written = program.views[code[work, isa.DESTINATION]]
+    makes_floats = np.isin(written[:, isa.DTYPE], _FLOAT_CODES) & (written[:, isa.MEMORY] <= isa.GM)
+    skipped = work[makes_floats]
+    code[skipped, isa.OPCODE], code[skipped, isa.A] = isa.SKIP_UNLESS, encode(1)
+    arrays = [known.get(operand.name, np.empty(0)) for operand in operands]
+    return replace(program, steering=_run(replace(program, code=code), arrays).steering)
 
 
 def _run(program: Program, arrays: Sequence[np.ndarray]) -> Program:

@@ -8,9 +8,12 @@ from farm.board.measurement import Measurement, Prediction, Skipped
 from farm.device_sim import Profile, Program, RuleViolation, limits
 from farm.device_sim.timing import Timing, time_program
 from farm.kernels import kernels_of, tiled_of
-from farm.kernels.tiled import TiledKernel
+from farm.kernels.kernel import Kernel
+from farm.kernels.simulation import ProgramSimulation
 from farm.kernels.vector.library import LIBRARY
+from farm.ops.base import Op
 from farm.ops.case import Case
+from farm.triton_kernels import kernel_for
 
 # Automatic tiles come likeliest first. A huge problem tries fewer, to stay well within a second.
 # A large vector op is bound by memory under any of its first tiles, so it needs far fewer.
@@ -36,9 +39,13 @@ def program_of(measurement: Measurement, case: Case) -> Program:
     if measurement.program:
         return measurement.program
     name = measurement.kernel or (tiled_of(op).name if measurement.case.tile else LIBRARY)
-    kernel = kernels_of(op).get(name, tiled_of(op))
-    assert isinstance(kernel, TiledKernel), "rows of the AI CPU are skipped as they are read"
-    return kernel.program(case, profile)
+    built = _kernel_of(op, name, case).build_alone(case, profile)
+    assert isinstance(built, ProgramSimulation), "rows of the AI CPU are skipped as they are read"
+    return built.program
+
+
+def _kernel_of(op: Op, name: str, case: Case) -> Kernel:
+    return kernel_for(kernels_of(op).get(name, tiled_of(op)), case)
 
 
 def predict(measurement: Measurement, chosen: Case | None = None) -> Prediction | Skipped:
@@ -58,7 +65,7 @@ def _best(measurement: Measurement) -> tuple[Timing, Case]:
     case, profile = measurement.case, measurement.profile
     if measurement.is_configured:
         return _fastest(measurement, [case])
-    kernel = kernels_of(measurement.op).get(LIBRARY, tiled_of(measurement.op))
+    kernel = _kernel_of(measurement.op, LIBRARY, case)
     best = _fastest(
         measurement, (replace(case, tile=tile) for tile in kernel.auto_tiles(case, profile))
     )

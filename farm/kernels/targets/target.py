@@ -93,6 +93,11 @@ class Target:
             sizes = CUBE_TILE.sizes(case.tile) | {"split_k": case.params["split_k"]}
         enforce(self.limits(op, case, chip, sizes))
 
+    def check_kernel(self, kernel: Kernel) -> None:
+        """For a built-in kernel that is no source in any toolchain's language."""
+        if self.has_own_kernels:
+            raise RuleViolation("target", f"{kernel} has no {self.title} source")
+
     def unsettable(self, kernel: Kernel, case: Case) -> list[str]:
         """The case's choices that the toolchain has no setting for, each as `name=value`."""
         chosen = {**case.params, "loop_order": case.loop_order}
