@@ -78,9 +78,9 @@ class TritonKernel(SimulatedKernel):
     def shipped(self, case: Case, chip: Profile) -> Shipped:
         """Raises RuleViolation if the case is refused."""
         launch, plan = self._planned(case, chip)
-        multibuffer = case.params["buffers"] != 1 and not plan.is_single_buffered
         is_single = launch.plan(chip, multibuffer=True).is_single_buffered
-        return Shipped(call_of(self.op.name, case), self._cores(case, chip), multibuffer, is_single)
+        call, cores = call_of(self.op.name, case), self._cores(case, chip)
+        return Shipped(call, cores, _is_doubled(case, plan), is_single)
 
     def _cores(self, case: Case, chip: Profile) -> int:
         kind, asked = self._tiled.core_kind, case.params["cores"]
@@ -115,7 +115,8 @@ class TritonKernel(SimulatedKernel):
             addresses=(),
         )
         # What fits only single-buffered is launched so, and no compiler can refuse it for that.
-        program = blocks.lower(replace(plan, doubled_overflow=""), chip, lowered)
+        launched = launch.plan(chip, multibuffer=False) if plan.is_single_buffered else plan
+        program = blocks.lower(launched, chip, lowered)
         if program.needs_values:
             program = steered(program, operands, self.op.known_inputs(case))
         known = Outcome(
@@ -133,8 +134,7 @@ class TritonKernel(SimulatedKernel):
             launch, plan = self._planned(case, chip)
         except RuleViolation:
             return None
-        is_doubled = case.params["buffers"] != 1 and not plan.is_single_buffered
-        return launch.forms, launch.programs, is_doubled
+        return launch.forms, launch.programs, _is_doubled(case, plan)
 
     def auto_tiles(self, case: Case, chip: Profile) -> list[Tile]:
         """If the case is refused whatever its tile, this is one tile, to carry the refusal."""
@@ -175,6 +175,10 @@ class TritonKernel(SimulatedKernel):
 
         nearest = min(self._legal_tiles(case, chip, _SEARCHED_TILES), key=distance, default=None)
         return None if nearest == case.tile else nearest
+
+
+def _is_doubled(case: Case, plan: blocks.Plan) -> bool:
+    return case.params["buffers"] != 1 and not plan.is_single_buffered
 
 
 triton_kernel = cache(TritonKernel)

@@ -134,6 +134,6 @@ def _planned(
 
 
 def in_one_line(overflow: str) -> str:
-    """The planner lists the tiles that are alive on lines of their own, but a reason is one line."""
+    """The planner gives a line to each tile that is alive, but a trial's reason has one line."""
     heading, *tiles, advice = (" ".join(line.split()) for line in overflow.splitlines())
     return f"{heading} {'; '.join(tiles)}. {advice}"
