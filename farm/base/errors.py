@@ -15,6 +15,7 @@ class InputError(FarmError, ValueError):
 def unknown_word(what: str, word: object, known: Iterable[str]) -> str:
     """Say that `word` is not a valid `what`, with the nearest valid one."""
     choices = list(known)
-    nearest = get_close_matches(str(word).lower(), choices, n=1, cutoff=0.5)
-    hint = f"; did you mean {nearest[0]!r}?" if nearest else "."
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    nearest = get_close_matches(str(word).lower(), by_lower_case, n=1, cutoff=0.5)
+    hint = f"; did you mean {by_lower_case[nearest[0]]!r}?" if nearest else "."
     return f"unknown {what} {word!r}{hint} Valid: {', '.join(choices)}"

@@ -57,10 +57,10 @@ def compile_engines(*engines: str) -> None:
     """Fill the cache. It needs neither torch nor Ray, so it can run while they are installed."""
     with compiling(*engines[1:]):
         for engine in uncompiled(*engines):
-            _use(engine)
+            use(engine)
 
 
-def _use(engine: str) -> None:
+def use(engine: str) -> None:
     """Run a tiny Program, since an entry point is compiled for the arguments of its first call."""
     chip = load_profile(builtin_profiles()[0])
     builder = Builder(chip)
@@ -88,5 +88,5 @@ def _use(engine: str) -> None:
 if __name__ == "__main__":
     processes.exit_with_parent()
     gc.disable()  # the collector would add a fifth to the time of a process that soon ends
-    _use(processes.parent_connection().recv())
+    use(processes.parent_connection().recv())
     os._exit(0)

@@ -12,7 +12,7 @@ from farm.base.source import digest
 from farm.device_sim import Profile
 from farm.devices.device import Check, Device
 from farm.kernels.kernel import Kernel
-from farm.kernels.simulation import ProgramSimulation
+from farm.kernels.simulation import ProgramSimulation, Simulation
 from farm.ops.case import Case
 from farm.ops.outcome import Outcome, outcome_of
 from farm.ops.problem import Problem
@@ -32,11 +32,13 @@ def run_users_trial(
     if simulation is None:
         return _noting_if_repeated(traced, stored)
     check_digest = None
+    # A refused trial is never among the fastest, yet a launcher's values are worth knowing.
+    verify = verify or traced.status == "invalid"
     if stored and stored.runtime_us is not None and stored.trace_digest == traced.trace_digest:
         if stored.check_digest and _only_a_check_can_tell(simulation, problem):
             verify = True
         elif (check_digest := _todays_check_digest(stored, problem)) == stored.check_digest:
-            return replace(stored, reused=True)
+            return replace(stored, reused=True, trusted_as=traced.trusted_as)
     try:
         outcome = device.run_built(simulation, problem, check if verify else None)
     except FarmError as error:
@@ -70,7 +72,7 @@ def todays_trace_digest(kernel: Kernel, case: Case, chip: Profile, seed: int) ->
 
 def _trace(
     kernel: Kernel, case: Case, chip: Profile, problem: Problem
-) -> tuple[Outcome, ProgramSimulation | None]:
+) -> tuple[Outcome, Simulation | None]:
     """What tracing showed, and what it built unless the trial ended there."""
     try:
         simulation = kernel.build(case, chip, problem)
@@ -82,10 +84,10 @@ def _trace(
     return simulation.known, simulation
 
 
-def _only_a_check_can_tell(simulation: ProgramSimulation | None, problem: Problem) -> bool:
+def _only_a_check_can_tell(simulation: Simulation | None, problem: Problem) -> bool:
     """The check itself runs the user's code, to judge or to trace on the hard inputs."""
     return problem.has_own_check or bool(
-        simulation and simulation.retrace and problem.has_hard_inputs
+        isinstance(simulation, ProgramSimulation) and simulation.retrace and problem.has_hard_inputs
     )
 
 

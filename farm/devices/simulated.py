@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cache, cached_property
-from itertools import islice
 
 import numpy as np
 
@@ -15,15 +14,13 @@ from farm.device_sim import KernelFault, Profile, engines, load_profile
 from farm.devices.device import Check, Device
 from farm.kernels import kernels_of, tiled_of
 from farm.kernels.kernel import DEFAULT_DEVICE, Kernel
-from farm.kernels.simulation import SIMULATOR_MODULES, ProgramSimulation
+from farm.kernels.simulation import SIMULATOR_MODULES, Simulation
 from farm.kernels.trust import Trust, trust_in
 from farm.ops import OPS
 from farm.ops.base import Op
 from farm.ops.case import Case
 from farm.ops.outcome import Outcome, outcome_of
 from farm.ops.problem import Problem, ProblemData
-
-_MOST_RETRACES = 4  # tracing costs far more than running a small problem
 
 
 class SimulatedDevice(Device[Profile]):
@@ -59,12 +56,18 @@ class SimulatedDevice(Device[Profile]):
         # The farm's tests hold its own kernels against the hard inputs.
         return _simulated(simulation, problem, check, with_hard_inputs=not kernel.is_built_in)
 
-    def run_built(self, built: ProgramSimulation, problem: Problem, check: Check | None) -> Outcome:
-        return _simulated(built, problem, check, with_hard_inputs=True)
+    def run_built(self, built: Simulation, problem: Problem, check: Check | None) -> Outcome:
+        outcome = _simulated(built, problem, check, with_hard_inputs=True)
+        if outcome.status == "failed":
+            reason = "; ".join(filter(None, (outcome.reason, built.hint)))
+            return replace(outcome, reason=reason, rule=None)
+        if built.known.status == "invalid" and outcome.status == "passed":
+            return replace(built.known, reason=f"{built.known.reason}. Its values are right")
+        return outcome
 
 
 def _simulated(
-    simulation: ProgramSimulation, problem: Problem, check: Check | None, with_hard_inputs: bool
+    simulation: Simulation, problem: Problem, check: Check | None, with_hard_inputs: bool
 ) -> Outcome:
     """Time what a kernel has built and, with a `check`, judge its values."""
     outcome = simulation.known
@@ -80,12 +83,11 @@ def _simulated(
 
 
 def _checked_harder(
-    outcome: Outcome, simulation: ProgramSimulation, usual: ProblemData, check: Check
+    outcome: Outcome, simulation: Simulation, usual: ProblemData, check: Check
 ) -> Outcome:
-    retrace = simulation.retrace
-    for data in islice(usual.harder(), _MOST_RETRACES if retrace else None):
+    for data, results in simulation.on_harder(usual.harder()):
         try:
-            outcome = check(outcome, data, (retrace(data) if retrace else simulation).results(data))
+            outcome = check(outcome, data, results())
         except FarmError as error:
             ended = outcome_of(error)
             reason = f"{ended.reason}, on {data.title}"

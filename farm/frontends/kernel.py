@@ -60,7 +60,8 @@ class Call:
     # Where each memory lies on the host, if the kernel takes pointers and so must work in place.
     spans: tuple[Span, ...] | None = None
     # What a script chose for this launch, such as its grid and constants. Its row keeps these.
-    settings: Mapping[str, int | str] = field(default_factory=dict)
+    settings: Mapping[str, int | float | str] = field(default_factory=dict)
+    tuned: tuple[str, ...] = ()  # those of the settings that an autotuner chose
 
     @cached_property
     def memories(self) -> list[Memory]:
@@ -149,6 +150,14 @@ class Compiled:
     @property
     def is_single_buffered(self) -> bool:
         return bool(self.anatomy.blocking and self.anatomy.blocking.is_single_buffered)
+
+    @property
+    def is_like_board_rows(self) -> bool:
+        """Published Triton kernels use only vector cores, and no loaded value steers them."""
+        program, blocking = self.program, self.anatomy.blocking
+        return bool(
+            blocking and not (blocking.scalar_loops or program.cube_cores or program.needs_values)
+        )
 
     @property
     def notes(self) -> tuple[tuple[Line, str], ...]:

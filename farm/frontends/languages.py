@@ -47,7 +47,7 @@ TRITON = Language(
     has_setters=False,
     may_have_hazards=False,
 )
-# These are the languages whose kernels a job can name.
+# A job can name a jit kernel in these languages. It reaches one in Triton through a launcher.
 # Until a file's kernel is found, it is taken to be in the last of these that the file mentions.
 LANGUAGES = (TENSOR_LEVEL, PRO)
 TORCH_NPU_MODULE = "farm.frontends.torch_npu"

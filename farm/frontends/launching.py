@@ -26,12 +26,15 @@ from farm.ops.outcome import Outcome, outcome_of
 from farm.ops.problem_data import as_array
 
 # A Program is checked and timed once per chip profile, however often it is launched.
-_OUTCOMES: WeakKeyDictionary[Program, dict[str, Outcome]] = WeakKeyDictionary()
+_OUTCOMES: WeakKeyDictionary[Program, dict[tuple[str, bool], Outcome]] = WeakKeyDictionary()
 _rehearsed: ContextVar[list[session.Launch] | None] = ContextVar("rehearsed", default=None)
+_passed_over: ContextVar[list[Any] | None] = ContextVar("passed_over", default=None)
 
 
 def launch(kernel: JitKernel, /, *args: Any, **keywords: Any) -> None:
     """The leading tensors, on `npu` or the host, are the kernel's; it writes them in place."""
+    if passes_over(kernel):
+        return
     given = list(takewhile(lambda argument: isinstance(argument, torch.Tensor), args))
     tensors = [getattr(tensor, "host", tensor).detach() for tensor in given]
     call = Call(
@@ -58,7 +61,7 @@ def launch_call(kernel: JitKernel, call: Call) -> None:
     compiled, written = None, []
     with suppress(KernelFault):
         compiled = watched(kernel.compile, call)
-        written = _written_tensors(compiled, call)
+        written = written_tensors(compiled, call)
     graph.record(partial(_launch, kernel, call), written)
     if compiled:
         with suppress(KernelFault):
@@ -76,6 +79,27 @@ def rehearsal() -> Iterator[list[session.Launch]]:
         _rehearsed.reset(token)
 
 
+def is_rehearsing() -> bool:
+    return _rehearsed.get() is not None
+
+
+@contextmanager
+def dry_run(kernels: list[Any]) -> Iterator[None]:
+    """Nothing in this block is compiled or launched. Its kernels and autotuners join the list."""
+    token = _passed_over.set(kernels)
+    try:
+        yield
+    finally:
+        _passed_over.reset(token)
+
+
+def passes_over(kernel: Any) -> bool:
+    """Whether this is a dry run, which then notes the kernel."""
+    if (kernels := _passed_over.get()) is not None:
+        kernels.append(kernel)
+    return kernels is not None
+
+
 @contextmanager
 def undoing_writes(hosts: Iterable[torch.Tensor]) -> Iterator[None]:
     saved = [(stretch, stretch.clone()) for stretch in map(_stretch_of, hosts)]
@@ -88,7 +112,7 @@ def undoing_writes(hosts: Iterable[torch.Tensor]) -> Iterator[None]:
 
 def note_failure(kernel: JitKernel, call: Call, error: Exception) -> None:
     """Record a launch that failed before there was anything to compile."""
-    if _rehearsed.get() is None:
+    if not is_rehearsing():
         _record(session.Launch(kernel, call, None, outcome_of(error)))
 
 
@@ -139,7 +163,7 @@ def rehearse(kernel: JitKernel, call: Call) -> session.Launch:
     """Time a call, and leave its tensors as they were."""
     compiled = watched(kernel.compile, call)
     if compiled.program.follows_values:
-        with undoing_writes(_written_tensors(compiled, call)):
+        with undoing_writes(written_tensors(compiled, call)):
             compiled, _ = _run(compiled, call)
     return session.Launch(kernel, call, compiled, _examined(kernel, compiled, call))
 
@@ -147,7 +171,7 @@ def rehearse(kernel: JitKernel, call: Call) -> session.Launch:
 def _examined(kernel: JitKernel, compiled: Compiled, call: Call) -> Outcome:
     program = compiled.program
     known = _OUTCOMES.setdefault(program, {})
-    if (digest := call.profile.digest) not in known:
+    if (key := (call.profile.digest, session.is_cache_warm)) not in known:
         # A memory has gaps if its tensors are strided views.
         size_bytes = sum(
             min(memory.size_bytes, sum(call.tensors[n].nbytes for n in memory.arguments))
@@ -159,18 +183,19 @@ def _examined(kernel: JitKernel, compiled: Compiled, call: Call) -> Outcome:
             flops=compiled.flops,
             min_bytes=size_bytes,
         )
-        known[digest] = ProgramSimulation(
+        known[key] = ProgramSimulation(
             built,
             program,
             call.profile,
+            warm=session.is_cache_warm,
             may_have_hazards=kernel.language.may_have_hazards,
             tolerates_hazards=call.tolerates_hazards,
         ).timed()
         if call.spans is not None:  # a pointer need not visit all of its tensor, as in a cache
-            moved_bytes = known[digest].bytes or 0
-            known[digest] = replace(known[digest], min_bytes=min(size_bytes, moved_bytes))
-        warn(*known[digest].warnings[len(program.warnings) :])
-    return known[digest]
+            moved_bytes = known[key].bytes or 0
+            known[key] = replace(known[key], min_bytes=min(size_bytes, moved_bytes))
+        warn(*known[key].warnings[len(program.warnings) :])
+    return known[key]
 
 
 def _written_arguments(program: Program, call: Call) -> list[int]:
@@ -188,7 +213,7 @@ def _written_arguments(program: Program, call: Call) -> list[int]:
     return written
 
 
-def _written_tensors(compiled: Compiled, call: Call) -> list[torch.Tensor]:
+def written_tensors(compiled: Compiled, call: Call) -> list[torch.Tensor]:
     """Tensors of the host that cover all that the launch may write."""
     program = compiled.program
     if call.spans is None:

@@ -42,6 +42,7 @@ tuning_listeners: list[Callable[[Tuning], None]] = []
 listeners: list[Callable[[Launch], None]] = []
 reported_chips: set[str] = set()  # the digest of each chip profile that the user's code has seen
 hazards = "fail"
+is_cache_warm = False  # each launch finds L2 as an identical one left it
 elapsed_us = 0.0  # the simulated time of all launches so far, which events read
 _chosen: Profile | None = None
 _builtin = cache(load_profile)

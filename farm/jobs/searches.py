@@ -27,6 +27,7 @@ from farm.triton_kernels import kernel_for
 MAX_SEARCHES = 10_000  # in one job
 MAX_TILES = 1_000_000  # in the grid of a guided sweep
 MAX_BUDGET = 100_000
+_CONFIGS = "configs of autotuner "  # with its number, this names an axis, as no param is named
 _USUAL_FREE_TILES = 100  # only for the progress bar, which cannot wait for the real ones
 
 
@@ -68,6 +69,8 @@ class Search:
             form = kernel.tile_form if name == "tile" else kernel.slots.get(name)
             if values is None:
                 axes[name] = Axis.of_tiles(self._free_tiles(), is_ranked=True)
+            elif name.startswith(_CONFIGS):
+                axes[name] = Axis.of_records(values)
             elif form:
                 axes[name] = Axis.of_tiles(_sizes(form, values))
             else:
@@ -104,7 +107,9 @@ class Search:
         if kernel.is_built_in:
             keep = partial(kernel.target(self.case()).worth_trying, kernel, len(self.shape))
             free = {name: values and keep(name, values) for name, values in free.items()}
-        return free | self.listed
+        return (
+            free | self.listed | {f"{_CONFIGS}{n}": each for n, each in enumerate(kernel.configs)}
+        )
 
     def case(self) -> Case:
         setting = self.setting
@@ -146,6 +151,8 @@ class OpenSearch:
 
     def _case(self, point: np.ndarray) -> Case:
         chosen = {name: self._value(name, at) for name, at in zip(self._axes, point, strict=True)}
+        for name in [name for name in chosen if name.startswith(_CONFIGS)]:
+            chosen |= chosen.pop(name)
         tile, order, problem = chosen.pop("tile"), chosen.pop("loop_order"), self._problem
         return Case(problem.shape, problem.dtype, {**problem.params, **chosen}, tile, order)
 
@@ -169,6 +176,9 @@ class OpenSearch:
         positions = dict(zip(self._axes, points.T, strict=True))
 
         def choice(name: str) -> tuple[list[Any], np.ndarray]:
+            for key, axis in self._axes.items():
+                if key.startswith(_CONFIGS) and any(name in config for config in axis.values):
+                    return [config.get(name) for config in axis.values], positions[key]
             if name not in self._axes:
                 return [search.setting.typed[name]], first
             return [self._value(name, at) for at in range(len(self._axes[name]))], positions[name]

@@ -1,5 +1,6 @@
 """A sweep's dtypes, params and slots, combined into the settings of one kernel."""
 
+from collections import ChainMap
 from collections.abc import Mapping
 from functools import partial
 from itertools import product
@@ -19,6 +20,7 @@ from farm.ops.params import Param
 
 MAX_SETTINGS = 100_000
 MAX_CHECKS = 1_000_000
+MAX_CONFIG_COMBINATIONS = 256  # of several autotuners' configs
 
 
 def read_settings(
@@ -43,6 +45,9 @@ def read_settings(
     if kernel.slots and not is_guided:
         slots = _slot_values(file, keys, model, kernel, len(dtypes) * len(combinations))
         combinations = [combination | chosen for combination in combinations for chosen in slots]
+    if kernel.configs and not is_guided:
+        configs = _config_values(kernel)
+        combinations = [combination | chosen for combination in combinations for chosen in configs]
     return _settings(file, keys, kernel, shapes, dtypes, combinations, with_defaults)
 
 
@@ -157,6 +162,13 @@ def _slot_values(
     # A parameter with no default rests at its first tile while the others are tuned.
     rest = {name: tiles[0] for name, tiles in slots.items() if name in kernel.required}
     return [rest | {name: tile} for name, tiles in slots.items() for tile in tiles]
+
+
+def _config_values(kernel: Kernel) -> list[dict[str, Any]]:
+    """Times add up, so where there are many, one autotuner is varied while the others choose."""
+    if prod(map(len, kernel.configs)) > MAX_CONFIG_COMBINATIONS:
+        return [dict(config) for configs in kernel.configs for config in configs]
+    return [dict(ChainMap(*map(dict, configs))) for configs in product(*kernel.configs)]
 
 
 def _settings(

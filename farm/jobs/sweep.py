@@ -13,11 +13,13 @@ from farm.jobs.block import Block, Guidance
 from farm.jobs.grids import read_shapes, read_tiles, split_shapes
 from farm.jobs.model import SweepModel
 from farm.jobs.settings import param_values, read_choices, read_settings
-from farm.jobs.user_kernels import UserKernels, check_users_kernels, is_reference
+from farm.jobs.user_files import is_reference
+from farm.jobs.user_kernels import UserKernels, check_users_kernels
 from farm.jobs.values import choose, distinct, items, word
 from farm.kernels.kernel import DEFAULT_DEVICE, Kernel
 from farm.ops import OPS
 from farm.ops.base import Op
+from farm.user_code.unloadable import Unloadable
 
 
 def read_sweep(
@@ -51,7 +53,9 @@ def read_sweep(
         for kernel in device_kernels:
             group_devices, group_kernels = groups.setdefault(kernel.swept_like, ({}, {}))
             group_devices[device.name], group_kernels[kernel.name] = device, kernel
-    _check_every_axis_is_taken(file, keys, model, list(groups))
+    if not all(isinstance(kernel, Unloadable) for kernel in groups):  # their rows say what is wrong
+        has_pattern = model.kernel is not None and users.has_pattern(keys, model)
+        _check_every_axis_is_taken(file, keys, model, list(groups), has_pattern)
     return [
         block
         for like, group in groups.items()
@@ -79,16 +83,14 @@ def _kernels(
     if model.kernel is None:
         return {device: [*by_name.values()][:1] for device, by_name in offered.items()}
     known = dict.fromkeys(name for by_name in offered.values() for name in by_name)
-    names, own = [], []
+    names = []
     for place, item in items(file, (*keys, "kernel"), model.kernel):
         if not is_reference(item):
             with file.blame(place):
                 names.append(choose("kernel", known or ["file.py:name"], item))
-        elif any(device.runs_users_kernels for device in devices):
-            own.append(users.kernel(keys, place, item, op, model))
-        else:
+        elif not any(device.runs_users_kernels for device in devices):
             raise file.error(place, "your own kernels run on simulated devices only")
-    chosen = {}
+    chosen, own = {}, users.kernels(keys, op, model)
     for device, by_name in offered.items():
         chosen[device] = [by_name[name] for name in names if name in by_name]
         chosen[device] += own if device.runs_users_kernels else []
@@ -99,7 +101,7 @@ def _kernels(
 
 
 def _check_every_axis_is_taken(
-    file: YamlFile, keys: Keys, model: SweepModel, kernels: Sequence[Kernel]
+    file: YamlFile, keys: Keys, model: SweepModel, kernels: Sequence[Kernel], has_pattern: bool
 ) -> None:
     """Refuse an axis that no kernel takes, unless it lists only the default."""
 
@@ -112,7 +114,7 @@ def _check_every_axis_is_taken(
         if any(kernel.takes_param(name) for kernel in kernels):
             continue
         place = (*keys, "params", name)
-        having = [kernel for kernel in kernels if name in kernel.params]
+        having = [k for k in kernels if name in k.params and name not in k.others_params]
         if not having:
             raise file.error(place, unknown_word(f"{kernels[0].op.name} param", name, known))
         for kernel in having:
@@ -122,7 +124,7 @@ def _check_every_axis_is_taken(
             if name in kernel.fixed_params:
                 raise file.error(place, f"{kernel} runs under {name} {only} only")
             raise untaken(kernel, name, "params", name)
-    check_users_kernels(file, keys, model, kernels)
+    check_users_kernels(file, keys, model, kernels, has_pattern)
     first = kernels[0]
     if model.tiles not in (None, "auto") and not any(kernel.takes_tile for kernel in kernels):
         raise untaken(first, "tile", "tiles")

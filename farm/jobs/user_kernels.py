@@ -1,62 +1,156 @@
 """Turns a sweep's `file.py:name`s into ops and kernels. A child process looks at the code."""
 
-import os
 import re
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from copy import copy
 from dataclasses import replace
 from itertools import islice
 from math import prod
-from typing import Any, TypeVar
+from queue import SimpleQueue
+from typing import Any, Self, TypeVar
 
-from farm.base.errors import InputError, unknown_word
+from farm.base.allowance import usable_cores
+from farm.base.errors import FarmError, InputError, unknown_word
 from farm.base.yaml_file import Keys, YamlFile
 from farm.device_sim import KernelFault, RuleViolation
 from farm.device_sim.dtypes import dtype_name
 from farm.jobs.grids import Grid, read_shapes, read_slot, read_tiles
 from farm.jobs.model import SweepModel
+from farm.jobs.user_files import UserFiles, is_reference
 from farm.jobs.values import axis, items
 from farm.kernels import params_of
 from farm.kernels.kernel import Kernel
 from farm.kernels.targets import TARGETS
 from farm.ops.base import Op
 from farm.ops.case import Case
-from farm.ops.params import HAZARDS, TARGET
+from farm.ops.params import COMMON_GIVENS, HAZARDS, TARGET
 from farm.user_code.definition import CASE_NAMES
 from farm.user_code.inspector import Inspector
 from farm.user_code.isolation import NoAnswer, ask
 from farm.user_code.kernel import KernelFacts, Slot, UserKernel
+from farm.user_code.launchers.facts import LauncherFacts
+from farm.user_code.launchers.kernel import LauncherKernel
 from farm.user_code.own_op import own_op
-from farm.user_code.sources import Reference, read_source
+from farm.user_code.sources import Reference
+from farm.user_code.unloadable import Unloadable
 
 _SHAPES_TRIED = 3
+_MOST_INSPECTORS = 8
+_FILES_FOR_AN_INSPECTOR = 32  # fewer are looked at in the time that another would take to start
 _TRIED_TILE_SIZE = 32  # on every axis, for a kernel that needs a tile when the sweep lists none
 
 T = TypeVar("T")
 
 
-def is_reference(value: Any) -> bool:
-    return isinstance(value, str) and (".py" in value.lower() or ":" in value)
-
-
 class UserKernels:
     def __init__(self, file: YamlFile, inspector: Inspector) -> None:
-        self._file, self._inspector = file, inspector
-        self._references: dict[str, Reference] = {}
+        self._file, self._inspector, self._files = file, inspector, UserFiles(file)
 
     def op(self, text: str) -> Op:
         definition = self._reference(text)
         return own_op(definition, self._call(text, ask, definition, "op_facts"))
 
+    def kernels(self, keys: Keys, op: Op, model: SweepModel) -> list[UserKernel]:
+        """The sweep's own kernels. In a batch, one that cannot be run still has its place."""
+        places: dict[str, Keys] = {}
+        for place, text in self._entries(keys, model):
+            with self._file.blame(place):
+                places |= dict.fromkeys(self._files.matches(text), place)
+        if not self._is_batch(keys, model):
+            return [self.kernel(keys, place, text, op, model) for text, place in places.items()]
+        found = list(
+            self._side_by_side(lambda users, text: users._candidate(keys, text, op, model), places)
+        )
+        loaded = [each for each in found if isinstance(each, UserKernel)]
+        [(fixed, _)] = Counter(tuple(k.fixed_params.items()) for k in loaded).most_common(1) or [
+            ((), 0)
+        ]
+        others = _others_params(op, model, ())
+        return [
+            each
+            if isinstance(each, UserKernel)
+            else Unloadable(op, self._files.unloaded(text), each, others, dict(fixed))
+            for text, each in zip(places, found, strict=True)
+        ]
+
     def kernel(self, keys: Keys, place: Keys, text: str, op: Op, model: SweepModel) -> UserKernel:
         """The kernel named at `place`, with those of the sweep's params and slots that it has."""
         with self._file.blame(place):
-            reference = self._reference(text)
-            facts = self._call(text, ask, reference, "outer_facts")
+            loaded = self._loaded(text)
+        return self._looked_at(keys, model, op, *loaded)
+
+    def has_pattern(self, keys: Keys, model: SweepModel) -> bool:
+        return any(self._files.is_pattern(text) for _, text in self._entries(keys, model))
+
+    def _entries(self, keys: Keys, model: SweepModel) -> list[tuple[Keys, str]]:
+        listed = items(self._file, (*keys, "kernel"), model.kernel)
+        return [(place, item) for place, item in listed if is_reference(item)]
+
+    def _is_batch(self, keys: Keys, model: SweepModel) -> bool:
+        return len(self._entries(keys, model)) > 1 or self.has_pattern(keys, model)
+
+    def _side_by_side(self, look: Callable[[Self, str], T], texts: Collection[str]) -> list[T]:
+        """A large batch is looked at by several children, so that one slow file holds up few."""
+        count = min(usable_cores(), _MOST_INSPECTORS, -(-len(texts) // _FILES_FOR_AN_INSPECTOR))
+        if count == 1:
+            return [look(self, text) for text in texts]
+        idle: SimpleQueue[Self] = SimpleQueue()
+        idle.put(self)
+
+        def when_idle(text: str) -> T:
+            users = idle.get()
+            try:
+                return look(users, text)
+            finally:
+                idle.put(users)
+
+        with ExitStack() as stack:
+            for _ in range(count - 1):
+                users = copy(self)
+                users._inspector = stack.enter_context(Inspector(self._inspector.limit_s))
+                idle.put(users)
+            pool = ThreadPoolExecutor(count)
+            stack.callback(pool.shutdown, wait=False, cancel_futures=True)
+            return list(pool.map(when_idle, texts))
+
+    def _candidate(
+        self, keys: Keys, text: str, op: Op, model: SweepModel
+    ) -> UserKernel | FarmError:
+        try:
+            loaded = self._loaded(text)
+        except InputError as error:
+            return error
+        kernel = self._looked_at(keys, model, op, *loaded)
+        lack = _lack(kernel, model) if self.has_pattern(keys, model) else None
+        return InputError(lack) if lack else kernel
+
+    def _loaded(self, text: str) -> tuple[Reference, KernelFacts]:
+        reference = self._reference(text)
+        return reference, self._call(text, ask, reference, "outer_facts")
+
+    def _looked_at(
+        self, keys: Keys, model: SweepModel, op: Op, reference: Reference, facts: KernelFacts
+    ) -> UserKernel:
+        text = str(reference)
         # It is not yet certain which lines set tiles, so the first calls replace no setter.
-        trying = self._kernel(keys, model, op, reference, replace(facts, setters={}))
+        first = replace(facts, setters={})
+        if _may_be_launcher(op, facts, model):
+            trying = self._kernel(
+                keys, model, op, reference, replace(first, launcher=LauncherFacts())
+            )
+            cases = self._cases(keys, model, trying)
+            # If it hangs or crashes when it is called, that is for each trial to report.
+            for is_called in (True, False):
+                with suppress(NoAnswer):
+                    found = self._call(text, trying.facts_from, first, cases, is_called)
+                    if found.launcher:
+                        return self._kernel(keys, model, op, reference, found)
+                    break
+        trying = self._kernel(keys, model, op, reference, first)
         cases = self._cases(keys, model, trying)
-        # If the kernel hangs or crashes, it is for each trial to report.
         with suppress(NoAnswer):
             facts = self._call(text, trying.facts_from, facts, cases, False)
             if model.slots or model.tiles is not None or model.search == "guided":
@@ -70,20 +164,8 @@ class UserKernels:
             raise InputError(str(error)) from None
 
     def _reference(self, text: str) -> Reference:
-        if text not in self._references:
-            given, _, name = (part.strip() for part in text.rpartition(":"))
-            if not given.endswith(".py") or not name.isidentifier():
-                raise InputError(f"{text!r} is not of the form file.py:name")
-            folder = self._file.path.parent
-            path = folder / os.path.expanduser(given.replace("\\", "/"))
-            if not os.path.lexists(path):
-                beside = sorted(os.path.relpath(p, folder) for p in path.parent.glob("*.py"))
-                problem = unknown_word("file", given, beside) if beside else f"no file {given!r}"
-                raise InputError(f"{problem} (paths are relative to the job)")
-            # Only importing the file shows the files that it loads in ways of its own.
-            loaded = self._call(given, ask, Reference(read_source(path, folder), name), "loaded")
-            self._references[text] = Reference(read_source(path, folder, loaded), name)
-        return self._references[text]
+        given = text.rpartition(":")[0].strip()
+        return self._files.reference(text, lambda found: self._call(given, ask, found, "loaded"))
 
     def _kernel(
         self, keys: Keys, model: SweepModel, op: Op, reference: Reference, facts: KernelFacts
@@ -99,7 +181,18 @@ class UserKernels:
                 slots.append(Slot(name, facts.setters[line], line))
             elif name in facts.defaults or not (facts.complete or line):
                 slots.append(Slot(name, _tile_kind(facts.defaults.get(name), value)))
-        return UserKernel(op, reference, facts, _own_params(op, facts, model), slots)
+        own = _own_params(op, facts, model)
+        if facts.launcher:
+            if own.keys() & model.params.keys() or slots:  # else its configs are the trials
+                facts = replace(facts, launcher=replace(facts.launcher, configs=()))
+            assert facts.launcher
+            own = dict.fromkeys(facts.launcher.configured_names) | own
+        kind, is_batch = (
+            LauncherKernel if facts.launcher else UserKernel,
+            self._is_batch(keys, model),
+        )
+        others = _others_params(op, model, own) if is_batch else ()
+        return kind(op, reference, facts, own, slots, is_batch, others)
 
     def _cases(self, keys: Keys, model: SweepModel, kernel: UserKernel) -> list[Case]:
         """A few of the sweep's smallest cases, with which to call the kernel."""
@@ -136,7 +229,7 @@ class UserKernels:
 
 
 def check_users_kernels(
-    file: YamlFile, keys: Keys, model: SweepModel, kernels: Sequence[Kernel]
+    file: YamlFile, keys: Keys, model: SweepModel, kernels: Sequence[Kernel], has_pattern: bool
 ) -> None:
     """Every slot must reach some user's kernel, and each of those must get what it needs."""
     own = [kernel for kernel in kernels if isinstance(kernel, UserKernel)]
@@ -146,15 +239,45 @@ def check_users_kernels(
     if model.search == "each" and not model.slots:
         raise file.error((*keys, "search"), "`each` tunes one slot at a time; give `slots`")
     for kernel in own:
-        given = {*CASE_NAMES, *model.params, *kernel.slots, *kernel.op.problem_params}
-        if missing := sorted(kernel.required - given):
-            raise file.error(
-                (*keys, "kernel"),
-                f"nothing gives {kernel} its parameter {missing[0]!r}. It gets the op's inputs, "
-                "then its outputs; set the rest under `params` or `slots`",
-            )
-        if model.tiles is not None and not kernel.takes_tile:
+        if lack := _lack(kernel, model):
+            raise file.error((*keys, "kernel"), lack)
+        if (
+            model.tiles is not None
+            and not kernel.takes_tile
+            and not (has_pattern or isinstance(kernel, Unloadable))
+        ):
             raise file.error((*keys, "tiles"), kernel.no_lone_setter(kernel.facts.setters))
+
+
+def _lack(kernel: UserKernel, model: SweepModel) -> str | None:
+    given = {*CASE_NAMES, *model.params, *kernel.slots, *kernel.op.problem_params}
+    if not (missing := sorted(kernel.required - given)):
+        return None
+    rest = (
+        "; set the rest under `params`"
+        if kernel.facts.launcher
+        else ", then its outputs; set the rest under `params` or `slots`"
+    )
+    return f"nothing gives {kernel} its parameter {missing[0]!r}. It gets the op's inputs{rest}"
+
+
+def _may_be_launcher(op: Op, facts: KernelFacts, model: SweepModel) -> bool:
+    """A function that returns a jit kernel takes only what has a name, and so no tensor.
+
+    If the op has no input, only calling the function can tell.
+    """
+    if facts.is_module or facts.is_jit:
+        return facts.is_module
+    given = op.problem_params.keys() - {param.name for param in COMMON_GIVENS}
+    named = {*CASE_NAMES, *model.params, *model.slots, *given}
+    first = [*facts.positional, ""][0]
+    takes_tensor = first.startswith("*") or first in facts.required - named
+    return takes_tensor or not op.has_inputs
+
+
+def _others_params(op: Op, model: SweepModel, own: Collection[str]) -> tuple[str, ...]:
+    known = {*params_of(op), *CASE_NAMES, HAZARDS.name, *own}
+    return tuple(name for name in model.params if name not in known)
 
 
 def _unknown_slot(name: str, kernels: Sequence[UserKernel]) -> str:
@@ -177,7 +300,8 @@ def _own_params(op: Op, facts: KernelFacts, model: SweepModel) -> dict[str, Any]
     names = [n for n in facts.defaults if n in params_of(op) and n not in op.problem_params]
     for name in model.params:
         free = name not in params_of(op) and name not in (*CASE_NAMES, HAZARDS.name)
-        if free and (name in facts.defaults or not facts.complete):
+        is_launched = facts.launcher and name not in op.problem_params and facts.launcher.has(name)
+        if is_launched or (free and (name in facts.defaults or not facts.complete)):
             names.append(name)
     if _has_own_target(op, facts, model):
         names.append(TARGET.name)

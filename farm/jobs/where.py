@@ -67,8 +67,10 @@ def keeps(
             return pa.array(tile_sizes[name], mask=tile_sizes[name] == 0)
         return pa.array(sizes[name]) if name in sizes else pa.nulls(len(shapes), pa.int64())
 
-    # A condition on tile sizes does not exclude a measured kernel that has none.
-    columns = {"_if_null": (each.tiles[:, 0] == 0) & block.is_measured}
+    # A condition on tile sizes does not exclude a measured kernel that has none, nor does one on
+    # a param exclude a candidate that lacks it.
+    lacks_one = any(param_name(block, name).lower() in used for name in block.like.others_params)
+    columns = {"_if_null": (each.tiles[:, 0] == 0) & block.is_measured | lacks_one}
     columns |= {name: column(name) for name in names if name.lower() in used}
     connection.register("points", pa.table(columns))
     try:

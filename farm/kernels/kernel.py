@@ -49,6 +49,9 @@ class Kernel(ABC, Generic[Chip, Built]):
     required: frozenset[str] = frozenset({"tile"})  # the axes for which it has no value of its own
     takes_tile = True
     takes_order = True
+    others_params: Sequence[str] = ()  # those that only the other candidates of its batch take
+    # The configs of each of its autotuners, as params, where those are the sweep's trials.
+    configs: Sequence[Sequence[Mapping[str, Any]]] = ()
     runs_as_written = False  # it needs nothing from a sweep, so every problem also runs it so
 
     def __str__(self) -> str:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import islice
 from typing import TYPE_CHECKING, TypeVar
 
 from farm.base.source import source_digest
@@ -20,12 +22,16 @@ if TYPE_CHECKING:
 
 # Every simulated trial runs these modules and what they import, whatever its kernel.
 SIMULATOR_MODULES = ("farm.devices.simulated", "farm.devices.workbench")
+_MOST_RETRACES = 4  # tracing costs far more than running a small problem
+
 Returned = TypeVar("Returned")
+Results = Callable[[], Sequence["np.ndarray"]]  # gives the outputs, or raises what the kernel did
 
 
 @dataclass(frozen=True)
 class Simulation(ABC):
     known: Outcome  # what building it showed: its arithmetic, least traffic and warnings
+    hint: str = field(default="", kw_only=True)  # a likely cause, should its values be wrong
 
     @abstractmethod
     def timed(self) -> Outcome:
@@ -34,6 +40,10 @@ class Simulation(ABC):
     @abstractmethod
     def results(self, data: ProblemData) -> Sequence[np.ndarray]:
         """Compute the outputs. Whatever the kernel leaves unwritten is poisoned."""
+
+    def on_harder(self, harder: Iterable[ProblemData]) -> Iterator[tuple[ProblemData, Results]]:
+        """Those of these data that it is to be checked on, each with a way to its outputs."""
+        return ((data, partial(self.results, data)) for data in harder)
 
 
 @dataclass(frozen=True)
@@ -79,6 +89,12 @@ class ProgramSimulation(Simulation):
 
         self._run(run_program, data)
         return data.outputs
+
+    def on_harder(self, harder: Iterable[ProblemData]) -> Iterator[tuple[ProblemData, Results]]:
+        if not (retrace := self.retrace):
+            return super().on_harder(harder)
+        few = islice(harder, _MOST_RETRACES)
+        return ((data, partial(lambda each: retrace(each).results(each), data)) for data in few)
 
     def following(self, data: ProblemData) -> ProgramSimulation:
         """The same, but timed with the rows that its gathers and scatters take on these inputs."""

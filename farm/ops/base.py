@@ -37,6 +37,7 @@ class Op(ABC):
     ranks: range
     problem_params: Mapping[str, Param] = by_name(*COMMON_GIVENS)
     default_dtype = "float32"
+    has_inputs = True
     smallest_size = 1  # in a shape
     only_shape: Shape | None = None  # an op that brings its own inputs needs no `shapes`
     smaller_advice = "use a smaller shape"

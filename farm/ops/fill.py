@@ -13,6 +13,7 @@ class Fill(VectorOp):
     dtypes = ("int32",)
     default_dtype = "int32"
     ranks = range(2, 3)
+    has_inputs = False
     problem_params = by_name(*COMMON_GIVENS, LAYOUT)
     check_name = "farm.ops.checks.elementwise:FillCheck"
 

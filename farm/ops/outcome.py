@@ -26,6 +26,10 @@ class WrongCall(KernelFault):
     """The arguments do not fit the kernel, which says nothing about whether the kernel is right."""
 
 
+class TimedOut(FarmError):
+    """A user's code was still running when its time was up."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Outcome:
     status: str  # passed, failed, unchecked, invalid, error or timeout
@@ -50,6 +54,8 @@ class Outcome:
     noise: float | None = None  # interquartile range over median
     program_hash: str | None = None  # equal for trials whose Programs are identical
     launches: str | None = None  # a JSON list of what a launcher launched, in order
+    # A launcher's time is as far from a board's as that of this op and dispatch. It is not stored.
+    trusted_as: tuple[str, str] | None = field(default=None, compare=False)
     # The rest are for a user's kernel, whose files may read what no fingerprint covers.
     trace_digest: str | None = None  # of all that tracing it gave
     reads_data: bool | None = None  # tracing looked at the inputs' values, or timing follows them
@@ -63,5 +69,5 @@ def outcome_of(error: Exception) -> Outcome:
     if isinstance(error, RuleViolation):
         return Outcome(status="invalid", reason=reason, rule=error.rule)
     is_wrong = isinstance(error, KernelFault) and not isinstance(error, WrongCall)
-    status = "failed" if is_wrong else "error"
+    status = "failed" if is_wrong else "timeout" if isinstance(error, TimedOut) else "error"
     return Outcome(status=status, reason=reason)

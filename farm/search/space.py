@@ -3,7 +3,7 @@
 A point is a row of integers, each the position of a value on one axis.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
 from typing import Any, NamedTuple
@@ -48,6 +48,16 @@ class Axis:
             line[is_number], line[~is_number] = places, np.median(places)
         words = np.arange(len(values))[:, None] == np.flatnonzero(~is_number)[:64]
         return cls(values, np.column_stack([line, words]).astype(np.float32), is_ranked=is_ranked)
+
+    @classmethod
+    def of_records(cls, records: Sequence[Mapping[str, Any]]) -> "Axis":
+        """Each value sets several names, and lies along each of them."""
+        columns = []
+        for name in dict.fromkeys(name for record in records for name in record):
+            values = list(dict.fromkeys(record.get(name) for record in records))
+            places = [values.index(record.get(name)) for record in records]
+            columns.append(cls.of_values(values).coordinates[places])
+        return cls(records, np.hstack(columns))
 
 
 @dataclass(frozen=True)

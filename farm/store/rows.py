@@ -16,7 +16,9 @@ params_text = json.JSONEncoder(separators=(",", ":"), sort_keys=True).encode
 
 def result_row(outcome: Outcome, device: Device, case: Case, **columns: Any) -> dict[str, Any]:
     """The row that `RunWriter.append` takes. `columns` are those that name it."""
-    trust = device.trust(columns.get("op", ""), case.params.get("dispatch", ""))
+    trust = device.trust(
+        *outcome.trusted_as or (columns.get("op", ""), case.params.get("dispatch", ""))
+    )
     row = {
         **vars(outcome),
         **outcome.pipe_ratios,
@@ -33,7 +35,7 @@ def result_row(outcome: Outcome, device: Device, case: Case, **columns: Any) -> 
         "profile_digest": device.digest,
         **columns,
     }
-    del row["pipe_ratios"]
+    del row["pipe_ratios"], row["trusted_as"]
     return row
 
 

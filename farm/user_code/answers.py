@@ -3,9 +3,10 @@
 import ast
 import inspect
 import random
-import sys
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -14,17 +15,16 @@ import torch
 from farm.base.errors import InputError
 from farm.device_sim import Profile
 from farm.device_sim.sharing import Memory
-from farm.frontends import session
 from farm.frontends.kernel import Compiled, JitKernel
-from farm.frontends.languages import LANGUAGES, Language
+from farm.frontends.languages import LANGUAGES, TRITON, Language
 from farm.frontends.names import enable
 from farm.kernels.targets.pypto import spelled
 from farm.ops.case import Case, Operand
 from farm.ops.problem_data import as_tensor, zeros
-from farm.user_code.binding import applied_params, bind, check_sweepable, compile_trial, parameters
+from farm.user_code.binding import applied_params, bind, compile_trial, parameters
 from farm.user_code.definition import OpDefinition
 from farm.user_code.kernel import KernelFacts, UserKernel
-from farm.user_code.loading import target
+from farm.user_code.loading import on_chip, target
 from farm.user_code.op_answers import (  # noqa: F401 (each op_ name is a question)
     naming_dtype,
     op_arguments,
@@ -42,6 +42,8 @@ _SETTERS = {"set_vec_tile_shapes": "vector", "set_cube_tile_shapes": "cube"}
 def prepare(source: Source) -> None:
     """Runs once, before the user's file is imported."""
     enable()
+    if source.mentions(TRITON.package) and source.mentions("cuda"):  # it was written for a GPU
+        import_module("torch_npu.contrib.transfer_to_npu")
     prepare_for_op(source)
     for seed in (random.seed, np.random.seed, torch.manual_seed):
         seed(0)
@@ -50,21 +52,41 @@ def prepare(source: Source) -> None:
 def outer_facts(reference: Reference) -> KernelFacts:
     """What can be seen of a kernel without calling anything."""
     found, source = target(reference), reference.source
-    in_other_language = any(source.mentions(language.package) for language in LANGUAGES)
-    check_sweepable(found, reference, source.mentions("triton.jit") and not in_other_language)
+    if getattr(found, "language", None) is TRITON:
+        raise InputError(
+            f"{reference} is a Triton kernel, which needs a grid: name the function that launches it"
+        )
     if isinstance(found, OpDefinition) or not callable(found):
-        raise InputError(f"{reference} is not a jit kernel or a function that returns one")
+        raise InputError(
+            f"{reference} is not a launcher, a jit kernel or a function that returns one"
+        )
     nodes = ast.walk(ast.parse(source.modules[0].text))
     calls = (node for node in nodes if isinstance(node, ast.Call))
     names = {call.lineno: ast.unparse(call.func).rpartition(".")[2] for call in calls}
     setters = {line: _SETTERS[name] for line, name in sorted(names.items()) if name in _SETTERS}
     if isinstance(found, JitKernel):
-        return KernelFacts(language=found.language, setters=setters)
+        return KernelFacts(language=found.language, is_jit=True, setters=setters)
     mentioned = [
         LANGUAGES[0],
         *(language for language in LANGUAGES if source.mentions(language.package)),
     ]
-    return _with(KernelFacts(language=mentioned[-1], setters=setters), parameters(found))
+    is_module = isinstance(found, type | torch.nn.Module)
+    function = _forward_of(found) if is_module else found
+    listed = inspect.signature(function).parameters.values()
+    by_position = (p for p in listed if p.kind not in (p.KEYWORD_ONLY, p.VAR_KEYWORD))
+    facts = KernelFacts(
+        language=mentioned[-1],
+        setters=setters,
+        is_module=is_module,
+        positional=tuple("*" * (p.kind is p.VAR_POSITIONAL) + p.name for p in by_position),
+    )
+    return _with(facts, parameters(function))
+
+
+def _forward_of(module: Any) -> Any:
+    """What is called, without its `self`."""
+    function = module.forward if hasattr(module, "forward") else module.__call__
+    return partial(function, None) if isinstance(module, type) else function
 
 
 def inner_facts(
@@ -94,7 +116,7 @@ def program(
     values: Sequence[np.ndarray] | None,
 ) -> tuple[Compiled, Language, dict[int, int]]:
     """Trace the kernel on the inputs' `values`, or on zeros."""
-    bound = bind(_on_chip(reference, profile), user, case, len(inputs), len(outputs))
+    bound = bind(on_chip(reference, profile), user, case, len(inputs), len(outputs))
     bound = replace(bound, takes_tile=bound.takes_tile or keeps_setters)
     given = list(map(zeros, inputs) if values is None else map(as_tensor, values, inputs))
     results = list(map(zeros, outputs))
@@ -102,19 +124,11 @@ def program(
     return compiled, bound.kernel.language, in_place
 
 
-def _on_chip(reference: Reference, profile: Profile) -> Any:
-    session.choose_profile(profile)
-    if session.reported_chips - {profile.digest}:  # the file asked for the chip as it was imported
-        for module in reference.source.modules:
-            sys.modules.pop(module.name, None)
-    return target(reference)
-
-
 def kernel_arguments(
     reference: Reference, user: UserKernel, case: Case, profile: Profile, operands: tuple[int, int]
 ) -> tuple[dict[str, Any], bool]:
     """What the kernel is called with, and whether the trial's tile is among that."""
-    bound = bind(_on_chip(reference, profile), user, case, *operands)
+    bound = bind(on_chip(reference, profile), user, case, *operands)
     factory, dtype = bound.factory_keywords, spelled(case.dtype)
     arguments = {
         "factory": None if factory is None else naming_dtype(factory, dtype),

@@ -20,7 +20,6 @@ from farm.frontends.tracing.endless_loops import watched
 from farm.kernels.targets.pypto import spelled
 from farm.ops.case import Case
 from farm.ops.outcome import WrongCall
-from farm.ops.params import TARGET
 from farm.user_code.definition import CASE_NAMES
 from farm.user_code.kernel import UserKernel
 
@@ -40,14 +39,6 @@ def parameters(function: Callable[..., Any], skip: int = 0) -> dict[str, inspect
     return {p.name: p for p in listed if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
 
 
-def check_sweepable(found: Any, reference: object, is_in_triton_file: bool = False) -> None:
-    if is_in_triton_file or getattr(found, "language", None) is TRITON:
-        raise InputError(
-            f"{reference} is Triton code, which a job cannot name as its kernel: launch it from a "
-            "script with `farm run`, where `@triton.autotune` compares configs in simulated time"
-        )
-
-
 def bind(target: Any, user: UserKernel, case: Case, inputs: int, outputs: int) -> Bound:
     """`target` is a jit kernel for an op of so many operands, or a function that returns one."""
     taken: dict[str, Any] = {}
@@ -55,10 +46,11 @@ def bind(target: Any, user: UserKernel, case: Case, inputs: int, outputs: int) -
     if not isinstance(target, JitKernel):
         taken = _arguments(parameters(target), user, case)
         kernel = watched(partial(target, **taken))
-    check_sweepable(kernel, user.reference)
+    if getattr(kernel, "language", None) is TRITON:
+        raise InputError(f"{user.reference} returned a Triton kernel; it must launch that itself")
     if not isinstance(kernel, JitKernel):
         raise InputError(f"{user.reference} returned {type(kernel).__name__}, not a jit kernel")
-    settings, tensors = {*_params(user, case), *CASE_NAMES}, inputs
+    settings, tensors = {*user.handed_params(case), *CASE_NAMES}, inputs
     listed = list(inspect.signature(kernel.function).parameters.values())
     for parameter in listed[inputs : inputs + outputs]:
         is_setting = parameter.name in settings or not (
@@ -153,29 +145,11 @@ def applied_params(user: UserKernel, case: Case) -> dict[str, Any]:
     return {name: value for name, value in case.params.items() if name not in own}
 
 
-def _params(user: UserKernel, case: Case) -> dict[str, Any]:
-    """The farm's `target` is never handed to a kernel, which may use that name for a tensor."""
-    return {
-        name: value for name, value in case.params.items() if user.params.get(name) is not TARGET
-    }
-
-
 def _arguments(
     wanted: Mapping[str, inspect.Parameter], user: UserKernel, case: Case
 ) -> dict[str, Any]:
-    offered = {
-        name: _lists(value) for name, value in _params(user, case).items() if value is not None
-    }
-    offered |= {"shape": case.shape, "loop_order": case.loop_order}
-    if case.tile:
-        offered["tile"] = _lists(case.tile)
-    if "dtype" in wanted:
-        offered["dtype"] = _dtype(user, case.dtype)
-    return {name: value for name, value in offered.items() if name in wanted}
-
-
-def _lists(value: Any) -> Any:
-    return [_lists(item) for item in value] if isinstance(value, tuple) else value
+    offered = user.offered(case, wanted)
+    return offered | ({"dtype": _dtype(user, case.dtype)} if "dtype" in offered else {})
 
 
 def _dtype(user: UserKernel, name: str) -> Any:

@@ -15,10 +15,11 @@ from farm.base.processes import (
     parent_connection,
 )
 from farm.kernels.kernel import Kernel
-from farm.user_code.isolation import NoAnswer, load_libraries
+from farm.user_code.isolation import NoAnswer, Overdue, answering_within, load_libraries
 
 START_UP_LIMIT_S = 900.0  # a first start compiles the engines
 ANSWER_LIMIT_S = 60.0
+_GRACE_S = 2.0  # for the child to end a fork that is overdue, which spares a new start
 
 T = TypeVar("T")
 
@@ -27,7 +28,7 @@ class Inspector:
     """The child starts at the first call."""
 
     def __init__(self, limit_s: float = ANSWER_LIMIT_S) -> None:
-        self._limit_s = limit_s
+        self.limit_s = limit_s
         self._child: Child | None = None
 
     def __enter__(self) -> Self:
@@ -46,8 +47,10 @@ class Inspector:
                 self._receive("the process that reads your code", START_UP_LIMIT_S)
             except NoAnswer as error:
                 raise FarmError(str(error)) from None
-        self._child.connection.send((function, arguments))
-        result, error_raised = self._receive(subject, self._limit_s)
+        self._child.connection.send((function, arguments, self.limit_s))
+        result, error_raised = self._receive(subject, self.limit_s, _GRACE_S)
+        if isinstance(error_raised, Overdue):
+            raise _overdue(subject, self.limit_s)
         if error_raised:
             raise error_raised
         return result
@@ -58,10 +61,10 @@ class Inspector:
             return method(*arguments)
         return self.call(kernel.name, method, *arguments)
 
-    def _receive(self, subject: object, limit_s: float) -> Any:
+    def _receive(self, subject: object, limit_s: float, grace_s: float = 0.0) -> Any:
         assert self._child
         try:
-            if self._child.speaks_within(limit_s, chosen_memory_limit_bytes()):
+            if self._child.speaks_within(limit_s + grace_s, chosen_memory_limit_bytes()):
                 return self._child.connection.recv()
         except MemoryOverrun as overrun:
             self._child = None
@@ -69,15 +72,19 @@ class Inspector:
         except (EOFError, OSError):
             raise NoAnswer(f"{subject} {self._end(grace_s=2)}") from None
         self._end()
-        raise NoAnswer(
-            f"{subject} gave no answer within {limit_s:g} s; "
-            'put what a file runs under `if __name__ == "__main__":`'
-        )
+        raise _overdue(subject, limit_s)
 
     def _end(self, grace_s: float = 0.0) -> str:
         child, self._child = self._child, None
         assert child
         return child.end(grace_s)
+
+
+def _overdue(subject: object, limit_s: float) -> Overdue:
+    return Overdue(
+        f"{subject} gave no answer within {limit_s:g} s; "
+        'put what a file runs under `if __name__ == "__main__":`'
+    )
 
 
 def main() -> None:
@@ -86,9 +93,10 @@ def main() -> None:
     load_libraries()
     connection.send("ready")
     while True:
-        function, arguments = connection.recv()
+        function, arguments, limit_s = connection.recv()
         try:
-            connection.send((function(*arguments), None))
+            with answering_within(limit_s):
+                connection.send((function(*arguments), None))
         except FarmError as error:
             connection.send((None, error))
 

@@ -13,11 +13,13 @@ import pickle
 import random
 import signal
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache, partial
 from importlib import import_module
 from multiprocessing.connection import Connection
+from pkgutil import resolve_name
 from typing import Any, NoReturn
 
 import psutil
@@ -25,12 +27,12 @@ import psutil
 from farm.base.errors import FarmError, InputError
 from farm.base.processes import Fork, MemoryOverrun, chosen_memory_limit_bytes, loading_libraries
 from farm.device_sim import KernelFault, RuleViolation
-from farm.ops.outcome import WrongCall
+from farm.ops.outcome import TimedOut, WrongCall
 from farm.ops.problem import forget_all_data
 from farm.user_code.loading import ShippedFiles, described
 from farm.user_code.sources import Module, Reference, Source
 
-ANSWERS_MODULE = "farm.user_code.answers"  # a question is the name of one of its functions
+ANSWERS_MODULE = "farm.user_code.answers"  # a question names one of its functions, or `module:name`
 _KEPT_FILES = 4
 # A process may be killed from outside, so the user's code is blamed only if it dies twice.
 _ATTEMPTS = 2
@@ -38,10 +40,25 @@ _ANSWERED = 75  # the exit status of a fork that did its job; the user's code ma
 
 _importers: dict[Source, Fork] = {}  # the most recently used comes last
 _records: list[dict[Source, list[Module]]] = []  # one for each open `recording_files_run`
+_deadlines_s = [math.inf]  # a worker's trials have a supervisor instead
 
 
 class NoAnswer(InputError):
     """The user's code hung, ate memory, or ended the process."""
+
+
+class Overdue(NoAnswer, TimedOut):
+    """The user's code was still running at the deadline."""
+
+
+@contextmanager
+def answering_within(limit_s: float) -> Iterator[None]:
+    """A question that runs past this limit ends only the processes of its own file."""
+    _deadlines_s.append(time.monotonic() + limit_s)
+    try:
+        yield
+    finally:
+        _deadlines_s.pop()
 
 
 @cache
@@ -72,6 +89,8 @@ def ask(reference: Reference, question: str, *arguments: Any) -> Any:
         try:
             answer = _exchange(reference.source, request)
             break
+        except Overdue:
+            raise
         except NoAnswer as death:
             if not attempts_left:
                 raise NoAnswer(
@@ -86,7 +105,10 @@ def _exchange(source: Source, request: bytes) -> Any:
     importer = _importers.pop(source, None) or Fork(partial(_import_and_serve, source))
 
     def received() -> Any:
-        importer.speaks_within(math.inf, chosen_memory_limit_bytes())  # the caller has a deadline
+        left_s = max(0.0, _deadlines_s[-1] - time.monotonic())
+        if not importer.speaks_within(left_s, chosen_memory_limit_bytes()):
+            importer.end()
+            raise Overdue(f"{source.modules[0].file} gave no answer in time")
         return _receive(importer.connection)
 
     try:
@@ -144,10 +166,10 @@ def _answer_one(
     try:
         if failure:
             raise failure
-        answers = import_module(ANSWERS_MODULE)
-        value = files.loaded() if question == "loaded" else getattr(answers, question)(*arguments)
+        named = question if ":" in question else f"{ANSWERS_MODULE}:{question}"
+        value = files.loaded() if question == "loaded" else resolve_name(named)(*arguments)
     except BaseException as error:
-        value = _as_farm_error(error, described(error, {module.file for module in source.modules}))
+        value = as_farm_error(error, {module.file for module in source.modules})
     _send(connection, (value, files.files_run() if is_recorded else []))
 
 
@@ -172,8 +194,9 @@ def _receive(connection: Connection) -> Any:
     return pickle.loads(pickled, buffers=arrays)
 
 
-def _as_farm_error(error: BaseException, message: str) -> FarmError:
+def as_farm_error(error: BaseException, files: Collection[str]) -> FarmError:
     """The parent could not unpickle an exception of the user's own class."""
+    message = described(error, files)
     if isinstance(error, RuleViolation):
         return RuleViolation(error.rule, message)
     kinds = (kind for kind in (WrongCall, KernelFault) if isinstance(error, kind))

@@ -28,6 +28,7 @@ from farm.ops.problem import Problem, ProblemData
 from farm.ops.tile_forms import TILE_FORMS, Tile
 from farm.user_code.definition import CASE_NAMES
 from farm.user_code.isolation import ANSWERS_MODULE, NoAnswer, ask, load_libraries
+from farm.user_code.launchers.facts import LauncherFacts
 from farm.user_code.own_op import OwnOp
 from farm.user_code.sources import Reference
 
@@ -44,6 +45,11 @@ class KernelFacts:
     complete: bool = False  # the jit kernel was reached, so these are all of its parameters
     setters: Mapping[int, str] = field(default_factory=dict)  # each line's kind of tile
     traced: bool = False  # if so, `setters` are those that ran; if not, all that the file has
+    is_jit: bool = False  # the job names the jit kernel itself
+    is_module: bool = False
+    positional: tuple[str, ...] = ()  # the parameters of a function, with `*args` spelled so
+    launcher: LauncherFacts | None = None  # if it is one
+    output_names: tuple[str, ...] = ()  # a launcher's parameters for the op's outputs
 
 
 @dataclass(frozen=True)
@@ -65,8 +71,14 @@ class UserKernel(SimulatedKernel):
         facts: KernelFacts,
         own_params: Mapping[str, Any],
         own_slots: Sequence[Slot],
+        is_candidate: bool = False,
+        others_params: Sequence[str] = (),
     ) -> None:
-        """`own_params` has the default of each of its parameters that the sweep sets."""
+        """`own_params` has the default of each of its parameters that the sweep sets.
+
+        `others_params` are those that only other candidates take. `where` may name them.
+        """
+        self.is_candidate, self.others_params = is_candidate, others_params
         self.op = OPS[op] if isinstance(op, str) else op
         self.reference, self.name, self.facts = reference, str(reference), facts
         self.own_params, self.own_slots = own_params, own_slots
@@ -76,6 +88,7 @@ class UserKernel(SimulatedKernel):
         self.choices = by_name(
             *(param for param in params_of(self.op).values() if not param.of_problem),
             HAZARDS,
+            *(Param(name, None, scalar, "") for name in others_params),
             *(Param(name, default, scalar, "") for name, default in own_params.items()),
             *(Param(name, None, form.parse, "") for name, form in self.slots.items()),
         )
@@ -90,7 +103,8 @@ class UserKernel(SimulatedKernel):
 
     def __reduce__(self) -> tuple[Any, ...]:
         op = self.op if isinstance(self.op, OwnOp) else self.op.name
-        return UserKernel, (op, self.reference, self.facts, self.own_params, self.own_slots)
+        of_sweep = (self.own_params, self.own_slots, self.is_candidate, self.others_params)
+        return type(self), (op, self.reference, self.facts, *of_sweep)
 
     @cached_property
     def taken_params(self) -> Collection[str]:
@@ -110,14 +124,30 @@ class UserKernel(SimulatedKernel):
         advice = f"; sweep with `slots`: {lines}" if setters else ""
         return f"{self.why_without('tile')}, and sets {count or 'no'} {kind} tiles{advice}"
 
-    @cached_property
-    def digest(self) -> str:
+    def handed_params(self, case: Case) -> dict[str, Any]:
+        """The farm's `target` is never handed to a kernel, which may use that name for a tensor."""
+        return {n: value for n, value in case.params.items() if self.params.get(n) is not TARGET}
+
+    def offered(self, case: Case, wanted: Collection[str]) -> dict[str, Any]:
+        """What the case has for the parameters of these names. The dtype is given by its name."""
+        offered = {n: _lists(v) for n, v in self.handed_params(case).items() if v is not None}
+        offered |= {"shape": case.shape, "loop_order": case.loop_order, "dtype": case.dtype}
+        offered |= {"tile": _lists(case.tile)} if case.tile else {}
+        return {name: value for name, value in offered.items() if name in wanted}
+
+    @property
+    def modules(self) -> list[str]:
+        """Those of the farm's that its trials run."""
         source = self.reference.source
         languages = (language for language in LANGUAGES if source.mentions(language.package))
         modules = [__name__, ANSWERS_MODULE, TORCH_NPU_MODULE, *self.op.modules]
-        modules += [language.module for language in (self.facts.language, *languages)]
+        return modules + [language.module for language in (self.facts.language, *languages)]
+
+    @cached_property
+    def digest(self) -> str:
+        source = self.reference.source
         sources = [source, *([self.op.definition.source] if isinstance(self.op, OwnOp) else [])]
-        ours = source_digest(*SIMULATOR_MODULES, *modules)
+        ours = source_digest(*SIMULATOR_MODULES, *self.modules)
         return digest(ours + "".join(each.digest for each in sources))
 
     def loop_axes(self, rank: int) -> str:
@@ -250,6 +280,10 @@ class UserKernel(SimulatedKernel):
             ):
                 raise
         return ask(self.reference, *arguments, problem.data.inputs)
+
+
+def _lists(value: Any) -> Any:
+    return [_lists(item) for item in value] if isinstance(value, tuple) else value
 
 
 def _following_inputs(simulation: ProgramSimulation, problem: Problem) -> ProgramSimulation:

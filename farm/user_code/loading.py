@@ -19,6 +19,8 @@ from typing import Any
 
 from farm.base.errors import FarmError, InputError, unknown_word
 from farm.base.installed import is_users_file
+from farm.device_sim import Profile
+from farm.frontends import session
 from farm.user_code.sources import Loaded, Module, Reference, Source, on_this_disk
 
 _SOURCE_SUFFIXES = (".py", ".pyw")
@@ -150,6 +152,15 @@ def target(reference: Reference) -> Any:
         known = [n for n, value in names.items() if callable(value) and not n.startswith("_")]
         raise InputError(f"in {entry.file}, {unknown_word('name', reference.name, known)}")
     return names[reference.name]
+
+
+def on_chip(reference: Reference, profile: Profile) -> Any:
+    """The same, with its kernels running on this chip."""
+    session.choose_profile(profile)
+    if session.reported_chips - {profile.digest}:  # the file asked for the chip as it was imported
+        for module in reference.source.modules:
+            sys.modules.pop(module.name, None)
+    return target(reference)
 
 
 def described(error: BaseException, files: Collection[str]) -> str:

@@ -19,9 +19,7 @@ _SINGLE_BUFFERED = (
 
 
 def _board_error(compiled: Compiled, profile: Profile) -> float | None:
-    """Published Triton kernels use only vector cores, and no loaded value steers them."""
-    program, blocking = compiled.program, compiled.anatomy.blocking
-    if not blocking or blocking.scalar_loops or program.cube_cores or program.needs_values:
+    if not compiled.is_like_board_rows:
         return None
     return trust_in(profile, SCRIPT_OP, TRITON_DISPATCH).board_error
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import OrderedDict
 from collections.abc import Callable
 from copy import deepcopy
+from dataclasses import dataclass
 from functools import partial, wraps
 from types import ModuleType
 from typing import Any
@@ -40,6 +41,22 @@ _BYPASSING = (
 )
 _libraries: list[torch.library.Library] = []  # a library's kernels last only as long as it does
 _addressed: WeakKeyDictionary[torch.UntypedStorage, torch.dtype] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True)
+class TorchCall:
+    """One of torch's ops on the device. Its tensors are the host's."""
+
+    name: str
+    read: list[torch.Tensor]  # its arguments, but for `out`
+    written: list[torch.Tensor]
+    numbers: tuple[Any, ...] = ()  # its other arguments
+    crosses_to: str = ""  # host or device, if it copies between them
+    is_view: bool = False
+    is_elementwise_or_reduction: bool = False
+
+
+listeners: list[Callable[[TorchCall], None]] = []
 
 
 class NpuTensor(torch.Tensor):
@@ -110,6 +127,7 @@ class NpuTensor(torch.Tensor):
         """No work outlasts its call, so none can still be using a tensor that is freed."""
 
     def tolist(self) -> Any:
+        _tell(TorchCall("tolist", [self.host], [], crosses_to="host"))
         return self.host.tolist()
 
     def data_ptr(self) -> int:
@@ -124,6 +142,7 @@ class NpuTensor(torch.Tensor):
     def numpy(self, *, force: bool = False) -> Any:
         if not force:
             raise TypeError(f"can't convert {self.device} tensor to numpy. Use Tensor.cpu() first.")
+        _tell(TorchCall("numpy", [self.host], [], crosses_to="host"))
         return self.host.numpy(force=True)
 
 
@@ -163,10 +182,37 @@ def _on_host(func: Any, *args: Any, **kwargs: Any) -> Any:
         return host if device.type in ("cpu", "meta") else NpuTensor(host, device)
 
     work = partial(REPLACEMENTS.get(func, func), *args, **kwargs)
-    result = _mapped(wrapped, _captured(func, work) if capture.current else work())
+    on_host = _captured(func, work) if capture.current else work()
+    result = _mapped(wrapped, on_host)
+    if listeners and device.type != "meta":
+        leaves = not any(isinstance(each, NpuTensor) for each in _tensors(result))
+        arrives = on_cpu or (func.overloadpacket is _aten.copy_ and len(wrappers) == 1)
+        _tell(_described(func, work, on_host, "host" if leaves else "device" * arrives))
     if func in _KEEPING_FORMAT and isinstance(result, NpuTensor):
         result.is_nz = bool(wrappers) and wrappers[0].is_nz
     return result
+
+
+def _tell(call: TorchCall) -> None:
+    for listener in listeners:
+        listener(call)
+
+
+def _described(func: Any, work: partial[Any], result: Any, crosses_to: str) -> TorchCall:
+    given = (*work.args, *(value for name, value in work.keywords.items() if name != "out"))
+    name, tags = func.overloadpacket.__name__, func.tags
+    # An index from the host travels along with the op, whose other tensors are on the device.
+    is_copy = func.overloadpacket in (_aten.copy_, _aten._to_copy) or crosses_to == "host"
+    returns_a_number = not _tensors(result) and name != "_local_scalar_dense"
+    return TorchCall(
+        name,
+        read=_tensors(given),
+        written=_tensors(result),
+        numbers=tuple(value for value in given if not _tensors(value)),
+        crosses_to=crosses_to if is_copy and not returns_a_number else "",
+        is_view=func.is_view or torch.Tag.inplace_view in tags,
+        is_elementwise_or_reduction=bool({torch.Tag.pointwise, torch.Tag.reduction} & set(tags)),
+    )
 
 
 def _captured(func: Any, work: partial[Any]) -> Any:
@@ -220,6 +266,9 @@ def _refreshed(tensor: torch.Tensor) -> torch.Tensor:
 def _copy_from(source: torch.Tensor, target: torch.Tensor, non_blocking: bool = False) -> Any:
     work = partial(_aten.copy_.default, host_of(target), host_of(source))
     _ = _captured(_aten.copy_.default, work) if capture.current else work()
+    on_device = [isinstance(each, NpuTensor) for each in (source, target)]
+    crosses_to = "" if all(on_device) else "host" if on_device[0] else "device"
+    _tell(TorchCall("copy_", list(work.args), [work.args[0]], crosses_to=crosses_to))
     return target
 
 

@@ -22,6 +22,7 @@ from farm.frontends.triton import tilings
 from farm.frontends.triton.arguments import WrongArgument
 from farm.frontends.triton.decorators import Decorated, Heuristics
 from farm.frontends.triton.errors import LaunchError, MLIRCompilationError
+from farm.frontends.triton.kernel import tuned_names
 from farm.frontends.triton.options import NAMES, is_set
 from farm.frontends.triton.parsing import CompilationError
 
@@ -104,7 +105,9 @@ class Autotuner(Decorated):
 
     def run(self, /, *args: Any, **keywords: Any) -> Any:
         self.nargs = self._named(args)
-        if len(self.configs) == 1 and not self._open_parameters(keywords):
+        if launching.passes_over(self):
+            config = [*self.configs, Config(dict.fromkeys(self._open_parameters(keywords), 1))][0]
+        elif len(self.configs) == 1 and not self._open_parameters(keywords):
             config = self.configs[0]
         else:
             config = self._tuned(args, keywords)
@@ -141,7 +144,11 @@ class Autotuner(Decorated):
         keywords = self._with(config, keywords)
         if config.pre_hook:
             config.pre_hook(self._named(args) | keywords)
-        return self.fn.run(*args, **keywords)
+        token = tuned_names.set(tuple(config.chosen()))
+        try:
+            return self.fn.run(*args, **keywords)
+        finally:
+            tuned_names.reset(token)
 
     def _zero(self, values: Mapping[str, Any], reset_only: bool = False) -> None:
         for name in self.reset_to_zero:

@@ -5,8 +5,10 @@ from __future__ import annotations
 import inspect
 import operator
 from collections.abc import Callable, Collection, Hashable, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property, partial
+from math import isfinite
 from types import SimpleNamespace
 from typing import Any
 
@@ -25,6 +27,9 @@ from farm.frontends.triton.options import Options, options_of
 from farm.frontends.triton.parsing import JitFunction, Parsed, parse
 
 _GRID_AXES = 3
+# What the config that an autotuner is launching sets.
+tuned_names: ContextVar[tuple[str, ...]] = ContextVar("tuned_names", default=())
+
 
 
 class KernelInterface:
@@ -124,6 +129,8 @@ class JITFunction(KernelInterface, JitFunction, JitKernel):
         others = {n: keywords.pop(n) for n in list(keywords) if n not in self.signature.parameters}
         values = self._bound(args, keywords, others)
         options = options_of(self._own_options | others, self.arg_names, profile)
+        if launching.passes_over(self):
+            return CompiledKernel(self, values, others)
         given = self._arguments(values)
         tensors = given.storages.tensors
         chosen = {name: given.forms[name] for name in self.constexpr_names} | others
@@ -147,6 +154,7 @@ class JITFunction(KernelInterface, JitFunction, JitKernel):
                 params={"hazards": session.hazards},
                 spans=given.storages.spans(),
                 settings=settings | {"grid": "x".join(map(str, sizes))},
+                tuned=tuned_names.get(),
                 given=given,
                 options=options,
                 grid=sizes,
@@ -226,9 +234,10 @@ def _lowered(call: TritonCall) -> Compiled:
     )
 
 
-def _stored(setting: Any) -> int | str:
+def _stored(setting: Any) -> int | float | str:
     """A setting as a row's params hold it. A function goes by its name."""
-    return setting if isinstance(setting, int) else str(getattr(setting, "__name__", setting))
+    is_number = isinstance(setting, int) or (isinstance(setting, float) and isfinite(setting))
+    return setting if is_number else str(getattr(setting, "__name__", setting))
 
 
 def _annotated_dtype(annotation: object) -> str | None:

@@ -1,0 +1,73 @@
+"""How a launcher is called, as plain data, which a GPU's worker or a board's script can repeat."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+
+class WrongResults(ValueError):
+    """The launcher did not give the op's outputs."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class LauncherCall:
+    keywords: Mapping[str, Any] = field(default_factory=dict)  # `dtype` holds a dtype's name
+    chosen: Mapping[str, Any] = field(default_factory=dict)  # for `Choices`, as are the `options`
+    options: tuple[str, ...] = ()
+    output_names: tuple[str, ...] = ()  # its parameters for the outputs, if it does not make them
+    model_call: Any = None  # for an op that is a module
+
+    def ready(
+        self, target: Any, inputs: Sequence[torch.Tensor], outputs: Sequence[torch.Tensor]
+    ) -> Callable[[], list[torch.Tensor]]:
+        """A function that calls the launcher once, and gives its results.
+
+        The tensors are on the device. `outputs` say what the results must be like, and are
+        written only by a launcher that takes them.
+        """
+        if self.model_call:
+            function, arguments = self.model_call.prepared(target, list(inputs))
+        else:
+            function, arguments = target() if isinstance(target, type) else target, inputs
+            if isinstance(function, torch.nn.Module):
+                function.to(outputs[0].device).eval()
+        keywords = dict(self.keywords) | dict(zip(self.output_names, outputs, strict=False))
+        if "dtype" in keywords:
+            keywords["dtype"] = getattr(torch, keywords["dtype"])
+
+        def call() -> list[torch.Tensor]:
+            with torch.no_grad():
+                returned = function(*arguments, **keywords)
+            return list(outputs) if self.output_names else _results(returned, outputs)
+
+        return call
+
+
+def _results(returned: Any, outputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    """What follows the op's outputs, such as statistics for a backward pass, is left out."""
+    results = _tensors_in(returned)[: len(outputs)]
+    if len(results) < len(outputs):
+        got = f"{len(results)} of them" if results else f"a {type(returned).__name__}"
+        raise WrongResults(
+            f"a launcher returns the op's outputs, which are {len(outputs)}, but it returned "
+            + ("None" if returned is None else got)
+        )
+    for number, (result, output) in enumerate(zip(results, outputs, strict=True)):
+        if (result.shape, result.dtype) != (output.shape, output.dtype):
+            which = f"result {number}" if len(outputs) > 1 else "its result"
+            raise WrongResults(f"{which} is {_form(result)}, but must be {_form(output)}")
+    return results
+
+
+def _tensors_in(returned: Any) -> list[torch.Tensor]:
+    if isinstance(returned, Mapping):
+        returned = list(returned.values())
+    if isinstance(returned, list | tuple):
+        return [tensor for item in returned for tensor in _tensors_in(item)]
+    return [returned] if isinstance(returned, torch.Tensor) else []
+
+
+def _form(tensor: torch.Tensor) -> str:
+    return f"{str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape)}"

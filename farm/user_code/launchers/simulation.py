@@ -1,0 +1,163 @@
+"""A launcher on a simulated device. Calling it gives its time and its values at once."""
+
+import json
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from farm.base.errors import FarmError
+from farm.base.source import digest
+from farm.device_sim import Profile
+from farm.frontends.languages import LANGUAGES, TRITON
+from farm.kernels.simulation import ProgramSimulation, Results, Simulation
+from farm.kernels.trust import TRITON_DISPATCH
+from farm.ops.outcome import IGNORED_OPTIONS, Outcome
+from farm.ops.problem import Problem, ProblemData
+from farm.user_code.launchers.steps import Called, KernelStep, TorchStep
+from farm.user_code.launchers.torch_work import NO_LAUNCH, charge, refusal
+
+MAX_LISTED_LAUNCHES = 100  # distinct ones, in a row's `launches`
+_MOST_WARNINGS = 20
+_BYTES_AT_A_TIME = 128 << 20  # of the hard inputs that go to the launcher's process together
+
+Caller = Callable[[Sequence[Sequence[np.ndarray]]], Sequence[Called | FarmError]]
+
+
+@dataclass(frozen=True)
+class LauncherSimulation(Simulation):
+    """`known` is the whole outcome but for its verdict."""
+
+    outputs: Sequence[np.ndarray]  # on the problem's usual inputs
+    call: Caller
+    longest: ProgramSimulation | None
+
+    def timed(self) -> Outcome:
+        return self.known
+
+    def results(self, data: ProblemData) -> Sequence[np.ndarray]:
+        return self.outputs
+
+    def on_harder(self, harder: Iterable[ProblemData]) -> Iterator[tuple[ProblemData, Results]]:
+        for group in _grouped(harder):
+            answers = self.call([data.inputs for data in group])
+            yield from (
+                (data, partial(_outputs, each)) for data, each in zip(group, answers, strict=False)
+            )
+
+
+def _grouped(harder: Iterable[ProblemData]) -> Iterator[list[ProblemData]]:
+    group: list[ProblemData] = []
+    for data in harder:
+        group.append(data)
+        if len(group) * sum(a.nbytes for a in (*data.inputs, *data.outputs)) >= _BYTES_AT_A_TIME:
+            yield group
+            group = []
+    yield from filter(None, [group])
+
+
+def _outputs(answer: Called | FarmError) -> Sequence[np.ndarray]:
+    if isinstance(answer, FarmError):
+        raise answer
+    return answer.outputs
+
+
+def simulation_of(call: Caller, problem: Problem, chip: Profile, cache: str) -> LauncherSimulation:
+    [called] = call([problem.data.inputs])
+    if isinstance(called, FarmError):
+        raise called
+    longest = None
+    if violation := refusal(called, problem):
+        if violation.rule == NO_LAUNCH:
+            raise violation
+        known = Outcome(status="invalid", rule=violation.rule, reason=str(violation))
+    else:
+        timed = [
+            (step, step.outcome if isinstance(step, KernelStep) else charge(step, chip, cache))
+            for step in called.steps
+        ]
+        known = _summed(timed, called, problem)
+        assert called.longest
+        program, anatomy = called.longest
+        launches = (outcome for step, outcome in timed if isinstance(step, KernelStep))
+        of_longest = max(launches, key=lambda outcome: outcome.runtime_us or 0)
+        longest = ProgramSimulation(of_longest, program, chip, cache == "warm", anatomy=anatomy)
+    # The launcher's own Python may read anything, so its results are part of what it showed.
+    values = [digest(np.ascontiguousarray(array).tobytes()) for array in called.outputs]
+    known = replace(known, trace_digest=digest(repr([known, values])), reads_data=True)
+    return LauncherSimulation(known, called.outputs, call, longest, hint=called.hint)
+
+
+Timed = Sequence[tuple[KernelStep | TorchStep, Outcome]]
+
+
+def _summed(timed: Timed, called: Called, problem: Problem) -> Outcome:
+    outcomes = [outcome for _, outcome in timed]
+    kernels = [step for step, _ in timed if isinstance(step, KernelStep)]
+
+    def total(figure: Callable[[Outcome], Any]) -> Any:
+        return sum(figure(outcome) or 0 for outcome in outcomes)
+
+    def share(ratio: Callable[[Outcome], float | None], weight: Callable[[Outcome], Any]) -> float:
+        return float(total(lambda each: (ratio(each) or 0) * weight(each)) / (total(weight) or 1))
+
+    bound_us = Counter[str]()
+    for outcome in outcomes:
+        bound_us[str(outcome.bound)] += outcome.runtime_us or 0  # type: ignore[assignment]
+    pipes = dict.fromkeys(pipe for outcome in outcomes for pipe in outcome.pipe_ratios)
+    warnings = [*called.warnings, *(text for step in kernels for text in step.outcome.warnings)]
+    if ignored := dict.fromkeys(name for step in kernels for name in step.ignored_options):
+        warnings.append(f"{IGNORED_OPTIONS}: {', '.join(ignored)}")
+    programs = [(each.program_hash, getattr(step, "numbers", "")) for step, each in timed]
+    moved_bytes = total(lambda each: each.bytes)
+    return Outcome(
+        status="unchecked",
+        warnings=tuple(dict.fromkeys(warnings))[:_MOST_WARNINGS],
+        runtime_us=total(lambda each: each.runtime_us),
+        cycles=total(lambda each: each.cycles),
+        flops=problem.flops or sum(step.outcome.flops or 0 for step in kernels) or None,
+        bytes=moved_bytes,
+        min_bytes=min(problem.min_bytes, moved_bytes) or None,
+        hbm_bytes=total(lambda each: each.hbm_bytes),
+        bound=bound_us.most_common(1)[0][0],
+        l2_hit_ratio=share(lambda each: each.l2_hit_ratio, lambda each: each.bytes or 0),
+        pipe_ratios={
+            pipe: share(partial(_pipe_ratio, pipe), lambda each: each.runtime_us) for pipe in pipes
+        },
+        program_hash=digest(repr(programs)) if len(timed) > 1 else outcomes[0].program_hash,
+        launches=_listed(timed),
+        trusted_as=_trusted_as(kernels, problem.op.name),
+    )
+
+
+def _pipe_ratio(pipe: str, outcome: Outcome) -> float | None:
+    return outcome.pipe_ratios.get(pipe)
+
+
+def _trusted_as(kernels: Sequence[KernelStep], op: str) -> tuple[str, str]:
+    """Board data is for some kinds of kernel in one language, and none is for a mixture."""
+    kinds = {language.package: (op, language.dispatch) for language in LANGUAGES}
+    kinds[TRITON.package] = ("", TRITON_DISPATCH)
+    found = {kinds[step.language] if step.has_board_data else ("", "") for step in kernels}
+    return found.pop() if len(found) == 1 else ("", "")
+
+
+def _listed(timed: Timed) -> str:
+    """Launches that are alike in all but their time are one entry, with their count and sum."""
+    entries: dict[str, dict[str, Any]] = {}
+    for step, outcome in timed:
+        entry: dict[str, Any] = {"place": step.place}
+        if isinstance(step, TorchStep):
+            entry |= {"kernel": f"torch.{step.name}", "language": "torch"}
+        else:
+            entry |= {"kernel": step.kernel, "language": step.language, "config": step.config}
+            entry |= {"settings": step.settings, "single_buffered": step.is_single_buffered}
+        if json.dumps(entry) not in entries and len(entries) >= MAX_LISTED_LAUNCHES:
+            entry = {"place": "", "kernel": "others", "language": ""}
+        entry = entries.setdefault(json.dumps(entry), entry | {"count": 0, "runtime_us": 0.0})
+        entry["count"] += 1
+        entry["runtime_us"] += outcome.runtime_us
+    return json.dumps(list(entries.values()), separators=(",", ":"))

@@ -1,0 +1,108 @@
+"""Records what a launcher does on the device, and which launches its results depend on."""
+
+import sys
+import traceback
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import torch
+
+from farm.frontends import launching, session
+from farm.frontends.languages import TRITON
+from farm.frontends.torch_npu import device
+from farm.frontends.torch_npu.device import TorchCall
+from farm.user_code.launchers.steps import KernelStep, TorchStep
+from farm.user_code.launchers.torch_ops import is_allocation, name_of, torch_step
+
+# Bytes that make a NaN of any floating type, and an integer that is far from any index.
+_FLOAT_POISON, _INTEGER_POISON = 0xFF, 0x80
+
+
+def poison(tensor: torch.Tensor) -> None:
+    """A board's new memory holds anything, so a kernel must not get away with relying on zeros."""
+    is_real = tensor.is_floating_point() or tensor.is_complex()
+    fill = 1 if tensor.dtype == torch.bool else _FLOAT_POISON if is_real else _INTEGER_POISON
+    tensor.untyped_storage().fill_(fill)  # type: ignore[attr-defined]
+
+
+class Watcher:
+    def __init__(self, files: Collection[str], chosen: Mapping[str, Any]) -> None:
+        self._files, self._chosen = files, {key.rpartition(".")[2] for key in chosen}
+        self.steps: list[KernelStep | TorchStep] = []
+        self.longest: session.Launch | None = None
+        self.caught = ""
+        # For each storage, the numbers of the steps whose launches its contents depend on.
+        self._sources: WeakKeyDictionary[torch.UntypedStorage, frozenset[int]] = WeakKeyDictionary()
+        self._read_by_host: frozenset[int] = frozenset()
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        session.listeners.append(self._on_launch)
+        device.listeners.append(self._on_torch)
+        try:
+            yield
+        finally:
+            session.listeners.remove(self._on_launch)
+            device.listeners.remove(self._on_torch)
+
+    def useful_flops(self, results: Iterable[torch.Tensor]) -> int | None:
+        """None if no result depends on a launch."""
+        useful = [self.steps[n] for n in self._sources_of(results) | self._read_by_host]
+        flops = [step.outcome.flops or 0 for step in useful if isinstance(step, KernelStep)]
+        return sum(flops) if flops else None
+
+    def _sources_of(self, hosts: Iterable[torch.Tensor]) -> frozenset[int]:
+        return frozenset().union(*(self._sources.get(h.untyped_storage(), ()) for h in hosts))
+
+    def _place(self) -> str:
+        frames = traceback.walk_stack(sys._getframe())
+        own = (
+            f"{f.f_code.co_filename}:{n}" for f, n in frames if f.f_code.co_filename in self._files
+        )
+        return next(own, next(iter(self._files)))
+
+    def _on_launch(self, launch: session.Launch) -> None:
+        compiled, call, outcome = launch.compiled, launch.call, launch.outcome
+        if compiled is None or outcome.runtime_us is None:
+            self.caught = self.caught or outcome.reason or ""
+            return
+        sources = self._sources_of(call.tensors) | {len(self.steps)}
+        for tensor in launching.written_tensors(compiled, call):
+            self._sources[tensor.untyped_storage()] = sources
+        if not self.longest or outcome.runtime_us > (self.longest.outcome.runtime_us or 0):
+            self.longest = launch
+        tuned = self._chosen | set(call.tuned)
+        step = KernelStep(
+            kernel=launch.kernel.function.__name__,
+            place=self._place(),
+            language=launch.kernel.language.package,
+            settings=call.settings,
+            config={name: value for name, value in call.settings.items() if name in tuned},
+            outcome=outcome,
+            is_single_buffered=compiled.is_single_buffered,
+            has_board_data=launch.kernel.language is not TRITON or compiled.is_like_board_rows,
+            ignored_options=compiled.ignored_options,
+        )
+        self.steps.append(step)
+
+    def _on_torch(self, call: TorchCall) -> None:
+        if is_allocation(call):
+            poison(call.written[0])
+        if launching.is_rehearsing():  # an autotuner's hooks run so only while it tunes
+            return
+        if not (step := torch_step(call, self._place())):
+            return
+        self.steps.append(step)
+        is_overwritten = name_of(call) in ("copy", "fill", "zero") and _fills_storage(call.read[0])
+        sources = self._sources_of(call.read[is_overwritten:])
+        if call.crosses_to == "host":
+            self._read_by_host |= sources
+        for tensor in call.written:
+            kept = frozenset[int]() if _fills_storage(tensor) else self._sources_of([tensor])
+            self._sources[tensor.untyped_storage()] = sources | kept
+
+
+def _fills_storage(tensor: torch.Tensor) -> bool:
+    return tensor.nbytes == tensor.untyped_storage().nbytes()
