@@ -42,7 +42,7 @@ _SETTERS = {"set_vec_tile_shapes": "vector", "set_cube_tile_shapes": "cube"}
 def prepare(source: Source) -> None:
     """Runs once, before the user's file is imported."""
     enable()
-    if source.mentions(TRITON.package) and source.mentions("cuda"):  # it was written for a GPU
+    if source.is_for_cuda:
         import_module("torch_npu.contrib.transfer_to_npu")
     prepare_for_op(source)
     for seed in (random.seed, np.random.seed, torch.manual_seed):
@@ -54,7 +54,7 @@ def outer_facts(reference: Reference) -> KernelFacts:
     found, source = target(reference), reference.source
     if getattr(found, "language", None) is TRITON:
         raise InputError(
-            f"{reference} is a Triton kernel, which needs a grid: name the function that launches it"
+            f"{reference} is a Triton kernel, which needs a grid: name a function that launches it"
         )
     if isinstance(found, OpDefinition) or not callable(found):
         raise InputError(
@@ -80,7 +80,10 @@ def outer_facts(reference: Reference) -> KernelFacts:
         is_module=is_module,
         positional=tuple("*" * (p.kind is p.VAR_POSITIONAL) + p.name for p in by_position),
     )
-    return _with(facts, parameters(function))
+    own = parameters(function)
+    of_init = parameters(found) if isinstance(found, type) else {}
+    init_names = tuple(name for name in of_init if name not in own)
+    return _with(replace(facts, init_names=init_names), of_init | own)
 
 
 def _forward_of(module: Any) -> Any:

@@ -47,6 +47,7 @@ class KernelFacts:
     traced: bool = False  # if so, `setters` are those that ran; if not, all that the file has
     is_jit: bool = False  # the job names the jit kernel itself
     is_module: bool = False
+    init_names: tuple[str, ...] = ()  # the parameters that only a module's constructor has
     positional: tuple[str, ...] = ()  # the parameters of a function, with `*args` spelled so
     launcher: LauncherFacts | None = None  # if it is one
     output_names: tuple[str, ...] = ()  # a launcher's parameters for the op's outputs

@@ -42,6 +42,11 @@ class Source:
     def digest(self) -> str:
         return digest(repr(self.modules))
 
+    @property
+    def is_for_cuda(self) -> bool:
+        """Whether it is a kernel that was written for a GPU, so that `cuda` must mean the NPU."""
+        return self.mentions("cuda") and (self.mentions("triton") or self.mentions("ModelNew"))
+
     def mentions(self, word: str) -> bool:
         return any(word.encode() in module.content for module in self.modules)
 

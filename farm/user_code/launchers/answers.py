@@ -71,7 +71,7 @@ def _noting(function: Any, returned: list[Any]) -> Any:
 
 
 def _constexprs_in_text(reference: Reference) -> Iterator[tuple[str, str]]:
-    """Each kernel's name with each of its constexprs. A call may miss a branch that launches one."""
+    """Each kernel's name with each of its constexprs, since a call may not reach every kernel."""
     for module in reference.source.modules:
         with suppress(SyntaxError, ValueError):  # it was never imported
             nodes = ast.walk(ast.parse(module.text)) if b"constexpr" in module.content else ()

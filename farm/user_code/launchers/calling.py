@@ -17,6 +17,7 @@ class LauncherCall:
     chosen: Mapping[str, Any] = field(default_factory=dict)  # for `Choices`, as are the `options`
     options: tuple[str, ...] = ()
     output_names: tuple[str, ...] = ()  # its parameters for the outputs, if it does not make them
+    init_names: tuple[str, ...] = ()  # the keywords that go to a module's constructor
     model_call: Any = None  # for an op that is a module
 
     def ready(
@@ -27,15 +28,17 @@ class LauncherCall:
         The tensors are on the device. `outputs` say what the results must be like, and are
         written only by a launcher that takes them.
         """
-        if self.model_call:
-            function, arguments = self.model_call.prepared(target, list(inputs))
-        else:
-            function, arguments = target() if isinstance(target, type) else target, inputs
-            if isinstance(function, torch.nn.Module):
-                function.to(outputs[0].device).eval()
-        keywords = dict(self.keywords) | dict(zip(self.output_names, outputs, strict=False))
+        keywords = dict(self.keywords)
         if "dtype" in keywords:
             keywords["dtype"] = getattr(torch, keywords["dtype"])
+        of_init = {name: keywords.pop(name) for name in self.init_names if name in keywords}
+        keywords |= zip(self.output_names, outputs, strict=False)
+        if self.model_call:
+            function, arguments = self.model_call.prepared(target, list(inputs), **of_init)
+        else:
+            function, arguments = target(**of_init) if isinstance(target, type) else target, inputs
+            if isinstance(function, torch.nn.Module):
+                function.to(outputs[0].device).eval()
 
         def call() -> list[torch.Tensor]:
             with torch.no_grad():

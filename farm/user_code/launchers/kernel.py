@@ -103,6 +103,7 @@ class LauncherKernel(UserKernel):
             chosen=chosen,
             options=tuple(name for name in self.facts.launcher.options if name in plain_names),
             output_names=self.facts.output_names,
+            init_names=self.facts.init_names,
             model_call=problem.model_call,
         )
 
@@ -156,11 +157,11 @@ def _problem(op: Op, case: Case) -> Problem:
 def _without_tensors(
     facts: KernelFacts, problems: Sequence[Problem], own_params: Collection[str]
 ) -> KernelFacts:
-    """Drops the parameters that take the op's inputs, and those after them that take its outputs."""
+    """Drops the parameters that take the op's inputs, and any that then take its outputs."""
     names = list(takewhile(lambda name: name[0] != "*", facts.positional))
     outputs: tuple[str, ...] = ()
-    if not problems or problems[0].model_call:  # a module's arguments need not be tensors
-        tensors = {name for name in names if name not in own_params}
+    if not problems or problems[0].model_call:  # the Model's file gives the arguments
+        tensors = {name for name in facts.defaults if name not in (*own_params, "tile")}
     else:
         counts = [len(problem.inputs) for problem in problems]
         later = names[max(counts) :][: len(problems[0].outputs)]

@@ -1,4 +1,4 @@
-"""What a torch op on `npu` tensors costs: each is one more launch, of a kernel like a built-in one."""
+"""What a torch op on `npu` tensors costs: one more launch, as of a built-in kernel."""
 
 from collections.abc import Sequence
 from math import prod

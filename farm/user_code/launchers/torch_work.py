@@ -1,4 +1,4 @@
-"""Torch's part in a launcher: what it is charged, and when it is too large a part to be a kernel's."""
+"""Torch's part in a launcher: what it is charged, and when it is too large."""
 
 from collections.abc import Sequence
 from dataclasses import replace

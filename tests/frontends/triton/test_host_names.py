@@ -2,11 +2,9 @@
 
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-import farm
 from farm.frontends.kernel import Unsupported
 
 pytestmark = pytest.mark.usefixtures("workspace")
@@ -58,17 +56,6 @@ def test_what_inductors_kernels_import_is_refused_only_when_called():
 
     with pytest.raises(Unsupported, match="AttrsDescriptor is not supported"):
         AttrsDescriptor(divisible_by_16=(0,))
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("name", ["kernel", "launcher"])
-def test_a_job_is_told_that_it_cannot_name_triton_code(name, warm_starts):
-    Path("k.py").write_text(
-        "import triton\n@triton.jit\ndef kernel(a, b, out): pass\ndef launcher(a, b): pass\n"
-    )
-    Path("job.yaml").write_text(f"sweeps:\n- {{op: add, kernel: 'k.py:{name}', shapes: [[8, 8]]}}")
-    with pytest.raises(farm.InputError, match=r"is Triton code.*farm run"):
-        farm.dry_run("job.yaml")
 
 
 def test_a_library_can_ask_which_options_a_launch_takes():

@@ -74,7 +74,8 @@ def looping(x_ptr, y_ptr, out_ptr, n, BLOCK: tl.constexpr, EVEN: tl.constexpr):
         if EVEN:
             tl.store(out_ptr + at, tl.load(x_ptr + at) + tl.load(y_ptr + at))
         else:
-            tl.store(out_ptr + at, tl.load(x_ptr + at, at < n) + tl.load(y_ptr + at, at < n), at < n)
+            total = tl.load(x_ptr + at, at < n) + tl.load(y_ptr + at, at < n)
+            tl.store(out_ptr + at, total, at < n)
 
 def loop(x, y):
     out = torch.empty_like(x)
@@ -186,7 +187,8 @@ def with_pypto(x, y):
 
 
 def test_every_form_of_launcher_passes(swept):
-    names = ["with_out", "in_place", "starred", "for_a_gpu", "Module", "instance", "applied", "with_pypto"]
+    names = ["with_out", "in_place", "starred", "for_a_gpu", "Module", "instance", "applied"]
+    names.append("with_pypto")
     assert [(row.name, row.reason) for row in swept(names, FORMS)] == [(n, None) for n in names]
 
 
