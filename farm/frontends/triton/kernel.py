@@ -31,7 +31,6 @@ _GRID_AXES = 3
 tuned_names: ContextVar[tuple[str, ...]] = ContextVar("tuned_names", default=())
 
 
-
 class KernelInterface:
     """Whatever is launched as `kernel[grid](...)`: a jit function, or a decorator around one."""
 
