@@ -49,6 +49,7 @@ def _model(reference: Reference, seed: int) -> ModelProblem | None:
     found = target(reference)
     if not (isinstance(found, type) and issubclass(found, torch.nn.Module)):
         return None
+    torch.set_default_device(None)  # the file may have chosen one, but its check runs on the host
     file = vars(import_module(reference.source.modules[0].name))
     return ModelProblem(str(reference), found, file, seed)
 

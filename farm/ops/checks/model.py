@@ -38,6 +38,7 @@ from farm.ops.checks.probe import (
 _REACHES, _LARGEST_EXPONENT = (8.0, 2.0, 0.5), 20.0
 _HALF_REACHES, _LARGEST_HALF_EXPONENT = (2.0, 0.5), 5.0
 _JUMP = 1 / 16  # an honest error above this comes from a step in the function, not from rounding
+_LEAST_FILL = 1000.0
 _LEAST_STEPS = 512  # a variance taken in one pass, as many kernels take it, loses about so many
 
 
@@ -113,6 +114,9 @@ class ModelCheck(Check):
             ours.copy_(theirs.where(is_further & theirs.isfinite(), ours))
         if not honest.is_floating_point():
             return integer_tolerances(honest, exact)
+        if (fill := _mask_fill(exact)) is not None:  # beside it, any other value would be too small
+            honest.masked_fill_(is_filled := exact == fill, 0)
+            exact = exact.masked_fill(is_filled, 0)
         epsilons = (self.epsilon(operand.dtype) for operand in (*self.inputs, *self.outputs))
         rounding = max(self.step * max(_LEAST_STEPS, sqrt(self._longest)), *epsilons)
         typical, noise = typical_size(exact), _median_distance(honest, exact)
@@ -206,6 +210,14 @@ def _refuses(expected: Expected, as_written: torch.Tensor) -> bool:
     """Whether the Model would fail its own check, other than by overflowing on the way."""
     has_overflowed = _count_finite(as_written) < _count_finite(expected.values)
     return not has_overflowed and expected.fault(as_written, None, None) is not None
+
+
+def _mask_fill(exact: torch.Tensor) -> float | None:
+    """The value, such as -1e9, that a mask has put in many places, if there is one."""
+    sample = sampled(exact)
+    values, counts = sample[sample <= -_LEAST_FILL].unique(return_counts=True)
+    is_common = len(values) and counts.max() > max(1, len(sample) // 200)
+    return float(values[counts.argmax()]) if is_common and len(values) < 3 else None
 
 
 def _count_finite(tensor: torch.Tensor) -> int:

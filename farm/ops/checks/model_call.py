@@ -69,7 +69,7 @@ class ModelCall:
     keywords: Mapping[str, Any]
     init_arguments: Sequence[Any]
     init_keywords: Mapping[str, Any]
-    init_names: Sequence[str]  # what the Model calls its `init_arguments`
+    settings: Mapping[str, Any]  # the same by name, and the defaults of the others
     weights: Sequence[Weight]
     training: bool
     updated: Sequence[int] = ()  # if forward returns no tensor, these inputs are its outputs
@@ -98,17 +98,14 @@ class ModelCall:
         seed_all(self.seed)  # forward may draw numbers, as the Model's did
         return call, list(arguments)
 
-    def _init(self, tensors: Sequence[torch.Tensor]) -> Any:
-        init = (self.init_arguments, self.init_keywords)
-        return filled_in(init, placed_inputs(init, tensors))
-
     def _module(self, target: Any, tensors: Sequence[torch.Tensor], chosen: Any) -> Any:
         values = {weight: tensors[weight.number].cpu() for weight in self.weights}
 
         def constructed(watch: _Construction) -> Any:
             if not isinstance(target, type):
                 return target
-            arguments, keywords = self._init(tensors)
+            init = (self.init_arguments, self.init_keywords)
+            arguments, keywords = filled_in(init, placed_inputs(init, tensors))
             seed_all(self.seed)
             with torch.no_grad(), watch:
                 return target(*arguments, **(keywords | chosen))
@@ -136,8 +133,7 @@ class ModelCall:
         listed = list(inspect.signature(function).parameters.values())[len(self.arguments) :]
         by_name = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
         wanted = {p.name: p for p in listed if p.kind in by_name and p.name not in self.keywords}
-        init_arguments, init_keywords = self._init(tensors)
-        settings = dict(zip(self.init_names, init_arguments, strict=False)) | init_keywords
+        settings = filled_in(self.settings, placed_inputs(self.settings, tensors))
         found: dict[str, Any] = {}
         for name in wanted:
             named = [w for w in self.weights if w.name.replace(".", "_") == name]

@@ -32,6 +32,7 @@ _DRAWING = {"rand": "rand", "rand_like": "rand", "randn": "randn", "randn_like":
 _KEEPING_VALUES = {
     *("to", "type", "float", "half", "bfloat16", "cpu", "cuda", "contiguous", "clone", "detach"),
     *("requires_grad", "view", "reshape", "t", "transpose", "permute", "squeeze", "unsqueeze"),
+    *("get", "getitem", "expand"),  # the first is any attribute, such as `T`
 }
 # A kernel may compute these from an exponential, which overflows long before they do.
 _EXPONENTIAL = {
@@ -148,8 +149,7 @@ class LoadedModel:
         self.forward_count = len(self.tensors)
         self.drawn = {n: how for n, t in enumerate(self.tensors) if (how := making.drawn_by(t))}
         module, init = self._constructed()
-        self._init_names = _parameter_names(model.__init__)
-        self._init = self._plain_call(*init, self._init_names)
+        self._init = self._plain_call(*init, _parameter_names(model.__init__))
         self.training = _uses_batch_statistics(module)
         self.weights = [
             self._weight(name, tensor)
@@ -163,7 +163,7 @@ class LoadedModel:
     def call(self, ran: "LoadedModel") -> ModelCall:
         """How to call a candidate. `ran` is this Model, on any device, after a run."""
         weights = [replace(w, is_needed=w.is_needed and w.name in ran._read) for w in self.weights]
-        arguments = (*self._arguments, *self._init, self._init_names)
+        arguments = (*self._arguments, *self._init, _settings(self._model, *self._init))
         return ModelCall(self._seed, *arguments, weights, self.training, ran._updated)
 
     def _weight(self, name: str, tensor: torch.Tensor) -> Weight:
@@ -254,6 +254,15 @@ def _uses_batch_statistics(module: nn.Module) -> bool:
     """KernelBench never calls eval(), so its batch norms train. Nothing else needs to."""
     parts = module.modules()
     return any(part.training and getattr(part, "running_mean", None) is not None for part in parts)
+
+
+def _settings(model: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """The constructor's arguments by name, with those of its defaults that are numbers or text."""
+    settings = dict(zip(_parameter_names(model.__init__), arguments, strict=False)) | {**keywords}
+    for name, parameter in inspect.signature(model.__init__).parameters.items():
+        if type(parameter.default) in (bool, int, float, str):
+            settings.setdefault(name, parameter.default)
+    return settings
 
 
 def _parameter_names(method: Callable[..., Any]) -> list[str]:
