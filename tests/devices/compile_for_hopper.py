@@ -1,6 +1,7 @@
 """Compiles each kernel to sm_90 machine code, which needs no GPU. Run by test_cuda.py."""
 
 from types import SimpleNamespace
+from unittest import mock
 
 import torch
 import triton
@@ -24,9 +25,15 @@ class NoGpu:
 
 
 def compiled(launch):
-    return launch.kernel.warmup(
-        *launch.arguments, grid=(launch.programs,), num_warps=launch.warps, num_stages=launch.stages
-    )
+    """What a launch would have run."""
+    kernels, run = [], triton.JITFunction.run
+
+    def only_compile(kernel, *arguments, warmup, **keywords):
+        kernels.append(run(kernel, *arguments, warmup=True, **keywords))
+
+    with mock.patch.object(triton.JITFunction, "run", only_compile):
+        launch()
+    return kernels[0]
 
 
 def ptx(name, *arguments, **params):
@@ -47,6 +54,12 @@ if __name__ == "__main__":
     blocks = [[64, 64], [32, 64], [64, 64]]
     assert "wgmma" in ptx("matmul", [256] * 3, "bfloat16", blocks, bias=True, swizzle=2)
     assert "tf32" not in ptx("matmul", [50] * 3, "float32", [[16, 16]] * 3, a_trans=True)
+    assert "ex2" in ptx("swiglu", [9, 256], "bfloat16", [2, 128])
+    assert "ld.global.v4" in ptx("rope", [9, 4, 128], "bfloat16", [2, 4, 64])
+    assert "sqrt" in ptx("add_rms_norm", [9, 256], "bfloat16", [1, 256])
+    assert "sqrt" in ptx("layer_norm", [9, 200], "float32", [1, 64])
+    paged = {"causal": True, "kv_heads": 2, "page_size": 32}
+    assert "mma" in ptx("attention", [2, 8, 3, 100, 16], "bfloat16", [16, 16], **paged)
 
     cuda_roofs.MATMUL_SIZE = 8
     gpu = SimpleNamespace(multi_processor_count=1, L2_cache_size=1 << 20)

@@ -53,7 +53,8 @@ def device(monkeypatch):
 def check(device, op, kernel, case):
     assert device.specs[op.name][kernel].refusal(case) is None
     data = op.problem(case, seed=0).data
-    data.outputs[0].view(np.uint8).fill(0xFF)
+    for output in data.outputs:
+        output.view(np.uint8).fill(0xFF)
     prepared = device.prepare(op, kernel, case, data.inputs, data.outputs)
     with np.errstate(all="ignore"):  # lanes outside the shape divide zero by zero
         prepared.call()
@@ -73,6 +74,8 @@ CASES = [
     ("add", [37, 21], "float16", [8, 16], "ji", {"layout": "ji", "inputs": "special"}),
     ("add", [3, 5, 3, 9], "float32", [2, 4, 1, 8], "kilj", {}),
     ("add", [9, 21], "bfloat16", [4, 32], None, {}),
+    ("mul", [3, 5, 7, 9], "float32", [1, 1, 4, 8], None, {"b_shape": "3x1x7x1"}),
+    ("div", [9, 21], "float16", [4, 32], None, {"b_shape": "21"}),
     ("softmax", [9, 50], "float32", [4, 64], None, {"inputs": "large"}),
     ("softmax", [5, 333], "float32", [2, 32], "ji", {"inputs": "large"}),
     ("softmax", [16, 21], "float32", [8, 1], None, {"inputs": "special"}),
@@ -91,6 +94,30 @@ CASES = [
 def test_values_match_the_reference(device, kernel, name, shape, dtype, tile, order, params):
     op = OPS[name]
     check(device, op, kernel, tiled_of(op).case(shape, dtype, tile, order, **params))
+
+
+PAGED = {"page_size": 24, "kv_heads": 2}
+FURTHER_CASES = [
+    *[
+        (name, [9, 50], "float16", [4, 16], {})
+        for name in ("relu", "exp", "gelu", "sigmoid", "silu", "cast", "swiglu")
+    ],
+    ("rope", [5, 3, 24], "float32", [2, 2, 8], {}),
+    *[
+        (name, [5, 50], "float32", [2, columns], {})
+        for name in ("rms_norm", "layer_norm", "add_rms_norm")
+        for columns in (16, 64)
+    ],
+    ("attention", [1, 2, 20, 32, 16], "float32", [16, 16], {}),
+    ("attention", [1, 2, 40, 50, 16], "float16", [16, 16], {"causal": True}),
+    ("attention", [2, 4, 3, 50, 16], "float16", [16, 16], PAGED | {"causal": True}),
+    ("attention", [1, 4, 1, 50, 32], "float16", [16, 16], PAGED | {"v_size": 16, "v_in_k": True}),
+]
+
+
+@pytest.mark.parametrize("name, shape, dtype, tile, params", FURTHER_CASES, ids=str)
+def test_the_shared_sources_are_right_in_upstreams_triton(device, name, shape, dtype, tile, params):
+    check(device, OPS[name], "triton", tiled_of(OPS[name]).case(shape, dtype, tile, **params))
 
 
 def test_the_documented_job_is_planned_checked_and_timed(device, monkeypatch, tmp_path):
@@ -177,6 +204,8 @@ def test_order_and_swizzle_number_the_blocks(device, monkeypatch, order, swizzle
         ("matmul", [64] * 3, [[8, 8], [16, 16], [16, 16]], None, "at least 16"),
         ("matmul", [64] * 3, [[16, 32], [16, 16], [16, 16]], None, "try [16, 16]"),
         ("matmul", [64] * 3, [[16, 16], [16, 24], [16, 16]], None, "stages"),
+        ("attention", [1, 1, 64, 64, 96], [16, 16], None, "power of two, not 96"),
+        ("attention", [1, 1, 64, 64, 64], [8, 16], None, "at least 16"),
     ],
 )
 def test_illegal_tiles_are_refused_before_compiling(name, shape, tile, order, words):
@@ -188,7 +217,8 @@ def test_illegal_tiles_are_refused_before_compiling(name, shape, tile, order, wo
 @pytest.mark.parametrize("size", [1, 100, 20_000])
 def test_automatic_tiles_are_legal(name, size):
     op, kernel = OPS[name], Cuda.specs[name]["triton"]
-    shape = [size] * (3 if name == "matmul" else 2)
+    shapes = {"matmul": [size] * 3, "attention": [1, 2, size, size, 64], "rope": [size, 4, 96]}
+    shape = shapes.get(name, [size, 2 * size])
     tiles = kernel.auto_tiles(tiled_of(op).case(shape, kernel.dtypes[0]))
     assert {kernel.refusal(tiled_of(op).case(shape, kernel.dtypes[0], tile)) for tile in tiles} == {
         None
@@ -197,7 +227,7 @@ def test_automatic_tiles_are_legal(name, size):
 
 def test_a_block_too_large_for_the_gpu_is_refused(device, monkeypatch):
     error = triton.runtime.errors.OutOfResources(300_000, 232_448, "shared memory")
-    monkeypatch.setattr(cuda_launches.Launch, "__call__", mock.Mock(side_effect=error))
+    monkeypatch.setattr(cuda_launches.SourceLaunch, "__call__", mock.Mock(side_effect=error))
     op = OPS["matmul"]
     with pytest.raises(RuleViolation, match=r"300,000 of shared memory.*232,448"):
         check(device, op, "triton", tiled_of(op).case([16] * 3, "float32", BLOCKS))

@@ -23,6 +23,9 @@ if TYPE_CHECKING:
     import torch
 
 FLOATS = ("float32", "float16", "bfloat16")
+# A GPU's quick exponential and division lose more of a float32 than these ops' checks allow.
+_APPROXIMATED = ("div", "exp", "sigmoid", "silu", "swiglu")
+_BINARY = ("add", "sub", "mul", "div", "maximum")
 # The GPU spins this long before a timed call, so that Python has queued the kernel by the time the
 # first event is reached. Otherwise the time of a short kernel would be mostly Python's.
 HEAD_START_CYCLES = 1_000_000
@@ -41,6 +44,40 @@ def _kernels(
     }
 
 
+def _further_kernels() -> dict[str, dict[str, KernelSpec]]:
+    """Only some of these ops are one function of torch's that writes into a given tensor."""
+
+    def dtypes(op: str) -> tuple[str, ...]:
+        return FLOATS[1:] if op in _APPROXIMATED else FLOATS
+
+    def ours(op: str, summary: str, **spec: Any) -> dict[str, KernelSpec]:
+        spec = {"refusal": tiles.vector_refusal} | spec
+        return {"triton": KernelSpec(summary=summary, dtypes=dtypes(op), **spec)}
+
+    each_tile = "one block for each tile"
+    flat: dict[str, Any] = {"auto_tiles": tiles.vector_tiles, "refusal": tiles.vector_refusal}
+    specs = {
+        op: _kernels(each_tile, f"torch.{op}", dtypes(op), ("layout", "b_shape"), **flat)
+        for op in _BINARY
+    }
+    for op in ("relu", "exp", "gelu", "sigmoid", "silu", "cast"):
+        params = ("layout", "out_dtype") if op == "cast" else ("layout",)
+        specs[op] = ours(op, each_tile, params=params, takes_order=True, **flat)
+    for op in ("swiglu", "rope"):
+        specs[op] = ours(op, each_tile, auto_tiles=tiles.half_tiles)
+    for op in ("rms_norm", "layer_norm", "add_rms_norm"):
+        specs[op] = ours(op, "one pass over rows that fit in a tile", auto_tiles=tiles.row_tiles)
+    specs["attention"] = ours(
+        "attention",
+        "fused, with an online softmax",
+        params=("causal", "kv_heads", "page_size", "v_size", "v_in_k"),
+        takes_order=True,
+        auto_tiles=tiles.attention_tiles,
+        refusal=tiles.attention_refusal,
+    )
+    return specs
+
+
 class Cuda(RealDevice):
     name = "cuda"
     summary = "the first NVIDIA GPU, if there is one"
@@ -56,20 +93,12 @@ class Cuda(RealDevice):
             auto_tiles=lambda case: [()],
             refusal=tiles.vector_refusal,
         ),
-        "add": _kernels(
-            "one block for each tile",
-            "torch.add",
-            FLOATS,
-            ("layout",),
-            auto_tiles=tiles.vector_tiles,
-            refusal=tiles.vector_refusal,
-        ),
         "softmax": _kernels(
             "one pass over rows that fit in a tile, two over longer ones",
             "torch.softmax",
             FLOATS,
             ("layout", "axis"),
-            auto_tiles=tiles.softmax_tiles,
+            auto_tiles=tiles.row_tiles,
             refusal=tiles.vector_refusal,
         ),
         "matmul": _kernels(
@@ -81,6 +110,7 @@ class Cuda(RealDevice):
             auto_tiles=tiles.matmul_tiles,
             refusal=tiles.matmul_refusal,
         ),
+        **_further_kernels(),
     }
 
     @upstream_triton()
@@ -134,7 +164,8 @@ class Cuda(RealDevice):
         dtypes = [operand.dtype for operand in op.inputs(case) + op.outputs(case)]
         tensors = list(map(upload, [*inputs, *outputs], dtypes))
         call = (triton_call if kernel == "triton" else torch_call)(op.name, case, tensors)
-        return Prepared(partial(_or_refused, call), lambda: [as_array(tensors[-1].cpu())])
+        results = tensors[len(inputs) :]
+        return Prepared(partial(_or_refused, call), lambda: [as_array(x.cpu()) for x in results])
 
     @upstream_triton()  # here, so that making way for it is no part of the time
     def time_s(self, call: Callable[[], object]) -> float:

@@ -1,11 +1,14 @@
 """The tiles that the Triton kernels accept, and those that `tiles: auto` tries."""
 
+from dataclasses import replace
 from math import prod
 
+from farm.kernels.targets.triton import MAX_ELEMENTS, MAX_KEYS
+from farm.ops.attention_sizes import Sizes
 from farm.ops.case import Case
+from farm.ops.halves import halved
 from farm.ops.tile_forms import Tile
 
-MAX_ELEMENTS = 2**31 - 1  # offsets are 32-bit
 MAX_BLOCK_ELEMENTS = 2**16  # as many as a multiprocessor has registers
 MIN_DOT_SIZE = 16
 MAX_STAGES = 8
@@ -21,6 +24,7 @@ _MATMUL_BLOCKS = (
     (64, 32, 64, 4),
     (32, 32, 32, 2),
 )
+_ATTENTION_BLOCKS = ((128, 64), (128, 128), (64, 64), (64, 128), (64, 32), (32, 32))
 
 
 def _covering(size: int) -> int:
@@ -31,7 +35,7 @@ def _covering(size: int) -> int:
 def _stored_axes(case: Case) -> list[int]:
     """The shape's axes in storage order, the contiguous one first."""
     axes = list(range(len(case.shape)))
-    return axes if case.params["layout"] == "ji" else axes[::-1]
+    return axes if case.params.get("layout") == "ji" else axes[::-1]
 
 
 def _filled(case: Case, axes: list[int], elements: int) -> Tile:
@@ -47,9 +51,13 @@ def vector_tiles(case: Case) -> list[Tile]:
     return list(dict.fromkeys(_filled(case, _stored_axes(case), size) for size in sizes))
 
 
-def softmax_tiles(case: Case) -> list[Tile]:
+def half_tiles(case: Case) -> list[Tile]:
+    return vector_tiles(replace(case, shape=halved(case.shape)))
+
+
+def row_tiles(case: Case) -> list[Tile]:
     """Also tiles that hold as much of a row as they can, since a whole row is read only once."""
-    axes = [case.params["axis"] % len(case.shape), *_stored_axes(case)]
+    axes = [case.params.get("axis", -1) % len(case.shape), *_stored_axes(case)]
     rows = [_filled(case, list(dict.fromkeys(axes)), size) for size in (4096, 16384, 32768)]
     return list(dict.fromkeys(vector_tiles(case) + rows))
 
@@ -61,6 +69,13 @@ def matmul_tiles(case: Case) -> list[Tile]:
         m, k, n = map(min, blocks, largest)
         tiles.append(((m, m), (k, k * stages), (n, n)))
     return list(dict.fromkeys(tiles))
+
+
+def attention_tiles(case: Case) -> list[Tile]:
+    sizes = Sizes.of(case)
+    wholes = (sizes.group * sizes.queries, sizes.page_size or sizes.keys)
+    largest = [max(MIN_DOT_SIZE, _covering(size)) for size in wholes]
+    return list(dict.fromkeys(tuple(map(min, tile, largest)) for tile in _ATTENTION_BLOCKS))
 
 
 def vector_refusal(case: Case) -> str | None:
@@ -81,13 +96,33 @@ def matmul_refusal(case: Case) -> str | None:
             f"k is [block, block × stages] with 1 to {MAX_STAGES} stages, "
             f"such as [{k0}, {3 * k0}], not {[k0, *depths]}"
         )
-    if (smallest := min(m0, k0, n0)) < MIN_DOT_SIZE:
-        return f"Triton multiplies blocks of at least {MIN_DOT_SIZE} a side, not {smallest}"
     return (
-        _block_refusal((m0, k0), (*batches, m, k))
+        _dot_refusal(m0, k0, n0)
+        or _block_refusal((m0, k0), (*batches, m, k))
         or _block_refusal((k0, n0), (*batches, k, n))
         or _block_refusal((m0, n0), (*batches, m, n))
     )
+
+
+def attention_refusal(case: Case) -> str | None:
+    sizes = Sizes.of(case)
+    if sizes.keys > MAX_KEYS:
+        return f"the kernel takes at most {MAX_KEYS:,} keys"
+    for width in (sizes.head_size, sizes.v_size):
+        if width != _covering(width):
+            return f"a block spans a head, whose size must so be a power of two, not {width}"
+    width = max(sizes.head_size, sizes.v_size)
+    return (
+        _dot_refusal(*case.tile, sizes.head_size, sizes.v_size)
+        or _block_refusal(case.tile, (*case.shape[:3], width))
+        or _block_refusal((max(case.tile), width), (*sizes.cache_axes, width))
+    )
+
+
+def _dot_refusal(*sizes: int) -> str | None:
+    if min(sizes) < MIN_DOT_SIZE:
+        return f"Triton multiplies blocks of at least {MIN_DOT_SIZE} a side, not {min(sizes)}"
+    return None
 
 
 def _block_refusal(block: Tile, shape: tuple[int, ...]) -> str | None:

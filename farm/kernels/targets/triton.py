@@ -26,7 +26,7 @@ _OP_NAMES = {
 }
 # Offsets have 32 bits, and those of a last block may lie past the tensor's end.
 MAX_ELEMENTS = 2**31 - 2**20
-_MAX_KEYS = 2**22  # attention masks its scores by positions in float32
+MAX_KEYS = 2**22  # attention masks its scores by positions in float32
 
 
 class Triton(Target):
@@ -76,8 +76,8 @@ class Triton(Target):
         )
         yield Limit(
             "target",
-            op.family != "attention" or case.shape[3] <= _MAX_KEYS,
-            lambda: f"the Triton source takes at most {_MAX_KEYS:,} keys",
+            op.family != "attention" or case.shape[3] <= MAX_KEYS,
+            lambda: f"the Triton source takes at most {MAX_KEYS:,} keys",
         )
         if op.is_product:
             yield Limit(
