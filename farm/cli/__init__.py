@@ -15,6 +15,7 @@ from farm.cli import (
     ranking,
     results,
     run,
+    source,
     submit,
     upkeep,
     workload,
@@ -38,6 +39,7 @@ app.command(context_settings={"ignore_unknown_options": True})(results.query)
 app.command()(results.runs)
 app.command()(results.summary)
 app.command()(explain.explain)
+app.command()(source.source)
 app.command()(ranking.compare)
 app.command()(ranking.export)
 app.command()(charts.roofline)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 import farm
-from farm.cli.options import FormatOption, StoreOption
+from farm.cli.options import FormatOption, RunOfTrialOption, StoreOption
 from farm.report.text.layout import page_width
 from farm.report.text.tables import Format, print_lines, print_records
 
@@ -38,6 +38,7 @@ def explain(
     trace: Annotated[
         Path | None, _option("--trace", "FILE", "Write every core and pipe as JSON for Perfetto.")
     ] = None,
+    run: RunOfTrialOption = None,
     store: StoreOption = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
@@ -46,6 +47,7 @@ def explain(
 
     found = farm.explain(
         trial,
+        run=run,
         store=store,
         op=op,
         shape=shape,

@@ -22,3 +22,7 @@ OpOption = Annotated[
         "--op", metavar="NAME=OP", help="The op that your kernel in a profiler file computes."
     ),
 ]
+RunOfTrialOption = Annotated[
+    str | None,
+    typer.Option("--run", metavar="RUN", help="The trial as this run had it; else its newest."),
+]

@@ -33,7 +33,7 @@ def query(
 ) -> None:
     """Run SQL over the stored results.
 
-    Views: history, results, speedups, best, matmuls, correctness, runs, totals.
+    Views: history, results, speedups, best, matmuls, correctness, runs, totals, sources.
     """
     table = farm.query(_read_sql(sql, file), store=store)
     print_table(table, form)

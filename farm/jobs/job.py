@@ -102,14 +102,13 @@ def job_of(file: YamlFile, hardware: HardwareFinder = hardware_here, to_run: boo
     model = file.validate(JobModel)
     notes, left_out = _remarks(file, "notes"), _remarks(file, "left_out")
     devices = [] if model.devices is None else _read_devices(file, model.devices, hardware)
-    load_limit_s = min(max(model.timeout, _LEAST_LOAD_S), ANSWER_LIMIT_S)
-    with Inspector(load_limit_s) as inspector:
+    with Inspector(load_limit_s(model)) as inspector:
         users = UserKernels(file, inspector)
         blocks = [
             block
             for keys, sweep in items(file, ("sweeps",), model.sweeps)
             for block in read_sweep(
-                file, keys, _inheriting(sweep, model), model.timeout, devices, users
+                file, keys, inheriting(sweep, model), model.timeout, devices, users
             )
         ]
         expansion = expand([block for block in blocks if not block.guidance], model.seed)
@@ -123,7 +122,7 @@ def job_of(file: YamlFile, hardware: HardwareFinder = hardware_here, to_run: boo
         seed=model.seed,
         verify=model.verify,
         devices={name: device for block in blocks for name, device in block.devices.items()},
-        load_limit_s=load_limit_s,
+        load_limit_s=load_limit_s(model),
         searches=searches,
         notes=(*notes, *untried_axes(blocks)),
         left_out=left_out,
@@ -149,7 +148,11 @@ def _remarks(file: YamlFile, key: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(texts))
 
 
-def _inheriting(sweep: SweepModel, job: JobModel) -> SweepModel:
+def load_limit_s(model: JobModel) -> float:
+    return min(max(model.timeout, _LEAST_LOAD_S), ANSWER_LIMIT_S)
+
+
+def inheriting(sweep: SweepModel, job: JobModel) -> SweepModel:
     is_own = "search" in sweep.model_fields_set or job.search == sweep.search
     return sweep if is_own else sweep.model_copy(update={"search": job.search})
 

@@ -39,9 +39,7 @@ def read_sweep(
         op = users.op(model.op) if is_reference(model.op) else OPS[choose("op", OPS, model.op)]
     if model.shapes is None and op.only_shape is None:
         raise file.error((*keys, "shapes"), "the key 'shapes' is missing")
-    if op.only_shape:
-        own = {"shapes": [list(op.only_shape)], "dtypes": op.default_dtype}
-        model = model.model_copy(update={k: own[k] for k in own if getattr(model, k) is None})
+    model = with_shapes(model, op)
     kernels = _kernels(file, keys, model, op, devices or [built_in_device(DEFAULT_DEVICE)], users)
     if not devices:
         # A sweep's kernels share one default device, so that they can be ranked.
@@ -61,6 +59,14 @@ def read_sweep(
         for like, group in groups.items()
         for block in _blocks(file, keys, model, timeout_s, like, *group)
     ]
+
+
+def with_shapes(model: SweepModel, op: Op) -> SweepModel:
+    """An op that brings its own inputs gives the sweep the shape and dtype that it lacks."""
+    if not op.only_shape:
+        return model
+    own = {"shapes": [list(op.only_shape)], "dtypes": op.default_dtype}
+    return model.model_copy(update={key: own[key] for key in own if getattr(model, key) is None})
 
 
 def _kernels(

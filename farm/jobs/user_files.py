@@ -4,14 +4,13 @@ import glob
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from fnmatch import fnmatchcase
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from farm.base.errors import InputError, unknown_word
 from farm.base.yaml_file import YamlFile
-from farm.jobs.held_code import HeldJobFile, held_reference
+from farm.jobs.held_code import HeldJobFile, held_reference, stands_for
 from farm.user_code.sources import MAX_SOURCE_BYTES, Loaded, Module, Reference, Source, read_source
 
 MAX_MATCHES = 10_000  # of one pattern
@@ -42,7 +41,7 @@ class UserFiles:
         pattern, name = _spelled(pattern), name.strip()
         if not name.isidentifier():
             raise InputError(f"{text!r} is not of the form folder/*.py:name")
-        if held := self._held_matches(pattern, name):
+        if held := self._held_matches(text):
             return held
         found = glob.iglob(pattern, root_dir=self._folder, recursive=True)
         code = (f for f in found if f.endswith(".py") and os.path.basename(f) != "__init__.py")
@@ -56,17 +55,11 @@ class UserFiles:
     def _relative(self, path: str) -> str:
         return os.path.relpath(self._folder / path, self._folder)
 
-    def _held_matches(self, pattern: str, name: str) -> list[str]:
+    def _held_matches(self, text: str) -> list[str]:
         """A stored run's pattern stands for the files that it matched then."""
         if not isinstance(self._file, HeldJobFile):
             return []
-        pattern = self._relative(pattern)
-        return sorted(
-            held
-            for held in self._file.references
-            if fnmatchcase(held, f"{pattern.replace('**/', '*')}:{name}")
-            and ("**" in pattern or held.count("/") == pattern.count("/"))
-        )
+        return sorted(held for held in self._file.references if stands_for(self._file, text, held))
 
     def reference(self, text: str, loaded_by: Callable[[Reference], Loaded]) -> Reference:
         """Only importing the file, as `loaded_by` does, shows what it loads in ways of its own."""

@@ -2,72 +2,191 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from operator import itemgetter
 from pathlib import Path
 
 from farm.base.errors import InputError
-from farm.base.yaml_file import parse_yaml
+from farm.base.yaml_file import Keys, YamlFile, parse_yaml
 from farm.device_sim import Profile
 from farm.devices.trial import Trial
-from farm.jobs.job import Job, any_hardware, job_of, recorded_profile
+from farm.jobs.held_code import HeldJobFile, stands_for
+from farm.jobs.job import inheriting, load_limit_s, recorded_profile
+from farm.jobs.model import JobModel, SweepModel
+from farm.jobs.sweep import with_shapes
+from farm.jobs.user_files import is_reference
+from farm.jobs.user_kernels import UserKernels
+from farm.jobs.values import choose, items
 from farm.kernels import tiled_of
+from farm.kernels.kernel import Kernel
 from farm.ops import OPS
 from farm.ops.case import Case
 from farm.runs.naming import Row
+from farm.runs.stored_sources import Parts, changed_files, references, stored_parts
 from farm.store.store import Store
+from farm.user_code.inspector import Inspector
+from farm.user_code.sources import Reference
+
+_IDS = ("trial_id", "problem_id", "base_trial_id", "fingerprint")
+_TRIAL_COLUMNS = (*_IDS, "sweep", "device", "op", "kernel", "seed", "rtol", "atol")
+
+_NAMED = """
+SELECT r.*, job_path, job_text
+FROM (SELECT * FROM {rows} WHERE starts_with(trial_id, ?) ORDER BY trial_id LIMIT 6) r
+LEFT JOIN stored.runs USING (run_id) ORDER BY trial_id
+"""
+_USERS_KERNELS = """
+SELECT DISTINCT op, kernel, source_digest FROM stored.results WHERE contains(kernel, '.py:')
+"""
+
+
+def named_row(store: Store, trial: str, run: str | None = None) -> Row:
+    """The newest row of the trial with this id or prefix, or its row in `run`, with its job."""
+    if not (prefix := trial.strip().lower()):
+        rows = []
+    elif run is None:
+        rows = store.query(_NAMED.format(rows="results"), [prefix]).to_pylist()
+    else:
+        sql = _NAMED.format(rows="history")
+        rows = store.examine(store.resolve_run(run), lambda ask: ask(sql, [prefix])).to_pylist()
+    if not rows:
+        raise InputError(
+            f"no trial's id starts with {trial!r} in {f'run {run} of ' * bool(run)}the store "
+            f"{store.path}; `farm summary` shows the winners' ids, and --store names another store"
+        )
+    if len(rows) > 1:
+        ids = ", ".join(row["trial_id"] for row in rows[:5]) + ", ..." * (len(rows) > 5)
+        raise InputError(f"{trial!r} could be any of the trials {ids}")
+    return rows[0]
 
 
 @dataclass
 class StoredJob:
-    """A run's job. It is read again, with today's files, only when a user's kernel needs that."""
+    """A run's job. Only the users' kernels that are asked for are loaded, from the source that the
+    run stored. Today's files stand in where the store has none."""
 
     path: Path
     text: str
+    _store: Store
+    _run_id: str
+    _kernels: dict[tuple[str, str], dict[int, Kernel]] = field(default_factory=dict, repr=False)
 
     @classmethod
-    def of(cls, run: Row) -> "StoredJob":
-        return cls(Path(run["job_path"] or "job.yaml"), run["job_text"] or "")
+    def of(cls, store: Store, run: Row) -> "StoredJob":
+        return cls(Path(run["job_path"] or "job.yaml"), run["job_text"] or "", store, run["run_id"])
 
     @classmethod
     def of_run(cls, store: Store, run_id: str) -> "StoredJob":
-        return cls.of(store.query("FROM stored.runs WHERE run_id = ?", [run_id]).to_pylist()[0])
+        [run] = store.query("FROM stored.runs WHERE run_id = ?", [run_id]).to_pylist()
+        return cls.of(store, run)
 
     def profile(self, device: str) -> Profile:
         return recorded_profile(self.path, self.text, device)
 
+    def derived(self, text: str) -> YamlFile:
+        """Another job in this one's place, whose kernels and ops are those that the run stored."""
+        return HeldJobFile(**vars(parse_yaml(self.path, text)), references=self._references)
+
+    def with_text(self, text: str) -> "StoredJob":
+        """The job of a run that was `derived` from this one."""
+        return StoredJob(self.path, text, self._store, self._run_id)
+
+    def holds_source(self, row: Row) -> bool:
+        return bool(self._parts.get((row["op"], row["kernel"])))
+
+    def changed_files(self, row: Row) -> list[str]:
+        """Those of the stored files of the row's kernel and op that have been edited or removed."""
+        return changed_files(self._parts.get((row["op"], row["kernel"]), {}))
+
+    def kernels(self, op: str, name: str) -> dict[int, Kernel]:
+        """A user's kernel as each sweep that names it has it, by the sweep's index."""
+        self.load([{"op": op, "kernel": name}])
+        return self._kernels[op, name]
+
     def users_trials(self, rows: Sequence[Row]) -> dict[str, Trial]:
-        """By id, for rows of users' kernels. Raises InputError if one is no longer in the job."""
-        wanted = {row["trial_id"] for row in rows}
-        searched = (trial for row in rows for trial in _as_searched(self.job, row))
-        found = {trial.trial_id: trial for trial in searched if trial.trial_id in wanted}
-        for trial in self.job.trials():
-            if len(found) == len(wanted):
-                break
-            if trial.trial_id in wanted:
-                found[trial.trial_id] = trial
-        if len(found) < len(wanted):
-            raise InputError("its kernel's parameters have changed since; submit the job again")
-        return found
+        """By id, for rows of users' kernels. Raises InputError if one no longer fits its kernel."""
+        self.load(rows)
+        return {row["trial_id"]: self._trial(row) for row in rows}
+
+    def _trial(self, row: Row) -> Trial:
+        sweeps = self._model.sweeps
+        kernels = self._kernels[row["op"], row["kernel"]]
+        for index in sorted(kernels, key=lambda index: sweeps[index].name != row["sweep"]):
+            if trial := users_trial(
+                row, kernels[index], sweeps[index].timeout or self._model.timeout
+            ):
+                return trial
+        raise InputError("its kernel's parameters have changed since; submit the job again")
+
+    def load(self, rows: Sequence[Row]) -> None:
+        """Load these rows' kernels together, since each call has a process to start."""
+        with Inspector(load_limit_s(self._model)) as inspector:
+            users = UserKernels(self._file, inspector)
+            for op_name, name in map(itemgetter("op", "kernel"), rows):
+                if (op_name, name) in self._kernels:
+                    continue
+                op = users.op(op_name) if is_reference(op_name) else OPS[op_name]
+                self._kernels[op_name, name] = {
+                    index: users.kernel(keys, place, name, op, with_shapes(sweep, op))
+                    for index, keys, place, sweep in self._naming(op_name, name)
+                }
+
+    def _naming(self, op: str, kernel: str) -> Iterator[tuple[int, Keys, Keys, SweepModel]]:
+        """The sweeps of this op that name the kernel or have a pattern for it, and where."""
+        file = self._file
+        for index, (keys, sweep) in enumerate(items(file, ("sweeps",), self._model.sweeps)):
+            is_own = is_reference(sweep.op)
+            has_op = stands_for(file, sweep.op, op) if is_own else choose("op", OPS, sweep.op) == op
+            if not has_op or sweep.kernel is None:
+                continue
+            for place, item in items(file, (*keys, "kernel"), sweep.kernel):
+                if is_reference(item) and stands_for(file, item, kernel):
+                    yield index, keys, place, inheriting(sweep, self._model)
+                    break
 
     @cached_property
-    def job(self) -> Job:
-        return job_of(parse_yaml(self.path, self.text), any_hardware)
+    def _file(self) -> YamlFile:
+        return self.derived(self.text)
+
+    @cached_property
+    def _model(self) -> JobModel:
+        return self._file.validate(JobModel)
+
+    @cached_property
+    def _parts(self) -> dict[tuple[str, str], Parts]:
+        """By op and kernel."""
+        rows = self._store.examine(self._run_id, lambda ask: ask(_USERS_KERNELS)).to_pylist()
+        found = stored_parts(self._store, [row["source_digest"] for row in rows], self.path)
+        return {(row["op"], row["kernel"]): found.get(row["source_digest"], {}) for row in rows}
+
+    @property
+    def _references(self) -> dict[str, Reference]:
+        return {
+            name: reference
+            for (op, kernel), parts in self._parts.items()
+            for name, reference in references({"op": op, "kernel": kernel}, parts).items()
+        }
 
 
-def _as_searched(job: Job, row: Row) -> Iterator[Trial]:
-    """The trial with the row's configuration, in each search that may have chosen it."""
-    tile, stored = json.loads(row["tile"]), json.loads(row["params"])
-    for search in job.searches:
-        if (search.problem_id, search.kernel.name) == (row["problem_id"], row["kernel"]):
-            kernel, problem = search.kernel, search.case()
-            chosen = {
-                n: value for n, value in stored.items() if n in kernel.choices and value is not None
-            }
-            params = {**problem.params, **{n: kernel.params[n].parse(v) for n, v in chosen.items()}}
-            parsed = kernel.tile_form.parse(tile) if tile else ()
-            case = replace(problem, params=params, tile=parsed, loop_order=row["loop_order"])
-            yield from search.trials_of([case])
+def users_trial(row: Row, kernel: Kernel, timeout_s: float) -> Trial | None:
+    """The row's trial, unless this kernel has other params than the row."""
+    stored = json.loads(row["params"])
+    if stored.keys() != kernel.params.keys():
+        return None
+    given = {name: value for name, value in stored.items() if value is not None}
+    with suppress(InputError):
+        tile = json.loads(row["tile"])
+        case = kernel.case(row["shape"], row["dtype"], tile, row["loop_order"], **given)
+        return Trial(
+            **{name: row[name] for name in _TRIAL_COLUMNS},
+            case=replace(case, params={**case.params, **dict.fromkeys(stored.keys() - given)}),
+            timeout_s=timeout_s,
+            user=kernel,
+            as_written=bool(row["as_written"]),
+        )
+    return None
 
 
 def built_in_case(row: Row) -> Case:

@@ -14,6 +14,7 @@ from farm.jobs.job import Job
 from farm.ops.outcome import Outcome
 from farm.runs.checks import next_checks
 from farm.runs.progress import Progress
+from farm.runs.stored_sources import source_files
 from farm.runs.witnesses import shows_change, witnesses
 from farm.store.reuse import NOTHING
 from farm.store.rows import row_outcome, trial_row
@@ -57,6 +58,7 @@ class Submission:
 
     def record_plan(self) -> None:
         plan = self._job.plan
+        self._writer.write_sources(source_files(self._job))
         self._writer.write_plan(self._until_interrupted(plan.rows()))
         for sweep_index, trial_id in self._until_interrupted(plan.members()):
             self._writer.add_member(sweep_index, trial_id)

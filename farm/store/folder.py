@@ -24,7 +24,8 @@ T = TypeVar("T")
 # A dictionary of these would only cost time, as each row has a value of its own.
 _UNIQUE_COLUMNS = ("trial_id", "base_trial_id", "fingerprint", "recorded_ns")
 
-KINDS = ("results", "members", "plans", "totals", "runs")  # the folders of Parquet files
+# The folders of Parquet files.
+KINDS = ("results", "members", "plans", "totals", "sources", "contents", "runs")
 
 # The files that this process found damaged, each as it was then, so that each is named once.
 _damaged: dict[Path, tuple[int, int] | None] = {}

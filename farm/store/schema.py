@@ -162,7 +162,22 @@ MEMBER_SCHEMA = pa.schema(
     map(TOTAL_SCHEMA.field, ("sweep_index", "trial_id", "run_id")), metadata=_METADATA
 )
 
+SOURCE_SCHEMA = pa.schema(
+    {
+        "run_id": _TEXT,
+        "source_digest": _TEXT,
+        "part": _TEXT,
+        "position": _INTEGER,
+        "file": _TEXT,
+        "module": _TEXT,
+        "content_digest": _TEXT,
+    },
+    metadata=_METADATA,
+)
+CONTENT_SCHEMA = pa.schema({"content_digest": _TEXT, "content": pa.binary()}, metadata=_METADATA)
+
 SQL_TYPES = {
+    pa.binary(): "BLOB",
     _TEXT: "VARCHAR",
     _INTEGER: "BIGINT",
     _REAL: "DOUBLE",

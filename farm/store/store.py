@@ -13,7 +13,7 @@ import pyarrow as pa
 from duckdb import DuckDBPyConnection as Connection
 
 from farm.base.errors import InputError, unknown_word
-from farm.store import live, reuse, standings, totals, upkeep
+from farm.store import live, reuse, sources, standings, totals, upkeep
 from farm.store.eras import IS_TRACED
 from farm.store.folder import Folder, span
 from farm.store.schema import RESULT_SCHEMA, RUN_SCHEMA
@@ -94,6 +94,8 @@ class Store:
                         connection.execute(
                             f"CREATE VIEW totals AS {totals.view(self._folder, parts)}"
                         )
+                    elif name == "sources":
+                        connection.execute(f"CREATE VIEW sources AS {sources.view(self._folder)}")
                     else:
                         connection.execute(f"CREATE VIEW {name} AS {DEFINITIONS[name]}")
                 return read(partial(_query, connection))

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from farm.store.folder import KINDS, Folder, span, write_parquet
+from farm.store.sources import drop_unlisted
 
 # Reuse reads the whole of each part that holds a wanted row, so parts stay moderate.
 MERGED_ROWS = 50_000
@@ -19,7 +20,10 @@ def remove_run(folder: Folder, run_id: str) -> None:
     files += [file for kind in KINDS for file in folder.listing(kind)]
     own = [file for file in files if file.name.startswith((f"{run_id}-", f"{run_id}."))]
     # The run's own file goes last, so that a removal that was cut short can still name the run.
-    folder.delete([*folder.drafts(), *own])
+    last = [file for file in own if file.parent.name == "runs"]
+    folder.delete([*folder.drafts(), *(file for file in own if file not in last)])
+    drop_unlisted(folder)
+    folder.delete(last)
 
 
 def compact(folder: Folder) -> None:
@@ -27,6 +31,7 @@ def compact(folder: Folder) -> None:
     folder.find_damage()
     for kind in ("results", "members"):
         _merge(folder, kind)
+    drop_unlisted(folder)
 
 
 def _merge(folder: Folder, kind: str) -> None:

@@ -128,4 +128,4 @@ DEFINITIONS = {
     "runs": _RUNS,
 }
 
-VIEWS = (*DEFINITIONS, "totals")  # the last has files and a module of its own
+VIEWS = (*DEFINITIONS, "totals", "sources")  # the last two have files and modules of their own

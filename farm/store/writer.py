@@ -16,7 +16,7 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from farm.store import eras, reuse
+from farm.store import eras, reuse, sources
 from farm.store.folder import Folder, WriteError, write_parquet
 from farm.store.live import LiveRun
 from farm.store.schema import (
@@ -120,6 +120,11 @@ class RunWriter:
 
         with _saying_how_to_resume():
             self._folder.write(f"plans/{self.run_id}.parquet", fill)
+
+    def write_sources(self, files: Iterable[sources.SourceFile]) -> None:
+        """Record the users' files that the run's trials will run, before any result."""
+        with _saying_how_to_resume():
+            sources.write(self._folder, self.run_id, files)
 
     def add_member(self, sweep_index: int, trial_id: str) -> None:
         """Record that this sweep names this trial, of a problem that another sweep names too."""

@@ -7,7 +7,7 @@ from farm.store.views import VIEWS
 
 
 def test_an_empty_store_has_empty_views_and_is_not_created(store):
-    assert [len(store.query(f"FROM {view}")) for view in VIEWS] == [0] * 8
+    assert [len(store.query(f"FROM {view}")) for view in VIEWS] == [0] * len(VIEWS)
     assert not store.path.exists()
 
 

@@ -90,6 +90,7 @@ class Explanation:
 def explain(
     trial: str | None = None,
     *,
+    run: str | None = None,
     store: str | Path | None = None,
     op: str | None = None,
     shape: str | Sequence[int] | None = None,
@@ -112,7 +113,9 @@ def explain(
         given = [n for n, value in ({"op": op, "shape": shape} | rest).items() if value is not None]
         if given:
             raise InputError(f"a stored trial has its own {given[0]}: give one or the other")
-        subject = stored_subject(trial, Store(store), device)
+        subject = stored_subject(trial, run, Store(store), device)
+    elif run is not None:
+        raise InputError("a run says which row of a stored trial is meant; give the trial's id")
     elif op is None or shape is None:
         raise InputError(
             "give a trial's id, or an op and a shape: farm explain --op softmax --shape 512x1024"

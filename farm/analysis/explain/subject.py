@@ -21,8 +21,8 @@ from farm.kernels.simulation import Simulation
 from farm.ops import OPS
 from farm.ops.case import Case
 from farm.ops.tile_forms import Tile
-from farm.runs.naming import is_users
-from farm.runs.stored_trials import StoredJob, built_in_case
+from farm.runs.naming import is_users, short_id
+from farm.runs.stored_trials import StoredJob, built_in_case, named_row
 from farm.store.store import Store
 from farm.triton_kernels import kernel_for
 from farm.triton_kernels.calls import source_line
@@ -30,12 +30,6 @@ from farm.user_code.inspector import Inspector
 from farm.user_code.kernel import Slot, UserKernel
 
 MAX_SIZES_CHARACTERS = 200
-
-_STORED = """
-SELECT r.*, job_path, job_text
-FROM (SELECT * FROM results WHERE starts_with(trial_id, ?) ORDER BY trial_id LIMIT 6) r
-LEFT JOIN stored.runs USING (run_id) ORDER BY trial_id
-"""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -120,19 +114,10 @@ def given_subject(
     )
 
 
-def stored_subject(trial: str, store: Store, device: str | Path | None) -> Subject:
+def stored_subject(trial: str, run: str | None, store: Store, device: str | Path | None) -> Subject:
     """The trial with this id or prefix, on its device's chip profile of today, or `device`."""
-    prefix = trial.strip().lower()
-    rows = store.query(_STORED, [prefix]).to_pylist() if prefix else []
-    if not rows:
-        raise InputError(
-            f"no trial's id starts with {trial!r} in the store {store.path}; "
-            "`farm summary` shows the winners' ids, and --store names another store"
-        )
-    if len(rows) > 1:
-        ids = ", ".join(row["trial_id"] for row in rows[:5]) + ", ..." * (len(rows) > 5)
-        raise InputError(f"{trial!r} could be any of the trials {ids}")
-    [row] = rows
+    row = named_row(store, trial, run)
+    job = StoredJob.of(store, row)
     if row["op"] == "script":
         raise InputError(
             f"trial {row['trial_id']} is a launch by a script, which explain does not run again; "
@@ -140,22 +125,29 @@ def stored_subject(trial: str, store: Store, device: str | Path | None) -> Subje
         )
     if row["timing"] == "measured":
         raise InputError(_measured(row))
-    profile = _load(device) if device else _profile_of(row)
+    profile = _load(device) if device else _profile_of(job, row)
     if is_users(row):
-        subject = _users_subject(row, profile)
+        subject = _users_subject(job, row, profile)
     else:
         kernel, case = _built_in_kernel(row["op"], row["kernel"]), built_in_case(row)
         subject = Subject(kernel=kernel_for(kernel, case), case=case, profile=profile)
-    notes = _stored_notes(row, subject)
-    return replace(subject, trial_id=row["trial_id"], notes=notes)
+    trial_id, notes = row["trial_id"], _stored_notes(row, subject)
+    if is_users(row) and (changed := job.changed_files(row)):
+        notes += (
+            f"This is the source that the trial ran, which `farm source {short_id(trial_id)}` "
+            f"prints. Changed or gone since: {', '.join(changed)}.",
+        )
+    return replace(subject, trial_id=trial_id, notes=notes)
 
 
-def _users_subject(row: Mapping[str, Any], profile: Profile) -> Subject:
-    """The stored job is read again, with today's files."""
+def _users_subject(job: StoredJob, row: Mapping[str, Any], profile: Profile) -> Subject:
     try:
-        [trial] = StoredJob.of(row).users_trials([row]).values()
+        [trial] = job.users_trials([row]).values()
     except InputError as error:
-        raise InputError(f"cannot trace {row['kernel']} again: {error}") from None
+        # A candidate that did not load then does not load now, and its row says why.
+        is_as_it_was = job.holds_source(row) and row["status"] in ("error", "timeout")
+        reason = row["reason"] if is_as_it_was else error
+        raise InputError(f"cannot trace {row['kernel']} again: {reason}") from None
     assert trial.user
     limits: dict[str, Any] = {"seed": trial.seed, "inspector": Inspector(trial.timeout_s)}
     return Subject(kernel=trial.user, case=trial.case, profile=profile, **limits)
@@ -207,9 +199,9 @@ def _traces_differently(subject: Subject, stored_digest: str | None) -> bool:
     return today != stored_digest
 
 
-def _profile_of(row: Mapping[str, Any]) -> Profile:
+def _profile_of(job: StoredJob, row: Mapping[str, Any]) -> Profile:
     try:
-        return StoredJob.of(row).profile(row["device"])
+        return job.profile(row["device"])
     except InputError as error:
         raise InputError(
             f"cannot load the trial's device, {row['device']}: {error}. "

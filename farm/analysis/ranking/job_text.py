@@ -23,6 +23,7 @@ from farm.runs.naming import (
     unusual_params,
 )
 from farm.runs.stored_rows import choices
+from farm.runs.stored_trials import StoredJob
 from farm.store.store import Store
 
 _BASELINE_ORDERS = """
@@ -34,8 +35,8 @@ def job_text(rows: Sequence[Row], store: Store, run_id: str) -> str:
     if any(row["op"] == "script" for row in rows):
         raise InputError(f"run {run_id} is a script's; no job can launch its kernels again")
     [run] = store.query("FROM stored.runs WHERE run_id = ?", [run_id]).to_pylist()
-    path = Path(run["job_path"] or "job.yaml")
-    original = parse_yaml(path, run["job_text"])
+    stored = StoredJob.of(store, run)
+    path, original = stored.path, parse_yaml(stored.path, stored.text)
     model = original.validate(JobModel)
     written_orders = {
         (row["kernel"], row["rank"]): row["loop_order"]
@@ -52,6 +53,14 @@ def job_text(rows: Sequence[Row], store: Store, run_id: str) -> str:
     lines = [f"# The best configurations of run {run_id}."]
     if any(is_users(row) for row in rows):
         lines.append(f"# Save this job in {printable(str(path.parent))}: its paths start there.")
+    lines += [
+        printable(
+            f"# Changed or gone since the run: {', '.join(changed)}. "
+            f"`farm source {row['trial_id']} --run {row['run_id']} -o FOLDER` writes what ran."
+        )
+        for row in {row["kernel"]: row for row in rows if is_users(row)}.values()
+        if (changed := stored.changed_files(row))
+    ]
     lines += [
         printable(f"# Trial {row['trial_id']} has a warning: {warning}")
         for row in rows
@@ -72,7 +81,7 @@ def job_text(rows: Sequence[Row], store: Store, run_id: str) -> str:
         if tiled:
             lines += ["    tiles:", *(f"      - {tile}" for tile in sweep_tiles)]
     text = "\n".join(lines) + "\n"
-    _check(text, path.with_name("exported.yaml"), rows, several_devices=len(devices) > 1)
+    _check(stored, text, rows, several_devices=len(devices) > 1)
     return text
 
 
@@ -162,13 +171,13 @@ def _sweep(
     return {key: value for key, value in sweep.items() if value is not None}
 
 
-def _check(text: str, path: Path, rows: Sequence[Row], *, several_devices: bool) -> None:
+def _check(stored: StoredJob, text: str, rows: Sequence[Row], *, several_devices: bool) -> None:
     """Read the job back. It may add only the baseline that joins every sweep of a user's kernel."""
     advice = "; export one device at a time, with --device" * several_devices
     try:
-        trials = list(job_of(parse_yaml(path, text), any_hardware).trials())
+        trials = list(job_of(stored.derived(text), any_hardware).trials())
     except InputError as error:
-        reason = without_place(error, path)
+        reason = without_place(error, stored.path)
         raise InputError(f"these trials do not make a job: {reason}{advice}") from None
     wanted = {row["trial_id"] for row in rows}
     got = {trial.trial_id for trial in trials if trial.trial_id in wanted or not trial.as_written}

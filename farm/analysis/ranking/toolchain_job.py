@@ -63,14 +63,11 @@ class ToolchainJob:
             ] or None
             self._sweeps.append(sweep)
 
-    def add_users(self, kernel_name: str, sweep_indexes: Collection[int] | None) -> None:
+    def add_users(
+        self, op_name: str, kernel_name: str, sweep_indexes: Collection[int] | None
+    ) -> None:
         """Add the sweeps of a user's kernel, less the choices that the farm imposed on it."""
-        kernels = {
-            block.sweep_index: block.kernels[kernel_name]
-            for block in self._original.job.blocks
-            if kernel_name in block.kernels
-        }
-        for index, kernel in kernels.items():
+        for index, kernel in self._original.kernels(op_name, kernel_name).items():
             if sweep_indexes is None or index in sweep_indexes:
                 [sweep] = self._original_sweeps([index])
                 self._sweeps.append(_for_kernel(sweep, kernel, imposed_choices(kernel)))
@@ -83,7 +80,7 @@ class ToolchainJob:
         lines = [*yaml_entries(_without_empty(head)), "sweeps:"]
         for sweep in self._sweeps:
             lines += sweep_lines(_without_empty(sweep))
-        return parse_yaml(self._original.path, "\n".join(lines) + "\n")
+        return self._original.derived("\n".join(lines) + "\n")
 
     def _original_sweeps(self, indexes: Collection[int] | None) -> Iterator[Sweep]:
         listed = items(self._file, ("sweeps",), self._file.data["sweeps"])
@@ -109,6 +106,7 @@ def _for_kernel(
     if str(sweep.get("search")).strip().lower() == "each" and not slots:
         kept["search"] = "product"
     return kept | {
+        "op": kernel.op.name,
         "kernel": kernel.name,
         "params": params,
         "slots": slots,

@@ -7,7 +7,6 @@ import json
 import tempfile
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -101,25 +100,23 @@ class ToolchainTrials:
         built_in = [row for row in doubtful if not is_users(row)]
         users = list(filter(is_users, doubtful))
         try:
+            self._job.load(users)
             return rows, [*built_in, *filter(self._is_imposed_on, users)]
         except InputError as error:
             return self._left_out(rows, users, error), built_in
 
     def _is_imposed_on(self, row: Row) -> bool:
-        params, imposed = json.loads(row["params"]), self._imposed_choices[row["kernel"]]
+        kernels = self._job.kernels(row["op"], row["kernel"]).values()
+        imposed = {name for kernel in kernels for name in imposed_choices(kernel)}
+        params = json.loads(row["params"])
         return any(params[p.name] != p.default for p in COMMON_CHOICES if p.name in imposed)
-
-    @cached_property
-    def _imposed_choices(self) -> dict[str, list[str]]:
-        kernels = (kernel for block in self._job.job.blocks for kernel in block.kernels.values())
-        return {kernel.name: imposed_choices(kernel) for kernel in kernels}
 
     def _timed(self, missing: Sequence[Row]) -> pa.Table:
         """The toolchain's rows for the problems and kernels of these variants, of one device."""
         job = self._job_for(missing)
         is_small = sum(row["trials"] for row in missing) <= _MOST_LOCAL_TRIALS
         rows = self._rows_of(job, is_small)
-        self.jobs[rows["run_id"][0].as_py()] = StoredJob(job.path, job.text)
+        self.jobs[rows["run_id"][0].as_py()] = self._job.with_text(job.text)
         wanted = set(map(_subject, missing))
         variants = select(_VARIANTS, rows=rows).to_pylist()
         rows = _of_variants(rows, [row for row in variants if _subject(row) in wanted])
@@ -131,14 +128,17 @@ class ToolchainTrials:
         sql = "SELECT problem_id, sweep_index, job FROM stored.runs LEFT JOIN step_plans ON true"
         plan = self._store.standings(run_id, lambda ask: ask(sql))
         job = ToolchainJob(self._job, form.target, form.pinned)
-        problems: dict[tuple[bool, str], set[str]] = {}
+        problems: dict[tuple[str, str | None], set[str]] = {}
         for row in missing:
-            key = (is_users(row), row["kernel" if is_users(row) else "op"])
+            key = (row["op"], row["kernel"] if is_users(row) else None)
             problems.setdefault(key, set()).add(row["problem_id"])
-        for (is_own, name), ids in problems.items():
+        for (op, users_kernel), ids in problems.items():
             planned = plan.filter(pc.field("problem_id").isin(list(ids)))
             indexes = set(planned["sweep_index"].to_pylist()) or None  # an old run has no plan
-            (job.add_users if is_own else job.add_built_in)(name, indexes)
+            if users_kernel:
+                job.add_users(op, users_kernel, indexes)
+            else:
+                job.add_built_in(op, indexes)
         return job.file(f"{plan['job'][0].as_py()}_{form.target.name}", missing[0]["device"])
 
     def _rows_of(self, job: YamlFile, is_small: bool) -> pa.Table:

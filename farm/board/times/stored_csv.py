@@ -67,7 +67,7 @@ def read(
             "give each board its own file"
         )
     with Inspector() as inspector:
-        replayer = _Replayer(found.values(), device, inspector)
+        replayer = _Replayer(opened, found.values(), device, inspector)
         for row in rows:
             try:
                 time = time_us(row, "time_us")
@@ -80,23 +80,29 @@ def read(
                 yield Skipped(row.place, str(reason))
     notes += (
         f"warning: {name} or the farm has changed since its trials were stored, and it is "
-        "simulated as it is now. If the board ran an earlier kernel, export and time it again."
-        for name in sorted(replayer.changed_kernels)
+        f"simulated {how}. If the board ran another kernel, export and time it again."
+        for name, how in sorted(replayer.changed_kernels.items())
     )
 
 
 class _Replayer:
     def __init__(
-        self, stored: Iterable[StoredRow], device: Profile | None, inspector: Inspector
+        self,
+        store: Store,
+        stored: Iterable[StoredRow],
+        device: Profile | None,
+        inspector: Inspector,
     ) -> None:
         self._device, self._inspector = device, inspector
         self._by_run = defaultdict(list)
+        self._jobs: dict[str, StoredJob] = {}  # by run
         for record in stored:
+            self._jobs.setdefault(record["run_id"], StoredJob.of(store, record))
             self._by_run[record["run_id"]].append(record)
         self._profiles: dict[tuple[str, str], Profile] = {}
         self._trials: dict[str, dict[str, Trial] | str] = {}  # by run; or why there are none
         self._made: dict[str, Measurement] = {}
-        self.changed_kernels: set[str] = set()
+        self.changed_kernels: dict[str, str] = {}  # how each is simulated
 
     def measurement(self, row: Row, stored: StoredRow, time: float) -> Measurement:
         if stored["trial_id"] not in self._made:
@@ -118,8 +124,10 @@ class _Replayer:
             trial = self._users_trial(stored)
             kernel, case = trial.user, trial.case
             assert kernel
-            if kernel.digest != stored["source_digest"]:
-                self.changed_kernels.add(name)
+            job = self._jobs[stored["run_id"]]
+            if kernel.digest != stored["source_digest"] or job.changed_files(stored):
+                how = "from the source that they ran" if job.holds_source(stored) else "as it is"
+                self.changed_kernels[name] = how
             try:
                 built = self._inspector.call(name, kernel.build_alone, case, profile, trial.seed)
             except FarmError as error:
@@ -146,7 +154,7 @@ class _Replayer:
         key = (stored["run_id"], stored["device"])
         if key not in self._profiles:
             try:
-                self._profiles[key] = self._device or StoredJob.of(stored).profile(key[1])
+                self._profiles[key] = self._device or self._jobs[key[0]].profile(key[1])
             except InputError as error:
                 message = f"cannot load the trials' device, {key[1]}: {error}"
                 raise InputError(f"{message}. Name its chip profile with --device") from None
@@ -156,7 +164,7 @@ class _Replayer:
         if (run_id := stored["run_id"]) not in self._trials:
             try:
                 rows = list(filter(is_users, self._by_run[run_id]))
-                self._trials[run_id] = StoredJob.of(stored).users_trials(rows)
+                self._trials[run_id] = self._jobs[run_id].users_trials(rows)
             except InputError as error:
                 self._trials[run_id] = f"cannot read the job of run {run_id} again: {error}"
         if isinstance(trials := self._trials[run_id], str):
