@@ -41,6 +41,7 @@ class ShippedFiles(MetaPathFinder, Loader):
         self._from_disk: set[str] = set()  # the local Python files that were opened there
         self._usual_open, self._usual_get_code = io.open, SourceFileLoader.get_code
         self._usual_path = list(sys.path)
+        self._usual_modules = set(sys.modules)
         self._used_files: set[str] = set()  # those of the Source that were imported or opened
 
     def install(self) -> None:
@@ -95,8 +96,8 @@ class ShippedFiles(MetaPathFinder, Loader):
     def loaded(self) -> Loaded:
         """The local code that this process has read and that its Source lacks."""
         names = {}
-        for name, module in list(sys.modules.items()):
-            namespace = getattr(module, "__dict__", {})
+        for name in [name for name in list(sys.modules) if name not in self._usual_modules]:
+            namespace = getattr(sys.modules[name], "__dict__", {})
             file = namespace.get("__file__") or next(iter(namespace.get("__path__", ())), "")
             is_new = name not in self._by_name and os.path.isabs(file)
             ran = is_new and os.path.realpath(file) in self._from_disk

@@ -14,7 +14,7 @@ from farm.device_sim.engine_cache import cache_folder
 from farm.frontends.languages import VENDOR_NAMES
 
 MAX_SOURCE_BYTES = 8 * 2**20
-_NEVER_LOCAL = {*sys.stdlib_module_names, "farm", "numpy", "torch", *VENDOR_NAMES}
+_NEVER_LOCAL = {*sys.stdlib_module_names, "farm", "numpy", "torch", "triton", *VENDOR_NAMES}
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,12 @@ from farm.user_code.sources import Reference
 Operands = tuple[Sequence[Operand], Sequence[Operand], Sequence[Memory]]  # as a Problem has them
 
 
+def warm_up() -> None:
+    """Do what each fork would do first."""
+    torch.empty_like(_on_npu(torch.zeros(1)))  # this loads 500 more of torch's modules
+    session.chosen_profile()
+
+
 def launcher_facts(
     reference: Reference, samples: Sequence[tuple[LauncherCall, Operands]]
 ) -> LauncherFacts | None:

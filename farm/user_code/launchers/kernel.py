@@ -188,8 +188,8 @@ def _called(reference: Reference, *arguments: Any) -> Any:
 def load_launcher_libraries(front_end: str) -> None:
     """Each candidate of a batch has a fork of its own, which would otherwise load these again."""
     load_libraries()
-    import_module(ANSWERS_MODULE)
     import_module(front_end)
+    import_module(ANSWERS_MODULE).warm_up()
 
 
 @cache
