@@ -30,7 +30,7 @@ def check_host_memory(
 ) -> None:
     problems: dict[Block, Problems] = {each.block: each.shapes_by_setting() for each in products}
     for block, of_block in (problems | _searched(searches)).items():
-        if verifies or block.is_measured:
+        if verifies or block.is_measured or block.op.only_shape:
             too_large = _too_large if block.op.name in OPS else partial(_own_too_large, child)
             for case, size_bytes in too_large(block, of_block):
                 raise _refusal(block, case, size_bytes)

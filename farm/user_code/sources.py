@@ -44,8 +44,9 @@ class Source:
 
     @property
     def is_for_cuda(self) -> bool:
-        """Whether it is a kernel that was written for a GPU, so that `cuda` must mean the NPU."""
-        return self.mentions("cuda") and (self.mentions("triton") or self.mentions("ModelNew"))
+        """Whether it is a kernel or a Model for a GPU, so that `cuda` must mean the NPU."""
+        signs = ("triton", "ModelNew", "get_init_inputs")
+        return self.mentions("cuda") and any(map(self.mentions, signs))
 
     def mentions(self, word: str) -> bool:
         return any(word.encode() in module.content for module in self.modules)

@@ -8,6 +8,7 @@ import inspect
 import random
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -76,8 +77,8 @@ class ModelCall:
 
     def prepared(
         self, target: Any, tensors: Sequence[torch.Tensor], **init_keywords: Any
-    ) -> tuple[Callable[..., list[torch.Tensor]], list[Any]]:
-        """A function that gives the candidate's outputs as a flat list, and its arguments.
+    ) -> tuple[Callable[..., Any], list[Any]]:
+        """A function that gives the candidate's tensors as a flat list, and its arguments.
 
         `target` is a module's class, a module or a function, and `tensors` are the problem's
         inputs on the device. The weights are copied, so other inputs need another preparation.
@@ -90,10 +91,11 @@ class ModelCall:
         else:
             keywords |= self._function_keywords(target, tensors)
 
-        def call(*given: Any, **chosen: Any) -> list[torch.Tensor]:
+        def call(*given: Any, **chosen: Any) -> Any:
             with torch.no_grad():
                 returned = target(*given, **(keywords | chosen))
-            return [placed[number] for number in self.updated] or leaves(returned, torch.Tensor)
+            updated = [placed[number] for number in self.updated]
+            return updated or leaves(returned, torch.Tensor) or returned
 
         seed_all(self.seed)  # forward may draw numbers, as the Model's did
         return call, list(arguments)
@@ -130,7 +132,9 @@ class ModelCall:
 
     def _function_keywords(self, function: Any, tensors: Sequence[torch.Tensor]) -> dict[str, Any]:
         """What follows forward's arguments is filled by name, and then in order."""
-        listed = list(inspect.signature(function).parameters.values())[len(self.arguments) :]
+        listed = []
+        with suppress(ValueError):  # torch's own functions have no signature
+            listed = list(inspect.signature(function).parameters.values())[len(self.arguments) :]
         by_name = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
         wanted = {p.name: p for p in listed if p.kind in by_name and p.name not in self.keywords}
         settings = filled_in(self.settings, placed_inputs(self.settings, tensors))
@@ -218,7 +222,7 @@ class _Matching:
             self._pair_in_order(by_fill, only_parameters=True)
             self._pair_in_order(by_fill, only_parameters=False)
         for weight in self._left:
-            if weight.is_needed:
+            if weight.is_needed and self._values[weight].any():  # a dry run has only zeros
                 others = ", ".join(f"{n} {list(tensor.shape)}" for n, tensor in self._free.items())
                 raise MissingWeight(
                     f"{candidate} has no clear place for the Model's weight {weight.name} "
@@ -241,14 +245,18 @@ class _Matching:
     def _pair_in_order(self, by_fill: bool, only_parameters: bool) -> None:
         """Pairs the tensors of one form in their order, if both sides have as many of it."""
         groups: dict[Any, tuple[list[Weight], list[str]]] = {}
+
+        def group_of(tensor: torch.Tensor, fill: float | None) -> tuple[list[Weight], list[str]]:
+            fill = fill if by_fill else None  # ones or zeros may be held flat
+            key = _form(tensor) if fill is None else (tensor.is_floating_point(), tensor.numel())
+            return groups.setdefault((key, fill), ([], []))
+
         for weight in self._left:
             if weight.is_parameter or not only_parameters:
-                key = _form(self._values[weight]), weight.fill if by_fill else None
-                groups.setdefault(key, ([], []))[0].append(weight)
+                group_of(self._values[weight], weight.fill)[0].append(weight)
         for name, tensor in self._free.items():
             if isinstance(tensor, nn.Parameter) or not only_parameters:
-                key = _form(tensor), fill_of(tensor) if by_fill else None
-                groups.setdefault(key, ([], []))[1].append(name)
+                group_of(tensor, fill_of(tensor))[1].append(name)
         for (_, fill), (weights, names) in groups.items():
             is_worthwhile = fill is not None or any(weight.is_needed for weight in weights)
             if is_worthwhile and len(weights) == len(names):
@@ -262,7 +270,7 @@ def _form(tensor: torch.Tensor) -> tuple[Any, ...]:
 
 
 def _holds(tensor: torch.Tensor, values: torch.Tensor) -> bool:
-    is_alike = tensor.dtype == values.dtype and _form(tensor) == _form(values)
+    is_alike = tensor.dtype == values.dtype and tensor.numel() == values.numel()
     return is_alike and torch.equal(tensor.detach().cpu().reshape(values.shape), values)
 
 

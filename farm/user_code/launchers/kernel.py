@@ -120,7 +120,9 @@ class LauncherKernel(UserKernel):
         problems = []
         for case in cases:
             with suppress(FarmError):  # each trial will say why
-                problems.append((case, _problem(self.op, case)))
+                if (problem := _problem(self.op, case)).model_call:
+                    problem.check_room()  # the job will be refused, so no call may spend memory
+                problems.append((case, problem))
         facts = _without_tensors(facts, [problem for _, problem in problems], self.own_params)
         kernel = LauncherKernel(self.op, self.reference, facts, self.own_params, self.own_slots)
         samples = [
