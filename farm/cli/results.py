@@ -33,7 +33,8 @@ def query(
 ) -> None:
     """Run SQL over the stored results.
 
-    Views: history, results, speedups, best, matmuls, correctness, runs, totals, sources.
+    Views: history, results, speedups, best, matmuls, correctness, runs, leaderboard, candidates,
+    totals, sources.
     """
     table = farm.query(_read_sql(sql, file), store=store)
     print_table(table, form)
@@ -70,8 +71,11 @@ def summary(
     run: Annotated[str, typer.Argument(help="An id, a prefix, latest or latest~N.")] = "latest",
     store: StoreOption = None,
     form: FormatOption = Format.TABLE,
+    leaderboard: Annotated[
+        bool, typer.Option("--leaderboard", help="Only the candidates, each with all its columns.")
+    ] = False,
 ) -> None:
-    """Show a run's step, failures, best trials and refusals."""
+    """Show a run's step, leaderboard, failures, best trials and refusals."""
     from farm.report.rates import with_rates
     from farm.report.step import total_text
     from farm.report.text.summary import MAX_PROBLEMS, MAX_TIES, headlines, summary_lines
@@ -79,12 +83,12 @@ def summary(
     from farm.store.store import Store
 
     found = summarise(Store(store), run, ties_shown=(MAX_PROBLEMS, MAX_TIES))
-    if form is Format.TABLE:
+    if form is Format.TABLE and not leaderboard:
         print_lines(summary_lines(found, page_width()))
     else:
         totals = [printable(total_text(step)) for step in found.steps]
         print(*headlines(found.run), *totals, sep="\n", file=sys.stderr)
-        print_table(with_rates(found), form)
+        print_table(found.leaderboard if leaderboard else with_rates(found), form)
 
 
 def _read_sql(sql: str | None, file: Path | None) -> str:

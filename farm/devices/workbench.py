@@ -1,6 +1,6 @@
 """The one place where a trial is run, whatever its kernel and its device."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cache
@@ -8,6 +8,7 @@ from functools import cache
 import numpy as np
 
 from farm.base.errors import FarmError
+from farm.devices.built_in_time import built_in_us, yardstick_params
 from farm.devices.device import Device
 from farm.devices.retracing import is_borne_out, run_users_trial
 from farm.devices.trial import Trial
@@ -25,6 +26,7 @@ class Workbench:
 
     def __init__(self) -> None:
         self._last: tuple[object, Problem] | None = None
+        self._built_in_us: dict[Hashable, float | None] = {}  # by problem, for candidates
 
     @contextmanager
     def ready_for(self, assignments: Sequence[Assignment]) -> Iterator[None]:
@@ -35,10 +37,13 @@ class Workbench:
             for trial, device, verify in assignments:
                 device.warm_up(verify)
                 trial.kernel_on(device).warm_up(trial.case)
+                self._yardstick_us(trial, device)
             yield
 
     def run_trial(self, trial: Trial, device: Device, verify: bool) -> Outcome:
-        return self.run(
+        # The built-in kernel's time is today's, and has no say in whether a result is reused.
+        stored = trial.stored and replace(trial.stored, built_in_us=None)
+        outcome = self.run(
             trial.kernel_on(device),
             trial.case,
             device,
@@ -46,8 +51,19 @@ class Workbench:
             seed=trial.seed,
             rtol=trial.rtol,
             atol=trial.atol,
-            stored=trial.stored,
+            stored=stored,
         )
+        time_us = self._yardstick_us(trial, device)
+        return replace(outcome, built_in_us=time_us) if time_us else outcome
+
+    def _yardstick_us(self, trial: Trial, device: Device) -> float | None:
+        if not (trial.user and trial.user.is_candidate) or device.is_measured:
+            return None
+        op, case = trial.user.op, trial.case
+        key = (device.digest, op, case.shape, case.dtype, repr(yardstick_params(op, case)))
+        if key not in self._built_in_us:
+            self._built_in_us[key] = built_in_us(op, case, device.chip)
+        return self._built_in_us[key]
 
     def run(
         self,

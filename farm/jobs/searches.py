@@ -237,14 +237,14 @@ def _has_a_point(search: Search) -> bool:
 
 
 def _sharing_the_budget(searches: list[Search]) -> Iterator[Search]:
-    """The budget is a problem's, so its kernels divide it."""
+    """The budget is a problem's, so its kernels divide it. No candidate goes without a trial."""
     left = searches[0].budget
     for number, search in enumerate(sorted(searches, key=lambda search: not search.is_fixed)):
         if left is None:
             yield search
-        elif left:
-            share = 1 if search.is_fixed else -(-left // (len(searches) - number))
-            left -= share
+        elif left or search.kernel.is_candidate:
+            share = 1 if search.is_fixed else max(1, -(-left // (len(searches) - number)))
+            left = max(0, left - share)
             yield replace(search, budget=share)
 
 

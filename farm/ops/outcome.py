@@ -60,6 +60,7 @@ class Outcome:
     trace_digest: str | None = None  # of all that tracing it gave
     reads_data: bool | None = None  # tracing looked at the inputs' values, or timing follows them
     check_digest: str | None = None  # of whatever else of the user's decided its verdict
+    built_in_us: float | None = None  # for a candidate: the built-in kernel's time on its problem
     reused: bool = False  # tracing again bore out a stored result
 
 

@@ -60,13 +60,17 @@ def configuration(row: Row) -> str:
         return f"kernel={row['kernel']}, timed from an assumed rate"
     if row["as_written"]:
         return f"kernel={printable(row['kernel'])}, as written"
+    return ", ".join(configuration_words(row, with_kernel=True))
+
+
+def configuration_words(row: Row, *, with_kernel: bool) -> list[str]:
     tile = [] if row["tile"] == "[]" else [f"tile {row['tile']}"]
     # Most users' kernels take no loop order, and so have the natural one.
     unsaid = is_users(row) and row["loop_order"] in ("", "i", "ij", "ijk", "ijkl", "mnk")
     order = [] if unsaid else [f"order {row['loop_order']}"]
     usual = row["op"] in OPS and row["kernel"] == next(iter(kernels_of(OPS[row["op"]])))
-    kernel = [] if usual else [f"kernel={printable(row['kernel'])}"]
-    return ", ".join([*tile, *order, *kernel, *unusual_params(row, of_problem=False)])
+    kernel = [] if usual or not with_kernel else [f"kernel={printable(row['kernel'])}"]
+    return [*tile, *order, *kernel, *unusual_params(row, of_problem=False)]
 
 
 def unusual_params(row: Row, *, of_problem: bool) -> list[str]:

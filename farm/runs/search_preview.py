@@ -1,7 +1,6 @@
 """The dry run of a job's searches: each is replayed for as long as the store has its trials."""
 
 from collections import Counter
-from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from farm.jobs.job import Job
@@ -21,7 +20,7 @@ class SearchPreview:
     work_s: float = 0.0
     refusals: Counter[str] = field(default_factory=Counter)
     # The ids of each replayed problem's stored trials. A plain sweep may name them too.
-    stored: dict[str, Collection[str]] = field(default_factory=dict)
+    stored: dict[str, set[str]] = field(default_factory=dict)
 
 
 def preview_searches(job: Job, reuse: ReusePreview, workers: int) -> SearchPreview:
@@ -44,9 +43,9 @@ def preview_searches(job: Job, reuse: ReusePreview, workers: int) -> SearchPrevi
         round(count * scale) for count in (found.trials, found.reusable, found.unfinished)
     )
     refusals = Counter({rule: round(count * scale) for rule, count in found.refusals.items()})
-    stored: dict[str, Collection[str]] = {
-        name: problem.results for name, problem in problems.items()
-    }
+    stored: dict[str, set[str]] = {}
+    for problem in problems.values():
+        stored.setdefault(problem.problem_id, set()).update(problem.results)
     return SearchPreview(total, reusable, unfinished, found.work_s * scale, refusals, stored)
 
 

@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_limits
 from farm.devices.trial import Trial
 from farm.jobs.job import Job
 from farm.jobs.searches import Search
+from farm.kernels.kernel import Kernel
 from farm.runs.submission import Submission
 from farm.search.guided import Checks, Result, search
 
@@ -22,12 +23,15 @@ OnChoice = Callable[[int, Sequence[Trial]], None]  # hears a sweep's index and t
 
 
 class ProblemSearch:
-    """The searches of one problem, one after another. They share their results."""
+    """The searches of one problem, one after another. They share their results.
+
+    Each candidate has one to itself, so that a batch's rounds do not wait for each other.
+    """
 
     def __init__(
         self, job: Job, searches: Sequence[Search], on_choice: OnChoice | None = None
     ) -> None:
-        self._on_choice = on_choice
+        self._on_choice, self.problem_id = on_choice, searches[0].problem_id
         self.expected_trials = sum(search.expected_trials for search in searches)
         self.results: dict[str, Result] = {}  # by trial id
         self.awaited: dict[str, Trial] = {}  # what its round still lacks
@@ -91,11 +95,12 @@ def problem_searches(
     by_problem: dict[str, list[Search]] = {}
     for each in job.searches:
         if each.device.name in devices:
-            by_problem.setdefault(each.problem_id, []).append(each)
-    return {
-        problem_id: ProblemSearch(job, searches, on_choice)
-        for problem_id, searches in by_problem.items()
-    }
+            by_problem.setdefault(_key(each.problem_id, each.kernel), []).append(each)
+    return {key: ProblemSearch(job, searches, on_choice) for key, searches in by_problem.items()}
+
+
+def _key(problem_id: str, kernel: Kernel | None) -> str:
+    return f"{problem_id} {kernel.name}" if kernel and kernel.is_candidate else problem_id
 
 
 def by_check(problems: Iterable[ProblemSearch]) -> Iterator[tuple[list[Trial], bool]]:
@@ -113,7 +118,7 @@ def record_stored(
     by_fingerprint, new = {trial.fingerprint: trial for trial in trials}, 0
     for row in rows:
         trial = by_fingerprint[row["fingerprint"]]
-        new += problems[trial.problem_id].record(
+        new += problems[_key(trial.problem_id, trial.user)].record(
             trial, row["status"], row["runtime_us"], row["program_hash"]
         )
     return new
@@ -146,11 +151,11 @@ class _Runner:
     def _chosen(self) -> list[str]:
         chosen, until_s = [], time.monotonic() + self._choosing_s
         while self._ready and time.monotonic() < until_s:
-            problem = self._problems[problem_id := self._ready.popleft()]
+            problem = self._problems[key := self._ready.popleft()]
             if goes_on := problem.choose():
-                chosen.append(problem_id)
+                chosen.append(key)
             else:
-                self._submission.searched.update(self._problems.pop(problem_id).results)
+                self._submission.searched.update(self._problems.pop(key).results)
             asked = len(problem.results.keys() | problem.awaited)
             expected = max(asked + 1, problem.expected_trials) if goes_on else asked
             self._submission.advance(total=expected - problem.expected_trials)
@@ -158,7 +163,7 @@ class _Runner:
         return chosen
 
     def _start(self, chosen: list[str]) -> None:
-        problems = [self._problems[problem_id] for problem_id in chosen]
+        problems = [self._problems[key] for key in chosen]
         for trials, verify in by_check(problems):
             rows = self._submission.reuse(trials, verify).to_pylist()
             reused = record_stored(self._problems, trials, rows)
@@ -173,9 +178,9 @@ class _Runner:
         new = reused = 0
         for each in self._submission.collect():
             trial, outcome = each.task.trial, each.outcome
-            problem = self._problems[trial.problem_id]
+            problem = self._problems[key := _key(trial.problem_id, trial.user)]
             if problem.record(trial, outcome.status, outcome.runtime_us, outcome.program_hash):
                 new, reused = new + 1, reused + outcome.reused
             if not problem.awaited:
-                self._ready.append(trial.problem_id)
+                self._ready.append(key)
         self._submission.advance(done=new, reused=reused)

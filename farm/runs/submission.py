@@ -51,6 +51,7 @@ class Submission:
         # The ids of the trials that searches have run. A plain sweep neither runs nor checks them.
         self.searched: set[str] = set()
         self._to_bear_out: dict[str, Outcome] = {}  # by fingerprint, until the trial starts
+        self._borne_out: set[str] = set()  # the fingerprints of users' trials that were reused
 
     def working_with(self, pool: Pool) -> Pool:
         self.pool = pool
@@ -78,13 +79,19 @@ class Submission:
             self.advance(done=len(reused), reused=len(reused), total=len(chunk) - len(listed))
             for trial in chunk:
                 if trial.fingerprint not in reused:
-                    self._run(trial, verify)
+                    self._run(trial, verify or self._is_sure_to_be_checked(trial))
         self._wait()
         self._trace_witnesses(devices)
 
+    def _is_sure_to_be_checked(self, trial: Trial) -> bool:
+        """Checking a candidate's baseline at once saves loading its file a second time."""
+        is_candidate = bool(trial.user and trial.user.is_candidate)
+        return is_candidate and trial.as_written and self._job.verify != "none"
+
     def _trace_witnesses(self, devices: Collection[str]) -> None:
         for witness in witnesses(self._job, devices, self._writer):
-            self.start(witness, verify=False)
+            if witness.fingerprint not in self._borne_out:
+                self.start(witness, verify=False)
         while self.pool.unfinished:
             if self._interrupt.is_set():
                 raise self._interruption()
@@ -161,6 +168,8 @@ class Submission:
         for task, outcome, worker in finished:
             device = self._job.devices[task.trial.device]
             self._writer.append(trial_row(task.trial, device, outcome, worker))
+            if outcome.reused:
+                self._borne_out.add(task.trial.fingerprint)
         self._writer.flush_if_due()
 
     def _stop_if_interrupted(self) -> None:

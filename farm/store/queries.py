@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from farm.base.errors import InputError
 from farm.ops.outcome import IGNORED_OPTIONS
+from farm.store.leaderboard import CAUSES, leaderboard
 from farm.store.schema import STATUSES
 from farm.store.standings import ORDER, WINNING_US, of_runs, winners
 from farm.store.step import Step, read_steps
@@ -145,13 +146,14 @@ ORDER BY best_id, {ORDER}
 
 _FAILURES = f"""
 SELECT trial_id, status, device, op, kernel, shape, dtype, tile, loop_order, params, reason,
-       problem_params, as_written, sweep
+       problem_params, as_written, sweep, is_candidate
 FROM history WHERE status IN {FAULTS}
 ORDER BY status <> 'failed', op, device, shape, dtype, trial_id
 """
 
 _REFUSALS = """
-SELECT rule, count(*) AS trials, arg_min(reason, trial_id) AS example
+SELECT rule, count(*) AS trials, arg_min(reason, trial_id) AS example,
+       count(*) FILTER (is_candidate) AS of_candidates
 FROM history WHERE status = 'invalid' GROUP BY rule ORDER BY trials DESC, rule
 """
 
@@ -187,6 +189,8 @@ class Summary:
     refusals: pa.Table  # invalid trials counted by rule
     ties: pa.Table  # other configurations within the model's error, or the noise, of the best
     measurements: pa.Table  # each usable measured trial, with its share of its problem's time
+    leaderboard: pa.Table  # each candidate, as the view of that name has it
+    causes: pa.Table  # the candidates' unusable trials, counted by cause
     notes: tuple[str, ...] = ()  # its job's own, and what the job left untried
     job_path: str | None = None
     job_text: str | None = None
@@ -221,7 +225,10 @@ def read_summary(ask: Ask, ties_shown: tuple[int, int] | None = None) -> Summary
     record = _run(totals)
     first, most = ties_shown or (0, sum(record.counts.values()))
     ask(_TIED, {"ids": problems["trial_id"][:first].to_pylist() if first else None, "most": most})
+    has_candidates = len(ask("SELECT 1 FROM stored.results WHERE is_candidate LIMIT 1"))
     return Summary(
+        leaderboard=rows(leaderboard(), exist=has_candidates),
+        causes=rows(CAUSES, exist=has_candidates),
         run=record,
         problems=problems,
         failures=rows(_FAILURES, exist=any(record.counts[name] for name in FAULTS)),

@@ -57,6 +57,7 @@ def trial_row(trial: Trial, device: Device, outcome: Outcome, worker: str | None
         atol=trial.atol,
         worker=worker,
         source_digest=trial.kernel_on(device).digest,
+        is_candidate=user and user.is_candidate,
         as_written=trial.as_written if user else None,
         # A reader of the store cannot look up the params of a user's own op.
         problem_params=user and [name for name, param in user.params.items() if param.of_problem],

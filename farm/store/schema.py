@@ -83,6 +83,8 @@ RESULT_SCHEMA = pa.schema(
         "reads_data": _FLAG,
         "check_digest": _TEXT,
         "launches": _TEXT,
+        "is_candidate": _FLAG,
+        "built_in_us": _REAL,
     },
     metadata=_METADATA,
 )

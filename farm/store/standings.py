@@ -138,6 +138,14 @@ FROM {_standings("SELECT *, status AS stored_status FROM results", _FRESH)}
 """
 
 
+def of_every_run(rows: str) -> str:
+    """The standings of these rows of `history`, each as the summary of its own run has it."""
+    return f"""(
+WITH failures AS MATERIALIZED ({_failures()}), disproved AS MATERIALIZED ({_disproved()}),
+     passed_earlier AS MATERIALIZED ({_PASSED_EARLIER})
+FROM {of_runs(rows)})"""
+
+
 def alone(history: str, rows: str) -> str:
     """The standings of the `history` of these stored `rows`, if each run had a store to itself."""
     # With a source of its own, a run is a version that no other run's verdict holds for.

@@ -4,6 +4,7 @@ Each view picks its rows from a few narrow columns, and only then fetches the ot
 Sorting whole rows is several times slower, and needs them all in memory.
 """
 
+from farm.store import leaderboard
 from farm.store.schema import STATUSES
 from farm.store.standings import OF_STORE, SAME_CHECK, WINNING_US, ranked, winners
 
@@ -126,6 +127,8 @@ DEFINITIONS = {
     "matmuls": _MATMULS,
     "correctness": _CORRECTNESS,
     "runs": _RUNS,
+    "leaderboard": leaderboard.VIEW,
+    "candidates": leaderboard.BY_PROBLEM_VIEW,
 }
 
 VIEWS = (*DEFINITIONS, "totals", "sources")  # the last two have files and modules of their own

@@ -17,6 +17,7 @@ from farm.base.errors import InputError
 from farm.device_sim import Profile, Program, RuleViolation, isa, limits
 from farm.device_sim.program import Allocation
 from farm.device_sim.timing import PIPE_NAMES, Timing
+from farm.devices.built_in_time import automatic_times_us
 from farm.kernels.simulation import ProgramSimulation
 from farm.kernels.trust import trust_in
 from farm.ops.tile_forms import Tile
@@ -135,24 +136,12 @@ def explain(
 
 
 def _with_best_tile(subject: Subject) -> Subject:
-    tiles = subject.kernel.auto_tiles(subject.case, subject.profile)
-    candidates = [replace(subject, case=replace(subject.case, tile=tile)) for tile in tiles]
-    times_us, instructions = {}, 0
-    for number, candidate in enumerate(candidates):  # the likeliest come first
-        try:
-            simulation = candidate.build()
-        except RuleViolation:
-            continue
-        if not (candidate.case.tile and isinstance(simulation, ProgramSimulation)):
-            break  # the kernel is untiled, at least by default
-        instructions += simulation.program.estimated_instructions
-        if instructions > limits.MAX_INSTRUCTIONS:
-            break
-        times_us[number] = simulation.timed().runtime_us or 0.0
-    if not times_us:
-        return candidates[0]
+    kernel, case, profile = subject.kernel, subject.case, subject.profile
+    if not any(times_us := automatic_times_us(kernel, case, profile)):
+        return replace(subject, case=replace(case, tile=kernel.auto_tiles(case, profile)[0]))
     note = f"The tile is the fastest automatic one, of {len(times_us)} tried."
-    return replace(candidates[min(times_us, key=times_us.__getitem__)], notes=(note,))
+    fastest = min(times_us, key=times_us.__getitem__)
+    return replace(subject, case=replace(case, tile=fastest), notes=(note,))
 
 
 def _explained(subject: Subject) -> Explanation:

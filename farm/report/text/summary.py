@@ -11,6 +11,7 @@ from farm.kernels.trust import trust_text
 from farm.report.rates import rate_text, with_rates
 from farm.report.step import job_remarks
 from farm.report.text.layout import aligned, cell
+from farm.report.text.leaderboard import closing_lines, leaderboard_lines
 from farm.report.text.profiler import profiler_lines
 from farm.report.text.step import step_lines
 from farm.runs.naming import (
@@ -44,6 +45,9 @@ def headlines(run: Run) -> list[str]:
 def remarks(problem: Row) -> list[str]:
     """The warnings of a problem's winner, and why no faster trial won."""
     found = [f"warning: {warning}" for warning in problem["warnings"] or ()]
+    if (candidate := problem.get("as_candidate")) and not candidate["rank"]:
+        place = f"{shape_text(candidate)} {candidate['dtype']}"
+        found.append(f"warning: this candidate has no rank, for {candidate['cause']} on {place}")
     if idle := problem["idle_params"]:
         names = printable(", ".join(idle))
         found.append(f"no winner among the values of {names}: the model gives all the same time")
@@ -62,25 +66,30 @@ def summary_lines(summary: Summary, width: int) -> Iterator[str]:
         yield from ("", *step_lines(step, width))
     yield from notes if summary.steps else ()
     yield from _failures(summary, width)
+    yield from leaderboard_lines(summary, width)
     yield from _problems(summary, width)
     yield from () if summary.steps else notes
-    if len(summary.refusals):
+    # The leaderboard has shown the candidates' own.
+    refusals = [row for row in summary.refusals.to_pylist() if row["trials"] > row["of_candidates"]]
+    if refusals:
         yield from ("", "Refused by the device's rules")
-    for refusal in summary.refusals.to_pylist():
+    for refusal in refusals:
         yield f"  {cell(refusal['rule'])}: {counted(refusal['trials'], 'trial')}, such as"
         yield from wrapped(cell(refusal["example"]), width, "    ")
+    yield from closing_lines(summary, width)
 
 
 def _failures(summary: Summary, width: int) -> Iterator[str]:
-    if len(summary.failures):
+    failures = summary.failures.filter(pc.invert(summary.failures["is_candidate"].fill_null(False)))
+    if len(failures):
         yield from ("", "Failures")
-    for row in summary.failures.slice(0, MAX_FAILURES).to_pylist():
+    for row in failures.slice(0, MAX_FAILURES).to_pylist():
         title = problem_title(row)
         what = f"{row['status']} {row['trial_id']}: {title}, {configuration(row)}"
         yield from wrapped(what, width, "  ", hanging="  ")
         for line in (row["reason"] or "").splitlines():
             yield from wrapped(line, width, "    ")
-    if (more := len(summary.failures) - MAX_FAILURES) > 0:
+    if (more := len(failures) - MAX_FAILURES) > 0:
         yield f"  ... and {more:,} more. All of them:"
         yield '  farm query "SELECT trial_id, status, reason FROM history'
         yield f"    WHERE run_id = '{summary.run.run_id}' AND status IN {FAULTS}\""
@@ -88,6 +97,8 @@ def _failures(summary: Summary, width: int) -> Iterator[str]:
 
 def _problems(summary: Summary, width: int) -> Iterator[str]:
     shown = with_rates(summary, MAX_PROBLEMS).to_pylist()
+    places = {_candidate(row): row for row in summary.leaderboard.to_pylist()}
+    shown = [row | {"as_candidate": places.get(_candidate(row))} for row in shown]
     groups: dict[tuple[str, str], list[Row]] = {}
     measured = [row for row in shown if row["timing"] == "measured" and row["trial_id"]]
     for row in (row for row in shown if row not in measured):
@@ -105,8 +116,10 @@ def _problems(summary: Summary, width: int) -> Iterator[str]:
     if (more := len(summary.problems) - MAX_PROBLEMS) > 0:
         yield f"... and {counted(more, 'more problem')}, which --format csv lists."
     if winners := [row for row in shown if row["trial_id"] and row not in measured]:
-        yield ""
-        if errors := sorted({row["time_error"] for row in winners if row["ties"]}):
+        errors = sorted({row["time_error"] for row in winners if row["ties"]})
+        if errors or not places:
+            yield ""
+        if errors:
             error = " or ".join(f"{100 * error:.3g}%" for error in errors)
             yield from wrapped(
                 f"~ ties with the best within the model's error of {error}: "
@@ -116,7 +129,12 @@ def _problems(summary: Summary, width: int) -> Iterator[str]:
         command = f"farm explain {short_id(winners[0]['trial_id'])}"
         if winners[0]["op"] == "script":  # explain does not run a script again
             command = "farm run --explain SCRIPT"
-        yield f"To see where a trial's time goes: {command}"
+        if not places:  # a leaderboard ends with a hint of its own
+            yield f"To see where a trial's time goes: {command}"
+
+
+def _candidate(row: Row) -> tuple[str, str, str]:
+    return row["device"], row["op"], row["kernel"]
 
 
 def _measured(problems: Sequence[Row], measurements: pa.Table, width: int) -> Iterator[str]:
@@ -156,7 +174,8 @@ def _best_table(rows: Sequence[Row], ties: pa.Table, width: int) -> Iterator[str
             yield from _marked("*", row, "", width)
         if rate := rate_text(row):
             yield f"    {rate}"
-        if row["baseline_us"] is not None and row["trials"] > 1 and not row["is_one_program"]:
+        is_untuned = row["is_one_program"] or (row["as_candidate"] and row["as_written"])
+        if row["baseline_us"] is not None and row["trials"] > 1 and not is_untuned:
             written = f"{row['baseline_us']:,.2f} us"
             yield f"    {row['gain']:,.2f}x the speed of the kernel as written ({written})"
         yield from _remarks(row, width)
