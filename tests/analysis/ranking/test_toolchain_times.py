@@ -127,6 +127,8 @@ def test_cores_and_buffers_that_the_farm_imposed_on_a_kernel_are_dropped(command
     )
 
     Path("own.py").unlink()
+    assert ranking(farm.export(found.run_id).for_format("pypto")) == ranking(found)
+    shutil.rmtree(Store().path / "sources")  # as in a store of an earlier release
     found = farm.export(found.run_id).for_format("pypto")
     assert "cannot be timed under PyPTO" in " ".join(found.notes)
     assert "cores" not in found.pypto() and "tiled" in found.trials["kernel"].to_pylist()
