@@ -1,5 +1,6 @@
 """Why a trial takes the simulated time that it does, or why the device refuses it."""
 
+import json
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
@@ -22,6 +23,7 @@ from farm.kernels.simulation import ProgramSimulation
 from farm.kernels.trust import trust_in
 from farm.ops.tile_forms import Tile
 from farm.store.store import Store
+from farm.user_code.launchers.simulation import LauncherSimulation
 
 # Below this share of the time, even the busiest resource mostly waits.
 _SATURATED_SHARE = 0.6
@@ -81,6 +83,7 @@ class Explanation:
     spills: tuple[Mapping[str, Any], ...] = ()
     scalar_loops: tuple[Mapping[str, Any], ...] = ()
     advice: str | None = None
+    launches: tuple[Mapping[str, Any], ...] = ()  # of a launcher
     _timeline: Timeline | None = field(default=None, repr=False, compare=False)
 
     def to_dict(self) -> dict[str, Any]:
@@ -170,6 +173,8 @@ def _explained(subject: Subject) -> Explanation:
     known = simulation.known
     notes = (*asked.notes, *(f"Warning: {warning}." for warning in known.warnings))
     asked = replace(asked, notes=notes, flops=known.flops or 0, min_bytes=known.min_bytes)
+    if isinstance(simulation, LauncherSimulation):
+        return _of_launcher(asked, simulation, subject)
     if not isinstance(simulation, ProgramSimulation):
         return replace(
             asked,
@@ -179,6 +184,26 @@ def _explained(subject: Subject) -> Explanation:
             bottleneck=f"The AI CPU does all {known.flops:,} operations; the AI cores are idle.",
         )
     return with_figures(asked, simulation, subject.source_line, subject.retiled_us)
+
+
+def _of_launcher(asked: Explanation, simulation: LauncherSimulation, subject: Subject) -> Explanation:
+    """The time is that of all its launches, and the other figures are of the longest."""
+    known, longest = simulation.known, simulation.longest
+    if not (longest and known.launches and known.trusted_as):
+        return replace(asked, legal=False, rule=known.rule, reason=known.reason)
+    launches = tuple(json.loads(known.launches))
+    if sum(launch["count"] for launch in launches) > 1:
+        asked = replace(asked, min_bytes=longest.known.min_bytes)
+    return replace(
+        with_figures(asked, longest, subject.source_line, _never_retiled),
+        runtime_us=known.runtime_us,
+        board_error=trust_in(subject.profile, *known.trusted_as).board_error,
+        launches=launches,
+    )
+
+
+def _never_retiled(line: int, kind: str, tile: Tile) -> float:
+    raise InputError("a sweep cannot set the tiles inside a launcher's kernels")
 
 
 def with_figures(

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from farm.analysis.explain.explanation import Explanation
-from farm.base.text import as_text, wrapped
+from farm.base.text import as_text, printable, wrapped
 from farm.kernels import ai_cpu_kernels_of, params_of
 from farm.kernels.trust import trust_text
 from farm.ops import OPS
@@ -37,7 +37,7 @@ def explanation_lines(found: Explanation, width: int) -> Iterator[str]:
         yield from wrapped(f"Invalid, by the rule {found.rule}: {found.reason}.", width)
         if found.nearest_legal_tile:
             yield f"The nearest legal tile is {as_text(found.nearest_legal_tile)}."
-        else:
+        elif found.tile or ".py:" not in found.kernel:
             yield "No nearby tile is legal: change the shape or the params."
         return
     trust = wrapped(f"Trust: {trust_text(found.board_error)}.", width)
@@ -46,12 +46,13 @@ def explanation_lines(found: Explanation, width: int) -> Iterator[str]:
         yield from trust
         return
     rate = f", or {record['flops'] / record['runtime_us'] / 1e6:,.2f} TFLOP/s"
-    yield from wrapped(
-        f"Simulated time: {found.runtime_us:,.2f} us{rate if record['flops'] else ''}. "
-        f"The last core starts at {found.launch_us:,.2f} us.",
-        width,
-    )
-    yield from trust
+    time = f"Simulated time: {found.runtime_us:,.2f} us{rate if record['flops'] else ''}."
+    start = f"The last core starts at {found.launch_us:,.2f} us."
+    if sum(launch["count"] for launch in found.launches) > 1:
+        yield from (*wrapped(time, width), *trust, "", *_launches(record, width), "")
+        yield from wrapped(f"The rest is about the longest launch of a kernel. {start}", width)
+    else:
+        yield from (*wrapped(f"{time} {start}", width), *trust)
     yield from wrapped(record["bottleneck"], width)
     if not found.bytes:  # an empty problem
         return
@@ -75,10 +76,22 @@ def _heading(found: Explanation, width: int) -> Iterator[str]:
     known = params_of(OPS[found.op]) if found.op in OPS else by_name(*COMMON)
     if found.op in OPS and found.kernel in ai_cpu_kernels_of(OPS[found.op]):
         chosen = chosen[-1:]
+    elif found.launches and not found.tile:
+        chosen = chosen[-1:]
     for name, value in found.params.items():
         if value is not None and (name not in known or value != known[name].default):
             chosen.append(f"{name}={as_text(value)}")
     yield from wrapped(", ".join(chosen), width, "  ")
+
+
+def _launches(record: Record, width: int) -> Iterator[str]:
+    rows = [["launch", "count", "us", "share", "from"]]
+    for launch in record["launches"]:
+        time_us, settings = launch["runtime_us"], launch.get("settings", {})
+        figures = [f"{launch['count']:,}", f"{time_us:,.2f}", f"{time_us / record['runtime_us']:.0%}"]
+        texts = [launch["place"], *(f"{name}={value}" for name, value in settings.items())]
+        rows.append([printable(launch["kernel"]), *figures, printable(", ".join(texts))])
+    yield from with_texts(rows, {1, 2, 3}, width)
 
 
 def _buffers(record: Record, width: int) -> Iterator[str]:
