@@ -35,6 +35,15 @@ def wrapped(text: str, width: int, indent: str = "", hanging: str = "") -> list[
     )
 
 
+def in_one_line(text: str) -> str:
+    """A trial's reason has one line, although an error may list things on several."""
+    joined = ""
+    for line in filter(None, (" ".join(line.split()) for line in text.splitlines())):
+        joiner = " " if joined[-1:] in ":." else ". " if line[0].isupper() else "; "
+        joined += joiner + line
+    return joined.lstrip()
+
+
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 

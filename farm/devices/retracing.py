@@ -86,6 +86,8 @@ def _trace(
 
 def _only_a_check_can_tell(simulation: Simulation | None, problem: Problem) -> bool:
     """The check itself runs the user's code, to judge or to trace on the hard inputs."""
+    if simulation and simulation.depends_on_check:
+        return True
     return problem.has_own_check or bool(
         isinstance(simulation, ProgramSimulation) and simulation.retrace and problem.has_hard_inputs
     )

@@ -57,13 +57,7 @@ class SimulatedDevice(Device[Profile]):
         return _simulated(simulation, problem, check, with_hard_inputs=not kernel.is_built_in)
 
     def run_built(self, built: Simulation, problem: Problem, check: Check | None) -> Outcome:
-        outcome = _simulated(built, problem, check, with_hard_inputs=True)
-        if outcome.status == "failed":
-            reason = "; ".join(filter(None, (outcome.reason, built.hint)))
-            return replace(outcome, reason=reason, rule=None)
-        if built.known.status == "invalid" and outcome.status == "passed":
-            return replace(built.known, reason=f"{built.known.reason}. Its values are right")
-        return outcome
+        return _simulated(built, problem, check, with_hard_inputs=True)
 
 
 def _simulated(
@@ -72,13 +66,19 @@ def _simulated(
     """Time what a kernel has built and, with a `check`, judge its values."""
     outcome = simulation.known
     try:
+        simulation = simulation.to_be_checked(problem) if check else simulation
         outcome = simulation.timed()
         if check:
             outcome = check(outcome, problem.data, simulation.results(problem.data))
     except KernelFault as fault:
         return replace(outcome, status="failed", reason=str(fault))
     if check and outcome.status == "passed" and with_hard_inputs:
-        return _checked_harder(outcome, simulation, problem.data, check)
+        outcome = _checked_harder(outcome, simulation, problem.data, check)
+    if outcome.status == "failed":
+        reason = "; ".join(filter(None, (outcome.reason, simulation.hint)))
+        return replace(outcome, reason=reason, rule=None)
+    if simulation.known.status == "invalid" and outcome.status == "passed":
+        return replace(simulation.known, reason=f"{simulation.known.reason}. Its values are right")
     return outcome
 
 

@@ -136,12 +136,21 @@ def _record(launch: session.Launch) -> None:
         listener(launch)
 
 
+def _compiled(kernel: JitKernel, call: Call) -> Compiled:
+    compiled = watched(kernel.compile, call)
+    if not session.computes_values and (compiled.read_data or compiled.program.follows_values):
+        raise session.NeedsValues
+    return compiled
+
+
 def _launch(kernel: JitKernel, call: Call) -> None:
     compiled: Compiled | None = None
     try:
-        compiled = watched(kernel.compile, call)
+        compiled = _compiled(kernel, call)
         warn(*compiled.program.warnings)
-        if call.spans is None and not compiled.program.follows_values:
+        if not session.computes_values:
+            outcome = _examined(kernel, compiled, call)
+        elif call.spans is None and not compiled.program.follows_values:
             outcome = _examined(kernel, compiled, call)
             _run(compiled, call)
         else:  # the time may depend on the values that the kernel loads
@@ -161,7 +170,7 @@ def _launch(kernel: JitKernel, call: Call) -> None:
 
 def rehearse(kernel: JitKernel, call: Call) -> session.Launch:
     """Time a call, and leave its tensors as they were."""
-    compiled = watched(kernel.compile, call)
+    compiled = _compiled(kernel, call)
     if compiled.program.follows_values:
         with undoing_writes(written_tensors(compiled, call)):
             compiled, _ = _run(compiled, call)

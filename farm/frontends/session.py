@@ -11,6 +11,15 @@ from farm.frontends.languages import PRO, TENSOR_LEVEL
 from farm.ops.outcome import Outcome
 
 
+class NeedsValues(BaseException):
+    """Something depends on values that were not computed. No `except Exception` may stop this."""
+
+    was_raised = False  # a bare `except` still does
+
+    def __init__(self) -> None:
+        NeedsValues.was_raised = True
+
+
 @dataclass(frozen=True)
 class Launch:
     kernel: JitKernel
@@ -42,6 +51,7 @@ tuning_listeners: list[Callable[[Tuning], None]] = []
 listeners: list[Callable[[Launch], None]] = []
 reported_chips: set[str] = set()  # the digest of each chip profile that the user's code has seen
 hazards = "fail"
+computes_values = True  # if not, launches are only timed, on tensors that hold no real values
 is_cache_warm = False  # each launch finds L2 as an identical one left it
 elapsed_us = 0.0  # the simulated time of all launches so far, which events read
 _chosen: Profile | None = None

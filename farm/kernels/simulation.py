@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, ClassVar, TypeVar
 
 from farm.base.source import source_digest
 from farm.device_sim import Profile, Program
@@ -15,7 +15,7 @@ from farm.device_sim.sharing import Memory
 from farm.kernels.anatomy import Anatomy
 from farm.kernels.kernel import Kernel
 from farm.ops.outcome import Outcome
-from farm.ops.problem import ProblemData
+from farm.ops.problem import Problem, ProblemData
 
 if TYPE_CHECKING:
     import numpy as np
@@ -33,9 +33,15 @@ class Simulation(ABC):
     known: Outcome  # what building it showed: its arithmetic, least traffic and warnings
     hint: str = field(default="", kw_only=True)  # a likely cause, should its values be wrong
 
+    depends_on_check: ClassVar[bool] = False  # an equal trace does not make its verdict equal
+
     @abstractmethod
     def timed(self) -> Outcome:
         """The `unchecked` outcome."""
+
+    def to_be_checked(self, problem: Problem) -> Simulation:
+        """Itself, unless it was built in a quicker way that gives only its time."""
+        return self
 
     @abstractmethod
     def results(self, data: ProblemData) -> Sequence[np.ndarray]:

@@ -11,6 +11,7 @@ from farm.ops import OPS
 from farm.ops.params import COMMON, by_name
 
 SHORT_ID_LENGTH = 10  # among ten million trials, one prefix in 100,000 is ambiguous
+NATURAL_ORDERS = ("", "i", "ij", "ijk", "ijkl", "mnk", "hq")
 _MOST_NAMES = 6
 
 Row = Mapping[str, Any]
@@ -66,7 +67,7 @@ def configuration(row: Row) -> str:
 def configuration_words(row: Row, *, with_kernel: bool) -> list[str]:
     tile = [] if row["tile"] == "[]" else [f"tile {row['tile']}"]
     # Most users' kernels take no loop order, and so have the natural one.
-    unsaid = is_users(row) and row["loop_order"] in ("", "i", "ij", "ijk", "ijkl", "mnk")
+    unsaid = is_users(row) and row["loop_order"] in NATURAL_ORDERS
     order = [] if unsaid else [f"order {row['loop_order']}"]
     usual = row["op"] in OPS and row["kernel"] == next(iter(kernels_of(OPS[row["op"]])))
     kernel = [] if usual or not with_kernel else [f"kernel={printable(row['kernel'])}"]

@@ -12,6 +12,7 @@ import numpy as np
 
 from farm import blocks
 from farm.base.source import source_digest
+from farm.base.text import in_one_line
 from farm.device_sim import Profile, RuleViolation
 from farm.frontends.triton.anatomy import anatomy_of
 from farm.kernels import tiled_of
@@ -23,7 +24,7 @@ from farm.ops.outcome import Outcome
 from farm.ops.problem import Problem
 from farm.ops.tile_forms import VECTOR_TILE, Tile, size_rows
 from farm.triton_kernels.calls import Call, call_of, source_of
-from farm.triton_kernels.recording import Recorded, in_one_line, recorded
+from farm.triton_kernels.recording import Recorded, recorded
 from farm.triton_kernels.simulation import TritonSimulation, declaration, steered
 from farm.triton_kernels.tiles import candidate_tiles
 

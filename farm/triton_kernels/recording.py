@@ -15,6 +15,7 @@ from typing import Any, NoReturn
 
 from farm import blocks
 from farm.base.errors import FarmError
+from farm.base.text import in_one_line
 from farm.blocks.refusal import Overflow
 from farm.device_sim import Profile, RuleViolation
 from farm.device_sim.scalars import ceil_div
@@ -131,9 +132,3 @@ def _planned(
         return RuleViolation(overflow.rule, in_one_line(str(overflow)))
     except FarmError as error:  # such as a block of more elements than Triton allows
         return RuleViolation("target", str(error))
-
-
-def in_one_line(overflow: str) -> str:
-    """The planner gives a line to each tile that is alive, but a trial's reason has one line."""
-    heading, *tiles, advice = (" ".join(line.split()) for line in overflow.splitlines())
-    return f"{heading} {'; '.join(tiles)}. {advice}"

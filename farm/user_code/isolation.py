@@ -26,6 +26,7 @@ import psutil
 
 from farm.base.errors import FarmError, InputError
 from farm.base.processes import Fork, MemoryOverrun, chosen_memory_limit_bytes, loading_libraries
+from farm.base.text import in_one_line
 from farm.device_sim import KernelFault, RuleViolation
 from farm.ops.outcome import TimedOut, WrongCall
 from farm.ops.problem import forget_all_data
@@ -196,7 +197,7 @@ def _receive(connection: Connection) -> Any:
 
 def as_farm_error(error: BaseException, files: Collection[str]) -> FarmError:
     """The parent could not unpickle an exception of the user's own class."""
-    message = described(error, files)
+    message = in_one_line(described(error, files))
     if isinstance(error, RuleViolation):
         return RuleViolation(error.rule, message)
     kinds = (kind for kind in (WrongCall, KernelFault) if isinstance(error, kind))

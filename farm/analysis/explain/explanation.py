@@ -186,7 +186,9 @@ def _explained(subject: Subject) -> Explanation:
     return with_figures(asked, simulation, subject.source_line, subject.retiled_us)
 
 
-def _of_launcher(asked: Explanation, simulation: LauncherSimulation, subject: Subject) -> Explanation:
+def _of_launcher(
+    asked: Explanation, simulation: LauncherSimulation, subject: Subject
+) -> Explanation:
     """The time is that of all its launches, and the other figures are of the longest."""
     known, longest = simulation.known, simulation.longest
     if not (longest and known.launches and known.trusted_as):

@@ -39,6 +39,7 @@ _BYPASSING = (
     _aten._efficientzerotensor.default,
     _aten._local_scalar_dense.default,
 )
+_SHOWING_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 _libraries: list[torch.library.Library] = []  # a library's kernels last only as long as it does
 _addressed: WeakKeyDictionary[torch.UntypedStorage, torch.dtype] = WeakKeyDictionary()
 
@@ -53,6 +54,7 @@ class TorchCall:
     numbers: tuple[Any, ...] = ()  # its other arguments
     crosses_to: str = ""  # host or device, if it copies between them
     is_view: bool = False
+    shows_values: bool = False  # in a number that it returns, or in its result's shape
     is_elementwise_or_reduction: bool = False
 
 
@@ -210,6 +212,7 @@ def _described(func: Any, work: partial[Any], result: Any, crosses_to: str) -> T
         written=_tensors(result),
         numbers=tuple(value for value in given if not _tensors(value)),
         crosses_to=crosses_to if is_copy and not returns_a_number else "",
+        shows_values=bool(_SHOWING_VALUES & set(tags)),
         is_view=func.is_view or torch.Tag.inplace_view in tags,
         is_elementwise_or_reduction=bool({torch.Tag.pointwise, torch.Tag.reduction} & set(tags)),
     )

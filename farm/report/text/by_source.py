@@ -16,7 +16,9 @@ Record = Mapping[str, Any]
 
 def source_lines(found: Explanation, width: int) -> Iterator[str]:
     files = {record["file"] for record in (*found.lines, *found.setters, *found.spills)}
-    is_triton = found.params.get("dispatch") == "blocks" and found.op == "script"
+    assert found._timeline
+    is_triton = found._timeline.program.dispatch == "blocks"
+    launch_us = found._timeline.timing.runtime_us  # a launcher's own time is that of several
 
     def place(record: Record) -> str:
         return printable(
@@ -34,9 +36,7 @@ def source_lines(found: Explanation, width: int) -> Iterator[str]:
         rows.append(["", f"{time_us:,.2f}", f"{share:.0%}", counted(len(rest), "other line")])
     for name, text in (("launch_us", "the launch"), ("idle_us", "no core has work under way")):
         time_us = found.waits[name]
-        rows.append(
-            ["", f"{time_us:,.2f}", f"{time_us / (found.runtime_us or 1):.0%}", f"({text})"]
-        )
+        rows.append(["", f"{time_us:,.2f}", f"{time_us / (launch_us or 1):.0%}", f"({text})"])
     yield from _table(["line", "time us", "share", "source"], rows, width)
     if found.setters:
         rows = [

@@ -12,6 +12,7 @@ from farm.ops.params import COMMON, by_name
 from farm.report.text.by_source import source_lines
 from farm.report.text.layout import aligned, size_text, with_texts
 from farm.report.text.swimlane import swimlane_lines
+from farm.runs.naming import NATURAL_ORDERS
 
 Record = Mapping[str, Any]
 
@@ -74,9 +75,7 @@ def _heading(found: Explanation, width: int) -> Iterator[str]:
     yield from wrapped(f"{trial}{found.op} {shape} {found.dtype} on {found.device}", width)
     chosen = [f"tile {as_text(found.tile)}", f"order {found.loop_order}", f"kernel {found.kernel}"]
     known = params_of(OPS[found.op]) if found.op in OPS else by_name(*COMMON)
-    if found.op in OPS and found.kernel in ai_cpu_kernels_of(OPS[found.op]):
-        chosen = chosen[-1:]
-    elif found.launches and not found.tile:
+    if (found.op in OPS and found.kernel in ai_cpu_kernels_of(OPS[found.op])) or (".py:" in found.kernel and not found.tile and found.loop_order in NATURAL_ORDERS):
         chosen = chosen[-1:]
     for name, value in found.params.items():
         if value is not None and (name not in known or value != known[name].default):
@@ -88,8 +87,12 @@ def _launches(record: Record, width: int) -> Iterator[str]:
     rows = [["launch", "count", "us", "share", "from"]]
     for launch in record["launches"]:
         time_us, settings = launch["runtime_us"], launch.get("settings", {})
-        figures = [f"{launch['count']:,}", f"{time_us:,.2f}", f"{time_us / record['runtime_us']:.0%}"]
-        texts = [launch["place"], *(f"{name}={value}" for name, value in settings.items())]
+        figures = [
+            f"{launch['count']:,}",
+            f"{time_us:,.2f}",
+            f"{time_us / record['runtime_us']:.0%}",
+        ]
+        texts = [launch["place"], *(f"{name}={as_text(value)}" for name, value in settings.items())]
         rows.append([printable(launch["kernel"]), *figures, printable(", ".join(texts))])
     yield from with_texts(rows, {1, 2, 3}, width)
 

@@ -19,7 +19,7 @@ from farm.frontends.torch_npu.device import NpuTensor, host_of
 from farm.frontends.tracing.endless_loops import watched
 from farm.frontends.triton import options
 from farm.ops.case import Operand
-from farm.ops.problem_data import as_array, as_tensor
+from farm.ops.problem_data import as_array, as_tensor, zeros
 from farm.user_code.isolation import as_farm_error
 from farm.user_code.launchers.calling import LauncherCall, WrongResults
 from farm.user_code.launchers.choosing import Choices, PrunedConfig
@@ -44,12 +44,13 @@ def launcher_facts(
     """What its text and some calls that launch nothing show. None if it returns a jit kernel."""
     kernels: list[Any] = []
     for call, operands in samples:
-        zeros = [torch.zeros(each.shape, dtype=getattr(torch, each.dtype)) for each in operands[0]]
         returned: list[Any] = []
         with suppress(Exception), launching.dry_run(kernels):  # zeros may make no sense to it
             found = target(reference)
             noting = found if call.model_call or _is_module(found) else _noting(found, returned)
-            call.ready(noting, list(map(_on_npu, zeros)), _unwritten(call, operands[1]))()
+            call.ready(
+                noting, _inputs(_zeros(operands[0]), operands), _unwritten(call, operands[1])
+            )()
         if any(isinstance(each, JitKernel) for each in returned):
             return None
     kernels = list(dict.fromkeys(kernels))
@@ -93,19 +94,21 @@ def launcher_calls(
     profile: Profile,
     conditions: tuple[str, bool],
     operands: Operands,
-    input_sets: Sequence[Sequence[np.ndarray]],
+    input_sets: Sequence[Sequence[np.ndarray]] | None,
 ) -> list[Called | FarmError]:
     """Call it on each set of inputs, until one call raises. The calls share what was compiled.
 
+    With None it is only timed, and the list is empty if that needs the inputs' values.
     `conditions` are the trial's `hazards`, and whether its cache is warm.
     """
     found, calls = on_chip(reference, profile), list[Called | FarmError]()
     session.hazards, session.is_cache_warm = conditions
+    session.computes_values = input_sets is not None
     choices = Choices(call.chosen, call.options)
     files = dict.fromkeys(module.file for module in reference.source.modules)
-    with _following(choices, call):
-        for arrays in input_sets:
-            if len(input_sets) > 1:  # the sets may share arrays, which the launcher may write
+    with _following(choices, call), suppress(session.NeedsValues):
+        for arrays in input_sets or [_zeros(operands[0])]:
+            if len(input_sets or ()) > 1:  # the sets may share arrays, which the launcher may write
                 arrays = [array.copy() for array in arrays]
             watcher = Watcher(files, call.chosen)
             try:
@@ -116,7 +119,13 @@ def launcher_calls(
             except (Exception, SystemExit) as error:
                 calls.append(_error_of(error, files, _stale_grid(choices)))
                 break
-    return calls
+    return [] if session.NeedsValues.was_raised else calls
+
+
+def _zeros(operands: Sequence[Operand]) -> list[np.ndarray]:
+    """The system gives these no memory until they are written."""
+    stored = map(as_array, map(zeros, operands))
+    return [np.zeros(array.shape, array.dtype) for array in stored]
 
 
 @contextmanager
@@ -174,7 +183,11 @@ def _called(
     return Called(
         steps=watcher.steps,
         # These are copies, since a launcher may give the same tensor again at its next call.
-        outputs=[as_array(each.clone(memory_format=torch.contiguous_format)) for each in stored],
+        outputs=[
+            as_array(each.clone(memory_format=torch.contiguous_format))
+            for each in stored
+            if session.computes_values
+        ],
         useful_flops=watcher.useful_flops(hosts),
         longest=(longest.program, longest.anatomy) if longest else None,
         caught=watcher.caught,

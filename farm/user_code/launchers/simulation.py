@@ -11,7 +11,7 @@ import numpy as np
 
 from farm.base.errors import FarmError
 from farm.base.source import digest
-from farm.device_sim import Profile
+from farm.device_sim import Profile, RuleViolation
 from farm.frontends.languages import LANGUAGES, TRITON
 from farm.kernels.simulation import ProgramSimulation, Results, Simulation
 from farm.kernels.trust import TRITON_DISPATCH
@@ -22,21 +22,34 @@ from farm.user_code.launchers.torch_work import NO_LAUNCH, charge, refusal
 
 MAX_LISTED_LAUNCHES = 100  # distinct ones, in a row's `launches`
 _MOST_WARNINGS = 20
+_MOST_BYTES_COMPUTED_AT_ONCE = 2 << 20  # so few take less time than one more call would
 _BYTES_AT_A_TIME = 128 << 20  # of the hard inputs that go to the launcher's process together
 
-Caller = Callable[[Sequence[Sequence[np.ndarray]]], Sequence[Called | FarmError]]
+# Calls the launcher on each set of inputs or, with None, only times it.
+Caller = Callable[[Sequence[Sequence[np.ndarray]] | None], Sequence[Called | FarmError]]
 
 
 @dataclass(frozen=True)
 class LauncherSimulation(Simulation):
     """`known` is the whole outcome but for its verdict."""
 
-    outputs: Sequence[np.ndarray]  # on the problem's usual inputs
+    outputs: Sequence[np.ndarray]  # on the problem's usual inputs; none if it was only timed
     call: Caller
     longest: ProgramSimulation | None
+    chip: Profile
+    cache: str
+
+    # Its Python may put anything into a tensor, and no trace shows that.
+    depends_on_check = True
 
     def timed(self) -> Outcome:
         return self.known
+
+    def to_be_checked(self, problem: Problem) -> Simulation:
+        if self.outputs:
+            return self
+        found = _computed(self.call, problem, self.chip, self.cache)
+        return replace(found, known=replace(found.known, trace_digest=self.known.trace_digest))
 
     def results(self, data: ProblemData) -> Sequence[np.ndarray]:
         return self.outputs
@@ -66,9 +79,27 @@ def _outputs(answer: Called | FarmError) -> Sequence[np.ndarray]:
 
 
 def simulation_of(call: Caller, problem: Problem, chip: Profile, cache: str) -> LauncherSimulation:
+    """A large problem's values take far longer than its time, so they wait for a check."""
+    if problem.size_bytes > _MOST_BYTES_COMPUTED_AT_ONCE:
+        for called in call(None):
+            if isinstance(called, RuleViolation):
+                raise called
+            # The zeros may be to blame for an error, and only a run counts the kernels' flops.
+            if isinstance(called, Called) and not refusal(called, problem):
+                return _simulation(called, call, problem, chip, cache)
+    return _computed(call, problem, chip, cache)
+
+
+def _computed(call: Caller, problem: Problem, chip: Profile, cache: str) -> LauncherSimulation:
     [called] = call([problem.data.inputs])
     if isinstance(called, FarmError):
         raise called
+    return _simulation(called, call, problem, chip, cache)
+
+
+def _simulation(
+    called: Called, call: Caller, problem: Problem, chip: Profile, cache: str
+) -> LauncherSimulation:
     longest = None
     if violation := refusal(called, problem):
         if violation.rule == NO_LAUNCH:
@@ -85,10 +116,9 @@ def simulation_of(call: Caller, problem: Problem, chip: Profile, cache: str) -> 
         launches = (outcome for step, outcome in timed if isinstance(step, KernelStep))
         of_longest = max(launches, key=lambda outcome: outcome.runtime_us or 0)
         longest = ProgramSimulation(of_longest, program, chip, cache == "warm", anatomy=anatomy)
-    # The launcher's own Python may read anything, so its results are part of what it showed.
-    values = [digest(np.ascontiguousarray(array).tobytes()) for array in called.outputs]
-    known = replace(known, trace_digest=digest(repr([known, values])), reads_data=True)
-    return LauncherSimulation(known, called.outputs, call, longest, hint=called.hint)
+    trace_digest = digest(repr([known.program_hash, known.launches, known.reason]))
+    known = replace(known, trace_digest=trace_digest, reads_data=True)
+    return LauncherSimulation(known, called.outputs, call, longest, chip, cache, hint=called.hint)
 
 
 Timed = Sequence[tuple[KernelStep | TorchStep, Outcome]]

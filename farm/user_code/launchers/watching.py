@@ -88,7 +88,9 @@ class Watcher:
         self.steps.append(step)
 
     def _on_torch(self, call: TorchCall) -> None:
-        if is_allocation(call):
+        if not session.computes_values and (call.shows_values or call.crosses_to == "host"):
+            raise session.NeedsValues
+        if is_allocation(call) and session.computes_values:
             poison(call.written[0])
         if launching.is_rehearsing():  # an autotuner's hooks run so only while it tunes
             return

@@ -215,11 +215,6 @@ def narrow(x, y):
 def forgetful(x, y):
     add(x, y)
 
-known = []
-def remembers(x, y):
-    known.append(add(x, y))
-    return known[0] if len(known) < 2 else copied(known[0])
-
 def raises(x, y):
     return {}["planted"]
 """
@@ -273,3 +268,40 @@ def softmax(x, axis):
 def test_a_wrong_sweep_is_bad_input(swept, kernel, sweep, message):
     with pytest.raises(farm.InputError, match=rf"job\.yaml:1: .*{message}"):
         swept(kernel, "def scaled(x, y, gain): pass", **sweep)
+
+
+STEERED = """
+def by_the_host(x, y):
+    out = torch.empty_like(x)
+    try:
+        block = 1024 if x[0, 0].item() == 0 else 2048
+    except:
+        block = 512
+    add_kernel[blocks(x)](x, y, out, x.numel(), block)
+    return out
+
+@triton.jit
+def rows_kernel(x_ptr, y_ptr, out_ptr, N: tl.constexpr):
+    at = tl.program_id(0) * N + tl.arange(0, N)
+    if tl.load(x_ptr + tl.program_id(0) * N) != 0:
+        tl.store(out_ptr + at, tl.load(x_ptr + at) + tl.load(y_ptr + at))
+    else:
+        tl.store(out_ptr + at, tl.zeros([N], tl.float32))
+
+def by_the_kernel(x, y):
+    out = torch.empty_like(x)
+    rows_kernel[(len(x),)](x, y, out, x.shape[1])
+    return out
+"""
+
+
+def test_a_large_problem_is_timed_without_values_unless_they_steer_it(swept):
+    names, large = ["add", "past_the_end", "by_the_host", "by_the_kernel"], [[257, 1000]]
+    timed = swept(names, PLANTED + STEERED, verify=False, shapes=large)
+    checked = swept(names, PLANTED + STEERED, shapes=large)
+    assert [row.status for row in timed] == ["unchecked"] * 4  # only running finds a stray store
+    assert [row.status for row in checked[:3]] == ["passed", "failed", "passed"]
+    for before, after in zip(timed, checked, strict=True):
+        assert (before.runtime_us, before.trace_digest) == (after.runtime_us, after.trace_digest)
+    assert settings(timed[2], "BLOCK") == [2048]
+    assert timed[3].bytes >= 3 * 255 * 1000 * 4  # on zeros it would load nearly nothing
