@@ -43,13 +43,18 @@ class LauncherCall:
         def call() -> list[torch.Tensor]:
             with torch.no_grad():
                 returned = function(*arguments, **keywords)
-            return list(outputs) if self.output_names else _results(returned, outputs)
+            if self.output_names:
+                return list(outputs)
+            return _results(returned, outputs, is_strict=bool(self.model_call))
 
         return call
 
 
-def _results(returned: Any, outputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-    """What follows the op's outputs, such as statistics for a backward pass, is left out."""
+def _results(returned: Any, outputs: Sequence[torch.Tensor], is_strict: bool) -> list[torch.Tensor]:
+    """What follows the op's outputs, such as statistics for a backward pass, is left out.
+
+    Only a Model says whether a reduction keeps its axis, so other ops ignore axes of size 1.
+    """
     results = _tensors_in(returned)[: len(outputs)]
     if len(results) < len(outputs):
         got = f"{len(results)} of them" if results else f"a {type(returned).__name__}"
@@ -58,6 +63,8 @@ def _results(returned: Any, outputs: Sequence[torch.Tensor]) -> list[torch.Tenso
             + ("None" if returned is None else got)
         )
     for number, (result, output) in enumerate(zip(results, outputs, strict=True)):
+        if not is_strict and result.squeeze().shape == output.squeeze().shape:
+            results[number] = result = result.view(output.shape)
         if (result.shape, result.dtype) != (output.shape, output.dtype):
             which = f"result {number}" if len(outputs) > 1 else "its result"
             raise WrongResults(f"{which} is {_form(result)}, but must be {_form(output)}")

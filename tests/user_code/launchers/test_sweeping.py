@@ -154,7 +154,7 @@ def in_place(x, y):
     return x, "statistics", y
 
 def starred(*tensors):
-    return [add(*tensors)]
+    return [add(*tensors)[None]]
 
 def for_a_gpu(x, y):
     assert x.is_cuda
