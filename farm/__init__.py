@@ -11,6 +11,7 @@ from farm.base.errors import FarmError, InputError
 if TYPE_CHECKING:
     from farm.analysis.explain.explanation import Explanation, explain
     from farm.analysis.ranking.comparison import Comparison, compare
+    from farm.analysis.ranking.dispatch.table import Dispatch, dispatch
     from farm.analysis.ranking.shortlist import Export, export
     from farm.analysis.regions import region
     from farm.analysis.workload import workload
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Calibration",
     "Comparison",
+    "Dispatch",
     "Estimate",
     "Explanation",
     "Export",
@@ -44,6 +46,7 @@ __all__ = [
     "cancel",
     "compare",
     "define_op",
+    "dispatch",
     "dry_run",
     "enable",
     "explain",
@@ -68,6 +71,7 @@ _HOMES = {
     "farm.frontends.names": ("enable",),
     "farm.store.queries": ("Run", "Summary", "query", "summary"),
     "farm.analysis.ranking.comparison": ("Comparison", "compare"),
+    "farm.analysis.ranking.dispatch.table": ("Dispatch", "dispatch"),
     "farm.analysis.ranking.shortlist": ("Export", "export"),
     "farm.analysis.regions": ("region",),
     "farm.jobs.workloads.job_file": ("Workload",),

@@ -17,10 +17,27 @@ from farm.report.text.layout import page_width
 from farm.report.text.tables import Format, print_lines, print_table
 
 if TYPE_CHECKING:
+    import pyarrow as pa
+
     from farm.runs.progress import Progress
 
 
 ExportFormat = StrEnum("ExportFormat", [*Format, "job", *FORMATS])  # type: ignore[misc]
+DispatchFormat = StrEnum("DispatchFormat", [*Format, "python", "job", *FORMATS])  # type: ignore[misc]
+
+RunArgument = Annotated[str, typer.Argument(help="An id, a prefix, latest or latest~N.")]
+DeviceOption = Annotated[str | None, typer.Option(metavar="NAME", help="Only this device.")]
+WorkersOption = Annotated[
+    int | None, typer.Option(metavar="N", help="Ray workers, if trials have to be run.")
+]
+LocalOption = Annotated[bool, typer.Option("--local", help="Run those trials with no Ray.")]
+
+
+def _percent(option: str, text: str) -> float:
+    try:
+        return float(text.strip().removesuffix("%"))
+    except ValueError:
+        raise farm.InputError(f"{option} {text!r} is not a percentage, like 2.5%") from None
 
 
 def compare(
@@ -42,10 +59,7 @@ def compare(
     """Compare two runs or stores, and exit 1 on a regression."""
     from farm.report.text.comparison import comparison_lines, conclusion_lines, note_lines
 
-    try:
-        percent = float(threshold.strip().removesuffix("%"))
-    except ValueError:
-        raise farm.InputError(f"--threshold {threshold!r} is not a percentage, like 2.5%") from None
+    percent = _percent("--threshold", threshold)
     found = farm.compare(a, b, store=store, threshold=percent, best=best, by=by)
     if form is Format.TABLE:
         print_lines(comparison_lines(found, page_width()))
@@ -66,7 +80,7 @@ def _showing_progress() -> Iterator["Callable[[Progress], None]"]:
         if bar is None:
             from farm.report.text.progress import ProgressBar
 
-            print("Timing the run's trials under the toolchain.", file=sys.stderr)
+            print("Timing the trials that the run lacks.", file=sys.stderr)
             bar = stack.enter_context(ProgressBar())
         bar.show(progress)
 
@@ -74,12 +88,12 @@ def _showing_progress() -> Iterator["Callable[[Progress], None]"]:
         with ExitStack() as stack:
             yield show
     except KeyboardInterrupt:
-        print("Interrupted. To resume, export again.", file=sys.stderr)
+        print("Interrupted. To resume, repeat the command.", file=sys.stderr)
         raise typer.Exit(130) from None
 
 
 def export(
-    run: Annotated[str, typer.Argument(help="An id, a prefix, latest or latest~N.")] = "latest",
+    run: RunArgument = "latest",
     top: Annotated[
         int | None,
         typer.Option(metavar="K", help="Configurations per problem: 10, or 1 with --across."),
@@ -88,35 +102,71 @@ def export(
         str | None,
         typer.Option(metavar="AXES", help="Rank by the worst case over sizes: m, m,n or shape."),
     ] = None,
-    device: Annotated[str | None, typer.Option(metavar="NAME", help="Only this device.")] = None,
+    device: DeviceOption = None,
     times: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Rank by this CSV's times from a board.")
     ] = None,
-    workers: Annotated[
-        int | None, typer.Option(metavar="N", help="Ray workers, if trials have to be run.")
-    ] = None,
-    local: Annotated[bool, typer.Option("--local", help="Run those trials with no Ray.")] = False,
+    workers: WorkersOption = None,
+    local: LocalOption = False,
     store: StoreOption = None,
     form: Annotated[
         ExportFormat, typer.Option("--format", case_sensitive=False, help="What to print.")
     ] = ExportFormat["table"],
 ) -> None:
     """Print the best configurations as rows, a job, settings, or a file for a board."""
+    from farm.analysis.ranking.ranked_run import RankedRun
+    from farm.analysis.ranking.running import Running
+    from farm.analysis.ranking.shortlist import shortlist
     from farm.report.text.shortlist import shortlist_lines
 
     with _showing_progress() as progress:
-        found = farm.export(
-            run,
-            store=store,
-            top=top,
-            across=across,
-            device=device,
-            times=times,
-            workers=workers,
-            local=local,
-            progress=progress,
-        )
-        found = found.for_format(form) if form in FORMATS else found
+        opened = RankedRun.open(run, store, device, Running(workers, local, progress), times)
+        found = shortlist(opened, top, across, form if form in FORMATS else None)
+    if form == Format.TABLE:
+        print_lines(shortlist_lines(found._rows.to_pylist(), page_width()))
+    _print_choice(found, found.trials, form)
+
+
+def dispatch(
+    over: Annotated[
+        str,
+        typer.Option(metavar="AXIS", help="The size that varies, such as m.", show_default=False),
+    ],
+    run: RunArgument = "latest",
+    within: Annotated[
+        str, typer.Option(metavar="PERCENT", help="The largest slowdown against a size's best.")
+    ] = "10%",
+    multiple_of: Annotated[
+        int, typer.Option(metavar="N", min=1, help="Only multiples of N occur as that size.")
+    ] = 1,
+    device: DeviceOption = None,
+    workers: WorkersOption = None,
+    local: LocalOption = False,
+    store: StoreOption = None,
+    form: Annotated[
+        DispatchFormat, typer.Option("--format", case_sensitive=False, help="What to print.")
+    ] = DispatchFormat["table"],
+) -> None:
+    """Print the fewest ranges of a size that need one configuration each."""
+    from farm.analysis.ranking.dispatch.table import table_for
+    from farm.analysis.ranking.ranked_run import RankedRun
+    from farm.analysis.ranking.running import Running
+    from farm.report.text.shortlist import dispatch_lines
+
+    percent = _percent("--within", within)
+    with _showing_progress() as progress:
+        opened = RankedRun.open(run, store, device, Running(workers, local, progress))
+        found = table_for(opened, over, percent, multiple_of, form if form in FORMATS else None)
+    if form == Format.TABLE:
+        print_lines(dispatch_lines(found._records, found.within, page_width()))
+    elif form == "python":
+        sys.stdout.write(found.python())
+    _print_choice(found, found.ranges, form)
+    raise typer.Exit(0 if found.ok else 1)
+
+
+def _print_choice(found: "farm.Export | farm.Dispatch", rows: "pa.Table", form: str) -> None:
+    """Print it if the format is one that both commands share, and then its notes."""
     notes = list(found.notes)
     if form in FORMATS:
         sys.stdout.write(found.text(form))
@@ -124,9 +174,8 @@ def export(
         sys.stdout.write(text := found.job())
         # stdout goes to a file, so the remarks that the user needs now are repeated.
         notes += [line[2:] for line in text.split("\n")[1:] if line.startswith("# ")]
-    elif form == Format.TABLE:
-        print_lines(shortlist_lines(found._rows.to_pylist(), page_width()))
-    else:
-        print_table(found.trials, Format(form))
+    elif form in (Format.CSV, Format.JSON):
+        print_table(rows, Format(form))
+    sys.stdout.flush()
     for note in notes:
         print(*wrapped(f"note: {note}", page_width(), "", "  "), sep="\n", file=sys.stderr)

@@ -18,7 +18,7 @@ SELECT trial_id, problem_id, device, op, shape, dtype, kernel, tile, loop_order,
        profile_digest, recorded_ns, eligible, program, stored_status, failed_reason, failed_ns,
        fingerprint = failed_fingerprint AS same_check_failed,
        (SELECT min(planned) FROM stored.runs WHERE NOT finished) AS unfinished_of, sweep,
-       run_id, coalesce(sweeps, [sweep]) AS sweeps, base_trial_id, fingerprint, seed
+       run_id, coalesce(sweeps, [sweep]) AS sweeps, base_trial_id, fingerprint, seed, failed_run_id
 FROM standings LEFT JOIN {names} USING (problem_id)
 """
 # An export adds trials to a store that no job of the user's has, and a comparison must not miss.
@@ -30,6 +30,13 @@ WHERE trial_id NOT IN (
     GROUP BY trial_id HAVING bool_and(run_id IN (FROM by_exports)))
 """
 _EXPORTS = "SELECT run_id FROM stored.runs WHERE export_of = ?"
+# For each user's kernel among `rows`, the params that have several values. `choices` needs them.
+VARIED = """(
+SELECT op, kernel, list(key ORDER BY key) AS varied FROM (
+    SELECT op, kernel, key FROM (
+        SELECT DISTINCT op, kernel, params FROM rows WHERE contains(kernel, '.py:')
+    ), json_each(params) GROUP BY ALL HAVING count(DISTINCT value) > 1
+) GROUP BY ALL)"""
 _NO_NAMES = "(SELECT '' AS problem_id, [''] AS sweeps)"
 
 

@@ -172,21 +172,25 @@ class StoredJob:
 
 def users_trial(row: Row, kernel: Kernel, timeout_s: float) -> Trial | None:
     """The row's trial, unless this kernel has other params than the row."""
-    stored = json.loads(row["params"])
-    if stored.keys() != kernel.params.keys():
+    if json.loads(row["params"]).keys() != kernel.params.keys():
         return None
-    given = {name: value for name, value in stored.items() if value is not None}
     with suppress(InputError):
-        tile = json.loads(row["tile"])
-        case = kernel.case(row["shape"], row["dtype"], tile, row["loop_order"], **given)
         return Trial(
             **{name: row[name] for name in _TRIAL_COLUMNS},
-            case=replace(case, params={**case.params, **dict.fromkeys(stored.keys() - given)}),
+            case=case_of(row, kernel, row["shape"]),
             timeout_s=timeout_s,
             user=kernel,
             as_written=bool(row["as_written"]),
         )
     return None
+
+
+def case_of(row: Row, kernel: Kernel, shape: Sequence[int]) -> Case:
+    """The row's configuration on this shape. A null param stays null, which means as written."""
+    stored, tile = json.loads(row["params"]), json.loads(row["tile"])
+    given = {name: value for name, value in stored.items() if value is not None}
+    case = kernel.case(shape, row["dtype"], tile, row["loop_order"], **given)
+    return replace(case, params={**case.params, **dict.fromkeys(stored.keys() - given)})
 
 
 def built_in_case(row: Row) -> Case:

@@ -43,7 +43,7 @@ class Submission:
         force: bool,
     ) -> None:
         self._job = job
-        self._writer = writer
+        self.writer = writer
         self._interrupt = interrupt
         self._on_progress = on_progress
         self._force = force
@@ -59,17 +59,17 @@ class Submission:
 
     def record_plan(self) -> None:
         plan = self._job.plan
-        self._writer.write_sources(source_files(self._job))
-        self._writer.write_plan(self._until_interrupted(plan.rows()))
+        self.writer.write_sources(source_files(self._job))
+        self.writer.write_plan(self._until_interrupted(plan.rows()))
         for sweep_index, trial_id in self._until_interrupted(plan.members()):
-            self._writer.add_member(sweep_index, trial_id)
-        self._writer.flush()
+            self.writer.add_member(sweep_index, trial_id)
+        self.writer.flush()
 
     def record_choice(self, sweep_index: int, trials: Sequence[Trial]) -> None:
         """Record that this sweep's search has asked for these trials."""
         for trial in trials:
             if trial.problem_id in self._job.plan.shared_problems:
-                self._writer.add_member(sweep_index, trial.trial_id)
+                self.writer.add_member(sweep_index, trial.trial_id)
 
     def run_all(self, devices: Collection[str], verify: bool) -> None:
         trials = self._job.trials_on(devices)
@@ -89,7 +89,7 @@ class Submission:
         return is_candidate and trial.as_written and self._job.verify != "none"
 
     def _trace_witnesses(self, devices: Collection[str]) -> None:
-        for witness in witnesses(self._job, devices, self._writer):
+        for witness in witnesses(self._job, devices, self.writer):
             if witness.fingerprint not in self._borne_out:
                 self.start(witness, verify=False)
         while self.pool.unfinished:
@@ -98,13 +98,13 @@ class Submission:
             for each in self.pool.collect():
                 if shows_change(witness := each.task.trial, each.outcome):
                     assert witness.user
-                    self._writer.note_change(witness.op, witness.kernel, witness.user.digest)
+                    self.writer.note_change(witness.op, witness.kernel, witness.user.digest)
 
     def check_fastest(self, store: Store, wanted: int) -> None:
         """The store ranks the trials and the job yields them again, so none is held meanwhile."""
         self.progress = Progress(stage="checking", total=0)
         previous: set[str] = set()
-        while trial_ids := next_checks(store, self._writer.run_id, wanted) - self.searched:
+        while trial_ids := next_checks(store, self.writer.run_id, wanted) - self.searched:
             if trial_ids == previous:
                 raise FarmError(f"checking trial {min(trial_ids)} gave no verdict")
             self.advance(total=len(trial_ids))
@@ -124,14 +124,14 @@ class Submission:
         A trial of a user's kernel must still be started, and takes its stored result along.
         """
         self._stop_if_interrupted()
-        self._writer.flush_if_due()
+        self.writer.flush_if_due()
         if self._force:
             return NOTHING
         if users := [trial.fingerprint for trial in trials if trial.user]:
-            rows = self._writer.traced_rows(users, verify=verify)
+            rows = self.writer.traced_rows(users, verify=verify)
             self._to_bear_out |= {row["fingerprint"]: row_outcome(row) for row in rows}
         sweeps = {trial.fingerprint: trial.sweep for trial in trials if not trial.user}
-        return self._writer.reuse_rows(sweeps, verify=verify) if sweeps else NOTHING
+        return self.writer.reuse_rows(sweeps, verify=verify) if sweeps else NOTHING
 
     def start(self, trial: Trial, verify: bool) -> None:
         if stored := self._to_bear_out.pop(trial.fingerprint, None):
@@ -162,20 +162,20 @@ class Submission:
     def _wait(self) -> None:
         while self.pool.unfinished:
             self._count(self.collect())
-        self._writer.flush()
+        self.writer.flush()
 
     def _store(self, finished: list[Finished]) -> None:
         for task, outcome, worker in finished:
             device = self._job.devices[task.trial.device]
-            self._writer.append(trial_row(task.trial, device, outcome, worker))
+            self.writer.append(trial_row(task.trial, device, outcome, worker))
             if outcome.reused:
                 self._borne_out.add(task.trial.fingerprint)
-        self._writer.flush_if_due()
+        self.writer.flush_if_due()
 
     def _stop_if_interrupted(self) -> None:
         if self._interrupt.is_set():
             self._store(finished := self.pool.drain())
-            self._writer.flush()  # before the workers are ended, which a silent head could hold up
+            self.writer.flush()  # before the workers are ended, which a silent head could hold up
             self._count(finished)
             raise self._interruption()
 
@@ -187,4 +187,4 @@ class Submission:
             yield item
 
     def _interruption(self) -> KeyboardInterrupt:
-        return KeyboardInterrupt(f"run {self._writer.run_id} keeps its finished rows")
+        return KeyboardInterrupt(f"run {self.writer.run_id} keeps its finished rows")

@@ -1,7 +1,7 @@
 """Submitting a job: reuse what the store has, run the rest, and keep every finished row."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
@@ -9,6 +9,7 @@ from pathlib import Path
 
 from farm.base.errors import InputError
 from farm.base.yaml_file import YamlFile, read_yaml
+from farm.devices.device import Device
 from farm.jobs.job import Job
 from farm.runs.driver import OnProgress, in_driver, on_interrupt
 from farm.runs.progress import Pace, Progress
@@ -83,49 +84,71 @@ def drive(
     progress: OnProgress | None,
 ) -> str:
     """Run the job in this process, and return the run's id."""
-    opened, job, interrupt = Store(store), placement.load(file), threading.Event()
-    with (
-        on_interrupt(interrupt.set),
-        opened.start_run(
-            job.name,
-            text=job.text,
-            planned=job.expected_trials,
-            notes=job.notes,
-            left_out=job.left_out,
-            has_counts=job.plan.has_counts,
-            path=job.path,
-            export_of=export_of,
-        ) as writer,
-        _settled_if_interrupted(opened, writer),
-    ):
-        writer.live.on_cancel = interrupt.set
-        compiles_here = not placement.address  # a cluster's nodes compile their own engines
-        tell = _telling(progress, job, writer, compiles_here)
-        submission = Submission(job, writer, interrupt, tell, force)
+    opened, job = Store(store), placement.load(file)
+    start_run = partial(
+        opened.start_run,
+        job.name,
+        text=job.text,
+        planned=job.expected_trials,
+        notes=job.notes,
+        left_out=job.left_out,
+        has_counts=job.plan.has_counts,
+        path=job.path,
+        export_of=export_of,
+    )
+    with submitting(job, opened, start_run, placement, progress, force) as submission:
         submission.advance(total=job.expected_trials - job.count())
         submission.record_plan()
-        # Measuring comes first and alone: no other worker has been started yet.
-        for device in job.devices.values():
-            if device.is_measured:
-                with submission.working_with(placement.pool([device])):
-                    run_searches(job, [device.name], submission)
-                    submission.run_all([device.name], verify=True)
         planned = submission.progress.total
-        if simulated := [device for device in job.devices.values() if not device.is_measured]:
-            # The engines compile while the workers start.
-            with (
-                simulated[0].compiling(job.verify != "none") if compiles_here else nullcontext(),
-                submission.working_with(placement.pool(simulated)),
-            ):
-                names = [device.name for device in simulated]
+        for devices in in_turns(job):
+            names = [device.name for device in devices]
+            with working_on(devices, submission, placement, job.verify != "none"):
                 run_searches(job, names, submission)
-                submission.run_all(names, verify=job.verify == "all")
+                submission.run_all(names, verify=devices[0].is_measured or job.verify == "all")
                 planned = submission.progress.total
-                if isinstance(job.verify, int) and job.count():
+                if isinstance(job.verify, int) and job.count() and not devices[0].is_measured:
                     submission.check_fastest(opened, job.verify)
-        opened.settle(writer)
-        writer.finish(planned)
-    return writer.run_id
+        opened.settle(submission.writer)
+        submission.writer.finish(planned)
+    return submission.writer.run_id
+
+
+@contextmanager
+def submitting(
+    job: Job,
+    store: Store,
+    start_run: Callable[[], RunWriter],
+    placement: Placement,
+    progress: OnProgress | None,
+    force: bool = False,
+) -> Iterator[Submission]:
+    """A new run, which Ctrl-C, SIGTERM and `farm cancel` stop only between its writes."""
+    interrupt = threading.Event()
+    with on_interrupt(interrupt.set), start_run() as writer, _settled_if_interrupted(store, writer):
+        writer.live.on_cancel = interrupt.set
+        tell = _telling(progress, job, writer, compiles_here=not placement.address)
+        yield Submission(job, writer, interrupt, tell, force)
+
+
+def in_turns(job: Job) -> list[list[Device]]:
+    """The devices that share a pool. Each real one comes first and alone, before any other worker
+    has been started."""
+    measured = [[device] for device in job.devices.values() if device.is_measured]
+    simulated = [device for device in job.devices.values() if not device.is_measured]
+    return measured + [simulated] * bool(simulated)
+
+
+@contextmanager
+def working_on(
+    devices: Sequence[Device], submission: Submission, placement: Placement, verify: bool
+) -> Iterator[None]:
+    """The engines compile while the workers start. A cluster's nodes compile their own."""
+    compiles = not (placement.address or devices[0].is_measured)
+    with (
+        devices[0].compiling(verify) if compiles else nullcontext(),
+        submission.working_with(placement.pool(devices)),
+    ):
+        yield
 
 
 @contextmanager

@@ -4,14 +4,13 @@ They are stored as a run of their own for each device, whose `export_of` names t
 """
 
 import json
-import tempfile
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from farm.analysis.ranking.job_text import without_place
+from farm.analysis.ranking.running import Running, kept_if_possible
 from farm.analysis.ranking.toolchain_job import ToolchainJob, fixed_choices, imposed_choices
 from farm.base.errors import InputError
 from farm.base.text import counted
@@ -21,11 +20,9 @@ from farm.board.exports.format import Format
 from farm.ops import OPS
 from farm.ops.params import COMMON_CHOICES
 from farm.runs.naming import Row, bare_problem, is_users
-from farm.runs.progress import Progress
 from farm.runs.stored_rows import rows_of, select
 from farm.runs.stored_trials import StoredJob
 from farm.runs.submit import run_job
-from farm.store.folder import WriteError
 from farm.store.queries import read_run
 from farm.store.store import Store
 
@@ -42,15 +39,6 @@ _EARLIER_RUN = """
 SELECT run_id FROM stored.runs WHERE export_of = ? AND job_text = ? AND finished
 ORDER BY started_at DESC LIMIT 1
 """
-
-
-@dataclass(frozen=True)
-class Running:
-    """How to run the missing trials. The fields are as in `farm.submit`."""
-
-    workers: int | None
-    local: bool
-    progress: Callable[[Progress], None] | None
 
 
 class ToolchainTrials:
@@ -143,29 +131,25 @@ class ToolchainTrials:
 
     def _rows_of(self, job: YamlFile, is_small: bool) -> pa.Table:
         title, running = self._form.target.title, self._running
-        local = running.local or (is_small and running.workers is None)
-
-        def run_in(store: Store) -> str:
-            workers, progress, export_of = running.workers, running.progress, self._run_id
-            run = run_job(job, store, workers, local, progress=progress, export_of=export_of)
-            return run.run_id
-
         earlier = self._store.query(_EARLIER_RUN, [self._run_id, job.text])["run_id"].to_pylist()
         # An error or a timeout may have been an accident, so a submission tries those again.
         counts = read_run(self._store, earlier[0]).counts if earlier else {}
         is_whole = earlier and not counts["error"] and not counts["timeout"]
-        try:
-            run_id = earlier[0] if is_whole else run_in(self._store)
-        except WriteError as error:
-            self.local_notes.append(
-                f"the trials were timed again under {title}, and are not kept: "
-                f"{str(error).splitlines()[0]}. Before you bring a board's times back, repeat "
-                "this export on a copy of the store that you can write to"
-            )
-            with tempfile.TemporaryDirectory() as folder:
-                return rows_of(Store(folder), run_in(Store(folder)))
-        self.local_notes.append(f"the times under {title} are those of run {run_id}")
-        return rows_of(self._store, run_id)
+
+        def rows_in(store: Store) -> pa.Table:
+            if is_whole:
+                return rows_of(store, earlier[0])
+            where = (running.workers, running.is_local(is_small))
+            run = run_job(job, store, *where, progress=running.progress, export_of=self._run_id)
+            return rows_of(store, run.run_id)
+
+        rows, why_not_kept = kept_if_possible(self._store, rows_in)
+        self.local_notes.append(
+            f"the trials were timed again under {title}, and are not kept: {why_not_kept}"
+            if why_not_kept
+            else f"the times under {title} are those of run {rows['run_id'][0]}"
+        )
+        return rows
 
     def _left_out(self, rows: pa.Table, unfit: Sequence[Row], error: InputError) -> pa.Table:
         """A time that is not the toolchain's would mislead, so it never stands in for one."""

@@ -1,7 +1,9 @@
-"""Exported configurations as a table."""
+"""Exported configurations, and those of a dispatch table, as tables."""
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import groupby
+from operator import itemgetter
 
 from farm.base.text import wrapped
 from farm.board.exports.settings import families
@@ -23,18 +25,50 @@ def shortlist_lines(rows: Sequence[Row], width: int) -> Iterator[str]:
             ]
             for row in worst_cases
         ]
-        header, *lines = aligned([["rank", "trial", "time us", "slowdown"], *figures], {0, 2, 3})
-        yield f"{header}  configuration"
-        for row, line in zip(worst_cases, lines, strict=True):
-            unchecked = ["unchecked"] * (row["status"] == "unchecked")
-            text = ", ".join([configuration(row), *overridden(row), *row["where"], *unchecked])
-            first, *rest = _phrases(text, width, " " * (len(line) + 2))
-            if fits([first, *rest], width):
-                yield from (line + first[len(line) :], *rest)
-            else:
-                yield from (line, *_phrases(text, width, " " * 6))
-            for warning in row["warnings"]:
-                yield from wrapped(warning, width, " " * 6, "  ")
+        header = ["rank", "trial", "time us", "slowdown"]
+        yield from _with_configurations(aligned([header, *figures], {0, 2, 3}), worst_cases, width)
+
+
+def dispatch_lines(records: Sequence[Row], within: float, width: int) -> Iterator[str]:
+    for _, family in groupby(records, itemgetter("family")):
+        ranges = [
+            {**row, "where": [], "warnings": [f"warning: {text}" for text in row["warnings"]]}
+            for row in family
+        ]
+        yield from wrapped(f"{ranges[0]['title']} ({ranges[0]['timing']} time)", width, "", "  ")
+        figures = [
+            [
+                str(row["low"]),
+                str(row["high"]),
+                f"{row['worst_slowdown']:.2f}x",
+                f"{row['worst_between']:.2f}x" if row["worst_between"] else "-",
+            ]
+            for row in ranges
+        ]
+        lines = aligned([["low", "high", "slowdown", "between"], *figures], range(4))
+        yield from (*_with_configurations(lines, ranges, width), "")
+    yield from wrapped(
+        f"slowdown: the worst against the best time of each searched size, within {within:g}%. "
+        "between: the worst against a neighbour's configuration, at the other sizes where "
+        "both were timed.",
+        width,
+    )
+
+
+def _with_configurations(figures: Sequence[str], rows: Sequence[Row], width: int) -> Iterator[str]:
+    """`figures` has a header, and then a line for each row."""
+    header, *lines = figures
+    yield f"{header}  configuration"
+    for row, line in zip(rows, lines, strict=True):
+        unchecked = ["unchecked"] * (row["status"] == "unchecked")
+        text = ", ".join([configuration(row), *overridden(row), *row["where"], *unchecked])
+        first, *rest = _phrases(text, width, " " * (len(line) + 2))
+        if fits([first, *rest], width):
+            yield from (line + first[len(line) :], *rest)
+        else:
+            yield from (line, *_phrases(text, width, " " * 6))
+        for warning in row["warnings"]:
+            yield from wrapped(warning, width, " " * 6, "  ")
 
 
 def _phrases(text: str, width: int, indent: str) -> list[str]:

@@ -1,0 +1,1 @@
+"""Dispatch tables: the fewest ranges of one size, each with one configuration."""
