@@ -21,6 +21,7 @@ class Measurement:
     weight: float = 1.0  # in a fit; 0 if only its place in the order can be trusted
     kernel: str = ""  # by name; empty: the op's default, or its library kernel if there is no tile
     program: Program | None = None  # of a user's kernel, which is traced only once
+    scale: float = 1.0  # a launcher's time over that of `program`, which is its longest launch
     trial_id: str | None = None
     # A profiler's launches of one problem are one measurement, whose time is their median.
     launches: int = 1

@@ -16,7 +16,7 @@ _ROWS = """
 SELECT trial_id, problem_id, device, op, shape, dtype, kernel, tile, loop_order, params, status,
        reason, warnings, flops, runtime_us, timing, noise, rtol, atol, problem_params, as_written,
        profile_digest, recorded_ns, eligible, program, stored_status, failed_reason, failed_ns,
-       fingerprint = failed_fingerprint AS same_check_failed,
+       launches, fingerprint = failed_fingerprint AS same_check_failed,
        (SELECT min(planned) FROM stored.runs WHERE NOT finished) AS unfinished_of, sweep,
        run_id, coalesce(sweeps, [sweep]) AS sweeps, base_trial_id, fingerprint, seed, failed_run_id
 FROM standings LEFT JOIN {names} USING (problem_id)

@@ -71,6 +71,7 @@ class OwnOp(Op):
         if facts.only:
             self.only_shape, self.default_dtype = facts.only
             self.smaller_advice = SMALLER_MODEL
+            self.check_name = "farm.ops.checks.model:ModelCheck"
 
     @property
     def tiled_like(self) -> str:

@@ -95,6 +95,10 @@ class Export:
         """Python to paste into a PyPTO kernel."""
         return self.text("pypto")
 
+    def triton(self) -> str:
+        """Lists of `triton.Config`s to paste into `@triton.autotune`."""
+        return self.text("triton")
+
     def catlass(self) -> str:
         """C++ to paste into a CATLASS matmul."""
         return self.text("catlass")

@@ -103,7 +103,7 @@ class Fit:
         for row, program in zip(self.rows, self._programs, strict=True):
             profile = profiles[row.profile.digest]
             timing = simulate(program, row.case, profile)
-            totals.append(log(timing.runtime_us / row.time_us))
+            totals.append(log(timing.runtime_us * row.scale / row.time_us))
             pipes.append(pipe_times_us(timing, profile) if row.pipe_us else {})
         return np.array(
             totals + [log(pipes[n][p] / self.rows[n].pipe_us[p]) for n, p in self._pipes]

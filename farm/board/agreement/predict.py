@@ -58,7 +58,9 @@ def predict(measurement: Measurement, chosen: Case | None = None) -> Prediction 
             reason = f"over the limit of {limits.MAX_INSTRUCTIONS:,} instructions in a row"
         return Skipped(measurement.place, reason, measurement.launches, measurement.total_us)
     pipes = pipe_times_us(timing, measurement.profile)
-    return Prediction(measurement, case, timing.runtime_us, pipes, timing.bound())
+    return Prediction(
+        measurement, case, timing.runtime_us * measurement.scale, pipes, timing.bound()
+    )
 
 
 def _best(measurement: Measurement) -> tuple[Timing, Case]:

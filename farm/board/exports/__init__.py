@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 # By the name that `--format` takes. The commands read this, so a class loads only when it is used.
 FORMATS = {
     "pypto": "farm.board.exports.pypto:PyptoSettings",
+    "triton": "farm.board.exports.triton:TritonConfigs",
     "catlass": "farm.board.exports.catlass:CatlassSettings",
     "script": "farm.board.exports.script:Script",
     "mstuner": "farm.board.exports.mstuner:SearchSpace",

@@ -17,7 +17,7 @@ from farm.runs.stored_trials import built_in_case
 
 _COLUMNS = (
     *("trial_id", "problem_id", "device", "timing", "op", "kernel", "shape", "dtype"),
-    *("tile", "loop_order", "params"),
+    *("tile", "loop_order", "params", "problem_params", "launches"),
 )
 
 
@@ -31,11 +31,13 @@ def buildable(
         if reason := form.why_left_out(row):
             lacking[reason] += 1
             left_out.append(row["trial_id"])
-        elif is_built_in(row):
+            continue
+        form.consider(row)
+        if is_built_in(row):
             settings[row["trial_id"]] = form.setting(row)
             # A board's time may be that of a trial which was never held to this toolchain's limits.
             if row["timing"] == "board" and (
-                reason := _refusal(form.target, row, chip_of(row["device"]))
+                reason := _refusal(form.target_for(row), row, chip_of(row["device"]))
             ):
                 refused[row["trial_id"]] = reason
     notes = [f"{counted(count, 'trial')} left out: {why}" for why, count in lacking.most_common()]

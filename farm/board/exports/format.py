@@ -16,6 +16,8 @@ from farm.ops.params import COMMON_CHOICES
 from farm.runs.naming import Row, is_users
 from farm.runs.stored_trials import StoredJob, built_in_case
 
+Launch = Mapping[str, Any]  # an entry of a row's `launches`
+
 
 @dataclass(frozen=True)
 class Shortlist:
@@ -50,8 +52,15 @@ class Format(ABC):
     @abstractmethod
     def text(self, shortlist: Shortlist) -> str: ...
 
+    def consider(self, row: Row) -> None:  # noqa: B027
+        """Called with each trial that it has a place for, before any is chosen."""
+
     def prepare(self, shortlist: Shortlist) -> None:  # noqa: B027
         """Called once the trials are chosen. A format may add to the shortlist's notes here."""
+
+    def target_for(self, row: Row) -> Target:
+        """The toolchain that would build a built-in kernel's trial."""
+        return self.target
 
     def setting(self, row: Row) -> str:
         """All that it writes of a built-in trial's configuration. Equal settings count once."""
@@ -85,6 +94,11 @@ class Format(ABC):
 def is_built_in(row: Row) -> bool:
     """Whether the row is a simulated trial of one of the farm's own kernels."""
     return row["timing"] != "measured" and row["op"] in OPS and not is_users(row)
+
+
+def triton_launches(row: Row) -> list[Launch]:
+    """Those of a launcher's launches that are of Triton kernels."""
+    return [each for each in json.loads(row["launches"] or "[]") if each["language"] == "triton"]
 
 
 def params_in(row: Row) -> Mapping[str, Any]:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from farm.board.exports.format import Format, Shortlist, is_built_in
+from farm.board.exports.format import Format, Shortlist, is_built_in, triton_launches
 from farm.board.exports.settings import Settings, settings_text
 from farm.kernels import tiled_of
 from farm.kernels.targets import PYPTO
@@ -22,12 +22,17 @@ class PyptoSettings(Format):
         if row["timing"] == "measured" or row["op"] == "script":
             return "only a job's simulated trials can be run on a board"
         if is_users(row):
-            return None
+            return self.why_no_place_for_users(row)
         # A tile of another form, such as attention's, is not that of one PyPTO operation.
         has_tile = is_built_in(row) and json.loads(row["tile"])
         if not has_tile or tiled_of(OPS[row["op"]]).tile_form not in TILE_FORMS.values():
             return f"no PyPTO kernel is on hand for the built-in {row['op']}"
         return self.why_no_settings(row)
+
+    def why_no_place_for_users(self, row: Row) -> str | None:
+        if triton_launches(row):
+            return "a launcher of Triton kernels has no PyPTO settings; use the format triton"
+        return None
 
     def text(self, shortlist: Shortlist) -> str:
         return settings_text(shortlist, self.title, "# ", _settings)

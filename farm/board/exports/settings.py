@@ -1,4 +1,4 @@
-"""The layout of settings to paste, which the formats `pypto` and `catlass` share."""
+"""The layout of settings to paste, which the formats `pypto`, `triton` and `catlass` share."""
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
@@ -38,6 +38,15 @@ def _worst_case(rows: Sequence[Row]) -> Row:
     }
 
 
+def standing(row: Row) -> str:
+    """The rank, time and status of one of the configurations that `families` gives."""
+    facts = (
+        f"{row['rank']}. {short_id(row['trial_id'])}: {row['runtime_us']:,.2f} us "
+        f"{row['timing']}, {row['slowdown']:.2f}x the fastest, {row['status']}"
+    )
+    return ", ".join([facts, *row["where"]])
+
+
 def settings_text(
     shortlist: Shortlist, target: str, comment: str, settings: Callable[[Row], Settings]
 ) -> str:
@@ -48,12 +57,8 @@ def settings_text(
         lines += [*wrapped(f"{title}:", PIPE_WIDTH, comment), ""]
         for row in worst_cases:
             code, unset = settings(row)
-            facts = (
-                f"{row['rank']}. {short_id(row['trial_id'])}: {row['runtime_us']:,.2f} us "
-                f"{row['timing']}, {row['slowdown']:.2f}x the fastest, {row['status']}"
-            )
             lacks = [f"{target} cannot set {', '.join(unset)}."] * bool(unset)
-            for remark in (", ".join([facts, *row["where"]]), *lacks, *row["warnings"]):
+            for remark in (standing(row), *lacks, *row["warnings"]):
                 lines += wrapped(remark, PIPE_WIDTH, comment)
             lines += [*code, ""]
     return "\n".join(lines)

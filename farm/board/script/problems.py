@@ -16,6 +16,10 @@ from farm.ops.checks.base import FLOAT32_STEP, stored
 BOARD_STEP = 4 * FLOAT32_STEP
 FRACTAL_NZ = 29  # torch_npu's number for that format
 
+# Puts a set of inputs on the device, and returns a function that runs a trial on them once and
+# gives its results.
+Ready = Callable[[Sequence[torch.Tensor]], Callable[[], Sequence[torch.Tensor]]]
+
 
 class Operand(NamedTuple):
     name: str
@@ -39,10 +43,57 @@ class BoardTrial:
     # By place among the kernel's tensors: the earlier input that is passed there again.
     repeated: Mapping[int, int] = field(default_factory=dict)
 
+    is_launcher = False  # if so, each call runs Python of its own between the launches
+
+    @contextmanager
+    def loaded(self, problem: "Problem", check: Any, device: str) -> Iterator[Ready]:
+        with self.kernel() as kernel:
+            yield partial(self._ready, kernel, problem, device)
+
     @contextmanager
     def kernel(self) -> Iterator[Callable[..., Any]]:
         assert self.make_kernel
         yield self.make_kernel()
+
+    def _ready(
+        self, kernel: Any, problem: "Problem", device: str, inputs: Sequence[torch.Tensor]
+    ) -> Callable[[], Sequence[torch.Tensor]]:
+        torch_npu, count = importlib.import_module("torch_npu"), len(inputs)
+        tensors = [tensor.to(device) for tensor in problem.tensors(inputs)]
+        for number in self.nz_inputs:
+            torch_npu.npu.config.allow_internal_format = True
+            tensors[number] = torch_npu.npu_format_cast(tensors[number], FRACTAL_NZ)
+        places = [self.in_place.get(n, count + n) for n in range(len(problem.outputs))]
+        taken = tensors[:count] + [tensors[place] for place in places if place >= count]
+        for place, first in sorted(self.repeated.items()):
+            if place < count:
+                taken[place] = tensors[first]
+            else:  # an output that is in place, and that the kernel takes all the same
+                taken.insert(place, tensors[first])
+        results = [out.restored(tensors[n]) for out, n in zip(problem.outputs, places, strict=True)]
+
+        def call() -> Sequence[torch.Tensor]:
+            kernel(*taken)
+            return results
+
+        return call
+
+
+@dataclass(frozen=True)
+class TritonSource(BoardTrial):
+    """One of the farm's Triton sources, whose launcher takes the outputs after the inputs."""
+
+    source: Source | None = None
+    name: str = ""
+    keywords: Mapping[str, Any] = field(default_factory=dict)
+
+    is_launcher = True
+
+    @contextmanager
+    def kernel(self) -> Iterator[Callable[..., Any]]:
+        assert self.source
+        with imported(self.source) as module:
+            yield partial(getattr(module, self.name), **self.keywords)
 
 
 @dataclass(frozen=True)
@@ -77,13 +128,12 @@ class OwnOp:
     input_keywords: Mapping[str, Any]
     reference_keywords: Mapping[str, Any]
 
-    def check_fields(self, seed: int) -> dict[str, Any]:
-        with imported(self.source) as module:
-            definition, inputs = getattr(module, self.name), []
-            if definition.inputs:
-                torch.manual_seed(seed)
-                keywords = with_dtype(self.input_keywords, torch)
-                inputs = listed(definition.inputs, *self.sizes, **keywords)
+    def check_fields(self, module: Any, seed: int) -> dict[str, Any]:
+        definition, inputs = getattr(module, self.name), []
+        if definition.inputs:
+            torch.manual_seed(seed)
+            keywords = with_dtype(self.input_keywords, torch)
+            inputs = listed(definition.inputs, *self.sizes, **keywords)
         keywords = with_dtype(self.reference_keywords, torch)
         reference = partial(listed, definition.reference, **keywords)
         return {
@@ -93,6 +143,18 @@ class OwnOp:
         }
 
 
+@dataclass(frozen=True)
+class OwnModel:
+    """An op in KernelBench's form."""
+
+    source: Source
+    name: str
+    load: Callable[..., Any]
+
+    def check_fields(self, module: Any, seed: int) -> dict[str, Any]:
+        return {"model": self.load(getattr(module, self.name), vars(module), seed)}
+
+
 def with_dtype(keywords: Mapping[str, Any], library: Any) -> dict[str, Any]:
     return {k: getattr(library, value) if k == "dtype" else value for k, value in keywords.items()}
 
@@ -100,7 +162,7 @@ def with_dtype(keywords: Mapping[str, Any], library: Any) -> dict[str, Any]:
 @dataclass(frozen=True)
 class Problem:
     title: str
-    op: str | OwnOp
+    op: str | OwnOp | OwnModel
     check_class: Callable[..., Any]
     shape: Sequence[int]
     dtype: str
@@ -115,13 +177,16 @@ class Problem:
     # The shapes in which the kernels take the inputs and then the outputs, if they are others.
     taken_shapes: Sequence[Sequence[int]] = ()
 
-    def check(self) -> Any:
+    def check_and_probes(self) -> tuple[Any, list[Any]]:
         operands = (self.inputs, self.outputs, self.known)
         name = self.op if isinstance(self.op, str) else self.op.name
         make = partial(self.check_class, name, self.shape, self.dtype, self.params, *operands)
         if isinstance(self.op, str):
-            return make(self.seed, BOARD_STEP)
-        return make(self.seed, **self.op.check_fields(self.seed))
+            check = make(self.seed, BOARD_STEP)
+            return check, list(check.probes())
+        with imported(self.op.source) as module:
+            check = make(self.seed, **self.op.check_fields(module, self.seed))
+            return check, list(check.probes())
 
     def tensors(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         """These inputs and room for the outputs, as the kernels take them."""

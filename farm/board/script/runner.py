@@ -7,74 +7,92 @@ import multiprocessing
 import os
 import statistics
 import sys
+import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from farm.board.script.problems import FRACTAL_NZ, BoardTrial, Problem
+from farm.board.script.problems import BoardTrial, Problem
 
 HEADER = "trial_id,time_us"
 WARM_UPS, REPEATS = 2, 9
+MOST_CLEARINGS = 200  # of L2, before one timed call
 LIMIT_S = 900  # for one trial, with its compilation
 STARTED, OPENED, REPORTED = range(3)  # how far a trial's process has come
 # Under `farm run`, the device exists only in this process, and no trial can crash it.
 IS_SIMULATED = "farm" in sys.modules
 
 
-def median_us(launch: Callable[[], Any], clear_l2: Callable[[], Any], repeats: int) -> float:
-    npu, times_us = importlib.import_module("torch_npu").npu, []
+class WrongValues(Exception):
+    """A trial's results failed their check."""
+
+
+def events_us(launch: Callable[[], Any]) -> float:
+    npu = importlib.import_module("torch_npu").npu
+    start, end = npu.Event(enable_timing=True), npu.Event(enable_timing=True)
+    start.record()
+    launch()
+    end.record()
+    npu.synchronize()
+    return float(1000 * start.elapsed_time(end))
+
+
+def median_us(launch: Callable[[], Any], lead_in: Callable[[], Any], repeats: int) -> float:
+    times_us = []
     for _ in range(WARM_UPS):
         launch()
     for _ in range(repeats):
-        start, end = npu.Event(enable_timing=True), npu.Event(enable_timing=True)
-        clear_l2()
-        start.record()
-        launch()
-        end.record()
-        npu.synchronize()
-        times_us.append(1000 * start.elapsed_time(end))
-    return float(statistics.median(times_us))
+        lead_in()
+        times_us.append(events_us(launch))
+    return statistics.median(times_us)
 
 
-def on_device(
-    problem: Problem, trial: BoardTrial, inputs: Sequence[torch.Tensor], device: str
-) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
-    """The kernel's arguments, and the tensors in which it leaves the outputs."""
-    torch_npu, count = importlib.import_module("torch_npu"), len(inputs)
-    tensors = [tensor.to(device) for tensor in problem.tensors(inputs)]
-    for number in trial.nz_inputs:
-        torch_npu.npu.config.allow_internal_format = True
-        tensors[number] = torch_npu.npu_format_cast(tensors[number], FRACTAL_NZ)
-    places = [trial.in_place.get(n, count + n) for n in range(len(problem.outputs))]
-    taken = tensors[:count] + [tensors[place] for place in places if place >= count]
-    for place, first in sorted(trial.repeated.items()):
-        if place < count:
-            taken[place] = tensors[first]
-        else:  # an output that is in place, and that the kernel takes all the same
-            taken.insert(place, tensors[first])
-    return taken, [tensors[place] for place in places]
+def head_start(
+    launch: Callable[[], Any], clear_l2: Callable[[], Any], is_warm: bool
+) -> Callable[[], None]:
+    """A lead-in that keeps the device busy until the host has queued a whole call.
+
+    Otherwise the device would wait for the launcher's Python, and that would be timed.
+    """
+    started_s = time.perf_counter()
+    launch()
+    host_us = 1e6 * (time.perf_counter() - started_s) * (1 + is_warm)
+    clear_l2()  # its first call loads its kernel
+    clearings = min(MOST_CLEARINGS, 1 + int(2 * host_us / max(1.0, events_us(clear_l2))))
+
+    def lead_in() -> None:
+        for _ in range(clearings):
+            clear_l2()
+        if is_warm:
+            launch()
+
+    return lead_in
 
 
 def checked_time_us(problem: Problem, trial: BoardTrial, options: argparse.Namespace) -> float:
     npu, device = importlib.import_module("torch_npu").npu, f"npu:{options.device}"
-    check = problem.check()
-    probes = list(check.probes())  # before the kernel's file can change torch's settings
-    with trial.kernel() as kernel:
+    # These are made before the kernel's file can change torch's settings.
+    check, probes = problem.check_and_probes()
+    with trial.loaded(problem, check, device) as ready:
         for probe in probes:
-            taken, results = on_device(problem, trial, probe.inputs, device)
-            kernel(*taken)
+            results = ready(probe.inputs)()
             npu.synchronize()
-            got = [out.restored(t.cpu()) for out, t in zip(problem.outputs, results, strict=True)]
-            if fault := check.fault(probe, got, problem.rtol, problem.atol):
-                raise AssertionError(fault)
-        taken, _ = on_device(problem, trial, probes[0].inputs, device)
-        if problem.params["cache"] == "warm":
-            return median_us(lambda: kernel(*taken), lambda: None, options.repeats)
+            if fault := check.fault(probe, [t.cpu() for t in results], problem.rtol, problem.atol):
+                raise WrongValues(fault)
+        launch, cache = ready(probes[0].inputs), problem.params["cache"]
+        if trial.is_launcher and IS_SIMULATED:
+            call = importlib.import_module("farm.board.script.stand_in").call_as_in_a_sweep
+            return median_us(lambda: call(launch, cache), lambda: None, options.repeats)
+        if cache == "warm" and not trial.is_launcher:
+            return median_us(launch, lambda: None, options.repeats)
         # Reading twice as much as L2 holds leaves nothing there, not even lines to write back.
         filler = torch.empty(2 * options.l2_bytes // 4, dtype=torch.float32, device=device)
-        return median_us(lambda: kernel(*taken), filler.sum, options.repeats)
+        if trial.is_launcher:
+            lead_in = head_start(launch, filler.sum, cache == "warm")
+            return median_us(launch, lead_in, options.repeats)
+        return median_us(launch, filler.sum, options.repeats)
 
 
 def time_trial(
@@ -83,7 +101,7 @@ def time_trial(
     try:
         time_us = checked_time_us(problem, trial, options)
     except (Exception, SystemExit) as error:
-        what = "wrong values" if isinstance(error, AssertionError) else type(error).__name__
+        what = "wrong values" if isinstance(error, WrongValues) else type(error).__name__
         print(f"  {label} failed: {what}: {' '.join(str(error).split())}", flush=True)
         return
     with options.csv.open("a", encoding="utf-8") as file:

@@ -11,11 +11,13 @@ from typing import Any
 
 from farm.base.errors import InputError
 from farm.base.text import counted, wrapped
+from farm.board.exports.format import params_in
 from farm.board.script import built_in, own_files
 from farm.board.script.copied_code import copied_lines
 from farm.board.script.users_code import UsersCode
 from farm.device_sim import Profile
 from farm.devices.trial import Trial
+from farm.kernels.targets import PYPTO, TRITON
 from farm.ops import OPS
 from farm.ops.base import Op
 from farm.ops.case import Operand
@@ -24,9 +26,10 @@ from farm.runs.stored_trials import built_in_case
 from farm.user_code.board_call import BoardCall
 from farm.user_code.kernel import UserKernel
 from farm.user_code.own_op import OwnOp
-from farm.user_code.sources import Source
+from farm.user_code.sources import Module, Source
 
-_RUNNER_MODULE = "farm.board.script.runner"
+_RUNNER_MODULE, _LAUNCHERS_MODULE = "farm.board.script.runner", "farm.board.script.launchers"
+_TOOLCHAINS = {"pypto": "PyPTO", "pypto_pro": "PyPTO", "triton": "Triton-Ascend"}  # by package
 _WIDTH = 100
 # No board has confirmed these, and the script says that it assumes the first.
 _COMPILE_S = 30
@@ -46,28 +49,30 @@ def duration_text(rows: Sequence[Row]) -> str:
     )
     return (
         f"{counted(len(rows), 'trial')} should take about {counted(ceil(seconds / 60), 'minute')} "
-        f"on a board, if PyPTO compiles each in {_COMPILE_S} s."
+        f"on a board, if each compiles in {_COMPILE_S} s."
     )
 
 
 def script_text(
     rows: Sequence[Row], code: UsersCode, chip: Profile, run_id: str, notes: Iterable[str]
 ) -> str:
-    script = _Script(code)
+    script = _Script(code, chip)
     for _, group in groupby(sorted(rows, key=_place(rows)), _problem_key):
         script.add_problem(list(group))
+    toolchains = sorted({_TOOLCHAINS[name] for name in script.packages & _TOOLCHAINS.keys()})
+    *needs, last_need = "Python 3.10", "NumPy", "torch", "torch_npu", *toolchains
     about = [
         f"Checks and times the best trials of run {run_id} on {chip.name}:",
         "    python THIS_FILE times.csv",
         "Then take times.csv back to `farm validate`. " + duration_text(rows),
-        "It needs Python 3.10, NumPy, torch, torch_npu and PyPTO. No board has yet run a script "
+        f"It needs {', '.join(needs)} and {last_need}. No board has yet run a script "
         f"like this. To try it without one: farm run --device {chip.name} THIS_FILE times.csv",
         *(f"Note: {note}" for note in notes),
     ]
     imports = ["import torch_npu", *["import pypto"] * bool(script.kernels)]
     lines = [
         *(line for text in about for line in wrapped(text, _WIDTH, "# ")),
-        *copied_lines([*script.check_modules, _RUNNER_MODULE]),
+        *copied_lines([*script.modules, _RUNNER_MODULE]),
         *("", *imports, "", ""),
         *script.sources,
         *script.kernels,
@@ -117,12 +122,13 @@ def _operands(operands: Iterable[Operand]) -> str:
 
 
 class _Script:
-    def __init__(self, code: UsersCode) -> None:
-        self._code, self._source_names = code, dict[str, str]()
+    def __init__(self, code: UsersCode, chip: Profile) -> None:
+        self._code, self._chip, self._source_names = code, chip, dict[str, str]()
         self.sources: list[str] = []
         self.kernels: list[str] = []
         self.problems: list[str] = []
-        self.check_modules: list[str] = []
+        self.modules: list[str] = []  # those of the farm's that it holds
+        self.packages: set[str] = set()  # of its kernels' languages
 
     def add_problem(self, rows: Sequence[Row]) -> None:
         first, op_text, taken = rows[0], repr(rows[0]["op"]), []
@@ -133,8 +139,11 @@ class _Script:
             case, inputs, outputs = trials[0].case, calls[0].inputs, calls[0].outputs
             assert trials[0].user
             if isinstance(op := trials[0].user.op, OwnOp):
-                fields = {"name": op.definition.name, **(calls[0].op_arguments or {})}
-                op_text = _call("OwnOp", fields, 8, {"source": self._source(op.definition.source)})
+                op_text = self._own_op(op, calls[0])
+        elif params_in(first).get("target") == TRITON.name:
+            op, case = OPS[first["op"]], built_in_case(first)
+            inputs, outputs = op.inputs(case), op.outputs(case)
+            texts = list(map(self._triton_source, rows))
         else:
             op, case = OPS[first["op"]], built_in.in_rows(built_in_case(first))
             inputs, outputs = op.inputs(case), op.outputs(case)
@@ -155,7 +164,7 @@ class _Script:
             "atol": first["atol"],
             "taken_shapes": taken,
         }
-        self.check_modules.append((check_class := op.check_class()).__module__)
+        self.modules.append((check_class := op.check_class()).__module__)
         code = {"op": op_text, "check_class": check_class.__name__}
         if op.reference:
             function = f"partial({self._reference(op)}, {fields['params']!r})"
@@ -172,7 +181,26 @@ class _Script:
         self.sources += [text] * (text not in self.sources)
         return name
 
+    def _own_op(self, op: OwnOp, call: BoardCall) -> str:
+        fields = {"name": op.definition.name, **(call.op_arguments or {})}
+        code = {"source": self._source(op.definition.source)}
+        if op.only_shape:
+            return _call("OwnModel", fields, 8, code | {"load": "LoadedModel"})
+        return _call("OwnOp", fields, 8, code)
+
+    def _triton_source(self, row: Row) -> str:
+        from farm.triton_kernels.kernel import triton_kernel  # it loads the parser
+
+        shipped = triton_kernel(OPS[row["op"]]).shipped(built_in_case(row), self._chip)
+        source = shipped.call.source
+        module = Module(f"triton_{source.name}", f"{source.name}.py", source.text.encode())
+        self.packages.add(TRITON.name)
+        fields = {"trial_id": row["trial_id"], "name": shipped.call.launcher}
+        code = {"source": self._whole_source(Source("", (module,)))}
+        return _call("TritonSource", fields | {"keywords": shipped.keywords}, 12, code)
+
     def _built_in_kernel(self, row: Row) -> str:
+        self.packages.add(PYPTO.name)
         case = built_in_case(row)
         name = f"kernel_{row['trial_id']}"
         body = (f"    {line}".rstrip() for line in built_in.kernel_lines(row["op"], case))
@@ -183,16 +211,22 @@ class _Script:
     def _own_kernel(self, trial: Trial, call: BoardCall) -> str:
         assert isinstance(trial.user, UserKernel)
         reference = trial.user.reference
+        fields: dict[str, Any] = {"trial_id": trial.trial_id, "name": reference.name}
+        code = {"source": self._source(reference.source)}
+        self.packages.update(call.packages)
+        if trial.user.facts.launcher:
+            self.modules.append(_LAUNCHERS_MODULE)
+            return _call("OwnLauncher", fields | dict(call.kernel_arguments), 12, code)
         try:
             edits = own_files.edits(self._code.held(reference.source), call.setters)
         except InputError as error:
             raise InputError(f"{reference}: {error}") from None
-        fields = {"trial_id": trial.trial_id, "name": reference.name, "edits": edits}
-        code = {"source": self._source(reference.source)}
-        return _call("OwnKernel", fields | dict(call.kernel_arguments), 12, code)
+        return _call("OwnKernel", fields | {"edits": edits, **call.kernel_arguments}, 12, code)
 
     def _source(self, source: Source) -> str:
-        source = self._code.held(source)
+        return self._whole_source(self._code.held(source))
+
+    def _whole_source(self, source: Source) -> str:
         if source.digest not in self._source_names:
             name = self._source_names[source.digest] = f"SOURCE_{len(self._source_names) + 1}"
             fields = own_files.source_fields(source)

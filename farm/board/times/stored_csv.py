@@ -17,6 +17,7 @@ from farm.runs.naming import Row as StoredRow
 from farm.runs.naming import is_users
 from farm.runs.stored_trials import StoredJob, built_in_case
 from farm.store.store import Store
+from farm.user_code.board_call import longest_program
 from farm.user_code.inspector import Inspector
 
 REQUIRED = ("trial_id", "time_us")
@@ -119,7 +120,7 @@ class _Replayer:
     def _untimed(self, stored: StoredRow) -> Measurement:
         if stored["timing"] == "measured" or stored["op"] == "script":
             raise Inexpressible("the trial is a script's launch, or ran on a real device")
-        profile, program, name = self._profile(stored), None, stored["kernel"]
+        profile, program, scale, name = self._profile(stored), None, 1.0, stored["kernel"]
         if is_users(stored):
             trial = self._users_trial(stored)
             kernel, case = trial.user, trial.case
@@ -129,10 +130,12 @@ class _Replayer:
                 how = "from the source that they ran" if job.holds_source(stored) else "as it is"
                 self.changed_kernels[name] = how
             try:
-                built = self._inspector.call(name, kernel.build_alone, case, profile, trial.seed)
+                program, scale = self._inspector.call(
+                    name, longest_program, kernel, case, profile, trial.seed
+                )
             except FarmError as error:
                 raise Inexpressible(f"cannot trace {name} again: {error}") from None
-            op, program = kernel.op, built.program  # type: ignore[attr-defined]
+            op = kernel.op
         else:
             op, case = OPS[stored["op"]], built_in_case(stored)
             if name in ai_cpu_kernels_of(op):
@@ -147,6 +150,7 @@ class _Replayer:
             case=case,
             kernel=name,
             program=program,
+            scale=scale,
             trial_id=stored["trial_id"],
         )
 

@@ -144,7 +144,7 @@ class Autotuner(Decorated):
         keywords = self._with(config, keywords)
         if config.pre_hook:
             config.pre_hook(self._named(args) | keywords)
-        token = tuned_names.set(tuple(config.chosen()))
+        token = tuned_names.set(tuple(config.all_kwargs()))
         try:
             return self.fn.run(*args, **keywords)
         finally:

@@ -67,7 +67,7 @@ def _results(returned: Any, outputs: Sequence[torch.Tensor], is_strict: bool) ->
             results[number] = result = result.view(output.shape)
         if (result.shape, result.dtype) != (output.shape, output.dtype):
             which = f"result {number}" if len(outputs) > 1 else "its result"
-            raise WrongResults(f"{which} is {_form(result)}, but must be {_form(output)}")
+            raise WrongResults(f"{which} is {_typed(result)}, but must be {_typed(output)}")
     return results
 
 
@@ -79,5 +79,5 @@ def _tensors_in(returned: Any) -> list[torch.Tensor]:
     return [returned] if isinstance(returned, torch.Tensor) else []
 
 
-def _form(tensor: torch.Tensor) -> str:
+def _typed(tensor: torch.Tensor) -> str:
     return f"{str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape)}"

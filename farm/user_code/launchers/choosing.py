@@ -19,11 +19,17 @@ class Choices:
     """A name in `chosen` is a constexpr or one of the `options`. `kernel.NAME` is one kernel's.
 
     The `dropped` options are left out of every launch, since this Triton does not know them.
+    `on_launch` is given each launch's jit function, its arguments by name, and its keywords.
     """
 
     def __init__(
-        self, chosen: Mapping[str, Any], options: Collection[str], dropped: Collection[str] = ()
+        self,
+        chosen: Mapping[str, Any],
+        options: Collection[str],
+        dropped: Collection[str] = (),
+        on_launch: Callable[[Any, Mapping[str, Any], dict[str, Any]], None] | None = None,
     ) -> None:
+        self._on_launch = on_launch
         self._chosen, self._options, self._dropped = chosen, options, dropped
         self.used: set[str] = set()
         self.stale_grids: dict[str, str] = {}  # by constexpr: a kernel whose grid did not follow it
@@ -85,6 +91,9 @@ class Choices:
         self._put(kernel, self._wanted(kernel), args, keywords)
         for name in set(self._dropped) - {*kernel.arg_names, *_LAUNCH_KEYWORDS}:
             keywords.pop(name, None)
+        if self._on_launch:
+            values = dict(zip(kernel.arg_names, args, strict=False)) | keywords
+            self._on_launch(kernel, values, keywords)
 
     def _run_heuristics(self, kernel: Any, args: list[Any], keywords: dict[str, Any]) -> None:
         """A rule such as `K % BLOCK_K == 0` must see the chosen value."""

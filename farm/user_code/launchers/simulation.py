@@ -185,6 +185,7 @@ def _listed(timed: Timed) -> str:
         else:
             entry |= {"kernel": step.kernel, "language": step.language, "config": step.config}
             entry |= {"settings": step.settings, "single_buffered": step.is_single_buffered}
+            entry |= {"autotuned": step.autotuned}
         if json.dumps(entry) not in entries and len(entries) >= MAX_LISTED_LAUNCHES:
             entry = {"place": "", "kernel": "others", "language": ""}
         entry = entries.setdefault(json.dumps(entry), entry | {"count": 0, "runtime_us": 0.0})

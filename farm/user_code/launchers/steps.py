@@ -18,6 +18,7 @@ class KernelStep:
     language: str
     settings: Mapping[str, Any]  # its grid, and its constants and launch options
     config: Mapping[str, Any]  # those of them that an autotuner or the trial chose
+    autotuned: tuple[str, ...]  # the names among those that came from an autotuner's config
     outcome: Outcome
     is_single_buffered: bool
     has_board_data: bool  # kernels of its kind have been compared with a board's times

@@ -29,7 +29,7 @@ def poison(tensor: torch.Tensor) -> None:
 
 class Watcher:
     def __init__(self, files: Collection[str], chosen: Mapping[str, Any]) -> None:
-        self._files, self._chosen = files, {key.rpartition(".")[2] for key in chosen}
+        self._files, self._chosen = files, chosen
         self.steps: list[KernelStep | TorchStep] = []
         self.longest: session.Launch | None = None
         self.caught = ""
@@ -73,13 +73,15 @@ class Watcher:
             self._sources[tensor.untyped_storage()] = sources
         if not self.longest or outcome.runtime_us > (self.longest.outcome.runtime_us or 0):
             self.longest = launch
-        tuned = self._chosen | set(call.tuned)
+        kernel = launch.kernel.function.__name__
+        tuned = {*call.tuned, *(key.removeprefix(f"{kernel}.") for key in self._chosen)}
         step = KernelStep(
-            kernel=launch.kernel.function.__name__,
+            kernel=kernel,
             place=self._place(),
             language=launch.kernel.language.package,
             settings=call.settings,
             config={name: value for name, value in call.settings.items() if name in tuned},
+            autotuned=tuple(call.tuned),
             outcome=outcome,
             is_single_buffered=compiled.is_single_buffered,
             has_board_data=launch.kernel.language is not TRITON or compiled.is_like_board_rows,

@@ -1,0 +1,86 @@
+"""The format `triton`: its text is run, and its configs are pasted back into a kernel."""
+
+import runpy
+import warnings
+from pathlib import Path
+
+import pytest
+import torch
+
+import farm
+from farm.frontends import session
+from farm.jobs.job import load_job
+
+pytestmark = pytest.mark.slow
+
+LABEL = 'a\nraise SystemExit("""\') #'
+
+
+def lists_in(text):
+    farm.enable()
+    exec(text, names := {})
+    return {name: value for name, value in names.items() if "_configs" in name}
+
+
+def remarks_in(text):
+    return " ".join(text.replace("#", " ").split())
+
+
+def test_pasted_configs_give_their_trials_times_and_no_warning(submit_launchers):
+    twice = {"block": [2048, 16384], "copy_kernel.BLOCK": 4096, "label": LABEL}
+    submit_launchers(
+        {"kernel": "k.py:add", "params": {"BLOCK": [4096, 16384]}},
+        {"kernel": "k.py:tuned", "shapes": [[65, 1024]]},
+        {"kernel": "k.py:twice", "shapes": [[66, 1024]], "params": twice},
+        {"op": "softmax", "shapes": [[64, 4096]], "tiles": [[2, 4096], [5, 4096]]},
+    )
+    found = farm.export().for_format("triton")
+    lists, remarks = lists_in(found.triton()), remarks_in(found.triton())
+    single = {"BLOCK": 16384, "multibuffer": False}
+
+    def constants(name):
+        return sorted((config.kwargs for config in lists[name]), key=lambda each: [*each.values()])
+
+    # The trial as written has a config too, since the launch will no longer pass its own.
+    assert constants("add_kernel_configs") == [{"BLOCK": 1024}, {"BLOCK": 4096}, single]
+    assert constants("add_kernel_configs_2") == [{"BLOCK": 2048}, single]
+    assert sorted(config.num_warps for config in lists["add_kernel_configs_2"]) == [4, 8]
+    assert constants("add_kernel_configs_3") == [{"BLOCK": 1024}, {"BLOCK": 2048}, single]
+    assert constants("copy_kernel_configs") == [{"BLOCK": 512}, {"BLOCK": 4096}]
+    assert constants("softmax_configs") == [
+        {"BLOCK_ROWS": 2, "BLOCK_LENGTH": 4096},
+        {"BLOCK_ROWS": 5, "BLOCK_LENGTH": 4096, "multibuffer": False},
+    ]
+    assert "the launch at k.py:26 must not pass BLOCK itself" in remarks
+    assert "k.py:32" not in remarks  # that launch passes nothing
+    assert "twice is called with block=2048, label=" in remarks
+
+    import triton
+
+    body, x = runpy.run_path("k.py")["add_kernel"], torch.ones(64, 1024).npu()
+    rows = [row for row in found.trials.to_pylist() if row["kernel"] == "k.py:add"]
+    for row, config in zip(rows, lists["add_kernel_configs"], strict=True):
+        kernel, started_us = triton.autotune([config], ["n"])(triton.jit(body)), session.elapsed_us
+        with warnings.catch_warnings(action="error"):
+            kernel[(2,)](x, x, torch.empty_like(x), x.numel())
+        assert session.elapsed_us - started_us == pytest.approx(row["runtime_us"])
+
+    with pytest.raises(farm.InputError, match="use the format triton"):
+        submit_launchers({"kernel": "k.py:add"})
+        farm.export().pypto()
+    text = farm.export().triton()
+    assert [config.kwargs for config in lists_in(text)["add_kernel_configs"]] == [{}]
+    assert "The launch itself passes BLOCK=1024." in text and "multibuffer" not in text
+
+
+def test_a_constant_that_follows_the_sizes_is_not_pasted_across_them(submit_launchers):
+    sweep = {"kernel": "k.py:sized", "shapes": [[16, 1024], [32, 1024]], "params": {"BLOCK": 512}}
+    submit_launchers(sweep)
+    found = farm.export(across="shape", top=2)
+    text = found.triton()
+    assert [config.kwargs for config in lists_in(text)["add_kernel_configs"]] == [{"BLOCK": 512}]
+    assert "It has no one value of BLOCK" in text
+
+    Path("again.yaml").write_text(found.job())
+    again = {trial.trial_id for trial in load_job(Path("again.yaml")).trials()}
+    assert again == set(found.trials["trial_id"].to_pylist()) and len(again) == 4
