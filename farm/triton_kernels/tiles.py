@@ -21,7 +21,6 @@ from farm.triton_kernels.calls import stored, stored_axis
 _FLOAT32_BYTES = 4
 _STEP_ELEMENTS = 1024  # a vector kernel could work on about so many in the time that a step starts
 _STEP_SCORES = 8192  # the same for a step of attention, in which the cores wait for each other
-_LONG_BURST_LINES = 4
 
 
 def candidate_tiles(op: Op, case: Case, chip: Profile) -> list[Tile]:
@@ -62,7 +61,7 @@ def _vector_costs(op: Op, case: Case, chip: Profile) -> dict[Tile, float]:
     planes = prod(shape[:outer_axis]) if reduced == outer_axis else 1
     cores, most = _cores(case, chip.vector_cores), chip.ub_bytes // _FLOAT32_BYTES
     shares = [cores * turns for turns in (1, 2, 3, 4)]
-    unit, element_bytes = rules.block_elements(case.dtype), DTYPES[case.dtype].size_bytes
+    unit, line = rules.block_elements(case.dtype), chip.line_bytes // DTYPES[case.dtype].size_bytes
     widths = {min(size, width) for size in _sizes(width, unit, (1, 2, 3, 4, *shares), most)}
     costs: dict[Tile, float] = {}
     for rows, columns in product(_sizes(height, 1, (1, *shares), most), widths):
@@ -74,10 +73,11 @@ def _vector_costs(op: Op, case: Case, chip: Profile) -> dict[Tile, float]:
             tile[:2] = max(1, rows // shape[1]), min(rows, shape[1])
         down, across = ceil_div(height, prod(tile[:-1])), ceil_div(width, columns)
         pieces = 1 if reduced is None else down if reduced == outer_axis else across
-        turns = ceil_div(planes * down * across // pieces, cores) * (2 * pieces - (pieces == 1))
-        bursts = (columns < width) * chip.line_bytes / (_LONG_BURST_LINES * columns * element_bytes)
-        step = prod(tile) * (1 + bursts) + _STEP_ELEMENTS
-        costs[stored(case, tuple(tile))] = (turns + 1) * step
+        tasks, steps = planes * down * across // pieces, 2 * pieces if pieces > 1 else 1
+        working = (ceil_div(tasks, cores) * steps + 1) * (prod(tile) + _STEP_ELEMENTS)
+        # Each piece of a row wastes about a line of L2, whose bandwidth all cores share.
+        wasted = (columns < width) * tasks * steps * prod(tile[:-1]) * line / cores
+        costs[stored(case, tuple(tile))] = working + wasted
     return costs
 
 

@@ -24,6 +24,7 @@ CASES = [
     ("mul", [3, 5, 7, 9], "float32", [1, 1, 4, 9], {"b_shape": "3x1x7x1"}),
     ("mul", [3, 5, 7, 9], "bfloat16", [1, 1, 4, 9], {"b_shape": "3x1x1x9"}),
     ("div", [9, 50], "float16", [4, 32], {"b_shape": "1"}),
+    ("maximum", [7, 2, 64], "int32", [1, 1, 32], {"b_shape": "7x1x1"}),
     *[("maximum", [9, 50], dtype, [4, 32], {}) for dtype in OPS["maximum"].dtypes],
     *[
         (op, [9, 50], dtype, [4, 32], {"inputs": inputs})

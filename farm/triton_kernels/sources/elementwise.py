@@ -73,7 +73,7 @@ def elementwise_kernel(
             elif B_HAS_COLUMNS:
                 b = tl.load(b_ptr + b_start + column, mask=column < COLUMNS).to(a.dtype)[None, :]
             else:
-                b = tl.load(b_ptr + b_start).to(a.dtype)
+                b = tl.load(b_ptr + b_start + tl.arange(0, 1)).to(a.dtype)[None, :]
             out = _binary(a, b, FUNCTION)
         tl.store(out_ptr + start + offsets, out.to(out_ptr.dtype.element_ty), mask=inside)
 
