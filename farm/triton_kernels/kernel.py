@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from math import log2
 from typing import Any
 
 import numpy as np
@@ -168,13 +167,8 @@ class TritonKernel(SimulatedKernel):
         return (doubled + single)[:most]
 
     def nearest_legal_tile(self, case: Case, chip: Profile) -> Tile | None:
-        own = self.tile_form.sizes(case.tile)
-
-        def distance(tile: Tile) -> float:
-            sizes = self.tile_form.sizes(tile).items()
-            return sum(abs(log2(size / own.get(axis, 1))) for axis, size in sizes)
-
-        nearest = min(self._legal_tiles(case, chip, _SEARCHED_TILES), key=distance, default=None)
+        repairs = self._tiled.repairs(case)
+        nearest = next((x for x in repairs if self.preview(replace(case, tile=x), chip)), None)
         return None if nearest == case.tile else nearest
 
 

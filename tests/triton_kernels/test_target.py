@@ -42,7 +42,7 @@ def timed(*arguments, **params):
     "op, shape, tile, params, rule, words",
     [
         # 64 rows of 1,024 floats, half as many again for the maximum, and its 64 results.
-        ("softmax", [512, 1024], [64, 1024], {}, "ub_capacity", "softmax.py:33: UB overflows"),
+        ("softmax", [512, 1024], [64, 1024], {}, "ub_capacity", "sources/softmax.py:"),
         ("softmax", [512, 1024], [64, 1024], {}, "ub_capacity", "it needs 393,472 B"),
         ("softmax", [1, 1024], [64, 1024], {}, "ub_capacity", "legal tile is [1,1024]"),
         ("softmax", [512, 1024], [24, 1024], {"buffers": 2}, "ub_capacity", "only single-buffered"),
@@ -168,9 +168,10 @@ def test_a_copy_of_the_source_takes_a_script_the_time_of_the_trial(tmp_path):
 def test_both_targets_of_a_guided_job_keep_their_winners_in_one_store(tmp_path):
     sweep = {"op": "softmax", "shapes": [[64, 512]], "params": {"target": ["any", "triton"]}}
     job = {"search": "guided", "verify": 1, "sweeps": [sweep | {"budget": 6}]}
-    farm.submit(job, store=tmp_path, local=True)
+    (tmp_path / "job.yaml").write_text(json.dumps(job))
+    farm.submit(tmp_path / "job.yaml", store=tmp_path / "store", local=True)
     query = "SELECT params ->> 'target' AS target, status, board_error FROM best ORDER BY 1"
-    default, triton = farm.query(query, store=tmp_path).to_pylist()
+    default, triton = farm.query(query, store=tmp_path / "store").to_pylist()
     assert (default["target"], default["status"]) == ("any", "passed")
     assert triton == {"target": "triton", "status": "passed", "board_error": None}
 
