@@ -16,6 +16,29 @@ PROBLEM = (EXAMPLES / "kernelbench_problem.py").read_text()
 ANSWER = (EXAMPLES / "kernelbench_answer.py").read_text()
 
 
+# As torch's compiler writes it for a GPU. It leaves the product to torch.
+GENERATED = """
+from torch._C import _cuda_getCurrentRawStream as get_raw_stream
+from torch._inductor.runtime.triton_heuristics import grid
+from torch._inductor.select_algorithm import extern_kernels
+
+guards = torch._C._dynamo.guards
+
+
+def forward(self, x):
+    with torch.cuda._DeviceGuard(0):
+        get_raw_stream(0)
+        out = guards._empty_strided_cuda((8, 64), (64, 1), torch.float32)
+        turned = guards._reinterpret_tensor(self.weight, (40, 64), (1, 40), 0)
+        extern_kernels.addmm(self.bias, x, turned, alpha=1, beta=1, out=out)
+        norm_relu_kernel[grid(8)](out, self.gamma, self.beta, 8, 64, XBLOCK=3)
+    return out
+
+
+ModelNew.forward = forward
+"""
+
+
 def job_of(folder, problem, answers, **sweep):
     for name, text in {"problem": problem, **answers}.items():
         (folder / f"{name}.py").write_text(text)
@@ -31,13 +54,15 @@ def test_triton_answers_are_judged_with_the_models_weights(tmp_path):
     answers = {
         "right": ANSWER,
         "no_beta": ANSWER.replace(" + tl.load(beta_ptr + columns)", ""),
+        "generated": ANSWER.replace("ROWS", "XBLOCK") + GENERATED,
         "misshapen": ANSWER.replace("empty(out_features, in_features)", "empty(1, in_features)"),
     }
     job, bench = job_of(tmp_path, problem, answers), Workbench()
     trials = list(job.trials())
-    right, no_beta, misshapen = (bench.run_trial(t, job.devices[t.device], True) for t in trials)
+    right, no_beta, generated, misshapen = (bench.run_trial(t, job.devices[t.device], True) for t in trials)
     assert (trials[0].case.shape, trials[0].case.dtype) == ((8, 40), "float32")
     assert (right.status, no_beta.status, misshapen.status) == ("passed", "failed", "error")
+    assert generated.status == "passed", generated.reason
     assert no_beta.reason.endswith("random values in norm.weight, norm.bias")
     assert "the Model's weight linear.weight [64, 40]" in misshapen.reason
 

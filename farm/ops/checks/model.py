@@ -56,6 +56,10 @@ class ModelCheck(Check):
     def probes(self) -> Iterator[Probe]:
         inputs, title = self.model.tensors, "the Model's own inputs"
         run = self._run(inputs, may_widen=True)
+        if any(t.numel() for t in run.exact) and not any(map(_count_finite, run.exact)):
+            raise ValueError(
+                f"{self.op} gives no finite value on its own inputs, so no kernel can be judged"
+            )
         expected = self._expected(inputs, run, title)
         # A Model that looks at its dtypes may compute something else in float64.
         if run.is_wide and any(map(_refuses, expected, run.as_written)):

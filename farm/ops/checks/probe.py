@@ -97,7 +97,7 @@ class Expected:
             by_chance = f", which rounding explains for {tolerance.spared} at most"
             cause = self.cause if isinstance(self.cause, str) else self.cause(index)
             return (
-                f"{count} of {got.numel()} values are wrong: {self.name}{list(index)} is "
+                f"{count} of {got.numel()} values are wrong: {self.name}{list(index) or ''} is "
                 f"{_contrasted(value, right)} (rtol {used_rtol:.2g}, atol {used_atol:.2g}"
                 f"{by_chance * bool(tolerance.spared)}), on {cause}"
             )

@@ -189,6 +189,20 @@ def test_an_input_that_the_file_has_shaped_keeps_its_values():
     assert fault(lambda a, b: a + b) is None
 
 
+def test_a_weight_that_is_left_empty_gets_values():
+    def init(self):
+        self.gain = nn.Parameter(torch.Tensor(64))
+
+    fault = judge_of(module_of(lambda self, x: x * self.gain, init), rand((4, 64)))
+    assert fault(lambda x, gain: gain * x) is None
+    assert fault(lambda x, gain: gain.flip(0) * x)
+
+
+def test_a_model_that_gives_only_nan_is_refused():
+    with pytest.raises(ValueError, match="no finite value"):
+        judge_of(of_function(lambda x: (-x).sqrt()), rand((64,)))
+
+
 def test_an_answer_gets_the_arguments_as_the_file_made_them():
     def get_inputs():
         row = torch.rand(6)
