@@ -59,10 +59,12 @@ def test_triton_answers_are_judged_with_the_models_weights(tmp_path):
     }
     job, bench = job_of(tmp_path, problem, answers), Workbench()
     trials = list(job.trials())
-    right, no_beta, generated, misshapen = (bench.run_trial(t, job.devices[t.device], True) for t in trials)
+    right, no_beta, generated, misshapen = (
+        bench.run_trial(t, job.devices[t.device], True) for t in trials
+    )
     assert (trials[0].case.shape, trials[0].case.dtype) == ((8, 40), "float32")
     assert (right.status, no_beta.status, misshapen.status) == ("passed", "failed", "error")
-    assert generated.status == "passed", generated.reason
+    assert generated.reason.endswith("calls torch's addmm. Its values are right")
     assert no_beta.reason.endswith("random values in norm.weight, norm.bias")
     assert "the Model's weight linear.weight [64, 40]" in misshapen.reason
 

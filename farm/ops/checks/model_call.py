@@ -7,8 +7,8 @@ classes, so they can go to any process or into a board's script.
 import inspect
 import random
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -109,7 +109,8 @@ class ModelCall:
             init = (self.init_arguments, self.init_keywords)
             arguments, keywords = filled_in(init, placed_inputs(init, tensors))
             seed_all(self.seed)
-            with torch.no_grad(), watch:
+            # Empty memory may hold an earlier copy of a weight, which would seem to be drawn.
+            with torch.no_grad(), empty_as_nan(), watch:
                 return target(*arguments, **(keywords | chosen))
 
         module = constructed(first := _Construction(values, {}))
@@ -315,6 +316,18 @@ def set_modes(module: nn.Module, training: bool) -> None:
     for part in module.modules():
         if not training or isinstance(part, _DROPPING):
             part.training = False
+
+
+@contextmanager
+def empty_as_nan() -> Iterator[None]:
+    """`torch.empty` then gives NaN. The public switch would first load all of torch's compiler."""
+    was_on = torch.are_deterministic_algorithms_enabled()
+    only_warned = torch.is_deterministic_algorithms_warn_only_enabled()
+    torch._C._set_deterministic_algorithms(True, warn_only=True)
+    try:
+        yield
+    finally:
+        torch._C._set_deterministic_algorithms(was_on, warn_only=only_warned)
 
 
 def seed_all(seed: int) -> None:

@@ -1,8 +1,8 @@
 """Reads a file in KernelBench's form, and runs its Model on the host: as written, or in float64."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -16,6 +16,7 @@ from farm.ops.checks.model_call import (
     InputTensor,
     ModelCall,
     Weight,
+    empty_as_nan,
     fill_of,
     filled_in,
     held_tensors,
@@ -141,14 +142,14 @@ class LoadedModel:
         self._model, self._file, self._seed, self._device = model, file, seed, device
         self.names: list[str] = []
         self.tensors: list[torch.Tensor] = []  # forward's, the constructor's, then the weights
-        with _empty_as_nan(), torch.device(device), _OnDevice(device) as making:
+        with empty_as_nan(), torch.device(device), _OnDevice(device) as making:
             seed_all(seed)
             arguments, keywords = _call_of(file["get_inputs"](), model.forward)
         names = _parameter_names(model.forward)
         self._arguments = self._plain_call(arguments, keywords, names)
         self.forward_count = len(self.tensors)
         self.drawn = {n: how for n, t in enumerate(self.tensors) if (how := making.drawn_by(t))}
-        with _empty_as_nan():
+        with empty_as_nan():
             module, init = self._constructed()
         self._init = self._plain_call(*init, _parameter_names(model.__init__))
         self.training = _uses_batch_statistics(module)
@@ -244,18 +245,6 @@ class LoadedModel:
         self.tensors.append(getattr(tensor, "host", tensor))
         self.names.append(name)
         return len(self.tensors) - 1
-
-
-@contextmanager
-def _empty_as_nan() -> Iterator[None]:
-    """`torch.empty` then gives NaN. The public switch would first load all of torch's compiler."""
-    was_on = torch.are_deterministic_algorithms_enabled()
-    only_warned = torch.is_deterministic_algorithms_warn_only_enabled()
-    torch._C._set_deterministic_algorithms(True, warn_only=True)
-    try:
-        yield
-    finally:
-        torch._C._set_deterministic_algorithms(was_on, warn_only=only_warned)
 
 
 def _initialised(tensor: torch.Tensor) -> torch.Tensor:

@@ -13,6 +13,8 @@ from farm.ops.checks.model import ModelCheck
 from farm.ops.checks.model_call import MissingWeight
 from farm.ops.checks.model_runs import LoadedModel
 
+pytestmark = pytest.mark.usefixtures("one_torch_thread")
+
 
 def module_of(forward, init=lambda self: None):
     def construct(self, *arguments, **keywords):
