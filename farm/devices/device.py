@@ -39,6 +39,13 @@ class Device(ABC, Generic[Chip]):
     def kernels(self, op: Op) -> Mapping[str, Kernel]:
         """Its built-in kernels for the op, by name. The first is the default."""
 
+    def users_kernels(self, kernels: Sequence[Kernel], are_simulated: bool) -> Sequence[Kernel]:
+        """Those of a sweep's own kernels that it runs, in its own form.
+
+        If they `are_simulated` in the job, it may pass over some. Otherwise it must refuse those.
+        """
+        return kernels if self.runs_users_kernels else []
+
     def reserved(self) -> AbstractContextManager[None]:
         """Held while a batch of its trials runs."""
         return nullcontext()
@@ -60,5 +67,11 @@ class Device(ABC, Generic[Chip]):
         """Time one trial and, with a `check`, judge its values. Raises what `kernel.build` does."""
 
     def run_built(self, built: Any, problem: Problem, check: Check | None) -> Outcome:
-        """The rest of `run` for a user's kernel, on a device that `runs_users_kernels`."""
+        """The rest of `run` for a user's kernel, on a simulated device."""
+        raise NotImplementedError
+
+    def measure_users(
+        self, kernel: Kernel, case: Case, seed: int, rtol: float | None, atol: float | None
+    ) -> Outcome:
+        """The whole trial of a user's kernel, on a real device that `runs_users_kernels`."""
         raise NotImplementedError

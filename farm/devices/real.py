@@ -113,15 +113,7 @@ class RealDevice(Device[Hardware]):
             cold=case.params["cache"] == "cold",
             repeats=None if repeats == "auto" else repeats,
         )
-        outcome = replace(
-            outcome,
-            runtime_us=1e6 * statistics.median(times),
-            repeats=len(times),
-            min_us=1e6 * min(times),
-            mean_us=1e6 * statistics.mean(times),
-            max_us=1e6 * max(times),
-            noise=noise(times),
-        )
+        outcome = with_times(outcome, times)
         # A kernel may be right only on its first call, as one that never clears a workspace is.
         return checked(outcome) if outcome.status == "passed" else outcome
 
@@ -159,6 +151,18 @@ class RealDevice(Device[Hardware]):
     @abstractmethod
     def roofs(self) -> Roofs:
         """Measured now, on all cores."""
+
+
+def with_times(outcome: Outcome, calls_s: Sequence[float]) -> Outcome:
+    return replace(
+        outcome,
+        runtime_us=1e6 * statistics.median(calls_s),
+        repeats=len(calls_s),
+        min_us=1e6 * min(calls_s),
+        mean_us=1e6 * statistics.mean(calls_s),
+        max_us=1e6 * max(calls_s),
+        noise=noise(calls_s),
+    )
 
 
 @cache

@@ -54,13 +54,13 @@ class SimulatedDevice(Device[Profile]):
     def run(self, kernel: Kernel, case: Case, problem: Problem, check: Check | None) -> Outcome:
         simulation = kernel.build(case, self.chip, problem)
         # The farm's tests hold its own kernels against the hard inputs.
-        return _simulated(simulation, problem, check, with_hard_inputs=not kernel.is_built_in)
+        return judged(simulation, problem, check, with_hard_inputs=not kernel.is_built_in)
 
     def run_built(self, built: Simulation, problem: Problem, check: Check | None) -> Outcome:
-        return _simulated(built, problem, check, with_hard_inputs=True)
+        return judged(built, problem, check, with_hard_inputs=True)
 
 
-def _simulated(
+def judged(
     simulation: Simulation, problem: Problem, check: Check | None, with_hard_inputs: bool
 ) -> Outcome:
     """Time what a kernel has built and, with a `check`, judge its values."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from farm.base.errors import FarmError
 from farm.devices.built_in_time import built_in_us, yardstick_params
-from farm.devices.device import Device
+from farm.devices.device import Check, Device
 from farm.devices.retracing import is_borne_out, run_users_trial
 from farm.devices.trial import Trial
 from farm.kernels.kernel import Kernel
@@ -77,10 +77,10 @@ class Workbench:
         atol: float | None = None,
         stored: Outcome | None = None,
     ) -> Outcome:
-        def check(outcome: Outcome, data: ProblemData, outputs: Sequence[np.ndarray]) -> Outcome:
-            return data.judge(outcome, outputs, rtol, atol)
-
+        check = judging(rtol, atol)
         try:
+            if device.is_measured and not kernel.is_built_in:
+                return device.measure_users(kernel, case, seed, rtol, atol)
             problem = self.problem(kernel, case, seed)
             if not kernel.is_built_in:
                 return run_users_trial(kernel, case, device, problem, check, verify, stored)
@@ -101,11 +101,18 @@ class Workbench:
         return self._last[1]
 
 
-_shared_workbench = cache(Workbench)
+def judging(rtol: float | None, atol: float | None) -> Check:
+    def check(outcome: Outcome, data: ProblemData, outputs: Sequence[np.ndarray]) -> Outcome:
+        return data.judge(outcome, outputs, rtol, atol)
+
+    return check
+
+
+shared_workbench = cache(Workbench)
 
 
 def would_reuse(trial: Trial, device: Device) -> bool:
     """Whether a worker would keep `trial.stored`. It traces, so it belongs in an inspector."""
     assert trial.user and trial.stored
-    problem = _shared_workbench().problem(trial.user, trial.case, trial.seed)
+    problem = shared_workbench().problem(trial.user, trial.case, trial.seed)
     return is_borne_out(trial.stored, trial.user, trial.case, device.chip, problem)

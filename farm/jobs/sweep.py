@@ -95,11 +95,13 @@ def _kernels(
             with file.blame(place):
                 names.append(choose("kernel", known or ["file.py:name"], item))
         elif not any(device.runs_users_kernels for device in devices):
-            raise file.error(place, "your own kernels run on simulated devices only")
+            raise file.error(place, "your own kernels run on simulated devices and cuda only")
     chosen, own = {}, users.kernels(keys, op, model)
+    are_simulated = not all(device.is_measured for device in devices)
     for device, by_name in offered.items():
         chosen[device] = [by_name[name] for name in names if name in by_name]
-        chosen[device] += own if device.runs_users_kernels else []
+        with file.blame((*keys, "kernel")):
+            chosen[device] += device.users_kernels(own, are_simulated)
         if not chosen[device]:
             has = f"For {op.name} it has: {', '.join(by_name)}"
             raise file.error((*keys, "kernel"), f"{device.name} has none of these kernels. {has}")
@@ -117,7 +119,7 @@ def _check_every_axis_is_taken(
 
     known = dict.fromkeys(name for kernel in kernels for name in kernel.taken_params)
     for name, value in model.params.items():
-        if any(kernel.takes_param(name) for kernel in kernels):
+        if any(kernel.takes_param(name) or kernel.ignores_param(name) for kernel in kernels):
             continue
         place = (*keys, "params", name)
         having = [k for k in kernels if name in k.params and name not in k.others_params]

@@ -74,6 +74,10 @@ class Kernel(ABC, Generic[Chip, Built]):
     def takes_param(self, name: str) -> bool:
         return name in self.taken_params and name in self.params and name not in self.fixed_params
 
+    def ignores_param(self, name: str) -> bool:
+        """Whether a sweep may list it although it means nothing on this kernel's device."""
+        return False
+
     def target(self, case: Case) -> Target:
         """The case's toolchain. A user's own param that is named `target` names no toolchain."""
         return target_of(case) if self.params.get(TARGET.name) is TARGET else ANY

@@ -14,7 +14,7 @@ import random
 import signal
 import threading
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache, partial
 from importlib import import_module
@@ -38,6 +38,8 @@ _KEPT_FILES = 4
 # A process may be killed from outside, so the user's code is blamed only if it dies twice.
 _ATTEMPTS = 2
 _ANSWERED = 75  # the exit status of a fork that did its job; the user's code may exit with 0
+
+Preparation = Callable[[Source], None]
 
 _importers: dict[Source, Fork] = {}  # the most recently used comes last
 _records: list[dict[Source, list[Module]]] = []  # one for each open `recording_files_run`
@@ -79,16 +81,20 @@ def recording_files_run() -> Iterator[dict[Source, list[Module]]]:
         _records.pop()
 
 
-def ask(reference: Reference, question: str, *arguments: Any) -> Any:
+def ask(
+    reference: Reference, question: str, *arguments: Any, prepare: Preparation | None = None
+) -> Any:
     """Call `question(reference, *arguments)` in a process that has imported the reference's file.
 
     What the user's code raises comes back as a RuleViolation, a KernelFault or an InputError.
+    With `prepare`, that runs in place of the simulator's set-up, in a process that imports the file
+    for this question alone. That process never forks, so the file may use a GPU.
     """
     load_libraries()
     request = pickle.dumps((question, (reference, *arguments), bool(_records)))
     for attempts_left in reversed(range(_ATTEMPTS)):
         try:
-            answer = _exchange(reference.source, request)
+            answer = _exchange(reference.source, request, prepare)
             break
         except Overdue:
             raise
@@ -102,8 +108,9 @@ def ask(reference: Reference, question: str, *arguments: Any) -> Any:
     return answer
 
 
-def _exchange(source: Source, request: bytes) -> Any:
-    importer = _importers.pop(source, None) or Fork(partial(_import_and_serve, source))
+def _exchange(source: Source, request: bytes, prepare: Preparation | None) -> Any:
+    importer = None if prepare else _importers.pop(source, None)
+    importer = importer or Fork(partial(_import_and_serve, source, prepare))
 
     def received() -> Any:
         left_s = max(0.0, _deadlines_s[-1] - time.monotonic())
@@ -132,18 +139,19 @@ def _exchange(source: Source, request: bytes) -> Any:
     return answer
 
 
-def _import_and_serve(source: Source, connection: Connection) -> None:
+def _import_and_serve(source: Source, prepare: Preparation | None, connection: Connection) -> None:
     forget_all_data()
     files, failure = ShippedFiles(source), None
     with loading_libraries():
-        import_module(ANSWERS_MODULE).prepare(source)
+        (prepare or import_module(ANSWERS_MODULE).prepare)(source)
         files.install()
         try:
             import_module(source.modules[0].name)
         except BaseException as error:
             failure = error
     answer_one = partial(_answer_one, connection, source, files, failure)
-    if threading.active_count() > 1:  # a fork would lack the file's threads, so it is imported anew
+    # A fork would lack the file's threads, so such a file is imported anew for each question.
+    if prepare or threading.active_count() > 1:
         return answer_one()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     random_state = random.getstate()

@@ -85,7 +85,7 @@ def test_each_kernel_sweeps_only_the_axes_that_it_has(job_file):
         ("cpu", "op: gelu", "cpu has no kernel for gelu. Its ops: add, softmax"),
         ("cpu", "op: add, dtypes: fp16", "on cpu takes float32, not float16"),
         ("cpu", "op: matmul, kernel: smid", "simd"),
-        ("cpu", "op: matmul, kernel: k.py:mine", "simulated devices only"),
+        ("cpu", "op: matmul, kernel: k.py:mine", "simulated devices and cuda only"),
         ("[cpu, ascend910b3]", "op: matmul, kernel: tiled", "cpu has none of these kernels"),
         ("[cpu, ascend910b3]", "op: matmul, kernel: blas", "ascend910b3 has none"),
         ("[cpu, ascend910b3]", "op: matmul, params: {bias: true}", "only with the default bias"),

@@ -5,15 +5,16 @@ from typing import Any
 
 from farm.frontends import launching, session
 from farm.frontends.torch_npu import device
+from farm.frontends.tracing.torch_calls import TorchCall
 from farm.user_code.launchers.torch_ops import torch_step
 from farm.user_code.launchers.torch_work import charge
 
 
 def call_as_in_a_sweep(launch: Callable[[], Any], cache: str) -> None:
     """In any other script torch's work takes no time, and every launch finds L2 cold."""
-    calls: list[device.TorchCall] = []
+    calls: list[TorchCall] = []
 
-    def note(call: device.TorchCall) -> None:
+    def note(call: TorchCall) -> None:
         if not launching.is_rehearsing():
             calls.append(call)
 

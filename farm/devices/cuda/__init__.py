@@ -15,8 +15,10 @@ from farm.devices.cuda import tiles
 from farm.devices.measured_kernel import KernelSpec, Prepared
 from farm.devices.real import Hardware, RealDevice, Roofs
 from farm.frontends.upstream import upstream_triton
+from farm.kernels.kernel import Kernel
 from farm.ops.base import Op
 from farm.ops.case import Case
+from farm.ops.outcome import Outcome
 
 if TYPE_CHECKING:
     import numpy as np
@@ -84,6 +86,8 @@ class Cuda(RealDevice):
     resource = "GPU"
     how_to_choose = ", and choose the GPU with CUDA_VISIBLE_DEVICES"
     torch_device = "cuda"
+    runs_users_kernels = True
+    head_starts = 1  # a call of many launches needs more
     specs = {  # noqa: RUF012
         "fill": _kernels(
             "untiled, one thread for each value of the outer loop; or one block for each tile",
@@ -167,12 +171,24 @@ class Cuda(RealDevice):
         results = tensors[len(inputs) :]
         return Prepared(partial(_or_refused, call), lambda: [as_array(x.cpu()) for x in results])
 
+    def users_kernels(self, kernels: Sequence[Any], are_simulated: bool) -> Sequence[Kernel]:
+        from farm.devices.cuda.users_kernel import is_for_an_npu_alone, measured_form
+
+        return [measured_form(k) for k in kernels if not (are_simulated and is_for_an_npu_alone(k))]
+
+    def measure_users(
+        self, kernel: Any, case: Case, seed: int, rtol: float | None, atol: float | None
+    ) -> Outcome:
+        from farm.devices.cuda.users_kernel import measure
+
+        return measure(kernel, self, case, seed, rtol, atol)
+
     @upstream_triton()  # here, so that making way for it is no part of the time
     def time_s(self, call: Callable[[], object]) -> float:
         import torch
 
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        torch.cuda._sleep(HEAD_START_CYCLES)
+        torch.cuda._sleep(self.head_starts * HEAD_START_CYCLES)
         start.record()
         call()
         end.record()
@@ -197,16 +213,24 @@ class Cuda(RealDevice):
 
 
 def _or_refused(call: Callable[[], Any]) -> Any:
+    try:
+        return call()
+    except Exception as error:
+        if refused := refusal_of(error):
+            raise refused from error
+        raise
+
+
+def refusal_of(error: BaseException) -> RuleViolation | None:
+    """None unless the error says that the GPU has no room for the trial."""
     import torch
     from triton.runtime.errors import OutOfResources, PTXASError
 
-    try:
-        return call()
-    except OutOfResources as error:
-        raise RuleViolation(
+    if isinstance(error, OutOfResources):
+        return RuleViolation(
             "compiler",
             f"a block needs {error.required:,} of {error.name}, and the GPU allows "
             f"{error.limit:,}: try a smaller tile or fewer stages",
-        ) from error
-    except (PTXASError, torch.cuda.OutOfMemoryError) as error:
-        raise RuleViolation("compiler", str(error)) from error
+        )
+    is_refusal = isinstance(error, PTXASError | torch.cuda.OutOfMemoryError)
+    return RuleViolation("compiler", str(error)) if is_refusal else None

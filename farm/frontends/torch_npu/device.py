@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import OrderedDict
 from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import dataclass
 from functools import partial, wraps
 from types import ModuleType
 from typing import Any
@@ -16,6 +15,7 @@ import torch
 from farm.frontends import capture
 from farm.frontends.torch_npu import autograd, host_side, moving
 from farm.frontends.torch_npu.as_on_board import COMPOSITES, REPLACEMENTS
+from farm.frontends.tracing.torch_calls import TorchCall, described, mapped, tensors_of
 
 _aten = torch.ops.aten
 _KEY = torch._C.DispatchKey.PrivateUse1
@@ -39,23 +39,8 @@ _BYPASSING = (
     _aten._efficientzerotensor.default,
     _aten._local_scalar_dense.default,
 )
-_SHOWING_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 _libraries: list[torch.library.Library] = []  # a library's kernels last only as long as it does
 _addressed: WeakKeyDictionary[torch.UntypedStorage, torch.dtype] = WeakKeyDictionary()
-
-
-@dataclass(frozen=True)
-class TorchCall:
-    """One of torch's ops on the device. Its tensors are the host's."""
-
-    name: str
-    read: list[torch.Tensor]  # its arguments, but for `out`
-    written: list[torch.Tensor]
-    numbers: tuple[Any, ...] = ()  # its other arguments
-    crosses_to: str = ""  # host or device, if it copies between them
-    is_view: bool = False
-    shows_values: bool = False  # in a number that it returns, or in its result's shape
-    is_elementwise_or_reduction: bool = False
 
 
 listeners: list[Callable[[TorchCall], None]] = []
@@ -163,7 +148,7 @@ def _on_host(func: Any, *args: Any, **kwargs: Any) -> Any:
         return func.decompose(*args, **kwargs)
     if func.namespace != "aten" and func.has_kernel_for_dispatch_key(_KEY):  # the script's own op
         return func._op_dk(_KEY, *args, **kwargs)
-    tensors = _tensors((args, *kwargs.values()))
+    tensors = tensors_of((args, *kwargs.values()))
     wrappers = [tensor for tensor in tensors if isinstance(tensor, NpuTensor)]
     on_cpu = any(not isinstance(tensor, NpuTensor) and tensor.ndim for tensor in tensors)
     if wrappers and on_cpu and func.overloadpacket not in _CROSSING:
@@ -175,8 +160,8 @@ def _on_host(func: Any, *args: Any, **kwargs: Any) -> Any:
     if kwargs.get("device") and device.type != "meta":
         kwargs["device"] = torch.device("cpu")
     given = {id(_unwrapped(tensor)): tensor for tensor in tensors}
-    args = _mapped(_unwrapped, args)
-    kwargs = {name: _mapped(_unwrapped, value) for name, value in kwargs.items()}
+    args = mapped(_unwrapped, args)
+    kwargs = {name: mapped(_unwrapped, value) for name, value in kwargs.items()}
 
     def wrapped(host: torch.Tensor) -> torch.Tensor:
         if func._schema.is_mutable and id(host) in given:
@@ -185,11 +170,11 @@ def _on_host(func: Any, *args: Any, **kwargs: Any) -> Any:
 
     work = partial(REPLACEMENTS.get(func, func), *args, **kwargs)
     on_host = _captured(func, work) if capture.current else work()
-    result = _mapped(wrapped, on_host)
+    result = mapped(wrapped, on_host)
     if listeners and device.type != "meta":
-        leaves = not any(isinstance(each, NpuTensor) for each in _tensors(result))
+        leaves = not any(isinstance(each, NpuTensor) for each in tensors_of(result))
         arrives = on_cpu or (func.overloadpacket is _aten.copy_ and len(wrappers) == 1)
-        _tell(_described(func, work, on_host, "host" if leaves else "device" * arrives))
+        _tell(described(func, args, kwargs, on_host, "host" if leaves else "device" * arrives))
     if func in _KEEPING_FORMAT and isinstance(result, NpuTensor):
         result.is_nz = bool(wrappers) and wrappers[0].is_nz
     return result
@@ -198,24 +183,6 @@ def _on_host(func: Any, *args: Any, **kwargs: Any) -> Any:
 def _tell(call: TorchCall) -> None:
     for listener in listeners:
         listener(call)
-
-
-def _described(func: Any, work: partial[Any], result: Any, crosses_to: str) -> TorchCall:
-    given = (*work.args, *(value for name, value in work.keywords.items() if name != "out"))
-    name, tags = func.overloadpacket.__name__, func.tags
-    # An index from the host travels along with the op, whose other tensors are on the device.
-    is_copy = func.overloadpacket in (_aten.copy_, _aten._to_copy) or crosses_to == "host"
-    returns_a_number = not _tensors(result) and name != "_local_scalar_dense"
-    return TorchCall(
-        name,
-        read=_tensors(given),
-        written=_tensors(result),
-        numbers=tuple(value for value in given if not _tensors(value)),
-        crosses_to=crosses_to if is_copy and not returns_a_number else "",
-        shows_values=bool(_SHOWING_VALUES & set(tags)),
-        is_view=func.is_view or torch.Tag.inplace_view in tags,
-        is_elementwise_or_reduction=bool({torch.Tag.pointwise, torch.Tag.reduction} & set(tags)),
-    )
 
 
 def _captured(func: Any, work: partial[Any]) -> Any:
@@ -231,25 +198,11 @@ def _captured(func: Any, work: partial[Any]) -> Any:
             for argument in schema.arguments
             if argument.alias_info and argument.alias_info.is_write
         )
-        graph.record(work, _tensors([(given | work.keywords).get(name) for name in names]))
+        graph.record(work, tensors_of([(given | work.keywords).get(name) for name in names]))
         return work()
-    results = _tensors(first := work())
-    graph.record(lambda: list(map(torch.Tensor.copy_, results, _tensors(work()))))
+    results = tensors_of(first := work())
+    graph.record(lambda: list(map(torch.Tensor.copy_, results, tensors_of(work()))))
     return first
-
-
-def _tensors(tree: Any) -> list[torch.Tensor]:
-    found: list[torch.Tensor] = []
-    _mapped(found.append, tree)
-    return found
-
-
-def _mapped(function: Callable[[torch.Tensor], Any], tree: Any) -> Any:
-    """torch's own `tree_map` would take most of the time of a small op."""
-    if isinstance(tree, list | tuple):
-        items = [_mapped(function, item) for item in tree]
-        return items if isinstance(tree, list) else tuple(items)
-    return function(tree) if isinstance(tree, torch.Tensor) else tree
 
 
 def _unwrapped(tensor: torch.Tensor) -> torch.Tensor:

@@ -8,7 +8,6 @@ from collections.abc import Callable, Collection, Hashable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property, partial
-from math import isfinite
 from types import SimpleNamespace
 from typing import Any
 
@@ -23,7 +22,7 @@ from farm.frontends.tracing.unknown_names import unknown_name
 from farm.frontends.triton.anatomy import anatomy_of
 from farm.frontends.triton.arguments import Arguments, MockTensor, WrongArgument, dtype_name
 from farm.frontends.triton.errors import LaunchError, MLIRCompilationError
-from farm.frontends.triton.options import Options, options_of
+from farm.frontends.triton.options import Options, options_of, stored_setting
 from farm.frontends.triton.parsing import JitFunction, Parsed, parse
 
 _GRID_AXES = 3
@@ -133,7 +132,9 @@ class JITFunction(KernelInterface, JitFunction, JitKernel):
         given = self._arguments(values)
         tensors = given.storages.tensors
         chosen = {name: given.forms[name] for name in self.constexpr_names} | others
-        settings = {name: _stored(value) for name, value in chosen.items() if name != "stream"}
+        settings = {
+            name: stored_setting(value) for name, value in chosen.items() if name != "stream"
+        }
         try:
             specialisation = self._specialised(given, options, profile)
         except Exception as error:
@@ -231,12 +232,6 @@ def _lowered(call: TritonCall) -> Compiled:
         anatomy=anatomy_of(plan, call.options.multibuffer),
         may_order_stores=any(op.kind == "atomic" and op.results for op in plan.ops),
     )
-
-
-def _stored(setting: Any) -> int | float | str:
-    """A setting as a row's params hold it. A function goes by its name."""
-    is_number = isinstance(setting, int) or (isinstance(setting, float) and isfinite(setting))
-    return setting if is_number else str(getattr(setting, "__name__", setting))
 
 
 def _annotated_dtype(annotation: object) -> str | None:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import make_dataclass
+from math import isfinite
 from typing import Any, NamedTuple
 
 from farm.base.errors import FarmError, unknown_word
@@ -63,6 +64,12 @@ def options_of(given: Mapping[str, Any], parameters: list[str], profile: Profile
         loops_over_blocks=is_set("TRITON_ALL_BLOCKS_PARALLEL"),
         ignored=tuple(name for name in given if name not in _FOLLOWED),
     )
+
+
+def stored_setting(setting: Any) -> int | float | str:
+    """A setting as a row's params hold it. A function goes by its name."""
+    is_number = isinstance(setting, int) or (isinstance(setting, float) and isfinite(setting))
+    return setting if is_number else str(getattr(setting, "__name__", setting))
 
 
 def is_set(variable: str) -> bool:

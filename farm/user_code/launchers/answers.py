@@ -10,8 +10,7 @@ import numpy as np
 import torch
 
 from farm.base.errors import FarmError
-from farm.device_sim import KernelFault, Profile, RuleViolation
-from farm.device_sim.sharing import Memory
+from farm.device_sim import Profile
 from farm.frontends import launching, session
 from farm.frontends.kernel import JitKernel
 from farm.frontends.languages import TRITON
@@ -19,17 +18,16 @@ from farm.frontends.torch_npu.device import NpuTensor, host_of
 from farm.frontends.tracing.endless_loops import watched
 from farm.frontends.triton import options
 from farm.ops.case import Operand
-from farm.ops.problem_data import as_array, as_tensor, zeros
-from farm.user_code.isolation import as_farm_error
-from farm.user_code.launchers.calling import LauncherCall, WrongResults
-from farm.user_code.launchers.choosing import Choices, PrunedConfig
+from farm.ops.problem_data import as_array, zeros
+from farm.user_code.launchers.calling import LauncherCall
+from farm.user_code.launchers.choosing import Choices
 from farm.user_code.launchers.facts import LauncherFacts, configs_as_params
+from farm.user_code.launchers.faults import error_of, stale_grid, warnings_of
 from farm.user_code.launchers.steps import Called
-from farm.user_code.launchers.watching import Watcher, poison
+from farm.user_code.launchers.tensors import Operands, as_stored, input_tensors, output_tensors
+from farm.user_code.launchers.watching import Watcher
 from farm.user_code.loading import on_chip, target
 from farm.user_code.sources import Reference
-
-Operands = tuple[Sequence[Operand], Sequence[Operand], Sequence[Memory]]  # as a Problem has them
 
 
 def warm_up() -> None:
@@ -117,7 +115,7 @@ def launcher_calls(
                     results = watched(once)
                 calls.append(_called(watcher, results, operands[1], call, choices))
             except (Exception, SystemExit) as error:
-                calls.append(_error_of(error, files, _stale_grid(choices)))
+                calls.append(error_of(error, files, stale_grid(choices)))
                 break
     return [] if session.NeedsValues.was_raised else calls
 
@@ -142,31 +140,11 @@ def _on_npu(host: torch.Tensor) -> torch.Tensor:
 
 
 def _inputs(arrays: Sequence[np.ndarray], operands: Operands) -> list[torch.Tensor]:
-    inputs, _, shared = operands
-    tensors = list(map(as_tensor, arrays, inputs))
-    for memory in shared:  # such inputs are views of one memory, as the op made them
-        whole = torch.from_numpy(memory.contents(arrays).reshape(-1).view(np.uint8).copy())
-        for placed in memory.placements:
-            view = torch.empty(0, dtype=tensors[placed.argument].dtype)
-            start = placed.offset_bytes // placed.element_bytes
-            view.set_(whole.untyped_storage(), start, placed.shape, placed.strides)
-            tensors[placed.argument] = view
-    return [
-        _on_npu(tensor.T if operand.column_major else tensor)
-        for tensor, operand in zip(tensors, inputs, strict=True)
-    ]
+    return list(map(_on_npu, input_tensors(arrays, operands, "cpu", copy=False)))
 
 
 def _unwritten(call: LauncherCall, outputs: Sequence[Operand]) -> list[torch.Tensor]:
-    """The system gives these memory only once they are touched, which few launchers do."""
-    tensors = []
-    for operand in outputs:
-        shape = operand.shape[::-1] if operand.column_major else operand.shape
-        tensor = torch.empty(shape, dtype=getattr(torch, operand.dtype), device="cpu")
-        if call.output_names:
-            poison(tensor)
-        tensors.append(_on_npu(tensor.T if operand.column_major else tensor))
-    return tensors
+    return list(map(_on_npu, output_tensors(call, outputs, "cpu")))
 
 
 def _called(
@@ -177,38 +155,13 @@ def _called(
     choices: Choices,
 ) -> Called:
     hosts = list(map(host_of, results))
-    stored = (h.T if each.column_major else h for h, each in zip(hosts, outputs, strict=True))
     longest = watcher.longest and watcher.longest.compiled
-    warnings = [f"no launch took {name}" for name in call.chosen if name not in choices.used]
     return Called(
         steps=watcher.steps,
-        # These are copies, since a launcher may give the same tensor again at its next call.
-        outputs=[
-            as_array(each.clone(memory_format=torch.contiguous_format))
-            for each in stored
-            if session.computes_values
-        ],
+        outputs=as_stored(hosts, outputs) if session.computes_values else [],
         useful_flops=watcher.useful_flops(hosts),
         longest=(longest.program, longest.anatomy) if longest else None,
         caught=watcher.caught,
-        warnings=(*warnings, *filter(None, [_stale_grid(choices)])),
-        hint=_stale_grid(choices),
+        warnings=warnings_of(call, choices),
+        hint=stale_grid(choices),
     )
-
-
-def _stale_grid(choices: Choices) -> str:
-    for name, kernel in choices.stale_grids.items():
-        return (
-            f"the grid of {kernel} seems to be computed from the old {name}: write it as "
-            f"`lambda meta: ...`, or make {name} a parameter of the launcher"
-        )
-    return ""
-
-
-def _error_of(error: BaseException, files: dict[str, None], hint: str) -> FarmError:
-    if isinstance(error, WrongResults):
-        return KernelFault(str(error))
-    if isinstance(error, PrunedConfig):
-        return RuleViolation("pruned", str(error))
-    ours = as_farm_error(error, files)
-    return KernelFault(f"{ours}; {hint}") if hint and type(ours) is KernelFault else ours

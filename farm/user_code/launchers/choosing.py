@@ -33,6 +33,7 @@ class Choices:
         self._chosen, self._options, self._dropped = chosen, options, dropped
         self.used: set[str] = set()
         self.stale_grids: dict[str, str] = {}  # by constexpr: a kernel whose grid did not follow it
+        self.autotuned: dict[str, set[str]] = {}  # by kernel: what its autotuner's configs set
         self._narrowed: dict[Any, None] = {}
 
     @contextmanager
@@ -125,6 +126,8 @@ class Choices:
             # An autotuner does not prune a lone config, but this one may be wrong for the sizes.
             if prune and had_several and not prune(list(tuner.configs), named, **keywords):
                 raise PrunedConfig("the kernel's own `prune_configs_by` rules this config out")
+        names = {name for config in tuner.configs for name in config.all_kwargs()}
+        self.autotuned[tuner.base_fn.__name__] = names
 
 
 def _constantly(value: Any) -> Callable[[Any], Any]:

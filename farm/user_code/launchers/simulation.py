@@ -55,11 +55,15 @@ class LauncherSimulation(Simulation):
         return self.outputs
 
     def on_harder(self, harder: Iterable[ProblemData]) -> Iterator[tuple[ProblemData, Results]]:
-        for group in _grouped(harder):
-            answers = self.call([data.inputs for data in group])
-            yield from (
-                (data, partial(_outputs, each)) for data, each in zip(group, answers, strict=False)
-            )
+        return called_on(self.call, harder)
+
+
+def called_on(call: Caller, harder: Iterable[ProblemData]) -> Iterator[tuple[ProblemData, Results]]:
+    for group in _grouped(harder):
+        answers = call([data.inputs for data in group])
+        yield from (
+            (data, partial(_outputs, each)) for data, each in zip(group, answers, strict=False)
+        )
 
 
 def _grouped(harder: Iterable[ProblemData]) -> Iterator[list[ProblemData]]:
@@ -158,7 +162,7 @@ def _summed(timed: Timed, called: Called, problem: Problem) -> Outcome:
             pipe: share(partial(_pipe_ratio, pipe), lambda each: each.runtime_us) for pipe in pipes
         },
         program_hash=digest(repr(programs)) if len(timed) > 1 else outcomes[0].program_hash,
-        launches=_listed(timed),
+        launches=listed_launches(timed),
         trusted_as=_trusted_as(kernels, problem.op.name),
     )
 
@@ -175,7 +179,7 @@ def _trusted_as(kernels: Sequence[KernelStep], op: str) -> tuple[str, str]:
     return found.pop() if len(found) == 1 else ("", "")
 
 
-def _listed(timed: Timed) -> str:
+def listed_launches(timed: Timed) -> str:
     """Launches that are alike in all but their time are one entry, with their count and sum."""
     entries: dict[str, dict[str, Any]] = {}
     for step, outcome in timed:
@@ -190,5 +194,6 @@ def _listed(timed: Timed) -> str:
             entry = {"place": "", "kernel": "others", "language": ""}
         entry = entries.setdefault(json.dumps(entry), entry | {"count": 0, "runtime_us": 0.0})
         entry["count"] += 1
-        entry["runtime_us"] += outcome.runtime_us
+        # On a GPU only the whole call is timed.
+        entry["runtime_us"] = outcome.runtime_us and entry["runtime_us"] + outcome.runtime_us
     return json.dumps(list(entries.values()), separators=(",", ":"))

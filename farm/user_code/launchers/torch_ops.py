@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from farm.frontends.torch_npu.device import TorchCall
+from farm.frontends.tracing.torch_calls import TorchCall
 from farm.user_code.launchers.steps import StandIn, TorchStep
 
 # Launching takes longer than any op on so few elements, so it does not matter which op it is.

@@ -1,7 +1,5 @@
 """Records what a launcher does on the device, and which launches its results depend on."""
 
-import sys
-import traceback
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -12,19 +10,11 @@ import torch
 from farm.frontends import launching, session
 from farm.frontends.languages import TRITON
 from farm.frontends.torch_npu import device
-from farm.frontends.torch_npu.device import TorchCall
+from farm.frontends.tracing.torch_calls import TorchCall
+from farm.user_code.launchers.faults import own_place
 from farm.user_code.launchers.steps import KernelStep, TorchStep
+from farm.user_code.launchers.tensors import poison
 from farm.user_code.launchers.torch_ops import is_allocation, name_of, torch_step
-
-# Bytes that make a NaN of any floating type, and an integer that is far from any index.
-_FLOAT_POISON, _INTEGER_POISON = 0xFF, 0x80
-
-
-def poison(tensor: torch.Tensor) -> None:
-    """A board's new memory holds anything, so a kernel must not get away with relying on zeros."""
-    is_real = tensor.is_floating_point() or tensor.is_complex()
-    fill = 1 if tensor.dtype == torch.bool else _FLOAT_POISON if is_real else _INTEGER_POISON
-    tensor.untyped_storage().fill_(fill)  # type: ignore[attr-defined]
 
 
 class Watcher:
@@ -56,13 +46,6 @@ class Watcher:
     def _sources_of(self, hosts: Iterable[torch.Tensor]) -> frozenset[int]:
         return frozenset().union(*(self._sources.get(h.untyped_storage(), ()) for h in hosts))
 
-    def _place(self) -> str:
-        frames = traceback.walk_stack(sys._getframe())
-        own = (
-            f"{f.f_code.co_filename}:{n}" for f, n in frames if f.f_code.co_filename in self._files
-        )
-        return next(own, next(iter(self._files)))
-
     def _on_launch(self, launch: session.Launch) -> None:
         compiled, call, outcome = launch.compiled, launch.call, launch.outcome
         if compiled is None or outcome.runtime_us is None:
@@ -77,7 +60,7 @@ class Watcher:
         tuned = {*call.tuned, *(key.removeprefix(f"{kernel}.") for key in self._chosen)}
         step = KernelStep(
             kernel=kernel,
-            place=self._place(),
+            place=own_place(self._files),
             language=launch.kernel.language.package,
             settings=call.settings,
             config={name: value for name, value in call.settings.items() if name in tuned},
@@ -96,7 +79,7 @@ class Watcher:
             poison(call.written[0])
         if launching.is_rehearsing():  # an autotuner's hooks run so only while it tunes
             return
-        if not (step := torch_step(call, self._place())):
+        if not (step := torch_step(call, own_place(self._files))):
             return
         self.steps.append(step)
         is_overwritten = name_of(call) in ("copy", "fill", "zero") and _fills_storage(call.read[0])
