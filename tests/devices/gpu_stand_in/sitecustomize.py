@@ -11,12 +11,13 @@ SHARED_BYTES, CORES = 232_448, 3
 
 def stand_in():
     from types import SimpleNamespace
+    from unittest import mock
 
     import numpy as np
     import triton
     from torch.utils._python_dispatch import _disable_current_modes
     from triton.backends.compiler import GPUTarget
-    from triton.runtime.interpreter import InterpretedFunction
+    from triton.runtime.interpreter import InterpretedFunction, _patch_lang
 
     from farm.devices.cuda import Cuda
 
@@ -30,19 +31,22 @@ def stand_in():
             compiled = compile_only(kernel, *arguments, grid=grid, warmup=True, **keywords)
             if (needed := compiled.metadata.shared) > SHARED_BYTES:
                 raise triton.OutOfResources(needed, SHARED_BYTES, "shared memory")
-            triton.JITFunction.__call__ = lambda helper, *a, **k: InterpretedFunction(helper.fn)(
-                *a, **k
-            )
-            try:
+            with mock.patch.object(triton.JITFunction, "__call__", interpret_helper):
                 InterpretedFunction(kernel.fn).run(*arguments, grid=grid, warmup=False, **keywords)
-            finally:
-                triton.JITFunction.__call__ = refuse_call
+
+    def interpret_helper(helper, *arguments, **keywords):
+        """The interpreter's own call would leave the language patched for the next compilation."""
+        patches = _patch_lang(helper.fn)
+        try:
+            return InterpretedFunction(helper.fn).rewrite()(*arguments, **keywords)
+        finally:
+            patches.restore()
 
     def benchmark(call, quantiles):
         call()
         return [1.0] * len(quantiles)
 
-    compile_only, refuse_call = triton.JITFunction.run, triton.JITFunction.__call__
+    compile_only = triton.JITFunction.run
     triton.JITFunction.run = compile_and_interpret
     driver = SimpleNamespace(
         get_current_device=open_gpu,
