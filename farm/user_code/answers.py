@@ -15,10 +15,10 @@ import torch
 from farm.base.errors import InputError
 from farm.device_sim import Profile
 from farm.device_sim.sharing import Memory
+from farm.frontends import inductor
 from farm.frontends.kernel import Compiled, JitKernel
 from farm.frontends.languages import LANGUAGES, TRITON, Language
 from farm.frontends.names import enable
-from farm.frontends.torch_npu import inductor
 from farm.kernels.targets.pypto import spelled
 from farm.ops.case import Case, Operand
 from farm.ops.problem_data import as_tensor, zeros
@@ -45,8 +45,9 @@ def prepare(source: Source) -> None:
     enable()
     if source.is_for_cuda:
         import_module("torch_npu.contrib.transfer_to_npu")
-    if source.mentions("_cuda_getCurrentRawStream"):
-        inductor.provide_names()
+    if source.mentions(inductor.SIGN):
+        inductor.provide_modules()
+        inductor.provide_cudas_names()
     prepare_for_op(source)
     for seed in (random.seed, np.random.seed, torch.manual_seed):
         seed(0)

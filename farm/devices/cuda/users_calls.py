@@ -17,6 +17,7 @@ from farm.devices.cuda import Cuda, ascend_names, refusal_of
 from farm.devices.cuda.users_kernel import ASCEND_OPTIONS
 from farm.devices.cuda.watching import GpuWatcher
 from farm.devices.timing import times_s
+from farm.frontends import inductor
 from farm.ops.checks.model_call import seed_all
 from farm.user_code.launchers.calling import LauncherCall
 from farm.user_code.launchers.choosing import Choices
@@ -34,6 +35,8 @@ def prepare(device: Cuda, source: Source) -> None:
     """Runs once, before the user's file is imported."""
     os.environ["TRITON_F32_DEFAULT"] = "ieee"  # as on an NPU; TF32 would be another problem
     ascend_names.install(source, device.torch_device, ASCEND_OPTIONS)
+    if source.mentions(inductor.SIGN):
+        inductor.provide_modules()
     seed_all(0)
 
 

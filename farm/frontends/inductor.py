@@ -9,8 +9,9 @@ from typing import Any
 
 import torch
 
-from farm.frontends.torch_npu import npu
 from farm.frontends.tracing.unknown_names import Namespace
+
+SIGN = "_cuda_getCurrentRawStream"  # every such file imports it
 
 
 def _grid(*counts: int) -> Callable[[Mapping[str, Any]], tuple[int, ...]]:
@@ -33,7 +34,7 @@ def _reinterpreted(
     return tensor.as_strided(size, stride, tensor.storage_offset() + offset)
 
 
-def provide_names() -> None:
+def provide_modules() -> None:
     """This replaces two modules of torch, so it is only for the process of one such file."""
     products = {name: getattr(torch, name) for name in ("mm", "bmm", "addmm", "baddbmm")}
     extern_kernels = Namespace("extern_kernels", **products, convolution=torch.convolution)
@@ -42,7 +43,11 @@ def provide_names() -> None:
         Namespace("torch._inductor.select_algorithm", extern_kernels=extern_kernels),
     ):
         sys.modules[module.__name__] = module
-    vars(torch._C)["_cuda_getCurrentRawStream"] = lambda device: 0
-    vars(torch.cuda)["_DeviceGuard"] = npu.device
+
+
+def provide_cudas_names() -> None:
+    """On the simulator they mean the NPU."""
+    vars(torch._C)[SIGN] = lambda device: 0
+    vars(torch.cuda)["_DeviceGuard"] = torch.get_device_module("npu").device
     guards = vars(torch._C._dynamo.guards)
     guards.update(_empty_strided_cuda=_empty_strided, _reinterpret_tensor=_reinterpreted)
