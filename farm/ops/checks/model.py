@@ -4,7 +4,7 @@ Those hide common bugs: `torch.rand` is never negative, and a new norm's weights
 So one more set of inputs follows. It stays mild, since the file promises nothing about others.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -12,10 +12,12 @@ from math import sqrt
 from typing import Any, NamedTuple
 
 import torch
+from torch.overrides import TorchFunctionMode
 
 from farm.ops.checks.base import Check, Tensors
 from farm.ops.checks.honest import (
     HonestKernel,
+    function_name,
     holds_whole_numbers,
     integer_tolerances,
     relative_errors,
@@ -47,6 +49,18 @@ class _Run(NamedTuple):
     as_written: list[torch.Tensor]
     forward: Forward
     is_wide: bool  # else the Model cannot run in float64, and `exact` is what it gives as written
+
+
+class _OtherGelu(TorchFunctionMode):
+    """Answers take GELU's exact form and its tanh form as one, so an honest run swaps them."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = dict(kwargs or {})
+        if function_name(func) == "gelu":
+            kwargs["approximate"] = "none" if kwargs.get("approximate") == "tanh" else "tanh"
+        return func(*args, **kwargs)
 
 
 @dataclass(frozen=True)
@@ -100,7 +114,8 @@ class ModelCheck(Check):
         kernel = HonestKernel(partial(self._reference, run.is_wide), finest, whole)
         # Among equal inputs a kernel may pick any, which shows only if all of them move.
         share = 1 / 8 if all(tensor.is_floating_point() for tensor in run.as_written) else 1.0
-        honest = kernel.furthest(inputs, run.exact, dict.fromkeys(range(len(inputs)), 1), share)
+        with _OtherGelu():
+            honest = kernel.furthest(inputs, run.exact, dict.fromkeys(range(len(inputs)), 1), share)
         return [
             Expected(out.name, exact, self._tolerances(exact, rounded, as_written), title)
             for out, exact, rounded, as_written in zip(

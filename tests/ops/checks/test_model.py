@@ -91,6 +91,12 @@ HALF = torch.float16
 PAIRS = {
     "rand is positive": (torch.relu, rand((16, 256)), lambda x: x.clamp(min=0), lambda x: x),
     "rand is small": (functional.relu6, rand((16, 256)), lambda x: x.clamp(0, 6), torch.relu),
+    "either form of GELU": (
+        functional.gelu,
+        rand((16, 1024)),
+        lambda x: functional.gelu(x, approximate="tanh"),
+        lambda x: x * (1.702 * x).sigmoid(),
+    ),
     "small outputs": (
         lambda x: x.softmax(1),
         rand((4, 16384), dtype=HALF),
