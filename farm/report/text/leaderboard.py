@@ -71,8 +71,10 @@ def _ranked(rows: Sequence[Row], width: int) -> Iterator[str]:
     }
     if built_in_us := rows[0]["built_in_us"]:
         columns["speed"] = [_speed(row["speedup"]) for row in rows]
+    if any(row["usable"] < row["trials"] for row in rows):
+        columns["usable"] = [f"{row['usable']:,}/{row['trials']:,}" for row in rows]
     columns["candidate"] = list(map(_candidate, rows))
-    right = {0, 3, 4}
+    right = {0, 3, 4, 5}
     yield from with_texts([list(columns), *zip(*columns.values(), strict=True)], right, width)
     notes = (
         [f"Speed is against the built-in kernel's {built_in_us:,.2f} us."] if built_in_us else []
@@ -90,8 +92,6 @@ def _candidate(row: Row) -> str:
     words = [printable(row["kernel"])]
     if row["problems"] == 1 and not row["as_written"]:
         words += configuration_words(row, with_kernel=False)
-    if unusable := row["trials"] - row["usable"]:
-        words.append(f"{unusable:,} of {row['trials']:,} trials unusable")
     return ", ".join(words)
 
 
@@ -122,6 +122,6 @@ def _other_causes(summary: Summary, shown: set[str], width: int) -> Iterator[str
 
 
 def _reason(row: Row, width: int, indent: str) -> list[str]:
-    """Its first line, since an overflow goes on to list its buffers."""
+    """Its first line, and of an overflow not the list of buffers."""
     first_line = (row["reason"] or "").partition("\n")[0]
-    return wrapped(first_line.removesuffix(" Alive at this line:"), width, indent)
+    return wrapped(first_line.partition(" Alive at this line:")[0], width, indent)
