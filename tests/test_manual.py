@@ -2,6 +2,7 @@
 
 A block whose first line is a comment such as `# job.yaml` is saved as that file. A block of `sh`
 or `python` is run if a block of `text`, its output, comes next. There, `...` stands for any lines.
+A `diff` of one line is applied to the file that it names.
 """
 
 import re
@@ -57,6 +58,10 @@ def test_the_examples_print_what_is_shown(command, page):
     for (language, code), (next_language, shown) in pairwise(blocks):
         if name := re.match(r"# (\w+\.\w+)\n", code):
             Path(name[1]).write_text(code)
+        elif language == "diff":
+            file, old, new = re.fullmatch(r"--- (.*)\n-(.*)\n\+(.*)\n", code).groups()
+            assert old in Path(file).read_text()
+            Path(file).write_text(Path(file).read_text().replace(old, new))
         elif language == "json":
             # A smaller vocabulary changes no command, and spares the values of a 300 MB weight.
             Path("config.json").write_text(code.replace("151936", "2048"))
@@ -67,7 +72,7 @@ def test_the_examples_print_what_is_shown(command, page):
             for piece in shown.split("...\n"):
                 assert without_figures(piece) in without_figures(outputs[-1])
     assert outputs
-    if page.stem == "tutorial":
+    if page.stem == "models":
         _, timed, chosen = outputs
         assert "has times for 33 of 33 trials" in timed
         assert chosen.count(" of 3 ") == 11 == chosen.count("_tile_shapes(")
