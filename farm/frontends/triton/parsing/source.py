@@ -21,7 +21,7 @@ class JitFunction:
         self.fn = function
         self.signature = inspect.signature(function)
         self.arg_names = list(self.signature.parameters)
-        self.constexpr_names = frozenset(
+        self.constexpr_names = tuple(
             name
             for name, parameter in self.signature.parameters.items()
             if parameter.annotation is constexpr or "constexpr" in str(parameter.annotation)
