@@ -29,7 +29,7 @@ def cost(store: Path, work: Callable[..., object]) -> tuple[int, float]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--size", type=int, default=4096, help="k and n")
+    parser.add_argument("--size", type=int, default=2048, help="k and n")
     parser.add_argument("--verify", default="10", help="as in a job")
     given = parser.parse_args()
     shapes = {"m": {"from": 1, "to": 8192, "times": 2}, "k": given.size, "n": given.size}

@@ -50,7 +50,7 @@ class RankedRun:
             sheet = board_times.read_times(Path(times))
             run = board_times.run_of(sheet, opened) if run == "latest" else run
         run_id = opened.resolve_run(run)
-        rows = rows_of(opened, run_id)
+        rows = submitted = rows_of(opened, run_id)
         notes = unfinished(run_id, rows)
         if times is not None:
             rows = with_exported(opened, run_id, rows)
@@ -58,7 +58,7 @@ class RankedRun:
             devices = sorted(rows["device"].unique().to_pylist())
             if device not in devices and (device := device.strip().lower()) not in devices:
                 raise InputError(unknown_word("device of this run", device, devices))
-            rows = rows.filter(pc.field("device") == device)
+            rows, submitted = (t.filter(pc.field("device") == device) for t in (rows, submitted))
         disproved = rows.filter(pc.field("failed_ns").is_valid())
         retimed = pc.field("same_check_failed") & (pc.field("status") == "unchecked")
         if same := len(disproved.filter(retimed)):
@@ -70,7 +70,7 @@ class RankedRun:
             why = "; ".join(notes) or f"`farm summary {run_id}` says why"
             raise InputError(f"run {run_id} has no usable trial; {why}")
         if times is not None:
-            rows, board_notes = board_times.with_board_times(rows, sheet, run_id)
+            rows, board_notes = board_times.with_board_times(rows, submitted, sheet, run_id)
             notes += board_notes
         return cls(opened, run_id, rows, notes, running)
 

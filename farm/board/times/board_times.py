@@ -56,8 +56,13 @@ def run_of(sheet: Sheet, store: Store) -> str:
     return next(iter(store.query(_RUN_WITH_MOST, [starts or [""]])["run_id"].to_pylist()), "latest")
 
 
-def with_board_times(rows: pa.Table, sheet: Sheet, run_id: str) -> tuple[pa.Table, list[str]]:
-    """Only the rows that the file has a time for, each at its median, and notes."""
+def with_board_times(
+    rows: pa.Table, submitted: pa.Table, sheet: Sheet, run_id: str
+) -> tuple[pa.Table, list[str]]:
+    """Only the rows that the file has a time for, each at its median, and notes.
+
+    Only the problems that were `submitted` are missed, and not those that a dispatch table added.
+    """
     path = sheet.path
     if sheet.kind == _TRIALS:
         trial_of: Callable[[Row], str | None] = stored_csv.IdFinder(rows["trial_id"].to_pylist())
@@ -81,7 +86,7 @@ def with_board_times(rows: pa.Table, sheet: Sheet, run_id: str) -> tuple[pa.Tabl
     notes = [f"ranked by the board's times, which {path} has for {counted(len(timed), 'trial')}"]
     if unknown:
         notes.append(f"run {run_id} has no trial for {counted(unknown, 'row')} of that file")
-    if lacking := len(_bare_problems(rows) - _bare_problems(timed)):
+    if lacking := len(_bare_problems(submitted) - _bare_problems(timed)):
         notes.append(f"it has no time for {counted(lacking, 'problem')}: left out")
     return timed, notes
 

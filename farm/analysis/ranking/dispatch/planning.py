@@ -210,9 +210,8 @@ class _Planner:
         cells = {size: cell for size, cell in self._cells(number).items() if low <= size <= high}
         between: dict[int, float] = {}
         for (other, shape), cell in table.between.items():
-            if (size := shape[self._axis]) in cells and other != number:
-                slowdown = 1.0 if other in table.barred else cells[size].time_us / cell.time_us
-                between[size] = max(between.get(size, 1.0), slowdown)
+            if (size := shape[self._axis]) in cells and other not in (number, *table.barred):
+                between[size] = max(between.get(size, 1.0), cells[size].time_us / cell.time_us)
         slowdowns = {
             self._searched[c]: float(self._table.slowdowns[number, c]) for c in span.columns
         }
