@@ -8,8 +8,8 @@ number of workers, and finds them all in the store when a command is repeated.
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from itertools import islice, product, takewhile
-from math import inf, log, prod
-from typing import NamedTuple
+from math import ceil, inf, log, prod
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -23,11 +23,14 @@ from farm.runs.follow_up import Answer, Request
 from farm.runs.naming import Row
 from farm.runs.submission import cost_s
 
+T = TypeVar("T")
+
 # A smaller run is allowed this many trials for each family, as fewer would find no boundary.
 LEAST_BUDGET = 32
 _ROUND_TRIALS = 12  # for one span of shapes; the least, since a large budget makes longer rounds
 _MOST_ROUNDS = 50
 _DRIFT = 0.05  # how much the logarithm of a slowdown is expected to grow as a shape doubles
+_SURE_MARGIN = 0.1  # by which such a guess must pass the limit for a failure to be very likely
 _WORST_GUESS = log(3)
 _RETIMED = 3  # of each problem's fastest, if the run's times are out of date
 _COSTS_SAMPLED = 200
@@ -72,7 +75,7 @@ class Timetable:
             self._take_row(number, row, doubted)
         self.budget = max(len(rows), LEAST_BUDGET)
         self._asked: set[tuple[int, Shape]] = set()
-        sample = numbered[:: -(-len(rows) // _COSTS_SAMPLED)]
+        sample = _spread(numbered, _COSTS_SAMPLED)
         costs_s = [self._cost_s(Want(number, tuple(row["shape"]))) for number, row in sample]
         self._budget_s = self.budget * float(np.mean(costs_s))
         self._challenged, self._challenged_s = 0, 0.0
@@ -175,7 +178,7 @@ class Timetable:
 
         Each is tried where it is likeliest to fail, and is never tried again for a span in which
         it has failed. There are none once all have failed, or once they have taken this `share` of
-        the run's trials, or of the host time that those are estimated to have cost.
+        the run's trials, or as much host time as all those are estimated to have cost.
         """
         most = max(_ROUND_TRIALS, self.budget // _MOST_ROUNDS // len(self.shapes) * len(span))
         wants: list[Want] = []
@@ -183,7 +186,8 @@ class Timetable:
             if len(wants) >= most or self._challenged + 1 > share * self.budget:
                 break
             # One that has held up so far gets several trials at once, which saves rounds.
-            batch = lacking[: 1 + (len(span) - len(lacking)) // 3]
+            more = _spread(sorted(lacking[1:]), (len(span) - len(lacking)) // 3)
+            batch = [lacking[0], *more]
             wants += takewhile(partial(self._pays_for, share), batch)
         return wants
 
@@ -204,8 +208,10 @@ class Timetable:
         """What each of those lacks: the likeliest of them first, and its most doubtful trial."""
         numbers = self.may_be_within(span, limit)
         guesses = self._guesses[numbers, span.start : span.stop]
+        # Of the shapes on which it will very likely fail, the smallest is the cheapest to try.
+        doubts = np.minimum(guesses, log(limit) + _SURE_MARGIN)
         for at in np.argsort(guesses.max(1), kind="stable"):
-            number, columns = int(numbers[at]), span.start + np.argsort(-guesses[at], kind="stable")
+            number, columns = int(numbers[at]), span.start + np.argsort(-doubts[at], kind="stable")
             unknown = columns[np.isnan(self.slowdowns[number, columns])]
             yield [Want(number, self.shapes[column]) for column in unknown]
 
@@ -229,7 +235,7 @@ class Timetable:
     def _pays_for(self, share: float, want: Want) -> bool:
         """A small shape's tile on a large shape can take the host as long as a whole search."""
         spent, spent_s = self._challenged + 1, self._challenged_s + self._cost_s(want)
-        if spent > share * self.budget or spent_s > share * self._budget_s:
+        if spent > share * self.budget or spent_s > self._budget_s:
             return False
         self._challenged, self._challenged_s = spent, spent_s
         return True
@@ -240,6 +246,11 @@ class Timetable:
 
     def _trial(self, want: Want) -> Trial | None:
         return self._trials.trial(self.configurations[want.configuration], want.shape)
+
+
+def _spread(items: Sequence[T], most: int) -> Sequence[T]:
+    """Some of the items, from all over the sequence."""
+    return items[:: ceil(len(items) / most)] if items and most else ()
 
 
 def _configuration(row: Row) -> tuple[str, ...]:

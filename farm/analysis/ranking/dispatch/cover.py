@@ -29,6 +29,25 @@ def longest_spans(slowdowns: np.ndarray, limit: float) -> list[range]:
     return [*spans, range(start, is_within.shape[1])]
 
 
+class Savings(NamedTuple):
+    bridges: list[range]  # a configuration that serves any one of these saves a span
+    steps: list[range]  # if none serves any of these, no span can be saved
+
+
+def savings(slowdowns: np.ndarray, limit: float) -> Savings:
+    """A bridge joins the longest spans from the left to those from the right, with one span fewer.
+
+    Only several new configurations together may save a span. Then one of them must reach a step
+    further than a span from the left does, or reach the end from the last span but one.
+    """
+    count = slowdowns.shape[1]
+    from_left = longest_spans(slowdowns, limit)
+    stops = [count - span.start for span in reversed(longest_spans(slowdowns[:, ::-1], limit))]
+    bridges = [range(span.start, stop) for span, stop in zip(from_left, stops[1:], strict=False)]
+    steps = [range(span.start, span.stop + 1) for span in from_left[:-2]]
+    return Savings(bridges, steps + bridges[-1:])
+
+
 def best_cover(slowdowns: np.ndarray, limit: float) -> list[Span]:
     """Of the covers with the fewest spans, that with the least worst slowdown, and then the least
     mean. Some configuration must be within the limit at every size."""

@@ -16,7 +16,7 @@ from math import inf
 import numpy as np
 
 from farm.analysis.ranking.dispatch.boundary import MOST_TIMED, SCANNED, Gap
-from farm.analysis.ranking.dispatch.cover import Span, best_cover, longest_spans
+from farm.analysis.ranking.dispatch.cover import Savings, Span, best_cover, savings
 from farm.analysis.ranking.dispatch.sizes import Sizes
 from farm.analysis.ranking.filling import Rounds
 from farm.analysis.ranking.timetable import Cell, Timetable, Want
@@ -116,15 +116,17 @@ class _Planner:
                 if usable and usable[0] < shape[self._axis] < usable[-1]:
                     self._table.bar(number, shape)
 
-    def _longer_spans(self) -> list[range]:
-        """If no configuration can serve any of these, the ranges are the fewest."""
-        spans = longest_spans(self._table.slowdowns[:, self._columns], self._limit)
-        return [self._shifted(range(span.start, span.stop + 1)) for span in spans[:-1]]
+    def _savings(self) -> Savings:
+        found = savings(self._table.slowdowns[:, self._columns], self._limit)
+        return Savings(*([self._shifted(span) for span in spans] for spans in found))
 
     def _challenges(self) -> list[Want]:
-        table, spans = self._table, self._longer_spans()
-        rounds = (table.challenges(span, self._limit, _SHARE) for span in spans)
-        return table.lacking([want for wants in rounds for want in wants])
+        """A bridge saves a range at once, so bridges get the first half of the share."""
+        table, limit, found = self._table, self._limit, self._savings()
+        for spans, share in ((found.bridges, _SHARE / 2), (found.steps, _SHARE)):
+            if wants := [want for span in spans for want in table.challenges(span, limit, share)]:
+                return table.lacking(wants)
+        return []
 
     def _first_checks(self) -> list[Want]:
         """A ragged size goes first, since it is the likeliest to fail."""
@@ -196,7 +198,7 @@ class _Planner:
         unserved = [self._searched[column] for column in np.flatnonzero(~self._is_served)]
         if not self._spans:
             return Planned(unserved=unserved, barred=barred)
-        hopeful = (table.may_be_within(span, self._limit) for span in self._longer_spans())
+        hopeful = (table.may_be_within(span, self._limit) for span in self._savings().steps)
         return Planned(
             ranges=[self._range(*limits) for limits in self._limits()],
             unserved=unserved,

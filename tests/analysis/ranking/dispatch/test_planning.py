@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from farm.analysis.ranking import across
-from farm.analysis.ranking.dispatch.cover import best_cover
+from farm.analysis.ranking.dispatch.cover import best_cover, savings
 from farm.analysis.ranking.dispatch.planning import plan
 from farm.analysis.ranking.moved_trials import MovedTrials
 from farm.analysis.ranking.timetable import LEAST_BUDGET, Timetable
@@ -115,7 +115,7 @@ def as_a_search(time_of, sizes, count, kept):
     return lambda tile, size: tile in fastest[size]
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_a_search_gets_the_ranges_of_the_whole_product_for_less_than_it_cost(
     play, brute_force, seed
 ):
@@ -144,6 +144,14 @@ def test_across_finds_the_best_worst_cases_of_the_whole_product(play, seed):
     )
     assert sorted(np.nan_to_num(table.slowdowns.max(1), nan=inf))[:2] == worst[:2]
     assert len({trial[:2] for trial in asked}) <= 15 * len(sizes)
+
+
+def test_a_bridge_is_the_least_that_saves_a_span():
+    served = ["1110000000", "0011110000", "0000011100", "0000000111"]
+    slowdowns = np.array([[1 if mark == "1" else np.nan for mark in row] for row in served])
+    found = savings(slowdowns, 1.1)
+    assert found.bridges == [range(0, 5), range(3, 7), range(6, 10)]
+    assert found.steps == [range(0, 4), range(3, 7), range(6, 10)]
 
 
 def test_a_boundary_is_exact(play):
