@@ -1,7 +1,7 @@
 """Reading a store: any SQL, and the summary of one run."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -189,13 +189,14 @@ class Summary:
     refusals: pa.Table  # invalid trials counted by rule
     ties: pa.Table  # other configurations within the model's error, or the noise, of the best
     measurements: pa.Table  # each usable measured trial, with its share of its problem's time
-    leaderboard: pa.Table  # each candidate, as the view of that name has it
-    causes: pa.Table  # the candidates' unusable trials, counted by cause
     notes: tuple[str, ...] = ()  # its job's own, and what the job left untried
     job_path: str | None = None
     job_text: str | None = None
     steps: tuple[Step, ...] = ()  # one for each device, if its job has counts
     left_out: tuple[str, ...] = ()  # what the step does not include
+    # Each candidate, as the view of that name has it, and their unusable trials counted by cause.
+    leaderboard: pa.Table = field(default_factory=lambda: pa.table({}))
+    causes: pa.Table = field(default_factory=lambda: pa.table({}))
 
 
 def query(
