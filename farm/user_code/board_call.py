@@ -117,7 +117,10 @@ def _launcher_call(
     known, call = kernel.build(case, chip, problem).known, kernel.call_of(case, problem)
     launches = json.loads(known.launches or "[]")
     of_triton = [each for each in launches if each["language"] == TRITON.package]
-    chosen = {**call.chosen, **_autotuners_choices(of_triton)}
+    pinned = _autotuners_choices(of_triton).items()
+    chosen = {n: v for n, v in pinned if n.rpartition(".")[2] not in call.chosen} | dict(
+        call.chosen
+    )
     plain_names = {name.rpartition(".")[2] for name in chosen}
     call = replace(call, chosen=chosen, options=tuple(n for n in OPTION_NAMES if n in plain_names))
     single_buffered = [

@@ -10,6 +10,7 @@ from typing import Any
 from farm.base.errors import InputError
 from farm.base.text import printable
 from farm.base.yaml_file import YamlFile, parse_yaml
+from farm.board.exports.format import triton_launches
 from farm.devices import REAL_DEVICES
 from farm.jobs.job import any_hardware, job_of, recorded_profile
 from farm.jobs.model import JobModel
@@ -159,6 +160,7 @@ def _sweep(
         "dtypes": row["dtype"],
         "loop_orders": None if (order == written if written else natural) else order,
         "params": {name: value for name, value in chosen.items() if not isinstance(value, list)}
+        | _left_to_autotuners(row)
         or None,
         "slots": {name: [value] for name, value in chosen.items() if isinstance(value, list)}
         or None,
@@ -169,6 +171,13 @@ def _sweep(
         else None,
     }
     return {key: value for key, value in sweep.items() if value is not None}
+
+
+def _left_to_autotuners(row: Row) -> dict[str, list[None]]:
+    """A sweep that sets nothing of a launcher would try its autotune configs one by one."""
+    launches = triton_launches(row) if row["as_written"] else []
+    names = [name for each in launches for name in each["config"] if name in each["autotuned"]]
+    return {name: [None] for name in names[:1]}
 
 
 def _check(stored: StoredJob, text: str, rows: Sequence[Row], *, several_devices: bool) -> None:

@@ -3,6 +3,7 @@
 import argparse
 import faulthandler
 import importlib
+import math
 import multiprocessing
 import os
 import statistics
@@ -60,7 +61,8 @@ def head_start(
     launch()
     host_us = 1e6 * (time.perf_counter() - started_s) * (1 + is_warm)
     clear_l2()  # its first call loads its kernel
-    clearings = min(MOST_CLEARINGS, 1 + int(2 * host_us / max(1.0, events_us(clear_l2))))
+    clearing_us = events_us(clear_l2) or math.inf
+    clearings = min(MOST_CLEARINGS, 1 + int(2 * host_us / clearing_us))
 
     def lead_in() -> None:
         for _ in range(clearings):

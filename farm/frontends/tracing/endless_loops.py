@@ -6,6 +6,7 @@ A timer looks at the running frames now and then, so a kernel that is traced qui
 import ast
 import signal
 import threading
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from types import FrameType
@@ -36,8 +37,9 @@ def watched(function: Callable[..., T], *arguments: Any) -> T:
 
 
 def _on_timer(_: int, frame: FrameType | None) -> None:
-    """A slow look is not interrupted by the next, as Python's parser cannot be entered twice."""
-    if not _looking.locked():
+    """No look interrupts another, or any parsing, as Python's parser cannot be entered twice."""
+    is_parsing = any(each.f_code is ast.parse.__code__ for each, _ in traceback.walk_stack(frame))
+    if not (is_parsing or _looking.locked()):
         with _looking:
             _look(frame)
 

@@ -81,6 +81,10 @@ def test_a_constant_that_follows_the_sizes_is_not_pasted_across_them(submit_laun
     assert [config.kwargs for config in lists_in(text)["add_kernel_configs"]] == [{"BLOCK": 512}]
     assert "It has no one value of BLOCK" in text
 
+
+def test_an_exported_job_leaves_to_an_autotuner_what_its_trial_did(submit_launchers):
+    submit_launchers({"kernel": "k.py:tuned", "params": {"BLOCK": 64}})
+    found = farm.export()
     Path("again.yaml").write_text(found.job())
     again = {trial.trial_id for trial in load_job(Path("again.yaml")).trials()}
-    assert again == set(found.trials["trial_id"].to_pylist()) and len(again) == 4
+    assert again == set(found.trials["trial_id"].to_pylist()) and len(again) == 2
