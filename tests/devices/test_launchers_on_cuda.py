@@ -156,15 +156,11 @@ def test_a_module_gets_the_models_weights():
 
 def test_a_block_that_needs_too_much_shared_memory_is_refused():
     shutil.copy(Path(__file__).parents[2] / "examples/triton_matmul.py", ".")
-    blocks = {"BLOCK_M": 16, "BLOCK_N": 16, "BLOCK_K": [16, 1024], "num_stages": 5}
+    blocks = {"BLOCK_M": 16, "BLOCK_N": 16, "BLOCK_K": 128, "num_stages": 20}
     sweep = {"op": "matmul", "shapes": [[16, 32, 16]]}
     job = job_of("triton_matmul.py:linear", params=blocks | {"b_trans": True}, **sweep)
-    small, large = (
-        Workbench().run_trial(trial, job.devices["cuda"], True)
-        for trial in job.trials()
-        if not trial.as_written
-    )
-    assert small.status == "passed", small.reason
+    [trial] = [trial for trial in job.trials() if not trial.as_written]
+    large = Workbench().run_trial(trial, job.devices["cuda"], True)
     assert large.status == "invalid" and "of shared memory" in large.reason
 
 

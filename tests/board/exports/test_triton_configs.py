@@ -2,14 +2,12 @@
 
 import runpy
 import warnings
-from pathlib import Path
 
 import pytest
 import torch
 
 import farm
 from farm.frontends import session
-from farm.jobs.job import load_job
 
 pytestmark = pytest.mark.slow
 
@@ -32,6 +30,7 @@ def test_pasted_configs_give_their_trials_times_and_no_warning(submit_launchers)
         {"kernel": "k.py:add", "params": {"BLOCK": [4096, 16384]}},
         {"kernel": "k.py:tuned", "shapes": [[65, 1024]]},
         {"kernel": "k.py:twice", "shapes": [[66, 1024]], "params": twice},
+        {"kernel": "k.py:add", "shapes": [[67, 1024]]},
         {"op": "softmax", "shapes": [[64, 4096]], "tiles": [[2, 4096], [5, 4096]]},
     )
     found = farm.export().for_format("triton")
@@ -52,39 +51,32 @@ def test_pasted_configs_give_their_trials_times_and_no_warning(submit_launchers)
         {"BLOCK_ROWS": 5, "BLOCK_LENGTH": 4096, "multibuffer": False},
     ]
     assert "the launch at k.py:26 must not pass BLOCK itself" in remarks
+    assert constants("add_kernel_configs_4") == [{}]
+    assert "The launch itself passes BLOCK=1024." in remarks
     assert "k.py:32" not in remarks  # that launch passes nothing
     assert "twice is called with block=2048, label=" in remarks
 
     import triton
 
     body, x = runpy.run_path("k.py")["add_kernel"], torch.ones(64, 1024).npu()
-    rows = [row for row in found.trials.to_pylist() if row["kernel"] == "k.py:add"]
+    rows = [row for row in found.trials.to_pylist() if row["shape"] == [64, 1024]]
     for row, config in zip(rows, lists["add_kernel_configs"], strict=True):
         kernel, started_us = triton.autotune([config], ["n"])(triton.jit(body)), session.elapsed_us
         with warnings.catch_warnings(action="error"):
             kernel[(2,)](x, x, torch.empty_like(x), x.numel())
         assert session.elapsed_us - started_us == pytest.approx(row["runtime_us"])
 
-    with pytest.raises(farm.InputError, match="use the format triton"):
-        submit_launchers({"kernel": "k.py:add"})
-        farm.export().pypto()
-    text = farm.export().triton()
-    assert [config.kwargs for config in lists_in(text)["add_kernel_configs"]] == [{}]
-    assert "The launch itself passes BLOCK=1024." in text and "multibuffer" not in text
 
-
-def test_a_constant_that_follows_the_sizes_is_not_pasted_across_them(submit_launchers):
-    sweep = {"kernel": "k.py:sized", "shapes": [[16, 1024], [32, 1024]], "params": {"BLOCK": 512}}
-    submit_launchers(sweep)
-    found = farm.export(across="shape", top=2)
-    text = found.triton()
+def test_what_a_launcher_or_its_autotuner_decides_is_left_to_it(submit_launchers):
+    submit_launchers(
+        {"kernel": "k.py:sized", "shapes": [[16, 1024], [32, 1024]], "params": {"BLOCK": 512}},
+        {"kernel": "k.py:tuned", "dtypes": "float16", "params": {"BLOCK": 64}},
+    )
+    text = farm.export(across="shape", top=2).triton()
     assert [config.kwargs for config in lists_in(text)["add_kernel_configs"]] == [{"BLOCK": 512}]
     assert "It has no one value of BLOCK" in text
-
-
-def test_an_exported_job_leaves_to_an_autotuner_what_its_trial_did(submit_launchers):
-    submit_launchers({"kernel": "k.py:tuned", "params": {"BLOCK": 64}})
-    found = farm.export()
-    Path("again.yaml").write_text(found.job())
-    again = {trial.trial_id for trial in load_job(Path("again.yaml")).trials()}
-    assert again == set(found.trials["trial_id"].to_pylist()) and len(again) == 2
+    found = farm.export(top=1)
+    # Without this param, the job would try each of the autotuner's configs.
+    assert 'params: {"BLOCK": [null]}' in found.job()
+    with pytest.raises(farm.InputError, match="use the format triton"):
+        found.pypto()

@@ -2,9 +2,6 @@
 
 import ast
 import csv
-import os
-import subprocess
-import sys
 from collections import Counter
 from pathlib import Path
 
@@ -70,29 +67,23 @@ def add(x, y):
     kernel(x, y, out)
     return out
 """
-# Runs a script as `farm run` does, on a host that lacks the package named first.
+# Runs the script on a host that lacks the package named first.
 WITHOUT = """
-import runpy, sys, farm
-farm.enable()
-sys.modules[sys.argv.pop(1)] = None
-runpy.run_path(sys.argv.pop(1), run_name="__main__")
+import os, runpy, sys
+sys.modules[sys.argv.pop(1)], os.environ["ON_BOARD"] = None, "1"
+runpy.run_path("board.py", run_name="__main__")
 """
 
 
-def times_without(package, found):
+def times_without(package, found, command):
     Path("board.py").write_text(found.script())
-    done = subprocess.run(
-        [sys.executable, "-c", WITHOUT, package, "board.py", f"{package}.csv", "--repeats", "1"],
-        env=os.environ | {"ON_BOARD": "1"},
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
+    Path("without.py").write_text(WITHOUT)
+    done = command("run", "without.py", package, f"{package}.csv", "--repeats", "1")
     with open(f"{package}.csv") as file:
         return {row["trial_id"]: float(row["time_us"]) for row in csv.DictReader(file)}, done
 
 
-def test_triton_trials_come_back_with_their_own_times_and_need_no_pypto(submit_launchers):
+def test_triton_trials_come_back_with_their_own_times_and_need_no_pypto(submit_launchers, command):
     files = {"model": MODEL, "answer": FOR_CUDA, "fickle": FICKLE, "own": OWN_OP}
     for name, text in files.items():
         Path(f"{name}.py").write_text(text)
@@ -110,12 +101,12 @@ def test_triton_trials_come_back_with_their_own_times_and_need_no_pypto(submit_l
         },
     )
     found = farm.export().for_format("script")
-    times, done = times_without("pypto", found)
+    times, done = times_without("pypto", found, command)
     rows = [row for row in found.trials.to_pylist() if row["kernel"] != "fickle.py:fickle"]
     assert len({row["kernel"] for row in rows}) == 5
     assert times == pytest.approx({row["trial_id"]: row["runtime_us"] for row in rows}, abs=1e-3)
     assert done.stdout.count("failed: wrong values") == 1
-    assert "single-buffered" not in done.stderr
+    assert "single-buffered" not in done.stdout + done.stderr
     assert any("single-buffered" in text for row in rows for text in row["warnings"] or ())
     assert "torch_npu and Triton-Ascend" in found.script()
 
@@ -124,12 +115,12 @@ def test_triton_trials_come_back_with_their_own_times_and_need_no_pypto(submit_l
     assert "us board" in farm.export(times="pypto.csv").triton()
 
 
-def test_a_launcher_of_pypto_kernels_needs_no_triton(submit_launchers):
+def test_a_launcher_of_pypto_kernels_needs_no_triton(submit_launchers, command):
     Path("tensor_level.py").write_text(PYPTO)
     submit_launchers({"kernel": "tensor_level.py:add"})
     found = farm.export()
     [row] = found.trials.to_pylist()
-    times, _ = times_without("triton", found)
+    times, _ = times_without("triton", found, command)
     assert times == pytest.approx({row["trial_id"]: row["runtime_us"]}, abs=1e-3)
     assert "The kernel as written" in found.pypto()
     with pytest.raises(farm.InputError, match="only a launcher of Triton kernels has configs"):
