@@ -21,7 +21,7 @@ from farm.base.errors import InputError
 from farm.base.processes import loading_libraries
 from farm.devices.measured_kernel import REPEATS
 from farm.devices.real import with_times
-from farm.devices.simulated import judged
+from farm.devices.simulated import built_in_device, judged
 from farm.devices.timing import BUDGET_S
 from farm.devices.workbench import judging, shared_workbench
 from farm.frontends.languages import LANGUAGES
@@ -32,6 +32,7 @@ from farm.ops.case import Case
 from farm.ops.outcome import Outcome
 from farm.ops.params import HAZARDS
 from farm.ops.problem import Problem, ProblemData
+from farm.ops.tile_forms import Tile
 from farm.user_code.inspector import Inspector
 from farm.user_code.isolation import ask
 from farm.user_code.kernel import UserKernel
@@ -73,6 +74,10 @@ class MeasuredLauncher(LauncherKernel):
     @property
     def modules(self) -> list[str]:
         return [__name__, _CALLS_MODULE, *self.op.modules]
+
+    def auto_tiles(self, case: Case, chip: Any) -> list[Tile]:
+        """A launcher that takes `tile` gets those that it would get on the simulator."""
+        return super().auto_tiles(case, built_in_device(self.default_device).chip)
 
     def cost_s(self, case: Case, verify: bool) -> float:
         return _START_S + BUDGET_S
