@@ -160,6 +160,7 @@ def _called(
         steps=watcher.steps,
         outputs=as_stored(hosts, outputs) if session.computes_values else [],
         useful_flops=watcher.useful_flops(hosts),
+        side_steps=watcher.side_steps(hosts),
         longest=(longest.program, longest.anatomy) if longest else None,
         caught=watcher.caught,
         warnings=warnings_of(call, choices),

@@ -50,6 +50,7 @@ class Called:
     steps: Sequence[KernelStep | TorchStep]
     outputs: Sequence[np.ndarray]  # as the judge takes them
     useful_flops: int | None  # of the launches that a result depends on; None if there is none
+    side_steps: frozenset[int] = frozenset()  # the numbers of those known to feed no result
     longest: tuple[Program, Anatomy] | None = None  # of the launch that took longest
     caught: str = ""  # the error of a launch that failed, and that the launcher went on after
     warnings: tuple[str, ...] = ()

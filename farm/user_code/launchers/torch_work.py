@@ -43,8 +43,13 @@ def refusal(called: Called, problem: Problem) -> RuleViolation | None:
         return RuleViolation(NO_LAUNCH, f"it launches no kernel{caught or _blamed(of_torch)}")
     if called.useful_flops is None:
         return RuleViolation(TORCH_WORK, f"no result comes from its kernels{_blamed(of_torch)}")
-    if _leaves_the_work(of_torch, called.useful_flops, problem):
-        return RuleViolation(TORCH_WORK, f"it leaves the work to torch{_blamed(of_torch)}")
+    feeding = [
+        step
+        for number, step in enumerate(called.steps)
+        if isinstance(step, TorchStep) and number not in called.side_steps
+    ]
+    if _leaves_the_work(feeding, called.useful_flops, problem):
+        return RuleViolation(TORCH_WORK, f"it leaves the work to torch{_blamed(feeding)}")
     for step in of_torch:
         if not step.stand_in:
             return RuleViolation(

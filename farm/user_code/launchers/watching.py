@@ -23,7 +23,7 @@ class Watcher:
         self.steps: list[KernelStep | TorchStep] = []
         self.longest: session.Launch | None = None
         self.caught = ""
-        # For each storage, the numbers of the steps whose launches its contents depend on.
+        # For each storage, the numbers of the steps that its contents depend on.
         self._sources: WeakKeyDictionary[torch.UntypedStorage, frozenset[int]] = WeakKeyDictionary()
         self._read_by_host: frozenset[int] = frozenset()
 
@@ -42,6 +42,10 @@ class Watcher:
         useful = [self.steps[n] for n in self._sources_of(results) | self._read_by_host]
         flops = [step.outcome.flops or 0 for step in useful if isinstance(step, KernelStep)]
         return sum(flops) if flops else None
+
+    def side_steps(self, results: Iterable[torch.Tensor]) -> frozenset[int]:
+        """The numbers of the steps that feed no result, such as those of an assertion."""
+        return frozenset(range(len(self.steps))) - self._sources_of(results) - self._read_by_host
 
     def _sources_of(self, hosts: Iterable[torch.Tensor]) -> frozenset[int]:
         return frozenset().union(*(self._sources.get(h.untyped_storage(), ()) for h in hosts))
@@ -81,14 +85,18 @@ class Watcher:
             return
         if not (step := torch_step(call, own_place(self._files))):
             return
-        self.steps.append(step)
         is_overwritten = name_of(call) in ("copy", "fill", "zero") and _fills_storage(call.read[0])
-        sources = self._sources_of(call.read[is_overwritten:])
-        if call.crosses_to == "host":
+        sources = self._sources_of(call.read[is_overwritten:]) | {len(self.steps)}
+        self.steps.append(step)
+        if call.crosses_to == "host" and not _is_yes_or_no(call):
             self._read_by_host |= sources
         for tensor in call.written:
             kept = frozenset[int]() if _fills_storage(tensor) else self._sources_of([tensor])
             self._sources[tensor.untyped_storage()] = sources | kept
+
+
+def _is_yes_or_no(call: TorchCall) -> bool:
+    return all(tensor.dtype == torch.bool and tensor.numel() == 1 for tensor in call.read)
 
 
 def _fills_storage(tensor: torch.Tensor) -> bool:
