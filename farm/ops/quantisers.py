@@ -48,6 +48,7 @@ class SwiGluQuant(DynamicQuant):
 class AddRmsNormQuant(DynamicQuant):
     name = "add_rms_norm_quant"
     summary = "sum = x + residual; out and scale = dynamic_quant(rms_norm(sum)), in one kernel"
+    epsilon = ADD_RMS_NORM.epsilon
     scratch_copies = 3
     check_name = "farm.ops.checks.quantisers:AddRmsNormQuantCheck"
     vendor_types = ("AddRmsNormQuant", "AddRmsNormDynamicQuant")

@@ -19,6 +19,7 @@ class LauncherCall:
     output_names: tuple[str, ...] = ()  # its parameters for the outputs, if it does not make them
     init_names: tuple[str, ...] = ()  # the keywords that go to a module's constructor
     model_call: Any = None  # for an op that is a module
+    must_move: bool = False  # the op only rearranges elements, so a view has done none of its work
 
     def ready(
         self, target: Any, inputs: Sequence[torch.Tensor], outputs: Sequence[torch.Tensor]
@@ -45,7 +46,10 @@ class LauncherCall:
                 returned = function(*arguments, **keywords)
             if self.output_names:
                 return list(outputs)
-            return _results(returned, outputs, is_strict=bool(self.model_call))
+            results = _results(returned, outputs, is_strict=bool(self.model_call))
+            if self.must_move:
+                _check_stored(results[0], outputs[0])
+            return results
 
         return call
 
@@ -57,9 +61,10 @@ def _results(returned: Any, outputs: Sequence[torch.Tensor], is_strict: bool) ->
     """
     results = _tensors_in(returned)[: len(outputs)]
     if len(results) < len(outputs):
-        got = f"{len(results)} of them" if results else f"a {type(returned).__name__}"
+        got = f"only {len(results)}" if results else f"a {type(returned).__name__}"
+        wanted = f"{len(outputs)} outputs as tensors" if outputs[1:] else "output as a tensor"
         raise WrongResults(
-            f"a launcher returns the op's outputs, which are {len(outputs)}, but it returned "
+            f"a launcher must return the op's {wanted}, but it returned "
             + ("None" if returned is None else got)
         )
     for number, (result, output) in enumerate(zip(results, outputs, strict=True)):
@@ -69,6 +74,14 @@ def _results(returned: Any, outputs: Sequence[torch.Tensor], is_strict: bool) ->
             which = f"result {number}" if len(outputs) > 1 else "its result"
             raise WrongResults(f"{which} is {_typed(result)}, but must be {_typed(output)}")
     return results
+
+
+def _check_stored(result: torch.Tensor, output: torch.Tensor) -> None:
+    if result.squeeze().stride() != output.squeeze().stride():
+        raise WrongResults(
+            f"its result is a view with the strides {result.stride()}, but the op's work is to "
+            f"store it with {output.stride()}"
+        )
 
 
 def _tensors_in(returned: Any) -> list[torch.Tensor]:

@@ -27,6 +27,7 @@ from farm.user_code.isolation import ask, load_libraries
 from farm.user_code.kernel import KernelFacts, UserKernel
 from farm.user_code.launchers.facts import LauncherFacts
 from farm.user_code.launchers.simulation import simulation_of
+from farm.user_code.launchers.usual_names import usual_arguments, usual_names
 from farm.user_code.sources import Reference
 
 if TYPE_CHECKING:
@@ -91,7 +92,8 @@ class LauncherKernel(UserKernel):
         from farm.user_code.launchers.calling import LauncherCall  # it loads torch
 
         assert self.facts.launcher
-        keywords = self.offered(case, list(filter(partial(self._wants, case), self.facts.defaults)))
+        defaults = {n: v for n, v in self.facts.defaults.items() if self._wants(case, n)}
+        keywords = usual_arguments(self.op, case, defaults) | self.offered(case, defaults)
         chosen = {
             name: case.params[name]
             for name in self.own_params
@@ -105,6 +107,7 @@ class LauncherKernel(UserKernel):
             output_names=self.facts.output_names,
             init_names=self.facts.init_names,
             model_call=problem.model_call,
+            must_move=self.op.name in OPS and not problem.flops,
         )
 
     def _wants(self, case: Case, name: str) -> bool:
@@ -124,6 +127,7 @@ class LauncherKernel(UserKernel):
                     problem.check_room()  # the job will be refused, so no call may spend memory
                 problems.append((case, problem))
         facts = _without_tensors(facts, [problem for _, problem in problems], self.own_params)
+        facts = replace(facts, required=facts.required.difference(usual_names(self.op)))
         kernel = LauncherKernel(self.op, self.reference, facts, self.own_params, self.own_slots)
         samples = [
             (kernel.call_of(case, problem), (problem.inputs, problem.outputs, ()))
