@@ -7,6 +7,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from farm.frontends.torch_npu import moving, npu
+from farm.frontends.torch_npu.device import keys_of_own_ops
 from farm.frontends.tracing.unknown_names import Namespace, unknown_name
 
 _CUDA_NAMES = (
@@ -35,6 +36,7 @@ def _transfer() -> Namespace:
     vars(torch.cuda).update({name: getattr(npu, name) for name in _CUDA_NAMES})
     torch.Tensor.cuda = torch.Tensor.npu  # type: ignore[attr-defined,method-assign]
     torch.Tensor.is_cuda = property(moving.is_npu)  # type: ignore[assignment]
+    keys_of_own_ops.insert(1, torch._C.DispatchKey.CUDA)
     return Namespace("torch_npu.contrib.transfer_to_npu")
 
 

@@ -42,7 +42,8 @@ _BYPASSING = (
 _libraries: list[torch.library.Library] = []  # a library's kernels last only as long as it does
 _addressed: WeakKeyDictionary[torch.UntypedStorage, torch.dtype] = WeakKeyDictionary()
 
-
+# An op from `torch.library` runs the first of these kernels that it has.
+keys_of_own_ops = [_KEY, torch._C.DispatchKey.CompositeExplicitAutograd]
 listeners: list[Callable[[TorchCall], None]] = []
 
 
@@ -146,8 +147,9 @@ def addressed_storages() -> dict[int, tuple[torch.UntypedStorage, torch.dtype]]:
 def _on_host(func: Any, *args: Any, **kwargs: Any) -> Any:
     if func in COMPOSITES:
         return func.decompose(*args, **kwargs)
-    if func.namespace != "aten" and func.has_kernel_for_dispatch_key(_KEY):  # the script's own op
-        return func._op_dk(_KEY, *args, **kwargs)
+    if func.namespace not in ("aten", "prims"):  # the script's own op may launch kernels
+        for key in filter(func.has_kernel_for_dispatch_key, keys_of_own_ops):
+            return func._op_dk(key, *args, **kwargs)
     tensors = tensors_of((args, *kwargs.values()))
     wrappers = [tensor for tensor in tensors if isinstance(tensor, NpuTensor)]
     on_cpu = any(not isinstance(tensor, NpuTensor) and tensor.ndim for tensor in tensors)
@@ -252,5 +254,7 @@ def register(module: ModuleType) -> None:
     moving.register()
     torch.accelerator.synchronize = module.synchronize
     vars(torch.accelerator).update(module.MEMORY_FUNCTIONS, get_memory_info=module.mem_get_info)
+    # Only torch's compiler needs a wrapper, and torch would accept none but upstream's kernels.
+    vars(torch.library)["wrap_triton"] = lambda kernel: kernel
     _libraries.extend((fallback, kernels))
     torch.library.Library.impl = _accepting_npu(torch.library.Library.impl)  # type: ignore[method-assign]
