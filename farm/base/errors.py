@@ -18,4 +18,4 @@ def unknown_word(what: str, word: object, known: Iterable[str]) -> str:
     by_lower_case = {choice.lower(): choice for choice in choices}
     nearest = get_close_matches(str(word).lower(), by_lower_case, n=1, cutoff=0.5)
     hint = f"; did you mean {by_lower_case[nearest[0]]!r}?" if nearest else "."
-    return f"unknown {what} {word!r}{hint} Valid: {', '.join(choices)}"
+    return f"unknown {what} {word!r}{hint} Valid: {', '.join(choices) or 'none'}"

@@ -52,6 +52,7 @@ listeners: list[Callable[[Launch], None]] = []
 reported_chips: set[str] = set()  # the digest of each chip profile that the user's code has seen
 hazards = "fail"
 computes_values = True  # if not, launches are only timed, on tensors that hold no real values
+runs_benchmarks = True  # a job only imports a file, and has no use for its `perf_report`
 is_cache_warm = False  # each launch finds L2 as an identical one left it
 elapsed_us = 0.0  # the simulated time of all launches so far, which events read
 _chosen: Profile | None = None

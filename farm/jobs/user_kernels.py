@@ -160,8 +160,11 @@ class UserKernels:
     def _call(self, subject: str, function: Callable[..., T], *arguments: Any) -> T:
         try:
             return self._inspector.call(subject, function, *arguments)
-        except (RuleViolation, KernelFault) as error:  # the file ran a kernel as it was imported
-            raise InputError(str(error)) from None
+        except (RuleViolation, KernelFault) as error:
+            raise InputError(
+                f"{str(error).rstrip('.')}. The file made this launch as it was imported: put its "
+                'tests under `if __name__ == "__main__":`'
+            ) from None
 
     def _reference(self, text: str) -> Reference:
         given = text.rpartition(":")[0].strip()

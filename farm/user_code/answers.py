@@ -15,7 +15,7 @@ import torch
 from farm.base.errors import InputError
 from farm.device_sim import Profile
 from farm.device_sim.sharing import Memory
-from farm.frontends import inductor
+from farm.frontends import session
 from farm.frontends.kernel import Compiled, JitKernel
 from farm.frontends.languages import LANGUAGES, TRITON, Language
 from farm.frontends.names import enable
@@ -36,6 +36,7 @@ from farm.user_code.op_answers import (  # noqa: F401 (each op_ name is a questi
     prepare_for_op,
 )
 from farm.user_code.sources import Reference, Source
+from farm.user_code.written_for_cuda import provide_cudas_names
 
 _SETTERS = {"set_vec_tile_shapes": "vector", "set_cube_tile_shapes": "cube"}
 
@@ -43,14 +44,19 @@ _SETTERS = {"set_vec_tile_shapes": "vector", "set_cube_tile_shapes": "cube"}
 def prepare(source: Source) -> None:
     """Runs once, before the user's file is imported."""
     enable()
-    if source.is_for_cuda:
-        import_module("torch_npu.contrib.transfer_to_npu")
-    if source.mentions(inductor.SIGN):
-        inductor.provide_modules()
-        inductor.provide_cudas_names()
+    provide_cudas_names(source)
+    session.runs_benchmarks = False
+    torch.compile = _uncompiled  # type: ignore[assignment]
+    if source.mentions("custom_op") or source.mentions("triton_op"):
+        import_module("torch._dynamo")  # such an op's first call would load it in every fork
     prepare_for_op(source)
     for seed in (random.seed, np.random.seed, torch.manual_seed):
         seed(0)
+
+
+def _uncompiled(function: Any = None, **options: Any) -> Any:
+    """Torch's compiler cannot build for this device, and its kernels would not be the user's."""
+    return _uncompiled if function is None else function
 
 
 def outer_facts(reference: Reference) -> KernelFacts:

@@ -3,6 +3,7 @@
 The process is thrown away afterwards, so nothing that is installed here is ever undone.
 """
 
+import ast
 import builtins
 import io
 import linecache
@@ -21,6 +22,7 @@ from farm.base.errors import FarmError, InputError, unknown_word
 from farm.base.installed import is_users_file
 from farm.device_sim import Profile
 from farm.frontends import session
+from farm.user_code.device_tests import accepting_npu
 from farm.user_code.sources import Loaded, Module, Reference, Source, on_this_disk
 
 _SOURCE_SUFFIXES = (".py", ".pyw")
@@ -31,6 +33,7 @@ class ShippedFiles(MetaPathFinder, Loader):
 
     def __init__(self, source: Source) -> None:
         self._folder, self._modules = on_this_disk(source), source.modules
+        self._is_for_cuda = source.is_for_cuda
         self._by_name = {module.name: module for module in source.modules if module.name}
         self._by_path = {
             os.path.realpath(os.path.join(folder, module.file)): module
@@ -72,7 +75,10 @@ class ShippedFiles(MetaPathFinder, Loader):
         assert module.__spec__
         shipped = module.__spec__.loader_state
         self._used_files.add(shipped.file)
-        exec(compile(shipped.text, shipped.file, "exec", dont_inherit=True), vars(module))
+        code: str | ast.Module = shipped.text
+        if self._is_for_cuda:
+            code = accepting_npu(ast.parse(shipped.text, shipped.file))
+        exec(compile(code, shipped.file, "exec", dont_inherit=True), vars(module))
 
     def _module_named(self, name: str, package_path: Any) -> Module | None:
         """Where local files share a name, the order of the search path decides, as in Python."""

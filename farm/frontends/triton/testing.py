@@ -105,6 +105,8 @@ class Mark:
         save_precision: int = 6,
         **keywords: Any,
     ) -> None:
+        if not session.runs_benchmarks:
+            return
         if return_df:
             raise unsupported("return_df, as the tables are no data frames here,")
         if show_plots:

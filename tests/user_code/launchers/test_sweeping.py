@@ -32,7 +32,8 @@ def both(x, y):
 
 
 def settings(row, name):
-    return [launch["settings"].get(name) for launch in json.loads(row.launches)]
+    launches = json.loads(row.launches)
+    return [launch["settings"].get(name) for launch in launches if launch["language"] != "torch"]
 
 
 def test_a_constexpr_is_replaced_by_keyword_or_position_and_the_times_add_up(swept):
