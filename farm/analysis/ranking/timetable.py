@@ -13,6 +13,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from farm.analysis.ranking.guesses import guessed_logarithms
 from farm.analysis.ranking.moved_trials import MovedTrials
 from farm.base.processes import MEMORY_SETTING
 from farm.device_sim import limits
@@ -29,9 +30,7 @@ T = TypeVar("T")
 LEAST_BUDGET = 32
 _ROUND_TRIALS = 12  # for one span of shapes; the least, since a large budget makes longer rounds
 _MOST_ROUNDS = 50
-_DRIFT = 0.05  # how much the logarithm of a slowdown is expected to grow as a shape doubles
-_SURE_MARGIN = 0.1  # by which such a guess must pass the limit for a failure to be very likely
-_WORST_GUESS = log(3)
+_SURE_MARGIN = 0.1  # by which a guess must pass the limit for a failure to be very likely
 _RETIMED = 3  # of each problem's fastest, if the run's times are out of date
 _COSTS_SAMPLED = 200
 _USABLE = ("passed", "unchecked")
@@ -217,20 +216,8 @@ class Timetable:
 
     @cached_property
     def _guesses(self) -> np.ndarray:
-        """The logarithm of each slowdown, guessed from the nearest shapes on which it is known."""
         places = np.log2([max(1, prod(shape)) for shape in self.shapes], dtype=float)
-        known = np.minimum(np.log(self.slowdowns), _WORST_GUESS)
-        guesses, distances = np.full_like(known, _WORST_GUESS), np.full_like(known, inf)
-        for columns in (range(len(places)), reversed(range(len(places)))):
-            last, last_place = np.zeros(len(known)), np.full(len(known), inf)
-            for column in columns:
-                is_known = ~np.isnan(known[:, column])
-                last[is_known], last_place[is_known] = known[is_known, column], places[column]
-                distance = abs(places[column] - last_place)
-                nearer = distance < distances[:, column]
-                guesses[nearer, column] = last[nearer] + _DRIFT * distance[nearer]
-                distances[nearer, column] = distance[nearer]
-        return guesses
+        return guessed_logarithms(self.slowdowns, places)
 
     def _pays_for(self, share: float, want: Want) -> bool:
         """A small shape's tile on a large shape can take the host as long as a whole search."""

@@ -11,6 +11,7 @@ import pytest
 from farm.analysis.ranking import across
 from farm.analysis.ranking.dispatch.cover import best_cover, savings
 from farm.analysis.ranking.dispatch.planning import plan
+from farm.analysis.ranking.guesses import guessed_logarithms
 from farm.analysis.ranking.moved_trials import MovedTrials
 from farm.analysis.ranking.timetable import LEAST_BUDGET, Timetable
 from farm.base.yaml_file import parse_yaml
@@ -152,6 +153,15 @@ def test_a_bridge_is_the_least_that_saves_a_span():
     found = savings(slowdowns, 1.1)
     assert found.bridges == [range(0, 5), range(3, 7), range(6, 10)]
     assert found.steps == [range(0, 4), range(3, 7), range(6, 10)]
+
+
+def test_each_direction_has_the_drift_that_its_trials_show():
+    nan, places = np.nan, np.array([0.0, 5, 10])
+    slowdowns = np.array([[1, nan, np.e], [1, nan, nan], [nan, nan, 1], [nan, nan, nan]])
+    upward, downward = (1 + 0.05 * 10) / (10 + 10), 0.05
+    guesses = guessed_logarithms(slowdowns, places)
+    assert guesses[1:3] == pytest.approx(np.array([upward * places, downward * places[::-1]]))
+    assert guesses[3].min() > guesses[:3].max()
 
 
 def test_a_boundary_is_exact(play):
