@@ -29,7 +29,7 @@ T = TypeVar("T")
 # A smaller run is allowed this many trials for each family, as fewer would find no boundary.
 LEAST_BUDGET = 32
 _ROUND_TRIALS = 12  # for one span of shapes; the least, since a large budget makes longer rounds
-_MOST_ROUNDS = 50
+_MOST_ROUNDS = 20  # of challengers, roughly; each costs a lookup in the store
 _SURE_MARGIN = 0.1  # by which a guess must pass the limit for a failure to be very likely
 _RETIMED = 3  # of each problem's fastest, if the run's times are out of date
 _COSTS_SAMPLED = 200
@@ -179,7 +179,7 @@ class Timetable:
         it has failed. There are none once all have failed, or once they have taken this `share` of
         the run's trials, or as much host time as all those are estimated to have cost.
         """
-        most = max(_ROUND_TRIALS, self.budget // _MOST_ROUNDS // len(self.shapes) * len(span))
+        most = max(_ROUND_TRIALS, self.budget * len(span) // len(self.shapes) // _MOST_ROUNDS)
         wants: list[Want] = []
         for lacking in self._hopefuls(span, limit):
             if len(wants) >= most or self._challenged + 1 > share * self.budget:
