@@ -19,7 +19,8 @@ from farm.base.allowance import usable_memory_bytes
 from farm.base.errors import InputError, unknown_word
 from farm.device_sim.dtypes import dtype_name
 from farm.jobs.block import Block
-from farm.ops.case import Configurations
+from farm.ops.case import Case, Configurations
+from farm.ops.tile_forms import size_rows
 from farm.store.sql import interruptible
 
 MAX_LENGTH = 10_000
@@ -83,6 +84,18 @@ def keeps(
     except duckdb.Error as error:
         cause = str(error).partition("\n")[0]
         raise block.error("where", f"cannot evaluate {block.where!r}: {cause}") from None
+
+
+def keeps_one(block: Block, device: str, kernel: str, case: Case) -> bool:
+    """Whether the block's `where`, if it has one, keeps this trial."""
+    if block.where is None:
+        return True
+    named = {"device": device, "kernel": kernel, "dtype": case.dtype, "loop_order": case.loop_order}
+    named |= {param_name(block, name): value for name, value in case.params.items()}
+    choices = {name: ([value], np.zeros(1, int)) for name, value in named.items()}
+    each = Configurations(size_rows(block.like.tile_form, [case.tile]), choices)
+    with sandbox() as connection:
+        return bool(keeps(connection, block, np.array([case.shape]), each)[0])
 
 
 def keeps_nothing(block: Block) -> InputError:

@@ -172,7 +172,7 @@ class StoredJob:
 
 def users_trial(row: Row, kernel: Kernel, timeout_s: float) -> Trial | None:
     """The row's trial, unless this kernel has other params than the row."""
-    if json.loads(row["params"]).keys() != kernel.params.keys():
+    if (json.loads(row["params"]).keys() ^ kernel.params.keys()) - set(kernel.others_params):
         return None
     with suppress(InputError):
         return Trial(

@@ -61,3 +61,15 @@ def test_guided_candidates_are_searched_side_by_side_and_none_goes_without_a_tri
     loaded = load_job(job([RIGHT] * 3, search="guided", budget=2, params={"BLOCK": [128, 256]}))
     searches = problem_searches(loaded, loaded.devices).values()
     assert [search.choose() for search in searches] == [True] * 3
+
+
+def test_a_launcher_that_hands_its_kernel_the_wrong_tensor_disproves_no_other():
+    misled = RIGHT[RIGHT.index("def relu") :].replace("relu", "misled")
+    misled = misled.replace("](x, y,", "](torch.empty_like(x), y,")
+    farm.submit(job([RIGHT + misled], kernel=["k0.py:relu", "k0.py:misled"]), local=True)
+    assert len(set(farm.query("FROM results")["program_hash"].to_pylist())) == 1
+    verdicts = farm.query("SELECT kernel, verdict FROM leaderboard").to_pylist()
+    assert [tuple(row.values()) for row in verdicts] == [
+        ("k0.py:relu", "passed"),
+        ("k0.py:misled", "failed"),
+    ]

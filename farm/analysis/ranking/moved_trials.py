@@ -6,6 +6,7 @@ from functools import cache
 
 from farm.base.errors import InputError
 from farm.devices.trial import Trial
+from farm.jobs import where
 from farm.jobs.block import Block
 from farm.jobs.expansion import trials_of
 from farm.jobs.job import Job
@@ -31,6 +32,14 @@ class MovedTrials:
         """None if the op has no such problem, or the job no longer has the row's kernel."""
         block, _ = self._home(row)
         return self._trial_in(block, row, shape) if block else None
+
+    def is_excluded(self, row: Row, trial: Trial) -> bool:
+        """Whether the `where` of the row's sweep leaves this trial of its configuration out."""
+        block, _ = self._home(row)
+        assert block
+        return not (
+            trial.as_written or where.keeps_one(block, trial.device, trial.kernel, trial.case)
+        )
 
     def is_current(self, row: Row) -> bool:
         """Whether the row was made by today's simulator, kernel and chip profile."""

@@ -68,6 +68,7 @@ class Timetable:
         self.cells: list[dict[Shape, Cell]] = [{} for _ in numbers]  # of each configuration
         self.between: dict[tuple[int, Shape], Cell] = {}  # those on shapes that were not searched
         self.barred: dict[int, Shape] = {}  # with the shape that showed each to be unfit
+        self.suspects: set[int] = set()  # they have failed somewhere, so each trial is checked
         self.outdated: list[str] = []  # the fingerprints of rows that other code has made
         self._to_retime: dict[Shape, list[Want]] = {}
         for number, row in numbered:
@@ -126,7 +127,13 @@ class Timetable:
             reason = "the job no longer has its kernel"
             self._set(*want[:2], Cell(inf, "error", "", None, reason))
             return None
+        # A user's `where` may say which sizes the kernel is right for. A built-in one takes any.
+        is_bound = not self._cell(want) and (trial.user or want.shape in self._columns)
+        if is_bound and self._trials.is_excluded(self.configurations[want.configuration], trial):
+            self._set(*want[:2], Cell(inf, "invalid", "", None, "the sweep's `where` excludes it"))
+            return None
         self._asked.add(want[:2])
+        want = want._replace(verify=want.verify or want.configuration in self.suspects)
         if not (want.verify and _is_too_large_to_check(trial)):
             return Request(trial, want.verify or self._device.is_measured)
         if timed := self._cell(want):
@@ -153,7 +160,7 @@ class Timetable:
         else:
             self.between[configuration, shape] = cell
         if cell.status == "failed":
-            self.bar(configuration, shape)
+            self.suspects.add(configuration)
 
     def bar(self, configuration: int, shape: Shape) -> None:
         """From now on, it is neither chosen nor compared with, on any shape."""

@@ -27,6 +27,11 @@ from farm.triton_kernels.calls import call_of
 # A Config overrides its dict with these keywords' defaults. Any other option goes into the dict,
 # since only some releases take it as a keyword.
 _KEYWORDS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
+_BEFORE_PASTING = (
+    "Any other argument that your launcher computes from a choice must follow the config too. An "
+    "autotuner launches many times, so a kernel that adds to its output needs reset_to_zero, and "
+    "one that works in place needs restore_value."
+)
 
 
 class TritonConfigs(Format):
@@ -55,6 +60,7 @@ class TritonConfigs(Format):
     def text(self, shortlist: Shortlist) -> str:
         notes = (line for note in shortlist.notes for line in (*_comment(f"{note}."), ""))
         lines, names = [*notes, "import triton", ""], Counter[str]()
+        lines += [*_comment(_BEFORE_PASTING), ""] * any(map(is_users, shortlist.rows))
         grouped = groupby(shortlist.rows, itemgetter("family"))
         for (title, worst_cases), (_, rows) in zip(families(shortlist.rows), grouped, strict=True):
             lines += [*_comment(f"{title}:"), ""]

@@ -1,7 +1,7 @@
 """What a launcher's trials set in each of its Triton kernels, from their rows alone."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -38,29 +38,36 @@ class ConfigList:
 
 @dataclass
 class Passing:
-    """Finds the constants that a launcher takes straight from its own parameters.
-
-    A constant that it computes from them stays its own business, as it may follow the sizes too.
-    """
+    """Finds the constants that a launcher takes or computes from its swept parameters."""
 
     # By launcher, kernel and constant: the params that have equalled it in every trial.
     _equal: dict[tuple[str, str, str], set[str]] = field(default_factory=dict)
     _values: dict[tuple[str, str], set[str]] = field(default_factory=lambda: defaultdict(set))
+    # By the same key, then by problem and config: the constant's values in one trial.
+    _first: dict[Hashable, list[Any]] = field(default_factory=dict)
+    _computed: set[tuple[str, str, str]] = field(default_factory=set)
 
     def note(self, row: Row) -> None:
         params = {name: repr(value) for name, value in params_in(row).items()}
         unset = {name for name, value in params_in(row).items() if value is None}
         for name in params.keys() - unset - {*(row["problem_params"] or ())}:
             self._values[row["kernel"], name].add(params[name])
-        for launch in triton_launches(row):
+        launches, values = triton_launches(row), defaultdict[Any, list[Any]](list)
+        for launch in launches:
             for constant, value in launch["settings"].items():
                 equal = {name for name in params if params[name] == repr(value)} | unset
                 key = (row["kernel"], launch["kernel"], constant)
                 self._equal[key] = self._equal.get(key, equal) & equal
+                values[key].append(value)
+        # What differs under equal configs follows the launcher's parameters, and not a heuristic.
+        context = (row["problem_id"], repr([launch["config"] for launch in launches]))
+        for key, listed in values.items():
+            if self._first.setdefault((key, context), listed) != listed and key[2] != "grid":
+                self._computed.add(key)
 
     def is_passed(self, launcher: str, kernel: str, constant: str) -> bool:
         """A param with one value may equal it by chance, and so must have its name too."""
-        return any(
+        return (launcher, kernel, constant) in self._computed or any(
             len(self._values[launcher, name])
             > (name.lower() not in (constant.lower(), f"{kernel}.{constant}".lower()))
             for name in self._equal[launcher, kernel, constant]

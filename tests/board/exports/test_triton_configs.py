@@ -1,5 +1,6 @@
 """The format `triton`: its text is run, and its configs are pasted back into a kernel."""
 
+import json
 import runpy
 import warnings
 
@@ -7,6 +8,7 @@ import pytest
 import torch
 
 import farm
+from farm.board.exports.triton_configs import Passing, launcher_lists
 from farm.frontends import session
 
 pytestmark = pytest.mark.slow
@@ -80,3 +82,19 @@ def test_what_a_launcher_or_its_autotuner_decides_is_left_to_it(submit_launchers
     assert 'params: {"BLOCK": [null]}' in found.job()
     with pytest.raises(farm.InputError, match="use the format triton"):
         found.pypto()
+
+
+def test_a_constant_that_follows_a_launchers_parameter_is_in_the_config():
+    def row(block, rank):
+        settings = {"BLOCK": block, "STEPS": 4096 // block, "WIDTH": 64, "grid": "8x1x1"}
+        launch = {"kernel": "body", "language": "triton", "place": "k.py:9", "config": {}}
+        launch |= {"settings": settings, "autotuned": [], "single_buffered": False}
+        named = {"op": "add", "kernel": "k.py:add", "problem_id": "p", "problem_params": ["cache"]}
+        chosen = {"params": json.dumps({"block": block}), "tile": "[]", "varied": ["block"]}
+        return named | chosen | {"rank": rank, "launches": json.dumps([launch])}
+
+    rows, passing = [row(512, 1), row(1024, 2)], Passing()
+    for each in rows:
+        passing.note(each)
+    [found] = launcher_lists([rows[:1]], passing)
+    assert found.entries[0].values == {"BLOCK": 512, "STEPS": 8}

@@ -62,9 +62,13 @@ class _Planner:
         self._table, self._axis, self._limit = table, axis, limit
         self._searched = [shape[axis] for shape in table.shapes]
         self._sizes = Sizes(step, cache(lambda n: table.has_problem(self._shape(n))))
-        self._barred_before = len(table.barred)
+        self._unfit_before = self._unfit_count
         self._spans: list[Span] = []
         self._gaps: list[Gap] = []
+
+    @property
+    def _unfit_count(self) -> int:
+        return len(self._table.suspects | self._table.barred.keys())
 
     def _shape(self, size: int) -> Shape:
         shape = self._table.shapes[0]
@@ -77,7 +81,7 @@ class _Planner:
         self._bar_the_choosy()
         slowdowns = table.slowdowns
         self._is_served = (slowdowns < inf).any(0)
-        if table.trials_left <= 0 and len(table.barred) - self._barred_before > _MOST_REPLACED:
+        if table.trials_left <= 0 and self._unfit_count - self._unfit_before > _MOST_REPLACED:
             return []
         lone = [range(column, column + 1) for column in np.flatnonzero(~self._is_served)]
         if wants := [want for span in lone for want in table.completions(span, 3)]:
@@ -109,12 +113,24 @@ class _Planner:
         return {size: cell.time_us for size, cell in self._cells(configuration).items()}
 
     def _bar_the_choosy(self) -> None:
-        """A configuration that refuses a size between two that it takes may refuse any other."""
-        for (number, shape), cell in self._table.between.items():
-            if cell.time_us == inf and number not in self._table.barred:
+        """A configuration that is unfit for a size between two that it takes may be so for any.
+
+        One that is unfit only beyond some size, as a block that must hold a row is, keeps the rest.
+        """
+        table = self._table
+        for (number, shape), cell in table.between.items():
+            if cell.time_us == inf and cell.status != "failed":
                 usable = [size for size, time_us in self._times(number).items() if time_us < inf]
-                if usable and usable[0] < shape[self._axis] < usable[-1]:
-                    self._table.bar(number, shape)
+                self._bar_if_among(number, shape[self._axis], usable)
+        for number in sorted(table.suspects):
+            statuses = {size: cell.status for size, cell in self._cells(number).items()}
+            passed = [size for size, status in statuses.items() if status == "passed"]
+            for size in (size for size, status in statuses.items() if status == "failed"):
+                self._bar_if_among(number, size, passed)
+
+    def _bar_if_among(self, configuration: int, size: int, taken: Sequence[int]) -> None:
+        if taken and taken[0] < size < taken[-1] and configuration not in self._table.barred:
+            self._table.bar(configuration, self._shape(size))
 
     def _savings(self) -> Savings:
         found = savings(self._table.slowdowns[:, self._columns], self._limit)
@@ -134,6 +150,8 @@ class _Planner:
         for number, columns in self._spans:
             sizes = [self._searched[column] for column in columns]
             ragged += self._checks(number, self._ragged(number, sizes[0], sizes[-1], sizes))
+            if number in table.suspects:  # a pass beyond its failure would show that it is erratic
+                sizes = self._searched[max(0, columns.start - 1) : columns.stop + 1]
             searched += self._checks(number, sizes)
         # A wrong kernel is often fast, and must not set the time that the others are held to.
         for column in self._columns:

@@ -13,7 +13,7 @@ from farm.analysis.ranking.dispatch.cover import best_cover, savings
 from farm.analysis.ranking.dispatch.planning import plan
 from farm.analysis.ranking.guesses import guessed_logarithms
 from farm.analysis.ranking.moved_trials import MovedTrials
-from farm.analysis.ranking.timetable import LEAST_BUDGET, Timetable
+from farm.analysis.ranking.timetable import LEAST_BUDGET, Timetable, Want
 from farm.base.yaml_file import parse_yaml
 from farm.jobs.job import job_of
 from farm.ops.outcome import Outcome
@@ -240,3 +240,38 @@ def test_sizes_with_nothing_usable_are_left_out_only_at_the_ends(play):
     assert (named(planned, table), planned.unserved) == ([(8, 64, 1)], [512])
     planned, *_ = play(within(1.1), [8, 64, 512], 2, refusing(64))
     assert (planned.ranges, planned.unserved) == ((), [64])
+
+
+@pytest.mark.parametrize("edges", [(64, 512), (100, 777)])
+def test_what_is_wrong_only_above_a_size_serves_the_sizes_below(play, edges):
+    def is_wrong(tile, size):
+        return tile < 3 and size > edges[tile - 1]
+
+    planned, table, _ = play(
+        within(1.1), [64, 512, 4096], 60, lambda tile, _: min(tile, 4), is_wrong=is_wrong
+    )
+    first, second = edges
+    assert named(planned, table) == [(64, first, 1), (first + 1, second, 2), (second + 1, 4096, 3)]
+
+
+def test_what_is_wrong_here_and_there_serves_no_size(play):
+    def time_of(tile, size):
+        return {1: size, 2: 300}.get(tile, 9999)
+
+    def is_wrong(tile, size):
+        return tile == 1 and 290 <= size <= 310
+
+    planned, table, _ = play(within(1.1), [64, 4096], 60, time_of, is_wrong=is_wrong)
+    assert named(planned, table) == [(64, 4096, 2)]
+
+
+def test_no_trial_is_run_on_a_searched_size_that_the_sweeps_where_excludes(tmp_path):
+    sweep = {"op": "relu", "shapes": {"i": [4, 64], "j": 64}, "tiles": {"i": [2, 32], "j": 64}}
+    text = json.dumps({"sweeps": sweep | {"where": "i <= shape_i"}})
+    job = job_of(parse_yaml(tmp_path / "job.yaml", text))
+    timed = Outcome(status="unchecked", runtime_us=1.0)
+    rows = [trial_row(trial, job.devices[trial.device], timed, None) for trial in job.trials()]
+    table = Timetable([row | UNDISPUTED | {"eligible": True} for row in rows], MovedTrials(job), ())
+    assert table.request(Want(1, (4, 64))) is None
+    assert table.cells[1][4, 64].time_us == inf
+    assert table.request(Want(1, (40, 64))).trial.case.tile == (32, 64)
