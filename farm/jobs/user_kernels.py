@@ -144,7 +144,7 @@ class UserKernels:
             cases = self._cases(keys, model, trying)
             # If it hangs or crashes when it is called, that is for each trial to report.
             for is_called in (True, False):
-                with suppress(NoAnswer):
+                with suppress(InputError):
                     found = self._call(text, trying.facts_from, first, cases, is_called)
                     if found.launcher:
                         return self._kernel(keys, model, op, reference, found)

@@ -43,7 +43,8 @@ def launcher_facts(
     kernels: list[Any] = []
     for call, operands in samples:
         returned: list[Any] = []
-        with suppress(Exception), launching.dry_run(kernels):  # zeros may make no sense to it
+        # Zeros may make no sense to it. If it exits on real inputs too, each trial will say so.
+        with suppress(BaseException), launching.dry_run(kernels):
             found = target(reference)
             noting = found if call.model_call or _is_module(found) else _noting(found, returned)
             call.ready(
