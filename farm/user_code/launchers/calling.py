@@ -13,7 +13,8 @@ class WrongResults(ValueError):
 
 @dataclass(frozen=True, kw_only=True)
 class LauncherCall:
-    keywords: Mapping[str, Any] = field(default_factory=dict)  # `dtype` holds a dtype's name
+    keywords: Mapping[str, Any] = field(default_factory=dict)
+    dtype_names: tuple[str, ...] = ()  # the keywords that hold the name of one of torch's dtypes
     chosen: Mapping[str, Any] = field(default_factory=dict)  # for `Choices`, as are the `options`
     options: tuple[str, ...] = ()
     output_names: tuple[str, ...] = ()  # its parameters for the outputs, if it does not make them
@@ -30,8 +31,7 @@ class LauncherCall:
         written only by a launcher that takes them.
         """
         keywords = dict(self.keywords)
-        if "dtype" in keywords:
-            keywords["dtype"] = getattr(torch, keywords["dtype"])
+        keywords |= {name: getattr(torch, keywords[name]) for name in self.dtype_names}
         of_init = {name: keywords.pop(name) for name in self.init_names if name in keywords}
         keywords |= zip(self.output_names, outputs, strict=False)
         if self.model_call:

@@ -94,6 +94,11 @@ class LauncherKernel(UserKernel):
         assert self.facts.launcher
         defaults = {n: v for n, v in self.facts.defaults.items() if self._wants(case, n)}
         keywords = usual_arguments(self.op, case, defaults) | self.offered(case, defaults)
+        dtype_names: tuple[str, ...] = ("dtype",)
+        is_word = defaults.get("out_dtype", "") is not None or "out_dtype" in self.own_params
+        if self.op.name in OPS and not is_word:
+            dtype_names += ("out_dtype",)
+            keywords["out_dtype"] = problem.outputs[0].dtype
         chosen = {
             name: case.params[name]
             for name in self.own_params
@@ -102,6 +107,7 @@ class LauncherKernel(UserKernel):
         plain_names = {name.rpartition(".")[2] for name in chosen}
         return LauncherCall(
             keywords=keywords,
+            dtype_names=tuple(name for name in dtype_names if name in keywords),
             chosen=chosen,
             options=tuple(name for name in self.facts.launcher.options if name in plain_names),
             output_names=self.facts.output_names,
@@ -114,6 +120,8 @@ class LauncherKernel(UserKernel):
         """`bias=None` stands for a tensor, so a problem with no bias must not make it False."""
         if name in self.facts.positional[: len(self.op.inputs(case)) * (self.op.name in OPS)]:
             return False
+        if name == "out_dtype" and self.op.name in OPS:  # a default may be any dtype
+            return True
         is_open = self.facts.defaults[name] is None and name not in self.required
         param = self.params.get(name)
         return not (is_open and param and case.params[name] == param.default)

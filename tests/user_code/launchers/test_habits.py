@@ -98,3 +98,20 @@ def test_an_assertion_is_charged_but_is_not_the_work(swept):
     code = "def careful(x, y):\n    assert not x.isnan().any()\n    return add(x, y)\n"
     plain, careful = swept(["add", "careful"], code)
     assert (careful.status, careful.runtime_us > plain.runtime_us + 3) == ("passed", True)
+
+
+def test_a_launcher_that_exits_is_one_row(swept):
+    rows = swept(["leaving", "add"], "def leaving(x, y):\n    raise SystemExit('no GPU')\n")
+    assert [row.status for row in rows] == ["error", "passed"]
+    assert rows[0].reason.endswith("SystemExit: no GPU")
+
+
+def test_out_dtype_arrives_as_torchs(swept):
+    code = """
+def cast(x, out_dtype=torch.int8):
+    out = torch.empty_like(x, dtype=out_dtype)
+    copy_kernel[blocks(x)](x, out, x.numel(), 1024)
+    return out
+"""
+    rows = swept("cast", code, op="cast", params={"out_dtype": ["auto", "bfloat16"]})
+    assert [row.status for row in rows] == ["passed", "passed"]
