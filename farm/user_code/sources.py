@@ -46,7 +46,8 @@ class Source:
     def is_for_cuda(self) -> bool:
         """Whether it is a kernel or a Model for a GPU, so that `cuda` must mean the NPU."""
         signs = ("triton", "ModelNew", "get_init_inputs")
-        return self.mentions("cuda") and any(map(self.mentions, signs))
+        asks_for_a_gpu = self.mentions("cuda") or self.mentions("multiprocessor_count")
+        return asks_for_a_gpu and any(map(self.mentions, signs))
 
     def mentions(self, word: str) -> bool:
         return any(word.encode() in module.content for module in self.modules)

@@ -15,6 +15,7 @@ _CUDA_NAMES = (
     *("get_device_name", "get_device_properties", "is_bf16_supported", "mem_get_info"),
     *("manual_seed", "manual_seed_all", "get_rng_state", "set_rng_state"),
     *("Event", "Stream", "stream", "current_stream", "is_current_stream_capturing"),
+    *("device_of", "default_stream", "set_stream"),
     *npu.MEMORY_FUNCTIONS,
 )
 

@@ -19,6 +19,17 @@ def guarded(x, y):
     rounding_kernel[(1,)](x, torch.empty(1, device="cuda"))
     return add(x, y)
 
+def by_occupancy(x, y):
+    gpu = triton.runtime.driver.active.utils.get_device_properties(0)
+    out = torch.empty_like(x)
+    kernel = add_kernel.warmup(x, y, out, x.numel(), BLOCK=2048, grid=(1,))
+    occupancy = gpu["max_num_regs"] // (kernel.n_regs * gpu["warpSize"] * 8)
+    occupancy = min(occupancy, gpu["max_shared_mem"] // kernel.metadata.shared)
+    assert gpu["multiprocessor_count"] * occupancy == 40
+    with torch.cuda.device_of(x), torch.cuda.nvtx.range("add"):
+        kernel[(40,)](x, y, out, x.numel(), 2048)
+    return out
+
 def wrapped(x, y):
     out = torch.empty_like(x)
     torch.library.wrap_triton(add_kernel)[blocks(x)](x, y, out, x.numel(), 1024)
@@ -63,7 +74,7 @@ def attention(q, k, v, sm_scale, is_causal=False):
 
 
 def test_a_file_for_a_gpu_runs_without_its_benchmark(swept):
-    names = ["guarded", "on_cuda", "anywhere", "compiled"]
+    names = ["guarded", "by_occupancy", "on_cuda", "anywhere", "compiled"]
     rows = swept(names, FOR_A_GPU)
     assert [(row.name, row.status, row.reason) for row in rows] == [
         (name, "passed", None) for name in names
