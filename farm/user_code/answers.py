@@ -44,6 +44,7 @@ _SETTERS = {"set_vec_tile_shapes": "vector", "set_cube_tile_shapes": "cube"}
 def prepare(source: Source) -> None:
     """Runs once, before the user's file is imported."""
     enable()
+    session.reported_chips.clear()  # only what this file asks is a reason to import it twice
     provide_cudas_names(source)
     session.runs_benchmarks = False
     torch.compile = _uncompiled  # type: ignore[assignment]
