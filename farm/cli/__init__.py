@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 import farm
+from farm.base.text import printable
 from farm.cli import (
     board,
     catalogue,
@@ -74,5 +75,6 @@ def main() -> None:
         with guarded_stdout():
             app(prog_name="farm")
     except farm.FarmError as error:
-        print(f"error: {error}", file=sys.stderr)
+        # It may quote what a user's code raised.
+        print(*map(printable, f"error: {error}".split("\n")), sep="\n", file=sys.stderr)
         sys.exit(2 if isinstance(error, farm.InputError) else 1)

@@ -47,15 +47,18 @@ def expand(blocks: Sequence[Block], seed: int) -> Expansion:
 
 
 def _without_repeats(found: Expansion) -> Expansion:
-    """Gives a trial that several products have to the first of them."""
+    """Gives a trial that several products have to the first of them, or to a batch that has it."""
     if len(found) < 2:
         return found
+    in_order = list(found)
+    found = dict(sorted(found.items(), key=lambda item: not item[0].block.like.is_candidate))
     hashes = [chunk for product, points in found.items() for chunk in product.trial_hashes(points)]
     ends = np.cumsum([len(points) for points in found.values()])
     is_first = np.zeros(ends[-1], bool)
     is_first[np.unique(np.concatenate(hashes), return_index=True)[1]] = True
     masks = np.split(is_first, ends[:-1])
-    return {product: found[product][mask] for product, mask in zip(found, masks, strict=True)}
+    firsts = dict(zip(found, masks, strict=True))
+    return {product: found[product][firsts[product]] for product in in_order}
 
 
 def trials_of(block: Block, choices: Iterable[Choice], seed: int) -> Iterator[Trial]:

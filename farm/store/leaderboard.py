@@ -32,7 +32,7 @@ _CAUSES_BY_REASON = {
     "deadlock": "a wait that never ends",
     "not supported": "is not supported|are not supported",
     "wrong values": "values? (are|is) wrong",
-    "wrong outputs": "a launcher returns the op's outputs|, but must be ",
+    "wrong outputs": "a launcher must return |, but must be |its result is a view",
 }
 _BY_RULE = " ".join(f"WHEN {literal(r)} THEN {literal(c)}" for r, c in _CAUSES_BY_RULE.items())
 _BY_REASON = " ".join(

@@ -76,6 +76,15 @@ def test_a_listed_file_that_does_not_load_is_a_row_but_a_missing_one_is_bad_inpu
             job_module.load_job("job.yaml")
 
 
+def test_a_candidate_that_an_earlier_sweep_names_too_stays_in_its_batch():
+    write({"a.py": RIGHT, "b.py": RIGHT})
+    [batch] = json.loads(Path("job.yaml").read_text())["sweeps"]
+    sweeps = [batch | {"kernel": "triton/a.py:relu"}, batch]
+    Path("job.yaml").write_text(json.dumps({"sweeps": sweeps}))
+    trials = job_module.load_job("job.yaml").trials()
+    assert [trial.user.is_candidate for trial in trials] == [True, True]
+
+
 def test_a_pattern_with_too_many_matches_is_refused_before_any_is_loaded(monkeypatch):
     monkeypatch.setattr(user_files, "MAX_MATCHES", 2)
     write(dict.fromkeys(("a.py", "b.py", "c.py"), "open('loaded', 'w')"))

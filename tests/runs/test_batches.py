@@ -33,6 +33,7 @@ BROKEN = {
     "UB overflow": ("arange(0, BLOCK)", "arange(0, 1 << 17)"),
     "crash": ("return y", "__import__('os')._exit(3)"),
     "no launch": ("    kernel[", "    # "),
+    "wrong outputs": ("return y", "return None"),
     "torch's work": ("return y", "return x.relu()"),
 }
 

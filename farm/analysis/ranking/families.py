@@ -45,5 +45,7 @@ def with_families(run: RankedRun, rows: pa.Table, axes: Sequence[str]) -> pa.Tab
     rows = with_family(rows, place)
     for name in free:
         if name not in known:
+            if any(".py:" in op for op in rows["op"].unique().to_pylist()):
+                run.loaded_job(run.run_id)  # if this raises, that is why the sizes have no names
             raise InputError(unknown_word("axis of this run's shapes", name, known))
     return rows

@@ -76,7 +76,7 @@ def filled(
         of_source = ordered.filter(pc.field("source_id") == source_id).drop_columns("source_id")
         work = partial(_in_store, run, source_id, of_source, plan, replays_failures)
         try:
-            (found, further), why_not_kept = kept_if_possible(run.store, work)
+            (found, further), why_not_kept = kept_if_possible(run.store, run.run_id, work)
         except InputError as error:
             path = run.job(source_id).path
             reason = without_place(error, path)

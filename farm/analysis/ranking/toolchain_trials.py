@@ -138,12 +138,12 @@ class ToolchainTrials:
 
         def rows_in(store: Store) -> pa.Table:
             if is_whole:
-                return rows_of(store, earlier[0])
+                return rows_of(self._store, earlier[0])
             where = (running.workers, running.is_local(is_small))
             run = run_job(job, store, *where, progress=running.progress, export_of=self._run_id)
             return rows_of(store, run.run_id)
 
-        rows, why_not_kept = kept_if_possible(self._store, rows_in)
+        rows, why_not_kept = kept_if_possible(self._store, self._run_id, rows_in)
         self.local_notes.append(
             f"the trials were timed again under {title}, and are not kept: {why_not_kept}"
             if why_not_kept

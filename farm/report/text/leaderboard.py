@@ -39,7 +39,8 @@ def closing_lines(summary: Summary, width: int) -> Iterator[str]:
         counts.append(f"{unchecked:,} timed but unchecked")
     if unranked := sum(not row["rank"] for row in rows):
         counts.append(f"{unranked:,} with no rank")
-    text = f"{counted(len(rows), 'candidate')}: {', '.join(counts)}."
+    boards = f" on {rows[-1]['batch']:,} leaderboards" * (rows[-1]["batch"] > 1)
+    text = f"{counted(len(rows), 'place' if boards else 'candidate')}{boards}: {', '.join(counts)}."
     if rows[-1]["batch"] == 1 and (first := rows[0])["rank"]:
         text += f" First is {first['kernel']}, at {first['runtime_us']:,.2f} us {first['timing']}."
     yield from ("", *wrapped(text, width))

@@ -135,6 +135,16 @@ def test_a_launcher_that_is_wrong_between_the_searched_sizes_is_never_named():
     assert farm.dispatch(over="Rows").ranges == found.ranges and stored_rows() == rows_before
 
 
+def test_a_table_of_an_earlier_source_leaves_the_best_of_todays():
+    sweep = {"op": "own.py:double", "kernel": "own.py:launch"}
+    for text in (LAUNCHER, LAUNCHER.replace("BLOCK=64", "BLOCK=128")):
+        Path("own.py").write_text(text)
+        submit(sweep | {"shapes": {"Rows": [2, 4], "width": 64}})
+    before = farm.query("FROM best ORDER BY shape")
+    assert "a later run has another version" in farm.dispatch("latest~1", over="Rows").notes[-1]
+    assert farm.query("FROM best ORDER BY shape") == before and len(before) == 2
+
+
 def test_a_read_only_store_and_an_interrupt_change_no_table(monkeypatch):
     submit(RELU)
     write = Folder.write
