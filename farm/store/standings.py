@@ -29,9 +29,8 @@ ORDER = "runtime_us, program, status <> 'passed', trial_id"
 WINNING_US = "coalesce(min(if(status = 'passed', runtime_us, NULL)), min(runtime_us))"
 
 # A user's kernel often gives one Program for several configurations. Rows are equal here if they
-# have that Program, and the same problem but for its inputs and cache. A launcher's Programs do not
-# say which tensors it hands them or returns, so its rows are never equal.
-_SAME_WORK = """if(problem_params IS NULL OR program_hash IS NULL OR launches NOT NULL, NULL, hash(
+# have that Program, and the same problem but for its inputs and cache.
+_SAME_WORK = """if(problem_params IS NULL OR program_hash IS NULL, NULL, hash(
     program_hash, op, shape, dtype,
     [params ->> given FOR given IN problem_params IF given NOT IN ('inputs', 'cache')]))"""
 

@@ -68,9 +68,16 @@ def test_a_launcher_that_hands_its_kernel_the_wrong_tensor_disproves_no_other():
     misled = RIGHT[RIGHT.index("def relu") :].replace("relu", "misled")
     misled = misled.replace("](x, y,", "](torch.empty_like(x), y,")
     farm.submit(job([RIGHT + misled], kernel=["k0.py:relu", "k0.py:misled"]), local=True)
-    assert len(set(farm.query("FROM results")["program_hash"].to_pylist())) == 1
     verdicts = farm.query("SELECT kernel, verdict FROM leaderboard").to_pylist()
     assert [tuple(row.values()) for row in verdicts] == [
         ("k0.py:relu", "passed"),
         ("k0.py:misled", "failed"),
     ]
+
+
+def test_a_wrong_launchers_twins_get_no_rank_although_a_search_does_not_check_them():
+    params = {"BLOCK": [128, 256], "num_warps": [2, 4, 8]}
+    wrong = RIGHT.replace("maximum", "minimum")
+    farm.submit(job([RIGHT, wrong], search="guided", params=params), local=True)
+    verdicts = farm.query("SELECT verdict, rank FROM leaderboard").to_pylist()
+    assert [tuple(row.values()) for row in verdicts] == [("passed", 1), ("failed", None)]

@@ -109,9 +109,10 @@ def launcher_calls(
         for arrays in input_sets or [_zeros(operands[0])]:
             if len(input_sets or ()) > 1:  # the sets may share arrays, which the launcher may write
                 arrays = [array.copy() for array in arrays]
-            watcher = Watcher(files, call.chosen)
+            inputs = _inputs(arrays, operands)
+            watcher = Watcher(files, call.chosen, map(host_of, inputs))
             try:
-                once = call.ready(found, _inputs(arrays, operands), _unwritten(call, operands[1]))
+                once = call.ready(found, inputs, _unwritten(call, operands[1]))
                 with watcher.watching():
                     results = watched(once)
                 calls.append(_called(watcher, results, operands[1], call, choices))
@@ -161,6 +162,7 @@ def _called(
         steps=watcher.steps,
         outputs=as_stored(hosts, outputs) if session.computes_values else [],
         useful_flops=watcher.useful_flops(hosts),
+        wiring=watcher.wiring(hosts),
         side_steps=watcher.side_steps(hosts),
         longest=(longest.program, longest.anatomy) if longest else None,
         caught=watcher.caught,

@@ -145,7 +145,6 @@ def _summed(timed: Timed, called: Called, problem: Problem) -> Outcome:
     warnings = [*called.warnings, *(text for step in kernels for text in step.outcome.warnings)]
     if ignored := dict.fromkeys(name for step in kernels for name in step.ignored_options):
         warnings.append(f"{IGNORED_OPTIONS}: {', '.join(ignored)}")
-    programs = [(each.program_hash, getattr(step, "numbers", "")) for step, each in timed]
     moved_bytes = total(lambda each: each.bytes)
     return Outcome(
         status="unchecked",
@@ -161,7 +160,7 @@ def _summed(timed: Timed, called: Called, problem: Problem) -> Outcome:
         pipe_ratios={
             pipe: share(partial(_pipe_ratio, pipe), lambda each: each.runtime_us) for pipe in pipes
         },
-        program_hash=digest(repr(programs)) if len(timed) > 1 else outcomes[0].program_hash,
+        program_hash=digest(repr([called.wiring, *(each.program_hash for each in outcomes)])),
         launches=listed_launches(timed),
         trusted_as=_trusted_as(kernels, problem.op.name),
     )

@@ -40,7 +40,6 @@ class TorchStep:
     place: str
     stand_in: StandIn | None  # None if the farm cannot time it
     why_untimed: str = ""
-    numbers: str = ""  # its arguments other than tensors, which tell two such steps apart
     flops: int = 0
     moved_elements: int = 0  # if it rearranges or converts elements, and computes nothing
 
@@ -50,6 +49,7 @@ class Called:
     steps: Sequence[KernelStep | TorchStep]
     outputs: Sequence[np.ndarray]  # as the judge takes them
     useful_flops: int | None  # of the launches that a result depends on; None if there is none
+    wiring: str = ""  # with the steps' Programs, this hash says all that the call computes
     side_steps: frozenset[int] = frozenset()  # the numbers of those known to feed no result
     longest: tuple[Program, Anatomy] | None = None  # of the launch that took longest
     caught: str = ""  # the error of a launch that failed, and that the launcher went on after

@@ -92,7 +92,6 @@ def torch_step(call: TorchCall, place: str) -> TorchStep | None:
         place=place,
         stand_in=None if why else stand_in,
         why_untimed=why,
-        numbers=repr(call.numbers),
         flops=flops,
         moved_elements=moved,
     )

@@ -2,11 +2,13 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from itertools import count
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
 
+from farm.base.source import digest
 from farm.frontends import launching, session
 from farm.frontends.languages import TRITON
 from farm.frontends.torch_npu import device
@@ -18,7 +20,9 @@ from farm.user_code.launchers.torch_ops import is_allocation, name_of, torch_ste
 
 
 class Watcher:
-    def __init__(self, files: Collection[str], chosen: Mapping[str, Any]) -> None:
+    def __init__(
+        self, files: Collection[str], chosen: Mapping[str, Any], inputs: Iterable[torch.Tensor]
+    ) -> None:
         self._files, self._chosen = files, chosen
         self.steps: list[KernelStep | TorchStep] = []
         self.longest: session.Launch | None = None
@@ -26,6 +30,10 @@ class Watcher:
         # For each storage, the numbers of the steps that its contents depend on.
         self._sources: WeakKeyDictionary[torch.UntypedStorage, frozenset[int]] = WeakKeyDictionary()
         self._read_by_host: frozenset[int] = frozenset()
+        # Storages are numbered as they turn up, so that equal calls have equal wiring.
+        self._numbers: WeakKeyDictionary[torch.UntypedStorage, int] = WeakKeyDictionary()
+        self._next_number = count()
+        self._wiring: list[object] = [self._placed(inputs)]
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -47,6 +55,19 @@ class Watcher:
         """The numbers of the steps that feed no result, such as those of an assertion."""
         return frozenset(range(len(self.steps))) - self._sources_of(results) - self._read_by_host
 
+    def wiring(self, results: Iterable[torch.Tensor]) -> str:
+        """A hash of what no Program says: which tensors each step got, and which came back."""
+        return digest(repr([*self._wiring, self._placed(results)]))
+
+    def _placed(self, hosts: Iterable[torch.Tensor]) -> list[object]:
+        return [
+            (
+                self._numbers.setdefault(host.untyped_storage(), next(self._next_number)),
+                (host.storage_offset(), host.shape, host.stride(), host.dtype),
+            )
+            for host in hosts
+        ]
+
     def _sources_of(self, hosts: Iterable[torch.Tensor]) -> frozenset[int]:
         return frozenset().union(*(self._sources.get(h.untyped_storage(), ()) for h in hosts))
 
@@ -55,6 +76,7 @@ class Watcher:
         if compiled is None or outcome.runtime_us is None:
             self.caught = self.caught or outcome.reason or ""
             return
+        self._wiring.append(self._placed(call.tensors))
         sources = self._sources_of(call.tensors) | {len(self.steps)}
         for tensor in launching.written_tensors(compiled, call):
             self._sources[tensor.untyped_storage()] = sources
@@ -85,6 +107,9 @@ class Watcher:
             return
         if not (step := torch_step(call, own_place(self._files))):
             return
+        self._wiring.append((call.name, call.numbers, self._placed([*call.read, *call.written])))
+        if call.crosses_to == "device" and step.stand_in:  # it is small, and the host made it up
+            self._wiring.append(call.read[-1].tolist())
         is_overwritten = name_of(call) in ("copy", "fill", "zero") and _fills_storage(call.read[0])
         sources = self._sources_of(call.read[is_overwritten:]) | {len(self.steps)}
         self.steps.append(step)

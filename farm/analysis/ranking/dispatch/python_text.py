@@ -33,7 +33,7 @@ def python_text(records: Sequence[Row], run_id: str, within: float) -> str:
     timings = " and ".join(dict.fromkeys(row["timing"] for row in records))
     about = (
         f"The dispatch table of run {run_id}. At each size that was searched, the configuration "
-        f"is within {within:g}% of the best {timings} time."
+        f"is within {within:g}% of the best usable {timings} time."
     )
     lines = [
         *wrapped(about, PIPE_WIDTH, "# "),
