@@ -48,9 +48,9 @@ def dispatch_lines(records: Sequence[Row], within: float, width: int) -> Iterato
         lines = aligned([["low", "high", "slowdown", "between"], *figures], range(4))
         yield from (*_with_configurations(lines, ranges, width), "")
     yield from wrapped(
-        f"slowdown: the worst against the best usable time of each searched size, within {within:g}%. "
-        "between: the worst against a neighbour's configuration, at the other sizes where "
-        "both were timed.",
+        "slowdown: the worst against the best usable time of each searched size, "
+        f"within {within:g}%. between: the worst against a neighbour's configuration, "
+        "at the other sizes where both were timed.",
         width,
     )
 
