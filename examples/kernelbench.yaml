@@ -2,5 +2,5 @@
 name: kernelbench
 sweeps:
   - op: kernelbench_problem.py:Model
-    kernel: kernelbench_answer.py:ModelNew
+    kernel: kernelbench.py:ModelNew
     params: {BLOCK_M: 128, BLOCK_N: [64, 128], ROWS: 8}

@@ -166,7 +166,8 @@ def on_chip(reference: Reference, profile: Profile) -> Any:
     session.choose_profile(profile)
     if session.reported_chips - {profile.digest}:  # the file asked for the chip as it was imported
         for module in reference.source.modules:
-            sys.modules.pop(module.name, None)
+            if imported := sys.modules.pop(module.name, None):
+                vars(imported).clear()  # this frees a `torch.library.Library`, and so its name
     return target(reference)
 
 

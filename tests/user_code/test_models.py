@@ -13,7 +13,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("warm_starts")]
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 PROBLEM = (EXAMPLES / "kernelbench_problem.py").read_text()
-ANSWER = (EXAMPLES / "kernelbench_answer.py").read_text()
+ANSWER = (EXAMPLES / "kernelbench.py").read_text()
 
 
 # As torch's compiler writes it for a GPU. It leaves the product to torch.

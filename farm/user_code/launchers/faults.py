@@ -6,6 +6,7 @@ from collections.abc import Collection
 
 from farm.base.errors import FarmError
 from farm.device_sim import KernelFault, RuleViolation
+from farm.frontends.triton.language.compilation import CompilationError
 from farm.user_code.isolation import as_farm_error
 from farm.user_code.launchers.calling import LauncherCall, WrongResults
 from farm.user_code.launchers.choosing import Choices, PrunedConfig
@@ -38,4 +39,6 @@ def error_of(error: BaseException, files: Collection[str], hint: str) -> FarmErr
     if isinstance(error, PrunedConfig):
         return RuleViolation("pruned", str(error))
     ours = as_farm_error(error, files)
+    if isinstance(error, CompilationError):  # it does not build, which says nothing of its values
+        return RuleViolation("compiler", str(ours))
     return KernelFault(f"{ours}; {hint}") if hint and type(ours) is KernelFault else ours

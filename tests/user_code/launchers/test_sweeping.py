@@ -216,6 +216,9 @@ def narrow(x, y):
 def forgetful(x, y):
     add(x, y)
 
+def does_not_build(x, y):
+    add_kernel[(1,)](x, y, x, x.numel(), 1 << 21)
+
 def raises(x, y):
     return {}["planted"]
 """
@@ -229,6 +232,7 @@ def test_planted_bugs_get_their_verdicts(swept):
         "flat": ("failed", "float32[64000], but must be float32[64, 1000]"),
         "narrow": ("failed", "float16[64, 1000], but must be float32"),
         "forgetful": ("failed", "returned None"),
+        "does_not_build": ("invalid", "maximum numel"),
         "raises": ("error", "KeyError: 'planted'"),
     }
     for row in swept(list(expected), PLANTED):

@@ -1,5 +1,6 @@
 """An answer to kernelbench_problem.py in two Triton kernels. Its weights have names of their own.
 
+farm run examples/kernelbench.py        time one call
 farm submit examples/kernelbench.yaml   check it against the Model, and tune its blocks
 """
 
@@ -62,3 +63,9 @@ class ModelNew(nn.Module):
         linear_kernel[tiles](x, self.weight, self.bias, out, m, n, k, 32, 32, 64)
         norm_relu_kernel[rows](out, self.gamma, self.beta, m, n, ROWS=1)
         return out
+
+
+if __name__ == "__main__":
+    from kernelbench_problem import get_init_inputs, get_inputs
+
+    ModelNew(*get_init_inputs()).npu()(*(x.npu() for x in get_inputs()))
