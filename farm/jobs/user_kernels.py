@@ -1,7 +1,6 @@
 """Turns a sweep's `file.py:name`s into ops and kernels. A child process looks at the code."""
 
 import re
-from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
@@ -10,6 +9,7 @@ from dataclasses import replace
 from itertools import islice
 from math import prod
 from queue import SimpleQueue
+from statistics import mode
 from typing import Any, Self, TypeVar
 
 from farm.base.allowance import usable_cores
@@ -61,18 +61,16 @@ class UserKernels:
                 places |= dict.fromkeys(self._files.matches(text), place)
         if not self._is_batch(keys, model):
             return [self.kernel(keys, place, text, op, model) for text, place in places.items()]
-        found = list(
-            self._side_by_side(lambda users, text: users._candidate(keys, text, op, model), places)
+        found = self._side_by_side(
+            lambda users, text: users._candidate(keys, text, op, model), places
         )
-        loaded = [each for each in found if isinstance(each, UserKernel)]
-        [(fixed, _)] = Counter(tuple(k.fixed_params.items()) for k in loaded).most_common(1) or [
-            ((), 0)
-        ]
+        fixed = [each.fixed_params for each in found if isinstance(each, UserKernel)]
+        commonest = mode(tuple(params.items()) for params in fixed or [{}])
         others = _others_params(op, model, ())
         return [
             each
             if isinstance(each, UserKernel)
-            else Unloadable(op, self._files.unloaded(text), each, others, dict(fixed))
+            else Unloadable(op, self._files.unloaded(text), each, others, dict(commonest))
             for text, each in zip(places, found, strict=True)
         ]
 
@@ -124,8 +122,8 @@ class UserKernels:
         except InputError as error:
             return error
         kernel = self._looked_at(keys, model, op, *loaded)
-        lack = _lack(kernel, model) if self.has_pattern(keys, model) else None
-        return InputError(lack) if lack else kernel
+        lack = _lack(kernel, model)
+        return InputError(lack) if lack and self.has_pattern(keys, model) else kernel
 
     def _loaded(self, text: str) -> tuple[Reference, KernelFacts]:
         reference = self._reference(text)
@@ -190,10 +188,8 @@ class UserKernels:
                 facts = replace(facts, launcher=replace(facts.launcher, configs=()))
             assert facts.launcher
             own = dict.fromkeys(facts.launcher.configured_names) | own
-        kind, is_batch = (
-            LauncherKernel if facts.launcher else UserKernel,
-            self._is_batch(keys, model),
-        )
+        kind = LauncherKernel if facts.launcher else UserKernel
+        is_batch = self._is_batch(keys, model)
         others = _others_params(op, model, own) if is_batch else ()
         return kind(op, reference, facts, own, slots, is_batch, others)
 

@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 
+from farm.ops.checks.model_call import leaves
+
 
 class WrongResults(ValueError):
     """The launcher did not give the op's outputs."""
@@ -59,7 +61,7 @@ def _results(returned: Any, outputs: Sequence[torch.Tensor], is_strict: bool) ->
 
     Only a Model says whether a reduction keeps its axis, so other ops ignore axes of size 1.
     """
-    results = _tensors_in(returned)[: len(outputs)]
+    results = leaves(returned, torch.Tensor)[: len(outputs)]
     if len(results) < len(outputs):
         got = f"only {len(results)}" if results else f"a {type(returned).__name__}"
         wanted = f"{len(outputs)} outputs as tensors" if outputs[1:] else "output as a tensor"
@@ -82,14 +84,6 @@ def _check_stored(result: torch.Tensor, output: torch.Tensor) -> None:
             f"its result is a view with the strides {result.stride()}, but the op's work is to "
             f"store it with {output.stride()}"
         )
-
-
-def _tensors_in(returned: Any) -> list[torch.Tensor]:
-    if isinstance(returned, Mapping):
-        returned = list(returned.values())
-    if isinstance(returned, list | tuple):
-        return [tensor for item in returned for tensor in _tensors_in(item)]
-    return [returned] if isinstance(returned, torch.Tensor) else []
 
 
 def _typed(tensor: torch.Tensor) -> str:

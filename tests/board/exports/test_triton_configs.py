@@ -9,6 +9,7 @@ import torch
 
 import farm
 from farm.board.exports.triton_configs import Passing, launcher_lists
+from farm.device_sim import load_profile
 from farm.frontends import session
 
 pytestmark = pytest.mark.slow
@@ -26,7 +27,7 @@ def remarks_in(text):
     return " ".join(text.replace("#", " ").split())
 
 
-def test_pasted_configs_give_their_trials_times_and_no_warning(submit_launchers):
+def test_pasted_configs_give_their_trials_times_and_no_warning(submit_launchers, monkeypatch):
     twice = {"block": [2048, 16384], "copy_kernel.BLOCK": 4096, "label": LABEL}
     submit_launchers(
         {"kernel": "k.py:add", "params": {"BLOCK": [4096, 16384]}},
@@ -60,6 +61,8 @@ def test_pasted_configs_give_their_trials_times_and_no_warning(submit_launchers)
 
     import triton
 
+    # Another test's import of Pro would have made the default chip a 950.
+    monkeypatch.setattr(session, "_chosen", load_profile("ascend910b3"))
     body, x = runpy.run_path("k.py")["add_kernel"], torch.ones(64, 1024).npu()
     rows = [row for row in found.trials.to_pylist() if row["shape"] == [64, 1024]]
     for row, config in zip(rows, lists["add_kernel_configs"], strict=True):
