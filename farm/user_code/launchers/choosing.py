@@ -34,7 +34,7 @@ class Choices:
         self.used: set[str] = set()
         self.stale_grids: dict[str, str] = {}  # by constexpr: a kernel whose grid did not follow it
         self.autotuned: dict[str, set[str]] = {}  # by kernel: what its autotuner's configs set
-        self._narrowed: dict[Any, None] = {}
+        self._narrowed: set[Any] = set()
 
     @contextmanager
     def applied(self, runtime: Any) -> Iterator[None]:
@@ -100,13 +100,12 @@ class Choices:
         """A rule such as `K % BLOCK_K == 0` must see the chosen value."""
         wanted = self._wanted(kernel)
         if kernel not in self._narrowed:
-            self._narrowed[kernel] = None
+            self._narrowed.add(kernel)
             fixed = {name: _constantly(wanted[name]) for name in kernel.values if name in wanted}
             self._replace(kernel, "values", {**kernel.values, **fixed})
-        if not _tunes(kernel.fn):  # an autotuner refuses a name that its configs have too
-            self._put(kernel, wanted, args, keywords)
-        else:
-            self._put(kernel, _given(kernel, wanted, args, keywords), args, keywords)
+        if _tunes(kernel.fn):  # an autotuner refuses a name that its configs have too
+            wanted = _given(kernel, wanted, args, keywords)
+        self._put(kernel, wanted, args, keywords)
 
     def _run_autotuner(self, tuner: Any, args: list[Any], keywords: dict[str, Any]) -> None:
         configured = {name for config in tuner.configs for name in config.kwargs}
@@ -117,7 +116,7 @@ class Choices:
         if not tuner.configs:  # it invents tilings for the constants that nothing gives
             keywords.update(wanted)
         elif wanted and tuner not in self._narrowed:
-            self._narrowed[tuner] = None
+            self._narrowed.add(tuner)
             had_several = len(tuner.configs) > 1
             self._replace(tuner, "configs", _narrowed(tuner.configs, wanted))
             self._replace(tuner, "cache", {})

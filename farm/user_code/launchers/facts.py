@@ -37,14 +37,15 @@ def configs_as_params(
     owners = Counter(name for names in constexprs.values() for name in names)
     found = []
     for tuner in tuners:
-        kernel, first = tuner.base_fn.__name__, tuner.configs[0].all_kwargs()
+        kernel, settings = tuner.base_fn.__name__, [each.all_kwargs() for each in tuner.configs]
+        varying = {
+            name
+            for name in set().union(*settings)
+            if any(other.get(name) != settings[0].get(name) for other in settings)
+        }
         configs = []
-        for config in tuner.configs:
-            varied = {
-                name: value
-                for name, value in config.all_kwargs().items()
-                if any(other.all_kwargs().get(name) != first.get(name) for other in tuner.configs)
-            }
+        for config, own in zip(tuner.configs, settings, strict=True):
+            varied = {name: value for name, value in own.items() if name in varying}
             params = {}
             for name, value in (config.chosen() | varied).items():
                 is_shared = owners.get(name, len(constexprs)) > 1  # any kernel takes an option
