@@ -1,25 +1,14 @@
 """PyPTO's tensor level: what `import pypto` gives under the farm. See docs/pypto.md.
 
-A kernel is traced with its real sizes (`tracing`, `graph`), its ops are fused and ordered
-(`schedule`), and the result is lowered onto a Program (`lowering`). Chains of vector ops get
-there as blocks (`vector_stage`).
+A kernel is traced with its real sizes: each of its `operations/` adds steps to a `graph`. `tasks/`
+then fuses and orders those steps, and lowers them onto a Program.
 """
 
 # ruff: noqa: F401
 from typing import Any
 
 from farm.frontends import session
-from farm.frontends.pypto import (
-    arithmetic,
-    control,
-    enums,
-    indexing,
-    methods,
-    products,
-    signatures,
-    tracing,
-)
-from farm.frontends.pypto.casting import cast
+from farm.frontends.pypto import control, enums, signatures, tracing
 from farm.frontends.pypto.compiling import jit
 from farm.frontends.pypto.control import (
     SymbolicScalar,
@@ -46,10 +35,12 @@ from farm.frontends.pypto.enums import (
     SaturationMode,
     TileOpFormat,
 )
-from farm.frontends.pypto.indexing import gather, scatter, scatter_, scatter_update
-from farm.frontends.pypto.products import matmul
-from farm.frontends.pypto.ranking import topk
-from farm.frontends.pypto.shaping import (
+from farm.frontends.pypto.operations import arithmetic, indexing, methods, products
+from farm.frontends.pypto.operations.casting import cast
+from farm.frontends.pypto.operations.indexing import gather, scatter, scatter_, scatter_update
+from farm.frontends.pypto.operations.products import matmul
+from farm.frontends.pypto.operations.ranking import topk
+from farm.frontends.pypto.operations.shaping import (
     arange,
     assemble,
     atomic_add,

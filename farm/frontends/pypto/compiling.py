@@ -16,7 +16,7 @@ from farm.frontends.pypto import signatures
 from farm.frontends.pypto.control import IGNORED_OUTSIDE_KERNELS, option_names
 from farm.frontends.pypto.enums import Dimension, RunMode, TileOpFormat
 from farm.frontends.pypto.graph import Storage, Value
-from farm.frontends.pypto.lowering import lower
+from farm.frontends.pypto.tasks.lowering import lower
 from farm.frontends.pypto.tensors import Tensor
 from farm.frontends.pypto.tracing import OUTSIDE_KERNELS, Trace
 from farm.frontends.pypto.updates import updated_inputs

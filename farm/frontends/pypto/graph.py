@@ -10,7 +10,7 @@ from typing import Any
 from farm.device_sim.sharing import Placement
 from farm.device_sim.source_lines import Line
 from farm.device_sim.views import dense_strides
-from farm.frontends.pypto.merging import NO_MERGES, Merges
+from farm.frontends.pypto.tasks.merging import NO_MERGES, Merges
 from farm.kernels.anatomy import Tiling
 
 Shape = tuple[int, ...]

@@ -9,10 +9,10 @@ from numbers import Integral, Real
 from typing import Any
 
 from farm.device_sim.dtypes import DTYPES
-from farm.frontends.pypto import primitives
 from farm.frontends.pypto.control import SymbolicScalar, ignore, integers
 from farm.frontends.pypto.enums import DataType, TileOpFormat
 from farm.frontends.pypto.graph import Shape, Storage, Value, squeezed
+from farm.frontends.pypto.operations import primitives
 from farm.frontends.pypto.tracing import current
 from farm.frontends.tracing.faults import fault, place, unsupported
 from farm.frontends.tracing.source import user_frame

@@ -19,8 +19,8 @@ from farm.device_sim import KernelFault, RuleViolation, isa, limits
 from farm.device_sim.source_lines import Line, line_of
 from farm.frontends.kernel import Call, Setter, not_dense
 from farm.frontends.pypto.graph import Operation, Shape, Storage, Value
-from farm.frontends.pypto.merging import NO_MERGES, Merges
-from farm.frontends.pypto.vector_stage import halved
+from farm.frontends.pypto.tasks.merging import NO_MERGES, Merges
+from farm.frontends.pypto.tasks.vector_stage import halved
 from farm.frontends.tracing.faults import fault, place, violation
 from farm.frontends.tracing.source import callers, syntax_tree, user_frame, user_line
 from farm.frontends.tracing.trace import BaseTrace

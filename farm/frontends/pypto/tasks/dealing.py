@@ -10,7 +10,7 @@ from dataclasses import replace
 from farm.device_sim import Buffer, Profile, TileSpec, minimum
 from farm.device_sim.scalars import Int, ceil_div
 from farm.device_sim.steered import SteeredBuilder
-from farm.frontends.pypto.dependencies import TaskGroup
+from farm.frontends.pypto.tasks.dependencies import TaskGroup
 
 
 class DealingBuilder(SteeredBuilder):

@@ -10,9 +10,9 @@ import numpy as np
 
 from farm.device_sim import KernelFault
 from farm.device_sim.source_lines import Line
-from farm.frontends.pypto.footprints import NOBODY, Footprints
 from farm.frontends.pypto.graph import FUSABLE, Operation, Shape, Storage, Value
-from farm.frontends.pypto.unwritten import first_leak
+from farm.frontends.pypto.tasks.footprints import NOBODY, Footprints
+from farm.frontends.pypto.tasks.unwritten import first_leak
 from farm.frontends.tracing.faults import place
 
 

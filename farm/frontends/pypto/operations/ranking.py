@@ -8,8 +8,8 @@ from farm.device_sim import isa
 from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.scalars import round_up
 from farm.frontends.pypto.graph import Value
-from farm.frontends.pypto.indexing import scatter_
-from farm.frontends.pypto.primitives import (
+from farm.frontends.pypto.operations.indexing import scatter_
+from farm.frontends.pypto.operations.primitives import (
     Steps,
     axis_of,
     counting,

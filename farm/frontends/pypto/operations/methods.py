@@ -3,10 +3,10 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from farm.frontends.pypto import arithmetic
-from farm.frontends.pypto.indexing import get_item
-from farm.frontends.pypto.products import matmul_operator
-from farm.frontends.pypto.shaping import set_item
+from farm.frontends.pypto.operations import arithmetic
+from farm.frontends.pypto.operations.indexing import get_item
+from farm.frontends.pypto.operations.products import matmul_operator
+from farm.frontends.pypto.operations.shaping import set_item
 from farm.frontends.pypto.tensors import Tensor, value_of
 from farm.frontends.tracing.faults import unsupported
 

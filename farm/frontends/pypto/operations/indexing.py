@@ -13,8 +13,7 @@ from farm.device_sim import KernelFault
 from farm.device_sim.views import dense_strides
 from farm.frontends.pypto.control import SymbolicScalar
 from farm.frontends.pypto.graph import Shape, Storage, Value
-from farm.frontends.pypto.lowering import lower
-from farm.frontends.pypto.primitives import (
+from farm.frontends.pypto.operations.primitives import (
     Steps,
     axis_of,
     copied,
@@ -24,7 +23,8 @@ from farm.frontends.pypto.primitives import (
     with_shape,
     write,
 )
-from farm.frontends.pypto.shaping import parse_index, view
+from farm.frontends.pypto.operations.shaping import parse_index, view
+from farm.frontends.pypto.tasks.lowering import lower
 from farm.frontends.pypto.tensors import Tensor, number_for, value_of
 from farm.frontends.pypto.tracing import cannot_be_dense, current, own_tile
 from farm.frontends.tracing.faults import fault, unsupported

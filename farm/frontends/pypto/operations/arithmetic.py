@@ -7,7 +7,14 @@ from typing import Any
 
 from farm.frontends.pypto.enums import PrecisionType
 from farm.frontends.pypto.graph import Value
-from farm.frontends.pypto.primitives import Operand, Steps, axis_of, broadcast, is_float, user_tile
+from farm.frontends.pypto.operations.primitives import (
+    Operand,
+    Steps,
+    axis_of,
+    broadcast,
+    is_float,
+    user_tile,
+)
 from farm.frontends.pypto.tensors import Element, Tensor, number_for, value_of
 from farm.frontends.pypto.tracing import current, require
 from farm.frontends.tracing.faults import fault, unsupported

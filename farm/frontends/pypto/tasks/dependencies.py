@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 
 from farm.device_sim import Builder, clipped, minimum
 from farm.device_sim.scalars import Int, ceil_div
-from farm.frontends.pypto.footprints import MOST_AWAITED
 from farm.frontends.pypto.graph import Operation, Value
+from farm.frontends.pypto.tasks.footprints import MOST_AWAITED
 from farm.kernels.vector.tiling import Grid
 
 _MOST_BANDS = 64  # of one group; past that, a band is several tiles high

@@ -11,7 +11,7 @@ from farm.device_sim.dtypes import DTYPES
 from farm.frontends.pypto.control import integers
 from farm.frontends.pypto.enums import DataType
 from farm.frontends.pypto.graph import Shape, Storage, Value
-from farm.frontends.pypto.primitives import (
+from farm.frontends.pypto.operations.primitives import (
     Steps,
     axis_of,
     copied,

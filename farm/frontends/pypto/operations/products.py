@@ -10,7 +10,7 @@ from farm.device_sim import RuleViolation, rules
 from farm.device_sim.scalars import ceil_div
 from farm.frontends.pypto.enums import DataType, ReLuType
 from farm.frontends.pypto.graph import Value
-from farm.frontends.pypto.primitives import Steps, broadcast, is_float
+from farm.frontends.pypto.operations.primitives import Steps, broadcast, is_float
 from farm.frontends.pypto.tensors import Tensor, dtype_of, value_of
 from farm.frontends.pypto.tracing import current, own_tile, require
 from farm.frontends.tracing.faults import fault, unsupported, violation

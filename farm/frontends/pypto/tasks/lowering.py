@@ -11,13 +11,13 @@ from farm.device_sim import Program, RuleViolation, View, limits, rules
 from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.scalars import ceil_div, round_up
 from farm.frontends.kernel import Call
-from farm.frontends.pypto import moves
-from farm.frontends.pypto.dealing import DealingBuilder
-from farm.frontends.pypto.dependencies import TaskGroup, link
 from farm.frontends.pypto.graph import FUSABLE, Operation, Storage, Value
-from farm.frontends.pypto.schedule import live_ops, stages_of
-from farm.frontends.pypto.spills import spills_of
-from farm.frontends.pypto.vector_stage import Chain, Chains
+from farm.frontends.pypto.tasks import moves
+from farm.frontends.pypto.tasks.dealing import DealingBuilder
+from farm.frontends.pypto.tasks.dependencies import TaskGroup, link
+from farm.frontends.pypto.tasks.schedule import live_ops, stages_of
+from farm.frontends.pypto.tasks.spills import spills_of
+from farm.frontends.pypto.tasks.vector_stage import Chain, Chains
 from farm.frontends.tracing.faults import place
 from farm.kernels import params_of
 from farm.kernels.anatomy import Anatomy, Stretch

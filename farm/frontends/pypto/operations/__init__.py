@@ -1,0 +1,1 @@
+"""The operations that a kernel calls. Each records its steps in the current trace."""
