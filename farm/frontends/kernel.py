@@ -54,6 +54,7 @@ class Call:
     params: Mapping[str, Any] = field(default_factory=dict)  # a sweep's cores, buffers, ...
     # The tiles that a sweep chose. These are refused if unaligned; the kernel's own only warn.
     swept_tiles: tuple[Tile, ...] = ()
+    needs_every_version: bool = False  # what any version of its compiler refuses is then refused
     nz_tensors: tuple[int, ...] = ()  # those that the script has cast to the NZ format
     shared: tuple[Memory, ...] = ()  # the memories in which several of the tensors lie
     outputs_may_be_inputs: bool = False  # the front end may give an output an input's memory

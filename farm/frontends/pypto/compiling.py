@@ -72,7 +72,9 @@ class TensorKernel(JitKernel):
         run_mode = self._options.get("runtime_options", {}).get("run_mode", RunMode.NPU)
         if run_mode not in list(RunMode):
             raise fault(f"run_mode is RunMode.NPU or SIM, not {run_mode!r}", self.line)
-        return self._recalled(call, self._trace, repr(OUTSIDE_KERNELS.tiles))
+        return self._recalled(
+            call, self._trace, (repr(OUTSIDE_KERNELS.tiles), call.needs_every_version)
+        )
 
     def _trace(self, call: Call) -> Compiled:
         trace = Trace(call, OUTSIDE_KERNELS.tiles)

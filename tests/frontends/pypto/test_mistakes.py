@@ -82,7 +82,7 @@ def test_a_bug_names_its_lines_and_its_twin_passes(run, kernel, message):
         (lambda x: x.cast(pypto.DT_FP8E4M3), Unsupported, "DT_FP8E4M3"),
         (lambda x: x + x.cast(pypto.DT_FP16), KernelFault, "one dtype"),
         (lambda x: x.cast(pypto.DT_INT32) * 0.5, KernelFault, "float 0.5"),
-        (lambda x: x.cast(pypto.DT_FP16).sum(0), KernelFault, "refuses DT_FP16"),
+        (lambda x: (x > 0).sum(0), KernelFault, "refuses DT_BOOL"),
         (lambda x: x + x[:3], KernelFault, "do not broadcast"),
         (lambda x: x[:3], KernelFault, r"cannot take a DT_FP32 \[3, 32\]"),
         (lambda x: x @ x, KernelFault, "k is 32 in one and 8"),

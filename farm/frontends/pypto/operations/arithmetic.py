@@ -15,6 +15,7 @@ from farm.frontends.pypto.operations.primitives import (
     is_float,
     user_tile,
 )
+from farm.frontends.pypto.refusals.versions import Refusers, note
 from farm.frontends.pypto.tensors import Element, Tensor, number_for, value_of
 from farm.frontends.pypto.tracing import current, require
 from farm.frontends.tracing.faults import fault, unsupported
@@ -149,8 +150,10 @@ def _reduction(name: str, function: str) -> Callable:
     def operation(input: Tensor, dim: int, keepdim: bool = False) -> Tensor:
         value = value_of(input)
         axis = axis_of(value, dim)
-        if name == "sum" and value.dtype in ("float16", "bool"):
-            raise fault(f"sum refuses {spelled(value.dtype)}: cast it to DT_FP32")
+        if (name, value.dtype) == ("sum", "bool"):
+            raise fault("sum refuses DT_BOOL: cast it to DT_FP32")
+        if (name, value.dtype) == ("sum", "float16"):
+            note(Refusers.AFTER_0_2_0, "a sum of DT_FP16", "cast it to DT_FP32")
         shape = (*value.shape[:axis], 1, *value.shape[axis + 1 :])
         tile = user_tile(name, (shape, value.dtype), [value])
         for warning in pypto.reduction_warnings(tile, value.shape, value.dtype):
