@@ -106,7 +106,7 @@ SELECT run_id, device, op, shape, dtype, params, best_id AS trial_id,
        CASE WHEN best_id IS NOT NULL THEN COLUMNS(
            ['flops', 'bytes', 'min_bytes', 'hbm_bytes', 'aic_mac_ratio', 'profile_digest']) END,
        sweep, coalesce(sweeps, [sweep]) AS sweeps, idle_params,
-       coalesce(is_one_program, false) AS is_one_program, board_error
+       coalesce(is_one_program, false) AS is_one_program, board_error, board_low, board_high
 FROM {of_runs("(FROM stored.results SEMI JOIN described USING (recorded_ns))")}
 JOIN (SELECT * EXCLUDE (reused) FROM problems) USING (problem_id)
 LEFT JOIN winners USING (problem_id)

@@ -78,7 +78,8 @@ SELECT {", ".join(TOTAL_SCHEMA.names)} FROM (
                 WHEN NOT is_refused THEN 'failed' ELSE 'not run' END AS no_winner
     FROM entries JOIN (SELECT run_id, job FROM {runs}) USING (run_id)
     LEFT JOIN tried USING (entry) LEFT JOIN {standings.winners("entered", "entry")} USING (entry)
-    LEFT JOIN (SELECT recorded_ns, board_error FROM {rows}) USING (recorded_ns))
+    LEFT JOIN (SELECT recorded_ns, board_error, board_low, board_high FROM {rows})
+    USING (recorded_ns))
 """
 
 
