@@ -7,7 +7,8 @@ or in silicon_rows.py.
 import csv
 import re
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from silicon_rows import (
@@ -27,11 +28,13 @@ from silicon_rows import (
 
 from farm.base.errors import InputError
 from farm.board.measurement import Measurement, Skipped
+from farm.board.times.board_file import read_board_file
 from farm.device_sim import Profile, RuleViolation
 from farm.device_sim.dtypes import dtype_name
 from farm.kernels import tiled_of
 from farm.ops import OPS
 
+SWEEPS = "more/sweeps.csv"
 LEAST_ATTENTION_US = 150  # under this, the aic harness times its own Python
 VECTOR_NAMES = {
     **{"swi_glu": "swiglu", "dequant_swiglu_quant": "swiglu_quant", "rmsnorm": "rms_norm"},
@@ -171,6 +174,8 @@ def read_tables(folder: Path, most_per_series: int) -> tuple[list[Row], list[Ski
                     by_series[name, row["series"]].append(Row(tuple(kernels)))
                 except (CannotExpress, InputError, RuleViolation) as reason:
                     skipped.append(Skipped(place, str(reason)))
+    for row in _sweep_rows(folder, skipped):
+        by_series[SWEEPS, row.kernels[0].series].append(row)
     kept = []
     for rows in by_series.values():
         count = len(rows) if rows[0].kernels[0].case.tile else min(len(rows), most_per_series)
@@ -178,14 +183,29 @@ def read_tables(folder: Path, most_per_series: int) -> tuple[list[Row], list[Ski
     return kept, skipped
 
 
+def _sweep_rows(folder: Path, skipped: list[Skipped]) -> Iterator[Row]:
+    """This file has the form that `farm validate` reads, so nothing is assumed about its rows."""
+    with (folder / SWEEPS).open(encoding="utf-8", newline="") as file:
+        origins = {row["series"]: row["origin"] for row in csv.DictReader(file)}
+    board = read_board_file(folder / SWEEPS)
+    skipped += board.skipped
+    for row in board.measurements:
+        weight = TRUST_WEIGHTS["medium"] * (1 if row.case.tile else VENDOR_WEIGHT)
+        source = _source(row.series, origins[row.series], row.case)
+        yield Row((replace(row, source=source, weight=weight),))
+
+
+def _source(series: str, repository: str, case: object) -> str:
+    """One source holds all of PyPTO's vector rows, so each of its series is left out by itself."""
+    return series if case.params["dispatch"] == "pypto" else repository
+
+
 def _measurement(row: dict, place: str, profile: Profile, op: object, case: object) -> Measurement:
     weight = TRUST_WEIGHTS[row["trust"]] * (1 if case.tile else VENDOR_WEIGHT)
-    # One source holds all of PyPTO's vector rows, so each of its series is left out by itself.
-    is_pypto = case.params["dispatch"] == "pypto"
     return Measurement(
         place=place,
         series=row["series"],
-        source=row["series"] if is_pypto else row["source_repo"],
+        source=_source(row["series"], row["source_repo"], case),
         profile=profile,
         op=op,
         case=case,
