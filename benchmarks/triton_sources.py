@@ -19,9 +19,9 @@ from farm.device_sim import RuleViolation, load_profile
 from farm.frontends.triton.parsing import NumberArgument, PointerArgument
 from farm.kernels import tiled_of
 from farm.ops import OPS
-from farm.triton_kernels import kernel_for
-from farm.triton_kernels.calls import call_of
-from farm.triton_kernels.recording import recorded
+from farm.source_kernels import kernel_for
+from farm.source_kernels.triton.calls import call_of
+from farm.source_kernels.triton.recording import recorded
 
 CHIP = load_profile("ascend910b3")
 PAGED = {"kv_heads": 8, "page_size": 128}
@@ -110,7 +110,10 @@ def launch_of(op, case):
 def their_verdicts(python, launches):
     judge = Path(__file__).with_name("triton_fit") / "judge.py"
     with tempfile.TemporaryDirectory() as cache:
-        corpus, folder = Path(cache, "launches.py"), Path(farm.__file__).with_name("triton_kernels")
+        corpus, folder = (
+            Path(cache, "launches.py"),
+            Path(farm.__file__).with_name("source_kernels") / "triton",
+        )
         corpus.write_text(CORPUS.format(folder=str(folder), launches=launches))
         command = [python, "-B", "-Wignore", judge, "Ascend910B3", cache, corpus]
         answers = subprocess.check_output(command, text=True)

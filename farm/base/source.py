@@ -13,11 +13,11 @@ from pathlib import Path
 # The folders whose code runs trials, and so may not change while a run lasts.
 FINGERPRINTED = (
     *("base/", "blocks/", "device_sim/", "devices/", "frontends/"),
-    *("kernels/", "ops/", "triton_kernels/", "user_code/"),
+    *("kernels/", "ops/", "source_kernels/", "user_code/"),
 )
 # A registry imports everything of its kind, of which a trial uses only the one that it names.
 _REGISTRIES = tuple(
-    f"{folder}__init__.py" for folder in ("", "devices/", "kernels/", "ops/", "triton_kernels/")
+    f"{folder}__init__.py" for folder in ("", "devices/", "kernels/", "ops/", "source_kernels/")
 )
 _NAMED_FILES = 3
 

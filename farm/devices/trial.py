@@ -8,7 +8,7 @@ from farm.ops import OPS
 from farm.ops.base import Op
 from farm.ops.case import Case
 from farm.ops.outcome import Outcome
-from farm.triton_kernels import kernel_for
+from farm.source_kernels import kernel_for
 
 
 # Nothing changes a trial, but a frozen one would take the driver five times as long to make.

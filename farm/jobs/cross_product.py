@@ -19,7 +19,7 @@ from farm.jobs.grids import Grid, size_of, tile_of
 from farm.ops.case import Case, Configurations, Shape
 from farm.ops.tile_forms import Tile, size_rows
 from farm.search.space import row_hashes
-from farm.triton_kernels import kernel_for
+from farm.source_kernels import kernel_for
 
 MAX_POINTS = 100_000_000
 MAX_TRIALS = 10_000_000

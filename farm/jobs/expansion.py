@@ -14,7 +14,7 @@ from farm.jobs.block import Block, Choice, Setting
 from farm.jobs.cross_product import MAX_TRIALS, CrossProduct
 from farm.ops.case import Case
 from farm.ops.tile_forms import tile_text
-from farm.triton_kernels import kernel_for
+from farm.source_kernels import kernel_for
 
 Expansion = dict[CrossProduct, np.ndarray]  # each product, with the points that no earlier one has
 

@@ -22,7 +22,7 @@ from farm.ops.params import COMMON_CHOICES
 from farm.ops.tile_forms import TileForm, size_rows
 from farm.search.guided import usual_trials
 from farm.search.space import THOROUGH_SURVEY, Axis, Forecast, Space, distinct_rows
-from farm.triton_kernels import kernel_for
+from farm.source_kernels import kernel_for
 
 MAX_SEARCHES = 10_000  # in one job
 MAX_TILES = 1_000_000  # in the grid of a guided sweep

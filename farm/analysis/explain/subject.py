@@ -23,9 +23,9 @@ from farm.ops.case import Case
 from farm.ops.tile_forms import Tile
 from farm.runs.naming import is_users, short_id
 from farm.runs.stored_trials import StoredJob, built_in_case, named_row
+from farm.source_kernels import kernel_for
+from farm.source_kernels.kernel import SourceKernel
 from farm.store.store import Store
-from farm.triton_kernels import kernel_for
-from farm.triton_kernels.calls import source_line
 from farm.user_code.inspector import Inspector
 from farm.user_code.kernel import Slot, UserKernel
 
@@ -52,8 +52,8 @@ class Subject:
             raise InputError(f"cannot trace {kernel} again: {error}") from None
 
     def source_line(self, line: Line) -> str:
-        if self.kernel.is_built_in:
-            return source_line(self.kernel.op.name, line)
+        if isinstance(self.kernel, SourceKernel):
+            return self.kernel.source_line(line)
         assert isinstance(self.kernel, UserKernel)
         texts = {module.file: module.text for module in self.kernel.reference.source.modules}
         return "".join(texts.get(line[0], "").split("\n")[line[1] - 1 : line[1]])

@@ -13,7 +13,7 @@ from farm.kernels.simulation import ProgramSimulation
 from farm.kernels.vector.library import LIBRARY
 from farm.ops.base import Op
 from farm.ops.case import Case
-from farm.triton_kernels import kernel_for
+from farm.source_kernels import kernel_for
 
 # Automatic tiles come likeliest first. A huge problem tries fewer, to stay well within a second.
 # A large vector op is bound by memory under any of its first tiles, so it needs far fewer.

@@ -22,7 +22,7 @@ from farm.kernels.targets import TRITON
 from farm.ops import OPS
 from farm.runs.naming import Row, is_users
 from farm.runs.stored_trials import built_in_case
-from farm.triton_kernels.calls import call_of
+from farm.source_kernels.triton.calls import call_of
 
 # A Config overrides its dict with these keywords' defaults. Any other option goes into the dict,
 # since only some releases take it as a keyword.
@@ -83,7 +83,7 @@ class TritonConfigs(Format):
 
 
 def _built_in_list(by_rank: Sequence[Sequence[Row]], chip: Profile) -> ConfigList:
-    from farm.triton_kernels.kernel import triton_kernel  # it loads the parser
+    from farm.source_kernels.triton.kernel import triton_kernel  # it loads the parser
 
     op, entries = by_rank[0][0]["op"], []
     for rows in by_rank:

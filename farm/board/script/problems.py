@@ -80,8 +80,8 @@ class BoardTrial:
 
 
 @dataclass(frozen=True)
-class TritonSource(BoardTrial):
-    """One of the farm's Triton sources, whose launcher takes the outputs after the inputs."""
+class ShippedSource(BoardTrial):
+    """One of the farm's own sources, whose launcher takes the outputs after the inputs."""
 
     source: Source | None = None
     name: str = ""

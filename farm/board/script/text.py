@@ -17,12 +17,13 @@ from farm.board.script.copied_code import copied_lines
 from farm.board.script.users_code import UsersCode
 from farm.device_sim import Profile
 from farm.devices.trial import Trial
-from farm.kernels.targets import PYPTO, TRITON
+from farm.kernels.targets import PYPTO, TRITON, target_of
 from farm.ops import OPS
 from farm.ops.base import Op
 from farm.ops.case import Operand
 from farm.runs.naming import Row, configuration, is_users, problem_title
 from farm.runs.stored_trials import built_in_case
+from farm.source_kernels import source_kernel
 from farm.user_code.board_call import BoardCall
 from farm.user_code.kernel import UserKernel
 from farm.user_code.own_op import OwnOp
@@ -143,7 +144,7 @@ class _Script:
         elif params_in(first).get("target") == TRITON.name:
             op, case = OPS[first["op"]], built_in_case(first)
             inputs, outputs = op.inputs(case), op.outputs(case)
-            texts = list(map(self._triton_source, rows))
+            texts = list(map(self._shipped_source, rows))
         else:
             op, case = OPS[first["op"]], built_in.in_rows(built_in_case(first))
             inputs, outputs = op.inputs(case), op.outputs(case)
@@ -188,16 +189,16 @@ class _Script:
             return _call("OwnModel", fields, 8, code | {"load": "LoadedModel"})
         return _call("OwnOp", fields, 8, code)
 
-    def _triton_source(self, row: Row) -> str:
-        from farm.triton_kernels.kernel import triton_kernel  # it loads the parser
-
-        shipped = triton_kernel(OPS[row["op"]]).shipped(built_in_case(row), self._chip)
-        source = shipped.call.source
-        module = Module(f"triton_{source.name}", f"{source.name}.py", source.text.encode())
-        self.packages.add(TRITON.name)
-        fields = {"trial_id": row["trial_id"], "name": shipped.call.launcher}
+    def _shipped_source(self, row: Row) -> str:
+        case = built_in_case(row)
+        call = source_kernel(target_of(case), OPS[row["op"]]).call(case, self._chip)
+        source = call.source
+        name = f"{source.package}_{source.name}"
+        module = Module(name, f"{source.name}.py", source.text.encode())
+        self.packages.add(source.package)
+        fields = {"trial_id": row["trial_id"], "name": call.launcher, "keywords": call.keywords}
         code = {"source": self._whole_source(Source("", (module,)))}
-        return _call("TritonSource", fields | {"keywords": shipped.keywords}, 12, code)
+        return _call("ShippedSource", fields, 12, code)
 
     def _built_in_kernel(self, row: Row) -> str:
         self.packages.add(PYPTO.name)

@@ -12,10 +12,18 @@ from farm.device_sim.scalars import ceil_div
 from farm.devices.cuda import triton_kernels
 from farm.frontends.upstream import upstream_triton
 from farm.ops.case import Case
-from farm.triton_kernels.calls import Call, call_of, stored, stored_axis
+from farm.source_kernels.calls import Call, stored, stored_axis
+from farm.source_kernels.triton.calls import call_of
 
 with upstream_triton():
-    from farm.triton_kernels.sources import attention, elementwise, halves, matmul, norms, softmax
+    from farm.source_kernels.triton.sources import (
+        attention,
+        elementwise,
+        halves,
+        matmul,
+        norms,
+        softmax,
+    )
 
 WARP_THREADS = 32
 UNTILED_WARPS = 4

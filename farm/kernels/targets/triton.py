@@ -1,4 +1,4 @@
-"""Triton-Ascend: which problems have a source in `farm.triton_kernels`, and what they can set."""
+"""Triton-Ascend: which problems have a source in `farm.source_kernels`, and what they can set."""
 
 from __future__ import annotations
 

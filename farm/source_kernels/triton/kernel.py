@@ -1,31 +1,28 @@
-"""A Triton source as a built-in kernel, which sweeps, searches and `explain` treat as any other."""
+"""A Triton source as a built-in kernel."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any
 
 import numpy as np
 
 from farm import blocks
-from farm.base.source import source_digest
 from farm.base.text import in_one_line
 from farm.device_sim import Profile, RuleViolation
 from farm.frontends.triton.anatomy import anatomy_of
-from farm.kernels import tiled_of
-from farm.kernels.simulation import SIMULATOR_MODULES, SimulatedKernel
-from farm.kernels.targets import TRITON
 from farm.ops.base import Op
 from farm.ops.case import Case
 from farm.ops.outcome import Outcome
 from farm.ops.problem import Problem
-from farm.ops.tile_forms import VECTOR_TILE, Tile, size_rows
-from farm.triton_kernels.calls import Call, call_of, source_of
-from farm.triton_kernels.recording import Recorded, recorded
-from farm.triton_kernels.simulation import TritonSimulation, declaration, steered
-from farm.triton_kernels.tiles import candidate_tiles
+from farm.ops.tile_forms import Tile, size_rows
+from farm.source_kernels.calls import Call
+from farm.source_kernels.kernel import SourceKernel
+from farm.source_kernels.triton.calls import call_of, source_of
+from farm.source_kernels.triton.recording import Recorded, recorded
+from farm.source_kernels.triton.simulation import TritonSimulation, declaration, steered
+from farm.source_kernels.triton.tiles import candidate_tiles
 
 _AUTO_TILES, _SEARCHED_TILES = 12, 36
 _SINGLE_BUFFERED_SHARE = 4  # at most one in so many proposed tiles fits only single-buffered
@@ -34,43 +31,22 @@ _PLANNING_S = 0.02
 
 @dataclass(frozen=True)
 class Shipped:
-    """All that a board needs to run a case as it was timed.
-
-    Import `call.source.text` from a file, and call its `launcher(*inputs, *outputs, **keywords)`.
-    """
+    """How a case is launched on one chip."""
 
     call: Call
     programs: int  # the cores that it may use
     multibuffer: bool
     fits_only_single_buffered: bool  # some compilers refuse it unless `multibuffer` is false
 
-    @property
-    def options(self) -> dict[str, Any]:
-        return {"multibuffer": self.multibuffer}
 
-    @property
-    def keywords(self) -> dict[str, Any]:
-        return {**self.call.keywords, "programs": self.programs, **self.options}
-
-
-class TritonKernel(SimulatedKernel):
-    """It has the name and the axes of the op's default kernel."""
-
+class TritonKernel(SourceKernel):
     def __init__(self, op: Op) -> None:
-        self._tiled = tiled = tiled_of(op)
-        self.op, self.name = op, tiled.name
-        self.tile_form, self.choices = tiled.tile_form, tiled.choices
+        super().__init__(op, source_of(op.name))
 
-    @property
-    def digest(self) -> str:
-        source = source_of(self.op.name).module
-        return source_digest(*SIMULATOR_MODULES, __name__, source, *self.op.modules)
-
-    def loop_axes(self, rank: int) -> str:
-        return self._tiled.loop_axes(rank)
-
-    def free_values(self, name: str, chip: Profile) -> Sequence[Any]:
-        return self._tiled.free_values(name, chip)
+    def call(self, case: Case, chip: Profile) -> Call:
+        shipped = self.shipped(case, chip)
+        options = {"programs": shipped.programs, "multibuffer": shipped.multibuffer}
+        return replace(shipped.call, options=options)
 
     def cost_s(self, case: Case, verify: bool) -> float:
         return _PLANNING_S + self._tiled.cost_s(case, verify)
@@ -91,11 +67,7 @@ class TritonKernel(SimulatedKernel):
         return available if asked == "all" else asked
 
     def _planned(self, case: Case, chip: Profile) -> tuple[Recorded, blocks.Plan]:
-        TRITON.check(self.op, case, chip)
-        TRITON.check_settings(TRITON.unsettable(self, case))
-        if self.tile_form is VECTOR_TILE and len(case.tile) < (rank := len(case.shape)):
-            message = f"tile {list(case.tile)} needs a size for each of the shape's {rank} axes"
-            raise RuleViolation("tile_rank", message)
+        self._check(case, chip)
         operands = self.op.inputs(case) + self.op.outputs(case)
         launch = recorded(call_of(self.op.name, case), operands, self._cores(case, chip))
         plan = launch.plan(chip, multibuffer=case.params["buffers"] != 1)
@@ -165,11 +137,6 @@ class TritonKernel(SimulatedKernel):
             if len(doubled) + min(len(single), most // _SINGLE_BUFFERED_SHARE) >= most:
                 break
         return (doubled + single)[:most]
-
-    def nearest_legal_tile(self, case: Case, chip: Profile) -> Tile | None:
-        repairs = self._tiled.repairs(case)
-        nearest = next((x for x in repairs if self.preview(replace(case, tile=x), chip)), None)
-        return None if nearest == case.tile else nearest
 
 
 def _is_doubled(case: Case, plan: blocks.Plan) -> bool:

@@ -19,8 +19,9 @@ from farm.kernels import kernels_of, tiled_of
 from farm.kernels.simulation import SIMULATOR_MODULES
 from farm.kernels.targets import TRITON
 from farm.ops import OPS
-from farm.triton_kernels import kernel_for, simulation
-from farm.triton_kernels.calls import source_of
+from farm.source_kernels import kernel_for
+from farm.source_kernels.triton import simulation
+from farm.source_kernels.triton.calls import source_of
 
 DEVICE = built_in_device("ascend910b3")
 CHIP = DEVICE.chip
@@ -74,7 +75,7 @@ def test_buffers_is_the_option_multibuffer():
         found = kernel.shipped(case, CHIP)
         outcome = Workbench().run(kernel, case, DEVICE, verify=False)
         assert not outcome.warnings
-        return found.options["multibuffer"], found.fits_only_single_buffered, outcome.runtime_us
+        return found.multibuffer, found.fits_only_single_buffered, outcome.runtime_us
 
     doubled, single = shipped(8, "auto"), shipped(8, 1)
     assert (doubled[:2], single[:2]) == ((True, False), (False, False))
@@ -116,7 +117,7 @@ def test_an_explanation_quotes_the_source_and_claims_no_board_data():
 
 def test_only_triton_trials_depend_on_the_front_end_and_on_their_own_source(tmp_path):
     default = files_used_by(*SIMULATOR_MODULES, tiled_of(OPS["softmax"]).module)
-    assert not [file for file in default if file.startswith(("triton_kernels/", "blocks/"))]
+    assert not [file for file in default if file.startswith(("source_kernels/", "blocks/"))]
     job = "sweeps: [{op: OP, shapes: [[8, 64]], tiles: [[8, 64]], params: {target: [any, triton]}}]"
     digests = set()
     for op in ("softmax", "rms_norm"):
@@ -131,12 +132,12 @@ import farm
 from farm.device_sim import load_profile
 from farm.kernels import tiled_of
 from farm.ops import OPS
-from farm.triton_kernels.kernel import triton_kernel
+from farm.source_kernels.triton.kernel import triton_kernel
 
 op, chip = OPS["matmul"], load_profile("ascend910b3")
 tile = [[32, 32], [64, 64], [48, 48]]
 case = tiled_of(op).case([200, 100, 300], "float16", tile, target="triton", bias=True, swizzle=2)
-shipped = triton_kernel(op).shipped(case, chip)
+call = triton_kernel(op).call(case, chip)
 timed_us = triton_kernel(op).build_alone(case, chip).timed().runtime_us
 loaded = sorted({"torch", "triton"} & sys.modules.keys())
 
@@ -144,11 +145,11 @@ farm.enable()
 import torch
 from farm.frontends import session
 
-open("copied.py", "w").write(shipped.call.source.text)
+open("copied.py", "w").write(call.source.text)
 import copied
 
 a, b, bias, out = (torch.randn(x.shape).half().npu() for x in op.inputs(case) + op.outputs(case))
-getattr(copied, shipped.call.launcher)(a, b, bias, out, **shipped.keywords)
+getattr(copied, call.launcher)(a, b, bias, out, **call.keywords)
 torch.testing.assert_close(out.cpu(), (a.cpu().float() @ b.cpu().float() + bias.cpu()).half())
 print(json.dumps([loaded, timed_us, session.elapsed_us]))
 """

@@ -16,7 +16,7 @@ from farm.ops.base import Op
 from farm.ops.case import Case
 from farm.ops.matmul_product import Product
 from farm.ops.tile_forms import Tile
-from farm.triton_kernels.calls import stored, stored_axis
+from farm.source_kernels.calls import stored, stored_axis
 
 _FLOAT32_BYTES = 4
 _STEP_ELEMENTS = 1024  # a vector kernel could work on about so many in the time that a step starts

@@ -1,64 +1,16 @@
-"""A case as a call of a launcher in `sources/`. The simulator, a GPU and a board all make it."""
+"""The call that a case makes of each Triton source. Its constants are each a `tl.constexpr`."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable
 from math import prod
-from pathlib import Path
-from typing import Any
 
-from farm.device_sim.source_lines import Line
-from farm.ops.case import Case, Shape
+from farm.ops.case import Case
 from farm.ops.norms import OPS as NORMS
 from farm.ops.pointwise import OPS as POINTWISE
-
-Keywords = dict[str, Any]
+from farm.source_kernels.calls import Call, Keywords, Source, stored, stored_axis
 
 _EPSILONS = {op.name: op.epsilon for op in NORMS}
 # These round only once, so float16 is as exact as float32 would be.
 _ONE_STEP = ("add", "sub", "mul", "maximum", "relu")
-
-
-@dataclass(frozen=True)
-class Source:
-    name: str
-
-    @property
-    def module(self) -> str:
-        return f"farm.triton_kernels.sources.{self.name}"
-
-    @property
-    def file(self) -> str:
-        """As messages name it. It is the same on every machine."""
-        return f"{self.module.replace('.', '/')}.py"
-
-    @cached_property
-    def text(self) -> str:
-        return (Path(__file__).parent / "sources" / f"{self.name}.py").read_text(encoding="utf-8")
-
-
-@dataclass(frozen=True)
-class Call:
-    """It is made as `launcher(*inputs, *outputs, **keywords)`, with the op's tensors as stored."""
-
-    source: Source
-    launcher: str
-    arguments: Mapping[str, Any]  # what the problem decides
-    constants: Mapping[str, Any]  # what the configuration decides: each is a `tl.constexpr`
-
-    @property
-    def keywords(self) -> Keywords:
-        return {**self.arguments, **self.constants}
-
-
-def stored(case: Case, per_axis: Shape) -> Shape:
-    """In the order in which the case's tensors are stored. Doing it twice undoes it."""
-    return per_axis[::-1] if case.params.get("layout") == "ji" else per_axis
-
-
-def stored_axis(case: Case) -> int:
-    """The axis that softmax reduces, among the stored ones."""
-    return stored(case, tuple(range(len(case.shape))))[case.params["axis"]]
 
 
 def _rows_and_columns(case: Case) -> Keywords:
@@ -110,22 +62,18 @@ def _attention(op: str, case: Case) -> tuple[Keywords, Keywords]:
 
 # By op: its source, the launcher there, and the launcher's keywords.
 _LAUNCHERS: dict[str, tuple[Source, str, Callable[[str, Case], tuple[Keywords, Keywords]]]] = {
-    **{op.name: (Source("elementwise"), "elementwise", _elementwise) for op in POINTWISE},
-    **{op.name: (Source("norms"), op.name, _norm) for op in NORMS},
-    "swiglu": (Source("halves"), "swiglu", _swiglu),
-    "rope": (Source("halves"), "rope", _rope),
-    "softmax": (Source("softmax"), "softmax", _softmax),
-    "matmul": (Source("matmul"), "matmul", _matmul),
-    "attention": (Source("attention"), "attention", _attention),
+    **{op.name: (Source("triton", "elementwise"), "elementwise", _elementwise) for op in POINTWISE},
+    **{op.name: (Source("triton", "norms"), op.name, _norm) for op in NORMS},
+    "swiglu": (Source("triton", "halves"), "swiglu", _swiglu),
+    "rope": (Source("triton", "halves"), "rope", _rope),
+    "softmax": (Source("triton", "softmax"), "softmax", _softmax),
+    "matmul": (Source("triton", "matmul"), "matmul", _matmul),
+    "attention": (Source("triton", "attention"), "attention", _attention),
 }
 
 
 def source_of(op: str) -> Source:
     return _LAUNCHERS[op][0]
-
-
-def source_line(op: str, line: Line) -> str:
-    return "".join(source_of(op).text.split("\n")[line[1] - 1 : line[1]])
 
 
 def call_of(op: str, case: Case) -> Call:

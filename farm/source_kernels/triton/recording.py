@@ -1,12 +1,8 @@
-"""Runs a source's launcher with no tensors, and has the front end plan the launch that it makes.
-
-The source's `import triton` is answered here alone, so it means nothing new to the process.
-"""
+"""Runs a source's launcher with no tensors, and has the front end plan the launch that it makes."""
 
 from __future__ import annotations
 
 import ast
-import builtins
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property, lru_cache, partial
@@ -22,7 +18,7 @@ from farm.device_sim.scalars import ceil_div
 from farm.frontends.triton import language
 from farm.frontends.triton.parsing import JitFunction, NumberArgument, PointerArgument, parse
 from farm.ops.case import Operand
-from farm.triton_kernels.calls import Call, Source
+from farm.source_kernels.calls import Call, Source
 
 
 @dataclass(frozen=True)
@@ -97,18 +93,10 @@ class _Jit(JitFunction):
 
 @cache
 def _loaded(source: Source) -> dict[str, Any]:
-    file, text = source.file, source.text
-
     def jit(function: Any = None, **options: Any) -> Any:
-        return _Jit(text, function, **options) if function else partial(jit, **options)
+        return _Jit(source.text, function, **options) if function else partial(jit, **options)
 
-    def imported(name: str, *rest: Any) -> Any:
-        return triton if name.startswith("triton") else builtins.__import__(name, *rest)
-
-    triton = SimpleNamespace(jit=jit, cdiv=ceil_div, language=language)
-    names = {"__name__": file, "__builtins__": vars(builtins) | {"__import__": imported}}
-    exec(compile(text, file, "exec"), names)
-    return names
+    return source.run(SimpleNamespace(jit=jit, cdiv=ceil_div, language=language))
 
 
 def recorded(call: Call, operands: Sequence[Operand], programs: int) -> Recorded:

@@ -5,7 +5,8 @@ import pytest
 from farm.devices.simulated import built_in_device
 from farm.kernels import tiled_of
 from farm.ops import OPS
-from farm.triton_kernels import calls, kernel_for
+from farm.source_kernels import kernel_for
+from farm.source_kernels.triton import calls
 
 
 def blocks(m, k, n):
@@ -92,7 +93,7 @@ def test_a_source_passes_on_a_950(case):
 )
 def test_a_bug_in_the_text_of_a_source_fails(monkeypatch, right, wrong):
     source, *rest = calls._LAUNCHERS["softmax"]
-    planted = calls.Source(f"softmax with {wrong}")
+    planted = calls.Source("triton", f"softmax with {wrong}")
     vars(planted)["text"] = source.text.replace(right, wrong)
     monkeypatch.setitem(calls._LAUNCHERS, "softmax", (planted, *rest))
     assert outcome_of("softmax", [9, 50], "float32", [4, 64], {}).status == "failed"

@@ -1,0 +1,1 @@
+"""The built-in kernels under `target: triton`. Each is one file of `sources/`."""
