@@ -10,7 +10,7 @@ from farm.blocks.ir import Op, Region, Value
 from farm.blocks.layout import fills_buffer, holder_of
 from farm.blocks.lives import NOWHERE, Lives, Room
 from farm.blocks.padding import Padding
-from farm.blocks.recipes import Recipe, recipe_of
+from farm.blocks.recipes import Recipe, plain_recipe_of, recipe_of
 from farm.blocks.staging import TURNS
 from farm.blocks.steps import plain_steps
 from farm.device_sim import Profile, isa
@@ -91,7 +91,7 @@ class Placement:
 
 
 def place_plainly(region: Region, slots: int) -> Placement:
-    """In little room, and with none of the compiler's habits. Each op is one instruction."""
+    """In little room, and with none of the compiler's habits."""
     lives = Lives(region, Padding(Region()), plain_steps)
     for room in lives.rooms:  # lanes of another size would overwrite their neighbours
         size_bytes = room.tiles[0].element_bytes
@@ -102,7 +102,7 @@ def place_plainly(region: Region, slots: int) -> Placement:
             steps = next(room.loop_steps for room in buffer.rooms if room.loop_steps)
             buffer.start, buffer.stop = min(buffer.start, steps[0]), max(buffer.stop, steps[-1])
     _first_fit(sorted(buffers, key=lambda buffer: (buffer.start, -buffer.stop)), 0)
-    return Placement(buffers, lives.sizes, lambda op: Recipe())
+    return Placement(buffers, lives.sizes, plain_recipe_of)
 
 
 def place(

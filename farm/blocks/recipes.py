@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from farm.blocks import ir
 from farm.blocks.ir import Op, Value
 from farm.blocks.simplify import is_uniform
+from farm.device_sim import isa
 
 # These were counted in the compiler's listings. It has none for the other float functions.
 _FLOAT_PASSES = {
@@ -15,6 +16,9 @@ _FLOAT_PASSES = {
     **{"rsqrt": 3, "log2": 4, "log10": 4, "rem": 5, "tanh": 7, "erf": 25, "tan": 31, "pow": 35},
     **{"sin": 39, "cos": 44, "atan": 84, "atan2": 84},
 }
+# These were counted in the library of PyPTO 0.2.0, where that differs.
+_PYPTO_PASSES = {"sin": 99, "cos": 100, "hypot": 10, "copysign": 5}
+_LIBRARY_FUNCTIONS = frozenset(isa.VECTOR_FUNCTIONS[isa.F_REM :])
 _NAMED = {"load": "a load", "store": "a store", "atomic": "an atomic"}
 _ASSUMED_PASSES = 20
 _INTEGER_PASSES = {"ne": 2, "neg": 2, "abs": 3, "div": 4, "xor": 4}
@@ -24,7 +28,7 @@ _ARGMAX_PASSES = 5  # it reduces twice, as it also has to find the first NaN
 
 @dataclass(frozen=True)
 class Recipe:
-    """The defaults are the plain way, which is that of every op in one of PyPTO's chains."""
+    """The defaults are the plain way, which is that of most ops in one of PyPTO's chains."""
 
     passes: int = 1  # vector instructions over the whole tile
     scalar_loop: str = ""  # why the scalar unit goes through the tile instead, if it does
@@ -44,6 +48,13 @@ def is_row_gather(op: Op) -> bool:
     if not (op.access and indices) or (op.access.mask and op.kind != "load"):
         return False
     return indices.shape[-1] == 1 and (op.shape[-1] > 1 or indices.size == 1)
+
+
+def plain_recipe_of(op: Op) -> Recipe:
+    """Each op is one instruction, but for the library's functions, which the chip does not have."""
+    if op.kind != "map" or op.function not in _LIBRARY_FUNCTIONS:
+        return Recipe()
+    return Recipe((_FLOAT_PASSES | _PYPTO_PASSES).get(op.function, _ASSUMED_PASSES))
 
 
 def recipe_of(op: Op) -> Recipe:

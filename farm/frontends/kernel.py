@@ -172,6 +172,7 @@ class JitKernel(ABC):
 
     language: Language
     remembered_calls: int  # how many of its latest calls a kernel keeps the Programs of
+    returned_tensors = 0  # the last of a call's tensors, which are results and not parameters
 
     def __init__(self, function: Callable[..., Any]) -> None:
         update_wrapper(self, function)  # type: ignore[arg-type]

@@ -52,7 +52,7 @@ def bind(target: Any, user: UserKernel, case: Case, inputs: int, outputs: int) -
         raise InputError(f"{user.reference} returned {type(kernel).__name__}, not a jit kernel")
     settings, tensors = {*user.handed_params(case), *CASE_NAMES}, inputs
     listed = list(inspect.signature(kernel.function).parameters.values())
-    for parameter in listed[inputs : inputs + outputs]:
+    for parameter in listed[inputs : inputs + outputs - kernel.returned_tensors]:
         is_setting = parameter.name in settings or not (
             parameter.default is parameter.empty or parameter.default is None
         )
@@ -63,6 +63,7 @@ def bind(target: Any, user: UserKernel, case: Case, inputs: int, outputs: int) -
         tensors += 1
     keywords = _arguments(parameters(kernel.function, tensors), user, case)
     takes_tile = "tile" in taken or "tile" in keywords
+    tensors += kernel.returned_tensors
     return Bound(kernel, keywords, takes_tile, None if kernel is target else taken, tensors)
 
 

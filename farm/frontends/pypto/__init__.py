@@ -8,11 +8,10 @@ then fuses and orders those steps, and lowers them onto a Program.
 from typing import Any
 
 from farm.frontends import session
-from farm.frontends.pypto import control, enums, signatures, tracing
+from farm.frontends.pypto import configuration, control, enums, scalars, signatures, tracing
+from farm.frontends.pypto.absent import Module, absent_name
 from farm.frontends.pypto.compiling import jit
 from farm.frontends.pypto.control import (
-    SymbolicScalar,
-    ceildiv,
     cond,
     get_cube_tile_shapes,
     get_vec_tile_shapes,
@@ -24,99 +23,94 @@ from farm.frontends.pypto.control import (
     set_cube_tile_shapes,
     set_vec_tile_shapes,
 )
-from farm.frontends.pypto.enums import (
-    CachePolicy,
-    CastMode,
-    CompStage,
-    DataType,
-    PrecisionType,
-    ReLuType,
-    RunMode,
-    SaturationMode,
-    TileOpFormat,
-)
 from farm.frontends.pypto.operations import arithmetic, indexing, methods, products
-from farm.frontends.pypto.operations.casting import cast
-from farm.frontends.pypto.operations.indexing import gather, scatter, scatter_, scatter_update
-from farm.frontends.pypto.operations.products import matmul
-from farm.frontends.pypto.operations.ranking import topk
-from farm.frontends.pypto.operations.shaping import (
-    arange,
-    assemble,
-    atomic_add,
-    clone,
-    concat,
-    expand_clone,
-    fillpad,
-    full,
-    ones,
-    reshape,
-    transpose,
-    unsqueeze,
-    view,
-    zeros,
-)
-from farm.frontends.pypto.tensors import Element, Tensor
-from farm.frontends.tracing.unknown_names import Namespace, unknown_name
+from farm.frontends.pypto.passing import from_torch
+from farm.frontends.pypto.scalars import SymbolicScalar, ceildiv
+from farm.frontends.pypto.tensors import Element, Tensor, bytes_of
 from farm.ops.outcome import WrongCall
 
 
 def __getattr__(name: str) -> Any:
-    if name in DataType.__members__:
-        return DataType[name]
     if name == "error":
         signatures.expect_errors()
-        return Namespace("pypto.error", FeError=WrongCall)
-    raise unknown_name("pypto", name)
+        return Module("pypto.error", FeError=WrongCall)
+    raise absent_name("pypto", name)
 
 
 tensor, element, symbolic_scalar = Tensor, Element, SymbolicScalar
+SymInt = int | SymbolicScalar
 # These are modules too, as in `from pypto.tensor import Tensor`.
 for _class in (tensor, element, symbolic_scalar):
     setattr(_class, _class.__name__, _class)
-DYNAMIC = DYN = enums.Dimension.DYNAMIC
-STATIC = enums.Dimension.STATIC
+Tensor.TensorAnnotation, SymbolicScalar.SymInt = Tensor, SymInt  # type: ignore[attr-defined]
 
-globals().update(arithmetic.OPERATIONS)
-# These take the names of Python's built-ins, so they have others where they are defined.
-min, max = control.scalar_min, control.scalar_max
-
-set_pass_options = control.set_pass_options
-set_host_options = control.hint("host_options")
-set_codegen_options = control.hint("codegen_options")
-set_runtime_options = control.hint("runtime_options")
-set_verify_options = control.hint("verify_options")
-set_debug_options = control.hint("debug_options")
-set_semantic_label = control.hint("set_semantic_label")
-set_matrix_size = control.hint("set_matrix_size")
-
-set_verify_golden_data = control.hint("set_verify_golden_data")
+methods.attach()
+# Some take the names of Python's built-ins, so they have others where they are defined.
+_OPERATIONS = methods.OPERATIONS | {"min": scalars.scalar_min, "max": scalars.scalar_max}
+globals().update(_OPERATIONS | enums.BY_NAME | configuration.FUNCTIONS)
 
 
-class _Platform(Namespace):
+def op_wrapper(function: Any) -> Any:
+    return function
+
+
+class _Platform(Module):
     @property
     def npuarch(self) -> str:
         trace = tracing.Trace.active()
         return f"DAV_{(trace.call.profile if trace else session.reported_profile()).architecture}"
 
 
+def _module(name: str, borrowed: str = "", /, **members: Any) -> Module:
+    """`borrowed` names the members that the package itself has too."""
+    return Module(
+        f"pypto.{name}", **{each: globals()[each] for each in borrowed.split()}, **members
+    )
+
+
+_OP_MODULES = "comparison creation indexing joining math matmul mutating other reduction verify"
+_DECORATORS = {"jit": jit, "function": signatures.checked_helper}
+_WITH_SCALAR = {"Add": "add", "Sub": "sub", "Mul": "mul", "Div": "div", "Max": "maximum"}
+
 platform = _Platform("pypto.platform")
-frontend = Namespace("pypto.frontend", jit=jit, function=signatures.checked_helper)
-runtime = Namespace("pypto.runtime", _device_synchronize=lambda: None)
-experimental = Namespace(
-    "pypto.experimental",
-    set_operation_options=control.hint("operation_options"),
+op = _module(
+    "op",
+    "pass_verify_print pass_verify_save",
+    **{name: _module(f"op.{name}", **_OPERATIONS) for name in _OP_MODULES.split()} | _OPERATIONS,
+)
+op.matmul.matmul = op.matmul  # type: ignore[attr-defined]  # a module and its function share the name
+operation = _module("operation", "op_wrapper", **_OPERATIONS)
+operator = _module("operator", "sin cos sigmoid softmax rms_norm")
+enum = _module("enum", **enums.BY_NAME)
+config = _module("config", "options CompStage", **configuration.FUNCTIONS)
+converter = _module("converter", "from_torch")
+_utils = _module("_utils", "ceildiv bytes_of")
+_element = _module("_element", "Element")
+_op_wrapper = _module("_op_wrapper", "op_wrapper")
+frontend = _module(
+    "frontend",
+    "SymbolicScalar",
+    **_DECORATORS,
+    dynamic=scalars.dynamic,
+    parser=_module("frontend.parser", **_DECORATORS),
+)
+runtime = _module(
+    "runtime",
+    "jit RunMode set_verify_golden_data",
+    **dict.fromkeys(("_device_init", "_device_fini", "_device_synchronize"), lambda: None),
+)
+experimental = _module(
+    "experimental",
+    "set_operation_options get_operation_options",
+    set_operation_config=configuration.FUNCTIONS["set_operation_options"],
     gather_in_ub=indexing.gather_in_ub,
     gather_in_l1=indexing.gather_in_l1,
     transposed_batchmatmul=products.transposed_batchmatmul,
 )
-pypto_impl = Namespace(
-    "pypto.pypto_impl",
-    DataType=DataType,
-    Element=Element,
-    ScalarDivS=arithmetic.scalar_divide,
+pypto_impl = _module(
+    "pypto_impl",
+    "Element",
+    **enums.BY_NAME,
+    **{f"Scalar{kind}S": arithmetic.with_scalar(name) for kind, name in _WITH_SCALAR.items()},
     GetCompilerMonitorTotalElapsed=lambda: 0.0,
 )
-
-methods.attach(globals())
-operation = Namespace("pypto.operation", op_wrapper=lambda f: f, **methods.functions(globals()))

@@ -12,10 +12,13 @@ from typing import Any
 from farm.device_sim.dtypes import DTYPES
 from farm.frontends.kernel import Call, Compiled, JitKernel, Unsupported
 from farm.frontends.languages import TENSOR_LEVEL
-from farm.frontends.pypto import signatures
+from farm.frontends.pypto import returning, signatures
 from farm.frontends.pypto.control import IGNORED_OUTSIDE_KERNELS, option_names
-from farm.frontends.pypto.enums import Dimension, RunMode, TileOpFormat
+from farm.frontends.pypto.enums import RunMode, TileOpFormat
 from farm.frontends.pypto.graph import Storage, Value
+from farm.frontends.pypto.passing import Arguments, HostTensor, Passed, found_in, without_tensors
+from farm.frontends.pypto.refusals.versions import Refusers, note
+from farm.frontends.pypto.scalars import named_sizes
 from farm.frontends.pypto.tasks.lowering import lower
 from farm.frontends.pypto.tensors import Tensor
 from farm.frontends.pypto.tracing import OUTSIDE_KERNELS, Trace
@@ -29,11 +32,12 @@ _OPTION_GROUPS = tuple(
     f"{group}_options" for group in ("runtime", "host", "codegen", "pass", "verify", "debug")
 )
 _SWITCHES = ("new_ir", "create_new_logical_tensor")
+_EARLIER_KEYWORDS = ("infer_controlflow_shape", "use_cache")
 
 
 def jit(function: Callable[..., Any] | None = None, **options: Any) -> Any:
     for name in options:
-        if name not in (*_OPTION_GROUPS, *_SWITCHES):
+        if name not in (*_OPTION_GROUPS, *_SWITCHES, *_EARLIER_KEYWORDS):
             raise unsupported(f"jit's keyword {name!r}")
     if isinstance(function, TensorKernel):  # it is decorated twice
         return TensorKernel(function.body, function._options | options)
@@ -59,13 +63,28 @@ class TensorKernel(JitKernel):
         self._options = {name: given for name, given in options.items() if given is not None}
         self._place = place(self.line)
         self._signature = inspect.signature(function)
+        self._results = returning.declared_results(self.function)
+        self.returned_tensors = len(self._results)
+        self._ignored_keywords = [name for name in _EARLIER_KEYWORDS if name in self._options]
+        for name in self._ignored_keywords:
+            note(Refusers.AFTER_0_2_0, f"jit's keyword {name!r}", "it is ignored", self.line)
 
-    def __call__(self, *arguments: Any, **keywords: Any) -> None:
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         if Trace.active():
             raise unsupported("launching a kernel from inside another")
         from farm.frontends.launching import launch
 
-        launch(self, *arguments, **keywords)
+        if not (self._results or found_in([*arguments, *keywords.values()], HostTensor)):
+            return launch(self, *arguments, **keywords)
+        tensors, given = without_tensors(Arguments(arguments, keywords))
+        annotated = [
+            (declared, tuple(tensors[at.number].shape)) for at, _, declared in self._bound(given)
+        ]
+        device = tensors[0].device if tensors else "npu"
+        with named_sizes(signatures.sizes_named_in(annotated)):
+            results = [returning.allocated(each, device, self.line) for each in self._results]
+        launch(self, *tensors, *results, given)
+        return tuple(results) if len(results) > 1 else next(iter(results), None)
 
     def compile(self, call: Call) -> Compiled:
         # Scripts change this dict after decorating.
@@ -78,29 +97,34 @@ class TensorKernel(JitKernel):
 
     def _trace(self, call: Call) -> Compiled:
         trace = Trace(call, OUTSIDE_KERNELS.tiles)
-        try:
-            self._signature.bind(*call.tensors, *call.arguments, **call.keywords)
-        except TypeError as error:
-            raise WrongCall(f"{self._place}: {self.function.__name__}: {error}") from None
-        parameters = list(self._signature.parameters.values())
-        if any(parameter.kind is parameter.VAR_POSITIONAL for parameter in parameters):
-            raise unsupported("a kernel with *args", self.line)
-        tensors = [
-            self._argument(trace, p, n) for n, p in enumerate(parameters[: len(call.tensors)])
-        ]
+        inputs = len(call.tensors) - len(self._results)
+        given = Arguments.of(call, inputs)
+        places = self._bound(given)
+        places += [(Passed(n), "result", each) for n, each in enumerate(self._results, inputs)]
+        tensors = [self._argument(trace, *each) for each in places]
+        sizes = signatures.sizes_named_in(
+            (declared, call.shapes[at.number]) for at, _, declared in places
+        )
+        given = given.replaced(Passed, lambda at: tensors[at.number])
         _join_sharers(trace)
         groups = {name: self._options[name] for name in _OPTION_GROUPS if name in self._options}
         package = sys.modules[self.language.module]
-        with trace.activated(), naming_unknown_keywords(package, package.experimental, Tensor):
+        with (
+            trace.activated(),
+            named_sizes(sizes),
+            naming_unknown_keywords(package, package.experimental, Tensor),
+        ):
             package.set_pass_options(**groups.pop("pass_options", {}))
-            result = self.body(*tensors, *call.arguments, **call.keywords)
-        if result is not None:
-            raise fault("a kernel returns nothing: write `out[:] = result`", self.line)
+            if sizes:
+                note(Refusers.AFTER_0_2_0, "`frontend.dynamic`", "write pypto.DYNAMIC", self.line)
+            returned = self.body(*given.positional, **given.keywords)
+            returning.deliver(returned, tensors[inputs:], self.line)
         if call.outputs_may_be_inputs and (updated := updated_inputs(trace.ops, trace.arguments)):
             for output, source in updated.items():
                 call = call.passing_again(source, output)
             return self._trace(call)
         ignored = [*option_names(groups), *IGNORED_OUTSIDE_KERNELS, *trace.ignored_options]
+        ignored += self._ignored_keywords
         warnings = [*trace.warnings, *self._lost_outputs(trace)]
         program, anatomy = lower(trace.ops, trace.arguments, call, warnings)
         return Compiled(
@@ -119,11 +143,31 @@ class TensorKernel(JitKernel):
     def names_tensor(self, parameter: inspect.Parameter) -> bool:
         return signatures.annotation_of(self.function, parameter) is not None
 
-    def _argument(self, trace: Trace, parameter: inspect.Parameter, number: int) -> Tensor:
-        declared = signatures.annotation_of(self.function, parameter)
-        declared = Tensor() if declared is None else declared
+    def _bound(self, given: Arguments) -> list[tuple[Passed, str, Tensor | None]]:
+        """Each of the call's tensors in order, with its parameter's name and annotation."""
+        parameters = self._signature.parameters
+        try:
+            bound = self._signature.bind(*given.positional, **given.keywords).arguments
+        except TypeError as error:
+            raise WrongCall(f"{self._place}: {self.function.__name__}: {error}") from None
+        if any(parameter.kind is parameter.VAR_POSITIONAL for parameter in parameters.values()):
+            raise unsupported("a kernel with *args", self.line)
+        places = [
+            (
+                at,
+                name if at is value else f"{name}[{number}]",
+                signatures.annotation_of(self.function, parameters[name]),
+            )
+            for name, value in bound.items()
+            for number, at in enumerate(found_in(value, Passed))
+        ]
+        return sorted(places, key=lambda place: place[0].number)
+
+    def _argument(self, trace: Trace, at: Passed, name: str, declared: Tensor | None) -> Tensor:
+        declared, number = Tensor() if declared is None else declared, at.number
+        layout = TileOpFormat.TILEOP_NZ if at.is_nz else declared.format
         shape, dtype = trace.call.shapes[number] or (1,), trace.call.dtypes[number]
-        what = f"{self._place}: {parameter.name}"
+        what = f"{self._place}: {name}"
         if dtype not in DTYPES:
             raise Unsupported(f"{what}: dtype {dtype} is not supported")
         if declared.dtype and declared.dtype.value not in DTYPES:
@@ -134,8 +178,8 @@ class TensorKernel(JitKernel):
                 raise WrongCall(mismatch)
             trace.warnings[f"{mismatch}; PyPTO refuses that"] = None
         is_input = trace.call.role_of(trace.call.memory_of(number)) == "input"
-        storage = Storage(parameter.name, shape, dtype, starts_written=is_input, is_shared=True)
-        storage.refuses_vector_ops = declared.format is TileOpFormat.TILEOP_NZ
+        storage = Storage(name, shape, dtype, starts_written=is_input, is_shared=True)
+        storage.refuses_vector_ops = layout is TileOpFormat.TILEOP_NZ
         if storage.refuses_vector_ops and not can_be_nz(shape, dtype):
             raise WrongCall(
                 f"{what} is annotated TILEOP_NZ, which takes rows of whole 32 B blocks, in "
@@ -145,8 +189,8 @@ class TensorKernel(JitKernel):
         storage.is_nz = is_input and (storage.refuses_vector_ops or is_tagged)
         trace.arguments[storage] = "input" if is_input else "output"
         tensor = Tensor._of(Value.of(storage), names_storage=True)
-        tensor.name, tensor.format = parameter.name, declared.format
-        tensor._dynamic_axes = [a for a, n in enumerate(declared.shape) if n is Dimension.DYNAMIC]
+        tensor.name, tensor.format = name, layout
+        tensor._dynamic_axes = [*signatures.dynamic_axes(declared), *at.dynamic_axes]
         return tensor
 
     def _assigns(self, name: str) -> bool:

@@ -1,8 +1,7 @@
-"""Loops, conditions, symbolic scalars, tile settings and options."""
+"""Loops, conditions, tile settings and options."""
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial, wraps
@@ -10,75 +9,15 @@ from typing import Any
 
 from farm.base.errors import InputError
 from farm.frontends.kernel import Setter
+from farm.frontends.pypto.refusals.versions import Refusers, note
+from farm.frontends.pypto.scalars import SymbolicScalar, integers
 from farm.frontends.pypto.tracing import MAX_OPS, Trace, current, settings, too_long
 from farm.frontends.tracing.faults import fault, violation
 from farm.frontends.tracing.source import user_line
-from farm.frontends.tracing.unknown_names import unknown_name
 from farm.frontends.tracing.unrolling import paced
 from farm.ops.tile_forms import CUBE_TILE, VECTOR_TILE, Tile, TileForm
 
 _DOCUMENTED_RANK = 4
-
-
-class SymbolicScalar(int):
-    """An integer that PyPTO knows only at run time. A trace is made with its real value."""
-
-    loop_range: range | None = None  # of a loop's index
-
-    def min(self, other: int) -> SymbolicScalar:
-        return SymbolicScalar(min(int(self), int(other)))
-
-    def max(self, other: int) -> SymbolicScalar:
-        return SymbolicScalar(max(int(self), int(other)))
-
-    def as_variable(self) -> None:
-        """A hint to PyPTO's compiler."""
-
-    def __getattr__(self, name: str) -> Any:
-        raise unknown_name("SymbolicScalar", name)
-
-    def __bool__(self) -> bool:
-        if trace := Trace.active():
-            trace.settings.enter_branch()
-        return int(self) != 0
-
-    __hash__ = int.__hash__
-
-
-def _staying_symbolic(name: str) -> Callable[..., Any]:
-    def method(*operands: int) -> Any:
-        result = getattr(int, name)(*operands)
-        return SymbolicScalar(result) if isinstance(result, int) else result
-
-    return method
-
-
-_ARITHMETIC = ("add", "sub", "mul", "floordiv", "mod", "pow", "and", "or", "xor")
-for _name in (
-    *_ARITHMETIC,
-    *(f"r{name}" for name in _ARITHMETIC),
-    *("neg", "pos", "abs", "lshift", "rshift", "eq", "ne", "lt", "le", "gt", "ge"),
-):
-    setattr(SymbolicScalar, f"__{_name}__", _staying_symbolic(f"__{_name}__"))
-
-
-def integers(what: str, values: Any) -> tuple[int, ...]:
-    try:
-        return tuple(int(operator.index(value)) for value in values)
-    except TypeError:
-        raise fault(f"{what} must be whole numbers, not {values!r}") from None
-
-
-def scalar_min(a: int, b: int) -> SymbolicScalar:
-    return SymbolicScalar(min(integers("min's arguments", (a, b))))
-
-
-def scalar_max(a: int, b: int) -> SymbolicScalar:
-    return SymbolicScalar(max(integers("max's arguments", (a, b))))
-
-
-def ceildiv(a: int, b: int) -> int:
-    return (a + b - 1) // b
 
 
 def _iterations(
@@ -181,10 +120,17 @@ def set_cube_tile_shapes(
     m: Sequence[int],
     k: Sequence[int],
     n: Sequence[int],
+    *flags: bool,
     enable_split_k: bool = False,
-    *,
     enable_multi_data_load: bool = True,
+    set_l1_tile: bool | None = None,
 ) -> None:
+    """A lone flag is `enable_split_k`. Earlier versions had `enable_multi_data_load` before it."""
+    if len(flags) > 2:
+        raise fault(f"set_cube_tile_shapes takes m, k, n and enable_split_k, but has {flags} too")
+    if len(flags) + enable_split_k > 1 or set_l1_tile is not None:
+        what = "a flag before the cube tile's `enable_split_k`"
+        note(Refusers.SINCE_0_2_0, what, "it stood for enable_multi_data_load, so leave it out")
     tile = _tile_in_effect("cube", CUBE_TILE, [integers("tile sizes", s) for s in (m, k, n)])
     if not enable_multi_data_load and any(len(set(sizes)) > 1 for sizes in tile):
         raise violation(
@@ -192,7 +138,12 @@ def set_cube_tile_shapes(
             f"with enable_multi_data_load=False, L0 and L1 sizes must be equal, "
             f"not {[list(sizes) for sizes in tile]}",
         )
-    settings().change(cube=tile, split_k=bool(enable_split_k), cube_line=user_line())
+    settings().change(
+        cube=tile,
+        split_k=bool(enable_split_k or any(flags[-1:])),
+        has_lone_flag=len(flags) == 1 and not enable_split_k,
+        cube_line=user_line(),
+    )
 
 
 def get_cube_tile_shapes() -> list[list[int]]:

@@ -29,7 +29,7 @@ DataType = _Word(
         **{
             f"DT_{name}": name
             for name in (
-                *("DOUBLE", "INT4", "UINT16", "UINT32", "UINT64", "HF4", "HF8"),
+                *("DOUBLE", "INT4", "UINT16", "UINT32", "UINT64", "HF4", "HF8", "BOTTOM"),
                 *("FP8", "FP8E4M3", "FP8E5M2", "FP8E8M0"),
                 *("FP4_E2M1", "FP4_E1M2", "FP4_E2M1X2", "FP4_E1M2X2"),
             )
@@ -43,7 +43,7 @@ class RunMode(_Number):
     SIM = 1
 
 
-Dimension = _Word("Dimension", "DYNAMIC STATIC")
+Dimension = _Word("StatusType", {"DYNAMIC": 1, "DYN": 1, "STATIC": 2})
 TileOpFormat = _Word("TileOpFormat", "TILEOP_ND TILEOP_NZ")
 CastMode = _Word(
     "CastMode", "CAST_NONE CAST_RINT CAST_ROUND CAST_FLOOR CAST_CEIL CAST_TRUNC CAST_ODD"
@@ -52,8 +52,23 @@ SaturationMode = _Word("SaturationMode", "OFF ON")
 PrecisionType = _Word("PrecisionType", "INTRINSIC HIGH_PRECISION")
 ReLuType = _Word("ReLuType", "NO_RELU RELU")
 CachePolicy = _Word("CachePolicy", "PREFETCH NONE_CACHEABLE")
+TransMode = _Word("TransMode", "CAST_NONE CAST_RINT CAST_ROUND")
+ReduceMode = _Word("ReduceMode", "ATOMIC_ADD")
+ScatterMode = _Word("ScatterMode", "NONE ADD MULTIPLY")
+AtomicType = _Word("AtomicType", "SET ADD")
+OpType = _Word("OpType", "EQ NE LT LE GT GE")
+OutType = _Word("OutType", "BOOL BIT")
+PassConfigKey = _Word("PassConfigKey", "KEY_DUMP_GRAPH")
 
 
 class CompStage(_Number):
     ALL_COMPLETE, TENSOR_GRAPH, TILE_GRAPH = 0, 1, 2
     EXECUTE_GRAPH, CODEGEN_INSTRUCTION, CODEGEN_BINARY = 3, 4, 5
+
+
+# Everything here that `pypto` offers, by the vendor's name.
+BY_NAME: dict[str, Any] = {
+    **{kind.__name__: kind for kind in (*_Named.__subclasses__(), *_Number.__subclasses__())},
+    **DataType.__members__,
+    **Dimension.__members__,
+}

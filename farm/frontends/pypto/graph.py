@@ -73,6 +73,7 @@ class Operation:
     map: a vector function. reduce: along `axis`, which a tile spans. partial: likewise, but with
     one result per tile. write: into `target`. take, put: rows by index. matmul. reinterpret.
     sort: its result is the indices of each piece's best values, which go to `target`.
+    scan: running results along axis 1. thin: one of every few elements of a row.
     """
 
     kind: str

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import wraps
 from typing import Any
 
 from farm.frontends.pypto.enums import Dimension
 from farm.frontends.pypto.graph import Shape
+from farm.frontends.pypto.scalars import NamedSize
 from farm.frontends.pypto.tensors import Tensor
 from farm.frontends.tracing.faults import place
 from farm.kernels.targets.pypto import spelled
@@ -25,16 +26,38 @@ def expect_errors() -> None:
     expects_errors = True
 
 
-def annotation_of(function: Callable[..., Any], parameter: inspect.Parameter) -> Tensor | None:
-    annotation = parameter.annotation
+def evaluated(function: Callable[..., Any], annotation: Any) -> Any:
     if isinstance(annotation, str):
         # A postponed annotation may name a factory's variable that the body does not keep.
         with suppress(NameError):
             names = inspect.getclosurevars(function).nonlocals
             annotation = eval(annotation, function.__globals__, names)
+    return annotation
+
+
+def annotation_of(function: Callable[..., Any], parameter: inspect.Parameter) -> Tensor | None:
+    annotation = evaluated(function, parameter.annotation)
     return (
         Tensor() if annotation is Tensor else annotation if isinstance(annotation, Tensor) else None
     )
+
+
+def sizes_named_in(annotated: Iterable[tuple[Tensor | None, Shape]]) -> dict[str, int]:
+    """The value of each size that an annotation names. The first tensor that has it decides."""
+    sizes: dict[str, int] = {}
+    for declared, shape in annotated:
+        for wanted, size in zip([] if declared is None else declared.shape, shape, strict=False):
+            if isinstance(wanted, NamedSize):
+                sizes.setdefault(wanted.name, size)
+    return sizes
+
+
+def dynamic_axes(declared: Tensor) -> list[int]:
+    return [
+        axis
+        for axis, size in enumerate(declared.shape)
+        if size is Dimension.DYNAMIC or isinstance(size, NamedSize) or size == -1
+    ]
 
 
 def check_dtype(what: str, declared: Tensor, dtype: str) -> None:

@@ -9,10 +9,12 @@ from numbers import Integral, Real
 from typing import Any
 
 from farm.device_sim.dtypes import DTYPES
-from farm.frontends.pypto.control import SymbolicScalar, ignore, integers
+from farm.frontends.pypto.control import ignore
 from farm.frontends.pypto.enums import DataType, TileOpFormat
 from farm.frontends.pypto.graph import Shape, Storage, Value, squeezed
 from farm.frontends.pypto.operations import primitives
+from farm.frontends.pypto.refusals.versions import Refusers, note
+from farm.frontends.pypto.scalars import SymbolicScalar, integers, resolved
 from farm.frontends.pypto.tracing import current
 from farm.frontends.tracing.faults import fault, place, unsupported
 from farm.frontends.tracing.source import user_frame
@@ -38,6 +40,10 @@ def dtype_of(dtype: Any) -> str:
     return str(dtype.value)
 
 
+def bytes_of(dtype: Any) -> int:
+    return DTYPES[dtype_of(dtype)].size_bytes
+
+
 def sizes_of(shape: Any) -> Shape:
     sizes = integers("sizes", shape)
     if not sizes or min(sizes) < 1:
@@ -45,15 +51,22 @@ def sizes_of(shape: Any) -> Shape:
     return sizes
 
 
+def plain_number(scalar: Any) -> Any:
+    return resolved(scalar.value if isinstance(scalar, Element) else scalar)
+
+
 def number_for(dtype: str, scalar: Any) -> float:
     """A scalar as an operand beside tensors of `dtype`."""
-    scalar = scalar.value if isinstance(scalar, Element) else scalar
+    scalar = plain_number(scalar)
     if not isinstance(scalar, Real):
         raise fault(f"expected a PyPTO tensor or a number, not {type(scalar)}")
     if primitives.is_float(dtype):
         return float(scalar)
     if not isinstance(scalar, Integral):
-        raise fault(f"the float {scalar} cannot be combined with a {spelled(dtype)} tensor")
+        if not float(scalar).is_integer():
+            raise fault(f"the float {scalar} cannot be combined with a {spelled(dtype)} tensor")
+        note(Refusers.AFTER_0_2_0, f"the float {scalar} beside a {spelled(dtype)} tensor")
+        scalar = int(float(scalar))
     if not -(2**62) <= int(scalar) < 2**62:
         raise unsupported(f"the scalar {scalar}, which needs more than 63 bits,")
     return int(scalar)
@@ -65,7 +78,14 @@ def value_of(tensor: Any) -> Value:
     return tensor._read()
 
 
-class Tensor:
+class _AlsoModule(type):
+    """`pypto.tensor` is a module too, so an import may ask the class for a name."""
+
+    def __getattr__(cls, name: str) -> Any:
+        raise unknown_name("pypto.tensor", name)
+
+
+class Tensor(metaclass=_AlsoModule):
     """A name for a value. A tensor that was passed in, or assembled into, names a storage.
 
     Its operators and most of its methods are the package's functions; see `methods.py`.
@@ -76,9 +96,9 @@ class Tensor:
         shape: Sequence[Any] | None = None,
         dtype: Any = None,
         name: str = "",
-        format: Any = TileOpFormat.TILEOP_ND,
+        format: Any = None,
     ) -> None:
-        self.name, self.format = name, format
+        self.name, self.format = name, format or TileOpFormat.TILEOP_ND
         self._declared_shape, self._declared_dtype = list(shape or ()), dtype
         frame = user_frame()
         self._site, self._line = (frame.f_code, frame.f_lasti), frame.f_lineno
@@ -88,10 +108,13 @@ class Tensor:
         self._viewed_in: int | None = None  # the last scope that took a part of it
 
     def __class_getitem__(cls, parts: Any) -> Tensor:
-        shape, *rest = parts if isinstance(parts, tuple) else (parts,)
-        dtype = next((part for part in rest if isinstance(part, DataType)), DataType("float32"))
-        layout = next((p for p in rest if isinstance(p, TileOpFormat)), TileOpFormat.TILEOP_ND)
-        return cls(None if shape is ... else shape, dtype, format=layout)
+        """The parts may come in any order, or by name in a dict."""
+        kinds = {"shape": list | tuple, "dtype": DataType, "name": str, "format": TileOpFormat}
+        given: dict[str, Any] = {"dtype": DataType("float32")}
+        for part in parts if isinstance(parts, tuple) else (parts,):
+            by_kind = {key: part for key, kind in kinds.items() if isinstance(part, kind)}
+            given |= part if isinstance(part, dict) else by_kind
+        return cls(**given)
 
     @classmethod
     def _of(cls, value: Value, *, names_storage: bool = False) -> Tensor:
@@ -171,6 +194,17 @@ class Tensor:
 
     def set_cache_policy(self, *arguments: Any, **keywords: Any) -> None:
         ignore("set_cache_policy")
+
+    def get_cache_policy(self, policy: Any) -> bool:
+        return False
+
+    def to_tensor(self, name: str = "") -> Tensor:
+        self.name = name or self.name
+        return self
+
+    @property
+    def id(self) -> int:
+        return id(self)
 
     def __bool__(self) -> bool:
         raise fault("a tensor has no truth value: use pypto.where, or read one element")

@@ -62,6 +62,9 @@ class Tiles:
     vector: Shape = ()
     cube: Tile = ()
     split_k: bool = False
+    has_lone_flag: bool = (
+        False  # the cube's setter had a fourth argument, whose meaning has changed
+    )
     vector_line: Line = ("", 0)  # of the setter
     cube_line: Line = ("", 0)
     merges: Merges = NO_MERGES
@@ -70,7 +73,7 @@ class Tiles:
         """The setter that gave an op of this kind its tile, unless the farm chose that."""
         if kind == "matmul":
             return Tiling(self.cube_line, "cube", self.cube)
-        is_users = kind == "sort" or (tile and tile == self.vector[: len(tile)])
+        is_users = kind in ("sort", "scan", "thin") or (tile and tile == self.vector[: len(tile)])
         return Tiling(self.vector_line, "vector", self.vector) if self.vector and is_users else None
 
 

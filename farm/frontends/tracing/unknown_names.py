@@ -31,14 +31,16 @@ class UnknownKeyword(Unsupported, TypeError):
     pass
 
 
-def unknown_name(owner: str, name: str) -> Exception:
+def unknown_name(owner: str, name: str, reason: str = "") -> Exception:
     """For a `__getattr__` to raise. Tools probe private names, which get the plain error."""
-    if name.startswith("_"):
+    if name.startswith("_") and not reason:
         return AttributeError(name)
     frame = user_frame()
-    # `from ... import` would replace an AttributeError with a message of its own.
-    is_import = dis.opname[frame.f_code.co_code[frame.f_lasti]] == "IMPORT_FROM"
-    return (UnknownImport if is_import else UnknownName)(refusal(f"{owner}.{name}"))
+    # An import would replace an AttributeError with a message of its own.
+    step = dis.opname[frame.f_code.co_code[frame.f_lasti]]
+    is_import = step == "IMPORT_FROM" or (step == "IMPORT_NAME" and reason)
+    message = refusal(f"{owner}.{name}") + (reason and f": {reason}")
+    return (UnknownImport if is_import else UnknownName)(message)
 
 
 class Namespace(ModuleType):

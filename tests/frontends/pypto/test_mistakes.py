@@ -78,7 +78,7 @@ def test_a_bug_names_its_lines_and_its_twin_passes(run, kernel, message):
     [
         (lambda x: pypto.conv(x), Unsupported, "pypto.conv"),
         (lambda x: pypto.experimental.conv(x), Unsupported, "experimental.conv"),
-        (lambda x: x.cumsum(0), Unsupported, "Tensor.cumsum"),
+        (lambda x: x.median(0), Unsupported, "Tensor.median"),
         (lambda x: x.cast(pypto.DT_FP8E4M3), Unsupported, "DT_FP8E4M3"),
         (lambda x: x + x.cast(pypto.DT_FP16), KernelFault, "one dtype"),
         (lambda x: x.cast(pypto.DT_INT32) * 0.5, KernelFault, "float 0.5"),

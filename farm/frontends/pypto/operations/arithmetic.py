@@ -1,92 +1,93 @@
-"""Elementwise operations, reductions, and the composites that are built from them."""
+"""Elementwise operations."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from typing import Any
 
-from farm.frontends.pypto.enums import PrecisionType
+from farm.frontends.pypto.enums import DataType, PrecisionType
 from farm.frontends.pypto.graph import Value
+from farm.frontends.pypto.operations import formulas
+from farm.frontends.pypto.operations.applying import (
+    Formula,
+    apply,
+    in_float32,
+    operands_of,
+    steps_for,
+)
+from farm.frontends.pypto.operations.casting import cast
 from farm.frontends.pypto.operations.primitives import (
-    Operand,
     Steps,
-    axis_of,
-    broadcast,
+    counting,
+    dense,
     is_float,
-    user_tile,
+    with_shape,
 )
 from farm.frontends.pypto.refusals.versions import Refusers, note
-from farm.frontends.pypto.tensors import Element, Tensor, number_for, value_of
-from farm.frontends.pypto.tracing import current, require
-from farm.frontends.tracing.faults import fault, unsupported
+from farm.frontends.pypto.tensors import Element, Tensor, plain_number, value_of
+from farm.frontends.pypto.tracing import current, own_tile
+from farm.frontends.tracing.faults import fault
 from farm.frontends.tracing.unknown_names import named
-from farm.kernels.targets import pypto
 from farm.kernels.targets.pypto import spelled
 
-Formula = Callable[..., Value]  # called with a Steps, then the operands
+_TAKING_INTEGERS_AS_FLOATS = ("exp2", "expm1", "copysign")
+_BITS = 8
 
 
-def _operands(name: str, given: tuple[Any, ...], dtype: str | None = None) -> list[Operand]:
-    values = [value_of(operand) for operand in given if isinstance(operand, Tensor)]
-    dtypes = list(dict.fromkeys(value.dtype for value in values)) or [dtype or ""]
-    if len(dtypes) > 1:
-        raise fault(f"{name} takes one dtype, not {' and '.join(map(spelled, dtypes))}: cast one")
-    if not dtypes[0]:
-        raise fault(f"{name} needs a PyPTO tensor")
-    found = iter(values)
-    return [next(found) if isinstance(o, Tensor) else number_for(dtypes[0], o) for o in given]
+def _as_float(given: Any) -> Any:
+    is_integers = isinstance(given, Tensor) and not is_float(value_of(given).dtype)
+    return cast(given, DataType("float32")) if is_integers else given
 
 
-def steps_for(name: str, operands: list[Operand], dtype: str | None = None) -> Steps:
-    values = [operand for operand in operands if isinstance(operand, Value)]
-    rank = max(value.rank for value in values)
-    shape, _ = broadcast([value.with_rank(rank) for value in values])
-    return Steps(user_tile(name, (shape, dtype or values[-1].dtype), values, is_elementwise=True))
+def _apply(name: str, formula: str | Formula, *given: Any, only: str) -> Tensor:
+    operands = map(_as_float, given) if name in _TAKING_INTEGERS_AS_FLOATS else given
+    return apply(name, formula or name, *operands, only=only)
 
 
-def _apply(name: str, formula: str | Formula, *given: Any, floats_only: bool = False) -> Tensor:
-    operands = _operands(name, given)
-    dtype = next(operand.dtype for operand in operands if isinstance(operand, Value))
-    if floats_only and not is_float(dtype):
-        raise unsupported(f"{name} of a {spelled(dtype)} tensor")
-    require(pypto.dtype_limit(name, dtype, current().call.profile))
-    do = steps_for(name, operands, "bool" if formula in ("eq", "ne", "lt", "le") else None)
-    if isinstance(formula, str):
-        return Tensor._of(do(formula, *operands))
-    if is_float(dtype):  # several steps would each round a narrow dtype
-        operands = [do.cast(o, "float32") if isinstance(o, Value) else o for o in operands]
-    return Tensor._of(do.cast(formula(do, *operands), dtype))
-
-
-def _unary(name: str, formula: str | Formula = "", floats_only: bool = True) -> Callable:
+def _unary(name: str, formula: str | Formula = "", only: str = "floats") -> Callable:
     def operation(input: Tensor, precision_type: Any = None) -> Tensor:
-        return _apply(name, formula or name, input, floats_only=floats_only)
+        return _apply(name, formula, input, only=only)
 
     return named(name, operation)
 
 
-def _binary(name: str, formula: str | Formula = "", floats_only: bool = False) -> Callable:
+def _binary(name: str, formula: str | Formula = "", only: str = "") -> Callable:
     def operation(input: Any, other: Any, precision_type: Any = None) -> Tensor:
-        return _apply(name, formula or name, input, other, floats_only=floats_only)
+        return _apply(name, formula, input, other, only=only)
 
     return named(name, operation)
 
 
-def _floor_divide(do: Steps, a: Operand, b: Operand) -> Value:
-    remainder = do("mod", a, b)
-    if not is_float(remainder.dtype):
-        return do("div", a, b)
-    # The floor of a rounded quotient can be one too high.
-    return do("rint", do("div", do("sub", a, remainder), b))
+def _scaling(name: str) -> Callable:
+    def operation(input: Any, other: Any, *, alpha: float = 1) -> Tensor:
+        if alpha != 1 and isinstance(other, Tensor):
+            other = apply("mul", "mul", other, alpha)
+        elif alpha != 1:
+            other = plain_number(other) * alpha
+        return apply(name, name, input, other)
+
+    return named(name, operation)
 
 
-def _expm1(do: Steps, x: Value) -> Value:
-    """Unlike exp(x) - 1, this keeps its precision near zero."""
-    return do("mul", do("tanh", do("mul", x, 0.5)), do("add", do("exp", x), 1.0))
+add = _scaling("add")
 
 
-def _sigmoid(do: Steps, x: Value) -> Value:
-    return do("reciprocal", do("add", do("exp", do("neg", x)), 1.0))
+def axpy_(input: Tensor, x: Tensor, alpha: float = 1) -> Tensor:
+    """In place, adds `alpha * x`. A DT_FP32 sum also takes a narrower float."""
+    if value_of(input).dtype == "float32" != value_of(x).dtype and is_float(value_of(x).dtype):
+        x = cast(x, input.dtype)
+    input.move(add(input, x, alpha=alpha))
+    return input
+
+
+def power(input: Any, other: Any, precision_type: Any = None) -> Tensor:
+    """Unlike other operations, this takes an exponent of another kind, and then gives DT_FP32."""
+    dtypes = {value_of(given).dtype for given in (input, other) if isinstance(given, Tensor)}
+    floats = [dtype for dtype in dtypes if is_float(dtype)]
+    if (len(dtypes) > 1 and floats) or (isinstance(other, float) and not floats):
+        wide = DataType("float32")
+        input, other = (cast(x, wide) if isinstance(x, Tensor) else x for x in (input, other))
+    return apply("pow", "pow", input, other)
 
 
 def rsqrt(input: Tensor, precision_type: Any = None) -> Tensor:
@@ -96,25 +97,48 @@ def rsqrt(input: Tensor, precision_type: Any = None) -> Tensor:
             "a 910B's rsqrt is less exact than 1e-4, which the farm does not model; "
             "PrecisionType.HIGH_PRECISION avoids that"
         )
-    return _apply("rsqrt", "rsqrt", input, floats_only=True)
+    return apply("rsqrt", "rsqrt", input, only="floats")
 
 
 def logical_not(input: Tensor) -> Tensor:
-    return _apply("logical_not", "eq", input, 0)
+    return apply("logical_not", "eq", input, 0)
 
 
-def scalar_divide(input: Tensor, element: Any, reverse: bool = False) -> Tensor:
-    return _apply(
-        "div", "div", *((element, input) if reverse else (input, element)), floats_only=True
-    )
+def logical_and(input: Tensor, other: Tensor) -> Tensor:
+    values = value_of(input), value_of(other)
+    do = steps_for("logical_and", [*values], "bool")
+    return Tensor._of(do("and", *(x if x.dtype == "bool" else do("ne", x, 0) for x in values)))
+
+
+def with_scalar(name: str) -> Callable[..., Tensor]:
+    """One of `pypto_impl`'s operations, which can put their scalar first."""
+
+    def operation(input: Tensor, element: Any, reverse: bool = False) -> Tensor:
+        return OPERATIONS[name](*((element, input) if reverse else (input, element)))
+
+    return operation
 
 
 def gt(input: Any, other: Any) -> Tensor:
-    return _apply("gt", "lt", other, input)
+    return apply("gt", "lt", other, input)
 
 
 def ge(input: Any, other: Any) -> Tensor:
-    return _apply("ge", "le", other, input)
+    return apply("ge", "le", other, input)
+
+
+def lrelu(input: Tensor, negative_slope: Any = 0.01) -> Tensor:
+    return apply("lrelu", formulas.leaky_relu, input, negative_slope, only="floats")
+
+
+def prelu(input: Tensor, weight: Tensor) -> Tensor:
+    """`weight` has one slope, or one for each channel, which is the second axis."""
+    value, slopes = value_of(input), value_of(weight)
+    channels = value.shape[1] if value.rank > 1 else 1
+    if slopes.shape not in ((1,), (channels,)):
+        raise fault(f"prelu of {input} takes a weight of [{channels}], not {list(slopes.shape)}")
+    along = slopes.rearranged([0, *[None] * (value.rank - 2)])
+    return apply("prelu", formulas.leaky_relu, input, Tensor._of(along), only="floats")
 
 
 def rounded(input: Tensor, decimals: int = 0) -> Tensor:
@@ -122,88 +146,75 @@ def rounded(input: Tensor, decimals: int = 0) -> Tensor:
     there, back = ("mul", "div") if decimals > 0 else ("div", "mul")
     scale = 10.0 ** abs(decimals)
 
+    @in_float32
     def scaled(do: Steps, x: Value) -> Value:
         return do(back, do("rint", do(there, x, scale)), scale)
 
-    return _apply("round", scaled if decimals else "rint", input, floats_only=bool(decimals))
+    return apply("round", scaled if decimals else "rint", input, only="floats" * bool(decimals))
 
 
-def clip(input: Tensor, min: Any = None, max: Any = None) -> Tensor:
+def clip(
+    input: Tensor, min: Any = None, max: Any = None, *, min_: Any = None, max_: Any = None
+) -> Tensor:
+    if min_ is not None or max_ is not None:
+        note(Refusers.SINCE_0_2_0, "clip's `min_` and `max_`", "write `min` and `max`")
+        min, max = min if min_ is None else min_, max if max_ is None else max_
     result = Tensor._of(value_of(input))
-    result = result if min is None else _apply("maximum", "max", result, min)
-    return result if max is None else _apply("minimum", "min", result, max)
+    result = result if min is None else apply("maximum", "max", result, min)
+    return result if max is None else apply("minimum", "min", result, max)
 
 
 def where(condition: Tensor, input: Any, other: Any) -> Tensor:
     mask = value_of(condition)
     typed = [x.dtype.value for x in (input, other) if isinstance(x, Tensor | Element)]
     dtype = typed[0] if typed else "float32"
-    operands = [mask, *_operands("where", (input, other), dtype)]
+    choices = operands_of("where", (input, other), dtype)
+    widths = [choice.shape[-1] for choice in choices if isinstance(choice, Value)]
+    if mask.dtype == "uint8" and _BITS * mask.shape[-1] == max(widths, default=0):
+        mask = _unpacked(mask)
     if mask.dtype != "bool":
         raise fault(f"where's condition must be DT_BOOL, not {spelled(mask.dtype)}")
+    operands = [mask, *choices]
     if len({operand.rank for operand in operands if isinstance(operand, Value)}) > 1:
-        raise fault("where takes tensors of equal rank")
+        note(Refusers.AFTER_0_2_0, "a `where` of unequal ranks", "unsqueeze the lower ones")
     return Tensor._of(steps_for("where", operands, dtype)("select", *operands, dtype=dtype))
 
 
-def _reduction(name: str, function: str) -> Callable:
-    def operation(input: Tensor, dim: int, keepdim: bool = False) -> Tensor:
-        value = value_of(input)
-        axis = axis_of(value, dim)
-        if (name, value.dtype) == ("sum", "bool"):
-            raise fault("sum refuses DT_BOOL: cast it to DT_FP32")
-        if (name, value.dtype) == ("sum", "float16"):
-            note(Refusers.AFTER_0_2_0, "a sum of DT_FP16", "cast it to DT_FP32")
-        shape = (*value.shape[:axis], 1, *value.shape[axis + 1 :])
-        tile = user_tile(name, (shape, value.dtype), [value])
-        for warning in pypto.reduction_warnings(tile, value.shape, value.dtype):
-            current().warn(warning)
-        result = Steps(tile).reduce(function, value, axis)
-        if not keepdim and value.rank > 1:
-            result = result.rearranged([kept for kept in range(value.rank) if kept != axis])
-        return Tensor._of(result)
-
-    return named(name, operation)
+def _unpacked(packed: Value) -> Value:
+    """A flag for each bit of a mask, the lowest bit first."""
+    do = Steps(own_tile((*packed.valid, _BITS)))
+    bits = do("shr", packed.rearranged([*range(packed.rank), None]), counting(_BITS))
+    shape, valid = ((*sizes[:-1], sizes[-1] * _BITS) for sizes in (packed.shape, packed.valid))
+    return with_shape(dense(do("and", bits, 1, dtype="bool"), valid), shape)
 
 
-def softmax(input: Tensor, dim: int) -> Tensor:
-    def formula(do: Steps, x: Value) -> Value:
-        axis = axis_of(x, dim)
-        exponentials = do("exp", do("sub", x, do.reduce("max", x, axis)))
-        return do("div", exponentials, do.reduce("sum", exponentials, axis))
+_OF_FLOATS = (
+    *("exp", "log", "log2", "log10", "log1p", "sqrt", "reciprocal", "erf", "tanh"),
+    *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh"),
+)
+_SHIFTS = {"bitwise_left_shift": "shl", "bitwise_right_shift": "shr"}
 
-    return _apply("softmax", formula, input, floats_only=True)
-
-
-def rms_norm(input: Tensor, gamma: Tensor | None = None, epsilon: float = 1e-6) -> Tensor:
-    def formula(do: Steps, x: Value) -> Value:
-        squares = do.reduce("sum", do("mul", x, x), x.rank - 1)
-        mean = do("div", squares, float(x.valid[-1]))
-        result = do("div", x, do("sqrt", do("add", mean, float(epsilon))))
-        if gamma is None:
-            return result
-        return do("mul", result, do.cast(value_of(gamma).with_rank(x.rank), "float32"))
-
-    return _apply("rms_norm", formula, input, floats_only=True)
-
-
-# Everything here that `pypto` offers, by the vendor's name. Each is also a method of Tensor.
+# Everything here that `pypto` offers, by the vendor's name.
 OPERATIONS: dict[str, Callable[..., Tensor]] = {
-    **{name: _binary(name) for name in ("add", "sub", "mul", "pow", "eq", "ne", "lt", "le")},
-    "div": _binary("div", floats_only=True),
-    "floor_div": _binary("floor_div", _floor_divide),
+    **{"add": add, "sub": _scaling("sub"), "pow": named("pow", power)},
+    **{"round": named("round", rounded), "greater": gt},
+    **{name: _binary(name) for name in ("mul", "eq", "ne", "lt", "le")},
+    **{name: _binary(name, only="floats") for name in ("div", "hypot", "atan2", "copysign")},
+    **{name: _binary(name, getattr(formulas, name)) for name in ("floor_div", "ceil_div")},
     "remainder": _binary("remainder", "mod"),
+    "fmod": _binary("fmod", "rem"),
     "maximum": _binary("maximum", "max"),
     "minimum": _binary("minimum", "min"),
-    **{name: _unary(name) for name in ("exp", "log", "sqrt", "reciprocal", "erf", "tanh")},
-    **{n: _unary(n, floats_only=False) for n in ("abs", "neg", "relu", "ceil", "floor", "trunc")},
-    "exp2": _unary("exp2", lambda do, x: do("pow", 2.0, x)),
-    "erfc": _unary("erfc", lambda do, x: do("sub", 1.0, do("erf", x))),
-    "expm1": _unary("expm1", _expm1),
-    "sigmoid": _unary("sigmoid", _sigmoid),
-    "round": rounded,
-    "sum": _reduction("sum", "sum"),
-    "amax": _reduction("amax", "max"),
-    "amin": _reduction("amin", "min"),
-    **{f.__name__: f for f in (rsqrt, logical_not, gt, ge, clip, where, softmax, rms_norm)},
+    "expand_exp_dif": _binary("expand_exp_dif", formulas.exp_of_difference, "floats"),
+    "gcd": _binary("gcd", formulas.gcd, "integers"),
+    **{f"bitwise_{n}": _binary(f"bitwise_{n}", n, "integers") for n in ("and", "or", "xor")},
+    **{name: _binary(name, formulas.shift(step), "integers") for name, step in _SHIFTS.items()},
+    "bitwise_not": _unary("bitwise_not", formulas.bitwise_not, "integers"),
+    **{name: _unary(name) for name in _OF_FLOATS},
+    **{name: _unary(name, only="") for name in ("abs", "neg", "relu", "ceil", "floor", "trunc")},
+    **{n: _unary(n, getattr(formulas, n)) for n in ("exp2", "expm1", "erfc", "sigmoid", "cbrt")},
+    **{n: _unary(n, getattr(formulas, n), "") for n in ("sign", "signbit", "isfinite")},
+    "isnan": _unary("isnan", lambda do, x: do("ne", x, x), ""),
+    **{f.__name__: f for f in (rsqrt, logical_not, logical_and, gt, ge, clip, where)},
+    **{f.__name__: f for f in (lrelu, prelu, axpy_)},
 }

@@ -5,7 +5,7 @@ from typing import Any
 from farm.device_sim.dtypes import DTYPES
 from farm.frontends.pypto.enums import CastMode, SaturationMode
 from farm.frontends.pypto.graph import Value
-from farm.frontends.pypto.operations.arithmetic import steps_for
+from farm.frontends.pypto.operations.applying import steps_for
 from farm.frontends.pypto.operations.primitives import Steps, is_float
 from farm.frontends.pypto.tensors import Tensor, dtype_of, value_of
 from farm.frontends.tracing.faults import unsupported

@@ -11,7 +11,6 @@ import numpy as np
 
 from farm.device_sim import KernelFault
 from farm.device_sim.views import dense_strides
-from farm.frontends.pypto.control import SymbolicScalar
 from farm.frontends.pypto.graph import Shape, Storage, Value
 from farm.frontends.pypto.operations.primitives import (
     Steps,
@@ -20,10 +19,12 @@ from farm.frontends.pypto.operations.primitives import (
     counting,
     dense,
     is_float,
+    nothing,
     with_shape,
     write,
 )
 from farm.frontends.pypto.operations.shaping import parse_index, view
+from farm.frontends.pypto.scalars import SymbolicScalar
 from farm.frontends.pypto.tasks.lowering import lower
 from farm.frontends.pypto.tensors import Tensor, number_for, value_of
 from farm.frontends.pypto.tracing import cannot_be_dense, current, own_tile
@@ -34,6 +35,8 @@ _MOST_PAGES = 32 * 1024  # the table must fit UB
 
 
 def get_item(tensor: Tensor, key: Any) -> Any:
+    if isinstance(key, slice) and isinstance(key.stop, Tensor):  # `t[dim:index]`
+        return gather(tensor, key.start, key.stop)
     starts, sizes, kept = parse_index(key, tensor._bound().shape)
     # An empty slice, such as a sequence of length 0 gives, is a view with nothing valid.
     valid = sizes if min(sizes) < 1 else None
@@ -84,7 +87,7 @@ def _computed(value: Value) -> np.ndarray:
     return trace.replay(program)
 
 
-def _checked_indices(index: Value, size: int) -> tuple[Steps, Value]:
+def checked_indices(index: Value, size: int) -> tuple[Steps, Value]:
     """Steps on the indices' tile, and a mask of the indices that are inside their axis."""
     if is_float(index.dtype) or index.dtype == "bool":
         raise fault(f"indices must be integers, not {spelled(index.dtype)}")
@@ -92,7 +95,7 @@ def _checked_indices(index: Value, size: int) -> tuple[Steps, Value]:
     return do, do("min", do("le", 0, index), do("lt", index, size))
 
 
-def _positions(index: Value, shape: Shape, axis: int) -> Value:
+def positions_of(index: Value, shape: Shape, axis: int) -> Value:
     """Where each index points in the flattened tensor; -1, which the engine refuses, if outside."""
     sizes = zip(index.valid, shape, strict=False)
     if index.rank != len(shape) or any(n > size for a, (n, size) in enumerate(sizes) if a != axis):
@@ -100,7 +103,7 @@ def _positions(index: Value, shape: Shape, axis: int) -> Value:
     if prod(shape) >= 2**31:
         raise unsupported("indexing a tensor of 2**31 elements or more")
     index, strides = index.without_overhang(), dense_strides(shape)
-    do, inside = _checked_indices(index, shape[axis])
+    do, inside = checked_indices(index, shape[axis])
     position = do("mul", index, strides[axis], dtype="int32")
     for other, size in enumerate(index.valid):
         if other != axis and size > 1:
@@ -111,12 +114,12 @@ def _positions(index: Value, shape: Shape, axis: int) -> Value:
     return dense(do("select", inside, position, -1), (prod(index.valid),))
 
 
-def _take(table: Value, positions: Value) -> Value:
+def take(table: Value, positions: Value) -> Value:
     shape = (positions.valid[0], table.valid[1])
     return Value.of(current().record("take", (table, positions), shape, table.dtype))
 
 
-def _put(table: Value, positions: Value, rows: Value, function: str = "copy") -> None:
+def put(table: Value, positions: Value, rows: Value, function: str = "copy") -> None:
     rows = copied(rows) if rows.memory is table.memory else rows
     more = {"target": table, "function": function}
     current().record("put", (rows, positions), table.valid, table.dtype, **more)
@@ -126,8 +129,8 @@ def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
     value, indices = value_of(input), value_of(index)
     if indices.is_empty:
         return Tensor._of(Steps(own_tile(indices.valid))("copy", indices, dtype=value.dtype))
-    positions = _positions(indices, value.valid, axis_of(value, dim))
-    taken = _take(dense(value, (prod(value.valid), 1)), positions)
+    positions = positions_of(indices, value.valid, axis_of(value, dim))
+    taken = take(dense(value, (prod(value.valid), 1)), positions)
     return Tensor._of(with_shape(dense(taken, indices.valid), indices.shape))
 
 
@@ -149,17 +152,17 @@ def scatter_(
         shape, number = indices.valid, number_for(dtype, src)
         source = Steps(own_tile(shape)).generate("copy", [number], shape, shape, dtype)
     target = input._storage()
-    axis, table = axis_of(target, dim), _as_rows(target, 1)
+    axis, table = axis_of(target, dim), as_rows(target, 1)
     # Only a sum can be made atomically. Within one layer along the axis, no two indices meet.
     layers = indices.valid[axis] if reduce == "multiply" else 1
     shape = (*indices.valid[:axis], indices.valid[axis] // layers, *indices.valid[axis + 1 :])
     for layer in range(layers):
         offsets = [layer * (a == axis) for a in range(indices.rank)]
-        positions = _positions(indices.window(offsets, shape, shape), target.shape, axis)
+        positions = positions_of(indices.window(offsets, shape, shape), target.shape, axis)
         rows = dense(source.window(offsets, shape, shape), (prod(shape), 1))
         if reduce == "multiply":
-            rows = Steps(own_tile(rows.valid))("mul", rows, _take(current().read(table), positions))
-        _put(table, positions, rows, "add" if reduce == "add" else "copy")
+            rows = Steps(own_tile(rows.valid))("mul", rows, take(current().read(table), positions))
+        put(table, positions, rows, "add" if reduce == "add" else "copy")
     return input
 
 
@@ -169,7 +172,7 @@ def scatter(
     return scatter_(Tensor._of(value_of(input)), dim, index, src, reduce=reduce)
 
 
-def _as_rows(storage: Value, width: int) -> Value:
+def as_rows(storage: Value, width: int) -> Value:
     rows = replace(storage, valid=storage.shape).reshaped((prod(storage.shape) // width, width))
     if rows is None:
         raise cannot_be_dense(storage, "scattered into")
@@ -185,10 +188,10 @@ def scatter_update(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tenso
     if (source.dtype, source.valid[-1], prod(source.valid)) != (target.dtype, width, count * width):
         raise fault(f"scatter_update cannot put {src} into {count} rows of {input}")
     if count:
-        table = _as_rows(target, width)
-        do, inside = _checked_indices(indices, table.valid[0])
+        table = as_rows(target, width)
+        do, inside = checked_indices(indices, table.valid[0])
         positions = dense(do("select", inside, indices, -1, dtype="int32"), (count,))
-        _put(table, positions, dense(source, (count, width)))
+        put(table, positions, dense(source, (count, width)))
     return input
 
 
@@ -212,7 +215,7 @@ def gather_in_ub(
     shape, valid = (tokens.shape[1], source.shape[1]), (tokens.valid[1], source.valid[1])
     if tokens.is_empty or source.is_empty:
         valid = (0, valid[1])
-        return Tensor._of(Steps(own_tile(valid)).generate("copy", [0], shape, valid, source.dtype))
+        return Tensor._of(nothing(shape, valid, source.dtype))
     if (down := source.axes[0]) is not None:
         reach = (source.frame[down] - source.starts[down], valid[1])
         source = source.window((0, 0), reach, reach)

@@ -1,26 +1,48 @@
-"""Gives Tensor its operators, and the package's functions as methods."""
+"""Lists the operations by PyPTO's names, and gives Tensor its operators and methods."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
-from farm.frontends.pypto.operations import arithmetic
-from farm.frontends.pypto.operations.indexing import get_item
-from farm.frontends.pypto.operations.products import matmul_operator
-from farm.frontends.pypto.operations.shaping import set_item
+from farm.frontends.pypto.operations import (
+    arithmetic,
+    casting,
+    indexing,
+    patterns,
+    products,
+    ranking,
+    reductions,
+    shaping,
+    slices,
+)
+from farm.frontends.pypto.refusals.versions import Refusers, note
 from farm.frontends.pypto.tensors import Tensor, value_of
 from farm.frontends.tracing.faults import unsupported
 
-_METHODS = (
-    *arithmetic.OPERATIONS,
-    *("cast", "clone", "expand_clone", "fillpad", "gather", "matmul", "reshape", "scatter"),
-    *("scatter_", "scatter_update", "topk", "transpose", "unsqueeze", "view"),
-)
+
+def _by_name(module: Any, names: str) -> dict[str, Callable[..., Any]]:
+    return {name: getattr(module, name) for name in names.split()}
+
+
+# Each of these takes a tensor first, and so is a method too.
+_OF_A_TENSOR: dict[str, Callable[..., Any]] = {
+    **arithmetic.OPERATIONS,
+    **reductions.OPERATIONS,
+    **patterns.OPERATIONS,
+    **_by_name(casting, "cast"),
+    **_by_name(products, "matmul"),
+    **_by_name(ranking, "topk argsort sort32 mrgsort"),
+    **_by_name(indexing, "gather scatter scatter_ scatter_update"),
+    **_by_name(slices, "index_select index_add index_add_ index_put_"),
+    **_by_name(shaping, "clone expand_clone fillpad reshape transpose unsqueeze view"),
+}
+OPERATIONS = _OF_A_TENSOR | _by_name(shaping, "arange assemble atomic_add concat full ones zeros")
+
 _LACKING = {"and": "&", "or": "|", "xor": "^", "invert": "~", "lshift": "<<", "rshift": ">>"}
 # The operators that also take a number on their left, each with its function.
-_REFLECTED = {name: arithmetic.OPERATIONS[name] for name in ("add", "sub", "mul", "pow")} | {
-    "truediv": arithmetic.OPERATIONS["div"],
-    "floordiv": arithmetic.OPERATIONS["floor_div"],
-    "mod": arithmetic.OPERATIONS["remainder"],
+_REFLECTED = {name: OPERATIONS[name] for name in ("add", "sub", "mul", "pow")} | {
+    "truediv": OPERATIONS["div"],
+    "floordiv": OPERATIONS["floor_div"],
+    "mod": OPERATIONS["remainder"],
 }
 
 
@@ -35,24 +57,43 @@ def _refused(spelling: str) -> Callable[..., Tensor]:
     return operator
 
 
-def functions(package: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: package[name] for name in _METHODS}
+def _where(tensor: Tensor, first: Any, second: Any) -> Tensor:
+    """The tensor is the condition. In PyPTO 0.1.0 it was the first choice, as it is in torch."""
+    if (
+        value_of(tensor).dtype != "bool"
+        and isinstance(first, Tensor)
+        and value_of(first).dtype == "bool"
+    ):
+        note(Refusers.SINCE_0_2_0, "`x.where(condition, y)`", "write pypto.where(condition, x, y)")
+        tensor, first = first, tensor
+    return arithmetic.where(tensor, first, second)
 
 
-def attach(package: Mapping[str, Any]) -> None:
+def _set_item(tensor: Tensor, key: Any, source: Any) -> None:
+    if isinstance(key, slice) and isinstance(key.stop, Tensor):  # `t[dim:index] = source`
+        indexing.scatter_(tensor, key.start, key.stop, source)
+    else:
+        shaping.set_item(tensor, key, source)
+
+
+def attach() -> None:
     operators = {
         **{name: _refused(spelling) for name, spelling in _LACKING.items()},
         **_REFLECTED,
         **{f"r{name}": _reflected(function) for name, function in _REFLECTED.items()},
-        **{name: package[name] for name in ("eq", "ne", "lt", "le", "gt", "ge", "neg", "abs")},
+        **{name: OPERATIONS[name] for name in ("eq", "ne", "lt", "le", "gt", "ge", "neg", "abs")},
         "pos": lambda tensor: Tensor._of(value_of(tensor)),
-        "matmul": matmul_operator,
-        "getitem": get_item,
-        "setitem": set_item,
+        "matmul": products.matmul_operator,
+        "getitem": indexing.get_item,
+        "setitem": _set_item,
     }
-    for name, function in operators.items():
-        setattr(Tensor, f"__{name}__", function)
-    for name, function in functions(package).items():
+    methods = {
+        **{f"__{name}__": function for name, function in operators.items()},
+        **_OF_A_TENSOR,
+        **patterns.METHODS,
+        "where": _where,
+        # As a method it belongs to the target: out.assemble(part, offsets).
+        "assemble": lambda out, input, offsets: shaping.assemble(input, offsets, out),
+    }
+    for name, function in methods.items():
         setattr(Tensor, name, function)
-    # As a method it belongs to the target: out.assemble(part, offsets).
-    Tensor.assemble = lambda out, part, offsets: package["assemble"](part, offsets, out)  # type: ignore[attr-defined]

@@ -126,7 +126,7 @@ class Steps:
         shape = along(value.shape, 1)
         if value.valid[axis] == 0:
             least, most = DTYPES[dtype].extremes
-            neutral = {"sum": 0, "max": least, "min": most}[function]
+            neutral = {"sum": 0, "mul": 1, "max": least, "min": most}[function]
             return self.generate("copy", [neutral], shape, along(value.valid, 1), dtype)
         trace.flops += prod(value.valid)
         pieces = ceil_div(value.valid[axis], self.tile[axis])
@@ -143,6 +143,23 @@ class Steps:
 def counting(size: int, dtype: str = "int32") -> Value:
     """A vector that holds 0, 1, 2 and so on."""
     return Steps(own_tile((size,))).generate("iota", [], (size,), (size,), dtype)
+
+
+def places_along(do: Steps, like: Value, axis: int) -> Value:
+    """Each element's place along one axis, as int32. The other axes have size 1."""
+    shape, valid = (
+        tuple(size if other == axis else 1 for other, size in enumerate(sizes))
+        for sizes in (like.shape, like.valid)
+    )
+    if axis == like.rank - 1:
+        return do.generate("iota", [], shape, valid, "int32")
+    order = [0 if other == axis else None for other in range(like.rank)]
+    return with_shape(counting(valid[axis]).rearranged(order), shape)
+
+
+def nothing(shape: Shape, valid: Shape, dtype: str) -> Value:
+    """A result whose valid shape is empty."""
+    return Steps(own_tile(valid)).generate("copy", [0], shape, valid, dtype)
 
 
 def copied(value: Value) -> Value:

@@ -8,15 +8,17 @@ from typing import Any
 
 from farm.device_sim import RuleViolation, rules
 from farm.device_sim.scalars import ceil_div
-from farm.frontends.pypto.enums import DataType, ReLuType
+from farm.frontends.pypto.enums import DataType, ReLuType, TransMode
 from farm.frontends.pypto.graph import Value
+from farm.frontends.pypto.operations.patterns import thinned
 from farm.frontends.pypto.operations.primitives import Steps, broadcast, is_float
+from farm.frontends.pypto.operations.shaping import reinterpreted
 from farm.frontends.pypto.tensors import Tensor, dtype_of, value_of
-from farm.frontends.pypto.tracing import current, own_tile, require
-from farm.frontends.tracing.faults import fault, unsupported, violation
+from farm.frontends.pypto.tracing import Tiles, current, own_tile, require
+from farm.frontends.tracing.faults import fault, place, unsupported, violation
 from farm.kernels.targets import pypto
 from farm.kernels.targets.pypto import spelled
-from farm.kernels.targets.target import split_count
+from farm.kernels.targets.target import Limit, split_count
 from farm.ops.matmul_product import accumulator_dtype
 
 _RESULTS = {
@@ -41,6 +43,8 @@ def matmul(
     extras = {k: v for k, v in (extend_params or {}).items() if v is not None}
     if extras.get("relu_type") is ReLuType.NO_RELU:
         del extras["relu_type"]
+    if extras.pop("trans_mode", TransMode.CAST_NONE) is not TransMode.CAST_NONE:
+        current().warn("trans_mode is ignored: the product is computed and timed in DT_FP32")
     for key in extras.keys() - {"bias_tensor", "scale", "scale_tensor", "relu_type"}:
         raise unsupported(f"matmul's extend_params[{key!r}]")
     if c_matrix_nz:
@@ -53,12 +57,22 @@ def matmul(
         )
     wide = accumulator_dtype(a.dtype)
     tiles, chip = current().settings.tiles, current().call.profile
-    require(pypto.split_k_limit(tiles.split_k, a.dtype, dtype, bool(extras)))
+    _check_split(pypto.split_k_limit(tiles.split_k, a.dtype, dtype, bool(extras)), tiles)
     if "bias_tensor" in extras and tiles.cube:
         bias = value_of(extras["bias_tensor"])
         require(*pypto.bias_limits(bias.dtype, tiles.cube[2][0], bias.shape[-1], chip))
     product = _product(a, b, wide if extras else dtype, bool(a_trans), bool(b_trans))
     return Tensor._of(_finished(product, extras, dtype) if extras else product)
+
+
+def _check_split(limit: Limit, tiles: Tiles) -> None:
+    if tiles.has_lone_flag and not limit.holds:
+        raise violation(
+            limit.rule,
+            f"{limit.reason()}. The True at {place(tiles.cube_line)} asks for split-K, but in "
+            "PyPTO 0.1.1 and earlier it meant enable_multi_data_load: if you meant that, drop it",
+        )
+    require(limit)
 
 
 def matmul_operator(a: Tensor, b: Tensor) -> Tensor:
@@ -120,7 +134,9 @@ def _finished(product: Value, extras: Mapping[str, Any], dtype: str) -> Value:
         product = do("mul", product, float(extras["scale"]), dtype="float32")
     if "scale_tensor" in extras:
         scales = value_of(extras["scale_tensor"])
-        if not is_float(scales.dtype):
-            raise unsupported("a scale_tensor of packed integers")
+        if scales.dtype == "int64":  # the low half of each holds a float32
+            scales = thinned(reinterpreted(scales, "float32"), 0, 2, own_tile(scales.valid))
+        elif not is_float(scales.dtype):
+            raise unsupported(f"a scale_tensor of {spelled(scales.dtype)}")
         product = do("mul", product, scales, dtype="float32")
     return do.cast(do("relu", product) if "relu_type" in extras else product, dtype)

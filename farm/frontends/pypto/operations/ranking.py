@@ -1,4 +1,4 @@
-"""`topk`: each tile of a row keeps its best values, and those are merged until one tile is left."""
+"""Sorting: each tile of a row keeps its best values, which are merged until one tile is left."""
 
 from __future__ import annotations
 
@@ -8,20 +8,26 @@ from farm.device_sim import isa
 from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.scalars import round_up
 from farm.frontends.pypto.graph import Value
-from farm.frontends.pypto.operations.indexing import scatter_
+from farm.frontends.pypto.operations.indexing import gather, scatter_
+from farm.frontends.pypto.operations.patterns import thinned
 from farm.frontends.pypto.operations.primitives import (
     Steps,
     axis_of,
     counting,
     dense,
     is_float,
+    moving_tile,
+    nothing,
+    places_along,
     temporary,
     with_shape,
     write,
 )
+from farm.frontends.pypto.operations.shaping import reinterpreted
 from farm.frontends.pypto.tensors import Tensor, value_of
 from farm.frontends.pypto.tracing import current, own_tile
-from farm.frontends.tracing.faults import fault
+from farm.frontends.tracing.faults import fault, unsupported
+from farm.kernels.targets.pypto import spelled
 
 _MOST_KEPT = isa.MOST_SORTED // 2  # of a tile, or merging would never end
 
@@ -39,8 +45,7 @@ def topk(
     k = min(k, size)  # a row with fewer valid values gives as few
     valid = (*value.valid[:axis], k, *value.valid[axis + 1 :])
     if value.is_empty:
-        nothing = Steps(own_tile(valid)).generate
-        values, indices = (nothing("copy", [0], shape, valid, t) for t in (value.dtype, "int32"))
+        values, indices = (nothing(shape, valid, dtype) for dtype in (value.dtype, "int32"))
         return Tensor._of(values), Tensor._of(indices)
     order = [*(other for other in range(value.rank) if other != axis), axis]
     rows = dense(value.rearranged(order), (prod(value.valid) // size, size))
@@ -52,6 +57,56 @@ def topk(
     back = [*map(order.index, range(value.rank))]
     values, indices = (with_shape(dense(result, moved).rearranged(back), shape) for result in found)
     return Tensor._of(values), Tensor._of(indices)
+
+
+def argsort(input: Tensor, dim: int | None = None, descending: bool = False) -> Tensor:
+    value = value_of(input)
+    return topk(input, value.shape[axis_of(value, -1 if dim is None else dim)], dim, descending)[1]
+
+
+def sort32(input: Tensor, index: int | None = None) -> Tensor:
+    """Sorts each run of 32 in a row downwards. Each value is followed by its place's int32 bits."""
+    value = _float32_rows("sort32", input)
+    shape, valid = ((*sizes[:-1], 2 * sizes[-1]) for sizes in (value.shape, value.valid))
+    if value.is_empty:
+        return Tensor._of(nothing(shape, valid, value.dtype))
+    rows, size = prod(value.valid[:-1]), value.valid[-1]
+    matrix, pairs = dense(value, (rows, size)), temporary("sorted pairs", (rows, size), "int64")
+    whole = size - size % isa.SORTED_RUN
+    for start, width in ((0, whole), (whole, size - whole)):
+        if width:
+            part = matrix.window((0, start), (rows, width), (rows, width))
+            write(pairs, (0, start), _sorted_pairs(part, start + int(index or 0)))
+    pairs = dense(reinterpreted(current().read(pairs), value.dtype), valid)
+    return Tensor._of(with_shape(pairs, shape))
+
+
+def _sorted_pairs(part: Value, first_place: int) -> Value:
+    """Each int64 holds a value's bits in its low half, and the value's place in its high half."""
+    run = min(part.valid[1], isa.SORTED_RUN)
+    runs = dense(part, (prod(part.valid) // run, run))
+    values, places = (
+        dense(found, part.valid) for found in _best(runs, None, run, True, (runs.valid[0], run))
+    )
+    do = Steps(own_tile(part.valid))
+    starts = do("mul", do("div", places_along(do, part, 1), run), run)
+    high = do("shl", do("add", places, do("add", starts, first_place)), 32, dtype="int64")
+    return do("or", high, do("and", reinterpreted(values, "int32"), 2**32 - 1, dtype="int64"))
+
+
+def mrgsort(input: Tensor, mergesize: int) -> Tensor:
+    """Merges the sorted runs of `sort32`'s pairs, until each row is one run."""
+    value = _float32_rows("mrgsort", input)
+    pairs = Tensor._of(reinterpreted(value, "int64"))
+    keys = Tensor._of(thinned(value, 0, 2, moving_tile(value)))
+    merged = gather(pairs, -1, argsort(keys, descending=True))
+    return Tensor._of(reinterpreted(value_of(merged), value.dtype))
+
+
+def _float32_rows(name: str, input: Tensor) -> Value:
+    if (value := value_of(input)).dtype != "float32":
+        raise unsupported(f"{name} of a {spelled(value.dtype)} tensor")
+    return value
 
 
 def _best(

@@ -8,7 +8,6 @@ from math import ceil, prod
 from typing import Any
 
 from farm.device_sim.dtypes import DTYPES
-from farm.frontends.pypto.control import integers
 from farm.frontends.pypto.enums import DataType
 from farm.frontends.pypto.graph import Shape, Storage, Value
 from farm.frontends.pypto.operations.primitives import (
@@ -22,11 +21,12 @@ from farm.frontends.pypto.operations.primitives import (
     with_shape,
     write,
 )
+from farm.frontends.pypto.scalars import integers
 from farm.frontends.pypto.tensors import (
-    Element,
     Tensor,
     dtype_of,
     number_for,
+    plain_number,
     sizes_of,
     spelled,
     value_of,
@@ -45,7 +45,7 @@ def _per_axis(what: str, numbers: Any, rank: int) -> Shape:
 
 
 def _valid(shape: Shape, valid_shape: Any) -> Shape:
-    if valid_shape is None:
+    if valid_shape is None or valid_shape == []:
         return shape
     given = _per_axis("valid_shape", valid_shape, len(shape))
     return tuple(max(0, min(pair)) for pair in zip(given, shape, strict=True))
@@ -63,7 +63,7 @@ def view(
     if isinstance(shape, DataType):
         shape, dtype = None, shape
     if dtype is not None:
-        value = _reinterpreted(value, dtype_of(dtype))
+        value = reinterpreted(value, dtype_of(dtype))
     sizes = value.shape if shape is None else sizes_of(_per_axis("shape", shape, value.rank))
     starts = _per_axis("offsets", [0] * value.rank if offsets is None else offsets, value.rank)
     wanted = _valid(sizes, valid_shape)
@@ -81,7 +81,7 @@ def view(
     return Tensor._of(value.window(starts, valid, sizes))
 
 
-def _reinterpreted(value: Value, dtype: str) -> Value:
+def reinterpreted(value: Value, dtype: str) -> Value:
     old, new = DTYPES[value.dtype].size_bytes, DTYPES[dtype].size_bytes
     if value.shape[-1] * old % new or value.valid[-1] * old % new:
         raise fault(f"rows of {value.valid[-1] * old} B cannot be viewed as {spelled(dtype)}")
@@ -312,7 +312,7 @@ def ones(*size: Any, dtype: Any = None) -> Tensor:
 
 def arange(*bounds: Any) -> Tensor:
     """`arange([start,] end[, step])`: DT_INT32 from whole numbers, else DT_FP32."""
-    numbers = [bound.value if isinstance(bound, Element) else bound for bound in bounds]
+    numbers = list(map(plain_number, bounds))
     dtype = "int32" if all(isinstance(number, int) for number in numbers) else "float32"
     if not 1 <= len(numbers) <= 3 or numbers[2:] == [0]:
         raise fault("arange takes [start,] end[, step], with a step other than 0")

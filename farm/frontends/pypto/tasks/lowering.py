@@ -12,7 +12,7 @@ from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.scalars import ceil_div, round_up
 from farm.frontends.kernel import Call
 from farm.frontends.pypto.graph import FUSABLE, Operation, Storage, Value
-from farm.frontends.pypto.tasks import moves
+from farm.frontends.pypto.tasks import moves, strips
 from farm.frontends.pypto.tasks.dealing import DealingBuilder
 from farm.frontends.pypto.tasks.dependencies import TaskGroup, link
 from farm.frontends.pypto.tasks.schedule import live_ops, stages_of
@@ -169,6 +169,8 @@ class _Lowering:
         elif op.kind == "sort":
             indices = self.locate(Value.of(op)) if op in self.stored else None
             moves.sort_pieces(self.builder, op, result, indices, *operands)
+        elif op.kind in strips.EMITTERS:
+            strips.EMITTERS[op.kind](self.builder, op, result, *operands)
         elif op.kind == "reinterpret":
             moves.reinterpret(self.builder, op, result, *operands)
         else:

@@ -108,6 +108,10 @@ def _spread(op: Operation, masks: Sequence[np.ndarray]) -> np.ndarray:
         rows = np.asarray(first.any(-2 if op.options["a_trans"] else -1))
         columns = np.asarray(masks[1].any(-1 if op.options["b_trans"] else -2))
         return np.asarray(rows[..., None] | columns[..., None, :])
+    if op.kind == "scan":
+        return np.logical_or.accumulate(first, 1)
+    if op.kind == "thin":
+        return first[:, op.options["first"] :: op.options["step"]][:, : op.shape[1]]
     if op.kind == "reinterpret":
         marked_bytes = first.repeat(DTYPES[op.values[0].dtype].size_bytes)
         return np.asarray(marked_bytes.reshape(*op.shape, -1).any(-1))
