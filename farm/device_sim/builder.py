@@ -52,6 +52,9 @@ class Builder(Structure):
     # If true, a reduction along rows folds them in half again and again. If false, the slow reduce
     # instruction takes each repeat of a row. Only the time differs.
     folds_reductions = True
+    # If true, each lane of the vector unit takes a row of its own, so instructions run down the
+    # columns. That suits tiles which are stored by column. Again only the time differs.
+    lanes_take_rows = False
     _is_in_routine = False
     _computes_anywhere = False
 
@@ -149,6 +152,12 @@ class Builder(Structure):
         Sources are UB tiles, which broadcast, or numbers. `iota` counts along the last axis.
         `narrow_round`, `_floor`, `_ceil`, `_trunc` and `_odd` cast to a 16-bit float in that way.
         """
+        if self.lanes_take_rows:
+            sources = tuple(
+                each.broadcast_to(to.shape).by_columns() if isinstance(each, View) else each
+                for each in sources
+            )
+            to = to.by_columns()
         self._text.emit(*self._mapping(function, to, sources))
 
     def _mapping(
@@ -203,6 +212,8 @@ class Builder(Structure):
         There are also `mul`, `and`, `or`, `xor`, and `argmax` and `argmin`, which give int32. In a
         routine, a `to` of the source's shape gets the running results.
         """
+        if self.lanes_take_rows:
+            to, source, axis = to.by_columns(), source.by_columns(), (axis + 1) % len(source.shape)
         self._text.emit(*self._reduction(function, to, source, axis))
 
     def _reduction(self, function: str, to: View, source: View, axis: int) -> tuple[int, ...]:

@@ -111,6 +111,7 @@ class Constants(BaseModel):
     mixed_launch_us: Cost
     cube_cold_start_us: Cost
     vector_cold_start_us: Cost
+    library_start_us: Cost
     block_launch_us: Cost
     block_launch_at_mhz: Cost
     task_dispatch_cycles: Cost

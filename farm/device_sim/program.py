@@ -118,11 +118,12 @@ class Program:
         default_factory=lambda: np.full((1, isa.INSTRUCTION_WIDTH), isa.END)
     )
     steering: Steering = field(default_factory=Steering)
+    is_general: bool = False  # its code serves any shape, so each launch starts by setting it up
 
     @cached_property
     def digest(self) -> str:
         """Equal for Programs that do the same thing, wherever their source lines are."""
-        rest = (self.tensors, self.cube_cores, self.vector_cores, self.dispatch)
+        rest = (self.tensors, self.cube_cores, self.vector_cores, self.dispatch, self.is_general)
         content = b"".join(map(np.ndarray.tobytes, (self.code, self.views, self.routines)))
         content += repr(rest).encode()
         if self.steering.record is not None and self.needs_values:

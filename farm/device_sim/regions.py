@@ -13,7 +13,7 @@ _FIELDS = (
     *("outer", "middle", "rows", "columns"),  # a loop over the axes reads these as `extent[axis]`
     *("outer_stride", "middle_stride", "row_stride", "column_stride"),  # and `stride[axis]`
     *("first", "lowest", "highest", "count"),  # the offsets of three elements, and how many it has
-    *("memory", "element_type", "element_bytes"),  # only the value engine fills these in
+    *("memory", "element_type", "element_bytes"),  # `resolve` does not fill these in
 )
 _PLACES = {name: ("i8", 8 * number) for number, name in enumerate(_FIELDS)}
 _BY_AXIS = {"extent": (f"{isa.RANK}i8", 0), "stride": (f"{isa.RANK}i8", 8 * isa.RANK)}

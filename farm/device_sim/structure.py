@@ -39,6 +39,8 @@ class Structure:
     # Under PyPTO's dispatch: if true, a subtask goes through the scheduler as a task does.
     schedules_subtasks = False
     warns_of_reserved_ub = True
+    # If true, the kernel stands for a library's, which learns its shape and tiling as it starts.
+    is_general = False
 
     def __init__(self, profile: Profile, dispatch: str = "static") -> None:
         position_of("dispatch", dispatch, DISPATCHES)
@@ -327,4 +329,5 @@ class Structure:
             tables=tuple(self._tables.values()),
             routines=_table(self._routine_rows, isa.INSTRUCTION_WIDTH),
             steering=steering,
+            is_general=self.is_general,
         )

@@ -72,6 +72,10 @@ class View:
         rank = len(self.shape)
         return self.permute([*range(rank - 2), rank - 1, rank - 2])
 
+    def by_columns(self) -> View:
+        """The last axis moved to the front."""
+        return self.permute([-1, *range(len(self.shape) - 1)])
+
     def broadcast_to(self, shape: Sequence[Int]) -> View:
         """Repeat axes of size 1, and add leading ones, as NumPy does."""
         if shape is self.shape or (_known(shape) and _known(self.shape) and shape == self.shape):

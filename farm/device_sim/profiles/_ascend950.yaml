@@ -23,6 +23,7 @@ assumed:
   cube_launch_us: 2
   cube_cold_start_us: 0.6
   mixed_launch_us: 1
+  library_start_us: 0.3
   block_launch_us: 0.015
   l1_unaligned_bytes_per_cycle: 80
   l1_start_cycles: 60

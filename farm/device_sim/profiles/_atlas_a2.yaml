@@ -83,6 +83,7 @@ assumed:  # from the vendor's cost models and single-core curves, or our own cho
   mixed_launch_us: 3                # added to a cube launch that has vector cores too
   cube_cold_start_us: 2             # added when L2 is cold
   vector_cold_start_us: 0.6
+  library_start_us: 2.5             # a library's vector kernel reads its tiling, and picks its code
   block_launch_us: 0.035            # from one core's, or block's, start to the next
   runtime_start_us: 35              # PyPTO: its launch, before the stitch
   task_schedule_us: 0.3             # PyPTO: what its one scheduler spends on each task

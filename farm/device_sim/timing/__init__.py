@@ -94,7 +94,8 @@ def time_program(
     if program.needs_values and program.steering.record is None:
         raise KernelError("values steer this Program, so the value engine must run it first")
     uses = bool(program.cube_cores), bool(program.vector_cores)
-    launch = profile.launch_us(*uses, program.dispatch, is_cold=not warm) * profile.clock_mhz
+    launch_us = profile.launch_us(*uses, program.dispatch, is_cold=not warm)
+    launch = (launch_us + program.is_general * profile.library_start_us) * profile.clock_mhz
     earlier = _launch(program, profile, launch, 0, None) if warm else None
     state = _launch(program, profile, launch, max_events, earlier)
     totals = state.shared[0]

@@ -99,7 +99,8 @@ def vector_cost(
             continue
         view, place = row_of(views, row[operand]), regions[tiles]
         resolve(view, registers, place)
-        element_bytes = max(element_bytes, view[isa.ELEMENT_BYTES])
+        place.element_bytes = view[isa.ELEMENT_BYTES]
+        element_bytes = max(element_bytes, place.element_bytes)
         if tiles > 0 and place.column_stride == 1:
             address = view[isa.BASE] + place.first * view[isa.ELEMENT_BYTES]
             if last_address >= 0 and address != last_address:
@@ -126,7 +127,7 @@ def vector_cost(
     cycles = planes * runs * repeats * repeat_cycles
     instructions = planes * _instructions(profile, runs, repeats)
     for operand in range(tiles):
-        stride = regions[operand].column_stride
+        stride, own_bytes = regions[operand].column_stride, regions[operand].element_bytes
         if columns > 1 and stride == 0:
             # A source with one value for each row is first spread over a block, by an instruction.
             spreads = planes * _ceil_div(rows, int(profile.broadcast_rows_per_repeat))
@@ -135,6 +136,10 @@ def vector_cost(
         elif columns > 1 and stride != 1:
             # Elements that are not neighbours are gathered a block at a time.
             blocks = planes * rows * _ceil_div(columns * element_bytes, isa.BLOCK_BYTES)
+            cycles += blocks * profile.gather_block_cycles
+        elif rows > 1 and regions[operand].row_stride * own_bytes & (isa.BLOCK_BYTES - 1):
+            # So are packed rows, because an instruction can start a row only on a block.
+            blocks = planes * rows * _ceil_div(columns * own_bytes, isa.BLOCK_BYTES)
             cycles += blocks * profile.gather_block_cycles
     return cycles, instructions
 

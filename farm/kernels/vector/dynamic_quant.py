@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from farm.device_sim import Builder, TileSpec, View
 from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.scalars import Int
-from farm.kernels.vector.library import with_library
+from farm.kernels.vector.library import ROW_BY_ROW, with_library
 from farm.kernels.vector.rows import RowKernel, Rows, one_per_row
-from farm.kernels.vector.tiling import Grid, cores_for, is_widened
+from farm.kernels.vector.tiling import Grid, cores_for
 from farm.ops.case import Case
 from farm.ops.quantisers import DYNAMIC_QUANT, DynamicQuant
 
@@ -21,8 +21,7 @@ _LEAST_PEAK = 2 * _LARGEST_INT8 / DTYPES["float32"].largest
 def quantising_specs(case: Case, grid: Grid) -> list[TileSpec]:
     specs = [TileSpec("x", grid.tile, case.dtype), TileSpec("out", grid.tile, "int8")]
     specs += [one_per_row(name, grid, name == "scale") for name in ("scale", "peak", "piece")]
-    wide_names = ["work"] + ["x_float32"] * is_widened(case.dtype)
-    return specs + [TileSpec(name, grid.tile, "float32", streamed=False) for name in wide_names]
+    return [*specs, TileSpec("work", grid.tile, "float32", streamed=False)]
 
 
 class QuantisedRows(Rows):
@@ -72,4 +71,4 @@ class QuantKernel(RowKernel):
                 rows.quantise(grid.position(task, without=last), out, scales)
 
 
-KERNELS = with_library(QuantKernel(DYNAMIC_QUANT))
+KERNELS = with_library(QuantKernel(DYNAMIC_QUANT), habits=ROW_BY_ROW)

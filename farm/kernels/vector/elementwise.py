@@ -9,6 +9,7 @@ from math import prod
 from farm.device_sim import Builder, Profile, TileSpec, View, rules
 from farm.device_sim.scalars import Int
 from farm.device_sim.views import Buffer
+from farm.kernels.vector.packing import RowLayout
 from farm.kernels.vector.tiling import Grid, Size, VectorKernel, cores_for, is_widened
 from farm.ops.case import Case, Shape
 from farm.ops.tile_forms import Tile
@@ -39,8 +40,14 @@ class ElementwiseKernel(VectorKernel):
         has_two_dtypes = len({operand.dtype for operand in self.op.inputs(case)}) > 1
         return has_two_dtypes or is_widened(case.dtype, rounds_once=self.op.steps == 1)
 
-    def joined_axes(self, case: Case) -> int:
-        """How many of the last axes, in storage order, a copy can take as one."""
+    def joined_axes(self, case: Case, chip: Profile) -> int:
+        return max(self.flat_axes(case), super().joined_axes(case, chip))
+
+    def gathers_packed_rows(self, case: Case) -> bool:
+        return self.flat_axes(case) == 1
+
+    def flat_axes(self, case: Case) -> int:
+        """How many of the last axes, in storage order, the arithmetic can take as one."""
         if not self._pads_rows(case):
             return len(case.shape)
         if case.params["dispatch"] == "pypto":  # it keeps a tile's axes, and pads each row
@@ -60,7 +67,7 @@ class ElementwiseKernel(VectorKernel):
         Rows that UB would pad are joined into long ones wherever the tile spans them.
         """
         views = [*map(grid.stored, tensors)]
-        count = contiguous_axes(grid.shape, grid.tile, self.joined_axes(case))
+        count = contiguous_axes(grid.shape, grid.tile, self.flat_axes(case))
         if not self._pads_rows(case) or prod(grid.tile[-count:]) == grid.tile[-1]:
             return grid, views
         return grid.joined(count), [_joined(view, count) for view in views]
@@ -91,12 +98,11 @@ class ElementwiseKernel(VectorKernel):
             result_name = next(alike, "out")
         specs = [source.spec() for source in sources]
         specs += [TileSpec("out", grid.tile, out.dtype)] * (result_name == "out")
-        if is_wide:
-            specs += [source.float32_spec() for source in sources]
-            specs += [TileSpec("out_float32", grid.tile, "float32", False)] * (self.op.steps > 1)
+        wide = [source.float32_spec() for source in sources if is_wide or self.op.steps > 1]
+        wide += [TileSpec("out_float32", grid.tile, "float32", False)] * (self.op.steps > 1)
+        layout = RowLayout.of(builder, case, grid.shape, grid.tile, specs + wide * is_wide, wide)
         with builder.cores("vector", cores_for(builder, case, "vector", grid.count())):
-            placed = builder.buffers("ub", specs, case.params["buffers"])
-            buffers = {buffer.allocation.name: buffer for buffer in placed}
+            buffers = layout.buffers(builder, case)
             for source in sources:
                 source.start(builder, buffers)
             for task in builder.tasks(grid.count()):
@@ -115,7 +121,7 @@ class ElementwiseKernel(VectorKernel):
                 for source in streamed:
                     source.widen(builder)
                 self._compute(builder, work, *(source.operand for source in sources))
-                if is_wide:
+                if work is not result:
                     builder.vector("copy", result, work)
                 builder.copy(out.window(starts, extents), result)
 

@@ -14,6 +14,8 @@ import numpy as np
 
 from farm.device_sim import Profile
 from farm.device_sim.dtypes import DTYPES
+from farm.device_sim.rules import block_elements
+from farm.device_sim.scalars import round_up
 from farm.kernels.forecasting import (
     cores_asked,
     hbm_cycles,
@@ -22,6 +24,7 @@ from farm.kernels.forecasting import (
     slots_asked,
 )
 from farm.kernels.sizes import parts
+from farm.kernels.vector.packing import lanes, turning_cycles
 from farm.ops.case import Case, Configurations
 from farm.ops.tile_forms import VECTOR_AXES
 from farm.search.space import Forecast, row_hashes
@@ -50,21 +53,24 @@ def forecast(kernel: VectorKernel, case: Case, chip: Profile, each: Configuratio
     readings: np.ndarray = np.add(1, kernel.rereads_rows(case, list(tiles.T)))
     stored_axes = range(len(shape))[:: -1 if case.params.get("layout") == "ji" else 1]
     burst, is_whole = np.ones(len(tiles)), np.ones(len(tiles), bool)
-    for axis in stored_axes[::-1][: kernel.joined_axes(case)]:
+    for axis in stored_axes[::-1][: kernel.joined_axes(case, chip)]:
         burst *= np.where(is_whole, tiles[:, axis], 1)
         is_whole &= counts[:, axis] == 1
     burst_bytes = burst * DTYPES[case.dtype].size_bytes
     lines_per_byte = parts(burst_bytes, chip.line_bytes) / burst_bytes
+    is_short = burst_bytes < chip.l2_sector_bytes
     is_cold = case.params["cache"] == "cold"
     line_cycles = chip.miss_line_cycles if is_cold else chip.line_cycles
     load = loaded * share * readings
     load *= np.maximum(1 / chip.ub_load_bytes_per_cycle, lines_per_byte * line_cycles)
     store = np.maximum(1 / chip.ub_store_bytes_per_cycle, lines_per_byte * chip.line_cycles)
+    store = np.maximum(store, is_short * cores * chip.short_store_cycles / burst_bytes)
     store *= stored * share
     steps = op.flops(case) / elements + 2 * (case.dtype != "float32")  # and two casts
     compute = steps * (
         tile_elements * _FLOAT32_BYTES / chip.repeat_bytes + chip.vector_start_cycles
     )
+    compute += _row_cycles(kernel, case, chip, tiles[:, stored_axes[-1]], tile_elements)
     latency = (chip.miss_latency_cycles if is_cold else chip.hit_latency_cycles) * readings
 
     slots = slots_asked(each)
@@ -91,6 +97,21 @@ def forecast(kernel: VectorKernel, case: Case, chip: Profile, each: Configuratio
         np.where(is_refused, np.inf, likely_us),
         row_hashes([*tiles.T, cores, slots, *_nestings(case, each, counts, readings > 1)]),
     )
+
+
+def _row_cycles(
+    kernel: VectorKernel, case: Case, chip: Profile, columns: np.ndarray, elements: np.ndarray
+) -> np.ndarray:
+    """What the vector unit spends on each of a tile's rows: to gather it, and to reduce it."""
+    length, rows = kernel.row_length(case), elements / columns
+    is_packed = (columns == length) & (rows > 1) & kernel.packs_rows(case, chip)
+    gathering = turning_cycles(chip, length)
+    cycles = is_packed * gathering * bool(length % block_elements("float32"))
+    if not kernel.reduces_rows(case):
+        return rows * cycles * kernel.gathers_packed_rows(case)
+    is_across = is_packed & (rows >= lanes(chip)) & (gathering < chip.vector_reduce_cycles)
+    across = gathering * length / round_up(length, block_elements("float32"))
+    return rows * np.where(is_across, across, cycles + chip.vector_reduce_cycles)
 
 
 def _nestings(

@@ -1,33 +1,25 @@
 """`swiglu` and `add_rms_norm` that quantise their result in UB, so that it is never stored wide."""
 
 from collections.abc import Sequence
+from copy import copy
+from dataclasses import replace
 
-from farm.device_sim import Builder, TileSpec, View
+from farm.device_sim import Builder, Profile, View
 from farm.device_sim.scalars import Int
 from farm.kernels.vector.dynamic_quant import QuantisedRows, QuantKernel, quantising_specs
-from farm.kernels.vector.halves import halves_of
+from farm.kernels.vector.halves import SWIGLU_BY_HALVES, GatedRows, loads_halves_together
 from farm.kernels.vector.library import with_library
-from farm.kernels.vector.norms import SummedRows
+from farm.kernels.vector.norms import NormKernel, SummedRows
 from farm.kernels.vector.pointwise import logistic
-from farm.kernels.vector.tiling import Grid, is_widened
+from farm.kernels.vector.tiling import Grid, VectorKernel
 from farm.ops.case import Case, Shape
 from farm.ops.norms import ADD_RMS_NORM
-from farm.ops.quantisers import ADD_RMS_NORM_QUANT, SWIGLU_QUANT
+from farm.ops.quantisers import ADD_RMS_NORM_QUANT, DYNAMIC_QUANT, SWIGLU_QUANT
 
 
-class _GatedRows(QuantisedRows):
-    def __init__(self, builder: Builder, case: Case, grid: Grid, x: View) -> None:
-        gate, self.up = halves_of(x, grid)
-        specs = [*quantising_specs(case, grid), TileSpec("up", grid.tile, case.dtype)]
-        specs += [TileSpec("up_float32", grid.tile, "float32", False)] * is_widened(case.dtype)
-        super().__init__(builder, case, grid, gate, specs)
-
+class _GatedRows(GatedRows, QuantisedRows):
     def prepare(self, starts: Sequence[Int], values: View, work: View, first_pass: bool) -> None:
-        loaded = up = self.buffers["up"].next(values.shape)
-        self.builder.copy(loaded, self.up.window(starts, values.shape))
-        if "up_float32" in self.buffers:
-            up = self.buffers["up_float32"].current(values.shape)
-            self.builder.vector("copy", up, loaded)
+        up = self.up(starts, values.shape)
         logistic(self.builder, work, values, times_x=True)
         self.builder.vector("mul", values, work, up)
 
@@ -36,11 +28,11 @@ class _GatedKernel(QuantKernel):
     def tiled_shape(self, case: Case) -> Shape:
         return self.op.quantised_shape(case)
 
-    def joined_axes(self, case: Case) -> int:
-        return 1  # the other half lies between one row and the next
+    def joined_axes(self, case: Case, chip: Profile) -> int:
+        return len(case.shape) if loads_halves_together(self, case, chip) else 1
 
     def rows(self, builder: Builder, case: Case, grid: Grid, *tensors: View) -> QuantisedRows:
-        return _GatedRows(builder, case, grid, *tensors)
+        return _GatedRows(builder, case, grid, tensors[0], quantising_specs(case, grid))
 
 
 class _NormedRows(SummedRows, QuantisedRows):
@@ -71,7 +63,28 @@ class _NormedKernel(QuantKernel):
         return _NormedRows(builder, case, grid, tensors, quantising_specs(case, grid))
 
 
+def _with_library(fused: QuantKernel, first: VectorKernel) -> tuple[VectorKernel, VectorKernel]:
+    """On a 950, the vendor's times are those of `first` and then of `dynamic_quant`."""
+
+    def emit(builder: Builder, case: Case, *tensors: View) -> None:
+        chip, inputs = builder.profile, len(fused.op.inputs(case))
+        if not chip.is_950:
+            fused.emit(builder, case, *tensors)
+            return
+        out, scales, *other_outputs = tensors[inputs:]
+        rows = replace(case, shape=fused.tiled_shape(case), dtype="float32")
+        between = builder.tensor("unquantised", rows.shape, rows.dtype)
+        first.emit(builder, case, *tensors[:inputs], between, *other_outputs)
+        builder.barrier()
+        builder.stand_in("scalar", cycles=round(chip.vector_launch_us * chip.clock_mhz))
+        QuantKernel(DYNAMIC_QUANT).emit(builder, rows, between, out, scales)
+
+    imitation = copy(fused)
+    imitation.emit = emit
+    return with_library(fused, imitation)
+
+
 KERNELS = (
-    *with_library(_GatedKernel(SWIGLU_QUANT)),
-    *with_library(_NormedKernel(ADD_RMS_NORM_QUANT)),
+    *_with_library(_GatedKernel(SWIGLU_QUANT), SWIGLU_BY_HALVES),
+    *_with_library(_NormedKernel(ADD_RMS_NORM_QUANT), NormKernel(ADD_RMS_NORM)),
 )

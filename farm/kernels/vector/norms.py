@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from farm.device_sim import Builder, TileSpec, View
 from farm.device_sim.scalars import Int
-from farm.kernels.vector.library import with_library
+from farm.kernels.vector.library import FEW_FOLDED_ROWS, with_library
 from farm.kernels.vector.rows import RowKernel, Rows, one_per_row
 from farm.kernels.vector.tiling import Grid, cores_for, is_widened
 from farm.ops.case import Case
@@ -26,7 +26,6 @@ class _NormRows(Rows):
         specs += [one_per_row(name, grid) for name in ("mean", "scale", "piece")]
         specs += [TileSpec(name, row, "float32", streamed=False) for name in self.weights]
         if is_widened(case.dtype):
-            specs += [TileSpec(name, grid.tile, "float32", False) for name in ("x_float32", "work")]
             specs.append(TileSpec("weight", row, case.dtype, streamed=False))
         super().__init__(builder, case, grid, x, [*specs, *more_specs])
         # A launched block finds nothing in UB, so each one loads the weights again.
@@ -67,9 +66,10 @@ class SummedRows(_NormRows):
     def prepare(self, starts: Sequence[Int], values: View, work: View, first_pass: bool) -> None:
         builder, tile = self.builder, self.buffers["residual"].next(values.shape)
         builder.copy(tile, self.residual.window(starts, values.shape))
-        if tile.dtype != values.dtype:
+        is_wide = "x_float32" in self.buffers
+        if is_wide:
             builder.vector("copy", work, tile)
-        builder.vector("add", values, values, tile if tile.dtype == values.dtype else work)
+        builder.vector("add", values, values, work if is_wide else tile)
         if first_pass:
             builder.vector("copy", tile, values)
             builder.copy(self.sum.window(starts, values.shape), tile)
@@ -81,18 +81,20 @@ class NormKernel(RowKernel):
     def __init__(self, op: Norm) -> None:
         super().__init__(op, "tiled", self._emit)
 
-    def _rows(self, builder: Builder, case: Case, grid: Grid, *tensors: View) -> _NormRows:
-        """`tensors` are all but `out`."""
+    def _rows(
+        self, builder: Builder, case: Case, grid: Grid, out: View, *others: View
+    ) -> _NormRows:
+        specs = [TileSpec("out", grid.tile, out.dtype)]
         if isinstance(self.op, AddRmsNorm):
-            return SummedRows(builder, case, grid, tensors)
-        return _NormRows(builder, case, grid, tensors[0], tensors[1:])
+            return SummedRows(builder, case, grid, others, specs)
+        return _NormRows(builder, case, grid, others[0], others[1:], specs)
 
     def _emit(self, builder: Builder, case: Case, *tensors: View) -> None:
         inputs = len(self.op.inputs(case))
         grid, out = Grid.of(builder, case, inputs), tensors[inputs]
         last, length = len(case.shape) - 1, case.shape[-1]
         with builder.cores("vector", cores_for(builder, case, "vector", grid.count(last))):
-            rows = self._rows(builder, case, grid, *tensors[:inputs], *tensors[inputs + 1 :])
+            rows = self._rows(builder, case, grid, out, *tensors[:inputs], *tensors[inputs + 1 :])
             for task in builder.tasks(grid.count(last)):
                 position = grid.position(task, without=last)
                 column = [*grid.region(position)[1][:-1], 1]
@@ -123,4 +125,4 @@ class NormKernel(RowKernel):
                     rows.store(out, starts, work)
 
 
-KERNELS = tuple(kernel for op in OPS for kernel in with_library(NormKernel(op)))
+KERNELS = tuple(kernel for op in OPS for kernel in with_library(NormKernel(op), habits=FEW_FOLDED_ROWS))

@@ -5,6 +5,8 @@ from dataclasses import replace
 
 from farm.device_sim import Builder, TileSpec, View
 from farm.device_sim.scalars import Int
+from farm.kernels.vector.library import STREAMING, with_library
+from farm.kernels.vector.packing import RowLayout
 from farm.kernels.vector.tiling import Grid, VectorKernel, cores_for, is_widened, replaced
 from farm.ops.case import Case
 from farm.ops.reductions import OPS, Reduction
@@ -14,6 +16,9 @@ class ReductionKernel(VectorKernel):
     def __init__(self, op: Reduction) -> None:
         super().__init__(op, "tiled", self._emit)
         self._function = op.function
+
+    def works_in_float32(self, case: Case) -> bool:
+        return is_widened(case.dtype, rounds_once=self._function == "max")
 
     def _emit(self, builder: Builder, case: Case, x: View, out: View) -> None:
         """A core keeps its rows if the reduced axis is the innermost of several loops. If not,
@@ -43,12 +48,12 @@ class ReductionKernel(VectorKernel):
             TileSpec("total", one_per_row, "float32", streamed=False, packed=True),
             TileSpec("piece", one_per_row, "float32", streamed=False, packed=True),
         ]
-        if is_widened(x.dtype, rounds_once=self._function == "max"):
-            specs.append(TileSpec("x_float32", grid.tile, "float32", streamed=False))
+        widened = [TileSpec("x_float32", grid.tile, "float32", streamed=False)]
+        specs += widened * is_widened(x.dtype, rounds_once=self._function == "max")
+        is_last = axis == len(grid.shape) - 1
+        layout = RowLayout.of(builder, case, grid.shape, grid.tile, specs, widened, is_last)
         with builder.cores("vector", cores_for(builder, case, "vector", grid.count(kept))):
-            tiles, results, totals, parts, *wide = builder.buffers(
-                "ub", specs, case.params["buffers"]
-            )
+            tiles, results, totals, parts, *wide = layout.buffers(builder, case).values()
 
             def fold(into: View, position: Sequence[Int]) -> None:
                 starts, extents = grid.region(position)
@@ -77,4 +82,4 @@ class ReductionKernel(VectorKernel):
                 builder.copy(to.window(replaced(starts, axis, position[axis]), shape), result)
 
 
-KERNELS = tuple(map(ReductionKernel, OPS))
+KERNELS = tuple(kernel for op in OPS for kernel in with_library(ReductionKernel(op), habits=STREAMING))

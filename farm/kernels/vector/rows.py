@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from farm.device_sim import Builder, TileSpec, View
 from farm.device_sim.scalars import Int
-from farm.kernels.vector.tiling import Grid, VectorKernel
+from farm.kernels.vector.packing import RowLayout
+from farm.kernels.vector.tiling import Grid, VectorKernel, is_widened
 from farm.ops.case import Case
 
 
@@ -12,22 +13,37 @@ class RowKernel(VectorKernel):
     def rereads_rows(self, case: Case, tile: Sequence[int]) -> bool:
         return tile[-1] < self.tiled_shape(case)[-1]
 
+    def reduces_rows(self, case: Case) -> bool:
+        return True
+
 
 class Rows:
     """One core's buffers. A row that fits the tile is loaded once; a longer one, once per pass.
 
-    `specs` has the tiles `x`, `out` and `piece`, and may have `x_float32` and `work`. Of two with
-    one name, the later counts.
+    `specs` has the tiles `x` and `out`, and `piece` if rows are folded. Of two with one name, the
+    later counts. The `wide_names` are added for a dtype or a layout that cannot be worked on.
     """
+
+    wide_names: tuple[str, ...] = ("x_float32", "work")
 
     def __init__(
         self, builder: Builder, case: Case, grid: Grid, x: View, specs: Sequence[TileSpec]
     ) -> None:
         self.builder, self.grid, self.x = builder, grid, x
         self.whole = grid.counts[-1] == 1
-        named = {spec.name: spec for spec in specs}
-        buffers = builder.buffers("ub", list(named.values()), case.params["buffers"])
-        self.buffers = dict(zip(named, buffers, strict=True))
+        wide = [TileSpec(name, grid.tile, "float32", streamed=False) for name in self.wide_names]
+        named = {spec.name: spec for spec in (*specs, *wide * is_widened(case.dtype))}
+        layout = RowLayout.of(
+            builder, case, grid.shape, grid.tile, [*named.values()], wide, "piece" in named
+        )
+        self.buffers = self.arranged(layout).buffers(builder, case)
+
+    def arranged(self, layout: RowLayout) -> RowLayout:
+        """A subclass may change the tiles once it knows how their rows lie."""
+        return layout
+
+    def load(self, starts: Sequence[Int], extents: Sequence[Int]) -> None:
+        self.builder.copy(self.buffers["x"].next(extents), self.x.window(starts, extents))
 
     def pieces(
         self, position: Sequence[Int], first_pass: bool
@@ -37,7 +53,7 @@ class Rows:
             starts, extents = self.grid.region([*position[:-1], piece])
             loads = first_pass or not self.whole
             if loads:
-                self.builder.copy(self.buffers["x"].next(extents), self.x.window(starts, extents))
+                self.load(starts, extents)
                 self.buffers["out"].next()
             if not self.whole:
                 self.builder.subtask()
@@ -63,7 +79,7 @@ class Rows:
 
     def store(self, out: View, starts: Sequence[Int], work: View) -> None:
         result = self.buffers["out"].current(work.shape)
-        if result.dtype != work.dtype:
+        if "work" in self.buffers:
             self.builder.vector("copy", result, work)
         self.builder.copy(out.window(starts, work.shape), result)
 

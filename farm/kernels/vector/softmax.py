@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from farm.device_sim import Builder, TileSpec, View
 from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.scalars import Int
-from farm.kernels.vector.library import with_library
+from farm.kernels.vector.library import FEW_FOLDED_ROWS, with_library
+from farm.kernels.vector.packing import RowLayout
 from farm.kernels.vector.tiling import Grid, VectorKernel, cores_for, is_widened, replaced
 from farm.ops.case import Case
 from farm.ops.softmax import SOFTMAX
@@ -21,14 +22,15 @@ class _Rows:
         self.builder, self.axis = builder, axis
         one_per_row = (*grid.tile[:axis], 1, *grid.tile[axis + 1 :])
         specs = [TileSpec(name, grid.tile, case.dtype) for name in ("x", "out")]
-        if is_widened(case.dtype):
-            specs.append(TileSpec("work", grid.tile, "float32", streamed=False))
+        wide = [TileSpec("work", grid.tile, "float32", streamed=False)]
+        specs += wide * is_widened(case.dtype)
         statistics = ["max", "sum"]
         if grid.counts[axis] > 1:
             statistics += ["piece_max", "piece_sum", "scale"]
         specs += [TileSpec(n, one_per_row, "float32", False, packed=True) for n in statistics]
-        buffers = builder.buffers("ub", specs, case.params["buffers"])
-        self.buffers = {buffer.allocation.name: buffer for buffer in buffers}
+        is_last = axis == len(grid.shape) - 1
+        layout = RowLayout.of(builder, case, grid.shape, grid.tile, specs, wide, is_last)
+        self.buffers = layout.buffers(builder, case)
 
     def statistics(self, extents: Sequence[Int], *names: str) -> list[View]:
         return [self.buffers[name].current(replaced(extents, self.axis, 1)) for name in names]
@@ -186,4 +188,4 @@ class SoftmaxKernel(VectorKernel):
         return tile[case.params["axis"]] < case.shape[case.params["axis"]]
 
 
-KERNELS = with_library(SoftmaxKernel(SOFTMAX, "tiled", tiled_softmax))
+KERNELS = with_library(SoftmaxKernel(SOFTMAX, "tiled", tiled_softmax), habits=FEW_FOLDED_ROWS)

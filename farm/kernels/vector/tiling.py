@@ -12,6 +12,7 @@ from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.scalars import Int, ceil_div, round_up
 from farm.kernels.tiled import TiledKernel
 from farm.kernels.vector.forecast import forecast
+from farm.kernels.vector.packing import may_pack, with_padded_rows
 from farm.ops.case import Case, Configurations, Shape
 from farm.ops.tile_forms import VECTOR_AXES, VECTOR_TILE, Tile
 from farm.search.space import Forecast
@@ -132,9 +133,38 @@ class VectorKernel(TiledKernel):
         """The shape that the kernel's tile cuts up."""
         return case.shape
 
-    def joined_axes(self, case: Case) -> int:
+    def joined_axes(self, case: Case, chip: Profile) -> int:
         """Along how many of the last axes, at most, one burst can run."""
-        return len(case.shape)
+        length, dtype = self.row_length(case), self.narrowest_dtype(case)
+        is_padded = length % rules.block_elements(dtype) and not self.packs_rows(case, chip)
+        return 1 if is_padded else len(case.shape)
+
+    def row_length(self, case: Case) -> int:
+        return self.tiled_shape(case)[0 if case.params.get("layout") == "ji" else -1]
+
+    def narrowest_dtype(self, case: Case) -> str:
+        dtypes = (operand.dtype for operand in self.op.inputs(case) + self.op.outputs(case))
+        return min(dtypes, key=lambda dtype: DTYPES[dtype].size_bytes)
+
+    def works_in_float32(self, case: Case) -> bool:
+        return is_widened(case.dtype)
+
+    def packs_rows(self, case: Case, chip: Profile) -> bool:
+        """Whether a tile of several whole rows holds them with no gaps, if it has the room."""
+        length, dtype = self.row_length(case), self.narrowest_dtype(case)
+        return may_pack(case, chip, length, dtype, self.works_in_float32(case))
+
+    def gathers_packed_rows(self, case: Case) -> bool:
+        return True
+
+    def reduces_rows(self, case: Case) -> bool:
+        """Whether it reduces the axis along which elements are neighbours."""
+        row_axis = 0 if case.params.get("layout") == "ji" else -1
+        return bool(case.params.get("axis") == row_axis)
+
+    def auto_tiles(self, case: Case, chip: Profile) -> list[Tile]:
+        """The tiles that fit with padded rows, which every toolchain can lay out."""
+        return super().auto_tiles(with_padded_rows(case), chip)
 
     def tile_count(self, case: Case) -> int:
         return prod(map(ceil_div, self.tiled_shape(case), case.tile))

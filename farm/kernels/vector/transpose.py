@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from farm.device_sim import Builder, TileSpec, View
 from farm.kernels.vector.library import with_library
+from farm.kernels.vector.packing import RowLayout
 from farm.kernels.vector.tiling import Grid, Size, VectorKernel, cores_for
 from farm.ops.case import Case
 from farm.ops.transpose import TRANSPOSE
@@ -16,7 +17,13 @@ def _swapped(sizes: Sequence[Size]) -> tuple[Size, ...]:
 def tiled_transpose(builder: Builder, case: Case, x: View, out: View) -> None:
     grid = Grid.of(builder, case, inputs=1)
     x, out = grid.stored(x), grid.stored(out)
-    specs = [TileSpec("x", grid.tile, case.dtype), TileSpec("out", _swapped(grid.tile), case.dtype)]
+    specs = [
+        RowLayout.of(builder, case, shape, tile, [TileSpec(name, tile, case.dtype)]).specs[0]
+        for name, shape, tile in (
+            ("x", grid.shape, grid.tile),
+            ("out", _swapped(grid.shape), _swapped(grid.tile)),
+        )
+    ]
     with builder.cores("vector", cores_for(builder, case, "vector", grid.count())):
         tiles, results = builder.buffers("ub", specs, case.params["buffers"])
         for task in builder.tasks(grid.count()):
@@ -29,6 +36,9 @@ def tiled_transpose(builder: Builder, case: Case, x: View, out: View) -> None:
 
 class TransposeKernel(VectorKernel):
     burst_axes = 2
+
+    def works_in_float32(self, case: Case) -> bool:
+        return False
 
 
 KERNELS = with_library(TransposeKernel(TRANSPOSE, "tiled", tiled_transpose))

@@ -6,6 +6,8 @@ import pytest
 
 from farm.device_sim import Builder, KernelFault, TileSpec, load_profile
 from farm.device_sim.timing import time_program
+from farm.kernels import tiled_of
+from farm.ops import OPS
 
 B3 = load_profile("ascend910b3")
 # Every cost is zero and every shared rate is huge, but for these.
@@ -325,6 +327,11 @@ def test_a_gather_issues_each_row_and_spreads_them_over_the_tensor():
             {"gather_block_cycles": 2},
             16 + 16 * 8 * 2,
         ),
+        (  # 16 packed rows of 40 B: a repeat takes a block of 8 rows, and each row is 2 blocks
+            lambda b, x: b.vector("abs", x.window([0, 0], [16, 20]), x.restride([16, 20], [20, 1], 0)),
+            {"gather_block_cycles": 3},
+            2 * 2 + 16 * 2 * 3,
+        ),
         (
             lambda b, x: b.reduce("sum", x.window([0, 0], [16, 1]), x, 1),
             {"vector_reduce_cycles": 5},
@@ -428,3 +435,14 @@ def test_a_signal_holds_back_another_core():
                 builder.signal("mte2", 3, "vector", 0)
 
     assert cycles(kernel, cross_core_cycles=100) == 64 + 100 + 64
+
+
+def test_short_rows_are_one_burst_and_are_reduced_across_the_lanes():
+    """128 rows of 2 floats are 1 KiB, or 4 repeats, or 32 blocks."""
+    kernel = tiled_of(OPS["reduce_sum"])
+    chip = CHIP.replace(gather_block_cycles=1, line_cycles=3, unaligned_burst_cycles=100)
+    program = kernel.program(kernel.case([128, 2], "float32", [128, 2]), chip)
+    load, turn, add, copy, store = 1024 / 128, 4 + 32, 4, 2, 512 / 64
+    assert time_program(program, chip).cycles == pytest.approx(
+        load + turn + add + copy + store, abs=0.05
+    )
