@@ -9,11 +9,11 @@ from dataclasses import replace
 from farm.device_sim import Builder, Profile, TileSpec, View
 from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.scalars import Int
+from farm.kernels.vector.elementwise import ElementwiseKernel
 from farm.kernels.vector.library import STREAMING, with_library
 from farm.kernels.vector.packing import RowLayout
-from farm.kernels.vector.rows import Rows
-from farm.kernels.vector.elementwise import ElementwiseKernel
 from farm.kernels.vector.pointwise import logistic
+from farm.kernels.vector.rows import Rows
 from farm.kernels.vector.tiling import Grid, VectorKernel, cores_for
 from farm.ops.case import Case, Shape
 from farm.ops.halves import ROPE, SWIGLU, halved

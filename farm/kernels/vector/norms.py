@@ -125,4 +125,6 @@ class NormKernel(RowKernel):
                     rows.store(out, starts, work)
 
 
-KERNELS = tuple(kernel for op in OPS for kernel in with_library(NormKernel(op), habits=FEW_FOLDED_ROWS))
+KERNELS = tuple(
+    kernel for op in OPS for kernel in with_library(NormKernel(op), habits=FEW_FOLDED_ROWS)
+)

@@ -82,4 +82,6 @@ class ReductionKernel(VectorKernel):
                 builder.copy(to.window(replaced(starts, axis, position[axis]), shape), result)
 
 
-KERNELS = tuple(kernel for op in OPS for kernel in with_library(ReductionKernel(op), habits=STREAMING))
+KERNELS = tuple(
+    kernel for op in OPS for kernel in with_library(ReductionKernel(op), habits=STREAMING)
+)

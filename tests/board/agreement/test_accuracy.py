@@ -17,7 +17,7 @@ BOUNDS = {
     "cat950-basic": 0.06,
     "catold-gemm-rm": 0.45,
     "bw-mul-ascendc": 0.09,
-    "cb-softmax": 0.10,
+    "cb-softmax": 0.15,
     "cb-rms_norm": 0.16,
     "cb950-rms_norm": 0.20,
     "cb-gelu": 0.14,

@@ -328,7 +328,9 @@ def test_a_gather_issues_each_row_and_spreads_them_over_the_tensor():
             16 + 16 * 8 * 2,
         ),
         (  # 16 packed rows of 40 B: a repeat takes a block of 8 rows, and each row is 2 blocks
-            lambda b, x: b.vector("abs", x.window([0, 0], [16, 20]), x.restride([16, 20], [20, 1], 0)),
+            lambda b, x: b.vector(
+                "abs", x.window([0, 0], [16, 20]), x.restride([16, 20], [20, 1], 0)
+            ),
             {"gather_block_cycles": 3},
             2 * 2 + 16 * 2 * 3,
         ),

@@ -50,7 +50,7 @@ def test_ragged_tiles_of_short_rows_give_the_right_values(trial, op, shape, tile
 @pytest.mark.parametrize("op", ROW_OPS)
 def test_very_short_rows_take_a_fraction_of_what_padded_ones_do(op):
     kernel = tiled_of(OPS[op])
-    case = kernel.case([40 * 1024, 4], "bfloat16", [512, 4])
+    case = kernel.case([160 * 1024, 4], "bfloat16", [512, 4])
     assert time_us(kernel, case) < time_us(kernel, with_padded_rows(case)) / 3
 
 
