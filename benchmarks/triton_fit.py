@@ -1,29 +1,27 @@
 """Whether Triton kernels fit, by our plan and by the vendor's compiler.
 
-Run with `python benchmarks/triton_fit.py VENDOR_PYTHON [FILE ...]`, where that Python has
-`triton-ascend==3.2.0 ascendnpu-ir==1.2.0 pybind11 numpy setuptools`. The files list their cases as
-those in `triton_fit/corpus/` do, which are the default. The plan was tuned on those, and must never
-be tuned on `triton_fit/held_out/`. Exits 1 if a target is missed.
+Run with `python benchmarks/triton_fit.py [FILE ...]`, after `farm compilers install triton`. The
+files list their cases as those in `triton_fit/corpus/` do, which are the default. The plan was
+tuned on those, and must never be tuned on `triton_fit/held_out/`. Exits 1 if a target is missed.
 
 The bytes are those of the buffer that overflows, and otherwise the highest address of each buffer.
 """
 
 import argparse
-import json
 import re
-import subprocess
 import sys
-import tempfile
 from pathlib import Path
 from statistics import median
 
 from simulator import report
+from triton_judged import judged
 
 import farm
 from farm.blocks import plan
 from farm.blocks.refusal import Overflow
 from farm.device_sim import Profile, load_profile
 from farm.frontends.triton.parsing import NumberArgument, PointerArgument, parse
+from farm.frontends.triton.portable import portable_launch
 
 FOLDER = Path(__file__).with_suffix("")
 MOST_WRONG_PERCENT, MOST_ERROR_PERCENT = 3, 10
@@ -36,10 +34,13 @@ def argument_of(memory: int, type_name: str) -> NumberArgument | PointerArgument
     return PointerArgument(memory, dtype) if star else NumberArgument(dtype)
 
 
-def our_answer(case, profile: Profile) -> tuple[str, dict[str, int]]:
+def forms_of(case) -> dict:
     arguments = {name: argument_of(n, kind) for n, (name, kind) in enumerate(case.types.items())}
-    arguments |= case.constants
-    region = parse(case.kernel, arguments, is_950=profile.is_950, checks_asserts=False).region
+    return arguments | case.constants
+
+
+def our_answer(case, profile: Profile) -> tuple[str, dict[str, int]]:
+    region = parse(case.kernel, forms_of(case), is_950=profile.is_950, checks_asserts=False).region
     try:
         found = plan(region, profile, multibuffer=not profile.is_950)
     except Overflow as overflow:
@@ -50,10 +51,8 @@ def our_answer(case, profile: Profile) -> tuple[str, dict[str, int]]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("python")
     parser.add_argument("files", nargs="*", type=Path, default=sorted(FOLDER.glob("corpus/*.py")))
     parser.add_argument("--chip", default="Ascend910B3")
-    parser.add_argument("--cache", type=Path, default=Path(tempfile.gettempdir(), "triton_fit"))
     parser.add_argument("--beyond", type=float, default=25, help="list errors above this percent")
     options = parser.parse_args()
     profile = load_profile(options.chip.lower())
@@ -63,23 +62,21 @@ def main() -> int:
 
     verdicts, errors, kernels = [], [], set()
     for path in options.files:
-        command = [options.python, "-B", "-Wignore", FOLDER / "judge.py"]
-        answers = subprocess.check_output([*command, options.chip, options.cache, path], text=True)
-        for case, theirs in zip(cases_of(path), map(json.loads, answers.splitlines()), strict=True):
-            if theirs["verdict"] == "refused":
-                print(f"{case.title}: left out, as the compiler fails: see {theirs['listing']}")
+        cases = cases_of(path)
+        launches = [portable_launch(case.kernel, forms_of(case), {}) for case in cases]
+        for case, (theirs, planned) in zip(cases, judged(launches, profile), strict=True):
+            if theirs == "refused":
+                print(f"{case.title}: left out, as the compiler fails: {planned}")
                 continue
             verdict, needs = our_answer(case, profile)
-            both = needs.keys() & theirs["bytes"].keys()
-            error = max((abs(needs[m] / theirs["bytes"][m] - 1) for m in both), default=1) * 100
-            verdicts.append((verdict, theirs["verdict"]))
+            both = needs.keys() & planned.keys()
+            error = max((abs(needs[m] / planned[m] - 1) for m in both), default=1) * 100
+            verdicts.append((verdict, theirs))
             errors.append(error)
             kernels.add(case.kernel)
-            if verdict != theirs["verdict"] or error > options.beyond:
+            if verdict != theirs or error > options.beyond:
                 ours = {memory: need for memory, need in needs.items() if need}
-                print(
-                    f"{case.title}: {verdict} {ours}, and not {theirs['verdict']} {theirs['bytes']}"
-                )
+                print(f"{case.title}: {verdict} {ours}, and not {theirs} {planned}")
     wrong = [ours for ours, theirs in verdicts if ours != theirs]
     print(
         f"{len(verdicts)} configurations of {len(kernels)} kernels: {len(wrong)} verdicts differ, "

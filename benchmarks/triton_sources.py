@@ -1,22 +1,19 @@
 """The sources of `target: triton`: their simulated times beside the default target's.
 
-Run with `python benchmarks/triton_sources.py [VENDOR_PYTHON]`. Each time is that of the best
-automatic tile. With the Python that `triton_fit.py` describes, the vendor's compiler is also asked
+Run with `python benchmarks/triton_sources.py [--compile]`. Each time is that of the best
+automatic tile. With `--compile`, the vendor's compiler is also asked
 about each problem's two best tiles, and about the best with two and four times its rows. Exits 1 if
 the compiler refuses a tile that the farm accepts.
 """
 
-import json
-import subprocess
 import sys
-import tempfile
 from collections import Counter
 from dataclasses import replace
-from pathlib import Path
 
-import farm
+from triton_judged import judged
+
 from farm.device_sim import RuleViolation, load_profile
-from farm.frontends.triton.parsing import NumberArgument, PointerArgument
+from farm.frontends.triton.portable import portable_launch
 from farm.kernels import tiled_of
 from farm.ops import OPS
 from farm.source_kernels import kernel_for
@@ -58,16 +55,6 @@ PROBLEMS = [
     ("attention", [16, 32, 1, 4000, 128], "bfloat16", PAGED),
     ("attention", [8, 128, 1, 2048, 576], "bfloat16", LATENT),
 ]
-# A corpus file for `triton_fit/judge.py`. It imports the sources without the rest of the farm.
-CORPUS = """
-import importlib, sys
-import cases
-
-sys.path.insert(0, {folder!r})
-for source, name, types, constants in {launches!r}:
-    kernel = getattr(importlib.import_module("sources." + source), name)
-    cases._listed.append(cases.Case(kernel, name, types, constants))
-"""
 
 
 def fastest(name, shape, dtype, params, target):
@@ -96,28 +83,8 @@ def our_verdict(kernel, case):
 
 
 def launch_of(op, case):
-    call = call_of(op.name, case)
-    launch, types, constants = recorded(call, op.inputs(case) + op.outputs(case), 1), {}, {}
-    for name, form in launch.forms:
-        if isinstance(form, PointerArgument | NumberArgument):
-            word = form.dtype.replace("bfloat", "bf").replace("float", "fp").replace("int", "i")
-            types[name] = "*" * isinstance(form, PointerArgument) + word
-        else:
-            constants[name] = form
-    return call.source.name, launch.kernel.fn.__name__, types, constants
-
-
-def their_verdicts(python, launches):
-    judge = Path(__file__).with_name("triton_fit") / "judge.py"
-    with tempfile.TemporaryDirectory() as cache:
-        corpus, folder = (
-            Path(cache, "launches.py"),
-            Path(farm.__file__).with_name("source_kernels") / "triton",
-        )
-        corpus.write_text(CORPUS.format(folder=str(folder), launches=launches))
-        command = [python, "-B", "-Wignore", judge, "Ascend910B3", cache, corpus]
-        answers = subprocess.check_output(command, text=True)
-    return [json.loads(answer)["verdict"] for answer in answers.splitlines()]
+    launch = recorded(call_of(op.name, case), op.inputs(case) + op.outputs(case), 1)
+    return portable_launch(launch.kernel, dict(launch.forms), {})
 
 
 def main() -> int:
@@ -130,12 +97,12 @@ def main() -> int:
         print(f"{figures}  {name} {shape} {dtype} {params or ''}", flush=True)
         asked += [("best", kernel, best), ("best", kernel, second)]
         asked += [("taller", kernel, taller(best, factor)) for factor in (2, 4)]
-    if not sys.argv[1:]:
+    if "--compile" not in sys.argv:
         return 0
-    theirs = their_verdicts(sys.argv[1], [launch_of(kernel.op, case) for _, kernel, case in asked])
+    theirs = judged([launch_of(kernel.op, case) for _, kernel, case in asked], CHIP)
     counts = Counter(
         (kind, our_verdict(kernel, case), verdict)
-        for (kind, kernel, case), verdict in zip(asked, theirs, strict=True)
+        for (kind, kernel, case), (verdict, _) in zip(asked, theirs, strict=True)
     )
     for (kind, ours, verdict), count in sorted(counts.items()):
         print(f"{count:3} {kind} tiles: {ours} by the farm, {verdict} by the compiler")

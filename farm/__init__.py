@@ -11,6 +11,7 @@ from farm.base.errors import FarmError, InputError
 if TYPE_CHECKING:
     from farm.analysis.explain.explanation import Explanation, explain
     from farm.analysis.ranking.comparison import Comparison, compare
+    from farm.analysis.ranking.compilation import Compilation, compile
     from farm.analysis.ranking.dispatch.table import Dispatch, dispatch
     from farm.analysis.ranking.shortlist import Export, export
     from farm.analysis.regions import region
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Calibration",
     "Comparison",
+    "Compilation",
     "Dispatch",
     "Estimate",
     "Explanation",
@@ -45,6 +47,7 @@ __all__ = [
     "calibrate",
     "cancel",
     "compare",
+    "compile",
     "define_op",
     "dispatch",
     "dry_run",
@@ -71,6 +74,7 @@ _HOMES = {
     "farm.frontends.names": ("enable",),
     "farm.store.queries": ("Run", "Summary", "query", "summary"),
     "farm.analysis.ranking.comparison": ("Comparison", "compare"),
+    "farm.analysis.ranking.compilation": ("Compilation", "compile"),
     "farm.analysis.ranking.dispatch.table": ("Dispatch", "dispatch"),
     "farm.analysis.ranking.shortlist": ("Export", "export"),
     "farm.analysis.regions": ("region",),

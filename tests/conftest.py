@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 
 from farm.base.processes import THREAD_VARIABLES
+from farm.board.compilers import TOOLCHAINS
+from farm.board.compilers.environments import NONE, find, folder_of
 
 # Importing torch and compiling with Numba make millions of lasting objects, and by default the
 # collector walks them all again and again.
@@ -17,6 +19,13 @@ gc.set_threshold(100_000, 20, 100)
 
 
 os.environ.pop("RAY_ADDRESS", None)  # the tests must never reach a developer's own cluster
+
+# An export compiles if a compiler is installed, so only the tests that ask for one may find it.
+# The processes of xdist inherit what the first one found.
+for _toolchain in TOOLCHAINS.values():
+    _found = os.environ.get(_toolchain.variable) or str(folder_of(_toolchain) / "bin" / "python")
+    os.environ.setdefault(f"TESTS_{_toolchain.variable}", _found)
+    os.environ[_toolchain.variable] = NONE
 
 SLOW_KERNEL = """
 import os, time, pypto
@@ -63,6 +72,21 @@ def warm_starts(warm_python, monkeypatch):
     Not for tests of imports, signals, limits, Ray or an edited copy of the farm.
     """
     monkeypatch.setattr(sys, "executable", warm_python)
+
+
+@pytest.fixture
+def real_compiler(monkeypatch):
+    """Given `pypto` or `triton`, it lets this test use that compiler, and returns it."""
+
+    def use(name):
+        toolchain = TOOLCHAINS[name]
+        python = os.environ[f"TESTS_{toolchain.variable}"]
+        if not os.path.exists(python):
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+        monkeypatch.setenv(toolchain.variable, python)
+        return find(toolchain)
+
+    return use
 
 
 @pytest.fixture

@@ -51,7 +51,9 @@ def run_python(code):
 @pytest.mark.slow
 @pytest.mark.usefixtures("workspace", "warm_starts")
 @pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.stem)
-def test_the_examples_print_what_is_shown(command, page):
+def test_the_examples_print_what_is_shown(command, page, real_compiler):
+    if page.stem == "compilers":
+        real_compiler("triton")
     command("init")
     blocks = BLOCK.findall(page.read_text(encoding="utf-8"))
     outputs = []

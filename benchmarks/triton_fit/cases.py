@@ -1,4 +1,4 @@
-"""How a corpus file lists its cases. Both the vendor's Python and ours import this."""
+"""How a corpus file lists its cases."""
 
 import importlib.util
 import inspect

@@ -13,10 +13,9 @@ import threading
 import time
 import traceback
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection, Pipe
-from pathlib import Path
 from typing import NoReturn
 
 import psutil
@@ -66,24 +65,6 @@ def measuring_environment(environment: Mapping[str, str]) -> dict[str, str]:
     """Every library gets every core, and none keeps spinning on one after its call."""
     threads = dict.fromkeys(THREAD_VARIABLES, str(usable_cores()))
     return {**environment, **threads, "OPENBLAS_THREAD_TIMEOUT": "18", "GOMP_SPINCOUNT": "3000"}
-
-
-def parent_connection() -> Connection:
-    """The child's end of `Child.connection`."""
-    descriptor = int(sys.argv[1])
-    os.set_inheritable(descriptor, False)  # a grandchild holding it would hide this one's death
-    return Connection(descriptor)
-
-
-def exit_with_parent() -> None:
-    """End this child and its own children when its parent ends, whatever they are busy with."""
-    watched = os.dup(sys.stdin.fileno())
-    os.dup2(os.open(os.devnull, os.O_RDONLY), sys.stdin.fileno())  # so input() cannot hang
-    # The pipe's closing sends SIGIO to the group. A thread is helpless while C code has the GIL.
-    fcntl.fcntl(watched, fcntl.F_SETOWN, -os.getpid())
-    fcntl.fcntl(watched, fcntl.F_SETFL, os.O_ASYNC)
-    with suppress(OSError):  # when memory runs out, the system should end this process first
-        Path("/proc/self/oom_score_adj").write_text("1000")
 
 
 @contextmanager
@@ -172,10 +153,19 @@ class _Process(ABC):
 class Child(_Process):
     """A new interpreter. It has a session of its own, so that Ctrl-C reaches the driver alone."""
 
-    def __init__(self, module: str, environment: Mapping[str, str], directory: str) -> None:
+    def __init__(
+        self,
+        module: str,
+        environment: Mapping[str, str],
+        directory: str,
+        interpreter: Sequence[str] = (),
+    ) -> None:
+        """By default the `interpreter` is this one, and imports nothing from the `directory`."""
+        python = interpreter or (sys.executable, "-P")
+
         def start(theirs: Connection) -> int:
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", module, str(theirs.fileno())],
+                [*python, "-m", module, str(theirs.fileno())],
                 pass_fds=[theirs.fileno()],
                 env=environment,
                 cwd=directory,

@@ -11,6 +11,7 @@ from farm.cli import (
     board,
     catalogue,
     charts,
+    compilers,
     examples,
     explain,
     ranking,
@@ -42,6 +43,7 @@ app.command()(results.summary)
 app.command()(explain.explain)
 app.command()(source.source)
 app.command()(ranking.compare)
+app.command()(compilers.compile)
 app.command()(ranking.export)
 app.command()(ranking.dispatch)
 app.command()(charts.roofline)
@@ -52,6 +54,7 @@ app.command()(upkeep.rm)
 app.command()(upkeep.compact)
 app.command()(catalogue.ops)
 app.command()(catalogue.devices)
+app.add_typer(compilers.compilers, name="compilers")
 
 
 def _print_version(asked: bool) -> None:

@@ -1,7 +1,7 @@
-"""`farm compare` and `farm export`."""
+"""`farm compare`, `farm export` and `farm dispatch`."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from enum import StrEnum
 from pathlib import Path
@@ -31,6 +31,12 @@ WorkersOption = Annotated[
     int | None, typer.Option(metavar="N", help="Ray workers, if trials have to be run.")
 ]
 LocalOption = Annotated[bool, typer.Option("--local", help="Run those trials with no Ray.")]
+CompileOption = Annotated[
+    bool,
+    typer.Option(
+        "--compile/--no-compile", help="Let the toolchain's compiler judge, if it is installed."
+    ),
+]
 
 
 def _percent(option: str, text: str) -> float:
@@ -71,7 +77,7 @@ def compare(
 
 
 @contextmanager
-def _showing_progress() -> Iterator["Callable[[Progress], None]"]:
+def showing_progress() -> Iterator["Callable[[Progress], None]"]:
     """Most exports run no trial, so nothing is shown or loaded until one does."""
     bar = None
 
@@ -80,7 +86,8 @@ def _showing_progress() -> Iterator["Callable[[Progress], None]"]:
         if bar is None:
             from farm.report.text.progress import ProgressBar
 
-            print("Timing the trials that the run lacks.", file=sys.stderr)
+            if progress.stage != "compiling":
+                print("Timing the trials that the run lacks.", file=sys.stderr)
             bar = stack.enter_context(ProgressBar())
         bar.show(progress)
 
@@ -108,6 +115,7 @@ def export(
     ] = None,
     workers: WorkersOption = None,
     local: LocalOption = False,
+    compiles: CompileOption = True,
     store: StoreOption = None,
     form: Annotated[
         ExportFormat, typer.Option("--format", case_sensitive=False, help="What to print.")
@@ -119,8 +127,10 @@ def export(
     from farm.analysis.ranking.shortlist import shortlist
     from farm.report.text.shortlist import shortlist_lines
 
-    with _showing_progress() as progress:
-        opened = RankedRun.open(run, store, device, Running(workers, local, progress), times)
+    with showing_progress() as progress:
+        opened = RankedRun.open(
+            run, store, device, Running(workers, local, progress, compiles), times
+        )
         found = shortlist(opened, top, across, form if form in FORMATS else None)
     if form == Format.TABLE:
         print_lines(shortlist_lines(found._rows.to_pylist(), page_width()))
@@ -142,6 +152,7 @@ def dispatch(
     device: DeviceOption = None,
     workers: WorkersOption = None,
     local: LocalOption = False,
+    compiles: CompileOption = True,
     store: StoreOption = None,
     form: Annotated[
         DispatchFormat, typer.Option("--format", case_sensitive=False, help="What to print.")
@@ -154,8 +165,8 @@ def dispatch(
     from farm.report.text.shortlist import dispatch_lines
 
     percent = _percent("--within", within)
-    with _showing_progress() as progress:
-        opened = RankedRun.open(run, store, device, Running(workers, local, progress))
+    with showing_progress() as progress:
+        opened = RankedRun.open(run, store, device, Running(workers, local, progress, compiles))
         found = table_for(opened, over, percent, multiple_of, form if form in FORMATS else None)
     if form == Format.TABLE:
         print_lines(dispatch_lines(found._records, found.within, page_width()))
@@ -176,6 +187,10 @@ def _print_choice(found: "farm.Export | farm.Dispatch", rows: "pa.Table", form: 
         notes += [line[2:] for line in text.split("\n")[1:] if line.startswith("# ")]
     elif form in (Format.CSV, Format.JSON):
         print_table(rows, Format(form))
+    print_notes(notes)
+
+
+def print_notes(notes: Iterable[str]) -> None:
     sys.stdout.flush()
     for note in notes:
         print(*wrapped(f"note: {note}", page_width(), "", "  "), sep="\n", file=sys.stderr)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from farm.base import allowance, processes
+from farm.base import allowance, in_child, processes
 from farm.base.errors import FarmError
 from farm.device_sim.builder import Builder
 from farm.device_sim.engine_cache import compiled_file
@@ -86,7 +86,7 @@ def use(engine: str) -> None:
 
 
 if __name__ == "__main__":
-    processes.exit_with_parent()
+    in_child.exit_with_parent()
     gc.disable()  # the collector would add a fifth to the time of a process that soon ends
-    use(processes.parent_connection().recv())
+    use(in_child.parent_connection().recv())
     os._exit(0)

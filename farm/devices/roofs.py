@@ -3,12 +3,11 @@
 import os
 
 from farm.base.errors import FarmError
+from farm.base.in_child import exit_with_parent, parent_connection
 from farm.base.processes import (
     Child,
-    exit_with_parent,
     inherited_environment,
     measuring_environment,
-    parent_connection,
 )
 from farm.devices import real_device
 from farm.devices.exclusive import exclusive

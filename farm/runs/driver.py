@@ -18,7 +18,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from farm.base.errors import FarmError
-from farm.base.processes import Child, inherited_environment, parent_connection
+from farm.base.in_child import parent_connection
+from farm.base.processes import Child, inherited_environment
 from farm.runs.progress import Progress
 from farm.workers import ray_process
 

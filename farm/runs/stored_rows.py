@@ -18,7 +18,8 @@ SELECT trial_id, problem_id, device, op, shape, dtype, kernel, tile, loop_order,
        profile_digest, recorded_ns, eligible, program, stored_status, failed_reason, failed_ns,
        launches, fingerprint = failed_fingerprint AS same_check_failed,
        (SELECT min(planned) FROM stored.runs WHERE NOT finished) AS unfinished_of, sweep,
-       run_id, coalesce(sweeps, [sweep]) AS sweeps, base_trial_id, fingerprint, seed, failed_run_id
+       run_id, coalesce(sweeps, [sweep]) AS sweeps, base_trial_id, fingerprint, seed, failed_run_id,
+       source_digest, trace_digest, refused_by, value_status
 FROM standings LEFT JOIN {names} USING (problem_id)
 """
 # An export adds trials to a store that no job of the user's has, and a comparison must not miss.

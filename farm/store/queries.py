@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from farm.base.errors import InputError
+from farm.base.text import counted
 from farm.ops.outcome import IGNORED_OPTIONS
 from farm.store.leaderboard import CAUSES, leaderboard
 from farm.store.schema import STATUSES
@@ -157,6 +158,11 @@ SELECT rule, count(*) AS trials, arg_min(reason, trial_id) AS example,
 FROM history WHERE status = 'invalid' GROUP BY rule ORDER BY trials DESC, rule
 """
 
+_REFUSED_BY_COMPILERS = """
+SELECT count(*) AS trials, first(reason ORDER BY runtime_us) AS reason FROM standings
+WHERE refused_by IS NOT NULL GROUP BY refused_by ORDER BY refused_by
+"""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Run:
@@ -227,6 +233,11 @@ def read_summary(ask: Ask, ties_shown: tuple[int, int] | None = None) -> Summary
     first, most = ties_shown or (0, sum(record.counts.values()))
     ask(_TIED, {"ids": problems["trial_id"][:first].to_pylist() if first else None, "most": most})
     has_candidates = len(ask("SELECT 1 FROM stored.results WHERE is_candidate LIMIT 1"))
+    has_refusals = len(ask("SELECT 1 FROM stored.compilations WHERE NOT compiled LIMIT 1"))
+    not_built = [
+        f"{counted(row['trials'], 'trial')} left out. For the fastest, {row['reason']}"
+        for row in rows(_REFUSED_BY_COMPILERS, exist=has_refusals).to_pylist()
+    ]
     return Summary(
         leaderboard=rows(leaderboard(), exist=has_candidates),
         causes=rows(CAUSES, exist=has_candidates),
@@ -236,7 +247,7 @@ def read_summary(ask: Ask, ties_shown: tuple[int, int] | None = None) -> Summary
         refusals=rows(_REFUSALS, exist=record.counts["invalid"]),
         ties=ask(_TIES),
         measurements=rows(_MEASUREMENTS, exist="measured" in problems["timing"].unique().tolist()),
-        notes=tuple(totals["notes"][0].as_py() or ()),
+        notes=(*(totals["notes"][0].as_py() or ()), *not_built),
         job_path=totals["job_path"][0].as_py(),
         job_text=totals["job_text"][0].as_py(),
         steps=read_steps(ask),

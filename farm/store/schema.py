@@ -182,6 +182,20 @@ SOURCE_SCHEMA = pa.schema(
 )
 CONTENT_SCHEMA = pa.schema({"content_digest": _TEXT, "content": pa.binary()}, metadata=_METADATA)
 
+# The first of these name the trial and the code that was compiled, as they do in its result.
+COMPILED_CODE = ("trial_id", "source_digest", "trace_digest")
+COMPILATION_SCHEMA = pa.schema(
+    {
+        **dict.fromkeys(COMPILED_CODE, _TEXT),
+        "compiled": _FLAG,
+        "compiler": _TEXT,
+        "reason": _TEXT,
+        "run_id": _TEXT,
+        "recorded_ns": _INTEGER,
+    },
+    metadata=_METADATA,
+)
+
 SQL_TYPES = {
     pa.binary(): "BLOB",
     _TEXT: "VARCHAR",

@@ -6,12 +6,15 @@ The relation `standings` has the stored columns of a run's trials, or of a store
     failed_*       trial_id, run_id, fingerprint, reason and ns of the failure that disproves it
     program        equal for trials with identical Programs
     stored_status  the row's own status, whereas `status` is `passed` if an earlier run passed it
+    refused_by     the vendor's compiler, if it refused the trial. Then `status` is `invalid`, and
+                   `value_status` is what it would otherwise be
 
 `ranked`, `fastest` and `winners` put the eligible rows in order. They are not columns, because
 sorting a million rows takes longer than all the rest of a summary.
 """
 
 from farm.store.eras import ERA, ERAS, IS_CURRENT, KERNEL, NO_ERAS
+from farm.store.schema import COMPILED_CODE
 
 USABLE = "('passed', 'unchecked')"
 IS_VERDICT = "status IN ('passed', 'failed')"
@@ -115,11 +118,27 @@ AND {IS_CURRENT}
 """
 
 
-def _standings(rows: str, fresh: str = "true") -> str:
+# A newer compiler may build what an earlier one refused, so only the newest verdict counts.
+_CODE_COMPILED = f"hash({', '.join(COMPILED_CODE)})"
+_REFUSED = f"""(
+SELECT {_CODE_COMPILED} AS refused_code, arg_max(compiler, recorded_ns) AS refused_by,
+       refused_by || ' refuses it: ' || arg_max(reason, recorded_ns) AS refusal
+FROM stored.compilations GROUP BY refused_code HAVING NOT arg_max(compiled, recorded_ns))"""
+
+
+def _standings(rows: str, fresh: str = "true", refused: str = _REFUSED) -> str:
     return f"""(
     SELECT *, coalesce(program_hash, trial_id) AS program,
            status IN {USABLE} AND runtime_us IS NOT NULL AND failed_ns IS NULL AND {fresh} eligible
-    FROM ({rows}) LEFT JOIN disproved USING (run_id, recorded_ns))"""
+    FROM (
+        SELECT * EXCLUDE (refused_code, refusal) REPLACE (
+                   if(refused_code IS NULL, status, 'invalid') AS status,
+                   if(refused_code IS NULL, rule, 'compiler') AS rule,
+                   coalesce(refusal, reason) AS reason),
+               status AS value_status
+        FROM ({rows}) LEFT JOIN {refused}
+        ON refused_code = if(status IN {USABLE}, {_CODE_COMPILED}, NULL)
+    ) LEFT JOIN disproved USING (run_id, recorded_ns))"""
 
 
 def of_runs(rows: str = "history") -> str:
@@ -153,7 +172,7 @@ def alone(history: str, rows: str) -> str:
     return f"""(
 WITH failures AS MATERIALIZED ({_failures(apart, NO_ERAS)}),
      disproved AS MATERIALIZED ({_disproved(apart)})
-FROM {_standings(f"FROM {history}")})"""
+FROM {_standings(f"FROM {history}", refused=f"(FROM {_REFUSED} WHERE false)")})"""
 
 
 # A run's standings are read several times, so its small tables are computed only once.

@@ -2,9 +2,12 @@
 
 import os
 import re
+import secrets
+import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
@@ -15,8 +18,14 @@ from duckdb import DuckDBPyConnection as Connection
 from farm.base.errors import InputError, unknown_word
 from farm.store import live, reuse, sources, standings, totals, upkeep
 from farm.store.eras import IS_TRACED
-from farm.store.folder import Folder, span
-from farm.store.schema import RESULT_SCHEMA, RUN_SCHEMA
+from farm.store.folder import Folder, span, write_parquet
+from farm.store.schema import (
+    COMPILATION_SCHEMA,
+    COMPILED_CODE,
+    RESULT_SCHEMA,
+    RUN_SCHEMA,
+    TOTAL_SCHEMA,
+)
 from farm.store.sql import UnreadableError, connect, literal, scan
 from farm.store.standings import IS_VERDICT
 from farm.store.views import DEFINITIONS, VIEWS, superseded_in
@@ -181,9 +190,38 @@ class Store:
     def settle(self, run: RunWriter) -> None:
         """Fix an ending run's totals, by the verdicts that the store holds now."""
         run.flush()
-        if any(span(part).run_id != run.run_id for part in self._folder.listing("results")):
-            sql = totals.of_standings("standings")
-            run.write_totals(self.standings(run.run_id, lambda ask: ask(sql)))
+        others = (span(part).run_id != run.run_id for part in self._folder.listing("results"))
+        if any(others) or self._folder.listing("compilations"):
+            run.write_totals(self._totals_now(run.run_id))
+
+    def _totals_now(self, run_id: str) -> pa.Table:
+        return self.standings(run_id, lambda ask: ask(totals.of_standings("standings")))
+
+    def record_compilations(self, run_id: str, verdicts: Sequence[Mapping[str, Any]]) -> None:
+        """Store compilers' verdicts on trials of a run, except those that stand already.
+
+        They go when that run is removed. Its totals follow if a trial's eligibility has changed.
+        """
+        compiled = self.query("FROM stored.compilations ORDER BY recorded_ns").to_pylist()
+        code_of = itemgetter(*COMPILED_CODE)
+        newest = {code_of(row): row for row in compiled}
+        now_ns = max([time.time_ns(), *(row["recorded_ns"] + 1 for row in compiled[-1:])])
+        new, is_changed = list[dict[str, Any]](), False
+        for verdict in verdicts:
+            earlier = newest.get(code_of(verdict), {"compiled": True})
+            if any(earlier.get(name) != verdict[name] for name in ("compiled", "compiler")):
+                new.append({**verdict, "run_id": run_id, "recorded_ns": now_ns + len(new)})
+                is_changed |= earlier["compiled"] != verdict["compiled"]
+        if not new:
+            return
+        with self._folder.submitting():
+            rows = pa.Table.from_pylist(new, COMPILATION_SCHEMA)
+            name = f"compilations/{run_id}.{secrets.token_hex(8)}.parquet"
+            self._folder.write(name, partial(write_parquet, rows))
+            states = self.examine(run_id, lambda ask: ask("SELECT state FROM runs"))["state"]
+            if is_changed and set(states.to_pylist()) - {"running"}:  # or it settles as it ends
+                rows = self._totals_now(run_id).cast(TOTAL_SCHEMA)
+                self._folder.write(f"totals/{run_id}.parquet", partial(write_parquet, rows))
 
     def cancel(self, run_id: str) -> bool:
         """Ask a run to stop, and wait until its rows are stored. False if it was not running."""
@@ -230,6 +268,8 @@ class Store:
         # Parts are listed before runs: a run's file is written first, so no row lacks its run.
         parts, only = self._folder.files("results"), ""
         connection.execute("CREATE SCHEMA stored; CREATE SCHEMA checked")
+        compilations = scan(self._folder.files("compilations"), COMPILATION_SCHEMA)
+        connection.execute(f"CREATE VIEW stored.compilations AS FROM {compilations}")
         if with_verdicts:
             # `checked.results` has every run's verdicts and traced rows. Most parts hold none, and
             # are left out.

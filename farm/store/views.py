@@ -127,6 +127,7 @@ DEFINITIONS = {
     "matmuls": _MATMULS,
     "correctness": _CORRECTNESS,
     "runs": _RUNS,
+    "compilations": "FROM stored.compilations ORDER BY recorded_ns",
     "leaderboard": leaderboard.VIEW,
     "candidates": leaderboard.BY_PROBLEM_VIEW,
 }

@@ -5,14 +5,13 @@ from collections.abc import Callable
 from typing import Any, Self, TypeVar
 
 from farm.base.errors import FarmError
+from farm.base.in_child import exit_with_parent, parent_connection
 from farm.base.processes import (
     Child,
     MemoryOverrun,
     chosen_memory_limit_bytes,
-    exit_with_parent,
     inherited_environment,
     one_thread_environment,
-    parent_connection,
 )
 from farm.kernels.kernel import Kernel
 from farm.user_code.isolation import NoAnswer, Overdue, answering_within, load_libraries

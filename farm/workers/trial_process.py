@@ -5,7 +5,8 @@ import pickle
 import pkgutil
 import traceback
 
-from farm.base.processes import exit_with_parent, loading_libraries, parent_connection
+from farm.base.in_child import exit_with_parent, parent_connection
+from farm.base.processes import loading_libraries
 from farm.base.source import FINGERPRINTED, difference, file_digests
 from farm.devices.workbench import Assignment, Workbench
 from farm.ops.outcome import Outcome

@@ -100,7 +100,7 @@ def test_a_worker_refuses_source_that_changed_since_the_driver_loaded_it(monkeyp
 def test_a_child_that_holds_the_interpreter_ends_with_its_killed_parent():
     Path("busy.py").write_text("""
 import os, subprocess
-from farm.base.processes import exit_with_parent, parent_connection
+from farm.base.in_child import exit_with_parent, parent_connection
 exit_with_parent()
 parent_connection().send([os.getpid(), subprocess.Popen(["sleep", "600"]).pid])
 sum(range(10**12))
@@ -125,7 +125,7 @@ def test_a_child_that_prints_without_end_does_not_fill_the_disk(monkeypatch, wor
     monkeypatch.syspath_prepend(workspace)
     Path("chatty.py").write_text("""
 import os
-from farm.base.processes import parent_connection
+from farm.base.in_child import parent_connection
 while os.fstat(1).st_size <= 2**20:
     print("x" * 1000, flush=True)
 while os.fstat(1).st_size:

@@ -8,6 +8,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from farm.analysis.ranking.compiling import Compiling, refusal_notes
 from farm.analysis.ranking.running import Running
 from farm.base.errors import InputError, unknown_word
 from farm.base.text import counted
@@ -66,7 +67,7 @@ class RankedRun:
         if others := len(disproved) - same:
             why = "failed with other inputs, seeds or tolerances"
             notes.append(f"{counted(others, 'trial')} {why}: left out")
-        if not pc.any(rows["eligible"]).as_py():
+        if not len(rows.filter(pc.field("eligible") | pc.field("refused_by").is_valid())):
             why = "; ".join(notes) or f"`farm summary {run_id}` says why"
             raise InputError(f"run {run_id} has no usable trial; {why}")
         if times is not None:
@@ -101,9 +102,16 @@ class RankedRun:
         return self._chips[device]
 
     def rows_for(
-        self, form_name: str | None, form: Format | None
+        self,
+        form_name: str | None,
+        form: Format | None,
+        compiling: Compiling,
+        repeats: bool = False,
     ) -> tuple[pa.Table, list[str], list[str]]:
-        """The rows that a format chooses from, notes for its file, and notes only for the user."""
+        """The rows that a format chooses from, notes for its file, and notes only for the user.
+
+        With `repeats`, the trials that the compilers at hand have refused are among them.
+        """
         rows, notes, local_notes = self.rows, list[str](), list[str]()
         if form is None:
             return rows, notes, local_notes
@@ -119,12 +127,28 @@ class RankedRun:
             trials = ToolchainTrials(self.store, self.run_id, job, form, self.running)
             rows, notes, local_notes = trials.rows(rows), trials.notes, trials.local_notes
             self.jobs |= trials.jobs
+        if self.compiles_for(form):
+            rows = compiling.reconsidered(rows, repeats)
         rows, left_out = buildable(rows, form, self.chip)
         notes += left_out
         if not pc.any(rows["eligible"]).as_py():
-            why = "; ".join([*local_notes, *notes])
+            why = "; ".join([*local_notes, *notes, *refusal_notes(rows)])
             raise InputError(f"run {self.run_id} has nothing for {form_name}: {why}")
         return rows, notes, local_notes
+
+    def compiles_for(self, form: Format | None) -> bool:
+        """Trials that a board has timed have been built there."""
+        is_from_board = self.rows["timing"][0].as_py() == "board"
+        return bool(form and form.has_compiler and not is_from_board and self.running.compiles)
+
+    def compiled_notes(
+        self, form: Format | None, compiling: Compiling, trial_ids: Sequence[str]
+    ) -> list[str]:
+        if self.compiles_for(form):
+            return compiling.notes(trial_ids)
+        return ["nothing was compiled"] * bool(
+            form and form.has_compiler and not self.running.compiles
+        )
 
     def writer(
         self, form: Format, rows: Sequence[Row], notes: list[str], local_notes: list[str]

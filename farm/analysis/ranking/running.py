@@ -23,11 +23,12 @@ ORDER BY kernel
 
 @dataclass(frozen=True)
 class Running:
-    """How to run the missing trials. The fields are as in `farm.submit`."""
+    """How to run the missing trials. The first fields are as in `farm.submit`."""
 
     workers: int | None
     local: bool
     progress: Callable[[Progress], None] | None
+    compiles: bool = True  # whether the trials that a toolchain's format holds are compiled first
 
     def is_local(self, is_small: bool) -> bool:
         """Little work is not worth the start of Ray, unless workers were asked for."""

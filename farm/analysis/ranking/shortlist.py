@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from farm.analysis.ranking.across import with_lacking_trials
+from farm.analysis.ranking.compiling import Compiling, only_built, refusal_notes, without_refused
 from farm.analysis.ranking.families import with_families
 from farm.analysis.ranking.ranked_run import RankedRun
 from farm.analysis.ranking.running import Running
@@ -122,6 +123,7 @@ def export(
     times: str | Path | None = None,
     workers: int | None = None,
     local: bool = False,
+    compile: bool = True,
     progress: "Callable[[Progress], None] | None" = None,
 ) -> Export:
     """The `top` (10) fastest distinct configurations of each of a run's problems.
@@ -130,9 +132,12 @@ def export(
     problems that differ only in those sizes. With `times`, a CSV from a board, they are ranked by
     its times, and `latest` means the run that those are of.
 
-    `workers`, `local` and `progress` are as in `submit`, for the trials that the run lacks.
+    `workers`, `local` and `progress` are as in `submit`, for the trials that the run lacks. With
+    `compile`, a format holds only trials that its compiler builds, if that is installed.
     """
-    run_found = RankedRun.open(run, store, device, Running(workers, local, progress), times)
+    run_found = RankedRun.open(
+        run, store, device, Running(workers, local, progress, compile), times
+    )
     return shortlist(run_found, top, across, None)
 
 
@@ -140,9 +145,18 @@ def shortlist(run: RankedRun, top: int | None, across: str | None, form_name: st
     """As `export`, or as its `for_format` without first choosing by the run's own times."""
     if top is None:
         top = DEFAULT_TOP if across is None else 1
-    if not 1 <= top < 2**63:
-        raise InputError(f"top is a number of configurations, 1 or more; got {top}")
+    check_top(top)
     return _Choice(run, top, across).export(form_name)
+
+
+def check_top(top: int) -> None:
+    if not 1 <= top < 2**62:
+        raise InputError(f"top is a number of configurations, 1 or more; got {top}")
+
+
+def best_of(rows: pa.Table, top: int) -> pa.Table:
+    """The rows of each family's `top` configurations, in order, each with its `rank`."""
+    return select(_SHORTLIST, {"top": top}, rows=rows)
 
 
 @dataclass
@@ -156,13 +170,39 @@ class _Choice:
 
     def export(self, form_name: str | None) -> Export:
         if form_name not in self._exports:
-            self._exports[form_name] = self._chosen(form_name)
+            with Compiling(self.run) as compiling:
+                self._exports[form_name] = self._chosen(form_name, compiling)
         return self._exports[form_name]
 
-    def _chosen(self, form_name: str | None) -> Export:
+    def _completed(self, rows: pa.Table, notes: list[str]) -> pa.Table:
+        return with_lacking_trials(self.run, rows, self.top, notes) if self.across else rows
+
+    def _buildable(self, rows: pa.Table, compiling: Compiling, notes: list[str]) -> pa.Table:
+        """Compile the best, and then those that move up, until each family's best have built."""
+        while True:
+            # Where trials were refused, as many again are tried at once, which saves rounds.
+            ahead = best_of(rows, self.top + max(compiling.refusals.values(), default=0))
+            wanted = [
+                row
+                for row in ahead.to_pylist()
+                if row["rank"] <= self.top + compiling.refusals[row["family"]]
+            ]
+            if not (refused := compiling.refused_among(wanted)):
+                return rows
+            rows = self._completed(without_refused(rows, refused, ["trial_id"]), notes)
+            firsts = {each.row["family"]: each.row for each in refused}
+            hopeless = list(filter(compiling.has_given_up, firsts))
+            rows = only_built(rows, hopeless, compiling)
+            notes += [
+                f"{problem_title(firsts[family])}: after "
+                f"{counted(compiling.refusals[family], 'refusal')}, no more trials were compiled"
+                for family in hopeless
+            ]
+
+    def _chosen(self, form_name: str | None, compiling: Compiling) -> Export:
         run, across, write = self.run, self.across, None
         form = format_named(form_name) if form_name else None
-        rows, of_form, local_notes = run.rows_for(form_name, form)
+        rows, of_form, local_notes = run.rows_for(form_name, form, compiling)
         lacking = (
             "usable trial" if across is None else "configuration that is usable on every shape"
         )
@@ -171,11 +211,15 @@ class _Choice:
             rows = rows.append_column("family", rows["problem_id"])
         else:
             rows = with_families(run, rows, across.split(","))
-            rows = with_lacking_trials(run, rows, self.top, local_notes)
-        chosen = select(_SHORTLIST, {"top": self.top}, rows=rows)
+        rows = self._completed(rows, local_notes)
+        if run.compiles_for(form):
+            rows = self._buildable(rows, compiling, local_notes)
+        chosen, refusals = best_of(rows, self.top), refusal_notes(rows)
         if not len(chosen):
-            why = "; ".join([*of_form, *local_notes, "list the same tiles for all of them"])
-            raise InputError(f"run {run.run_id} has no {lacking}; {why}")
+            why = [*of_form, *local_notes, *(refusals or ["list the same tiles for all of them"])]
+            raise InputError(f"run {run.run_id} has no {lacking}; {'; '.join(why)}")
+        of_form += refusals + run.compiled_notes(form, compiling, chosen["trial_id"].to_pylist())
+        local_notes += compiling.local_notes
         if form:
             write = run.writer(form, chosen.to_pylist(), of_form, local_notes)
         left_out = select(

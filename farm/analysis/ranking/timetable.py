@@ -95,6 +95,8 @@ class Timetable:
         self._set(
             number, shape, Cell(time_us or inf, status, row["fingerprint"], row["program"], reason)
         )
+        if row["refused_by"] and not row["eligible"]:  # no further trial would show its fault
+            self.barred.setdefault(number, shape)
 
     @property
     def trials_left(self) -> int:

@@ -164,13 +164,14 @@ class ToolchainTrials:
 
     def _note_unusable(self, rows: pa.Table) -> None:
         target = self._form.target
-        if len(refused := rows.filter(pc.field("status") == "invalid")):
+        if len(refused := rows.filter(pc.field("value_status") == "invalid")):
             self.notes.append(
                 f"{target.title} cannot build {len(refused):,} of {counted(len(rows), 'trial')}: "
                 f"left out. For one, {pc.min(refused['reason']).as_py()}. To try only what it "
                 f"can build, use `search: guided` with `target: {target.name}`"
             )
-        if faults := len(rows) - len(refused) - len(rows.filter(pc.field("eligible"))):
+        timed = rows.filter(pc.field("eligible") | pc.field("refused_by").is_valid())
+        if faults := len(rows) - len(refused) - len(timed):
             self.notes.append(f"{counted(faults, 'trial')} failed under {target.title}: left out")
 
     def _unless_disproved(self, new: pa.Table, original: pa.Table) -> pa.Table:

@@ -43,6 +43,7 @@ class Format(ABC):
     title: str  # of the tool that reads it, as messages name that
     target: Target  # the trials are ranked by their times under this toolchain
     pinned: Mapping[str, Any] = {}  # the params of which it takes only one value
+    has_compiler = False  # the farm can run the compiler of what it writes
     checks_values = False  # on the board, so the user need not be warned of unchecked trials
 
     @abstractmethod

@@ -17,6 +17,7 @@ from farm.runs.stored_rows import choices
 
 class PyptoSettings(Format):
     title, target = "PyPTO", PYPTO
+    has_compiler = True
 
     def why_left_out(self, row: Row) -> str | None:
         if row["timing"] == "measured" or row["op"] == "script":

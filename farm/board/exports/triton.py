@@ -36,6 +36,7 @@ _BEFORE_PASTING = (
 
 class TritonConfigs(Format):
     title, target = "Triton", TRITON
+    has_compiler = True
 
     def __init__(self) -> None:
         self._passing = Passing()

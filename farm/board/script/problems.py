@@ -188,6 +188,17 @@ class Problem:
             check = make(self.seed, **self.op.check_fields(module, self.seed))
             return check, list(check.probes())
 
+    def launch_once(self, trial: BoardTrial, device: str) -> None:
+        """For a compiler. Only a launcher can act on its inputs' values, so only it gets any."""
+        if trial.is_launcher:
+            check, probes = self.check_and_probes()
+            inputs = probes[0].inputs
+        else:
+            check = None
+            inputs = [torch.empty(x.shape, dtype=getattr(torch, x.dtype)) for x in self.inputs]
+        with trial.loaded(self, check, device) as ready:
+            ready(inputs)()
+
     def tensors(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         """These inputs and room for the outputs, as the kernels take them."""
         tensors = [*inputs, *map(unwritten, self.outputs)]

@@ -13,6 +13,17 @@ from farm.user_code.inspector import Inspector
 from farm.user_code.sources import Module, Source
 
 
+def users_trials(rows: Sequence[Row], job_of: Callable[[str], StoredJob]) -> dict[str, Trial]:
+    """By id, the trials of those rows that have users' kernels."""
+    rows, trials = list(filter(is_users, rows)), dict[str, Trial]()
+    try:
+        for run_id in {row["run_id"] for row in rows}:
+            trials |= job_of(run_id).users_trials([row for row in rows if row["run_id"] == run_id])
+    except InputError as error:
+        raise InputError(f"cannot read the run's kernels again: {error}") from None
+    return trials
+
+
 class UsersCode:
     """A script leaves the user's machine, so it holds only the files that tracing really ran."""
 
@@ -24,13 +35,7 @@ class UsersCode:
     ) -> None:
         """`job_of` is given a run's id, and `chip_of` a device's name."""
         rows = list(filter(is_users, rows))
-        self.trials: dict[str, Trial] = {}
-        try:
-            for run_id in {row["run_id"] for row in rows}:
-                of_run = [row for row in rows if row["run_id"] == run_id]
-                self.trials |= job_of(run_id).users_trials(of_run)
-        except InputError as error:
-            raise InputError(f"cannot read the run's kernels again: {error}") from None
+        self.trials = users_trials(rows, job_of)
         self.calls: dict[str, BoardCall] = {}  # by trial id, as `trials` is
         self._files_run: dict[Source, dict[Module, None]] = {}
         limit_s = max((trial.timeout_s for trial in self.trials.values()), default=1)

@@ -1,14 +1,14 @@
-"""Exported configurations, and those of a dispatch table, as tables."""
+"""Configurations as tables: those exported, those compiled, and those of a dispatch table."""
 
 import re
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from operator import itemgetter
 
-from farm.base.text import wrapped
+from farm.base.text import printable, wrapped
 from farm.board.exports.settings import families
 from farm.report.text.layout import aligned, fits
-from farm.runs.naming import Row, configuration, short_id
+from farm.runs.naming import Row, configuration, problem_title, short_id
 from farm.runs.stored_rows import overridden
 
 
@@ -27,6 +27,32 @@ def shortlist_lines(rows: Sequence[Row], width: int) -> Iterator[str]:
         ]
         header = ["rank", "trial", "time us", "slowdown"]
         yield from _with_configurations(aligned([header, *figures], {0, 2, 3}), worst_cases, width)
+
+
+def compilation_lines(rows: Sequence[Row], width: int) -> Iterator[str]:
+    for number, (_, family) in enumerate(groupby(rows, itemgetter("family"))):
+        judged = [
+            {
+                **row,
+                "where": [],
+                "warnings": [printable(row["reason"] or "")] * (not row["compiled"]),
+            }
+            for row in family
+        ]
+        yield from [""] * bool(number)
+        title = f"{problem_title(judged[0])} ({judged[0]['timing']} time)"
+        yield from wrapped(title, width, "", "  ")
+        figures = [
+            [
+                str(row["rank"]),
+                short_id(row["trial_id"]),
+                f"{row['runtime_us']:,.2f}",
+                "builds" if row["compiled"] else "refused",
+            ]
+            for row in judged
+        ]
+        header = ["rank", "trial", "time us", "verdict"]
+        yield from _with_configurations(aligned([header, *figures], {0, 2}), judged, width)
 
 
 def dispatch_lines(records: Sequence[Row], within: float, width: int) -> Iterator[str]:

@@ -58,6 +58,14 @@ class TritonKernel(SourceKernel):
         call, cores = call_of(self.op.name, case), self._cores(case, chip)
         return Shipped(call, cores, _is_doubled(case, plan), is_single)
 
+    def portable(self, case: Case, chip: Profile) -> dict[str, Any]:
+        """The case's launch, as the vendor's compiler is given it."""
+        from farm.frontends.triton.portable import portable_launch  # it loads torch
+
+        launch, plan = self._planned(case, chip)
+        options = {"multibuffer": _is_doubled(case, plan)}
+        return portable_launch(launch.kernel, dict(launch.forms), options)
+
     def _cores(self, case: Case, chip: Profile) -> int:
         kind, asked = self._tiled.core_kind, case.params["cores"]
         available: int = getattr(chip, f"{kind}_cores")

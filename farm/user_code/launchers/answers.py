@@ -122,6 +122,36 @@ def launcher_calls(
     return [] if session.NeedsValues.was_raised else calls
 
 
+def triton_launches(reference: Reference, *arguments: Any) -> list[dict[str, Any]] | None:
+    """Its distinct launches of Triton kernels, for the vendor's compiler.
+
+    The arguments are those of `launcher_calls`. None means that it needs the inputs' values.
+    """
+    from farm.frontends.triton.kernel import JITFunction, TritonCall
+    from farm.frontends.triton.portable import portable_launch
+
+    launches: dict[object, tuple[JITFunction, Any, dict[str, Any]]] = {}
+
+    def note(launch: session.Launch) -> None:
+        kernel, call = launch.kernel, launch.call
+        if isinstance(kernel, JITFunction) and isinstance(call, TritonCall) and launch.compiled:
+            given = {n: v for n, v in call.settings.items() if n not in (*kernel.arg_names, "grid")}
+            if launch.compiled.is_single_buffered:  # every export launches it so
+                given["multibuffer"] = False
+            launches[call.specialisation, repr(given)] = kernel, call.given.forms, given
+
+    session.listeners.append(note)
+    try:
+        calls = launcher_calls(reference, *arguments)
+    finally:
+        session.listeners.remove(note)
+    if calls and isinstance(calls[0], FarmError):
+        if arguments[-1] is not None:  # otherwise the zeros may be to blame
+            raise calls[0]
+        return None
+    return [portable_launch(*launch) for launch in launches.values()] if calls else None
+
+
 def _zeros(operands: Sequence[Operand]) -> list[np.ndarray]:
     """The system gives these no memory until they are written."""
     stored = map(as_array, map(zeros, operands))

@@ -28,7 +28,6 @@ from farm.user_code.kernel import KernelFacts, UserKernel
 from farm.user_code.launchers.facts import LauncherFacts
 from farm.user_code.launchers.simulation import simulation_of
 from farm.user_code.launchers.usual_names import usual_arguments, usual_names
-from farm.user_code.sources import Reference
 
 if TYPE_CHECKING:
     from farm.user_code.launchers.calling import LauncherCall
@@ -154,10 +153,20 @@ class LauncherKernel(UserKernel):
         target = self.target(case)
         if target is not ANY and target.name != self.facts.language.import_name:
             raise RuleViolation("target", f"{target.title} cannot build {self}")
+        call = partial(self._ask, "launcher_calls", case, chip, problem)
+        return simulation_of(call, problem, chip, case.params["cache"])
+
+    def triton_launches(self, case: Case, chip: Profile, seed: int) -> list[dict[str, Any]]:
+        """Each as a `portable_launch`. This calls the launcher, so it is for an inspector."""
+        problem = self.op.problem(case, seed)
+        launches = partial(self._ask, "triton_launches", case, chip, problem)
+        return launches(None) or launches([problem.data.inputs])
+
+    def _ask(self, question: str, case: Case, chip: Profile, problem: Problem, inputs: Any) -> Any:
         conditions = (case.params[HAZARDS.name] or "fail", case.params["cache"] == "warm")
         operands = (problem.inputs, problem.outputs, problem.shared)
-        question = (self.reference, self.call_of(case, problem), chip, conditions, operands)
-        return simulation_of(partial(_called, *question), problem, chip, case.params["cache"])
+        arguments = (self.call_of(case, problem), chip, conditions, operands, inputs)
+        return ask(self.reference, f"{ANSWERS_MODULE}:{question}", *arguments)
 
 
 def _problem(op: Op, case: Case) -> Problem:
@@ -191,10 +200,6 @@ def _without_tensors(
         setters={},
         complete=True,
     )
-
-
-def _called(reference: Reference, *arguments: Any) -> Any:
-    return ask(reference, f"{ANSWERS_MODULE}:launcher_calls", *arguments)
 
 
 @cache

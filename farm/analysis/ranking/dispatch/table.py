@@ -11,6 +11,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from farm.analysis.ranking.compiling import Compiling, refusal_notes, without_refused
 from farm.analysis.ranking.dispatch.planning import Planned, Range, plan
 from farm.analysis.ranking.dispatch.python_text import python_text
 from farm.analysis.ranking.families import WHOLE_SHAPE, plain_name, size_names, with_families
@@ -46,6 +47,7 @@ FROM rows JOIN (SELECT family, list(DISTINCT shape) AS shapes FROM rows GROUP BY
 ORDER BY op, device, shape, dtype, family
 """
 _NAMED = f"FROM rows SEMI JOIN named USING (fingerprint) LEFT JOIN {VARIED} USING (op, kernel)"
+_CONFIGURATION = ("family", "kernel", "tile", "loop_order", "params")
 _MOST_LISTED = 3
 
 
@@ -90,14 +92,15 @@ def dispatch(
     device: str | None = None,
     workers: int | None = None,
     local: bool = False,
+    compile: bool = True,
     progress: Callable[[Progress], None] | None = None,
 ) -> Dispatch:
     """The fewest ranges of the size `over`, each with one configuration that is `within` so many
     percent of the best at every searched size. Only sizes that are a `multiple_of` are tried.
 
-    `workers`, `local` and `progress` are as in `submit`, for the trials that the run lacks.
+    `workers`, `local`, `compile` and `progress` are as in `export`.
     """
-    opened = RankedRun.open(run, store, device, Running(workers, local, progress))
+    opened = RankedRun.open(run, store, device, Running(workers, local, progress, compile))
     return table_for(opened, over, within, multiple_of, None)
 
 
@@ -126,28 +129,35 @@ class _Question:
 
     def answer(self, form_name: str | None) -> Dispatch:
         if form_name not in self._answers:
-            self._answers[form_name] = self._dispatch(form_name)
+            with Compiling(self.run) as compiling:
+                self._answers[form_name] = self._dispatch(form_name, compiling)
         return self._answers[form_name]
 
-    def _dispatch(self, form_name: str | None) -> Dispatch:
+    def _dispatch(self, form_name: str | None, compiling: Compiling) -> Dispatch:
         run, form = self.run, format_named(form_name) if form_name else None
-        rows, of_form, notes = run.rows_for(form_name, form)
+        rows, of_form, notes = run.rows_for(form_name, form, compiling)
         rows = with_families(run, rows, [self.over])
         families = self._families(rows, notes, skips_unusable=form is not None)
         axes = {family["family"]: family["axis"] for family in families}
         limit = (1 + self.within / 100) * (1 + 1e-12)  # a time at the very limit is within it
         rounds = partial(plan, axes, limit, self.multiple_of)
         rows = rows.filter(pc.field("family").isin(list(axes)))
-        plans, rows = filled(run, rows, rounds, notes, replays_failures=True)
-        remarks = [note for family in families for note in _notes(family, plans[family["family"]])]
-        if not any(planned.ranges for planned in plans.values()):
-            raise FarmError("; ".join(remarks))
-        stored = _named_rows(rows, list(plans.values()))
-        records, trials = [], list[Row]()
-        for family in families:
-            for each in plans[family["family"]].ranges:
-                records.append(_record(family, each, stored))
-                trials += _trials(records[-1], each, stored)
+        while True:
+            of_trials: list[str] = []
+            plans, completed = filled(run, rows, rounds, of_trials, replays_failures=True)
+            remarks = [note for each in families for note in _notes(each, plans[each["family"]])]
+            if not any(planned.ranges for planned in plans.values()):
+                raise FarmError("; ".join(remarks or refusal_notes(rows)))
+            records, trials = _ranges(families, plans, completed)
+            judged = [{**row, "family": row["problems"]} for row in trials]
+            if not run.compiles_for(form) or not (refused := compiling.refused_among(judged)):
+                break
+            if any(compiling.has_given_up(each.row["family"]) for each in refused):
+                why = refusal_notes(without_refused(completed, refused, ["trial_id"]))
+                raise FarmError(f"the compiler refuses one table after another: {'; '.join(why)}")
+            rows = without_refused(rows, refused, _CONFIGURATION)
+        of_form += run.compiled_notes(form, compiling, [row["trial_id"] for row in trials])
+        notes += of_trials + compiling.local_notes
         write = run.writer(form, trials, of_form, notes) if form else None
         return Dispatch(
             run_id=run.run_id,
@@ -197,6 +207,18 @@ def _title(row: Row) -> str:
     return problem_title(row, f"[{', '.join(sizes)}]")
 
 
+def _ranges(
+    families: Sequence[Row], plans: Mapping[str, Planned], rows: pa.Table
+) -> tuple[list[Row], list[Row]]:
+    """A record of each range, and the trials that a board should repeat."""
+    stored, records, trials = _named_rows(rows, list(plans.values())), list[Row](), list[Row]()
+    for family in families:
+        for each in plans[family["family"]].ranges:
+            records.append(_record(family, each, stored))
+            trials += _trials(records[-1], each, stored)
+    return records, trials
+
+
 def _named_rows(rows: pa.Table, plans: Sequence[Planned]) -> dict[str, Row]:
     """The stored rows of the ranges' trials, by fingerprint."""
     ranges = (each for planned in plans for each in planned.ranges)
@@ -235,7 +257,7 @@ def _trials(record: Row, each: Range, stored: Mapping[str, Row]) -> Iterator[Row
     for size in sorted({*each.slowdowns, min(each.cells), max(each.cells)}):
         family = f"{record['family']} from {each.low}"
         ranking = {"family": family, "rank": 1, "slowdown": slowdowns.get(size, 1.0)}
-        yield {**stored[each.cells[size].fingerprint], **ranking}
+        yield {**stored[each.cells[size].fingerprint], **ranking, "problems": record["family"]}
 
 
 def _notes(family: Row, planned: Planned) -> Iterator[str]:

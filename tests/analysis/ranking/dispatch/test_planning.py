@@ -20,7 +20,7 @@ from farm.ops.outcome import Outcome
 from farm.runs.follow_up import Answer
 from farm.store.rows import trial_row
 
-UNDISPUTED = dict.fromkeys(["failed_ns", "failed_run_id", "program"])
+UNDISPUTED = dict.fromkeys(["failed_ns", "failed_run_id", "program", "refused_by"])
 
 
 @pytest.fixture
