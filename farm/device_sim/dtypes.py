@@ -24,8 +24,8 @@ class DType:
         """The least and the greatest value. An instruction's immediate has at most 63 bits."""
         if self.is_float:
             return -inf, inf
-        if self.name in ("bool", "uint8"):
-            return 0, 1 if self.name == "bool" else 255
+        if self.name.startswith(("bool", "uint")):
+            return 0, 1 if self.name == "bool" else (1 << min(8 * self.size_bytes, 62)) - 1
         bound = 1 << min(8 * self.size_bytes - 1, 62)
         return -bound, bound - 1
 
@@ -47,7 +47,7 @@ DTYPES = {
         DType("bool", BOOL, 1),
     )
 }
-# A Program can also hold these, which no op takes and only Triton kernels name.
+# A Program can also hold these, which no op takes and only users' kernels name.
 ELEMENT_TYPES = DTYPES | {
     dtype.name: dtype
     for dtype in (

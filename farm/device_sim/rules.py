@@ -5,7 +5,7 @@ from math import lcm, prod
 
 from farm.base.errors import FarmError
 from farm.device_sim import isa
-from farm.device_sim.dtypes import DTYPES
+from farm.device_sim.dtypes import ELEMENT_TYPES
 from farm.device_sim.profile import Profile
 from farm.device_sim.program import Allocation, Tensor
 from farm.device_sim.scalars import ceil_div
@@ -89,7 +89,7 @@ def check_block_count(blocks: int) -> None:
 
 
 def block_elements(dtype: str) -> int:
-    return isa.BLOCK_BYTES // DTYPES[dtype].size_bytes
+    return isa.BLOCK_BYTES // ELEMENT_TYPES[dtype].size_bytes
 
 
 def clip_vector_tile(tile: Sequence[int], shape: Sequence[int], dtype: str) -> tuple[int, ...]:
@@ -100,7 +100,7 @@ def clip_vector_tile(tile: Sequence[int], shape: Sequence[int], dtype: str) -> t
             f"tile {list(tile)} has rank {len(tile)}, but shape {list(shape)} needs {len(shape)}",
         )
     clipped = tuple(map(min, tile, shape))
-    last_bytes = clipped[-1] * DTYPES[dtype].size_bytes
+    last_bytes = clipped[-1] * ELEMENT_TYPES[dtype].size_bytes
     if last_bytes % isa.BLOCK_BYTES and clipped[-1] < shape[-1]:
         raise RuleViolation(
             "vector_alignment",

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from farm.device_sim import KernelFault, Program
-from farm.device_sim.dtypes import DTYPES
+from farm.device_sim.dtypes import ELEMENT_TYPES
 from farm.device_sim.sharing import Placement, repeats_elements, shared_memories
 from farm.device_sim.values import run_recording
 from farm.device_sim.values.in_place import run_in_place
@@ -118,7 +118,7 @@ def note_failure(kernel: JitKernel, call: Call, error: Exception) -> None:
 
 def _bytes_of(tensor: torch.Tensor) -> np.ndarray:
     """Empty for an unsupported dtype, which the kernel then refuses under the tensor's name."""
-    is_supported = str(tensor.dtype).removeprefix("torch.") in DTYPES
+    is_supported = str(tensor.dtype).removeprefix("torch.") in ELEMENT_TYPES
     return as_array(tensor) if is_supported else np.empty(0)
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from farm.device_sim import Program, isa
-from farm.device_sim.dtypes import DTYPES
+from farm.device_sim.dtypes import ELEMENT_TYPES
 from farm.frontends.pro.tiles import Storage
 from farm.frontends.tracing.faults import unsupported
 
@@ -46,7 +46,7 @@ def check_aliases(program: Program, storages: Iterable[Storage]) -> None:
 
 def _agree(a: Storage, b: Storage) -> bool:
     def row_bytes(storage: Storage) -> int:
-        return storage.shape[not storage.is_by_column] * DTYPES[storage.dtype].size_bytes
+        return storage.shape[not storage.is_by_column] * ELEMENT_TYPES[storage.dtype].size_bytes
 
     if a.memory in ("l0a", "l0b"):
         return a.is_by_column == b.is_by_column and row_bytes(a) == row_bytes(b)

@@ -5,7 +5,7 @@ from numbers import Real
 from typing import Any
 
 from farm.device_sim import Builder, View
-from farm.device_sim.dtypes import DTYPES
+from farm.device_sim.dtypes import ELEMENT_TYPES
 from farm.device_sim.routines import Routine
 from farm.device_sim.scalars import ceil_div
 from farm.frontends.pro.tiles import Tile, expect_rows
@@ -31,7 +31,7 @@ class _Work:
 
     def operand(self, given: Any) -> View | float:
         if isinstance(given, Real):
-            return float(given) if DTYPES[self._like.storage.dtype].is_float else int(given)  # type: ignore[call-overload]
+            return float(given) if ELEMENT_TYPES[self._like.storage.dtype].is_float else int(given)  # type: ignore[call-overload]
         expect_rows(given)
         if given.dtype is not self._like.dtype:
             raise fault(f"{given} and {self._like} must have one dtype: convert with pl.cast")
@@ -56,7 +56,7 @@ class _Work:
         for view in others:
             if isinstance(view, View):
                 core.emit("vec", Builder.stand_in, "vec", None, view, None, 0, True)
-        row_bytes = columns * DTYPES[self._like.storage.dtype].size_bytes
+        row_bytes = columns * ELEMENT_TYPES[self._like.storage.dtype].size_bytes
         profile = core.trace.call.profile
         cycles = rows * ceil_div(row_bytes, profile.repeat_bytes) * profile.vector_repeat_cycles
         core.trace.flops += rows * columns

@@ -6,7 +6,7 @@ They were reported with a related language on a 910B, and Pro's own compiler may
 from collections.abc import Sequence
 
 from farm.device_sim import View, isa
-from farm.device_sim.dtypes import DTYPES
+from farm.device_sim.dtypes import ELEMENT_TYPES
 from farm.frontends.pro.tiles import Tile
 from farm.frontends.pro.trace import Core, current
 
@@ -34,7 +34,9 @@ def of_reduction(core: Core, function: str, src: Tile, tmp: Tile, dim: int) -> N
             "cast to DT_FP32 first"
         )
     rows, columns = src.valid_shape
-    folds = columns * DTYPES[src.storage.dtype].size_bytes > core.trace.call.profile.repeat_bytes
+    folds = (
+        columns * ELEMENT_TYPES[src.storage.dtype].size_bytes > core.trace.call.profile.repeat_bytes
+    )
     if dim == 0 and folds and 2 * tmp.shape[0] * tmp.shape[1] < rows * columns:
         core.trace.warn(
             f"a 910B folds {src} in its scratch, and {tmp} is under half that size, "

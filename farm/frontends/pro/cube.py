@@ -125,7 +125,8 @@ def _multiply(
     if bias is not None:
         _start_from_bias(core, to, bias, n)
     storage = acc.storage
-    if round_up(acc.valid_shape[0], isa.FRACTAL_ROWS) < acc.shape[0] and not storage.type.compact:
+    is_narrow = 0 < round_up(acc.valid_shape[0], isa.FRACTAL_ROWS) < acc.shape[0]
+    if is_narrow and not storage.type.compact:
         core.narrowed[storage] = user_line()
     else:
         core.narrowed.pop(storage, None)

@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, cast
 
 from farm.device_sim import Builder, View, isa
-from farm.device_sim.dtypes import DTYPES
+from farm.device_sim.dtypes import ELEMENT_TYPES
 from farm.device_sim.routines import Routine
 from farm.frontends.pro.assembly import emit_core
 from farm.frontends.pro.ordering import ordered
@@ -32,7 +32,7 @@ def _element(tile: Tile, row: int, column: int) -> View:
 
 def write(tile: Tile, row: int, column: int, value: float) -> None:
     element = _element(tile, row, column)
-    value = float(value) if DTYPES[element.dtype].is_float else int(value)
+    value = float(value) if ELEMENT_TYPES[element.dtype].is_float else int(value)
     current("vector").emit_for("scalar", "vec", Builder.vector, "copy", element, value)
 
 
@@ -70,7 +70,7 @@ def write_to_tensor(element: View, value: float) -> None:
     import torch
 
     core, routine = current(), Routine()
-    number = float(value) if DTYPES[element.dtype].is_float else int(value)
+    number = float(value) if ELEMENT_TYPES[element.dtype].is_float else int(value)
     routine.vector("copy", element, number)
     core.emit("scalar", Builder.stand_in, "scalar", element, None, routine, 1)
     wide = torch.tensor(number, dtype=torch.float64 if isinstance(number, float) else torch.int64)
@@ -81,7 +81,7 @@ def write_to_tensor(element: View, value: float) -> None:
 
 def _addresses(element: View) -> range:
     """Scalars are followed by their bytes, since tensors of several dtypes may share a memory."""
-    size_bytes, offset = DTYPES[element.dtype].size_bytes, cast(int, element.offset)
+    size_bytes, offset = ELEMENT_TYPES[element.dtype].size_bytes, cast(int, element.offset)
     return range(offset * size_bytes, (offset + 1) * size_bytes)
 
 

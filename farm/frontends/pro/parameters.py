@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from farm.device_sim import KernelFault
-from farm.device_sim.dtypes import DTYPES
+from farm.device_sim.dtypes import ELEMENT_TYPES
 from farm.frontends.kernel import Call
 from farm.frontends.pro.scales import RunTimeInteger
 from farm.frontends.pro.tensors import GlobalTensor, Pointer, Ptr, Tensor
@@ -93,7 +93,7 @@ class Parameters:
 
     def _check_tensor(self, name: str, shape: Sequence[int], dtype: str) -> None:
         annotation = self._annotations[name]
-        if dtype not in DTYPES:
+        if dtype not in ELEMENT_TYPES:
             raise unsupported(f"{name}, a tensor of {dtype},", self._line)
         wanted = getattr(annotation, "dtype", None)
         if wanted is not None and wanted.value != dtype:

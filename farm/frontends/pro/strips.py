@@ -12,7 +12,7 @@ Part = View | list[View]  # a rectangle; as a list, its whole strips and then wh
 
 def part_of(tile: Tile, start: Sequence[int], shape: Shape, lock: int | None = None) -> Part:
     storage = tile.storage
-    if not storage.is_in_strips:
+    if not storage.is_in_strips or 0 in shape:
         return tile.part(start, shape, lock)
     tile.check_inside(start, shape)
     width, height = rules.block_elements(storage.dtype), storage.shape[0]

@@ -91,6 +91,8 @@ class GlobalTensor:
             raise fault(f"{self.name} has {len(shape)} axes, but the offsets are {list(offsets)}")
         down, across = axes
         rows, columns = sizes
+        if not (rows and columns):  # nothing is accessed, so the offsets may lie anywhere
+            return start.whole.restride(sizes, (0, 0), 0)
         first = start.offset
         for axis, offset in enumerate(offsets):
             end = offset + (rows if axis == down else columns if axis == across else 1)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from farm.device_sim import View, isa
-from farm.device_sim.dtypes import DTYPES
+from farm.device_sim.dtypes import ELEMENT_TYPES
 from farm.frontends.pro import elements
 from farm.frontends.pro.trace import FIRST_MUTEX_LOCK, MUTEX_IDS, SCALE_TABLE_BYTES, Trace, current
 from farm.frontends.pro.vocabulary import (
@@ -56,7 +56,7 @@ class TileType:
             legal = " or ".join(_LAYOUTS[memory])
             raise fault(f"a {self.target_memory} tile's layout is {legal}, not {layout}")
         axis = 0 if layout.name in ("DN", "ZN") else 1
-        run_bytes = shape[axis] * DTYPES[element_type(self.dtype)].size_bytes
+        run_bytes = shape[axis] * ELEMENT_TYPES[element_type(self.dtype)].size_bytes
         if run_bytes % isa.BLOCK_BYTES:
             raise fault(
                 f"a misaligned tile: a {('column', 'row')[axis]} of {list(shape)} {self.dtype} "
@@ -71,10 +71,10 @@ def _valid_shape(sizes: Sequence[int], shape: Sequence[int], whole: int | None =
     if len(sizes) == 2:
         rows = shape[0] if sizes[0] == whole else sizes[0]
         columns = shape[1] if sizes[1] == whole else sizes[1]
-        if 1 <= rows <= shape[0] and 1 <= columns <= shape[1]:
+        if 0 <= rows <= shape[0] and 0 <= columns <= shape[1]:
             return operator.index(rows), operator.index(columns)
     raise fault(
-        f"a valid shape out of bounds: {list(sizes)} is not between [1, 1] and {list(shape)}"
+        f"a valid shape out of bounds: {list(sizes)} is not between [0, 0] and {list(shape)}"
     )
 
 
@@ -137,6 +137,9 @@ class Storage:
         view = self._windows.get((origin, shape, lock))
         if view is not None:
             return view
+        if 0 in shape:
+            self._trace.has_empty_views = True
+            return self.guarded(self.declared().restride(shape, self._strides, 0), lock)
         if self.is_in_strips and shape != self.shape:
             raise unsupported(f"using a part of {self.name}, an NZ tile, other than to copy it,")
         view = self.guarded(self.declared().window(origin, shape), lock)
@@ -153,7 +156,7 @@ class Storage:
 
 
 def _size_bytes(type: TileType) -> int:
-    return type.shape[0] * type.shape[1] * DTYPES[type.dtype.value].size_bytes
+    return type.shape[0] * type.shape[1] * ELEMENT_TYPES[type.dtype.value].size_bytes
 
 
 class Tile:
@@ -187,10 +190,10 @@ class Tile:
         storage, (top, side) = self.storage, self.origin
         rows, columns = storage.shape
         if storage.is_in_strips:
-            first = side * rows + top * isa.BLOCK_BYTES // DTYPES[storage.dtype].size_bytes
+            first = side * rows + top * isa.BLOCK_BYTES // ELEMENT_TYPES[storage.dtype].size_bytes
         else:
             first = top + side * rows if storage.is_by_column else top * columns + side
-        return storage.address + first * DTYPES[storage.dtype].size_bytes
+        return storage.address + first * ELEMENT_TYPES[storage.dtype].size_bytes
 
     def view(self, shape: Shape) -> View:
         """A view of the tile's first `shape` elements."""
@@ -203,7 +206,8 @@ class Tile:
         self._view = None
 
     def part(self, start: Sequence[int], shape: Shape, lock: int | None = None) -> View:
-        self.check_inside(start, shape)
+        if all(shape):
+            self.check_inside(start, shape)
         origin = self.origin[0] + start[0], self.origin[1] + start[1]
         return self.storage.window(origin, shape, lock)
 
@@ -233,7 +237,10 @@ class Tile:
         valid_rows, valid_columns = self.valid_shape
         valid = max(0, min(height, valid_rows - top)), max(0, min(width, valid_columns - left))
         origin = self.origin[0] + top, self.origin[1] + left
-        return Tile(self.storage, origin, (height, width), valid if all(valid) else (height, width))
+        is_past_valid = all(self.valid_shape) and not all(valid)
+        return Tile(
+            self.storage, origin, (height, width), (height, width) if is_past_valid else valid
+        )
 
     def __setitem__(self, index: Any, value: float) -> None:
         if any(isinstance(part, slice) for part in self._indices(index)):

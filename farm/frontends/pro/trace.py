@@ -97,6 +97,7 @@ class Trace(BaseTrace):
         self.steps_left, self.replayed_steps = MOST_STEPS, 0
         self.waits = False  # whether any pipe is told to wait by hand
         self.writes_remotely = False  # whether any core writes to another's buffer
+        self.has_empty_views = False  # whether a tile with an empty valid shape has been used
         self.routines: dict[object, Any] = {}  # of vector functions, by their call
         self.recording: Any = None  # the call of a vector function that is under way
         self.spoiled: dict[object, View] = {}  # the start of each reduction's tmp
@@ -159,6 +160,13 @@ class Core:
         trace.steps_left -= 1
         if trace.steps_left < 0:
             raise _too_long(0, line)
+        if trace.has_empty_views and any(isinstance(v, View) and 0 in v.shape for v in arguments):
+            # The instruction does nothing, but its pipe still takes the tiles' mutexes in turn.
+            for view in (v for v in arguments if isinstance(v, View) and v.lock):
+                assert isinstance(view.lock, int)
+                for lock in (view.lock, *trace.further_locks.get(view, ())):
+                    self.pass_through(pipe, lock)
+            return
         if not trace.further_locks:
             self.steps.append((pipe, line, method, arguments))
             return

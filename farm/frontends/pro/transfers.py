@@ -34,7 +34,7 @@ def _axes(tensor: GlobalTensor, tile: Tile, order: Sequence[int] | None) -> Sequ
         raise fault(f"a tensor is needed here, not a {type(tensor).__name__}")
     rank = len(tensor.shape)
     if rank == 1 and order in (None, [0], (0,)):
-        if 1 not in tile.valid_shape:
+        if min(tile.valid_shape) > 1:
             raise fault(f"{tensor.name} has one axis, but {tile} has several rows and columns")
         return (-1, 0) if tile.valid_shape[0] == 1 and tile.shape[1] > 1 else (0, -1)
     if order is None:
@@ -118,7 +118,7 @@ def _common_shape(dst: Tile, src: Tile, start: Sequence[int]) -> Shape:
     rows, columns = dst.valid_shape
     valid_rows, valid_columns = src.valid_shape[0] - start[0], src.valid_shape[1] - start[1]
     if valid_rows < 1 or valid_columns < 1:
-        return rows, columns
+        return (rows, columns) if all(src.valid_shape) else (0, 0)
     return min(rows, valid_rows), min(columns, valid_columns)
 
 

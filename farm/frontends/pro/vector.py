@@ -8,7 +8,7 @@ from numbers import Integral, Real
 from typing import Any
 
 from farm.device_sim import Builder, View, isa, rules
-from farm.device_sim.dtypes import DTYPES
+from farm.device_sim.dtypes import ELEMENT_TYPES
 from farm.frontends.pro import cautions
 from farm.frontends.pro.tiles import Tile, expect, expect_rows
 from farm.frontends.pro.trace import Core, current
@@ -17,13 +17,18 @@ from farm.frontends.tracing.faults import fault, unsupported
 from farm.frontends.tracing.unknown_names import named
 
 _FLOATS_ONLY = ("exp", "log", "sqrt", "rsqrt", "reciprocal", "div")
+# Each name's function. As with `muls`, a name that ends in s is the form for a scalar.
+BITWISE = {
+    **{"and_": "and", "or_": "or", "xor": "xor", "shl": "shl", "shr": "shr"},
+    **{f"{function}s": function for function in ("and", "or", "xor", "shl", "shr")},
+}
 
 
 def _number(value: Any, out: Tile) -> float:
     if not isinstance(value, Real):
         expect(value, "ub")
         raise fault(f"{value} must have the shape, dtype and layout of {out}")
-    if DTYPES[out.storage.dtype].is_float:
+    if ELEMENT_TYPES[out.storage.dtype].is_float:
         return float(value)
     if not isinstance(value, Integral):
         raise fault(f"{value} is not an integer, as {out} needs")
@@ -33,7 +38,7 @@ def _number(value: Any, out: Tile) -> float:
 def _destination(function: str, out: Tile) -> View:
     if type(out) is not Tile or out.form[0] != "ub":
         expect(out, "ub")
-    if function in _FLOATS_ONLY and not DTYPES[out.form[1]].is_float:
+    if function in _FLOATS_ONLY and not ELEMENT_TYPES[out.form[1]].is_float:
         raise unsupported(f"{function} of {out.dtype} tiles")
     if out.origin[1]:
         cautions.of_slice(out)
@@ -72,12 +77,28 @@ def _binary(function: str) -> Callable[..., None]:
     return named(function, operation)
 
 
+def _bitwise(name: str, function: str) -> Callable[..., None]:
+    on_integers = _binary(function)
+
+    def operation(out: Tile, lhs: Tile, rhs: Tile | int, tmp: Tile | None = None) -> None:
+        """`tmp` is scratch for a board's `xor`."""
+        if ELEMENT_TYPES[expect(out, "ub").dtype].is_float:
+            raise fault(f"{name} takes tiles of integers, not {out}")
+        on_integers(out, lhs, rhs)
+
+    return named(name, operation)
+
+
+def not_(out: Tile, src: Tile) -> None:
+    _bitwise("not_", "xor")(out, src, 1 if expect(out, "ub").dtype == "bool" else -1)
+
+
 def _line_shape(line: Tile, tile: Tile, dim: int, sizes: tuple[int, int]) -> tuple[int, int]:
     """The part of `line` that holds one value per row (`dim` 0) or column of `sizes`."""
     expect_rows(line, tile)
     if dim not in (0, 1):
         raise fault(f"dim is 0 (one value per row) or 1 (one per column), not {dim}")
-    if line.shape[dim] < sizes[dim] or line.valid_shape[1 - dim] != 1:
+    if line.shape[dim] < sizes[dim] or line.valid_shape[1 - dim] > 1:
         wanted = [tile.shape[0], 1] if dim == 0 else [1, tile.shape[1]]
         raise fault(
             f"dim={dim} means one value per {('row', 'column')[dim]} of {tile}, "
@@ -114,7 +135,7 @@ def _reduce(function: str, out: Tile, src: Tile, tmp: Tile, dim: int) -> None:
     core.emit("vec", Builder.reduce, function, to, source, 1 - dim)
     # A board folds the source in `tmp`, except in a 950's sum. Overwriting the start of `tmp`
     # through a separate tile exposes a kernel that keeps data there.
-    if scratch is not out.storage and not (is_950 and function == "sum"):
+    if all(src.valid_shape) and scratch is not out.storage and not (is_950 and function == "sum"):
         core.emit("vec", Builder.vector, "copy", _spoiled(core, tmp), nan)
 
 
@@ -147,10 +168,10 @@ def _extreme(function: str) -> Callable[..., None]:
 def _position_of(function: str) -> Callable[..., None]:
     def operation(out: Tile, src: Tile, tmp: Tile, *, dim: int = 0) -> None:
         """The first index of the extreme. Other elements get an index past the end, and lose."""
-        core, dtype = current("vector"), DTYPES[expect(src, "ub").dtype]
+        core, dtype = current("vector"), ELEMENT_TYPES[expect(src, "ub").dtype]
         indices = out.view(_line_shape(out, src, dim, src.valid_shape))
         expect(tmp, "ub")
-        length, work_type = src.valid_shape[1 - dim], DTYPES[tmp.storage.dtype]
+        length, work_type = src.valid_shape[1 - dim], ELEMENT_TYPES[tmp.storage.dtype]
         if indices.dtype != "int32" or dtype.size_bytes > 4 or work_type.size_bytes < 2:
             raise unsupported(f"arg{function} from {src} into {out}")
         if length * (work_type.epsilon or 2.0 ** (3 - 8 * work_type.size_bytes)) > 2:
@@ -174,7 +195,7 @@ def expands(out: Tile, scalar: float) -> None:
 def conversion(source: str, target: str, mode: RoundMode) -> str:
     """The vector function that turns one dtype into another under a rounding mode."""
     rounding = "rint" if mode is RoundMode.CAST_NONE else str(mode.value)
-    if DTYPES[source].is_float and not DTYPES[target].is_float:
+    if ELEMENT_TYPES[source].is_float and not ELEMENT_TYPES[target].is_float:
         if rounding == "odd":
             raise unsupported(f"a cast to an integer with {mode}")
         return rounding
@@ -202,7 +223,7 @@ def fillpad(out: Tile, src: Tile, *, mode: FillPadMode = FillPadMode.NORMAL) -> 
     """Copy the valid part of `src`, and fill the rest of `out` as its `pad` says."""
     expect_rows(out, src)
     _same_dtype(out, src)
-    dtype, pad = DTYPES[out.storage.dtype], out.storage.type.pad
+    dtype, pad = ELEMENT_TYPES[out.storage.dtype], out.storage.type.pad
     (rows, columns), (height, width) = src.valid_shape, out.shape
     is_in_place = (out.storage.address, out.origin) == (src.storage.address, src.origin)
     if pad in (None, TilePad.null):
@@ -214,7 +235,8 @@ def fillpad(out: Tile, src: Tile, *, mode: FillPadMode = FillPadMode.NORMAL) -> 
     if is_in_place:
         out.storage.join(src.storage)
         out.forget_view()
-    copied = (1, 1) if is_in_place else src.valid_shape  # one element still takes both mutexes
+    # In place, one element still takes both mutexes.
+    copied = (min(rows, 1), min(columns, 1)) if is_in_place else src.valid_shape
     _map("copy", out.part((0, 0), copied), src.view(copied))
     value = 0 if pad is TilePad.zero else dtype.extremes[pad is TilePad.max]
     for start, shape in (
@@ -229,6 +251,7 @@ def fillpad(out: Tile, src: Tile, *, mode: FillPadMode = FillPadMode.NORMAL) -> 
 OPERATIONS: dict[str, Callable[..., None]] = {
     **{name: _unary(name) for name in ("exp", "log", "sqrt", "rsqrt", "relu", "neg", "abs")},
     **{name: _binary(name) for name in ("add", "sub", "mul", "div")},
+    **{name: _bitwise(name, function) for name, function in BITWISE.items()},
     **{"recip": _unary("reciprocal"), "muls": _binary("mul")},
     **{"maximum": _extreme("max"), "minimum": _extreme("min")},
     **{"argmax": _position_of("max"), "argmin": _position_of("min")},
@@ -236,5 +259,5 @@ OPERATIONS: dict[str, Callable[..., None]] = {
     **{f"expand_{name}": _expanding(name) for name in ("add", "sub", "mul", "div", "max", "min")},
     **{f"row_expand_{name}": _expanding(name) for name in ("sub", "mul", "div")},
     **{f"col_expand_{name}": partial(_expanding(name), dim=1) for name in ("sub", "mul", "div")},
-    **{function.__name__: function for function in (sum, expands, cast, transpose, fillpad)},
+    **{function.__name__: function for function in (not_, sum, expands, cast, transpose, fillpad)},
 }

@@ -2,8 +2,7 @@
 
 from enum import Enum
 
-from farm.device_sim.dtypes import DTYPES
-from farm.frontends.tracing.faults import fault, unsupported
+from farm.frontends.tracing.faults import fault
 from farm.frontends.tracing.unknown_names import Words
 
 
@@ -26,7 +25,7 @@ class DataType(Word):
     INT64 = "int64"
     UINT8 = "uint8"
     BOOL = "bool"
-    UINT16 = "uint16"  # these three only for scalars
+    UINT16 = "uint16"
     UINT32 = "uint32"
     UINT64 = "uint64"
 
@@ -35,8 +34,6 @@ def element_type(dtype: DataType) -> str:
     """The simulator's name for the dtype of a tile or tensor."""
     if not isinstance(dtype, DataType):
         raise fault(f"a dtype is written like pl.DT_FP32, not {dtype!r}")
-    if dtype._value_ not in DTYPES:
-        raise unsupported(f"a tile or tensor of pl.DT_{dtype}")
     return str(dtype._value_)
 
 

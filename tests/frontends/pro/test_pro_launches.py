@@ -120,7 +120,7 @@ def test_a_second_slot_shortens_the_simulated_time():
         (lambda: pl.make_tile(ROW, addr=0).reshape, "pl.Tile.reshape"),
         (lambda: pl.make_tile(ROW, addr=0, bank=1), "the keyword 'bank' of make_tile"),
         (lambda: pl.MemorySpace.ScaleLeft, "MemorySpace.ScaleLeft"),
-        (lambda: pl.TileType([1, 8], pl.DT_UINT32), "pl.DT_UINT32"),
+        (lambda: pl.TileType([1, 8], pl.DT_FP8E5M2), "pl.DT_FP8E5M2"),
     ],
 )
 def test_what_is_unsupported_says_so_by_name_and_line(use, name):

@@ -5,24 +5,30 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from farm.device_sim.dtypes import DTYPES
+from farm.device_sim.dtypes import ELEMENT_TYPES
 from farm.frontends.pro.register_language.recording import REGISTER_BYTES, recording
 from farm.frontends.pro.register_language.registers import (
+    LogicalMask,
     Mask,
     Register,
     expect_mask,
     expect_register,
-    lane_type,
 )
 from farm.frontends.pro.register_language.words import CastLayout, MergeMode, SaturateMode
-from farm.frontends.pro.vector import conversion
-from farm.frontends.pro.vocabulary import DataType, RoundMode
+from farm.frontends.pro.vector import BITWISE, conversion
+from farm.frontends.pro.vocabulary import DataType, RoundMode, element_type
 from farm.frontends.tracing.faults import fault, unsupported
 from farm.frontends.tracing.source import user_frame
 from farm.frontends.tracing.unknown_names import named
 from farm.frontends.tracing.variables import variable_at
 
 _SLOW = {"div": "divide", "exp": "exp", "log": "exp", "sqrt": "exp", "reduce": "reduce"}
+_BITWISE = BITWISE | {
+    "shift_left": "shl",
+    "shift_right": "shr",
+    "shift_lefts": "shl",
+    "shift_rights": "shr",
+}
 
 
 def _charge(function: str, like: Register) -> None:
@@ -52,7 +58,7 @@ def _masked(
 
 def _computed(function: str, a: Any, *others: Any) -> Register:
     result = Register(expect_register(a).lane_type)
-    if function in _SLOW and not DTYPES[a.lane_type].is_float:
+    if function in _SLOW and not ELEMENT_TYPES[a.lane_type].is_float:
         raise unsupported(f"vf.{function} of integers")
     recording().do(function, result.lanes(), a.lanes(), *(_operand(other, a) for other in others))
     return result
@@ -61,7 +67,8 @@ def _computed(function: str, a: Any, *others: Any) -> Register:
 def _operand(given: Any, like: Register) -> Any:
     if isinstance(given, int | float):
         return like.number(given)
-    if expect_register(given).lane_type != like.lane_type:
+    # A signed register may stand beside an unsigned one of its width, as a shift's count does.
+    if expect_register(given).lane_type.removeprefix("u") != like.lane_type.removeprefix("u"):
         raise fault(f"registers of {like.lane_type} and {given.lane_type}: convert with vf.astype")
     return given.lanes()
 
@@ -82,6 +89,24 @@ def _binary(function: str) -> Callable[..., Register]:
         return result
 
     return named(function, operation)
+
+
+def _bitwise(name: str, function: str) -> Callable[..., Register | Mask]:
+    on_registers = _binary(function)
+
+    def operation(a: Any, b: Any, mask: Mask | None = None, *, mode: Any = None) -> Register | Mask:
+        if isinstance(a, Mask) and function in ("and", "or", "xor"):
+            recording().arithmetic_cycles += recording().profile.vector_repeat_cycles
+            return LogicalMask("and", LogicalMask(function, a, expect_mask(b)), expect_mask(mask))
+        if ELEMENT_TYPES[expect_register(a).lane_type].is_float:
+            raise unsupported(f"vf.{name} of {a.lane_type} (load it with an integer `dtype`)")
+        return on_registers(a, b, mask, mode=mode)
+
+    return named(name, operation)
+
+
+def not_(src: Any, mask: Mask | None = None, *, mode: Any = None) -> Register | Mask:
+    return _bitwise("not_", "xor")(src, None if isinstance(src, Mask) else -1, mask, mode=mode)
 
 
 def _comparison(function: str, swapped: bool = False) -> Callable[..., Mask]:
@@ -105,7 +130,7 @@ def _reduction(function: str) -> Callable[..., Register]:
         if (on := expect_mask(mask).runs(src.lane_bytes)) and len(on) == 1:
             lanes = src.lanes(*on[0])
         else:
-            kept, extremes = Register(src.lane_type), DTYPES[src.lane_type].extremes
+            kept, extremes = Register(src.lane_type), ELEMENT_TYPES[src.lane_type].extremes
             neutral = {"sum": 0, "max": extremes[0], "min": extremes[1]}[function]
             expect_mask(mask).choose(lanes := kept.lanes(), src.lanes(), neutral, src.lane_bytes)
         call.do("copy", result.lanes(), 0)
@@ -137,7 +162,7 @@ def full(
         result, source = Register(value.lane_type), value.lanes(0, 1)
     else:
         default = "float32" if isinstance(value, float) else "int32"
-        result = Register(default if dtype is None else lane_type(dtype))
+        result = Register(default if dtype is None else element_type(dtype))
         source = result.number(value)  # type: ignore[assignment]
     recording().do("copy", result.lanes(), source)
     _charge("copy", result)
@@ -154,14 +179,14 @@ def astype(
     saturate: Any = None,
 ) -> Register:
     """The narrower type has one lane in each of the wider type's, and `layout` says which."""
-    result, do = Register(lane_type(dtype)), recording().do
+    result, do = Register(element_type(dtype)), recording().do
     wide_bytes = max(expect_register(src).lane_bytes, result.lane_bytes)
     place, count = list(CastLayout).index(layout), REGISTER_BYTES // wide_bytes
     source, to = (
         register.lanes(place % (ratio := wide_bytes // register.lane_bytes), count, ratio)
         for register in (src, result)
     )
-    old, new = DTYPES[src.lane_type], DTYPES[result.lane_type]
+    old, new = ELEMENT_TYPES[src.lane_type], ELEMENT_TYPES[result.lane_type]
     is_to_integer = old.is_float and not new.is_float
     if is_to_integer if saturate is None else saturate in (True, SaturateMode.ON):
         bounded = Register(src.lane_type)
@@ -205,9 +230,10 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     **{f"{name}s": _binary(name) for name in ("add", "mul", "max", "min")},
     **{name: _comparison(name) for name in ("eq", "ne", "lt", "le")},
     **{"gt": _comparison("lt", swapped=True), "ge": _comparison("le", swapped=True)},
+    **{name: _bitwise(name, function) for name, function in _BITWISE.items()},
     **{f"reduce_{name}": _reduction(name) for name in ("sum", "max", "min")},
     **{
         function.__name__: function
-        for function in (exp_sub, select, full, astype, de_interleave, interleave)
+        for function in (not_, exp_sub, select, full, astype, de_interleave, interleave)
     },
 }

@@ -6,18 +6,17 @@ import sys
 from typing import Any
 
 from farm.device_sim import View, isa
-from farm.device_sim.dtypes import DTYPES
+from farm.device_sim.dtypes import ELEMENT_TYPES
 from farm.frontends.pro.register_language.recording import REGISTER_BYTES, recording
 from farm.frontends.pro.register_language.registers import (
     Mask,
     Register,
     expect_mask,
     expect_register,
-    lane_type,
 )
 from farm.frontends.pro.register_language.words import DataCopyMode, MemBarMode
 from farm.frontends.pro.tiles import Address, Storage, Tile, expect
-from farm.frontends.pro.vocabulary import DataType
+from farm.frontends.pro.vocabulary import DataType, element_type
 from farm.frontends.tracing.faults import fault, unsupported
 
 _BLOCK = isa.BLOCK_BYTES
@@ -31,7 +30,7 @@ def _located(
         raise unsupported("an offset of several numbers in vf")
     tile, start = (where.tile, where.offset) if isinstance(where, Address) else (where, 0)
     storage, advanced = expect(tile, "ub"), recording().advanced_bytes
-    size = DTYPES[storage.dtype].size_bytes
+    size = ELEMENT_TYPES[storage.dtype].size_bytes
     address = base = tile.address + start * size
     if advance_bytes is None:
         address += offset * size
@@ -63,7 +62,7 @@ def load_align(
 ) -> Any:
     call, kind = recording(), _kind(dist)
     storage, first = _located(address, offset, 0 if post_update else None, kind != "BRC")
-    result = Register(storage.dtype if dtype is None else lane_type(dtype))
+    result = Register(storage.dtype if dtype is None else element_type(dtype))
     size, count = result.lane_bytes, result.count
     reach = {"BRC": size, "US": REGISTER_BYTES // 2, "NORM": REGISTER_BYTES}.get(
         kind, 2 * REGISTER_BYTES

@@ -8,7 +8,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from farm.device_sim import Builder, View, isa
-from farm.device_sim.dtypes import DTYPES
+from farm.device_sim.dtypes import ELEMENT_TYPES
 from farm.device_sim.routines import Routine
 from farm.frontends.pro.rewrite import rewritten
 from farm.frontends.pro.tiles import Address, Storage, Tile
@@ -74,7 +74,7 @@ class Recording:
         for (storage, writes), (start, stop) in sorted(
             self._reach.items(), key=lambda entry: entry[0][1]
         ):
-            size = DTYPES[storage.dtype].size_bytes
+            size = ELEMENT_TYPES[storage.dtype].size_bytes
             first, last = (start - storage.address) // size, (stop - storage.address - 1) // size
             view = storage.guarded(storage.declared().restride((last - first + 1,), (1,), first))
             accesses.append(("vec", *((view, None) if writes else (None, view)), None, 0, True))

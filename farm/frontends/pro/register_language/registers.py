@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from farm.device_sim import View
-from farm.device_sim.dtypes import DTYPES
+from farm.device_sim.dtypes import ELEMENT_TYPES
 from farm.frontends.pro.register_language.recording import REGISTER_BYTES, recording
 from farm.frontends.pro.register_language.words import MaskPattern
 from farm.frontends.pro.vocabulary import DataType, element_type
@@ -17,17 +17,11 @@ from farm.frontends.tracing.faults import fault, unsupported
 Run = tuple[int, int, int]  # of lanes: the first, how many, and the step
 
 
-def lane_type(dtype: DataType) -> str:
-    """Only the width and the bits of an unsigned lane matter, so a signed one stands for it."""
-    is_wide_unsigned = dtype in (DataType.UINT16, DataType.UINT32, DataType.UINT64)
-    return str(dtype.value).removeprefix("u") if is_wide_unsigned else element_type(dtype)
-
-
 class Register:
     def __init__(self, dtype: str) -> None:
         self.owner = recording()
         self._slot, self.lane_type = self.owner.new_slot(), dtype
-        self.lane_bytes = DTYPES[dtype].size_bytes
+        self.lane_bytes = ELEMENT_TYPES[dtype].size_bytes
         self.count = REGISTER_BYTES // self.lane_bytes
 
     def __del__(self) -> None:
@@ -44,7 +38,7 @@ class Register:
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __neg__ = _refuse
 
     def number(self, scalar: Any) -> float:
-        return float(scalar) if DTYPES[self.lane_type].is_float else int(scalar)
+        return float(scalar) if ELEMENT_TYPES[self.lane_type].is_float else int(scalar)
 
 
 class Mask:
@@ -87,6 +81,22 @@ class _ByLane(Mask):
         _known(self._pattern, lane_bytes).choose(to, on, off, lane_bytes)
 
 
+class LogicalMask(Mask):
+    """A bitwise function of masks. It is worked out where it is used, for the lanes in use."""
+
+    def __init__(self, function: str, a: Mask, b: Mask) -> None:
+        super().__init__()
+        self._function, self._operands = function, (a, b)
+
+    def choose(self, to: View, on: View | float, off: View | float, lane_bytes: int) -> None:
+        registers = Register("uint8"), Register("uint8")
+        first, second = (register.lanes(step=lane_bytes) for register in registers)
+        for mask, flags in zip(self._operands, (first, second), strict=True):
+            mask.choose(flags, 1, 0, lane_bytes)
+        recording().do(self._function, first, first, second)
+        Mask(flags=registers[0]).choose(to, on, off, lane_bytes)
+
+
 @lru_cache(maxsize=1024)
 def _runs(known: Run, lane_bytes: int, on: bool) -> tuple[Run, ...]:
     flags = np.zeros(REGISTER_BYTES, bool)
@@ -113,7 +123,9 @@ def _known(pattern: Any, lane_bytes: int) -> Mask:
 def create_mask(pattern: Any = MaskPattern.ALL, dtype: DataType | None = None) -> Mask:
     recording()
     return (
-        _ByLane(pattern) if dtype is None else _known(pattern, DTYPES[lane_type(dtype)].size_bytes)
+        _ByLane(pattern)
+        if dtype is None
+        else _known(pattern, ELEMENT_TYPES[element_type(dtype)].size_bytes)
     )
 
 
