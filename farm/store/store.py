@@ -200,26 +200,29 @@ class Store:
     def record_compilations(self, run_id: str, verdicts: Sequence[Mapping[str, Any]]) -> None:
         """Store compilers' verdicts on trials of a run, except those that stand already.
 
-        They go when that run is removed. Its totals follow if a trial's eligibility has changed.
+        They go when that run is removed. Its totals follow a refusal, or the end of one.
         """
-        compiled = self.query("FROM stored.compilations ORDER BY recorded_ns").to_pylist()
+        states = self.examine(run_id, lambda ask: ask("SELECT state FROM runs"))[
+            "state"
+        ].to_pylist()
+        if not states:  # its trials were not kept either
+            return
+        stored = self.query("FROM compilations").to_pylist()
         code_of = itemgetter(*COMPILED_CODE)
-        newest = {code_of(row): row for row in compiled}
-        now_ns = max([time.time_ns(), *(row["recorded_ns"] + 1 for row in compiled[-1:])])
-        new, is_changed = list[dict[str, Any]](), False
+        newest = {code_of(row): row for row in stored}
+        now_ns = max([time.time_ns(), *(row["recorded_ns"] + 1 for row in stored[-1:])])
+        new, has_refusals = list[dict[str, Any]](), False
         for verdict in verdicts:
             earlier = newest.get(code_of(verdict), {"compiled": True})
+            has_refusals |= not (earlier["compiled"] and verdict["compiled"])
             if any(earlier.get(name) != verdict[name] for name in ("compiled", "compiler")):
                 new.append({**verdict, "run_id": run_id, "recorded_ns": now_ns + len(new)})
-                is_changed |= earlier["compiled"] != verdict["compiled"]
-        if not new:
-            return
         with self._folder.submitting():
-            rows = pa.Table.from_pylist(new, COMPILATION_SCHEMA)
-            name = f"compilations/{run_id}.{secrets.token_hex(8)}.parquet"
-            self._folder.write(name, partial(write_parquet, rows))
-            states = self.examine(run_id, lambda ask: ask("SELECT state FROM runs"))["state"]
-            if is_changed and set(states.to_pylist()) - {"running"}:  # or it settles as it ends
+            if new:
+                rows = pa.Table.from_pylist(new, COMPILATION_SCHEMA)
+                name = f"compilations/{run_id}.{secrets.token_hex(8)}.parquet"
+                self._folder.write(name, partial(write_parquet, rows))
+            if has_refusals and states != ["running"]:  # or else it settles as it ends
                 rows = self._totals_now(run_id).cast(TOTAL_SCHEMA)
                 self._folder.write(f"totals/{run_id}.parquet", partial(write_parquet, rows))
 
