@@ -130,7 +130,7 @@ def vector_row(row: dict, profile: Profile) -> list[tuple]:
 
 
 def pypto_row(row: dict, profile: Profile) -> list[tuple]:
-    params = {"dispatch": "pypto", "cache": cache_state(row)}
+    params = {"target": "pypto", "cache": cache_state(row)}
     if row["vec_tile"]:
         return [
             case_of(row["op"], sizes(row["shape"]), row["dtype"], sizes(row["vec_tile"]), **params)
@@ -140,9 +140,10 @@ def pypto_row(row: dict, profile: Profile) -> list[tuple]:
             "a fused graph whose tiles are not stated, or a cost of another runtime"
         )
     tile = [[int(size) for size in axis[2:].split("/")] for axis in row["cube_tile"].split()]
-    # Bands of six tiles visit the same blocks, of six by four, as the tutorial's loops.
-    swizzle = 6 if "looped" in row["note"] else 1
-    return [case_of("matmul", sizes(row["shape"]), row["dtype"], tile, swizzle=swizzle, **params)]
+    if "looped" in row["note"]:
+        # The source has no such loops. Bands of six tiles visit the same blocks, of six by four.
+        params |= {"target": "any", "dispatch": "pypto", "swizzle": 6}
+    return [case_of("matmul", sizes(row["shape"]), row["dtype"], tile, **params)]
 
 
 READERS = {

@@ -36,8 +36,6 @@ class Structure:
 
     # Under static dispatch: if false, each task waits until the core's last task has ended.
     overlaps_tasks = True
-    # Under PyPTO's dispatch: if true, a subtask goes through the scheduler as a task does.
-    schedules_subtasks = False
     warns_of_reserved_ub = True
     # If true, the kernel stands for a library's, which learns its shape and tiling as it starts.
     is_general = False
@@ -295,7 +293,7 @@ class Structure:
     def subtask(self) -> None:
         """Mark a further tile of a task: PyPTO schedules it too, but it overlaps earlier ones."""
         if self.dispatch == "pypto":
-            self._text.emit(isa.TASK, int(self.schedules_subtasks))
+            self._text.emit(isa.TASK, 0)
 
     def _require(self, kind: int, what: str) -> None:
         if self._kind != kind:

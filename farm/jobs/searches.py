@@ -16,7 +16,7 @@ from farm.jobs.block import Block, Setting
 from farm.jobs.grids import Grid, size_of, tile_of
 from farm.jobs.settings import setting_of
 from farm.kernels.kernel import Kernel
-from farm.kernels.targets import rules_of, target_of
+from farm.kernels.targets import target_of
 from farm.ops.case import Case, Configurations, Shape
 from farm.ops.params import COMMON_CHOICES
 from farm.ops.tile_forms import TileForm, size_rows
@@ -146,7 +146,7 @@ class OpenSearch:
         op, case, each = self._search.kernel.op, self._problem, self._columns(points)
         found = self._forecaster(each)
         builds = target_of(case).can_set(self._search.kernel, case, each)
-        builds &= rules_of(case).within_limits(op, case, self._search.device.chip, each)
+        builds &= target_of(case).within_limits(op, case, self._search.device.chip, each)
         return found._replace(likely_us=np.where(builds, found.likely_us, np.inf))
 
     def _case(self, point: np.ndarray) -> Case:

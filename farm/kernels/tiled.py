@@ -14,7 +14,7 @@ import numpy as np
 
 from farm.device_sim import Builder, Profile, Program, RuleViolation, limits, rules
 from farm.kernels.simulation import ProgramSimulation, SimulatedKernel
-from farm.kernels.targets import rules_of, target_of
+from farm.kernels.targets import target_of
 from farm.ops.case import Case
 from farm.ops.outcome import Outcome
 from farm.ops.problem import Problem
@@ -68,12 +68,10 @@ class TiledKernel(SimulatedKernel):
         return self._emitted(Builder(profile, case.params["dispatch"]), case)
 
     def _emitted(self, builder: Builder, case: Case) -> Program:
-        target, binding = target_of(case), rules_of(case)
-        binding.check(self.op, case, builder.profile)
+        target = target_of(case)
+        target.check(self.op, case, builder.profile)
         target.check_kernel(self)
         target.check_settings(target.unsettable(self, case))
-        builder.warnings += binding.warnings(self.op, case)
-        builder.schedules_subtasks = target.schedules_row_pieces and self.core_kind == "vector"
         tensors, known = [], self.op.known_inputs(case)
         for role, operands in (("input", self.op.inputs(case)), ("output", self.op.outputs(case))):
             for operand in operands:

@@ -99,7 +99,8 @@ _CODE = "timing, op, kernel, device, simulator_digest, source_digest, profile_di
 # Each version of the code that a run used, and when that run last used it.
 _VERSIONS = f"""
 SELECT {_CODE}, unshipped_digest, run_id, max(recorded_ns) AS ns,
-       contains(params, '"target":"triton"') AS is_triton  -- its source is not the default kernel's
+       -- Under these targets a built-in kernel has a source of its own.
+       if(contains(kernel, '.py:'), '', regexp_extract(params, '"target":"(pypto|triton)"')) shipped
 FROM stored.results GROUP BY ALL
 """
 
@@ -109,7 +110,7 @@ _FRESH = f"""hash({_CODE}) IN (
 SELECT hash({_CODE}) FROM versions
 QUALIFY (simulator_digest, source_digest, profile_digest) IS NOT DISTINCT FROM (
     arg_max_null(simulator_digest, ns) OVER (PARTITION BY timing),
-    arg_max_null(source_digest, ns) OVER (PARTITION BY timing, op, kernel, is_triton),
+    arg_max_null(source_digest, ns) OVER (PARTITION BY timing, op, kernel, shipped),
     arg_max_null(profile_digest, ns) OVER (PARTITION BY device)))
 AND (unshipped_digest IS NULL OR hash(op, kernel, unshipped_digest) IN (
     SELECT hash(op, kernel, unshipped_digest) FROM versions WHERE unshipped_digest IS NOT NULL

@@ -7,20 +7,19 @@ from pathlib import Path
 import pytest
 
 import farm
-from farm.device_sim import RuleViolation, load_profile
+from farm.device_sim import load_profile
 from farm.kernels import tiled_of
 from farm.kernels.matmul.walk import swizzled
 from farm.ops import OPS
+from farm.source_kernels import kernel_for
 
 MATMUL, CHIP = OPS["matmul"], load_profile("ascend910b3")
 
 
 def rule(shape, tile, dtype="float16", order=None, chip=CHIP, op="matmul", **params):
-    try:
-        tiled_of(OPS[op]).program(tiled_of(OPS[op]).case(shape, dtype, tile, order, **params), chip)
-    except RuleViolation as violation:
-        return violation.rule
-    return None
+    case = tiled_of(OPS[op]).case(shape, dtype, tile, order, **params)
+    violation = kernel_for(tiled_of(OPS[op]), case).refusal(case, chip)
+    return violation and violation.rule
 
 
 @pytest.mark.parametrize(
@@ -47,7 +46,7 @@ def test_catlass_holds_the_tile_as_written_to_its_limits(tile, settings, expecte
     assert rule([16, 64, 32], tile, target="catlass", **settings) == expected
 
 
-@pytest.mark.parametrize(("target", "warnings"), [("pypto", 1), ("any", 1), ("catlass", 0)])
+@pytest.mark.parametrize(("target", "warnings"), [("any", 1), ("catlass", 0)])
 def test_pyptos_guideline_is_no_warning_under_another_toolchain(target, warnings):
     tile, kernel = [[128, 128], [64, 256], [256, 256]], tiled_of(MATMUL)
     program = kernel.program(kernel.case([4096, 6400, 5120], "float16", tile, target=target), CHIP)
@@ -115,7 +114,6 @@ def test_catlass_walks_back_along_every_other_row_even_with_no_bands(trial):
     assert snaking.hbm_bytes < 0.8 * plain.hbm_bytes
 
 
-@pytest.mark.parametrize("under", [{"dispatch": "pypto"}, {"target": "pypto"}])
 @pytest.mark.parametrize(
     ("shape", "n0", "settings", "expected"),
     [
@@ -125,16 +123,16 @@ def test_catlass_walks_back_along_every_other_row_even_with_no_bands(trial):
         ([16, 64, 1024], 256, {"bias": True}, None),
         ([16, 64, 1024], 512, {"bias": True}, "bias_capacity"),
         ([16, 64, 1024], 512, {"bias": True, "chip": load_profile("ascend950")}, None),
-        ([16, 64, 64], 64, {"bias": True, "dtype": "bfloat16"}, "dtype"),
+        ([16, 64, 64], 64, {"bias": True, "dtype": "bfloat16"}, None),
         ([16, 64, 65536], 64, {}, "inner_axis"),
         ([16, 64, 65536], 64, {"b_trans": True}, None),
         ([16, 64, 64], 64, {"b_format": "nz", "dtype": "float32"}, "nz_format"),
     ],
 )
-def test_pyptos_limits_bind_the_built_in_kernel(under, shape, n0, settings, expected):
+def test_pyptos_limits_bind_the_built_in_kernel(shape, n0, settings, expected):
     tile = [[16, 16], [32, 64], [n0, n0]]
-    assert rule(shape, tile, **settings, **under) == expected
-    assert rule(shape, tile, **settings) is None
+    assert rule(shape, tile, **settings, target="pypto") == expected
+    assert rule(shape, tile, **settings, dispatch="pypto") is None
 
 
 def test_the_target_pypto_brings_its_dispatch_and_refuses_what_it_cannot_set():

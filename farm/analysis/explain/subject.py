@@ -60,6 +60,10 @@ class Subject:
 
     def retiled_us(self, line: int, kind: str, tile: Tile) -> float:
         """The time with this tile at that setter's line."""
+        if self.kernel.is_built_in:
+            from farm.source_kernels.pypto.kernel import pypto_kernel  # it loads the front end
+
+            return pypto_kernel(self.kernel.op).retiled_us(self.case, self.profile, line, tile)
         user_kernel = self.kernel
         assert isinstance(user_kernel, UserKernel)
         slot = Slot(f"line{line}", kind, line)

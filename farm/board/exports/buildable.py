@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from farm.base.text import counted
 from farm.board.exports.format import Format, is_built_in
 from farm.device_sim import Profile, RuleViolation
-from farm.kernels.targets import Target
+from farm.kernels.targets import PYPTO, Target
 from farm.ops import OPS
 from farm.runs.naming import Row
 from farm.runs.stored_trials import built_in_case
@@ -74,6 +74,10 @@ def _refusal(target: Target, row: Row, chip: Profile) -> str | None:
     case = replace(case, params={**case.params, "dispatch": target.dispatch or "static"})
     try:
         target.check(OPS[row["op"]], case, chip)
+        if target is PYPTO:
+            from farm.source_kernels.pypto.kernel import pypto_kernel  # it loads the front end
+
+            pypto_kernel(OPS[row["op"]]).compiled(case, chip)
     except RuleViolation as violation:
         return str(violation)
     return None

@@ -3,13 +3,11 @@
 from farm.board.exports.format import Shortlist, is_built_in, params_in
 from farm.board.exports.pypto import PyptoSettings
 from farm.board.exports.triton import TritonConfigs
-from farm.board.script.built_in import why_not_in_pypto
 from farm.board.script.text import duration_text, script_text
 from farm.board.script.users_code import UsersCode
 from farm.kernels.targets import TRITON, Target
 from farm.ops import OPS
 from farm.runs.naming import Row
-from farm.runs.stored_trials import built_in_case
 
 
 class Script(PyptoSettings):
@@ -23,12 +21,7 @@ class Script(PyptoSettings):
     def why_left_out(self, row: Row) -> str | None:
         if _is_in_triton(row):
             return self._triton.why_left_out(row)
-        reason = super().why_left_out(row)
-        if not is_built_in(row):
-            return reason
-        reason = reason or why_not_in_pypto(row["op"], built_in_case(row))
-        has_source = reason and not self._triton.why_no_settings(row)
-        return f"{reason}; submit it with `target: triton`" if has_source else reason
+        return super().why_left_out(row)
 
     def why_no_place_for_users(self, row: Row) -> str | None:
         if row["op"] in OPS and not OPS[row["op"]].check_name:

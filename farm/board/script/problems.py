@@ -2,7 +2,7 @@
 
 import importlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
@@ -34,10 +34,9 @@ class Operand(NamedTuple):
 
 @dataclass(frozen=True)
 class BoardTrial:
-    """A kernel that this script defines."""
+    """Its subclass says where its kernel comes from."""
 
     trial_id: str
-    make_kernel: Callable[[], Any] | None = None
     nz_inputs: Sequence[int] = ()
     in_place: Mapping[int, int] = field(default_factory=dict)  # by output: the input that it is
     # By place among the kernel's tensors: the earlier input that is passed there again.
@@ -50,10 +49,8 @@ class BoardTrial:
         with self.kernel() as kernel:
             yield partial(self._ready, kernel, problem, device)
 
-    @contextmanager
-    def kernel(self) -> Iterator[Callable[..., Any]]:
-        assert self.make_kernel
-        yield self.make_kernel()
+    def kernel(self) -> AbstractContextManager[Callable[..., Any]]:
+        raise NotImplementedError
 
     def _ready(
         self, kernel: Any, problem: "Problem", device: str, inputs: Sequence[torch.Tensor]
@@ -174,8 +171,6 @@ class Problem:
     seed: int = 0
     rtol: float | None = None
     atol: float | None = None
-    # The shapes in which the kernels take the inputs and then the outputs, if they are others.
-    taken_shapes: Sequence[Sequence[int]] = ()
 
     def check_and_probes(self) -> tuple[Any, list[Any]]:
         operands = (self.inputs, self.outputs, self.known)
@@ -189,8 +184,8 @@ class Problem:
             return check, list(check.probes())
 
     def launch_once(self, trial: BoardTrial, device: str) -> None:
-        """For a compiler. Only a launcher can act on its inputs' values, so only it gets any."""
-        if trial.is_launcher:
+        """For a compiler. Only a user's launcher can act on values, so only it gets any."""
+        if trial.is_launcher and not isinstance(trial, ShippedSource):
             check, probes = self.check_and_probes()
             inputs = probes[0].inputs
         else:
@@ -202,8 +197,7 @@ class Problem:
     def tensors(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         """These inputs and room for the outputs, as the kernels take them."""
         tensors = [*inputs, *map(unwritten, self.outputs)]
-        tensors = list(map(stored, [*self.inputs, *self.outputs], tensors))
-        return list(map(torch.reshape, tensors, self.taken_shapes)) or tensors
+        return list(map(stored, [*self.inputs, *self.outputs], tensors))
 
 
 def unwritten(out: Operand) -> torch.Tensor:

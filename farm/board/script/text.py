@@ -11,8 +11,7 @@ from typing import Any
 
 from farm.base.errors import InputError
 from farm.base.text import counted, wrapped
-from farm.board.exports.format import params_in
-from farm.board.script import built_in, own_files
+from farm.board.script import own_files
 from farm.board.script.copied_code import copied_lines
 from farm.board.script.users_code import UsersCode
 from farm.device_sim import Profile
@@ -24,6 +23,7 @@ from farm.ops.case import Operand
 from farm.runs.naming import Row, configuration, is_users, problem_title
 from farm.runs.stored_trials import built_in_case
 from farm.source_kernels import source_kernel
+from farm.source_kernels.pypto.calls import in_rows, is_nz
 from farm.user_code.board_call import BoardCall
 from farm.user_code.kernel import UserKernel
 from farm.user_code.own_op import OwnOp
@@ -70,13 +70,11 @@ def script_text(
         f"like this. To try it without one: farm run --device {chip.name} THIS_FILE times.csv",
         *(f"Note: {note}" for note in notes),
     ]
-    imports = ["import torch_npu", *["import pypto"] * bool(script.kernels)]
     lines = [
         *(line for text in about for line in wrapped(text, _WIDTH, "# ")),
         *copied_lines([*script.modules, _RUNNER_MODULE]),
-        *("", *imports, "", ""),
+        *("", "import torch_npu", "", ""),
         *script.sources,
-        *script.kernels,
         *("PROBLEMS = [", *script.problems, "]", ""),
         'if __name__ == "__main__":',
         f"    main(PROBLEMS, {chip.l2_bytes}, {duration_text(rows)!r})",
@@ -85,7 +83,7 @@ def script_text(
 
 
 def _problem_key(row: Row) -> tuple[Any, ...]:
-    """The script's own kernels take their operands in other shapes than users' do."""
+    """A user's kernel may take a problem's operands in other shapes than the farm's sources do."""
     return row["problem_id"], is_users(row), row["rtol"], row["atol"]
 
 
@@ -126,13 +124,12 @@ class _Script:
     def __init__(self, code: UsersCode, chip: Profile) -> None:
         self._code, self._chip, self._source_names = code, chip, dict[str, str]()
         self.sources: list[str] = []
-        self.kernels: list[str] = []
         self.problems: list[str] = []
         self.modules: list[str] = []  # those of the farm's that it holds
         self.packages: set[str] = set()  # of its kernels' languages
 
     def add_problem(self, rows: Sequence[Row]) -> None:
-        first, op_text, taken = rows[0], repr(rows[0]["op"]), []
+        first, op_text = rows[0], repr(rows[0]["op"])
         if is_users(first):
             trials = [self._code.trials[row["trial_id"]] for row in rows]
             calls = [self._code.calls[row["trial_id"]] for row in rows]
@@ -141,15 +138,10 @@ class _Script:
             assert trials[0].user
             if isinstance(op := trials[0].user.op, OwnOp):
                 op_text = self._own_op(op, calls[0])
-        elif params_in(first).get("target") == TRITON.name:
-            op, case = OPS[first["op"]], built_in_case(first)
+        else:
+            op, case = OPS[first["op"]], in_rows(built_in_case(first))
             inputs, outputs = op.inputs(case), op.outputs(case)
             texts = list(map(self._shipped_source, rows))
-        else:
-            op, case = OPS[first["op"]], built_in.in_rows(built_in_case(first))
-            inputs, outputs = op.inputs(case), op.outputs(case)
-            taken = [operand.shape for part in built_in.operands(op.name, case) for operand in part]
-            texts = list(map(self._built_in_kernel, rows))
         listed = "".join(
             "".join(f"{line}\n" for line in _about(row, 12)) + f"{' ' * 12}{text},\n"
             for row, text in zip(rows, texts, strict=True)
@@ -163,7 +155,6 @@ class _Script:
             "seed": trials[0].seed if is_users(first) else 0,
             "rtol": first["rtol"],
             "atol": first["atol"],
-            "taken_shapes": taken,
         }
         self.modules.append((check_class := op.check_class()).__module__)
         code = {"op": op_text, "check_class": check_class.__name__}
@@ -191,23 +182,16 @@ class _Script:
 
     def _shipped_source(self, row: Row) -> str:
         case = built_in_case(row)
-        call = source_kernel(target_of(case), OPS[row["op"]]).call(case, self._chip)
+        target = TRITON if target_of(case) is TRITON else PYPTO
+        call = source_kernel(target, OPS[row["op"]]).call(case, self._chip)
         source = call.source
         name = f"{source.package}_{source.name}"
         module = Module(name, f"{source.name}.py", source.text.encode())
         self.packages.add(source.package)
         fields = {"trial_id": row["trial_id"], "name": call.launcher, "keywords": call.keywords}
+        fields |= {"nz_inputs": [1]} if is_nz(case) else {}
         code = {"source": self._whole_source(Source("", (module,)))}
         return _call("ShippedSource", fields, 12, code)
-
-    def _built_in_kernel(self, row: Row) -> str:
-        self.packages.add(PYPTO.name)
-        case = built_in_case(row)
-        name = f"kernel_{row['trial_id']}"
-        body = (f"    {line}".rstrip() for line in built_in.kernel_lines(row["op"], case))
-        self.kernels += [f"def {name}():", *body, "", ""]
-        nz = ", nz_inputs=[1]" * (case.params.get("b_format") == "nz")
-        return f"BoardTrial({row['trial_id']!r}, {name}{nz})"
 
     def _own_kernel(self, trial: Trial, call: BoardCall) -> str:
         assert isinstance(trial.user, UserKernel)

@@ -9,7 +9,7 @@ from farm.kernels.targets.target import Target
 from farm.kernels.targets.triton import Triton
 from farm.ops.case import Case
 
-__all__ = ["ANY", "CATLASS", "PYPTO", "TARGETS", "TRITON", "Target", "rules_of", "target_of"]
+__all__ = ["ANY", "CATLASS", "PYPTO", "TARGETS", "TRITON", "Target", "target_of"]
 
 ANY, CATLASS, PYPTO, TRITON = Target(), Catlass(), PyPto(), Triton()
 TARGETS = {target.name: target for target in (ANY, CATLASS, PYPTO, TRITON)}
@@ -18,9 +18,3 @@ TARGETS = {target.name: target for target in (ANY, CATLASS, PYPTO, TRITON)}
 def target_of(case: Case) -> Target:
     """For a built-in kernel's case. A user's kernel may have a `target` of its own."""
     return TARGETS[case.params.get("target", ANY.name)]
-
-
-def rules_of(case: Case) -> Target:
-    """Whose limits bind a built-in kernel. PyPTO's dispatch brings those of its compiler."""
-    target = target_of(case)
-    return PYPTO if target is ANY and case.params["dispatch"] == PYPTO.dispatch else target

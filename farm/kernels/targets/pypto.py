@@ -84,10 +84,16 @@ def reduction_warnings(tile: Sequence[int], shape: Sequence[int], dtype: str) ->
 
 class PyPto(Target):
     name, title, dispatch = "pypto", "PyPTO", "pypto"
-    searched: Mapping[str, Collection[Any]] = {"split_k": (1, 2)}
-    schedules_row_pieces = chooses_splits = True
+    searched: Mapping[str, Collection[Any]] = {
+        "split_k": (1, 2),
+        "kv_splits": (1, 2),
+        "product_rows": ("all",),
+    }
+    has_own_kernels = chooses_splits = True
 
     def why_no_kernel(self, op: Op, params: Mapping[str, Any]) -> str | None:
+        if op.name == "qr":
+            return "qr has no PyPTO source"
         if params.get("scheme") in WIDENING_SCHEMES and params.get("b_format") == "nz":
             return "in PyPTO only matmul reads an NZ tensor, so NZ weights cannot be widened"
         return None
@@ -101,19 +107,19 @@ class PyPto(Target):
         return defaults | {"loop_order": (kernel.loop_axes(rank),)}
 
     def limits(self, op: Op, case: Case, chip: Profile, sizes: Sizes) -> Iterator[Limit]:
-        yield dtype_limit(op.name, case.dtype, chip)
+        """What is known without tracing the source, so that a search can skip it."""
+        if reason := self.why_no_kernel(op, case.params):
+            yield Limit("nz_format" if op.is_product else "target", False, lambda: reason)
         if not op.is_product:
             return
-        if reason := self.why_no_kernel(op, case.params):
-            yield Limit("nz_format", False, lambda: reason)
         product = Product.of(case)
         stored_b = (product.n, product.k) if product.b_trans else (product.k, product.n)
         yield inner_axis_limit(product.m if product.a_trans else product.k, stored_b[-1])
         # The sums of a product that is scaled afterwards leave the cube as they are.
         out_dtype = "int32" if product.scales_sums else op.outputs(case)[0].dtype
         yield split_k_limit(sizes["split_k"] > 1, product.dtype, out_dtype, product.cube_adds_bias)
-        if product.cube_adds_bias:
-            yield from bias_limits(product.dtype, sizes["n0"], product.n, chip)
+        if product.has_bias and product.scheme == "none" and not product.batches:
+            yield from bias_limits(accumulator_dtype(product.dtype), sizes["n0"], product.n, chip)
         yield Limit(
             "nz_format",
             not product.is_nz or can_be_nz(stored_b, product.b_dtype),
@@ -122,10 +128,3 @@ class PyPto(Target):
                 "and are never DT_FP32"
             ),
         )
-
-    def warnings(self, op: Op, case: Case) -> list[str]:
-        if op.family != "reducing" or not case.tile:
-            return []
-        # Only a maximum is taken in a narrow dtype.
-        dtype = case.dtype if op.name == "reduce_max" else "float32"
-        return list(reduction_warnings(case.tile[: len(case.shape)], case.shape, dtype))

@@ -47,7 +47,6 @@ class Target:
 
     has_own_kernels = False  # its sources take the place of the kernels that use the builder
     may_be_pypto = True  # if so, PyPTO's guideline on the number of tiles is worth a warning
-    schedules_row_pieces = False  # each tile of a reduced row is a task, and not only each row
 
     # How the toolchain's matrix products run.
     has_own_tile_form = False  # its limits replace the usual alignment, and L0 need not divide L1
@@ -80,9 +79,6 @@ class Target:
     def limits(self, op: Op, case: Case, chip: Profile, sizes: Sizes) -> Iterable[Limit]:
         """The limits on the problem and its tile. `sizes` is empty unless the op is a product."""
         return ()
-
-    def warnings(self, op: Op, case: Case) -> list[str]:
-        return []
 
     def check(self, op: Op, case: Case, chip: Profile) -> None:
         """Raises RuleViolation if the toolchain would refuse this problem with this tile."""

@@ -49,11 +49,16 @@ def test_an_export_with_nothing_to_build_names_the_target(stored):
         farm.export().catlass()
 
 
-def test_a_kernel_with_no_tile_is_left_out_of_pyptos_settings(stored):
-    sweeps = "[{op: fill, shapes: [64, 64]}, {op: add, shapes: [64, 64], params: {target: pypto}}]"
+def test_pyptos_settings_are_the_calls_that_the_source_makes(stored):
+    sweeps = """
+  - {op: fill, shapes: [64, 60]}
+  - {op: softmax, shapes: [50, 64], tiles: [[50, 8]], params: {layout: ji}}
+  - {op: rms_norm, shapes: [3, 4, 64], tiles: [[2, 4, 64]]}"""
     stored(f"verify: none\nsweeps: {sweeps}", lambda trial: 1.0)
     text = farm.export(top=1).pypto()
-    assert text.count("set_vec_tile_shapes") == 1 and "the built-in fill" in text
+    assert "pypto.set_vec_tile_shapes(1, 64)  # fill.py:" in text
+    assert "pypto.set_vec_tile_shapes(8, 56)\n" in text  # as stored, in whole blocks
+    assert "pypto.set_vec_tile_shapes(8, 64)\n" in text  # on a matrix of rows
 
 
 def test_split_k_is_a_switch_in_each_toolchain_that_has_it(stored):

@@ -80,8 +80,9 @@ def test_a_sweep_keeps_its_tiles_and_loses_what_the_toolchain_cannot_set():
 
 
 def test_the_new_trials_are_stored_and_latest_stays_the_users_run(command):
-    attention = {"op": "attention", "shapes": [[1, 1, 16, 16, 64]], "tiles": [[16, 16]], "count": 2}
-    run_id = submit(RELU | {"count": 3}, PRODUCT, attention)
+    widened = {"op": "quant_matmul", "shapes": [[16, 64, 64]], "sample": 1, "count": 2}
+    widened["params"] = {"scheme": "w8a16", "b_format": "nz"}
+    run_id = submit(RELU | {"count": 3}, PRODUCT, widened)
     summary = command("summary").stdout
     shutil.copytree("farm-results", "before")
     Path("job.yaml").unlink()
@@ -92,7 +93,7 @@ def test_the_new_trials_are_stored_and_latest_stays_the_users_run(command):
     assert len(run_ids()) == 2 and Store().resolve_run() == run_id
     assert command("summary").stdout == summary
     assert farm.compare("farm-results", "before").ok
-    assert "attention" not in farm.export().pypto().partition("# 1.")[2]
+    assert "quant_matmul" not in farm.export().pypto().partition("# 1.")[2]
     assert "relu" not in farm.export().catlass()
 
     exported = farm.export(top=2).for_format("script").trials.to_pylist()

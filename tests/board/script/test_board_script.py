@@ -63,7 +63,7 @@ def run(command, found, *options):
     return command("run", *options, "board.py", "times.csv", "--repeats", "1").stdout
 
 
-def test_every_built_in_op_that_pypto_can_express_is_checked_and_timed(command):
+def test_every_built_in_op_takes_the_script_the_time_of_its_trial(command):
     sweeps = [
         sweep(op, [20, 128], [8, 128], dtype, target="pypto")
         for op in VECTOR_OPS
@@ -79,17 +79,17 @@ def test_every_built_in_op_that_pypto_can_express_is_checked_and_timed(command):
         sweep("reduce_sum", [20, 128], [20, 32], target="pypto", axis=0, cache="warm"),
     ]
     sweeps += [sweep("dynamic_quant", [256, 4096], [2, 4096], target="pypto") | {"atol": 1e-3}]
-    submit(*sweeps, sweep("attention", [1, 1, 16, 16, 64], [16, 16]))
+    sweeps += [
+        sweep("fill", [20, 128], [8, 128], "int32", target="pypto", layout="ji"),
+        sweep("quant_matmul", [40, 96, 64], CUBE, target="pypto", scheme="w4a16", group_size=32),
+        sweep("attention", [1, 2, 32, 48, 64], [16, 16], target="pypto", causal=True),
+    ]
+    submit(*sweeps)
     found = farm.export().for_format("script")
-    assert "no PyPTO kernel is on hand for the built-in attention" in found.notes[0]
     page = run(command, found)
     assert "failed" not in page and len(times()) == len(sweeps)
     assert "minutes" in page.splitlines()[0]
-    for row in found.trials.to_pylist():  # one operation runs as the built-in kernel does
-        if row["op"] in ("add", "relu", "matmul") and "bias" not in row["params"].replace(
-            '"bias":false', ""
-        ):
-            assert times()[row["trial_id"]] == pytest.approx(row["runtime_us"], rel=0.03)
+    assert times() == pytest.approx(simulated(found), abs=1e-3)
 
 
 def test_users_kernels_come_back_with_their_own_times(command):

@@ -1,0 +1,196 @@
+"""Attention in PyPTO: causal, with grouped heads, and paged.
+
+PyPTO passes every result between the cube and the vector cores through memory, so an online softmax
+would save nothing. Each turn of the loops takes some queries of some heads, with all their keys.
+"""
+
+from types import SimpleNamespace
+
+import pypto
+
+TURN_ELEMENTS = 1 << 23  # of a turn's scores, or of its keys; more would take long to compile
+VECTOR_ELEMENTS = 16384  # UB holds three such tiles of float32
+BANDS = 4  # of causal queries. Each band leaves out the keys that none of its queries sees
+MASKED = 1e30
+
+
+def as_dtype(x, dtype):
+    return x if x.dtype == dtype else pypto.cast(x, dtype)
+
+
+def round_up(size, unit):
+    return -(-size // unit) * unit
+
+
+def vector_tile(rows, length):
+    columns = min(round_up(length, 16), VECTOR_ELEMENTS)
+    return [1, min(rows, VECTOR_ELEMENTS // columns), columns]
+
+
+def positions(rows, how):
+    """The last key that each row sees, and the number of each key. Heads may share the rows."""
+    pypto.set_vec_tile_shapes(8192)
+    row = pypto.arange(0.0, float(rows), 1.0)
+    query = row - pypto.floor((row + 0.5) * (1 / how.queries)) * float(how.queries)
+    last = pypto.reshape(query + float(how.keys - how.queries), [1, rows, 1])
+    return last, pypto.reshape(pypto.arange(0.0, float(how.keys), 1.0), [1, 1, how.keys])
+
+
+def masked(scores, causal, first):
+    """The scores of the keys that a query does not see become hugely negative."""
+    shape = [1, scores.shape[1], scores.shape[2]]
+    last = pypto.expand_clone(pypto.view(causal[0], [1, shape[1], 1], [0, first, 0]), shape)
+    key = pypto.view(causal[1], [1, 1, shape[2]], [0, 0, 0])
+    return scores + pypto.minimum(last - key, 0.0) * MASKED
+
+
+def attend(q, k, v, causal, first, how):
+    """Q is KV heads, the heads of each, rows and head size. K and V have 1 as their second size."""
+    count, height, seen = q.shape[0] * q.shape[1], q.shape[2], k.shape[2]
+    pypto.set_cube_tile_shapes(*how.first_tile)
+    products = pypto.matmul(q, k, pypto.DT_FP32, b_trans=True)
+
+    pypto.set_vec_tile_shapes(*how.score_tile)
+    scores = pypto.reshape(products, [count, height, seen]) * q.shape[3] ** -0.5
+    if causal is not None:
+        scores = masked(scores, causal, first)
+    weights = pypto.exp(scores - pypto.amax(scores, -1, keepdim=True))
+    total = pypto.sum(weights, -1, keepdim=True)
+    narrow = as_dtype(weights, v.dtype)
+
+    pypto.set_cube_tile_shapes(*how.second_tile, enable_split_k=how.split_k)
+    if how.split_k:  # PyPTO splits only a single product, so such a turn has one KV head
+        matrix = pypto.reshape(narrow, [count * height, seen])
+        sums = pypto.matmul(matrix, pypto.reshape(v, v.shape[2:]), pypto.DT_FP32)
+    else:
+        sums = pypto.matmul(pypto.reshape(narrow, products.shape), v, pypto.DT_FP32)
+    pypto.set_vec_tile_shapes(*how.out_tile)
+    averages = pypto.reshape(sums, [count, height, v.shape[3]]) / total
+    return pypto.reshape(as_dtype(averages, v.dtype), [*q.shape[:3], v.shape[3]])
+
+
+def gathered(cache, table, first, how):
+    """A turn's keys or values, in order. The cache has a row for each page and head."""
+    count = how.turn_heads * table.shape[1]
+    pypto.set_vec_tile_shapes(1, min(cache.shape[1], VECTOR_ELEMENTS))
+    rows = pypto.reshape(pypto.view(table, [how.turn_heads, table.shape[1]], [first, 0]), [count])
+    pages = pypto.index_select(cache, 0, rows)
+    return pypto.reshape(pages, [how.turn_heads, 1, table.shape[1] * how.page, -1])
+
+
+def rows_of_pages(block_table, kv_heads):
+    """For each request and KV head, the cache's rows that hold its pages."""
+    requests, pages = block_table.shape[0], block_table.shape[2]
+    pypto.set_vec_tile_shapes(8192)
+    head = pypto.reshape(pypto.arange(kv_heads), [1, kv_heads, 1])
+    pypto.set_vec_tile_shapes(1, *vector_tile(kv_heads, pages)[1:])
+    firsts = pypto.expand_clone(block_table * kv_heads, [requests, kv_heads, pages])
+    rows = firsts + pypto.expand_clone(head, [1, kv_heads, pages])
+    return pypto.reshape(rows, [requests * kv_heads, pages])
+
+
+def attend_all(q, k, v, block_table, out, how):
+    table = None if block_table is None else rows_of_pages(block_table, how.kv_heads)
+    causal = positions(q.shape[2], how) if how.is_causal else None
+    count, heads, size, v_size = how.turn_heads, q.shape[1], q.shape[3], out.shape[3]
+    for head in pypto.loop(0, q.shape[0], count):
+        keys, values, stored = k, v, head
+        if table is not None:
+            keys, stored = gathered(k, table, head, how), 0
+            values = keys if v is k else gathered(v, table, head, how)
+        for band in how.bands:
+            start, end, height, seen = band
+            for first in pypto.loop(start, end, height):
+                result = attend(
+                    pypto.view(q, [count, heads, height, size], [head, 0, first, 0]),
+                    pypto.view(keys, [count, 1, seen, size], [stored, 0, 0, 0]),
+                    pypto.view(values, [count, 1, seen, v_size], [stored, 0, 0, 0]),
+                    causal,
+                    first,
+                    how,
+                )
+                pypto.assemble(result, [head, 0, first, 0], out)
+
+
+@pypto.frontend.jit
+def dense_kernel(q: pypto.Tensor(), k: pypto.Tensor(), v: pypto.Tensor(), out: pypto.Tensor(), how):
+    attend_all(q, k, v, None, out, how)
+
+
+@pypto.frontend.jit
+def dense_latent_kernel(q: pypto.Tensor(), k: pypto.Tensor(), out: pypto.Tensor(), how):
+    attend_all(q, k, k, None, out, how)
+
+
+@pypto.frontend.jit
+def paged_kernel(
+    q: pypto.Tensor(), k: pypto.Tensor(), v: pypto.Tensor(), block_table: pypto.Tensor(),
+    out: pypto.Tensor(), how,
+):  # fmt: skip
+    attend_all(q, k, v, block_table, out, how)
+
+
+@pypto.frontend.jit
+def paged_latent_kernel(
+    q: pypto.Tensor(), k: pypto.Tensor(), block_table: pypto.Tensor(), out: pypto.Tensor(), how
+):
+    attend_all(q, k, k, block_table, out, how)
+
+
+def cube_tile(m, k, n, element_bytes):
+    """Up to m by n sums, which L0C must hold. L0A, L0B and L1 have room for two tiles each."""
+    rows = min(round_up(m, 16), 256)
+    columns = min(round_up(n, 16), 32768 // rows // 16 * 16, 512)
+    depth = min(round_up(k, 16), 32768 // (max(rows, columns) * element_bytes) // 16 * 16)
+    steps = min(-(-k // depth), 262144 // ((rows + columns) * depth * element_bytes))
+    return [rows, rows], [depth, steps * depth], [columns, columns]
+
+
+def bands_of(rows, height, keys, is_triangle):
+    """For each band of rows: its start and end, the rows of a turn, and the keys that it sees."""
+    whole = rows - rows % height
+    step = round_up(-(-whole // (BANDS if is_triangle else 1)), height)
+    spans = [(start, min(start + step, whole), height) for start in range(0, whole, step)]
+    spans += [(whole, rows, rows - whole)] * (whole < rows)
+    return [(start, end, turn, keys - (rows - end) * is_triangle) for start, end, turn in spans]
+
+
+def attention(
+    q, k, *rest, keys, tile, causal=False, v_in_k=False, split_k=False, product_rows=None
+):
+    """`rest` is V unless it is K's first columns, a block table if they are paged, and `out`.
+
+    `tile` has the queries and keys of a tile of scores.
+    """
+    *caches, out = k, *rest
+    table = caches.pop() if len(caches) > 2 - v_in_k else None
+    (batches, heads, queries, size), kv_heads, v_size = q.shape, k.shape[1], out.shape[3]
+    runs, group, is_causal = batches * kv_heads, heads // kv_heads, causal and queries > 1
+    # Heads that share a KV head are the rows of one product, unless each has a mask to skip.
+    is_triangle = is_causal and queries >= tile[0]
+    own_heads, rows = (group, queries) if is_triangle else (1, group * queries)
+    height = max(1, TURN_ELEMENTS // (own_heads * keys * tile[0])) * tile[0]
+    height = min(rows, height, round_up(-(-rows // (BANDS if is_triangle else 1)), tile[0]))
+    most_heads = max(
+        1, TURN_ELEMENTS // (keys * max(own_heads * height, size * (table is not None)))
+    )
+    most_heads = 1 if split_k else most_heads
+    tile_rows, tile_keys = min(tile[0], rows), min(tile[1], keys)
+    how = SimpleNamespace(
+        queries=queries, keys=keys, kv_heads=kv_heads, page=k.shape[2], is_causal=is_causal,
+        turn_heads=max(n for n in range(1, min(runs, most_heads) + 1) if runs % n == 0),
+        bands=bands_of(rows, height, keys, is_triangle), split_k=split_k,
+        first_tile=cube_tile(tile_rows, size, tile_keys, q.element_size()),
+        second_tile=cube_tile(tile_rows, tile_keys, v_size, q.element_size()),
+        score_tile=vector_tile(height, keys), out_tile=vector_tile(product_rows or height, v_size),
+    )  # fmt: skip
+    if table is None:
+        kernel = dense_latent_kernel if v_in_k else dense_kernel
+        stored = [cache.view(runs, 1, keys, -1) for cache in caches]
+    else:
+        kernel = paged_latent_kernel if v_in_k else paged_kernel
+        stored = [cache.view(cache.shape[0] * kv_heads, -1) for cache in caches]
+        stored.append(table.view(batches, 1, -1))
+    kernel(
+        q.view(runs, own_heads, rows, size), *stored, out.view(runs, own_heads, rows, v_size), how
+    )
