@@ -15,7 +15,7 @@ _NAMES = {
     "run. This is CANN's PyPTO, whose tile language is `pypto_pro.language`": "language",
     "it looks into PyPTO's compiler, which the farm does not run": (
         "Function get_last_function get_current_function verify get_current_scope "
-        "get_options_tree get_global_config get_pass_configs"
+        "get_options_tree get_global_config get_pass_configs ConfigScope PassConfigs cost_model"
     ),
     "mark the function with `@pypto.frontend.jit`, and call it with its tensors": (
         "function _device_run_once_data_from_host _cost_model_run_once_data_from_host"

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from farm.frontends.pypto import control
@@ -51,6 +51,13 @@ def _getter(group: str) -> Callable[[], dict[str, Any]]:
     return lambda: _DEFAULTS.get(group, {}) | _outside_kernels[group] | _groups()[group]
 
 
+class CubeTile(NamedTuple):
+    m: Sequence[int]
+    k: Sequence[int]
+    n: Sequence[int]
+    enable_split_k: bool = False
+
+
 def set_options(vec_tile_shapes: Any = None, cube_tile_shapes: Any = None, **groups: Any) -> None:
     if vec_tile_shapes:
         control.set_vec_tile_shapes(*vec_tile_shapes)
@@ -78,5 +85,5 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{f"get_{group}_options": _getter(f"{group}_options") for group in _GROUPS},
     **{name: control.hint(name) for name in _IGNORED},
     **dict.fromkeys(("get_pass_config", "get_pass_default_config"), _given_default),
-    **{"set_options": set_options, "reset_options": reset_options},
+    **{"set_options": set_options, "reset_options": reset_options, "CubeTile": CubeTile},
 }

@@ -41,6 +41,13 @@ class SymbolicScalar(int):
     def is_concrete(self) -> bool:
         return True
 
+    is_immediate = is_concrete
+
+    def is_symbol(self) -> bool:
+        return False
+
+    is_expression = is_symbol
+
     def __invert__(self) -> SymbolicScalar:
         return SymbolicScalar(int(self) == 0)
 

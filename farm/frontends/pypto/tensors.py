@@ -78,6 +78,11 @@ def value_of(tensor: Any) -> Value:
     return tensor._read()
 
 
+def _is_regrouped(shape: Shape, other: Shape) -> bool:
+    """The same sizes in another order are far more likely to be a missing transpose."""
+    return prod(shape) == prod(other) and sorted(squeezed(shape)) != sorted(squeezed(other))
+
+
 class _AlsoModule(type):
     """`pypto.tensor` is a module too, so an import may ask the class for a name."""
 
@@ -185,6 +190,12 @@ class Tensor(metaclass=_AlsoModule):
         if fitted is None and isinstance(source.base, Storage) and source.base.is_shared:
             # A cache that was reshaped in place goes to the argument that stands for its result.
             fitted = source.reshaped(own.shape) if prod(source.shape) == prod(own.shape) else None
+        elif fitted is None and _is_regrouped(source.shape, own.shape):
+            fitted = primitives.dense(source, own.shape)
+            current().warn(
+                f"{own.base.name} is {list(own.shape)}, but its result is {list(source.shape)}: "
+                "PyPTO does not compare the two, and the farm writes the elements in order"
+            )
         if fitted is None or source.dtype != own.dtype:
             raise fault(
                 f"{own.base.name} is {spelled(own.dtype)} {list(own.shape)}, so it cannot "
@@ -197,6 +208,12 @@ class Tensor(metaclass=_AlsoModule):
 
     def get_cache_policy(self, policy: Any) -> bool:
         return False
+
+    def base(self) -> Tensor:
+        """PyPTO's tensor wraps one of `pypto_impl`'s. Here they are the same."""
+        return self
+
+    from_base = base
 
     def to_tensor(self, name: str = "") -> Tensor:
         self.name = name or self.name

@@ -75,7 +75,14 @@ def naming_unknown_keywords(*vocabularies: object) -> Iterator[None]:
     try:
         yield
     except TypeError as error:
-        *_, (frame, line) = traceback.walk_tb(error.__traceback__)
+        calls = list(traceback.walk_tb(error.__traceback__))
+        # An operation may have handed the user's keywords on to another function of ours.
+        users = [
+            call
+            for call in calls
+            if not call[0].f_globals.get("__name__", "").startswith(FRONT_ENDS)
+        ]
+        frame, line = (users or calls)[-1]
         name, keyword = (
             found.groups() if (found := _UNKNOWN_KEYWORD.match(str(error))) else ("", "")
         )

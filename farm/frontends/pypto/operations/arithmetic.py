@@ -24,6 +24,7 @@ from farm.frontends.pypto.operations.primitives import (
     with_shape,
 )
 from farm.frontends.pypto.refusals.versions import Refusers, note
+from farm.frontends.pypto.scalars import ceildiv
 from farm.frontends.pypto.tensors import Element, Tensor, plain_number, value_of
 from farm.frontends.pypto.tracing import current, own_tile
 from farm.frontends.tracing.faults import fault
@@ -153,6 +154,13 @@ def rounded(input: Tensor, decimals: int = 0) -> Tensor:
     return apply("round", scaled if decimals else "rint", input, only="floats" * bool(decimals))
 
 
+def ceil(input: Any, divisor: Any = None) -> Any:
+    if isinstance(input, Tensor) or divisor is None:
+        return apply("ceil", "ceil", input)
+    note(Refusers.SINCE_0_2_0, "`ceil` of two integers", "write pypto.ceildiv")
+    return ceildiv(input, divisor)
+
+
 def clip(
     input: Tensor, min: Any = None, max: Any = None, *, min_: Any = None, max_: Any = None
 ) -> Tensor:
@@ -211,10 +219,10 @@ OPERATIONS: dict[str, Callable[..., Tensor]] = {
     **{name: _binary(name, formulas.shift(step), "integers") for name, step in _SHIFTS.items()},
     "bitwise_not": _unary("bitwise_not", formulas.bitwise_not, "integers"),
     **{name: _unary(name) for name in _OF_FLOATS},
-    **{name: _unary(name, only="") for name in ("abs", "neg", "relu", "ceil", "floor", "trunc")},
+    **{name: _unary(name, only="") for name in ("abs", "neg", "relu", "floor", "trunc")},
     **{n: _unary(n, getattr(formulas, n)) for n in ("exp2", "expm1", "erfc", "sigmoid", "cbrt")},
     **{n: _unary(n, getattr(formulas, n), "") for n in ("sign", "signbit", "isfinite")},
     "isnan": _unary("isnan", lambda do, x: do("ne", x, x), ""),
     **{f.__name__: f for f in (rsqrt, logical_not, logical_and, gt, ge, clip, where)},
-    **{f.__name__: f for f in (lrelu, prelu, axpy_)},
+    **{f.__name__: f for f in (ceil, lrelu, prelu, axpy_)},
 }

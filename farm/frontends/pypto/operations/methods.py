@@ -17,10 +17,28 @@ from farm.frontends.pypto.operations import (
 from farm.frontends.pypto.refusals.versions import Refusers, note
 from farm.frontends.pypto.tensors import Tensor, value_of
 from farm.frontends.tracing.faults import unsupported
+from farm.frontends.tracing.unknown_names import named
+
+# Our operations take `input` and `other`. These have other keywords for them in PyPTO.
+_KEYWORDS = {
+    **dict.fromkeys(("abs", "neg", "relu", "reciprocal", "sign", "signbit"), ("a",)),
+    **dict.fromkeys(("bitwise_and", "bitwise_not", "cbrt", "ceil_div", "gathermask"), ("self",)),
+    **dict.fromkeys(("hypot", "isfinite", "prelu", "prod"), ("self",)),
+    **{"lrelu": ("other",), "bitwise_or": ("input1", "input2"), "bitwise_xor": ("first", "second")},
+}
 
 
 def _by_name(module: Any, names: str) -> dict[str, Callable[..., Any]]:
     return {name: getattr(module, name) for name in names.split()}
+
+
+def _with_keywords(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    ours = dict(zip(_KEYWORDS[name], ("input", "other"), strict=False))
+
+    def operation(*arguments: Any, **keywords: Any) -> Any:
+        return function(*arguments, **{ours.get(key, key): v for key, v in keywords.items()})
+
+    return named(name, operation)
 
 
 # Each of these takes a tensor first, and so is a method too.
@@ -35,6 +53,7 @@ _OF_A_TENSOR: dict[str, Callable[..., Any]] = {
     **_by_name(slices, "index_select index_add index_add_ index_put_"),
     **_by_name(shaping, "clone expand_clone fillpad reshape transpose unsqueeze view"),
 }
+_OF_A_TENSOR |= {name: _with_keywords(name, _OF_A_TENSOR[name]) for name in _KEYWORDS}
 OPERATIONS = _OF_A_TENSOR | _by_name(shaping, "arange assemble atomic_add concat full ones zeros")
 
 _LACKING = {"and": "&", "or": "|", "xor": "^", "invert": "~", "lshift": "<<", "rshift": ">>"}

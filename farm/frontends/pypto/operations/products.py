@@ -79,8 +79,9 @@ def matmul_operator(a: Tensor, b: Tensor) -> Tensor:
     return matmul(a, b, DataType("int32") if value_of(a).dtype == "int8" else a.dtype)
 
 
-def transposed_batchmatmul(a: Tensor, b: Tensor, out_dtype: Any) -> Tensor:
+def transposed_batchmatmul(tensor_a: Tensor, tensor_b: Tensor, out_dtype: Any) -> Tensor:
     """The batch is the middle axis of `a` and of the result, and the first axis of `b`."""
+    a, b = tensor_a, tensor_b
     if (value_of(a).rank, value_of(b).rank) != (3, 3):
         raise fault(f"transposed_batchmatmul takes [M, B, K] and [B, K, N], not {a} and {b}")
     batch_first = Tensor._of(value_of(a).rearranged([1, 0, 2]))
