@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from math import inf, prod
 from typing import Any
@@ -14,13 +15,15 @@ from farm.frontends.pypto.operations.primitives import (
     is_float,
     nothing,
     places_along,
+    temporary,
     user_tile,
     with_shape,
+    write,
 )
-from farm.frontends.pypto.operations.shaping import assemble, full
+from farm.frontends.pypto.operations.shaping import full
 from farm.frontends.pypto.refusals.versions import Refusers, note
 from farm.frontends.pypto.scalars import integers
-from farm.frontends.pypto.tensors import Tensor, value_of
+from farm.frontends.pypto.tensors import Tensor, number_for, value_of
 from farm.frontends.pypto.tracing import current
 from farm.frontends.tracing.faults import fault
 from farm.frontends.tracing.unknown_names import named
@@ -78,12 +81,19 @@ def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: Any = 
         note(Refusers.AT_LEAST_0_2_0, f"padding with {value}", "it takes 0 and infinities")
     added = [*[0] * source.rank, *amounts[::-2]][-source.rank :]
     shape, valid = (
-        [size + more for size, more in zip(sizes, added, strict=True)]
-        for sizes in (source.shape, source.valid)
+        tuple(map(operator.add, sizes, added)) for sizes in (source.shape, source.valid)
     )
-    result = full(shape, value, input.dtype, valid_shape=valid)
-    assemble(input, [0] * source.rank, result)
-    return Tensor._of(value_of(result))
+    do, number = (
+        Steps(user_tile("pad", (shape, source.dtype), [source])),
+        number_for(source.dtype, value or 0),
+    )
+    result = temporary("a padded tensor", shape, source.dtype, padded=True)
+    write(result, [0] * source.rank, source)
+    for axis, more in enumerate(added):  # a margin spans the margins of the axes after it
+        margin = (*source.valid[:axis], more, *valid[axis + 1 :])
+        start = [source.valid[axis] * (other == axis) for other in range(source.rank)]
+        write(result, start, do.generate("copy", [number], margin, margin, source.dtype))
+    return Tensor._of(current().read(result).cropped(valid))
 
 
 def gathermask(input: Tensor, pattern_mode: int) -> Tensor:

@@ -7,6 +7,7 @@ from math import prod
 
 from farm.device_sim import Builder, TileSpec, View, clipped
 from farm.device_sim.dtypes import DTYPES
+from farm.device_sim.routines import Routine
 from farm.device_sim.scalars import ceil_div
 from farm.frontends.pypto.graph import Operation, Shape
 from farm.frontends.pypto.tasks.vector_stage import halved
@@ -65,7 +66,7 @@ def scan(builder: Builder, op: Operation, result: View, source: View) -> None:
 
 
 def thin(builder: Builder, op: Operation, result: View, source: View) -> None:
-    """Whole rows are loaded, and the vector unit gathers the elements that are kept."""
+    """Whole rows are loaded. The chip packs what is kept at the speed of a simple instruction."""
     (rows, size), first, step = op.shape, op.options["first"], op.options["step"]
 
     def specs_of(tile: Shape) -> list[TileSpec]:
@@ -73,7 +74,9 @@ def thin(builder: Builder, op: Operation, result: View, source: View) -> None:
         return [whole, TileSpec(op.name, tile, op.dtype)]
 
     (height, width), specs = _fitting(builder, op.tile, specs_of)
-    across = ceil_div(size, width)
+    chip, across = builder.profile, ceil_div(size, width)
+    repeats = ceil_div(specs[0].slot_bytes("ub"), chip.repeat_bytes)
+    cycles = round(repeats * chip.vector_repeat_cycles + chip.vector_start_cycles)
     tasks = ceil_div(rows, height) * across
     with builder.cores("vector", tasks):
         loaded, stored = builder.buffers("ub", specs, 1)
@@ -83,7 +86,8 @@ def thin(builder: Builder, op: Operation, result: View, source: View) -> None:
             whole, kept = loaded.next((shape[0], shape[1] * step)), stored.next(shape)
             builder.copy(whole, source.window((top, side * step), whole.shape))
             chosen = whole.restride(shape, (whole.strides[0], step), whole.offset + first)
-            builder.vector("copy", kept, chosen)
+            (packing := Routine()).vector("copy", kept, chosen)
+            builder.stand_in("vec", kept, whole, packing, cycles)
             builder.copy(result.window((top, side), shape), kept)
 
 
