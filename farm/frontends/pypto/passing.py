@@ -7,9 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
-
-import torch
+from typing import TYPE_CHECKING, Any
 
 from farm.frontends.kernel import Call
 from farm.frontends.pypto.enums import DataType, TileOpFormat
@@ -17,6 +15,9 @@ from farm.frontends.pypto.graph import Value
 from farm.frontends.pypto.scalars import SymbolicScalar, integers
 from farm.frontends.pypto.tensors import Tensor, dtype_of
 from farm.frontends.tracing.faults import fault, unsupported
+
+if TYPE_CHECKING:
+    import torch
 
 
 class HostTensor(Tensor):
@@ -43,6 +44,8 @@ def from_torch(
     dtype: Any = None,
 ) -> HostTensor:
     """A `dtype` reads the tensor's bits as that type."""
+    import torch
+
     if not isinstance(tensor, torch.Tensor):
         raise fault(f"from_torch takes a tensor of torch, not {type(tensor)}")
     if not tensor.is_contiguous():
@@ -106,6 +109,8 @@ def found_in(given: Any, kind: Any) -> list[Any]:
 
 def without_tensors(arguments: Arguments) -> tuple[list[torch.Tensor], Arguments]:
     """Takes the tensors out of the arguments, in order."""
+    import torch
+
     tensors: list[torch.Tensor] = []
 
     def passed(given: HostTensor | torch.Tensor) -> Passed:

@@ -79,6 +79,7 @@ def test_tensors_from_torch_may_stand_anywhere_among_the_arguments():
         pypto.set_vec_tile_shapes(8, 32)
         x, bits = inputs
         out[:] = x * scale + shift + bits + x.shape[0].min(3)
+        return out
 
     x, y, out = torch.randn(3, 5, 32)
     inputs = [
