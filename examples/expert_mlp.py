@@ -11,14 +11,15 @@ import torch
 import torch_npu
 
 ROWS_PER_STEP = 64
-Weights = pypto.Tensor([], pypto.DT_INT8, format=pypto.TileOpFormat.TILEOP_NZ)
-Halves, Floats = pypto.Tensor([], pypto.DT_BF16), pypto.Tensor([], pypto.DT_FP32)
+NZ = pypto.TileOpFormat.TILEOP_NZ
+Halves, Floats = pypto.Tensor[[...], pypto.DT_BF16], pypto.Tensor[[...], pypto.DT_FP32]
 
 
 def quantised(x):
-    """Int8 values, and a scale for each row."""
+    """Int8 values, and a scale for each row. A 910B casts to int8 only from float16."""
     scale = pypto.amax(pypto.abs(x), -1, keepdim=True) / 127
-    return pypto.cast(x / scale, pypto.DT_INT8, pypto.CastMode.CAST_RINT), scale
+    whole = pypto.cast(x / scale, pypto.DT_INT32, pypto.CastMode.CAST_RINT)
+    return pypto.cast(pypto.cast(whole, pypto.DT_FP16), pypto.DT_INT8), scale
 
 
 def scaled(sums, column_scales, row_scales):
@@ -29,9 +30,9 @@ def scaled(sums, column_scales, row_scales):
 def experts(
     x: Halves,  # tokens, width: sorted by expert
     ends: pypto.Tensor([], pypto.DT_INT32),  # one past each expert's last token
-    gate_up: Weights,  # experts, width, 2 × hidden
+    gate_up: pypto.Tensor([], pypto.DT_INT8, format=NZ),  # experts, width, 2 × hidden
     gate_up_scales: Floats,
-    down: Weights,  # experts, hidden, width
+    down: pypto.Tensor([], pypto.DT_INT8, format=NZ),  # experts, hidden, width
     down_scales: Floats,
     out: Halves,
     widen=((64, 64), (256, 512), (128, 128)),
@@ -40,7 +41,8 @@ def experts(
 ):
     count, hidden, width = down.shape
     for expert in pypto.loop(count):
-        start, end = ends[expert - 1] if expert else 0, ends[expert]
+        # A loop's index is known only at run time, so the first expert's start is multiplied to 0.
+        start, end = ends[(expert - 1).max(0)] * expert.min(1), ends[expert]
         for first in pypto.loop(start, end, ROWS_PER_STEP):  # an expert with no tokens has no turn
             valid = [(end - first).min(ROWS_PER_STEP), width]
             rows = pypto.view(x, [ROWS_PER_STEP, width], [first, 0], valid_shape=valid)

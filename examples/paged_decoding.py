@@ -10,7 +10,17 @@ import pypto
 import torch
 
 PAGE = 128  # keys
-Halves, Integers = pypto.Tensor([], pypto.DT_BF16), pypto.Tensor([], pypto.DT_INT32)
+Halves, Integers = pypto.Tensor[[...], pypto.DT_BF16], pypto.Tensor[[...], pypto.DT_INT32]
+
+
+def by_head(cache, tokens, pages, size):
+    """A request's rows of a cache, as KV heads, keys and head size."""
+    heads = cache.shape[1] // size
+    pypto.set_vec_tile_shapes(32, heads * size)
+    rows = pypto.experimental.gather_in_ub(cache, tokens, pages, PAGE, -2)
+    pypto.set_vec_tile_shapes(32, heads, size)
+    valid = [tokens.valid_shape[1], heads, size]
+    return pypto.reshape(rows, [rows.shape[0], heads, size], valid_shape=valid).transpose(0, 1)
 
 
 @pypto.frontend.jit
@@ -31,31 +41,32 @@ def decode(
     requests, heads, size = q.shape
     width, most_keys = k_cache.shape[-1], block_table.shape[1] * PAGE
     group = heads * size // width
-    keys = pypto.reshape(k_cache, [-1, width], inplace=True)
-    values = pypto.reshape(v_cache, [-1, width], inplace=True)
-    pypto.scatter_update(keys, -2, slots, new_k)
-    pypto.scatter_update(values, -2, slots, new_v)
+    rows = k_cache.shape[0] * PAGE
+    keys = pypto.reshape(k_cache, [rows, width], inplace=True)
+    values = pypto.reshape(v_cache, [rows, width], inplace=True)
+    pypto.set_vec_tile_shapes(8, width)
+    for _ in pypto.loop(1):  # the update is a graph of its own, which ends before the reads begin
+        keys.move(pypto.scatter_update(keys, -2, slots, new_k))
+        values.move(pypto.scatter_update(values, -2, slots, new_v))
 
     pypto.set_vec_tile_shapes(1024)
     positions = pypto.arange(most_keys).unsqueeze(0)
-    gather = pypto.experimental.gather_in_l1
     for request in pypto.loop(requests):
         # Only the request's own keys are valid, and every later result follows that.
         tokens = pypto.view(positions, [1, most_keys], [0, 0], valid_shape=[1, lengths[request]])
         pages = block_table[request : request + 1]
-        k = gather(keys, tokens, pages, PAGE, width, is_b_matrix=True, is_trans=True)
-        v = gather(values, tokens, pages, PAGE, width, is_b_matrix=True, is_trans=False)
+        k = by_head(keys, tokens, pages, size)
+        v = by_head(values, tokens, pages, size)
         # The KV heads are the batch of both products.
-        k, v = (pypto.reshape(each, [most_keys, -1, size]) for each in (k, v))
         queries = pypto.reshape(q[request], [-1, group, size])
 
         pypto.set_vec_tile_shapes(1, *weigh)
         pypto.set_cube_tile_shapes(*score)
-        scores = pypto.matmul(queries, k.transpose(0, 1), pypto.DT_FP32, b_trans=True)
+        scores = pypto.matmul(queries, k, pypto.DT_FP32, b_trans=True)
         weights = pypto.cast(pypto.softmax(scores * size**-0.5, -1), pypto.DT_BF16)
 
         pypto.set_cube_tile_shapes(*mix)
-        mixed = pypto.matmul(weights, v.transpose(0, 1), pypto.DT_BF16)
+        mixed = pypto.matmul(weights, v, pypto.DT_BF16)
         out[request] = pypto.reshape(mixed, [heads, size])
 
 

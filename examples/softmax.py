@@ -12,8 +12,8 @@ import torch
 
 @pypto.frontend.jit
 def softmax(
-    x: pypto.Tensor([pypto.DYNAMIC, pypto.STATIC], pypto.DT_FP32),
-    out: pypto.Tensor([pypto.DYNAMIC, pypto.STATIC], pypto.DT_FP32),
+    x: pypto.Tensor([pypto.STATIC, pypto.STATIC], pypto.DT_FP32),
+    out: pypto.Tensor([pypto.STATIC, pypto.STATIC], pypto.DT_FP32),
 ):
     # While a tile holds whole rows, nothing between the load and the store leaves UB.
     pypto.set_vec_tile_shapes(2, 1024)

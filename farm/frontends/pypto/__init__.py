@@ -8,9 +8,16 @@ then fuses and orders those steps, and lowers them onto a Program.
 from typing import Any
 
 from farm.frontends import session
-from farm.frontends.pypto import configuration, control, enums, scalars, signatures, tracing
+from farm.frontends.pypto import (
+    compiling,
+    configuration,
+    control,
+    enums,
+    scalars,
+    signatures,
+    tracing,
+)
 from farm.frontends.pypto.absent import Module, absent_name
-from farm.frontends.pypto.compiling import jit
 from farm.frontends.pypto.control import (
     cond,
     get_cube_tile_shapes,
@@ -25,6 +32,7 @@ from farm.frontends.pypto.control import (
 )
 from farm.frontends.pypto.operations import arithmetic, indexing, methods, products
 from farm.frontends.pypto.passing import from_torch
+from farm.frontends.pypto.refusals.guards import guarded
 from farm.frontends.pypto.scalars import SymbolicScalar, ceildiv
 from farm.frontends.pypto.tensors import Element, Tensor, bytes_of
 from farm.ops.outcome import WrongCall
@@ -37,6 +45,7 @@ def __getattr__(name: str) -> Any:
     raise absent_name("pypto", name)
 
 
+jit = compiling.short_jit
 tensor, element, symbolic_scalar = Tensor, Element, SymbolicScalar
 SymInt = int | SymbolicScalar
 # These are modules too, as in `from pypto.tensor import Tensor`.
@@ -46,7 +55,8 @@ Tensor.TensorAnnotation, SymbolicScalar.SymInt = Tensor, SymInt  # type: ignore[
 
 methods.attach()
 # Some take the names of Python's built-ins, so they have others where they are defined.
-_OPERATIONS = methods.OPERATIONS | {"min": scalars.scalar_min, "max": scalars.scalar_max}
+_OPERATIONS = {name: guarded(name, function) for name, function in methods.OPERATIONS.items()}
+_OPERATIONS |= {"min": scalars.scalar_min, "max": scalars.scalar_max}
 globals().update(_OPERATIONS | enums.BY_NAME | configuration.FUNCTIONS)
 
 
@@ -69,7 +79,7 @@ def _module(name: str, borrowed: str = "", /, **members: Any) -> Module:
 
 
 _OP_MODULES = "comparison creation indexing joining math matmul mutating other reduction verify"
-_DECORATORS = {"jit": jit, "function": signatures.checked_helper}
+_DECORATORS = {"jit": compiling.jit, "function": signatures.checked_helper}
 _WITH_SCALAR = {"Add": "add", "Sub": "sub", "Mul": "mul", "Div": "div", "Max": "maximum"}
 
 platform = _Platform("pypto.platform")
@@ -104,9 +114,9 @@ experimental = _module(
     "experimental",
     "set_operation_options get_operation_options",
     set_operation_config=configuration.FUNCTIONS["set_operation_options"],
-    gather_in_ub=indexing.gather_in_ub,
+    gather_in_ub=guarded("gather_in_ub", indexing.gather_in_ub),
     gather_in_l1=indexing.gather_in_l1,
-    transposed_batchmatmul=products.transposed_batchmatmul,
+    transposed_batchmatmul=guarded("transposed_batchmatmul", products.transposed_batchmatmul),
 )
 pypto_impl = _module(
     "pypto_impl",

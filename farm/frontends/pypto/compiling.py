@@ -17,6 +17,7 @@ from farm.frontends.pypto.control import IGNORED_OUTSIDE_KERNELS, option_names
 from farm.frontends.pypto.enums import RunMode, TileOpFormat
 from farm.frontends.pypto.graph import Storage, Value
 from farm.frontends.pypto.passing import Arguments, HostTensor, Passed, found_in, without_tensors
+from farm.frontends.pypto.refusals.syntax import SHORT_NAME, check_body, check_decorator
 from farm.frontends.pypto.refusals.versions import Refusers, note
 from farm.frontends.pypto.scalars import named_sizes
 from farm.frontends.pypto.tasks.lowering import lower
@@ -37,11 +38,16 @@ _EARLIER_KEYWORDS = ("infer_controlflow_shape", "use_cache")
 
 def jit(function: Callable[..., Any] | None = None, **options: Any) -> Any:
     for name in options:
-        if name not in (*_OPTION_GROUPS, *_SWITCHES, *_EARLIER_KEYWORDS):
+        if name not in (*_OPTION_GROUPS, *_SWITCHES, *_EARLIER_KEYWORDS, SHORT_NAME):
             raise unsupported(f"jit's keyword {name!r}")
     if isinstance(function, TensorKernel):  # it is decorated twice
         return TensorKernel(function.body, function._options | options)
     return partial(jit, **options) if function is None else TensorKernel(function, options)
+
+
+def short_jit(function: Callable[..., Any] | None = None, **options: Any) -> Any:
+    """`pypto.jit`, which not every version has."""
+    return jit(function, **options, **{SHORT_NAME: True})
 
 
 def _join_sharers(trace: Trace) -> None:
@@ -114,6 +120,7 @@ class TensorKernel(JitKernel):
             named_sizes(sizes),
             naming_unknown_keywords(package, package.experimental, Tensor),
         ):
+            self._check_text(given, groups)
             package.set_pass_options(**groups.pop("pass_options", {}))
             if sizes:
                 note(Refusers.AFTER_0_2_0, "`frontend.dynamic`", "write pypto.DYNAMIC", self.line)
@@ -139,6 +146,18 @@ class TensorKernel(JitKernel):
             ignored_options=tuple(dict.fromkeys(ignored)),
             read_data=trace.read_data,
         )
+
+    def _check_text(self, given: Arguments, groups: Mapping[str, Any]) -> None:
+        bound = self._signature.bind(*given.positional, **given.keywords)
+        bound.apply_defaults()
+        parameters = [
+            self._signature.parameters[name]
+            for name, value in bound.arguments.items()
+            if found_in(value, Tensor)
+        ]
+        signatures.check_annotations(parameters, self.line)
+        check_body(self.function, bound.arguments)
+        check_decorator(self._options, option_names(groups), self.line)
 
     def names_tensor(self, parameter: inspect.Parameter) -> bool:
         return signatures.annotation_of(self.function, parameter) is not None
@@ -189,7 +208,7 @@ class TensorKernel(JitKernel):
         storage.is_nz = is_input and (storage.refuses_vector_ops or is_tagged)
         trace.arguments[storage] = "input" if is_input else "output"
         tensor = Tensor._of(Value.of(storage), names_storage=True)
-        tensor.name, tensor.format = name, layout
+        tensor.name, tensor.format, tensor._declared_shape = name, layout, declared.shape
         tensor._dynamic_axes = [*signatures.dynamic_axes(declared), *at.dynamic_axes]
         return tensor
 

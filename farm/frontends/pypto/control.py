@@ -10,7 +10,7 @@ from typing import Any
 from farm.base.errors import InputError
 from farm.frontends.kernel import Setter
 from farm.frontends.pypto.refusals.versions import Refusers, note
-from farm.frontends.pypto.scalars import SymbolicScalar, integers
+from farm.frontends.pypto.scalars import SymbolicScalar, integers, unknown
 from farm.frontends.pypto.tracing import MAX_OPS, Trace, current, settings, too_long
 from farm.frontends.tracing.faults import fault, violation
 from farm.frontends.tracing.source import user_line
@@ -33,7 +33,7 @@ def _iterations(
         for factor in sorted(set(factors), reverse=True):
             turns = range(done, len(whole) - factor + 1, factor)
             for _ in paced(turns, lambda: len(trace.ops), MAX_OPS, refusal):
-                index = SymbolicScalar(whole[done])
+                index = unknown(whole[done])
                 index.loop_range = range(whole.start, whole.stop, whole.step * factor)
                 trace.scope = next(trace.numbers)
                 if parallel:
@@ -80,16 +80,17 @@ def _range_of(index: int) -> range:
 
 
 def is_loop_begin(index: int) -> SymbolicScalar:
-    return SymbolicScalar(int(index) == _range_of(index).start)
+    return unknown(int(index) == _range_of(index).start)
 
 
 def is_loop_end(index: int) -> SymbolicScalar:
     steps = _range_of(index)
-    return SymbolicScalar(not range(int(index) + steps.step, steps.stop, steps.step))
+    return unknown(not range(int(index) + steps.step, steps.stop, steps.step))
 
 
 def cond(condition: Any) -> Any:
-    return condition
+    """Any function may test this, as PyPTO then records both arms."""
+    return SymbolicScalar(int(condition)) if isinstance(condition, SymbolicScalar) else condition
 
 
 def _tile_in_effect(kind: str, form: TileForm, written: Any) -> Tile:

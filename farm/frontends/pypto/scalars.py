@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator, Mapping
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+from farm.frontends.pypto.refusals.syntax import check_branch
 from farm.frontends.pypto.tracing import Trace
 from farm.frontends.tracing.faults import fault
 from farm.frontends.tracing.unknown_names import unknown_name
 
+_CANCELLING = {f"__{name}__" for name in ("add", "radd", "sub", "rsub", "mul", "rmul", "neg")}
 _SIZES: ContextVar[Mapping[str, int] | None] = ContextVar("sizes", default=None)
 
 
@@ -19,6 +22,8 @@ class SymbolicScalar(int):
     """An integer that PyPTO knows only at run time. A trace is made with its real value."""
 
     loop_range: range | None = None  # of a loop's index
+    # What it would be if all that only the run knows had other values; None if it is a constant.
+    shadow: int | None = None
 
     def __new__(cls, number: Any = 0, named_value: int | None = None) -> Any:
         """A name alone is a size that a kernel's tensors will give."""
@@ -27,10 +32,10 @@ class SymbolicScalar(int):
         return super().__new__(cls, number if named_value is None else named_value)
 
     def min(self, other: int) -> SymbolicScalar:
-        return SymbolicScalar(min(int(self), int(other)))
+        return scalar_min(self, other)
 
     def max(self, other: int) -> SymbolicScalar:
-        return SymbolicScalar(max(int(self), int(other)))
+        return scalar_max(self, other)
 
     def as_variable(self) -> None:
         """A hint to PyPTO's compiler."""
@@ -39,7 +44,7 @@ class SymbolicScalar(int):
         return int(self)
 
     def is_concrete(self) -> bool:
-        return True
+        return self.shadow is None
 
     is_immediate = is_concrete
 
@@ -49,7 +54,7 @@ class SymbolicScalar(int):
     is_expression = is_symbol
 
     def __invert__(self) -> SymbolicScalar:
-        return SymbolicScalar(int(self) == 0)
+        return self == 0  # type: ignore[return-value]
 
     def __truediv__(self, other: Any) -> Any:
         """PyPTO's `/` on these is a whole division."""
@@ -64,15 +69,38 @@ class SymbolicScalar(int):
     def __bool__(self) -> bool:
         if trace := Trace.active():
             trace.settings.enter_branch()
+            if self.shadow is not None:
+                check_branch(sys._getframe(1))
         return int(self) != 0
 
     __hash__ = int.__hash__
 
 
+def unknown(number: int) -> SymbolicScalar:
+    """A loop's index, a dynamic size or a loaded element."""
+    scalar = SymbolicScalar(number)
+    scalar.shadow = hash((number, 0))
+    return scalar
+
+
+def is_unknown(number: Any) -> bool:
+    return isinstance(number, SymbolicScalar) and number.shadow is not None
+
+
+def _derived(name: str, result: int, operands: Sequence[Any]) -> SymbolicScalar:
+    """Unknowns can cancel in sums and products, so `i + 4 - i` is a constant, as it is to PyPTO."""
+    scalar = SymbolicScalar(result)
+    if any(map(is_unknown, operands)):
+        shadows = [each.shadow if is_unknown(each) else int(each) for each in operands]
+        shadow = getattr(int, name)(*shadows) if name in _CANCELLING else hash((*shadows, result))
+        scalar.shadow = None if shadow == result else shadow
+    return scalar
+
+
 def _staying_symbolic(name: str) -> Callable[..., Any]:
     def method(*operands: int) -> Any:
         result = getattr(int, name)(*operands)
-        return SymbolicScalar(result) if isinstance(result, int) else result
+        return _derived(name, result, operands) if isinstance(result, int) else result
 
     return method
 
@@ -158,11 +186,11 @@ def integers(what: str, values: Any) -> tuple[int, ...]:
 
 
 def scalar_min(a: int, b: int) -> SymbolicScalar:
-    return SymbolicScalar(min(integers("min's arguments", (a, b))))
+    return _derived("min", min(integers("min's arguments", (a, b))), (a, b))
 
 
 def scalar_max(a: int, b: int) -> SymbolicScalar:
-    return SymbolicScalar(max(integers("max's arguments", (a, b))))
+    return _derived("max", max(integers("max's arguments", (a, b))), (a, b))
 
 
 def ceildiv(a: int, b: int) -> int:

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import wraps
 from typing import Any
 
+from farm.device_sim.source_lines import Line
 from farm.frontends.pypto.enums import Dimension
 from farm.frontends.pypto.graph import Shape
+from farm.frontends.pypto.refusals.syntax import check_body, refuse
+from farm.frontends.pypto.refusals.versions import Refusers, note
 from farm.frontends.pypto.scalars import NamedSize
 from farm.frontends.pypto.tensors import Tensor
 from farm.frontends.tracing.faults import place
@@ -60,6 +63,26 @@ def dynamic_axes(declared: Tensor) -> list[int]:
     ]
 
 
+def check_annotations(parameters: Sequence[inspect.Parameter], line: Line) -> None:
+    """For the parameters that are given tensors. PyPTO knows those only by their annotations."""
+    annotations = [parameter.annotation for parameter in parameters]
+    if any(isinstance(annotation, str) for annotation in annotations):
+        what = "annotations that are strings, among which it finds no tensor"
+        raise refuse(what, "remove `from __future__ import annotations`, and any quotes", line)
+    for parameter in parameters:
+        if not isinstance(parameter.annotation, Tensor):
+            what, advice = (
+                "a tensor that is not annotated",
+                f"write `{parameter.name}: pypto.Tensor()`",
+            )
+            note(Refusers.SINCE_0_2_0, what, advice, line)
+            return
+    made_by_calls = [id(annotation) for annotation in annotations if not annotation._is_template]
+    if len(set(made_by_calls)) < len(made_by_calls):
+        what = "parameters that share one annotation object"
+        note(Refusers.AT_LEAST_0_2_0, what, "make it with pypto.Tensor[[...], dtype]", line)
+
+
 def check_dtype(what: str, declared: Tensor, dtype: str) -> None:
     if declared.dtype and declared.dtype.value != dtype:
         raise WrongCall(
@@ -94,7 +117,9 @@ def checked_helper(helper: Callable[..., Any] | None = None) -> Any:
 
     @wraps(helper)
     def checked(*arguments: Any, **keywords: Any) -> Any:
-        for name, given in signature.bind(*arguments, **keywords).arguments.items():
+        bound = signature.bind(*arguments, **keywords).arguments
+        check_body(function, bound, is_helper=True)
+        for name, given in bound.items():
             declared = annotation_of(function, signature.parameters[name])
             if declared is not None and isinstance(given, Tensor):
                 what, value = f"{place()}: {name} of {helper.__name__}", given._bound()

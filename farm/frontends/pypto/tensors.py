@@ -14,7 +14,7 @@ from farm.frontends.pypto.enums import DataType, TileOpFormat
 from farm.frontends.pypto.graph import Shape, Storage, Value, squeezed
 from farm.frontends.pypto.operations import primitives
 from farm.frontends.pypto.refusals.versions import Refusers, note
-from farm.frontends.pypto.scalars import SymbolicScalar, integers, resolved
+from farm.frontends.pypto.scalars import SymbolicScalar, integers, resolved, unknown
 from farm.frontends.pypto.tracing import current
 from farm.frontends.tracing.faults import fault, place, unsupported
 from farm.frontends.tracing.source import user_frame
@@ -110,7 +110,10 @@ class Tensor(metaclass=_AlsoModule):
         self._value: Value | None = None
         self._names_storage = False
         self._dynamic_axes: Sequence[int] = ()
-        self._viewed_in: int | None = None  # the last scope that took a part of it
+        # The last scopes in which it was read or set, and in which its value was moved away.
+        self._used_in: int | None = None
+        self._moved_in: int | None = None
+        self._is_template = False  # as an annotation, it can serve several parameters
 
     def __class_getitem__(cls, parts: Any) -> Tensor:
         """The parts may come in any order, or by name in a dict."""
@@ -119,7 +122,9 @@ class Tensor(metaclass=_AlsoModule):
         for part in parts if isinstance(parts, tuple) else (parts,):
             by_kind = {key: part for key, kind in kinds.items() if isinstance(part, kind)}
             given |= part if isinstance(part, dict) else by_kind
-        return cls(**given)
+        annotation = cls(**given)
+        annotation._is_template = True
+        return annotation
 
     @classmethod
     def _of(cls, value: Value, *, names_storage: bool = False) -> Tensor:
@@ -158,7 +163,7 @@ class Tensor(metaclass=_AlsoModule):
         if self._value is None:
             return list(self._declared_shape)
         sizes = enumerate(self._value.shape)
-        return [SymbolicScalar(n) if axis in self._dynamic_axes else n for axis, n in sizes]
+        return [unknown(n) if axis in self._dynamic_axes else n for axis, n in sizes]
 
     @property
     def valid_shape(self) -> list[SymbolicScalar]:
@@ -175,6 +180,9 @@ class Tensor(metaclass=_AlsoModule):
     def move(self, other: Tensor) -> None:
         """Take another tensor's value. An argument of the kernel is overwritten with it."""
         source, own = value_of(other), self._value
+        self._moved_in = None
+        if not other._names_storage and other is not self:
+            self._used_in = other._moved_in = current().scope
         if not (own and self._names_storage and getattr(own.base, "is_shared", False)):
             self._value, self._names_storage = source, False
             return

@@ -11,6 +11,7 @@ import numpy as np
 from farm.device_sim import Profile, isa, rules
 from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.scalars import round_up
+from farm.kernels.sizes import larger, padded, smaller
 from farm.kernels.targets.target import WIDENING_SCHEMES, Limit, Sizes, Target
 from farm.ops.case import Case
 from farm.ops.matmul_product import Product, accumulator_dtype
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from farm.ops.base import Op
 
 MAX_INNER_AXIS = 65535
-_BIAS_BYTES = 4  # for each column, whatever the bias's dtype
+_SUM_BYTES = 4  # of a sum in L0C, and of a bias whatever its dtype
 _MOST_REDUCED_BYTES = 64 * 1024
 
 
@@ -49,7 +50,7 @@ def bias_limits(dtype: str, n0: Any, n: int, chip: Profile) -> Iterator[Limit]:
         dtype != "bfloat16" or chip.is_950,
         lambda: "on a 910B, PyPTO takes no DT_BF16 bias: cast it to DT_FP32",
     )
-    size_bytes = _BIAS_BYTES * np.minimum(n0, round_up(n, isa.FRACTAL_ROWS))
+    size_bytes = _SUM_BYTES * np.minimum(n0, round_up(n, isa.FRACTAL_ROWS))
     yield Limit(
         "bias_capacity",
         size_bytes <= chip.bias_table_bytes,
@@ -60,11 +61,56 @@ def bias_limits(dtype: str, n0: Any, n: int, chip: Profile) -> Iterator[Limit]:
     )
 
 
-def dtype_limit(function: str, dtype: str, chip: Profile) -> Limit:
+def _cube_bytes(rows: Any, columns: Any, dtype: str, element_bytes: int | None = None) -> Any:
+    """Both sides are padded to 16 elements, or to 32 for operands of one byte."""
+    own_bytes = DTYPES[dtype].size_bytes
+    side = max(isa.FRACTAL_ROWS, isa.BLOCK_BYTES // own_bytes)
+    return padded(rows, side) * padded(columns, side) * (element_bytes or own_bytes)
+
+
+def _capacity_limit(memory: str, size_bytes: Any, sizes: str, chip: Profile) -> Limit:
+    room_bytes = chip.capacity_bytes(memory)
     return Limit(
-        "dtype",
-        (function, dtype) != ("add", "int8") or chip.is_950,
-        lambda: "on a 910B, PyPTO has no add of DT_INT8: cast it to DT_FP16",
+        f"{memory}_capacity",
+        size_bytes <= room_bytes,
+        lambda: f"{memory.upper()} needs {size_bytes} B but holds {room_bytes} B: lower {sizes}",
+    )
+
+
+def l0_limits(sizes: Sizes, shape: Sequence[int], dtype: str, chip: Profile) -> Iterator[Limit]:
+    """`shape` is m, k and n."""
+    m, k, n = (smaller(sizes[f"{axis}0"], size) for axis, size in zip("mkn", shape, strict=True))
+    yield _capacity_limit("l0a", _cube_bytes(m, k, dtype), "m0 or k0", chip)
+    yield _capacity_limit("l0b", _cube_bytes(k, n, dtype), "k0 or n0", chip)
+    yield _capacity_limit("l0c", _cube_bytes(m, n, dtype, _SUM_BYTES), "m0 or n0", chip)
+
+
+def l1_limit(sizes: Sizes, shape: Sequence[int], dtype: str, chip: Profile) -> Limit:
+    m, k, n = shape
+    a_bytes = _cube_bytes(smaller(sizes["m1"], m), smaller(sizes["k1"], k), dtype)
+    b_bytes = _cube_bytes(smaller(sizes["k1b"], k), smaller(sizes["n1"], n), dtype)
+    return _capacity_limit("l1", a_bytes + b_bytes, "m1, k1 or n1", chip)
+
+
+def depths_limit(sizes: Sizes, k: int) -> Limit:
+    less, more = smaller(sizes["k1"], sizes["k1b"]), larger(sizes["k1"], sizes["k1b"])
+    return Limit(
+        "l0_divides_l1",
+        (more % less == 0) | (more >= k),
+        lambda: f"{more} must be a multiple of {less}, or cover all of k, which is {k}",
+    )
+
+
+def whole_blocks_limit(last_size: Any, dtype: str) -> Limit:
+    """PyPTO checks the size as it is set, even where the tensor's rows are shorter."""
+    block = rules.block_elements(dtype)
+    return Limit(
+        "vector_alignment",
+        last_size % block == 0,
+        lambda: (
+            f"the tile's last size, {last_size} x {spelled(dtype)}, must be whole blocks of "
+            f"{isa.BLOCK_BYTES} B: try {round_up(last_size, block)}, which may exceed the row"
+        ),
     )
 
 
@@ -78,8 +124,6 @@ def reduction_warnings(tile: Sequence[int], shape: Sequence[int], dtype: str) ->
     element_bytes = DTYPES[dtype].size_bytes
     if (size_bytes := prod(map(min, tile, shape)) * element_bytes) > _MOST_REDUCED_BYTES:
         yield f"PyPTO documents a reduction's tile as at most 64 KiB, not {size_bytes} B"
-    if tile[-1] * element_bytes % isa.BLOCK_BYTES and tile[-1] >= shape[-1]:
-        yield f"PyPTO documents a reduction's last tile size as whole 32 B blocks, not {tile[-1]}"
 
 
 class PyPto(Target):

@@ -30,18 +30,20 @@ def run(chip):
 
     def run(body, *tensors, tile=(2, 3, 4, 32), outputs=1, audited=True, **call):
         def kernel(*arguments):
-            if tile:
+            if bool(tile):
                 pypto.set_vec_tile_shapes(*tile[-max(t.dim() for t in tensors) :])
             pypto.set_cube_tile_shapes([32, 32], [32, 64], [32, 32])
             body(*arguments)
 
         kernel.__signature__ = inspect.Signature(
             [
-                inspect.Parameter(f"t{n}", inspect.Parameter.POSITIONAL_ONLY)
+                inspect.Parameter(
+                    f"t{n}", inspect.Parameter.POSITIONAL_ONLY, annotation=pypto.Tensor()
+                )
                 for n in range(len(tensors))
             ]
         )
-        compiled = pypto.jit(kernel).compile(
+        compiled = pypto.frontend.jit(kernel).compile(
             Call(profile=chip, tensors=tensors, outputs=outputs, **call)
         )
         if audited:

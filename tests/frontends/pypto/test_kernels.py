@@ -97,7 +97,7 @@ def test_a_launch_is_traced_again_only_if_it_differs_or_read_data():
     def scale(x: pypto.Tensor([pypto.DYNAMIC], FP32), out, factors):
         traces.append(x.shape[0].min(4))
         pypto.set_vec_tile_shapes(8)
-        out[:] = x * (factors[0] if factors else x[0])
+        out[:] = x[:8] * (factors[0] if factors else x[0])
 
     x, out, factors = torch.ones(8), torch.empty(8), [2]
     for _ in range(3):

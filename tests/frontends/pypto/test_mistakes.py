@@ -128,6 +128,4 @@ def test_an_ordinary_loop_warns_of_a_part_that_it_overwrites_unread(run, step, a
     expected[step : step + 4] = x[4:] + x[:4] * adds
     warnings = run(kernel, x, out, outputs=0).program.warnings
     assert torch.equal(out, expected)
-    assert ["iterations of a loop overlap in t1[3:7, 0:32]" in w for w in warnings] == [
-        True
-    ] * warns
+    assert sum("iterations of a loop overlap in t1[3:7, 0:32]" in w for w in warnings) == warns

@@ -162,7 +162,8 @@ def test_atomic_adds_may_overlap_in_a_parallel_loop(run):
             pypto.atomic_add(x, [2 * i, 0], out)
 
     x, out = torch.randn(4, 32), torch.ones(8, 32)
-    assert not run(kernel, x, out, outputs=0).program.warnings
+    (warning,) = run(kernel, x, out, outputs=0).program.warnings
+    assert "0.2.0 refuses `atomic_add`" in warning
     padded = (torch.nn.functional.pad(x, (0, 0, 2 * i, 4 - 2 * i)) for i in range(3))
     torch.testing.assert_close(out, 1 + sum(padded))
 
@@ -224,7 +225,7 @@ def test_an_unwritten_tail_is_a_fault_only_if_it_reaches_a_result(use, leaks):
     with pytest.raises(KernelFault, match=r"scratch\[.* is only partly written .* it reaches"):
         kernel(*tensors)
     call = Call(profile=load_profile("ascend910b3"), tensors=tensors, params={"hazards": "warn"})
-    assert "it reaches" in kernel.compile(call).program.warnings[-1]
+    assert any("it reaches" in warning for warning in kernel.compile(call).program.warnings)
 
 
 def rewrites_a_clone(x, out):
@@ -251,13 +252,16 @@ def reduces(*tile):
     ("kernel", "warning"),
     [
         (rewrites_a_clone, None),
-        (feeds_itself, "a cycle"),
+        (feeds_itself, "that the same graph has read"),
         (lambda x, out: x * 2, "writes none of its tensors"),
         (reduces(40, 512), "at most 64 KiB"),
-        (reduces(8, 12), "whole 32 B blocks, not 12"),
+        (reduces(8, 12), "whole blocks of 32 B: try 16"),
         (lambda x, out: pypto.set_vec_tile_shapes(1, 1, 1, 2, 8), "at most 4 sizes"),
         (lambda x, out: out.move(pypto.rsqrt(x)), "less exact than 1e-4"),
-        (lambda x, out: out.move(pypto.rsqrt(x, pypto.PrecisionType.HIGH_PRECISION)), None),
+        (
+            lambda x, out: out.move(pypto.rsqrt(x, pypto.PrecisionType.HIGH_PRECISION)),
+            "precision_type",
+        ),
     ],
 )
 def test_warnings(run, kernel, warning):
@@ -293,13 +297,14 @@ def test_dtypes_that_only_a_950_has(formula, dtype):
 
     def compile_for(device, architecture):
         tensors = list(torch.ones(2, 32, 32, dtype=dtype))
-        kernel.compile(
-            Call(profile=load_profile(device), tensors=tensors, arguments=[architecture])
-        )
+        call = Call(profile=load_profile(device), tensors=tensors, arguments=[architecture])
+        try:
+            return " ".join(kernel.compile(call).program.warnings)
+        except RuleViolation as refusal:
+            return str(refusal)
 
-    compile_for("ascend950", "DAV_3510")
-    with pytest.raises(RuleViolation, match="on a 910B"):
-        compile_for("ascend910b1", "DAV_2201")
+    assert "on a 910B" not in compile_for("ascend950", "DAV_3510")
+    assert "on a 910B" in compile_for("ascend910b1", "DAV_2201")
 
 
 def test_a_program_that_asks_for_pyptos_errors_gets_them(monkeypatch):
@@ -310,7 +315,7 @@ def test_a_program_that_asks_for_pyptos_errors_gets_them(monkeypatch):
         return x + 1
 
     @pypto.jit
-    def kernel(x: pypto.Tensor([pypto.DYNAMIC]), out: pypto.Tensor([8])):
+    def kernel(x: pypto.Tensor([pypto.STATIC]), out: pypto.Tensor([8])):
         pypto.set_vec_tile_shapes(8)
         out[:] = helper(x)
 

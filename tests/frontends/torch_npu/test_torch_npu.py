@@ -140,7 +140,7 @@ def test_a_script_can_register_an_op_for_the_npu():
     [
         ("from pypto import conv", "pypto.conv"),
         ("from pypto.experimental import conv", "pypto.experimental.conv"),
-        ("import pypto.converter", "pypto.converter"),
+        ("import pypto.distributed", "pypto.distributed"),
         ("from pypto_pro.runtime import jit", "pypto_pro.runtime.jit"),
         ("from pypto_pro.language import sort32", "pl.sort32"),
         ("from torch_npu import npu_roi_align", "torch_npu.npu_roi_align"),

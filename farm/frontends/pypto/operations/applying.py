@@ -11,12 +11,11 @@ from farm.frontends.pypto.operations.primitives import (
     Steps,
     broadcast,
     is_float,
-    user_tile,
 )
+from farm.frontends.pypto.refusals.operands import check_broadcasts, check_rank
+from farm.frontends.pypto.refusals.tiles import check_elementwise, tile_in_force
 from farm.frontends.pypto.tensors import Tensor, number_for, value_of
-from farm.frontends.pypto.tracing import current, require
 from farm.frontends.tracing.faults import fault, unsupported
-from farm.kernels.targets import pypto
 from farm.kernels.targets.pypto import spelled
 
 Formula = Callable[..., Value]  # called with a Steps, then the operands
@@ -42,7 +41,12 @@ def steps_for(name: str, operands: list[Operand], dtype: str | None = None) -> S
     values = [operand for operand in operands if isinstance(operand, Value)]
     rank = max(value.rank for value in values)
     shape, _ = broadcast([value.with_rank(rank) for value in values])
-    return Steps(user_tile(name, (shape, dtype or values[-1].dtype), values, is_elementwise=True))
+    result = (shape, dtype or values[-1].dtype)
+    tile = tile_in_force(name, result, values)
+    check_rank(name, rank)
+    check_broadcasts(shape, values)
+    check_elementwise(name, result, values, has_number=len(values) < len(operands))
+    return Steps(tile)
 
 
 def dtype_among(*operands: Operand) -> str:
@@ -57,7 +61,6 @@ def apply(name: str, formula: str | Formula, *given: Any, only: str = "") -> Ten
         raise unsupported(f"{name} of a {spelled(dtype)} tensor")
     if only == "integers" and is_float(dtype):
         raise fault(f"{name} takes integers, not a {spelled(dtype)} tensor")
-    require(pypto.dtype_limit(name, dtype, current().call.profile))
     do = steps_for(name, operands, "bool" if name in _GIVING_BOOL else None)
     return Tensor._of(
         do(formula, *operands) if isinstance(formula, str) else formula(do, *operands)

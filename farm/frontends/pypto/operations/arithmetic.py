@@ -96,7 +96,7 @@ def rsqrt(input: Tensor, precision_type: Any = None) -> Tensor:
     if is_rough and value_of(input).dtype == "float32" and not current().call.profile.is_950:
         current().warn(
             "a 910B's rsqrt is less exact than 1e-4, which the farm does not model; "
-            "PrecisionType.HIGH_PRECISION avoids that"
+            "dividing by pypto.sqrt avoids that in every version"
         )
     return apply("rsqrt", "rsqrt", input, only="floats")
 

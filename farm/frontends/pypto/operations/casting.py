@@ -16,6 +16,8 @@ def cast(
     input: Tensor, dtype: Any, mode: Any = CastMode.CAST_NONE, satmode: Any = SaturationMode.OFF
 ) -> Tensor:
     value, to = value_of(input), dtype_of(dtype)
+    if (to, mode, satmode) == (value.dtype, CastMode.CAST_NONE, SaturationMode.OFF):
+        return input if input._dynamic_axes else Tensor._of(value)
     do = steps_for("cast", [value], to)
     rounding = CastMode(mode).name.removeprefix("CAST_").lower()
     saturates = SaturationMode(satmode) is SaturationMode.ON

@@ -24,7 +24,7 @@ from farm.frontends.pypto.operations.primitives import (
     write,
 )
 from farm.frontends.pypto.operations.shaping import parse_index, view
-from farm.frontends.pypto.scalars import SymbolicScalar
+from farm.frontends.pypto.scalars import unknown
 from farm.frontends.pypto.tasks.lowering import lower
 from farm.frontends.pypto.tensors import Tensor, number_for, value_of
 from farm.frontends.pypto.tracing import cannot_be_dense, current, own_tile
@@ -58,7 +58,7 @@ def _element(part: Value) -> float:
         number = whole.reshape(part.frame)[part.starts].item()
     else:
         number = _computed(part).item()
-    return number if is_float(part.dtype) else SymbolicScalar(number)
+    return number if is_float(part.dtype) else unknown(int(number))
 
 
 def _computed_whole(part: Value) -> np.ndarray | None:

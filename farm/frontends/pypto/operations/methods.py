@@ -14,6 +14,7 @@ from farm.frontends.pypto.operations import (
     shaping,
     slices,
 )
+from farm.frontends.pypto.refusals.guards import guarded
 from farm.frontends.pypto.refusals.versions import Refusers, note
 from farm.frontends.pypto.tensors import Tensor, value_of
 from farm.frontends.tracing.faults import unsupported
@@ -63,6 +64,12 @@ _REFLECTED = {name: OPERATIONS[name] for name in ("add", "sub", "mul", "pow")} |
     "floordiv": OPERATIONS["floor_div"],
     "mod": OPERATIONS["remainder"],
 }
+# The function behind each operator whose own name is another.
+_FUNCTIONS = {
+    f"{side}{operator}": function.__name__
+    for operator, function in _REFLECTED.items()
+    for side in ("", "r")
+}
 
 
 def _reflected(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -106,7 +113,7 @@ def attach() -> None:
         "getitem": indexing.get_item,
         "setitem": _set_item,
     }
-    methods = {
+    methods: dict[str, Any] = {
         **{f"__{name}__": function for name, function in operators.items()},
         **_OF_A_TENSOR,
         **patterns.METHODS,
@@ -115,4 +122,5 @@ def attach() -> None:
         "assemble": lambda out, input, offsets: shaping.assemble(input, offsets, out),
     }
     for name, function in methods.items():
-        setattr(Tensor, name, function)
+        operator = name.strip("_") if name.startswith("__") else name
+        setattr(Tensor, name, guarded(_FUNCTIONS.get(operator, operator), function, name))

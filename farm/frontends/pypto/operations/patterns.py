@@ -8,6 +8,7 @@ from math import inf, prod
 from typing import Any
 
 from farm.frontends.pypto.graph import Value
+from farm.frontends.pypto.operations.applying import steps_for
 from farm.frontends.pypto.operations.primitives import (
     Steps,
     axis_of,
@@ -37,7 +38,7 @@ def _triangle(name: str) -> Callable[..., Tensor]:
         value, (offset,) = value_of(input), integers("diagonals", [diagonal])
         if value.rank < 2:
             raise fault(f"{name} takes matrices, not {input}")
-        do = Steps(user_tile(name, (value.shape, value.dtype), [value], is_elementwise=True))
+        do = steps_for(name, [value])
         rows, columns = (places_along(do, value, value.rank + axis) for axis in (-2, -1))
         edge = do("add", rows, offset) if offset else rows
         is_kept = do("le", *((edge, columns) if name == "triu" else (columns, edge)))

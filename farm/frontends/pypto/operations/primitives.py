@@ -7,12 +7,13 @@ from dataclasses import replace
 from math import prod
 from typing import Any
 
-from farm.device_sim import RuleViolation, isa, rules
+from farm.device_sim import isa
 from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.scalars import ceil_div
 from farm.frontends.pypto.graph import Operation, Shape, Storage, Value
+from farm.frontends.pypto.refusals.tiles import check_side_by_side, tile_in_force
 from farm.frontends.pypto.tracing import current, own_tile
-from farm.frontends.tracing.faults import fault, unsupported, violation
+from farm.frontends.tracing.faults import fault, unsupported
 
 Operand = Value | float
 
@@ -40,44 +41,11 @@ def broadcast(values: Sequence[Value]) -> tuple[Shape, Shape]:
     return tuple(shape), tuple(valid)
 
 
-def user_tile(
-    name: str,
-    result: tuple[Shape, str],
-    inputs: Sequence[Value] = (),
-    *,
-    is_elementwise: bool = False,
-) -> Shape:
-    """The vector tile in force, once PyPTO's rules accept it for this op."""
-    trace = current()
-    tile = trace.settings.tiles.vector
-    if not tile:
-        raise violation("tile_rank", f"{name} needs a tile: call set_vec_tile_shapes before it")
-    for value in inputs:
-        if getattr(value.base, "refuses_vector_ops", False):
-            raise fault(f"{name} cannot take {value.base.name}: only matmul reads an NZ tensor")
-    rank = len(result[0])
-    parts = [(value.with_rank(rank).shape, value.dtype) for value in dict.fromkeys(inputs)]
-    # An elementwise result can take the buffer of an input that has its shape and dtype.
-    parts += [result] * (not is_elementwise or result not in parts)
-    shape = tuple(map(max, zip(*(shape for shape, _ in parts), strict=True)))
-    dtypes = [dtype for _, dtype in parts if dtype != "bool"] or ["float32"]
-    try:
-        rules.clip_vector_tile(tile, shape, min(dtypes, key=lambda d: DTYPES[d].size_bytes))
-    except RuleViolation as refusal:
-        # A kernel may put sizes of its own before those that it is given.
-        is_swept = any(tile[-len(swept) :] == swept for swept in trace.call.swept_tiles)
-        if refusal.rule != "vector_alignment" or is_swept:
-            raise violation(refusal.rule, refusal) from None
-        trace.warn(refusal)
-    sizes = [prod(map(min, tile, shape)) * DTYPES[dtype].size_bytes for shape, dtype in parts]
-    if sum(sizes) > trace.call.profile.ub_bytes:
-        raise violation(
-            "ub_capacity",
-            f"UB needs {sum(sizes)} B for {name}'s tiles ({' + '.join(map(str, sizes))}) "
-            f"but holds {trace.call.profile.ub_bytes} B",
-        )
-    trace.warnings |= dict.fromkeys(rules.tile_count_warnings(shape, tile, len(inputs)))
-    return tile[:rank]
+def user_tile(name: str, result: tuple[Shape, str], inputs: Sequence[Value] = ()) -> Shape:
+    """The vector tile in force, for an op that has a buffer for its result and for each input."""
+    tile = tile_in_force(name, result, inputs)
+    check_side_by_side(name, result, inputs)
+    return tile
 
 
 def moving_tile(value: Value) -> Shape:

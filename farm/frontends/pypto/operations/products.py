@@ -6,27 +6,20 @@ from collections.abc import Mapping
 from math import prod
 from typing import Any
 
-from farm.device_sim import RuleViolation, rules
 from farm.device_sim.scalars import ceil_div
 from farm.frontends.pypto.enums import DataType, ReLuType, TransMode
 from farm.frontends.pypto.graph import Value
 from farm.frontends.pypto.operations.patterns import thinned
 from farm.frontends.pypto.operations.primitives import Steps, broadcast, is_float
 from farm.frontends.pypto.operations.shaping import reinterpreted
+from farm.frontends.pypto.refusals.products import accepted_tile, check_bias, check_operands
 from farm.frontends.pypto.tensors import Tensor, dtype_of, value_of
-from farm.frontends.pypto.tracing import Tiles, current, own_tile, require
-from farm.frontends.tracing.faults import fault, place, unsupported, violation
+from farm.frontends.pypto.tracing import current, own_tile
+from farm.frontends.tracing.faults import fault, unsupported
 from farm.kernels.targets import pypto
 from farm.kernels.targets.pypto import spelled
-from farm.kernels.targets.target import Limit, split_count
+from farm.kernels.targets.target import split_count
 from farm.ops.matmul_product import accumulator_dtype
-
-_RESULTS = {
-    "float32": ("float32", "bfloat16"),
-    "float16": ("float16", "float32"),
-    "bfloat16": ("bfloat16", "float32"),
-    "int8": ("int32",),
-}
 
 
 def matmul(
@@ -49,30 +42,12 @@ def matmul(
         raise unsupported(f"matmul's extend_params[{key!r}]")
     if c_matrix_nz:
         raise fault("PyPTO refuses c_matrix_nz=True")
-    scaled = a.dtype == "int8" and bool(extras.keys() & {"scale", "scale_tensor"})
-    allowed = ("float16",) if scaled else _RESULTS.get(a.dtype, ())
-    if a.dtype != b.dtype or dtype not in allowed:
-        raise fault(
-            f"matmul cannot multiply {spelled(a.dtype)} by {spelled(b.dtype)} into {spelled(dtype)}"
-        )
+    check_operands(a, b, dtype, extras)
+    if "bias_tensor" in extras:
+        check_bias(value_of(extras["bias_tensor"]), a.dtype)
     wide = accumulator_dtype(a.dtype)
-    tiles, chip = current().settings.tiles, current().call.profile
-    _check_split(pypto.split_k_limit(tiles.split_k, a.dtype, dtype, bool(extras)), tiles)
-    if "bias_tensor" in extras and tiles.cube:
-        bias = value_of(extras["bias_tensor"])
-        require(*pypto.bias_limits(bias.dtype, tiles.cube[2][0], bias.shape[-1], chip))
     product = _product(a, b, wide if extras else dtype, bool(a_trans), bool(b_trans))
     return Tensor._of(_finished(product, extras, dtype) if extras else product)
-
-
-def _check_split(limit: Limit, tiles: Tiles) -> None:
-    if tiles.has_lone_flag and not limit.holds:
-        raise violation(
-            limit.rule,
-            f"{limit.reason()}. The True at {place(tiles.cube_line)} asks for split-K, but in "
-            "PyPTO 0.1.1 and earlier it meant enable_multi_data_load: if you meant that, drop it",
-        )
-    require(limit)
 
 
 def matmul_operator(a: Tensor, b: Tensor) -> Tensor:
@@ -101,12 +76,7 @@ def _product(a: Value, b: Value, dtype: str, a_trans: bool, b_trans: bool) -> Va
     if not (limit := pypto.inner_axis_limit(a.shape[-1], b.shape[-1])).holds:
         raise fault(limit.reason())
     tiles = trace.settings.tiles
-    if not tiles.cube:
-        raise violation("tile_rank", "matmul needs a tile: call set_cube_tile_shapes before it")
-    try:
-        rules.check_cube_tile(tiles.cube, a.dtype, a_trans)
-    except RuleViolation as refusal:
-        raise violation(refusal.rule, refusal) from None
+    tile = accepted_tile(a.shape[a_m], a.shape[a_k], b.shape[b_n], a.dtype, a_trans)
     batches, valid_batches = broadcast([v.rearranged(range(v.rank - 2)) for v in (a, b)])
     shape = (*batches, a.shape[a_m], b.shape[b_n])
     m, k, n = a.valid[a_m], min(a.valid[a_k], b.valid[b_k]), b.valid[b_n]
@@ -117,12 +87,12 @@ def _product(a: Value, b: Value, dtype: str, a_trans: bool, b_trans: bool) -> Va
     b = b.cropped((*valid_batches, *((n, k) if b_trans else (k, n))))
     splits = 1
     if tiles.split_k:
-        m_tile, k_tile, n_tile = (sizes[1] for sizes in tiles.cube)
+        m_tile, k_tile, n_tile = (sizes[1] for sizes in tile)
         tasks = prod(valid_batches) * ceil_div(m, m_tile) * ceil_div(n, n_tile)
         splits = int(split_count(ceil_div(k, k_tile), tasks, trace.call.profile))
     trace.flops += 2 * k * prod(valid)
     options = {"a_trans": a_trans, "b_trans": b_trans, "split_k": splits}
-    op = trace.record("matmul", (a, b), valid, dtype, tile=tiles.cube, options=options)
+    op = trace.record("matmul", (a, b), valid, dtype, tile=tile, options=options)
     return Value.of(op, shape)
 
 

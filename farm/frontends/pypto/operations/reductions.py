@@ -17,12 +17,12 @@ from farm.frontends.pypto.operations.primitives import (
     user_tile,
     with_shape,
 )
+from farm.frontends.pypto.refusals.tiles import check_reduction, tile_in_force
 from farm.frontends.pypto.refusals.versions import Refusers, note
 from farm.frontends.pypto.tensors import Tensor, value_of
 from farm.frontends.pypto.tracing import current
 from farm.frontends.tracing.faults import fault, unsupported
 from farm.frontends.tracing.unknown_names import named
-from farm.kernels.targets import pypto
 from farm.kernels.targets.pypto import spelled
 
 Fold = Callable[[Steps, Value, int], Value]  # its result keeps the axis
@@ -30,9 +30,9 @@ Fold = Callable[[Steps, Value, int], Value]  # its result keeps the axis
 
 def _steps_along(name: str, value: Value, axes: Sequence[int]) -> Steps:
     shape = tuple(1 if axis in axes else size for axis, size in enumerate(value.shape))
-    tile = user_tile(name, (shape, value.dtype), [value])
-    for warning in pypto.reduction_warnings(tile, value.shape, value.dtype):
-        current().warn(warning)
+    tile = tile_in_force(name, (shape, value.dtype), [value])
+    for axis in axes:
+        check_reduction(name, value, axis)
     return Steps(tile)
 
 

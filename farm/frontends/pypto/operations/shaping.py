@@ -21,6 +21,8 @@ from farm.frontends.pypto.operations.primitives import (
     with_shape,
     write,
 )
+from farm.frontends.pypto.refusals.guards import check_assembling
+from farm.frontends.pypto.refusals.operands import check_broadcasts
 from farm.frontends.pypto.scalars import integers
 from farm.frontends.pypto.tensors import (
     Tensor,
@@ -32,7 +34,7 @@ from farm.frontends.pypto.tensors import (
     value_of,
 )
 from farm.frontends.pypto.tracing import cannot_be_dense, current
-from farm.frontends.tracing.faults import fault, unsupported, violation
+from farm.frontends.tracing.faults import fault, unsupported
 
 MAX_CONCATENATED = 128
 
@@ -76,8 +78,6 @@ def view(
             f"in shape {list(value.shape)}"
         )
     valid = [max(0, min(n, v - s)) for n, v, s in zip(wanted, value.valid, starts, strict=True)]
-    if sizes != value.shape:
-        input._viewed_in = current().scope
     return Tensor._of(value.window(starts, valid, sizes))
 
 
@@ -99,22 +99,18 @@ def assemble(input: Any, offsets: Any, out: Any = None, parallel: bool = False) 
         pieces, out, parallel = input, offsets, parallel or bool(out)
     value_of(out)
     for source, starts in [(value_of(tensor), starts) for tensor, starts in pieces]:
-        _assemble(source, starts, out, parallel)
+        check_assembling(source, out)
+        write_into(out, starts, source, parallel)
 
 
 def atomic_add(src: Tensor, offsets: Any, dst: Tensor) -> None:
-    _assemble(value_of(src), offsets, dst, function="add")
+    write_into(dst, offsets, value_of(src), function="add")
 
 
-def _assemble(
-    source: Value, offsets: Any, out: Tensor, parallel: bool = False, function: str = ""
+def write_into(
+    out: Tensor, offsets: Any, source: Value, parallel: bool = False, function: str = ""
 ) -> None:
-    target, trace = out._storage(), current()
-    if out._viewed_in == trace.scope and target.base not in trace.arguments:
-        trace.warn(
-            "this writes into a temporary of which the same graph reads a part; "
-            "PyPTO documents that as a cycle, so put one of the two in a loop of its own"
-        )
+    target = out._storage()
     if (source.rank, source.dtype) != (target.rank, target.dtype):
         raise fault(
             f"assemble needs equal ranks and dtypes, not {spelled(source.dtype)} "
@@ -174,7 +170,8 @@ def set_item(tensor: Tensor, key: Any, source: Any) -> None:
     value = value_of(source)
     if value.rank == len(kept) < target.rank:
         value = value.rearranged([kept.index(a) if a in kept else None for a in range(target.rank)])
-    _assemble(value, starts, tensor)
+    check_assembling(value, tensor)
+    write_into(tensor, starts, value)
 
 
 def reshape(input: Tensor, shape: Any, *, valid_shape: Any = None, inplace: bool = False) -> Tensor:
@@ -231,12 +228,6 @@ def unsqueeze(input: Tensor, dim: int) -> Tensor:
 def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
     value = value_of(input)
     low, high = sorted((axis_of(value, dim0), axis_of(value, dim1)))
-    refused = {4: (low, high) in ((0, 1), (0, 3)), 5: (low, high) != (3, 4)}
-    if low != high and refused.get(value.rank, value.rank > 5):
-        raise fault(f"PyPTO cannot transpose axes {low} and {high} of {value.rank}")
-    tile = current().settings.tiles.vector
-    if len(tile) != value.rank:
-        raise violation("tile_rank", f"transpose needs a tile of rank {value.rank}: {list(tile)}")
     order = list(range(value.rank))
     order[low], order[high] = high, low
     return Tensor._of(value.rearranged(order))
@@ -268,7 +259,7 @@ def fillpad(input: Tensor, mode: str = "constant", value: Any = 0) -> Tensor:
     if source.valid == source.shape:
         return Tensor._of(source)
     result = full(source.shape, value, input.dtype)
-    _assemble(source, [0] * source.rank, result)
+    write_into(result, [0] * source.rank, source)
     return result
 
 
@@ -284,6 +275,7 @@ def expand_clone(input: Tensor, shape: Any, *, valid_shape: Any = None) -> Tenso
         raise fault(f"shape {list(value.shape)} does not expand to {list(sizes)}")
     reach = [size * part // own for (own, size), part in zip(pairs, value.valid, strict=True)]
     valid = tuple(map(min, reach, _valid(sizes, valid_shape)))
+    check_broadcasts(sizes, [value])
     do = Steps(user_tile("expand_clone", (sizes, value.dtype), [value]))
     return Tensor._of(do.generate("copy", [value.cropped(valid)], sizes, valid, value.dtype))
 

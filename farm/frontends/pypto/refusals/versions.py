@@ -19,10 +19,11 @@ class Refusers(Enum):
 
 def note(refusers: Refusers, what: str, advice: str = "", line: Line | None = None) -> None:
     """`what` is the thing refused, such as "erf". `line` defaults to the running line."""
-    text = f"{place(line)}: {refusers.value.format(what)}{': ' * bool(advice)}{advice}"
+    finding = f": {refusers.value.format(what)}"
+    text = f"{place(line)}{finding}{': ' * bool(advice)}{advice}"
     if (trace := Trace.active()) is None:
         warn(text)
     elif trace.call.needs_every_version:
         raise RuleViolation("version", text)
-    else:
+    elif not any(finding in warning for warning in trace.warnings):  # its first line is enough
         trace.warnings[text] = None
