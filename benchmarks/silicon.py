@@ -8,15 +8,16 @@ writes the errors that results are shown with.
 """
 
 import argparse
-from collections import Counter, defaultdict
+from collections import Counter
 from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
 
-from silicon_fit import predicted, refit, whole, write_errors
+from silicon_fit import predicted, refit, whole
 from silicon_launches import TritonLaunch
 from silicon_probes import Probe
 from silicon_tables import read_tables
+from silicon_trust import grouped, write_errors
 
 from farm.board.agreement.predict import predict
 from farm.board.agreement.scores import score
@@ -55,13 +56,6 @@ def series_of(row: Prediction) -> str:
 
 def chip_of(row: Prediction) -> str:
     return "950" if row.measurement.profile.is_950 else "910B"
-
-
-def grouped(rows: list[Prediction], key: object) -> dict[str, list[Prediction]]:
-    groups = defaultdict(list)
-    for row in rows:
-        groups[key(row)].append(row)
-    return dict(groups)
 
 
 def covered_by_others(rows: list[Prediction]) -> list[Prediction]:

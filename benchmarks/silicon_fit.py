@@ -1,25 +1,19 @@
 """Fits each family of chips to its rows, and predicts every row without its own source."""
 
 import multiprocessing
-from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from itertools import combinations
-from math import exp, log
 from pathlib import Path
-from statistics import median
 
-from silicon_launches import TritonLaunch
 from silicon_probes import Probe
 from silicon_tables import Row
+from silicon_trust import error_in_sweeps
 
 from farm.base.yaml_file import read_yaml
 from farm.board.agreement.fit import Fit, constants_of, profile_text, scaled
 from farm.board.agreement.predict import predict, program_of
-from farm.board.agreement.scores import problem_key
 from farm.board.measurement import Prediction, Skipped
 from farm.device_sim import Profile, load_profile
-from farm.kernels import trust
 
 PROFILES = Path(__file__).parents[1] / "farm" / "device_sim" / "profiles"
 _ASSUMED = read_yaml(PROFILES / "_atlas_a2.yaml").data["assumed"]
@@ -40,8 +34,6 @@ NOT_FITTED += (
     "cb-d",
     "cb-add",
 )
-LEAST_ROWS, LEAST_PAIRS = 5, 10  # behind a median
-CLOSE_RATIO = 1.5
 LEAST_CHANGE = 0.005  # a constant that the rows move by less stays assumed
 
 _work: Callable | None = None
@@ -172,42 +164,3 @@ def refit(rows: list[list[Prediction]], is_950: bool) -> list:
 def whole(rows: list[list[Prediction]]) -> list[Prediction]:
     """One prediction for each row, with the time of all its kernels."""
     return [replace(row[0], time_us=sum(kernel.time_us for kernel in row)) for row in rows]
-
-
-def error_in_sweeps(rows: list[Prediction]) -> float | None:
-    """The median error of the ratio between two configurations of one problem.
-
-    Only those that are close on the board count, since it is they that may be taken for a tie.
-    """
-    sweeps = defaultdict(list)
-    for row in rows:
-        if row.measurement.weight and row.measurement.case.tile:
-            sweeps[problem_key(row.measurement)].append((row.measurement.time_us, row.time_us))
-    pairs = (pair for times in sweeps.values() for pair in combinations(sorted(times), 2))
-    errors = [abs(log(b[1] / a[1] * a[0] / b[0])) for a, b in pairs if b[0] < CLOSE_RATIO * a[0]]
-    return round(exp(median(errors)) - 1, 2) if len(errors) >= LEAST_PAIRS else None
-
-
-def kind_of(row: Prediction) -> str:
-    measured = row.measurement
-    if isinstance(measured.op, TritonLaunch):
-        return trust.kind_of(measured.profile, measured.op.name, trust.TRITON_DISPATCH)
-    return trust.kind_of(measured.profile, measured.op.name, measured.case.params["dispatch"])
-
-
-def write_errors(left_out: list[Prediction]) -> None:
-    """A probe is no op's kernel, so its rows are of no kind that a result can have."""
-    kinds = defaultdict(list)
-    for row in left_out:
-        if row.measurement.weight and not isinstance(row.measurement.op, Probe):
-            kinds[kind_of(row)].append(row)
-    overall = median(abs(row.error) for rows in kinds.values() for row in rows)
-    lines = ["# Written by benchmarks/silicon.py, from rows whose source was left out of the fit."]
-    for kind, rows in sorted(kinds.items()):
-        ties = f", in_sweep: {error}" if (error := error_in_sweeps(rows)) else ""
-        errors = [abs(row.error) for row in rows]
-        # A few rows may agree by luck, so they cannot claim less than all rows together.
-        error = median(errors) if len(rows) >= LEAST_ROWS else max(*errors, overall)
-        if len(rows) > 1:
-            lines.append(f"{kind}: {{rows: {len(rows)}, error: {error:.2f}{ties}}}")
-    trust.FILE.write_text("\n".join(lines) + "\n")

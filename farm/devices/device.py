@@ -31,7 +31,7 @@ class Device(ABC, Generic[Chip]):
     time_error: float | None = None  # relative, between two configurations of one problem
     simulator_digest: str | None = None  # a change to it makes the rows of every op stale
 
-    def trust(self, op: str, dispatch: str) -> Trust | None:
+    def trust(self, op: str, dispatch: str, case: Case, min_bytes: int | None) -> Trust | None:
         """How far its times are from a board's, if they are simulated."""
         return None
 

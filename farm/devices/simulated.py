@@ -15,7 +15,7 @@ from farm.devices.device import Check, Device
 from farm.kernels import kernels_of, tiled_of
 from farm.kernels.kernel import DEFAULT_DEVICE, Kernel
 from farm.kernels.simulation import SIMULATOR_MODULES, Simulation
-from farm.kernels.trust import Trust, trust_in
+from farm.kernels.trust import Trust, trust_in_trial
 from farm.ops import OPS
 from farm.ops.base import Op
 from farm.ops.case import Case
@@ -36,8 +36,8 @@ class SimulatedDevice(Device[Profile]):
     def simulator_digest(self) -> str:  # type: ignore[override]
         return source_digest(*SIMULATOR_MODULES)
 
-    def trust(self, op: str, dispatch: str) -> Trust:
-        return trust_in(self.chip, op, dispatch)
+    def trust(self, op: str, dispatch: str, case: Case, min_bytes: int | None) -> Trust:
+        return trust_in_trial(self.chip, op, dispatch, case, min_bytes)
 
     def kernels(self, op: Op) -> Mapping[str, Kernel]:
         return kernels_of(op)

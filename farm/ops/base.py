@@ -54,6 +54,8 @@ class Op(ABC):
 
     # The ops of one family run alike, so they share a figure for how far they are from a board.
     family = "other"
+    # That figure is given only if a board has timed an op of this part of the family.
+    subfamily = "plain"
     # What a profiler file calls the vendor's kernels for this op, less any suffix such as V2.
     vendor_types: tuple[str, ...] = ()
     # Which of `READERS`, in board/profiler/op_types.py, finds the case in such a kernel's tensors.

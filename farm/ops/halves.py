@@ -24,6 +24,7 @@ def halved(shape: Shape) -> Shape:
 
 
 class SwiGlu(_OnHalves):
+    subfamily = "swiglu"
     check_name = "farm.ops.checks.elementwise:SwiGluCheck"
     profiler_reader = "rows"
 
@@ -40,6 +41,7 @@ class SwiGlu(_OnHalves):
 
 
 class Rope(_OnHalves):
+    subfamily = "rope"
     ranks = range(3, 4)
     halved = "head size"
     check_name = "farm.ops.checks.elementwise:RopeCheck"

@@ -10,7 +10,7 @@ class Norm(VectorOp):
     centres = False  # it takes each row's mean away first, and adds `beta` last
     epsilon = 1e-6
     scratch_copies = 2
-    family = "reducing"
+    family, subfamily = "reducing", "norm"
     profiler_reader = "norm"
 
     def inputs(self, case: Case) -> list[Operand]:

@@ -13,7 +13,7 @@ class DynamicQuant(VectorOp):
     summary = "scale = max|x| / 127 over the last axis, as float32; out = round(x / scale), as int8"
     scratch_copies = 2
     check_name = "farm.ops.checks.quantisers:QuantCheck"
-    family = "reducing"
+    family, subfamily = "reducing", name
     vendor_types: tuple[str, ...] = ("DynamicQuant",)
     profiler_reader = "rows"
 
@@ -29,7 +29,7 @@ class DynamicQuant(VectorOp):
 
 
 class SwiGluQuant(DynamicQuant):
-    name = "swiglu_quant"
+    name = subfamily = "swiglu_quant"
     summary = "dynamic_quant of swiglu, in one kernel; shape is x's"
     check_name = "farm.ops.checks.quantisers:SwiGluQuantCheck"
     vendor_types = ("SwiGluQuant", "DequantSwigluQuant")
@@ -46,7 +46,7 @@ class SwiGluQuant(DynamicQuant):
 
 
 class AddRmsNormQuant(DynamicQuant):
-    name = "add_rms_norm_quant"
+    name = subfamily = "add_rms_norm_quant"
     summary = "sum = x + residual; out and scale = dynamic_quant(rms_norm(sum)), in one kernel"
     epsilon = ADD_RMS_NORM.epsilon
     scratch_copies = 3

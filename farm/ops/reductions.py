@@ -12,7 +12,7 @@ class Reduction(VectorOp):
 
     function: str  # sum or max
     problem_params = by_name(*COMMON_GIVENS, LAYOUT, AXIS)
-    family = "reducing"
+    family, subfamily = "reducing", "reduction"
     profiler_reader = "reduction"
 
     def outputs(self, case: Case) -> list[Operand]:

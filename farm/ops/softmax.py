@@ -12,7 +12,7 @@ class Softmax(VectorOp):
     summary = "out = exp(x - max) / sum(exp(x - max)) along `axis`"
     problem_params = by_name(*COMMON_GIVENS, LAYOUT, AXIS)
     check_name = "farm.ops.checks.softmax:SoftmaxCheck"
-    family = "reducing"
+    family, subfamily = "reducing", "softmax"
     vendor_types = ("Softmax",)
     profiler_reader = "rows"
 

@@ -12,7 +12,7 @@ class Transpose(VectorOp):
     ranks = range(2, 5)
     problem_params = by_name(*COMMON_GIVENS, LAYOUT)
     check_name = "farm.ops.checks.elementwise:TransposeCheck"
-    family = "transpose"
+    family = subfamily = "transpose"
     vendor_types = ("Transpose", "TransposeD")
     profiler_reader = "transpose"
 

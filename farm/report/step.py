@@ -13,6 +13,7 @@ from farm.store.queries import Summary
 from farm.store.step import Step
 
 TOTAL_NAME = "Sum of the kernels' times"
+_ENDS = ("board_low", "board_high")
 
 
 @dataclass(frozen=True)
@@ -31,21 +32,38 @@ def _bound(row: Row) -> str:
     return row["no_winner"] or row["bound"] or "-"
 
 
-def _error(row: Row) -> str:
+def _on_board(row: Row) -> str:
     if row["runtime_us"] is None or row["timing"] == "measured":
         return "-"
-    return "?" if row["board_error"] is None else f"{row['board_error']:.0%}"
+    if row["board_low"] is None:  # an earlier release stored only the median error
+        return "?" if row["board_error"] is None else f"{row['board_error']:.0%} off"
+    return _factors(row["board_low"], row["board_high"])
 
 
-def _total_error(step: Step) -> str:
-    """The rows' mean error, weighted by time, as if their errors all had one sign."""
-    timed = step.rows.filter(pc.field("total_us").is_valid())
+def _factors(low: float, high: float) -> str:
+    return f"{low:.1f}-{high:.1f}"
+
+
+def _total_on_board(step: Step) -> str:
+    """The sums of the rows' ends, as if their errors all had one sign."""
     if not step.total_us or step.timing == "measured":
         return ""
-    if timed["board_error"].null_count:
+    if step.rows.filter(pc.field("total_us").is_valid())["board_low"].null_count:
         return "?"
-    doubt_us = pc.sum(pc.multiply(timed["total_us"], timed["board_error"])).as_py()
-    return f"{doubt_us / step.total_us:.0%}"
+    return _factors(*(_sum(step, "total_us", end) / step.total_us for end in _ENDS))
+
+
+def _range_remark(step: Step, shown: Sequence[Row]) -> str:
+    text = "Eight in ten board times of a row's kind lay within `board x` times the simulated time."
+    text += " ? means no board data on record." * any(_on_board(row) == "?" for row in shown)
+    known = step.rows.filter(pc.field("board_low").is_valid())
+    if step.has_board_times or not (known_us := pc.sum(known["total_us"]).as_py()):
+        return text
+    low_us, high_us = (_sum(step, "total_us", end) for end in _ENDS)
+    which = "The total"
+    if _total_on_board(step) == "?":
+        which = f"The {known_us / step.total_us:.0%} of the total that has board data"
+    return f"{text} {which} comes to between {low_us:,.1f} and {high_us:,.1f} us on a board."
 
 
 # The figures of each row. A column that is added here appears on every page.
@@ -56,7 +74,7 @@ COLUMNS = (
         "total us", lambda row: time_text(row["total_us"]), lambda step: time_text(step.total_us)
     ),
     Column("share", lambda row: "-" if row["share"] is None else f"{row['share']:.1%}"),
-    Column("error", _error, _total_error),
+    Column("board x", _on_board, _total_on_board),
     Column("bound", _bound, lambda step: "incomplete" * (not step.complete), is_number=False),
 )
 
@@ -73,13 +91,13 @@ def _sum(step: Step, *factors: str) -> float:
     )
 
 
-_TIME, _COUNT, *_, _ERROR, _BOUND = COLUMNS
+_TIME, _COUNT, *_, _ON_BOARD, _BOUND = COLUMNS
 # The columns of a job that knows its problems' times on a board.
 _HEADROOM_COLUMNS = (
     Column("board us", lambda row: time_text(row["board_us"])),
     replace(_TIME, header="tuned us"),
     _COUNT,
-    replace(_ERROR, total=lambda step: ""),
+    replace(_ON_BOARD, total=lambda step: ""),
     Column("could save us", _saving, lambda step: time_text(_sum(step, "saving_us"))),
     _BOUND,
 )
@@ -148,13 +166,12 @@ def remarks(step: Step, shown: Sequence[Row]) -> list[str]:
             f"{counted(len(step.rows), 'problem')}, for want of a winner."
         )
     if step.total_us and step.timing != "measured":
-        lacking = " ? means no board data on record." * any(_error(row) == "?" for row in shown)
-        found.append(f"error is how far times of that kind typically are from a board's.{lacking}")
+        found.append(_range_remark(step, shown))
     if step.has_board_times:
         board_us = _sum(step, "board_us", "count")
         found.append(
             f"Tuning could save {_sum(step, 'saving_us') / board_us:.0%} of these kernels' "
-            f"{time_text(board_us)} us on the board. Only what lies beyond the error is counted."
+            f"{time_text(board_us)} us on the board. Only what lies beyond the range is counted."
         )
     if unchecked := len(step.rows.filter(pc.field("status") == "unchecked")):
         found.append(f"The values of {counted(unchecked, 'winner')} are unchecked.")

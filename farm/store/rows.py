@@ -16,9 +16,8 @@ params_text = json.JSONEncoder(separators=(",", ":"), sort_keys=True).encode
 
 def result_row(outcome: Outcome, device: Device, case: Case, **columns: Any) -> dict[str, Any]:
     """The row that `RunWriter.append` takes. `columns` are those that name it."""
-    trust = device.trust(
-        *outcome.trusted_as or (columns.get("op", ""), case.params.get("dispatch", ""))
-    )
+    op, dispatch = outcome.trusted_as or (columns.get("op", ""), case.params.get("dispatch", ""))
+    trust = device.trust(op, dispatch, case, outcome.min_bytes)
     row = {
         **vars(outcome),
         **outcome.pipe_ratios,
@@ -29,8 +28,7 @@ def result_row(outcome: Outcome, device: Device, case: Case, **columns: Any) -> 
         "params": params_text(case.params),
         "device": device.name,
         "timing": "measured" if device.is_measured else "simulated",
-        "time_error": trust.time_error if trust else device.time_error,
-        "board_error": trust and trust.board_error,
+        **(vars(trust) if trust else {"time_error": device.time_error}),
         "simulator_digest": device.simulator_digest,
         "profile_digest": device.digest,
         **columns,

@@ -70,9 +70,10 @@ entered AS NOT MATERIALIZED (
 SELECT {", ".join(TOTAL_SCHEMA.names)} FROM (
     SELECT *, count * runtime_us AS total_us,
            total_us / nullif(sum(total_us) OVER (PARTITION BY run_id, device), 0) AS share,
-           -- On a board, the winner may well take runtime_us / (1 - board_error).
+           -- On a board, the winner may well take the top of its range. Earlier releases stored none.
            CASE WHEN board_us + runtime_us + board_error IS NOT NULL THEN
-               count * greatest(0, board_us - runtime_us / greatest(1 - board_error, 1e-9))
+               count * greatest(0, board_us - runtime_us
+                   * coalesce(board_high, 1 / greatest(1 - board_error, 1e-9)))
            END AS saving_us,
            CASE WHEN trial_id IS NOT NULL THEN NULL WHEN is_refused THEN 'refused'
                 WHEN NOT is_refused THEN 'failed' ELSE 'not run' END AS no_winner

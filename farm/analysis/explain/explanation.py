@@ -20,7 +20,7 @@ from farm.device_sim.program import Allocation
 from farm.device_sim.timing import PIPE_NAMES, Timing
 from farm.devices.built_in_time import automatic_times_us
 from farm.kernels.simulation import ProgramSimulation
-from farm.kernels.trust import trust_in
+from farm.kernels.trust import trust_in_trial
 from farm.ops.tile_forms import Tile
 from farm.store.store import Store
 from farm.user_code.launchers.simulation import LauncherSimulation
@@ -65,6 +65,8 @@ class Explanation:
     timing: str = "simulated"
     runtime_us: float | None = None
     board_error: float | None = None
+    board_low: float | None = None
+    board_high: float | None = None
     launch_us: float | None = None
     bound: str | None = None
     bottleneck: str | None = None
@@ -155,7 +157,6 @@ def _explained(subject: Subject) -> Explanation:
         op=kernel.op.name,
         kernel=kernel.name,
         notes=subject.notes,
-        board_error=trust_in(profile, kernel.op.name, case.params.get("dispatch", "")).board_error,
         **vars(case),
     )
     try:
@@ -173,6 +174,8 @@ def _explained(subject: Subject) -> Explanation:
     known = simulation.known
     notes = (*asked.notes, *(f"Warning: {warning}." for warning in known.warnings))
     asked = replace(asked, notes=notes, flops=known.flops or 0, min_bytes=known.min_bytes)
+    op, dispatch = known.trusted_as or (kernel.op.name, case.params.get("dispatch", ""))
+    asked = replace(asked, **trust_in_trial(profile, op, dispatch, case, known.min_bytes).on_board)
     if isinstance(simulation, LauncherSimulation):
         return _of_launcher(asked, simulation, subject)
     if not isinstance(simulation, ProgramSimulation):
@@ -191,7 +194,7 @@ def _of_launcher(
 ) -> Explanation:
     """The time is that of all its launches, and the other figures are of the longest."""
     known, longest = simulation.known, simulation.longest
-    if not (longest and known.launches and known.trusted_as):
+    if not (longest and known.launches):
         return replace(asked, legal=False, rule=known.rule, reason=known.reason)
     launches = tuple(json.loads(known.launches))
     if sum(launch["count"] for launch in launches) > 1:
@@ -199,7 +202,6 @@ def _of_launcher(
     return replace(
         with_figures(asked, longest, subject.source_line, _never_retiled),
         runtime_us=known.runtime_us,
-        board_error=trust_in(subject.profile, *known.trusted_as).board_error,
         launches=launches,
     )
 

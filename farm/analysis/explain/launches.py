@@ -4,24 +4,17 @@ import linecache
 from dataclasses import replace
 
 from farm.analysis.explain.explanation import Explanation, with_figures
-from farm.device_sim import Profile
-from farm.frontends.kernel import Compiled
 from farm.frontends.launching import rehearse
 from farm.frontends.session import Launch
 from farm.kernels.simulation import ProgramSimulation
-from farm.kernels.trust import TRITON_DISPATCH, trust_in
+from farm.kernels.trust import TRITON_DISPATCH, trust_in_trial
+from farm.ops.case import Case
 from farm.ops.tile_forms import Tile
 from farm.runs.scripts import SCRIPT_OP
 
 _SINGLE_BUFFERED = (
     "It runs single-buffered, as its tiles do not fit twice, so its copies overlap little else."
 )
-
-
-def _board_error(compiled: Compiled, profile: Profile) -> float | None:
-    if not compiled.is_like_board_rows:
-        return None
-    return trust_in(profile, SCRIPT_OP, TRITON_DISPATCH).board_error
 
 
 def explain_launch(launch: Launch, kernel: str) -> Explanation:
@@ -33,6 +26,8 @@ def explain_launch(launch: Launch, kernel: str) -> Explanation:
         return rehearse(launch.kernel, call).outcome.runtime_us or 0.0
 
     shape, dtype = next(zip(launch.call.shapes, launch.call.dtypes, strict=True), ((), ""))
+    dispatch = TRITON_DISPATCH if compiled.is_like_board_rows else ""
+    trust = trust_in_trial(profile, SCRIPT_OP, dispatch, Case(shape, dtype), launch.outcome.min_bytes)
     asked = Explanation(
         trial_id=None,
         device=profile.name,
@@ -44,7 +39,7 @@ def explain_launch(launch: Launch, kernel: str) -> Explanation:
         loop_order="",
         params={"dispatch": compiled.program.dispatch},
         notes=(_SINGLE_BUFFERED,) * compiled.is_single_buffered,
-        board_error=_board_error(compiled, profile),
+        **trust.on_board,
         flops=compiled.flops,
         min_bytes=launch.outcome.min_bytes,
     )

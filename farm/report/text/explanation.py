@@ -41,7 +41,7 @@ def explanation_lines(found: Explanation, width: int) -> Iterator[str]:
         elif found.tile or ".py:" not in found.kernel:
             yield "No nearby tile is legal: change the shape or the params."
         return
-    trust = wrapped(f"Trust: {trust_text(found.board_error)}.", width)
+    trust = wrapped(f"Trust: {trust_text(record, found.runtime_us)}.", width)
     if found._timeline is None:
         yield from wrapped(f"Simulated time: {found.runtime_us:,.2f} us. {found.bottleneck}", width)
         yield from trust

@@ -95,6 +95,23 @@ def _failures(summary: Summary, width: int) -> Iterator[str]:
         yield f"    WHERE run_id = '{summary.run.run_id}' AND status IN {FAULTS}\""
 
 
+def _trust(winners: list[Row]) -> str:
+    """These rows are of one op and device, but only some may be like a board's."""
+    known = [row for row in winners if row["board_error"] is not None]
+    if len(winners) == 1 or not known:
+        return f"Trust: {trust_text(winners[0], winners[0]['runtime_us'])}."
+    names: dict[str, list[str]] = {}
+    for row in known:
+        names.setdefault(trust_text(row), []).append(f"{shape_text(row)} {row['dtype']}")
+    if len(names) > 1:
+        texts = [f"for {', '.join(problems)}, {text}" for text, problems in names.items()]
+    else:
+        texts = list(names)
+    if unknown := [f"{shape_text(row)} {row['dtype']}" for row in winners if row not in known]:
+        texts.append(f"no board data is on record for {', '.join(unknown)}")
+    return f"Trust: {'; '.join(texts)}."
+
+
 def _problems(summary: Summary, width: int) -> Iterator[str]:
     shown = with_rates(summary, MAX_PROBLEMS).to_pylist()
     places = {_candidate(row): row for row in summary.leaderboard.to_pylist()}
@@ -111,7 +128,7 @@ def _problems(summary: Summary, width: int) -> Iterator[str]:
         yield from wrapped(f"Best {title} ({timing} time)", width)
         yield from _best_table(rows, summary.ties, width)
         if timing != "measured" and (won := [row for row in rows if row["trial_id"]]):
-            yield from wrapped(f"Trust: {trust_text(won[0]['board_error'])}.", width)
+            yield from wrapped(_trust(won), width)
     yield from _measured(measured, summary.measurements, width)
     if (more := len(summary.problems) - MAX_PROBLEMS) > 0:
         yield f"... and {counted(more, 'more problem')}, which --format csv lists."
