@@ -84,6 +84,10 @@ def trust_in_trial(
     return Trust(trust.time_error)
 
 
+def board_times_text(result: Mapping[str, Any], time_us: float) -> str:
+    return f"{result['board_low'] * time_us:,.1f} to {result['board_high'] * time_us:,.1f}"
+
+
 def trust_text(result: Mapping[str, Any], time_us: float | None = None) -> str:
     """`result` has the figures for a board. With a time, the range is also given for that."""
     low, high, error = (result[f"board_{name}"] for name in ("low", "high", "error"))
@@ -93,4 +97,4 @@ def trust_text(result: Mapping[str, Any], time_us: float | None = None) -> str:
         return f"an earlier release stored no range, only a median error of {error:.0%}"
     text = f"eight in ten board times of this kind lay between {low:.2f} and {high:.2f} times"
     text += " the simulated time"
-    return f"{text}, here {low * time_us:,.1f} to {high * time_us:,.1f} us" if time_us else text
+    return f"{text}, here {board_times_text(result, time_us)} us" if time_us else text

@@ -70,7 +70,8 @@ entered AS NOT MATERIALIZED (
 SELECT {", ".join(TOTAL_SCHEMA.names)} FROM (
     SELECT *, count * runtime_us AS total_us,
            total_us / nullif(sum(total_us) OVER (PARTITION BY run_id, device), 0) AS share,
-           -- On a board, the winner may well take the top of its range. Earlier releases stored none.
+           -- On a board, the winner may well take the top of its range. Earlier releases
+           -- stored only an error, from which that top follows.
            CASE WHEN board_us + runtime_us + board_error IS NOT NULL THEN
                count * greatest(0, board_us - runtime_us
                    * coalesce(board_high, 1 / greatest(1 - board_error, 1e-9)))

@@ -27,7 +27,9 @@ def explain_launch(launch: Launch, kernel: str) -> Explanation:
 
     shape, dtype = next(zip(launch.call.shapes, launch.call.dtypes, strict=True), ((), ""))
     dispatch = TRITON_DISPATCH if compiled.is_like_board_rows else ""
-    trust = trust_in_trial(profile, SCRIPT_OP, dispatch, Case(shape, dtype), launch.outcome.min_bytes)
+    trust = trust_in_trial(
+        profile, SCRIPT_OP, dispatch, Case(shape, dtype), launch.outcome.min_bytes
+    )
     asked = Explanation(
         trial_id=None,
         device=profile.name,

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from farm.base.output import write
 from farm.device_sim import Profile, load_profile
+from farm.kernels.trust import board_times_text
 from farm.report import step
 from farm.report.charts.heat_maps import add_order_maps, add_pipe_maps, add_tile_maps
 from farm.report.charts.page import Page, output_path
@@ -101,8 +102,10 @@ def _add_failures(page: Page, found: Summary) -> None:
 
 def _add_winners(page: Page, winners: Sequence[Row], total: int) -> None:
     page.section("Winners")
-    header = ["problem", "device", "best configuration", "time us", "spread", "bound", "status"]
-    page.table([*header, "trial"], map(_winner, winners), right={3, 4})
+    header = ["problem", "device", "best configuration", "time us", "on a board us", "spread"]
+    page.table([*header, "bound", "status", "trial"], map(_winner, winners), right={3, 4, 5})
+    if any(row["board_low"] for row in winners):
+        page.text("Eight in ten board times of a winner's kind lay within its range on a board.")
     _say_if_cut(page, len(winners), total, "farm summary --format csv")
 
 
@@ -110,13 +113,19 @@ def _winner(row: Row) -> list[str]:
     if row["trial_id"] is None:
         why = "refused" if row["invalid"] == row["trials"] else "failed"
         none = "\n".join(["none", *remarks(row)])
-        return [problem_name(row), row["device"], none, "-", "-", "-", why, "-"]
+        return [problem_name(row), row["device"], none, "-", "-", "-", "-", why, "-"]
     best = "any" if row["is_one_program"] else configuration(row)
     return [
         *(problem_name(row), row["device"], "\n".join([best, *remarks(row)])),
-        *(f"{row['runtime_us']:,.2f} {row['timing']}", f"{row['spread']:,.1f}×"),
+        *(f"{row['runtime_us']:,.2f} {row['timing']}", _on_board(row), f"{row['spread']:,.1f}×"),
         *(cell(row["bound"]), row["status"], row["trial_id"]),
     ]
+
+
+def _on_board(row: Row) -> str:
+    if row["board_low"] is None:
+        return "no board data" if row["timing"] == "simulated" and not row["board_error"] else "-"
+    return board_times_text(row, row["runtime_us"])
 
 
 def _say_if_cut(page: Page, shown: int, total: int, command: str) -> None:

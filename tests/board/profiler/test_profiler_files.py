@@ -383,7 +383,7 @@ def test_a_fit_that_ranks_worse_says_so():
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("warm_starts")
-def test_the_headroom_comes_by_saving_and_lies_beyond_the_error(command):
+def test_the_headroom_comes_by_saving_and_lies_beyond_the_range(command):
     tuned_us = farm.validate(saved(launch("Relu", "4000000"))).rows[0]["simulated_us"]
     saved(
         *[launch("Relu", "4000000", **{"Duration(us)": 1.05 * tuned_us})] * 100,
@@ -398,7 +398,7 @@ def test_the_headroom_comes_by_saving_and_lies_beyond_the_error(command):
     relu, sigmoid, _ = farm.query("FROM totals").to_pylist()
     assert (relu["count"], relu["saving_us"], sigmoid["board_us"]) == (100, 0, 30)
     assert sigmoid["saving_us"] == pytest.approx(
-        9 * (30 - sigmoid["runtime_us"] / (1 - sigmoid["board_error"]))
+        9 * (30 - sigmoid["runtime_us"] * sigmoid["board_high"])
     )
 
 
