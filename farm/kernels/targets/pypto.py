@@ -136,8 +136,6 @@ class PyPto(Target):
     has_own_kernels = chooses_splits = True
 
     def why_no_kernel(self, op: Op, params: Mapping[str, Any]) -> str | None:
-        if op.name == "qr":
-            return "qr has no PyPTO source"
         if params.get("scheme") in WIDENING_SCHEMES and params.get("b_format") == "nz":
             return "in PyPTO only matmul reads an NZ tensor, so NZ weights cannot be widened"
         return None
@@ -153,7 +151,14 @@ class PyPto(Target):
     def limits(self, op: Op, case: Case, chip: Profile, sizes: Sizes) -> Iterator[Limit]:
         """What is known without tracing the source, so that a search can skip it."""
         if reason := self.why_no_kernel(op, case.params):
-            yield Limit("nz_format" if op.is_product else "target", False, lambda: reason)
+            yield Limit("nz_format", False, lambda: reason)
+        if op.name == "qr":
+            yield Limit(
+                "kernel_dtype",
+                case.dtype == "float32",
+                lambda: f"qr's PyPTO source takes float32 only, not {case.dtype}",
+            )
+            yield Limit("target", 0 not in case.shape, lambda: "PyPTO has no empty tensors")
         if not op.is_product:
             return
         product = Product.of(case)

@@ -92,6 +92,7 @@ _LAUNCHERS: dict[str, tuple[str, str, Callable[[str, Case], tuple[Keywords, Keyw
     **{op: ("reductions", op, _along_an_axis) for op in ("softmax", "reduce_sum", "reduce_max")},
     **{op: ("rows", op, _on_rows) for op in _ON_ROWS},
     **{op: (op, op, _tile_alone) for op in ("rope", "transpose")},
+    "qr": ("qr", "qr", lambda op, case: ({}, {"tile": list(case.tile)})),
     "fill": ("fill", "fill", _fill),
     **dict.fromkeys(("matmul", "quant_matmul", "grouped_matmul"), ("matmul", "matmul", _matmul)),
     "attention": ("attention", "attention", _attention),
