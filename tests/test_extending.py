@@ -58,11 +58,11 @@ KERNELS = (VectorKernel(OPS[0], "tiled", emit),)
 """
 FORMAT = """
 from farm.board.exports.format import Format
-from farm.kernels.targets import PYPTO
+from farm.kernels.targets import ANY
 
 
 class Tiles(Format):
-    title, target = "The list", PYPTO
+    title, target = "The list", ANY
 
     def why_left_out(self, row):
         return None
@@ -98,7 +98,7 @@ def scaled(factor):
 JOB = """
 verify: all
 sweeps:
-  - {op: triple, shapes: [[64, 64]], tiles: [[8, 64]], params: {target: pypto}}
+  - {op: triple, shapes: [[64, 64]], tiles: [[8, 64]]}
   - {op: triple, kernel: "mine.py:scaled", shapes: [[32, 64]], params: {factor: [3, 4]}}
 """
 PROFILER_FILE = """\
@@ -132,9 +132,8 @@ def test_an_op_a_kernel_and_a_format_need_no_other_edit(workspace, monkeypatch, 
     assert (series["series"], series["rows"]) == ("triple", 1)
 
     assert "triple [8,64]" in command("export", "--format", "tiles").stdout.splitlines()
-    assert "set_vec_tile_shapes(8, 64)" in command("export", "--format", "pypto").stdout
     script = command("export", "--format", "script")
-    assert "no PyPTO kernel is on hand for the built-in triple" in " ".join(script.stderr.split())
+    assert "triple has no PyPTO source" in " ".join(script.stderr.split())
     Path("board.py").write_text(script.stdout)
     command("run", "board.py", "times.csv")
     assert len(list(csv.DictReader(Path("times.csv").read_text().splitlines()))) == 1

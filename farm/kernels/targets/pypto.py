@@ -14,12 +14,23 @@ from farm.device_sim.scalars import round_up
 from farm.kernels.sizes import larger, padded, smaller
 from farm.kernels.targets.target import WIDENING_SCHEMES, Limit, Sizes, Target
 from farm.ops.case import Case
+from farm.ops.halves import OPS as ON_HALVES
 from farm.ops.matmul_product import Product, accumulator_dtype
+from farm.ops.norms import OPS as NORMS
+from farm.ops.pointwise import OPS as POINTWISE
+from farm.ops.quantisers import OPS as QUANTISERS
+from farm.ops.reductions import OPS as REDUCTIONS
 
 if TYPE_CHECKING:
     from farm.kernels.kernel import Kernel
     from farm.ops.base import Op
 
+# These have a source in `farm.source_kernels`.
+_OP_NAMES = {
+    *(op.name for op in (*POINTWISE, *ON_HALVES, *NORMS, *QUANTISERS, *REDUCTIONS)),
+    *("softmax", "transpose", "fill", "attention", "qr"),
+    *("matmul", "quant_matmul", "grouped_matmul"),
+}
 MAX_INNER_AXIS = 65535
 _SUM_BYTES = 4  # of a sum in L0C, and of a bias whatever its dtype
 _MOST_REDUCED_BYTES = 64 * 1024
@@ -136,6 +147,8 @@ class PyPto(Target):
     has_own_kernels = chooses_splits = True
 
     def why_no_kernel(self, op: Op, params: Mapping[str, Any]) -> str | None:
+        if op.name not in _OP_NAMES:
+            return f"{op.name} has no PyPTO source"
         if params.get("scheme") in WIDENING_SCHEMES and params.get("b_format") == "nz":
             return "in PyPTO only matmul reads an NZ tensor, so NZ weights cannot be widened"
         return None
@@ -151,7 +164,7 @@ class PyPto(Target):
     def limits(self, op: Op, case: Case, chip: Profile, sizes: Sizes) -> Iterator[Limit]:
         """What is known without tracing the source, so that a search can skip it."""
         if reason := self.why_no_kernel(op, case.params):
-            yield Limit("nz_format", False, lambda: reason)
+            yield Limit("nz_format" if op.name in _OP_NAMES else "target", False, lambda: reason)
         if op.name == "qr":
             yield Limit(
                 "kernel_dtype",

@@ -1,4 +1,15 @@
-"""Small problems that between them take every branch of the PyPTO sources."""
+"""Each PyPTO source against its op's reference, in each of its branches."""
+
+import pytest
+
+from farm.board.compilers.asking import Judges
+from farm.board.compilers.requests import request_for
+from farm.devices.simulated import built_in_device
+from farm.kernels import tiled_of
+from farm.ops import OPS
+from farm.source_kernels import kernel_for
+from farm.source_kernels.calls import Source
+from farm.source_kernels.pypto import calls, recording
 
 CUBE = [[32, 32], [32, 64], [32, 64]]
 PAGED = {"page_size": 32, "kv_heads": 2}
@@ -97,3 +108,63 @@ CASES = [
     ("attention", [2, 4, 20, 100, 32], "float16", [16, 32], PAGED | {"causal": True}),
     ("attention", [2, 4, 1, 70, 48], "float16", [16, 64], PAGED | {"v_size": 32, "v_in_k": True}),
 ]
+
+
+def case_of(op, shape, dtype, tile, params):
+    return tiled_of(OPS[op]).case(shape, dtype, tile, target="pypto", **params)
+
+
+def outcome_of(op, *rest, chip="ascend910b3"):
+    case = case_of(op, *rest)
+    device, problem = built_in_device(chip), OPS[op].problem(case, seed=0)
+    built = kernel_for(tiled_of(OPS[op]), case).build(case, device.chip, problem)
+    return device.run_built(built, problem, lambda so_far, data, out: data.judge(so_far, out))
+
+
+def test_every_op_has_a_case():
+    assert {case[0] for case in CASES} == OPS.keys()
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_a_source_passes_the_hard_inputs(case):
+    outcome = outcome_of(*case)
+    assert (outcome.status, outcome.warnings) == ("passed", ()), outcome.reason
+
+
+def test_a_950_takes_the_maximum_of_int64():
+    assert outcome_of("maximum", [9, 50], "int64", [4, 32], {}, chip="ascend950").status == "passed"
+
+
+def test_attention_passes_in_many_turns(monkeypatch):
+    monkeypatch.setitem(recording._loaded(calls.source_of("attention")), "TURN_ELEMENTS", 8192)
+    for params in (PAGED, PAGED | {"causal": True}):
+        outcome = outcome_of("attention", [2, 4, 150, 170, 16], "float16", [16, 32], params)
+        assert outcome.status == "passed", outcome.reason
+
+
+def test_a_bug_in_the_text_of_a_source_fails(monkeypatch):
+    planted = Source("pypto", "reductions with no maximum")
+    right = "wide - pypto.amax(wide, axis, keepdim=True)"
+    vars(planted)["text"] = calls.source_of("softmax").text.replace(right, "wide")
+    monkeypatch.setitem(calls._SOURCES, "reductions", planted)
+    assert outcome_of("softmax", [9, 50], "float32", [4, 64], {}).status == "failed"
+
+
+def launching_script(op, *rest):
+    case = case_of(op, *rest)
+    call, operands = calls.call_of(op, case), OPS[op].inputs(calls.in_rows(case))
+    tensors = (
+        f"torch.empty({each.stored_shape}, dtype=torch.{each.dtype})"
+        for each in operands + OPS[op].outputs(case)
+    )
+    launch = f"{call.launcher}({', '.join(tensors)}, **{call.keywords})"
+    return f"{call.source.text}\nimport torch\n{launch}\n"
+
+
+@pytest.mark.slow
+def test_the_real_compiler_builds_every_op_and_scheme(real_compiler):
+    chip = built_in_device("ascend910b3").chip
+    cases = {(x[0], x[-1].get("scheme"), "page_size" in x[-1]): x for x in CASES}.values()
+    with Judges(real_compiler("pypto"), workers=1) as judges:
+        answers = judges.answers([request_for(chip, script=launching_script(*x)) for x in cases])
+    assert not [pair for pair in zip(cases, answers, strict=True) if not pair[1].compiled]
