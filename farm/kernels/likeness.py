@@ -7,14 +7,16 @@ row of its op lies near its place, and if each of its traits is also that of a r
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import cache, lru_cache
 from math import log2, prod
+from typing import Any
 
 from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.isa import FRACTAL_ROWS
 from farm.kernels import params_of
 from farm.ops import OPS
 from farm.ops.base import Op
-from farm.ops.case import Case
+from farm.ops.case import Case, Shape
 
 Place = tuple[int, ...]  # binary logarithms, rounded: of the problem's bytes, then of its sizes
 
@@ -24,7 +26,7 @@ NEAR = 2  # places are near if no figure differs by more, so sizes differ by abo
 _LEAST_BYTES, _MOST_BYTES = 1 << 20, 1 << 29
 _MANY_TILES = 4096  # an axis this long is cut into tiles, unless it is reduced
 # These params switch on no mechanism of their own, or are already part of the kind.
-_NO_TRAITS = ("dispatch", "inputs", "cores", "buffers", "target")
+_NO_TRAITS = ("dispatch", "inputs", "cores", "buffers")
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,22 @@ class Likeness:
 
 def likeness_of(op_name: str, case: Case, min_bytes: int) -> Likeness:
     """Of an op that is not built in, only the bytes and the dtype are known."""
+    values = tuple(map(case.params.get, _deciding_params(op_name)))
+    return _likeness(op_name, tuple(case.shape), case.dtype, values, case.loop_order, min_bytes)
+
+
+@cache
+def _deciding_params(op_name: str) -> tuple[str, ...]:
+    names = params_of(OPS[op_name]) if op_name in OPS else ()
+    return tuple(name for name in names if name not in _NO_TRAITS)
+
+
+@lru_cache(maxsize=4096)  # the driver asks for every trial, and most differ only in their tile
+def _likeness(
+    op_name: str, shape: Shape, dtype: str, values: tuple[Any, ...], order: str, min_bytes: int
+) -> Likeness:
+    named = zip(_deciding_params(op_name), values, strict=True)
+    case = Case(shape, dtype, {name: each for name, each in named if each is not None}, (), order)
     sizes = [min(max(min_bytes, _LEAST_BYTES), _MOST_BYTES)]
     traits = {f"{8 * DTYPES[case.dtype].size_bytes}-bit" if case.dtype in DTYPES else case.dtype}
     if op := OPS.get(op_name):
@@ -72,11 +90,11 @@ def _mechanisms(op: Op, case: Case) -> set[str]:
     found = {
         f"{name}={case.params[name]}" if name == "scheme" else name
         for name, param in params_of(op).items()
-        if name not in _NO_TRAITS and case.params.get(name, param.default) != param.default
+        if name != "target" and case.params.get(name, param.default) != param.default
     }
     if case.params.get("target") == "triton":
         found.add("triton source")
-    if op.is_product and not case.loop_order.endswith("k") and case.loop_order:
+    if op.is_product and "k" in case.loop_order[:-1]:
         found.add("k outside")
     if _uses_cube(op) and case.shape[-1] % FRACTAL_ROWS:
         found.add("unaligned")

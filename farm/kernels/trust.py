@@ -77,11 +77,10 @@ def trust_in_trial(
 ) -> Trust:
     """The figures of its kind, if the trial moves any bytes and is like a published row."""
     trust = trust_in(profile, op, dispatch)
-    if trust.board_error is None or (
-        min_bytes and _is_covered(kind_of(profile, op, dispatch), likeness_of(op, case, min_bytes))
-    ):
-        return trust
-    return Trust(trust.time_error)
+    if trust.board_error is None or not min_bytes:
+        return Trust(trust.time_error)
+    is_covered = _is_covered(kind_of(profile, op, dispatch), likeness_of(op, case, min_bytes))
+    return trust if is_covered else Trust(trust.time_error)
 
 
 def board_times_text(result: Mapping[str, Any], time_us: float) -> str:

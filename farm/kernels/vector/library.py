@@ -58,11 +58,11 @@ class _LibraryKernel(VectorKernel):
         return self._tiled.joined_axes(case, chip)
 
     def candidate_tiles(self, case: Case, profile: Profile) -> Iterator[Tile]:
-        """If rows are contiguous, only the library's own tile, which is repaired if too large."""
+        """On a 910B, mostly just the library's own tile, which is repaired if too large."""
         axis, elements = case.params.get("axis", -1), self._habits.elements
-        if axis != -1:
-            return self._tall_tiles(case, profile, axis)
         if profile.is_950 or elements is None or case.params.get("layout") == "ji":
+            if axis != -1:
+                return self._tall_tiles(case, profile, axis)
             return super().candidate_tiles(case, profile)
         *leading, length = shape = self.tiled_shape(case)
         inputs = (prod(operand.shape) for operand in self.op.inputs(case))
