@@ -228,19 +228,26 @@ class Structure:
             )
         text, self._kind = self._text, isa.KINDS.index(kind)
         self._section_cores = range(first, first + count)
-        self._section_allocations = []
-        self._next_lock = 1
-        self._sections += 1
         outer_registers = text.next_register
         core = self._core_in_section()
         of_kind = Index(text, isa.KIND_REGISTER) == self._kind
         outer_repeats, text.repeats = text.repeats, text.repeats * count
-        with text.when(of_kind), text.when((core < count) * (core > -1)):
+        with text.when(of_kind), text.when((core < count) * (core > -1)), self.own_buffers():
             if self._launched[self._kind] or text.open_blocks:
                 text.emit(isa.DRAIN, isa.ALL_PIPES)  # an earlier block's buffers are reused
             yield core if count > 1 else 0
         self._launched[self._kind] = max(self._launched[self._kind], first + count)
         self._kind, text.next_register, text.repeats = None, outer_registers, outer_repeats
+
+    @contextmanager
+    def own_buffers(self) -> Iterator[None]:
+        """Run a block that places its tiles afresh. The core's earlier work must have ended."""
+        self._section_allocations = []
+        self._next_lock = 1
+        self._sections += 1
+        outer_registers = self._text.next_register
+        yield
+        self._text.next_register = outer_registers
 
     def _core_in_section(self) -> Int:
         cores, number = self._section_cores, Index(self._text, isa.CORE_REGISTER)

@@ -17,7 +17,7 @@ class Tiling:
 
 @dataclass(frozen=True)
 class Stretch:
-    """The code from `address` up to the next stretch, which runs as so many tasks."""
+    """The code from `address` up to the next stretch, and the tasks that are counted for it."""
 
     address: int
     tiling: Tiling | None  # None for work whose tile the user does not choose
@@ -59,3 +59,7 @@ class Anatomy:
     stretches: tuple[Stretch, ...] = ()
     spills: tuple[Spill, ...] = ()
     blocking: Blocking | None = None
+
+    @property
+    def tasks(self) -> int:
+        return sum(stretch.tasks for stretch in self.stretches)

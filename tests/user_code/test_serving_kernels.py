@@ -30,7 +30,7 @@ def integers(a: pypto.Tensor([], pypto.DT_INT32), b: T, out: T):
 
 @pypto.jit
 def hinted(a: T, b: T, out: T, copies):
-    pypto.set_runtime_options(stitch_function_max_num=copies)
+    pypto.set_runtime_options(device_sched_mode=copies)
     pypto.set_vec_tile_shapes(ROWS, 64)
     out[:] = a + b
 

@@ -26,6 +26,7 @@ class BySource:
 
     lines: tuple[Record, ...]
     setters: tuple[Record, ...]
+    tasks: int  # that PyPTO's scheduler hands out
     waits: dict[str, float]
     spills: tuple[Record, ...]
     scalar_loops: tuple[Record, ...]
@@ -68,6 +69,7 @@ def by_source(timeline: Timeline, anatomy: Anatomy, text_of: SourceReader) -> By
             | {"kind": tiling.kind, "tile": tiling.tile, "tasks": tasks[tiling]}
             for tiling, line_cycles in of_tilings.most_common()
         ),
+        tasks=anatomy.tasks,
         waits={name: max(0.0, float(mean)) / clock_mhz for name, mean in mean_cycles.items()},
         spills=tuple(
             {"name": spill.name, "file": spill.line[0], "line": spill.line[1]}

@@ -81,6 +81,7 @@ class Explanation:
     # These are only for a user's kernel.
     lines: tuple[Mapping[str, Any], ...] = ()
     setters: tuple[Mapping[str, Any], ...] = ()
+    tasks: int | None = None
     waits: Mapping[str, float] = field(default_factory=dict)
     spills: tuple[Mapping[str, Any], ...] = ()
     scalar_loops: tuple[Mapping[str, Any], ...] = ()

@@ -98,7 +98,9 @@ class TensorKernel(JitKernel):
         if run_mode not in list(RunMode):
             raise fault(f"run_mode is RunMode.NPU or SIM, not {run_mode!r}", self.line)
         return self._recalled(
-            call, self._trace, (repr(OUTSIDE_KERNELS.tiles), call.needs_every_version)
+            call,
+            self._trace,
+            (repr((OUTSIDE_KERNELS.tiles, OUTSIDE_KERNELS.stitching)), call.needs_every_version),
         )
 
     def _trace(self, call: Call) -> Compiled:
@@ -122,6 +124,7 @@ class TensorKernel(JitKernel):
         ):
             self._check_text(given, groups)
             package.set_pass_options(**groups.pop("pass_options", {}))
+            package.set_runtime_options(**groups.pop("runtime_options", {}))
             if sizes:
                 note(Refusers.AFTER_0_2_0, "`frontend.dynamic`", "write pypto.DYNAMIC", self.line)
             returned = self.body(*given.positional, **given.keywords)
@@ -133,7 +136,9 @@ class TensorKernel(JitKernel):
         ignored = [*option_names(groups), *IGNORED_OUTSIDE_KERNELS, *trace.ignored_options]
         ignored += self._ignored_keywords
         warnings = [*trace.warnings, *self._lost_outputs(trace)]
-        program, anatomy = lower(trace.ops, trace.arguments, call, warnings)
+        program, anatomy = lower(
+            trace.ops, trace.arguments, call, trace.settings.stitching, warnings
+        )
         return Compiled(
             program=program,
             memories=call.memories,

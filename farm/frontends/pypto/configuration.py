@@ -8,12 +8,17 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from farm.frontends.pypto import control
+from farm.frontends.pypto.tasks.options import Stitching
 from farm.frontends.pypto.tracing import Tiles, Trace, settings
 from farm.frontends.tracing.unknown_names import named
 
 _GROUPS = ("pass", "host", "codegen", "runtime", "verify", "debug", "operation")
+_FOLLOWED: dict[str, Callable[..., None]] = {
+    "pass_options": control.set_pass_options,
+    "runtime_options": control.set_runtime_options,
+}
 _IGNORED = (
-    *("set_semantic_label", "set_matrix_size", "set_verify_golden_data", "set_print_options"),
+    *("set_matrix_size", "set_verify_golden_data", "set_print_options"),
     *("set_global_config", "set_pass_config", "set_pass_default_config", "set_option"),
     *("pass_verify_print", "pass_verify_save"),
 )
@@ -38,7 +43,7 @@ def _groups() -> _Groups:
 
 
 def _setter(group: str) -> Callable[..., None]:
-    apply = control.set_pass_options if group == "pass_options" else control.hint(group)
+    apply = _FOLLOWED.get(group) or control.hint(group)
 
     def setter(*arguments: Any, **options: Any) -> None:
         apply(*arguments, **options)
@@ -73,6 +78,7 @@ def set_options(vec_tile_shapes: Any = None, cube_tile_shapes: Any = None, **gro
 def reset_options() -> None:
     _groups().clear()
     settings().change(**vars(Tiles()))
+    settings().stitching = Stitching()
 
 
 def _given_default(*arguments: Any, default_value: Any = None) -> Any:
@@ -86,4 +92,5 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: control.hint(name) for name in _IGNORED},
     **dict.fromkeys(("get_pass_config", "get_pass_default_config"), _given_default),
     **{"set_options": set_options, "reset_options": reset_options, "CubeTile": CubeTile},
+    "set_semantic_label": control.set_semantic_label,
 }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial, wraps
 from typing import Any
 
@@ -21,28 +22,36 @@ _DOCUMENTED_RANK = 4
 
 
 def _iterations(
-    bounds: Sequence[int], factors: Sequence[int], parallel: bool
-) -> Iterator[tuple[SymbolicScalar, int]]:
+    bounds: Sequence[int], unroll_list: Sequence[int] | None, submits: bool, parallel: bool,
+    takes_turns_at_once: bool,
+) -> Iterator[tuple[SymbolicScalar, int]]:  # fmt: skip
+    """As many turns as a factor of `unroll_list` make one graph, the largest factor first."""
     trace, numbers = current(), integers("a loop's bounds", bounds)
+    factors = {*integers("unroll_list", unroll_list or ()), 1}
     if not 1 <= len(numbers) <= 3 or numbers[2:] == (0,) or min(factors) < 1:
         raise fault("a loop takes [start,] stop[, step], a step other than 0 and positive factors")
     whole, done = range(*numbers), 0
     refusal = partial(too_long, line=user_line())
     outer, number = trace.iterations, next(trace.numbers)
+    trace.start_graph(submits=bool(submits))
     try:
-        for factor in sorted(set(factors), reverse=True):
-            turns = range(done, len(whole) - factor + 1, factor)
+        for factor in sorted(factors, reverse=True):
+            stride = factor if takes_turns_at_once else 1
+            turns = range(done, len(whole) - (len(whole) - done) % factor, stride)
             for _ in paced(turns, lambda: len(trace.ops), MAX_OPS, refusal):
                 index = unknown(whole[done])
-                index.loop_range = range(whole.start, whole.stop, whole.step * factor)
+                index.loop_range = range(whole.start, whole.stop, whole.step * stride)
                 trace.scope = next(trace.numbers)
+                if (done - turns.start) % factor == 0:
+                    trace.start_graph(factor)
                 if parallel:
                     trace.iterations = (*outer, (number, whole[done]))
                 with trace.settings.scoped():
-                    yield index, whole.step * factor
-                done += factor
+                    yield index, whole.step * stride
+                done += stride
     finally:
         trace.scope, trace.iterations = next(trace.numbers), outer
+        trace.start_graph()
 
 
 def loop(
@@ -54,9 +63,8 @@ def loop(
     parallel: bool = False,
     **unknown: Any,  # PyPTO ignores them too
 ) -> Iterator[SymbolicScalar]:
-    hints = {"unroll_list": unroll_list, "submit_before_loop": submit_before_loop}
-    ignore(*(f"loop.{hint}" for hint, given in hints.items() if given))
-    return (index for index, _ in _iterations(bounds, [1], parallel))
+    turns = _iterations(bounds, unroll_list, submit_before_loop, parallel, False)
+    return (index for index, _ in turns)
 
 
 def loop_unroll(
@@ -68,9 +76,7 @@ def loop_unroll(
     parallel: bool = False,
     **unknown: Any,
 ) -> Iterator[tuple[SymbolicScalar, int]]:
-    if submit_before_loop:
-        ignore("loop.submit_before_loop")
-    return _iterations(bounds, [*integers("unroll_list", unroll_list or ()), 1], parallel)
+    return _iterations(bounds, unroll_list, submit_before_loop, parallel, True)
 
 
 def _range_of(index: int) -> range:
@@ -174,6 +180,16 @@ def set_pass_options(*_: Any, **pass_options: Any) -> None:
     ignore(*option_names({"pass_options": rest}))
 
 
+def set_runtime_options(*_: Any, **runtime_options: Any) -> None:
+    settings().stitching, rest = settings().stitching.changed(runtime_options)
+    ignore(*option_names({"runtime_options": rest}))
+
+
+def set_semantic_label(label: str) -> None:
+    """Later versions of PyPTO take a label as a key of their merging options."""
+    settings().change(merges=replace(settings().tiles.merges, label=str(label)))
+
+
 def hint(name: str) -> Callable[..., None]:
     """A setter of tuning hints that the model ignores. It only notes their names."""
 
@@ -199,6 +215,7 @@ class options:
             if cube := groups.pop("cube_tile_shapes", None):
                 set_cube_tile_shapes(*cube)
             set_pass_options(**groups.pop("pass_options", None) or {})
+            set_runtime_options(**groups.pop("runtime_options", None) or {})
             ignore(*option_names(groups))
             yield
 

@@ -10,7 +10,7 @@ from typing import Any
 from farm.device_sim.sharing import Placement
 from farm.device_sim.source_lines import Line
 from farm.device_sim.views import dense_strides
-from farm.frontends.pypto.tasks.merging import NO_MERGES, Merges
+from farm.frontends.pypto.tasks.options import NO_MERGES, Merges
 from farm.kernels.anatomy import Tiling
 
 Shape = tuple[int, ...]
@@ -40,6 +40,15 @@ def _strides_when_reshaped(placement: Placement, frame: Shape) -> Shape | None:
     return tuple(strides[::-1])
 
 
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """Ops that PyPTO compiles together: a loop's body, or the code between two loops."""
+
+    number: int  # it grows as the kernel goes on
+    turns: int = 1  # of its loop, which `unroll_list` has put into one graph
+    submits: int = 0  # how many loops with `submit_before_loop` have begun
+
+
 @dataclass(eq=False)
 class Storage:
     """Global memory that ops write into: a kernel's argument, or a temporary."""
@@ -55,6 +64,8 @@ class Storage:
     # For an argument that overlaps others: all the arguments in that memory, and where it lies.
     sharers: Sequence[Storage] = field(default=(), repr=False)
     placement: Placement | None = None
+    writes: list[Operation] = field(default_factory=list, repr=False)
+    is_bypassed: bool = False  # a product reads what was copied into it from where that came
 
     @property
     def memory(self) -> Storage:
@@ -72,6 +83,7 @@ class Operation:
 
     map: a vector function. reduce: along `axis`, which a tile spans. partial: likewise, but with
     one result per tile. write: into `target`. take, put: rows by index. matmul. reinterpret.
+    A matmul with the option `pages` reads B from those parts of its second operand, in turn.
     sort: its result is the indices of each piece's best values, which go to `target`.
     scan: running results along axis 1. thin: one of every few elements of a row.
     """
@@ -85,6 +97,7 @@ class Operation:
     tiling: Tiling | None
     order: float
     scope: int  # the run of a loop's body that it belongs to
+    graph: Graph
     iterations: tuple[tuple[int, int], ...] = ()  # loop and index, for each parallel loop around it
     function: str = ""
     tile: Any = ()

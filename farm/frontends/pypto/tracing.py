@@ -18,8 +18,8 @@ import numpy as np
 from farm.device_sim import KernelFault, RuleViolation, isa, limits
 from farm.device_sim.source_lines import Line, line_of
 from farm.frontends.kernel import Call, Setter, not_dense
-from farm.frontends.pypto.graph import Operation, Shape, Storage, Value
-from farm.frontends.pypto.tasks.merging import NO_MERGES, Merges
+from farm.frontends.pypto.graph import Graph, Operation, Shape, Storage, Value
+from farm.frontends.pypto.tasks.options import NO_MERGES, Merges, Stitching
 from farm.frontends.pypto.tasks.vector_stage import halved
 from farm.frontends.tracing.faults import fault, place, violation
 from farm.frontends.tracing.source import callers, syntax_tree, user_frame, user_line
@@ -73,7 +73,8 @@ class Tiles:
         """The setter that gave an op of this kind its tile, unless the farm chose that."""
         if kind == "matmul":
             return Tiling(self.cube_line, "cube", self.cube)
-        is_users = kind in ("sort", "scan", "thin") or (tile and tile == self.vector[: len(tile)])
+        is_users = bool(tile) and sorted(tile) == sorted(self.vector[: len(tile)])  # or transposed
+        is_users |= kind in ("sort", "scan", "thin")
         return Tiling(self.vector_line, "vector", self.vector) if self.vector and is_users else None
 
 
@@ -100,6 +101,7 @@ class Settings:
 
     def __init__(self, tiles: Tiles) -> None:
         self._tiles = tiles
+        self.stitching = Stitching()  # for a whole launch, wherever it is set
         self._branches: list[_Branch] = []
         self._sources: dict[str, dict[int, range]] = {}
 
@@ -142,6 +144,7 @@ class Trace(BaseTrace):
     def __init__(self, call: Call, tiles: Tiles) -> None:
         super().__init__(call)
         self.settings = Settings(tiles)
+        self.settings.stitching = OUTSIDE_KERNELS.stitching
         self.arguments: dict[Storage, str] = {}  # with their roles
         self.ops: list[Operation] = []
         self.setters: dict[tuple[str, int], Setter] = {}
@@ -149,7 +152,12 @@ class Trace(BaseTrace):
         self.computed: dict[tuple[Operation | Storage, int], np.ndarray | None] = {}
         self.numbers = count(1)
         self.scope = 0
+        self.graph = Graph(0)
+        self._graph_at: dict[int, Graph] = {}  # by the number of ops before
         self.iterations: tuple[tuple[int, int], ...] = ()
+
+    def start_graph(self, turns: int = 1, submits: bool = False) -> None:
+        self.graph = Graph(next(self.numbers), turns, self.graph.submits + submits)
 
     def read(self, value: Value) -> Value:
         """What a storage holds now, which later writes will not change."""
@@ -179,12 +187,14 @@ class Trace(BaseTrace):
             merges=self.settings.tiles.merges,
             scope=self.scope,
             iterations=self.iterations,
-            **{"order": len(self.ops), **more},
+            **{"order": len(self.ops), "graph": self.graph, **more},
         )
         if not is_empty:
             if op.target and isinstance(op.target.base, Storage):
+                op.target.base.writes.append(op)
                 for storage in op.target.base.sharers or [op.target.base]:
                     storage.last_write = len(self.ops)
+            self._graph_at[len(self.ops)] = self.graph
             self.ops.append(op)
         return op
 
@@ -194,6 +204,7 @@ class Trace(BaseTrace):
         if not isinstance(base, Storage) or base.last_write < operand.time:
             return operand
         more = {"function": "copy", "tile": own_tile(operand.valid), "order": operand.time - 0.5}
+        more["graph"] = self._graph_at[operand.time]
         copy = self.record("map", (operand,), operand.valid, base.dtype, **more)
         return Value.of(copy, operand.shape)
 

@@ -52,6 +52,8 @@ def source_lines(found: Explanation, width: int) -> Iterator[str]:
         f"The mean core loses {barriers_us:,.2f} us at barriers and waiting for results, and "
         f"{scheduling_us:,.2f} us to scheduling."
     )
+    if found.tasks:
+        waits = f"The launch runs as {counted(found.tasks, 'task')}. {waits}"
     if is_triton:
         waits = f"The mean core waits {scheduling_us:,.2f} us for its next program to be started."
     if round(scheduling_us, 2) or not is_triton:

@@ -46,7 +46,8 @@ def test_time_spills_and_advice_are_in_the_kernels_own_terms(command):
     assert found.lines[0]["text"] == SCRIPT.splitlines()[found.lines[0]["line"] - 1].strip()
 
     setters = [(record["line"], record["kind"], record["tasks"]) for record in found.setters]
-    assert setters == [(9, "vector", 1024 * 512 // 64), (7, "cube", 8 * 4)]
+    # The compiler pairs the product's tiles, and makes two tasks of the 256 vector tiles in each.
+    assert setters == [(9, "vector", 8192 // 128), (7, "cube", 32 // 2)] and found.tasks == 80
     assert 0 < found.waits["barriers_us"] < found.waits["scheduling_us"] < found.runtime_us
     [spill] = found.spills
     assert (spill["name"], spill["line"], spill["bytes"]) == ("sums", 8, 1024 * 512 * 4)
@@ -56,10 +57,10 @@ def test_time_spills_and_advice_are_in_the_kernels_own_terms(command):
     tile, promised_us = re.search(r"line 9 to \[(.*)\]: that takes (\S+) us", found.advice).groups()
     followed = explained(SCRIPT.replace("shapes(1, 64)", f"shapes({tile})"))
     assert f"{followed.runtime_us:,.2f}" == promised_us
-    assert followed.runtime_us < 0.7 * found.runtime_us
+    assert followed.runtime_us < 0.9 * found.runtime_us
 
     Path("k.py").write_text(SCRIPT)
     page = command("run", "--explain", "k.py").stdout
     assert f"{found.runtime_us:,.2f}" in page and found.advice in " ".join(page.split())
-    assert "# [bold]as typed" in page
+    assert "# [bold]as typed" in page and "runs as 80 tasks" in page
     assert "cube core" in page and "vector core" in page

@@ -38,7 +38,7 @@ def test_a_chain_too_large_for_ub_is_cut(agrees):
         return sum(parts[::-1])
 
     x = torch.randn(20, 2048)
-    assert count(agrees(chain, 21 * x, x, tile=(8, 2048)), isa.AWAIT) > 0
+    assert count(agrees(chain, 21 * x, x, tile=(8, 2048)), isa.STORE) > 1
     half = torch.randn(2, 49152).half()
     agrees(pypto.erfc, half.float().erfc().half(), half, tile=(1, 49152))
 

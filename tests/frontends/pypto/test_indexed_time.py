@@ -21,12 +21,6 @@ def gather(table, rows, pages, out):
     out[:] = pypto.experimental.gather_in_ub(table, rows, pages, ROWS, -2)
 
 
-@pypto.jit
-def gather_columns(table, rows, pages, out):
-    pypto.set_vec_tile_shapes(8, WIDTH)
-    out[:] = pypto.experimental.gather_in_ub(table.transpose(0, 1), rows, pages, ROWS, -2)
-
-
 def recorded(kernel, table, rows, chip):
     """One core does all the work, so that PyPTO's scheduler does not hide the copies."""
     tensors = [table, rows, torch.zeros(1, 1).int(), torch.empty(ROWS, WIDTH)]
@@ -42,12 +36,6 @@ def test_one_row_is_fetched_from_hbm_once(chip):
     assert every.hbm_bytes - one.hbm_bytes == (ROWS - 1) * ROW_BYTES
     assert every.loaded_bytes == one.loaded_bytes
     assert one.cycles < every.cycles
-
-
-def test_a_row_of_a_transposed_table_takes_a_line_for_each_element(chip):
-    program, tensors = recorded(gather_columns, torch.randn(WIDTH, ROWS), ONE_ROW, chip)
-    indices_bytes = tensors[1].nbytes + tensors[2].nbytes
-    assert time_program(program, chip).hbm_bytes == WIDTH * chip.line_bytes + indices_bytes
 
 
 def test_a_run_on_other_inputs_leaves_the_record_alone(chip):

@@ -144,6 +144,7 @@ def test_a_change_anywhere_in_an_argument_is_traced_again():
 
 def test_ignored_options_are_named(chip):
     runtime = {"run_mode": pypto.RunMode.SIM, "stitch_function_max_num": 8}
+    runtime["device_sched_mode"] = 1
 
     @pypto.frontend.jit(runtime_options=runtime)
     @pypto.options(pass_options={"enable_slice": True})
@@ -153,9 +154,8 @@ def test_ignored_options_are_named(chip):
             x.set_cache_policy(pypto.CachePolicy.NONE_CACHEABLE, True)
 
     assert compiled(kernel, chip, [(8,)]).ignored_options == (
-        "runtime_options.stitch_function_max_num",
+        "runtime_options.device_sched_mode",
         "pass_options.enable_slice",
-        "pass_options.cube_l1_reuse_setting[3]",
         "host_options.compile_stage",
         "set_cache_policy",
     )

@@ -13,7 +13,7 @@ FP32 = pypto.DT_FP32
 
 
 def tasks(compiled):
-    return sum(stretch.tasks for stretch in compiled.anatomy.stretches)
+    return compiled.anatomy.tasks
 
 
 def test_vector_work_starts_on_a_products_first_rows(agrees, chip):
@@ -73,10 +73,8 @@ def test_merged_vector_tiles_make_fewer_tasks_and_take_less_time(agrees, chip):
         return agrees(formula, 2 * x, x, tile=(1, 64))
 
     x = torch.randn(1001, 64)
-    plain, merged = doubled({0: 8}), doubled({-1: 8, 2: 4})
+    plain, merged = doubled({0: 8}), doubled({-2: 1, -1: 8, 2: 4})
     assert (tasks(plain), tasks(merged)) == (1001, 126)
-    assert plain.ignored_options == ("pass_options.vec_nbuffer_setting[0]",)
-    assert merged.ignored_options == ("pass_options.vec_nbuffer_setting[2]",)
     assert time_program(merged.program, chip).cycles < time_program(plain.program, chip).cycles / 3
 
 

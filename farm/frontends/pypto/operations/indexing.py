@@ -19,6 +19,7 @@ from farm.frontends.pypto.operations.primitives import (
     counting,
     dense,
     is_float,
+    moving_tile,
     nothing,
     with_shape,
     write,
@@ -83,7 +84,9 @@ def _computed(value: Value) -> np.ndarray:
     result = Storage("element", value.valid, value.dtype, starts_written=False)
     write(Value.of(result), [0] * value.rank, value)
     ops, trace.ops = trace.ops, trace.ops[:recorded]
-    program, _ = lower(ops, {**trace.arguments, result: "output"}, trace.call)
+    program, _ = lower(
+        ops, {**trace.arguments, result: "output"}, trace.call, trace.settings.stitching
+    )
     return trace.replay(program)
 
 
@@ -119,9 +122,12 @@ def take(table: Value, positions: Value) -> Value:
     return Value.of(current().record("take", (table, positions), shape, table.dtype))
 
 
-def put(table: Value, positions: Value, rows: Value, function: str = "copy") -> None:
+def put(
+    table: Value, positions: Value, rows: Value, function: str = "copy", tile: Shape = ()
+) -> None:
+    """`tile` may say how many rows a task moves."""
     rows = copied(rows) if rows.memory is table.memory else rows
-    more = {"target": table, "function": function}
+    more = {"target": table, "function": function, "tile": tile}
     current().record("put", (rows, positions), table.valid, table.dtype, **more)
 
 
@@ -189,9 +195,11 @@ def scatter_update(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tenso
         raise fault(f"scatter_update cannot put {src} into {count} rows of {input}")
     if count:
         table = as_rows(target, width)
-        do, inside = checked_indices(indices, table.valid[0])
-        positions = dense(do("select", inside, indices, -1, dtype="int32"), (count,))
-        put(table, positions, dense(source, (count, width)))
+        if indices.dtype != "int32":  # a wider index could wrap round to a row that exists
+            do, inside = checked_indices(indices, table.valid[0])
+            indices = do("select", inside, indices, -1, dtype="int32")
+        rows = prod(map(min, moving_tile(source), source.valid[:-1]))
+        put(table, dense(indices, (count,)), dense(source, (count, width)), tile=(rows,))
     return input
 
 

@@ -6,19 +6,20 @@ from collections.abc import Mapping
 from math import prod
 from typing import Any
 
+from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.scalars import ceil_div
 from farm.frontends.pypto.enums import DataType, ReLuType, TransMode
-from farm.frontends.pypto.graph import Value
+from farm.frontends.pypto.graph import Storage, Value
 from farm.frontends.pypto.operations.patterns import thinned
 from farm.frontends.pypto.operations.primitives import Steps, broadcast, is_float
 from farm.frontends.pypto.operations.shaping import reinterpreted
 from farm.frontends.pypto.refusals.products import accepted_tile, check_bias, check_operands
+from farm.frontends.pypto.tasks.vector_stage import halved
 from farm.frontends.pypto.tensors import Tensor, dtype_of, value_of
 from farm.frontends.pypto.tracing import current, own_tile
 from farm.frontends.tracing.faults import fault, unsupported
 from farm.kernels.targets import pypto
 from farm.kernels.targets.pypto import spelled
-from farm.kernels.targets.target import split_count
 from farm.ops.matmul_product import accumulator_dtype
 
 
@@ -85,15 +86,75 @@ def _product(a: Value, b: Value, dtype: str, a_trans: bool, b_trans: bool) -> Va
         return Steps(own_tile(valid)).generate("copy", [0], shape, valid, dtype)
     a = a.cropped((*valid_batches, *((k, m) if a_trans else (m, k))))
     b = b.cropped((*valid_batches, *((n, k) if b_trans else (k, n))))
-    splits = 1
-    if tiles.split_k:
-        m_tile, k_tile, n_tile = (sizes[1] for sizes in tile)
-        tasks = prod(valid_batches) * ceil_div(m, m_tile) * ceil_div(n, n_tile)
-        splits = int(split_count(ceil_div(k, k_tile), tasks, trace.call.profile))
     trace.flops += 2 * k * prod(valid)
-    options = {"a_trans": a_trans, "b_trans": b_trans, "split_k": splits}
+    (k0, k1, *_), splits = tile[1], 1
+    if tiles.split_k:  # each k1 is a task's share, as far as whole steps of k0 allow
+        splits = ceil_div(k, k0 * ceil_div(ceil_div(k, k0), ceil_div(k, k1)))
+    options: dict[str, Any] = {"a_trans": a_trans, "b_trans": b_trans, "split_k": splits}
+    if splits > 1:
+        op = trace.record("matmul", (a, b), (splits, *valid), dtype, tile=tile, options=options)
+        return _added_up(Value.of(op, (splits, *shape)), tile[0][0], tile[2][0])
+    if pages := _pages_of(b, tile[2][0] if b_trans else tile[1][-1]):
+        b, options["pages"] = trace.read(Value.of(pages[0].base)), pages
     op = trace.record("matmul", (a, b), valid, dtype, tile=tile, options=options)
     return Value.of(op, shape)
+
+
+def _added_up(parts: Value, height: int, width: int) -> Value:
+    """The vector cores add the parts of a split k on the cube's tiles, cut to what UB can hold."""
+    corner, axes = [0] * (parts.rank - 1), range(1, parts.rank)
+    valid, shape = (1, *parts.valid[1:]), (1, *parts.shape[1:])
+    total, *others = (
+        parts.window([part, *corner], valid, shape).rearranged(axes)
+        for part in range(parts.valid[0])
+    )
+    trace = current()
+    while 2 * height * width * DTYPES[total.dtype].size_bytes > trace.call.profile.safe_ub_bytes:
+        height, width = halved((height, width)) or (0, 0)
+    do = Steps((*[1] * (total.rank - 2), height, width))
+    flops = trace.flops
+    for part in others:
+        total = do("add", total, part)
+    trace.flops = flops  # the product's own count has these additions
+    return total
+
+
+def _pages_of(b: Value, panel_rows: int) -> tuple[Value, ...]:
+    """The parts of an input that were copied one below the other to make B, if it was made so.
+
+    PyPTO then loads each panel from its page, and copies nothing.
+    """
+    joined = b.base
+    if not isinstance(joined, Storage) or joined.is_shared or joined.last_write >= b.time:
+        return ()
+    if not joined.writes or (b.frame, b.starts, b.axes) != (joined.shape, (0, 0), (0, 1)):
+        return ()
+    pages = []
+    for copy in joined.writes:
+        is_plain = copy.kind == "write" and not copy.function and copy.graph is current().graph
+        if not (is_plain and copy.target and copy.target.frame == joined.shape):
+            return ()
+        pages.append(page := copy.values[0])
+        height, width = pages[0].valid
+        is_unchanged = (
+            isinstance(page.base, Storage)
+            and page.base.starts_written
+            and page.base.is_shared
+            and page.base.last_write < 0
+            and not page.base.refuses_vector_ops
+        )
+        follows = copy.target.starts == ((len(pages) - 1) * height, 0) and page.valid == (
+            height,
+            width,
+        )
+        is_alike = page.base is pages[0].base and page.address[1] == pages[0].address[1]
+        if not (is_unchanged and follows and is_alike):
+            return ()
+    covers = b.valid[0] <= len(pages) * height and b.valid[1] <= width
+    if not covers or height % panel_rows or prod(pages[0].base.shape) >= 2**31:
+        return ()
+    joined.is_bypassed = True
+    return tuple(pages)
 
 
 def _finished(product: Value, extras: Mapping[str, Any], dtype: str) -> Value:

@@ -16,6 +16,7 @@ from farm.frontends.pypto.operations.primitives import (
     copied,
     dense,
     is_float,
+    moving_tile,
     temporary,
     user_tile,
     with_shape,
@@ -230,7 +231,9 @@ def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
     low, high = sorted((axis_of(value, dim0), axis_of(value, dim1)))
     order = list(range(value.rank))
     order[low], order[high] = high, low
-    return Tensor._of(value.rearranged(order))
+    # It is a pass of the vector cores, on tiles of the input.
+    tile = moving_tile(value)
+    return Tensor._of(Steps(tuple(tile[axis] for axis in order))("copy", value.rearranged(order)))
 
 
 def concat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:

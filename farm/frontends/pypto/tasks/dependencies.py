@@ -1,8 +1,8 @@
-"""Which tasks each task waits for.
+"""Pieces of work, and which tiles of others each of their tiles waits for.
 
-A task group is one piece of work, cut into tasks. Those are numbered along its first axis that has
-several tiles, so its result is finished band by band along that axis. A task that reads some of
-those bands waits for just them. Any other waits for the whole group.
+A piece's tiles are numbered along its first axis that has several, so its result is finished band
+by band along that axis. A tile that reads some of those bands waits for just them. Any other waits
+for the whole piece.
 """
 
 from __future__ import annotations
@@ -12,114 +12,153 @@ from dataclasses import dataclass, field
 
 from farm.device_sim import Builder, clipped, minimum
 from farm.device_sim.scalars import Int, ceil_div
-from farm.frontends.pypto.graph import Operation, Value
-from farm.frontends.pypto.tasks.footprints import MOST_AWAITED
+from farm.frontends.pypto.graph import FUSABLE, Operation, Value
+from farm.frontends.pypto.tasks.overlaps import Walk
+from farm.frontends.pypto.tasks.vector_stage import Chain
 from farm.kernels.vector.tiling import Grid
 
-_MOST_BANDS = 64  # of one group; past that, a band is several tiles high
+_MOST_BANDS = 64  # of one piece; past that, a band is several tiles high
+
+# An op, the number of one of its values, and the earlier op that gave that value its elements.
+# With None for the number, the two only use the same memory.
+Need = tuple[Operation, int | None, Operation]
 
 
 @dataclass(eq=False)
-class TaskGroup:
+class Work:
+    """A vector chain, or another op and perhaps the write of its result."""
+
     ops: Sequence[Operation]
-    grid: Grid | None  # the group's tasks, if they are the tiles of its result in order
-    # The groups that it waits for, each with the part of the result that its bands follow, if any.
-    producers: dict[tuple[TaskGroup, Value | None], None] = field(default_factory=dict)
-    latch: int | None = None  # it opens when all of its tasks have ended
+    grid: Grid | None  # None if only the code that emits it knows its tiles
+    chain: Chain | None = None
+    needs: dict[Work, list[Need]] = field(default_factory=dict)
+    # The work that it waits for, each with the part of the result that its bands follow, if any.
+    awaited: dict[tuple[Work, Value | None], None] = field(default_factory=dict)
+    latch: int | None = None  # it opens when all of its tiles are done
     first_band_latch: int | None = None
 
     def __post_init__(self) -> None:
-        counts = self.grid.counts if self.grid else ()
-        self.axis = next((axis for axis, count in enumerate(counts) if count > 1), None)
+        self.kind = "cube" if self.ops[0].kind == "matmul" else "vector"
+        self.counts = self.grid.counts if self.grid else ()
+        self.tiles = self.grid.count() if self.grid else 1
+        self.axis = next((axis for axis, count in enumerate(self.counts) if count > 1), None)
         if self.grid and self.axis is not None:
-            self._step, self._tasks_per_step = self.grid.tile[self.axis], self.grid.count(self.axis)
-            self._steps_per_band = ceil_div(counts[self.axis], _MOST_BANDS)
-            self._bands = ceil_div(counts[self.axis], self._steps_per_band)
+            self._step, self._tiles_per_step = self.grid.tile[self.axis], self.grid.count(self.axis)
+            self._steps_per_band = ceil_div(self.counts[self.axis], _MOST_BANDS)
+            self._bands = ceil_div(self.counts[self.axis], self._steps_per_band)
 
-    def provide_latches(self, builder: Builder) -> None:
-        """Give this group's producers the latches that it will wait for."""
-        for producer, part in self.producers:
+    # Which elements its tiles use
+
+    def _axes_read(self, op: Operation, number: int) -> list[int | None]:
+        """For each axis of one of an op's values, the axis of the grid that walks along it."""
+        value, rank = op.values[number], len(self.counts)
+        axes: list[int | None] = [*range(rank - value.rank, rank)]
+        if op.kind == "matmul":  # rows come from A, and columns from B
+            matrix = (rank - 2, None) if number == 0 else (None, rank - 1)
+            is_transposed = op.options[("a_trans", "b_trans")[number]]
+            axes[-2:] = matrix[::-1] if is_transposed else matrix
+        elif op.kind in ("take", "put") and value.rank == 1:
+            axes = [0 if number == 1 else None]
+        if (op.kind == "take" and number == 0) or ("pages" in op.options and number == 1):
+            return [None] * value.rank
+        return [None if size == 1 else axis for axis, size in zip(axes, value.valid, strict=True)]
+
+    def reading(self, op: Operation, number: int) -> Walk:
+        assert self.grid
+        axes, tile = self._axes_read(op, number), self.grid.tile
+        steps = [None if axis is None else (axis, tile[axis]) for axis in axes]
+        return Walk.of(op.values[number], self.counts, steps)
+
+    def writing(self, op: Operation, box: Value) -> Walk:
+        """`box` is the op's result or its target."""
+        assert self.grid
+        tile = list(self.grid.tile)
+        if op.kind in ("partial", "sort"):
+            axis, kept = (op.axis, 1) if op.kind == "partial" else (1, op.options["k"])
+            tile[axis] = kept
+        steps = [
+            None if size == 1 or op.kind == "put" else step
+            for size, step in zip(box.valid, enumerate(tile), strict=True)
+        ]
+        return Walk.of(box, self.counts, steps)
+
+    # Waiting
+
+    def await_results_of(self, producer: Work, builder: Builder) -> None:
+        """Note what to wait for, and give the producer the latches for that."""
+        for op, number, source in self.needs[producer]:
+            part = None
+            if number is not None and self._follows_bands(op, number, source, producer):
+                part = op.values[number]
+            self.awaited[producer, part] = None
             if part is None and producer.latch is None:
                 producer.latch = builder.new_latches(1)
             elif part is not None and producer.first_band_latch is None:
                 producer.first_band_latch = builder.new_latches(producer._bands)
 
-    def wait(self, builder: Builder, task: Int) -> None:
-        for producer, part in self.producers:
+    def _follows_bands(self, op: Operation, number: int, source: Operation, producer: Work) -> bool:
+        """Whether this work reads an operand band by band, as its producer finishes it."""
+        if not (self.grid and producer.grid) or self.axis is None or producer.axis is None:
+            return False
+        value, made, axes = op.values[number], producer.grid.shape, self._axes_read(op, number)
+        return (
+            value.base is source
+            and source.kind in (*FUSABLE, "matmul", "take")
+            and value.frame == source.shape
+            and value.frame[producer.axis] == made[producer.axis]
+            and self.axis in axes
+            and value.axes[axes.index(self.axis)] == producer.axis
+        )
+
+    def wait(self, builder: Builder, tile: Int) -> None:
+        for producer, part in self.awaited:
             if part is None:
                 assert producer.latch is not None
                 builder.await_latch(producer.latch)
                 continue
             assert producer.axis is not None and producer.first_band_latch is not None
             start, size = part.starts[producer.axis], part.extents[producer.axis]
-            top = task // self._tasks_per_step * self._step
+            top = tile // self._tiles_per_step * self._step
             last = start + minimum(top + self._step, size) - 1
             height = producer._step * producer._steps_per_band
             for band in builder.loop((start + top) // height, last // height + 1):
                 builder.await_latch(producer.first_band_latch + band)
 
-    def announce(self, builder: Builder, task: Int, tasks: int) -> None:
+    @property
+    def is_awaited(self) -> bool:
+        return self.latch is not None or self.first_band_latch is not None
+
+    def announce(self, builder: Builder, tile: Int, tiles: int) -> None:
         if self.latch is not None:
-            builder.arrive(self.latch, tasks)
+            builder.arrive(self.latch, tiles)
         if self.first_band_latch is not None:
-            size = self._tasks_per_step * self._steps_per_band
-            band = task // size
-            builder.arrive(self.first_band_latch + band, clipped(band * size, size, tasks))
-
-    def follows_bands(self, op: Operation, number: int, producer: TaskGroup) -> bool:
-        """Whether this group reads an operand band by band, as its producer finishes it."""
-        if not (self.grid and producer.grid) or self.axis is None or producer.axis is None:
-            return False
-        value, from_end = op.values[number], self.axis - len(self.grid.shape)
-        if op.kind == "matmul" and from_end >= -2:  # rows come from A, and columns from B
-            if number != from_end + 2:
-                return False
-            from_end = -3 - from_end if op.options[("a_trans", "b_trans")[number]] else from_end
-        made = producer.grid.shape
-        return (
-            value.frame == value.base.shape
-            and len(value.frame) == len(made)
-            and value.frame[producer.axis] == made[producer.axis]
-            and value.rank >= -from_end
-            and value.axes[from_end] == producer.axis
-            and value.valid[from_end] == self.grid.shape[self.axis]
-        )
+            size = self._tiles_per_step * self._steps_per_band
+            band = tile // size
+            builder.arrive(self.first_band_latch + band, clipped(band * size, size, tiles))
 
 
-def link(
-    levels: Sequence[Sequence[TaskGroup]], after: Mapping[Operation, Sequence[Operation] | None]
-) -> set[int]:
-    """Find each group's producers. Returns the levels that need a barrier before them instead.
-
-    `after` has the ops that one must follow because they use its memory, or None for very many.
-    """
-    barriers: set[int] = set()
-    running: dict[object, TaskGroup] = {}  # by op: the groups since the last barrier
-    for number, level in enumerate(levels):
-        if not all(_find_producers(group, running, after) for group in level):
-            barriers.add(number)
-            running.clear()
-            for group in level:
-                group.producers.clear()
-        running.update((op, group) for group in level for op in group.ops)
-    return barriers
+def link(works: Sequence[Work], after: Mapping[Operation, Sequence[Operation] | None]) -> None:
+    """Find what each needs of the others. `after` has the ops whose memory each op uses."""
+    work_of = {op: work for work in works for op in work.ops}
+    for work in works:
+        for op in work.ops:
+            needs: list[Need] = [
+                (op, number, value.base)
+                for number, value in enumerate(op.values)
+                if isinstance(value.base, Operation)
+            ]
+            needs += [(op, _value_from(op, other), other) for other in after.get(op) or ()]
+            for need in needs:
+                if (producer := work_of[need[2]]) is not work:
+                    work.needs.setdefault(producer, []).append(need)
 
 
-def _find_producers(
-    group: TaskGroup,
-    running: Mapping[object, TaskGroup],
-    after: Mapping[Operation, Sequence[Operation] | None],
-) -> bool:
-    """Note the groups that this one waits for. False if there are too many to await singly."""
-    for op in group.ops:
-        if (earlier := after.get(op, ())) is None:
-            return False
-        group.producers.update(
-            {(running[other], None): None for other in earlier if other in running}
-        )
-        for number, value in enumerate(op.values):
-            if producer := running.get(value.base):
-                group.producers[
-                    producer, value if group.follows_bands(op, number, producer) else None
-                ] = None
-    return len(group.producers) <= MOST_AWAITED
+def _value_from(op: Operation, earlier: Operation) -> int | None:
+    """The op's one value in what the earlier op wrote, if nothing else ties the two together."""
+    if not earlier.target:
+        return None
+    numbers = [n for n, value in enumerate(op.values) if value.memory is earlier.target.memory]
+    touched = {box.memory for box in (*earlier.values, earlier.target)}
+    if len(numbers) != 1 or (op.target and op.target.memory in touched):
+        return None
+    return numbers[0] if op.values[numbers[0]].base is earlier.target.base else None

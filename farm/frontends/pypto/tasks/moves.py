@@ -9,9 +9,22 @@ from farm.device_sim import Buffer, Builder, TileSpec, View, clipped, minimum
 from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.scalars import ceil_div
 from farm.frontends.pypto.graph import Operation
+from farm.kernels.vector.tiling import Grid
 
 _MOVED_BYTES = 32 * 1024  # per task, in ops that take no tile from the user
 _MOVED_ROWS = 256
+
+
+def grid_of(op: Operation) -> Grid | None:
+    """The tiles of a take, a put or a sort."""
+    if op.kind == "sort":
+        return Grid(op.values[0].valid, op.tile, (0, 1), (0, 1))
+    if op.kind not in ("take", "put"):
+        return None
+    (count,), width = op.values[1].valid, op.values[0].valid[1]
+    columns = min(width, _MOVED_BYTES // DTYPES[op.dtype].size_bytes)
+    rows = min(count, _MOVED_ROWS, _MOVED_BYTES // (columns * DTYPES[op.dtype].size_bytes))
+    return Grid((count, width), (min(rows, *op.tile[:1], count), columns), (0, 1), (0, 1))
 
 
 def move_rows(
@@ -26,10 +39,9 @@ def move_rows(
 
     With `pages`, an index counts the rows of those pages in turn.
     """
-    (count,), width = op.values[1].valid, op.values[0].valid[1]
-    columns = min(width, _MOVED_BYTES // DTYPES[op.dtype].size_bytes)
-    row_bytes = columns * DTYPES[op.dtype].size_bytes
-    rows = min(count, _MOVED_ROWS, _MOVED_BYTES // row_bytes)
+    grid = grid_of(op)
+    assert grid
+    (count, width), (rows, columns) = grid.shape, grid.tile
     across = ceil_div(width, columns)
     tasks = ceil_div(count, rows) * across
     specs = [TileSpec(op.name, (rows, columns), op.dtype)]

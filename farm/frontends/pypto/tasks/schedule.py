@@ -24,7 +24,16 @@ class Stage:
     ops: list[Operation]
     domain: Shape
     tile: Shape
-    in_place: bool = False  # it overwrites what it reads, so no tile may be computed twice
+    in_place: bool = False  # it overwrites what it reads, so its domain may not grow
+
+    def parts(self) -> list[list[Operation]]:
+        """A value that many tiles share is computed first, and by tasks of its own."""
+        cut = [axis for axis, size in enumerate(self.domain) if size > self.tile[axis]]
+        parts: dict[tuple[bool, ...], list[Operation]] = defaultdict(list)
+        for op in self.ops:
+            domain = op.domain
+            parts[tuple([domain[axis] > 1 for axis in cut])].append(op)
+        return [parts[axes] for axes in sorted(parts, key=sum)]
 
 
 def live_ops(ops: Sequence[Operation]) -> list[Operation]:
@@ -32,7 +41,12 @@ def live_ops(ops: Sequence[Operation]) -> list[Operation]:
     needed: set[Operation | Storage] = set()
     live = []
     for op in sorted(ops, key=lambda op: op.order)[::-1]:
-        if op in needed or op.target is not None:
+        written = op.target and op.target.base
+        if (
+            op in needed
+            or written in needed
+            or (written and not getattr(written, "is_bypassed", False))
+        ):
             live.append(op)
             needed.update(value.base for value in op.values)
     return live[::-1]
@@ -122,11 +136,12 @@ class _Scheduler:
     def _fuses(self, op: Operation, value: Value, producer: Operation) -> bool:
         if op.kind not in FUSABLE or value.valid != producer.shape or not value.is_whole:
             return False
+        if op.graph is not producer.graph:
+            return False
         if producer.kind == "matmul":  # it can store straight into a target
-            splits = producer.options["split_k"] > 1
             is_plain_write = op.kind == "write" and op.function != "add"
-            return is_plain_write and self.uses[producer] == 1 and not splits
-        in_reach = op.kind == "write" or op.scope == producer.scope
+            return is_plain_write and self.uses[producer] == 1
+        in_reach = op.kind == "write" or op.merges.sg_set_scope == producer.merges.sg_set_scope
         return producer.kind in ("map", "reduce") and in_reach
 
     def _join(self, op: Operation, level: int, partners: list[Stage]) -> Stage:

@@ -38,8 +38,10 @@ def _why(base: Operation | Storage, user: Operation) -> str:
         return "the tile does not span the reduced axis"
     if base.kind not in FUSABLE or user.kind not in FUSABLE:
         return "gathers, scatters and sorts run on their own"
-    if base.scope != user.scope:
+    if base.graph is not user.graph:
         return f"{reader} reads it in another turn of a loop"
+    if base.merges.sg_set_scope != user.merges.sg_set_scope:
+        return f"{reader} reads it in another sg_set_scope"
     if base.tiling and user.tiling and base.tiling.tile != user.tiling.tile:
         return f"{reader} reads it with another tile"
     return f"{reader} reads it in another shape, or after a value that spills"

@@ -63,6 +63,8 @@ class _Flow:
             box = self._box(operand) if isinstance(operand, Value) else None
             # Which rows of its table a `take` reads is not known yet.
             is_table = op.kind == "take" and number == 0
+            if "pages" in op.options and number == 1:  # they lie in an input that is unchanged
+                box = None
             if box is None or not (box.all() if is_table else box.any()):
                 masks.append(np.zeros((1,) * len(op.shape), bool))
                 continue

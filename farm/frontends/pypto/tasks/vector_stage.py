@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from farm.blocks import ir
 from farm.blocks.emitting.control import Emitter
 from farm.blocks.emitting.core import Core
 from farm.blocks.emitting.places import Places
-from farm.blocks.placement import place_plainly
+from farm.blocks.placement import Placement, place_plainly
 from farm.blocks.refusal import overflow
 from farm.blocks.writer import Writer
 from farm.device_sim import Profile, TileSpec, View, isa
@@ -37,11 +38,16 @@ class Chain:
     ops: Sequence[Operation]
     blocks: _Blocks
 
-    def emit(self, builder: SteeredBuilder, locate: Callable[[Value], View]) -> None:
+    def emit(
+        self, builder: SteeredBuilder, locate: Callable[[Value], View], overlaps_tiles: bool
+    ) -> None:
         """`locate` finds a value in global memory."""
         blocks, grid = self.blocks, self.blocks.grid
+        placement = blocks.placement
+        if overlaps_tiles and blocks.doubled.need_bytes("ub") <= builder.profile.safe_ub_bytes:
+            placement = blocks.doubled
         with builder.cores("vector", tasks := grid.count()):
-            places = Places(builder, blocks.placement, 0, 1)
+            places = Places(builder, placement, 0, 1)
             for task in builder.tasks(tasks):
                 position, windows = grid.position(task), {}
                 starts, extents = grid.region(position)
@@ -65,8 +71,8 @@ class Chains:
 
     def __init__(self, ops: Sequence[Operation], chip: Profile, buffers: int | str) -> None:
         self._uses, self._chip = Counter(value.base for op in ops for value in op.values), chip
-        # A task waits for the one before it, so a second slot would have nothing to overlap.
-        self._slots, self._may_double = (1, True) if isinstance(buffers, str) else (buffers, False)
+        # A task waits for the one before it, so only one of several tiles can use a second slot.
+        self._slots = 1 if isinstance(buffers, str) else buffers
         self._known: dict[Hashable, _Blocks] = {}
 
     def of(self, ops: Sequence[Operation], tile: Shape) -> list[Chain]:
@@ -75,9 +81,6 @@ class Chains:
         # Only the user's own tiles of one op may reach into UB's reserved top, with a warning.
         is_users = len(ops) == 1 or [op.kind for op in ops[1:]] == ["write"]
         if chain.blocks.need_bytes <= (chip.ub_bytes if is_users else chip.safe_ub_bytes):
-            if self._may_double and ops[0].merges.vector > 1:  # a merged task's tiles can overlap
-                doubled = self._chain(ops, tile, 2)
-                return [doubled if doubled.blocks.need_bytes <= chip.ub_bytes else chain]
             return [chain]
         if len(ops) > 1:
             return self.of(ops[: len(ops) // 2], tile) + self.of(ops[len(ops) // 2 :], tile)
@@ -147,6 +150,10 @@ class _Blocks(Writer):
         self.placement = place_plainly(self.region, slots)
         self.need_bytes = self.placement.need_bytes("ub")
 
+    @cached_property
+    def doubled(self) -> Placement:
+        return place_plainly(self.region, 2)
+
     def _room(self, shape: Shape, dtype: str) -> tuple[str, Shape]:
         """The dtype and shape in UB of one tile of a tensor. Its rows start on 32 B blocks."""
         shape = tuple(map(min, self.grid.tile, shape))[-isa.RANK :]
@@ -181,12 +188,6 @@ class _Blocks(Writer):
         return tile
 
     def _store(self, step: int, op: Operation) -> None:
-        """Of the tiles that compute one broadcast value, the first stores it."""
-        repeated = [a for a, size in enumerate(op.domain) if size == 1 < self.grid.counts[a]]
         adds = op.kind == "write" and op.function == "add"
-        with self.inside(ir.Region() if repeated else self.region) as then:
-            self.store_window(len(self.windows), self._tiles[op], adds)
-        if repeated:
-            is_first = self._scalar(lambda position: sum(position[a] for a in repeated) == 0)
-            self.if_(is_first, then, ir.Region())
+        self.store_window(len(self.windows), self._tiles[op], adds)
         self.windows.append((step, None))
