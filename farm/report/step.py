@@ -48,8 +48,9 @@ def _total_on_board(step: Step) -> str:
     """The sums of the rows' ends, as if their errors all had one sign."""
     if not step.total_us or step.timing == "measured":
         return ""
-    if step.rows.filter(pc.field("total_us").is_valid())["board_low"].null_count:
-        return "?"
+    timed = step.rows.filter(pc.field("total_us").is_valid())
+    if timed["board_low"].null_count:
+        return "?" if timed["board_error"].null_count else ""
     return _factors(*(_sum(step, "total_us", end) / step.total_us for end in _ENDS))
 
 
@@ -61,7 +62,7 @@ def _range_remark(step: Step, shown: Sequence[Row]) -> str:
         return text
     low_us, high_us = (_sum(step, "total_us", end) for end in _ENDS)
     which = "The total"
-    if _total_on_board(step) == "?":
+    if len(known) < pc.count(step.rows["total_us"]).as_py():
         which = f"The {known_us / step.total_us:.0%} of the total that has board data"
     return f"{text} {which} comes to between {low_us:,.1f} and {high_us:,.1f} us on a board."
 
