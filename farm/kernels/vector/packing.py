@@ -51,6 +51,7 @@ class RowLayout:
 
     specs: tuple[TileSpec, ...]
     is_packed: bool = False
+    is_changed: bool = False  # the tiles take other room than with padded rows
     across: frozenset[str] = frozenset()  # the names of the tiles that lie across the lanes
 
     @classmethod
@@ -82,8 +83,12 @@ class RowLayout:
         packed = [replace(spec, packed=True) if spec in moved else spec for spec in specs]
         if is_across or length % rules.block_elements(moved[0].dtype):
             packed += missing
-        layout = cls(tuple(packed), True, frozenset(spec.name for spec in wide if is_across))
-        return layout if layout._fits(chip, case.params["buffers"]) else padded
+        is_changed = is_across or length % rules.block_elements(narrowest) > 0
+        across = frozenset(spec.name for spec in wide if is_across)
+        layout = cls(tuple(packed), True, is_changed, across)
+        slots = case.params["buffers"]
+        # If padded rows do not fit either, their refusal names the tiles that were asked for.
+        return layout if layout._fits(chip, 1 if slots == "auto" else slots) else padded
 
     def _placed(self) -> list[TileSpec]:
         return [
@@ -93,16 +98,17 @@ class RowLayout:
             for spec in self.specs
         ]
 
-    def _fits(self, chip: Profile, slots: int | str) -> bool:
-        count = 1 if isinstance(slots, str) else slots
-        sizes = (spec.slot_bytes("ub") * (count if spec.streamed else 1) for spec in self._placed())
-        # If padded rows would not fit either, their refusal names the tiles that were asked for.
+    def _fits(self, chip: Profile, slots: int) -> bool:
+        sizes = (spec.slot_bytes("ub") * (slots if spec.streamed else 1) for spec in self._placed())
         return sum(sizes) <= chip.safe_ub_bytes
 
     def buffers(self, builder: Builder, case: Case) -> dict[str, Buffer]:
         """Place the tiles. Each is indexed by row and then by column, however it lies."""
         builder.lanes_take_rows = bool(self.across)
-        placed = builder.buffers("ub", self._placed(), case.params["buffers"])
+        slots = case.params["buffers"]
+        if slots == "auto" and self.is_changed and not self._fits(builder.profile, 2):
+            slots = 1  # the builder would let a second slot reach UB's reserved top
+        placed = builder.buffers("ub", self._placed(), slots)
         return {
             spec.name: _turned(buffer, spec.shape) if spec.name in self.across else buffer
             for spec, buffer in zip(self.specs, placed, strict=True)

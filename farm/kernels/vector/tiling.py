@@ -155,6 +155,7 @@ class VectorKernel(TiledKernel):
         return may_pack(case, chip, length, dtype, self.works_in_float32(case))
 
     def gathers_packed_rows(self, case: Case) -> bool:
+        """False if its arithmetic takes several rows as one."""
         return True
 
     def reduces_rows(self, case: Case) -> bool:

@@ -17,15 +17,17 @@ def _swapped(sizes: Sequence[Size]) -> tuple[Size, ...]:
 def tiled_transpose(builder: Builder, case: Case, x: View, out: View) -> None:
     grid = Grid.of(builder, case, inputs=1)
     x, out = grid.stored(x), grid.stored(out)
-    specs = [
-        RowLayout.of(builder, case, shape, tile, [TileSpec(name, tile, case.dtype)]).specs[0]
+    x_rows, out_rows = (
+        RowLayout.of(builder, case, shape, tile, [TileSpec(name, tile, case.dtype)])
         for name, shape, tile in (
             ("x", grid.shape, grid.tile),
             ("out", _swapped(grid.shape), _swapped(grid.tile)),
         )
-    ]
+    )
+    is_changed = x_rows.is_changed or out_rows.is_changed
+    layout = RowLayout(x_rows.specs + out_rows.specs, is_changed=is_changed)
     with builder.cores("vector", cores_for(builder, case, "vector", grid.count())):
-        tiles, results = builder.buffers("ub", specs, case.params["buffers"])
+        tiles, results = layout.buffers(builder, case).values()
         for task in builder.tasks(grid.count()):
             starts, extents = grid.region(grid.position(task))
             tile, result = tiles.next(extents), results.next(_swapped(extents))
