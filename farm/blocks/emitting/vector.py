@@ -36,6 +36,10 @@ def emit_lanes(core: Core, op: Op) -> Place:
         core.by_routine("vec", recipe.passes * core.pass_cycles(result), function, to, *sources)
     elif recipe.scalar_loop:
         core.by_routine("scalar", _loop_cycles(core, result), function, to, *sources)
+    elif (axis := op.options.get("counts_along", -1)) != -1:  # an iota of one line, not a row
+        rank = len(to.shape)
+        order = sorted(range(rank), key=lambda other: other == rank + axis)
+        compute(core, function, to.permute(order), *sources)
     else:
         compute(core, function, to, *sources)
         stretch = core.places.placement.sizes.stretch(result)

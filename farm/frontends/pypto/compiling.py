@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from farm.device_sim.dtypes import DTYPES
+from farm.device_sim.dtypes import ELEMENT_TYPES
 from farm.frontends.kernel import Call, Compiled, JitKernel, Unsupported
 from farm.frontends.languages import TENSOR_LEVEL
 from farm.frontends.pypto import returning, signatures
@@ -192,9 +192,9 @@ class TensorKernel(JitKernel):
         layout = TileOpFormat.TILEOP_NZ if at.is_nz else declared.format
         shape, dtype = trace.call.shapes[number] or (1,), trace.call.dtypes[number]
         what = f"{self._place}: {name}"
-        if dtype not in DTYPES:
+        if dtype not in ELEMENT_TYPES:
             raise Unsupported(f"{what}: dtype {dtype} is not supported")
-        if declared.dtype and declared.dtype.value not in DTYPES:
+        if declared.dtype and declared.dtype.value not in ELEMENT_TYPES:
             raise Unsupported(f"{what}: dtype {declared.dtype.name} is not supported")
         signatures.check_dtype(what, declared, dtype)
         if mismatch := signatures.shape_mismatch(what, declared, shape):

@@ -17,6 +17,8 @@ class _Number(IntEnum, metaclass=Words):
     pass
 
 
+_INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+
 # The value is the simulator's name for a dtype that it has.
 DataType = _Word(
     "DataType",
@@ -24,12 +26,12 @@ DataType = _Word(
         "DT_FP32": "float32",
         "DT_FP16": "float16",
         "DT_BF16": "bfloat16",
-        **{f"DT_{name.upper()}": name for name in ("int8", "int16", "int32", "int64", "uint8")},
+        **{f"DT_{name.upper()}": name for name in _INTEGERS},
         "DT_BOOL": "bool",
         **{
             f"DT_{name}": name
             for name in (
-                *("DOUBLE", "INT4", "UINT16", "UINT32", "UINT64", "HF4", "HF8", "BOTTOM"),
+                *("DOUBLE", "INT4", "HF4", "HF8", "BOTTOM"),
                 *("FP8", "FP8E4M3", "FP8E5M2", "FP8E8M0"),
                 *("FP4_E2M1", "FP4_E1M2", "FP4_E2M1X2", "FP4_E1M2X2"),
             )

@@ -8,7 +8,7 @@ from math import prod
 from numbers import Integral, Real
 from typing import Any
 
-from farm.device_sim.dtypes import DTYPES
+from farm.device_sim.dtypes import ELEMENT_TYPES
 from farm.frontends.pypto.control import ignore
 from farm.frontends.pypto.enums import DataType, TileOpFormat
 from farm.frontends.pypto.graph import Shape, Storage, Value, squeezed
@@ -35,13 +35,13 @@ def dtype_of(dtype: Any) -> str:
     """The simulator's name for one of PyPTO's dtypes."""
     if not isinstance(dtype, DataType):
         raise fault(f"{dtype!r} is not a dtype such as pypto.DT_FP32")
-    if dtype.value not in DTYPES:
+    if dtype.value not in ELEMENT_TYPES:
         raise unsupported(f"dtype {dtype.name}")
     return str(dtype.value)
 
 
 def bytes_of(dtype: Any) -> int:
-    return DTYPES[dtype_of(dtype)].size_bytes
+    return ELEMENT_TYPES[dtype_of(dtype)].size_bytes
 
 
 def sizes_of(shape: Any) -> Shape:

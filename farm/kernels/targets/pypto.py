@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from farm.device_sim import Profile, isa, rules
-from farm.device_sim.dtypes import DTYPES
+from farm.device_sim.dtypes import ELEMENT_TYPES
 from farm.device_sim.scalars import round_up
 from farm.kernels.sizes import larger, padded, smaller
 from farm.kernels.targets.target import WIDENING_SCHEMES, Limit, Sizes, Target
@@ -74,7 +74,7 @@ def bias_limits(dtype: str, n0: Any, n: int, chip: Profile) -> Iterator[Limit]:
 
 def _cube_bytes(rows: Any, columns: Any, dtype: str, element_bytes: int | None = None) -> Any:
     """Both sides are padded to 16 elements, or to 32 for operands of one byte."""
-    own_bytes = DTYPES[dtype].size_bytes
+    own_bytes = ELEMENT_TYPES[dtype].size_bytes
     side = max(isa.FRACTAL_ROWS, isa.BLOCK_BYTES // own_bytes)
     return padded(rows, side) * padded(columns, side) * (element_bytes or own_bytes)
 
@@ -132,7 +132,7 @@ def can_be_nz(shape: Sequence[int], dtype: str) -> bool:
 
 
 def reduction_warnings(tile: Sequence[int], shape: Sequence[int], dtype: str) -> Iterator[str]:
-    element_bytes = DTYPES[dtype].size_bytes
+    element_bytes = ELEMENT_TYPES[dtype].size_bytes
     if (size_bytes := prod(map(min, tile, shape)) * element_bytes) > _MOST_REDUCED_BYTES:
         yield f"PyPTO documents a reduction's tile as at most 64 KiB, not {size_bytes} B"
 

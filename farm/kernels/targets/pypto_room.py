@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from math import prod
 
 from farm.device_sim import Profile, isa
-from farm.device_sim.dtypes import DTYPES
+from farm.device_sim.dtypes import ELEMENT_TYPES
 from farm.kernels.sizes import Numbers, either, larger, padded, parts, smaller
 from farm.kernels.targets.target import Limit
 
@@ -57,7 +57,7 @@ _NARROW_SCRATCH_BYTES = {"where": 8352, "logical_not": 12576}  # for elements of
 
 def tile_bytes(tile: Sizes, dtype: str) -> Numbers:
     """Each row starts on a 32 B block."""
-    return prod(tile[:-1]) * padded(tile[-1] * DTYPES[dtype].size_bytes, isa.BLOCK_BYTES)
+    return prod(tile[:-1]) * padded(tile[-1] * ELEMENT_TYPES[dtype].size_bytes, isa.BLOCK_BYTES)
 
 
 def working_dtype(name: str, dtype: str) -> str:
@@ -67,7 +67,9 @@ def working_dtype(name: str, dtype: str) -> str:
 
 
 def cast_room(tile: Sizes, dtype: str, to: str, keeps_inputs: bool = False) -> list[Instruction]:
-    is_in_place = DTYPES[dtype].size_bytes == DTYPES[to].size_bytes and not keeps_inputs
+    is_in_place = (
+        ELEMENT_TYPES[dtype].size_bytes == ELEMENT_TYPES[to].size_bytes and not keeps_inputs
+    )
     return [{"input": tile_bytes(tile, dtype), "result": tile_bytes(tile, to) * (not is_in_place)}]
 
 
@@ -89,7 +91,7 @@ def elementwise_room(
     size_bytes, mask_bytes = tile_bytes(tile, working), tile_bytes(tile, "bool")
     further = max(_FURTHER_TILES.get(name, (0, 0))[has_number], keeps_inputs or not tensors)
     scratch: Numbers = _SCRATCH_BYTES.get(name, 0)
-    if DTYPES[working].size_bytes == 2:
+    if ELEMENT_TYPES[working].size_bytes == 2:
         scratch = _NARROW_SCRATCH_BYTES.get(name, scratch)
         if name in ("exp2", "expm1", "round"):  # they widen into scratch of their own
             scratch, further = tile_bytes(tile, "float32") * (1 + (name == "exp2")), name == "round"

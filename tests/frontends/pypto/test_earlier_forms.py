@@ -176,3 +176,15 @@ import pypto.language
 def test_the_modules_import_and_the_namesake_is_named():
     ended = subprocess.run([sys.executable, "-c", IMPORTS], capture_output=True, text=True)
     assert ":11: pypto.language is not supported: it belongs to another project" in ended.stderr
+
+
+def test_a_slice_at_a_loops_index_has_a_fixed_size(chip):
+    @pypto.frontend.jit
+    def kernel(x: pypto.Tensor([pypto.DYNAMIC, 32], FP32), out: pypto.Tensor([], FP32)):
+        for row in pypto.loop(0, x.shape[0], 16):
+            pypto.set_vec_tile_shapes(16, 32)
+            out[row : row + 16, :] = x[row : row + 16, :] * 2.0
+
+    assert not kernel.compile(
+        Call(profile=chip, tensors=list(torch.ones(2, 40, 32)))
+    ).program.warnings

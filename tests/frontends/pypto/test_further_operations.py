@@ -74,6 +74,16 @@ def test_functions_of_integers(agrees, dtype):
     agrees(lambda t: t > 0.0, a > 0, a)
 
 
+@pytest.mark.parametrize("dtype", [torch.uint16, torch.uint32])
+def test_unsigned_integers(agrees, dtype):
+    wide = torch.randint(1 << 8 * dtype.itemsize, (5, 45))
+    x, order = wide.to(dtype), wide.argsort(stable=True)
+    agrees(lambda t: pypto.bitwise_right_shift(t, 3).cast(pypto.DT_INT64), wide >> 3, x)
+    agrees(lambda t: t.amax(1).cast(pypto.DT_FP32), wide.amax(1).float(), x)
+    agrees(lambda t: t.gather(1, t.argsort()).cast(pypto.DT_INT64), wide.gather(1, order), x)
+    agrees(lambda t: t.view(pypto.DT_UINT8), x.view(torch.uint8), x)
+
+
 def test_the_slowest_gcd_and_masks(agrees):
     fibonacci = torch.tensor([1134903170, 0, 12], dtype=torch.int32)
     agrees(lambda t: t.gcd(1836311903), torch.gcd(fibonacci, torch.tensor(1836311903)), fibonacci)
@@ -197,7 +207,7 @@ def test_sorted_runs_and_their_merge(agrees):
 def test_scales_that_are_packed_into_integers(agrees):
     a, b = whole_numbers(2, 32, 32, dtype=torch.int8)
     scales = torch.rand(1, 32) / 100
-    packed = scales.view(torch.int32).long() | 1 << 46
+    packed = scales.view(torch.int32).long().add(1 << 46).view(torch.uint64)
     expected = (a.float() @ b.float() * scales).half()
     agrees(
         lambda x, y, s: x.matmul(y, pypto.DT_FP16, extend_params={"scale_tensor": s}),

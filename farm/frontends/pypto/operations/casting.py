@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from farm.device_sim.dtypes import DTYPES
+from farm.device_sim.dtypes import ELEMENT_TYPES
 from farm.frontends.pypto.enums import CastMode, SaturationMode
 from farm.frontends.pypto.graph import Value
 from farm.frontends.pypto.operations.applying import steps_for
@@ -33,13 +33,15 @@ def cast(
         if is_float(value.dtype):  # float32 cannot hold int32's largest value
             bounded = _clamped(do, do.cast(value, "float32"), -(2.0**62), 2.0**62)
             value = do(function, bounded, dtype="int64")
-        return Tensor._of(do.cast(_clamped(do, value, *DTYPES[to].extremes), to))
+        return Tensor._of(do.cast(_clamped(do, value, *ELEMENT_TYPES[to].extremes), to))
     if saturates:
-        value = _clamped(do, do.cast(value, "float32"), -DTYPES[to].largest, DTYPES[to].largest)
+        value = _clamped(
+            do, do.cast(value, "float32"), -ELEMENT_TYPES[to].largest, ELEMENT_TYPES[to].largest
+        )
     if rounding in ("none", "rint"):
         return Tensor._of(do.cast(value, to))
     # float32 would round first, but only integers that are far beyond float16's range.
-    if value.dtype in ("int32", "int64") and to != "float16":
+    if value.dtype.endswith(("int32", "int64")) and to != "float16":
         raise unsupported(refusal)
     return Tensor._of(do("copy" if to == "float32" else f"narrow_{rounding}", value, dtype=to))
 

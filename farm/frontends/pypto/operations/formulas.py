@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from math import inf
 
-from farm.device_sim.dtypes import DTYPES
+from farm.device_sim.dtypes import ELEMENT_TYPES
 from farm.frontends.pypto.graph import Value
 from farm.frontends.pypto.operations.applying import Formula, dtype_among, in_float32
 from farm.frontends.pypto.operations.primitives import Operand, Steps, is_float
@@ -27,7 +27,7 @@ def ceil_div(do: Steps, a: Operand, b: Operand) -> Value:
 def gcd(do: Steps, a: Operand, b: Operand) -> Value:
     """Euclid's method needs under 1.5 turns for each bit. A remainder by zero is zero."""
     dtype = dtype_among(a, b)
-    for _ in range(12 * DTYPES[dtype].size_bytes):
+    for _ in range(12 * ELEMENT_TYPES[dtype].size_bytes):
         a, b = do("select", b, b, a, dtype=dtype), do("rem", a, b)
     return do("abs", a)
 

@@ -65,8 +65,8 @@ def one_hot(input: Tensor, num_classes: int) -> Tensor:
         raise fault(f"one_hot takes integers and a count of classes, not {input} and {classes}")
     column = value.rearranged([*range(value.rank), None])
     do = Steps(user_tile("one_hot", ((*value.shape, classes), "int64"), [column]))
-    row = (*[1] * value.rank, classes)
-    return Tensor._of(do("eq", column, do.generate("iota", [], row, row, "int32"), dtype="int64"))
+    places = do.generate("iota", [], (*value.shape, classes), (*value.valid, classes), "int32")
+    return Tensor._of(do("eq", column, places, dtype="int64"))
 
 
 def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: Any = 0.0) -> Tensor:

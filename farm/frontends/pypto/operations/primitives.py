@@ -8,7 +8,7 @@ from math import prod
 from typing import Any
 
 from farm.device_sim import isa
-from farm.device_sim.dtypes import DTYPES
+from farm.device_sim.dtypes import ELEMENT_TYPES
 from farm.device_sim.scalars import ceil_div
 from farm.frontends.pypto.graph import Operation, Shape, Storage, Value
 from farm.frontends.pypto.refusals.tiles import check_side_by_side, tile_in_force
@@ -19,7 +19,7 @@ Operand = Value | float
 
 
 def is_float(dtype: str) -> bool:
-    return DTYPES[dtype].is_float
+    return ELEMENT_TYPES[dtype].is_float
 
 
 def axis_of(value: Value, dim: int) -> int:
@@ -93,7 +93,7 @@ class Steps:
 
         shape = along(value.shape, 1)
         if value.valid[axis] == 0:
-            least, most = DTYPES[dtype].extremes
+            least, most = ELEMENT_TYPES[dtype].extremes
             neutral = {"sum": 0, "mul": 1, "max": least, "min": most}[function]
             return self.generate("copy", [neutral], shape, along(value.valid, 1), dtype)
         trace.flops += prod(value.valid)
@@ -114,15 +114,18 @@ def counting(size: int, dtype: str = "int32") -> Value:
 
 
 def places_along(do: Steps, like: Value, axis: int) -> Value:
-    """Each element's place along one axis, as int32. The other axes have size 1."""
+    """Each element's place along one axis, as int32. Every tile of `like` counts for itself."""
+    is_last = axis == like.rank - 1
     shape, valid = (
-        tuple(size if other == axis else 1 for other, size in enumerate(sizes))
+        tuple(
+            size if other == axis or is_last else min(size, 1) for other, size in enumerate(sizes)
+        )
         for sizes in (like.shape, like.valid)
     )
-    if axis == like.rank - 1:
-        return do.generate("iota", [], shape, valid, "int32")
-    order = [0 if other == axis else None for other in range(like.rank)]
-    return with_shape(counting(valid[axis]).rearranged(order), shape)
+    op = current().record(
+        "map", (), valid, "int32", function="iota", tile=do.tile, axis=axis - like.rank
+    )
+    return Value.of(op, shape)
 
 
 def nothing(shape: Shape, valid: Shape, dtype: str) -> Value:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from math import prod
 from typing import Any
 
-from farm.device_sim.dtypes import DTYPES
+from farm.device_sim.dtypes import ELEMENT_TYPES
 from farm.device_sim.scalars import ceil_div
 from farm.frontends.pypto.enums import DataType, ReLuType, TransMode
 from farm.frontends.pypto.graph import Storage, Value
@@ -109,7 +109,10 @@ def _added_up(parts: Value, height: int, width: int) -> Value:
         for part in range(parts.valid[0])
     )
     trace = current()
-    while 2 * height * width * DTYPES[total.dtype].size_bytes > trace.call.profile.safe_ub_bytes:
+    while (
+        2 * height * width * ELEMENT_TYPES[total.dtype].size_bytes
+        > trace.call.profile.safe_ub_bytes
+    ):
         height, width = halved((height, width)) or (0, 0)
     do = Steps((*[1] * (total.rank - 2), height, width))
     flops = trace.flops
@@ -166,7 +169,7 @@ def _finished(product: Value, extras: Mapping[str, Any], dtype: str) -> Value:
         product = do("mul", product, float(extras["scale"]), dtype="float32")
     if "scale_tensor" in extras:
         scales = value_of(extras["scale_tensor"])
-        if scales.dtype == "int64":  # the low half of each holds a float32
+        if scales.dtype in ("int64", "uint64"):  # the low half of each holds a float32
             scales = thinned(reinterpreted(scales, "float32"), 0, 2, own_tile(scales.valid))
         elif not is_float(scales.dtype):
             raise unsupported(f"a scale_tensor of {spelled(scales.dtype)}")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from math import nan, prod
 
 from farm.device_sim import isa
-from farm.device_sim.dtypes import DTYPES
+from farm.device_sim.dtypes import ELEMENT_TYPES
 from farm.device_sim.scalars import round_up
 from farm.frontends.pypto.graph import Value
 from farm.frontends.pypto.operations.indexing import gather, scatter_
@@ -130,7 +130,7 @@ def _best_in_rounds(
 ) -> tuple[Value, Value]:
     """For a large k. Each round replaces what it finds with the worst value and the index -1."""
     shape, dtype = values.valid, values.dtype
-    worst = nan if is_float(dtype) and not largest else DTYPES[dtype].extremes[not largest]
+    worst = nan if is_float(dtype) and not largest else ELEMENT_TYPES[dtype].extremes[not largest]
     places = [counting(shape[1]).with_rank(2)]
     labels = Steps(own_tile(shape)).generate("copy", places, shape, shape, "int32")
     rest = Tensor._of(values), Tensor._of(labels)

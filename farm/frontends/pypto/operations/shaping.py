@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from math import ceil, prod
 from typing import Any
 
-from farm.device_sim.dtypes import DTYPES
+from farm.device_sim.dtypes import ELEMENT_TYPES
 from farm.frontends.pypto.enums import DataType
 from farm.frontends.pypto.graph import Shape, Storage, Value
 from farm.frontends.pypto.operations.primitives import (
@@ -83,7 +83,7 @@ def view(
 
 
 def reinterpreted(value: Value, dtype: str) -> Value:
-    old, new = DTYPES[value.dtype].size_bytes, DTYPES[dtype].size_bytes
+    old, new = ELEMENT_TYPES[value.dtype].size_bytes, ELEMENT_TYPES[dtype].size_bytes
     if value.shape[-1] * old % new or value.valid[-1] * old % new:
         raise fault(f"rows of {value.valid[-1] * old} B cannot be viewed as {spelled(dtype)}")
     shape, valid = ((*sizes[:-1], sizes[-1] * old // new) for sizes in (value.shape, value.valid))

@@ -125,7 +125,7 @@ def _get_item(result: Any, input: Tensor, key: Any) -> None:
         _gather(result, input, key.start, key.stop)
     elif not any(part is ... for part in parts):
         lengths = [
-            (size if part.stop is None else part.stop) - (part.start or 0)
+            (size if part.stop is None else part.stop) - (0 if part.start is None else part.start)
             for part, size in zip(parts, input.shape, strict=False)
             if isinstance(part, slice) and (part.stop is not None or int(part.start or 0) >= 0)
         ]

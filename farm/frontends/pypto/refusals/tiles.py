@@ -8,7 +8,7 @@ from functools import partial
 from weakref import WeakKeyDictionary
 
 from farm.device_sim import RuleViolation, rules
-from farm.device_sim.dtypes import DTYPES
+from farm.device_sim.dtypes import ELEMENT_TYPES
 from farm.device_sim.source_lines import Line
 from farm.frontends.pypto.graph import Shape, Value
 from farm.frontends.pypto.refusals.versions import Refusers, note
@@ -71,7 +71,7 @@ def tile_in_force(name: str, result: tuple[Shape, str], inputs: Sequence[Value])
     shape = tuple(map(max, zip(*(shape for shape, _ in parts), strict=True)))
     dtypes = [dtype for _, dtype in parts if dtype != "bool"] or ["float32"]
     try:
-        rules.clip_vector_tile(tile, shape, min(dtypes, key=lambda d: DTYPES[d].size_bytes))
+        rules.clip_vector_tile(tile, shape, min(dtypes, key=lambda d: ELEMENT_TYPES[d].size_bytes))
     except RuleViolation as refusal:
         # A kernel may put sizes of its own before those that it is given.
         is_swept = any(tile[-len(swept) :] == swept for swept in trace.call.swept_tiles)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from math import prod
 
 from farm.device_sim import Buffer, Builder, TileSpec, View, clipped, minimum
-from farm.device_sim.dtypes import DTYPES
+from farm.device_sim.dtypes import ELEMENT_TYPES
 from farm.device_sim.scalars import ceil_div
 from farm.frontends.pypto.graph import Operation
 from farm.kernels.vector.tiling import Grid
@@ -22,8 +22,8 @@ def grid_of(op: Operation) -> Grid | None:
     if op.kind not in ("take", "put"):
         return None
     (count,), width = op.values[1].valid, op.values[0].valid[1]
-    columns = min(width, _MOVED_BYTES // DTYPES[op.dtype].size_bytes)
-    rows = min(count, _MOVED_ROWS, _MOVED_BYTES // (columns * DTYPES[op.dtype].size_bytes))
+    columns = min(width, _MOVED_BYTES // ELEMENT_TYPES[op.dtype].size_bytes)
+    rows = min(count, _MOVED_ROWS, _MOVED_BYTES // (columns * ELEMENT_TYPES[op.dtype].size_bytes))
     return Grid((count, width), (min(rows, *op.tile[:1], count), columns), (0, 1), (0, 1))
 
 
@@ -113,13 +113,13 @@ def sort_pieces(
 
 def reinterpret(builder: Builder, op: Operation, result: View, source: View) -> None:
     """Bytes come into UB as one dtype and leave it as another."""
-    total_bytes = prod(op.shape) * DTYPES[op.dtype].size_bytes
+    total_bytes = prod(op.shape) * ELEMENT_TYPES[op.dtype].size_bytes
     tasks = ceil_div(total_bytes, _MOVED_BYTES)
     with builder.cores("vector", tasks):
         slot = builder.buffer("bytes", "ub", [_MOVED_BYTES], "uint8").current()
         for task in builder.tasks(tasks):
             for tensor in (source, result):
-                size = DTYPES[tensor.dtype].size_bytes
+                size = ELEMENT_TYPES[tensor.dtype].size_bytes
                 step = _MOVED_BYTES // size
                 start = task * step
                 shape = (clipped(start, step, total_bytes // size),)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 from farm.device_sim import Builder, View
-from farm.device_sim.dtypes import DTYPES
+from farm.device_sim.dtypes import ELEMENT_TYPES
 from farm.device_sim.scalars import Int, multiply_add, round_up
 from farm.frontends.pypto.graph import Operation, Storage
 from farm.kernels import params_of
@@ -82,7 +82,7 @@ def emit(
         widths = (round_up(min(pair), _PANEL_ALIGNMENT) for pair in ((m, m0), (n, n0)))
         slot_elements = sum(width * depth for width, depth in zip(widths, whole, strict=True))
         slots = 2 if params["buffers"] == "auto" else params["buffers"]
-        fits = slots * slot_elements * DTYPES[a.dtype].size_bytes <= builder.profile.l1_bytes
+        fits = slots * slot_elements * ELEMENT_TYPES[a.dtype].size_bytes <= builder.profile.l1_bytes
         if fits and not (kept and isinstance(b, Paged)):
             depths = whole
     case = Case((*batches, m, k, n), a.dtype, params, ((m0, m0), (k0, *depths), (n0, n0)), "mnk")

@@ -138,7 +138,7 @@ class _Scheduler:
             return False
         if op.graph is not producer.graph:
             return False
-        if producer.kind == "matmul":  # it can store straight into a target
+        if producer.kind in ("matmul", "scan", "thin"):  # it can store straight into a target
             is_plain_write = op.kind == "write" and op.function != "add"
             return is_plain_write and self.uses[producer] == 1
         in_reach = op.kind == "write" or op.merges.sg_set_scope == producer.merges.sg_set_scope

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 from math import prod
 
-from farm.device_sim.dtypes import DTYPES
+from farm.device_sim.dtypes import ELEMENT_TYPES
 from farm.device_sim.source_lines import Line
 from farm.frontends.pypto.graph import FUSABLE, Operation, Storage
 from farm.kernels.anatomy import Spill
@@ -20,7 +20,7 @@ def spills_of(
     for base, user in stored.items():
         if base not in arguments:
             line = base.line if isinstance(base, Operation) else user.line
-            size_bytes = prod(base.shape) * DTYPES[base.dtype].size_bytes
+            size_bytes = prod(base.shape) * ELEMENT_TYPES[base.dtype].size_bytes
             sizes_bytes[line, base.name, _why(base, user)] += size_bytes
     return tuple(
         Spill(line, name, size, why) for (line, name, why), size in sizes_bytes.most_common()

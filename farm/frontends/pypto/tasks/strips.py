@@ -6,7 +6,7 @@ from collections.abc import Callable
 from math import prod
 
 from farm.device_sim import Builder, TileSpec, View, clipped
-from farm.device_sim.dtypes import DTYPES
+from farm.device_sim.dtypes import ELEMENT_TYPES
 from farm.device_sim.routines import Routine
 from farm.device_sim.scalars import ceil_div
 from farm.frontends.pypto.graph import Operation, Shape
@@ -27,7 +27,7 @@ def scan(builder: Builder, op: Operation, result: View, source: View) -> None:
 
     As on a board, each place along the axis costs an instruction, which spans the other axes.
     """
-    wide = "float32" if DTYPES[op.dtype].is_float else op.dtype
+    wide = "float32" if ELEMENT_TYPES[op.dtype].is_float else op.dtype
     swap = [1, 0, 2][: len(op.shape)]
 
     def specs_of(tile: Shape) -> list[TileSpec]:

@@ -13,7 +13,7 @@ from math import prod
 import numpy as np
 
 from farm.device_sim import isa
-from farm.device_sim.dtypes import DTYPES
+from farm.device_sim.dtypes import ELEMENT_TYPES
 from farm.device_sim.scalars import ceil_div
 from farm.frontends.pypto.graph import FUSABLE, Operation, Storage, Value
 from farm.frontends.pypto.tasks.dependencies import Work
@@ -131,7 +131,9 @@ def _cycles(work: Work) -> int:
 
 
 def _op_cycles(op: Operation) -> int:
-    element_bytes = max(DTYPES[t].size_bytes for t in (op.dtype, *(v.dtype for v in op.values)))
+    element_bytes = max(
+        ELEMENT_TYPES[t].size_bytes for t in (op.dtype, *(v.dtype for v in op.values))
+    )
     return _OP_CYCLES + prod(op.tile) * element_bytes // _BYTES_PER_CYCLE
 
 
@@ -254,7 +256,7 @@ def _stays_in_l1(producer: Subgraph, consumer: Subgraph) -> bool:
         value.base in results
         and (value.valid, value.frame) == (value.base.shape,) * 2
         and value.rank == 2
-        and DTYPES[value.dtype].size_bytes == 2
+        and ELEMENT_TYPES[value.dtype].size_bytes == 2
         and not any(size % isa.FRACTAL_ROWS for size in value.valid)
         for work in consumer.works
         if work.kind == "cube"

@@ -12,7 +12,7 @@ from math import prod
 
 import numpy as np
 
-from farm.device_sim.dtypes import DTYPES
+from farm.device_sim.dtypes import ELEMENT_TYPES
 from farm.frontends.pypto.graph import Operation, Storage, Value
 from farm.frontends.tracing.faults import place
 
@@ -115,6 +115,6 @@ def _spread(op: Operation, masks: Sequence[np.ndarray]) -> np.ndarray:
     if op.kind == "thin":
         return first[:, op.options["first"] :: op.options["step"]][:, : op.shape[1]]
     if op.kind == "reinterpret":
-        marked_bytes = first.repeat(DTYPES[op.values[0].dtype].size_bytes)
+        marked_bytes = first.repeat(ELEMENT_TYPES[op.values[0].dtype].size_bytes)
         return np.asarray(marked_bytes.reshape(*op.shape, -1).any(-1))
     return np.asarray(first.any(-1, keepdims=True) if op.kind == "sort" else first.any())

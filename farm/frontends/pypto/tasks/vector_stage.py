@@ -176,9 +176,13 @@ class _Blocks(Writer):
 
     def _compute(self, op: Operation, operands: list[ir.Value]) -> ir.Value:
         if op.function == "iota":
-            width = self.grid.tile[-1] * (op.shape[-1] > 1)
-            operands = [self._scalar(lambda position: position[-1] * width)]
-        if op.kind == "map":
+            axis = min(op.axis, -1)  # counted from the end
+            width = self.grid.tile[axis] * (op.shape[axis] > 1)
+            start = self._scalar(lambda position: position[axis] * width)
+            tile = self.instruction("iota", *self._room(op.shape, op.dtype), start)
+            assert tile.op
+            tile.op.options["counts_along"] = axis
+        elif op.kind == "map":
             tile = self.instruction(op.function, *self._room(op.shape, op.dtype), *operands)
         else:
             dtype, shape = self._room(_reduced(op), op.dtype)
