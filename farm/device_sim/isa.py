@@ -40,7 +40,8 @@ DRAIN = 22  # PIPE, which may be ALL_PIPES
 SIGNAL = 23  # PIPE, FLAG, TARGET_KIND, TARGET_CORE
 WAIT_SIGNAL = 24  # PIPE, FLAG
 BARRIER = 25  # SCOPE (a kind of core, or BOTH_KINDS), PARTICIPANTS
-TASK = 26  # DRAINS: whether it waits for the core's earlier work, and then for the scheduler
+# With DRAINS, a task waits for the core's earlier work, and then for the scheduler.
+TASK = 26  # DRAINS, FOLLOWS: whether the end of another task releases it
 BLOCK = 27  # unused, BLOCK_NUMBER
 LOCK, UNLOCK = 28, 29  # PIPE, FLAG
 # A latch opens once ARRIVALS arrivals have been counted. Both of its columns are scalar operands.
@@ -49,7 +50,7 @@ END = 32
 LATCH, ARRIVALS = 2, 3
 OPEN = -1  # the count of a latch that has opened
 SCOPE = DRAINS = 1
-FLAG = PARTICIPANTS = BLOCK_NUMBER = 2
+FLAG = FOLLOWS = PARTICIPANTS = BLOCK_NUMBER = 2
 TARGET_KIND, TARGET_CORE = 3, 4
 
 CORE_REGISTER, KIND_REGISTER = 0, 1

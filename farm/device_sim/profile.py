@@ -119,6 +119,7 @@ class Constants(BaseModel):
     task_stitch_cycles: Cost
     runtime_start_us: Cost
     task_schedule_us: Cost
+    scheduler_threads: Rate
 
     auto_tile_bytes_per_cycle: Rate
     auto_tile_step_cycles: Cost

@@ -284,10 +284,13 @@ class Structure:
         if self.dispatch == "blocks":
             rules.check_block_count(typical(count))
 
-    def task(self, number: Int) -> None:
-        """Charge the dispatch's cost of starting a task. `tasks` calls this for each one."""
+    def task(self, number: Int, follows: bool = False) -> None:
+        """Charge the dispatch's cost of starting a task. `tasks` calls this for each one.
+
+        A task `follows` if it is not ready at the start, but is released by the end of another.
+        """
         if self.dispatch == "pypto":
-            self._text.emit(isa.TASK, 1)
+            self._text.emit(isa.TASK, 1, int(follows))
         elif self.dispatch == "blocks":
             self.block(number)
         elif not self.overlaps_tasks:

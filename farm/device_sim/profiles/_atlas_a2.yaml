@@ -50,7 +50,8 @@ assumed:  # from the vendor's cost models and single-core curves, or our own cho
   block_launch_at_mhz: 1800         # the clock at which block_launch_us holds; 0 if it does at any
   task_dispatch_cycles: 440         # PyPTO: on the core, to start and to complete a task
   task_resolve_cycles: 390          # PyPTO: to resolve its dependencies
-  task_stitch_cycles: 10000         # PyPTO: once per launch
+  task_stitch_cycles: 10000         # PyPTO: before each batch of stitched graphs
+  scheduler_threads: 3              # PyPTO: as a related runtime has; they share the tasks that follow others
   auto_tile_bytes_per_cycle: 116.2  # these two only order a matmul's automatic tiles. They do not
   auto_tile_step_cycles: 467.2      # follow the fit, so that a job keeps its trials
   ai_cpu_gflop_per_s: 4             # a guess at one Arm core; no measurement stands behind it
@@ -86,5 +87,5 @@ assumed:  # from the vendor's cost models and single-core curves, or our own cho
   library_start_us: 2.5             # a library's vector kernel reads its tiling, and picks its code
   block_launch_us: 0.035            # from one core's, or block's, start to the next
   runtime_start_us: 35              # PyPTO: its launch, before the stitch
-  task_schedule_us: 0.3             # PyPTO: what its one scheduler spends on each task
+  task_schedule_us: 0.3             # PyPTO: what a scheduler's thread spends on each task
   time_error: 0.05                  # times of one problem that are closer than this count as tied

@@ -58,17 +58,23 @@ def _stop(state: State, number: int, status: int) -> None:
 
 
 @inlined
-def _start_task(state: State, profile: Record, number: int, drains: int, turn: float) -> int:
-    """One scheduler hands out all of PyPTO's tasks, one at a time, in the order of asking."""
+def _start_task(state: State, profile: Record, number: int, row: Pointer, turn: float) -> int:
+    """PyPTO's scheduler hands out its tasks in the order of asking.
+
+    Those that are ready from the start leave one queue, one at a time. One that follows another
+    is sent by the thread which saw that other end, so the threads share those among them.
+    """
     core, shared = state.cores[number], state.shared[0]
     asked = handed = core.free[isa.SCALAR]
-    if drains:
+    if row[isa.DRAINS]:
         asked = _drained(core)
         if asked > turn:
             wake_at(state.turns, number, asked)
             return WAITING
-        handed = shared.scheduler_free = max(asked, shared.scheduler_free) + profile.schedule_cycles
-        shared.scheduler_busy += profile.schedule_cycles
+        start = max(asked, shared.scheduler_free)
+        held = profile.schedule_cycles / (profile.scheduler_threads if row[isa.FOLLOWS] else 1)
+        handed, shared.scheduler_free = start + profile.schedule_cycles, start + held
+        shared.scheduler_busy += held
     core.free[isa.SCALAR] = handed + profile.task_dispatch_cycles + profile.task_resolve_cycles
     core.task_cycles += core.free[isa.SCALAR] - asked
     return isa.FINISHED
@@ -124,7 +130,7 @@ def _synchronise(
         else:
             core.free[pipe] = _pipe_done(core, pipe)
     elif opcode == isa.TASK:
-        return _start_task(state, profile, number, row[isa.DRAINS], turn)
+        return _start_task(state, profile, number, row, turn)
     elif isa.ARRIVE <= opcode <= isa.AWAIT:
         return _latch(state, profile, steps, number)
     elif opcode == isa.BLOCK:

@@ -29,6 +29,7 @@ CHIP = B3.replace(
         "l0c_unaligned_bytes_per_cycle": 1e9,
         "auto_tile_bytes_per_cycle": 1,
         "refetch_share": 1,
+        "scheduler_threads": 1,
         "fixed_miss_share": 1,
     }
 )
@@ -113,6 +114,15 @@ def test_one_scheduler_hands_out_every_task_however_many_cores_are_free():
     for cores in (4, 8):
         timing = timed(streaming(1, tiles=8, cores=cores), dispatch="pypto", **costs)
         assert (timing.cycles, timing.bound()) == (2000 + 8 * 500 + 256, "dispatch")
+
+
+def test_the_schedulers_threads_share_the_tasks_that_follow_others():
+    def kernel(builder):
+        with builder.cores("vector", 7) as core:
+            builder.task(core, follows=True)
+
+    costs = {"task_schedule_us": 0.6, "scheduler_threads": 3}
+    assert cycles(kernel, dispatch="pypto", **costs) == pytest.approx(6 * 200 + 600)
 
 
 def test_a_latch_opens_for_its_last_arrival_and_holds_up_only_its_waiters():

@@ -89,12 +89,13 @@ class DealingBuilder(SteeredBuilder):
             self._work = subgraph.first
             emit(subgraph.first)
             return
+        follows = any(work.awaited for work in works)
         with self.cores(subgraph.first.kind, subgraph.tasks):
             for task in self._turns(subgraph.tasks):
                 for work in works:
                     for tile in self._shares[work](task) if work.awaited else ():
                         work.wait(self, tile)
-                self.task(task)
+                self.task(task, follows)
                 for work in works:
                     if work is not works[0]:
                         self.drain()  # it may read the last work's results, and takes its buffers
@@ -107,7 +108,7 @@ class DealingBuilder(SteeredBuilder):
         if idle_tasks := subgraph.idle_tasks:
             with self.cores(subgraph.first.kind, idle_tasks):
                 for task in self._turns(idle_tasks):
-                    self.task(task)
+                    self.task(task, follows=True)
 
     @contextmanager
     def cores(self, kind: str, count: int | None = None, first: int = 0) -> Iterator[Int]:
@@ -137,7 +138,7 @@ class DealingBuilder(SteeredBuilder):
         assert isinstance(count, int)
         for task in self._turns(count):
             self._work.wait(self, task)
-            self.task(task)
+            self.task(task, follows=bool(self._work.awaited))
             yield task
             self._work.announce(self, task, count)
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from math import prod
 
 from farm.device_sim import Builder, clipped, minimum
 from farm.device_sim.scalars import Int, ceil_div
@@ -34,6 +35,7 @@ class Work:
     needs: dict[Work, list[Need]] = field(default_factory=dict)
     # The work that it waits for, each with the part of the result that its bands follow, if any.
     awaited: dict[tuple[Work, Value | None], None] = field(default_factory=dict)
+    is_reshaped: bool = False  # its result is read in another shape
     latch: int | None = None  # it opens when all of its tiles are done
     first_band_latch: int | None = None
 
@@ -46,6 +48,13 @@ class Work:
             self._step, self._tiles_per_step = self.grid.tile[self.axis], self.grid.count(self.axis)
             self._steps_per_band = ceil_div(self.counts[self.axis], _MOST_BANDS)
             self._bands = ceil_div(self.counts[self.axis], self._steps_per_band)
+
+    @property
+    def copying_tasks(self) -> int:
+        """PyPTO copies each matrix of a batched product, unless it is read just as it was made."""
+        op = self.ops[0]
+        is_batched = self.kind == "cube" and op.values[0].rank > 2
+        return prod(op.shape[:-2]) * (is_batched and (self.is_reshaped or len(self.ops) > 1))
 
     # Which elements its tiles use
 
@@ -147,6 +156,9 @@ def link(works: Sequence[Work], after: Mapping[Operation, Sequence[Operation] | 
                 for number, value in enumerate(op.values)
                 if isinstance(value.base, Operation)
             ]
+            for value in op.values:
+                if isinstance(value.base, Operation) and value.frame != value.base.shape:
+                    work_of[value.base].is_reshaped = True
             needs += [(op, _value_from(op, other), other) for other in after.get(op) or ()]
             for need in needs:
                 if (producer := work_of[need[2]]) is not work:

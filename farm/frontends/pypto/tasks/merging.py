@@ -18,7 +18,7 @@ from farm.frontends.pypto.tasks.overlaps import MOST_PAIRS
 from farm.frontends.pypto.tasks.products import shared_operands
 from farm.frontends.pypto.tasks.subgraphs import Subgraph
 
-_TASKS_BEFORE_REUSE = 48  # a graph's first kind of product shares a panel among its tasks over this
+_TASKS_BEFORE_REUSE = 48  # the first kind of product merges a tile for each 48 tasks of a graph
 
 
 def merged(subgraphs: Sequence[Subgraph], options: Merges) -> list[Subgraph]:
@@ -45,6 +45,7 @@ def merged(subgraphs: Sequence[Subgraph], options: Merges) -> list[Subgraph]:
     products = [family for family, cube in zip(families, is_cube, strict=True) if cube]
     total = sum(_tasks(twins) if new is None else int(new.max()) + 1 for twins, new in plans)
     total += sum(_tasks(twins) for family in products for twins in family)
+    total += sum(subgraph.idle_tasks for subgraph in subgraphs)
     for number, family in enumerate(products):
         own = total // _TASKS_BEFORE_REUSE if number == 0 else 1
         sharing = _count(options.cube_l1_reuse_setting, number, family, own)

@@ -9,7 +9,7 @@ from typing import Any, cast
 from farm.device_sim import Builder, View
 from farm.device_sim.dtypes import ELEMENT_TYPES
 from farm.device_sim.scalars import Int, multiply_add, round_up
-from farm.frontends.pypto.graph import Operation, Storage
+from farm.frontends.pypto.graph import Operation
 from farm.kernels import params_of
 from farm.kernels.matmul.cube import Cube
 from farm.kernels.matmul.plan import Panels, Plan, Span
@@ -32,16 +32,15 @@ def grid_of(op: Operation) -> Grid:
 def shared_operands(op: Operation) -> list[int]:
     """Of A and B, those whose panels tiles can share.
 
-    What its own graph has made reaches each tile separately, unless it is reshaped or batched.
+    A result of its own graph reaches each tile separately, unless it is reshaped or batched.
     """
-    sides = []
-    for side, value in enumerate(op.values[: 1 if "pages" in op.options else 2]):
-        makers = value.base.writes if isinstance(value.base, Storage) else [value.base]
-        last = next((maker for maker in reversed(makers) if maker.order < op.order), None)
-        is_rearranged = value.rank > 2 or value.frame != value.base.shape
-        if is_rearranged or last is None or last.graph is not op.graph:
-            sides.append(side)
-    return sides
+    return [
+        side
+        for side, value in enumerate(op.values[: 1 if "pages" in op.options else 2])
+        if not (isinstance(value.base, Operation) and value.base.graph is op.graph)
+        or value.rank > 2
+        or value.frame != value.base.shape
+    ]
 
 
 @dataclass(frozen=True)

@@ -46,8 +46,12 @@ class Subgraph:
 
     @property
     def idle_tasks(self) -> int:
-        """PyPTO cuts a whole view into tasks, so it also schedules those past the valid part."""
-        return round(self.tasks * (min(map(_tiles_per_valid_one, self.works)) - 1))
+        """Those that PyPTO schedules, but that have nothing to do here.
+
+        It cuts a whole view into tasks, past its valid part, and copies what the farm need not.
+        """
+        invalid = round(self.tasks * (min(map(_tiles_per_valid_one, self.works)) - 1))
+        return invalid + sum(work.copying_tasks for work in self.works)
 
     def has_several_tiles_of(self, work: Work) -> bool:
         tasks = self.works[work]
