@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dis
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -153,9 +155,25 @@ def set_cube_tile_shapes(
     )
 
 
-def get_cube_tile_shapes() -> list[list[int]]:
-    m, k, n = settings().tiles.cube or ((0, 0),) * 3
-    return [list(m), [*k[:2], k[-1]], list(n)]
+class _CubeSetting(list[Any]):
+    """The three lists that PyPTO's tutorial shows. Its getter has since added `enable_split_k`,
+    so a kernel that unpacks four values gets that too."""
+
+    split_k = False
+
+    def __iter__(self) -> Iterator[Any]:
+        frame = sys._getframe(1)
+        step, count = frame.f_code.co_code[frame.f_lasti : frame.f_lasti + 2]
+        wants_flag = (dis.opname[step], count) == ("UNPACK_SEQUENCE", len(self) + 1)
+        return iter(self[:] + [self.split_k] * wants_flag)
+
+
+def get_cube_tile_shapes() -> list[Any]:
+    tiles = settings().tiles
+    m, k, n = tiles.cube or ((0, 0),) * 3
+    setting = _CubeSetting([list(m), [*k[:2], k[-1]], list(n)])
+    setting.split_k = tiles.split_k
+    return setting
 
 
 IGNORED_OUTSIDE_KERNELS: dict[str, None] = {}

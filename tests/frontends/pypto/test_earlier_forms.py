@@ -113,6 +113,13 @@ def test_the_flags_of_the_cube_tile(agrees):
         product(BF16, True)
 
 
+def test_the_cube_tile_unpacks_with_its_flag_or_without():
+    pypto.set_cube_tile_shapes([16, 16], [32, 64], [48, 48], enable_split_k=True)
+    m, k, n = tile = pypto.get_cube_tile_shapes()
+    _, _, _, is_split = tile
+    assert (m, k, n, is_split) == ([16, 16], [32, 64, 64], [48, 48], True)
+
+
 def test_an_earlier_keyword_of_jit_is_named_and_ignored(chip):
     with pytest.warns(UserWarning, match="'infer_controlflow_shape'.*it is ignored"):
         kernel = pypto.jit(infer_controlflow_shape=print)(lambda x: None)
