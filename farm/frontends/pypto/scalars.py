@@ -10,11 +10,16 @@ from contextvars import ContextVar
 from typing import Any
 
 from farm.frontends.pypto.refusals.syntax import check_branch
+from farm.frontends.pypto.refusals.versions import Refusers, note
 from farm.frontends.pypto.tracing import Trace
 from farm.frontends.tracing.faults import fault
 from farm.frontends.tracing.unknown_names import unknown_name
 
 _CANCELLING = {f"__{name}__" for name in ("add", "radd", "sub", "rsub", "mul", "rmul", "neg")}
+_LACKING_IN_0_2_0 = {
+    **{"__and__": "&", "__or__": "|", "__xor__": "^"},
+    **{"__pow__": "**", "__lshift__": "<<", "__rshift__": ">>"},
+}
 _SIZES: ContextVar[Mapping[str, int] | None] = ContextVar("sizes", default=None)
 
 
@@ -91,6 +96,8 @@ def _derived(name: str, result: int, operands: Sequence[Any]) -> SymbolicScalar:
     """Unknowns can cancel in sums and products, so `i + 4 - i` is a constant, as it is to PyPTO."""
     scalar = SymbolicScalar(result)
     if any(map(is_unknown, operands)):
+        if sign := _LACKING_IN_0_2_0.get(name):
+            note(Refusers.AT_LEAST_0_2_0, f"`{sign}` of a symbolic scalar", "use + - * // and %")
         shadows = [each.shadow if is_unknown(each) else int(each) for each in operands]
         shadow = getattr(int, name)(*shadows) if name in _CANCELLING else hash((*shadows, result))
         scalar.shadow = None if shadow == result else shadow

@@ -14,7 +14,7 @@ from farm.frontends.pypto.enums import DataType, TileOpFormat
 from farm.frontends.pypto.graph import Shape, Storage, Value, squeezed
 from farm.frontends.pypto.operations import primitives
 from farm.frontends.pypto.refusals.versions import Refusers, note
-from farm.frontends.pypto.scalars import SymbolicScalar, integers, resolved, unknown
+from farm.frontends.pypto.scalars import SymbolicScalar, integers, is_unknown, resolved, unknown
 from farm.frontends.pypto.tracing import current
 from farm.frontends.tracing.faults import fault, place, unsupported
 from farm.frontends.tracing.source import user_frame
@@ -109,7 +109,7 @@ class Tensor(metaclass=_AlsoModule):
         self._site, self._line = (frame.f_code, frame.f_lasti), frame.f_lineno
         self._value: Value | None = None
         self._names_storage = False
-        self._dynamic_axes: Sequence[int] = ()
+        self._dynamic_axes: Sequence[int] = [a for a, n in enumerate(shape or ()) if is_unknown(n)]
         # The last scopes in which it was read or set, and in which its value was moved away.
         self._used_in: int | None = None
         self._moved_in: int | None = None
@@ -184,7 +184,7 @@ class Tensor(metaclass=_AlsoModule):
         if not other._names_storage and other is not self:
             self._used_in = other._moved_in = current().scope
         if not (own and self._names_storage and getattr(own.base, "is_shared", False)):
-            self._value, self._names_storage = source, False
+            self._value, self._names_storage, self._dynamic_axes = source, False, ()
             return
         assert isinstance(own.base, Storage)
         is_itself = source == own or (source.base is own.base and source.is_whole and own.is_whole)

@@ -12,14 +12,16 @@ from farm.device_sim import Profile, isa, rules
 from farm.device_sim.dtypes import ELEMENT_TYPES
 from farm.device_sim.scalars import round_up
 from farm.kernels.sizes import larger, padded, smaller
+from farm.kernels.targets import pypto_room
 from farm.kernels.targets.target import WIDENING_SCHEMES, Limit, Sizes, Target
-from farm.ops.case import Case
+from farm.ops.case import Case, Configurations
 from farm.ops.halves import OPS as ON_HALVES
 from farm.ops.matmul_product import Product, accumulator_dtype
 from farm.ops.norms import OPS as NORMS
 from farm.ops.pointwise import OPS as POINTWISE
 from farm.ops.quantisers import OPS as QUANTISERS
 from farm.ops.reductions import OPS as REDUCTIONS
+from farm.ops.tile_forms import CUBE_TILE
 
 if TYPE_CHECKING:
     from farm.kernels.kernel import Kernel
@@ -100,7 +102,7 @@ def l1_limit(sizes: Sizes, shape: Sequence[int], dtype: str, chip: Profile) -> L
     m, k, n = shape
     a_bytes = _cube_bytes(smaller(sizes["m1"], m), smaller(sizes["k1"], k), dtype)
     b_bytes = _cube_bytes(smaller(sizes["k1b"], k), smaller(sizes["n1"], n), dtype)
-    return _capacity_limit("l1", a_bytes + b_bytes, "m1, k1 or n1", chip)
+    return _capacity_limit("l1", a_bytes + b_bytes, "k1, or the sizes of m and n", chip)
 
 
 def depths_limit(sizes: Sizes, k: int) -> Limit:
@@ -177,10 +179,13 @@ class PyPto(Target):
         product = Product.of(case)
         stored_b = (product.n, product.k) if product.b_trans else (product.k, product.n)
         yield inner_axis_limit(product.m if product.a_trans else product.k, stored_b[-1])
-        # The sums of a product that is scaled afterwards leave the cube as they are.
-        out_dtype = "int32" if product.scales_sums else op.outputs(case)[0].dtype
-        yield split_k_limit(sizes["split_k"] > 1, product.dtype, out_dtype, product.cube_adds_bias)
-        if product.has_bias and product.scheme == "none" and not product.batches:
+        # Only where no vector work follows does the cube add the bias and give the result.
+        is_alone = product.scheme in ("none", "w4a16") and not product.has_bias
+        is_biased = product.has_bias and product.scheme == "none" and not product.batches
+        if is_alone or is_biased:
+            out_dtype = op.outputs(case)[0].dtype
+            yield split_k_limit(sizes["split_k"] > 1, product.dtype, out_dtype, is_biased)
+        if is_biased:
             yield from bias_limits(accumulator_dtype(product.dtype), sizes["n0"], product.n, chip)
         yield Limit(
             "nz_format",
@@ -190,3 +195,34 @@ class PyPto(Target):
                 "and are never DT_FP32"
             ),
         )
+
+    def within_limits(self, op: Op, case: Case, chip: Profile, each: Configurations) -> np.ndarray:
+        """With a quick form of what tracing would refuse, which excludes no tile that fits."""
+        holds = super().within_limits(op, case, chip, each)
+        if op.is_product:
+            sizes = dict(zip(CUBE_TILE.all_axes, each.tiles.T, strict=True))
+            product = Product.of(case)
+            for limit in l0_limits(sizes, (product.m, product.k, product.n), product.dtype, chip):
+                holds &= limit.holds
+            return holds & depths_limit(sizes, product.k).holds
+        if op.family in ("elementwise", "reducing", "transpose") and op.name != "cast":
+            holds &= pypto_room.need_bytes(_least_room(op, case, each.tiles.T)) <= chip.ub_bytes
+        return holds
+
+
+def _least_room(op: Op, case: Case, tiles: np.ndarray) -> list[pypto_room.Instruction]:
+    """One of the operations in the source of a vector op."""
+    shape, axis = list(case.shape), case.params.get("axis", -1) % len(case.shape)
+    if op.name in ("swiglu", "swiglu_quant", "rope"):  # these work on halves of rows
+        shape[-1] //= 2
+    tile = [smaller(sizes, size) for sizes, size in zip(tiles, shape, strict=False)]
+    if case.params.get("layout") == "ji":
+        tile, shape, axis = tile[::-1], shape[::-1], len(shape) - 1 - axis
+    if op.family == "transpose":
+        return pypto_room.transpose_room(tile, case.dtype, len(tile) - 2, len(tile) - 1)
+    if op.family == "reducing":
+        name, dtype = ("amax", case.dtype) if op.name == "reduce_max" else ("sum", "float32")
+        return pypto_room.reduction_room(name, tile, dtype, axis, shape[axis])
+    if op.name in ("gelu", "silu", "swiglu", "rope"):
+        return pypto_room.elementwise_room("mul", tile, "float32", tensors=2)
+    return pypto_room.elementwise_room(op.name, tile, case.dtype, len(op.inputs(case)))

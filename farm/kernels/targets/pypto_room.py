@@ -37,7 +37,7 @@ _FURTHER_TILES = {
     **dict.fromkeys(("div", "bitwise_and", "bitwise_or"), (0, 1)),
     **dict.fromkeys(("reciprocal", "rsqrt", "sigmoid", "round", "exp2", "triu", "tril"), (1, 1)),
     **dict.fromkeys(("remainder", "fmod", "copysign", "bitwise_xor", "rms_norm"), (1, 1)),
-    **dict.fromkeys(("softmax", "log1p"), (1, 1)),
+    **dict.fromkeys(("softmax", "log1p", "log2", "log10"), (1, 1)),
     **dict.fromkeys(("sin", "cos", "cbrt"), (2, 2)),
     "pow": (2, 0),
 }
@@ -85,7 +85,7 @@ def elementwise_room(
 ) -> list[Instruction]:
     """A broadcast operand fills a whole tile. `tensors` does not count the mask of a `where`.
 
-    With `keeps_inputs`, later operations read every operand, so the result needs its own buffer.
+    With `keeps_inputs`, every operand has another reader, so the result needs its own buffer.
     """
     working = working_dtype(name, dtype)
     size_bytes, mask_bytes = tile_bytes(tile, working), tile_bytes(tile, "bool")

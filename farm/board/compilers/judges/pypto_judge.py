@@ -169,4 +169,5 @@ def judge(request: dict[str, Any], remarks: list[str]) -> None:
 if __name__ == "__main__":
     borrow_libraries()
     importlib.import_module("torch")
+    importlib.import_module("sympy")  # PyPTO loads it, which takes longer than a small compile
     serve(judge)

@@ -23,7 +23,6 @@ from farm.frontends.pypto.operations.primitives import (
     write,
 )
 from farm.frontends.pypto.refusals.guards import check_assembling
-from farm.frontends.pypto.refusals.operands import check_broadcasts
 from farm.frontends.pypto.scalars import integers
 from farm.frontends.pypto.tensors import (
     Tensor,
@@ -278,7 +277,6 @@ def expand_clone(input: Tensor, shape: Any, *, valid_shape: Any = None) -> Tenso
         raise fault(f"shape {list(value.shape)} does not expand to {list(sizes)}")
     reach = [size * part // own for (own, size), part in zip(pairs, value.valid, strict=True)]
     valid = tuple(map(min, reach, _valid(sizes, valid_shape)))
-    check_broadcasts(sizes, [value])
     do = Steps(user_tile("expand_clone", (sizes, value.dtype), [value]))
     return Tensor._of(do.generate("copy", [value.cropped(valid)], sizes, valid, value.dtype))
 

@@ -115,6 +115,12 @@ def _view(result: Tensor, input: Tensor, shape: Any = None, *_: Any, **keywords:
         operands.check_sizes("a view", shape)
 
 
+def _length(part: slice, size: int) -> int:
+    """As an expression, in which what is known only at run time may cancel."""
+    start, stop = 0 if part.start is None else part.start, size if part.stop is None else part.stop
+    return stop - start + size * ((int(stop) < 0) - (int(start) < 0))
+
+
 def _get_item(result: Any, input: Tensor, key: Any) -> None:
     parts = list(key) if isinstance(key, tuple) else [key]
     if not isinstance(result, Tensor):
@@ -124,11 +130,8 @@ def _get_item(result: Any, input: Tensor, key: Any) -> None:
     elif isinstance(key, slice) and isinstance(key.stop, Tensor):
         _gather(result, input, key.start, key.stop)
     elif not any(part is ... for part in parts):
-        lengths = [
-            (size if part.stop is None else part.stop) - (0 if part.start is None else part.start)
-            for part, size in zip(parts, input.shape, strict=False)
-            if isinstance(part, slice) and (part.stop is not None or int(part.start or 0) >= 0)
-        ]
+        pairs = zip(parts, input.shape, strict=False)
+        lengths = [_length(part, size) for part, size in pairs if isinstance(part, slice)]
         operands.check_sizes("a slice", [*lengths, *input.shape[len(parts) :]])
 
 
@@ -167,6 +170,17 @@ def _fillpad(result: Tensor, input: Tensor, mode: str = "constant", value: Any =
         note(Refusers.ONLY_0_2_0, f"a fillpad with {value}", "it takes 0 and infinities")
 
 
+def _pad(result: Tensor, input: Tensor, pad: Sequence[int], *_: Any, **__: Any) -> None:
+    if len(pad) == 2 <= input.dim:
+        note(Refusers.AT_LEAST_0_2_0, "two amounts to pad a matrix", "add two zeros")
+
+
+def _expand_clone(result: Tensor, input: Tensor, *_: Any, **__: Any) -> None:
+    operands.check_broadcasts(result._bound().shape, [input._bound()])
+    if input.dim < result.dim:
+        note(Refusers.AT_LEAST_0_2_0, "an expand_clone to more axes", "unsqueeze it first")
+
+
 def _softmax(result: Tensor, input: Tensor, dim: int) -> None:
     tiles.check_reduction("sum", input._bound(), _axis(input, dim), "float32")
 
@@ -175,6 +189,10 @@ def _rms_norm(result: Tensor, input: Tensor, gamma: Any = None, *_: Any, **__: A
     _softmax(result, input, -1)
     if gamma is not None:
         operands.check_broadcasts(input._bound().shape, [gamma._bound()])
+
+
+def _cumsum(result: Tensor, input: Tensor, dim: int) -> None:
+    tiles.check_running_sum(input._bound(), _axis(input, dim))
 
 
 def _gather(result: Tensor, input: Tensor, dim: int, index: Tensor) -> None:
@@ -203,8 +221,9 @@ _CHECKS: dict[str, Callable[..., None]] = {
     **{"full": _full, "cast": _cast, "transpose": _transpose, "concat": _concat},
     "clip": lambda result, *_, **__: operands.check_rank("clip", result.dim),
     **{"fillpad": _fillpad, "softmax": _softmax, "rms_norm": _rms_norm, "topk": _topk},
-    **{"gather": _gather, "scatter": _scatter, "scatter_": _scatter},
+    **{"gather": _gather, "scatter": _scatter, "scatter_": _scatter, "cumsum": _cumsum},
     **{name: _taken_rows(name) for name in ("index_select", "gather_in_ub")},
+    **{"pad": _pad, "expand_clone": _expand_clone},
     "scatter_update": _scatter_update,
     "clone": lambda result, input: tiles.check_copy("clone", input._bound()),
 }

@@ -20,11 +20,10 @@ _NO_ARITHMETIC = ("int8", "uint8", "int64", "bool")
 # The dtypes for which PyPTO 0.2.0 refuses an operation that the farm runs.
 _LACKING_DTYPES = {
     "logical_not": ("int16", "int32", "int64"),
-    "round": _NO_ARITHMETIC,
-    "gather": _NO_ARITHMETIC,
+    **dict.fromkeys(("round", "exp2", "expm1", "clip", "gather"), _NO_ARITHMETIC),
     "isfinite": ("bool",),
     "gcd": ("int64", "bool"),
-    "ceil_div": ("int16", *_NO_ARITHMETIC),
+    "ceil_div": ("float32", "float16", "bfloat16", "int16", *_NO_ARITHMETIC),
     **dict.fromkeys(("bitwise_left_shift", "bitwise_right_shift"), ("int32", *_NO_ARITHMETIC)),
     **dict.fromkeys(("concat", "cumsum", "triu", "tril"), ("uint8", "int64", "bool")),
 }

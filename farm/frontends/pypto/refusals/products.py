@@ -74,7 +74,7 @@ def check_bias(bias: Value, dtype: str) -> None:
 
 
 def accepted_tile(m: int, k: int, n: int, dtype: str, a_trans: bool) -> Tile:
-    """The cube's tile in force, as the compiler will use it."""
+    """The cube's tile in force, once PyPTO's rules accept it for a product of these sizes."""
     trace = current()
     tile, chip = trace.settings.tiles.cube, trace.call.profile
     if not tile:
@@ -86,12 +86,9 @@ def accepted_tile(m: int, k: int, n: int, dtype: str, a_trans: bool) -> Tile:
     sizes = CUBE_TILE.sizes(tile)
     require(*pypto.l0_limits(sizes, (m, k, n), dtype, chip))
     note_unless(pypto.depths_limit(sizes, k), "these L1 sizes of k")
-    if (documented := pypto.l1_limit(sizes, (m, k, n), dtype, chip)).holds:
-        return tile
-    narrowed = ((tile[0][0],) * 2, tile[1], (tile[2][0],) * 2)
-    require(pypto.l1_limit(CUBE_TILE.sizes(narrowed), (m, k, n), dtype, chip))
-    trace.warn(
-        f"{documented.reason()}. PyPTO documents that limit, but its version 0.2.0 takes the L0 "
-        "sizes of m and n for L1 too, and so does this simulation"
-    )
-    return narrowed
+    # PyPTO 0.2.0 takes the L0 sizes of m and n for L1 too. If even those panels do not fit
+    # together it builds a kernel that loads them again at every step, which the farm cannot time.
+    require(pypto.l1_limit(sizes | {"m1": sizes["m0"], "n1": sizes["n0"]}, (m, k, n), dtype, chip))
+    if not (documented := pypto.l1_limit(sizes, (m, k, n), dtype, chip)).holds:
+        trace.warn(f"by PyPTO's manual, {documented.reason()}. Its version 0.2.0 ignores m1 and n1")
+    return tile

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from farm.device_sim import RuleViolation, rules
@@ -20,17 +22,30 @@ from farm.kernels.targets.pypto_room import Room, tile_bytes
 from farm.kernels.targets.target import Limit
 
 
-@dataclass
-class _TightFit:
-    """An operation that fits UB only while its result can take the buffer of one of its inputs."""
+class _TightFit(NamedTuple):
+    """An operation that fits UB only if its result can take the buffer of one of its inputs."""
 
-    spare_inputs: set[Value]  # those that no later operation has read yet
-    graph: tuple[int, Shape]  # its scope and tile; under any other, an input is loaded again
+    inputs: list[tuple[Value, Shape]]  # each with its tile; under another it is loaded again
     limit: Limit
     line: Line
 
 
-_TIGHT_FITS: WeakKeyDictionary[Trace, list[_TightFit]] = WeakKeyDictionary()
+@dataclass
+class _Graph:
+    """A result can take the buffer of an input that has no other reader in their graph."""
+
+    scope: int
+    readers: Counter[tuple[Value, Shape]] = field(default_factory=Counter)
+    tight_fits: list[_TightFit] = field(default_factory=list)
+
+    def check_tight_fits(self) -> None:
+        for fit in list(self.tight_fits):
+            if all(self.readers[each] > 1 for each in fit.inputs):
+                self.tight_fits.remove(fit)
+                note_unless(fit.limit, "this tile, as each input has another reader", fit.line)
+
+
+_GRAPHS: WeakKeyDictionary[Trace, _Graph] = WeakKeyDictionary()
 
 
 def note_unless(limit: Limit, what: str, line: Line | None = None) -> None:
@@ -49,13 +64,12 @@ def _fits(name: str, room: Room, shape: Shape) -> Limit:
 
 def _read(inputs: Sequence[Value]) -> None:
     trace = current()
-    if tight_fits := _TIGHT_FITS.get(trace):
-        graph = (trace.scope, trace.settings.tiles.vector)
-        for fit in tight_fits:
-            fit.spare_inputs -= set(inputs) if fit.graph == graph else set()
-            if not fit.spare_inputs:
-                note_unless(fit.limit, "this tile, as the inputs are needed again", fit.line)
-        tight_fits[:] = [f for f in tight_fits if f.spare_inputs and f.graph[0] == trace.scope]
+    if (graph := _GRAPHS.get(trace)) is None or graph.scope != trace.scope:
+        graph = _GRAPHS[trace] = _Graph(trace.scope)
+    tile = trace.settings.tiles.vector
+    for value in set(inputs):
+        graph.readers[value, tile] += 1
+    graph.check_tight_fits()
 
 
 def tile_in_force(name: str, result: tuple[Shape, str], inputs: Sequence[Value]) -> Shape:
@@ -103,11 +117,12 @@ def check_elementwise(
         )
     if not (limit := _fits(name, partial(room, keeps_inputs=True), shape)).holds:
         require(_fits(name, room, shape))
-        # A broadcast operand is a copy, which no other operation reads.
-        if all(value.shape == shape for value in tensors):
-            graph = (trace.scope, trace.settings.tiles.vector)
-            fit = _TightFit(set(tensors), graph, limit, user_line())
-            _TIGHT_FITS.setdefault(trace, []).append(fit)
+        # An operand that is broadcast or widened is a copy, which no other operation reads.
+        is_widened = name != "cast" and pypto_room.working_dtype(name, source) != source
+        if not is_widened and all(value.shape == shape for value in tensors):
+            graph, tile = _GRAPHS[trace], trace.settings.tiles.vector
+            graph.tight_fits.append(_TightFit([(x, tile) for x in tensors], limit, user_line()))
+            graph.check_tight_fits()
 
 
 def check_side_by_side(name: str, result: tuple[Shape, str], inputs: Sequence[Value]) -> None:
@@ -145,6 +160,13 @@ def check_transpose(value: Value, low: int, high: int) -> None:
     _read([value])
     room = partial(pypto_room.transpose_room, dtype=value.dtype, low=low, high=high)
     require(_fits("transpose", room, value.shape))
+
+
+def check_running_sum(value: Value, axis: int) -> None:
+    """Along the last axis, PyPTO 0.2.0 transposes each tile first."""
+    if 0 < axis == value.rank - 1:
+        room = partial(pypto_room.transpose_room, dtype=value.dtype, low=axis - 1, high=axis)
+        note_unless(_fits("cumsum", room, value.shape), "this tile for cumsum")
 
 
 def _has_tile(name: str, rank: int) -> bool:

@@ -27,7 +27,9 @@ def vector_tile(random: Random, shape: list[int]) -> list[int]:
             last = random.randrange(4, shape[-1] + 4, 2)
         else:
             last = (
-                2 ** random.randint(5, 16) if is_round else 32 * random.randint(1, shape[-1] // 24)
+                2 ** random.randint(5, 16)
+                if is_round
+                else 32 * random.randint(1, 1 + shape[-1] // 28)
             )
         tile, left = [last], left / min(last, shape[-1])
         for size in reversed(shape[:-1]):
