@@ -1,4 +1,4 @@
-"""A PyPTO source as a built-in kernel. Its proposals and forecast are the tiled kernel's."""
+"""A PyPTO source as a built-in kernel."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -6,22 +6,23 @@ from functools import cache
 
 import numpy as np
 
-from farm.device_sim import Profile, RuleViolation, rules
+from farm.device_sim import Profile, RuleViolation
 from farm.frontends.kernel import Compiled
 from farm.kernels.simulation import ProgramSimulation
-from farm.kernels.targets import ANY
 from farm.ops.base import Op
 from farm.ops.case import Case, Configurations
 from farm.ops.outcome import Outcome
 from farm.ops.problem import Problem, ProblemData
-from farm.ops.tile_forms import Tile
+from farm.ops.tile_forms import VECTOR_TILE, Tile
 from farm.search.space import Forecast
 from farm.source_kernels.calls import Call
 from farm.source_kernels.kernel import SourceKernel
-from farm.source_kernels.pypto import recording
-from farm.source_kernels.pypto.calls import call_of, in_rows, is_nz, source_of
+from farm.source_kernels.pypto import tiles
+from farm.source_kernels.pypto.calls import call_of, is_nz, source_of
+from farm.source_kernels.pypto.recording import recorded
 
-_TRACING_S = 5e-3
+_SAFE_CHIPS: dict[str, Profile] = {}
+_TRACING_S = 5e-3  # for each turn of its loops
 
 
 @dataclass(frozen=True)
@@ -42,15 +43,13 @@ class PyptoKernel(SourceKernel):
         return call_of(self.op.name, case)
 
     def cost_s(self, case: Case, verify: bool) -> float:
-        return _TRACING_S + self._tiled.cost_s(case, verify)
+        return _TRACING_S * tiles.turns(self.op, case) + self._tiled.cost_s(case, verify)
 
     def compiled(
-        self, case: Case, chip: Profile, tiles: Mapping[int | str, Tile] | None = None
+        self, case: Case, chip: Profile, by_line: Mapping[int | str, Tile] | None = None
     ) -> Compiled:
-        """`tiles` replace those that the source sets, by line. It may raise RuleViolation."""
-        op, plain = self.op, in_rows(case)
-        operands = (op.inputs(plain), op.outputs(plain), op.known_inputs(case))
-        return recording.compiled(self.call(case, chip), *operands, chip, tiles or {})
+        """`by_line` replaces tiles that the source sets. It may raise RuleViolation."""
+        return recorded(self.op, case, chip).compiled(by_line or {})
 
     def build(self, case: Case, chip: Profile, problem: Problem) -> ProgramSimulation:
         self._check(case, chip)
@@ -75,29 +74,40 @@ class PyptoKernel(SourceKernel):
         return simulation(known, program, chip, warm=warm, anatomy=compiled.anatomy)
 
     def preview(self, case: Case, chip: Profile, is_own_tile: bool = False) -> Hashable | None:
+        """Only a vector op is traced. A product's forecast knows the rules, and the other sources
+        cut a tile down to what fits."""
         try:
             self._check(case, chip)
-            program = self.compiled(case, chip).program
+            if self.tile_form is VECTOR_TILE:
+                recorded(self.op, case, _without_reserved_ub(chip) if is_own_tile else chip).check()
         except RuleViolation:
             return None
-        is_risky = is_own_tile and rules.reaches_reserved_ub(chip, program.allocations)
-        return None if is_risky else program.digest
+        return tiles.behaviour(self.op, case, chip)
+
+    def nearest_legal_tile(self, case: Case, chip: Profile) -> Tile | None:
+        repairs = (replace(case, tile=tile) for tile in self._tiled.repairs(case))
+        nearest = next((each.tile for each in repairs if not self.refusal(each, chip)), None)
+        return None if nearest == case.tile else nearest
 
     def auto_tiles(self, case: Case, chip: Profile) -> list[Tile]:
         """If the case is refused whatever its tile, this is one tile, to carry the refusal."""
-        tiles = self._tiled.auto_tiles(_for_any_target(case), chip)
-        legal = [tile for tile in tiles if self.preview(replace(case, tile=tile), chip, True)]
-        return legal or [self.nearest_legal_tile(replace(case, tile=tiles[0]), chip) or tiles[0]]
+        proposed = tiles.automatic(self.op, case, chip)
+        legal = [tile for tile in proposed if self.preview(replace(case, tile=tile), chip, True)]
+        first = replace(case, tile=proposed[0])
+        return legal or [self.nearest_legal_tile(first, chip) or first.tile]
 
     def free_tiles(self, case: Case, chip: Profile) -> np.ndarray:
-        return self._tiled.free_tiles(case, chip)
+        return tiles.searched(self.op, case, chip)
 
     def forecaster(self, case: Case, chip: Profile) -> Callable[[Configurations], Forecast] | None:
-        return self._tiled.forecaster(case, chip)
+        """The tiled kernel's attention is fused, so its forecast says nothing of the source's."""
+        return None if self.op.family == "attention" else self._tiled.forecaster(case, chip)
 
 
-def _for_any_target(case: Case) -> Case:
-    return replace(case, params={**case.params, "target": ANY.name})
+def _without_reserved_ub(chip: Profile) -> Profile:
+    if chip.digest not in _SAFE_CHIPS:
+        _SAFE_CHIPS[chip.digest] = chip.replace(ub_bytes=chip.safe_ub_bytes, ub_reserved_bytes=0)
+    return _SAFE_CHIPS[chip.digest]
 
 
 pypto_kernel = cache(PyptoKernel)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from math import prod
 from types import SimpleNamespace
 from typing import Any, NoReturn
@@ -15,9 +16,11 @@ from farm.device_sim import Profile
 from farm.device_sim.dtypes import DTYPES
 from farm.frontends import kernel, pypto
 from farm.frontends.pypto.compiling import TensorKernel
-from farm.ops.case import Operand, Shape
+from farm.ops.base import Op
+from farm.ops.case import Case, Shape
 from farm.ops.tile_forms import Tile
-from farm.source_kernels.calls import Call, Source
+from farm.source_kernels.calls import Source
+from farm.source_kernels.pypto.calls import call_of, in_rows
 
 
 @dataclass(frozen=True)
@@ -41,25 +44,42 @@ class _Tensor:
         return self.contents.reshape(shape)
 
 
-@dataclass
-class _Launch(Exception):
-    """Raising it ends the launcher."""
+class _Jit:
+    """A kernel whose call only ends its launcher, by raising the launch."""
 
-    kernel: TensorKernel
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+
+    def __call__(self, *arguments: Any) -> NoReturn:
+        raise _Launched(self, arguments)
+
+    @cached_property
+    def whole(self) -> TensorKernel:
+        return TensorKernel(self._function, {})
+
+    @cached_property
+    def never_lowered(self) -> TensorKernel:
+        def body(*arguments: Any) -> NoReturn:
+            self._function(*arguments)
+            raise _Traced
+
+        stopping = TensorKernel(self._function, {})
+        stopping.body = body
+        return stopping
+
+
+@dataclass
+class _Launched(Exception):
+    jit: _Jit
     arguments: Sequence[Any]
 
 
-def _jit(function: Callable[..., Any]) -> Callable[..., NoReturn]:
-    traced = TensorKernel(function, {})
-
-    def launch(*arguments: Any) -> NoReturn:
-        raise _Launch(traced, arguments)
-
-    return launch
+class _Traced(Exception):
+    """A kernel's body has ended, and nothing in it was refused."""
 
 
 class _StandIn:
-    frontend = SimpleNamespace(jit=_jit)
+    frontend = SimpleNamespace(jit=_Jit)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(pypto, name)
@@ -70,30 +90,36 @@ def _loaded(source: Source) -> dict[str, Any]:
     return source.run(_StandIn())
 
 
-def compiled(
-    call: Call,
-    inputs: Sequence[Operand],
-    outputs: Sequence[Operand],
-    known: Mapping[str, np.ndarray],
-    chip: Profile,
-    tiles: Mapping[int | str, Tile],
-) -> kernel.Compiled:
-    """`tiles` replace those that the source sets, by line. It may raise RuleViolation."""
-    given = [_Tensor(x.stored_shape, x.dtype, known.get(x.name)) for x in (*inputs, *outputs)]
+@dataclass(frozen=True)
+class Recorded:
+    """The launch that a launcher makes. Its methods raise RuleViolation if PyPTO refuses it."""
+
+    jit: _Jit
+    call: kernel.Call
+
+    def compiled(self, tiles: Mapping[int | str, Tile]) -> kernel.Compiled:
+        """`tiles` replace those that the source sets, by line."""
+        return self.jit.whole.compile(replace(self.call, tiles=tiles))
+
+    def check(self) -> None:
+        """It only traces, which takes a third of the time."""
+        with suppress(_Traced):
+            self.jit.never_lowered.compile(self.call)
+
+
+def recorded(op: Op, case: Case, chip: Profile) -> Recorded:
+    call, outputs, known = call_of(op.name, case), op.outputs(case), op.known_inputs(case)
+    operands = op.inputs(in_rows(case)) + outputs
+    given = [_Tensor(each.stored_shape, each.dtype, known.get(each.name)) for each in operands]
     try:
         _loaded(call.source)[call.launcher](*given, **call.keywords)
-    except _Launch as launch:
-        traced, arguments = launch.kernel, launch.arguments
-    else:
-        raise AssertionError(f"{call.launcher} launched nothing")
-    tensors, rest = arguments[: len(given)], arguments[len(given) :]
-    return traced.compile(
-        kernel.Call(
+    except _Launched as launch:
+        traced_call = kernel.Call(
             profile=chip,
-            tensors=tensors,
-            arguments=rest,
+            tensors=launch.arguments[: len(given)],
+            arguments=launch.arguments[len(given) :],
             outputs=len(outputs),
-            tiles=tiles,
             needs_every_version=True,
         )
-    )
+        return Recorded(launch.jit, traced_call)
+    raise AssertionError(f"{call.launcher} launched nothing")

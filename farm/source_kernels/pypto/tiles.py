@@ -1,0 +1,88 @@
+"""The tiles that are proposed for each PyPTO source, the likeliest first. They need not fit.
+
+Most are the tiled kernel's. Each turn of a source's loops is traced anew in every trial, so a
+source with many turns gets few tiles.
+"""
+
+from collections.abc import Hashable
+from dataclasses import replace
+from math import prod
+
+import numpy as np
+
+from farm.device_sim import Profile
+from farm.kernels import tiled_of
+from farm.kernels.targets import ANY, PYPTO
+from farm.ops.attention_sizes import Sizes
+from farm.ops.base import Op
+from farm.ops.case import Case, Configurations
+from farm.ops.matmul_product import Product
+from farm.ops.tile_forms import CUBE_TILE, Tile, size_rows
+from farm.search.guided import SHORTLIST
+from farm.source_kernels.pypto.calls import call_of
+
+_TRACED_TURNS = 200  # in all the trials of a problem, unless that is too few for a shortlist
+_QR_TILES = 3  # its time hardly depends on its tile
+_SCORE_BYTES = 4
+
+
+def turns(op: Op, case: Case) -> int:
+    """About how many times tracing goes through the body of the source's loops."""
+    if op.name == "qr":
+        return min(case.shape[-2:])
+    return Product.of(case).used_groups if op.is_product else 1
+
+
+def _most_tiles(op: Op, case: Case) -> int:
+    return _QR_TILES if op.name == "qr" else max(SHORTLIST, _TRACED_TURNS // turns(op, case))
+
+
+def automatic(op: Op, case: Case, chip: Profile) -> list[Tile]:
+    if op.family == "attention":
+        return _attention_tiles(op, case, chip)
+    plain = replace(case, params={**case.params, "target": ANY.name})
+    return tiled_of(op).auto_tiles(plain, chip)[: _most_tiles(op, case)]
+
+
+def searched(op: Op, case: Case, chip: Profile) -> np.ndarray:
+    """As `size_rows` gives them."""
+    tiled = tiled_of(op)
+    if op.family == "attention" or op.name == "qr":
+        return size_rows(tiled.tile_form, automatic(op, case, chip))
+    rows = tiled.free_tiles(case, chip)
+    if not op.is_product:
+        return rows
+    # PyPTO makes a task of each L0 tile, whatever the L1 sizes of m and n are.
+    sizes = dict(zip(CUBE_TILE.all_axes, rows.T, strict=True))
+    rows = rows[(sizes["m0"] == sizes["m1"]) & (sizes["n0"] == sizes["n1"])]
+    return rows if turns(op, case) == 1 else _likeliest(op, case, chip, rows)
+
+
+def _likeliest(op: Op, case: Case, chip: Profile, rows: np.ndarray) -> np.ndarray:
+    """The tiles with the best forecasts, less any that would run as a better one does."""
+    tiled, chosen = tiled_of(op), {**case.params, "loop_order": case.loop_order}
+    firsts = np.zeros(len(rows), int)
+    each = Configurations(rows, {name: ([value], firsts) for name, value in chosen.items()})
+    forecaster = tiled.forecaster(case, chip)
+    assert forecaster
+    found = forecaster(each)
+    likely_us = np.where(PYPTO.within_limits(op, case, chip, each), found.likely_us, np.inf)
+    order = np.argsort(likely_us, kind="stable")
+    distinct = np.sort(np.unique(found.behaviour[order], return_index=True)[1])
+    return rows[order[distinct[: _most_tiles(op, case)]]]
+
+
+def _attention_tiles(op: Op, case: Case, chip: Profile) -> list[Tile]:
+    """Each tile of scores is a task, so the largest that L0C holds are the likeliest."""
+    tiles = tiled_of(op).candidate_tiles(case, chip)
+    fitting = (tile for tile in tiles if prod(tile) * _SCORE_BYTES <= chip.l0c_bytes)
+    usable = (tile for tile in fitting if tile[0] <= 256 and tile[1] <= 512)
+    return sorted(usable, key=lambda tile: (-prod(tile), max(tile)))[:SHORTLIST]
+
+
+def behaviour(op: Op, case: Case, chip: Profile) -> Hashable:
+    """Equal for the configurations of a problem of which a search should try only one."""
+    constants = dict(call_of(op.name, case).constants)
+    if op.family == "attention" and Sizes.of(case).row_tiles(case.tile[0]) >= chip.cube_cores / 2:
+        del constants["split_k"]  # the cores have work enough without it
+    return repr(constants)
