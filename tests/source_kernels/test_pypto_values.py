@@ -142,6 +142,22 @@ def test_attention_passes_in_many_turns(monkeypatch):
         assert outcome.status == "passed", outcome.reason
 
 
+@pytest.mark.parametrize(
+    "op, shape, params",
+    [
+        ("matmul", [100, 70, 150], {"a_trans": True, "bias": True}),
+        ("matmul", [70, 64, 160], {"b_trans": True, "b_format": "nz"}),
+        ("quant_matmul", [70, 64, 150], {"split_k": 2}),
+        ("quant_matmul", [20, 64, 200], W4),
+    ],
+)
+def test_a_product_passes_in_many_turns(monkeypatch, op, shape, params):
+    for name in ("TURN_STEPS", "LEAST_TURN_TILES"):
+        monkeypatch.setitem(recording._loaded(calls.source_of(op)), name, 4)
+    outcome = outcome_of(op, shape, "bfloat16", CUBE, params)
+    assert (outcome.status, outcome.warnings) == ("passed", ()), outcome.reason
+
+
 def test_a_bug_in_the_text_of_a_source_fails(monkeypatch):
     planted = Source("pypto", "reductions with no maximum")
     right = "wide - pypto.amax(wide, axis, keepdim=True)"

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import islice
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from farm.ops.base import Op
 from farm.ops.case import Case, Configurations
 from farm.ops.outcome import Outcome
 from farm.ops.problem import Problem, ProblemData
-from farm.ops.tile_forms import VECTOR_TILE, Tile
+from farm.ops.tile_forms import VECTOR_TILE, Tile, size_rows
 from farm.search.space import Forecast
 from farm.source_kernels.calls import Call
 from farm.source_kernels.kernel import SourceKernel
@@ -21,6 +22,7 @@ from farm.source_kernels.pypto import tiles
 from farm.source_kernels.pypto.calls import call_of, is_nz, source_of
 from farm.source_kernels.pypto.recording import recorded
 
+_VECTOR_TILES, _MOST_PREVIEWS = 12, 100  # a search tries so many, of those that are previewed
 _SAFE_CHIPS: dict[str, Profile] = {}
 _TRACING_S = 5e-3  # for each turn of its loops
 
@@ -97,11 +99,17 @@ class PyptoKernel(SourceKernel):
         return legal or [self.nearest_legal_tile(first, chip) or first.tile]
 
     def free_tiles(self, case: Case, chip: Profile) -> np.ndarray:
-        return tiles.searched(self.op, case, chip)
+        if self.tile_form is not VECTOR_TILE:
+            return tiles.searched(self.op, case, chip)
+        proposed = islice(tiles.vector_tiles(self.op, case, chip), _MOST_PREVIEWS)
+        legal = (tile for tile in proposed if self.preview(replace(case, tile=tile), chip, True))
+        return size_rows(
+            VECTOR_TILE, [*islice(legal, _VECTOR_TILES)] or self.auto_tiles(case, chip)
+        )
 
     def forecaster(self, case: Case, chip: Profile) -> Callable[[Configurations], Forecast] | None:
-        """The tiled kernel's attention is fused, so its forecast says nothing of the source's."""
-        return None if self.op.family == "attention" else self._tiled.forecaster(case, chip)
+        """Only a product runs much as the tiled kernel's does."""
+        return self._tiled.forecaster(case, chip) if self.op.is_product else None
 
 
 def _without_reserved_ub(chip: Profile) -> Profile:

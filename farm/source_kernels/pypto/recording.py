@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -21,6 +22,9 @@ from farm.ops.case import Case, Shape
 from farm.ops.tile_forms import Tile
 from farm.source_kernels.calls import Source
 from farm.source_kernels.pypto.calls import call_of, in_rows
+
+# The latest launches that passed their check. A search asks again about the tiles that it proposed.
+_ACCEPTED: deque[Hashable] = deque(maxlen=256)
 
 
 @dataclass(frozen=True)
@@ -103,8 +107,12 @@ class Recorded:
 
     def check(self) -> None:
         """It only traces, which takes a third of the time."""
-        with suppress(_Traced):
-            self.jit.never_lowered.compile(self.call)
+        call = self.call
+        key = (self.jit, call.shapes, call.dtypes, repr(call.arguments), call.profile.digest)
+        if key not in _ACCEPTED:
+            with suppress(_Traced):
+                self.jit.never_lowered.compile(call)
+            _ACCEPTED.append(key)
 
 
 def recorded(op: Op, case: Case, chip: Profile) -> Recorded:

@@ -4,9 +4,10 @@ Most are the tiled kernel's. Each turn of a source's loops is traced anew in eve
 source with many turns gets few tiles.
 """
 
+from collections import Counter
 from collections.abc import Hashable
 from dataclasses import replace
-from math import prod
+from math import inf, log2, prod
 
 import numpy as np
 
@@ -24,6 +25,8 @@ from farm.source_kernels.pypto.calls import call_of
 _TRACED_TURNS = 200  # in all the trials of a problem, unless that is too few for a shortlist
 _QR_TILES = 3  # its time hardly depends on its tile
 _SCORE_BYTES = 4
+_LEAST_ELEMENTS = 4096  # of a vector tile, if the problem has enough for all cores
+_MOST_REDUCED_ELEMENTS = 16384  # PyPTO documents 64 KiB as the limit of a reduction's tile
 
 
 def turns(op: Op, case: Case) -> int:
@@ -45,17 +48,33 @@ def automatic(op: Op, case: Case, chip: Profile) -> list[Tile]:
 
 
 def searched(op: Op, case: Case, chip: Profile) -> np.ndarray:
-    """As `size_rows` gives them."""
+    """For any op but a vector op, as `size_rows` gives them."""
     tiled = tiled_of(op)
     if op.family == "attention" or op.name == "qr":
         return size_rows(tiled.tile_form, automatic(op, case, chip))
     rows = tiled.free_tiles(case, chip)
-    if not op.is_product:
-        return rows
     # PyPTO makes a task of each L0 tile, whatever the L1 sizes of m and n are.
     sizes = dict(zip(CUBE_TILE.all_axes, rows.T, strict=True))
     rows = rows[(sizes["m0"] == sizes["m1"]) & (sizes["n0"] == sizes["n1"])]
     return rows if turns(op, case) == 1 else _likeliest(op, case, chip, rows)
+
+
+def vector_tiles(op: Op, case: Case, chip: Profile) -> list[Tile]:
+    """The likeliest tile of each size, then the second likeliest of each, and so on.
+
+    PyPTO merges small tiles and spills from large ones, so no one size is the likeliest.
+    """
+    elements = prod(op.outputs(case)[0].shape if op.name.startswith("swiglu") else case.shape)
+    least = min(_LEAST_ELEMENTS, elements // (2 * chip.vector_cores))
+    most = _MOST_REDUCED_ELEMENTS if op.family == "reducing" else inf
+    seen: Counter[int] = Counter()
+    places = {}
+    for tile in tiled_of(op).candidate_tiles(case, chip):
+        if least <= prod(tile) <= most:
+            size = round(log2(prod(tile)))
+            places[tile] = (seen[size], -size)
+            seen[size] += 1
+    return sorted(places, key=places.__getitem__)
 
 
 def _likeliest(op: Op, case: Case, chip: Profile, rows: np.ndarray) -> np.ndarray:

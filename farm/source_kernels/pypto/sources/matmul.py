@@ -4,12 +4,14 @@
 """
 
 from functools import lru_cache
-from math import prod
+from math import isqrt, prod
 from typing import NamedTuple
 
 import pypto
 
 VECTOR_ELEMENTS = 16384  # UB holds three such tiles of float32
+TURN_STEPS = 16384  # of L0 tiles in one turn of a large product; they take half a minute to compile
+LEAST_TURN_TILES = 48
 LONGEST_ROW = 2048  # of a vector tile, unless there are too few rows to fill it
 
 
@@ -21,6 +23,15 @@ class How(NamedTuple):
     b_format: pypto.TileOpFormat
     scheme: str
     group_size: int
+    is_grouped: bool
+
+    @property
+    def cube_b_trans(self):
+        return self.b_trans != (self.scheme == "w4a16")  # unpacking transposes the weights
+
+
+def ceil_div(size, unit):
+    return -(-size // unit)
 
 
 def as_dtype(x, dtype):
@@ -30,24 +41,63 @@ def as_dtype(x, dtype):
 def vector_tile(shape):
     """Its rows are whole blocks of 32 B in any dtype."""
     longest = max(LONGEST_ROW, VECTOR_ELEMENTS // shape[-2] // 32 * 32)
-    columns = min(-(-shape[-1] // 32) * 32, longest)
+    columns = min(ceil_div(shape[-1], 32) * 32, longest)
     return [1] * (len(shape) - 2) + [min(shape[-2], VECTOR_ELEMENTS // columns), columns]
 
 
-def product(a, b, dtype, how, extras=None):
+def part(matrix, shape, corner, ends):
+    """A view that may overhang `ends`, which are where its rows and columns stop being valid."""
+    valid = [pypto.min(ends[axis] - corner[axis], shape[axis]) for axis in (0, 1)]
+    return pypto.view(matrix, shape, corner, valid_shape=valid)
+
+
+def product_sizes(a, b, how):
+    m, k = (a.shape[-1], a.shape[-2]) if how.a_trans else (a.shape[-2], a.shape[-1])
+    return m, k, b.shape[-2 if how.cube_b_trans else -1]
+
+
+def one_product(a, b, bias, dtype, how):
     m, k, n = how.tile
     pypto.set_cube_tile_shapes(list(m), list(k), list(n), enable_split_k=how.split_k)
-    if how.split_k and a.dim > 2:
-        return batch_by_batch(a, b, dtype, how)
-    b_trans = how.b_trans != (how.scheme == "w4a16")  # unpacking transposes the weights
-    return pypto.matmul(a, b, dtype, a_trans=how.a_trans, b_trans=b_trans, extend_params=extras)
+    extras = None if bias is None else {"bias_tensor": bias}
+    return pypto.matmul(
+        a, b, dtype, a_trans=how.a_trans, b_trans=how.cube_b_trans, extend_params=extras
+    )
+
+
+def turn_shape(a, b, how):
+    """The rows and columns of the result that one turn takes, or None if it takes them all."""
+    (m, k, n), tile = product_sizes(a, b, how), [sizes[0] for sizes in how.tile]
+    down, across = ceil_div(m, tile[0]), ceil_div(n, tile[2])
+    most = max(LEAST_TURN_TILES, TURN_STEPS // ceil_div(k, tile[1]))
+    if a.dim > 2 or how.is_grouped or down * across <= most:
+        return None
+    rows = ceil_div(down, ceil_div(down, max(isqrt(2 * most), most // across)))
+    columns = ceil_div(across, ceil_div(across, most // rows))
+    return min(m, rows * tile[0]), min(n, columns * tile[2])
+
+
+def in_turns(a, b, bias, out, how):
+    """PyPTO compiles each step along k of each tile apart, but a loop's body only once."""
+    (m, k, n), (height, width) = product_sizes(a, b, how), turn_shape(a, b, how)
+    for top in pypto.loop(0, m, height):
+        for left in pypto.loop(0, n, width):
+            if how.a_trans:
+                rows = part(a, [k, height], [0, top], a.shape)
+            else:
+                rows = part(a, [height, k], [top, 0], a.shape)
+            if how.cube_b_trans:
+                columns = part(b, [width, k], [left, 0], b.shape)
+            else:
+                columns = part(b, [k, width], [0, left], b.shape)
+            row = None if bias is None else part(bias, [1, width], [0, left], bias.shape)
+            pypto.assemble(one_product(rows, columns, row, out.dtype, how), [top, left], out)
 
 
 def batch_by_batch(a, b, dtype, how):
     """PyPTO splits k only in a single product."""
     batches, a_height, b_height = prod(a.shape[:-2]), a.shape[-2], b.shape[-2]
-    m = a.shape[-1 if how.a_trans else -2]
-    n = b.shape[-2 if how.b_trans != (how.scheme == "w4a16") else -1]
+    m, _, n = product_sizes(a, b, how)
     pypto.set_vec_tile_shapes(*vector_tile([m, n]))
     a_rows = pypto.reshape(a, [batches * a_height, a.shape[-1]], inplace=True)
     b_rows = pypto.reshape(b, [batches * b_height, b.shape[-1]], inplace=True)
@@ -55,9 +105,29 @@ def batch_by_batch(a, b, dtype, how):
     for batch in pypto.loop(batches):
         own_a = pypto.view(a_rows, [a_height, a.shape[-1]], [batch * a_height, 0])
         own_b = pypto.view(b_rows, [b_height, b.shape[-1]], [batch * b_height, 0])
-        pypto.assemble(product(own_a, own_b, dtype, how), [batch * m, 0], sums)
+        pypto.assemble(one_product(own_a, own_b, None, dtype, how), [batch * m, 0], sums)
     pypto.set_vec_tile_shapes(*vector_tile([*a.shape[:-2], m, n]))
     return pypto.reshape(sums, [*a.shape[:-2], m, n])
+
+
+def product(a, b, dtype, how):
+    if how.split_k and a.dim > 2:
+        return batch_by_batch(a, b, dtype, how)
+    if turn_shape(a, b, how) is None:
+        return one_product(a, b, None, dtype, how)
+    m, _, n = product_sizes(a, b, how)
+    sums = pypto.tensor([m, n], dtype, "sums")
+    in_turns(a, b, None, sums, how)
+    return sums
+
+
+def write_product(a, b, bias, out, how):
+    if turn_shape(a, b, how) is not None:
+        in_turns(a, b, bias, out, how)
+    elif bias is None:
+        out[:] = product(a, b, out.dtype, how)
+    else:
+        out[:] = one_product(a, b, bias, out.dtype, how)
 
 
 def plus_bias(sums, bias):
@@ -70,14 +140,15 @@ def plus_bias(sums, bias):
     return sums + row
 
 
-def biased_product(a, b, bias, out, how):
+def write_biased_product(a, b, bias, out, how):
     """The cube adds a bias only to a single product, and on a 910B none of bfloat16."""
     pypto.set_vec_tile_shapes(*vector_tile(out.shape))
     if a.dim == 2:
         row = pypto.cast(bias, pypto.DT_FP32) if bias.dtype == pypto.DT_BF16 else bias
-        return product(a, b, out.dtype, how, {"bias_tensor": row})
-    sums = product(a, b, pypto.DT_INT32 if a.dtype == pypto.DT_INT8 else pypto.DT_FP32, how)
-    return as_dtype(plus_bias(sums, bias), out.dtype)
+        write_product(a, b, row, out, how)
+    else:
+        sums = product(a, b, pypto.DT_INT32 if a.dtype == pypto.DT_INT8 else pypto.DT_FP32, how)
+        out[:] = as_dtype(plus_bias(sums, bias), out.dtype)
 
 
 def transposed(x):
@@ -121,8 +192,6 @@ def widened(a, b, b_scale, how):
 
 def scaled_product(a, b, a_scale, b_scale, bias, dtype, how):
     """`a_scale` is a column, and `b_scale` has a row for each group of weights."""
-    if how.scheme == "w4a16" and bias is None:
-        return product(a, widened(a, b, b_scale, how), dtype, how)
     if how.scheme == "w8a8":
         sums = product(a, b, pypto.DT_INT32, how)
     else:
@@ -135,27 +204,23 @@ def scaled_product(a, b, a_scale, b_scale, bias, dtype, how):
     return as_dtype(sums if bias is None else plus_bias(sums, bias), dtype)
 
 
-def part(matrix, height, first, valid_rows):
-    width = matrix.shape[1]
-    return pypto.view(matrix, [height, width], [first, 0], valid_shape=[valid_rows, width])
-
-
 def grouped_products(a, b, a_scale, b_scale, ends, out, how):
     """A view's height is fixed, so a group's rows are taken about an even share at a time."""
     groups, depth, tile_rows = b.shape[0], b.shape[1], how.tile[0][1]
-    height = -(-a.shape[0] // (groups * tile_rows)) * tile_rows
+    height = ceil_div(a.shape[0], groups * tile_rows) * tile_rows
     pypto.set_vec_tile_shapes(1, *vector_tile([height, out.shape[1]]))
     weights = pypto.reshape(b, [groups * depth, b.shape[2]], inplace=True)
     for group in pypto.loop(groups):
         start, end = ends[(group - 1).max(0)] * group.min(1), ends[group]
         for first in pypto.loop(start, end, height):
-            count = (end - first).min(height)
-            rows = part(a, height, first, count)
+            rows = part(a, [height, a.shape[1]], [first, 0], [end, a.shape[1]])
             own = pypto.view(weights, [depth, b.shape[2]], [group * depth, 0])
             if how.scheme == "none":
-                result = product(rows, own, out.dtype, how)
+                result = one_product(rows, own, None, out.dtype, how)
             else:
-                row_scale = None if a_scale is None else part(a_scale, height, first, count)
+                row_scale = (
+                    None if a_scale is None else part(a_scale, [height, 1], [first, 0], [end, 1])
+                )
                 scale_rows = b_scale.shape[0] // groups
                 own_scale = pypto.view(b_scale, [scale_rows, out.shape[1]], [group * scale_rows, 0])
                 result = scaled_product(rows, own, row_scale, own_scale, None, out.dtype, how)
@@ -168,14 +233,14 @@ def kernels(how):
 
     @pypto.frontend.jit
     def plain(a: pypto.Tensor(), b: pypto.Tensor(format=how.b_format), out: pypto.Tensor()):
-        out[:] = product(a, b, out.dtype, how)
+        write_product(a, b, None, out, how)
 
     @pypto.frontend.jit
     def biased(
         a: pypto.Tensor(), b: pypto.Tensor(format=how.b_format), bias: pypto.Tensor(),
         out: pypto.Tensor(),
     ):  # fmt: skip
-        out[:] = biased_product(a, b, bias, out, how)
+        write_biased_product(a, b, bias, out, how)
 
     @pypto.frontend.jit
     def b_scaled(
@@ -253,5 +318,6 @@ def matmul(
     }
     shaped = [tensor.view(shapes[name]) for name, tensor in zip(further, tensors, strict=True)]
     b_format = pypto.TileOpFormat.TILEOP_NZ if is_nz else pypto.TileOpFormat.TILEOP_ND
-    how = How(tuple(map(tuple, tile)), split_k, a_trans, b_trans, b_format, scheme, group_size)
+    sizes, is_grouped = tuple(map(tuple, tile)), "group_ends" in further
+    how = How(sizes, split_k, a_trans, b_trans, b_format, scheme, group_size, is_grouped)
     kernels(how)[tuple(further)](a, b, *shaped, out)
