@@ -180,7 +180,7 @@ class PyPto(Target):
         stored_b = (product.n, product.k) if product.b_trans else (product.k, product.n)
         yield inner_axis_limit(product.m if product.a_trans else product.k, stored_b[-1])
         # Only where no vector work follows does the cube add the bias and give the result.
-        is_alone = product.scheme in ("none", "w4a16") and not product.has_bias
+        is_alone = product.scheme == "none" and not product.has_bias
         is_biased = product.has_bias and product.scheme == "none" and not product.batches
         if is_alone or is_biased:
             out_dtype = op.outputs(case)[0].dtype

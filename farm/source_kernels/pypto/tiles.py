@@ -7,6 +7,7 @@ source with many turns gets few tiles.
 from collections import Counter
 from collections.abc import Hashable
 from dataclasses import replace
+from itertools import compress
 from math import inf, log2, prod
 
 import numpy as np
@@ -22,9 +23,12 @@ from farm.ops.tile_forms import CUBE_TILE, Tile, size_rows
 from farm.search.guided import SHORTLIST
 from farm.source_kernels.pypto.calls import call_of
 
-_TRACED_TURNS = 200  # in all the trials of a problem, unless that is too few for a shortlist
-_QR_TILES = 3  # its time hardly depends on its tile
+_TRACED_TURNS = 200  # in all the trials of a problem
+_FEWEST_TILES = 4  # however many turns a trial has
+_WIDENING_TURNS = 16  # widening weights costs the farm as much as so many plain products
+_AREA_RANGE = 8  # from the largest tile of scores that is proposed to the smallest
 _SCORE_BYTES = 4
+_MOST_ROWS, _MOST_KEYS = 256, 512  # the source cuts a larger tile of scores down to this
 _LEAST_ELEMENTS = 4096  # of a vector tile, if the problem has enough for all cores
 _MOST_REDUCED_ELEMENTS = 16384  # PyPTO documents 64 KiB as the limit of a reduction's tile
 
@@ -33,11 +37,14 @@ def turns(op: Op, case: Case) -> int:
     """About how many times tracing goes through the body of the source's loops."""
     if op.name == "qr":
         return min(case.shape[-2:])
-    return Product.of(case).used_groups if op.is_product else 1
+    if not op.is_product:
+        return 1
+    product = Product.of(case)
+    return product.used_groups + _WIDENING_TURNS * product.widens_weights
 
 
 def _most_tiles(op: Op, case: Case) -> int:
-    return _QR_TILES if op.name == "qr" else max(SHORTLIST, _TRACED_TURNS // turns(op, case))
+    return max(_FEWEST_TILES, _TRACED_TURNS // turns(op, case))
 
 
 def automatic(op: Op, case: Case, chip: Profile) -> list[Tile]:
@@ -67,9 +74,11 @@ def vector_tiles(op: Op, case: Case, chip: Profile) -> list[Tile]:
     elements = prod(op.outputs(case)[0].shape if op.name.startswith("swiglu") else case.shape)
     least = min(_LEAST_ELEMENTS, elements // (2 * chip.vector_cores))
     most = _MOST_REDUCED_ELEMENTS if op.family == "reducing" else inf
+    tiles = list(tiled_of(op).candidate_tiles(case, chip))
+    may_fit = PYPTO.within_limits(op, case, chip, Configurations(np.array(tiles), {}))
     seen: Counter[int] = Counter()
     places = {}
-    for tile in tiled_of(op).candidate_tiles(case, chip):
+    for tile in compress(tiles, may_fit):
         if least <= prod(tile) <= most:
             size = round(log2(prod(tile)))
             places[tile] = (seen[size], -size)
@@ -95,13 +104,18 @@ def _attention_tiles(op: Op, case: Case, chip: Profile) -> list[Tile]:
     """Each tile of scores is a task, so the largest that L0C holds are the likeliest."""
     tiles = tiled_of(op).candidate_tiles(case, chip)
     fitting = (tile for tile in tiles if prod(tile) * _SCORE_BYTES <= chip.l0c_bytes)
-    usable = (tile for tile in fitting if tile[0] <= 256 and tile[1] <= 512)
-    return sorted(usable, key=lambda tile: (-prod(tile), max(tile)))[:SHORTLIST]
+    usable = [tile for tile in fitting if tile[0] <= _MOST_ROWS and tile[1] <= _MOST_KEYS]
+    large = (tile for tile in usable if prod(tile) * _AREA_RANGE >= max(map(prod, usable)))
+    return sorted(large, key=lambda tile: (-prod(tile), max(tile)))[:SHORTLIST]
 
 
 def behaviour(op: Op, case: Case, chip: Profile) -> Hashable:
     """Equal for the configurations of a problem of which a search should try only one."""
     constants = dict(call_of(op.name, case).constants)
-    if op.family == "attention" and Sizes.of(case).row_tiles(case.tile[0]) >= chip.cube_cores / 2:
+    if op.family == "attention":
+        tasks = Sizes.of(case).row_tiles(case.tile[0])
+    else:
+        tasks = Product.of(case).used_groups if op.is_product else 0
+    if tasks >= chip.cube_cores / 2:
         del constants["split_k"]  # the cores have work enough without it
     return repr(constants)

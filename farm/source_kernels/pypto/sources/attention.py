@@ -24,7 +24,7 @@ def round_up(size, unit):
 
 def vector_tile(rows, length):
     columns = min(round_up(length, 16), VECTOR_ELEMENTS)
-    return [1, min(rows, VECTOR_ELEMENTS // columns), columns]
+    return [1, 1, min(rows, VECTOR_ELEMENTS // columns), columns]
 
 
 def positions(rows, how):
@@ -32,41 +32,43 @@ def positions(rows, how):
     pypto.set_vec_tile_shapes(8192)
     row = pypto.arange(0.0, float(rows), 1.0)
     query = row - pypto.floor((row + 0.5) * (1 / how.queries)) * float(how.queries)
-    last = pypto.reshape(query + float(how.keys - how.queries), [1, rows, 1])
-    return last, pypto.reshape(pypto.arange(0.0, float(how.keys), 1.0), [1, 1, how.keys])
+    last = pypto.reshape(query + float(how.keys - how.queries), [1, 1, rows, 1])
+    return last, pypto.reshape(pypto.arange(0.0, float(how.keys), 1.0), [1, 1, 1, how.keys])
 
 
 def masked(scores, causal, first):
     """The scores of the keys that a query does not see become hugely negative."""
-    shape = [1, scores.shape[1], scores.shape[2]]
-    last = pypto.expand_clone(pypto.view(causal[0], [1, shape[1], 1], [0, first, 0]), shape)
-    key = pypto.view(causal[1], [1, 1, shape[2]], [0, 0, 0])
-    return scores + pypto.minimum(last - key, 0.0) * MASKED
+    heads, height, seen = scores.shape[1:]
+    last = pypto.view(causal[0], [1, 1, height, 1], [0, 0, first, 0])
+    key = pypto.view(causal[1], [1, 1, 1, seen], [0, 0, 0, 0])
+    mask = pypto.minimum(pypto.expand_clone(last, [1, 1, height, seen]) - key, 0.0) * MASKED
+    if heads > 1 and scores.shape[0] > 1:  # PyPTO broadcasts along one axis at a time
+        mask = pypto.expand_clone(mask, [1, heads, height, seen])
+    return scores + mask
+
+
+def weighted_sums(weights, v, how):
+    pypto.set_cube_tile_shapes(*how.second_tile, enable_split_k=how.split_k)
+    if not how.split_k:
+        return pypto.matmul(weights, v, pypto.DT_FP32)
+    # PyPTO splits only a single product, so such a turn has one KV head.
+    matrix = pypto.reshape(weights, [weights.shape[1] * weights.shape[2], weights.shape[3]])
+    sums = pypto.matmul(matrix, pypto.reshape(v, v.shape[2:]), pypto.DT_FP32)
+    return pypto.reshape(sums, [*weights.shape[:3], v.shape[3]])
 
 
 def attend(q, k, v, causal, first, how):
     """Q is KV heads, the heads of each, rows and head size. K and V have 1 as their second size."""
-    count, height, seen = q.shape[0] * q.shape[1], q.shape[2], k.shape[2]
     pypto.set_cube_tile_shapes(*how.first_tile)
-    products = pypto.matmul(q, k, pypto.DT_FP32, b_trans=True)
-
     pypto.set_vec_tile_shapes(*how.score_tile)
-    scores = pypto.reshape(products, [count, height, seen]) * q.shape[3] ** -0.5
+    scores = pypto.matmul(q, k, pypto.DT_FP32, b_trans=True) * q.shape[3] ** -0.5
     if causal is not None:
         scores = masked(scores, causal, first)
     weights = pypto.exp(scores - pypto.amax(scores, -1, keepdim=True))
     total = pypto.sum(weights, -1, keepdim=True)
-    narrow = as_dtype(weights, v.dtype)
-
-    pypto.set_cube_tile_shapes(*how.second_tile, enable_split_k=how.split_k)
-    if how.split_k:  # PyPTO splits only a single product, so such a turn has one KV head
-        matrix = pypto.reshape(narrow, [count * height, seen])
-        sums = pypto.matmul(matrix, pypto.reshape(v, v.shape[2:]), pypto.DT_FP32)
-    else:
-        sums = pypto.matmul(pypto.reshape(narrow, products.shape), v, pypto.DT_FP32)
+    sums = weighted_sums(as_dtype(weights, v.dtype), v, how)
     pypto.set_vec_tile_shapes(*how.out_tile)
-    averages = pypto.reshape(sums, [count, height, v.shape[3]]) / total
-    return pypto.reshape(as_dtype(averages, v.dtype), [*q.shape[:3], v.shape[3]])
+    return as_dtype(sums / total, v.dtype)
 
 
 def gathered(cache, table, first, how):
@@ -83,7 +85,7 @@ def rows_of_pages(block_table, kv_heads):
     requests, pages = block_table.shape[0], block_table.shape[2]
     pypto.set_vec_tile_shapes(8192)
     head = pypto.reshape(pypto.arange(kv_heads), [1, kv_heads, 1])
-    pypto.set_vec_tile_shapes(1, *vector_tile(kv_heads, pages)[1:])
+    pypto.set_vec_tile_shapes(*vector_tile(kv_heads, pages)[1:])
     firsts = pypto.expand_clone(block_table * kv_heads, [requests, kv_heads, pages])
     rows = firsts + pypto.expand_clone(head, [1, kv_heads, pages])
     return pypto.reshape(rows, [requests * kv_heads, pages])
