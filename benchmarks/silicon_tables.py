@@ -140,9 +140,8 @@ def pypto_row(row: dict, profile: Profile) -> list[tuple]:
             "a fused graph whose tiles are not stated, or a cost of another runtime"
         )
     tile = [[int(size) for size in axis[2:].split("/")] for axis in row["cube_tile"].split()]
-    if "looped" in row["note"]:
-        # The source has no such loops. Bands of six tiles visit the same blocks, of six by four.
-        params |= {"target": "any", "dispatch": "pypto", "swizzle": 6}
+    if "one call" in row["note"]:  # the source takes so large a product in a loop
+        params |= {"target": "any", "dispatch": "pypto"}
     return [case_of("matmul", sizes(row["shape"]), row["dtype"], tile, **params)]
 
 
