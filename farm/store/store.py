@@ -202,9 +202,7 @@ class Store:
 
         They go when that run is removed. Its totals follow a refusal, or the end of one.
         """
-        states = self.examine(run_id, lambda ask: ask("SELECT state FROM runs"))[
-            "state"
-        ].to_pylist()
+        states = self.examine(run_id, lambda ask: ask("FROM runs"))["state"].to_pylist()
         if not states:  # its trials were not kept either
             return
         stored = self.query("FROM compilations").to_pylist()

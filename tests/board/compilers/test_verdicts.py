@@ -54,10 +54,11 @@ def test_a_refused_trial_wins_nowhere_until_a_later_release_builds_it(made_up):
     made_up.becomes("1.0", {"16": "refuse"})
     found = farm.compile(top=2)
     assert rows_of(found.trials) == [16, 4]
-    assert found.trials.select(["compiled", "compiler", "reason"]).to_pylist() == [
-        {"compiled": False, "compiler": "pypto 1.0", "reason": "[bold]16[/bold] rows do not fit"},
-        {"compiled": True, "compiler": "pypto 1.0", "reason": None},
-    ]
+    assert found.trials.select(["compiled", "compiler", "reason"]).to_pydict() == {
+        "compiled": [False, True],
+        "compiler": ["pypto 1.0"] * 2,
+        "reason": ["k.py:7: [bold]16[/bold] rows do not fit", None],
+    }
     assert found.ok
     assert winners() == {4}
     assert "1 trial left out. For the fastest, pypto 1.0 refuses it" in farm.summary().notes[-1]
@@ -170,7 +171,7 @@ def test_the_commands_show_verdicts_and_reasons_as_text(made_up, command):
     assert "nothing was compiled" in skipped.stderr
     assert not made_up.compiles
     table = command("compile", "--top", "1", status=1).stdout
-    assert re.search(r"refused +tile \[16,512\].*\n +\[bold\]16\[/bold\] rows do not fit", table)
+    assert re.search(r"refused +tile \[16,512\].*\n +k.py:7: \[bold\]16\[/bold\] rows do", table)
     rows = json.loads(command("compile", "--format", "json").stdout)
     assert [row["compiled"] for row in rows] == [False, True]
 

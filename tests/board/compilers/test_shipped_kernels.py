@@ -1,0 +1,54 @@
+"""Every example job, and the winners of every built-in op, build with the vendor's compilers."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import farm
+from farm.kernels.targets import TARGETS
+from farm.ops import OPS
+
+pytestmark = pytest.mark.slow
+
+EXAMPLES = Path(farm.__file__).with_name("example_kernels")
+JOBS = [job.name for job in sorted(EXAMPLES.glob("*.yaml")) if not job.name.startswith("pro_")]
+# The shapes have tails. Any other op takes ROWS.
+ROWS = [200, 1000]
+SHAPES = {
+    "matmul": [200, 520, 1000],
+    "quant_matmul": [48, 512, 1024],
+    "grouped_matmul": [4, 200, 512, 256],
+    "attention": [1, 2, 200, 300, 128],
+    "rope": [50, 8, 128],
+}
+
+
+def all_build(**options):
+    found = farm.compile(local=True, **options)
+    assert [row for row in found.trials.to_pylist() if not row["compiled"]] == []
+    assert not [note for note in found.notes if "not be compiled" in note or "stood in" in note]
+    return found.trials
+
+
+@pytest.mark.parametrize("job", JOBS)
+def test_an_example_job_builds(job, real_compiler, workspace, warm_starts):
+    real_compiler("pypto"), real_compiler("triton")
+    shutil.copytree(EXAMPLES, "examples")
+    assert farm.submit(f"examples/{job}", local=True).ok
+    assert len(all_build(top=2)) == 2
+
+
+@pytest.mark.parametrize("target", ["pypto", "triton"])
+def test_the_winner_of_each_built_in_op_builds(target, real_compiler, workspace, warm_starts):
+    real_compiler(target)
+    names = [name for name, op in OPS.items() if not TARGETS[target].why_no_kernel(op, {})]
+    sweeps = [
+        {"op": name, "shapes": [SHAPES.get(name, ROWS)], "params": {"target": target}}
+        for name in names
+    ]
+    job = {"verify": "none", "search": "guided", "sweeps": [s | {"budget": 6} for s in sweeps]}
+    Path("job.yaml").write_text(json.dumps(job))
+    assert farm.submit("job.yaml", local=True).ok
+    assert sorted(all_build(top=1)["op"].to_pylist()) == sorted(names)
