@@ -1,12 +1,14 @@
 """Every example job, and the winners of every built-in op, build with the vendor's compilers."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
 import pytest
 
 import farm
+from farm.kernels import tiled_of
 from farm.kernels.targets import TARGETS
 from farm.ops import OPS
 
@@ -21,6 +23,7 @@ SHAPES = {
     "quant_matmul": [48, 512, 1024],
     "grouped_matmul": [4, 200, 512, 256],
     "attention": [1, 2, 200, 300, 128],
+    "qr": [100, 40],
     "rope": [50, 8, 128],
 }
 
@@ -36,7 +39,9 @@ def all_build(**options):
 def test_an_example_job_builds(job, real_compiler, workspace, warm_starts):
     real_compiler("pypto"), real_compiler("triton")
     shutil.copytree(EXAMPLES, "examples")
-    assert farm.submit(f"examples/{job}", local=True).ok
+    job = Path("examples", job)  # other tests check its values
+    job.write_text(re.sub(r"(?m)^verify: .*", "verify: none", job.read_text()))
+    assert farm.submit(job, local=True).ok
     assert len(all_build(top=2)) == 2
 
 
@@ -48,7 +53,8 @@ def test_the_winner_of_each_built_in_op_builds(target, real_compiler, workspace,
         {"op": name, "shapes": [SHAPES.get(name, ROWS)], "params": {"target": target}}
         for name in names
     ]
-    job = {"verify": "none", "search": "guided", "sweeps": [s | {"budget": 6} for s in sweeps]}
+    sweeps = [sweep | {"kernel": tiled_of(OPS[sweep["op"]]).name, "budget": 6} for sweep in sweeps]
+    job = {"verify": "none", "search": "guided", "sweeps": sweeps}
     Path("job.yaml").write_text(json.dumps(job))
     assert farm.submit("job.yaml", local=True).ok
     assert sorted(all_build(top=1)["op"].to_pylist()) == sorted(names)
