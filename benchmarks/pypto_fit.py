@@ -7,6 +7,7 @@ must never be tuned on others. Exits 1 if a target is missed.
 """
 
 import argparse
+import json
 import sys
 import tempfile
 from collections import Counter
@@ -94,14 +95,22 @@ def refused_winners(seeds: range, workers: int | None) -> int:
     sweeps = []
     for name, seed in product(OPS, seeds):
         case = random_problem(Random(f"{name} {seed}"), name)
-        defaults = tiled_of(OPS[name]).case(case.shape, case.dtype).params
+        kernel = tiled_of(OPS[name])
+        defaults = kernel.case(case.shape, case.dtype).params
         params = {key: value for key, value in case.params.items() if value != defaults[key]}
         sweeps.append(
-            {"op": name, "shapes": [list(case.shape)], "dtypes": case.dtype, "params": params}
+            {
+                "op": name,
+                "kernel": kernel.name,
+                "shapes": [list(case.shape)],
+                "dtypes": case.dtype,
+                "params": params,
+            }
         )
     with tempfile.TemporaryDirectory() as store:
         job = {"devices": [CHIP.name], "verify": "none", "search": "guided", "sweeps": sweeps}
-        farm.submit(job, store=store, local=True)
+        (file := Path(store, "winners.yaml")).write_text(json.dumps(job))
+        farm.submit(file, store=store, local=True)
         trials = farm.compile(top=1, store=store, local=True, workers=workers).trials.to_pylist()
     refused = [row for row in trials if not row["compiled"]]
     for row in refused:

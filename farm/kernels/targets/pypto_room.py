@@ -108,6 +108,7 @@ def elementwise_room(
 
 def reduction_room(name: str, tile: Sizes, dtype: str, axis: int, length: int) -> list[Instruction]:
     """The tiles along the axis are combined in pairs, and the last one that is left is reduced."""
+    widening = cast_room(tile, dtype, working_dtype(name, dtype))
     dtype, size = working_dtype(name, dtype), tile[axis]
     whole = tile_bytes(tile, dtype)
 
@@ -128,6 +129,7 @@ def reduction_room(name: str, tile: Sizes, dtype: str, axis: int, length: int) -
     return [
         {role: size_bytes * (size < length) for role, size_bytes in pair.items()},
         {"input": whole, "result": along(1), "scratch": scratch},
+        *widening,
     ]
 
 
