@@ -35,6 +35,7 @@ from farm.kernels import tiled_of
 from farm.ops import OPS
 
 SWEEPS = "more/sweeps.csv"
+UNTIMED_MERGE_US = {"tlo-decode-splits": 4}  # its source timed this kernel apart, at 3 to 5 us
 LEAST_ATTENTION_US = 150  # under this, the aic harness times its own Python
 VECTOR_NAMES = {
     **{"swi_glu": "swiglu", "dequant_swiglu_quant": "swiglu_quant", "rmsnorm": "rms_norm"},
@@ -184,7 +185,7 @@ def read_tables(folder: Path, most_per_series: int) -> tuple[list[Row], list[Ski
 
 
 def _sweep_rows(folder: Path, skipped: list[Skipped]) -> Iterator[Row]:
-    """This file has the form that `farm validate` reads, so nothing is assumed about its rows."""
+    """This file has the form that `farm validate` reads."""
     with (folder / SWEEPS).open(encoding="utf-8", newline="") as file:
         origins = {row["series"]: row["origin"] for row in csv.DictReader(file)}
     board = read_board_file(folder / SWEEPS)
@@ -192,7 +193,12 @@ def _sweep_rows(folder: Path, skipped: list[Skipped]) -> Iterator[Row]:
     for row in board.measurements:
         weight = TRUST_WEIGHTS["medium"] * (1 if row.case.tile else VENDOR_WEIGHT)
         source = _source(row.series, origins[row.series], row.case)
-        yield Row((replace(row, source=source, weight=weight),))
+        time_us = row.time_us + UNTIMED_MERGE_US.get(row.series, 0) * _is_split(row)
+        yield Row((replace(row, source=source, weight=weight, time_us=time_us),))
+
+
+def _is_split(row: Measurement) -> bool:
+    return row.case.params.get("kv_splits", 1) > 1
 
 
 def _source(series: str, repository: str, case: object) -> str:

@@ -16,6 +16,11 @@ BASES: tuple[Basis, ...] = ("specified", "fitted", "assumed")
 MAX_EXTENDS_DEPTH = 16
 _REAL_DEVICES = ("cpu", "cuda")  # farm.devices lists these, but is a layer above this one
 _FOLDER = Path(__file__).parent / "profiles"
+_IN_MEMORY_CYCLES = (
+    *("l2_request_cycles", "short_store_cycles", "shared_line_cycles", "l1_start_cycles"),
+    *("line_cycles", "miss_line_cycles", "converted_miss_line_cycles"),
+    *("hit_latency_cycles", "miss_latency_cycles", "store_latency_cycles"),
+)
 
 Cores = Annotated[int, Field(ge=1, le=1024)]
 BufferBytes = Annotated[int, Field(ge=1024, le=1 << 26)]
@@ -43,6 +48,7 @@ class Constants(BaseModel):
     ub_reserved_bytes: Annotated[int, Field(ge=0, le=1 << 26)]
     architecture: Annotated[Literal[2201, 3510], "generation"]
 
+    memory_clock_mhz: Cost
     line_bytes: Count
     l2_usable_share: Annotated[float, Field(gt=0, le=1)]
     l2_imbalance: Annotated[float, Field(ge=0, le=0.9)]
@@ -65,6 +71,8 @@ class Constants(BaseModel):
     in_flight_share: Annotated[float, Field(ge=0, le=1)]
     fixed_miss_share: Annotated[float, Field(ge=0, le=1)]
     shared_line_cycles: Cost
+    out_of_step_share: Annotated[float, Field(ge=0, le=1)]
+    split_sector_cycles: Cost
     unaligned_burst_cycles: Cost
     ub_load_bytes_per_cycle: Rate
     l1_load_bytes_per_cycle: Rate
@@ -99,6 +107,7 @@ class Constants(BaseModel):
     broadcast_rows_per_repeat: Count
     gather_block_cycles: Cost
     vector_sort_cycles: Cost
+    fused_step_share: Annotated[float, Field(gt=0, le=1)]
 
     scalar_loop_cycles: Cost
     scalar_cache_bytes: Annotated[int, Field(ge=0, le=1 << 26)]
@@ -152,6 +161,15 @@ class Profile(Constants):
 
     def replace(self, **changes: Any) -> "Profile":
         return Profile(**(self.model_dump() | changes))
+
+    @cached_property
+    def in_core_cycles(self) -> "Profile":
+        """The same chip, with the costs of L2 and HBM counted on the cores' clock."""
+        ratio = self.clock_mhz / (self.memory_clock_mhz or self.clock_mhz)
+        costs = {name: getattr(self, name) * ratio for name in _IN_MEMORY_CYCLES}
+        return self.replace(
+            **costs, l2_bytes_per_cycle=self.l2_bytes_per_cycle / ratio, memory_clock_mhz=0
+        )
 
     @property
     def is_950(self) -> bool:

@@ -31,6 +31,7 @@ class Tensor:
     role: str  # input, output or workspace
     bypass_l2: bool = False
     copy_of: int | None = None  # the input that it holds in the NZ layout
+    has_rows_apart: bool = False  # for timing only: see Structure.set_rows_apart
 
     @property
     def size_bytes(self) -> int:
@@ -119,13 +120,14 @@ class Program:
     )
     steering: Steering = field(default_factory=Steering)
     is_general: bool = False  # its code serves any shape, so each launch starts by setting it up
+    fuses_vector_steps: bool = False  # see Structure
 
     @cached_property
     def digest(self) -> str:
         """Equal for Programs that do the same thing, wherever their source lines are."""
         rest = (self.tensors, self.cube_cores, self.vector_cores, self.dispatch, self.is_general)
         content = b"".join(map(np.ndarray.tobytes, (self.code, self.views, self.routines)))
-        content += repr(rest).encode()
+        content += repr(rest).encode() + b"fused" * self.fuses_vector_steps
         if self.steering.record is not None and self.needs_values:
             content += "".join(
                 source.digest(row.tobytes()) for row in self.steering.record

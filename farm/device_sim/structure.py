@@ -36,6 +36,9 @@ class Structure:
 
     # Under static dispatch: if false, each task waits until the core's last task has ended.
     overlaps_tasks = True
+    # If true, the vector steps are written as a 950's fused functions, which keep their values in
+    # registers. Only the time differs.
+    fuses_vector_steps = False
     warns_of_reserved_ub = True
     # If true, the kernel stands for a library's, which learns its shape and tiling as it starts.
     is_general = False
@@ -123,6 +126,10 @@ class Structure:
         return View(
             "gm", original.dtype, shape, dense_strides(shape), tensor=len(self._tensors) - 1
         )
+
+    def set_rows_apart(self, tensor: View) -> None:
+        """Time a tensor as if other data lay between its rows, so that each opens a DRAM page."""
+        self._tensors[tensor.tensor] = replace(self._tensors[tensor.tensor], has_rows_apart=True)
 
     def read(self, tensor: View, index: Sequence[Int]) -> Int:
         """One element of a tensor that has `contents`, for addresses and loops. Outside it, -1."""
@@ -338,4 +345,5 @@ class Structure:
             routines=_table(self._routine_rows, isa.INSTRUCTION_WIDTH),
             steering=steering,
             is_general=self.is_general,
+            fuses_vector_steps=self.fuses_vector_steps,
         )

@@ -21,6 +21,7 @@ _MODULES = (
     "farm.kernels.vector.fill",
     "farm.kernels.matmul.products",
     "farm.kernels.attention.tiles",
+    "farm.kernels.attention.library",
     "farm.kernels.qr.tiles",
 )
 

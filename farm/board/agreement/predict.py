@@ -21,6 +21,7 @@ _SEARCH_INSTRUCTIONS = {"cube": 5_000_000, "vector": 300_000}
 _MIN_TILES_TRIED = {"cube": 3, "vector": 2}
 # A library also walks its tiles to suit L2, and shares a long row of keys between cores.
 _LIBRARY_CHOICES = {"swizzle": (4, 8), "kv_splits": (2, 4, 8)}
+_MOST_DECODED_QUERIES = 16  # of a request; a library does not share the keys of a longer one
 
 
 def simulate(program: Program, case: Case, profile: Profile) -> Timing:
@@ -72,6 +73,8 @@ def _best(measurement: Measurement) -> tuple[Timing, Case]:
         measurement, (replace(case, tile=tile) for tile in kernel.auto_tiles(case, profile))
     )
     for name, values in _LIBRARY_CHOICES.items():
+        if name == "kv_splits" and name in kernel.choices and case.shape[2] > _MOST_DECODED_QUERIES:
+            continue
         if name in kernel.choices and case.params[name] == kernel.choices[name].default:
             others = (replace(best[1], params={**best[1].params, name: value}) for value in values)
             with suppress(RuleViolation):

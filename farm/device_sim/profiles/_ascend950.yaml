@@ -14,6 +14,7 @@ assumed:
   bank_conflict_cycles: 1           # its arithmetic works on registers
   refetch_share: 0                  # its misaligned loads are hardly slower
   block_launch_at_mhz: 1650
+  memory_clock_mhz: 1650
   auto_tile_bytes_per_cycle: 110
   auto_tile_step_cycles: 420
 
@@ -24,6 +25,7 @@ assumed:
   cube_cold_start_us: 0.6
   mixed_launch_us: 1
   library_start_us: 0.3
+  cross_core_cycles: 200            # a cube core and its vector cores are wired to each other
   block_launch_us: 0.015
   l1_unaligned_bytes_per_cycle: 80
   l1_start_cycles: 60

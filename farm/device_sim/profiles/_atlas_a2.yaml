@@ -1,4 +1,4 @@
-# What the 910B chips share. Cycles are core cycles; rates are per core unless they say otherwise.
+# What the 910B chips share. Cycles are core cycles, and rates are per core, unless they say otherwise.
 specified:  # from the vendor's platform files and instruction tables
   architecture: 2201                # the vendor's number for the generation; a 950 is 3510
   ub_bytes: 196608
@@ -29,11 +29,15 @@ specified:  # from the vendor's platform files and instruction tables
 assumed:  # from the vendor's cost models and single-core curves, or our own choice
   # With some toolchains a kernel that used 188.8 KiB of UB gave NaN, and one with 183.3 KiB did not.
   ub_reserved_bytes: 8192           # at UB's top
+  # L2 and HBM are no slower beside slower cores. L2's rate, and the costs and latencies of lines,
+  # requests and stores, count cycles of this clock. With 0 they count the cores' own.
+  memory_clock_mhz: 1850
   l2_usable_share: 0.9
   l2_imbalance: 0.4                 # L2's sets fill up at this share below to above their mean load
   refetch_share: 1                  # of lines that two bursts straddle: HBM reads them for each
   dram_page_bytes: 2048
   page_open_bytes: 40               # opening a DRAM page takes as long as reading this much
+  split_sector_cycles: 3            # for a row from L0C that starts or ends within a sector
   unaligned_burst_cycles: 4         # for a burst that is not whole 32 B blocks
   hit_latency_cycles: 190
   vector_start_cycles: 24           # the latency of a vector instruction
@@ -42,11 +46,11 @@ assumed:  # from the vendor's cost models and single-core curves, or our own cho
   gather_block_cycles: 1            # to collect 32 B of a tile whose elements are not neighbours
   l0c_unaligned_bytes_per_cycle: 30 # to rows that start within a 32 B block; only a 950 shows it
   vector_sort_cycles: 0.5           # for each element, in each pass of a sort or a merge
+  fused_step_share: 0.5             # of its cycles, in a 950's fused function: two steps run at once
   scalar_loop_cycles: 10            # for each element, where the scalar unit works through a tile
   scalar_cache_bytes: 16384         # the scalar unit loads through a cache of its own, and waits
   scalar_line_bytes: 64             # for L2 at each line of it that is missing
   mte1_start_cycles: 23             # the latency of a copy between two buffers
-  cross_core_cycles: 500            # for a signal or a barrier to arrive
   block_launch_at_mhz: 1800         # the clock at which block_launch_us holds; 0 if it does at any
   task_dispatch_cycles: 440         # PyPTO: on the core, to start and to complete a task
   task_resolve_cycles: 390          # PyPTO: to resolve its dependencies
@@ -60,7 +64,7 @@ assumed:  # from the vendor's cost models and single-core curves, or our own cho
   # Where the fit starts, and what it is pulled towards. _atlas_a2_fit.yaml has its results.
   hbm_gb_per_s: 1490                # whole chip, reading
   hbm_write_cost: 1.3               # a written byte takes as long as this many read ones
-  l2_request_cycles: 0.2            # whole chip: the least that L2 spends on a line, or a part of one
+  l2_request_cycles: 0.17           # whole chip: the least that L2 spends on a line, or a part of one
   short_store_cycles: 0.8           # L2 reads a sector before it writes a part of it
   l2_bytes_per_cycle: 2700          # whole chip, for reads and again for writes
   miss_latency_cycles: 420
@@ -71,6 +75,7 @@ assumed:  # from the vendor's cost models and single-core curves, or our own cho
   fixed_miss_share: 0.3             # of those two, what a short burst pays however few its bytes
   in_flight_share: 0.7              # of that extra, for a line that another copy is fetching
   shared_line_cycles: 0.4           # a line serves one core at a time, for this long
+  out_of_step_share: 0.3            # of that wait, for a core that reads several tensors in turn
   ub_load_bytes_per_cycle: 90
   l1_load_bytes_per_cycle: 110
   l1_start_cycles: 180              # of the latency of a load into a slot of L1: it holds the pipe
@@ -79,9 +84,10 @@ assumed:  # from the vendor's cost models and single-core curves, or our own cho
   l0c_store_bytes_per_cycle: 77
   issue_cycles: 18                  # on the scalar pipe, for each instruction
   mmad_start_cycles: 40
+  cross_core_cycles: 500            # for a signal or a barrier to arrive
   cube_launch_us: 3.9
   vector_launch_us: 1.2
-  mixed_launch_us: 3                # added to a cube launch that has vector cores too
+  mixed_launch_us: 2                # added to a cube launch that has vector cores too
   cube_cold_start_us: 2             # added when L2 is cold
   vector_cold_start_us: 0.6
   library_start_us: 2.5             # a library's vector kernel reads its tiling, and picks its code

@@ -124,7 +124,7 @@ def _launch(
 ) -> State:
     steps, planned_steps = plan_of(program, short_cuts=not max_events)
     state = start_state(program, planned_steps, profile, launch, max_events, earlier)
-    constants = constants_of(profile, launch, program.dispatch)
+    constants = constants_of(profile, launch, program)
     fault, core = schedule(state, constants, steps, program.views, program.cube_cores)
     if fault != isa.FINISHED:
         raise program.fault(fault, core, int(steps[state.cores[core]["step"], ADDRESS]))

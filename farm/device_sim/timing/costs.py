@@ -88,4 +88,7 @@ def _work_out(
         cost.latency = profile.vector_start_cycles
     else:
         instructions = describe_copy(cost, profile, step, views, registers, regions, tensors)
+    if profile.fuses_vector_steps and opcode >= isa.VECTOR:
+        # A fused function runs its own loop, and hands each result straight to the next step.
+        cost.cycles, cost.latency, instructions = cost.cycles * profile.fused_step_share, 0.0, 0
     cost.issue_cycles = instructions * profile.issue_cycles

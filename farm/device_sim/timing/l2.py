@@ -65,7 +65,7 @@ def _pages_opened_per_row(
 ) -> float:
     """Each row of a block opens a DRAM page. HBM's rate covers the part of the page that is read,
     and this is the rest. Whole rows pay nothing, nor does a block whose neighbour was just read."""
-    page_is_open = width == tensor.row_bytes or (
+    page_is_open = (width == tensor.row_bytes and not tensor.has_rows_apart) or (
         column > 0 and left_neighbour.arrives > now - profile.miss_latency_cycles
     )
     return 0.0 if page_is_open else max(0.0, 1.0 - width / profile.dram_page_bytes)

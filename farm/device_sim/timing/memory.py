@@ -107,6 +107,29 @@ def _unaligned_bursts(bursts: int, first_byte: int, burst_bytes: int, pitch_byte
 
 
 @inlined
+def _split_sector_cycles(profile: Record, copy: Record, first_byte: int) -> float:
+    """L0C is emptied in whole sectors, so a row that starts or ends within one takes longer."""
+    edges = first_byte | copy.pitch_bytes | copy.burst_bytes
+    is_split = copy.empties_l0c and edges % int(profile.l2_sector_bytes) != 0
+    return is_split * copy.bursts * profile.split_sector_cycles
+
+
+@inlined
+def _turns_on_a_line(
+    state: State, profile: Record, core: int, tensor: int, block: int, first_byte: int
+) -> float:
+    """How many readers a line serves before this core has it, counting this one.
+
+    Cores that stream one tensor stay in step. Those that turn to another in between drift apart.
+    """
+    sector = int(first_byte / profile.l2_sector_bytes)
+    readers = readers_in_step(state.blocks, state.last_read, core, tensor, block, sector)
+    is_streaming = state.cores[core].last_tensor == tensor
+    state.cores[core].last_tensor = tensor
+    return readers * (1.0 if is_streaming else profile.out_of_step_share)
+
+
+@inlined
 def _instructions(profile: Record, bursts: int, planes: int, rows: int, indexed: bool) -> int:
     """A hardware instruction moves a limited number of evenly spaced bursts."""
     return bursts if indexed else planes * (1 + (rows - 1) // int(profile.max_bursts))
@@ -161,6 +184,7 @@ def describe_copy(
     is_announced = local[isa.MEMORY] == isa.L1 and local[isa.LOCK_ID] != isa.NO_LOCK
     copy.start_cycles = profile.l1_start_cycles * is_announced
     copy.unaligned_cycles = _unaligned_cycles(profile, copy, local[isa.MEMORY])
+    copy.empties_l0c = local[isa.MEMORY] == isa.L0C
     planes, rows = region.outer * region.middle, region.rows
     copy.bursts, copy.burst_bytes = planes * rows, region.columns * element_bytes
     copy.pitch_bytes = region.row_stride * element_bytes if rows > 1 or indexed else 0
@@ -232,16 +256,14 @@ def time_copy(
     if is_store:
         if copy.burst_bytes < profile.l2_sector_bytes * copy.pieces:
             served = max(served, queue_short_stores(profile, shared, bursts * copy.pieces))
+        cycles += _split_sector_cycles(profile, copy, first_byte)
         latency = profile.store_latency_cycles
         shared.stored_bytes += size_bytes
     else:
         cycles = _with_misses(profile, cycles, miss_cycles, fetched, awaited)
-        sector = int(first_byte / profile.l2_sector_bytes)
-        readers = readers_in_step(
-            state.blocks, state.last_read, core, remote[isa.TENSOR], block, sector
-        )
+        turns = _turns_on_a_line(state, profile, core, remote[isa.TENSOR], block, first_byte)
         # Cores whose gathers end on one row need not have read the other rows in step.
-        cycles = max(cycles, lines * (1 if indexed else readers) * profile.shared_line_cycles)
+        cycles = max(cycles, lines * (1 if indexed else turns) * profile.shared_line_cycles)
         missing = fetched + awaited
         latency = profile.miss_latency_cycles if missing > 0 else profile.hit_latency_cycles
         shared.loaded_bytes += size_bytes

@@ -42,6 +42,7 @@ CORE = record(
     step="i8",  # its place in the plan
     status="i8",
     awaited="i8",  # the latch
+    last_tensor="i8",  # of its latest load
 )
 TURN = record(time="f8", core="i8")
 # What a step costs. A copy to or from global memory has only its shape here, as the rest of its
@@ -61,6 +62,7 @@ COST = record(
     pitch_bytes="i8",  # from one burst to the next
     table_rows="i8",  # that a gather or a scatter moves
     converts="i8",
+    empties_l0c="i8",
     start_cycles="f8",  # the part of its latency for which it holds its pipe
     pieces="i8",  # of each burst, if the copy asks for its rows one by one
     unaligned_cycles="f8",  # its least time, if its bursts start within blocks
@@ -82,6 +84,7 @@ TENSOR = record(
     blocks_across="i8",
     first_block="i8",
     bypass="i8",
+    has_rows_apart="i8",
     per_row_bytes="f8",  # the reciprocals of three of these sizes
     per_block_rows="f8",
     per_block_bytes="f8",
@@ -145,12 +148,13 @@ class State(NamedTuple):
 _DERIVED = (
     *("hbm_bytes_per_cycle", "block_launch_cycles", "schedule_cycles", "launch_cycles"),
     "joins_rows",  # PyPTO keeps a tile's axes, so it asks for each row even if they are neighbours
+    "fuses_vector_steps",
 )
 _CONSTANTS = record(**dict.fromkeys([*Constants.model_fields, *_DERIVED], "f8"))
 _constants_in = itemgetter(*Constants.model_fields)
 
 
-def constants_of(profile: Profile, launch: float, dispatch: str) -> np.ndarray:
+def constants_of(profile: Profile, launch: float, program: Program) -> np.ndarray:
     """The record that the engine calls `profile`: every constant, and the derived ones."""
     clock_mhz = profile.clock_mhz
     derived = (
@@ -158,9 +162,10 @@ def constants_of(profile: Profile, launch: float, dispatch: str) -> np.ndarray:
         profile.block_gap_us * clock_mhz,
         profile.task_schedule_us * clock_mhz,
         launch,
-        dispatch != "pypto",
+        program.dispatch != "pypto",
+        program.fuses_vector_steps,
     )
-    return np.array([_constants_in(vars(profile)) + derived], _CONSTANTS)
+    return np.array([_constants_in(vars(profile.in_core_cycles)) + derived], _CONSTANTS)
 
 
 def _block_table(program: Program, line_bytes: int) -> tuple[np.ndarray, int]:
@@ -180,7 +185,8 @@ def _block_table(program: Program, line_bytes: int) -> tuple[np.ndarray, int]:
         across = ceil_div(row_bytes, width)
         geometry = (total_rows, row_bytes, rows, width, across)
         reciprocals = (1 / row_bytes, 1 / rows, 1 / width)
-        table.append((prod(tensor.shape), *geometry, next_block, tensor.bypass_l2, *reciprocals))
+        flags = (tensor.bypass_l2, tensor.has_rows_apart)
+        table.append((prod(tensor.shape), *geometry, next_block, *flags, *reciprocals))
         next_block += across * ceil_div(total_rows, rows)
     return np.array(table, TENSOR), next_block
 

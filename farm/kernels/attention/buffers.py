@@ -13,7 +13,7 @@ _WRITTEN_BY_OTHERS = {"ub": ("scores", "product"), "l1": ("weights",)}
 
 def ub_specs(case: Case, division: Division) -> list[TileSpec]:
     share, sizes = division.share, division.sizes
-    by_key, by_band = (share, division.keys), (division.band, sizes.v_size)
+    by_key, by_band = (division.score_band, division.keys), (division.band, sizes.v_size)
     specs = [
         TileSpec("scores", by_key, "float32"),
         TileSpec("weights", by_key, case.dtype),

@@ -69,7 +69,8 @@ def forecast(case: Case, chip: Profile, each: Configurations) -> Forecast:
     vector += _VECTOR_INSTRUCTIONS * chip.vector_start_cycles
     vector_load = 4 * share * (step_keys + sizes.v_size) / chip.ub_load_bytes_per_cycle
     vector += (parts(share, band) - 1) * _BAND_INSTRUCTIONS * chip.vector_start_cycles
-    if chip.is_950:  # its cores mostly write into each other's buffers
+    if chip.is_950:  # its steps are fused, and its cores mostly write into each other's buffers
+        vector = (vector - _VECTOR_INSTRUCTIONS * chip.vector_start_cycles) * chip.fused_step_share
         vector_load = vector_load * ((ub_slots < 2) | (band < share) | (slots % 2 == 1))
     # With one slot, a tile cannot be filled while the last is in use.
     load += (np.where(slots, slots, l1_slots) < 2) * to_l0 / 8
@@ -80,7 +81,9 @@ def forecast(case: Case, chip: Profile, each: Configurations) -> Forecast:
     step = overlapped(load, to_l0, cube, store, vector, vector_load, (trip + load / 2) / 2)
 
     from_hbm = is_cold * hbm_cycles(chip, cache_bytes)
-    between_tasks = np.maximum(0, trip - load)
+    between_tasks = trip  # a task starts once the last has ended
+    if chip.is_950 and case.params["dispatch"] == "static":
+        between_tasks = (splits > 1) * np.maximum(0, trip - load)
     cycles = overlapped(
         waves * (steps * step + between_tasks), misses * hbm_cycles(chip, cache_bytes)
     )

@@ -5,6 +5,7 @@ and the cube multiplies those by V. Each side works one tile ahead, so neither w
 in the steady state.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -13,7 +14,7 @@ from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.scalars import Int, ceil_div, round_up
 from farm.device_sim.views import Buffer
 from farm.kernels.attention.buffers import l1_specs, passes_directly
-from farm.kernels.attention.division import Division, Task
+from farm.kernels.attention.division import Division, Side, Task
 from farm.kernels.attention.merge import Partials, merge_splits
 from farm.kernels.attention.softmax import OnlineSoftmax
 from farm.kernels.attention.workspaces import READY, WEIGHTS_READY, DirectPaths, Workspaces
@@ -21,21 +22,25 @@ from farm.kernels.handover import HALVES
 from farm.ops.case import Case
 
 
-def fused_attention(builder: Builder, case: Case, q: View, k: View, *others: View) -> None:
-    """`others` are V unless K holds it, the block table if there are pages, and the output."""
-    division, out = Division(builder, case), others[-1]
+def fused_attention(
+    builder: Builder, case: Case, *tensors: View, most_scores: int | None = None
+) -> None:
+    """`Division` explains `most_scores`."""
+    division, (*inputs, out) = Division(builder, case, most_scores), tensors
+    # On a 910B, the published times show each task filling and emptying its own pipeline.
+    builder.overlaps_tasks = builder.fuses_vector_steps = builder.profile.is_950
     is_direct = passes_directly(case, division, builder.profile)
     workspaces = (DirectPaths if is_direct else Workspaces)(builder, case, division)
     partials, sizes = None, division.sizes
     if division.splits > 1:
         all_rows = sizes.batches * sizes.heads * sizes.queries
         partials = Partials.declare(builder, division.splits, all_rows, sizes.v_size)
-    v = None if division.sizes.has_v_in_k else others[0]
-    block_table = others[-2] if division.sizes.page_size else None
+    runs_on = builder.overlaps_tasks and division.may_run_on
     with builder.cores("cube", division.cores) as core:
-        _cube_side(builder, case, division, workspaces, core, q, k, v, block_table)
+        division.walk(core, _Products(builder, case, division, workspaces, core, inputs), runs_on)
     with builder.cores("vector", HALVES * division.cores) as core:
-        OnlineSoftmax(builder, case, division, workspaces, core).run(out, partials)
+        softmax = OnlineSoftmax(builder, case, division, workspaces, core, partials or out)
+        division.walk(core // HALVES, softmax, runs_on)
     if partials:
         builder.barrier()
         merge_splits(builder, partials, out, HALVES * division.cores)
@@ -88,64 +93,76 @@ def _l1_buffers(
     return [q_tiles, k_tiles, replace(k_tiles, rotor=builder.rotor(slots + 1)), weight_tiles]
 
 
-def _cube_side(
-    builder: Builder,
-    case: Case,
-    division: Division,
-    workspaces: Workspaces,
-    core: Int,
-    q: View,
-    k: View,
-    v: View | None,
-    block_table: View | None,
-) -> None:
-    dtype, slots = case.dtype, case.params["buffers"]
-    load = partial(_load_keys, builder, division, block_table)
-    head_size, v_size = division.sizes.head_size, division.sizes.v_size
-    profile, unit = builder.profile, isa.FRACTAL_ROWS
-    # L0 tiles as large as leave room for two of each.
-    height = round_up(division.rows, unit)
-    longest = round_up(max(division.keys, head_size, v_size), unit)
-    width = min(longest, 16 * unit, max(unit, profile.l0c_bytes // (8 * height) // unit * unit))
-    room = min(profile.l0a_bytes // height, profile.l0b_bytes // width) // DTYPES[dtype].size_bytes
-    depth = min(longest, max(unit, room // max(2, 2 if slots == "auto" else slots) // unit * unit))
-    (lefts,) = builder.buffers("l0a", [TileSpec("left", (division.rows, depth), dtype)], slots)
-    (rights,) = builder.buffers("l0b", [TileSpec("right", (depth, width), dtype)], slots)
-    (sums,) = builder.buffers("l0c", [TileSpec("sums", (division.rows, width), "float32")])
-    q_tiles, k_tiles, v_tiles, weight_tiles = _l1_buffers(builder, case, division, workspaces)
+class _Products(Side):
+    """One cube core. `inputs` are Q, K, V unless K holds it, and the block table of any pages."""
 
-    def multiply(name: str, step: Int, a: View, b: View) -> None:
-        rows, inner, columns = *a.shape, b.shape[1]
-        for side in builder.loop(0, columns, width):
-            across = minimum(width, columns - side)
-            total = sums.next((rows, across))
-            for done in builder.loop(0, inner, depth):
-                deep = minimum(depth, inner - done)
-                left, right = lefts.next((rows, deep)), rights.next((deep, across))
+    def __init__(
+        self,
+        builder: Builder,
+        case: Case,
+        division: Division,
+        workspaces: Workspaces,
+        core: Int,
+        inputs: Sequence[View],
+    ) -> None:
+        self._builder, self._division, self._workspaces = builder, division, workspaces
+        self._core, self._sizes, (self._q, self._k, *others) = core, division.sizes, inputs
+        sizes, dtype, slots = division.sizes, case.dtype, case.params["buffers"]
+        self._v = None if sizes.has_v_in_k else others[0]
+        self._load = partial(_load_keys, builder, division, others[-1] if sizes.page_size else None)
+        profile, unit, rows = builder.profile, isa.FRACTAL_ROWS, division.rows
+        # L0 tiles as large as leave room for two of each.
+        height = round_up(rows, unit)
+        longest = round_up(max(division.keys, sizes.head_size, sizes.v_size), unit)
+        fitting = profile.l0c_bytes // (8 * height)
+        step = 2 * unit if fitting >= 2 * unit else unit  # rows of sums then fill whole sectors
+        width = min(longest, 16 * unit, max(unit, fitting // step * step))
+        room = min(profile.l0a_bytes // height, profile.l0b_bytes // width)
+        room //= DTYPES[dtype].size_bytes * max(2, 2 if slots == "auto" else slots)
+        self._width, self._depth = width, min(longest, max(unit, room // unit * unit))
+        (self._lefts,) = builder.buffers(
+            "l0a", [TileSpec("left", (rows, self._depth), dtype)], slots
+        )
+        (self._rights,) = builder.buffers(
+            "l0b", [TileSpec("right", (self._depth, width), dtype)], slots
+        )
+        (self._sums,) = builder.buffers("l0c", [TileSpec("sums", (rows, width), "float32")])
+        self._q_tiles, self._k_tiles, self._v_tiles, self._weight_tiles = _l1_buffers(
+            builder, case, division, workspaces
+        )
+
+    def begin(self, task: Task) -> None:
+        self._query = self._q_tiles.next((task.rows, self._sizes.head_size))
+        self._builder.copy(self._query, task.rows_of(self._q, 0, task.rows))
+
+    def score(self, task: Task, step: Int, turn: Int) -> None:
+        self._builder.subtask()
+        start, keys = self._division.key_range(task, step)
+        key = self._k_tiles.next((keys, self._sizes.head_size))
+        self._load(key, self._k, task, start)
+        self._multiply("scores", turn, self._query, key.transpose())
+
+    def add_product(self, task: Task, step: Int, turn: Int) -> None:
+        start, keys = self._division.key_range(task, step)
+        value, workspaces = self._v_tiles.next((keys, self._sizes.v_size)), self._workspaces
+        if self._v is not None:
+            self._load(value, self._v, task, start)
+        for half in range(HALVES):
+            self._builder.wait_signal(workspaces.cube_pipe, WEIGHTS_READY + half)
+        weight = workspaces.receive(self._weight_tiles, self._core, turn, 0, (task.rows, keys))
+        self._multiply("product", turn, weight, value)
+
+    def _multiply(self, name: str, turn: Int, a: View, b: View) -> None:
+        builder, (rows, inner), columns = self._builder, a.shape, b.shape[1]
+        for side in builder.loop(0, columns, self._width):
+            across = minimum(self._width, columns - side)
+            total = self._sums.next((rows, across))
+            for done in builder.loop(0, inner, self._depth):
+                deep = minimum(self._depth, inner - done)
+                left, right = self._lefts.next((rows, deep)), self._rights.next((deep, across))
                 builder.copy(left, a.window((0, done), left.shape))
                 builder.copy(right, b.window((done, side), right.shape))
                 builder.mmad(total, left, right, accumulate=done)
-            workspaces.send_sums(name, core, step, side, total)
+            self._workspaces.send_sums(name, self._core, turn, side, total)
         for half in range(HALVES):
-            builder.signal("fixpipe", READY[name], "vector", core * HALVES + half)
-
-    for task in division.tasks(core):
-        rows, steps = task.rows, task.steps
-        query = q_tiles.next((rows, head_size))
-        builder.copy(query, task.rows_of(q, 0, rows))
-        for step in builder.loop(steps + 1):
-            with builder.when(step < steps):
-                builder.subtask()
-                start, keys = division.key_range(task, step)
-                key = k_tiles.next((keys, head_size))
-                load(key, k, task, start)
-                multiply("scores", step, query, key.transpose())
-            with builder.when(step > 0):
-                start, keys = division.key_range(task, step - 1)
-                value = v_tiles.next((keys, v_size))
-                if v is not None:
-                    load(value, v, task, start)
-                for half in range(HALVES):
-                    builder.wait_signal(workspaces.cube_pipe, WEIGHTS_READY + half)
-                weight = workspaces.receive(weight_tiles, core, step - 1, 0, (rows, keys))
-                multiply("product", step - 1, weight, value)
+            builder.signal("fixpipe", READY[name], "vector", self._core * HALVES + half)

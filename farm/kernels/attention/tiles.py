@@ -100,4 +100,5 @@ def _row_counts(sizes: Sizes) -> list[int]:
     return sorted({prod(sizes.heads_and_queries(rows)) for rows in _POWERS})
 
 
-KERNELS = (AttentionKernel(ATTENTION, "fused", fused_attention),)
+FUSED = AttentionKernel(ATTENTION, "fused", fused_attention)
+KERNELS = (FUSED,)

@@ -1,7 +1,7 @@
 """Where attention's cube and vector cores meet, and the signals that they send each other.
 
 Scores and products go from the cube to the vector cores, and weights come back. The tiles of a
-step use slot `step % SLOTS`. By the time that one is written again, the signals show it to be free.
+step use slot `turn % SLOTS`. By the time that one is written again, the signals show it to be free.
 """
 
 from collections.abc import Sequence
@@ -48,19 +48,19 @@ class Workspaces:
         """Place the UB buffers that the cube writes into directly, if there are any."""
         return []
 
-    def send_sums(self, name: str, cube: Int, step: Int, column: Int, sums: View) -> None:
+    def send_sums(self, name: str, cube: Int, turn: Int, column: Int, sums: View) -> None:
         self.builder.copy(
-            self._tensors[name].window((cube, step % SLOTS, 0, column), sums.shape), sums
+            self._tensors[name].window((cube, turn % SLOTS, 0, column), sums.shape), sums
         )
 
-    def send_weights(self, cube: Int, step: Int, row: Int, weights: View) -> None:
-        place = self._tensors["weights"].window((cube, step % SLOTS, row, 0), weights.shape)
+    def send_weights(self, cube: Int, turn: Int, row: Int, weights: View) -> None:
+        place = self._tensors["weights"].window((cube, turn % SLOTS, row, 0), weights.shape)
         self.builder.copy(place, weights)
 
-    def receive(self, buffer: Buffer, cube: Int, step: Int, row: Int, shape: Sequence[Int]) -> View:
+    def receive(self, buffer: Buffer, cube: Int, turn: Int, row: Int, shape: Sequence[Int]) -> View:
         """The rows from `row` on of the tile that has the buffer's name."""
         tile, tensor = buffer.next(shape), self._tensors[buffer.allocation.name]
-        self.builder.copy(tile, tensor.window((cube, step % SLOTS, row, 0), shape))
+        self.builder.copy(tile, tensor.window((cube, turn % SLOTS, row, 0), shape))
         return tile
 
 
@@ -91,21 +91,21 @@ class DirectPaths(Workspaces):
             self.builder.buffer(spec.name, "ub", spec.shape, spec.dtype, SLOTS) for spec in specs
         ]
 
-    def send_sums(self, name: str, cube: Int, step: Int, column: Int, sums: View) -> None:
+    def send_sums(self, name: str, cube: Int, turn: Int, column: Int, sums: View) -> None:
         (rows, columns), share = sums.shape, self.division.share
         for half in self.builder.loop(ceil_div(rows, share)):
             shape = (minimum(share, rows - half * share), columns)
-            to = self._in_ub[name].window((step % SLOTS, 0, column), shape)
+            to = self._in_ub[name].window((turn % SLOTS, 0, column), shape)
             self.builder.copy(
                 to.on_core(cube * HALVES + half),
                 sums.window((half * share, 0), shape),
                 scale=self.scale if name == "scores" else None,
             )
 
-    def send_weights(self, cube: Int, step: Int, row: Int, weights: View) -> None:
+    def send_weights(self, cube: Int, turn: Int, row: Int, weights: View) -> None:
         with self.builder.when(weights.shape[0] > 0):
-            to = self._weights.slot(step % SLOTS).window((row, 0), weights.shape)
+            to = self._weights.slot(turn % SLOTS).window((row, 0), weights.shape)
             self.builder.copy(to.on_core(cube), weights)
 
-    def receive(self, buffer: Buffer, cube: Int, step: Int, row: Int, shape: Sequence[Int]) -> View:
-        return buffer.slot(step % SLOTS, shape)
+    def receive(self, buffer: Buffer, cube: Int, turn: Int, row: Int, shape: Sequence[Int]) -> View:
+        return buffer.slot(turn % SLOTS, shape)

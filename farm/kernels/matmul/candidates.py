@@ -54,10 +54,15 @@ class Candidates(Division):
         rows, a_depth, b_depth, columns = (
             np.minimum(axis.l1, axis.total) for axis in (m, k, self.k_of_b, n)
         )
-        panel_bytes = slot_bytes(rows, a_depth) + slot_bytes(b_depth, columns)
+        a_bytes, b_bytes = slot_bytes(rows, a_depth), slot_bytes(b_depth, columns)
         bias_bytes = fractal * padded(n.l0, fractal) * product.cube_adds_bias
         bias_bytes *= ACCUMULATOR_BYTES if product.dtype == "int8" else self.element_bytes
-        self.l1_slots = slots(panel_bytes, chip.l1_bytes, bias_bytes)
+        self.l1_slots = slots(a_bytes + b_bytes, chip.l1_bytes, bias_bytes)
+        # A panel that is loaded once may give up its second slot to the other.
+        keeps_a, keeps_b = self.chunk <= k.l1, self.chunk <= self.k_of_b.l1
+        has_room = a_bytes + b_bytes + np.where(keeps_a, b_bytes, a_bytes) <= chip.l1_bytes
+        streams = (self.slots == 0) & (keeps_a != keeps_b) & has_room & (not product.cube_adds_bias)
+        self.l1_slots = np.where(streams, 2, self.l1_slots)
 
     def behaviours(self) -> np.ndarray:
         """A hash that is equal for configurations that would run alike."""

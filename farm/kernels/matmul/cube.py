@@ -12,6 +12,14 @@ from farm.kernels.matmul.walk import Visit, Walk
 from farm.ops.matmul_product import accumulator_dtype
 
 
+def _with_room_to_stream(specs: list[TileSpec], plan: Plan, l1_bytes: int) -> list[TileSpec]:
+    """If L1 cannot hold two of each panel, the one that is loaded once gives up its second slot."""
+    if 2 * sum(spec.slot_bytes("l1") for spec in specs) <= l1_bytes or plan.product.cube_adds_bias:
+        return specs
+    both = zip(specs, (plan.a, plan.b), strict=True)
+    return [replace(spec, streamed=not panels.is_resident) for spec, panels in both]
+
+
 class Cube(Walk):
     """B comes from a ring if the vector cores widen it, and sums go to one if they scale them.
 
@@ -38,13 +46,25 @@ class Cube(Walk):
         (self._accumulators,) = builder.buffers("l0c", [accumulator], count)
         self._set = builder.rotor(plan.accumulator_sets)
         specs = [TileSpec("a", plan.a.shape, dtype), TileSpec("b", plan.b.shape, dtype)]
+        if slots == "auto" and plan.a.is_resident != plan.b.is_resident:
+            specs = _with_room_to_stream(specs, plan, builder.profile.l1_bytes)
         a_panels, b_panels = builder.buffers("l1", specs, slots)
-        if a_panels.allocation.slots == 1:  # one stage, filled and then emptied as a whole
+        if (
+            a_panels.allocation.slots == b_panels.allocation.slots == 1
+        ):  # one stage, filled and then emptied as a whole
             b_panels = replace(b_panels, first_lock=a_panels.first_lock)
         self._panels = {plan.a: a_panels, plan.b: b_panels}
         if bias:
             spec = TileSpec("bias", (1, n0), bias.dtype, streamed=False)
             (self._bias_row,) = builder.buffers("l1", [spec])
+
+    def tasks(self, count: int) -> Iterator[Int]:
+        """Each task fills its own pipeline, so its loads wait until the last one has left L1."""
+        for task in super().tasks(count):
+            if self.builder.dispatch == "static":  # any other has waited for all pipes
+                self.builder.set_flag("mte1", "mte2", 0)
+                self.builder.wait_flag("mte1", "mte2", 0)
+            yield task
 
     def load(self, panels: Panels, matrix: Sequence[Int], span: Span, k: Int, depth: Int) -> None:
         builder, source, is_a = self.builder, self._sources[panels], panels is self.plan.a

@@ -153,7 +153,8 @@ def _traffic(case: Case, chip: Profile, plans: Candidates, is_a: bool) -> _Traff
     miss = full_lines + chip.fixed_miss_share * (lines - full_lines)
     miss *= chip.converted_miss_line_cycles if converts else chip.miss_line_cycles
     cycles = hit + slow_share * np.maximum(0, miss - hit)
-    cycles = overlapped(cycles, lines * readers * chip.shared_line_cycles)
+    turns = readers * chip.out_of_step_share  # a core reads A and B in turn
+    cycles = overlapped(cycles, lines * turns * chip.shared_line_cycles)
     cycles += (alignment < isa.BLOCK_BYTES) * bursts * chip.unaligned_burst_cycles
     if converts and row_bytes % isa.BLOCK_BYTES:
         cycles = np.maximum(cycles, own_bytes / chip.l1_unaligned_bytes_per_cycle)
@@ -205,6 +206,12 @@ def _busiest_core(
     compute = np.maximum(compute, (3 * products + a.copies + b.copies) * chip.issue_cycles)
 
     store = stored_bytes / chip.l0c_store_bytes_per_cycle
+    row_bytes = stored_bytes / (plans.batches * m * plans.splits * parts(plans.share, plans.chunk))
+    width_bytes = row_bytes / n * plans.n.l0
+    is_split = (np.rint(row_bytes) % chip.l2_sector_bytes > 0) | (
+        np.rint(width_bytes) % chip.l2_sector_bytes > 0
+    )
+    store += is_split * stored_bytes / width_bytes * chip.split_sector_cycles
     load, panels = a.cycles + b.cycles, np.maximum(a.copies, b.copies)
     latency = (
         chip.miss_latency_cycles if case.params["cache"] == "cold" else chip.hit_latency_cycles
@@ -228,11 +235,14 @@ def _busiest_core(
     down = plans.m_patch / plans.m.tiles if product.group_rows else plans.m_patch * plans.m.l1 / m
     whole *= np.minimum(down, 1) * plans.tasks / plans.batches
     steady = total / plans.tasks * waves * (1 + (whole - 1) / np.sqrt(waves))
-    ends = np.minimum(load, compute) / panels + latency + store / stores * (waits == 0)
+    filling = np.minimum(load, compute) / panels + latency
+    ends = filling + store / stores * (waits == 0)
     if product.scheme != "none":  # one tile passes between the two kinds of core with no overlap
         ends += vector / (panels if product.widens_weights else stores) + chip.cross_core_cycles
     if case.params["dispatch"] != "static":  # each task waits for the one before it to end
         ends *= waves * plans.passes
+    else:  # each waits for the one before it to leave L1, as it does anyway with one slot
+        steady += (waves * plans.passes - 1) * filling * (plans.l1_slots > 1)
     if case.params["dispatch"] == "pypto":
         task_cycles = chip.task_dispatch_cycles + chip.task_resolve_cycles
         scheduled = a.copies / plans.tasks * waves * (plans.chunk > plans.k.l1)

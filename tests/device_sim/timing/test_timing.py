@@ -31,6 +31,7 @@ CHIP = B3.replace(
         "refetch_share": 1,
         "scheduler_threads": 1,
         "fixed_miss_share": 1,
+        "fused_step_share": 0.5,
     }
 )
 TILE = [16, 256]  # in float16, 8 KiB or 16 lines; a load that hits takes 64 cycles
