@@ -84,6 +84,7 @@ class ElementwiseKernel(VectorKernel):
         self, builder: Builder, case: Case, *tensors: View, reuses_input: bool = True
     ) -> None:
         grid = Grid.of(builder, case, inputs=len(tensors) - 1, shape=self.tiled_shape(case))
+        builder.fuses_vector_steps = self.fuses_steps(case, builder.profile)
         grid, (*views, out) = self.arranged(case, grid, *tensors)
         named = zip(self.op.input_names, views, strict=True)
         sources = [_Source(name, view, grid, builder.dispatch) for name, view in named]

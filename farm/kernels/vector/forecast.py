@@ -71,6 +71,7 @@ def forecast(kernel: VectorKernel, case: Case, chip: Profile, each: Configuratio
         tile_elements * _FLOAT32_BYTES / chip.repeat_bytes + chip.vector_start_cycles
     )
     compute += _row_cycles(kernel, case, chip, tiles[:, stored_axes[-1]], tile_elements)
+    compute *= chip.fused_step_share if kernel.fuses_steps(case, chip) else 1
     latency = (chip.miss_latency_cycles if is_cold else chip.hit_latency_cycles) * readings
 
     slots = slots_asked(each)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from math import sqrt
 
-from farm.device_sim import Builder, View
+from farm.device_sim import Builder, Profile, View
 from farm.kernels.vector.elementwise import ElementwiseKernel
 from farm.ops.case import Case
 from farm.ops.pointwise import OPS
@@ -29,7 +29,13 @@ def _gelu(builder: Builder, out: View, x: View) -> None:
     builder.vector("mul", out, out, x)
 
 
-class _CastKernel(ElementwiseKernel):
+class _PointwiseKernel(ElementwiseKernel):
+    def fuses_steps(self, case: Case, chip: Profile) -> bool:
+        """A 950 runs a tile's whole chain of steps in its registers."""
+        return chip.is_950 and case.params["dispatch"] == "static"
+
+
+class _CastKernel(_PointwiseKernel):
     def works_in_float32(self, case: Case) -> bool:
         return False
 
@@ -43,5 +49,5 @@ _COMPUTES: dict[str, Callable[..., None]] = {
     "silu": partial(logistic, times_x=True),
 }
 KERNELS = tuple(
-    (_CastKernel if op.name == "cast" else ElementwiseKernel)(op, _COMPUTES[op.name]) for op in OPS
+    (_CastKernel if op.name == "cast" else _PointwiseKernel)(op, _COMPUTES[op.name]) for op in OPS
 )

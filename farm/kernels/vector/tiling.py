@@ -154,6 +154,9 @@ class VectorKernel(TiledKernel):
         length, dtype = self.row_length(case), self.narrowest_dtype(case)
         return may_pack(case, chip, length, dtype, self.works_in_float32(case))
 
+    def fuses_steps(self, case: Case, chip: Profile) -> bool:
+        return False
+
     def gathers_packed_rows(self, case: Case) -> bool:
         """False if its arithmetic takes several rows as one."""
         return True

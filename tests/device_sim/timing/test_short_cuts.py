@@ -35,9 +35,7 @@ def assert_exact(program, warm=False):
 def unrolled_steps(program):
     steps, planned = plan.plan_of(program, short_cuts=True)
     state = start_state(program, planned, CHIP, 0.0, 0, None)
-    schedule(
-        state, constants_of(CHIP, 0.0, program), steps, program.views, program.cube_cores
-    )
+    schedule(state, constants_of(CHIP, 0.0, program), steps, program.views, program.cube_cores)
     return int(state.unrolling.used[0]["steps"]) - planned
 
 

@@ -5,6 +5,7 @@ import pytest
 
 from farm.device_sim import load_profile
 from farm.device_sim.hazards import check_hazards
+from farm.device_sim.timing import time_program
 from farm.device_sim.values import run_program
 from farm.kernels import tiled_of
 from farm.ops import OPS
@@ -83,3 +84,10 @@ def test_automatic_tiles_fit_with_their_rows_padded():
     tiles = tiled_of(op).auto_tiles(tiled_of(op).case([100_000, 3], "float32"), CHIP)
     assert max(tiles)[0] * 32 * 2 <= CHIP.ub_bytes
     assert tiled_of(op).refusal(tiled_of(op).case([100_000, 3], "float32", [8192, 3]), CHIP) is None
+
+
+def test_a_950_fuses_the_steps_of_a_pointwise_op():
+    """64 repeats of neg, exp, add and div cost 1 + 2 + 1 + 4 cycles each, and half that fused."""
+    chip, kernel = load_profile("ascend950").replace(fused_step_share=0.5), tiled_of(OPS["sigmoid"])
+    timing = time_program(kernel.program(kernel.case([4096], "float32", [4096]), chip), chip)
+    assert timing.loads()["aiv_vec"] == pytest.approx(64 * 8 / 2)
