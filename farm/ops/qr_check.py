@@ -1,12 +1,13 @@
-"""Matrices to factor, and the properties that Q and R must have whatever their signs."""
+"""Matrices to factor, and the outcome of a trial that factors them."""
 
 from collections.abc import Sequence
 from dataclasses import replace
-from math import sqrt
+from typing import Any
 
 import numpy as np
 
 from farm.ops.case import Case
+from farm.ops.checks.qr import qr_verdict, usual_qr_rtol
 from farm.ops.outcome import Outcome
 
 
@@ -27,7 +28,9 @@ def matrices(case: Case, seed: int) -> np.ndarray:
     if kind == "special":
         a[generator.random(a.shape) < 0.5] = 0
     if a.size:
-        mark_squares(torch.from_numpy(a).mT, spread=1.0, rtol=_usual_rtol(np.dtype(case.dtype), m))
+        mark_squares(
+            torch.from_numpy(a).mT, spread=1.0, rtol=usual_qr_rtol(np.dtype(case.dtype), m)
+        )
     if kind == "large":
         a *= 100
     elif kind == "zero":
@@ -51,51 +54,6 @@ def judged(
     rtol: float | None = None,
     atol: float | None = None,
 ) -> Outcome:
-    """Each column's residual is held against that column, so large ones cannot hide small ones."""
-    m, n = a.shape[-2:]
-    if rtol is None:
-        rtol = _usual_rtol(a.dtype, m)
-    if atol is None:
-        atol = min(m, n) * float(np.finfo(a.dtype).smallest_subnormal)
-    a, q, r = (x.astype(np.promote_types(a.dtype, np.float64)) for x in (a, *factors))
-    for name, factor in (("q", q), ("r", r)):
-        if (wrong := ~np.isfinite(factor)).any():
-            place = _worst(wrong)
-            return replace(outcome, status="failed", reason=f"{name}{[*place]} is {factor[place]}")
-    faults = []
-    if (below := np.abs(np.tril(r, -1))).any():
-        place = _worst(below)
-        faults.append(f"R is not triangular: r{[*place]} is {r[place]:.7g}")
-    with np.errstate(all="ignore"):
-        skew = np.abs(q.conj().swapaxes(-1, -2) @ q - np.eye(q.shape[-1]))
-        difference = np.abs(q @ r - a)
-        residuals, norms = (np.hypot.reduce(x, axis=-2, initial=0) for x in (difference, abs(a)))
-        relative = np.where(norms > atol, residuals / norms, 0)
-        excess = np.where(residuals <= atol + rtol * norms, 0, residuals / (atol + rtol * norms))
-    if not (skew <= rtol).all():
-        place = _worst(skew)
-        faults.append(
-            f"Q is not orthogonal: (Q*Q - I){[*place]} is {skew[place]:.2g} (rtol {rtol:.2g})"
-        )
-    if excess.any():
-        place = _worst(excess)
-        faults.append(
-            f"QR is not A: column {[*place]} has a residual of {residuals[place]:.2g} and a norm "
-            f"of {norms[place]:.2g} (rtol {rtol:.2g}, atol {atol:.2g})"
-        )
-    return replace(
-        outcome,
-        status="failed" if faults else "passed",
-        reason="; ".join(faults) or None,
-        max_abs_err=float(difference.max(initial=0)),
-        max_rel_err=float(max(relative.max(initial=0), skew.max(initial=0))),
-    )
-
-
-def _usual_rtol(dtype: np.dtype, rows: int) -> float:
-    stored, worked = np.finfo(dtype), np.finfo(np.promote_types(dtype, np.float32))
-    return 2 * float(stored.eps) + (8 + 4 * sqrt(rows)) * float(worked.eps)
-
-
-def _worst(errors: np.ndarray) -> tuple[int, ...]:
-    return tuple(map(int, np.unravel_index(errors.argmax(), errors.shape)))
+    fault, abs_err, rel_err = qr_verdict(a, factors, rtol, atol)
+    errors: dict[str, Any] = {"max_abs_err": abs_err, "max_rel_err": rel_err}
+    return replace(outcome, status="failed" if fault else "passed", reason=fault, **errors)

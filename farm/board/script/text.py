@@ -5,6 +5,7 @@ from dataclasses import astuple
 from inspect import getsource
 from itertools import groupby
 from math import ceil
+from pkgutil import resolve_name
 from pprint import pformat
 from textwrap import dedent
 from typing import Any
@@ -20,6 +21,7 @@ from farm.kernels.targets import PYPTO, TRITON, target_of
 from farm.ops import OPS
 from farm.ops.base import Op
 from farm.ops.case import Operand
+from farm.ops.qr import QR
 from farm.runs.naming import Row, configuration, is_users, problem_title
 from farm.runs.stored_trials import built_in_case
 from farm.source_kernels import source_kernel
@@ -31,6 +33,7 @@ from farm.user_code.sources import Module, Source
 
 _RUNNER_MODULE, _LAUNCHERS_MODULE = "farm.board.script.runner", "farm.board.script.launchers"
 _TOOLCHAINS = {"pypto": "PyPTO", "pypto_pro": "PyPTO", "triton": "Triton-Ascend"}  # by package
+_QR_CHECK = "farm.board.script.qr:QrCheck"  # its module loads torch
 _WIDTH = 100
 # No board has confirmed these, and the script says that it assumes the first.
 _COMPILE_S = 30
@@ -156,7 +159,8 @@ class _Script:
             "rtol": first["rtol"],
             "atol": first["atol"],
         }
-        self.modules.append((check_class := op.check_class()).__module__)
+        check_class = resolve_name(_QR_CHECK) if op is QR else op.check_class()
+        self.modules.append(check_class.__module__)
         code = {"op": op_text, "check_class": check_class.__name__}
         if op.reference:
             function = f"partial({self._reference(op)}, {fields['params']!r})"
