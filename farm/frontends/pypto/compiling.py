@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
+from farm.base.processes import rare_collections
 from farm.device_sim.dtypes import ELEMENT_TYPES
 from farm.frontends.kernel import Call, Compiled, JitKernel, Unsupported
 from farm.frontends.languages import TENSOR_LEVEL
@@ -97,11 +98,9 @@ class TensorKernel(JitKernel):
         run_mode = self._options.get("runtime_options", {}).get("run_mode", RunMode.NPU)
         if run_mode not in list(RunMode):
             raise fault(f"run_mode is RunMode.NPU or SIM, not {run_mode!r}", self.line)
-        return self._recalled(
-            call,
-            self._trace,
-            (repr((OUTSIDE_KERNELS.tiles, OUTSIDE_KERNELS.stitching)), call.needs_every_version),
-        )
+        outside = repr((OUTSIDE_KERNELS.tiles, OUTSIDE_KERNELS.stitching))
+        with rare_collections():
+            return self._recalled(call, self._trace, (outside, call.needs_every_version))
 
     def _trace(self, call: Call) -> Compiled:
         trace = Trace(call, OUTSIDE_KERNELS.tiles)

@@ -1,4 +1,4 @@
-"""How tiles become tasks. Each count is also the one in the task graph of PyPTO 0.2.0."""
+"""How tiles become tasks. The counts follow what the task graphs of PyPTO 0.2.0 show."""
 
 import random
 
@@ -181,7 +181,7 @@ def test_a_cache_that_is_also_the_output_is_not_copied(monkeypatch, out_shape, i
     assert launches[0].outcome.bytes < cache.nbytes / 10
 
 
-@pytest.mark.parametrize("seed", range(int(__import__("os").environ.get("SEEDS", 12))))
+@pytest.mark.parametrize("seed", range(16))
 def test_merging_changes_no_value_and_makes_no_race(run, seed):
     """Each step of a random kernel has a tile and a scope of its own."""
     choose = random.Random(seed).choice

@@ -185,8 +185,18 @@ def as_rows(storage: Value, width: int) -> Value:
     return rows
 
 
+def _is_cache_passed_twice(value: Value) -> bool:
+    """PyPTO updates such an argument in place even through a plain reshape."""
+    cache = value.base
+    if not (isinstance(cache, Storage) and value.is_whole and value.time > cache.last_write):
+        return False
+    spans = [(p.offset_bytes, p.end_bytes) for each in cache.sharers if (p := each.placement)]
+    return len(spans) > len(set(spans)) and not value.is_strided
+
+
 def scatter_update(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     """In place: row `index[i]` of the input, taken as a matrix, becomes row i of `src`."""
+    input._names_storage |= _is_cache_passed_twice(value_of(input))
     indices, source, target = value_of(index), value_of(src), input._storage()
     count, width = prod(indices.valid), target.shape[-1]
     if axis_of(target, dim) != target.rank - 2:

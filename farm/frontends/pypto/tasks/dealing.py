@@ -8,18 +8,14 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
-
-from farm.device_sim import Buffer, Profile, TileSpec, minimum
-from farm.device_sim.scalars import Int, ceil_div
-from farm.device_sim.steered import SteeredBuilder
-from farm.frontends.pypto.tasks.dependencies import Work
-from farm.frontends.pypto.tasks.subgraphs import Subgraph
-
-Tiles = Callable[[Int], Iterable[Int]]  # a task's tiles of one work
+from farm.device_sim import Buffer, Profile, TileSpec
+from farm.device_sim.scalars import Int
+from farm.frontends.pypto.tasks.lists import ListingBuilder
+from farm.frontends.pypto.tasks.repeats import Placed, Repeats
+from farm.kernels.vector.tiling import unravel
 
 
-class DealingBuilder(SteeredBuilder):
+class DealingBuilder(ListingBuilder):
     """Hands out tasks in turn, starting at the core where the last subgraph stopped.
 
     The code that emits a work calls `cores` and `tasks` as a kernel of its own would. Within a
@@ -29,86 +25,51 @@ class DealingBuilder(SteeredBuilder):
     warns_of_reserved_ub = True
 
     def __init__(self, profile: Profile, core_limit: int | None) -> None:
-        super().__init__(profile, "pypto")
+        super().__init__(profile)
         self.core_limit = core_limit
         self.dealt: Counter[str] = Counter()
         self.tile_names: Mapping[str, str] = {}  # the user's, for those of a built-in kernel
         self._block: tuple[str, int, Int] = ("", 1, 0)
-        self._work: Work
+        self._placed: Placed  # work that deals its own tasks
         self._tiles: Callable[[], Iterable[Int]] | None = None  # of the work, in the open task
-        self._shares: dict[Work, Tiles] = {}
-        self._lists: dict[bytes, int] = {}
-        self._numbers: list[int] = []
 
-    # Lists of numbers, which all share one table
-
-    def listed(self, numbers: Sequence[int] | np.ndarray) -> Callable[[Int], Int]:
-        """A function that looks a number up as a core runs. `close_lists` must follow."""
-        array = np.asarray(numbers, np.int32)
-        start = self._lists.setdefault(array.tobytes(), len(self._numbers))
-        if start == len(self._numbers):
-            self._numbers += array.tolist()
-        return lambda place: self.read(self._table, [place + start])
-
-    def close_lists(self) -> None:
-        if self._numbers:
-            contents = np.array(self._numbers, np.int32)
-            self._table = self.tensor("lists", contents.shape, "int32", contents=contents)
-
-    def share_out(self, subgraph: Subgraph) -> None:
-        """Work out how each task finds its tiles. This comes before `close_lists`."""
-        for work, tasks in subgraph.works.items():
-            if subgraph.tasks == 1:
-                self._shares[work] = partial(self._all, work.tiles)
-            elif tasks is None:
-                self._shares[work] = lambda task: [task]
-            else:
-                self._shares[work] = self._share(tasks, subgraph.tasks)
-
-    def _all(self, tiles: int, task: Int) -> Iterable[Int]:
-        return self.loop(tiles)
-
-    def _share(self, tasks: np.ndarray, count: int) -> Tiles:
-        tiles, each = len(tasks), int(np.count_nonzero(tasks == 0))
-        if each and ceil_div(tiles, each) == count and (tasks == np.arange(tiles) // each).all():
-            if each == 1:
-                return lambda task: [task]
-            return lambda task: self.loop(task * each, minimum(task * each + each, tiles))
-        order = tasks.argsort(kind="stable")
-        tile_at, start_of = (
-            self.listed(order),
-            self.listed(tasks[order].searchsorted(range(count + 1))),
-        )
-        return lambda task: map(tile_at, self.loop(start_of(task), start_of(task + 1)))
-
-    # Tasks
-
-    def deal(self, subgraph: Subgraph, emit: Callable[[Work], None]) -> None:
-        works = list(subgraph.works)
-        if subgraph.first.grid is None:
-            self._work = subgraph.first
-            emit(subgraph.first)
+    def deal(self, repeats: Repeats, emit: Callable[[Placed], None]) -> None:
+        kind, tasks = repeats.subgraph.first.kind, repeats.subgraph.tasks
+        if repeats.subgraph.first.grid is None:
+            (self._placed,) = repeats.placed
+            emit(self._placed)
             return
-        follows = any(work.awaited for work in works)
-        with self.cores(subgraph.first.kind, subgraph.tasks):
-            for task in self._turns(subgraph.tasks):
-                for work in works:
-                    for tile in self._shares[work](task) if work.awaited else ():
-                        work.wait(self, tile)
-                self.task(task, follows)
-                for work in works:
-                    if work is not works[0]:
-                        self.drain()  # it may read the last work's results, and takes its buffers
-                    self._tiles = partial(self._shares[work], task)
-                    emit(work)
-                self._tiles = None
-                for work in works:
-                    for tile in self._shares[work](task) if work.is_awaited else ():
-                        work.announce(self, tile, work.tiles)
-        if idle_tasks := subgraph.idle_tasks:
-            with self.cores(subgraph.first.kind, idle_tasks):
-                for task in self._turns(idle_tasks):
-                    self.task(task, follows=True)
+        with self.cores(kind, repeats.count * tasks):
+            for number in self._turns(repeats.count * tasks):
+                repeat, task = unravel(number, (repeats.count, tasks))
+                tiles = [partial(share, task) for share in repeats.shares]
+                self._run_task(number, repeats.placed_at(self, repeat), tiles, emit)
+        if repeats.idle_tasks:
+            with self.cores(kind, repeats.idle_tasks):
+                for number in self._turns(repeats.idle_tasks):
+                    self.task(number, follows=True)
+
+    def _run_task(
+        self,
+        number: Int,
+        works: Sequence[Placed],
+        tiles: Sequence[Callable[[], Iterable[Int]]],
+        emit: Callable[[Placed], None],
+    ) -> None:
+        """A task starts once all that it needs is there, and gives its results when it ends."""
+        for placed, own_tiles in zip(works, tiles, strict=True):
+            for tile in own_tiles() if placed.work.awaited else ():
+                placed.work.wait(self, tile, placed.latches)
+        self.task(number, follows=any(placed.work.awaited for placed in works))
+        for placed, own_tiles in zip(works, tiles, strict=True):
+            self._tiles = own_tiles
+            if placed is not works[0]:
+                self.drain()  # it may read the last work's results, and takes its buffers
+            emit(placed)
+        self._tiles = None
+        for placed, own_tiles in zip(works, tiles, strict=True):
+            for tile in own_tiles() if any(placed.work.is_awaited) else ():
+                placed.work.announce(self, tile, placed.work.tiles, placed.latches)
 
     @contextmanager
     def cores(self, kind: str, count: int | None = None, first: int = 0) -> Iterator[Int]:
@@ -137,10 +98,11 @@ class DealingBuilder(SteeredBuilder):
             return
         assert isinstance(count, int)
         for task in self._turns(count):
-            self._work.wait(self, task)
-            self.task(task, follows=bool(self._work.awaited))
+            work, latches = self._placed.work, self._placed.latches
+            work.wait(self, task, latches)
+            self.task(task, follows=bool(work.awaited))
             yield task
-            self._work.announce(self, task, count)
+            work.announce(self, task, count, latches)
 
     def subtask(self) -> None:
         """The steps along k are all within one task, so they cost the scheduler nothing."""

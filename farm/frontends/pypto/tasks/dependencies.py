@@ -7,7 +7,7 @@ for the whole piece.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import prod
 
@@ -43,6 +43,7 @@ class Work:
         self.kind = "cube" if self.ops[0].kind == "matmul" else "vector"
         self.counts = self.grid.counts if self.grid else ()
         self.tiles = self.grid.count() if self.grid else 1
+        self.tiling = next((op.tiling for op in self.ops if op.tiling), None)
         self.axis = next((axis for axis, count in enumerate(self.counts) if count > 1), None)
         if self.grid and self.axis is not None:
             self._step, self._tiles_per_step = self.grid.tile[self.axis], self.grid.count(self.axis)
@@ -119,31 +120,58 @@ class Work:
             and value.axes[axes.index(self.axis)] == producer.axis
         )
 
-    def wait(self, builder: Builder, tile: Int) -> None:
+    @property
+    def latches(self) -> list[int]:
+        """Its own two, and for each wait the producer's first and where the awaited part starts."""
+        numbers = [self.latch or 0, self.first_band_latch or 0]
         for producer, part in self.awaited:
             if part is None:
-                assert producer.latch is not None
-                builder.await_latch(producer.latch)
-                continue
-            assert producer.axis is not None and producer.first_band_latch is not None
-            start, size = part.starts[producer.axis], part.extents[producer.axis]
-            top = tile // self._tiles_per_step * self._step
-            last = start + minimum(top + self._step, size) - 1
-            height = producer._step * producer._steps_per_band
-            for band in builder.loop((start + top) // height, last // height + 1):
-                builder.await_latch(producer.first_band_latch + band)
+                numbers += [producer.latch or 0, 0]
+            else:
+                numbers += [producer.first_band_latch or 0, part.starts[producer.axis or 0]]
+        return numbers
 
     @property
-    def is_awaited(self) -> bool:
-        return self.latch is not None or self.first_band_latch is not None
+    def waits(self) -> tuple[tuple[int, int] | None, ...]:
+        """For each wait for some bands: the size of the awaited part, and the height of a band."""
+        return tuple(
+            None
+            if part is None
+            else (part.extents[producer.axis or 0], producer._step * producer._steps_per_band)
+            for producer, part in self.awaited
+        )
 
-    def announce(self, builder: Builder, tile: Int, tiles: int) -> None:
+    @property
+    def is_awaited(self) -> tuple[bool, bool]:
+        """As a whole, and by bands."""
+        return self.latch is not None, self.first_band_latch is not None
+
+    def wait(self, builder: Builder, tile: Int, latches: Sequence[Int]) -> None:
+        for bands, latch, start in zip(self.waits, latches[2::2], latches[3::2], strict=True):
+            if bands is None:
+                builder.await_latch(latch)
+                continue
+            (size, height), top = bands, tile // self._tiles_per_step * self._step
+            last = start + minimum(top + self._step, size) - 1
+            for band in builder.loop((start + top) // height, last // height + 1):
+                builder.await_latch(latch + band)
+
+    def announce(self, builder: Builder, tile: Int, tiles: int, latches: Sequence[Int]) -> None:
         if self.latch is not None:
-            builder.arrive(self.latch, tiles)
+            builder.arrive(latches[0], tiles)
         if self.first_band_latch is not None:
             size = self._tiles_per_step * self._steps_per_band
             band = tile // size
-            builder.arrive(self.first_band_latch + band, clipped(band * size, size, tiles))
+            builder.arrive(latches[1] + band, clipped(band * size, size, tiles))
+
+
+def provide_latches(subgraphs: Sequence[Collection[Work]], builder: Builder) -> None:
+    """For the waits among these subgraphs. Within one, a task needs only its own results."""
+    running = {work: subgraph for subgraph in subgraphs for work in subgraph}
+    for work, subgraph in running.items():
+        for producer in work.needs:
+            if running.get(producer, subgraph) is not subgraph:
+                work.await_results_of(producer, builder)
 
 
 def link(works: Sequence[Work], after: Mapping[Operation, Sequence[Operation] | None]) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -17,12 +17,13 @@ from farm.frontends.pypto.tasks.subgraphs import Subgraph, cut
 Phase = tuple[int, int]  # a stitched batch, and how many barriers of the farm's own came before
 
 
-def phases_of(
-    works: Sequence[tuple[Work, int]], stitching: Stitching
-) -> dict[Phase, list[Subgraph]]:
-    """Each work comes after those that it needs, and with the count of barriers before it."""
+def phases_of(works: Mapping[Work, int], stitching: Stitching) -> dict[Phase, list[list[Subgraph]]]:
+    """Each phase's subgraphs by depth, since PyPTO hands out tasks as they become ready.
+
+    Each work comes after those that it needs, and with the count of barriers before it.
+    """
     parts: dict[tuple[Graph, int], list[Work]] = defaultdict(list)
-    for work, barriers in works:
+    for work, barriers in works.items():
         parts[work.ops[0].graph, barriers].append(work)
     found = {}
     tasks: Counter[Graph] = Counter()
@@ -32,19 +33,17 @@ def phases_of(
         tasks[graph] += sum(subgraph.tasks for subgraph in subgraphs)
     batches = batches_of(tasks, stitching)
 
-    # PyPTO hands out tasks as they become ready, which is roughly by their depth in the batch.
-    phases: dict[Phase, list[Subgraph]] = defaultdict(list)
+    phases: dict[Phase, list[list[Subgraph]]] = defaultdict(list)
     depths: dict[Phase, dict[Work, int]] = defaultdict(dict)
     for (graph, barriers), subgraphs in found.items():
-        known = depths[batches[graph], barriers]
+        by_depth, known = phases[phase := (batches[graph], barriers)], depths[phase]
         for subgraph in subgraphs:
-            needed = (known.get(source, 0) for work in subgraph.works for source in work.needs)
-            known.update(dict.fromkeys(subgraph.works, 1 + max(needed, default=0)))
-        phases[batches[graph], barriers] += subgraphs
-    return {
-        phase: sorted(phases[phase], key=lambda subgraph: depths[phase][subgraph.first])
-        for phase in sorted(phases)
-    }
+            needed = (known.get(source, -1) for work in subgraph.works for source in work.needs)
+            if (depth := 1 + max(needed, default=-1)) == len(by_depth):
+                by_depth.append([])
+            by_depth[depth].append(subgraph)
+            known.update(dict.fromkeys(subgraph.works, depth))
+    return dict(sorted(phases.items()))
 
 
 def _options_of(works: Sequence[Work]) -> Merges:

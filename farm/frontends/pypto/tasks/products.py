@@ -62,7 +62,7 @@ def emit(
     builder: Builder,
     op: Operation,
     views: tuple[View, View, View | Paged],
-    choices: dict[str, Any],
+    buffers: int | str,
     shares_panels: bool,
 ) -> None:
     """`views` are the result, A and B. With `shares_panels`, a task has several tiles."""
@@ -70,7 +70,9 @@ def emit(
     *batches, m, n = op.shape[splits > 1 :]
     k = op.values[0].valid[-2 if op.options["a_trans"] else -1]
     params: dict[str, Any] = {name: param.default for name, param in params_of(MATMUL).items()}
-    params |= {**op.options, **choices}
+    params |= {**op.options, "buffers": buffers}
+    if isinstance(b, View) and len(b.shape) > len(a.shape):  # it has an axis for its 32 B blocks
+        params["b_format"] = "nz"
     (m0, _), (k0, *depths), (n0, _) = op.tile
     depths = [depths[0], depths[-1]]
     # Tiles in a row share A. Those that go down a column share B.
@@ -80,7 +82,7 @@ def emit(
         whole[kept] = round_up(k, k0) if splits == 1 else depths[kept]
         widths = (round_up(min(pair), _PANEL_ALIGNMENT) for pair in ((m, m0), (n, n0)))
         slot_elements = sum(width * depth for width, depth in zip(widths, whole, strict=True))
-        slots = 2 if params["buffers"] == "auto" else params["buffers"]
+        slots = 2 if isinstance(buffers, str) else buffers
         fits = slots * slot_elements * ELEMENT_TYPES[a.dtype].size_bytes <= builder.profile.l1_bytes
         if fits and not (kept and isinstance(b, Paged)):
             depths = whole

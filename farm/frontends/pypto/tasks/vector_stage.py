@@ -38,10 +38,14 @@ class Chain:
     ops: Sequence[Operation]
     blocks: _Blocks
 
-    def emit(
-        self, builder: SteeredBuilder, locate: Callable[[Value], View], overlaps_tiles: bool
-    ) -> None:
-        """`locate` finds a value in global memory."""
+    @property
+    def boxes(self) -> list[Value]:
+        """What it loads and stores."""
+        windows = ((self.ops[step], operand) for step, operand in self.blocks.windows)
+        return [op.target or Value.of(op) if n is None else op.values[n] for op, n in windows]
+
+    def emit(self, builder: SteeredBuilder, views: Sequence[View], overlaps_tiles: bool) -> None:
+        """`views` are its boxes in global memory."""
         blocks, grid = self.blocks, self.blocks.grid
         placement = blocks.placement
         if overlaps_tiles and blocks.doubled.need_bytes("ub") <= builder.profile.safe_ub_bytes:
@@ -52,14 +56,14 @@ class Chain:
                 position, windows = grid.position(task), {}
                 starts, extents = grid.region(position)
                 places.valid = extents[-isa.RANK :]
-                for number, (step, operand) in enumerate(blocks.windows):
+                for number, box in enumerate(self.boxes):
+                    step, operand = blocks.windows[number]
                     op = self.ops[step]
-                    box = op.target or Value.of(op) if operand is None else op.values[operand]
                     corner = [0 if n == 1 else at for n, at in zip(box.valid, starts, strict=True)]
                     shape = box.valid
                     if operand is None and op.kind == "partial":
                         corner[op.axis], shape = position[op.axis], _reduced(op)
-                    windows[number] = locate(box).window(
+                    windows[number] = views[number].window(
                         corner, places.computed(shape[-isa.RANK :])
                     )
                 scalars = {scalar: find(position) for scalar, find in blocks.scalars.items()}
