@@ -6,6 +6,7 @@ boards' figures are spans of PyPTO's swimlane, so ours leave out the launch.
 
 import sys
 from functools import partial
+from itertools import pairwise
 
 from fused_tasks import launched
 
@@ -42,7 +43,7 @@ def main() -> int:
     for name, ours, board in rows:
         print(f"{name:36}{ours:10.4g}{board:9.4g}{ours / board - 1:+7.0%}")
     falling = (list(gqa.values()), prolog, decode, large)
-    in_order = all(a > b for times in falling for a, b in zip(times, times[1:], strict=False))
+    in_order = all(a > b for times in falling for a, b in pairwise(times))
     print("Every series is in the board's order." if in_order else "A series is out of order.")
     return int(not in_order or any(abs(ours / board - 1) > MOST_ERROR for _, ours, board in rows))
 

@@ -50,7 +50,7 @@ def test_a_returned_temporary_costs_no_copy(chip):
 
     call = Call(profile=chip, tensors=list(torch.ones(2, 40, 32)), outputs=1)
     first, second = (pypto.frontend.jit(f).compile(call).program for f in (returning, writing))
-    assert (len(first.tensors), first.code.tolist()) == (2, second.code.tolist())
+    assert (len(first.tensors), first.code.tolist()) == (len(second.tensors), second.code.tolist())
 
 
 def test_what_a_returning_kernel_lacks_is_named():

@@ -41,12 +41,9 @@ def live_ops(ops: Sequence[Operation]) -> list[Operation]:
     needed: set[Operation | Storage] = set()
     live = []
     for op in sorted(ops, key=lambda op: op.order)[::-1]:
-        written = op.target and op.target.base
-        if (
-            op in needed
-            or written in needed
-            or (written and not getattr(written, "is_bypassed", False))
-        ):
+        written = op.target.base if op.target else op
+        is_seen = isinstance(written, Storage) and (written.is_shared or not written.is_bypassed)
+        if op in needed or written in needed or is_seen:
             live.append(op)
             needed.update(value.base for value in op.values)
     return live[::-1]
