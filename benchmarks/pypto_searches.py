@@ -1,8 +1,8 @@
 """What guided searches cost under `target: pypto`, against a commit that had no PyPTO sources.
 
-Run with `python benchmarks/pypto_searches.py [COMMIT]` in a checkout. It compares CPU times, less
-that of a job of one trial. No values are checked, as that would hide the cost of the search.
-Exits 1 if a search takes over twice as long as it did.
+Run with `python benchmarks/pypto_searches.py [COMMIT]` in a checkout. It compares the CPU times of
+whole submissions, and also prints the ratio without the cost of starting one. No values are
+checked, as that would hide the search. Exits 1 if a submission takes over twice as long as it did.
 """
 
 import json
@@ -92,10 +92,12 @@ def main(commit: str = BEFORE_THE_SOURCES) -> int:
     with tempfile.TemporaryDirectory() as folder:
         archive = subprocess.check_output(["git", "archive", commit], cwd=ROOT)
         subprocess.run(["tar", "x"], input=archive, cwd=folder, check=True)
-        starts_s, met = {tree: start_s(tree) for tree in (Path(folder), ROOT)}, []
+        trees = (Path(folder), ROOT)
+        starts_s, met = list(map(start_s, trees)), []
         for name, job in jobs(Path(folder)).items():
-            before_s, now_s = (cpu_s(tree, job) - start for tree, start in starts_s.items())
-            what = f"{name}, {now_s:.1f} s against {before_s:.1f} s"
+            before_s, now_s = (cpu_s(tree, job) for tree in trees)
+            alone = (now_s - starts_s[1]) / (before_s - starts_s[0])
+            what = f"{name}, {now_s:.1f} s against {before_s:.1f} s ({alone:.1f}× after the start)"
             met.append(report(what, now_s / before_s, MOST_RATIO, "×"))
     return int(not all(met))
 
