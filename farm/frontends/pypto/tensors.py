@@ -180,11 +180,11 @@ class Tensor(metaclass=_AlsoModule):
     def move(self, other: Tensor) -> None:
         """Take another tensor's value. An argument of the kernel is overwritten with it."""
         source, own = value_of(other), self._value
-        self._moved_in = None
+        self._moved_in, self._dynamic_axes = None, ()
         if not other._names_storage and other is not self:
             self._used_in = other._moved_in = current().scope
         if not (own and self._names_storage and getattr(own.base, "is_shared", False)):
-            self._value, self._names_storage, self._dynamic_axes = source, False, ()
+            self._value, self._names_storage = source, False
             return
         assert isinstance(own.base, Storage)
         is_itself = source == own or (source.base is own.base and source.is_whole and own.is_whole)

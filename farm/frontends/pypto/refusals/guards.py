@@ -19,16 +19,18 @@ from farm.frontends.pypto.tracing import Trace, current
 from farm.frontends.tracing.faults import violation
 
 # The functions that came after PyPTO 0.2.0, and the methods that it lacks beside those.
-LATER_FUNCTIONS = frozenset(
-    "acos acosh argmax argmin asin asinh atan atan2 atanh atomic_add axpy_ cosh cumprod erf erfc "  # noqa: SIM905
-    "floor_div isnan permute sinh tan tanh".split()
-)
-LACKING_METHODS = frozenset(
-    "abs argsort bitwise_and bitwise_left_shift bitwise_not bitwise_or bitwise_right_shift "  # noqa: SIM905
-    "bitwise_xor cast cbrt ceil_div clip copysign eq expand_exp_dif ge gt index_put_ index_select "
-    "isfinite le logical_and lt minimum ne neg one_hot pow prod remainder rms_norm "
-    "__abs__ __rfloordiv__ __rmod__ __rpow__".split()
-)
+LATER_FUNCTIONS = {
+    *("acos", "acosh", "argmax", "argmin", "asin", "asinh", "atan", "atan2", "atanh", "atomic_add"),
+    *("axpy_", "cosh", "cumprod", "erf", "erfc", "floor_div", "isnan", "permute", "sinh", "tan"),
+    "tanh",
+}
+LACKING_METHODS = {
+    *("abs", "argsort", "cast", "cbrt", "ceil_div", "clip", "copysign", "expand_exp_dif", "neg"),
+    *("index_put_", "index_select", "isfinite", "logical_and", "minimum", "one_hot", "pow", "prod"),
+    *("remainder", "rms_norm", "eq", "ne", "lt", "le", "gt", "ge"),
+    *(f"bitwise_{name}" for name in ("and", "or", "xor", "not", "left_shift", "right_shift")),
+    *("__abs__", "__rfloordiv__", "__rmod__", "__rpow__"),
+}
 # These only address or copy a tensor, so its sizes need not be fixed.
 _TAKE_DYNAMIC_SIZES = {
     *("view", "assemble", "atomic_add", "reshape", "unsqueeze", "transpose", "permute", "clone"),
