@@ -97,8 +97,8 @@ TARGET = Param(
     "target",
     "any",
     one_of("any", "catlass", "pypto", "triton"),
-    "the toolchain that must be able to build the kernel: catlass, pypto, or triton, under which "
-    "the kernel is a Triton source. The last two imply their dispatch",
+    "the toolchain that must be able to build the kernel: catlass, pypto or triton. The last two "
+    "make the kernel a source in their language, and imply their dispatch",
     of_problem=True,
 )
 # What every problem has besides its shape and dtype.

@@ -75,7 +75,8 @@ def _matmul(op: str, case: Case) -> tuple[Keywords, Keywords]:
         "scheme": product.scheme != "none" and product.scheme,
         "group_size": product.scheme == "w4a16" and product.scale_depth,
     }
-    constants = {"tile": list(map(list, case.tile)), "split_k": case.params["split_k"] > 1}
+    is_split = case.params["split_k"] > 1 and product.k > min(case.tile[1][1:])
+    constants = {"tile": list(map(list, case.tile)), "split_k": is_split}
     return {name: value for name, value in arguments.items() if value}, constants
 
 

@@ -51,7 +51,10 @@ def automatic(op: Op, case: Case, chip: Profile) -> list[Tile]:
     if op.family == "attention":
         return _attention_tiles(op, case, chip)
     plain = replace(case, params={**case.params, "target": ANY.name})
-    return tiled_of(op).auto_tiles(plain, chip)[: _most_tiles(op, case)]
+    tiles = tiled_of(op).auto_tiles(plain, chip)[: _most_tiles(op, case)]
+    if op.family != "reducing":
+        return tiles
+    return [tile for tile in tiles if prod(tile) <= _MOST_REDUCED_ELEMENTS] or tiles
 
 
 def searched(op: Op, case: Case, chip: Profile) -> np.ndarray:
