@@ -89,11 +89,14 @@ def main() -> int:
     print(f"median error {median(errors):.0%} (at most {MOST_ERROR:.0%})", end="; ")
     print(f"{errors.count(0)} of {len(errors)} are exact, and {within} are within that")
 
-    # Ours is traced afresh each time, and also computes the values, which PyPTO does not.
-    ours_s = min(launched(tuning.feed_forward)[1] for _ in range(3))
-    speed_up = real_seconds(tuning.feed_forward) / ours_s
-    print(f"a feed-forward block takes {ours_s * 1e3:.0f} ms to launch,", end=" ")
-    print(f"{speed_up:.0f}× less than to compile and model in PyPTO (at least {LEAST_SPEED_UP}×)")
+    # Ours is traced afresh each time. PyPTO's cost model computes no values.
+    real_s = real_seconds(tuning.feed_forward)
+    print(f"PyPTO compiles and models a feed-forward block in {real_s:.1f} s. A launch of ours is")
+    for what in ("with", "without"):
+        session.computes_values = what == "with"
+        speed_up = real_s / min(launched(tuning.feed_forward)[1] for _ in range(5))
+        print(f"  {speed_up:.0f}× as fast {what} its values")
+    print(f"The last is to be at least {LEAST_SPEED_UP}×.")
     return int(median(errors) > MOST_ERROR or speed_up < LEAST_SPEED_UP)
 
 
