@@ -84,7 +84,8 @@ class Operation:
     map: a vector function; an iota counts along a negative `axis`, or else the last.
     reduce: along `axis`, which a tile spans. partial: likewise, but with one result per tile.
     write: into `target`. take, put: rows by index. matmul. reinterpret.
-    A matmul with the option `pages` reads B from those parts of its second operand, in turn.
+    A matmul may have a bias as its third operand.
+    One with the option `pages` reads B from those parts of its second operand, in turn.
     sort: its result is the indices of each piece's best values, which go to `target`.
     scan: running results along axis 1. thin: one of every few elements of a row.
     """

@@ -48,7 +48,9 @@ def test_time_spills_and_advice_are_in_the_kernels_own_terms(command):
     setters = [(record["line"], record["kind"], record["tasks"]) for record in found.setters]
     # The compiler pairs the product's tiles, and makes two tasks of the 256 vector tiles in each.
     assert setters == [(9, "vector", 8192 // 128), (7, "cube", 32 // 2)] and found.tasks == 80
-    assert all(0 < found.waits[name] < found.runtime_us for name in ("barriers_us", "scheduling_us"))
+    assert all(
+        0 < found.waits[name] < found.runtime_us for name in ("barriers_us", "scheduling_us")
+    )
     [spill] = found.spills
     assert (spill["name"], spill["line"], spill["bytes"]) == ("sums", 8, 1024 * 512 * 4)
     assert "from the cube to the vector cores at line 10" in spill["why"]

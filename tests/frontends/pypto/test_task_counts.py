@@ -93,6 +93,16 @@ def test_a_split_k_has_a_task_for_each_k1_and_adds_on_the_cubes_tiles(agrees):
     assert agrees(formula, x @ w, x, w).anatomy.tasks == 2 * 4 + 2
 
 
+@pytest.mark.parametrize("k1", [64, 256])
+def test_a_bias_needs_no_vector_task_even_if_two_sets_of_panels_would_fill_l1(agrees, k1):
+    def formula(x, w, bias):
+        pypto.set_cube_tile_shapes([128, 128], [64, k1], [128, 128])
+        return pypto.matmul(x, w, FP32, extend_params={"bias_tensor": bias})
+
+    x, w, bias = torch.randn(130, 512) / 16, torch.randn(512, 200), torch.randn(1, 200)
+    assert agrees(formula, x @ w + bias, x, w, bias).program.vector_cores == 0
+
+
 def test_tiles_past_the_valid_part_are_still_scheduled(run):
     def body(x, w, out):
         cube_tile(16, 64, 64)

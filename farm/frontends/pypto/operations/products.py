@@ -47,7 +47,10 @@ def matmul(
     if "bias_tensor" in extras:
         check_bias(value_of(extras["bias_tensor"]), a.dtype)
     wide = accumulator_dtype(a.dtype)
-    product = _product(a, b, wide if extras else dtype, bool(a_trans), bool(b_trans))
+    bias = None
+    if "bias_tensor" in extras and _cube_adds(value_of(extras["bias_tensor"]), a, b, b_trans):
+        bias = value_of(extras.pop("bias_tensor"))
+    product = _product(a, b, bias, wide if extras else dtype, bool(a_trans), bool(b_trans))
     return Tensor._of(_finished(product, extras, dtype) if extras else product)
 
 
@@ -64,7 +67,20 @@ def transposed_batchmatmul(tensor_a: Tensor, tensor_b: Tensor, out_dtype: Any) -
     return Tensor._of(value_of(matmul(batch_first, b, out_dtype)).rearranged([1, 0, 2]))
 
 
-def _product(a: Value, b: Value, dtype: str, a_trans: bool, b_trans: bool) -> Value:
+def _cube_adds(bias: Value, a: Value, b: Value, b_trans: bool) -> bool:
+    """Whether the sums can start from the bias, which then needs room in L1 beside the panels."""
+    trace, columns = current(), b.valid[-2 if b_trans else -1]
+    tiles = trace.settings.tiles
+    if a.is_empty or b.is_empty or bias.valid != (1, columns) or tiles.split_k or not tiles.cube:
+        return False
+    (m0, _), (_, *depths), (n0, _) = tiles.cube
+    panels_bytes = (m0 * depths[0] + n0 * depths[-1]) * ELEMENT_TYPES[a.dtype].size_bytes
+    return panels_bytes + trace.call.profile.bias_table_bytes <= trace.call.profile.l1_bytes
+
+
+def _product(
+    a: Value, b: Value, bias: Value | None, dtype: str, a_trans: bool, b_trans: bool
+) -> Value:
     trace = current()
     if a.rank != b.rank or not 2 <= a.rank <= 4:
         raise fault(f"matmul needs equal ranks of 2 to 4, not {list(a.shape)} and {list(b.shape)}")
@@ -96,7 +112,9 @@ def _product(a: Value, b: Value, dtype: str, a_trans: bool, b_trans: bool) -> Va
         return _added_up(Value.of(op, (splits, *shape)), tile[0][0], tile[2][0])
     if pages := _pages_of(b, tile[2][0] if b_trans else tile[1][-1]):
         b, options["pages"] = trace.read(Value.of(pages[0].base)), pages
-    op = trace.record("matmul", (a, b), valid, dtype, tile=tile, options=options)
+    op = trace.record(
+        "matmul", (a, b, bias) if bias else (a, b), valid, dtype, tile=tile, options=options
+    )
     return Value.of(op, shape)
 
 

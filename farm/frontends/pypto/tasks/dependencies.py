@@ -63,7 +63,7 @@ class Work:
         """For each axis of one of an op's values, the axis of the grid that walks along it."""
         value, rank = op.values[number], len(self.counts)
         axes: list[int | None] = [*range(rank - value.rank, rank)]
-        if op.kind == "matmul":  # rows come from A, and columns from B
+        if op.kind == "matmul" and number < 2:  # rows come from A, and columns from B
             matrix = (rank - 2, None) if number == 0 else (None, rank - 1)
             is_transposed = op.options[("a_trans", "b_trans")[number]]
             axes[-2:] = matrix[::-1] if is_transposed else matrix

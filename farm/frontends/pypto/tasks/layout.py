@@ -70,13 +70,14 @@ class Layout:
         if op.kind != "matmul":
             return [result, *map(self.locate, op.values)]
         batches = op.shape[op.options["split_k"] > 1 : -2]
-        a, b = op.values
+        a, b, *bias = op.values
         pages = op.options.get("pages")
         left, right = (
             view.broadcast_to([*batches, *view.shape[-2:]])
             for view in map(self.locate, (a, pages[0] if pages else b))
         )
-        return [result, left, right if pages else self._in_fractals(b, right) or right]
+        right = right if pages else self._in_fractals(b, right) or right
+        return [result, left, right, *(self.locate(row.rearranged([1])) for row in bias)]
 
     def _in_fractals(self, value: Value, rows: View) -> View | None:
         """The same matrices in their weight's NZ copy, if they are whole blocks of its rows."""

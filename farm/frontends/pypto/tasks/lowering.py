@@ -116,12 +116,14 @@ class _Emitter:
         if chain := placed.work.chain:
             chain.emit(builder, views, has_several_tiles and self.buffers == "auto")
         elif op.kind == "matmul":
-            out, a, b = views
+            out, a, b, *bias = views
             paged = products.Paged(b, lambda page: builder.look_up(page + placed.pages))
-            names = (*(value.base.name for value in op.values), op.name)
+            names = (*(value.base.name for value in op.values[:2]), op.name)
             builder.tile_names = dict(zip("abc", names, strict=True))
             operands = (out, a, paged if "pages" in op.options else b)
-            products.emit(builder, op, operands, self.buffers, has_several_tiles)
+            products.emit(
+                builder, op, operands, next(iter(bias), None), self.buffers, has_several_tiles
+            )
             builder.tile_names = {}
         elif op.kind == "sort":
             indices = self.layout.locate(Value.of(op)) if op in self.layout.stored else None

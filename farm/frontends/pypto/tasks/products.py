@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
-from farm.device_sim import Builder, View
+from farm.device_sim import Buffer, Builder, View
 from farm.device_sim.dtypes import ELEMENT_TYPES
 from farm.device_sim.scalars import Int, multiply_add, round_up
 from farm.frontends.pypto.graph import Operation
@@ -62,6 +62,7 @@ def emit(
     builder: Builder,
     op: Operation,
     views: tuple[View, View, View | Paged],
+    bias: View | None,
     buffers: int | str,
     shares_panels: bool,
 ) -> None:
@@ -90,7 +91,11 @@ def emit(
     with builder.cores("cube"):
         plan = Plan(builder, case, Product.of(case), out.dtype, None)
         sums = out if splits > 1 else out.broadcast_to((1, *out.shape))
+        # The bias gets its room first, so that the panels take a second slot only if one is left.
+        row = builder.buffer("bias", "l1", (1, plan.n.l0), bias.dtype) if bias else None
         cube = _Cube(builder, plan, a, cast(View, b), None, sums)
+        if bias and row:
+            cube.start_from(bias, row)
         if shares_panels and (panels := (plan.a, plan.b)[kept]).is_resident:
             cube.keep(panels)
         cube.run()
@@ -98,6 +103,9 @@ def emit(
 
 class _Cube(Cube):
     _kept: Panels | None = None
+
+    def start_from(self, bias: View, row: Buffer) -> None:
+        self._bias, self._bias_row = bias, row
 
     def keep(self, panels: Panels) -> None:
         """Load such a panel only if the task's last tile had another."""

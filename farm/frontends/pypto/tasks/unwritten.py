@@ -109,7 +109,7 @@ def _spread(op: Operation, masks: Sequence[np.ndarray]) -> np.ndarray:
     if op.kind == "matmul":
         rows = np.asarray(first.any(-2 if op.options["a_trans"] else -1))
         columns = np.asarray(masks[1].any(-1 if op.options["b_trans"] else -2))
-        return np.asarray(rows[..., None] | columns[..., None, :])
+        return reduce(np.logical_or, masks[2:], rows[..., None] | columns[..., None, :])
     if op.kind == "scan":
         return np.logical_or.accumulate(first, 1)
     if op.kind == "thin":
