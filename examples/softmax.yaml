@@ -6,4 +6,4 @@ sweeps:
   - op: softmax
     kernel: softmax.py:softmax
     shapes: [[4096, 1024]]
-    tiles: {i: [1, 4, 8, 16], j: [256, 1024]}
+    tiles: {i: [4, 8, 16], j: [256, 1024]}
