@@ -90,6 +90,7 @@ REFUSED_BY_0_2_0 = [
     (Kernel("out[:] = x + y", annotation="Same", preamble=f"{SHARED}()"), "share one annotation"),
     (Kernel("out[:] = x + y[:1, :1]"), "several axes"),
     (Kernel("out[:] = x - x.amax(1, True)", (8, 30), (16, 30)), "try 32"),
+    (Kernel("out[:] = x + y\nreturn"), "`return` in a kernel"),
     (Kernel("out[:] = pypto.where(x > 0, x, y)"), "write 0.0"),
     (Kernel(f"{IN_A_LOOP}out[:] = x + (1.0 if i == 0 else 2.0)"), "truth of a symbolic"),
     (Kernel(f"{IN_A_LOOP}if i > 0 and i < 2:\n        out[:] = x + y"), "truth of a symbolic"),

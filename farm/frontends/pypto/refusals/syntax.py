@@ -195,7 +195,8 @@ def _of_statements(statements: list[ast.stmt], loop: ast.stmt | None) -> Iterato
             advice = "put the rest of its body under an `if`"
             yield _Finding(node.lineno, None if is_symbolic else Refusers.ONLY_0_2_0, what, advice)
         elif isinstance(node, ast.Return) and node.value is None:
-            yield _Finding(node.lineno, None, "`return` in a kernel", "put the rest under an `if`")
+            advice = "put the rest under an `if`"
+            yield _Finding(node.lineno, Refusers.SINCE_0_2_0, "`return` in a kernel", advice)
         if isinstance(node, ast.If | ast.For | ast.While | ast.With):
             inner = node if isinstance(node, ast.For | ast.While) else loop
             yield from _of_statements(node.body, inner)
