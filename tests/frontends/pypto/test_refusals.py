@@ -164,7 +164,7 @@ def test_what_every_version_refuses_is_refused(notes, kernel, rule, says):
 def test_what_some_versions_refuse_is_a_note_unless_all_are_needed(notes, kernel, says):
     (note,) = notes(kernel)
     who = "PyPTO's versions after 0.2.0" if (kernel, says) in REFUSED_LATER else "PyPTO 0.2.0"
-    assert re.search(rf"mine.py:\d+: {who} refuse.*{says}", note)
+    assert re.search(rf"mine.py:\d+: {who} (and later versions )?refuse.*{says}", note)
     with pytest.raises(RuleViolation, match=says):
         notes(kernel, needs_every_version=True)
 
