@@ -1,10 +1,11 @@
 """Fit the shipped profiles to the published board timings, and score them against those.
 
-    python benchmarks/silicon.py FOLDER          # score the shipped profiles
-    python benchmarks/silicon.py FOLDER --fit    # refit first, and leave out each source
+    python benchmarks/silicon.py FOLDER              # score the saved left-out predictions
+    python benchmarks/silicon.py FOLDER --fit        # refit first, and save new ones
+    python benchmarks/silicon.py FOLDER --in-fit 14  # try a change on 14 rows of each long series
 
-It prints the tables of docs/accuracy.md and, with matplotlib installed, draws its chart. A fit also
-writes the errors that results are shown with.
+It prints the tables of docs/accuracy.md. The first two also write the ranges that results are shown
+with and, with matplotlib installed, draw the page's chart.
 """
 
 import argparse
@@ -13,10 +14,11 @@ from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
 
-from silicon_fit import predicted, refit, whole
+import silicon_left_out as left_out
+from silicon_fit import FIT_FILES, predicted, refit
 from silicon_launches import TritonLaunch
 from silicon_probes import Probe
-from silicon_tables import read_tables
+from silicon_tables import Row, read_tables, thinned
 from silicon_trust import grouped, write_errors
 
 from farm.board.agreement.predict import predict
@@ -25,7 +27,6 @@ from farm.board.measurement import Prediction, Skipped
 from farm.kernels.trust import family_of
 
 ROOT = Path(__file__).parents[1]
-ROWS_PER_SERIES = 14  # with no tile. Each takes a search, and some series have hundreds
 
 
 def percent(share: float | None) -> str:
@@ -96,7 +97,7 @@ def draw(known: list[Prediction], library: list[Prediction], path: Path) -> None
     figure.savefig(path, dpi=100)
 
 
-def report(rows: list[Prediction]) -> None:
+def report(rows: list[Prediction], draws: bool) -> None:
     pypto = [row for row in rows if row.case.params["dispatch"] == "pypto"]
     triton = [row for row in rows if isinstance(row.measurement.op, TritonLaunch)]
     known = [row for row in rows if row.measurement.case.tile and row not in pypto + triton]
@@ -120,27 +121,46 @@ def report(rows: list[Prediction]) -> None:
             print(f"{name}: the slope per task is {ours / board - 1:+.0%} from the board's")
     probes = sum(isinstance(row.measurement.op, Probe) for row in known)
     print(f"On probes: {probes} of {len(known)} rows with known tiling")
-    if find_spec("matplotlib"):
+    if draws and find_spec("matplotlib"):
         timed = [row for row in known + pypto + triton if row.measurement.weight]
         draw(timed, library, ROOT / "docs" / "accuracy.png")
+
+
+def fit(rows: list[Row]) -> list[Prediction | Skipped]:
+    """A fit replaces the last if it is better on the left-out rows as a whole."""
+    last_texts = [path.read_text() for path in FIT_FILES]
+    results = refit(rows, is_950=False) + refit(rows, is_950=True)
+    unseen = [row for row in results if isinstance(row, Prediction)]
+    last_loss, new_loss = left_out.losses_on_shared_rows(left_out.load(rows), unseen)
+    print(f"The loss on left-out rows was {last_loss:.3f}, and is {new_loss:.3f} with this fit.")
+    if new_loss >= last_loss:
+        for path, text in zip(FIT_FILES, last_texts, strict=True):
+            path.write_text(text)
+        raise SystemExit("The last fit stays.")
+    left_out.save(unseen)
+    return results
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--fit", action="store_true")
-    parser.add_argument("--rows-per-series", type=int, default=ROWS_PER_SERIES)
+    modes = parser.add_mutually_exclusive_group()
+    modes.add_argument("--fit", action="store_true")
+    modes.add_argument("--in-fit", type=int, metavar="ROWS_PER_SERIES")
     arguments = parser.parse_args()
-    rows, skipped = read_tables(arguments.folder, arguments.rows_per_series)
+    rows, skipped = read_tables(arguments.folder)
     predict(rows[0].kernels[0])  # loads the engine before the processes fork
-    replayed = predicted(rows)
-    skipped += [kernel for row in replayed for kernel in row if isinstance(kernel, Skipped)]
-    replayed = [row for row in replayed if not any(isinstance(kernel, Skipped) for kernel in row)]
-    if arguments.fit:
-        replayed = refit(replayed, is_950=False) + refit(replayed, is_950=True)
-        write_errors(whole(replayed))
-    print("Each source is left out of the fit." if arguments.fit else "These rows were in the fit.")
-    report(whole(replayed))
+    if arguments.in_fit:
+        print("These rows are simulated with the shipped constants, whose fit saw many of them.")
+        results = predicted(thinned(rows, arguments.in_fit))
+    else:
+        print("Each source is left out of the fit.")
+        results = fit(rows) if arguments.fit else left_out.load(rows)
+    predictions = [row for row in results if isinstance(row, Prediction)]
+    if not arguments.in_fit:
+        write_errors(predictions)
+    report(predictions, draws=not arguments.in_fit)
+    skipped += [row for row in results if isinstance(row, Skipped)]
     print("Not expressed:", dict(Counter(row.reason for row in skipped)))
 
 

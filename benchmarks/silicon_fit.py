@@ -1,13 +1,15 @@
 """Fits each family of chips to its rows, and predicts every row without its own source."""
 
 import multiprocessing
+import os
+import sys
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 
 from silicon_probes import Probe
-from silicon_tables import Row
-from silicon_trust import error_in_sweeps
+from silicon_tables import Row, thinned
+from silicon_trust import error_in_sweeps, grouped
 
 from farm.base.yaml_file import read_yaml
 from farm.board.agreement.fit import Fit, constants_of, profile_text, scaled
@@ -16,17 +18,20 @@ from farm.board.measurement import Prediction, Skipped
 from farm.device_sim import Profile, load_profile
 
 PROFILES = Path(__file__).parents[1] / "farm" / "device_sim" / "profiles"
+FAMILIES = ("_atlas_a2", "_ascend950")
+FIT_FILES = [PROFILES / f"{family}_fit.yaml" for family in FAMILIES]
 _ASSUMED = read_yaml(PROFILES / "_atlas_a2.yaml").data["assumed"]
 NAMES = list(_ASSUMED)[list(_ASSUMED).index("hbm_gb_per_s") : -1]
 PYPTO_NAMES = ("runtime_start_us", "task_schedule_us", "short_store_cycles")  # no 950 row has them
 ONLY_950_NAMES = ("l0c_unaligned_bytes_per_cycle",)
+ROWS_PER_SERIES = 14  # in a fit, of a series with no tiles. Some have hundreds
 MOST_INSTRUCTIONS = 30_000  # in a fit, for a row that is one of many alike
 # These have an offset that is not the chip's, or a host's clock, or other work running beside them.
 NOT_FITTED = ("cat-b4-grouped", "gc-", "prof-", "aic-prefill", "aic-decode", "vtriton-copy")
 # These use a method, or a tile, that we know to differ from the one that stands for it.
 NOT_FITTED += (
     "cat-quant",
-    "ptoisa-fa",
+    *("ptoisa-fa-x86", "ptoisa-fa-aarch64", "ptoisa-fa-long"),
     "cb-transpose",
     "cb-softmax",
     "cb-exp",
@@ -47,29 +52,25 @@ def in_parallel(work: Callable, items: Iterable) -> list:
     """Forked processes inherit `work` and the items, so neither need be pickled."""
     global _work
     items = list(items)
+    if (processes := len(os.sched_getaffinity(0))) == 1:
+        return list(map(work, items))
     _work = lambda number: work(items[number])  # noqa: E731
-    with multiprocessing.get_context("fork").Pool() as pool:
+    with multiprocessing.get_context("fork").Pool(processes) as pool:
         return pool.map(_do_work, range(len(items)), chunksize=1)
 
 
-def predicted(rows: list[Row], like: list | None = None) -> list[list[Prediction | Skipped]]:
-    """Each kernel of each row. With `like`, earlier predictions, each keeps its tile."""
+def predicted(rows: list[Row]) -> list[Prediction | Skipped]:
+    """One prediction for each row, with the time of all its kernels."""
 
-    def work(number: int) -> list:
-        kernels = rows[number].kernels
-        cases = [result.case for result in like[number]] if like else [None] * len(kernels)
-        found = map(predict, kernels, cases)
-        return [
-            result if isinstance(result, Skipped) else replace(result, measurement=None)
-            for result in found
-        ]
+    def work(row: Row) -> Prediction | Skipped:
+        found = list(map(predict, row.kernels))
+        if skipped := [result for result in found if isinstance(result, Skipped)]:
+            return skipped[0]
+        return replace(found[0], measurement=None, time_us=sum(each.time_us for each in found))
 
     return [
-        [
-            result if isinstance(result, Skipped) else replace(result, measurement=kernel)
-            for result, kernel in zip(found, row.kernels, strict=True)
-        ]
-        for row, found in zip(rows, in_parallel(work, range(len(rows))), strict=True)
+        result if isinstance(result, Skipped) else replace(result, measurement=row.kernels[0])
+        for row, result in zip(rows, in_parallel(work, rows), strict=True)
     ]
 
 
@@ -93,10 +94,9 @@ def shortened(row: Prediction) -> Prediction:
     return replace(row, case=case, measurement=part)
 
 
-def informs_the_fit(row: Prediction) -> bool:
+def is_quick(row: Prediction) -> bool:
+    """Whether a fit can afford to simulate the row some hundred times."""
     measured = row.measurement
-    if measured.series.startswith(NOT_FITTED):
-        return False
     if measured.case.tile and not measured.series.startswith("catold"):
         return True
     most = MOST_INSTRUCTIONS * (8 if measured.case.tile else 1)
@@ -121,46 +121,37 @@ def unfitted(profile: Profile, start: dict[str, float]) -> Profile:
     return profile.replace(**start, basis=basis)
 
 
-def on_profiles(rows: list[list[Prediction]], change: Callable) -> list[Row]:
+def on_profiles(rows: list[Row], change: Callable) -> list[Row]:
     return [
-        Row(
-            tuple(replace(kernel.measurement, profile=change(kernel.measurement)) for kernel in row)
-        )
+        Row(tuple(replace(kernel, profile=change(kernel)) for kernel in row.kernels))
         for row in rows
     ]
 
 
-def refit(rows: list[list[Prediction]], is_950: bool) -> list:
+def refit(rows: list[Row], is_950: bool) -> list[Prediction | Skipped]:
     """Write a family's fitted profile. Returns its rows, each predicted without its source."""
     start = starting_values(is_950)
-    rows = [row for row in rows if row[0].measurement.profile.is_950 == is_950]
-    rows = predicted(
-        on_profiles(rows, lambda measured: unfitted(measured.profile, start)), like=rows
-    )
-    alone = [row[0] for row in rows if len(row) == 1]
-    problem = Fit([shortened(row) for row in alone if informs_the_fit(row)], list(start))
+    rows = [row for row in rows if row.kernels[0].profile.is_950 == is_950]
+    rows = on_profiles(rows, lambda measured: unfitted(measured.profile, start))
+    alone = [row for row in thinned(rows, ROWS_PER_SERIES) if len(row.kernels) == 1]
+    found = predicted([row for row in alone if not row.kernels[0].series.startswith(NOT_FITTED)])
+    usable = [row for row in found if isinstance(row, Prediction) and is_quick(row)]
+    problem = Fit(list(map(shortened, usable)), list(start))
     problem.map = in_parallel
-    factors, family = problem.factors(), "_ascend950" if is_950 else "_atlas_a2"
+    factors, family = problem.factors(), FAMILIES[is_950]
     fitted = constants_of(unfitted(load_profile("ascend910b1"), start), factors)
     fitted = {
         name: value for name, value in fitted.items() if abs(factors[name] - 1) > LEAST_CHANGE
     }
-    description = "Fitted to published board timings by benchmarks/silicon.py"
+    print(f"{family}, from {len(problem.rows)} rows: {fitted}", file=sys.stderr)
 
-    by_source = dict.fromkeys((row[0].measurement.source for row in rows), factors)
-    sources = sorted({row.source for row in problem.rows})
-    without = ([row for row in problem.rows if row.source == source] for source in sources)
-    by_source |= zip(sources, in_parallel(problem.factors, without), strict=True)
+    sources = grouped(problem.rows, lambda row: row.source)
+    without = dict(zip(sources, in_parallel(problem.quick_factors, sources.values()), strict=True))
     unseen = predicted(
-        on_profiles(rows, lambda measured: scaled(measured.profile, by_source[measured.source])),
-        rows,
+        on_profiles(rows, lambda row: scaled(row.profile, without.get(row.source, factors)))
     )
-    if error := error_in_sweeps(whole(unseen)):
+    if error := error_in_sweeps([row for row in unseen if isinstance(row, Prediction)]):
         fitted["time_error"] = error
-    (PROFILES / f"{family}_fit.yaml").write_text(profile_text(family, description, fitted))
+    description = "Fitted to published board timings by benchmarks/silicon.py"
+    FIT_FILES[is_950].write_text(profile_text(family, description, fitted))
     return unseen
-
-
-def whole(rows: list[list[Prediction]]) -> list[Prediction]:
-    """One prediction for each row, with the time of all its kernels."""
-    return [replace(row[0], time_us=sum(kernel.time_us for kernel in row)) for row in rows]

@@ -36,6 +36,7 @@ from farm.ops import OPS
 
 SWEEPS = "more/sweeps.csv"
 UNTIMED_MERGE_US = {"tlo-decode-splits": 4}  # its source timed this kernel apart, at 3 to 5 us
+UNSTATED_PARAMS = {"tlo-exp": {"buffers": 1}}  # its toolchain overlaps no copy with arithmetic
 LEAST_ATTENTION_US = 150  # under this, the aic harness times its own Python
 VECTOR_NAMES = {
     **{"swi_glu": "swiglu", "dequant_swiglu_quant": "swiglu_quant", "rmsnorm": "rms_norm"},
@@ -159,9 +160,8 @@ READERS = {
 }
 
 
-def read_tables(folder: Path, most_per_series: int) -> tuple[list[Row], list[Skipped]]:
-    """A longer series with no tiles is thinned to evenly spaced rows."""
-    by_series, skipped = defaultdict(list), []
+def read_tables(folder: Path) -> tuple[list[Row], list[Skipped]]:
+    rows, skipped = [], []
     for name, reader in READERS.items():
         with (folder / name).open(encoding="utf-8", newline="") as file:
             for line, row in enumerate(csv.DictReader(file), start=2):
@@ -172,16 +172,22 @@ def read_tables(folder: Path, most_per_series: int) -> tuple[list[Row], list[Ski
                         _measurement(row, place, profile, *kernel)
                         for kernel in reader(row, profile)
                     ]
-                    by_series[name, row["series"]].append(Row(tuple(kernels)))
+                    rows.append(Row(tuple(kernels)))
                 except (CannotExpress, InputError, RuleViolation) as reason:
                     skipped.append(Skipped(place, str(reason)))
-    for row in _sweep_rows(folder, skipped):
-        by_series[SWEEPS, row.kernels[0].series].append(row)
-    kept = []
-    for rows in by_series.values():
-        count = len(rows) if rows[0].kernels[0].case.tile else min(len(rows), most_per_series)
-        kept += [rows[number * len(rows) // count] for number in range(count)]
-    return kept, skipped
+    return [*rows, *_sweep_rows(folder, skipped)], skipped
+
+
+def thinned(rows: list[Row], most_per_series: int) -> list[Row]:
+    """A longer series with no tiles keeps only so many rows, evenly spaced."""
+    by_series, kept = defaultdict(list), []
+    for row in rows:
+        first = row.kernels[0]
+        by_series[first.place.partition(":")[0], first.series].append(row)
+    for series in by_series.values():
+        count = len(series) if series[0].kernels[0].case.tile else min(len(series), most_per_series)
+        kept += [series[number * len(series) // count] for number in range(count)]
+    return kept
 
 
 def _sweep_rows(folder: Path, skipped: list[Skipped]) -> Iterator[Row]:
@@ -194,7 +200,11 @@ def _sweep_rows(folder: Path, skipped: list[Skipped]) -> Iterator[Row]:
         weight = TRUST_WEIGHTS["medium"] * (1 if row.case.tile else VENDOR_WEIGHT)
         source = _source(row.series, origins[row.series], row.case)
         time_us = row.time_us + UNTIMED_MERGE_US.get(row.series, 0) * _is_split(row)
-        yield Row((replace(row, source=source, weight=weight, time_us=time_us),))
+        case = replace(row.case, params={**row.case.params, **UNSTATED_PARAMS.get(row.series, {})})
+        place = f"{SWEEPS}:{row.place.rpartition(':')[2]}"
+        yield Row(
+            (replace(row, place=place, source=source, case=case, weight=weight, time_us=time_us),)
+        )
 
 
 def _is_split(row: Measurement) -> bool:

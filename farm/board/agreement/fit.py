@@ -7,7 +7,7 @@ Slopes cost one simulation of every row per constant, so they are taken twice an
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from math import inf, log
@@ -76,6 +76,7 @@ class Fit:
         if not self.names:
             raise InputError(f"{self.rows[0].profile.name} marks no constant as `fitted`")
         self._programs = [program_of(each.measurement, each.case) for each in usable]
+        self._known_errors: dict[bytes, np.ndarray] = {}  # every descent passes the same points
         # One error for each row's total, then one for each pipe time: (row's number, pipe).
         self._pipes = [
             (number, pipe)
@@ -93,10 +94,25 @@ class Fit:
             logs = self._descend(logs, slopes, kept)
         return self._named(logs)
 
+    def quick_factors(self, without: Sequence[Measurement]) -> dict[str, float]:
+        """As `factors`, for two simulations of the rows. The way from the start follows the slopes
+        near the fitted values alone, and only the last step is simulated."""
+        left_out = {row.place for row in without}
+        kept, slopes = [row.place not in left_out for row in self.rows], self._slopes[-1]
+        near = self._descend(np.zeros(len(self.names)), self._slopes[0], [True] * len(kept))
+        errors, logs = self._errors(near), np.zeros(len(self.names))
+        logs = self._descend(logs, slopes, kept, lambda at: errors + slopes @ (at - near))
+        return self._named(self._descend(logs, slopes, kept, steps=1))
+
     def _named(self, logs: np.ndarray) -> dict[str, float]:
         return dict(zip(self.names, np.exp(logs).tolist(), strict=True))
 
     def _errors(self, logs: np.ndarray) -> np.ndarray:
+        if (key := logs.tobytes()) not in self._known_errors:
+            self._known_errors[key] = self._simulated_errors(logs)
+        return self._known_errors[key]
+
+    def _simulated_errors(self, logs: np.ndarray) -> np.ndarray:
         profiles = {row.profile.digest: row.profile for row in self.rows}
         profiles = {digest: scaled(p, self._named(logs)) for digest, p in profiles.items()}
         totals, pipes = [], []
@@ -142,11 +158,19 @@ class Fit:
             residuals += [_ORDER_WEIGHT * weights[n] * (errors[n] - mean) for n in numbers]
         return np.array(residuals)
 
-    def _descend(self, logs: np.ndarray, slopes: np.ndarray, kept: Sequence[bool]) -> np.ndarray:
+    def _descend(
+        self,
+        logs: np.ndarray,
+        slopes: np.ndarray,
+        kept: Sequence[bool],
+        errors_at: Callable[[np.ndarray], np.ndarray] | None = None,
+        steps: int = _STEPS,
+    ) -> np.ndarray:
+        errors_at = errors_at or self._errors
         jacobian = np.vstack([self._weighted(slopes, kept), _PRIOR_WEIGHT * np.eye(len(logs))])
 
         def residuals(at: np.ndarray) -> np.ndarray:
-            return np.concatenate([self._weighted(self._errors(at), kept), _PRIOR_WEIGHT * at])
+            return np.concatenate([self._weighted(errors_at(at), kept), _PRIOR_WEIGHT * at])
 
         def loss(squares: np.ndarray) -> np.ndarray:
             """The loss and two derivatives: Cauchy's for rows, squares for the priors."""
@@ -158,7 +182,7 @@ class Fit:
             return float(loss((values / _OUTLIER) ** 2)[0].sum())
 
         here, reach = residuals(logs), _MAX_STEP
-        for _ in range(_STEPS):
+        for _ in range(steps):
             step = least_squares(
                 lambda step, here=here: here + jacobian @ step,
                 np.zeros(len(logs)),
