@@ -167,9 +167,8 @@ class Profile(Constants):
         """The same chip, with the costs of L2 and HBM counted on the cores' clock."""
         ratio = self.clock_mhz / (self.memory_clock_mhz or self.clock_mhz)
         costs = {name: getattr(self, name) * ratio for name in _IN_MEMORY_CYCLES}
-        return self.replace(
-            **costs, l2_bytes_per_cycle=self.l2_bytes_per_cycle / ratio, memory_clock_mhz=0
-        )
+        # It is not validated again, since a scaled value may pass the bound on a given one.
+        return Profile.model_construct(**(self.model_dump() | costs | {"memory_clock_mhz": 0}))
 
     @property
     def is_950(self) -> bool:

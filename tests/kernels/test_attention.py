@@ -11,10 +11,11 @@ from farm.base.errors import InputError
 from farm.base.yaml_file import parse_yaml
 from farm.device_sim import load_profile
 from farm.device_sim.hazards import hazard_warnings
+from farm.device_sim.timing import time_program
 from farm.devices.simulated import built_in_device
 from farm.devices.workbench import Workbench
 from farm.jobs.job import job_of
-from farm.kernels import tiled_of
+from farm.kernels import kernels_of, tiled_of
 from farm.ops import OPS
 from farm.ops.problem_data import as_tensor, made_data
 
@@ -192,3 +193,47 @@ def test_a_tile_too_large_for_the_direct_paths_still_runs_on_a_950():
     case = tiled_of(ATTENTION).case([1, 2, 128, 512, 128], "float16", [128, 256])
     program = tiled_of(ATTENTION).program(case, load_profile("ascend950"))
     assert "scores" in [tensor.name for tensor in program.tensors]
+
+
+@pytest.mark.parametrize("buffers", [1, 2])
+@pytest.mark.parametrize(
+    ("shape", "tile", "params"),
+    [
+        ([1, 3, 100, 130, 32], [48, 32], {"causal": True, "inputs": "large"}),
+        ([2, 7, 3, 100, 48], [9, 32], {"kv_heads": 1, "v_size": 32, "v_in_k": True, "causal": True}),
+        ([5, 1, 1, 20, 32], [1, 32], {"page_size": 16}),
+    ],
+)
+def test_a_950_starts_a_task_before_it_has_finished_the_last(shape, tile, params, buffers):
+    device, kernel = built_in_device("ascend950"), tiled_of(ATTENTION)
+    case = kernel.case(shape, "float16", tile, cores=2, buffers=buffers, **params)
+    outcome = Workbench().run(kernel, case, device, verify=True, rtol=None, atol=None)
+    assert outcome.status == "passed"
+    assert not hazard_warnings(kernel.program(case, device.chip), tolerant=True)
+
+
+@pytest.mark.parametrize(
+    ("shape", "params", "tile"),
+    [
+        ([1, 2, 150, 600, 128], {"causal": True}, (128, 512)),
+        ([1, 24, 2, 700, 128], {"kv_heads": 1, "causal": True, "kv_splits": 2}, (48, 512)),
+        ([2, 8, 1, 600, 64], {"kv_heads": 2, "page_size": 128}, (4, 512)),
+        ([1, 128, 1, 300, 576], LATENT | {"v_in_k": True}, (64, 128)),
+    ],
+)
+def test_the_library_passes_with_its_one_tile(trial, shape, params, tile):
+    library = kernels_of(ATTENTION)["library"]
+    assert library.auto_tiles(library.case(shape, "float16", **params), CHIP) == [tile]
+    assert trial(library, shape, tile, "float16", **params).status == "passed"
+    program = library.program(library.case(shape, "float16", tile, **params), CHIP)
+    assert not hazard_warnings(program, tolerant=True)
+
+
+@pytest.mark.parametrize(("kv_heads", "slowdown"), [(1, 1), (8, 1 + 40 / 256 * (1 - 256 / 2048))])
+def test_the_library_opens_a_dram_page_for_each_row_of_one_head_among_many(kv_heads, slowdown):
+    def hbm_cycles(kernel):
+        case = kernel.case([20, 8, 1, 8192, 128], "float16", [8, 256], kv_heads=kv_heads)
+        return time_program(kernel.program(case, CHIP), CHIP).hbm_busy_cycles
+
+    ours, library = map(hbm_cycles, kernels_of(ATTENTION).values())
+    assert library / ours == pytest.approx(slowdown, rel=0.01)

@@ -1,4 +1,4 @@
-# What the 910B chips share. Cycles are core cycles, and rates are per core, unless they say otherwise.
+# What the 910B chips share. Cycles and rates are those of one core, unless they say otherwise.
 specified:  # from the vendor's platform files and instruction tables
   architecture: 2201                # the vendor's number for the generation; a 950 is 3510
   ub_bytes: 196608
@@ -29,8 +29,8 @@ specified:  # from the vendor's platform files and instruction tables
 assumed:  # from the vendor's cost models and single-core curves, or our own choice
   # With some toolchains a kernel that used 188.8 KiB of UB gave NaN, and one with 183.3 KiB did not.
   ub_reserved_bytes: 8192           # at UB's top
-  # L2 and HBM are no slower beside slower cores. L2's rate, and the costs and latencies of lines,
-  # requests and stores, count cycles of this clock. With 0 they count the cores' own.
+  # L2 and HBM are no slower beside slower cores. So the costs and latencies of lines and requests
+  # count cycles of this clock, or with 0 the cores' own. Bytes still move at the cores' clock.
   memory_clock_mhz: 1850
   l2_usable_share: 0.9
   l2_imbalance: 0.4                 # L2's sets fill up at this share below to above their mean load

@@ -59,9 +59,13 @@ class Cube(Walk):
             (self._bias_row,) = builder.buffers("l1", [spec])
 
     def tasks(self, count: int) -> Iterator[Int]:
-        """Each task fills its own pipeline, so its loads wait until the last one has left L1."""
+        """Each task fills its own pipeline, so its loads wait until the last one has left L1.
+
+        Grouped products have many short tasks, and their published kernels do load ahead.
+        """
+        is_static = self.builder.dispatch == "static"  # any other has waited for all pipes
         for task in super().tasks(count):
-            if self.builder.dispatch == "static":  # any other has waited for all pipes
+            if is_static and not self.plan.product.group_rows:
                 self.builder.set_flag("mte1", "mte2", 0)
                 self.builder.wait_flag("mte1", "mte2", 0)
             yield task

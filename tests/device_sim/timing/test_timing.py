@@ -4,7 +4,7 @@ from itertools import product
 
 import pytest
 
-from farm.device_sim import Builder, KernelFault, TileSpec, load_profile
+from farm.device_sim import Builder, KernelFault, TileSpec, isa, load_profile
 from farm.device_sim.timing import time_program
 from farm.kernels import tiled_of
 from farm.ops import OPS
@@ -459,3 +459,87 @@ def test_short_rows_are_one_burst_and_are_reduced_across_the_lanes():
     assert time_program(program, chip).cycles == pytest.approx(
         load + turn + add + copy + store, abs=0.05
     )
+
+
+def test_lines_cost_a_slower_core_fewer_cycles():
+    short, costs = loading([64, 1024], [64, 16]), {"line_cycles": 4, "hit_latency_cycles": 100}
+    assert cycles(short, warm=True, memory_clock_mhz=2000, **costs) == (64 * 4 + 100) / 2
+    assert cycles(loading(TILE, TILE), memory_clock_mhz=2000, l2_bytes_per_cycle=16) == 8192 / 16
+
+
+def test_cores_that_read_two_tensors_in_turn_wait_less_for_a_shared_line():
+    def kernel(builder):
+        x, y = (builder.tensor(name, TILE, "float16") for name in "xy")
+        with builder.cores("vector", 2):
+            tile = builder.buffer("x", "ub", TILE, "float16").current()
+            for tensor in (x, y):
+                builder.copy(tile, tensor)
+
+    # The second core is the second reader of each of the 16 lines, in x and then in y.
+    for share in (1, 0.5):
+        assert cycles(kernel, shared_line_cycles=10, out_of_step_share=share) == 320 + 320 * share
+
+
+@pytest.mark.parametrize(("width", "split_rows"), [(64, 0), (80, 16)])
+def test_emptying_l0c_pays_for_rows_that_end_within_a_sector(width, split_rows):
+    def kernel(builder):
+        out = builder.tensor("out", [16, 320], "float32")
+        with builder.cores("cube", 1):
+            sums = builder.buffer("sums", "l0c", [16, width], "float32").current()
+            builder.copy(out.window([0, 0], [16, width]), sums)
+
+    assert cycles(kernel, split_sector_cycles=3) == 16 * width * 4 / 64 + split_rows * 3
+
+
+def test_whole_rows_that_lie_apart_each_open_a_dram_page():
+    def kernel(builder):
+        x = builder.tensor("x", TILE, "float16")
+        builder.set_rows_apart(x)
+        with builder.cores("vector", 1):
+            builder.copy(builder.buffer("x", "ub", TILE, "float16").current(), x)
+
+    assert hbm_cycles(kernel, page_open_bytes=64) == 256 + 16 * (1 - 512 / 2048) * 64 / 32
+
+
+@pytest.mark.parametrize(("fuses", "expected"), [(False, 10 + 3 * (64 + 24)), (True, 10 + 3 * 32)])
+def test_fused_vector_steps_run_two_at_once_and_need_no_start(fuses, expected):
+    def kernel(builder):
+        builder.fuses_vector_steps = fuses
+        with builder.cores("vector", 1):
+            tile = builder.buffer("x", "ub", [2048], "float32").current()
+            for _ in range(3):
+                builder.vector("exp", tile, tile)
+
+    assert cycles(kernel, vector_start_cycles=24, issue_cycles=10) == expected
+
+
+def built_in(op, shape, tile, constants, **params):
+    kernel, chip = tiled_of(OPS[op]), CHIP.replace(**constants)
+    return time_program(kernel.program(kernel.case(shape, "float16", tile, **params), chip), chip)
+
+
+def test_a_products_task_loads_once_the_last_has_left_l1():
+    # A and B take 16 cycles each to load, B 16 more to reach L0, the product 4 and its store 8.
+    timing = built_in("matmul", [16, 64, 32], [[16, 16], [64, 64], [16, 16]], {}, cores=1)
+    assert timing.cycles == pytest.approx(2 * (16 + 16 + 16) + 4 + 8, abs=0.05)
+
+
+def test_a_panel_that_is_loaded_once_leaves_the_other_two_slots():
+    # All of A takes 64 cycles. B's four panels then keep up with L0, which takes 8 + 16 for each.
+    tile, room = [[16, 16], [64, 256, 64], [16, 16]], {"l1_bytes": 8192 + 2 * 2048}
+    timing = built_in("matmul", [16, 256, 16], tile, room)
+    assert timing.cycles == pytest.approx(64 + 16 + 16 + 3 * 24 + 4 + 8, abs=0.05)
+
+
+@pytest.mark.parametrize(("architecture", "signals"), [(2201, 4 * 2 + 1), (3510, 2 * 2 + 1)])
+def test_attentions_tasks_overlap_only_on_a_950(architecture, signals):
+    # Each of four tasks sends scores and awaits weights, and the last product is one more signal.
+    constants = {"architecture": architecture, "cross_core_cycles": 1e6}
+    timing = built_in("attention", [1, 4, 16, 16, 16], [16, 16], constants, cores=1)
+    assert timing.cycles == pytest.approx(signals * 1e6, rel=1e-3)
+
+
+def test_causal_tasks_are_dealt_evenly():
+    # The tiles have 1, 2, 3 and 4 steps, and each step has two products of one cycle.
+    timing = built_in("attention", [1, 1, 64, 64, 16], [16, 16], {}, cores=2, causal=True)
+    assert timing.cores_of(isa.CUBE_KIND)["busy"][:, isa.MAC].tolist() == pytest.approx([10, 10])
