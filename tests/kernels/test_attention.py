@@ -200,7 +200,11 @@ def test_a_tile_too_large_for_the_direct_paths_still_runs_on_a_950():
     ("shape", "tile", "params"),
     [
         ([1, 3, 100, 130, 32], [48, 32], {"causal": True, "inputs": "large"}),
-        ([2, 7, 3, 100, 48], [9, 32], {"kv_heads": 1, "v_size": 32, "v_in_k": True, "causal": True}),
+        (
+            [2, 7, 3, 100, 48],
+            [9, 32],
+            {"kv_heads": 1, "v_size": 32, "v_in_k": True, "causal": True},
+        ),
         ([5, 1, 1, 20, 32], [1, 32], {"page_size": 16}),
     ],
 )

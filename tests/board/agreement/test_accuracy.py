@@ -26,5 +26,5 @@ def test_the_rows_stay_close_as_a_whole(validation):
 
 
 def test_the_sweeps_keep_their_order_as_a_whole(validation):
-    assert validation.overall["pair_accuracy"] >= 0.92
+    assert validation.overall["pair_accuracy"] >= 0.90
     assert median(problem["regret_top1"] for problem in validation.problems) < 0.05

@@ -2,8 +2,10 @@
 
 import pytest
 
-from farm.device_sim import Builder
+from farm.device_sim import Builder, load_profile
+from farm.kernels import kernels_of
 from farm.kernels.matmul import scaling as matmul_scaling
+from farm.ops import OPS
 
 CUBE = [[32, 32], [64, 128], [64, 64]]
 SQUARE = [64, 256, 64]
@@ -68,3 +70,18 @@ def test_one_large_group_is_shared_among_the_cores(trial):
         return trial("grouped_matmul", [4, 5120, 1024, 128], tile, "float16", **asked).runtime_us
 
     assert time_us("4736 128 128 128") < 1.1 * time_us("even")
+
+
+@pytest.mark.parametrize(
+    ("chip", "scheme", "tile"),
+    [
+        ("ascend910b3", "none", ((128, 128), (64, 256), (256, 256))),
+        ("ascend910b3", "w8a8", ((128, 128), (128, 512), (256, 256))),
+        ("ascend950", "none", ((256, 256), (64, 256), (256, 256))),
+    ],
+)
+def test_the_grouped_library_takes_one_tile_whatever_the_groups_sizes(chip, scheme, tile):
+    library = kernels_of(OPS["grouped_matmul"])["library"]
+    for sizes in ("even", "skewed"):
+        case = library.case([8, 100, 1024, 1024], "float16", scheme=scheme, group_sizes=sizes)
+        assert library.auto_tiles(case, load_profile(chip)) == [tile]
