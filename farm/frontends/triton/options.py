@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import make_dataclass
+from enum import IntEnum, IntFlag
 from math import isfinite
 from typing import Any, NamedTuple
 
@@ -68,6 +69,7 @@ def options_of(given: Mapping[str, Any], parameters: list[str], profile: Profile
 
 def stored_setting(setting: Any) -> int | float | str:
     """A setting as a row's params hold it. A function goes by its name."""
+    setting = setting.value if isinstance(setting, IntEnum | IntFlag) else setting
     is_number = isinstance(setting, int) or (isinstance(setting, float) and isfinite(setting))
     return setting if is_number else str(getattr(setting, "__name__", setting))
 

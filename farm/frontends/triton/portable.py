@@ -9,9 +9,10 @@ import inspect
 import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from enum import Enum
 from functools import cache
 from pathlib import Path
-from types import ModuleType
+from types import BuiltinFunctionType, ModuleType
 from typing import Any
 
 from farm.base.errors import FarmError
@@ -47,11 +48,12 @@ def portable_launch(
     """`forms` are the arguments as the parser takes them."""
     functions, types, constants = _Functions(), {}, {}
     functions.number_of(kernel)
+    read = {node.id for node in ast.walk(kernel.definition) if isinstance(node, ast.Name)}
     for name, form in forms.items():
         if isinstance(form, PointerArgument | NumberArgument):
             types[name] = "*" * isinstance(form, PointerArgument) + _type_name(form.dtype)
         else:
-            constants[name] = functions.value(form, name, _Use())
+            constants[name] = functions.value(form, name, _Use(is_needed=name in read))
     plain = {name: value for name, value in options.items() if isinstance(value, int | str)}
     return {
         "functions": functions.described,
@@ -94,9 +96,11 @@ class _Functions:
         if isinstance(value, language.constexpr):
             return {"constexpr": self.value(value.value, name, use)}
         value = as_ours(value)
-        if value is None or type(value) in (bool, int, float, str):
-            return value
-        if type(value) in (tuple, list):
+        if paths := _paths_of(value, name):
+            return {"paths": paths}
+        if value is None or isinstance(value, int | float | str):
+            return value.value if isinstance(value, Enum) else value
+        if isinstance(value, tuple | list) and not hasattr(value, "_fields"):
             return {"tuple": [self.value(item, name, use) for item in value]}
         if isinstance(value, language.dtypes.pointer_type):
             return {"pointer": self.value(value.element_ty, name, use)}
@@ -106,8 +110,6 @@ class _Functions:
             return self._module(value, use)
         if function := jit_function_in(value):
             return {"jit": self.number_of(function)}
-        if paths := _paths_of(value, name):
-            return {"function": paths}
         if not use.is_needed:
             return None
         raise NotPortable(
@@ -117,7 +119,7 @@ class _Functions:
     def _module(self, module: ModuleType, use: _Use) -> dict[str, Any]:
         name = _HOMES.get(module.__name__, module.__name__)
         if name.partition(".")[0] == "triton" or name in sys.stdlib_module_names:
-            return {"module": name}
+            return {"paths": [name]}
         used = ((key, each) for key, each in use.attributes.items() if hasattr(module, key))
         return {"members": {key: self.value(getattr(module, key), key, each) for key, each in used}}
 
@@ -143,9 +145,14 @@ def _uses_in(function: JitFunction) -> dict[str, _Use]:
 
 
 def _paths_of(function: Any, name: str) -> list[str]:
-    """The full names under which a compiler may know a function of Triton's or of Python's."""
-    if (module := getattr(function, "__module__", None)) in sys.stdlib_module_names:
-        return [f"{module}.{function.__name__}"] if hasattr(function, "__name__") else []
+    """The full names under which a compiler may know a function or an enumerated constant."""
+    if isinstance(function, Enum):
+        return [f"{path}.{function.name}" for path in _paths_of(type(function), name)]
+    if not callable(function) or jit_function_in(function):
+        return []
+    module = getattr(function, "__module__", None)
+    if module in sys.stdlib_module_names and isinstance(function, BuiltinFunctionType | type):
+        return [f"{module}.{function.__name__}"] * hasattr(sys.modules[module], function.__name__)
     paths = [path for path, member in _language_members().items() if member is function]
     return sorted(paths, key=lambda path: not path.endswith(f".{name}"))
 

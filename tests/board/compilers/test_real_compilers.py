@@ -20,10 +20,16 @@ import triton
 import triton.language as tl
 
 ONE: tl.constexpr = 1.0
+KEEP = tl.constexpr(tl.PropagateNan.ALL)
 
 @triton.jit
-def scaled(x, factor=1.0):
-    return x * factor * ONE
+def same(x):
+    return x
+
+@triton.jit
+def scaled(x, factor=1.0, then: tl.constexpr = same):
+    x = tl.maximum(x, x, propagate_nan=KEEP) + 0.0 * tl.extra.cann.libdevice.tanh(x)
+    return then(x * factor * ONE)
 """
 TRITON = """
 import enum, math, torch, torch_npu, triton
@@ -38,7 +44,7 @@ x = torch.zeros(1)
 
 @triton.autotune([triton.Config({"BLOCK": 1024})], key=["n"])
 @triton.jit
-def kernel(a: torch.Tensor, b, out, unused, n, BLOCK: tl.constexpr, HOW: tl.constexpr):
+def kernel(a: torch.Tensor, b, out, no, n, BLOCK: tl.constexpr, HOW: tl.constexpr, K: tl.constexpr):
     at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     x = tl.load(a + at, mask=at < n).to(WIDE) + tl.load(b + at, mask=at < n)
     x = al.extract_slice(helpers.scaled(x), (0,), (BLOCK,), (1,)) * natural(x * 0.0)
@@ -51,7 +57,8 @@ def add(a, b, how="well"):
     out = torch.empty_like(a)
     how = enum.Enum("How", ["ODD"]).ODD if how == "enum" else how
     grid = lambda meta: (math.ceil(a.numel() / meta["BLOCK"]),)
-    kernel[grid](a, b, out, None, a.numel(), HOW=how)
+    unread = enum.IntEnum("Mode", ["ONE"]).ONE if how == "well" else a.dtype
+    kernel[grid](a, b, out, None, a.numel(), HOW=how, K=unread)
     return out
 """
 PYPTO = """
@@ -96,7 +103,8 @@ def test_triton_gets_all_that_a_kernel_refers_to(device, real_compiler, workspac
     assert verdicts["well"]["compiler"] == "triton-ascend 3.2.0, ascendnpu-ir 1.2.0"
     assert verdicts["global"]["reason"].startswith("k.py:19: ")
     assert "PLAIN" in verdicts["global"]["reason"]
-    assert any("lacks triton.language.extra.cann.extension" in note for note in found.notes)
+    for lacking in ("extension", "libdevice"):
+        assert any(f"lacks triton.language.extra.cann.{lacking}" in note for note in found.notes)
 
 
 def test_a_value_that_cannot_travel_is_no_refusal(real_compiler, workspace, warm_starts):

@@ -13,7 +13,9 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
+from pkgutil import resolve_name
 from types import ModuleType
 from typing import Any
 
@@ -48,7 +50,7 @@ _DEFAULTS_ON_950 = {
 _ARCHITECTURE_950 = 3510
 _COPY = "def copy(x, y):\n    at = tl.arange(0, 64)\n    tl.store(y + at, tl.load(x + at))\n"
 _CONTROL: dict[str, Any] = {
-    "functions": [{"text": _COPY, "place": ["", 1], "names": {"tl": {"module": tl.__name__}}}],
+    "functions": [{"text": _COPY, "place": ["", 1], "names": {"tl": {"paths": [tl.__name__]}}}],
     **{"types": {"x": "*fp32", "y": "*fp32"}, "constants": {}, "options": {}},
 }
 
@@ -57,55 +59,58 @@ class Functions:
     """A request's jit functions, each in a file of its own, since Triton reads their text."""
 
     def __init__(self, described: Sequence[Mapping[str, Any]], remarks: list[str]) -> None:
-        self._described, self._remarks = described, remarks
+        self._described, self._remarks, self._stand_ins = described, remarks, _add_stand_ins()
         self._made: dict[int, Any] = {}
+        self.kernel = self._numbered(0)
+        for number, function in list(self._made.items()):  # some may call one another
+            function.fn.__globals__.update(self._named(described[number]["names"]))
 
-    def numbered(self, number: int) -> Any:
+    def _numbered(self, number: int) -> Any:
+        """None while that function is still being made."""
         if number not in self._made:
-            described, name = self._described[number], f"function_{number}"
+            described, name, self._made[number] = self._described[number], f"jit_{number}", None
             # Its annotations stay text, as they may name what only the host's code has.
             text = f"from __future__ import annotations\n{described['text']}"
             (file := Path(f"{name}.py").absolute()).write_text(text, encoding="utf-8")
-            # Its defaults are needed at once. The functions that it calls may call it in turn.
-            names = {"__name__": name} | self._named(described["names"], but=("jit", "members"))
             defined: dict[str, Any] = {}
+            names = {"__name__": name} | self._named(described["names"])
             exec(compile(text, file, "exec"), names, defined)
             self._made[number] = triton.jit(defined.popitem()[1])
-            names |= self._named(described["names"])
+            for path in self._stand_ins:
+                if path.removeprefix("triton.language") in text:
+                    self._note_stand_in(path)
         return self._made[number]
 
-    def _named(self, described: Mapping[str, Any], but: Sequence[str] = ()) -> dict[str, Any]:
-        return {
-            name: found
-            for name, value in described.items()
-            if not (isinstance(value, dict) and value.keys() & but)
-            for found in self._values(value)
-        }
+    def _note_stand_in(self, path: str) -> None:
+        if path in self._stand_ins and path.endswith(("libdevice", "extension")):
+            self._remarks.append(f"it lacks {path}, for which {_OTHER_HOMES[path]} stood in")
+
+    def _named(self, described: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: found for name, value in described.items() for found in self._values(value)}
 
     def value(self, described: Any) -> Any:
         for found in self._values(described):
             return found
-        raise Refused(f"it has no {described['function'][0]}")
+        raise Refused(f"it has no {described['paths'][0]}")
 
     def _values(self, described: Any) -> list[Any]:
         """The value, or nothing if this release lacks it. That matters only if it is reached."""
         if not isinstance(described, dict):
             return [described]
         [(kind, content)] = described.items()
-        if kind == "function":
-            places = (path.rpartition(".") for path in content)
-            modules = ((_module(module), name) for module, _, name in places)
-            return [getattr(module, name) for module, name in modules if hasattr(module, name)][:1]
-        if kind == "module":
-            if not (module := _module(content)) and (module := _module(_OTHER_HOMES.get(content))):
-                self._remarks.append(f"it lacks {content}, for which {module.__name__} stood in")
-            return [module] if module else []
+        if kind == "paths":
+            for path in content:
+                with suppress(ImportError, AttributeError):
+                    found = resolve_name(path)
+                    self._note_stand_in(path)
+                    return [found]
+            return []
         if kind == "members":
             module = ModuleType("members")
             vars(module).update(self._named(content))
             return [module]
         makers = {
-            "jit": self.numbered,
+            "jit": self._numbered,
             "dtype": tl.dtype,
             "tuple": lambda items: tuple(map(self.value, items)),
             "constexpr": lambda held: tl.constexpr(self.value(held)),
@@ -116,16 +121,27 @@ class Functions:
     def place_of(self, error: BaseException) -> str:
         """The user's file and line of one of Triton's `CompilationError`s."""
         for number, function in self._made.items():
-            if function.src == getattr(error, "src", None):
+            if function and function.src == getattr(error, "src", None):
                 file, first_line = self._described[number]["place"]
                 line = getattr(getattr(error, "node", None), "lineno", 1)
                 return f"{file}:{first_line + line - 1}: "
         return ""
 
 
-def _module(name: str | None) -> ModuleType | None:
+def _add_stand_ins() -> list[str]:
+    """Put each module that this release has elsewhere in the place that it lacks."""
+    homes = {path: _module(home) for path, home in _OTHER_HOMES.items() if not _module(path)}
+    for path, home in homes.items():
+        if home:
+            parent, _, name = path.rpartition(".")
+            sys.modules[path] = home
+            setattr(importlib.import_module(parent), name, home)
+    return [path for path, home in homes.items() if home]
+
+
+def _module(name: str) -> ModuleType | None:
     try:
-        return importlib.import_module(name) if name else None
+        return importlib.import_module(name)
     except ImportError:
         return None
 
@@ -177,7 +193,7 @@ def _error_in(printed: str) -> str:
 def judge(request: dict[str, Any], remarks: list[str]) -> None:
     launch = request if "functions" in request else _CONTROL
     functions = Functions(launch["functions"], remarks)
-    kernel = functions.numbered(0)
+    kernel = functions.kernel
     constants = {name: functions.value(value) for name, value in launch["constants"].items()}
     backend, options = options_for(request["chip"], request["architecture"], launch["options"])
     try:
