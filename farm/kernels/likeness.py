@@ -77,7 +77,8 @@ def _uses_cube(op: Op) -> bool:
 def _sizes(op: Op, case: Case) -> list[int]:
     shape = case.shape
     if _uses_cube(op):  # m, k and n, or the queries, the keys and the head
-        return [min(max(size, FRACTAL_ROWS), _MANY_TILES) for size in shape[-3:]]
+        rows, reduced, columns = (max(size, FRACTAL_ROWS) for size in shape[-3:])
+        return [min(rows, _MANY_TILES), reduced, min(columns, _MANY_TILES)]
     if op.family == "reducing":  # the length of what is reduced, and the step between its elements
         axis = case.params.get("axis", -1) % len(shape)
         return [shape[axis], min(prod(shape[axis + 1 :]), _MANY_TILES)]

@@ -46,6 +46,9 @@ def test_an_owners_time_error_replaces_that_of_a_kind(tmp_path):
         ("rope", [4, 16, 128], "bfloat16", {}, False),
         ("matmul", [4096] * 3, "float16", {}, True),
         ("matmul", [4096] * 3, "float32", {}, False),
+        ("matmul", [4096, 1 << 20, 4096], "float16", {}, False),
+        ("attention", [8, 8, 1, 4096, 128], "float16", {}, True),
+        ("attention", [1, 1, 1, 1 << 20, 128], "float16", {}, False),  # as many bytes as some rows
         ("matmul", [4096] * 3, "float16", {"bias": True}, False),
         ("matmul", [4096] * 3, "float16", {"loop_order": "kmn"}, False),
     ],
