@@ -134,7 +134,7 @@ def _is_locked(view: View) -> bool:
 
 def lock_of(view: View) -> View:
     """A view that stands for a tile only where its lock matters."""
-    return view.restride((), (), 0)
+    return view.restride((), (), view.offset)
 
 
 def count_of(shape: Sequence[Int]) -> Int:

@@ -115,3 +115,13 @@ def test_turns_of_a_loop_that_differ_only_in_a_number_or_an_operand_keep_their_o
     x, y, out = torch.randn(2, 32), torch.randn(2, 32), torch.empty(4, 32)
     run(body, x, y, out)
     assert torch.equal(out, torch.stack([x[0] - x[0], x[0] - x[1], y[0] - x[0], 2 * x[0] - x[1]]))
+
+
+@pytest.mark.parametrize("name", ["sinh", "log2", "signbit"])
+def test_a_function_of_several_passes_keeps_to_its_own_slot(agrees, name):
+    def formula(x):
+        pypto.set_pass_options(vec_nbuffer_setting={-2: 1, -1: 3})
+        return getattr(pypto, name)(x)
+
+    x = torch.rand(12, 32) + 0.5
+    agrees(formula, getattr(torch, name)(x), x, tile=(2, 32))
