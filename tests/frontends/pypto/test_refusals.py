@@ -76,10 +76,13 @@ DYNAMIC = "pypto.Tensor([pypto.DYNAMIC, 64])"
 SHARED = "import pypto\nSame = pypto.Tensor"
 CUBE = ([64, 64], [64, 64], [64, 64])
 IN_A_LOOP = "for i in loop(2):\n    "
+SKIPPING = f"{IN_A_LOOP}if LEVEL > 1:\n        continue\n    out[:] = x + y"
 REFUSED = [
     (Kernel("out[:] = x + y", annotation=DYNAMIC), "dynamic_shape", "axis 0 of x is DYNAMIC"),
     (Kernel("out[:] = x + y", preamble="from __future__ import annotations"), "syntax", "future"),
     (Kernel(f"{IN_A_LOOP}out[:] = x + y\n    break"), "syntax", "`break` in a pypto.loop"),
+    (Kernel(SKIPPING, preamble="LEVEL = 2"), "syntax", "`continue` in a pypto.loop"),
+    (Kernel(SKIPPING.replace("LEVEL", "i")), "syntax", "`continue` in a pypto.loop"),
     (Kernel("try:\n    out[:] = x + y\nfinally:\n    pass"), "syntax", "`try`"),
     (Kernel("out[:] = pypto.clone(x)", (8, 30), (16, 30)), "vector_alignment", "try 32"),
     (product(([256, 256], [64, 64], [256, 256])), "l0c_capacity", "262144 B"),
@@ -109,6 +112,8 @@ REFUSED_LATER = [
 ]
 # Most are the corrected twins of kernels above.
 ACCEPTED = [
+    Kernel(SKIPPING, preamble="LEVEL = 1"),
+    Kernel("if LEVEL == 1:\n    out[:] = x + y\nelse:\n    import math", preamble="LEVEL = 1"),
     *(fitting for (fitting, _), _ in OVERFLOWS),
     Kernel(
         "for i in loop(0, x.shape[0], 8):\n    out[i:] = x[i : i + 8] + 1.0", annotation=DYNAMIC

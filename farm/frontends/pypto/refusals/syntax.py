@@ -70,8 +70,8 @@ def check_body(
         _BRANCH_LINES[code] = range(sys.maxsize)  # its text is not to be had
         return
     _BRANCH_LINES[code] = _plain_if_lines(definition)
-    findings, tested = _findings(definition)
-    if tested:
+    findings, tested, settled = _findings(definition)
+    if tested or (findings and settled):
         outer = inspect.getclosurevars(function)
         known = {**outer.globals, **outer.nonlocals, **arguments}
         findings = findings + [
@@ -80,6 +80,8 @@ def check_body(
             if name in known
             for found in _of_value(node, known[name])
         ]
+        skipped = {line for node in settled if findings for line in _skipped_lines(node, known)}
+        findings = [found for found in findings if found.line not in skipped]
     if is_helper and isinstance(last := definition.body[-1], ast.Return) and last.value:
         what = "`return` in a helper that is marked `frontend.function`"
         note(Refusers.ONLY_0_2_0, what, "drop the mark", (code.co_filename, last.lineno))
@@ -140,8 +142,9 @@ def _plain_if_lines(definition: ast.FunctionDef) -> frozenset[int]:
 @lru_cache(maxsize=256)
 def _findings(
     definition: ast.FunctionDef,
-) -> tuple[list[_Finding], list[tuple[ast.If | ast.For, str]]]:
-    """What the text alone shows, and each `if` and `for` on a name that the body never sets."""
+) -> tuple[list[_Finding], list[tuple[ast.If | ast.For, str]], list[ast.If]]:
+    """What the text alone shows, each `if` and `for` on a name that the body never sets, and each
+    `if` whose test can be worked out from such names before the body runs."""
     nodes = [node for statement in definition.body for node in ast.walk(statement)]
     stored = [n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)]
     only_value = {
@@ -165,7 +168,23 @@ def _findings(
                 findings += _of_value(node, written.elts)
             elif isinstance(written, ast.Constant):
                 findings += _of_value(node, written.value)
-    return findings, tested
+
+    def is_settled(part: ast.AST) -> bool:
+        is_set = isinstance(part, ast.Name) and part.id in stored
+        return not (is_set or isinstance(part, ast.Call | ast.Subscript))
+
+    branches = (node for node in nodes if isinstance(node, ast.If))
+    return findings, tested, [n for n in branches if all(map(is_settled, ast.walk(n.test)))]
+
+
+def _skipped_lines(node: ast.If, known: Mapping[str, Any]) -> range:
+    """PyPTO never parses the arm that a plain value rules out."""
+    try:
+        is_taken = eval(compile(ast.Expression(node.test), "<if>", "eval"), dict(known))
+    except Exception:  # an outer `if` may keep the kernel from ever reaching this test
+        return range(0)
+    arm = node.orelse if is_taken is True else node.body if is_taken is False else []
+    return range(arm[0].lineno, (arm[-1].end_lineno or 0) + 1) if arm else range(0)
 
 
 def _of_signature(definition: ast.FunctionDef) -> Iterator[_Finding]:
