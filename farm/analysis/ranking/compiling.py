@@ -158,10 +158,12 @@ class Compiling:
         notes = [f"{name} compiled {counted(count, 'trial')}" for name, count in built.items()]
         remarks = ((each.compiler, text) for each in verdicts for text in each.remarks)
         notes += [f"{name}: {text}" for name, text in dict.fromkeys(remarks)]
-        unjudged = Counter(each.reason for each in verdicts if each.compiled is None)
-        for reason, count in unjudged.most_common():
-            is_all = count == len(verdicts)
-            what = "nothing was" if is_all else f"{counted(count, 'trial')} could not be"
+        unjudged: dict[str | None, list[str]] = {}
+        for each in (each for each in verdicts if each.compiled is None):
+            unjudged.setdefault(each.reason, []).append(short_id(each.row["trial_id"]))
+        for reason, ids in unjudged.items():
+            some = f"trial {ids[0]}" + f" and {len(ids) - 1:,} more" * (len(ids) > 1)
+            what = "nothing was" if len(ids) == len(verdicts) else f"{some} could not be"
             notes.append(printable(f"{what} compiled: {reason}"))
         return notes
 

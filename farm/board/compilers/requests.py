@@ -58,7 +58,14 @@ def _pypto_requests(rows: Sequence[Row], job_of: JobOf, chip_of: ChipOf) -> Requ
         chip = chip_of(row["device"])
         # Without its comments, a script is the same in every run, and so is found in the cache.
         script = ast.unparse(ast.parse(script_text([row], code, chip, "", ())))
-        found[row["trial_id"]] = [request_for(chip, script=script, program=row["trace_digest"])]
+        properties = {
+            **{"name": _CHIPS[chip.architecture], "total_memory": chip.memory_bytes},
+            **{"cube_core_num": chip.cube_cores, "vector_core_num": chip.vector_cores},
+            **{"multi_processor_count": chip.vector_cores, "L2_cache_size": chip.l2_bytes},
+        }
+        # The trace shows a change in what the files read, such as an environment variable.
+        request = request_for(chip, script=script, properties=properties, trace=row["trace_digest"])
+        found[row["trial_id"]] = [request]
     return found
 
 

@@ -74,11 +74,13 @@ def kernel(a: pypto.Tensor(), b: pypto.Tensor(), out: pypto.Tensor(), newer=Fals
 
 def add(a, b, newer=False):
     torch.npu.set_device(0)
-    out = torch.empty(a.shape, device="npu:0")
+    assert a.device.type == "npu" and torch.npu.get_device_properties(0).cube_core_num > 8
+    out = torch.empty(a.shape, device="npu:0") if newer else torch.empty(a.shape, device=a.device)
     try:
         kernel(a, b.npu(), out, newer)
     except Exception:
         pass
+    pypto.runtime._device_synchronize()
     return out
 """
 
@@ -146,10 +148,21 @@ def test_pypto_judges_kernels_and_launchers_written_for_a_board(
 
 
 def test_pypto_names_the_buffer_that_overflows_and_judges_no_other_chip(real_compiler):
-    script = PYPTO.replace("(8, 512)", "(64, 1024)") + "add(*torch.zeros(2, 64, 1024))"
+    script = PYPTO.replace("(8, 512)", "(64, 1024)") + "kernel(*torch.zeros(3, 64, 1024))"
     requests = [request_for(load_profile(n), script=script) for n in ("ascend910b3", "ascend950")]
     with Judges(real_compiler("pypto")) as judges:
         on_910, on_950 = judges.answers(requests)
     assert on_910.compiled is False
     assert f"size [{64 * 1024 * 4}] exceeds MEM_UB size [196608]" in on_910.reason
     assert on_950.compiled is None
+
+
+def test_what_the_stand_in_for_an_npu_lacks_is_no_refusal(real_compiler):
+    script = PYPTO.replace("    if newer:", "    torch.npu.Event()\n    if newer:")
+    request = request_for(
+        load_profile("ascend910b3"), script=script + "kernel(*torch.zeros(3, 8, 8))"
+    )
+    with Judges(real_compiler("pypto")) as judges:
+        [answer] = judges.answers([request])
+    assert answer.compiled is None
+    assert "Event" in answer.reason

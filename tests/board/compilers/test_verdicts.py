@@ -134,8 +134,8 @@ def test_a_compile_that_hangs_or_is_killed_is_no_verdict(made_up):
     made_up.becomes("1.0", {"16": "hang", "4": "SIGKILL"})
     found = farm.compile(top=3, limit_s=3)
     assert rows_of(found.trials) == [2]
-    assert "1 trial could not be compiled: the compiler took more than 3 s" in found.notes
-    assert "1 trial could not be compiled: the compiler ended with status -9" in found.notes
+    for why in ("took more than 3 s", "ended with status -9"):
+        assert re.search(rf"trial \w+ could not be compiled: the compiler {why}", str(found.notes))
     assert winners() == {16}
     hung = [psutil.Process(pid) for _, pid in made_up.compiles if psutil.pid_exists(pid)]
     assert all(process.status() == psutil.STATUS_ZOMBIE for process in hung)

@@ -17,7 +17,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from farm.board.compilers.judges.host_only import host_as_npu
+from farm.board.compilers.judges.host_only import host_as_npu, is_gap
 from farm.board.compilers.judges.serving import (
     LOG,
     CannotJudge,
@@ -86,7 +86,8 @@ class Launches:
         except (MemoryError, OSError):
             raise
         except Exception as error:
-            self.refusal = self.refusal or Refused(_reason(error))
+            if not is_gap(_first_of(error)):
+                self.refusal = self.refusal or Refused(_reason(error))
             raise
 
     def is_pyptos(self, error: BaseException) -> bool:
@@ -108,16 +109,22 @@ def _as_compiled(argument: Any) -> object:
     return repr(argument)
 
 
-def _reason(error: BaseException) -> str:
+def _first_of(error: BaseException) -> BaseException:
     """The first error is the cause, since PyPTO compiles even a kernel that it has half read."""
-    place = ""
-    while True:
-        frames = traceback.extract_tb(error.__traceback__)
-        own = [frame for frame in frames if _is_users(frame.filename)]
-        place = f"{Path(own[-1].filename).name}:{own[-1].lineno}: " if own else place
-        if not (earlier := error.__cause__ or error.__context__):
-            break
-        error = earlier
+    earlier = error.__cause__ or error.__context__
+    return _first_of(earlier) if earlier else error
+
+
+def _place_of(error: BaseException) -> str:
+    """The last line of the user's that the earliest error came through, if there is one."""
+    earlier = error.__cause__ or error.__context__
+    own = [each for each in traceback.extract_tb(error.__traceback__) if _is_users(each.filename)]
+    here = f"{Path(own[-1].filename).name}:{own[-1].lineno}: " if own else ""
+    return (_place_of(earlier) if earlier else "") or here
+
+
+def _reason(error: BaseException) -> str:
+    place, error = _place_of(error), _first_of(error)
     sys.stdout.flush()
     sys.stderr.flush()
     printed = _COLOURS.sub("", LOG.read_text(errors="replace"))
@@ -153,13 +160,14 @@ def judge(request: dict[str, Any], remarks: list[str]) -> None:
         raise CannotJudge(f"this PyPTO has a model of the generation {modelled} alone")
     launches = Launches(pypto, remarks)
     try:
-        with host_as_npu(request["chip"]):
+        with host_as_npu(request.get("properties", {}), _is_users):
             _run(request.get("script", _CONTROL))
     except Exception as error:
-        if not launches.refusal and launches.is_pyptos(error):
+        if launches.refusal:
+            raise launches.refusal from None
+        if launches.is_pyptos(error) and not is_gap(_first_of(error)):
             raise Refused(_reason(error)) from None
-        if not launches.refusal:
-            raise
+        raise CannotJudge(f"with no NPU, {_place_of(error)}{error_text(error)}") from None
     if launches.refusal:
         raise launches.refusal
     if not launches.compiled:
