@@ -10,6 +10,7 @@ from farm.device_sim.routines import Routine
 from farm.device_sim.scalars import ceil_div
 from farm.frontends.pro.tiles import Tile, expect_rows
 from farm.frontends.pro.trace import SCRATCH_BYTES, current
+from farm.frontends.pro.vocabulary import number_for
 from farm.frontends.tracing.faults import fault
 
 _BITS = 8
@@ -31,7 +32,7 @@ class _Work:
 
     def operand(self, given: Any) -> View | float:
         if isinstance(given, Real):
-            return float(given) if ELEMENT_TYPES[self._like.storage.dtype].is_float else int(given)  # type: ignore[call-overload]
+            return number_for(self._like.storage.dtype, given)
         expect_rows(given)
         if given.dtype is not self._like.dtype:
             raise fault(f"{given} and {self._like} must have one dtype: convert with pl.cast")

@@ -13,6 +13,7 @@ from farm.device_sim.routines import Routine
 from farm.frontends.pro.assembly import emit_core
 from farm.frontends.pro.ordering import ordered
 from farm.frontends.pro.trace import Core, Step, current
+from farm.frontends.pro.vocabulary import number_for
 from farm.frontends.tracing.faults import fault, unsupported
 from farm.frontends.tracing.source import user_line
 
@@ -32,7 +33,7 @@ def _element(tile: Tile, row: int, column: int) -> View:
 
 def write(tile: Tile, row: int, column: int, value: float) -> None:
     element = _element(tile, row, column)
-    value = float(value) if ELEMENT_TYPES[element.dtype].is_float else int(value)
+    value = number_for(element.dtype, value)
     current("vector").emit_for("scalar", "vec", Builder.vector, "copy", element, value)
 
 
@@ -70,7 +71,7 @@ def write_to_tensor(element: View, value: float) -> None:
     import torch
 
     core, routine = current(), Routine()
-    number = float(value) if ELEMENT_TYPES[element.dtype].is_float else int(value)
+    number = number_for(element.dtype, value)
     routine.vector("copy", element, number)
     core.emit("scalar", Builder.stand_in, "scalar", element, None, routine, 1)
     wide = torch.tensor(number, dtype=torch.float64 if isinstance(number, float) else torch.int64)

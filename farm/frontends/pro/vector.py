@@ -12,7 +12,7 @@ from farm.device_sim.dtypes import ELEMENT_TYPES
 from farm.frontends.pro import cautions
 from farm.frontends.pro.tiles import Tile, expect, expect_rows
 from farm.frontends.pro.trace import Core, current
-from farm.frontends.pro.vocabulary import FillPadMode, RoundMode, TilePad
+from farm.frontends.pro.vocabulary import FillPadMode, RoundMode, TilePad, number_for
 from farm.frontends.tracing.faults import fault, unsupported
 from farm.frontends.tracing.unknown_names import named
 
@@ -28,11 +28,9 @@ def _number(value: Any, out: Tile) -> float:
     if not isinstance(value, Real):
         expect(value, "ub")
         raise fault(f"{value} must have the shape, dtype and layout of {out}")
-    if ELEMENT_TYPES[out.storage.dtype].is_float:
-        return float(value)
-    if not isinstance(value, Integral):
+    if not (ELEMENT_TYPES[out.storage.dtype].is_float or isinstance(value, Integral)):
         raise fault(f"{value} is not an integer, as {out} needs")
-    return int(value)
+    return number_for(out.storage.dtype, value)
 
 
 def _destination(function: str, out: Tile) -> View:

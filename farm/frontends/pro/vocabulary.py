@@ -1,8 +1,10 @@
 """The language's dtypes and enumerations. A value is the simulator's word, where it has one."""
 
 from enum import Enum
+from typing import Any
 
-from farm.frontends.tracing.faults import fault
+from farm.device_sim.dtypes import ELEMENT_TYPES
+from farm.frontends.tracing.faults import fault, unsupported
 from farm.frontends.tracing.unknown_names import Words
 
 
@@ -132,3 +134,12 @@ class FillPadMode(Word):
     NORMAL = 0
     EXPAND = 1
     INPLACE = 2
+
+
+def number_for(dtype: str, scalar: Any) -> float:
+    """A scalar as an instruction's operand, beside elements of `dtype`."""
+    if ELEMENT_TYPES[dtype].is_float:
+        return float(scalar)
+    if not -(2**62) <= int(scalar) < 2**62:
+        raise unsupported(f"the scalar {scalar}, which needs more than 63 bits,")
+    return int(scalar)

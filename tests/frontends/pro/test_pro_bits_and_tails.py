@@ -7,6 +7,7 @@ from torch.testing import assert_close
 
 from farm.device_sim import KernelFault
 from farm.frontends import pro as pl
+from farm.frontends.kernel import Unsupported
 
 FUNCTIONS = {"and_": np.bitwise_and, "or_": np.bitwise_or, "xor": np.bitwise_xor}
 FUNCTIONS |= {"shl": np.left_shift, "shr": np.right_shift}
@@ -39,6 +40,14 @@ def test_bitwise_operations_on_tiles_and_registers(apply, dtype):
     low = np.arange(a.size) < 3
     check(in_registers(lambda x, y: vf.not_(x, vf.update_mask(3))), ~a * low)
     check(in_registers(lambda x, y: vf.shift_right(x, 4, vf.update_mask(3))), (a >> 4) * low)
+
+
+def test_a_scalar_too_wide_for_an_instruction_is_refused_with_its_line(apply):
+    tensors, mask = torch.zeros(3, 1, 32, dtype=torch.int64), 2**63 - 1
+    with pytest.raises(Unsupported, match=r"tails.py:\d+: .*more than 63 bits"):
+        apply(lambda out, x, y: pl.ands(out, x, mask), *tensors)
+    with pytest.raises(Unsupported, match="more than 63 bits"):
+        apply(in_registers(lambda x, y: vf.and_(x, mask)), *tensors)
 
 
 def test_masks_combine_and_floats_are_refused(apply):

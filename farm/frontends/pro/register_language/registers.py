@@ -11,7 +11,7 @@ from farm.device_sim import View
 from farm.device_sim.dtypes import ELEMENT_TYPES
 from farm.frontends.pro.register_language.recording import REGISTER_BYTES, recording
 from farm.frontends.pro.register_language.words import MaskPattern
-from farm.frontends.pro.vocabulary import DataType, element_type
+from farm.frontends.pro.vocabulary import DataType, element_type, number_for
 from farm.frontends.tracing.faults import fault, unsupported
 
 Run = tuple[int, int, int]  # of lanes: the first, how many, and the step
@@ -38,7 +38,7 @@ class Register:
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __neg__ = _refuse
 
     def number(self, scalar: Any) -> float:
-        return float(scalar) if ELEMENT_TYPES[self.lane_type].is_float else int(scalar)
+        return number_for(self.lane_type, scalar)
 
 
 class Mask:
