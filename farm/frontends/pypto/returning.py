@@ -74,7 +74,7 @@ def _takes_place_of(result: Tensor, output: Tensor) -> bool:
     is_alike = (own.shape, value.valid, own.dtype) == (storage.shape, storage.shape, storage.dtype)
     if not (is_alike and value.is_whole and value.time > own.last_write):
         return False
-    own.starts_written, own.is_shared = storage.starts_written, True
+    own.is_shared = True
     trace.arguments = {
         own if each is storage else each: role for each, role in trace.arguments.items()
     }

@@ -53,6 +53,19 @@ def test_a_returned_temporary_costs_no_copy(chip):
     assert (len(first.tensors), first.code.tolist()) == (len(second.tensors), second.code.tolist())
 
 
+def test_a_returned_sum_that_is_never_started_is_caught():
+    @pypto.frontend.jit
+    def kernel(x: pypto.Tensor((8, 32), FP32)) -> pypto.Tensor((8, 32), FP32):
+        pypto.set_vec_tile_shapes(8, 32)
+        total = pypto.tensor((8, 32), FP32)
+        for _ in pypto.loop(2):
+            pypto.assemble(total + x, [0, 0], total)
+        return total
+
+    with pytest.raises(KernelFault, match=r"never written: total.* it reaches total"):
+        kernel(torch.ones(8, 32))
+
+
 def test_what_a_returning_kernel_lacks_is_named():
     def unannotated(x: pypto.Tensor([], FP32)):
         return x
