@@ -2,6 +2,7 @@
 
 from math import inf, nan
 
+import numpy as np
 import pytest
 import torch
 from torch.nn import functional
@@ -82,6 +83,20 @@ def test_unsigned_integers(agrees, dtype):
     agrees(lambda t: t.amax(1).cast(pypto.DT_FP32), wide.amax(1).float(), x)
     agrees(lambda t: t.gather(1, t.argsort()).cast(pypto.DT_INT64), wide.gather(1, order), x)
     agrees(lambda t: t.view(pypto.DT_UINT8), x.view(torch.uint8), x)
+
+
+def test_a_uint64_with_its_top_bit_set_is_not_negative(agrees):
+    random = np.random.default_rng(0)
+    a, b = (random.integers(1, most, (2, 32), np.uint64) for most in (2**64, 64))
+    for formula, expected in (
+        (pypto.bitwise_left_shift, a << b),
+        (pypto.bitwise_right_shift, a >> b),
+        (pypto.remainder, a % b),
+        (pypto.floor_div, a // b),
+        (pypto.ceil_div, a // b + (a % b > 0)),
+        (lambda x, y: pypto.relu(pypto.abs(x)), a),
+    ):
+        agrees(formula, *map(torch.from_numpy, (expected, a, b)), exact=True)
 
 
 def test_the_slowest_gcd_and_masks(agrees):

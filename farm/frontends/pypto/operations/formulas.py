@@ -37,7 +37,8 @@ def shift(function: str) -> Formula:
         """As in torch, a negative or too large a count shifts every bit out."""
         if not isinstance(bits, Value):
             return do(function, x, min(max(bits, -1), _LARGEST_SHIFT))
-        return do(function, x, do("max", do("min", bits, _LARGEST_SHIFT), -1))
+        bits = do("min", bits, _LARGEST_SHIFT)
+        return do(function, x, bits if bits.dtype.startswith("u") else do("max", bits, -1))
 
     return formula
 

@@ -16,6 +16,8 @@ from farm.frontends.pypto.tracing import current, own_tile
 from farm.frontends.tracing.faults import fault, unsupported
 
 Operand = Value | float
+# The engine holds a uint64 as the int64 of its bits, which these functions would take as signed.
+_OF_UINT64 = {"div": "quotient", "mod": "rem", "abs": "copy", "relu": "copy"}
 
 
 def is_float(dtype: str) -> bool:
@@ -76,6 +78,7 @@ class Steps:
     ) -> Value:
         trace = current()
         trace.flops += prod(valid) * (function != "copy")
+        function = _OF_UINT64.get(function, function) if dtype == "uint64" else function
         op = trace.record("map", tuple(operands), valid, dtype, function=function, tile=self.tile)
         return Value.of(op, shape)
 
