@@ -18,15 +18,16 @@ import silicon_left_out as left_out
 from silicon_fit import FIT_FILES, predicted, refit
 from silicon_launches import TritonLaunch
 from silicon_probes import Probe
-from silicon_tables import Row, read_tables, thinned
+from silicon_tables import SWEEPS, Row, read_tables, thinned
 from silicon_trust import grouped, write_errors
 
 from farm.board.agreement.predict import predict
-from farm.board.agreement.scores import score
+from farm.board.agreement.scores import problem_key, score
 from farm.board.measurement import Prediction, Skipped
 from farm.kernels.trust import family_of
 
 ROOT = Path(__file__).parents[1]
+GOOD_REGRET = 0.05
 
 
 def percent(share: float | None) -> str:
@@ -34,16 +35,19 @@ def percent(share: float | None) -> str:
 
 
 def print_scores(title: str, groups: dict[str, list[Prediction]]) -> None:
-    print(f"\n| {title} | Rows | Median | 90th | Bias | Spearman | Pairs right | Winner's regret |")
+    print(
+        f"\n| {title} | Rows | Median | 90th | Bias | Pairs right | Good winners | Worst regret |"
+    )
     print("|---" * 8 + "|")
     for name, rows in groups.items():
         result = score(rows)
         bias = median(row.error for row in rows) if result.median_error is not None else None
+        is_good = [ranking.regret[1] <= GOOD_REGRET for ranking in result.rankings]
         cells = [
             *(name, len(rows), percent(result.median_error), percent(result.p90_error)),
             "" if bias is None else f"{100 * bias:+.0f}%",
-            "" if result.spearman is None else f"{result.spearman:.2f}",
             f"{round(result.pair_accuracy * result.pairs)}/{result.pairs}" if result.pairs else "",
+            f"{sum(is_good)}/{len(is_good)}" if is_good else "",
             percent(result.regret.get(1)),
         ]
         print("|", " | ".join(map(str, cells)), "|")
@@ -103,6 +107,11 @@ def report(rows: list[Prediction], draws: bool) -> None:
     known = [row for row in rows if row.measurement.case.tile and row not in pypto + triton]
     library = [row for row in rows if not row.measurement.case.tile]
     ranked = {"all, with PyPTO and Triton": known + pypto + triton}
+    swept = {problem_key(each.best.measurement) for each in score(rows).rankings}
+    ranked["in sweeps"] = [
+        row for row in known + pypto + triton if problem_key(row.measurement) in swept
+    ]
+    ranked["sweeps.csv"] = [row for row in known if row.measurement.place.startswith(SWEEPS)]
     covered = grouped(covered_by_others(known), lambda row: f"{chip_of(row)}, covered")
     by_chip = grouped(known, chip_of) | covered
     print_scores("Tiling known", ranked | by_chip | grouped(known, series_of))
