@@ -63,21 +63,6 @@ def chip_of(row: Prediction) -> str:
     return "950" if row.measurement.profile.is_950 else "910B"
 
 
-def covered_by_others(rows: list[Prediction]) -> list[Prediction]:
-    """Those whose chip, op and dispatch another source has too, with aligned rows or without."""
-
-    def kind(row: Prediction) -> tuple:
-        case = row.case
-        is_aligned = all(size % 16 == 0 for size in case.shape[-2:])
-        return chip_of(row), row.measurement.op.name, case.params["dispatch"], is_aligned
-
-    fitted = grouped([row for row in rows if row.measurement.weight], kind)
-    sources = {
-        name: {row.measurement.source for row in members} for name, members in fitted.items()
-    }
-    return [row for row in rows if sources.get(kind(row), set()) - {row.measurement.source}]
-
-
 def draw(known: list[Prediction], library: list[Prediction], path: Path) -> None:
     from matplotlib import pyplot
 
@@ -112,8 +97,7 @@ def report(rows: list[Prediction], draws: bool) -> None:
         row for row in known + pypto + triton if problem_key(row.measurement) in swept
     ]
     ranked["sweeps.csv"] = [row for row in known if row.measurement.place.startswith(SWEEPS)]
-    covered = grouped(covered_by_others(known), lambda row: f"{chip_of(row)}, covered")
-    by_chip = grouped(known, chip_of) | covered
+    by_chip = grouped(known, chip_of)
     print_scores("Tiling known", ranked | by_chip | grouped(known, series_of))
     print_scores("PyPTO", {"all": pypto} | grouped(pypto, lambda row: row.measurement.series))
     print_scores("Triton", {"all": triton} | grouped(triton, series_of))
