@@ -109,7 +109,7 @@ def test_each_turn_of_a_copy_waits_for_the_last_store(last):
     for turns in (8, 24):
         launch_copy(1, turns, 8192)
         cycles.append(timing_of(last(), warm=True).cycles)
-    store_cycles = 32768 / CHIP.ub_store_bytes_per_cycle + CHIP.store_latency_cycles
+    store_cycles = 32768 / CHIP.ub_store_bytes_per_cycle + CHIP.in_core_cycles.store_latency_cycles
     assert cycles[1] - cycles[0] == pytest.approx(16 * store_cycles)
 
 
