@@ -168,7 +168,9 @@ class Profile(Constants):
         ratio = self.clock_mhz / (self.memory_clock_mhz or self.clock_mhz)
         costs = {name: getattr(self, name) * ratio for name in _IN_MEMORY_CYCLES}
         # It is not validated again, since a scaled value may pass the bound on a given one.
-        return Profile.model_construct(**(self.model_dump() | costs | {"memory_clock_mhz": 0}))
+        return Profile.model_construct(
+            None, **(self.model_dump() | costs | {"memory_clock_mhz": 0})
+        )
 
     @property
     def is_950(self) -> bool:

@@ -128,7 +128,7 @@ class OpenSearch:
     def __init__(self, search: Search, axes: dict[str, Axis]) -> None:
         self._search, self._axes, self._problem = search, axes, search.case()
         kernel, chip = search.kernel, search.device.chip
-        self._forecaster = kernel.forecaster(self._problem, chip.in_core_cycles)
+        self._forecaster = kernel.forecaster(self._problem, chip)
         is_own_tile = "tile" not in search.listed
         self.space = Space(
             list(axes.values()),

@@ -67,7 +67,7 @@ class AttentionKernel(TiledKernel):
         return super().free_values(name, chip)
 
     def forecaster(self, case: Case, chip: Profile) -> Callable[[Configurations], Forecast]:
-        return partial(forecast, case, chip)
+        return partial(forecast, case, chip.in_core_cycles)
 
     def repairs(self, case: Case) -> Iterator[Tile]:
         unit = isa.FRACTAL_ROWS

@@ -104,7 +104,7 @@ class MatmulKernel(TiledKernel):
         return super().free_values(name, chip)
 
     def forecaster(self, case: Case, chip: Profile) -> Callable[[Configurations], Forecast]:
-        return partial(forecast, self.op, case, chip)
+        return partial(forecast, self.op, case, chip.in_core_cycles)
 
     def preview(self, case: Case, chip: Profile, is_own_tile: bool = False) -> str:
         return repr(case)  # its forecast knows the rules, so nothing need be built

@@ -220,7 +220,7 @@ class VectorKernel(TiledKernel):
         return (tuple(tile[axis] for axis in axes) for tile in sorted(tiles, key=cost))
 
     def forecaster(self, case: Case, chip: Profile) -> Callable[[Configurations], Forecast]:
-        return partial(forecast, self, case, chip)
+        return partial(forecast, self, case, chip.in_core_cycles)
 
     def preview(self, case: Case, chip: Profile, is_own_tile: bool = False) -> str | None:
         """A vector kernel has met the rules once it has placed its buffers, so it stops there."""
