@@ -6,7 +6,6 @@ from math import inf
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from farm.analysis.ranking.compiling import MOST_REFUSALS, Compiling
 from farm.analysis.ranking.ranked_run import RankedRun
@@ -31,12 +30,15 @@ _COLUMNS = pa.schema(
         **{"runtime_us": pa.float64(), "timing": _TEXT},
     }
 )
-# A shortlist has one trial for each Program. If that is refused, a twin would take its place.
+# A shortlist has one trial for each Program. Its twins would take a refused one's place, and those
+# of another kernel share its rank although their text differs.
 _TWINS = f"""
 SELECT rows.*, rank, slowdown, worst_slowdown, varied
-FROM rows JOIN refused USING (problem_id, program)
-WHERE rows.eligible AND rows.trial_id <> refused.trial_id
-QUALIFY row_number() OVER (PARTITION BY refused.trial_id ORDER BY rows.trial_id) <= {MOST_REFUSALS}
+FROM rows JOIN chosen USING (problem_id, program)
+WHERE rows.eligible AND rows.trial_id <> chosen.trial_id
+  AND (rows.kernel <> chosen.kernel OR list_contains($refused::TEXT[], chosen.trial_id))
+QUALIFY row_number() OVER (PARTITION BY chosen.trial_id, rows.kernel ORDER BY rows.trial_id)
+        <= if(rows.kernel = chosen.kernel, {MOST_REFUSALS}, 1)
 """
 
 
@@ -78,13 +80,11 @@ def compile(
         rows = rows.append_column("family", rows["problem_id"])
         chosen = best_of(rows, top)
         asked = chosen.to_pylist()
-        if refused := [each.row["trial_id"] for each in compiling.refused_among(asked)]:
-            of_refused = chosen.filter(pc.field("trial_id").isin(refused))
-            compiling.refused_among(
-                twins := select(_TWINS, rows=rows, refused=of_refused).to_pylist()
-            )
-            places = {row["family"]: place for place, row in enumerate(asked)}
-            asked = sorted(asked + twins, key=lambda row: (places[row["family"]], row["rank"]))
+        refused = [each.row["trial_id"] for each in compiling.refused_among(asked)]
+        twins = select(_TWINS, {"refused": refused}, rows=rows, chosen=chosen).to_pylist()
+        compiling.refused_among(twins)
+    places = {row["family"]: place for place, row in enumerate(asked)}
+    asked = sorted(asked + twins, key=lambda row: (places[row["family"]], row["rank"]))
     verdicts = [compiling.verdicts[row["trial_id"]] for row in asked]
     of_trials = compiling.notes([row["trial_id"] for row in asked])
     judged = [

@@ -31,6 +31,7 @@ from farm.device_sim.engine_cache import cache_folder
 
 LIMIT_S = 300.0  # for one compile
 _START_LIMIT_S = 120.0
+_VENDORS_OWN = ("TRITON_", "ASCEND_", "TILE_FWK_", "PYPTO_", "PTO_")  # of environment variables
 
 # Plain data, which each judge describes. Its `chip` is the vendor's name of one, and its
 # `architecture` that chip's number. With no other key, it asks for a kernel that surely builds.
@@ -87,7 +88,10 @@ class Judges:
         return "\n".join(copied_lines([self.compiler.toolchain.judge]))
 
     def _answer(self, request: str) -> Answer:
-        key = json.dumps([self.compiler.name, self.compiler.python, self._script, request])
+        settings = sorted(pair for pair in os.environ.items() if pair[0].startswith(_VENDORS_OWN))
+        key = json.dumps(
+            [self.compiler.name, self.compiler.python, self._script, settings, request]
+        )
         file = cache_folder() / "verdicts" / hashlib.sha256(key.encode()).hexdigest()[:32]
         with suppress(OSError, ValueError, TypeError):  # it is missing, or was cut short
             return Answer(**json.loads(file.read_bytes()))

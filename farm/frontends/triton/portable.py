@@ -6,6 +6,7 @@ needs neither the user's launcher nor the libraries that their files import.
 
 import ast
 import inspect
+import os
 import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -22,6 +23,8 @@ from farm.frontends.triton.parsing.borrowed import as_ours
 from farm.frontends.triton.parsing.source import jit_function_in
 
 _LANGUAGE = "triton.language"
+# These change what the compiler accepts, and a user's file may set them itself.
+_VARIABLES = ("TRITON_ALLOW_NON_CONSTEXPR_GLOBALS", "TRITON_DEBUG")
 _HOMES = {language.__name__: _LANGUAGE, public.__name__: "triton"}
 # Where a function that was imported by its name may have come from, the likeliest first.
 _FUNCTION_HOMES = (
@@ -58,6 +61,7 @@ def portable_launch(
     return {
         "functions": functions.described,
         **{"types": types, "constants": constants, "options": plain},
+        "environment": {name: os.environ[name] for name in _VARIABLES if name in os.environ},
     }
 
 

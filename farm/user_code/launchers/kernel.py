@@ -153,20 +153,21 @@ class LauncherKernel(UserKernel):
         target = self.target(case)
         if target is not ANY and target.name != self.facts.language.import_name:
             raise RuleViolation("target", f"{target.title} cannot build {self}")
-        call = partial(self._ask, "launcher_calls", case, chip, problem)
+        call = self._asking("launcher_calls", case, chip, problem)
         return simulation_of(call, problem, chip, case.params["cache"])
 
     def triton_launches(self, case: Case, chip: Profile, seed: int) -> list[dict[str, Any]]:
         """Each as a `portable_launch`. This calls the launcher, so it is for an inspector."""
         problem = self.op.problem(case, seed)
-        launches = partial(self._ask, "triton_launches", case, chip, problem)
+        launches = self._asking("triton_launches", case, chip, problem)
         return launches(None) or launches([problem.data.inputs])
 
-    def _ask(self, question: str, case: Case, chip: Profile, problem: Problem, inputs: Any) -> Any:
+    def _asking(self, question: str, case: Case, chip: Profile, problem: Problem) -> partial[Any]:
+        """A function of the sets of inputs. It holds only plain data, since it may be pickled."""
         conditions = (case.params[HAZARDS.name] or "fail", case.params["cache"] == "warm")
         operands = (problem.inputs, problem.outputs, problem.shared)
-        arguments = (self.call_of(case, problem), chip, conditions, operands, inputs)
-        return ask(self.reference, f"{ANSWERS_MODULE}:{question}", *arguments)
+        arguments = (self.call_of(case, problem), chip, conditions, operands)
+        return partial(ask, self.reference, f"{ANSWERS_MODULE}:{question}", *arguments)
 
 
 def _problem(op: Op, case: Case) -> Problem:

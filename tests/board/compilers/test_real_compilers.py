@@ -109,6 +109,12 @@ def test_triton_gets_all_that_a_kernel_refers_to(device, real_compiler, workspac
         assert any(f"lacks triton.language.extra.cann.{lacking}" in note for note in found.notes)
 
 
+def test_triton_follows_a_variable_that_the_file_sets(real_compiler, workspace, warm_starts):
+    real_compiler("triton")
+    text = f"import os\nos.environ['TRITON_ALLOW_NON_CONSTEXPR_GLOBALS'] = '1'\n{TRITON}"
+    assert compiled(text, {"kernel": "k.py:add", "params": {"how": "global"}}).ok
+
+
 def test_a_value_that_cannot_travel_is_no_refusal(real_compiler, workspace, warm_starts):
     real_compiler("triton")
     with pytest.raises(farm.FarmError, match=r"nothing was compiled: .*`HOW` is a How"):

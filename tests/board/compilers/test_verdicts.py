@@ -112,6 +112,12 @@ def test_the_twins_of_a_refused_trial_do_not_take_its_place(made_up):
     assert winners() == {4}
 
 
+def test_each_candidate_gets_its_own_verdict_though_their_programs_are_equal(made_up):
+    Path("same.py").write_text(KERNEL)
+    submit(rows=[16], kernel=["k.py:add", "same.py:add"])
+    assert sorted(farm.compile(top=1).trials["kernel"].to_pylist()) == ["k.py:add", "same.py:add"]
+
+
 def test_an_export_gives_up_on_a_kernel_that_never_builds(made_up, monkeypatch):
     monkeypatch.setattr(compiling, "MOST_REFUSALS", 2)
     submit(rows=[16, 14, 12, 10, 6, 4, 2, 1])

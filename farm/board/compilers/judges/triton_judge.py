@@ -192,6 +192,7 @@ def _error_in(printed: str) -> str:
 
 def judge(request: dict[str, Any], remarks: list[str]) -> None:
     launch = request if "functions" in request else _CONTROL
+    os.environ.update(launch.get("environment", {}))
     functions = Functions(launch["functions"], remarks)
     kernel = functions.kernel
     constants = {name: functions.value(value) for name, value in launch["constants"].items()}
