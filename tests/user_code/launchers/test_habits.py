@@ -2,6 +2,8 @@
 
 import pytest
 
+import farm
+
 pytestmark = pytest.mark.slow
 
 FOR_A_GPU = """
@@ -126,3 +128,8 @@ def cast(x, out_dtype=torch.int8):
 """
     rows = swept("cast", code, op="cast", params={"out_dtype": ["auto", "bfloat16"]})
     assert [row.status for row in rows] == ["passed", "passed"]
+
+
+def test_a_launcher_whose_values_come_with_its_time_can_be_explained(swept):
+    [row] = swept("add")
+    assert [launch["kernel"] for launch in farm.explain(row.trial_id).launches] == ["add_kernel"]
