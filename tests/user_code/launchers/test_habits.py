@@ -130,6 +130,8 @@ def cast(x, out_dtype=torch.int8):
     assert [row.status for row in rows] == ["passed", "passed"]
 
 
-def test_a_launcher_whose_values_come_with_its_time_can_be_explained(swept):
-    [row] = swept("add")
-    assert [launch["kernel"] for launch in farm.explain(row.trial_id).launches] == ["add_kernel"]
+def test_a_launcher_whose_values_come_with_its_time_can_be_explained(swept, workspace, warm_starts):
+    swept("add")  # this writes the job
+    assert farm.submit("job.yaml", local=True).ok
+    [trial_id] = farm.query("FROM best")["trial_id"].to_pylist()
+    assert [launch["kernel"] for launch in farm.explain(trial_id).launches] == ["add_kernel"]
