@@ -11,7 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from scale_driver import Submitted, bookkeeping, submit
+from parts.scale_driver import Submitted, bookkeeping, submit
 
 from farm.jobs.job import load_job
 

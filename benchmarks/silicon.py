@@ -14,12 +14,12 @@ from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
 
-import silicon_left_out as left_out
-from silicon_fit import FIT_FILES, predicted, refit
-from silicon_launches import TritonLaunch
-from silicon_probes import Probe
-from silicon_tables import SWEEPS, Row, read_tables, thinned
-from silicon_trust import grouped, write_errors
+from published import left_out
+from published.fit import FIT_FILES, predicted, refit
+from published.launches import TritonLaunch
+from published.probes import Probe
+from published.tables import SWEEPS, Row, read_tables, thinned
+from published.trust import grouped, write_errors
 
 from farm.board.agreement.predict import predict
 from farm.board.agreement.scores import problem_key, score

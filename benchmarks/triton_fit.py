@@ -13,8 +13,8 @@ import sys
 from pathlib import Path
 from statistics import median
 
+from parts.triton_judged import judged
 from simulator import report
-from triton_judged import judged
 
 import farm
 from farm.blocks import plan

@@ -10,7 +10,7 @@ import sys
 from collections import Counter
 from dataclasses import replace
 
-from triton_judged import judged
+from parts.triton_judged import judged
 
 from farm.device_sim import RuleViolation, load_profile
 from farm.frontends.triton.portable import portable_launch

@@ -106,7 +106,7 @@ def test_the_readme_lists_every_page():
 
 
 def test_the_source_names_only_pages_that_exist():
-    files = [*ROOT.glob("farm/**/*.py"), *ROOT.glob("benchmarks/*.py"), *ROOT.glob("*.yml")]
+    files = [*ROOT.glob("farm/**/*.py"), *ROOT.glob("benchmarks/**/*.py"), *ROOT.glob("*.yml")]
     texts = "".join(file.read_text(encoding="utf-8") for file in files)
     named = set(re.findall(r"docs/([\w-]+\.md)", texts))
     assert named <= {page.name for page in MANUAL}

@@ -70,7 +70,7 @@ def test_the_words_for_a_range_and_for_an_earlier_releases_row():
 @pytest.fixture
 def ranges(monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
-    return import_module("silicon_trust")
+    return import_module("published.trust")
 
 
 @pytest.mark.parametrize("sources", [1, 2, 6])

@@ -34,7 +34,7 @@ layer_norm, rms_norm = torch.nn.functional.layer_norm, torch.nn.functional.rms_n
 def test_values_match_torch(monkeypatch, op, note, shape, tile, blocks, reference):
     monkeypatch.syspath_prepend(Path(__file__).parents[3] / "benchmarks")
     case = Case(shape, "float32", {"blocks": blocks}, tile)
-    launch = importlib.import_module("silicon_launches").launch_of(op, case, note)
+    launch = importlib.import_module("published.launches").launch_of(op, case, note)
     inputs = {name: torch.randn(shape) for name, shape in launch.shapes.items() if name != "out"}
     out = torch.full(launch.shapes["out"], torch.inf).npu()
     launch.kernel[(blocks,)](out=out, **{n: x.npu() for n, x in inputs.items()}, **launch.others)

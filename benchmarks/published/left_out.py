@@ -9,11 +9,10 @@ from dataclasses import replace
 from math import log, log1p, sqrt
 from pathlib import Path
 
-from silicon_tables import Row
-from silicon_trust import grouped
-
 from farm.board.measurement import Prediction
 from farm.kernels import tiled_of
+from published.tables import Row
+from published.trust import grouped
 
 FILE = Path(__file__).with_suffix(".csv")
 USUAL_ERROR = 0.1  # past this, a row's error counts less and less

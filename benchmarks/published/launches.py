@@ -5,14 +5,13 @@ from dataclasses import dataclass
 from math import prod
 from typing import Any, ClassVar
 
-import silicon_triton as kernels
-
 from farm import blocks
 from farm.device_sim import Profile, Program
 from farm.device_sim.program import Tensor
 from farm.device_sim.scalars import ceil_div
 from farm.frontends.triton.parsing import JitFunction, NumberArgument, PointerArgument, parse
 from farm.ops.case import Case
+from published import triton_kernels as kernels
 
 
 @dataclass(frozen=True)

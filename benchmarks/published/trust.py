@@ -13,14 +13,14 @@ from math import exp, hypot, log, prod, sqrt
 from statistics import NormalDist, median
 
 import numpy as np
-from silicon_launches import TritonLaunch
-from silicon_probes import Probe
 
 from farm.board.agreement.scores import problem_key
 from farm.board.measurement import Prediction
 from farm.device_sim.dtypes import DTYPES
 from farm.kernels import trust
 from farm.kernels.likeness import Likeness, likeness_of
+from published.launches import TritonLaunch
+from published.probes import Probe
 
 HELD = 0.8
 TAILS = [(1 - HELD) / 2, 0.5, (1 + HELD) / 2]

@@ -7,17 +7,16 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from silicon_probes import Probe
-from silicon_tables import Row, thinned
-from silicon_trust import error_in_sweeps, grouped
-
 from farm.base.yaml_file import read_yaml
 from farm.board.agreement.fit import Fit, constants_of, profile_text, scaled
 from farm.board.agreement.predict import predict, program_of
 from farm.board.measurement import Prediction, Skipped
 from farm.device_sim import Profile, load_profile
+from published.probes import Probe
+from published.tables import Row, thinned
+from published.trust import error_in_sweeps, grouped
 
-PROFILES = Path(__file__).parents[1] / "farm" / "device_sim" / "profiles"
+PROFILES = Path(__file__).parents[2] / "farm" / "device_sim" / "profiles"
 FAMILIES = ("_atlas_a2", "_ascend950")
 FIT_FILES = [PROFILES / f"{family}_fit.yaml" for family in FAMILIES]
 _ASSUMED = read_yaml(PROFILES / "_atlas_a2.yaml").data["assumed"]

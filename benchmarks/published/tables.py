@@ -1,7 +1,7 @@
 """Reads all published timings. Each family has a file with columns of its own.
 
 A function for each says which kernels a row's time covers. All that is assumed about a row is here
-or in silicon_rows.py.
+or in rows.py.
 """
 
 import csv
@@ -11,7 +11,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from silicon_rows import (
+from farm.base.errors import InputError
+from farm.board.measurement import Measurement, Skipped
+from farm.board.times.board_file import read_board_file
+from farm.device_sim import Profile, RuleViolation
+from farm.device_sim.dtypes import dtype_name
+from farm.kernels import tiled_of
+from farm.ops import OPS
+from published.rows import (
     TRITON_COPY_COLUMNS,
     TRUST_WEIGHTS,
     VENDOR_WEIGHT,
@@ -25,14 +32,6 @@ from silicon_rows import (
     tiled_row,
     triton_copy_row,
 )
-
-from farm.base.errors import InputError
-from farm.board.measurement import Measurement, Skipped
-from farm.board.times.board_file import read_board_file
-from farm.device_sim import Profile, RuleViolation
-from farm.device_sim.dtypes import dtype_name
-from farm.kernels import tiled_of
-from farm.ops import OPS
 
 SWEEPS = "more/sweeps.csv"
 UNTIMED_MERGE_US = {"tlo-decode-splits": 4}  # its source timed this kernel apart, at 3 to 5 us

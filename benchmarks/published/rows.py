@@ -7,15 +7,14 @@ import re
 from functools import lru_cache, partial
 from math import prod
 
-from silicon_launches import launch_of
-from silicon_probes import Probe, copy_in, long_add
-
 from farm import device_sim
 from farm.device_sim import Profile
 from farm.device_sim.dtypes import DTYPES, dtype_name
 from farm.kernels import tiled_of
 from farm.ops import OPS
 from farm.ops.case import Case
+from published.launches import launch_of
+from published.probes import Probe, copy_in, long_add
 
 # In the fit. A vendor's kernel is not ours, so its time says less about the chip.
 TRUST_WEIGHTS, VENDOR_WEIGHT = {"high": 1.0, "medium": 0.5, "low": 0.3}, 0.6

@@ -1,0 +1,1 @@
+"""Modules that the benchmarks import, and that do not run by themselves."""
