@@ -74,7 +74,7 @@ def _submit_here(
     job: Path, store: Path, workers: int, pretend_s: float | None, tell: OnProgress
 ) -> Submitted:
     if pretend_s is not None:
-        instant = partialmethod(Placement.pool, workbench="scale_driver:InstantWorkbench")
+        instant = partialmethod(Placement.pool, workbench="parts.scale_driver:InstantWorkbench")
         patch.object(Placement, "pool", instant).start()
         patch.object(submission, "cost_s", lambda *_: pretend_s).start()
     marks: list[tuple[int, float, float]] = []
