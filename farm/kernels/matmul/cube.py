@@ -49,9 +49,8 @@ class Cube(Walk):
         if slots == "auto" and plan.a.is_resident != plan.b.is_resident:
             specs = _with_room_to_stream(specs, plan, builder.profile.l1_bytes)
         a_panels, b_panels = builder.buffers("l1", specs, slots)
-        if (
-            a_panels.allocation.slots == b_panels.allocation.slots == 1
-        ):  # one stage, filled and then emptied as a whole
+        if a_panels.allocation.slots == b_panels.allocation.slots == 1:
+            # They are one stage, which is filled and then emptied as a whole.
             b_panels = replace(b_panels, first_lock=a_panels.first_lock)
         self._panels = {plan.a: a_panels, plan.b: b_panels}
         if bias:

@@ -241,9 +241,8 @@ def _busiest_core(
         ends += vector / (panels if product.widens_weights else stores) + chip.cross_core_cycles
     if case.params["dispatch"] != "static":  # each task waits for the one before it to end
         ends *= waves * plans.passes
-    elif (
-        not product.group_rows
-    ):  # each waits for the one before it to leave L1, as it does anyway with one slot
+    elif not product.group_rows:
+        # Each task waits for the one before it to leave L1, as it does anyway with one slot.
         steady += (waves * plans.passes - 1) * filling * (plans.l1_slots > 1)
     if case.params["dispatch"] == "pypto":
         task_cycles = chip.task_dispatch_cycles + chip.task_resolve_cycles
