@@ -134,4 +134,4 @@ def test_a_launcher_whose_values_come_with_its_time_can_be_explained(swept, work
     swept("add")  # this writes the job
     assert farm.submit("job.yaml", local=True).ok
     [trial_id] = farm.query("FROM best")["trial_id"].to_pylist()
-    assert [launch["kernel"] for launch in farm.explain(trial_id).launches] == ["add_kernel"]
+    assert [launch["kernel"] for launch in farm.explain(trial_id).launches] == ["body"]
