@@ -8,7 +8,7 @@ import pytest
 
 from farm.base import source
 from farm.devices import real_device
-from farm.kernels import tiled_of
+from farm.kernels import kernels_of, tiled_of
 from farm.kernels.simulation import SIMULATOR_MODULES
 from farm.ops import OPS
 
@@ -56,14 +56,14 @@ from farm.ops import OPS
 device, called = built_in_device("ascend910b3"), {}
 device.warm_up(verify=True)
 for op in OPS.values():
-    files, kernels = called.setdefault(op.name, set()), kernels_of(op)
-    sys.setprofile(lambda frame, *_: files.add(frame.f_code.co_filename))
-    for kernel in kernels.values():
+    for name, kernel in kernels_of(op).items():
+        files = called.setdefault(f"{op.name} {name}", set())
+        sys.setprofile(lambda frame, *_: files.add(frame.f_code.co_filename))
         shape = [32] * max(op.ranks[0], 2)
         tile = kernel.auto_tiles(kernel.case(shape), device.chip)[0]
         outcome = Workbench().run(kernel, kernel.case(shape, tile=tile), device)
         assert outcome.status == "passed", outcome
-    sys.setprofile(None)
+        sys.setprofile(None)
 print(json.dumps(called, default=list))
 """
 
@@ -74,10 +74,11 @@ def test_every_file_that_a_trial_calls_is_covered():
     root = source.__file__.removesuffix("base/source.py")
     for name, files in json.loads(done.stdout).items():
         called = {file.removeprefix(root) for file in files if file.startswith(root)}
-        modules = (tiled_of(OPS[name]).module, *OPS[name].modules)
+        op, kernel = name.split()
+        modules = (kernels_of(OPS[op])[kernel].module, *OPS[op].modules)
         covered = source.files_used_by(*SIMULATOR_MODULES, *modules)
         assert called - covered == set(), name
-        assert "device_sim/builder.py" in called
+        assert "device_sim/builder.py" in called or kernel == "aicpu"
 
 
 def test_imports_are_found_in_any_form_but_not_in_text(monkeypatch):
