@@ -26,7 +26,7 @@ $(BIN)/pip:
 PIP_INSTALL := $(BIN)/pip install --constraint constraints.txt
 # pip uses one core, so the engines compile on the others while torch and Ray are installed.
 # If that fails, they are compiled when they are first used.
-FOR_ENGINES := numba psutil pydantic ruamel.yaml
+FOR_ENGINES := chardet numba psutil pydantic ruamel.yaml
 compiling = $(BIN)/python -m farm.device_sim.precompile $(1) & \
 	$(2); installed=$$?; wait; exit $$installed
 
