@@ -132,6 +132,7 @@ class Judges:
         libraries = json.dumps({sys.implementation.cache_tag: getsitepackages()})
         environment = one_thread_environment({**os.environ, "FARM_LIBRARIES": libraries})
         environment["TMPDIR"] = self._folder.name  # what a killed compile leaves goes with it
+        environment.pop("TRITON_INTERPRET", None)  # with it, Triton would compile nothing
         child = Child("judge", environment, self._folder.name, interpreter=[self.compiler.python])
         self._started.append(child)
         with suppress(EOFError, OSError):

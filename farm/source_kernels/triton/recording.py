@@ -70,6 +70,9 @@ class _Jit(JitFunction):
         )
         return next(node for node in functions if node.name == self.fn.__name__)
 
+    def _file_lines(self) -> list[str]:
+        return self._text.splitlines(keepends=True)  # its file's name is no path
+
     def __getitem__(self, grid: tuple[int]) -> Callable[..., NoReturn]:
         return partial(self._launch, *grid)
 

@@ -127,7 +127,8 @@ def copy(source, target, size: tl.constexpr):
     tl.store(target + at, tl.load(source + at))
 
 
-def test_triton_names_the_bits_that_overflow(real_compiler):
+def test_triton_names_the_bits_that_overflow(real_compiler, monkeypatch):
+    monkeypatch.setenv("TRITON_INTERPRET", "1")  # as one who also debugs on the host may have it
     pointers = {"source": PointerArgument(0, "float32"), "target": PointerArgument(1, "float32")}
     launches = [portable_launch(JitFunction(copy), pointers | {"size": n}, {}) for n in (64, 65536)]
     with Judges(real_compiler("triton")) as judges:

@@ -49,15 +49,16 @@ class JitFunction:
     def src(self) -> str:
         """The text from `def` on. Tests of Triton's fill a template by assigning a new one."""
         first, last = self.definition.lineno, self.definition.end_lineno
-        return self._new_text or textwrap.dedent(
-            "".join(linecache.getlines(self.file)[first - 1 : last])
-        )
+        return self._new_text or textwrap.dedent("".join(self._file_lines()[first - 1 : last]))
 
     @src.setter
     def src(self, text: str) -> None:
         tree = ast.increment_lineno(ast.parse(text), self.definition.lineno - 1)
         (self.definition,) = (node for node in tree.body if isinstance(node, ast.FunctionDef))
         self._new_text = text
+
+    def _file_lines(self) -> list[str]:
+        return linecache.getlines(self.file)
 
     def _unsafe_update_src(self, text: str) -> None:
         self.src = text
