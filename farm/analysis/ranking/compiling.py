@@ -16,6 +16,7 @@ from farm.base.text import counted, in_one_line, printable
 from farm.board.compilers import PYPTO, TOOLCHAINS, TRITON
 from farm.board.compilers.asking import LIMIT_S, Answer, Judges
 from farm.board.compilers.environments import find
+from farm.board.exports.buildable import without
 from farm.board.exports.format import params_in
 from farm.frontends.languages import PRO, TENSOR_LEVEL
 from farm.runs.naming import Row, is_users, short_id
@@ -103,8 +104,11 @@ class Compiling:
 
     def _judge(self, rows: Sequence[Row]) -> None:
         answers: dict[str, list[tuple[str | None, Answer]]] = {row["trial_id"]: [] for row in rows}
-        for language in sorted({name for row in rows for name in _languages_of(row)}):
-            own = [row for row in rows if language in _languages_of(row)]
+        by_language: dict[str, list[Row]] = {}
+        for row in rows:
+            for language in _languages_of(row):
+                by_language.setdefault(language, []).append(row)
+        for language, own in sorted(by_language.items()):
             compiler = self.compiler(language)
             for trial_id, answer in self._answers(language, own):
                 answers[trial_id].append((compiler.name if compiler else None, answer))
@@ -210,13 +214,11 @@ def without_refused(rows: pa.Table, refused: Sequence[Verdict], key: Sequence[st
 
 def only_built(rows: pa.Table, families: Collection[str], compiling: Compiling) -> pa.Table:
     """In these families, only the trials that were compiled stay eligible."""
-    built = [trial_id for trial_id, each in compiling.verdicts.items() if each.compiled]
-    stays = pc.or_(
-        pc.invert(pc.is_in(rows["family"], pa.array(families, pa.string()))),
-        pc.is_in(rows["trial_id"], pa.array(built, pa.string())),
+    built = {trial_id for trial_id, each in compiling.verdicts.items() if each.compiled}
+    of_families = rows.filter(pc.is_in(rows["family"], pa.array(families, pa.string())))
+    return without(
+        rows, [each for each in of_families["trial_id"].to_pylist() if each not in built]
     )
-    place = rows.column_names.index("eligible")
-    return rows.set_column(place, "eligible", pc.and_(rows["eligible"], stays))
 
 
 def refusal_notes(rows: pa.Table) -> list[str]:

@@ -13,7 +13,7 @@ from farm.device_sim import Profile
 from farm.ops import OPS
 from farm.runs.naming import Row, is_users
 from farm.runs.stored_trials import StoredJob, built_in_case
-from farm.source_kernels.triton.kernel import TritonKernel
+from farm.source_kernels.triton.kernel import triton_kernel
 from farm.user_code.inspector import Inspector
 from farm.user_code.launchers.kernel import LauncherKernel
 
@@ -81,7 +81,7 @@ def _triton_requests(rows: Sequence[Row], job_of: JobOf, chip_of: ChipOf) -> Req
                     arguments = (trial.case, chip, trial.seed)
                     launches = inspector.call(kernel, kernel.triton_launches, *arguments)
                 else:
-                    built_in = TritonKernel(OPS[row["op"]])
+                    built_in = triton_kernel(OPS[row["op"]])
                     launches = [built_in.portable(built_in_case(row), chip)]
                 found[row["trial_id"]] = [request_for(chip, **launch) for launch in launches]
             except FarmError as error:
