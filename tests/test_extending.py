@@ -17,7 +17,7 @@ pytestmark = pytest.mark.slow
 OP = """
 from math import prod
 
-from farm.ops.vector_op import VectorOp
+from farm.ops.vector.vector_op import VectorOp
 
 
 class Triple(VectorOp):

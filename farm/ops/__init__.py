@@ -6,19 +6,19 @@ from farm.ops.base import Op
 
 # Each of these modules lists the ops that it defines in its own `OPS`.
 _MODULES = (
-    "farm.ops.pointwise",
-    "farm.ops.halves",
-    "farm.ops.softmax",
-    "farm.ops.reductions",
-    "farm.ops.norms",
-    "farm.ops.quantisers",
-    "farm.ops.transpose",
-    "farm.ops.fill",
-    "farm.ops.matmul",
-    "farm.ops.quant_matmul",
-    "farm.ops.grouped_matmul",
-    "farm.ops.attention",
-    "farm.ops.qr",
+    "farm.ops.vector.pointwise",
+    "farm.ops.vector.halves",
+    "farm.ops.vector.softmax",
+    "farm.ops.vector.reductions",
+    "farm.ops.vector.norms",
+    "farm.ops.vector.quantisers",
+    "farm.ops.vector.transpose",
+    "farm.ops.vector.fill",
+    "farm.ops.products.matmul",
+    "farm.ops.products.quant_matmul",
+    "farm.ops.products.grouped_matmul",
+    "farm.ops.attention.dot_product",
+    "farm.ops.qr.factorisation",
 )
 
 OPS: dict[str, Op] = {}

@@ -28,7 +28,7 @@ SIMULATED = {"matmul", "softmax", "qr"}
     [
         ("kernels/qr/panel.py", {"qr"}),
         ("kernels/vector/softmax.py", {"softmax"}),
-        ("ops/softmax.py", {"softmax"}),
+        ("ops/vector/softmax.py", {"softmax"}),
         ("ops/judging.py", set(KERNELS)),
         ("ops/checks/softmax.py", {"softmax"}),
         ("devices/simulated.py", SIMULATED),

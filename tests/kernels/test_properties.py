@@ -9,7 +9,7 @@ from farm.device_sim import load_profile
 from farm.devices.simulated import built_in_device
 from farm.kernels import params_of, tiled_of
 from farm.ops import OPS
-from farm.ops.vector_op import VectorOp
+from farm.ops.vector.vector_op import VectorOp
 
 pytestmark = pytest.mark.slow
 

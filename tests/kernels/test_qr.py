@@ -18,7 +18,7 @@ from farm.kernels import kernels_of, tiled_of
 from farm.kernels.ai_cpu import AiCpuKernel
 from farm.kernels.qr.householder import householder_qr
 from farm.ops import OPS
-from farm.ops.qr_check import matrices
+from farm.ops.qr.judging import matrices
 
 QR, CHIP = OPS["qr"], load_profile("ascend910b3")
 KINDS = ("normal", "large", "special", "zero", "rank_deficient", "scaled")

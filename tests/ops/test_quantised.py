@@ -7,8 +7,8 @@ import torch
 from farm.base.errors import InputError
 from farm.kernels import tiled_of
 from farm.ops import OPS
-from farm.ops.group_sizes import rows_of_groups
 from farm.ops.problem_data import as_tensor, made_data
+from farm.ops.products.group_sizes import rows_of_groups
 
 GROUPED = [4, 100, 128, 64]
 

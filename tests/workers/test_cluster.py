@@ -49,7 +49,7 @@ def edited_farm(tmp_path):
     """A node's variables, with which it imports a farm that differs in one comment."""
     copy = tmp_path / "edited" / "farm"
     shutil.copytree(Path(farm.__file__).parent, copy)
-    with (copy / "ops" / "softmax.py").open("a") as file:
+    with (copy / "ops" / "vector" / "softmax.py").open("a") as file:
         file.write("# edited\n")
     return with_path(copy.parent)
 
@@ -107,7 +107,7 @@ def test_nodes_join_die_and_are_refused_and_every_trial_gets_its_one_result(
     assert not gate.exists() and run.finished
     assert rows(ANSWERS) == rows(ANSWERS, "undisturbed")
     assert len(rows("SELECT DISTINCT worker FROM history")) == 2
-    source = "its farm source differs from this one in farm/ops/softmax.py"
+    source = "its farm source differs from this one in farm/ops/vector/softmax.py"
     assert f"id {edited[:8]}) is refused: {source}" in caplog.text
     assert f"id {later['broken'][:8]}) is refused: its worker could not start" in caplog.text
     assert f"id {first[:8]}) has left" in caplog.text

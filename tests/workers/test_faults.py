@@ -89,10 +89,10 @@ def test_a_wrong_memory_limit_is_refused(typed, monkeypatch):
 
 
 def test_a_worker_refuses_source_that_changed_since_the_driver_loaded_it(monkeypatch):
-    loaded = placement.loaded_file_digests() | {"ops/softmax.py": "older"}
+    loaded = placement.loaded_file_digests() | {"ops/vector/softmax.py": "older"}
     monkeypatch.setattr(placement, "loaded_file_digests", lambda: loaded)
     Path("job.yaml").write_text("sweeps: [{op: add, shapes: [8, 64], tiles: [8, 64]}]")
-    with pytest.raises(farm.FarmError, match=r"farm/ops/softmax\.py changed since"):
+    with pytest.raises(farm.FarmError, match=r"farm/ops/vector/softmax\.py changed since"):
         farm.submit("job.yaml", local=True)
     assert not farm.query("FROM history")
 

@@ -10,7 +10,7 @@ from farm.device_sim import Profile
 from farm.kernels import tiled_of
 from farm.ops import OPS
 from farm.ops.case import Case
-from farm.ops.matmul_product import Product
+from farm.ops.products.matmul_product import Product
 from farm.runs.naming import Row, short_id
 from farm.runs.stored_trials import built_in_case
 

@@ -10,7 +10,7 @@ from farm.device_sim import isa
 from farm.device_sim.scalars import ceil_div
 from farm.ops.base import Op
 from farm.ops.case import Case, Shape
-from farm.ops.vector_op import FLOATS
+from farm.ops.vector.vector_op import FLOATS
 
 _WEIGHTS_PER_INT32 = 8  # torch has no 4-bit dtype, so such weights often come packed like this
 _LEAST_ROWS_PER_GROUP = 8  # with fewer, the number of empty groups decides the time

@@ -21,7 +21,7 @@ from farm.kernels.targets import PYPTO, TRITON, target_of
 from farm.ops import OPS
 from farm.ops.base import Op
 from farm.ops.case import Operand
-from farm.ops.qr import QR
+from farm.ops.qr.factorisation import QR
 from farm.runs.naming import Row, configuration, is_users, problem_title
 from farm.runs.stored_trials import built_in_case
 from farm.source_kernels import source_kernel

@@ -4,10 +4,10 @@ from dataclasses import replace
 from math import prod
 
 from farm.kernels.targets.triton import MAX_ELEMENTS, MAX_KEYS
-from farm.ops.attention_sizes import Sizes
+from farm.ops.attention.sizes import Sizes
 from farm.ops.case import Case
-from farm.ops.halves import halved
 from farm.ops.tile_forms import Tile
+from farm.ops.vector.halves import halved
 
 MAX_BLOCK_ELEMENTS = 2**16  # as many as a multiprocessor has registers
 MIN_DOT_SIZE = 16

@@ -33,7 +33,7 @@ from farm.kernels import tiled_of
 from farm.kernels.ai_cpu import ai_cpu_time_us
 from farm.kernels.qr.householder import householder_qr
 from farm.ops import OPS
-from farm.ops.vector_op import FLOATS
+from farm.ops.vector.vector_op import FLOATS
 
 Results = tuple[list[np.ndarray], float]
 _ANY_RANK = range(MAX_RANK + 1)

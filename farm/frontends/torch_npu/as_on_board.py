@@ -9,8 +9,8 @@ import torch
 from farm.device_sim import Program, load_profile
 from farm.kernels import tiled_of
 from farm.kernels.kernel import DEFAULT_DEVICE
-from farm.ops.matmul import MATMUL
 from farm.ops.problem_data import as_array
+from farm.ops.products.matmul import MATMUL
 
 _aten = torch.ops.aten
 _CUBE_FLOATS = (torch.float32, torch.float16, torch.bfloat16)

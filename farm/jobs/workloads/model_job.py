@@ -14,8 +14,8 @@ from farm.jobs.workloads.config_file import ConfigFile
 from farm.jobs.workloads.job_file import Workload, device_in_job, workload_of
 from farm.jobs.workloads.step import Requests, Step
 from farm.kernels.kernel import DEFAULT_DEVICE
-from farm.ops.matmul_product import WEIGHT_BITS
 from farm.ops.params import one_of
+from farm.ops.products.matmul_product import WEIGHT_BITS
 
 DECODING_CONTEXT = 4096  # keys of each request, unless the user says otherwise
 

@@ -6,7 +6,7 @@ from farm.device_sim import Builder, RuleViolation, View, clipped, isa, minimum,
 from farm.device_sim.scalars import Int, ceil_div
 from farm.kernels.handover import HALVES, tasks_of_cube
 from farm.kernels.vector.tiling import cores_for, unravel
-from farm.ops.attention_sizes import Sizes
+from farm.ops.attention.sizes import Sizes
 from farm.ops.case import Case
 
 

@@ -13,7 +13,7 @@ from farm.kernels.forecasting import (
 )
 from farm.kernels.handover import HALVES
 from farm.kernels.sizes import padded, parts
-from farm.ops.attention_sizes import Sizes
+from farm.ops.attention.sizes import Sizes
 from farm.ops.case import Case, Configurations
 from farm.search.space import Forecast, row_hashes
 

@@ -13,8 +13,8 @@ from farm.device_sim import Builder, Profile, View
 from farm.kernels.attention.kernel import fused_attention
 from farm.kernels.attention.tiles import FUSED, AttentionKernel
 from farm.kernels.vector.library import LIBRARY
-from farm.ops.attention import ATTENTION
-from farm.ops.attention_sizes import Sizes
+from farm.ops.attention.dot_product import ATTENTION
+from farm.ops.attention.sizes import Sizes
 from farm.ops.case import Case
 from farm.ops.tile_forms import Tile
 

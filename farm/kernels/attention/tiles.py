@@ -13,8 +13,8 @@ from farm.device_sim.scalars import ceil_div, round_up
 from farm.kernels.attention.forecast import forecast
 from farm.kernels.attention.kernel import fused_attention
 from farm.kernels.tiled import TiledKernel
-from farm.ops.attention import ATTENTION
-from farm.ops.attention_sizes import Sizes
+from farm.ops.attention.dot_product import ATTENTION
+from farm.ops.attention.sizes import Sizes
 from farm.ops.case import Case, Configurations
 from farm.ops.params import COMMON_CHOICES, Param, by_name, whole_number
 from farm.ops.tile_forms import NamedTileForm, Tile, size_rows

@@ -13,7 +13,7 @@ from farm.kernels.matmul.division import ACCUMULATOR_BYTES, Division
 from farm.kernels.sizes import Numbers, padded, parts
 from farm.kernels.targets import Target
 from farm.ops.case import Configurations
-from farm.ops.matmul_product import Product
+from farm.ops.products.matmul_product import Product
 from farm.search.space import row_hashes
 
 

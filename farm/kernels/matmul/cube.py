@@ -9,7 +9,7 @@ from farm.kernels.handover import Ring
 from farm.kernels.matmul.division import Axis
 from farm.kernels.matmul.plan import Panels, Plan, Span
 from farm.kernels.matmul.walk import Visit, Walk
-from farm.ops.matmul_product import accumulator_dtype
+from farm.ops.products.matmul_product import accumulator_dtype
 
 
 def _with_room_to_stream(specs: list[TileSpec], plan: Plan, l1_bytes: int) -> list[TileSpec]:

@@ -11,7 +11,7 @@ from typing import Any
 from farm.device_sim import Profile, isa
 from farm.kernels.sizes import Numbers, either, larger, largest_divisor, padded, parts, smaller
 from farm.kernels.targets import Target
-from farm.ops.matmul_product import Product, accumulator_dtype
+from farm.ops.products.matmul_product import Product, accumulator_dtype
 
 ACCUMULATOR_BYTES = 4
 

@@ -19,7 +19,7 @@ from farm.kernels.sizes import either, padded, parts
 from farm.kernels.targets import target_of
 from farm.ops.base import Op
 from farm.ops.case import Case, Configurations
-from farm.ops.matmul_product import Product
+from farm.ops.products.matmul_product import Product
 from farm.search.space import Forecast
 
 

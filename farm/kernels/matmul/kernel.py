@@ -11,7 +11,7 @@ from farm.kernels.matmul.plan import Plan
 from farm.kernels.matmul.scaling import SumScaler, WeightWidener
 from farm.kernels.targets import ANY, pypto, target_of
 from farm.ops.case import Case
-from farm.ops.matmul_product import Product, accumulator_dtype
+from farm.ops.products.matmul_product import Product, accumulator_dtype
 
 
 def tiled_matmul(builder: Builder, case: Case, a: View, b: View, *others: View) -> None:

@@ -11,7 +11,7 @@ from farm.device_sim.scalars import Int, ceil_div
 from farm.kernels.matmul.division import Axis, Division
 from farm.kernels.targets import target_of
 from farm.ops.case import Case
-from farm.ops.matmul_product import Product
+from farm.ops.products.matmul_product import Product
 from farm.ops.tile_forms import CUBE_TILE
 
 Size = TypeVar("Size", bound=Int)

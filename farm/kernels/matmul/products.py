@@ -12,10 +12,10 @@ from farm.kernels.matmul.tiles import MatmulKernel
 from farm.kernels.vector.library import LIBRARY
 from farm.kernels.vector.tiling import cores_for
 from farm.ops.case import Case
-from farm.ops.grouped_matmul import GROUPED_MATMUL
-from farm.ops.matmul import MATMUL
-from farm.ops.matmul_product import Product
-from farm.ops.quant_matmul import QUANT_MATMUL
+from farm.ops.products.grouped_matmul import GROUPED_MATMUL
+from farm.ops.products.matmul import MATMUL
+from farm.ops.products.matmul_product import Product
+from farm.ops.products.quant_matmul import QUANT_MATMUL
 from farm.ops.tile_forms import Tile
 
 _LIBRARY_TILE_WIDTH = 256

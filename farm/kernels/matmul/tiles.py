@@ -15,8 +15,8 @@ from farm.kernels.matmul.forecast import forecast
 from farm.kernels.targets import target_of
 from farm.kernels.tiled import TiledKernel
 from farm.ops.case import Case, Configurations
-from farm.ops.matmul_product import Product
 from farm.ops.params import COMMON_CHOICES, Param, by_name, pair_or_none, whole_number
+from farm.ops.products.matmul_product import Product
 from farm.ops.tile_forms import CUBE_TILE, Tile
 from farm.search.space import Forecast, distinct_rows
 

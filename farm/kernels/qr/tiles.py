@@ -11,7 +11,7 @@ from farm.kernels.qr.householder import householder_qr
 from farm.kernels.qr.kernel import blocked_qr
 from farm.kernels.tiled import TiledKernel
 from farm.ops.case import Case
-from farm.ops.qr import QR, q_columns
+from farm.ops.qr.factorisation import QR, q_columns
 from farm.ops.tile_forms import NamedTileForm, Tile
 
 

@@ -10,7 +10,7 @@ from farm.device_sim import Profile, isa
 from farm.device_sim.dtypes import DTYPES
 from farm.kernels.targets.target import WIDENING_SCHEMES, Limit, Sizes, Target
 from farm.ops.case import Case
-from farm.ops.matmul_product import Product, accumulator_dtype
+from farm.ops.products.matmul_product import Product, accumulator_dtype
 
 if TYPE_CHECKING:
     from farm.kernels.kernel import Kernel

@@ -15,13 +15,13 @@ from farm.kernels.sizes import larger, padded, smaller
 from farm.kernels.targets import pypto_room
 from farm.kernels.targets.target import WIDENING_SCHEMES, Limit, Sizes, Target
 from farm.ops.case import Case, Configurations
-from farm.ops.halves import OPS as ON_HALVES
-from farm.ops.matmul_product import Product, accumulator_dtype
-from farm.ops.norms import OPS as NORMS
-from farm.ops.pointwise import OPS as POINTWISE
-from farm.ops.quantisers import OPS as QUANTISERS
-from farm.ops.reductions import OPS as REDUCTIONS
+from farm.ops.products.matmul_product import Product, accumulator_dtype
 from farm.ops.tile_forms import CUBE_TILE
+from farm.ops.vector.halves import OPS as ON_HALVES
+from farm.ops.vector.norms import OPS as NORMS
+from farm.ops.vector.pointwise import OPS as POINTWISE
+from farm.ops.vector.quantisers import OPS as QUANTISERS
+from farm.ops.vector.reductions import OPS as REDUCTIONS
 
 if TYPE_CHECKING:
     from farm.kernels.kernel import Kernel

@@ -11,7 +11,7 @@ from farm.base.text import as_text
 from farm.device_sim import Profile, RuleViolation
 from farm.kernels.sizes import either, larger, smaller
 from farm.ops.case import Case, Configurations
-from farm.ops.matmul_product import Product
+from farm.ops.products.matmul_product import Product
 from farm.ops.tile_forms import CUBE_TILE
 
 if TYPE_CHECKING:

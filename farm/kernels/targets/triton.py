@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 from farm.device_sim import Profile
 from farm.kernels.targets.target import Limit, Sizes, Target
 from farm.ops.case import Case
-from farm.ops.halves import OPS as ON_HALVES
-from farm.ops.norms import OPS as NORMS
-from farm.ops.pointwise import OPS as POINTWISE
+from farm.ops.vector.halves import OPS as ON_HALVES
+from farm.ops.vector.norms import OPS as NORMS
+from farm.ops.vector.pointwise import OPS as POINTWISE
 
 if TYPE_CHECKING:
     from farm.kernels.kernel import Kernel

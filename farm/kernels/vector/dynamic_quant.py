@@ -9,7 +9,7 @@ from farm.kernels.vector.library import ROW_BY_ROW, with_library
 from farm.kernels.vector.rows import RowKernel, Rows, one_per_row
 from farm.kernels.vector.tiling import Grid, cores_for
 from farm.ops.case import Case
-from farm.ops.quantisers import DYNAMIC_QUANT, DynamicQuant
+from farm.ops.vector.quantisers import DYNAMIC_QUANT, DynamicQuant
 
 _LARGEST_INT8 = 127.0
 

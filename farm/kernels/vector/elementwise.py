@@ -13,7 +13,7 @@ from farm.kernels.vector.packing import RowLayout
 from farm.kernels.vector.tiling import Grid, Size, VectorKernel, cores_for, is_widened
 from farm.ops.case import Case, Shape
 from farm.ops.tile_forms import Tile
-from farm.ops.vector_op import Elementwise
+from farm.ops.vector.vector_op import Elementwise
 
 
 class ElementwiseKernel(VectorKernel):

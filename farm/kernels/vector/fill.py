@@ -7,8 +7,8 @@ from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.scalars import ceil_div
 from farm.kernels.vector.tiling import Grid, VectorKernel, cores_for
 from farm.ops.case import Case
-from farm.ops.fill import FILL
 from farm.ops.tile_forms import Tile
+from farm.ops.vector.fill import FILL
 
 
 def tiled_fill(builder: Builder, case: Case, out: View) -> None:

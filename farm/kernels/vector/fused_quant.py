@@ -13,8 +13,8 @@ from farm.kernels.vector.norms import NormKernel, SummedRows
 from farm.kernels.vector.pointwise import logistic
 from farm.kernels.vector.tiling import Grid, VectorKernel
 from farm.ops.case import Case, Shape
-from farm.ops.norms import ADD_RMS_NORM
-from farm.ops.quantisers import ADD_RMS_NORM_QUANT, DYNAMIC_QUANT, SWIGLU_QUANT
+from farm.ops.vector.norms import ADD_RMS_NORM
+from farm.ops.vector.quantisers import ADD_RMS_NORM_QUANT, DYNAMIC_QUANT, SWIGLU_QUANT
 
 
 class _GatedRows(GatedRows, QuantisedRows):

@@ -16,7 +16,7 @@ from farm.kernels.vector.pointwise import logistic
 from farm.kernels.vector.rows import Rows
 from farm.kernels.vector.tiling import Grid, VectorKernel, cores_for
 from farm.ops.case import Case, Shape
-from farm.ops.halves import ROPE, SWIGLU, halved
+from farm.ops.vector.halves import ROPE, SWIGLU, halved
 
 
 class _HalvesKernel(ElementwiseKernel):

@@ -8,7 +8,7 @@ from farm.kernels.vector.library import FEW_FOLDED_ROWS, with_library
 from farm.kernels.vector.rows import RowKernel, Rows, one_per_row
 from farm.kernels.vector.tiling import Grid, cores_for, is_widened
 from farm.ops.case import Case
-from farm.ops.norms import OPS, AddRmsNorm, Norm
+from farm.ops.vector.norms import OPS, AddRmsNorm, Norm
 
 
 class _NormRows(Rows):

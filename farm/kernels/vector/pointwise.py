@@ -7,7 +7,7 @@ from math import sqrt
 from farm.device_sim import Builder, Profile, View
 from farm.kernels.vector.elementwise import ElementwiseKernel
 from farm.ops.case import Case
-from farm.ops.pointwise import OPS
+from farm.ops.vector.pointwise import OPS
 
 
 def _instruction(function: str) -> Callable[..., None]:

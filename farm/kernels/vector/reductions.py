@@ -9,7 +9,7 @@ from farm.kernels.vector.library import STREAMING, with_library
 from farm.kernels.vector.packing import RowLayout
 from farm.kernels.vector.tiling import Grid, VectorKernel, cores_for, is_widened, replaced
 from farm.ops.case import Case
-from farm.ops.reductions import OPS, Reduction
+from farm.ops.vector.reductions import OPS, Reduction
 
 
 class ReductionKernel(VectorKernel):

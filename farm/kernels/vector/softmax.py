@@ -9,7 +9,7 @@ from farm.kernels.vector.library import FEW_FOLDED_ROWS, with_library
 from farm.kernels.vector.packing import RowLayout
 from farm.kernels.vector.tiling import Grid, VectorKernel, cores_for, is_widened, replaced
 from farm.ops.case import Case
-from farm.ops.softmax import SOFTMAX
+from farm.ops.vector.softmax import SOFTMAX
 
 # Stands in for a maximum of minus infinity, so that a fully masked piece of a row gives no NaN.
 LOWEST = -DTYPES["float32"].largest

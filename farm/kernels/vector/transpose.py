@@ -7,7 +7,7 @@ from farm.kernels.vector.library import with_library
 from farm.kernels.vector.packing import RowLayout
 from farm.kernels.vector.tiling import Grid, Size, VectorKernel, cores_for
 from farm.ops.case import Case
-from farm.ops.transpose import TRANSPOSE
+from farm.ops.vector.transpose import TRANSPOSE
 
 
 def _swapped(sizes: Sequence[Size]) -> tuple[Size, ...]:

@@ -8,8 +8,8 @@ from farm.device_sim import rules
 from farm.device_sim.scalars import round_up
 from farm.ops import OPS
 from farm.ops.case import Case, Shape
-from farm.ops.matmul_product import Product
-from farm.ops.pointwise import OPS as POINTWISE
+from farm.ops.products.matmul_product import Product
+from farm.ops.vector.pointwise import OPS as POINTWISE
 from farm.source_kernels.calls import Call, Keywords, Source, stored, stored_axis
 
 _LONGEST_LINE = 8192  # of a `fill` that has no tile

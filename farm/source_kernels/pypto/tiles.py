@@ -15,10 +15,10 @@ import numpy as np
 from farm.device_sim import Profile
 from farm.kernels import tiled_of
 from farm.kernels.targets import ANY, PYPTO
-from farm.ops.attention_sizes import Sizes
+from farm.ops.attention.sizes import Sizes
 from farm.ops.base import Op
 from farm.ops.case import Case, Configurations
-from farm.ops.matmul_product import Product
+from farm.ops.products.matmul_product import Product
 from farm.ops.tile_forms import CUBE_TILE, Tile, size_rows
 from farm.search.guided import SHORTLIST
 from farm.source_kernels.pypto.calls import call_of

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from math import prod
 
 from farm.ops.case import Case
-from farm.ops.norms import OPS as NORMS
-from farm.ops.pointwise import OPS as POINTWISE
+from farm.ops.vector.norms import OPS as NORMS
+from farm.ops.vector.pointwise import OPS as POINTWISE
 from farm.source_kernels.calls import Call, Keywords, Source, stored, stored_axis
 
 _EPSILONS = {op.name: op.epsilon for op in NORMS}

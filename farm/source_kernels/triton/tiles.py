@@ -11,10 +11,10 @@ from farm.device_sim import Profile, isa, rules
 from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.scalars import ceil_div, round_up
 from farm.kernels.forecasting import cube_macs_per_cycle
-from farm.ops.attention_sizes import Sizes
+from farm.ops.attention.sizes import Sizes
 from farm.ops.base import Op
 from farm.ops.case import Case
-from farm.ops.matmul_product import Product
+from farm.ops.products.matmul_product import Product
 from farm.ops.tile_forms import Tile
 from farm.source_kernels.calls import stored, stored_axis
 

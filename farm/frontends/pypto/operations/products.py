@@ -20,7 +20,7 @@ from farm.frontends.pypto.tracing import current, own_tile
 from farm.frontends.tracing.faults import fault, unsupported
 from farm.kernels.targets import pypto
 from farm.kernels.targets.pypto import spelled
-from farm.ops.matmul_product import accumulator_dtype
+from farm.ops.products.matmul_product import accumulator_dtype
 
 
 def matmul(

@@ -14,7 +14,7 @@ from farm.frontends.tracing.faults import fault, place, violation
 from farm.kernels.targets import pypto
 from farm.kernels.targets.pypto import spelled
 from farm.kernels.targets.target import Limit
-from farm.ops.matmul_product import accumulator_dtype
+from farm.ops.products.matmul_product import accumulator_dtype
 from farm.ops.tile_forms import CUBE_TILE, Tile
 
 _FLOATS = ("float32", "float16", "bfloat16")

@@ -15,8 +15,8 @@ from farm.kernels.matmul.cube import Cube
 from farm.kernels.matmul.plan import Panels, Plan, Span
 from farm.kernels.vector.tiling import Grid
 from farm.ops.case import Case
-from farm.ops.matmul import MATMUL
-from farm.ops.matmul_product import Product
+from farm.ops.products.matmul import MATMUL
+from farm.ops.products.matmul_product import Product
 
 _PANEL_ALIGNMENT = 32  # elements; no panel in L1 is padded further
 

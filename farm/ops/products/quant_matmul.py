@@ -7,10 +7,10 @@ from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.scalars import ceil_div
 from farm.ops.base import Op
 from farm.ops.case import Case, Operand
-from farm.ops.matmul import Matmul, a_and_b
-from farm.ops.matmul_product import WEIGHT_BITS, Product
 from farm.ops.params import Param, by_name, one_of, whole_number
-from farm.ops.vector_op import FLOATS
+from farm.ops.products.matmul import Matmul, a_and_b
+from farm.ops.products.matmul_product import WEIGHT_BITS, Product
+from farm.ops.vector.vector_op import FLOATS
 
 GROUP_SIZE = Param(
     "group_size",

@@ -2,7 +2,7 @@
 
 from farm.ops.case import Case, Operand
 from farm.ops.params import COMMON_GIVENS, LAYOUT, by_name
-from farm.ops.vector_op import FLOATS, VectorOp
+from farm.ops.vector.vector_op import FLOATS, VectorOp
 
 
 class Transpose(VectorOp):

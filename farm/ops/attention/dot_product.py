@@ -8,11 +8,11 @@ import numpy as np
 
 from farm.base.errors import InputError
 from farm.device_sim.dtypes import DTYPES
-from farm.ops.attention_sizes import Sizes
+from farm.ops.attention.sizes import Sizes
 from farm.ops.base import Op
 from farm.ops.case import Case, Operand
 from farm.ops.params import COMMON_GIVENS, Param, boolean, by_name, whole_number
-from farm.ops.vector_op import FLOATS
+from farm.ops.vector.vector_op import FLOATS
 
 _REFERENCE_SCORES = 1 << 22  # as many as the reference holds at a time
 MAX_PAGES = 1 << 24  # even timing needs the block table in host memory

@@ -13,7 +13,7 @@ from farm.device_sim import RuleViolation, isa, rules
 from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.scalars import ceil_div
 from farm.ops.case import Case, Shape
-from farm.ops.group_sizes import rows_of_groups
+from farm.ops.products.group_sizes import rows_of_groups
 from farm.ops.tile_forms import Tile
 
 WEIGHT_BITS = {"w8a8": 8, "w8a16": 8, "w4a16": 4}  # by quantisation scheme

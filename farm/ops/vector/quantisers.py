@@ -3,9 +3,9 @@
 from math import prod
 
 from farm.ops.case import Case, Operand, Shape
-from farm.ops.halves import SWIGLU, halved
-from farm.ops.norms import ADD_RMS_NORM
-from farm.ops.vector_op import VectorOp
+from farm.ops.vector.halves import SWIGLU, halved
+from farm.ops.vector.norms import ADD_RMS_NORM
+from farm.ops.vector.vector_op import VectorOp
 
 
 class DynamicQuant(VectorOp):

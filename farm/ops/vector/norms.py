@@ -3,7 +3,7 @@
 from math import prod
 
 from farm.ops.case import Case, Operand
-from farm.ops.vector_op import VectorOp
+from farm.ops.vector.vector_op import VectorOp
 
 
 class Norm(VectorOp):

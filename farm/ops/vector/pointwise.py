@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from farm.ops.broadcast import Binary
 from farm.ops.case import Case, Operand
 from farm.ops.params import Param, by_name, dtype_or
-from farm.ops.vector_op import FLOATS, Elementwise
+from farm.ops.vector.broadcast import Binary
+from farm.ops.vector.vector_op import FLOATS, Elementwise
 
 _INTEGERS = ("int8", "int32", "int64")
 

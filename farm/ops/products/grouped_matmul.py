@@ -7,10 +7,10 @@ import numpy as np
 
 from farm.base.errors import InputError
 from farm.ops.case import Case
-from farm.ops.group_sizes import parse_group_sizes, rows_of_groups
-from farm.ops.matmul_product import WEIGHT_BITS, Product
 from farm.ops.params import COMMON_GIVENS, Param, by_name, one_of
-from farm.ops.quant_matmul import SCHEME_HELP, QuantMatmul
+from farm.ops.products.group_sizes import parse_group_sizes, rows_of_groups
+from farm.ops.products.matmul_product import WEIGHT_BITS, Product
+from farm.ops.products.quant_matmul import SCHEME_HELP, QuantMatmul
 
 _MOST_ROWS = 2**31 - 1  # `group_ends` is int32
 

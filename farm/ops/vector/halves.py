@@ -3,7 +3,7 @@
 from farm.base.errors import InputError
 from farm.ops.case import Case, Operand, Shape
 from farm.ops.params import COMMON_GIVENS, by_name
-from farm.ops.vector_op import Elementwise
+from farm.ops.vector.vector_op import Elementwise
 
 
 class _OnHalves(Elementwise):

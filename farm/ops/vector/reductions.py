@@ -4,7 +4,7 @@ from math import prod
 
 from farm.ops.case import Case, Operand
 from farm.ops.params import AXIS, COMMON_GIVENS, LAYOUT, by_name
-from farm.ops.vector_op import VectorOp
+from farm.ops.vector.vector_op import VectorOp
 
 
 class Reduction(VectorOp):

@@ -10,7 +10,7 @@ from farm.ops.base import Op
 from farm.ops.case import Case, Operand
 from farm.ops.params import COMMON_GIVENS, Param, boolean, by_name, one_of
 from farm.ops.problem import Judge
-from farm.ops.qr_check import judged, matrices
+from farm.ops.qr.judging import judged, matrices
 
 # The AI cores have none of these types, so the simulator does not know them.
 _AI_CPU_DTYPES = {

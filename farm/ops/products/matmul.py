@@ -5,8 +5,8 @@ from typing import Any
 from farm.base.errors import InputError
 from farm.ops.base import Op
 from farm.ops.case import Case, Operand
-from farm.ops.matmul_product import Product, accumulator_dtype
 from farm.ops.params import COMMON_GIVENS, Param, boolean, by_name, dtype_or, one_of
+from farm.ops.products.matmul_product import Product, accumulator_dtype
 
 
 def _natural_out_dtype(dtype: str) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 from farm.base.errors import InputError
 from farm.ops.case import Case, Operand, Shape
 from farm.ops.params import Param, by_name, dtype_or
-from farm.ops.vector_op import FLOATS, Elementwise
+from farm.ops.vector.vector_op import FLOATS, Elementwise
 
 
 def _parse_b_shape(value: Any) -> str:

@@ -1,0 +1,1 @@
+"""The ops by which a token draws on the tokens before it."""

@@ -1,0 +1,1 @@
+"""The matrix products: plain, quantised and grouped."""

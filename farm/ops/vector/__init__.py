@@ -1,0 +1,1 @@
+"""The ops of the vector cores: elementwise ops, reductions, norms and quantisers."""
