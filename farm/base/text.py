@@ -3,6 +3,7 @@
 import json
 import re
 import textwrap
+from collections.abc import Sequence
 
 PIPE_WIDTH = 80
 # Control characters in a user's text would break a row, or drive the terminal.
@@ -46,6 +47,16 @@ def in_one_line(text: str) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def and_more(total: int, shown: int, form: str = "{}") -> list[str]:
+    """What ends a list that shows only some of its items, in a line of this `form`; or nothing."""
+    return [form.format(f"and {total - shown:,} more")] * (total > shown)
+
+
+def first_few(items: Sequence[object], most: int) -> str:
+    """Such as `a, b and 3 more`."""
+    return " ".join([", ".join(map(str, items[:most])), *and_more(len(items), most)])
 
 
 def spreadsheet_cell(text: str) -> str:

@@ -16,6 +16,9 @@ StoreOption = Annotated[
 FormatOption = Annotated[
     Format, typer.Option("--format", case_sensitive=False, help="How to print the rows.")
 ]
+AllOption = Annotated[
+    bool, typer.Option("--all", help="Show every problem in full, with its ties and its rate.")
+]
 OpOption = Annotated[
     list[str] | None,
     typer.Option(

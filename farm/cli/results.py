@@ -9,7 +9,7 @@ import typer
 import farm
 from farm.base.text import printable
 from farm.base.user_file import decoded
-from farm.cli.options import FormatOption, StoreOption
+from farm.cli.options import AllOption, FormatOption, StoreOption
 from farm.report.text.layout import duration, page_width
 from farm.report.text.tables import Format, print_lines, print_table
 
@@ -74,6 +74,7 @@ def summary(
     leaderboard: Annotated[
         bool, typer.Option("--leaderboard", help="Only the candidates, each with all its columns.")
     ] = False,
+    everything: AllOption = False,
 ) -> None:
     """Show a run's step, leaderboard, failures, best trials and refusals."""
     from farm.report.rates import with_rates
@@ -84,7 +85,7 @@ def summary(
 
     found = summarise(Store(store), run, ties_shown=(MAX_PROBLEMS, MAX_TIES))
     if form is Format.TABLE and not leaderboard:
-        print_lines(summary_lines(found, page_width()))
+        print_lines(summary_lines(found, page_width(), everything))
     else:
         totals = [printable(total_text(step)) for step in found.steps]
         print(*headlines(found.run), *totals, sep="\n", file=sys.stderr)

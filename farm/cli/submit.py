@@ -12,7 +12,7 @@ import typer
 
 import farm
 from farm.base.text import counted, printable
-from farm.cli.options import FormatOption, StoreOption
+from farm.cli.options import AllOption, FormatOption, StoreOption
 from farm.cli.results import summary
 from farm.report.text.layout import aligned, duration
 from farm.report.text.tables import Format, print_lines, print_records
@@ -37,6 +37,7 @@ def submit(
         str | None,
         typer.Option(metavar="HOST:PORT", help="A Ray cluster's head, or auto; else $RAY_ADDRESS."),
     ] = None,
+    everything: AllOption = False,
 ) -> None:
     """Run a job, and summarise it."""
     options: dict[str, Any] = {"workers": workers, "local": local, "address": address}
@@ -60,7 +61,7 @@ def submit(
     if detach:
         _print_start(run, store, form)
         return
-    summary(run.run_id, store, form)
+    summary(run.run_id, store, form, everything=everything)
     raise typer.Exit(0 if run.ok else 1)
 
 

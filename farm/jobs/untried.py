@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from itertools import permutations
 from typing import Any
 
+from farm.base.text import first_few
 from farm.jobs.block import Block
 from farm.ops.case import Case
 
@@ -19,8 +20,8 @@ def untried_axes(blocks: Sequence[Block]) -> tuple[str, ...]:
             real = [name for name, device in block.devices.items() if device.is_measured]
             labels.setdefault(", ".join(axes), {})[" on ".join([block.label, *real])] = None
     return tuple(
-        f"Not varied in {_listed([*sweeps])}: {axes}. `tiles: auto` varies only the tile; "
-        "`search: guided` varies them all."
+        f"Not varied in {first_few([*sweeps], _MOST_NAMED)}: {axes}. "
+        "`tiles: auto` varies only the tile; `search: guided` varies them all."
         for axes, sweeps in labels.items()
     )
 
@@ -41,8 +42,3 @@ def _untried(block: Block) -> list[str]:
         and has_others(name, kernel.free_values(name, chip))
         and len({setting.params[name] for setting in block.settings if setting.swept}) == 1
     ]
-
-
-def _listed(labels: list[str]) -> str:
-    more = len(labels) - _MOST_NAMED
-    return ", ".join(labels[:_MOST_NAMED]) + f" and {more:,} more" * (more > 0)

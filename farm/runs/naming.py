@@ -4,7 +4,7 @@ import json
 from collections.abc import Hashable, Mapping
 from typing import Any
 
-from farm.base.text import as_text, printable
+from farm.base.text import as_text, first_few, printable
 from farm.devices.measured_kernel import REPEATS
 from farm.kernels import ai_cpu_kernels_of, kernels_of, params_of
 from farm.ops import OPS
@@ -44,8 +44,7 @@ def sweep_names(row: Row) -> str:
     """The sweeps that name the row's problem; nothing if they only repeat its op."""
     names = [name for name in row.get("sweeps") or [row.get("sweep")] if name is not None]
     unnamed = row["kernel"] if row["op"] == "script" else row["op"]
-    more = [f"and {len(names) - _MOST_NAMES} more"] * (len(names) > _MOST_NAMES)
-    return "" if names == [unnamed] else printable(", ".join([*names[:_MOST_NAMES], *more]))
+    return "" if names == [unnamed] else printable(first_few(names, _MOST_NAMES))
 
 
 def with_sweeps(row: Row, title: str) -> str:

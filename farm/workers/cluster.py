@@ -13,6 +13,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from farm.base.errors import FarmError
 from farm.base.source import loaded_file_digests
+from farm.base.text import and_more
 from farm.devices.device import Resource
 from farm.devices.real import Hardware
 from farm.workers import on_node
@@ -105,7 +106,7 @@ class Cluster:
         if not (lines := [f"  {self._title(node_id)}: {reason}" for node_id, reason in refused]):
             cure = "Add one with `ray start --address`"
             return f"{start}: none has a {resource}, and no autoscaler is starting one. {cure}"
-        others = [f"  and {len(lines) - _NAMED_NODES} more"] * (len(lines) > _NAMED_NODES)
+        others = and_more(len(lines), _NAMED_NODES, "  {}")
         return "\n".join([f"{start}:", *lines[:_NAMED_NODES], *others])
 
     def is_growing(self) -> bool:

@@ -32,7 +32,7 @@ def submit(ups=10, tile=(8, 512)):
 def test_the_summary_and_the_report_lead_with_the_step():
     times_us = submit()
     total_us = 10 * times_us["[8,256]"] + 2 * times_us["[1,8]"] + 3 * times_us["[8,512]"]
-    text = "\n".join(summary_lines(farm.summary(), 100))
+    text = "\n".join(summary_lines(farm.summary(), 100, everything=True))
     page = farm.write_report(output="run.html").read_text()
     assert "<b>up" not in page
     for shown, later in ((text, "Best add"), (html.unescape(page), '<h2 id="section1">')):

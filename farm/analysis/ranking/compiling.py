@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from farm.base.errors import FarmError
-from farm.base.text import counted, in_one_line, printable
+from farm.base.text import counted, first_few, in_one_line, printable
 from farm.board.compilers import PYPTO, TOOLCHAINS, TRITON
 from farm.board.compilers.asking import LIMIT_S, Answer, Judges
 from farm.board.compilers.environments import find
@@ -166,7 +166,7 @@ class Compiling:
         for each in (each for each in verdicts if each.compiled is None):
             unjudged.setdefault(each.reason, []).append(short_id(each.row["trial_id"]))
         for reason, ids in unjudged.items():
-            some = f"trial {ids[0]}" + f" and {len(ids) - 1:,} more" * (len(ids) > 1)
+            some = f"trial {first_few(ids, 1)}"
             what = "nothing was" if len(ids) == len(verdicts) else f"{some} could not be"
             notes.append(printable(f"{what} compiled: {reason}"))
         return notes

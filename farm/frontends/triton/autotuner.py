@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from farm.base.errors import FarmError
+from farm.base.text import and_more
 from farm.device_sim import KernelFault, RuleViolation
 from farm.frontends import launching, session
 from farm.frontends.kernel import Call, Unsupported, frozen
@@ -258,8 +259,7 @@ def _none_runs(tuning: Tuning, errors: list[FarmError]) -> FarmError:
     lines = [f"{place()}: no config of {tuning.kernel.function.__name__} runs for {tuning.key}"]
     for trial in tuning.trials[:_MOST_REASONS]:
         lines.append(f"  {trial.config}: {trial.verdict}: {trial.reason}".removesuffix(": "))
-    if (others := len(tuning.trials) - _MOST_REASONS) > 0:
-        lines.append(f"  and {others} more")
+    lines += and_more(len(tuning.trials), _MOST_REASONS, "  {}")
     lines += ["The first in full:", *map(str, errors[:1])] * bool(errors)
     rule = next((error.rule for error in errors if isinstance(error, RuleViolation)), "compiler")
     return MLIRCompilationError(rule, "\n".join(lines))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from farm.base.text import wrapped
+from farm.base.text import and_more, wrapped
 from farm.report.text.layout import aligned, cell
 from farm.runs.scripts import ScriptRun
 
@@ -51,8 +51,7 @@ def finding_lines(run: ScriptRun, width: int) -> Iterator[str]:
             f"{os.path.basename(file)}:{line}: a scalar loop runs {text}"
             for (file, line), text in kernel.notes
         ]
-        if len(findings) > _MOST_FINDINGS:
-            findings[_MOST_FINDINGS:] = [f"and {len(findings) - _MOST_FINDINGS} more"]
+        findings[_MOST_FINDINGS:] = and_more(len(findings), _MOST_FINDINGS)
         if kernel.single_buffered:
             launches = len(kernel.times_us) + kernel.failed
             findings.insert(

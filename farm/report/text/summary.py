@@ -58,7 +58,7 @@ def remarks(problem: Row) -> list[str]:
     return found
 
 
-def summary_lines(summary: Summary, width: int) -> Iterator[str]:
+def summary_lines(summary: Summary, width: int, everything: bool = False) -> Iterator[str]:
     for line in headlines(summary.run):
         yield from wrapped(line, width)
     notes = [line for note in job_remarks(summary) for line in ("", *wrapped(note, width))]
@@ -67,7 +67,8 @@ def summary_lines(summary: Summary, width: int) -> Iterator[str]:
     yield from notes if summary.steps else ()
     yield from _failures(summary, width)
     yield from leaderboard_lines(summary, width)
-    yield from _problems(summary, width)
+    if everything or not summary.steps:
+        yield from _problems(summary, width)
     yield from () if summary.steps else notes
     # The leaderboard has shown the candidates' own.
     refusals = [row for row in summary.refusals.to_pylist() if row["trials"] > row["of_candidates"]]

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 
-from farm.base.text import counted, wrapped
+from farm.base.text import and_more, counted, wrapped
 from farm.frontends.session import Tried, Tuning
 from farm.report.text.layout import aligned, cell
 
@@ -53,8 +53,7 @@ def _table(trials: Sequence[Tried], width: int) -> Iterator[str]:
             rows.append(["", cell(trial.config), time, _remark(trial, verdict, groups["chosen"])])
             if not trial.runtime_us:
                 reasons[len(rows) - 1] = _FOLDERS.sub("", trial.reason)
-        if len(group) > _MOST_CONFIGS:
-            rows.append(["", f"and {len(group) - _MOST_CONFIGS} more", "", verdict])
+        rows += [["", more, "", verdict] for more in and_more(len(group), _MOST_CONFIGS)]
     for row, line in enumerate(aligned(rows, right={2})):
         yield line
         if (reason := reasons.get(row)) and reason != reasons.get(row + 1):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from farm.base.text import as_text, counted, wrapped
+from farm.base.text import and_more, as_text, counted, wrapped
 from farm.kernels import params_of
 from farm.ops import OPS
 from farm.ops.params import COMMON, by_name
@@ -80,8 +80,7 @@ def _winners(problems: Sequence[Record], width: int) -> Iterator[str]:
         if row["regret_top1"]:
             verdict += f"; our winner is {row['regret_top1']:.1%} slower on the board"
         yield from _row(verdict, row, width)
-    if len(problems) > MAX_PROBLEMS:
-        yield f"  ... and {len(problems) - MAX_PROBLEMS:,} more, with no more regret than these"
+    yield from and_more(len(problems), MAX_PROBLEMS, "  ... {}, with no more regret than these")
 
 
 def _weight(skipped: Sequence[Record]) -> str:

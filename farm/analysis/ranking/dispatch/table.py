@@ -20,7 +20,7 @@ from farm.analysis.ranking.job_text import job_text
 from farm.analysis.ranking.ranked_run import RankedRun
 from farm.analysis.ranking.running import Running
 from farm.base.errors import FarmError, InputError
-from farm.base.text import counted, printable
+from farm.base.text import counted, first_few, printable
 from farm.board.exports import format_named
 from farm.runs.naming import Row, configuration, problem_title
 from farm.runs.progress import Progress
@@ -264,8 +264,7 @@ def _notes(family: Row, planned: Planned) -> Iterator[str]:
     title, over = _title(family), family["over"]
 
     def listed(sizes: Sequence[int]) -> str:
-        more = f" and {len(sizes) - _MOST_LISTED} more" * (len(sizes) > _MOST_LISTED)
-        return f"{over} = {', '.join(map(str, sizes[:_MOST_LISTED]))}{more}"
+        return f"{over} = {first_few(sizes, _MOST_LISTED)}"
 
     if not planned.ranges:
         where = listed(planned.unserved) if planned.unserved else "every size"
