@@ -1,9 +1,19 @@
 # A Ray head, workers and a service to submit from: see docs/cluster.md.
+#
+#   echo "RAY_AUTH_TOKEN=$(openssl rand -hex 32)" > .env
+#   docker compose --profile submit build
+#   docker compose up --detach --wait --scale worker=4
+#   docker compose run --rm submit farm submit configs/softmax_sweep.yaml
+#   docker compose down
+#
+# User id 1000 must be able to read the folder that FARM_JOBS names. PIP_EXTRA_INDEX_URL may name an
+# index with the much smaller CPU build of torch. tests/workers/rehearse_compose.py runs this file's
+# commands in network namespaces, with no Docker.
 name: npu-farm
 
 x-token: &token
   RAY_AUTH_MODE: token
-  RAY_AUTH_TOKEN: ${RAY_AUTH_TOKEN:?see docs/cluster.md}
+  RAY_AUTH_TOKEN: ${RAY_AUTH_TOKEN:?see the top of docker-compose.yml}
 
 x-node: &node
   build:

@@ -1,4 +1,13 @@
 # A Ray cluster that grows from no worker to 32: see docs/cluster.md. It needs KubeRay 1.4 or later.
+# Build the Dockerfile, push the image, and put its name below. Then submit from the head:
+#
+#   kubectl create secret generic npu-farm --from-literal token=$(openssl rand -hex 32)
+#   kubectl apply --filename kuberay.yaml
+#   HEAD=$(kubectl get pod --selector ray.io/cluster=npu-farm,ray.io/node-type=head \
+#     --output 'jsonpath={.items[0].metadata.name}')
+#   kubectl cp job.yaml $HEAD:/results/job.yaml --container head
+#   kubectl exec $HEAD --container head -- farm submit /results/job.yaml --address auto --detach
+#   kubectl exec $HEAD --container head -- farm runs
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata: {name: npu-farm-results}

@@ -16,7 +16,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 MANUAL = sorted(ROOT.glob("docs/*.md"))
-PAGES = [*sorted(ROOT.glob("*.md")), *MANUAL, ROOT / "benchmarks/README.md"]
+PAGES = [*sorted(ROOT.glob("*.md")), *MANUAL, *sorted(ROOT.glob("benchmarks/**/*.md"))]
 # The example of cluster.md depends on the clock, so runs/test_detached.py covers it.
 WITH_EXAMPLES = [page for page in MANUAL if page.stem not in ("architecture", "cluster")]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -33,7 +33,10 @@ def run_commands(command, script):
     for line in re.split(r"\n(?=\S)", script.strip()):
         status = re.search(r"# exits (\d)", line)
         line, _, file = line.partition(" > ")
-        arguments = shlex.split(line, comments=True)[1:]
+        program, *arguments = shlex.split(line, comments=True)
+        if program == "python":
+            printed += subprocess.check_output([sys.executable, *arguments], text=True)
+            continue
         if arguments[0] == "submit":  # Ray has tests of its own, and would only make these slower
             arguments.append("--local")
         done = command(*arguments, status=int(status[1]) if status else 0)

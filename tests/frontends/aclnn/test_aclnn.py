@@ -1,4 +1,4 @@
-import re
+import runpy
 from pathlib import Path
 
 import numpy as np
@@ -78,12 +78,8 @@ def run(stream, op, *arguments):
     assert acl.aclrtSynchronizeStream(stream) == 0
 
 
-def test_the_documented_example_prints_the_documented_factors(capsys):
-    page = (Path(__file__).parents[3] / "docs" / "ops.md").read_text(encoding="utf-8")
-    page = page.partition("## The aclnn interface")[2]
-    code, printed = (re.search(f"```{x}\n(.*?)```", page, re.S)[1] for x in ("python", "text"))
-    exec(code, names := {})
-    assert capsys.readouterr().out == printed
+def test_the_example_gives_numpys_factors():
+    names = runpy.run_path(str(Path(__file__).parents[3] / "examples" / "aclnn_qr.py"))
     np.testing.assert_allclose([names["host_q"], names["host_r"]], np.linalg.qr(A), atol=1e-6)
 
 
