@@ -1,6 +1,8 @@
 """A QR through the aclnn interface, call by call as in C: `python examples/aclnn_qr.py`."""
 
+# ruff: noqa: F403, F405
 import numpy as np
+
 from farm.aclnn import *
 
 
