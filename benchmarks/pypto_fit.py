@@ -19,7 +19,7 @@ from random import Random
 from typing import NamedTuple
 
 import torch
-from pypto_draws.cases import random_case, random_problem
+from pypto_draws.cases import WITH_SOURCE, random_case, random_problem
 from pypto_draws.launches import random_launch
 from simulator import report
 
@@ -93,7 +93,7 @@ def drawn(seed: int) -> Configuration:
 def refused_winners(seeds: range, workers: int | None) -> int:
     """Of a guided search of each op, on one random problem for each seed."""
     sweeps = []
-    for name, seed in product(OPS, seeds):
+    for name, seed in product(WITH_SOURCE, seeds):
         case = random_problem(Random(f"{name} {seed}"), name)
         kernel = tiled_of(OPS[name])
         defaults = kernel.case(case.shape, case.dtype).params

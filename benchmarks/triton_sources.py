@@ -83,7 +83,7 @@ def our_verdict(kernel, case):
 
 
 def launch_of(op, case):
-    launch = recorded(call_of(op.name, case), op.inputs(case) + op.outputs(case), 1)
+    [launch] = recorded(call_of(op.name, case), op.inputs(case) + op.outputs(case), 1).launches
     return portable_launch(launch.kernel, dict(launch.forms), {})
 
 

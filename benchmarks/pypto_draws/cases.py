@@ -5,6 +5,7 @@ from typing import Any
 
 from farm.base.errors import InputError
 from farm.kernels import tiled_of
+from farm.kernels.targets import PYPTO
 from farm.kernels.targets.target import WIDENING_SCHEMES
 from farm.ops import OPS
 from farm.ops.case import Case
@@ -12,6 +13,7 @@ from farm.ops.case import Case
 from .tiles import cube_tile, product_shape, vector_shape, vector_tile
 
 Problem = tuple[list[int], dict[str, Any]]  # a shape and params
+WITH_SOURCE = [name for name, op in OPS.items() if not PYPTO.why_no_kernel(op, {})]
 # The products and attention have the most branches, so they are drawn more often.
 _WEIGHTS = {"matmul": 6, "quant_matmul": 3, "grouped_matmul": 2, "attention": 3, "transpose": 2}
 
@@ -80,7 +82,7 @@ def random_problem(random: Random, name: str) -> Case:
 
 
 def random_case(random: Random) -> tuple[str, Case]:
-    (name,) = random.choices(list(OPS), [_WEIGHTS.get(name, 1) for name in OPS])
+    (name,) = random.choices(WITH_SOURCE, [_WEIGHTS.get(name, 1) for name in WITH_SOURCE])
     problem = random_problem(random, name)
     shape, params = list(problem.shape), dict(problem.params)
     if name == "attention":

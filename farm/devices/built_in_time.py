@@ -8,10 +8,12 @@ from farm.base.errors import FarmError
 from farm.device_sim import Profile, RuleViolation, limits
 from farm.kernels import kernels_of
 from farm.kernels.kernel import Kernel
+from farm.kernels.launches import Launches
 from farm.kernels.simulation import ProgramSimulation
 from farm.ops.base import Op
 from farm.ops.case import Case
 from farm.ops.tile_forms import Tile
+from farm.source_kernels import kernel_for
 
 _OF_A_LANGUAGE = ("dispatch", "target")
 
@@ -27,9 +29,10 @@ def automatic_times_us(kernel: Kernel, case: Case, chip: Profile) -> dict[Tile, 
             simulation = kernel.build_alone(replace(case, tile=tile), chip)
         except RuleViolation:
             continue
-        if not isinstance(simulation, ProgramSimulation):
+        longest = simulation.longest if isinstance(simulation, Launches) else simulation
+        if not isinstance(longest, ProgramSimulation):
             return {(): simulation.timed().runtime_us or 0.0}
-        instructions += simulation.program.estimated_instructions
+        instructions += longest.program.estimated_instructions
         if instructions > limits.MAX_INSTRUCTIONS:
             break
         times_us[tile] = simulation.timed().runtime_us or 0.0
@@ -47,5 +50,7 @@ def built_in_us(op: Op, case: Case, chip: Profile) -> float | None:
         return None
     with suppress(FarmError):
         problem = kernel.case(case.shape, case.dtype, **yardstick_params(op, case))
-        return min(automatic_times_us(kernel, problem, chip).values(), default=None)
+        return min(
+            automatic_times_us(kernel_for(kernel, problem), problem, chip).values(), default=None
+        )
     return None

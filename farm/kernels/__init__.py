@@ -22,6 +22,7 @@ _MODULES = (
     "farm.kernels.matmul.products",
     "farm.kernels.attention.tiles",
     "farm.kernels.attention.library",
+    "farm.kernels.attention.recurrent",
     "farm.kernels.qr.tiles",
 )
 

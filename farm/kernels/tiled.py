@@ -51,6 +51,9 @@ class TiledKernel(SimulatedKernel):
     def swept_like(self) -> TiledKernel:
         return self._like or self
 
+    def core_kind_for(self, case: Case) -> str:
+        return self.core_kind
+
     @abstractmethod
     def candidate_tiles(self, case: Case, profile: Profile) -> Iterator[Tile]:
         """Tiles worth trying, the likeliest first. They need not be legal."""

@@ -30,7 +30,7 @@ class SourceKernel(SimulatedKernel):
 
     @property
     def digest(self) -> str:
-        own = (type(self).__module__, self.source.module)
+        own = (type(self).__module__, self.source.module, self._tiled.module)
         return source_digest(*SIMULATOR_MODULES, *own, *self.op.modules)
 
     def source_line(self, line: Line) -> str:

@@ -52,14 +52,17 @@ from farm.devices.simulated import built_in_device
 from farm.devices.workbench import Workbench
 from farm.kernels import kernels_of
 from farm.ops import OPS
+from farm.source_kernels import kernel_for
 
 device, called = built_in_device("ascend910b3"), {}
 device.warm_up(verify=True)
 for op in OPS.values():
     for name, kernel in kernels_of(op).items():
+        shape = [32] * max(op.ranks[0], 2)
+        if kernel_for(kernel, kernel.case(shape)) is not kernel:  # a source has another digest
+            continue
         files = called.setdefault(f"{op.name} {name}", set())
         sys.setprofile(lambda frame, *_: files.add(frame.f_code.co_filename))
-        shape = [32] * max(op.ranks[0], 2)
         tile = kernel.auto_tiles(kernel.case(shape), device.chip)[0]
         outcome = Workbench().run(kernel, kernel.case(shape, tile=tile), device)
         assert outcome.status == "passed", outcome

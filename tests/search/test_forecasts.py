@@ -44,7 +44,9 @@ def random_sweep(op, chance):
     return {"op": op, "shapes": [shape], "dtypes": chance.choice(dtypes), "params": params}
 
 
-@pytest.mark.parametrize("op", [name for name in OPS if name != "qr"])
+@pytest.mark.parametrize(
+    "op", [name for name, op in OPS.items() if name != "qr" and op.family != "recurrent"]
+)
 def test_bounds_refusals_and_twins_agree_with_the_simulator(job, op):
     chance, bench, twins = random.Random(op), Workbench(), 0
     for seed in range(12 if op == "matmul" else 6 if op.endswith("matmul") else 2):

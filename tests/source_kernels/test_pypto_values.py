@@ -6,6 +6,7 @@ from farm.board.compilers.asking import Judges
 from farm.board.compilers.requests import request_for
 from farm.devices.simulated import built_in_device
 from farm.kernels import tiled_of
+from farm.kernels.targets import PYPTO
 from farm.ops import OPS
 from farm.source_kernels import kernel_for
 from farm.source_kernels.calls import Source
@@ -122,7 +123,9 @@ def outcome_of(op, *rest, chip="ascend910b3"):
 
 
 def test_every_op_has_a_case():
-    assert {case[0] for case in CASES} == OPS.keys()
+    assert {case[0] for case in CASES} == {
+        name for name, op in OPS.items() if not PYPTO.why_no_kernel(op, {})
+    }
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)

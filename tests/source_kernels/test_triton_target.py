@@ -88,6 +88,7 @@ def test_buffers_is_the_option_multibuffer():
 @pytest.mark.parametrize("op", WITH_SOURCE)
 def test_automatic_tiles_are_legal(op):
     shapes = {"matmul": [300, 5000, 700], "attention": [1, 2, 1, 200, 128], "rope": [99, 7, 80]}
+    shapes |= {"gated_delta_rule": [1, 2, 99, 32, 64], "causal_conv": [2, 99, 5000]}
     kernel, case = chosen(op, shapes.get(op, [3, 50_002]), dtype="bfloat16", buffers=2)
     tiles = kernel.auto_tiles(case, CHIP)
     assert len(tiles) > 3

@@ -19,11 +19,11 @@ from farm.device_sim import Profile, Program, RuleViolation, isa, limits
 from farm.device_sim.program import Allocation
 from farm.device_sim.timing import PIPE_NAMES, Timing
 from farm.devices.built_in_time import automatic_times_us
+from farm.kernels.launches import Launches
 from farm.kernels.simulation import ProgramSimulation
 from farm.kernels.trust import trust_in_trial
 from farm.ops.tile_forms import Tile
 from farm.store.store import Store
-from farm.user_code.launchers.simulation import LauncherSimulation
 
 # Below this share of the time, even the busiest resource mostly waits.
 _SATURATED_SHARE = 0.6
@@ -177,7 +177,7 @@ def _explained(subject: Subject) -> Explanation:
     asked = replace(asked, notes=notes, flops=known.flops or 0, min_bytes=known.min_bytes)
     op, dispatch = known.trusted_as or (kernel.op.name, case.params.get("dispatch", ""))
     asked = replace(asked, **trust_in_trial(profile, op, dispatch, case, known.min_bytes).on_board)
-    if isinstance(simulation, LauncherSimulation):
+    if isinstance(simulation, Launches):
         return _of_launcher(asked, simulation, subject)
     if not isinstance(simulation, ProgramSimulation):
         return replace(
@@ -190,9 +190,7 @@ def _explained(subject: Subject) -> Explanation:
     return with_figures(asked, simulation, subject.source_line, subject.retiled_us)
 
 
-def _of_launcher(
-    asked: Explanation, simulation: LauncherSimulation, subject: Subject
-) -> Explanation:
+def _of_launcher(asked: Explanation, simulation: Launches, subject: Subject) -> Explanation:
     """The time is that of all its launches, and the other figures are of the longest."""
     known, longest = simulation.known, simulation.longest
     if not (longest and known.launches):

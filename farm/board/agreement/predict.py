@@ -9,6 +9,7 @@ from farm.device_sim import Profile, Program, RuleViolation, limits
 from farm.device_sim.timing import Timing, time_program
 from farm.kernels import kernels_of, tiled_of
 from farm.kernels.kernel import Kernel
+from farm.kernels.launches import Launches
 from farm.kernels.simulation import ProgramSimulation
 from farm.kernels.vector.library import LIBRARY
 from farm.ops.base import Op
@@ -17,6 +18,7 @@ from farm.source_kernels import kernel_for
 
 # Automatic tiles come likeliest first. A huge problem tries fewer, to stay well within a second.
 # A large vector op is bound by memory under any of its first tiles, so it needs far fewer.
+_SEVERAL_LAUNCHES = "several_launches"
 _SEARCH_INSTRUCTIONS = {"cube": 5_000_000, "vector": 300_000}
 _MIN_TILES_TRIED = {"cube": 3, "vector": 2}
 # A library also walks its tiles to suit L2, and shares a long row of keys between cores.
@@ -41,6 +43,8 @@ def program_of(measurement: Measurement, case: Case) -> Program:
         return measurement.program
     name = measurement.kernel or (tiled_of(op).name if measurement.case.tile else LIBRARY)
     built = _kernel_of(op, name, case).build_alone(case, profile)
+    if isinstance(built, Launches):
+        raise RuleViolation(_SEVERAL_LAUNCHES, "a row is compared with one Program")
     assert isinstance(built, ProgramSimulation), "rows of the AI CPU are skipped as they are read"
     return built.program
 
@@ -57,6 +61,8 @@ def predict(measurement: Measurement, chosen: Case | None = None) -> Prediction 
         reason = f"refused by the rule {violation.rule}"
         if violation.rule == limits.INSTRUCTION_RULE:
             reason = f"over the limit of {limits.MAX_INSTRUCTIONS:,} instructions in a row"
+        elif violation.rule == _SEVERAL_LAUNCHES:
+            reason = "its kernel makes several launches"
         return Skipped(measurement.place, reason, measurement.launches, measurement.total_us)
     pipes = pipe_times_us(timing, measurement.profile)
     return Prediction(

@@ -82,7 +82,7 @@ def _triton_requests(rows: Sequence[Row], job_of: JobOf, chip_of: ChipOf) -> Req
                     launches = inspector.call(kernel, kernel.triton_launches, *arguments)
                 else:
                     built_in = triton_kernel(OPS[row["op"]])
-                    launches = [built_in.portable(built_in_case(row), chip)]
+                    launches = built_in.portable(built_in_case(row), chip)
                 found[row["trial_id"]] = [request_for(chip, **launch) for launch in launches]
             except FarmError as error:
                 found[row["trial_id"]] = error

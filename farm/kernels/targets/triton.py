@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from farm.device_sim import Profile
 from farm.kernels.targets.target import Limit, Sizes, Target
-from farm.ops.case import Case
+from farm.ops.case import Case, Operand
 from farm.ops.vector.halves import OPS as ON_HALVES
 from farm.ops.vector.norms import OPS as NORMS
 from farm.ops.vector.pointwise import OPS as POINTWISE
@@ -22,11 +22,25 @@ _OP_NAMES = {
     "matmul",
     "softmax",
     "attention",
+    "gated_delta_rule",
+    "causal_conv",
     *(op.name for op in (*POINTWISE, *ON_HALVES, *NORMS)),
 }
 # Offsets have 32 bits, and those of a last block may lie past the tensor's end.
 MAX_ELEMENTS = 2**31 - 2**20
 MAX_KEYS = 2**22  # attention masks its scores by positions in float32
+
+
+def offsets_limit(tensors: Collection[Operand]) -> Limit:
+    largest = max(tensors, key=lambda each: prod(each.shape))
+    return Limit(
+        "target",
+        prod(largest.shape) <= MAX_ELEMENTS,
+        lambda: (
+            f"{largest.name} has {prod(largest.shape):,} elements, and the Triton source's "
+            f"32-bit offsets reach {MAX_ELEMENTS:,}"
+        ),
+    )
 
 
 class Triton(Target):
@@ -43,7 +57,7 @@ class Triton(Target):
         if op.name not in _OP_NAMES:
             return (
                 f"{op.name} has no Triton source; the target triton is for matmul, softmax, "
-                "the norms, the elementwise ops and attention"
+                "the norms, the elementwise ops, attention, gated_delta_rule and causal_conv"
             )
         if params.get("b_format") == "nz":
             return "Triton loads only row-major blocks for the cube, so b_format must be nd"
@@ -65,15 +79,7 @@ class Triton(Target):
         if reason := self.why_no_kernel(op, case.params):
             yield Limit("target", False, lambda: reason)
             return
-        largest = max(op.inputs(case) + op.outputs(case), key=lambda each: prod(each.shape))
-        yield Limit(
-            "target",
-            prod(largest.shape) <= MAX_ELEMENTS,
-            lambda: (
-                f"{largest.name} has {prod(largest.shape):,} elements, and the Triton source's "
-                f"32-bit offsets reach {MAX_ELEMENTS:,}"
-            ),
-        )
+        yield offsets_limit(op.inputs(case) + op.outputs(case))
         yield Limit(
             "target",
             op.family != "attention" or case.shape[3] <= MAX_KEYS,

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from math import prod
 
+from farm.ops.attention.delta_rule import GATED_DELTA_RULE
 from farm.ops.case import Case
 from farm.ops.vector.norms import OPS as NORMS
 from farm.ops.vector.pointwise import OPS as POINTWISE
@@ -60,6 +61,15 @@ def _attention(op: str, case: Case) -> tuple[Keywords, Keywords]:
     return arguments, blocks | {"HEADS_OUTER": case.loop_order == "hq"}
 
 
+def _delta_rule(op: str, case: Case) -> tuple[Keywords, Keywords]:
+    blocks = dict(zip(("CHUNK", "BLOCK_V"), case.tile, strict=True))
+    return {"epsilon": GATED_DELTA_RULE.epsilon}, blocks
+
+
+def _causal_conv(op: str, case: Case) -> tuple[Keywords, Keywords]:
+    return {}, dict(zip(("BLOCK_TOKENS", "BLOCK_CHANNELS"), case.tile, strict=True))
+
+
 # By op: its source, the launcher there, and the launcher's keywords.
 _LAUNCHERS: dict[str, tuple[Source, str, Callable[[str, Case], tuple[Keywords, Keywords]]]] = {
     **{op.name: (Source("triton", "elementwise"), "elementwise", _elementwise) for op in POINTWISE},
@@ -69,6 +79,8 @@ _LAUNCHERS: dict[str, tuple[Source, str, Callable[[str, Case], tuple[Keywords, K
     "softmax": (Source("triton", "softmax"), "softmax", _softmax),
     "matmul": (Source("triton", "matmul"), "matmul", _matmul),
     "attention": (Source("triton", "attention"), "attention", _attention),
+    "gated_delta_rule": (Source("triton", "delta_rule"), "gated_delta_rule", _delta_rule),
+    "causal_conv": (Source("triton", "causal_conv"), "causal_conv", _causal_conv),
 }
 
 

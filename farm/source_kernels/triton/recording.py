@@ -1,4 +1,4 @@
-"""Runs a source's launcher with no tensors, and has the front end plan the launch that it makes."""
+"""Runs a source's launcher with no tensors, and has the front end plan the launches it makes."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property, lru_cache, partial
 from types import SimpleNamespace
-from typing import Any, NoReturn
+from typing import Any
 
 from farm import blocks
 from farm.base.errors import FarmError
@@ -17,18 +17,27 @@ from farm.device_sim import Profile, RuleViolation
 from farm.device_sim.scalars import ceil_div
 from farm.frontends.triton import language
 from farm.frontends.triton.parsing import JitFunction, NumberArgument, PointerArgument, parse
-from farm.ops.case import Operand
+from farm.ops.case import Operand, Shape
 from farm.source_kernels.calls import Call, Source
 
 
 @dataclass(frozen=True)
 class _Tensor:
+    recording: Recording
     number: int
-    operand: Operand
 
     @property
-    def shape(self) -> tuple[int, ...]:
+    def operand(self) -> Operand:
+        return self.recording.tensors[self.number]
+
+    @property
+    def shape(self) -> Shape:
         return self.operand.stored_shape
+
+    def new_empty(self, shape: Shape) -> _Tensor:
+        tensors = self.recording.tensors
+        tensors.append(Operand(f"scratch tensor {len(tensors)}", shape, self.operand.dtype))
+        return _Tensor(self.recording, len(tensors) - 1)
 
 
 @dataclass(frozen=True)
@@ -39,9 +48,20 @@ class _Chip:
     profile: Profile = field(compare=False)
 
 
-@dataclass
-class Recorded(Exception):
-    """The launch that a launcher makes. Raising it ends the launcher."""
+@dataclass(frozen=True)
+class Recording:
+    """What a launcher does."""
+
+    tensors: list[Operand]  # the op's, and then those that pass from one launch to the next
+    launches: list[Recorded] = field(default_factory=list)
+
+    def plans(self, chip: Profile, multibuffer: bool) -> list[blocks.Plan]:
+        return [launch.plan(chip, multibuffer) for launch in self.launches]
+
+
+@dataclass(frozen=True)
+class Recorded:
+    """One launch."""
 
     kernel: _Jit
     programs: int
@@ -73,25 +93,23 @@ class _Jit(JitFunction):
     def _file_lines(self) -> list[str]:
         return self._text.splitlines(keepends=True)  # its file's name is no path
 
-    def __getitem__(self, grid: tuple[int]) -> Callable[..., NoReturn]:
+    def __getitem__(self, grid: tuple[int]) -> Callable[..., None]:
         return partial(self._launch, *grid)
 
-    def _launch(self, programs: int, /, *args: Any, **keywords: Any) -> NoReturn:
+    def _launch(self, programs: int, /, *args: Any, **keywords: Any) -> None:
         forms: dict[str, Any] = {}
         parameters: dict[str, float] = {}
         for name, value in self.signature.bind(*args, **keywords).arguments.items():
             is_one = type(value) is int and value == 1 and name not in self._unspecialised
             if isinstance(value, _Tensor):
-                forms[name], parameters[name] = (
-                    PointerArgument(value.number, value.operand.dtype),
-                    0,
-                )
+                forms[name] = PointerArgument(value.number, value.operand.dtype)
+                parameters[name], launches = 0, value.recording.launches
             elif value is None or is_one or name in self.constexpr_names:
                 forms[name] = value
             else:
                 forms[name] = NumberArgument("float32" if type(value) is float else "int32")
                 parameters[name] = value
-        raise Recorded(self, programs, tuple(forms.items()), parameters)
+        launches.append(Recorded(self, programs, tuple(forms.items()), parameters))
 
 
 @cache
@@ -102,14 +120,11 @@ def _loaded(source: Source) -> dict[str, Any]:
     return source.run(SimpleNamespace(jit=jit, cdiv=ceil_div, language=language))
 
 
-def recorded(call: Call, operands: Sequence[Operand], programs: int) -> Recorded:
-    launcher = _loaded(call.source)[call.launcher]
-    tensors = [_Tensor(*numbered) for numbered in enumerate(operands)]
-    try:
-        launcher(*tensors, **call.keywords, programs=programs)
-    except Recorded as launch:
-        return launch.with_traceback(None)
-    raise AssertionError(f"{call.launcher} launched nothing")
+def recorded(call: Call, operands: Sequence[Operand], programs: int) -> Recording:
+    recording = Recording(list(operands))
+    tensors = [_Tensor(recording, number) for number in range(len(operands))]
+    _loaded(call.source)[call.launcher](*tensors, **call.keywords, programs=programs)
+    return recording
 
 
 @lru_cache(maxsize=512)  # problems that differ only in their rows share their plans

@@ -10,7 +10,9 @@ from math import prod
 from farm.device_sim import Profile, isa, rules
 from farm.device_sim.dtypes import DTYPES
 from farm.device_sim.scalars import ceil_div, round_up
+from farm.kernels import tiled_of
 from farm.kernels.forecasting import cube_macs_per_cycle
+from farm.kernels.only_in_triton import OnlyInTriton
 from farm.ops.attention.sizes import Sizes
 from farm.ops.base import Op
 from farm.ops.case import Case
@@ -24,6 +26,8 @@ _STEP_SCORES = 8192  # the same for a step of attention, in which the cores wait
 
 
 def candidate_tiles(op: Op, case: Case, chip: Profile) -> list[Tile]:
+    if isinstance(tiled := tiled_of(op), OnlyInTriton):
+        return list(tiled.candidate_tiles(case, chip))
     if op.is_product:
         costs = _product_costs(case, chip)
     elif op.family == "attention":

@@ -1,7 +1,6 @@
 """A launcher on a simulated device. Calling it gives its time and its values at once."""
 
 import json
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,6 +12,7 @@ from farm.base.errors import FarmError
 from farm.base.source import digest
 from farm.device_sim import Profile, RuleViolation
 from farm.frontends.languages import LANGUAGES, TRITON
+from farm.kernels.launches import Launches, in_sequence
 from farm.kernels.simulation import ProgramSimulation, Results, Simulation
 from farm.kernels.trust import TRITON_DISPATCH
 from farm.ops.outcome import IGNORED_OPTIONS, Outcome
@@ -30,20 +30,14 @@ Caller = Callable[[Sequence[Sequence[np.ndarray]] | None], Sequence[Called | Far
 
 
 @dataclass(frozen=True)
-class LauncherSimulation(Simulation):
-    """`known` is the whole outcome but for its verdict."""
-
+class LauncherSimulation(Launches):
     outputs: Sequence[np.ndarray]  # on the problem's usual inputs; none if it was only timed
     call: Caller
-    longest: ProgramSimulation | None
     chip: Profile
     cache: str
 
     # Its Python may put anything into a tensor, and no trace shows that.
     depends_on_check = True
-
-    def timed(self) -> Outcome:
-        return self.known
 
     def to_be_checked(self, problem: Problem) -> Simulation:
         if self.outputs:
@@ -122,7 +116,7 @@ def _simulation(
         longest = ProgramSimulation(of_longest, program, chip, cache == "warm", anatomy=anatomy)
     trace_digest = digest(repr([known.program_hash, known.launches, known.reason]))
     known = replace(known, trace_digest=trace_digest, reads_data=True)
-    return LauncherSimulation(known, called.outputs, call, longest, chip, cache, hint=called.hint)
+    return LauncherSimulation(known, longest, called.outputs, call, chip, cache, hint=called.hint)
 
 
 Timed = Sequence[tuple[KernelStep | TorchStep, Outcome]]
@@ -132,42 +126,19 @@ def _summed(timed: Timed, called: Called, problem: Problem) -> Outcome:
     outcomes = [outcome for _, outcome in timed]
     kernels = [step for step, _ in timed if isinstance(step, KernelStep)]
 
-    def total(figure: Callable[[Outcome], Any]) -> Any:
-        return sum(figure(outcome) or 0 for outcome in outcomes)
-
-    def share(ratio: Callable[[Outcome], float | None], weight: Callable[[Outcome], Any]) -> float:
-        return float(total(lambda each: (ratio(each) or 0) * weight(each)) / (total(weight) or 1))
-
-    bound_us = Counter[str]()
-    for outcome in outcomes:
-        bound_us[str(outcome.bound)] += outcome.runtime_us or 0  # type: ignore[assignment]
-    pipes = dict.fromkeys(pipe for outcome in outcomes for pipe in outcome.pipe_ratios)
     warnings = [*called.warnings, *(text for step in kernels for text in step.outcome.warnings)]
     if ignored := dict.fromkeys(name for step in kernels for name in step.ignored_options):
         warnings.append(f"{IGNORED_OPTIONS}: {', '.join(ignored)}")
-    moved_bytes = total(lambda each: each.bytes)
-    return Outcome(
-        status="unchecked",
+    summed = in_sequence(outcomes)
+    return replace(
+        summed,
         warnings=tuple(dict.fromkeys(warnings))[:_MOST_WARNINGS],
-        runtime_us=total(lambda each: each.runtime_us),
-        cycles=total(lambda each: each.cycles),
         flops=problem.flops or sum(step.outcome.flops or 0 for step in kernels) or None,
-        bytes=moved_bytes,
-        min_bytes=min(problem.min_bytes, moved_bytes) or None,
-        hbm_bytes=total(lambda each: each.hbm_bytes),
-        bound=bound_us.most_common(1)[0][0],
-        l2_hit_ratio=share(lambda each: each.l2_hit_ratio, lambda each: each.bytes or 0),
-        pipe_ratios={
-            pipe: share(partial(_pipe_ratio, pipe), lambda each: each.runtime_us) for pipe in pipes
-        },
+        min_bytes=min(problem.min_bytes, summed.bytes or 0) or None,
         program_hash=digest(repr([called.wiring, *(each.program_hash for each in outcomes)])),
         launches=listed_launches(timed),
         trusted_as=_trusted_as(kernels, problem.op.name),
     )
-
-
-def _pipe_ratio(pipe: str, outcome: Outcome) -> float | None:
-    return outcome.pipe_ratios.get(pipe)
 
 
 def _trusted_as(kernels: Sequence[KernelStep], op: str) -> tuple[str, str]:
