@@ -13,7 +13,7 @@ def ops(form: FormatOption = Format.TABLE) -> None:
     """List each op's axes, tile form, kernels and params."""
     from farm.devices import REAL_DEVICES, real_device
     from farm.devices.measured_kernel import REPEATS
-    from farm.kernels import kernels_of, params_of, tiled_of
+    from farm.kernels import kernels_of, params_of, swept_of
     from farm.ops import OPS
 
     records: list[dict[str, Any]] = [
@@ -22,9 +22,9 @@ def ops(form: FormatOption = Format.TABLE) -> None:
             "summary": op.summary,
             "ranks": list(op.ranks),
             "shape_axes": op.shape_axes(op.ranks[-1]),
-            "tile_axes": tiled_of(op).tile_form.axes(op.ranks[-1]),
-            "tile_form": tiled_of(op).tile_form.description,
-            "loop_order": tiled_of(op).loop_axes(op.ranks[-1]),
+            "tile_axes": swept_of(op).tile_form.axes(op.ranks[-1]),
+            "tile_form": swept_of(op).tile_form.description,
+            "loop_order": swept_of(op).loop_axes(op.ranks[-1]),
             "dtypes": op.dtypes,
             "kernels": list(kernels_of(op)),
             "params": [
@@ -50,10 +50,9 @@ def ops(form: FormatOption = Format.TABLE) -> None:
     if form is not Format.TABLE:
         print_records(records, form)
         return
-    shared = [
-        p for p in records[0]["params"] if all(p["name"] in params_of(op) for op in OPS.values())
-    ]
-    print_lines(_section("Every op has these params", _param_entries(shared)))
+    computing = [params_of(op) for op in OPS.values() if not op.is_communication]
+    shared = [p for p in records[0]["params"] if all(p["name"] in each for each in computing)]
+    print_lines(_section("Every op but communication has these params", _param_entries(shared)))
     # Ops that differ only in what they compute share one description.
     families: dict[tuple[tuple[str, str], ...], list[str]] = {}
     for record in records:
@@ -81,6 +80,9 @@ def _real_entries(records: Iterable[dict[str, Any]], device: str) -> dict[str, s
 
 def _op_entries(op: dict[str, Any]) -> dict[str, str]:
     fewest, most, axes = op["ranks"][0], op["ranks"][-1], ", ".join(op["shape_axes"])
+    if not op["tile_axes"]:
+        kernel = f"{op['kernels'][0]}, timed from the chip profile; nothing to tune or to check"
+        return {"shapes": axes, "dtypes": ", ".join(op["dtypes"]), "kernel": kernel}
     return {
         "shapes": axes if fewest == most else f"{fewest} to {most} sizes; at most {axes}",
         "tiles": f"{op['tile_form']}; as a grid: {', '.join(op['tile_axes'])}",

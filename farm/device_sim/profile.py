@@ -1,6 +1,7 @@
 """A chip, as numbers: the model of a chip profile, and its files."""
 
 import re
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -146,18 +147,43 @@ class Constants(BaseModel):
         return size
 
 
-class Profile(Constants):
+class Links(BaseModel):
+    """What joins a card to the others. Only communication reads these, and no kernel does."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    server_cards: Cores
+    switched_links: Annotated[int, Field(ge=0, le=1024)]
+    link_gb_per_s: Rate
+    link_latency_us: Cost
+    link_peer_us: Cost
+    network_gb_per_s: Rate
+    network_latency_us: Cost
+
+
+class _Card(Links, Constants):
+    pass
+
+
+class Profile(_Card):
     name: str
     description: str = ""
     basis: dict[str, Basis] = {}  # where each constant comes from
 
     def constants(self) -> dict[str, float]:
-        return {name: self.__dict__[name] for name in Constants.model_fields}
+        return self._values_of(_Card)
+
+    def _values_of(self, model: type[BaseModel]) -> dict[str, float]:
+        return {name: self.__dict__[name] for name in model.model_fields}
 
     @cached_property
     def digest(self) -> str:
-        """Changes when any constant does."""
-        return source.digest(repr(self.constants()))
+        """Changes when any constant does that a kernel can see."""
+        return source.digest(repr(self._values_of(Constants)))
+
+    @cached_property
+    def links_digest(self) -> str:
+        return source.digest(repr(self._values_of(Links)))
 
     def replace(self, **changes: Any) -> "Profile":
         return Profile(**(self.model_dump() | changes))
@@ -202,10 +228,10 @@ class Profile(Constants):
 
 _SomeConstants: Any = create_model(  # type: ignore[call-overload]
     "Constants",
-    __base__=Constants,
+    __base__=_Card,
     **{
         name: (Annotated[(field.annotation, *field.metadata)], None)
-        for name, field in Constants.model_fields.items()
+        for name, field in _Card.model_fields.items()
     },
 )
 
@@ -236,7 +262,7 @@ def load_profile(name_or_path: str | Path) -> Profile:
         return chip.replace(name=f"{chip.name}@{clock_mhz}", clock_mhz=clock_mhz)
     path = _locate(str(name_or_path), Path())
     file, values, basis = _read(path, depth=0)
-    missing = [name for name in Constants.model_fields if name not in values]
+    missing = [name for name in _Card.model_fields if name not in values]
     if missing:
         raise InputError(
             f"{path}: no value for {', '.join(missing)}; set them, or add `extends: ascend910b3`"
@@ -246,7 +272,12 @@ def load_profile(name_or_path: str | Path) -> Profile:
     # Results are stored under a device's name, so only an exact copy may share a built-in's.
     word = name.strip().lower()
     is_taken = word in builtin_profiles() and path != _locate(word, _FOLDER)
-    if word in _REAL_DEVICES or (is_taken and load_profile(word).digest != profile.digest):
+    if is_taken:  # a copy that says nothing of links has those of the built-in chip
+        built_in = load_profile(word)
+        unset = Links.model_fields.keys() - {constant for _, constant, _ in _own_constants(file)}
+        basis |= {link: built_in.basis[link] for link in unset}
+        profile = profile.replace(**{link: getattr(built_in, link) for link in unset}, basis=basis)
+    if word in _REAL_DEVICES or (is_taken and built_in.constants() != profile.constants()):
         cure = "change its `name`" if file.name else "rename the file, or give it a `name`"
         raise InputError(
             f"{path}: {name!r} is the name of a built-in device, whose results would mix with "
@@ -278,11 +309,17 @@ def _read(path: Path, depth: int) -> tuple[_ProfileFile, dict[str, Any], dict[st
             raise document.error(("extends",), "chip profiles extend each other in a circle")
         _, values, basis = _read(parent, depth + 1)
     own: set[str] = set()
-    for label, section in [*((label, getattr(file, label)) for label in BASES), (BASES[2], file)]:
-        for name in section.model_fields_set & set(Constants.model_fields) if section else ():
-            if name in own:
-                keys = (name,) if section is file else (label, name)
-                raise document.error(keys, f"{name} is set twice")
-            own.add(name)
-            values[name], basis[name] = getattr(section, name), label
+    for label, name, section in _own_constants(file):
+        if name in own:
+            keys = (name,) if section is file else (label, name)
+            raise document.error(keys, f"{name} is set twice")
+        own.add(name)
+        values[name], basis[name] = getattr(section, name), label
     return file, values, basis
+
+
+def _own_constants(file: _ProfileFile) -> Iterator[tuple[Basis, str, BaseModel]]:
+    """The basis, name and section of each constant that the file itself sets."""
+    for label, section in [*((label, getattr(file, label)) for label in BASES), (BASES[2], file)]:
+        for name in section.model_fields_set & set(_Card.model_fields) if section else ():
+            yield label, name, section

@@ -23,6 +23,7 @@ class Device(ABC, Generic[Chip]):
     name: str
     chip: Chip  # what its kernels are told about it
     digest: str  # of all about the chip that can change a result
+    links_digest = ""  # of what changes only the time of communication
     # Its times come from a clock, so its trials run alone on the machine and are always checked.
     is_measured: bool
     runs_users_kernels: bool

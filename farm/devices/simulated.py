@@ -31,6 +31,7 @@ class SimulatedDevice(Device[Profile]):
     def __init__(self, profile: Profile) -> None:
         self.name, self.chip, self.digest = profile.name, profile, profile.digest
         self.memory_bytes, self.time_error = profile.memory_bytes, profile.time_error
+        self.links_digest = profile.links_digest
 
     @cached_property
     def simulator_digest(self) -> str:  # type: ignore[override]
@@ -53,6 +54,8 @@ class SimulatedDevice(Device[Profile]):
 
     def run(self, kernel: Kernel, case: Case, problem: Problem, check: Check | None) -> Outcome:
         simulation = kernel.build(case, self.chip, problem)
+        if kernel.op.is_communication:
+            return simulation.timed()
         # The farm's tests hold its own kernels against the hard inputs.
         return judged(simulation, problem, check, with_hard_inputs=not kernel.is_built_in)
 

@@ -68,6 +68,7 @@ def trials_of(block: Block, choices: Iterable[Choice], seed: int) -> Iterator[Tr
     def circumstances(device: str, kernel: str, setting: Setting) -> str:
         runs = kernel_for(block.kernels[kernel], Case((), setting.dtype, setting.params))
         chip_digest = block.devices[device].digest
+        chip_digest += block.devices[device].links_digest * op.is_communication
         return identity.circumstances(runs.digest, chip_digest, seed, block.rtol, block.atol)
 
     user = None if like.is_built_in else like

@@ -44,6 +44,7 @@ class Job:
     searches: tuple[Search, ...] = field(default=(), repr=False)  # of its guided sweeps
     notes: tuple[str, ...] = ()  # for its summary
     left_out: tuple[str, ...] = ()  # what its step does not include
+    untimed: tuple[str, ...] = ()  # layers that have no op, and so leave its step incomplete
     _expansion: Expansion = field(repr=False)
 
     @property
@@ -58,6 +59,11 @@ class Job:
     def expected_trials(self) -> int:
         """Those of `count()`, and about as many as its searches will choose."""
         return self.count() + sum(search.expected_trials for search in self.searches)
+
+    @property
+    def is_step(self) -> bool:
+        """Its sweeps add up to a total, which its summary shows."""
+        return self.plan.has_counts or bool(self.untimed)
 
     @cached_property
     def plan(self) -> Plan:
@@ -100,7 +106,7 @@ def load_job(path: str | Path | YamlFile, hardware: HardwareFinder = hardware_he
 
 def job_of(file: YamlFile, hardware: HardwareFinder = hardware_here, to_run: bool = False) -> Job:
     model = file.validate(JobModel)
-    notes, left_out = _remarks(file, "notes"), _remarks(file, "left_out")
+    notes, left_out, untimed = (_remarks(file, key) for key in ("notes", "left_out", "untimed"))
     devices = [] if model.devices is None else _read_devices(file, model.devices, hardware)
     with Inspector(load_limit_s(model)) as inspector:
         users = UserKernels(file, inspector)
@@ -126,6 +132,7 @@ def job_of(file: YamlFile, hardware: HardwareFinder = hardware_here, to_run: boo
         searches=searches,
         notes=(*notes, *untried_axes(blocks)),
         left_out=left_out,
+        untimed=untimed,
         _expansion=expansion,
     )
     job.plan.check_board_times()
@@ -179,7 +186,8 @@ def _read_devices(file: YamlFile, listed: Any, hardware: HardwareFinder) -> list
     for keys, item in items(file, ("devices",), listed):
         with file.blame(keys):
             device = _read_device(item, file.path.parent, hardware)
-            if devices.setdefault(device.name, device).digest != device.digest:
+            first = devices.setdefault(device.name, device)
+            if (first.digest, first.links_digest) != (device.digest, device.links_digest):
                 raise InputError(
                     f"two different devices are named {device.name!r}; "
                     "give one of the chip profiles another `name`"

@@ -10,7 +10,7 @@ from farm.jobs.values import as_integer, whole_number
 from farm.ops.params import one_of
 
 MAX_COUNT = 1_000_000_000
-MAX_REMARK_CHARACTERS = 1_000  # of each text in `left_out` and `notes`
+MAX_REMARK_CHARACTERS = 1_000  # of each text in `left_out`, `untimed` and `notes`
 
 
 def _text(value: Any) -> str:
@@ -87,5 +87,6 @@ class JobModel(_Section):
     timeout: Seconds = 300.0
     search: Annotated[str, BeforeValidator(one_of("product", "guided"))] = "product"
     left_out: Any = None
+    untimed: Any = None
     notes: Any = None
     sweeps: Annotated[list[SweepModel], BeforeValidator(_listed)]

@@ -80,6 +80,12 @@ def _kernels(
     """Each device runs those of the named kernels that it has, and must have one."""
     offered = {device: device.kernels(op) for device in devices}
     for device, by_name in offered.items():
+        if op.is_communication and device.is_measured:
+            message = (
+                f"{op.name} is timed from a chip profile's links, and the real device "
+                f"{device.name} has none; remove this sweep, or that device"
+            )
+            raise file.error((*keys, "op"), message)
         if not by_name and not device.runs_users_kernels:
             ops = ", ".join(name for name, other in OPS.items() if device.kernels(other))
             message = f"{device.name} has no kernel for {op.name}. Its ops: {ops}"
@@ -94,6 +100,8 @@ def _kernels(
         if not is_reference(item):
             with file.blame(place):
                 names.append(choose("kernel", known or ["file.py:name"], item))
+        elif op.is_communication:
+            raise file.error(place, f"your own kernels run on one card, so none can be {op.name}")
         elif not any(device.runs_users_kernels for device in devices):
             raise file.error(place, "your own kernels run on simulated devices and cuda only")
     chosen, own = {}, users.kernels(keys, op, model)

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from importlib import import_module
 
+from farm.kernels.ai_cpu import AiCpuKernel
+from farm.kernels.kernel import Kernel
 from farm.kernels.simulation import SimulatedKernel
 from farm.kernels.tiled import TiledKernel
 from farm.ops.base import Op
@@ -24,6 +26,7 @@ _MODULES = (
     "farm.kernels.attention.library",
     "farm.kernels.attention.recurrent",
     "farm.kernels.qr.tiles",
+    "farm.kernels.links",
 )
 
 _BY_OP: dict[str, dict[str, SimulatedKernel]] = {}
@@ -43,12 +46,17 @@ def tiled_of(op: Op) -> TiledKernel:
     return next(each for each in _BY_OP[op.tiled_like].values() if isinstance(each, TiledKernel))
 
 
+def swept_of(op: Op) -> Kernel:
+    """The kernel whose axes a sweep of this built-in op has. Unlike `tiled_of`, every op has one."""
+    return next(iter(kernels_of(op).values())).swept_like
+
+
 def params_of(op: Op) -> Mapping[str, Param]:
     """All that a sweep of this op may set: the problem's params, and its kernels' choices."""
     if kernels_of(op):
-        return tiled_of(op).params
+        return swept_of(op).params
     return by_name(*op.problem_params.values(), *COMMON_CHOICES)
 
 
 def ai_cpu_kernels_of(op: Op) -> list[str]:
-    return [name for name, kernel in kernels_of(op).items() if not kernel.takes_tile]
+    return [name for name, kernel in kernels_of(op).items() if isinstance(kernel, AiCpuKernel)]

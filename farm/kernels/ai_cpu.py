@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from farm.device_sim import Profile, RuleViolation
-from farm.kernels.kernel import Kernel
+from farm.device_sim import Profile
+from farm.kernels.kernel import Kernel, check_device_memory
 from farm.kernels.simulation import SimulatedKernel, Simulation
 from farm.ops.case import Case
 from farm.ops.outcome import Outcome
@@ -63,9 +63,7 @@ class AiCpuKernel(SimulatedKernel):
 
     def build(self, case: Case, chip: Profile, problem: Problem) -> AiCpuSimulation:
         self.target(case).check_kernel(self)
-        if problem.size_bytes > chip.memory_bytes:
-            reason = f"device memory needs {problem.size_bytes} B but holds {chip.memory_bytes} B"
-            raise RuleViolation("memory_capacity", reason)
+        check_device_memory(problem, chip)
         known = Outcome(
             status="unchecked",
             warnings=(

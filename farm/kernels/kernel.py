@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 import numpy as np
 
 from farm.base.errors import InputError, unknown_word
-from farm.device_sim import RuleViolation
+from farm.device_sim import Profile, RuleViolation
 from farm.kernels.targets import ANY, Target, target_of
 from farm.ops.case import Case, Configurations
 from farm.ops.params import COMMON_CHOICES, TARGET, Param, by_name
@@ -31,6 +31,13 @@ DEFAULT_DEVICE = "ascend910b3"
 
 Chip = TypeVar("Chip")  # what describes the device: a chip profile, or a real machine's Hardware
 Built = TypeVar("Built")  # what that device runs
+
+
+def check_device_memory(problem: Problem, chip: Profile) -> None:
+    """For a kernel that has no Program, whose rules would see to this."""
+    if problem.size_bytes > chip.memory_bytes:
+        reason = f"device memory needs {problem.size_bytes} B but holds {chip.memory_bytes} B"
+        raise RuleViolation("memory_capacity", reason)
 
 
 class Kernel(ABC, Generic[Chip, Built]):

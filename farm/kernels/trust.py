@@ -15,6 +15,7 @@ from farm.ops.base import Op
 from farm.ops.case import Case
 
 FILE = Path(device_sim.__file__).parent / "profiles" / "_board_errors.yaml"
+LINKS_FILE = FILE.with_name("_link_errors.yaml")
 TRITON_DISPATCH = "triton"  # in a kind, this tells Triton's blocks from those of other kernels
 
 
@@ -49,6 +50,11 @@ def _kinds() -> dict[str, dict[str, Any]]:
 
 
 @cache
+def _links_kinds() -> dict[str, dict[str, Any]]:
+    return dict(read_yaml(LINKS_FILE).data)
+
+
+@cache
 def _places(kind: str) -> dict[str, list[Place]]:
     return {
         subfamily: [tuple(map(int, place.split(","))) for place in text.split()]
@@ -76,11 +82,23 @@ def trust_in_trial(
     profile: Profile, op: str, dispatch: str, case: Case, min_bytes: int | None
 ) -> Trust:
     """The figures of its kind, if the trial moves any bytes and is like a published row."""
+    if op in OPS and OPS[op].is_communication:
+        return _trust_in_links(profile, op, case)
     trust = trust_in(profile, op, dispatch)
     if trust.board_error is None or not min_bytes:
         return Trust(trust.time_error)
     is_covered = _is_covered(kind_of(profile, op, dispatch), likeness_of(op, case, min_bytes))
     return trust if is_covered else Trust(trust.time_error)
+
+
+def _trust_in_links(profile: Profile, op: str, case: Case) -> Trust:
+    """Boards have timed only all-reduces, within one server and on the links that were fitted."""
+    known = _links_kinds().get(op)
+    is_fitted = profile.basis.get("link_gb_per_s") == "fitted"
+    is_covered = is_fitted and case.params["cards"] <= profile.server_cards
+    if known and is_covered and profile.links_digest == known["links_digest"]:
+        return Trust(profile.time_error, known["error"], known["low"], known["high"])
+    return Trust(profile.time_error)
 
 
 def board_times_text(result: Mapping[str, Any], time_us: float) -> str:

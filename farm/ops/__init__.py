@@ -21,6 +21,7 @@ _MODULES = (
     "farm.ops.attention.delta_rule",
     "farm.ops.attention.causal_conv",
     "farm.ops.qr.factorisation",
+    "farm.ops.communication",
 )
 
 OPS: dict[str, Op] = {}

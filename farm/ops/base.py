@@ -42,6 +42,7 @@ class Op(ABC):
     only_shape: Shape | None = None  # an op that brings its own inputs needs no `shapes`
     smaller_advice = "use a smaller shape"
     is_product = False  # `Product.of` describes its cases, and its kernels take cube tiles
+    is_communication = False  # between cards: it has a time, but no tiles and no values
     module = __name__  # the module that defines the op, which the registry fills in
 
     # A static method from the case's params and the inputs, in float64, to a list of the outputs.

@@ -166,6 +166,8 @@ def remarks(step: Step, shown: Sequence[Row]) -> list[str]:
             f"The total is incomplete: it lacks {step.missing:,} of "
             f"{counted(len(step.rows), 'problem')}, for want of a winner."
         )
+    if step.untimed:
+        found.append(f"The total is incomplete. Not timed: {listed(step.untimed)}.")
     if step.total_us and step.timing != "measured":
         found.append(_range_remark(step, shown))
     if step.has_board_times:
@@ -186,5 +188,8 @@ def remarks(step: Step, shown: Sequence[Row]) -> list[str]:
 
 def job_remarks(summary: Summary) -> list[str]:
     """The job's `left_out` and `notes`."""
-    left_out = "; ".join(text.removesuffix(".") for text in summary.left_out)
-    return [f"Left out: {left_out}."] * bool(left_out) + list(summary.notes)
+    return [f"Left out: {listed(summary.left_out)}."] * bool(summary.left_out) + list(summary.notes)
+
+
+def listed(texts: Sequence[str]) -> str:
+    return "; ".join(text.removesuffix(".") for text in texts)

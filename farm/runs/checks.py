@@ -4,6 +4,7 @@ Each candidate of a batch also needs a verdict of its own, so its fastest trial 
 """
 
 from farm.store.queries import FAULTS
+from farm.store.schema import HAS_VALUES
 from farm.store.standings import ORDER
 from farm.store.store import Store
 
@@ -26,7 +27,8 @@ WITH faults AS (
     SELECT problem_id, kernel, trial_id, stored_status, as_written,
            {_PLACE.format("problem_id")} AS place
     FROM standings
-    WHERE eligible OR as_written OR trial_id IN (SELECT failed_trial_id FROM failures)
+    WHERE (eligible OR as_written OR trial_id IN (SELECT failed_trial_id FROM failures))
+      AND {HAS_VALUES}
 ), of_candidates AS (
     SELECT problem_id, kernel, trial_id, stored_status, {_PLACE.format("problem_id, kernel")} place
     FROM standings

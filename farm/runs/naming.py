@@ -22,6 +22,10 @@ def is_users(row: Row) -> bool:
     return ".py:" in row["kernel"]
 
 
+def is_communication(row: Row) -> bool:
+    return row["op"] in OPS and OPS[row["op"]].is_communication
+
+
 def short_id(trial_id: str) -> str:
     return trial_id[:SHORT_ID_LENGTH]
 
@@ -58,6 +62,8 @@ def shape_text(row: Row) -> str:
 def configuration(row: Row) -> str:
     if row["op"] in OPS and row["kernel"] in ai_cpu_kernels_of(OPS[row["op"]]):
         return f"kernel={row['kernel']}, timed from an assumed rate"
+    if is_communication(row):
+        return "nothing to tune"
     if row["as_written"]:
         return f"kernel={printable(row['kernel'])}, as written"
     return ", ".join(configuration_words(row, with_kernel=True))

@@ -19,7 +19,7 @@ from farm.jobs.sweep import with_shapes
 from farm.jobs.user_files import is_reference
 from farm.jobs.user_kernels import UserKernels
 from farm.jobs.values import choose, items
-from farm.kernels import tiled_of
+from farm.kernels import swept_of
 from farm.kernels.kernel import Kernel
 from farm.ops import OPS
 from farm.ops.case import Case
@@ -196,6 +196,6 @@ def case_of(row: Row, kernel: Kernel, shape: Sequence[int]) -> Case:
 def built_in_case(row: Row) -> Case:
     """Params that are newer than the row take their defaults."""
     tile, params = json.loads(row["tile"]), json.loads(row["params"])
-    return tiled_of(OPS[row["op"]]).case(
+    return swept_of(OPS[row["op"]]).case(
         row["shape"], row["dtype"], tile, row["loop_order"], **params
     )

@@ -92,7 +92,8 @@ def drive(
         planned=job.expected_trials,
         notes=job.notes,
         left_out=job.left_out,
-        has_counts=job.plan.has_counts,
+        untimed=job.untimed,
+        has_counts=job.is_step,
         path=job.path,
         export_of=export_of,
     )

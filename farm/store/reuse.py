@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from duckdb import DuckDBPyConnection as Connection
 
-from farm.store.schema import RESULT_SCHEMA, RUN_SCHEMA
+from farm.store.schema import HAS_VALUES, RESULT_SCHEMA, RUN_SCHEMA
 from farm.store.sql import connect, scan
 from farm.store.views import DECISIVE_NS
 
@@ -18,7 +18,8 @@ _PART_MASK = np.uint64(2**_PART_BITS - 1)
 _HASH = f"(hash(fingerprint) >> {_PART_BITS} << {_PART_BITS})"
 _DECISIVE = f"SELECT fingerprint, {DECISIVE_NS} AS recorded_ns FROM candidates GROUP BY fingerprint"
 # The parameter says whether the trial's values are asked for.
-_ANSWERS = "status IN ('passed', 'failed', 'invalid') OR (status = 'unchecked' AND NOT ?)"
+_ANSWERS = f"""status IN ('passed', 'failed', 'invalid')
+    OR (status = 'unchecked' AND NOT (? AND {HAS_VALUES}))"""
 
 
 class PartIndex:
@@ -89,11 +90,12 @@ def find(
     connection.register("wanted", _wanted(fingerprints))
     query = f"""
         WITH candidates AS MATERIALIZED (
-            SELECT fingerprint, status, runtime_us, program_hash, recorded_ns, filename
+            SELECT fingerprint, status, runtime_us, program_hash, recorded_ns, filename, kernel
             FROM {scan(parts, RESULT_SCHEMA, with_filename=True)}
             SEMI JOIN wanted USING (fingerprint)
             WHERE timing = 'simulated' OR list_contains(?::VARCHAR[], run_id)
         )
+        SELECT * EXCLUDE (kernel)
         FROM candidates SEMI JOIN ({_DECISIVE}) USING (fingerprint, recorded_ns)
         WHERE {_ANSWERS}
     """

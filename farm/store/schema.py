@@ -13,6 +13,9 @@ FORMAT_VERSION = 1
 
 STATUSES = ("passed", "failed", "unchecked", "invalid", "error", "timeout")
 
+# Communication has no values, so its rows stay `unchecked` whatever a job's `verify` asks for.
+HAS_VALUES = "kernel IS DISTINCT FROM 'links'"
+
 _TEXT, _INTEGER, _REAL, _FLAG = pa.string(), pa.int64(), pa.float64(), pa.bool_()
 _UTC_TIME = pa.timestamp("us")
 _METADATA = {"farm_format": str(FORMAT_VERSION)}
@@ -108,6 +111,7 @@ RUN_SCHEMA = pa.schema(
         "has_counts": _FLAG,
         "export_of": _TEXT,
         "changed_kernels": pa.list_(_TEXT),
+        "untimed": pa.list_(_TEXT),
     },
     metadata=_METADATA,
 )

@@ -26,10 +26,11 @@ class Step:
     rows: pa.Table  # its rows of `totals`, with the `failed_run_id` that disproves a winner
     total_us: float | None  # of the rows that have a winner; None if none has
     missing: int  # rows that the total lacks
+    untimed: tuple[str, ...]  # the layers that it lacks, as the job names them
 
     @property
     def complete(self) -> bool:
-        return not self.missing
+        return not (self.missing or self.untimed)
 
     @property
     def has_board_times(self) -> bool:
@@ -58,4 +59,5 @@ def _step(rows: pa.Table) -> Step:
         rows=rows,
         total_us=pc.sum(rows["total_us"]).as_py(),
         missing=rows["total_us"].null_count,
+        untimed=tuple(rows["untimed"][0].as_py()),
     )

@@ -174,17 +174,20 @@ class Store:
         path: Path | None = None,
         notes: Sequence[str] = (),
         left_out: Sequence[str] = (),
+        untimed: Sequence[str] = (),
         has_counts: bool = False,
         export_of: str | None = None,
     ) -> RunWriter:
         """Record a new run of the job with this name, text, number of trials and file.
 
         Its summary will show `notes` and `left_out`, and with `has_counts` lead with its step.
+        The `untimed` layers leave that step incomplete.
         `export_of` is the id of the run whose export needs these trials.
         """
         after_ns = self._folder.reading(self._newest_ns)
+        remarks = {"notes": notes, "left_out": left_out, "untimed": untimed}
         return RunWriter(
-            self._folder, job, text, path, planned, after_ns, notes, left_out, has_counts, export_of
+            self._folder, job, text, path, planned, after_ns, remarks, has_counts, export_of
         )
 
     def settle(self, run: RunWriter) -> None:

@@ -90,7 +90,10 @@ def query() -> str:
     ranked = standings.alone(f"({history_of('step_unsettled')})", "step_unsettled")
     runs = "(FROM stored.runs ANTI JOIN step_totals USING (run_id))"
     return f"""
-SELECT found.* FROM (
+SELECT found.*, coalesce(untimed, []) AS untimed,
+       len(coalesce(untimed, [])) = 0
+       AND bool_and(total_us IS NOT NULL) OVER (PARTITION BY run_id, device) AS complete
+FROM (
     FROM step_totals UNION ALL FROM ({of_standings(ranked, "step_unsettled", runs)})
 ) found JOIN stored.runs USING (run_id) ORDER BY started_at, position
 """

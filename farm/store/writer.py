@@ -48,8 +48,7 @@ class RunWriter:
         path: Path | None,
         planned: int,
         after_ns: int,
-        notes: Sequence[str] = (),
-        left_out: Sequence[str] = (),
+        remarks: Mapping[str, Sequence[str]],  # by column
         has_counts: bool = False,
         export_of: str | None = None,
     ) -> None:
@@ -80,8 +79,7 @@ class RunWriter:
             "versions": json.dumps(versions),
             "job_path": str(path.absolute()) if path else None,
             "job_text": text,
-            "notes": list(notes),
-            "left_out": list(left_out),
+            **{column: list(texts) for column, texts in remarks.items()},
             "has_counts": has_counts,
             "export_of": export_of,
             "changed_kernels": [],

@@ -16,7 +16,7 @@ from typer.testing import CliRunner
 import farm
 from farm.cli import app
 from farm.jobs.model import JobModel, SweepModel
-from farm.kernels import kernels_of, params_of, tiled_of
+from farm.kernels import kernels_of, params_of, swept_of
 from farm.ops import OPS
 from farm.store.schema import RESULT_SCHEMA, RUN_SCHEMA
 from farm.store.views import VIEWS
@@ -98,8 +98,8 @@ def job_keys():
             f"default kernel {next(iter(kernels_of(op)))}",
             *(f"dtype {dtype}" for dtype in op.dtypes),
             *(f"shape axis {axis}" for axis in op.shape_axes(rank)),
-            *(f"tile axis {axis}" for axis in tiled_of(op).tile_form.axes(rank)),
-            f"loop order {tiled_of(op).loop_axes(rank)}",
+            *(f"tile axis {axis}" for axis in swept_of(op).tile_form.axes(rank)),
+            f"loop order {swept_of(op).loop_axes(rank)}",
         ]
     return keys
 

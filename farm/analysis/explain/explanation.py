@@ -20,6 +20,7 @@ from farm.device_sim.program import Allocation
 from farm.device_sim.timing import PIPE_NAMES, Timing
 from farm.devices.built_in_time import automatic_times_us
 from farm.kernels.launches import Launches
+from farm.kernels.links import LinkSimulation
 from farm.kernels.simulation import ProgramSimulation
 from farm.kernels.trust import trust_in_trial
 from farm.ops.tile_forms import Tile
@@ -133,7 +134,7 @@ def explain(
         found = _explained(_with_best_tile(subject) if subject.wants_best_tile else subject)
     if trace is None:
         return found
-    why = "the AI CPU has no pipes to show" if found.legal else "an invalid trial does not run"
+    why = "it does not use the AI cores' pipes" if found.legal else "an invalid trial does not run"
     note = f"No trace was written: {why}."
     if found._timeline:
         title = f"{found.op} {list(found.shape)} {found.dtype} on {found.device}"
@@ -179,6 +180,9 @@ def _explained(subject: Subject) -> Explanation:
     asked = replace(asked, **trust_in_trial(profile, op, dispatch, case, known.min_bytes).on_board)
     if isinstance(simulation, Launches):
         return _of_launcher(asked, simulation, subject)
+    if isinstance(simulation, LinkSimulation):
+        times = {"runtime_us": known.runtime_us, "launch_us": simulation.latency_us}
+        return replace(asked, **times, bound=known.bound, bottleneck=simulation.account)
     if not isinstance(simulation, ProgramSimulation):
         return replace(
             asked,

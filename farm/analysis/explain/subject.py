@@ -94,6 +94,8 @@ def given_subject(
     if any(isinstance(size, list) for size in sizes):
         raise InputError(f"shape {shape!r} is not one list of sizes")
     automatic = tile is None or (isinstance(tile, str) and tile.strip().lower() == "auto")
+    if not automatic and chosen.op.is_communication:
+        raise InputError(f"{chosen.op.name} takes no tile; {chosen.why_without('tile')}")
     if not (automatic or chosen.takes_tile):
         tiled = chosen.swept_like.name
         raise InputError(f"the {chosen.name} kernel takes no tile; the {tiled} kernel does")

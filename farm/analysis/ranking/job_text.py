@@ -45,7 +45,7 @@ def job_text(rows: Sequence[Row], store: Store, run_id: str) -> str:
     }
     devices = list(dict.fromkeys(row["device"] for row in rows))
     tiles: dict[str, list[Any]] = {}
-    labelled, left_out = _labelled(rows, store, run)
+    labelled, lacking = _labelled(rows, store, run)
     for row, labels, position in labelled:
         sweep = labels | _sweep(row, written_orders, several_devices=len(devices) > 1)
         tile = json.loads(row["tile"])
@@ -74,7 +74,7 @@ def job_text(rows: Sequence[Row], store: Store, run_id: str) -> str:
         "seed": model.seed,
         "verify": "all",
         "timeout": max(model.timeout, *(sweep.timeout or 0 for sweep in model.sweeps)),
-    } | ({"left_out": left_out} if left_out else {})
+    } | {key: texts for key, texts in lacking.items() if texts}
     lines += [*yaml_entries(head), "sweeps:"]
     for key, sweep_tiles in tiles.items():
         sweep, tiled, _ = json.loads(key)
@@ -88,15 +88,15 @@ def job_text(rows: Sequence[Row], store: Store, run_id: str) -> str:
 
 def _labelled(
     rows: Sequence[Row], store: Store, run: Row
-) -> tuple[list[tuple[Row, dict[str, Any], int]], list[str]]:
-    """Each row with its sweep's name, and what the job leaves out.
+) -> tuple[list[tuple[Row, dict[str, Any], int]], dict[str, list[str]]]:
+    """Each row with its sweep's name, and the job's keys for what it lacks.
 
     One configuration for each problem is still a step. It keeps its counts and its order, which
     the number beside each row gives.
     """
     by_problem = {row["problem_id"]: row for row in rows}
     if not run["has_counts"] or len(by_problem) < len(rows):
-        return [(row, {"name": n} if (n := sweep_names(row)) else {}, 0) for row in rows], []
+        return [(row, {"name": n} if (n := sweep_names(row)) else {}, 0) for row in rows], {}
     labelled, left_out = [], list(run["left_out"] or ())
     devices = {row["device"] for row in rows}
     under_toolchain = {bare_problem(row): row for row in rows if row["run_id"] != run["run_id"]}
@@ -108,7 +108,7 @@ def _labelled(
             labelled.append((row, labels, total["position"]))
         elif total["device"] in devices:
             left_out.append(f"{total['sweep']} {shape_text(total)}, which had nothing to export")
-    return labelled, left_out
+    return labelled, {"left_out": left_out, "untimed": run["untimed"]}
 
 
 def yaml_entries(mapping: dict[str, Any]) -> list[str]:

@@ -19,7 +19,7 @@ from scipy.optimize import least_squares
 from farm.base.errors import InputError
 from farm.board.agreement.predict import pipe_times_us, predict, program_of, simulate
 from farm.board.measurement import Measurement, Prediction
-from farm.device_sim import Profile
+from farm.device_sim.profile import Links, Profile
 
 # Errors are logarithms of simulated over measured time; past this one they count less and less, so
 # that a row which the model cannot explain does not bend a constant.
@@ -39,7 +39,7 @@ def free_constants(profile: Profile) -> list[str]:
     names = [name for name, basis in profile.basis.items() if basis == "fitted"]
     if profile.basis.get("hbm_gb_per_s") == "assumed":
         names.append("hbm_gb_per_s")
-    return sorted(set(names) - {"time_error"})
+    return sorted(set(names) - {"time_error", *Links.model_fields})
 
 
 def scaled(profile: Profile, factors: Mapping[str, float]) -> Profile:

@@ -82,6 +82,8 @@ def _own_kernel(text: str) -> OwnKernel:
         raise InputError("write NAME=OP, or with a shape and a dtype NAME=OP:512x1024x512:float16")
     if op not in OPS:
         raise InputError(unknown_word("op", op, OPS))
+    if OPS[op].is_communication:
+        raise InputError(f"{op} is communication, and only kernels are replayed")
     if not problem:
         return OwnKernel(name, OPS[op], None)
     shape = [whole_number(size) for size in re.split("[x×,]", problem[0])]

@@ -59,7 +59,8 @@ def measurement(row: Row, profile: Profile) -> Measurement:
             raise Inexpressible(f"no {column} is given")
     if (name := row.text("op").lower()) not in OPS:
         raise Inexpressible(unknown_word("op", name, OPS))
-    op = OPS[name]
+    if (op := OPS[name]).is_communication:
+        raise Inexpressible(f"{name} is communication, and only kernels are validated")
     if next(iter(kernels_of(op))) in ai_cpu_kernels_of(op):
         raise Inexpressible(f"{name} runs on the AI CPU by default, whose rate is only assumed")
     if (kernel := row.text("kernel").lower()) not in ("", *kernels_of(op)):

@@ -138,6 +138,8 @@ class _Replayer:
             op = kernel.op
         else:
             op, case = OPS[stored["op"]], built_in_case(stored)
+            if op.is_communication:
+                raise Inexpressible(f"{op.name} is communication, and only kernels are validated")
             if name in ai_cpu_kernels_of(op):
                 raise Inexpressible(f"{op.name} ran on the AI CPU, whose rate is only assumed")
             name = "" if name == tiled_of(op).name else name

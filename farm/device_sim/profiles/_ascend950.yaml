@@ -17,6 +17,11 @@ assumed:
   memory_clock_mhz: 1650
   auto_tile_bytes_per_cycle: 110
   auto_tile_step_cycles: 420
+  switched_links: 7                 # no timing of its links is published: these five are guesses
+  link_gb_per_s: 46                 # two and a half times an A3's
+  link_latency_us: 36.97
+  link_peer_us: 2.316
+  network_gb_per_s: 40
 
   # Where its fit starts. For the other constants, that is the 910B's fit.
   hbm_gb_per_s: 1600

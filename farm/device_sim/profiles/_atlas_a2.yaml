@@ -26,6 +26,10 @@ specified:  # from the vendor's platform files and instruction tables
   broadcast_rows_per_repeat: 8      # when each row's one value is spread over a block
   vector_divide_cycles: 4           # for a repeat
   vector_reduce_cycles: 7           # to reduce a repeat to one number
+fitted:  # to a 910B's all-reduces, by benchmarks/communication.py
+  link_gb_per_s: 18.32              # of one link between cards, in each direction
+  link_latency_us: 36.97            # for a round, in which each card sends to all its peers
+  link_peer_us: 2.316               # added to a round for each peer
 assumed:  # from the vendor's cost models and single-core curves, or our own choice
   # With some toolchains a kernel that used 188.8 KiB of UB gave NaN, and one with 183.3 KiB did not.
   ub_reserved_bytes: 8192           # at UB's top
@@ -60,6 +64,10 @@ assumed:  # from the vendor's cost models and single-core curves, or our own cho
   auto_tile_step_cycles: 467.2      # follow the fit, so that a job keeps its trials
   ai_cpu_gflop_per_s: 4             # a guess at one Arm core; no measurement stands behind it
   ai_cpu_launch_us: 20              # likewise
+  server_cards: 8                   # the cards that links join; more need the network
+  switched_links: 0                 # a card's links to a switch; 0 is a full mesh, with one to each peer
+  network_gb_per_s: 20              # four fifths of a card's 200 Gb/s port; no measurement stands behind it
+  network_latency_us: 60            # for a round between servers; likewise
 
   # Where the fit starts, and what it is pulled towards. _atlas_a2_fit.yaml has its results.
   hbm_gb_per_s: 1490                # whole chip, reading

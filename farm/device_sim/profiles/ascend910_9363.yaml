@@ -1,5 +1,5 @@
 description: Ascend 910_9363 (Atlas A3)
-extends: ascend910b3
+extends: ascend910_9372
 specified:
   clock_mhz: 1500
   l2_bytes: 176160768

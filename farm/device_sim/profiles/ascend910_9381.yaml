@@ -1,2 +1,2 @@
 description: Ascend 910_9381 (Atlas A3)
-extends: ascend910b2
+extends: ascend910_9382

@@ -1,2 +1,2 @@
 description: Ascend 910_9391 (Atlas A3)
-extends: ascend910b1
+extends: ascend910_9392

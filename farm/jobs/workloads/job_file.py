@@ -10,7 +10,7 @@ from typing import Any
 from farm.base.errors import InputError
 from farm.base.text import printable, wrapped
 from farm.device_sim import Profile, builtin_profiles
-from farm.kernels import tiled_of
+from farm.kernels import swept_of
 from farm.kernels.targets import ANY, TARGETS
 from farm.ops import OPS
 from farm.ops.case import Case
@@ -35,7 +35,7 @@ class Launches:
 
     def case(self) -> Case:
         """Raises InputError if the op refuses the problem."""
-        return tiled_of(OPS[self.op]).case(self.shape, self.dtype, **self.params)
+        return swept_of(OPS[self.op]).case(self.shape, self.dtype, **self.params)
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,17 @@
 """A run's trials, reduced in SQL to the few that a chart shows, and how they are named."""
 
 from farm.runs.naming import Row, configuration, shape_text, unusual_params, with_sweeps
+from farm.store.schema import HAS_VALUES
 from farm.store.standings import of_runs
 from farm.store.store import Ask
 from farm.store.totals import SWEEP_NAMES
 
-# The charts read these columns many times. A logarithmic scale has no place for a time of zero.
-DEFINE_DRAWN = """
+# The charts read these columns many times. A logarithmic scale has no place for a time of zero,
+# and communication has neither a roof nor tiles.
+DEFINE_DRAWN = f"""
 CREATE TABLE drawn AS
 SELECT trial_id, recorded_ns, problem_id, kernel, tile, loop_order, status, runtime_us, program,
-       eligible FROM standings WHERE eligible AND runtime_us > 0
+       eligible FROM standings WHERE eligible AND runtime_us > 0 AND {HAS_VALUES}
 """
 
 

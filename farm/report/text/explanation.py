@@ -77,7 +77,7 @@ def _heading(found: Explanation, width: int) -> Iterator[str]:
     known = params_of(OPS[found.op]) if found.op in OPS else by_name(*COMMON)
     is_on_ai_cpu = found.op in OPS and found.kernel in ai_cpu_kernels_of(OPS[found.op])
     is_untiled = ".py:" in found.kernel and not found.tile and found.loop_order in NATURAL_ORDERS
-    if is_on_ai_cpu or is_untiled:
+    if is_on_ai_cpu or is_untiled or not found.loop_order:
         chosen = chosen[-1:]
     for name, value in found.params.items():
         if value is not None and (name not in known or value != known[name].default):

@@ -5,6 +5,7 @@ from itertools import product
 import pytest
 
 from farm.device_sim import Builder, KernelFault, TileSpec, isa, load_profile
+from farm.device_sim.profile import Constants
 from farm.device_sim.timing import time_program
 from farm.kernels import tiled_of
 from farm.ops import OPS
@@ -12,7 +13,7 @@ from farm.ops import OPS
 B3 = load_profile("ascend910b3")
 # Every cost is zero and every shared rate is huge, but for these.
 CHIP = B3.replace(
-    **{n: 0 for n, basis in B3.basis.items() if basis != "specified" and "ai_cpu" not in n}
+    **{n: 0 for n in Constants.model_fields if B3.basis[n] != "specified" and "ai_cpu" not in n}
     | {
         "clock_mhz": 1000,
         "hbm_gb_per_s": 1e9,
