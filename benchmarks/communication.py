@@ -75,8 +75,8 @@ def print_scores(title: str, ratios: dict[Row, float]) -> None:
 def write_errors(ratios: np.ndarray) -> None:
     low, high = np.quantile(ratios, [0.1, 0.9])
     LINKS_FILE.write_text(
-        "# Written by benchmarks/communication.py, from rows whose number of cards was left out of\n"
-        "# the fit. farm/kernels/trust.py explains the figures.\n"
+        "# Written by benchmarks/communication.py, from rows whose number of cards was left out\n"
+        "# of the fit. farm/kernels/trust.py explains the figures.\n"
         f'all_reduce:\n  links_digest: "{CHIP.links_digest}"\n  low: {low:.2f}\n'
         f"  high: {high:.2f}\n  error: {np.median(abs(1 / ratios - 1)):.2f}\n"
     )

@@ -19,7 +19,7 @@ from farm.ops import OPS
 _MMAP_THRESHOLD = -3
 SQUARE = (3000, 3000)
 CASES = [
-    *((name, SQUARE, None, {}) for name, op in OPS.items() if 2 in op.ranks and name != "qr"),
+    *((name, SQUARE, None, {}) for name, op in OPS.items() if 2 in op.ranks and op.check_name),
     ("add", SQUARE, "bfloat16", {"layout": "ji", "inputs": "special"}),
     ("div", SQUARE, "float16", {"b_shape": "3000x1"}),
     ("maximum", SQUARE, "int8", {}),

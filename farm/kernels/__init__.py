@@ -47,7 +47,7 @@ def tiled_of(op: Op) -> TiledKernel:
 
 
 def swept_of(op: Op) -> Kernel:
-    """The kernel whose axes a sweep of this built-in op has. Unlike `tiled_of`, every op has one."""
+    """The kernel whose axes a sweep of this built-in op has, even if the op has no tiles."""
     return next(iter(kernels_of(op).values())).swept_like
 
 

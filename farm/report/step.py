@@ -8,7 +8,7 @@ from math import prod
 import pyarrow.compute as pc
 
 from farm.base.text import counted, printable
-from farm.runs.naming import Row, shape_text, short_id, unusual_params
+from farm.runs.naming import Row, is_communication, shape_text, short_id, unusual_params
 from farm.store.queries import Summary
 from farm.store.step import Step
 
@@ -176,7 +176,8 @@ def remarks(step: Step, shown: Sequence[Row]) -> list[str]:
             f"Tuning could save {_sum(step, 'saving_us') / board_us:.0%} of these kernels' "
             f"{time_text(board_us)} us on the board. Only what lies beyond the range is counted."
         )
-    if unchecked := len(step.rows.filter(pc.field("status") == "unchecked")):
+    rows = step.rows.filter(pc.field("status") == "unchecked").select(["op"]).to_pylist()
+    if unchecked := sum(not is_communication(row) for row in rows):
         found.append(f"The values of {counted(unchecked, 'winner')} are unchecked.")
     return found + [
         f"warning: {label} counts trial {short_id(row['trial_id'])}, which run "

@@ -45,7 +45,12 @@ def random_sweep(op, chance):
 
 
 @pytest.mark.parametrize(
-    "op", [name for name, op in OPS.items() if name != "qr" and op.family != "recurrent"]
+    "op",
+    [
+        name
+        for name, op in OPS.items()
+        if name != "qr" and op.family not in ("recurrent", "communication")
+    ],
 )
 def test_bounds_refusals_and_twins_agree_with_the_simulator(job, op):
     chance, bench, twins = random.Random(op), Workbench(), 0

@@ -1,5 +1,5 @@
-# Written by benchmarks/communication.py, from rows whose number of cards was left out of
-# the fit. farm/kernels/trust.py explains the figures.
+# Written by benchmarks/communication.py, from rows whose number of cards was left out
+# of the fit. farm/kernels/trust.py explains the figures.
 all_reduce:
   links_digest: "2a5ab78603a1393b"
   low: 0.94
