@@ -65,7 +65,7 @@ for op in OPS.values():
         sys.setprofile(lambda frame, *_: files.add(frame.f_code.co_filename))
         tile = kernel.auto_tiles(kernel.case(shape), device.chip)[0]
         outcome = Workbench().run(kernel, kernel.case(shape, tile=tile), device)
-        assert outcome.status == "passed", outcome
+        assert outcome.status == ("unchecked" if op.is_communication else "passed"), outcome
         sys.setprofile(None)
 print(json.dumps(called, default=list))
 """
@@ -81,7 +81,7 @@ def test_every_file_that_a_trial_calls_is_covered():
         modules = (kernels_of(OPS[op])[kernel].module, *OPS[op].modules)
         covered = source.files_used_by(*SIMULATOR_MODULES, *modules)
         assert called - covered == set(), name
-        assert "device_sim/builder.py" in called or kernel == "aicpu"
+        assert "device_sim/builder.py" in called or kernel in ("aicpu", "links")
 
 
 def test_imports_are_found_in_any_form_but_not_in_text(monkeypatch):

@@ -181,8 +181,8 @@ def _explained(subject: Subject) -> Explanation:
     if isinstance(simulation, Launches):
         return _of_launcher(asked, simulation, subject)
     if isinstance(simulation, LinkSimulation):
-        times = {"runtime_us": known.runtime_us, "launch_us": simulation.latency_us}
-        return replace(asked, **times, bound=known.bound, bottleneck=simulation.account)
+        asked = replace(asked, runtime_us=known.runtime_us, launch_us=simulation.latency_us)
+        return replace(asked, bound=known.bound, bottleneck=simulation.account)
     if not isinstance(simulation, ProgramSimulation):
         return replace(
             asked,

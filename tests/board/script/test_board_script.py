@@ -23,7 +23,9 @@ CUBE = [[32, 32], [32, 64], [32, 32]]
 VECTOR_OPS = [
     name
     for name, op in OPS.items()
-    if tiled_of(op).core_kind == "vector" and name not in ("fill", "rope", "qr", "causal_conv")
+    if not op.is_communication
+    and tiled_of(op).core_kind == "vector"
+    and name not in ("fill", "rope", "qr", "causal_conv")
 ]
 PRODUCTS = [
     ("matmul", [40, 96, 48], {"a_trans": True, "bias": True}),
