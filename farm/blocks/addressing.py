@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from farm.blocks.ir import Access, Op, Region, Shape, Value
+from farm.blocks.ir import INT32_END, Access, Op, Region, Shape, Value
 from farm.blocks.rewriting import carried
 from farm.blocks.simplify import Simplifier, is_uniform
 from farm.blocks.writer import like
@@ -38,6 +38,13 @@ def _kept_axes(old: Shape, new: Shape) -> list[int | None] | None:
         return None
     long_axes = (axis for axis, size in enumerate(old) if size > 1)
     return [next(long_axes) if size > 1 else None for size in new]
+
+
+def _range_axis(pattern: Pattern) -> int | None:
+    """The axis along which it counts in ones, if it is no more than a range plus a scalar."""
+    steps = [stride.number for stride in pattern.strides]
+    is_range = steps.count(1) == 1 and steps.count(0) == len(steps) - 1 and not pattern.rest
+    return steps.index(1) if is_range else None
 
 
 def _runs_down(op: Op) -> bool:
@@ -128,6 +135,20 @@ class Addressing(Simplifier):
             return Pattern(self.cast(self.scalar_of(value), "int64"), zeros)
         return self._patterns.get(value) or Pattern(self._zero, zeros, value)
 
+    def _wrapped(self, value: Value) -> Pattern | None:
+        """Patterns add in int64. This is the value's, with an int32 range's start as it wraps.
+
+        A range that wraps halfway has no pattern. If only a launch shows that, it is a fault.
+        """
+        axis = _range_axis(pattern := self._pattern(value))
+        if value.dtype != "int32" or axis is None:
+            return pattern
+        first, length = self.cast(pattern.offset, "int32"), value.shape[axis]
+        if first.number is not None and first.number + length > INT32_END:
+            return None
+        offset = self.make("cast", "int64", (), first, rounding="", range_length=length)
+        return pattern._replace(offset=offset)
+
     def _on_rest(self, function: str, a: Value, b: Value) -> Value:
         """The loop that gathers works this out as it goes, so it takes no buffer."""
         shape = tuple(map(max, a.shape, b.shape or a.shape))
@@ -161,9 +182,9 @@ class Addressing(Simplifier):
             return None
         x, function = op.operands[0], op.function * (op.kind == "map")
         if op.kind == "cast":
-            pattern = self._pattern(x)
             if value.element_bytes >= x.element_bytes:
-                return pattern
+                return self._wrapped(x)
+            pattern = self._pattern(x)
             offset = self.cast(self.cast(pattern.offset, value.dtype), "int64")  # narrowing wraps
             return None if pattern.rest else pattern._replace(offset=offset)
         if function == "add":
@@ -248,15 +269,15 @@ class Addressing(Simplifier):
         """The compiler finds a bound only in a simple range, on the left, against a scalar."""
         if a.dtype not in _OFFSET_DTYPES or a in self._intricate or not is_uniform(b):
             return None
-        first, strides, rest = self._pattern(a)
-        steps = [stride.number for stride in strides]
-        if rest or steps.count(1) != 1 or steps.count(0) != len(steps) - 1:
+        if not (pattern := self._wrapped(a)) or (axis := _range_axis(pattern)) is None:
             return None
-        limit = self.map("sub", self._pattern(b).offset, first)
+        limit = self.map("sub", self._pattern(b).offset, pattern.offset)
         beyond = self._sum(limit, self.constant(1, "int64"))
         start = limit if function in ("ge", "eq") else None
         stop = {"lt": limit, "ge": None}.get(function, beyond)
-        starts, stops = (tuple(x if step else None for step in steps) for x in (start, stop))
+        starts, stops = (
+            tuple(x if n == axis else None for n in range(len(a.shape))) for x in (start, stop)
+        )
         return Bounds(starts, stops)
 
     # Control flow. A tile that only moves as a whole keeps its pattern, whose offset is carried.

@@ -36,7 +36,8 @@ BINARY = (
     *("atan2", "hypot", "copysign", "nextafter"),
     *COMPARISONS,
 )
-REDUCTIONS = ("add", "mul", "max", "min", "and", "or", "xor")
+INT32_END = 1 << 31
+REDUCTIONS = ("add", "mul", "max", "min", "fmax", "fmin", "and", "or", "xor")
 ATOMICS = ("add", "max", "min", "and", "or", "xor", "exchange", "compare_exchange")
 
 VIEWS = ("broadcast", "reshape", "permute", "slice", "bitcast")  # these move no data

@@ -186,7 +186,12 @@ class Lanes(Simplifier):
         first, last = operands[0], operands[-1]
         if function == "sub" and is_uniform(first) and first.dtype != "bool":
             minus_one = self.constant(-1, last.dtype, last.shape)
-            return self.computed("add", self.computed("mul", last, minus_one), first, **options)
+            negated = self.computed("mul", last, minus_one)
+            if first.is_float and first.number == 0:  # adding it turns -0 into 0, so it must stay
+                return self.make(
+                    "map", last.dtype, last.shape, negated, first, function="add", **options
+                )
+            return self.computed("add", negated, first, **options)
         if function == "pow" and last.number == 2:
             return self.computed("mul", first, first, **options)
         for x, other in ((first, last), (last, first)) if first.is_float else ():

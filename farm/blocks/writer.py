@@ -15,6 +15,13 @@ def like(value: Value) -> Value:
     return Value(value.dtype, value.shape, value.name)
 
 
+def _folding(function: str) -> dict[str, Any]:
+    """The compiler makes one instruction of a maximum, whether or not it passes over NaN."""
+    if function in ("fmax", "fmin"):
+        return {"function": function[1:], "skips_nan": True}
+    return {"function": function}
+
+
 class Writer:
     def __init__(self) -> None:
         self.region = Region()  # the one that ops are added to
@@ -128,11 +135,13 @@ class Writer:
         """
         shape = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
         dtype = "int32" if function.startswith("arg") else x.dtype
-        return self.make("reduce", dtype, shape, x, function=function, axis=axis)
+        return self.make("reduce", dtype, shape, x, **_folding(function), axis=axis)
 
     def scan(self, function: str, x: Value, axis: int, reverse: bool = False) -> Value:
         """The running result of one of `ir.REDUCTIONS`, each element's own included."""
-        return self.make("scan", x.dtype, x.shape, x, function=function, axis=axis, reverse=reverse)
+        return self.make(
+            "scan", x.dtype, x.shape, x, **_folding(function), axis=axis, reverse=reverse
+        )
 
     def sort(self, x: Value, axis: int, descending: bool) -> Value:
         return self.make("sort", x.dtype, x.shape, x, axis=axis, descending=descending)

@@ -28,6 +28,10 @@ _EMITTERS = {
     "insert": vector.emit_insert,
     "load": memory.emit_load,
 }
+_WRAPPING_RANGE = (
+    "this int32 range overflows halfway, where Triton wraps it and the vendor's "
+    "compiler does not; compute it in int64"
+)
 Home = View | Variable  # where a carried value stays from one turn of a loop to the next
 
 
@@ -100,6 +104,8 @@ class Emitter:
             )
         if op.kind == "map":
             return core.integer(op.function, op.operands[0].dtype, *operands)
+        if length := op.options.get("range_length"):
+            core.fault_if(operands[0] > ir.INT32_END - length, _WRAPPING_RANGE)
         if dtype == "bool":
             return core.integer("ne", "int64", operands[0], 0)
         return (

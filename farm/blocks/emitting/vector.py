@@ -1,5 +1,7 @@
 """The ops that compute on a vector core, and the views of their results."""
 
+from math import inf
+
 from farm.blocks import layout
 from farm.blocks.emitting.core import Core, instruction_for
 from farm.blocks.emitting.places import Place, by_instruction, retyped, shifted, spread
@@ -79,18 +81,12 @@ def emit_fold(core: Core, op: Op) -> View:
     """A reduction or a scan."""
     x, axis, recipe = op.operands[0], op.options["axis"], core.recipe_of(op)
     source, result = _kept_safe(core, op, 0), core.places.tile(op.result, "vec")
-    views = [
-        _reversed(view, axis) if op.options.get("reverse") else view for view in (result, source)
-    ]
     function = "sum" if op.function == "add" else op.function
     is_native = op.kind == "reduce" and source.memory == "ub" and not recipe.scalar_loop
-    for (to, part), part_axis in by_instruction(core.builder, views, axis):
-        if is_native:
-            core.builder.reduce(function, to, part, part_axis)
-        else:
-            routine = Routine()
-            routine.reduce(function, to, part, part_axis)
-            core.builder.stand_in("vec", routine=routine)
+    of_numbers = _fold_numbers(core, op, source) if op.options.get("skips_nan") else None
+    _fold(core, op, function, result, source, is_native)
+    if of_numbers:
+        core.unseen("select", result, *of_numbers, result)
     if recipe.scalar_loop:
         core.hold("scalar", _loop_cycles(core, x), result, [source])
     elif not is_native:  # each step along a scan's axis waits for the one before
@@ -99,6 +95,31 @@ def emit_fold(core: Core, op: Op) -> View:
         core.hold("vec", core.pass_cycles(x) + latency, result, [source])
     _further_passes(core, op, result, recipe.passes - 1)
     return result
+
+
+def _fold(core: Core, op: Op, function: str, result: View, source: View, is_native: bool) -> None:
+    axis = op.options["axis"]
+    views = [
+        _reversed(view, axis) if op.options.get("reverse") else view for view in (result, source)
+    ]
+    for (to, part), part_axis in by_instruction(core.builder, views, axis):
+        if is_native:
+            core.builder.reduce(function, to, part, part_axis)
+        else:
+            routine = Routine()
+            routine.reduce(function, to, part, part_axis)
+            core.builder.stand_in("vec", routine=routine)
+
+
+def _fold_numbers(core: Core, op: Op, source: View) -> tuple[View, View]:
+    """For the values alone: which results have any term that is not NaN, and the best of those."""
+    x, spare, extremes = op.operands[0], core.places.spare, {}
+    for number, (function, loser) in enumerate((("max", -inf), ("min", inf))):
+        terms, extremes[function] = spare(x.dtype, x.shape, 2), spare(x.dtype, op.shape, 3 + number)
+        core.unseen(f"f{function}", terms, source, loser)
+        _fold(core, op, function, extremes[function], terms, is_native=False)
+    core.unseen("le", has_any := spare("bool", op.shape, 2), extremes["min"], extremes["max"])
+    return has_any, extremes[op.function]
 
 
 def _reversed(view: View, axis: int) -> View:

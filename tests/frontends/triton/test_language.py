@@ -2,6 +2,7 @@
 
 import operator
 from functools import reduce
+from itertools import accumulate
 
 import pytest
 import torch
@@ -75,6 +76,32 @@ def test_maximum_ignores_nan_unless_asked(agrees):
         (x, y),
         (x.fmax(y), x.minimum(y)),
     )
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_a_reduction_or_scan_by_maximum_ignores_nan_unless_asked(agrees, dtype):
+    x = torch.tensor([[torch.nan, 1, -2], [3, torch.nan, 4], [torch.nan] * 3, [-torch.inf] * 3])
+    x = x.to(dtype)
+
+    def results(x):
+        def keeping_nan(a, b):
+            return tl.maximum(a, b, propagate_nan=tl.PropagateNan.ALL)
+
+        return (
+            tl.reduce(x, 1, tl.maximum),
+            tl.reduce(x, 0, tl.minimum),
+            tl.associative_scan(x, 1, tl.maximum),
+            tl.reduce(x, 1, keeping_nan),
+        )
+
+    running = torch.stack(list(accumulate(x.T, torch.fmax)), 1)
+    agrees(results, [x], (running[:, -1], reduce(torch.fmin, x), running, x.amax(1)), **EXACT)
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_zero_less_zero_is_not_negative(agrees, dtype):
+    x = torch.tensor([0.0, -0.0, 2.0]).to(dtype)
+    agrees(lambda x: 1 / (0.0 - x).to(tl.float32), [x], 1 / (0.0 - x).float(), **EXACT)
 
 
 @pytest.mark.parametrize("dtype", FLOATS + INTEGERS, ids=str)

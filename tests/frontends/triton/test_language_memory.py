@@ -8,6 +8,37 @@ import triton.language.extra.cann.extension as al
 from torch.testing import assert_close
 from triton.language.extra.ascend import libdevice
 
+import farm
+
+
+@triton.jit
+def _store_below(out, a, b, n, FIRST: tl.constexpr, WIDENS: tl.constexpr):
+    lanes = tl.arange(0, 8)
+    places = lanes + FIRST + a + b if a is not None else lanes + FIRST
+    tl.store(out + lanes, 1, mask=(places.to(tl.int64) if WIDENS else places) < n)
+
+
+@pytest.mark.parametrize("widens", [False, True])
+@pytest.mark.parametrize(
+    "first, a, b, n",
+    [
+        (0, 2**30, 2**30 + 8, -(2**31) + 11),  # the whole range wraps
+        (0, -(2**30), -(2**30) - 16, 5),
+        (2**31 - 5, None, None, 2**31 - 3),  # it wraps halfway, so the mask has a gap
+        (0, 2**30, 2**30 - 8, 2**31 - 3),  # it just fits
+    ],
+)
+def test_a_range_in_a_mask_wraps_as_int32_does(first, a, b, n, widens):
+    out = torch.zeros(8, dtype=torch.int32).npu()
+    _store_below[(1,)](out, a, b, n, first, widens)
+    places = (torch.arange(8) + first + (a or 0) + (b or 0)).int()
+    assert out.cpu().tolist() == (places < n).int().tolist()
+
+
+def test_a_range_that_a_launch_makes_wrap_halfway_is_a_fault():
+    with pytest.raises(farm.FarmError, match=r"memory\.py:\d+: this int32 range overflows halfway"):
+        _store_below[(1,)](torch.zeros(8).npu(), 2**30, 2**30 - 7, 5, 0, False)
+
 
 def test_masked_lanes_get_other_or_zero_and_a_store_casts():
     @triton.jit

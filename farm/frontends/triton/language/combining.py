@@ -30,8 +30,6 @@ from farm.frontends.triton.language.tensors import (
     wrapped,
 )
 
-_NATIVE = {name: name for name in ir.REDUCTIONS} | {"fmax": "max", "fmin": "min"}
-
 
 class LaneFunction:
     """A function of scalars, and what one trial call shows of it."""
@@ -49,7 +47,7 @@ class LaneFunction:
             op, own = result.handle.op, self.arguments[place :: len(self.results)]
             if not op or op.kind != "map" or set(op.operands) != {x.handle for x in own}:
                 return []
-            names.append(_NATIVE.get(op.function, ""))
+            names.append(op.function * (op.function in ir.REDUCTIONS))
         return names if all(names) else []
 
     def __call__(self, *tiles: tensor) -> list[tensor]:
