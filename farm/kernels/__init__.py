@@ -14,6 +14,7 @@ from farm.ops.params import COMMON_CHOICES, Param, by_name
 _MODULES = (
     "farm.kernels.vector.pointwise",
     "farm.kernels.vector.halves",
+    "farm.kernels.vector.rope",
     "farm.kernels.vector.softmax",
     "farm.kernels.vector.reductions",
     "farm.kernels.vector.norms",

@@ -8,6 +8,7 @@ from farm.ops.base import Op
 _MODULES = (
     "farm.ops.vector.pointwise",
     "farm.ops.vector.halves",
+    "farm.ops.vector.rope",
     "farm.ops.vector.softmax",
     "farm.ops.vector.reductions",
     "farm.ops.vector.norms",

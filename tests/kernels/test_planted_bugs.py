@@ -93,6 +93,11 @@ def test_an_all_zero_softmax_of_long_rows_fails(trial, dtype, order):
         ("gelu", [1000], [512], {}, "erf"),
         ("swiglu", [4, 600], [2, 128], {}, "neg"),
         ("rope", [5, 3, 64], [2, 3, 32], {}, "sub"),  # one half is not turned
+        ("rope", [5, 3, 64], [2, 3, 64], {"rotary_size": 16}, "copy"),  # the rest is not kept
+        ("qk_norm_rope", [5, 3, 64], [2, 2, 64], {"kv_heads": 1}, "rsqrt"),
+        ("geglu", [4, 600], [2, 128], {}, "add"),
+        ("rms_norm_quant", [4, 4096], [1, 1024], {}, "rsqrt"),
+        ("grouped_matmul", [3, 40, 256, 160], CUBE, {"swiglu": True}, "neg"),
         ("add_rms_norm", [4, 4096], [1, 4096], {}, "add"),  # no residual
         ("dynamic_quant", [4, 4096], [1, 1024], {}, "abs"),
     ],

@@ -33,8 +33,12 @@ def vector_trial(op, pick):
     shape = [pick(sizes) for _ in range(rank)]
     tile = [pick([1, 2, 5, 8, 40]) for _ in range(rank - 1)] + [pick([16, 32, 48, 2048])]
     params = common_params(pick) | {"loop_order": "".join(pick(list(permutations("ijkl"[:rank]))))}
-    if op in ("swiglu", "swiglu_quant", "rope"):
+    if op in ("swiglu", "geglu", "swiglu_quant", "rope", "qk_norm_rope"):
         shape[-1] *= 2
+    if "rotary_size" in params_of(OPS[op]):
+        params["rotary_size"] = pick([0, pick(range(2, shape[-1] + 1, 2))])
+    if op == "qk_norm_rope":
+        params["kv_heads"] = pick(range(shape[1] + 1))
     if "b_shape" in params_of(OPS[op]):
         params["b_shape"] = pick(["same", [pick([1, size]) for size in shape[pick(range(rank)) :]]])
     if op == "cast":
@@ -77,6 +81,8 @@ def quant_trial(op, pick):
     if op == "grouped_matmul":
         shape = [pick([1, 3, 8]), *shape[-3:]]
         params["group_sizes"] = pick(["even", "random", "skewed"])
+        params["swiglu"] = pick([False, True])
+        shape[-1] *= 1 + params["swiglu"]
     return (
         shape,
         tile,

@@ -19,7 +19,7 @@ def random_sweep(op, chance):
     shape, dtypes = chance.choices(sizes, k=2), OPS[op].dtypes
     if "axis" in params_of(OPS[op]):
         shape, params["axis"] = [3] * chance.randrange(2) + shape, chance.choice([-1, -2])
-    if op in ("swiglu", "swiglu_quant", "rope"):
+    if op in ("swiglu", "geglu", "swiglu_quant", "rope", "qk_norm_rope"):
         shape = [shape[0], chance.choice([1, 8]), 2 * chance.choice([7, 64, 200])]
     if "b_shape" in params_of(OPS[op]):
         shape = [3] * chance.randrange(2) + shape
@@ -34,6 +34,7 @@ def random_sweep(op, chance):
         if op == "grouped_matmul":
             shape = [chance.choice([2, 40]), *shape[-3:]]
             params |= {"group_sizes": "skewed", "scheme": chance.choice([params["scheme"], "none"])}
+            params["swiglu"] = shape[-1] % 2 == 0 and chance.random() < 0.7
         params = {name: value for name, value in params.items() if name in params_of(OPS[op])}
     elif op == "attention":
         shape = [1, chance.choice([2, 24]), *sorted(shape), chance.choice([64, 128])]

@@ -16,8 +16,8 @@ CUBE = [[32, 32], [32, 64], [32, 64]]
 PAGED = {"page_size": 32, "kv_heads": 2}
 W4 = {"scheme": "w4a16", "group_size": 32}
 ON_ROWS = (
-    *("rms_norm", "layer_norm", "add_rms_norm", "swiglu"),
-    *("dynamic_quant", "swiglu_quant", "add_rms_norm_quant"),
+    *("rms_norm", "layer_norm", "add_rms_norm", "swiglu", "geglu"),
+    *("dynamic_quant", "swiglu_quant", "rms_norm_quant", "add_rms_norm_quant"),
 )
 CASES = [
     ("add", [1], "float32", [64], {}),
@@ -41,6 +41,9 @@ CASES = [
     ("cast", [9, 50], "float16", [4, 32], {"out_dtype": "float16"}),
     ("rope", [7, 5, 40], "bfloat16", [2, 3, 16], {}),
     ("rope", [1, 4, 64], "float32", [1, 4, 32], {}),
+    ("rope", [7, 5, 40], "float16", [2, 3, 16], {"rotary_size": 16}),
+    ("qk_norm_rope", [7, 5, 64], "bfloat16", [2, 3, 64], {"kv_heads": 1}),
+    ("qk_norm_rope", [1, 4, 40], "float32", [1, 4, 40], {"rotary_size": 16}),
     *[
         (op, *rest)
         for op in ("softmax", "reduce_sum", "reduce_max")
@@ -90,6 +93,9 @@ CASES = [
     ("quant_matmul", [2, 20, 101, 70], "float32", CUBE, W4 | {"b_trans": True, "a_trans": True}),
     ("grouped_matmul", [3, 100, 64, 96], "bfloat16", CUBE, {"group_sizes": "90 0 10"}),
     ("grouped_matmul", [3, 50, 64, 96], "float16", CUBE, {"b_format": "nz", "b_trans": True}),
+    ("grouped_matmul", [3, 50, 64, 96], "bfloat16", CUBE, {"swiglu": True}),
+    ("grouped_matmul", [4, 3, 64, 96], "float16", CUBE, {"swiglu": True, "scheme": "w8a8"}),
+    ("grouped_matmul", [3, 50, 128, 64], "float16", CUBE, W4 | {"swiglu": True}),
     ("grouped_matmul", [1, 50, 200, 40], "float32", CUBE, {"split_k": 2}),
     ("grouped_matmul", [4, 9, 64, 96], "float16", CUBE, {"scheme": "w8a8", "b_format": "nz"}),
     ("grouped_matmul", [3, 50, 70, 90], "bfloat16", CUBE, {"scheme": "w8a16"}),

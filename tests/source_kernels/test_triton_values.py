@@ -29,7 +29,7 @@ CASES = [
     *[("maximum", [9, 50], dtype, [4, 32], {}) for dtype in OPS["maximum"].dtypes],
     *[
         (op, [9, 50], dtype, [4, 32], {"inputs": inputs})
-        for op in ("relu", "exp", "gelu", "sigmoid", "silu", "cast", "swiglu")
+        for op in ("relu", "exp", "gelu", "sigmoid", "silu", "cast", "swiglu", "geglu")
         for dtype, inputs in (("float32", "large"), ("float16", "special"), ("bfloat16", "normal"))
     ],
     ("cast", [9, 50], "float16", [4, 32], {"out_dtype": "bfloat16"}),

@@ -34,7 +34,9 @@ class Candidates(Division):
         self.is_legal = np.all([padded(size, unit) == size for size, unit in multiples], axis=0)
         self.is_legal |= target.has_own_tile_form  # the search applies a target's own limits
         self.is_legal &= (self.cores <= chip.cube_cores) & (self.accumulator_room >= 1)
-        self.is_legal &= (product.scheme == "none") | (HALVES * self.cores <= chip.vector_cores)
+        self.is_legal &= (not product.uses_vector_cores) | (
+            HALVES * self.cores <= chip.vector_cores
+        )
         self._place_buffers(chip)
 
     def _place_buffers(self, chip: Profile) -> None:
@@ -59,7 +61,7 @@ class Candidates(Division):
         bias_bytes *= ACCUMULATOR_BYTES if product.dtype == "int8" else self.element_bytes
         self.l1_slots = slots(a_bytes + b_bytes, chip.l1_bytes, bias_bytes)
         # A panel that is loaded once may give up its second slot to the other.
-        keeps_a, keeps_b = self.chunk <= k.l1, self.chunk <= self.k_of_b.l1
+        keeps_a, keeps_b = self.a_is_resident, self.b_is_resident
         has_room = a_bytes + b_bytes + np.where(keeps_a, b_bytes, a_bytes) <= chip.l1_bytes
         streams = (self.slots == 0) & (keeps_a != keeps_b) & has_room & (not product.cube_adds_bias)
         self.l1_slots = np.where(streams, 2, self.l1_slots)

@@ -21,7 +21,7 @@ def _with_room_to_stream(specs: list[TileSpec], plan: Plan, l1_bytes: int) -> li
 
 
 class Cube(Walk):
-    """B comes from a ring if the vector cores widen it, and sums go to one if they scale them.
+    """B comes from a ring if the vector cores widen it, and sums go to one if they finish them.
 
     Otherwise `sums` has an axis for the splits of k, and then those of the output.
     """

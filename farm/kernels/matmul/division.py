@@ -42,18 +42,19 @@ class Division:
     ) -> None:
         self.product, self.target, self.batches = product, target, prod(product.batches)
         m0, m1, k0, k1, k1b, n0, n1 = tile
-        self.m, self.n = Axis(product.tallest, m0, m1), Axis(product.n, n0, n1)
+        self.m, self.n = Axis(product.tallest, m0, m1), Axis(product.tiled_columns, n0, n1)
         self.m.tiles = product.row_parts(self.m.l1)  # no tile has rows of two groups
         self.k, self.k_of_b = Axis(product.k, k0, k1), Axis(product.k, k0, k1b)
         self.m_is_outer = chosen("loop_order", lambda order: order.index("m") < order.index("n"))
         self.k_place = chosen("loop_order", lambda order: order.index("k"))
         # With k as the middle loop, a core keeps a panel and sweeps a strip of tiles past it.
         self.keeps_panel = self.k_place == 1
-        self._divide_k(chip, chosen, is_wide=out_dtype == accumulator_dtype(product.dtype))
+        holds_sums = out_dtype == accumulator_dtype(product.dtype) and not product.is_gated
+        self._divide_k(chip, chosen, holds_sums)
         self._divide_output(chip, chosen)
         self._divide_l0c(chip, chosen)
 
-    def _divide_k(self, chip: Profile, chosen: Chosen, is_wide: bool) -> None:
+    def _divide_k(self, chip: Profile, chosen: Chosen, holds_sums: bool) -> None:
         """A task sums over its `share` of k, and stores its sums after each `chunk` of that."""
         k, a_depth, b_depth = self.k, self.k.l1, self.k_of_b.l1
         output_tiles = self.batches * self.m.tiles * self.n.tiles
@@ -63,8 +64,12 @@ class Division:
         kept_depth = either(self.m_is_outer, a_depth, b_depth)
         depth = either(self.keeps_panel, kept_depth, larger(a_depth, b_depth))
         self.chunk = either(self.k_place == 2, self.share, smaller(self.share, depth))
-        # Partial sums go to a workspace, unless the output is wide enough to add them up itself.
-        self.is_staged = (self.splits > 1) | ((self.chunk < self.share) & (not is_wide))
+        # Partial sums go to a workspace, unless the output can add them up itself.
+        self.is_staged = (self.splits > 1) | ((self.chunk < self.share) & (not holds_sums))
+        self.is_staged |= self.product.is_gated and not self.product.pairs_halves
+        # Paired halves take turns block by block, so no panel of B lasts for a whole tile.
+        self.a_is_resident = self.chunk <= a_depth
+        self.b_is_resident = (self.chunk <= b_depth) & (not self.product.pairs_halves)
 
     def _divide_output(self, chip: Profile, chosen: Chosen) -> None:
         """A task is a patch of `m_patch` by `n_patch` tiles. Most patches are a single tile."""

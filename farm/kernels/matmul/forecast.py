@@ -40,7 +40,7 @@ def forecast(op: Op, case: Case, chip: Profile, each: Configurations) -> Forecas
     is_cold = case.params["cache"] == "cold"
     a, b = (_traffic(case, chip, plans, is_a) for is_a in (True, False))
     macs_per_cycle = cube_macs_per_cycle(chip, product.dtype)
-    launch_us = chip.launch_us(True, product.scheme != "none", case.params["dispatch"], is_cold)
+    launch_us = chip.launch_us(True, product.uses_vector_cores, case.params["dispatch"], is_cold)
 
     # The busiest core does at least the mean of the work, and HBM gives every input once.
     least = np.maximum(
@@ -63,7 +63,7 @@ def forecast(op: Op, case: Case, chip: Profile, each: Configurations) -> Forecas
         vector = _widening(chip, plans, b)
         loaded_bytes = loaded_bytes + b.size_bytes * product.weight_bytes / plans.element_bytes
         b = b._replace(cycles=b.size_bytes / chip.l1_load_bytes_per_cycle)  # from the ring
-    elif product.scales_sums:
+    elif product.finishes_on_vector_cores:
         stored_bytes = stored_bytes * ACCUMULATOR_BYTES / out_bytes
         loaded_bytes, vector = loaded_bytes + stored_bytes, _scaling(chip, plans)
     steady, ends = _busiest_core(case, chip, plans, a, b, stored_bytes, macs_per_cycle, vector)
@@ -77,9 +77,8 @@ def forecast(op: Op, case: Case, chip: Profile, each: Configurations) -> Forecas
         adding_tasks = min(chip.vector_cores, ceil(plans.batches * m * n / chip.line_bytes))
         likely += plans.is_staged * scheduler_cycles(chip, np.array(adding_tasks))
     likely_us = launch_us + plans.cores * chip.block_gap_us + likely / chip.clock_mhz
-    likely_us += (
-        plans.is_staged * (product.scheme == "none" and not is_pypto) * chip.mixed_launch_us
-    )
+    is_cube_launch = not (product.uses_vector_cores or is_pypto)
+    likely_us += plans.is_staged * is_cube_launch * chip.mixed_launch_us
     return Forecast(
         launch_us + least / chip.clock_mhz,
         np.where(plans.is_legal, likely_us, np.inf),
@@ -104,7 +103,8 @@ def _traffic(case: Case, chip: Profile, plans: Candidates, is_a: bool) -> _Traff
         other_tiles, other_patches, is_outer = plans.m.tiles, plans.m_patches, ~plans.m_is_outer
         other_blocks = product.row_parts(plans.m_block * plans.m.l0)
         matrices, element_bytes = product.used_groups, product.weight_bytes
-    readings = either(plans.chunk <= depth, other_tiles, other_blocks)
+    is_resident = plans.a_is_resident if is_a else plans.b_is_resident
+    readings = either(is_resident, other_tiles, other_blocks)
     if is_a or not product.group_rows:
         readings = np.where(plans.keeps_panel & is_outer, other_patches, readings)
     readings = readings / matrices
@@ -119,7 +119,10 @@ def _traffic(case: Case, chip: Profile, plans: Candidates, is_a: bool) -> _Traff
     if is_fractal:
         burst_bytes = (width if runs_along_k else depth) * isa.BLOCK_BYTES
         row_bytes = (across if runs_along_k else k) * isa.BLOCK_BYTES
-    alignment = np.gcd(burst_bytes.astype(np.int64), np.gcd(row_bytes, chip.line_bytes))
+    # If B's halves are paired, its tiles start again in the middle of each row.
+    is_halved = product.pairs_halves and not is_a and runs_along_k == is_fractal
+    start_bytes = row_bytes // 2 if is_halved else row_bytes
+    alignment = np.gcd(burst_bytes.astype(np.int64), np.gcd(start_bytes, chip.line_bytes))
     lines_per_burst = 1 + (burst_bytes - alignment) / chip.line_bytes
     lines_per_burst = np.where(
         burst_bytes >= row_bytes, burst_bytes / chip.line_bytes, lines_per_burst
@@ -230,6 +233,7 @@ def _busiest_core(
 
     # With few waves the busiest core has whole tiles, and with many it has tiles of the mean size.
     waves = parts(plans.tasks, plans.cores)
+    n = plans.n.total
     whole = np.minimum(plans.n_patch * plans.n.l1, n) * np.minimum(plans.share, k) / (n * k)
     # Each tile of a group loads all of its weights, however few rows it has.
     down = plans.m_patch / plans.m.tiles if product.group_rows else plans.m_patch * plans.m.l1 / m
@@ -237,7 +241,7 @@ def _busiest_core(
     steady = total / plans.tasks * waves * (1 + (whole - 1) / np.sqrt(waves))
     filling = np.minimum(load, compute) / panels + latency
     ends = filling + store / stores * (waits == 0)
-    if product.scheme != "none":  # one tile passes between the two kinds of core with no overlap
+    if product.uses_vector_cores:  # one tile passes between the two kinds of core with no overlap
         ends += vector / (panels if product.widens_weights else stores) + chip.cross_core_cycles
     if case.params["dispatch"] != "static":  # each task waits for the one before it to end
         ends *= waves * plans.passes
@@ -266,9 +270,10 @@ def _widening(chip: Profile, plans: Candidates, b: _Traffic) -> np.ndarray:
 
 
 def _scaling(chip: Profile, plans: Candidates) -> np.ndarray:
-    """The vector cores load each int32 sum, and take it through a cast, two scales and a cast."""
+    """The vector cores load each sum, and take it through the scales, SwiGLU and the casts."""
     size_bytes = plans.batches * plans.product.m * plans.product.n * ACCUMULATOR_BYTES
-    per_byte = max(1 / chip.ub_load_bytes_per_cycle, 5 / chip.repeat_bytes)
+    steps = 5 * (plans.product.scales_sums + plans.product.is_gated)
+    per_byte = max(1 / chip.ub_load_bytes_per_cycle, steps / chip.repeat_bytes)
     return ~plans.is_staged * size_bytes * per_byte / HALVES
 
 

@@ -8,7 +8,7 @@ from farm.device_sim.scalars import ceil_div, round_up
 from farm.kernels.handover import HALVES, Ring, ring_workspace
 from farm.kernels.matmul.cube import Cube
 from farm.kernels.matmul.plan import Plan
-from farm.kernels.matmul.scaling import SumScaler, WeightWidener
+from farm.kernels.matmul.scaling import SumFinisher, WeightWidener
 from farm.kernels.targets import ANY, pypto, target_of
 from farm.ops.case import Case
 from farm.ops.products.matmul_product import Product, accumulator_dtype
@@ -22,10 +22,10 @@ def tiled_matmul(builder: Builder, case: Case, a: View, b: View, *others: View) 
     plan = Plan(builder, case, product, out.dtype, tensors.get("group_ends"))
     cores, splits, wide = plan.cores, plan.splits, accumulator_dtype(product.dtype)
     in_pypto = pypto.split_k_limit(splits > 1, product.dtype, out.dtype, product.has_bias)
-    if target_of(case) is ANY and not (in_pypto.holds or product.scales_sums):
+    if target_of(case) is ANY and not (in_pypto.holds or product.finishes_on_vector_cores):
         builder.warnings.append(in_pypto.reason())
 
-    hands_over_sums = product.scales_sums and not plan.is_staged
+    hands_over_sums = product.finishes_on_vector_cores and not plan.is_staged
     if plan.is_staged:
         sums = builder.tensor(
             "partial_sums", (splits, *product.batches, product.m, product.n), wide
@@ -52,13 +52,13 @@ def tiled_matmul(builder: Builder, case: Case, a: View, b: View, *others: View) 
             WeightWidener(builder, plan, core, tensors).lead(ring)
     if plan.is_staged:
         builder.barrier()
-    if product.scales_sums:
+    if product.finishes_on_vector_cores:
         with builder.cores("vector", HALVES * cores) as core:
-            scaler = SumScaler(builder, plan, core, tensors)
+            finisher = SumFinisher(builder, plan, core, tensors)
             if plan.is_staged:
-                scaler.add_up(sums)
+                finisher.add_up(sums)
             else:
-                scaler.follow(Ring(builder, sums, "vector", core, "mte2"))
+                finisher.follow(Ring(builder, sums, "vector", core, "mte2"))
     elif plan.is_staged:
         _add_up(builder, sums, out, plan.batches * product.m * product.n, splits)
 

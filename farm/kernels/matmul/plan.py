@@ -67,16 +67,16 @@ class Plan(Division):
             builder.warnings += rules.tile_count_warnings(
                 (self.batches * self.m.tiles, product.k, product.n), (1, self.k.l1, self.n.l1), 2
             )
-        self.a = self._panels(self.m, self.k, not product.a_trans)
-        self.b = self._panels(self.n, self.k_of_b, product.b_trans)
+        self.a = self._panels(self.m, self.k, self.a_is_resident, not product.a_trans)
+        self.b = self._panels(self.n, self.k_of_b, self.b_is_resident, product.b_trans)
         # A core cannot keep a panel of B if its strip may run on into another group.
         outer = self.a if self.m_is_outer else None if product.group_rows else self.b
         self.kept = outer if self.keeps_panel else None
         self.block_shape = (self.m_block * self.m.l0, self.n_block * self.n.l0)
 
-    def _panels(self, across: Axis, along: Axis, k_is_last: bool) -> Panels:
+    def _panels(self, across: Axis, along: Axis, is_resident: bool, k_is_last: bool) -> Panels:
         width, depth = (min(axis.l1, axis.total) for axis in (across, along))
-        return Panels(width, depth, self.chunk <= along.l1, k_is_last)
+        return Panels(width, depth, is_resident, k_is_last)
 
     def _row_table(self) -> View:
         """Each row tile's group and first row, which the host lists as for the vendor's kernels.

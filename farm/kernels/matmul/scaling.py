@@ -1,9 +1,10 @@
-"""The vector cores' work in a quantised matmul: they scale its sums, or widen its weights.
+"""The vector cores' work in a matmul: they scale and gate its sums, or widen its weights.
 
 The two vector cores of a cube core take turns with the pieces of each of its tiles.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from math import prod
 
 from farm.device_sim import Builder, TileSpec, View, isa, maximum, minimum
@@ -12,10 +13,13 @@ from farm.device_sim.scalars import Int, ceil_div, round_up
 from farm.kernels.handover import HALVES, Ring, tasks_of_cube
 from farm.kernels.matmul.plan import Panels, Plan, Span
 from farm.kernels.matmul.walk import Visit, Walk
+from farm.kernels.vector.pointwise import swiglu
 from farm.kernels.vector.tiling import is_widened, unravel
+from farm.ops.products.matmul_product import accumulator_dtype
 
 _WIDEST_PIECE = 1024  # so that a row always fits in UB, whatever the cube's tile
 _UB_SHARE = 3 / 4  # for the pieces; the rest is for their scales
+_SUM_NAMES = ("sums", "up_sums")  # the tiles for each half of n
 
 Pair = tuple[Int, Int]
 
@@ -66,74 +70,110 @@ def _as_column(vector: View) -> View:
     return vector.restride((*vector.shape, 1), (1, 1), vector.offset)
 
 
-class SumScaler(_VectorSide):
-    """Turns the int32 sums of W8A8 into the output."""
+class SumFinisher(_VectorSide):
+    """Turns the cube's sums into the output: it scales those of W8A8, and applies any SwiGLU."""
 
     def __init__(
         self, builder: Builder, plan: Plan, core: Int, tensors: Mapping[str, View]
     ) -> None:
         super().__init__(builder, plan, core, tensors)
-        dtype, has_parts = tensors["out"].dtype, plan.splits > 1
-        streamed_bytes = 4 + 4 * has_parts + DTYPES[dtype].size_bytes
-        self.choose_piece(plan.block_shape, isa.FRACTAL_ROWS, 4 + 2 * streamed_bytes)
+        product, dtype, has_parts = plan.product, tensors["out"].dtype, plan.splits > 1
+        self._half_starts = range(0, product.n, product.out_columns)
+        self._wide_names = ("gate", "up") if product.is_gated else ("scaled",)
+        work_names = self._wide_names * product.scales_sums + ("gated",) * product.is_gated
+        sum_names = _SUM_NAMES[: len(self._half_starts)] + ("part",) * has_parts
+        streamed_bytes = 4 * len(sum_names) + DTYPES[dtype].size_bytes
+        element_bytes = 4 * len(work_names) + 2 * streamed_bytes
+        self.choose_piece(plan.block_shape, isa.FRACTAL_ROWS, element_bytes)
         height, width = self.piece
         specs = [
-            TileSpec("sums", self.piece, "int32"),
-            *[TileSpec("part", self.piece, "int32")] * has_parts,
-            TileSpec("scaled", self.piece, "float32", streamed=False),
+            *(TileSpec(name, self.piece, accumulator_dtype(product.dtype)) for name in sum_names),
+            *(TileSpec(name, self.piece, "float32", streamed=False) for name in work_names),
             TileSpec("out", self.piece, dtype),
-            TileSpec("a_scale", (height,), "float32"),
-            TileSpec("b_scale", (width,), "float32"),
         ]
+        if product.scales_sums:
+            specs.append(TileSpec("a_scale", (height,), "float32"))
+            specs.append(TileSpec("b_scale", (width,), "float32"))
         if "bias" in tensors:
             specs.append(TileSpec("bias", (width,), dtype))
             specs += [TileSpec("bias_float32", (width,), "float32", False)] * is_widened(dtype)
         self.place(specs)
 
     def follow(self, ring: Ring) -> None:
-        """Scale each block as soon as the cube has it, while the cube goes on to the next."""
+        """Finish each block as soon as the cube has it, while the cube goes on to the next."""
         self._ring = ring
         self.run()
 
-    def accumulate(self, visit: Visit, rows: Span, columns: Span) -> None:
+    def sum_block(self, visit: Visit, rows: Span, columns: Span) -> None:
         """The vector cores have no part in the sums, so they need not step through k."""
-
-    def finish(self, visit: Visit, rows: Span, columns: Span) -> None:
-        sums = self._ring.take((rows.extent, columns.extent))
-        self._scale(sums.broadcast_to((1, *sums.shape)), visit.batch, rows, columns)
-        self._ring.release()
+        slots = [self._ring.take((rows.extent, columns.extent)) for _ in self._half_starts]
+        halves = [slot.broadcast_to((1, *slot.shape)) for slot in slots]
+        self._write_block(halves, visit.batch, rows, columns)
+        for _ in slots:
+            self._ring.release()
 
     def add_up(self, partial_sums: View) -> None:
-        """Scale the whole output, once all cubes have stored their parts of its sums."""
-        plan = self.plan
-        counts = (*plan.product.batches, plan.m.tiles, plan.n.tiles)
+        """Finish the whole output, once all cubes have stored their parts of its sums."""
+        plan, width = self.plan, self.plan.product.out_columns
+        counts = (*plan.product.batches, plan.m.tiles, ceil_div(width, plan.n.l1))
+
+        def parts(batch: Sequence[Int], rows: Span, columns: Span, half_start: int) -> View:
+            first = partial_sums.window((0, *batch, rows.start, columns.start + half_start), (1, 1))
+            strides = (partial_sums.strides[0], *first.strides)
+            return first.restride((plan.splits, rows.extent, columns.extent), strides, first.offset)
+
         for task in self.tasks(prod(counts)):
             *batch, down, across = unravel(task, counts)
-            for rows, columns in self.blocks(plan.span(plan.m, down), plan.span(plan.n, across)):
-                first = partial_sums.window((0, *batch, rows.start, columns.start), (1, 1))
-                shape = (plan.splits, rows.extent, columns.extent)
-                strides = (partial_sums.strides[0], *first.strides)
-                self._scale(first.restride(shape, strides, first.offset), batch, rows, columns)
+            for rows, block in self.blocks(plan.span(plan.m, down), plan.span(plan.n, across)):
+                for columns in self._within_output(block):
+                    halves = [parts(batch, rows, columns, start) for start in self._half_starts]
+                    self._write_block(halves, batch, rows, columns)
 
-    def _scale(self, parts: View, batch: Sequence[Int], rows: Span, columns: Span) -> None:
-        builder, buffers = self.builder, self.buffers
+    def _within_output(self, block: Span) -> Iterator[Span]:
+        """Tiles that cut up both halves of n as one may reach past the output's last column."""
+        width = self.plan.product.out_columns
+        if width == self.plan.n.total:
+            yield block
+            return
+        with self.builder.when(block.start < width):
+            yield replace(block, extent=minimum(block.extent, width - block.start))
+
+    def _write_block(
+        self, halves: Sequence[View], batch: Sequence[Int], rows: Span, columns: Span
+    ) -> None:
+        """Each of the `halves` has an axis for the splits of k. Without SwiGLU there is one."""
+        builder, buffers, product = self.builder, self.buffers, self.plan.product
         for corner, shape in self.pieces((rows.extent, columns.extent)):
             row, column = rows.start + corner[0], columns.start + corner[1]
-            a_scale = self.fetch("a_scale", (*batch, row), shape[0])
-            b_scale = self.fetch("b_scale", (*batch, *rows.group, column), shape[1])
-            sums, scaled, out = (buffers[name].next(shape) for name in ("sums", "scaled", "out"))
-            builder.copy(sums, parts.window((0, *corner), shape))
-            for split in builder.loop(1, parts.shape[0]):
-                part = buffers["part"].next(shape)
-                builder.copy(part, parts.window((split, *corner), shape))
-                builder.vector("add", sums, sums, part)
-            builder.vector("copy", scaled, sums)
-            builder.vector("mul", scaled, scaled, b_scale)
-            builder.vector("mul", scaled, scaled, _as_column(a_scale))
+            a_scale = product.scales_sums and self.fetch("a_scale", (*batch, row), shape[0])
+            results = []
+            for half, parts in enumerate(halves):
+                first_scale = (*batch, *rows.group, column + self._half_starts[half])
+                b_scale = product.scales_sums and self.fetch("b_scale", first_scale, shape[1])
+                result = sums = self._added_up(_SUM_NAMES[half], parts, corner, shape)
+                if a_scale and b_scale:
+                    result = buffers[self._wide_names[half]].next(shape)
+                    builder.vector("copy", result, sums)
+                    builder.vector("mul", result, result, b_scale)
+                    builder.vector("mul", result, result, _as_column(a_scale))
+                results.append(result)
             if "bias" in buffers:
-                builder.vector("add", scaled, scaled, self.fetch("bias", [column], shape[1]))
-            builder.vector("copy", out, scaled)
+                builder.vector("add", result, result, self.fetch("bias", [column], shape[1]))
+            if product.is_gated:
+                result = buffers["gated"].next(shape)
+                swiglu(builder, result, *results)
+            out = buffers["out"].next(shape)
+            builder.vector("copy", out, result)
             builder.copy(self.tensors["out"].window((*batch, row, column), shape), out)
+
+    def _added_up(self, name: str, parts: View, corner: Pair, shape: Pair) -> View:
+        builder, sums = self.builder, self.buffers[name].next(shape)
+        builder.copy(sums, parts.window((0, *corner), shape))
+        for split in builder.loop(1, parts.shape[0]):
+            part = self.buffers["part"].next(shape)
+            builder.copy(part, parts.window((split, *corner), shape))
+            builder.vector("add", sums, sums, part)
+        return sums
 
 
 class WeightWidener(_VectorSide):

@@ -68,7 +68,7 @@ class MatmulKernel(TiledKernel):
     def free_tiles(self, case: Case, chip: Profile) -> np.ndarray:
         """A search tries finer steps than `auto`, and L1 tiles that hold two L0 tiles."""
         product = Product.of(case)
-        m, k, n = product.tallest, product.k, product.n
+        m, k, n = product.tallest, product.k, product.tiled_columns
         element_bytes = DTYPES[product.dtype].size_bytes
         m_unit, k_unit, n_unit = _units(product)
         slots = 2 if case.params["buffers"] == "auto" else case.params["buffers"]
@@ -112,7 +112,7 @@ class MatmulKernel(TiledKernel):
     def repairs(self, case: Case) -> Iterator[Tile]:
         product = Product.of(case)
         multiples = _units(product) if target_of(case).has_own_tile_form else product.alignments
-        totals = (product.tallest, product.k, product.n)
+        totals = (product.tallest, product.k, product.tiled_columns)
         l0, ratios = [], []
         for (size, *l1), multiple, total in zip(case.tile, multiples, totals, strict=True):
             l0.append(min(max(1, round(size / multiple)) * multiple, round_up(total, multiple)))
@@ -137,7 +137,7 @@ class MatmulKernel(TiledKernel):
     def candidate_tiles(self, case: Case, profile: Profile) -> Iterator[Tile]:
         """Tiles that leave room for double buffering, by a count of waves and bytes loaded."""
         product = Product.of(case)
-        m, k, n = product.tallest, product.k, product.n
+        m, k, n = product.tallest, product.k, product.tiled_columns
         element_bytes = DTYPES[product.dtype].size_bytes
         m_unit, k_unit, n_unit = _units(product)
         line = profile.line_bytes // element_bytes

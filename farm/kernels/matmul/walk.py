@@ -1,7 +1,7 @@
 """The order in which a cube core goes through its share of a matmul."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 
 from farm.device_sim import Builder, clipped, minimum
@@ -113,8 +113,14 @@ class Walk:
             if panels.is_resident and panels is not plan.kept:
                 self._load_from(panels, visit, all_rows, all_columns, visit.k_start)
         for rows, columns in self.blocks(all_rows, all_columns):
-            self.accumulate(visit, rows, columns)
-            self.finish(visit, rows, columns)
+            self.sum_block(visit, rows, columns)
+
+    def sum_block(self, visit: Visit, rows: Span, columns: Span) -> None:
+        """If the halves of n are paired, these columns of each half are summed in turn."""
+        for half_start in self.builder.loop(0, self.plan.product.n, self.plan.n.total):
+            own_columns = replace(columns, start=columns.start + half_start)
+            self.accumulate(visit, rows, own_columns)
+            self.finish(visit, rows, own_columns)
 
     def blocks(self, rows: Span, columns: Span) -> Iterator[tuple[Span, Span]]:
         """The parts of an L1 tile that L0C holds at a time."""

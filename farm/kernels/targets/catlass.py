@@ -28,6 +28,8 @@ class Catlass(Target):
     slots, most_accumulator_sets = 2, 1
 
     def why_no_kernel(self, op: Op, params: Mapping[str, Any]) -> str | None:
+        if params.get("swiglu"):
+            return "the target catlass has no product that ends in SwiGLU"
         if op.is_product and params.get("scheme") not in WIDENING_SCHEMES:
             return None
         return "the target catlass is for products of floats, or of two int8 operands"

@@ -17,11 +17,13 @@ from farm.kernels.targets.target import WIDENING_SCHEMES, Limit, Sizes, Target
 from farm.ops.case import Case, Configurations
 from farm.ops.products.matmul_product import Product, accumulator_dtype
 from farm.ops.tile_forms import CUBE_TILE
-from farm.ops.vector.halves import OPS as ON_HALVES
+from farm.ops.vector.halves import OPS as GATED
 from farm.ops.vector.norms import OPS as NORMS
 from farm.ops.vector.pointwise import OPS as POINTWISE
 from farm.ops.vector.quantisers import OPS as QUANTISERS
 from farm.ops.vector.reductions import OPS as REDUCTIONS
+from farm.ops.vector.rope import OPS as ROPES
+from farm.ops.vector.rope import rotary_size
 
 if TYPE_CHECKING:
     from farm.kernels.kernel import Kernel
@@ -29,7 +31,7 @@ if TYPE_CHECKING:
 
 # These have a source in `farm.source_kernels`.
 _OP_NAMES = {
-    *(op.name for op in (*POINTWISE, *ON_HALVES, *NORMS, *QUANTISERS, *REDUCTIONS)),
+    *(op.name for op in (*POINTWISE, *GATED, *ROPES, *NORMS, *QUANTISERS, *REDUCTIONS)),
     *("softmax", "transpose", "fill", "attention", "qr"),
     *("matmul", "quant_matmul", "grouped_matmul"),
 }
@@ -180,7 +182,7 @@ class PyPto(Target):
         stored_b = (product.n, product.k) if product.b_trans else (product.k, product.n)
         yield inner_axis_limit(product.m if product.a_trans else product.k, stored_b[-1])
         # Only where no vector work follows does the cube add the bias and give the result.
-        is_alone = product.scheme == "none" and not product.has_bias
+        is_alone = not (product.uses_vector_cores or product.has_bias)
         is_biased = product.has_bias and product.scheme == "none" and not product.batches
         if is_alone or is_biased:
             out_dtype = op.outputs(case)[0].dtype
@@ -213,8 +215,10 @@ class PyPto(Target):
 def _least_room(op: Op, case: Case, tiles: np.ndarray) -> list[pypto_room.Instruction]:
     """One of the operations in the source of a vector op."""
     shape, axis = list(case.shape), case.params.get("axis", -1) % len(case.shape)
-    if op.name in ("swiglu", "swiglu_quant", "rope"):  # these work on halves of rows
+    if op in GATED or op.name == "swiglu_quant":  # these work on halves of rows
         shape[-1] //= 2
+    elif op.name == "rope":
+        shape[-1] = rotary_size(case) // 2
     tile = [smaller(sizes, size) for sizes, size in zip(tiles, shape, strict=False)]
     if case.params.get("layout") == "ji":
         tile, shape, axis = tile[::-1], shape[::-1], len(shape) - 1 - axis
@@ -223,6 +227,6 @@ def _least_room(op: Op, case: Case, tiles: np.ndarray) -> list[pypto_room.Instru
     if op.family == "reducing":
         name, dtype = ("amax", case.dtype) if op.name == "reduce_max" else ("sum", "float32")
         return pypto_room.reduction_room(name, tile, dtype, axis, shape[axis])
-    if op.name in ("gelu", "silu", "swiglu", "rope"):
+    if op.name in ("gelu", "silu", "swiglu", "geglu", "rope"):
         return pypto_room.elementwise_room("mul", tile, "float32", tensors=2)
     return pypto_room.elementwise_room(op.name, tile, case.dtype, len(op.inputs(case)))

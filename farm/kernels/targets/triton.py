@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from farm.device_sim import Profile
 from farm.kernels.targets.target import Limit, Sizes, Target
 from farm.ops.case import Case, Operand
-from farm.ops.vector.halves import OPS as ON_HALVES
+from farm.ops.vector.halves import OPS as GATED
 from farm.ops.vector.norms import OPS as NORMS
 from farm.ops.vector.pointwise import OPS as POINTWISE
 
@@ -21,10 +21,11 @@ if TYPE_CHECKING:
 _OP_NAMES = {
     "matmul",
     "softmax",
+    "rope",
     "attention",
     "gated_delta_rule",
     "causal_conv",
-    *(op.name for op in (*POINTWISE, *ON_HALVES, *NORMS)),
+    *(op.name for op in (*POINTWISE, *GATED, *NORMS)),
 }
 # Offsets have 32 bits, and those of a last block may lie past the tensor's end.
 MAX_ELEMENTS = 2**31 - 2**20
@@ -59,6 +60,8 @@ class Triton(Target):
                 f"{op.name} has no Triton source; the target triton is for matmul, softmax, "
                 "the norms, the elementwise ops, attention, gated_delta_rule and causal_conv"
             )
+        if params.get("rotary_size"):
+            return "rope's Triton source turns whole heads, so it takes no rotary_size"
         if params.get("b_format") == "nz":
             return "Triton loads only row-major blocks for the cube, so b_format must be nd"
         return None

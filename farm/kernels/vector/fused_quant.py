@@ -1,4 +1,4 @@
-"""`swiglu` and `add_rms_norm` that quantise their result in UB, so that it is never stored wide."""
+"""SwiGLU and the RMS norms that quantise their result in UB, so that it is never stored wide."""
 
 from collections.abc import Sequence
 from copy import copy
@@ -9,12 +9,17 @@ from farm.device_sim.scalars import Int
 from farm.kernels.vector.dynamic_quant import QuantisedRows, QuantKernel, quantising_specs
 from farm.kernels.vector.halves import SWIGLU_BY_HALVES, GatedRows, loads_halves_together
 from farm.kernels.vector.library import with_library
-from farm.kernels.vector.norms import NormKernel, SummedRows
+from farm.kernels.vector.norms import NormKernel, NormRows, SummedRows
 from farm.kernels.vector.pointwise import logistic
 from farm.kernels.vector.tiling import Grid, VectorKernel
 from farm.ops.case import Case, Shape
-from farm.ops.vector.norms import ADD_RMS_NORM
-from farm.ops.vector.quantisers import ADD_RMS_NORM_QUANT, DYNAMIC_QUANT, SWIGLU_QUANT
+from farm.ops.vector.norms import ADD_RMS_NORM, RMS_NORM
+from farm.ops.vector.quantisers import (
+    ADD_RMS_NORM_QUANT,
+    DYNAMIC_QUANT,
+    RMS_NORM_QUANT,
+    SWIGLU_QUANT,
+)
 
 
 class _GatedRows(GatedRows, QuantisedRows):
@@ -35,8 +40,8 @@ class _GatedKernel(QuantKernel):
         return _GatedRows(builder, case, grid, tensors[0], quantising_specs(case, grid))
 
 
-class _NormedRows(SummedRows, QuantisedRows):
-    """It quantises the sum times gamma, and the norm goes into the scale: two passes, not three."""
+class _NormedRows(NormRows, QuantisedRows):
+    """It quantises a row times gamma, and the norm goes into the scale: two passes, not three."""
 
     def quantise(self, position: Sequence[Int], out: View, scales: View) -> None:
         self.squares = self.buffers["mean"].current([*self.grid.region(position)[1][:-1], 1])
@@ -54,13 +59,20 @@ class _NormedRows(SummedRows, QuantisedRows):
         self.builder.vector("mul", values, values, self.buffers["gamma"].current(values.shape[-1:]))
 
     def finish_scale(self, scale: View) -> None:
-        self.to_inverse_rms(self.squares, ADD_RMS_NORM.epsilon)
+        self.to_inverse_rms(self.squares, RMS_NORM.epsilon)
         self.builder.vector("mul", scale, scale, self.squares)
+
+
+class _SummedNormedRows(_NormedRows, SummedRows):
+    """The same for rows of x + residual."""
 
 
 class _NormedKernel(QuantKernel):
     def rows(self, builder: Builder, case: Case, grid: Grid, *tensors: View) -> QuantisedRows:
-        return _NormedRows(builder, case, grid, tensors, quantising_specs(case, grid))
+        specs = quantising_specs(case, grid)
+        if self.op is ADD_RMS_NORM_QUANT:
+            return _SummedNormedRows(builder, case, grid, tensors, specs)
+        return _NormedRows(builder, case, grid, tensors[0], {"gamma": tensors[1]}, specs)
 
 
 def _with_library(fused: QuantKernel, first: VectorKernel) -> tuple[VectorKernel, VectorKernel]:
@@ -86,5 +98,6 @@ def _with_library(fused: QuantKernel, first: VectorKernel) -> tuple[VectorKernel
 
 KERNELS = (
     *_with_library(_GatedKernel(SWIGLU_QUANT), SWIGLU_BY_HALVES),
+    *_with_library(_NormedKernel(RMS_NORM_QUANT), NormKernel(RMS_NORM)),
     *_with_library(_NormedKernel(ADD_RMS_NORM_QUANT), NormKernel(ADD_RMS_NORM)),
 )

@@ -1,4 +1,4 @@
-"""The kernels of SwiGLU and rotary embedding, which combine the two halves of the last axis.
+"""The kernels of SwiGLU and GeGLU, which combine the two halves of the last axis.
 
 A tile's last size counts within one half, and the tile takes that much of each.
 """
@@ -12,14 +12,14 @@ from farm.device_sim.scalars import Int
 from farm.kernels.vector.elementwise import ElementwiseKernel
 from farm.kernels.vector.library import STREAMING, with_library
 from farm.kernels.vector.packing import RowLayout
-from farm.kernels.vector.pointwise import logistic
+from farm.kernels.vector.pointwise import geglu, swiglu
 from farm.kernels.vector.rows import Rows
 from farm.kernels.vector.tiling import Grid, VectorKernel, cores_for
 from farm.ops.case import Case, Shape
-from farm.ops.vector.halves import ROPE, SWIGLU, halved
+from farm.ops.vector.halves import GEGLU, SWIGLU, halved
 
 
-class _HalvesKernel(ElementwiseKernel):
+class HalvesKernel(ElementwiseKernel):
     def tiled_shape(self, case: Case) -> Shape:
         return halved(case.shape)
 
@@ -82,12 +82,7 @@ class GatedRows(Rows):
         return wide
 
 
-def _swiglu(builder: Builder, out: View, gate: View, up: View) -> None:
-    logistic(builder, out, gate, times_x=True)
-    builder.vector("mul", out, out, up)
-
-
-class _HalfByHalfKernel(_HalvesKernel):
+class _HalfByHalfKernel(HalvesKernel):
     def joined_axes(self, case: Case, chip: Profile) -> int:
         return 1
 
@@ -96,7 +91,7 @@ class _HalfByHalfKernel(_HalvesKernel):
         return grid, (*_halves_of(x, grid), out)
 
 
-class _SwiGluKernel(_HalfByHalfKernel):
+class _GatedKernel(_HalfByHalfKernel):
     def joined_axes(self, case: Case, chip: Profile) -> int:
         return len(case.shape) if loads_halves_together(self, case, chip) else 1
 
@@ -113,39 +108,12 @@ class _SwiGluKernel(_HalfByHalfKernel):
             rows = GatedRows(builder, case, grid, x, specs)
             for task in builder.tasks(grid.count()):
                 for starts, gate, work in rows.pieces(grid.position(task), first_pass=True):
-                    _swiglu(builder, work, gate, rows.up(starts, gate.shape))
+                    self._compute(builder, work, gate, rows.up(starts, gate.shape))
                     rows.store(out, starts, work)
 
 
-def _rotate(builder: Builder, out: View, x: View, cos: View, sin: View) -> None:
-    """The tiles' axes are token, head, half and column."""
-
-    def half(tile: View, which: int) -> View:
-        tokens, heads, _, columns = tile.shape
-        return tile.window([0, 0, which, 0], [tokens, heads, 1, columns])
-
-    # An instruction has only one stride between rows, so it takes a half of every head.
-    for own in (0, 1):
-        builder.vector("mul", half(out, own), half(x, own), half(cos, own))
-    for own, other, function in ((0, 1, "sub"), (1, 0, "add")):
-        builder.vector("mul", half(x, other), half(x, other), half(sin, own))
-        builder.vector(function, half(out, own), half(out, own), half(x, other))
-
-
-class _RopeKernel(_HalvesKernel):
-    def arranged(self, case: Case, grid: Grid, *tensors: View) -> tuple[Grid, Sequence[View]]:
-        """The halves become an axis that every tile spans, so that whole heads are one burst."""
-        half, (tokens, heads, columns) = grid.shape[-1], grid.tile
-        order = (2, *(3 if axis == 2 else axis for axis in grid.order))
-        paired = Grid((*grid.shape[:2], 2, half), (tokens, heads, 2, columns), order, (0, 1, 2, 3))
-        return paired, [
-            tensor.restride([*tensor.shape[:2], 2, half], [*tensor.strides[:2], half, 1], 0)
-            for tensor in tensors
-        ]
-
-
-SWIGLU_BY_HALVES = _HalfByHalfKernel(SWIGLU, _swiglu)
+SWIGLU_BY_HALVES = _HalfByHalfKernel(SWIGLU, swiglu)
 KERNELS = (
-    *with_library(_SwiGluKernel(SWIGLU, _swiglu), SWIGLU_BY_HALVES, STREAMING),
-    *with_library(_RopeKernel(ROPE, _rotate)),
+    *with_library(_GatedKernel(SWIGLU, swiglu), SWIGLU_BY_HALVES, STREAMING),
+    *with_library(_GatedKernel(GEGLU, geglu), _HalfByHalfKernel(GEGLU, geglu), STREAMING),
 )

@@ -48,6 +48,9 @@ class _LibraryKernel(VectorKernel):
     def tiled_shape(self, case: Case) -> tuple[int, ...]:
         return self._tiled.tiled_shape(case)
 
+    def needs_whole_rows(self, case: Case) -> bool:
+        return self._tiled.needs_whole_rows(case)
+
     def rereads_rows(self, case: Case, tile: Sequence[int]) -> bool:
         return self._tiled.rereads_rows(case, tile)
 

@@ -1,6 +1,6 @@
 """The norms, which read a row up to three times if a tile does not hold it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from farm.device_sim import Builder, TileSpec, View
 from farm.device_sim.scalars import Int
@@ -11,17 +11,17 @@ from farm.ops.case import Case
 from farm.ops.vector.norms import OPS, AddRmsNorm, Norm
 
 
-class _NormRows(Rows):
+class NormRows(Rows):
     def __init__(
         self,
         builder: Builder,
         case: Case,
         grid: Grid,
         x: View,
-        weights: Sequence[View],
+        weights: Mapping[str, View],
         more_specs: Sequence[TileSpec] = (),
     ) -> None:
-        self.weights, row = dict(zip(("gamma", "beta"), weights, strict=False)), grid.tile[-1:]
+        self.weights, row = weights, grid.tile[-1:]
         specs = [TileSpec(name, grid.tile, case.dtype) for name in ("x", "out")]
         specs += [one_per_row(name, grid) for name in ("mean", "scale", "piece")]
         specs += [TileSpec(name, row, "float32", streamed=False) for name in self.weights]
@@ -48,7 +48,7 @@ class _NormRows(Rows):
                 self.builder.vector("copy", wide, narrow)
 
 
-class SummedRows(_NormRows):
+class SummedRows(NormRows):
     """Rows of x + residual. The sum is stored on the first pass, from the residual's slot."""
 
     def __init__(
@@ -61,7 +61,7 @@ class SummedRows(_NormRows):
     ) -> None:
         x, self.residual, gamma, self.sum = tensors
         specs = [TileSpec("residual", grid.tile, case.dtype), *more_specs]
-        super().__init__(builder, case, grid, x, [gamma], specs)
+        super().__init__(builder, case, grid, x, {"gamma": gamma}, specs)
 
     def prepare(self, starts: Sequence[Int], values: View, work: View, first_pass: bool) -> None:
         builder, tile = self.builder, self.buffers["residual"].next(values.shape)
@@ -81,13 +81,12 @@ class NormKernel(RowKernel):
     def __init__(self, op: Norm) -> None:
         super().__init__(op, "tiled", self._emit)
 
-    def _rows(
-        self, builder: Builder, case: Case, grid: Grid, out: View, *others: View
-    ) -> _NormRows:
+    def _rows(self, builder: Builder, case: Case, grid: Grid, out: View, *others: View) -> NormRows:
         specs = [TileSpec("out", grid.tile, out.dtype)]
         if isinstance(self.op, AddRmsNorm):
             return SummedRows(builder, case, grid, others, specs)
-        return _NormRows(builder, case, grid, others[0], others[1:], specs)
+        weights = dict(zip(("gamma", "beta"), others[1:], strict=False))
+        return NormRows(builder, case, grid, others[0], weights, specs)
 
     def _emit(self, builder: Builder, case: Case, *tensors: View) -> None:
         inputs = len(self.op.inputs(case))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from math import sqrt
+from math import pi, sqrt
 
 from farm.device_sim import Builder, Profile, View
 from farm.kernels.vector.elementwise import ElementwiseKernel
@@ -19,6 +19,24 @@ def logistic(builder: Builder, out: View, x: View, *, times_x: bool) -> None:
     builder.vector("exp", out, out)
     builder.vector("add", out, out, 1.0)
     builder.vector("div", out, x if times_x else 1.0, out)
+
+
+def swiglu(builder: Builder, out: View, gate: View, up: View) -> None:
+    logistic(builder, out, gate, times_x=True)
+    builder.vector("mul", out, out, up)
+
+
+def geglu(builder: Builder, out: View, gate: View, up: View) -> None:
+    """(1 + tanh(y)) / 2 is 1 / (1 + exp(-2y)), which takes fewer steps and does not cancel."""
+    factor = -2 * sqrt(2 / pi)
+    builder.vector("mul", out, gate, gate)
+    builder.vector("mul", out, out, factor * 0.044715)
+    builder.vector("add", out, out, factor)
+    builder.vector("mul", out, out, gate)
+    builder.vector("exp", out, out)
+    builder.vector("add", out, out, 1.0)
+    builder.vector("div", out, gate, out)
+    builder.vector("mul", out, out, up)
 
 
 def _gelu(builder: Builder, out: View, x: View) -> None:

@@ -133,6 +133,10 @@ class VectorKernel(TiledKernel):
         """The shape that the kernel's tile cuts up."""
         return case.shape
 
+    def needs_whole_rows(self, case: Case) -> bool:
+        """Whether it refuses a tile that does not span the last axis."""
+        return False
+
     def joined_axes(self, case: Case, chip: Profile) -> int:
         """Along how many of the last axes, at most, one burst can run."""
         length, dtype = self.row_length(case), self.narrowest_dtype(case)
@@ -177,13 +181,16 @@ class VectorKernel(TiledKernel):
         block = rules.block_elements(case.dtype)
         shape, rank = self.tiled_shape(case), len(case.shape)
         tile = list(map(min, ((1,) * rank + case.tile)[-max(rank, len(case.tile)) :], shape))
+        shortest = shape[-1] if self.needs_whole_rows(case) else block
         while True:
-            if tile[-1] < shape[-1]:
+            if self.needs_whole_rows(case):
+                tile[-1] = shape[-1]
+            elif tile[-1] < shape[-1]:
                 tile[-1] = min(max(1, round(tile[-1] / block)) * block, shape[-1])
             yield tuple(tile)
             axis = max(range(rank - 1), key=tile.__getitem__, default=-1)
             if tile[axis] == 1 or axis == -1:
-                if tile[-1] <= block:
+                if tile[-1] <= shortest:
                     return
                 axis = -1
             tile[axis] = ceil_div(tile[axis], 2)
@@ -200,6 +207,8 @@ class VectorKernel(TiledKernel):
 
         def sizes(axis: int) -> list[int]:
             total = shape[axis]
+            if axis == len(shape) - 1 and self.needs_whole_rows(case):
+                return [total]
             multiple = block if axes[axis] == len(shape) - 1 else 1
             even = [ceil_div(total, parts) for parts in (1, 2, 3, profile.vector_cores)]
             powers = [1 << power for power in range(most.bit_length())]
@@ -217,6 +226,7 @@ class VectorKernel(TiledKernel):
             return abs(log2(prod(tile) / ideal)) + short_bursts / 2 + log2(idle) + 3 * split
 
         tiles = [t for t in product(*map(sizes, range(len(shape)))) if prod(t) <= most]
+        tiles = tiles or [(*[1] * (len(shape) - 1), shape[-1])]  # a row too long, to be refused
         return (tuple(tile[axis] for axis in axes) for tile in sorted(tiles, key=cost))
 
     def forecaster(self, case: Case, chip: Profile) -> Callable[[Configurations], Forecast]:

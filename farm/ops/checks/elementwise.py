@@ -21,7 +21,7 @@ from farm.ops.checks.probe import Tolerance
 
 # exp overflows float32 past 88, where the true result is still a subnormal times the input.
 _UNDERFLOW = 1e-35
-_LARGEST_DRAW = 8  # in standard deviations; no random input is larger
+LARGEST_DRAW = 8  # in standard deviations; no random input is larger
 _WIDE_INTEGERS = RowKind("integers that float32 cannot hold", scale=1_000_003)
 
 
@@ -38,9 +38,17 @@ def swiglu(x: torch.Tensor) -> torch.Tensor:
     return gate.sigmoid().mul_(gate).mul_(up)
 
 
-def _rope(x: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor) -> torch.Tensor:
-    first, second = x.chunk(2, -1)
-    return torch.cat([-second, first], -1).mul_(sin).addcmul_(x, cos)
+def _geglu(x: torch.Tensor) -> torch.Tensor:
+    gate, up = x.chunk(2, -1)
+    return torch.nn.functional.gelu(gate, approximate="tanh").mul_(up)
+
+
+def rope(x: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor) -> torch.Tensor:
+    """Only as much of each head is turned as the tables are wide."""
+    out, turned = x.clone(), x[..., : cos.shape[-1]]
+    first, second = turned.chunk(2, -1)
+    out[..., : cos.shape[-1]].mul_(cos).addcmul_(torch.cat([-second, first], -1), sin)
+    return out
 
 
 _FORMULAS = {
@@ -57,7 +65,8 @@ _FORMULAS = {
     "sigmoid": Formula(torch.sigmoid, 3, may_underflow=True, grows=False),
     "silu": Formula(lambda x: x * x.sigmoid(), 3, may_underflow=True),
     "swiglu": Formula(swiglu, 4),
-    "rope": Formula(_rope, 2),
+    "geglu": Formula(_geglu, 8, cancelled_steps=6),  # 1 + tanh(x) cancels too
+    "rope": Formula(rope, 2),
 }
 
 
@@ -104,29 +113,17 @@ class ElementwiseCheck(FormulaCheck):
         return super().hard_tolerance(out, usual, rows) if _FORMULAS[self.op].grows else usual
 
 
-class SwiGluCheck(FormulaCheck):
+class GatedCheck(FormulaCheck):
     def tolerance(self, *inputs: torch.Tensor) -> Tolerance:
+        """The second half multiplies the activation's absolute error."""
         usual = super().tolerance(*inputs)
-        return replace(usual, atol=usual.atol + _UNDERFLOW * _LARGEST_DRAW * self.spread)
+        of_gate = _UNDERFLOW + _FORMULAS[self.op].cancelled_steps * self.step
+        return replace(usual, atol=usual.atol + of_gate * LARGEST_DRAW * self.spread)
 
     def hard_tolerance(
         self, out: Any, usual: Tolerance, rows: HardRows, *inputs: torch.Tensor
     ) -> Tolerance:
         return replace(usual, atol=usual.atol * rows.each(lambda kind: kind.reach**2))
-
-
-class RopeCheck(FormulaCheck):
-    def make_telling(self, *inputs: torch.Tensor) -> None:
-        """Every column has an angle of its own, so that a table's wrong half shows."""
-        _, cos, sin = inputs
-        angles = 2 * cos.float().nan_to_num(0, 0, 0)
-        cos.copy_(angles.cos())
-        sin.copy_(angles.sin())
-
-    def tolerance(self, *inputs: torch.Tensor) -> Tolerance:
-        """The two products may cancel, which leaves their rounding as an absolute error."""
-        usual, cancelled = super().tolerance(*inputs), _LARGEST_DRAW * self.spread
-        return Tolerance(usual.rtol, usual.atol + cancelled * self.step, cancelled=cancelled)
 
 
 class TransposeCheck(ElementwiseCheck):

@@ -83,7 +83,7 @@ class MatmulCheck(Check):
 
 
 class QuantMatmulCheck(MatmulCheck):
-    """This also checks the grouped product, whose scheme may be `none`."""
+    """It also knows the groups of a grouped product, whose scheme may be `none`."""
 
     @property
     def scheme(self) -> str:
@@ -119,7 +119,7 @@ class QuantMatmulCheck(MatmulCheck):
 
     def reference(self, *inputs: torch.Tensor) -> list[torch.Tensor]:
         given, has_groups = self._by_name(inputs), self.scheme == "w4a16"
-        out = given["a"].new_empty(self.outputs[0].shape)
+        out = given["a"].new_empty((*self.outputs[0].shape[:-1], self.shape[-1]))
         for rows, matrix in self._matrices():
             b = self.in_rows(given["b"][matrix])
             if has_groups:  # two weights share a byte, the earlier in the low half

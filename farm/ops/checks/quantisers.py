@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import fields, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 
 from farm.ops.checks.base import Check
 from farm.ops.checks.elementwise import swiglu
 from farm.ops.checks.hard_rows import ZERO_ROW, HardRows, RowKind, large_row, marked_row, tiny_row
-from farm.ops.checks.norms import AddRmsNormCheck
+from farm.ops.checks.norms import AddRmsNormCheck, RmsNormCheck
 from farm.ops.checks.probe import Ties, Tolerance
 from farm.ops.checks.telling_inputs import PEAK_HEIGHT, marked_places
 
@@ -103,13 +103,14 @@ class SwiGluQuantCheck(QuantCheck):
         return [x]
 
 
-class AddRmsNormQuantCheck(QuantCheck):
+class RmsNormQuantCheck(QuantCheck):
+    norm_check: ClassVar[type[RmsNormCheck]] = RmsNormCheck
     sums_rows = True
     rounding_steps = 16
 
     @cached_property
-    def _norm(self) -> AddRmsNormCheck:
-        return AddRmsNormCheck(*(getattr(self, field.name) for field in fields(self)))
+    def _norm(self) -> RmsNormCheck:
+        return self.norm_check(*(getattr(self, field.name) for field in fields(self)))
 
     def unquantised(self, *inputs: torch.Tensor) -> torch.Tensor:
         return self._norm.reference(*inputs)[0]
@@ -117,14 +118,23 @@ class AddRmsNormQuantCheck(QuantCheck):
     def make_telling(self, *inputs: torch.Tensor) -> None:
         self._norm.make_telling(*inputs)
 
-    def reference(self, *inputs: torch.Tensor) -> list[torch.Tensor]:
-        return [*super().reference(*inputs), inputs[0] + inputs[1]]
-
     def tolerance(self, *inputs: torch.Tensor) -> Tolerance:
-        return replace(self._norm.tolerance(), ties=super().tolerance(*inputs).ties)
+        """Only the scale is a float, so it is held to float32's rounding whatever the dtype."""
+        usual = super().tolerance(*inputs)
+        return replace(usual, rtol=usual.rtol + self._norm.summing_rtol)
 
     def row_kinds(self) -> Sequence[RowKind]:
         return self._norm.row_kinds()
 
     def hardened(self, rows: HardRows, *inputs: torch.Tensor) -> list[torch.Tensor]:
         return self._norm.hardened(rows, *inputs)
+
+
+class AddRmsNormQuantCheck(RmsNormQuantCheck):
+    norm_check = AddRmsNormCheck
+
+    def reference(self, *inputs: torch.Tensor) -> list[torch.Tensor]:
+        return [*super().reference(*inputs), inputs[0] + inputs[1]]
+
+    def tolerance(self, *inputs: torch.Tensor) -> Tolerance:
+        return replace(self._norm.tolerance(), ties=super().tolerance(*inputs).ties)

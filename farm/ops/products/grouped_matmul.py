@@ -7,10 +7,11 @@ import numpy as np
 
 from farm.base.errors import InputError
 from farm.ops.case import Case
-from farm.ops.params import COMMON_GIVENS, Param, by_name, one_of
+from farm.ops.params import COMMON_GIVENS, Param, boolean, by_name, one_of
 from farm.ops.products.group_sizes import parse_group_sizes, rows_of_groups
 from farm.ops.products.matmul_product import WEIGHT_BITS, Product
 from farm.ops.products.quant_matmul import SCHEME_HELP, QuantMatmul
+from farm.ops.vector.halves import check_even
 
 _MOST_ROWS = 2**31 - 1  # `group_ends` is int32
 
@@ -22,6 +23,7 @@ class GroupedMatmul(QuantMatmul):
     family = "grouped"
     vendor_types = ("GroupedMatmul",)
     profiler_reader = "grouped"
+    check_name = "farm.ops.checks.grouped:GroupedMatmulCheck"
     problem_params = by_name(
         *COMMON_GIVENS,
         Param(
@@ -34,6 +36,13 @@ class GroupedMatmul(QuantMatmul):
         ),
         Param("scheme", "none", one_of("none", *WEIGHT_BITS), f"none, or {SCHEME_HELP}", True),
         *(QuantMatmul.problem_params[name] for name in ("group_size", "b_trans", "b_format")),
+        Param(
+            "swiglu",
+            False,
+            boolean,
+            "out = silu(first half of the product's columns) * second half, so it is n / 2 wide",
+            of_problem=True,
+        ),
     )
 
     def shape_axes(self, rank: int) -> tuple[str, ...]:
@@ -43,6 +52,8 @@ class GroupedMatmul(QuantMatmul):
         super().validate(case)
         if case.shape[1] > _MOST_ROWS:
             raise InputError(f"{case.shape[1]:,} rows are too many: the limit is {_MOST_ROWS:,}")
+        if case.params["swiglu"]:
+            check_even("swiglu", "n", case.shape[-1], case.shape)
         rows_of_groups(case.params["group_sizes"], *case.shape[:2])
 
     def canonical_params(self, case: Case) -> dict[str, Any]:
@@ -59,6 +70,10 @@ class GroupedMatmul(QuantMatmul):
             operand.size_bytes for operand in self.inputs(case) if operand.name in ("b", "b_scale")
         )
         return super().unneeded_bytes(case) + per_group // groups * (groups - used)
+
+    def verification_bytes(self, case: Case) -> int:
+        both_halves = 2 * self.outputs(case)[0].float64_bytes if case.params["swiglu"] else 0
+        return super().verification_bytes(case) + both_halves
 
 
 GROUPED_MATMUL = GroupedMatmul()

@@ -37,6 +37,7 @@ class Product:
     b_trans: bool
     is_nz: bool
     has_bias: bool
+    is_gated: bool  # the output is SwiGLU of the sums
 
     @classmethod
     def of(cls, case: Case) -> Product:
@@ -56,6 +57,7 @@ class Product:
             b_trans=params["b_trans"],
             is_nz=params["b_format"] == "nz",
             has_bias=params.get("bias", False),
+            is_gated=params.get("swiglu", False),
         )
 
     @property
@@ -67,6 +69,33 @@ class Product:
     def widens_weights(self) -> bool:
         """The vector cores turn integer weights into floats, which the cube then multiplies."""
         return self.scheme in ("w8a16", "w4a16")
+
+    @property
+    def finishes_on_vector_cores(self) -> bool:
+        return self.scales_sums or self.is_gated
+
+    @property
+    def uses_vector_cores(self) -> bool:
+        return self.finishes_on_vector_cores or self.widens_weights
+
+    @property
+    def out_columns(self) -> int:
+        return self.n // 2 if self.is_gated else self.n
+
+    @property
+    def pairs_halves(self) -> bool:
+        """The cube follows each block of the gate with the same block of the second half.
+
+        Vector cores that widen weights cannot also wait for sums, and no tile can start inside a
+        block of the nz layout. SwiGLU then waits until all the sums are stored.
+        """
+        cuts_block = self.is_nz and not self.b_trans and self.out_columns % self.weights_per_block
+        return self.is_gated and not self.widens_weights and not cuts_block
+
+    @property
+    def tiled_columns(self) -> int:
+        """The columns that the tiles along n cut up."""
+        return self.out_columns if self.pairs_halves else self.n
 
     @property
     def cube_adds_bias(self) -> bool:

@@ -61,7 +61,7 @@ class QuantMatmul(Matmul):
 
     def outputs(self, case: Case) -> list[Operand]:
         product = Product.of(case)
-        return [Operand("out", (*product.batches, product.m, product.n), case.dtype)]
+        return [Operand("out", (*product.batches, product.m, product.out_columns), case.dtype)]
 
     def verification_bytes(self, case: Case) -> int:
         product, (a, b, *further) = Product.of(case), self.inputs(case)

@@ -54,5 +54,5 @@ class AddRmsNorm(Norm):
         return super().flops(case) + prod(case.shape)
 
 
-ADD_RMS_NORM = AddRmsNorm()
-OPS = (RmsNorm(), LayerNorm(), ADD_RMS_NORM)
+RMS_NORM, ADD_RMS_NORM = RmsNorm(), AddRmsNorm()
+OPS = (RMS_NORM, LayerNorm(), ADD_RMS_NORM)

@@ -4,7 +4,7 @@ from math import prod
 
 from farm.ops.case import Case, Operand, Shape
 from farm.ops.vector.halves import SWIGLU, halved
-from farm.ops.vector.norms import ADD_RMS_NORM
+from farm.ops.vector.norms import ADD_RMS_NORM, RMS_NORM, Norm
 from farm.ops.vector.vector_op import VectorOp
 
 
@@ -45,24 +45,34 @@ class SwiGluQuant(DynamicQuant):
         return SWIGLU.flops(case) + super().flops(case)
 
 
-class AddRmsNormQuant(DynamicQuant):
-    name = subfamily = "add_rms_norm_quant"
-    summary = "sum = x + residual; out and scale = dynamic_quant(rms_norm(sum)), in one kernel"
-    epsilon = ADD_RMS_NORM.epsilon
+class RmsNormQuant(DynamicQuant):
+    name = subfamily = "rms_norm_quant"
+    summary = "dynamic_quant of rms_norm, in one kernel"
+    norm: Norm = RMS_NORM
+    epsilon = RMS_NORM.epsilon
     scratch_copies = 3
-    check_name = "farm.ops.checks.quantisers:AddRmsNormQuantCheck"
-    vendor_types = ("AddRmsNormQuant", "AddRmsNormDynamicQuant")
+    check_name = "farm.ops.checks.quantisers:RmsNormQuantCheck"
+    vendor_types = ("RmsNormQuant", "RmsNormDynamicQuant")
     profiler_reader = "norm"
 
     def inputs(self, case: Case) -> list[Operand]:
-        return ADD_RMS_NORM.inputs(case)
+        return self.norm.inputs(case)
+
+    def flops(self, case: Case) -> int:
+        return self.norm.flops(case) + super().flops(case)
+
+
+class AddRmsNormQuant(RmsNormQuant):
+    name = subfamily = "add_rms_norm_quant"
+    summary = "sum = x + residual; out and scale = dynamic_quant(rms_norm(sum)), in one kernel"
+    norm = ADD_RMS_NORM
+    check_name = "farm.ops.checks.quantisers:AddRmsNormQuantCheck"
+    vendor_types = ("AddRmsNormQuant", "AddRmsNormDynamicQuant")
 
     def outputs(self, case: Case) -> list[Operand]:
         return [*super().outputs(case), self.operand(case, "sum")]
 
-    def flops(self, case: Case) -> int:
-        return ADD_RMS_NORM.flops(case) + super().flops(case)
 
-
-DYNAMIC_QUANT, SWIGLU_QUANT, ADD_RMS_NORM_QUANT = DynamicQuant(), SwiGluQuant(), AddRmsNormQuant()
-OPS = (DYNAMIC_QUANT, SWIGLU_QUANT, ADD_RMS_NORM_QUANT)
+DYNAMIC_QUANT, SWIGLU_QUANT = DynamicQuant(), SwiGluQuant()
+RMS_NORM_QUANT, ADD_RMS_NORM_QUANT = RmsNormQuant(), AddRmsNormQuant()
+OPS = (DYNAMIC_QUANT, SWIGLU_QUANT, RMS_NORM_QUANT, ADD_RMS_NORM_QUANT)

@@ -52,7 +52,7 @@ class Elementwise(VectorOp):
     problem_params = by_name(*COMMON_GIVENS, LAYOUT)
     check_name = "farm.ops.checks.elementwise:ElementwiseCheck"
     family = "elementwise"
-    profiler_reader = "flat"
+    profiler_reader: str | None = "flat"
 
     def __init__(
         self,

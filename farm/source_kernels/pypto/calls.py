@@ -10,12 +10,13 @@ from farm.ops import OPS
 from farm.ops.case import Case, Shape
 from farm.ops.products.matmul_product import Product
 from farm.ops.vector.pointwise import OPS as POINTWISE
+from farm.ops.vector.rope import QK_NORM_ROPE
 from farm.source_kernels.calls import Call, Keywords, Source, stored, stored_axis
 
 _LONGEST_LINE = 8192  # of a `fill` that has no tile
 _ON_ROWS = (
-    *("rms_norm", "layer_norm", "add_rms_norm", "swiglu"),
-    *("dynamic_quant", "swiglu_quant", "add_rms_norm_quant"),
+    *("rms_norm", "layer_norm", "add_rms_norm", "swiglu", "geglu"),
+    *("dynamic_quant", "swiglu_quant", "rms_norm_quant", "add_rms_norm_quant"),
 )
 
 
@@ -62,6 +63,11 @@ def _on_rows(op: str, case: Case) -> tuple[Keywords, Keywords]:
     return arguments, {"tile": _spanning_blocks(tile, shape, case.dtype)}
 
 
+def _qk_norm_rope(op: str, case: Case) -> tuple[Keywords, Keywords]:
+    arguments = {"kv_heads": case.params["kv_heads"], "epsilon": QK_NORM_ROPE.epsilon}
+    return arguments, {"tile": _spanning_blocks(_stored_tile(case), case.shape, "float32")}
+
+
 def _fill(op: str, case: Case) -> tuple[Keywords, Keywords]:
     tile = _stored_tile(case) or [1, _LONGEST_LINE]
     return {}, {"tile": _spanning_blocks(tile, stored(case, case.shape), case.dtype)}
@@ -71,7 +77,7 @@ def _matmul(op: str, case: Case) -> tuple[Keywords, Keywords]:
     product = Product.of(case)
     arguments = {
         "further": product.further_inputs,
-        **{name: getattr(product, name) for name in ("a_trans", "b_trans", "is_nz")},
+        **{name: getattr(product, name) for name in ("a_trans", "b_trans", "is_nz", "is_gated")},
         "scheme": product.scheme != "none" and product.scheme,
         "group_size": product.scheme == "w4a16" and product.scale_depth,
     }
@@ -93,6 +99,7 @@ _LAUNCHERS: dict[str, tuple[str, str, Callable[[str, Case], tuple[Keywords, Keyw
     **{op: ("reductions", op, _along_an_axis) for op in ("softmax", "reduce_sum", "reduce_max")},
     **{op: ("rows", op, _on_rows) for op in _ON_ROWS},
     **{op: (op, op, _tile_alone) for op in ("rope", "transpose")},
+    "qk_norm_rope": ("rope", "qk_norm_rope", _qk_norm_rope),
     "qr": ("qr", "qr", lambda op, case: ({}, {"tile": list(case.tile)})),
     "fill": ("fill", "fill", _fill),
     **dict.fromkeys(("matmul", "quant_matmul", "grouped_matmul"), ("matmul", "matmul", _matmul)),

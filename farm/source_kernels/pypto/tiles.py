@@ -74,7 +74,7 @@ def vector_tiles(op: Op, case: Case, chip: Profile) -> list[Tile]:
 
     PyPTO merges small tiles and spills from large ones, so no one size is the likeliest.
     """
-    elements = prod(op.outputs(case)[0].shape if op.name.startswith("swiglu") else case.shape)
+    elements = prod(op.outputs(case)[0].shape if "glu" in op.name else case.shape)
     least = min(_LEAST_ELEMENTS, elements // (2 * chip.vector_cores))
     most = _MOST_REDUCED_ELEMENTS if op.family == "reducing" else inf
     tiles = list(tiled_of(op).candidate_tiles(case, chip))

@@ -30,8 +30,8 @@ def _elementwise(op: str, case: Case) -> tuple[Keywords, Keywords]:
     return arguments, _rows_and_columns(case) | {"ROWS_OUTER": case.loop_order.endswith(contiguous)}
 
 
-def _swiglu(op: str, case: Case) -> tuple[Keywords, Keywords]:
-    return {}, _rows_and_columns(case)
+def _gated(op: str, case: Case) -> tuple[Keywords, Keywords]:
+    return {"is_gelu": op == "geglu"}, _rows_and_columns(case)
 
 
 def _rope(op: str, case: Case) -> tuple[Keywords, Keywords]:
@@ -74,7 +74,7 @@ def _causal_conv(op: str, case: Case) -> tuple[Keywords, Keywords]:
 _LAUNCHERS: dict[str, tuple[Source, str, Callable[[str, Case], tuple[Keywords, Keywords]]]] = {
     **{op.name: (Source("triton", "elementwise"), "elementwise", _elementwise) for op in POINTWISE},
     **{op.name: (Source("triton", "norms"), op.name, _norm) for op in NORMS},
-    "swiglu": (Source("triton", "halves"), "swiglu", _swiglu),
+    **dict.fromkeys(("swiglu", "geglu"), (Source("triton", "halves"), "gated", _gated)),
     "rope": (Source("triton", "halves"), "rope", _rope),
     "softmax": (Source("triton", "softmax"), "softmax", _softmax),
     "matmul": (Source("triton", "matmul"), "matmul", _matmul),

@@ -25,7 +25,7 @@ VECTOR_OPS = [
     for name, op in OPS.items()
     if not op.is_communication
     and tiled_of(op).core_kind == "vector"
-    and name not in ("fill", "rope", "qr", "causal_conv")
+    and name not in ("fill", "rope", "qk_norm_rope", "qr", "causal_conv")
 ]
 PRODUCTS = [
     ("matmul", [40, 96, 48], {"a_trans": True, "bias": True}),
@@ -37,6 +37,7 @@ PRODUCTS = [
     ("quant_matmul", [2, 40, 96, 64], {"bias": True}),
     ("grouped_matmul", [3, 40, 96, 48], {"group_sizes": "30 0 10"}),
     ("grouped_matmul", [3, 40, 96, 64], {"scheme": "w8a8", "b_trans": True}),
+    ("grouped_matmul", [3, 40, 96, 64], {"swiglu": True}),
 ]
 
 
@@ -74,6 +75,7 @@ def test_every_built_in_op_takes_the_script_the_time_of_its_trial(command):
     sweeps += [sweep(op, shape, CUBE, target="pypto", **params) for op, shape, params in PRODUCTS]
     sweeps += [
         sweep("rope", [4, 2, 64], [2, 2, 32], target="pypto"),
+        sweep("qk_norm_rope", [4, 3, 64], [2, 2, 64], target="pypto", kv_heads=1),
         sweep("mul", [20, 128], [8, 128], target="pypto", b_shape="128", b_dtype="float32"),
         sweep("mul", [2, 3, 20, 128], [1, 1, 8, 128], target="pypto", b_shape="128"),
         sweep("layer_norm", [4, 20, 128], [1, 8, 128], target="pypto"),

@@ -3,7 +3,8 @@
 import pytest
 
 from farm.device_sim import Builder, load_profile
-from farm.kernels import kernels_of
+from farm.device_sim.hazards import check_hazards
+from farm.kernels import kernels_of, tiled_of
 from farm.kernels.matmul import scaling as matmul_scaling
 from farm.ops import OPS
 
@@ -61,6 +62,40 @@ def test_experts_with_no_rows_cost_nothing(trial, scheme):
     dense, sparse = run("60 40"), run("0 0 60 0 0 0 40 0")
     assert sparse.hbm_bytes == dense.hbm_bytes
     assert sparse.runtime_us == pytest.approx(dense.runtime_us, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("n", "params"),
+    [
+        (200, {}),
+        (200, {"split_k": 2}),
+        (192, {"scheme": "w8a8", "b_format": "nz"}),
+        (200, {"scheme": "w8a8", "b_format": "nz"}),  # the second half starts inside a block
+        (202, {"scheme": "w4a16"}),
+    ],
+)
+def test_swiglu_pairs_each_column_with_its_twin(trial, monkeypatch, n, params):
+    shape, asked = [5, 70, 256, n], {"swiglu": True, "group_sizes": "3 0 66 0 1", "cores": 2}
+    kernel = tiled_of(OPS["grouped_matmul"])
+    case = kernel.case(shape, "bfloat16", CUBE, **asked, **params)
+    assert not check_hazards(kernel.program(case, load_profile("ascend910b3")))
+    assert trial(kernel, shape, CUBE, "bfloat16", **asked, **params).status == "passed"
+    real = matmul_scaling.swiglu
+    monkeypatch.setattr(matmul_scaling, "swiglu", lambda *tiles: real(*tiles[:2], *tiles[:1:-1]))
+    assert "values are wrong" in trial(kernel, shape, CUBE, "bfloat16", **asked, **params).reason
+
+
+def test_swiglu_in_the_product_costs_less_than_a_kernel_of_its_own(trial):
+    tile = [[128, 128], [64, 256], [256, 256]]
+    plain, fused = (
+        trial(
+            "grouped_matmul", [20, 2560, 1024, 1024], tile, "bfloat16", verify=False, swiglu=fuses
+        )
+        for fuses in (False, True)
+    )
+    alone = trial("swiglu", [2560, 1024], [8, 512], "bfloat16", verify=False, cache="warm")
+    assert plain.min_bytes - fused.min_bytes == 2560 * 512 * 2
+    assert fused.runtime_us < plain.runtime_us + alone.runtime_us
 
 
 def test_one_large_group_is_shared_among_the_cores(trial):

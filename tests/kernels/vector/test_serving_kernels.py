@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from farm.base.errors import InputError
 from farm.device_sim import load_profile
 from farm.device_sim.hazards import check_hazards
 from farm.device_sim.timing import time_program
@@ -23,6 +24,15 @@ def program(op, shape, tile, dtype="float32", **params):
     [
         ("swiglu", {}, [[0, 50, 7, 3]], [[0, 150]]),
         ("rope", {}, [[[[1, 2, 3, 4]]], [[[1, 0, 1, 0]]], [[[0, 1, 0, 1]]]], [[[[1, -4, 3, 2]]]]),
+        ("geglu", {}, [[1, 50, 1, 3]], [[0.841192, 150]]),
+        ("rope", {"rotary_size": 2}, [[[[1, 2, 3]]], [[[0, 0]]], [[[1, 1]]]], [[[[-2, 1, 3]]]]),
+        (
+            "qk_norm_rope",
+            {"kv_heads": 1},
+            [[[[3, -3], [5, 5]]], [1, 2], [3, 4], [[[0, 0]]], [[[1, 1]]]],
+            [[[[2, 1], [-4, 3]]]],
+        ),
+        ("rms_norm_quant", {}, [[[3, -3]], [254, 10]], [[[127, -5]], [2]]),
         ("add_rms_norm", {}, [[1, 5], [2, -8], [10, 2]], [[10, -2], [3, -3]]),
         ("dynamic_quant", {}, [[[-254, 5.2], [0, 0]]], [[[-127, 3], [0, 0]], [2, 0]]),
         ("sub", {"b_shape": "2"}, [[[5, 6], [7, 8]], [[1, 2]]], [[[4, 4], [6, 6]]]),
@@ -43,6 +53,8 @@ def test_results_worked_out_by_hand(op, params, inputs, outputs):
     [
         ("swiglu", [9, 70], [2, 16], {}),
         ("rope", [9, 3, 40], [2, 2, 16], {}),
+        ("qk_norm_rope", [9, 5, 40], [2, 2, 40], {"kv_heads": 2, "rotary_size": 16}),
+        ("rms_norm_quant", [9, 70], [2, 32], {}),
         ("add_rms_norm", [9, 70], [2, 70], {}),
         ("add_rms_norm", [9, 70], [2, 32], {}),
         ("dynamic_quant", [9, 70], [2, 70], {}),
@@ -56,6 +68,27 @@ def test_results_worked_out_by_hand(op, params, inputs, outputs):
 )
 def test_the_kernels_have_no_hazards(op, shape, tile, params, dtype, dispatch):
     assert not check_hazards(program(op, shape, tile, dtype, cores=2, dispatch=dispatch, **params))
+
+
+def test_a_tile_that_cuts_a_normed_head_is_refused_and_repaired():
+    kernel = tiled_of(OPS["qk_norm_rope"])
+    case = kernel.case([512, 40, 128], "bfloat16", [64, 40, 64])
+    assert "raise its last size, 64, to 128" in str(kernel.refusal(case, CHIP))
+    assert kernel.nearest_legal_tile(case, CHIP)[-1] == 128
+
+
+@pytest.mark.parametrize(
+    ("op", "shape", "params", "message"),
+    [
+        ("rope", [2, 4, 64], {"rotary_size": 66}, "more than the head size"),
+        ("rope", [2, 4, 64], {"rotary_size": 7}, "splits rotary_size into two halves"),
+        ("qk_norm_rope", [2, 4, 64], {"kv_heads": 5}, "more than the heads"),
+        ("grouped_matmul", [2, 4, 64, 33], {"swiglu": True}, "splits n into two halves"),
+    ],
+)
+def test_params_that_do_not_suit_the_shape_are_refused(op, shape, params, message):
+    with pytest.raises(InputError, match=message):
+        tiled_of(OPS[op]).case(shape, **params)
 
 
 def test_a_core_loads_a_repeated_row_once_unless_its_tasks_are_scheduled(trial):

@@ -26,6 +26,21 @@ def rotated(x):
     return torch.cat([-second, first], -1)
 
 
+def geglu(x):
+    gate, up = x.chunk(2, -1)
+    return gate / 2 * (1 + ((2 / torch.pi) ** 0.5 * (gate + 0.044715 * gate**3)).tanh()) * up
+
+
+def rope(shape, params, x, cos, sin):
+    turned, rest = x.tensor_split([params["rotary_size"] or shape[-1]], -1)
+    return torch.cat([turned * cos + rotated(turned) * sin, rest], -1)
+
+
+def qk_norm_rope(shape, params, x, q_gamma, k_gamma, cos, sin):
+    q, k = normalised(x, 1e-6).tensor_split([shape[1] - params["kv_heads"]], 1)
+    return rope(shape, params, torch.cat([q * q_gamma, k * k_gamma], 1), cos, sin)
+
+
 def product(shape, params, **given):
     a, b, (k, n) = given["a"].double(), given["b"], shape[-2:]
     if params["b_format"] == "nz":
@@ -43,7 +58,8 @@ def product(shape, params, **given):
         b = b * scales
     if "group_ends" in given:
         groups = a.tensor_split(given["group_ends"][:-1].tolist())
-        return torch.cat([rows @ b[group] for group, rows in enumerate(groups)])
+        sums = torch.cat([rows @ b[group] for group, rows in enumerate(groups)])
+        return swiglu(sums) if params["swiglu"] else sums
     return a @ b + given.get("bias", 0)
 
 
@@ -79,7 +95,9 @@ REFERENCES = {
     "silu": lambda _, p, x: x * x.sigmoid(),
     "cast": lambda _, p, x: x,
     "swiglu": lambda _, p, x: swiglu(x),
-    "rope": lambda _, p, x, cos, sin: x * cos + rotated(x) * sin,
+    "geglu": lambda _, p, x: geglu(x),
+    "rope": rope,
+    "qk_norm_rope": qk_norm_rope,
     "softmax": lambda _, p, x: x.softmax(p["axis"]),
     "reduce_sum": lambda _, p, x: x.sum(p["axis"]),
     "reduce_max": lambda _, p, x: x.amax(p["axis"]),
@@ -93,6 +111,7 @@ REFERENCES = {
     ],
     "dynamic_quant": lambda _, p, x: quantised(x),
     "swiglu_quant": lambda _, p, x: quantised(swiglu(x)),
+    "rms_norm_quant": lambda _, p, x, gamma: quantised(normalised(x, 1e-6) * gamma),
     "add_rms_norm_quant": lambda _, p, x, residual, gamma: [
         *quantised(normalised(x + residual, 1e-6) * gamma),
         x + residual,
@@ -112,8 +131,10 @@ PRODUCTS = [
     ("quant_matmul", [8, 80, 33], {"scheme": "w4a16", "group_size": 32, "b_format": "nz"}),
     ("grouped_matmul", [3, 40, 96, 48], {"group_sizes": "30 0 10"}),
     ("grouped_matmul", [3, 40, 96, 64], {"scheme": "w8a8", "b_trans": True}),
+    ("grouped_matmul", [3, 40, 96, 48], {"swiglu": True}),
+    ("grouped_matmul", [3, 40, 96, 64], {"swiglu": True, "scheme": "w8a8", "b_format": "nz"}),
 ]
-ON_ROWS = REFERENCES.keys() - {"rope", "attention", *(op for op, _, _ in PRODUCTS)}
+ON_ROWS = REFERENCES.keys() - {"rope", "qk_norm_rope", "attention", *(op for op, _, _ in PRODUCTS)}
 
 
 @pytest.mark.parametrize(
@@ -122,6 +143,9 @@ ON_ROWS = REFERENCES.keys() - {"rope", "attention", *(op for op, _, _ in PRODUCT
         *((op, [6, 64], {}) for op in sorted(ON_ROWS)),
         *PRODUCTS,
         ("rope", [4, 2, 64], {}),
+        ("rope", [4, 2, 64], {"rotary_size": 16}),
+        ("qk_norm_rope", [4, 5, 64], {"kv_heads": 2}),
+        ("qk_norm_rope", [4, 5, 64], {"kv_heads": 1, "rotary_size": 16}),
         ("softmax", [6, 64], {"axis": 0}),
         ("attention", [2, 4, 5, 21, 16], {"causal": True, "kv_heads": 2}),
         ("attention", [2, 4, 1, 21, 24], {"page_size": 8, "v_size": 16, "v_in_k": True}),

@@ -24,6 +24,28 @@ def interleaved_rope(x, cos, sin):
     return x * cos + torch.stack([-x[..., 1::2], x[..., ::2]], -1).flatten(-2) * sin
 
 
+def geglu(x, form="tanh"):
+    gate, up = x.chunk(2, -1)
+    return torch.nn.functional.gelu(gate, approximate=form) * up
+
+
+def head_norms(x, q_gamma, k_gamma, queries=4, counted=slice(None)):
+    x = x * (x[..., counted].square().mean(-1, keepdim=True) + 1e-6).rsqrt()
+    return torch.cat([x[:, :queries] * q_gamma, x[:, queries:] * k_gamma], 1)
+
+
+def partial_rope(x, cos, sin):
+    return torch.cat([rope(x[..., :16], cos, sin), x[..., 16:]], -1)
+
+
+def qk_norm_rope(x, q_gamma, k_gamma, *tables, **how):
+    return partial_rope(head_norms(x, q_gamma, k_gamma, **how), *tables)
+
+
+def experts(a, b, ends):
+    return torch.cat([rows @ own for rows, own in zip(a.split(8), b, strict=True)])
+
+
 def add_rms_norm(x, residual, gamma, counted=slice(None)):
     total = x + residual
     squares = total[:, counted].square().sum(-1, keepdim=True)
@@ -61,6 +83,34 @@ PROBLEMS = {
             "angles by head": lambda x, *tables: rope(x, *(t.transpose(0, 1) for t in tables)),
         },
     ),
+    "geglu": (
+        ("geglu", [5, 66], {}),
+        geglu,
+        {"halves swapped": lambda x: geglu(swapped(x)), "silu for gelu": swiglu},
+    ),
+    "qk_norm_rope": (
+        ("qk_norm_rope", [6, 6, 32], {"kv_heads": 2, "rotary_size": 16}),
+        qk_norm_rope,
+        {
+            "one gamma": lambda x, q, k, *tables: qk_norm_rope(x, q, q, *tables),
+            "a head of K taken for Q's": lambda *inputs: qk_norm_rope(*inputs, queries=5),
+            "the tail not counted": lambda *inputs: qk_norm_rope(*inputs, counted=slice(-1)),
+            "turned first": lambda x, q, k, *tables: head_norms(partial_rope(x, *tables), q, k),
+        },
+    ),
+    "experts with swiglu": (
+        ("grouped_matmul", [3, 24, 4096, 64], {"swiglu": True}),
+        lambda *inputs: swiglu(experts(*inputs)),
+        {
+            "halves swapped": lambda *inputs: swiglu(swapped(experts(*inputs))),
+            "gelu for silu": lambda *inputs: geglu(experts(*inputs)),
+            "one term lost": lambda a, b, ends: swiglu(experts(a[:, 1:], b[:, 1:], ends)),
+            "each half of k gated": lambda a, b, ends: sum(
+                swiglu(experts(*parts, ends))
+                for parts in zip(a.chunk(2, 1), b.chunk(2, 1), strict=True)
+            ),
+        },
+    ),
     "add_rms_norm": (
         ("add_rms_norm", [4, 4097], {}),
         add_rms_norm,
@@ -88,6 +138,15 @@ PROBLEMS = {
         {
             "halves swapped": lambda x: quantised(swiglu(swapped(x))),
             "the tail not seen": lambda x: quantised(swiglu(x), lambda y: y[:, :-1].abs().amax(-1)),
+        },
+    ),
+    "rms_norm_quant": (
+        ("rms_norm_quant", [4, 4097], {}),
+        lambda x, gamma: add_rms_norm_quant(x, 0, gamma)[:2],
+        {
+            "no gamma": lambda x, gamma: add_rms_norm_quant(x, 0, 1)[:2],
+            "a scale without the norm": lambda x, gamma: quantised(x * gamma),
+            "the tail not counted": lambda x, gamma: add_rms_norm_quant(x, 0, gamma, slice(-1))[:2],
         },
     ),
     "add_rms_norm_quant": (
@@ -124,6 +183,10 @@ def test_each_mistake_fails_beside_a_right_kernel_that_passes(judging, problem, 
 
     assert status(right) == "passed"
     assert [name for name, kernel in mistakes.items() if status(kernel) != "failed"] == []
+
+
+def test_geglu_is_told_from_the_form_with_erf(judging):
+    assert judging("geglu", [5, 66], "float32")(lambda x: geglu(x, "none")).status == "failed"
 
 
 def test_a_quantised_value_may_round_either_way_only_at_a_half(judging):

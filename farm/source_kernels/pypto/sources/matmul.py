@@ -24,6 +24,7 @@ class How(NamedTuple):
     scheme: str
     group_size: int
     is_grouped: bool
+    is_gated: bool
 
     @property
     def cube_b_trans(self):
@@ -38,11 +39,11 @@ def as_dtype(x, dtype):
     return x if x.dtype == dtype else pypto.cast(x, dtype)
 
 
-def vector_tile(shape):
+def vector_tile(shape, elements=VECTOR_ELEMENTS):
     """Its rows are whole blocks of 32 B in any dtype."""
-    longest = max(LONGEST_ROW, VECTOR_ELEMENTS // shape[-2] // 32 * 32)
+    longest = max(LONGEST_ROW, elements // shape[-2] // 32 * 32)
     columns = min(ceil_div(shape[-1], 32) * 32, longest)
-    return [1] * (len(shape) - 2) + [min(shape[-2], VECTOR_ELEMENTS // columns), columns]
+    return [1] * (len(shape) - 2) + [min(shape[-2], elements // columns), columns]
 
 
 def part(matrix, shape, corner, ends):
@@ -204,11 +205,20 @@ def scaled_product(a, b, a_scale, b_scale, bias, dtype, how):
     return as_dtype(sums if bias is None else plus_bias(sums, bias), dtype)
 
 
+def gated(sums, dtype):
+    """SwiGLU of the two halves of each row."""
+    shape = [sums.shape[0], sums.shape[1] // 2]
+    pypto.set_vec_tile_shapes(*vector_tile(shape, VECTOR_ELEMENTS // 2))
+    gate, up = pypto.view(sums, shape, [0, 0]), pypto.view(sums, shape, [0, shape[1]])
+    return as_dtype(gate / (pypto.exp(gate * -1.0) + 1.0) * up, dtype)
+
+
 def grouped_products(a, b, a_scale, b_scale, ends, out, how):
     """A view's height is fixed, so a group's rows are taken about an even share at a time."""
     groups, depth, tile_rows = b.shape[0], b.shape[1], how.tile[0][1]
     height = ceil_div(a.shape[0], groups * tile_rows) * tile_rows
-    pypto.set_vec_tile_shapes(1, *vector_tile([height, out.shape[1]]))
+    n, dtype = (2 * out.shape[1], pypto.DT_FP32) if how.is_gated else (out.shape[1], out.dtype)
+    pypto.set_vec_tile_shapes(1, *vector_tile([height, n]))
     weights = pypto.reshape(b, [groups * depth, b.shape[2]], inplace=True)
     for group in pypto.loop(groups):
         start, end = ends[(group - 1).max(0)] * group.min(1), ends[group]
@@ -216,15 +226,15 @@ def grouped_products(a, b, a_scale, b_scale, ends, out, how):
             rows = part(a, [height, a.shape[1]], [first, 0], [end, a.shape[1]])
             own = pypto.view(weights, [depth, b.shape[2]], [group * depth, 0])
             if how.scheme == "none":
-                result = one_product(rows, own, None, out.dtype, how)
+                result = one_product(rows, own, None, dtype, how)
             else:
                 row_scale = (
                     None if a_scale is None else part(a_scale, [height, 1], [first, 0], [end, 1])
                 )
                 scale_rows = b_scale.shape[0] // groups
-                own_scale = pypto.view(b_scale, [scale_rows, out.shape[1]], [group * scale_rows, 0])
-                result = scaled_product(rows, own, row_scale, own_scale, None, out.dtype, how)
-            pypto.assemble(result, [first, 0], out)
+                own_scale = pypto.view(b_scale, [scale_rows, n], [group * scale_rows, 0])
+                result = scaled_product(rows, own, row_scale, own_scale, None, dtype, how)
+            pypto.assemble(gated(result, out.dtype) if how.is_gated else result, [first, 0], out)
 
 
 @lru_cache
@@ -305,19 +315,19 @@ def kernels(how):
 
 def matmul(
     a, b, *rest, tile, further=(), split_k=False, a_trans=False, b_trans=False, is_nz=False,
-    scheme="none", group_size=128,
+    scheme="none", group_size=128, is_gated=False,
 ):  # fmt: skip
     """`rest` has the inputs that `further` names, and then the output."""
     *tensors, out = rest
     *batches, m, n = out.shape
     shapes = {
         "a_scale": [*batches, m, 1],
-        "b_scale": [*batches, -1, n],
+        "b_scale": [*batches, -1, 2 * n if is_gated else n],
         "bias": [1] * len(batches) + [1, n],
         "group_ends": [-1],
     }
     shaped = [tensor.view(shapes[name]) for name, tensor in zip(further, tensors, strict=True)]
     b_format = pypto.TileOpFormat.TILEOP_NZ if is_nz else pypto.TileOpFormat.TILEOP_ND
     sizes, is_grouped = tuple(map(tuple, tile)), "group_ends" in further
-    how = How(sizes, split_k, a_trans, b_trans, b_format, scheme, group_size, is_grouped)
+    how = How(sizes, split_k, a_trans, b_trans, b_format, scheme, group_size, is_grouped, is_gated)
     kernels(how)[tuple(further)](a, b, *shaped, out)

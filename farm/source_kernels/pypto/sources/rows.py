@@ -1,4 +1,4 @@
-"""The norms, SwiGLU and the quantisers in PyPTO. They work in float32, on a matrix of rows."""
+"""The norms, SwiGLU, GeGLU and the quantisers in PyPTO, in float32 on a matrix of rows."""
 
 import pypto
 
@@ -19,11 +19,13 @@ def normalised(x, gamma, epsilon):
     return x / pypto.sqrt(mean(x * x) + epsilon) * wide(gamma)
 
 
-def gated(x):
+def gated(x, is_gelu=False):
+    """GELU's tanh form is the logistic function of a cubic."""
     half = x.shape[1] // 2
     gate = wide(pypto.view(x, [x.shape[0], half], [0, 0]))
     up = wide(pypto.view(x, [x.shape[0], half], [0, half]))
-    return gate / (pypto.exp(gate * -1.0) + 1.0) * up
+    power = gate * (gate * gate * -0.0713548162726 - 1.5957691216057) if is_gelu else gate * -1.0
+    return gate / (pypto.exp(power) + 1.0) * up
 
 
 def quantised(x):
@@ -68,6 +70,12 @@ def swiglu_kernel(x: pypto.Tensor(), out: pypto.Tensor(), tile):
 
 
 @pypto.frontend.jit
+def geglu_kernel(x: pypto.Tensor(), out: pypto.Tensor(), tile):
+    pypto.set_vec_tile_shapes(*tile)
+    out[:] = as_dtype(gated(x, is_gelu=True), out.dtype)
+
+
+@pypto.frontend.jit
 def dynamic_quant_kernel(x: pypto.Tensor(), out: pypto.Tensor(), scale: pypto.Tensor(), tile):
     pypto.set_vec_tile_shapes(*tile)
     out[:], scale[:] = quantised(wide(x))
@@ -77,6 +85,15 @@ def dynamic_quant_kernel(x: pypto.Tensor(), out: pypto.Tensor(), scale: pypto.Te
 def swiglu_quant_kernel(x: pypto.Tensor(), out: pypto.Tensor(), scale: pypto.Tensor(), tile):
     pypto.set_vec_tile_shapes(*tile)
     out[:], scale[:] = quantised(gated(x))
+
+
+@pypto.frontend.jit
+def rms_norm_quant_kernel(
+    x: pypto.Tensor(), gamma: pypto.Tensor(), out: pypto.Tensor(), scale: pypto.Tensor(),
+    tile, epsilon,
+):  # fmt: skip
+    pypto.set_vec_tile_shapes(*tile)
+    out[:], scale[:] = quantised(normalised(wide(x), gamma, epsilon))
 
 
 @pypto.frontend.jit
@@ -110,12 +127,20 @@ def swiglu(x, out, *, tile):
     swiglu_kernel(*matrices(x, out), tile)
 
 
+def geglu(x, out, *, tile):
+    geglu_kernel(*matrices(x, out), tile)
+
+
 def dynamic_quant(x, out, scale, *, tile):
     dynamic_quant_kernel(*matrices(x, out), scale.view(-1, 1), tile)
 
 
 def swiglu_quant(x, out, scale, *, tile):
     swiglu_quant_kernel(*matrices(x, out), scale.view(-1, 1), tile)
+
+
+def rms_norm_quant(x, gamma, out, scale, *, tile, epsilon):
+    rms_norm_quant_kernel(*matrices(x, gamma, out, scale.view(-1, 1)), tile, epsilon)
 
 
 def add_rms_norm_quant(x, residual, gamma, out, scale, total, *, tile, epsilon):

@@ -1,4 +1,4 @@
-"""SwiGLU and rotary embedding in Triton. A block's columns count within half of the last axis."""
+"""SwiGLU, GeGLU and rotary embedding in Triton. A block's columns count within half of a row."""
 
 from math import prod
 
@@ -7,8 +7,8 @@ import triton.language as tl
 
 
 @triton.jit
-def swiglu_kernel(
-    x_ptr, out_ptr, rows,
+def gated_kernel(
+    x_ptr, out_ptr, rows, IS_GELU: tl.constexpr,
     HALF: tl.constexpr, BLOCK_ROWS: tl.constexpr, BLOCK_COLUMNS: tl.constexpr,
 ):  # fmt: skip
     across = tl.cdiv(HALF, BLOCK_COLUMNS)
@@ -18,16 +18,21 @@ def swiglu_kernel(
         inside = (row < rows) & (column < HALF)
         gate = tl.load(x_ptr + row * (2 * HALF) + column, mask=inside).to(tl.float32)
         up = tl.load(x_ptr + HALF + row * (2 * HALF) + column, mask=inside)
-        out = gate / (tl.exp(gate * -1.0) + 1.0) * up.to(tl.float32)
+        if IS_GELU:  # its tanh form is the logistic function of a cubic
+            power = gate * (gate * gate * -0.0713548162726 - 1.5957691216057)
+        else:
+            power = gate * -1.0
+        out = gate / (tl.exp(power) + 1.0) * up.to(tl.float32)
         tl.store(out_ptr + row * HALF + column, out.to(out_ptr.dtype.element_ty), mask=inside)
 
 
-def swiglu(x, out, *, BLOCK_ROWS, BLOCK_COLUMNS, programs=None, **options):
+def gated(x, out, *, BLOCK_ROWS, BLOCK_COLUMNS, is_gelu=False, programs=None, **options):
     rows, half = prod(out.shape[:-1]), out.shape[-1]
     blocks = triton.cdiv(rows, BLOCK_ROWS) * triton.cdiv(half, BLOCK_COLUMNS)
-    swiglu_kernel[(min(blocks, programs or blocks),)](
-        x, out, rows, HALF=half, BLOCK_ROWS=BLOCK_ROWS, BLOCK_COLUMNS=BLOCK_COLUMNS, **options
-    )
+    gated_kernel[(min(blocks, programs or blocks),)](
+        x, out, rows, IS_GELU=is_gelu, HALF=half,
+        BLOCK_ROWS=BLOCK_ROWS, BLOCK_COLUMNS=BLOCK_COLUMNS, **options,
+    )  # fmt: skip
 
 
 @triton.jit
