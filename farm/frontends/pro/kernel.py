@@ -24,6 +24,7 @@ from farm.frontends.pro.rewrite import rewritten, section_kinds
 from farm.frontends.pro.tensors import GlobalTensor
 from farm.frontends.pro.trace import Core, Retrace, Trace
 from farm.frontends.tracing.faults import fault, place, unsupported
+from farm.frontends.tracing.tracebacks import with_users_frames
 from farm.frontends.tracing.unknown_names import naming_unknown_keywords
 
 _ARCHITECTURES = ("a2", "a3", "a5")
@@ -62,6 +63,7 @@ class ProKernel(JitKernel):
         self._blocks: int | None = None
         self._constants: dict[str, Any] = {}
 
+    @with_users_frames
     def __getitem__(self, launch: Any) -> ProKernel:
         """`[blocks]` or `[stream, blocks]`, then any dicts of tiling keys and dtypes."""
         parts = list(launch) if isinstance(launch, tuple) else [launch]
@@ -80,6 +82,7 @@ class ProKernel(JitKernel):
         kernel._blocks = int(blocks)
         return kernel
 
+    @with_users_frames
     def __call__(self, *args: Any, **keywords: Any) -> None:
         from farm.frontends.launching import launch
 

@@ -26,6 +26,7 @@ from farm.frontends.pypto.tensors import Tensor
 from farm.frontends.pypto.tracing import OUTSIDE_KERNELS, Trace
 from farm.frontends.pypto.updates import updated_inputs
 from farm.frontends.tracing.faults import fault, place, unsupported
+from farm.frontends.tracing.tracebacks import with_users_frames
 from farm.frontends.tracing.unknown_names import naming_unknown_keywords
 from farm.kernels.targets.pypto import can_be_nz, spelled
 from farm.ops.outcome import WrongCall
@@ -76,6 +77,7 @@ class TensorKernel(JitKernel):
         for name in self._ignored_keywords:
             note(Refusers.AFTER_0_2_0, f"jit's keyword {name!r}", "it is ignored", self.line)
 
+    @with_users_frames
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         if Trace.active():
             raise unsupported("launching a kernel from inside another")

@@ -18,6 +18,7 @@ from farm.frontends import launching, session
 from farm.frontends.kernel import Call, Compiled, JitKernel
 from farm.frontends.languages import TRITON
 from farm.frontends.tracing.faults import place
+from farm.frontends.tracing.tracebacks import with_users_frames
 from farm.frontends.tracing.unknown_names import unknown_name
 from farm.frontends.triton.anatomy import anatomy_of
 from farm.frontends.triton.arguments import Arguments, MockTensor, WrongArgument, dtype_name
@@ -37,7 +38,7 @@ class KernelInterface:
     run: Callable[..., Any]
 
     def __getitem__(self, grid: Any) -> Callable[..., Any]:
-        return partial(self.run, grid=grid, warmup=False)
+        return partial(with_users_frames(self.run), grid=grid, warmup=False)
 
     def __class_getitem__(cls, item: Any) -> type:
         return cls
