@@ -1,12 +1,18 @@
 """`farm ops` and `farm devices`."""
 
-from collections.abc import Iterable, Iterator
-from typing import Any
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
 
 from farm.base.text import as_text, wrapped
 from farm.cli.options import FormatOption
-from farm.report.text.layout import page_width
+from farm.report.text.layout import aligned, cell, page_width, size_text
 from farm.report.text.tables import Format, print_lines, print_records
+
+if TYPE_CHECKING:
+    from farm.device_sim import Profile
 
 
 def ops(form: FormatOption = Format.TABLE) -> None:
@@ -107,43 +113,72 @@ def _section(heading: str, entries: dict[str, str]) -> Iterator[str]:
     yield ""
 
 
-def devices(form: FormatOption = Format.TABLE) -> None:
-    """List the built-in chip profiles, and the real devices."""
+def devices(
+    name: Annotated[
+        str | None, typer.Argument(help="Only this family (A2, A3 or 950), chip or real device.")
+    ] = None,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """List the simulated chips by family, and the real devices."""
     from farm.device_sim import builtin_profiles, load_profile
+    from farm.device_sim.families import FAMILIES, family_named
     from farm.devices import REAL_DEVICES, real_device
 
-    profiles = [load_profile(name) for name in builtin_profiles()]
-    if form is not Format.TABLE:
-        records: list[dict[str, Any]] = [
-            {"device": p.name, "timing": "simulated", "description": p.description, **p.constants()}
-            for p in profiles
-        ]
-    else:
-        records = [
-            {
-                "device": p.name,
-                "timing": "simulated",
-                "cube": p.cube_cores,
-                "vector": p.vector_cores,
-                "MHz": p.clock_mhz,
-                "UB KiB": p.ub_bytes >> 10,
-                "L2 MiB": p.l2_bytes >> 20,
-                "HBM GB/s": p.hbm_gb_per_s,
-            }
-            for p in profiles
-        ]
+    chips, real_names = [c for f in FAMILIES for c in f.chips(builtin_profiles())], [*REAL_DEVICES]
+    if form is not Format.TABLE:  # programs may read these rows by position
+        chips = builtin_profiles()
+    if name is not None:
+        real_names = [real for real in real_names if real == name.strip().lower()]
+        family = family_named(name)
+        chips = family.chips(chips) if family else [] if real_names else [os.path.expanduser(name)]
+    profiles = list(map(load_profile, chips))
     # Looking for a GPU would load torch, so a job does that when it names one.
     real = {
         device.name: f"{device.summary}; runs {', '.join(device.specs)}"
-        for device in map(real_device, REAL_DEVICES)
+        for device in map(real_device, real_names)
     }
     if form is Format.TABLE:
-        print_records(records, form)
-        print_lines(["", *_section("Real devices, whose time is measured", real)][:-1])
+        sections = [*_chip_lines(profiles)] if profiles else []
+        sections += _section("Real devices, whose time is measured", real) if real else ()
+        print_lines(sections[:-1])
         return
-    blank = dict.fromkeys(records[0])
+    records: list[dict[str, Any]] = [
+        {"device": p.name, "timing": "simulated", "description": p.description, **p.constants()}
+        | {"family": _family_name(p)}
+        for p in profiles
+    ]
+    blank = dict.fromkeys(records[0] if records else ())
     records += [
-        {**blank, "device": name, "timing": "measured", "description": description}
-        for name, description in real.items()
+        {**blank, "device": device, "timing": "measured", "description": description}
+        for device, description in real.items()
     ]
     print_records(records, form)
+
+
+def _family_name(chip: "Profile") -> str | None:
+    from farm.device_sim.families import family_of
+
+    return family.name if (family := family_of(chip.name)) else None
+
+
+def _chip_lines(profiles: "Sequence[Profile]") -> Iterator[str]:
+    from farm.device_sim.families import FAMILIES
+
+    header = ["device", "family", "memory", "HBM GB/s", "cube", "vector", "MHz", "UB KiB", "L2 MiB"]
+    rows = [
+        [
+            *(cell(p.name), cell(_family_name(p)), size_text(p.memory_bytes)),
+            *(f"{p.hbm_gb_per_s:.0f}", *map(cell, (p.cube_cores, p.vector_cores, p.clock_mhz))),
+            *map(cell, (p.ub_bytes >> 10, p.l2_bytes >> 20)),
+        ]
+        for p in profiles
+    ]
+    yield "Chips, whose time is simulated"
+    yield from (*aligned([header, *rows], right=range(2, len(header))), "")
+    shown = set(map(_family_name, profiles))
+    if names := {
+        ", ".join((family.name, *family.other_names)): family.usual_chip
+        for family in FAMILIES
+        if family.name in shown
+    }:
+        yield from _section("As a device, a family's name selects one of its chips", names)

@@ -9,8 +9,9 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, create_model, field_validator
 
 from farm.base import source
-from farm.base.errors import InputError, unknown_word
+from farm.base.errors import InputError
 from farm.base.yaml_file import read_yaml
+from farm.device_sim.families import chip_named, unknown_chip
 
 Basis = Literal["specified", "fitted", "assumed"]
 BASES: tuple[Basis, ...] = ("specified", "fitted", "assumed")
@@ -255,7 +256,7 @@ def builtin_profiles() -> list[str]:
 
 def load_profile(name_or_path: str | Path) -> Profile:
     """A chip profile, by a built-in name or a file. `ascend910b4@1650` sets the clock, in MHz."""
-    if clocked := re.fullmatch(r"(\w[\w-]*)@([1-9]\d{1,4})", str(name_or_path)):
+    if clocked := re.fullmatch(r"(\w[\w -]*)@([1-9]\d{1,4})", str(name_or_path)):
         chip, clock_mhz = load_profile(clocked[1]), int(clocked[2])
         if clock_mhz == chip.clock_mhz:
             return chip
@@ -292,7 +293,9 @@ def _locate(name: str, folder: Path) -> Path:
         return builtin[name.lower()]
     if Path(name).suffix.lower() in (".yaml", ".yml") or (folder / name).is_file():
         return folder / name
-    raise InputError(unknown_word("device", name, builtin_profiles()))
+    if chip := chip_named(name, builtin_profiles()):
+        return builtin[chip]
+    raise InputError(unknown_chip(name, builtin_profiles()))
 
 
 def _read(path: Path, depth: int) -> tuple[_ProfileFile, dict[str, Any], dict[str, Basis]]:

@@ -15,6 +15,7 @@ from farm.base.text import counted
 from farm.board.exports.buildable import buildable
 from farm.board.exports.format import Format, Shortlist
 from farm.device_sim import Profile, load_profile
+from farm.device_sim.families import chip_named
 from farm.jobs.job import Job, any_hardware, job_of
 from farm.kernels.kernel import DEFAULT_DEVICE
 from farm.runs.naming import Row
@@ -57,8 +58,9 @@ class RankedRun:
             rows = with_exported(opened, run_id, rows)
         if device is not None:
             devices = sorted(rows["device"].unique().to_pylist())
-            if device not in devices and (device := device.strip().lower()) not in devices:
+            if not (meant := device if device in devices else chip_named(device, devices)):
                 raise InputError(unknown_word("device of this run", device, devices))
+            device = meant
             rows, submitted = (t.filter(pc.field("device") == device) for t in (rows, submitted))
         disproved = rows.filter(pc.field("failed_ns").is_valid())
         retimed = pc.field("same_check_failed") & (pc.field("status") == "unchecked")

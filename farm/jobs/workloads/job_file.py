@@ -10,6 +10,7 @@ from typing import Any
 from farm.base.errors import InputError
 from farm.base.text import printable, wrapped
 from farm.device_sim import Profile, builtin_profiles
+from farm.device_sim.families import chip_named
 from farm.kernels import swept_of
 from farm.kernels.targets import ANY, TARGETS
 from farm.ops import OPS
@@ -93,7 +94,7 @@ def workload_of(
 
 def device_in_job(profile: Profile, given: str) -> str:
     """A built-in chip by its name and any other by its full path, so that the job can be moved."""
-    is_built_in = given.lower().partition("@")[0] in builtin_profiles()
+    is_built_in = chip_named(given.partition("@")[0], builtin_profiles())
     return profile.name if is_built_in and not os.path.isfile(given) else os.path.abspath(given)
 
 
