@@ -22,6 +22,7 @@ from farm.cli import (
     upkeep,
     workload,
 )
+from farm.cli.help_examples import epilog
 from farm.cli.stdout import guarded_stdout
 
 app = typer.Typer(
@@ -29,10 +30,11 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
+    epilog=epilog("farm"),
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(examples.init)
-app.command()(workload.workload)
+app.command(short_help="Write the job that tunes a model or a profiler file.")(workload.workload)
 app.command()(submit.submit)
 app.command()(submit.cancel)
 app.command(context_settings={"allow_interspersed_args": False})(run.run)
@@ -54,7 +56,10 @@ app.command()(upkeep.rm)
 app.command()(upkeep.compact)
 app.command()(catalogue.ops)
 app.command()(catalogue.devices)
-app.add_typer(compilers.compilers, name="compilers")
+app.add_typer(compilers.compilers, name="compilers", epilog=epilog("compilers"))
+for _command in app.registered_commands:
+    assert _command.callback
+    _command.epilog = epilog(_command.callback.__name__)
 
 
 def _print_version(asked: bool) -> None:

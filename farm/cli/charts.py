@@ -32,7 +32,7 @@ def roofline(
     store: StoreOption = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
-    """Draw a run's methods, or a script's regions, under each device's roofs."""
+    """Draw a run or a script's regions under each device's roofs."""
     from farm.report.charts.page import output_path
     from farm.report.charts.roofline_text import roofline_lines
 

@@ -9,6 +9,7 @@ import typer
 import farm
 from farm.base.text import wrapped
 from farm.board.compilers import TOOLCHAINS, Toolchain
+from farm.cli.help_examples import epilog
 from farm.cli.options import FormatOption, StoreOption
 from farm.cli.ranking import (
     DeviceOption,
@@ -60,7 +61,7 @@ def _record(toolchain: Toolchain) -> dict[str, Any]:
     }
 
 
-@compilers.command()
+@compilers.command(epilog=epilog("compilers install"))
 def install(name: Annotated[Name, typer.Argument(case_sensitive=False, help="Which one.")]) -> None:
     """Put a compiler from PyPI into an environment of its own, under the farm's cache."""
     import os
@@ -88,7 +89,7 @@ def compile(
     store: StoreOption = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
-    """Give each problem's best trials to the vendor's compiler, and store its verdicts."""
+    """Give the best trials to the vendor's compiler. Its verdicts are stored."""
     from farm.report.text.shortlist import compilation_lines
 
     with showing_progress() as progress:

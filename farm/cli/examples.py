@@ -14,7 +14,7 @@ from farm.base.output import write
 def init(
     folder: Annotated[Path, typer.Argument(help="Where to write them.")] = Path("configs"),
 ) -> None:
-    """Write the example jobs, and example kernels in examples/ beside them. Overwrites nothing."""
+    """Write the example jobs and kernels. The kernels go beside the jobs. Overwrites nothing."""
     _write("example_jobs", folder)
     _write("example_kernels", folder.parent / "examples")
 

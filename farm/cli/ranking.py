@@ -121,7 +121,7 @@ def export(
         ExportFormat, typer.Option("--format", case_sensitive=False, help="What to print.")
     ] = ExportFormat["table"],
 ) -> None:
-    """Print the best configurations as rows, a job, settings, or a file for a board."""
+    """Print the best configurations. They can be rows, a job, settings, or a file for a board."""
     from farm.analysis.ranking.ranked_run import RankedRun
     from farm.analysis.ranking.running import Running
     from farm.analysis.ranking.shortlist import shortlist
@@ -158,7 +158,7 @@ def dispatch(
         DispatchFormat, typer.Option("--format", case_sensitive=False, help="What to print.")
     ] = DispatchFormat["table"],
 ) -> None:
-    """Print the fewest ranges of a size that need one configuration each."""
+    """Choose a few configurations for a range of sizes. Each serves a part of the range."""
     from farm.analysis.ranking.dispatch.table import table_for
     from farm.analysis.ranking.ranked_run import RankedRun
     from farm.analysis.ranking.running import Running

@@ -19,7 +19,7 @@ def source(
     run: RunOfTrialOption = None,
     store: StoreOption = None,
 ) -> None:
-    """Print the files of a trial's kernel and op, as the trial ran them."""
+    """Print a trial's kernel and op, as the trial ran them."""
     from farm.runs.stored_sources import files_of, write_files
     from farm.runs.stored_trials import StoredJob, named_row
     from farm.store.store import Store
