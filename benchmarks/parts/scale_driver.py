@@ -16,7 +16,7 @@ from farm.base.yaml_file import read_yaml
 from farm.devices.trial import Trial
 from farm.jobs.job import load_job
 from farm.ops.outcome import PIPE_RATIO_COLUMNS, Outcome
-from farm.report.text.summary import MAX_PROBLEMS, MAX_TIES
+from farm.report.text.summary import ties_shown
 from farm.runs import submission
 from farm.runs.driver import OnProgress, in_driver
 from farm.runs.submit import drive
@@ -88,7 +88,7 @@ def _submit_here(
     start = time.perf_counter()
     run_id = drive(read_yaml(job), store, Placement(workers, local=False), False, None, mark)
     whole_s = time.perf_counter() - start
-    run = summarise(Store(store), run_id, (MAX_PROBLEMS, MAX_TIES)).run
+    run = summarise(Store(store), run_id, ties_shown(everything=False)).run
     assert run.ok and sum(run.counts.values()) == run.planned, run
     if not marks:
         return Submitted(run, whole_s, _peak_mb())

@@ -17,7 +17,7 @@ FormatOption = Annotated[
     Format, typer.Option("--format", case_sensitive=False, help="How to print the rows.")
 ]
 AllOption = Annotated[
-    bool, typer.Option("--all", help="Show every problem in full, with its ties and its rate.")
+    bool, typer.Option("--all", help="Show every problem, failure and candidate in full.")
 ]
 OpOption = Annotated[
     list[str] | None,

@@ -43,7 +43,7 @@ def query(
 
 
 def runs(store: StoreOption = None, form: FormatOption = Format.TABLE) -> None:
-    """List the stored runs, the newest last, with the progress of those that are running."""
+    """List the stored runs. The newest is last, and those that are running show progress."""
     table = farm.query(_RUNS_AT_A_GLANCE if form is Format.TABLE else _RUNS_IN_FULL, store=store)
     if form is Format.TABLE:
         outcomes = [_outcome(run) for run in table.to_pylist()]
@@ -76,19 +76,19 @@ def summary(
     ] = False,
     everything: AllOption = False,
 ) -> None:
-    """Show a run's step, leaderboard, failures, best trials and refusals."""
+    """Show what went wrong in a run, and what won."""
     from farm.report.rates import with_rates
     from farm.report.step import total_text
-    from farm.report.text.summary import MAX_PROBLEMS, MAX_TIES, headlines, summary_lines
+    from farm.report.text.summary import headlines, summary_lines, ties_shown
     from farm.store.queries import summarise
     from farm.store.store import Store
 
-    found = summarise(Store(store), run, ties_shown=(MAX_PROBLEMS, MAX_TIES))
+    found = summarise(Store(store), run, ties_shown(everything))
     if form is Format.TABLE and not leaderboard:
         print_lines(summary_lines(found, page_width(), everything))
     else:
         totals = [printable(total_text(step)) for step in found.steps]
-        print(*headlines(found.run), *totals, sep="\n", file=sys.stderr)
+        print(*headlines(found), *totals, sep="\n", file=sys.stderr)
         print_table(found.leaderboard if leaderboard else with_rates(found), form)
 
 

@@ -12,6 +12,7 @@ from farm.report.charts.roofline_text import scaled
 from farm.runs.naming import Row
 from farm.store.queries import Summary
 
+LEAST_SHARE = 0.01
 _COLUMNS = pa.schema(
     {
         "flop_per_s": pa.float64(),
@@ -39,8 +40,8 @@ def run_profile(
     return recorded_profile(Path(job_path or "job"), job_text or "", device)
 
 
-def with_rates(summary: Summary, most: int | None = None) -> pa.Table:
-    """The first `most` problems. A real device's roofs take seconds to find, so it gets none."""
+def with_rates(summary: Summary) -> pa.Table:
+    """Its problems. A real device's roofs take seconds to find, so it gets none."""
 
     @cache
     def roofs_of(device: str, digest: str, is_script: bool) -> model.Roofs:
@@ -61,7 +62,7 @@ def with_rates(summary: Summary, most: int | None = None) -> pa.Table:
         )
         return vars(point) | {"roof_share": point.share}
 
-    problems = summary.problems.slice(0, most)
+    problems = summary.problems
     found = list(map(rates, problems.select(_NEEDED).to_pylist()))
     added = pa.Table.from_pylist(found, _COLUMNS)
     for field, column in zip(_COLUMNS, added.columns, strict=True):
@@ -79,4 +80,7 @@ def rate_text(row: Row) -> str | None:
         rate = scaled(row["bytes_per_s"], "B/s")
     else:
         return None
-    return f"{rate}, {row['roof_share']:.0%} of the {row['roof']} roof" if row["roof"] else rate
+    # A problem that is this far below its roof is too small for the roof to matter.
+    if not row["roof"] or row["roof_share"] < LEAST_SHARE:
+        return rate
+    return f"{rate}, {row['roof_share']:.0%} of the {row['roof']} roof"

@@ -158,6 +158,10 @@ SELECT rule, count(*) AS trials, arg_min(reason, trial_id) AS example,
 FROM history WHERE status = 'invalid' GROUP BY rule ORDER BY trials DESC, rule
 """
 
+_NOT_BUILT = """
+SELECT stored_status, count(*) AS trials FROM standings WHERE refused_by IS NOT NULL GROUP BY ALL
+"""
+
 _REFUSED_BY_COMPILERS = """
 SELECT count(*) AS trials, first(reason ORDER BY runtime_us) AS reason FROM standings
 WHERE refused_by IS NOT NULL GROUP BY refused_by ORDER BY refused_by
@@ -200,6 +204,8 @@ class Summary:
     job_text: str | None = None
     steps: tuple[Step, ...] = ()  # one for each device, if its job has counts
     left_out: tuple[str, ...] = ()  # what the step does not include
+    # The trials that the vendor's compiler refused, by the status under which `run` counts them.
+    not_built: Mapping[str, int] = field(default_factory=dict)
     # Each candidate, as the view of that name has it, and their unusable trials counted by cause.
     leaderboard: pa.Table = field(default_factory=lambda: pa.table({}))
     causes: pa.Table = field(default_factory=lambda: pa.table({}))
@@ -234,7 +240,8 @@ def read_summary(ask: Ask, ties_shown: tuple[int, int] | None = None) -> Summary
     ask(_TIED, {"ids": problems["trial_id"][:first].to_pylist() if first else None, "most": most})
     has_candidates = len(ask("SELECT 1 FROM stored.results WHERE is_candidate LIMIT 1"))
     has_refusals = len(ask("SELECT 1 FROM stored.compilations WHERE NOT compiled LIMIT 1"))
-    not_built = [
+    not_built = rows(_NOT_BUILT, exist=has_refusals).to_pylist()
+    refusal_notes = [
         f"{counted(row['trials'], 'trial')} left out. For the fastest, {row['reason']}"
         for row in rows(_REFUSED_BY_COMPILERS, exist=has_refusals).to_pylist()
     ]
@@ -247,7 +254,8 @@ def read_summary(ask: Ask, ties_shown: tuple[int, int] | None = None) -> Summary
         refusals=rows(_REFUSALS, exist=record.counts["invalid"]),
         ties=ask(_TIES),
         measurements=rows(_MEASUREMENTS, exist="measured" in problems["timing"].unique().tolist()),
-        notes=(*(totals["notes"][0].as_py() or ()), *not_built),
+        notes=(*(totals["notes"][0].as_py() or ()), *refusal_notes),
+        not_built={row["stored_status"]: row["trials"] for row in not_built},
         job_path=totals["job_path"][0].as_py(),
         job_text=totals["job_text"][0].as_py(),
         steps=read_steps(ask),

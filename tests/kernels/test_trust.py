@@ -102,7 +102,7 @@ def test_a_row_that_is_far_off_vouches_for_no_problem(ranges):
 @pytest.mark.slow
 def test_the_range_of_its_kind_reaches_every_page(workspace, warm_starts, command):
     Path("job.yaml").write_text(JOB)
-    page = " ".join(command("submit", "--local", "job.yaml").stdout.split())
+    page = " ".join(command("submit", "--local", "--all", "job.yaml").stdout.split())
     known = trust_in(load_profile("ascend910b3"), "maximum", "static").on_board
     for view in ("results", "totals"):
         found = farm.query(f"SELECT {', '.join(known)} FROM {view} ORDER BY op DESC, dtype")

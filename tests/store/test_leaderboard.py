@@ -79,10 +79,26 @@ def test_every_one_of_500_has_its_line_within_the_width(store, record, entry):
         reason = f"candidates/k{n}.py:{n}: ModuleNotFoundError: No module named 'm{n}'"
         rows.append(entry(f"candidates/k{n}", "error", None, reason=reason))
     record(*rows)
-    lines = list(summary_lines(farm.summary(store=store.path), 80))
+    summary = farm.summary(store=store.path)
+    short = list(summary_lines(summary, 80))
+    assert len(short) < 35 and "  missing import: 100 candidates, such as" in short
+    assert "... and 388 more" in short and "First is candidates/k0.py:f" in " ".join(short[-2:])
+    lines = list(summary_lines(summary, 80, everything=True))
     assert {row["kernel"] for row in rows} <= {word for line in lines for word in line.split()}
     assert "  missing import: 100 candidates" in lines
     assert max(map(len, lines)) <= 80 and len(lines) < 540
+
+
+def test_many_leaderboards_show_their_leaders(store, record, entry):
+    rows = [entry(f"k{n}", time_us=n, size=n) for n in range(1, 41)]
+    record(*rows, entry("wrong", "failed", size=99, reason="8 of 8 values are wrong"))
+    lines = list(summary_lines(farm.summary(store=store.path), 120))
+    first = lines.index("Leaders of the leaderboards") + 2
+    assert [line.split()[:2] for line in lines[first : first + 2]] == [
+        ["0/1", "-"],
+        ["1/1", "40.00"],
+    ]
+    assert len(lines) < 35 and "... and 29 more" in lines
 
 
 def test_each_candidates_fastest_is_checked_in_one_round_and_failures_widen_it(

@@ -62,7 +62,7 @@ def submit(workspace, warm_starts, command):
     def submit(job):
         Path("k.py").write_text(KERNELS)
         Path("job.yaml").write_text(job)
-        printed = command("submit", "--local", "job.yaml", status=1).stdout
+        printed = command("submit", "--local", "--all", "job.yaml", status=1).stdout
         return farm.query("FROM results").to_pylist(), " ".join(printed.split())
 
     return submit

@@ -107,7 +107,7 @@ def files(workspace, warm_starts):
 
 
 def test_a_sweep_of_users_kernels_and_ops(files, command):
-    printed = command("submit", "--local", "job.yaml", status=1).stdout
+    printed = command("submit", "--local", "--all", "job.yaml", status=1).stdout
     rows = farm.query("FROM results").to_pylist()
     by_sweep = {
         name: [r for r in rows if r["sweep"] == name] for name in {r["sweep"] for r in rows}

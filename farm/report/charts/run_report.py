@@ -14,7 +14,8 @@ from farm.report.charts.roofline_figure import add_roofline
 from farm.report.charts.run_charts import run_charts
 from farm.report.charts.trials import problem_name
 from farm.report.text.layout import cell
-from farm.report.text.summary import headlines, remarks
+from farm.report.text.setbacks import remarks
+from farm.report.text.summary import headlines
 from farm.runs.naming import Row, configuration
 from farm.store.queries import Summary, read_summary
 from farm.store.step import Step
@@ -43,7 +44,7 @@ def write_report(
 
 def _page(ask: Ask, profile: Profile | None) -> Page:
     found = read_summary(ask, ties_shown=(1, 0))
-    title, counts = headlines(found.run)
+    title, counts = headlines(found)
     page = Page(title)
     page.text(counts)
     for model_step in found.steps:

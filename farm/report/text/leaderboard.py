@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
+from math import inf
 from operator import itemgetter
 
-from farm.base.text import counted, printable, wrapped
+from farm.base.text import and_more, counted, printable, wrapped
 from farm.report.text.layout import aligned, with_texts
+from farm.report.text.setbacks import gist
 from farm.runs.naming import (
     Row,
     configuration_words,
@@ -16,23 +18,54 @@ from farm.runs.naming import (
 )
 from farm.store.queries import Summary
 
-MAX_REASONS = 3  # that are spelled out, for each cause
+_MOST_REASONS = 3  # that are spelled out for each cause, when every candidate is listed
+_MOST_CAUSES = 6
+_MOST_RANKS = 12  # on all the leaderboards together
+_MOST_BOARDS = 3  # with more, only each one's leader is shown
 
 
-def leaderboard_lines(summary: Summary, width: int) -> Iterator[str]:
+def cause_lines(summary: Summary, width: int, everything: bool) -> Iterator[str]:
+    """The candidates that have no rank, and what went wrong in other trials of those that have."""
     rows = summary.leaderboard.to_pylist()
-    for _, group in groupby(rows, itemgetter("batch")):
-        batch = list(group)
-        yield from ("", *wrapped(f"Leaderboard of {_title(batch[0])}", width))
-        yield from _ranked([row for row in batch if row["rank"]], width)
-        yield from _unranked([row for row in batch if not row["rank"]], width)
-    yield from _other_causes(summary, {row["cause"] for row in rows}, width)
+    groups: dict[str, list[Row]] = {}
+    for row in (row for row in rows if not row["rank"]):
+        groups.setdefault(row["cause"], []).append(row)
+    causes = sorted(groups.values(), key=len, reverse=True)
+    others = [row for row in summary.causes.to_pylist() if row["cause"] not in groups]
+    most = len(causes) + len(others) if everything else _MOST_CAUSES
+    if causes:
+        yield from ("", "Candidates with no rank")
+    for group in causes[:most]:
+        yield from _unranked(group, width, everything)
+    yield from wrapped("; ".join(map(_counted_cause, causes[most:])), width, "  ")
+    yield from _other_causes(others, max(0, most - len(causes)), width)
 
 
-def closing_lines(summary: Summary, width: int) -> Iterator[str]:
-    """A long leaderboard scrolls out of sight, so the summary ends with its outcome."""
+def leaderboard_lines(summary: Summary, width: int, everything: bool) -> Iterator[str]:
     if not (rows := summary.leaderboard.to_pylist()):
         return
+    boards = [list(group) for _, group in groupby(rows, itemgetter("batch"))]
+    if everything or len(boards) <= _MOST_BOARDS:
+        for board in boards:
+            ranked = [row for row in board if row["rank"]]
+            most = len(ranked) if everything else _MOST_RANKS // len(boards)
+            yield from ("", *wrapped(f"Leaderboard of {_title(board[0])}", width))
+            yield from _ranked(ranked[:most], len(ranked), width)
+    else:
+        yield from _leaders(boards, width)
+    yield from ("", *wrapped(_outcome(rows), width))
+
+
+def leaderboard_hints(summary: Summary) -> list[str]:
+    if not (rows := summary.leaderboard.to_pylist()):
+        return []
+    leader = next((row for row in rows if row["rank"] and row["timing"] == "simulated"), None)
+    trial = short_id((leader or rows[0])["trial_id"])
+    explain = [f"To see where a candidate's time goes: farm explain {trial}"] * bool(leader)
+    return [*explain, f"To read a candidate: farm source {trial}"]
+
+
+def _outcome(rows: Sequence[Row]) -> str:
     verdicts = [row["verdict"] for row in rows]
     counts = [f"{verdicts.count('passed'):,} passed"]
     if unchecked := verdicts.count("unchecked"):
@@ -43,11 +76,25 @@ def closing_lines(summary: Summary, width: int) -> Iterator[str]:
     text = f"{counted(len(rows), 'place' if boards else 'candidate')}{boards}: {', '.join(counts)}."
     if rows[-1]["batch"] == 1 and (first := rows[0])["rank"]:
         text += f" First is {first['kernel']}, at {first['runtime_us']:,.2f} us {first['timing']}."
-    yield from ("", *wrapped(text, width))
-    if leader := next((row for row in rows if row["rank"] and row["timing"] == "simulated"), None):
-        yield f"To see where a candidate's time goes: farm explain {short_id(leader['trial_id'])}"
-    yield f"To read a candidate: farm source {short_id((leader or rows[0])['trial_id'])}"
-    yield "To list all with their reasons: farm summary --leaderboard --format csv"
+    return text
+
+
+def _leaders(boards: Sequence[Sequence[Row]], width: int) -> Iterator[str]:
+    """Those with no leader come first, and then the slowest."""
+    table = [["ranked", "time us", "speed", "problem, and its leader"]]
+    by_cost = sorted(
+        boards, key=lambda board: -board[0]["runtime_us"] if board[0]["rank"] else -inf
+    )
+    for board in by_cost[:_MOST_RANKS]:
+        first, ranked = board[0], sum(bool(row["rank"]) for row in board)
+        figures, leader = ["-", "-"], "none"
+        if ranked:
+            figures = [f"{first['runtime_us']:,.2f}", _speed(first["speedup"])]
+            leader = f"{short_id(first['trial_id'])} {_candidate(first)}"
+        table.append([f"{ranked:,}/{len(board):,}", *figures, f"{_title(first)}: {leader}"])
+    yield from ("", "Leaders of the leaderboards")
+    yield from with_texts(table, {0, 1, 2}, width)
+    yield from and_more(len(boards), _MOST_RANKS, "... {}")
 
 
 def _title(row: Row) -> str:
@@ -60,7 +107,7 @@ def _title(row: Row) -> str:
     return f"{title} (geometric mean of {row['problems']:,} {row['timing']} times)"
 
 
-def _ranked(rows: Sequence[Row], width: int) -> Iterator[str]:
+def _ranked(rows: Sequence[Row], total: int, width: int) -> Iterator[str]:
     if not rows:
         yield "No candidate has a rank."
         return
@@ -77,6 +124,7 @@ def _ranked(rows: Sequence[Row], width: int) -> Iterator[str]:
     columns["candidate"] = list(map(_candidate, rows))
     right = {0, 3, 4, 5}
     yield from with_texts([list(columns), *zip(*columns.values(), strict=True)], right, width)
+    yield from and_more(total, len(rows), "... {}")
     notes = (
         [f"Speed is against the built-in kernel's {built_in_us:,.2f} us."] if built_in_us else []
     )
@@ -85,7 +133,9 @@ def _ranked(rows: Sequence[Row], width: int) -> Iterator[str]:
     yield from wrapped(" ".join(notes), width)
 
 
-def _speed(speedup: float) -> str:
+def _speed(speedup: float | None) -> str:
+    if speedup is None:
+        return "-"
     return f"{speedup:,.2f}x" if speedup >= 0.1 else f"{speedup:.2g}x"
 
 
@@ -96,15 +146,19 @@ def _candidate(row: Row) -> str:
     return ", ".join(words)
 
 
-def _unranked(rows: Sequence[Row], width: int) -> Iterator[str]:
-    groups = [list(group) for _, group in groupby(rows, itemgetter("cause"))]
-    for group in sorted(groups, key=len, reverse=True):
-        yield from ("", f"  {printable(group[0]['cause'])}: {counted(len(group), 'candidate')}")
-        cells = [[row["verdict"], short_id(row["trial_id"]), _with_place(row)] for row in group]
-        for number, (row, line) in enumerate(zip(group, aligned(cells), strict=True)):
-            yield f"    {line}"
-            if number < MAX_REASONS:
-                yield from _reason(row, width, " " * 6)
+def _counted_cause(group: Sequence[Row]) -> str:
+    return f"{printable(group[0]['cause'])}: {counted(len(group), 'candidate')}"
+
+
+def _unranked(group: Sequence[Row], width: int, everything: bool) -> Iterator[str]:
+    """The candidates of one cause."""
+    shown = group if everything else group[:1]
+    yield f"  {_counted_cause(group)}" + ", such as" * (len(shown) < len(group))
+    cells = [[row["verdict"], short_id(row["trial_id"]), _with_place(row)] for row in shown]
+    for number, (row, line) in enumerate(zip(shown, aligned(cells), strict=True)):
+        yield f"    {line}"
+        if number < _MOST_REASONS:
+            yield from wrapped(gist(row["reason"]), width, " " * 6)
 
 
 def _with_place(row: Row) -> str:
@@ -113,16 +167,11 @@ def _with_place(row: Row) -> str:
     return f"{name} on {shape_text(row)} {row['dtype']}" if row["solved"] else name
 
 
-def _other_causes(summary: Summary, shown: set[str], width: int) -> Iterator[str]:
-    if causes := [row for row in summary.causes.to_pylist() if row["cause"] not in shown]:
+def _other_causes(causes: Sequence[Row], most_reasons: int, width: int) -> Iterator[str]:
+    if causes:
         yield from ("", "Causes in other trials of the candidates")
-    for row in causes:
+    for number, row in enumerate(causes):
         count = f"{counted(row['trials'], 'trial')} of {counted(row['candidates'], 'candidate')}"
         yield f"  {printable(row['cause'])}: {count}, such as {short_id(row['trial_id'])}"
-        yield from _reason(row, width, " " * 4)
-
-
-def _reason(row: Row, width: int, indent: str) -> list[str]:
-    """Its first line, and of an overflow not the list of buffers."""
-    first_line = (row["reason"] or "").partition("\n")[0]
-    return wrapped(first_line.partition(" Alive at this line:")[0], width, indent)
+        if number < most_reasons:
+            yield from wrapped(gist(row["reason"]), width, " " * 4)

@@ -6,14 +6,15 @@ from farm.base.text import counted, wrapped
 from farm.report.text.layout import aligned, fits
 from farm.runs.naming import Row
 
-FASTEST_SHOWN = 10  # and after them, the fastest of each other kernel
 _TIMES = ("min_us", "mean_us", "max_us", "runtime_us")
 
 
-def profiler_lines(rows: Sequence[Row], name: Callable[[Row], str], width: int) -> Iterator[str]:
+def profiler_lines(
+    rows: Sequence[Row], name: Callable[[Row], str], width: int, fastest: int
+) -> Iterator[str]:
     """`rows` are the trials of one problem, from `Summary.measurements`."""
     kernels = [row["kernel"] for row in rows]
-    places = sorted({*range(min(FASTEST_SHOWN, len(rows))), *map(kernels.index, kernels)})
+    places = sorted({*range(min(fastest, len(rows))), *map(kernels.index, kernels)})
     shown = [rows[place] for place in places]
     is_slow = shown[0]["runtime_us"] >= 1e3 or shown[-1]["runtime_us"] >= 1e6
     unit, unit_us = ("ms", 1e3) if is_slow else ("us", 1)

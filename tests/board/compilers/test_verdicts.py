@@ -9,6 +9,7 @@ import pytest
 
 import farm
 from farm.analysis.ranking import compiling
+from farm.report.text.summary import headlines
 from farm.store.store import Store
 
 pytestmark = pytest.mark.slow
@@ -62,6 +63,8 @@ def test_a_refused_trial_wins_nowhere_until_a_later_release_builds_it(made_up):
     assert found.ok
     assert winners() == {4}
     assert "1 trial left out. For the fastest, pypto 1.0 refuses it" in farm.summary().notes[-1]
+    passed = farm.summary().run.counts["passed"] - 1
+    assert headlines(farm.summary())[1] == f"{passed} passed, 1 refused by the vendor's compiler"
     assert farm.query("SELECT DISTINCT status FROM results")["status"].to_pylist() == ["passed"]
 
     seen = made_up.compiles
