@@ -114,6 +114,9 @@ CASES = [
     ("attention", [3, 4, 1, 100, 32], "bfloat16", [16, 16], PAGED | {"product_rows": 1}),
     ("attention", [2, 4, 20, 100, 32], "float16", [16, 32], PAGED | {"causal": True}),
     ("attention", [2, 4, 1, 70, 48], "float16", [16, 64], PAGED | {"v_size": 32, "v_in_k": True}),
+    ("attention", [3, 4, 1, 100, 32], "bfloat16", [16, 16], PAGED | {"window": 30}),
+    ("attention", [1, 2, 70, 75, 32], "float16", [16, 16], {"causal": True, "window": 21}),
+    ("attention", [1, 4, 40, 90, 32], "float16", [16, 32], PAGED | {"window": 9}),
 ]
 
 

@@ -65,6 +65,9 @@ CASES = [
     ("attention", [3, 4, 1, 100, 32], "bfloat16", [16, 16], PAGED),
     ("attention", [2, 4, 20, 100, 32], "float16", [16, 24], PAGED | {"causal": True}),
     ("attention", [2, 4, 1, 70, 48], "float16", [16, 64], PAGED | {"v_size": 32, "v_in_k": True}),
+    ("attention", [3, 4, 1, 100, 32], "bfloat16", [16, 16], PAGED | {"window": 30}),
+    ("attention", [1, 2, 70, 90, 32], "float16", [32, 16], {"causal": True, "window": 5}),
+    ("attention", [1, 4, 7, 90, 32], "float16", [16, 24], PAGED | {"window": 41}),
 ]
 
 

@@ -73,7 +73,7 @@ def matmul_tiles(case: Case) -> list[Tile]:
 
 def attention_tiles(case: Case) -> list[Tile]:
     sizes = Sizes.of(case)
-    wholes = (sizes.group * sizes.queries, sizes.page_size or sizes.keys)
+    wholes = (sizes.group * sizes.queries, sizes.page_size or sizes.seen_keys)
     largest = [max(MIN_DOT_SIZE, _covering(size)) for size in wholes]
     return list(dict.fromkeys(tuple(map(min, tile, largest)) for tile in _ATTENTION_BLOCKS))
 

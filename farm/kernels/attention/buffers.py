@@ -22,7 +22,7 @@ def ub_specs(case: Case, division: Division) -> list[TileSpec]:
         TileSpec("out", by_band, case.dtype, streamed=False),
         *(TileSpec(name, (share, 1), "float32", False, packed=True) for name in COLUMNS),
     ]
-    if sizes.is_causal:
+    if sizes.is_causal or (sizes.window and sizes.queries > 1):
         specs += [
             TileSpec("mask", by_key, "bool", streamed=False),
             TileSpec("key", by_key[1:], "float32", streamed=False),

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from farm.device_sim import Builder, RuleViolation, View, clipped, isa, minimum, rules
-from farm.device_sim.scalars import Int, ceil_div
+from farm.device_sim.scalars import Int, ceil_div, maximum
 from farm.kernels.handover import HALVES, tasks_of_cube
 from farm.kernels.vector.tiling import cores_for, unravel
 from farm.ops.attention.sizes import Sizes
@@ -19,6 +19,8 @@ class Task:
     rows: Int
     split: Int
     head_tile: Int  # among those of its group
+    first_key: Int  # the first that any of its rows sees. Tiles of keys are counted from there
+    key_stop: Int  # one past the last that any of its rows sees
     first_key_tile: Int
     steps: Int  # its tiles of keys, which may be none
 
@@ -53,8 +55,9 @@ class Division:
         self._builder, self._loop_order = builder, case.loop_order
         self.sizes = sizes = Sizes.of(case)
         self.heads, self.queries = sizes.heads_and_queries(case.tile[0])
-        self.rows, self.keys = self.heads * self.queries, min(case.tile[1], sizes.keys)
-        if self.keys % isa.FRACTAL_ROWS and self.keys < sizes.keys:
+        span = sizes.span(self.queries)
+        self.rows, self.keys = self.heads * self.queries, min(case.tile[1], span)
+        if self.keys % isa.FRACTAL_ROWS and self.keys < span:
             raise RuleViolation(
                 "cube_alignment",
                 f"a tile of {self.keys} keys must be a multiple of {isa.FRACTAL_ROWS} "
@@ -67,12 +70,12 @@ class Division:
         if most_scores:
             self.score_band = min(self.share, max(1, most_scores // self.keys))
             self.band = min(self.band, self.score_band)
-        self.splits = min(case.params["kv_splits"], ceil_div(sizes.keys, self.keys))
+        self.splits = min(case.params["kv_splits"], ceil_div(span, self.keys))
         self._head_tiles = ceil_div(sizes.group, self.heads)
         self._query_tiles = ceil_div(sizes.queries, self.queries)
         head_tiles = sizes.batches * sizes.kv_heads * self._head_tiles
         builder.warnings += rules.tile_count_warnings(
-            (head_tiles, sizes.queries, sizes.keys), (1, self.queries, self.keys), inputs=3
+            (head_tiles, sizes.queries, span), (1, self.queries, self.keys), inputs=3
         )
         self._count = head_tiles * self._query_tiles * self.splits
         most_cores = builder.core_count("vector") // HALVES or 1
@@ -112,8 +115,8 @@ class Division:
 
     def _task(self, number: Int) -> Task:
         sizes = self.sizes
-        if sizes.is_causal and self._query_tiles > 1:
-            # Later queries see more keys. Every other wave is dealt backwards to even that out.
+        if (sizes.is_causal or sizes.window) and self._query_tiles > 1:
+            # Some queries see more keys. Every other wave is dealt backwards to even that out.
             wave, seat = number // self.cores, number % self.cores
             seats = clipped(wave * self.cores, self.cores, self._count)
             number += wave % 2 * (seats - 1 - 2 * seat)
@@ -127,11 +130,15 @@ class Division:
         query, member = query_tile * self.queries, head_tile * self.heads
         queries = clipped(query, self.queries, sizes.queries)
         rows = queries * clipped(member, self.heads, sizes.group)
-        seen = query + queries + sizes.keys - sizes.queries if sizes.is_causal else sizes.keys
-        key_tiles = ceil_div(seen, self.keys)
+        key_stop = query + queries + sizes.keys - sizes.queries if sizes.is_causal else sizes.keys
+        first_key: Int = 0
+        if sizes.window:
+            first_key = maximum(0, query + (sizes.keys - sizes.queries - sizes.window))
+        key_tiles = ceil_div(key_stop - first_key, self.keys)
         first, stop = (key_tiles * edge // self.splits for edge in (split, split + 1))
         head = kv_head * sizes.group + member
-        return Task(batch, kv_head, head, query, rows, split, head_tile, first, stop - first)
+        keys = (first_key, key_stop, first, stop - first)
+        return Task(batch, kv_head, head, query, rows, split, head_tile, *keys)
 
     def key_range(self, task: Task, step: Int) -> tuple[Int, Int]:
         """The first key of one of a task's steps, and how many it has."""
@@ -140,5 +147,7 @@ class Division:
             # fetches its own share of the tiles, and finds the rest in L2.
             done = step - step % readers
             step = done + (step + task.head_tile) % minimum(readers, task.steps - done)
-        first = (task.first_key_tile + step) * self.keys
+        first = (task.first_key_tile + step) * self.keys + task.first_key
+        if self.sizes.window:
+            return first, minimum(self.keys, task.key_stop - first)
         return first, clipped(first, self.keys, self.sizes.keys)

@@ -25,17 +25,23 @@ _BAND_INSTRUCTIONS = 4  # for each further band of a product
 
 def forecast(case: Case, chip: Profile, each: Configurations) -> Forecast:
     sizes, element_bytes = Sizes.of(case), DTYPES[case.dtype].size_bytes
-    queries, keys = np.minimum(each.tiles[:, :2], (sizes.queries, sizes.keys)).T
+    queries = np.minimum(each.tiles[:, 0], sizes.queries)
+    span = np.vectorize(sizes.span, otypes=[int])(queries)
+    keys = np.minimum(each.tiles[:, 1], span)
     heads = np.minimum(each.tiles[:, 0] // queries, sizes.group)
     rows, query_tiles = heads * queries, parts(sizes.queries, queries)
     readers = parts(sizes.group, heads) * query_tiles  # of each key
-    splits = np.minimum(each.column("kv_splits"), parts(sizes.keys, keys))
+    splits = np.minimum(each.column("kv_splits"), parts(span, keys))
     groups, asked = sizes.batches * sizes.kv_heads, cores_asked(each, chip.cube_cores)
     tasks = groups * readers * splits
     cores = np.minimum(asked, tasks)
     waves = parts(tasks, cores)
     fewest_keys = sizes.keys - sizes.is_causal * (sizes.queries - 1)
-    seen_keys = (fewest_keys + sizes.keys) / 2
+    seen_keys = sizes.scores_per_head / sizes.queries  # by a task, on average
+    if sizes.window:  # a task takes the windows of all its queries, and no other keys
+        fewest_keys = min(fewest_keys, sizes.window + 1)
+        seen_keys = np.minimum(span, seen_keys + (queries - 1) * (1 + sizes.is_causal) / 2)
+        readers = np.maximum(1, readers * seen_keys / sizes.seen_keys)
     steps = parts(parts(seen_keys, keys), splits)
     step_keys = keys * seen_keys / padded(seen_keys, keys)  # the last tile may be short
 
@@ -55,7 +61,7 @@ def forecast(case: Case, chip: Profile, each: Configurations) -> Forecast:
 
     # What one step asks of each resource.
     is_cold = case.params["cache"] == "cold"
-    cache_bytes = groups * sizes.keys * cached_bytes
+    cache_bytes = groups * sizes.seen_keys * cached_bytes
     misses = is_cold or cache_bytes > chip.l2_bytes * chip.l2_usable_share
     hit = step_keys * cached_bytes / chip.l1_load_bytes_per_cycle
     miss = step_keys * cached_bytes / chip.line_bytes * chip.converted_miss_line_cycles

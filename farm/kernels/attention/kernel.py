@@ -61,11 +61,13 @@ def _load_keys(
         return
     page_size, tile_keys = division.sizes.page_size, division.keys
     (keys, width), first_page = tile.shape, start // page_size
+    starts_anywhere = division.sizes.window > 0
+    may_start_mid_page = starts_anywhere or tile_keys % page_size
     # The distance from the start of the first page to the start of the tile.
-    lead = start % page_size if tile_keys % page_size else 0
-    is_in_one_page = page_size % tile_keys == 0
+    lead = start % page_size if may_start_mid_page else 0
+    is_in_one_page = page_size % tile_keys == 0 and not starts_anywhere
     for number in builder.loop(1 if is_in_one_page else ceil_div(lead + keys, page_size)):
-        skipped = lead * (number == 0) if tile_keys % page_size else 0
+        skipped = lead * (number == 0) if may_start_mid_page else 0
         done = number * page_size + skipped - lead
         count = minimum(minimum(page_size - skipped, keys - done), min(page_size, tile_keys))
         page = builder.read(block_table, (task.batch, first_page + number))

@@ -39,7 +39,7 @@ class _LibraryKernel(AttentionKernel):
         sizes = Sizes.of(case)
         tiles = product(_ROWS, _KEYS_ON_950 if profile.is_950 else _KEYS)
         for rows, keys in sorted(tiles, key=prod, reverse=True):
-            yield prod(sizes.heads_and_queries(rows)), min(keys, sizes.keys)
+            yield sizes.clipped_tile(rows, keys)
 
 
 KERNELS = (_LibraryKernel(ATTENTION, LIBRARY, _emit, like=FUSED),)

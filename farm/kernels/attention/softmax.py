@@ -59,8 +59,8 @@ class OnlineSoftmax(Side):
             scores = workspaces.receive(buffer, self._cube, turn, top, (rows, keys))
             if not workspaces.is_direct:
                 builder.vector("mul", scores, scores, workspaces.scale)
-            if self._sizes.is_causal:
-                self._mask_later_keys(task, top, start, scores, self._column("piece", rows, first))
+            if "mask" in self._buffers:
+                self._mask(task, top, start, scores, self._column("piece", rows, first))
             self._weigh(turn, first, scores)
         for half in range(HALVES):
             with builder.when(self._half == half):
@@ -87,23 +87,32 @@ class OnlineSoftmax(Side):
         if not workspaces.is_direct:
             builder.reduce("sum", piece, scores, -1)
 
-    def _mask_later_keys(
-        self, task: Task, top: Int, start: Int, scores: View, limits: View
-    ) -> None:
-        sizes, vector, keys = self._sizes, self._builder.vector, scores.shape[1]
+    def _mask(self, task: Task, top: Int, start: Int, scores: View, limits: View) -> None:
+        """Only a tile that an edge of the mask runs through costs any instructions."""
+        sizes, vector, (rows, keys) = self._sizes, self._builder.vector, scores.shape
         is_one_head = self._division.heads == 1
         earliest_query = task.query + top if is_one_head else 0
-        last_seen = earliest_query + sizes.keys - sizes.queries - start
-        with self._builder.when(last_seen < keys - 1):
+        own_key = earliest_query + sizes.keys - sizes.queries - start  # counted in this tile
+
+        def hide_beyond(edge: Int, is_last: bool) -> None:
+            """`edge` is the last key that the earliest query sees, or else the first."""
             mask = self._buffers["mask"].current(scores.shape)
             key, by_row = self._buffers["key"].current([keys]), limits.transpose()
             vector("iota", key, 0)
-            vector("iota", by_row, last_seen if is_one_head else top)
+            vector("iota", by_row, edge if is_one_head else top)
             if not is_one_head:  # the queries start again with each head
                 vector("mod", by_row, by_row, float(sizes.queries))
-                vector("add", by_row, by_row, last_seen)
-            vector("le", mask, key, limits)
+                vector("add", by_row, by_row, edge)
+            vector("le", mask, *((key, limits) if is_last else (limits, key)))
             vector("select", scores, mask, scores, float("-inf"))
+
+        if sizes.is_causal:
+            with self._builder.when(own_key < keys - 1):
+                hide_beyond(own_key, is_last=True)
+        if sizes.window and sizes.queries > 1:
+            first_seen = own_key - sizes.window
+            with self._builder.when(first_seen + (rows if is_one_head else sizes.queries) > 1):
+                hide_beyond(first_seen, is_last=False)
 
     def add_product(self, task: Task, step: Int, turn: Int) -> None:
         builder, workspaces, buffer = self._builder, self._workspaces, self._buffers["product"]

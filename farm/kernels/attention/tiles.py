@@ -49,13 +49,15 @@ class AttentionKernel(TiledKernel):
     def tile_count(self, case: Case) -> int:
         # A tile of scores takes about as many instructions as ten steps of a matmul.
         sizes = Sizes.of(case)
-        pages = sizes.pages_per_request if sizes.page_size else 0
-        return sizes.row_tiles(case.tile[0]) * (10 * ceil_div(sizes.keys, case.tile[1]) + pages)
+        span = sizes.span(case.tile[0])
+        pages = ceil_div(span, sizes.page_size) if sizes.page_size else 0
+        return sizes.row_tiles(case.tile[0]) * (10 * ceil_div(span, case.tile[1]) + pages)
 
     def free_tiles(self, case: Case, chip: Profile) -> np.ndarray:
         sizes = Sizes.of(case)
-        finer = product(_row_counts(sizes), (keys for keys in _FINER_KEYS if keys < sizes.keys))
-        tiles = [*self.candidate_tiles(case, chip), *finer]
+        finer = product(_row_counts(sizes), _FINER_KEYS)
+        tiles = list(self.candidate_tiles(case, chip))
+        tiles += [(rows, keys) for rows, keys in finer if keys < sizes.span(rows)]
         return size_rows(self.tile_form, tiles)
 
     def free_values(self, name: str, chip: Profile) -> Sequence[Any]:
@@ -72,9 +74,9 @@ class AttentionKernel(TiledKernel):
     def repairs(self, case: Case) -> Iterator[Tile]:
         unit = isa.FRACTAL_ROWS
         sizes = Sizes.of(case)
-        queries, keys = map(min, case.tile, (sizes.group * sizes.queries, sizes.keys))
+        queries, keys = map(min, case.tile, (sizes.group * sizes.queries, sizes.seen_keys))
         while True:
-            keys = keys if keys == case.shape[3] else max(unit, keys // unit * unit)
+            keys = keys if keys == sizes.seen_keys else max(unit, keys // unit * unit)
             yield queries, keys
             if queries == 1 and keys <= unit:
                 return
@@ -86,14 +88,14 @@ class AttentionKernel(TiledKernel):
     def candidate_tiles(self, case: Case, profile: Profile) -> Iterator[Tile]:
         """Large tiles first, unless they leave cores idle."""
         sizes = Sizes.of(case)
-        key_counts = {min(keys, sizes.keys) for keys in _POWERS}
+        tiles = {sizes.clipped_tile(rows, keys) for rows, keys in product(_POWERS, _POWERS)}
 
         def cost(tile: tuple[int, ...]) -> tuple[float, tuple[int, ...]]:
             tasks = sizes.row_tiles(tile[0]) * case.params["kv_splits"]
             idle = round_up(tasks, profile.cube_cores) / tasks
             return 2 * log2(idle) - log2(tile[0]) - 0.8 * log2(tile[1]), tile
 
-        return iter(sorted(product(_row_counts(sizes), key_counts), key=cost))
+        return iter(sorted(tiles, key=cost))
 
 
 def _row_counts(sizes: Sizes) -> list[int]:

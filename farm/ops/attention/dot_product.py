@@ -45,6 +45,14 @@ class Attention(Op):
             of_problem=True,
         ),
         Param(
+            "window",
+            0,
+            whole_number(0, 1 << 31),
+            "a query sees its own key and at most this many before it, aligned as for causal; "
+            "without causal it also sees every later key; 0: all",
+            of_problem=True,
+        ),
+        Param(
             "kv_heads",
             "all",
             whole_number(1, 1 << 20, "all"),
@@ -131,17 +139,16 @@ class Attention(Op):
         return {"block_table": sizes.block_table} if sizes.page_size else {}
 
     def unneeded_bytes(self, case: Case) -> int:
-        """The places in the pages that hold no key are not needed either."""
+        """Neither the empty places in pages nor the keys before every window are needed."""
         sizes = Sizes.of(case)
-        empty = prod(sizes.cache_axes) - sizes.batches * sizes.kv_heads * sizes.keys
+        unseen = prod(sizes.cache_axes) - sizes.batches * sizes.kv_heads * sizes.seen_keys
         key_bytes = sum(sizes.cached_widths.values()) * DTYPES[case.dtype].size_bytes
-        return super().unneeded_bytes(case) + empty * key_bytes
+        return super().unneeded_bytes(case) + unseen * key_bytes
 
     def flops(self, case: Case) -> int:
         """Only the two products count, over the scores that are not masked."""
         sizes = Sizes.of(case)
-        masked = sizes.queries * (sizes.queries - 1) // 2 if sizes.is_causal else 0
-        scores = sizes.batches * sizes.heads * (sizes.queries * sizes.keys - masked)
+        scores = sizes.batches * sizes.heads * sizes.scores_per_head
         return 2 * scores * (sizes.head_size + sizes.v_size)
 
     def verification_bytes(self, case: Case) -> int:

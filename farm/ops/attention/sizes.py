@@ -21,6 +21,7 @@ class Sizes:
     kv_heads: int
     v_size: int
     page_size: int  # 0 if K and V are contiguous
+    window: int  # 0 if it hides no key
     is_causal: bool
     has_v_in_k: bool
 
@@ -31,13 +32,36 @@ class Sizes:
         kv_heads = heads if params["kv_heads"] == "all" else params["kv_heads"]
         v_size = head_size if params["v_size"] == "same" else params["v_size"]
         cache = (kv_heads, v_size, params["page_size"])
+        window = params["window"] if params["window"] < keys - 1 else 0
         flags = (params["causal"], params["v_in_k"])
-        return cls(batches, heads, queries, keys, head_size, *cache, *flags)
+        return cls(batches, heads, queries, keys, head_size, *cache, window, *flags)
 
     @property
     def group(self) -> int:
         """The query heads that share one head of K and V. They are neighbours."""
         return self.heads // self.kv_heads
+
+    @property
+    def seen_keys(self) -> int:
+        """How many keys some query sees. They are the last ones."""
+        return min(self.keys, self.queries + self.window) if self.window else self.keys
+
+    def span(self, queries: int) -> int:
+        """The most keys that so many neighbouring queries see between them."""
+        is_band = self.window and self.is_causal
+        return min(self.seen_keys, queries + self.window) if is_band else self.seen_keys
+
+    @property
+    def scores_per_head(self) -> int:
+        """The pairs of a query and a key that it sees."""
+
+        def triangle(side: int) -> int:
+            return max(0, side) * (side + 1) // 2
+
+        later = triangle(self.queries - 1) if self.is_causal else 0
+        most_hidden = self.keys - 1 - self.window if self.window else 0  # from the last query
+        earlier = triangle(most_hidden) - triangle(most_hidden - self.queries)
+        return self.queries * self.keys - later - earlier
 
     @property
     def cached_widths(self) -> dict[str, int]:
@@ -48,6 +72,10 @@ class Sizes:
         """A tile's rows are some queries of one head, or all queries of some heads of one group."""
         queries = min(rows, self.queries)
         return min(rows // queries, self.group), queries
+
+    def clipped_tile(self, rows: int, keys: int) -> tuple[int, int]:
+        heads, queries = self.heads_and_queries(rows)
+        return heads * queries, min(keys, self.span(queries))
 
     def row_tiles(self, rows: int) -> int:
         heads, queries = self.heads_and_queries(rows)

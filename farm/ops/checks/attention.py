@@ -33,8 +33,21 @@ class AttentionCheck(Check):
         return 10.0  # scores near 100 overflow a naive softmax
 
     @property
+    def window(self) -> int:
+        """How many keys before its own a query may see."""
+        return min(self.params["window"] or self.shape[3], self.shape[3] - 1)
+
+    @property
     def row_length(self) -> int:
-        return self.shape[3]
+        """The most keys that a query sees."""
+        queries, keys = self.shape[2:4]
+        return min(keys, self.window + (1 if self.params["causal"] else queries))
+
+    @property
+    def own_keys(self) -> torch.Tensor:
+        """Where each query stands among the keys."""
+        queries, keys = self.shape[2:4]
+        return torch.arange(keys - queries, keys)
 
     @property
     def v_size(self) -> int:
@@ -48,7 +61,10 @@ class AttentionCheck(Check):
     @property
     def averaging(self) -> float:
         """Weights are rounded to the dtype. This much of that error is left, over all the keys."""
-        return min(1.0, 8 * self.spread**4 / sqrt(self.row_length))
+        return self._averaging_over(self.row_length)
+
+    def _averaging_over(self, keys: int) -> float:
+        return min(1.0, 8 * self.spread**4 / sqrt(keys))
 
     def _k_and_v(self, caches: Tensors) -> Tensors:
         return (caches[0], caches[0][..., : self.v_size]) if self.params["v_in_k"] else caches[:2]
@@ -59,7 +75,7 @@ class AttentionCheck(Check):
         if not (page_size := self.params["page_size"]):
             yield caches
             return
-        keys, heads = torch.arange(self.row_length), torch.arange(caches[0].shape[1])
+        keys, heads = torch.arange(self.shape[3]), torch.arange(caches[0].shape[1])
         pages = torch.tensor(self.known["block_table"]).long()[:, None, keys // page_size]
         places = (pages, heads[:, None], keys % page_size)
         yield (in_order := [cache[places] for cache in caches])
@@ -74,20 +90,34 @@ class AttentionCheck(Check):
             )
 
     def _mark_keys(self, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> None:
-        """Marked keys draw the last query, which sees every key, through a feature that the other
-        queries lack. To those they are ordinary keys."""
+        """Marked keys draw the last query through a feature that the other queries lack. To those
+        they are ordinary keys. A window's edges are marked on both sides."""
         (keys, head_size), feature = self.shape[3:], self.first_feature
+        seen = self.window + 1  # by the last query
+        # Some queries average few values. Were those as large as the rest, their results would
+        # be much larger than the others', and so would the tolerance that all share.
         if self.params["causal"]:
-            # Early queries average few values. Were those as large as the rest, the results would
-            # be much larger than the late ones, and so would the tolerance that all share.
-            v *= (torch.arange(1, keys + 1) / keys).sqrt()[:, None]
+            v *= (torch.arange(1, keys + 1) / seen).clamp(max=1).sqrt()[:, None]
+        elif seen < self.row_length:
+            v *= (torch.arange(keys, 0, -1).clamp(seen, self.row_length) / self.row_length).sqrt()[
+                :, None
+            ]
         q[..., feature] = 0
         q[:, -1, feature] = self.spread * head_size**0.25
         last_queries = q[:, -1].unflatten(0, (len(k), -1))  # by group
-        scores = last_queries.float() @ k.float().mT / sqrt(head_size)
-        heads, places = marked_places(k.shape[:2], _MARKED_KEYS)
+        scores = last_queries.float() @ k[:, -seen:].float().mT / sqrt(head_size)
+        heads, places = marked_places((len(k), seen), _MARKED_KEYS)
         # The shares rise, so that a running maximum has to be revised.
-        shares = (torch.linspace(1, 2, places.shape[1]) * self.averaging).clamp(max=1) / 8
+        shares = torch.linspace(1, 2, places.shape[1])
+        if seen < keys:
+            edges = [keys - seen - 1]
+            if (first_edge := int(self.own_keys[0]) - self.window) > 0:
+                q[:, 0, feature] = q[:, -1, feature]
+                edges += [first_edge - 1, first_edge]
+            edges = sorted(set(edges) - {keys - seen})
+            places = torch.tensor([[*edges, *row] for row in (places + keys - seen).tolist()])
+            shares = torch.cat([torch.full([len(edges)], 2), shares])
+        shares = (shares * self._averaging_over(seen)).clamp(max=1) / 8
         wanted = scores.logsumexp(-1).mean(-1)[heads] + shares.log()
         per_score = sqrt(head_size) / float(q[0, -1, feature])
         if self.params["inputs"] != "large":
@@ -100,11 +130,11 @@ class AttentionCheck(Check):
         k[heads, places, feature] = (wanted * per_score).to(k.dtype)
 
     def reference(self, *inputs: torch.Tensor) -> list[torch.Tensor]:
-        batches, heads, queries, keys, head_size = self.shape
+        batches, heads, _, keys, head_size = self.shape
         k, v = self._k_and_v(inputs[1:])
         q = inputs[0].reshape(batches, k.shape[1], -1, head_size)  # a group's rows together
         out, step = q.new_empty((*q.shape[:3], self.v_size)), _REFERENCE_SCORES // keys or 1
-        last_seen = torch.arange(keys - queries, keys).repeat(heads // k.shape[1])
+        own_keys = self.own_keys.repeat(heads // k.shape[1])
         for batch, head in product(range(batches), range(k.shape[1])):
             if self.params["page_size"]:
                 pages = inputs[-1][batch].long()
@@ -113,11 +143,16 @@ class AttentionCheck(Check):
                 own_k, own_v = k[batch, head], v[batch, head]
             for first in range(0, q.shape[2], step):
                 rows = slice(first, first + step)
-                scores = q[batch, head, rows] @ own_k.T / sqrt(head_size)
+                own = own_keys[rows, None]
+                start = max(0, int(own.min()) - self.window)
+                stop = int(own.max()) + 1 if self.params["causal"] else keys
+                scores = q[batch, head, rows] @ own_k[start:stop].T / sqrt(head_size)
                 if self.params["causal"]:
-                    later = torch.arange(keys) > last_seen[rows, None]
-                    scores.masked_fill_(later, float("-inf"))
-                out[batch, head, rows] = scores.softmax(-1) @ own_v
+                    scores.masked_fill_(torch.arange(start, stop) > own, float("-inf"))
+                if self.params["window"]:
+                    earlier = torch.arange(start, stop) < own - self.window
+                    scores.masked_fill_(earlier, float("-inf"))
+                out[batch, head, rows] = scores.softmax(-1) @ own_v[start:stop]
         return [out]
 
     def tolerance(self, *inputs: torch.Tensor) -> Tolerance:
@@ -164,7 +199,12 @@ class AttentionCheck(Check):
                 heads = chosen // (len(queries) // len(by_head))
                 in_head = torch.arange(len(chosen)) - torch.searchsorted(heads, heads)
                 features, is_own = first + 1 + in_head % (count - 1), in_head < count - 1
-                queries[chosen, features] = per_score * log(16 * self.row_length / marks)
+                pull = torch.full(chosen.shape, per_score * log(16 * self.row_length / marks))
+                if self.window < self.shape[3] - 1:  # a query's marks lie in its own window
+                    edges = (self.own_keys[chosen % self.shape[2]] - self.window).clamp(min=0)
+                    places = (places + edges[:, None]).clamp(max=self.shape[3] - 1)
+                    pull *= is_own
+                queries[chosen, features] = pull.to(q.dtype)
                 by_head[heads[is_own, None], places[is_own], features[is_own, None]] = 0
         return [q, k, *inputs[2:]]
 

@@ -88,6 +88,7 @@ def _matmul(op: str, case: Case) -> tuple[Keywords, Keywords]:
 
 def _attention(op: str, case: Case) -> tuple[Keywords, Keywords]:
     arguments = {"keys": case.shape[3]} | {name: case.params[name] for name in ("causal", "v_in_k")}
+    arguments |= {"window": case.params["window"]} if case.params["window"] else {}
     constants = {"tile": list(case.tile), "split_k": case.params["kv_splits"] > 1}
     rows = case.params["product_rows"]
     return arguments, constants | ({} if rows == "all" else {"product_rows": rows})

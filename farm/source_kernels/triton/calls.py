@@ -57,6 +57,7 @@ def _matmul(op: str, case: Case) -> tuple[Keywords, Keywords]:
 
 def _attention(op: str, case: Case) -> tuple[Keywords, Keywords]:
     arguments = {"keys": case.shape[3]} | {name: case.params[name] for name in ("causal", "v_in_k")}
+    arguments |= {"window": case.params["window"]} if case.params["window"] else {}
     blocks = dict(zip(("BLOCK_M", "BLOCK_N"), case.tile, strict=True))
     return arguments, blocks | {"HEADS_OUTER": case.loop_order == "hq"}
 

@@ -118,12 +118,13 @@ def _product_costs(case: Case, chip: Profile) -> dict[Tile, float]:
 def _attention_costs(case: Case, chip: Profile) -> dict[Tile, float]:
     sizes, cores, unit = Sizes.of(case), _cores(case, chip.cube_cores), isa.FRACTAL_ROWS
     most = chip.l0c_bytes // (_FLOAT32_BYTES * unit)
-    run = min(sizes.page_size or sizes.keys, sizes.keys)  # no step takes keys from two pages
+    run = min(sizes.page_size or sizes.keys, sizes.seen_keys)  # no step takes keys from two pages
     heights = _sizes(sizes.group * sizes.queries, unit, (1,), most)
     costs: dict[Tile, float] = {}
     for rows, keys in product(heights, _sizes(run, unit, (1,), most)):
         if rows * keys * _FLOAT32_BYTES <= chip.l0c_bytes:
-            steps = ceil_div(sizes.keys, run) * ceil_div(run, keys)
+            span = sizes.span(rows)
+            steps = ceil_div(span, run) * ceil_div(min(run, span), keys)
             step = rows * (keys + sizes.v_size) + _STEP_SCORES
             costs[rows, keys] = ceil_div(sizes.row_tiles(rows), cores) * (steps + 1) * step
     return costs
