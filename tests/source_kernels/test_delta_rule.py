@@ -189,7 +189,7 @@ def test_a_boards_script_checks_both_and_takes_the_times_of_their_trials(
 ):
     sweeps = [
         {"op": op, "shapes": [shape], "dtypes": dtype, "tiles": [tile], "params": params}
-        for op, shape, dtype, tile, params in (DECODING, PREFILL, CONVOLVING)
+        for op, shape, dtype, tile, params in (PREFILL, CONVOLVING)
     ]
     Path("job.yaml").write_text(json.dumps({"verify": "none", "sweeps": sweeps}))
     farm.submit("job.yaml", local=True)

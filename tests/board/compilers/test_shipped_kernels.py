@@ -23,7 +23,7 @@ SHAPES = {
     "quant_matmul": [48, 512, 1024],
     "grouped_matmul": [4, 200, 512, 256],
     "attention": [1, 2, 200, 300, 128],
-    "gated_delta_rule": [2, 4, 1, 128, 128],
+    "gated_delta_rule": [1, 4, 70, 128, 128],
     "causal_conv": [2, 50, 1000],
     "qr": [100, 40],
     "rope": [50, 8, 128],

@@ -24,30 +24,23 @@ def causal_conv_kernel(
         token = first + tl.arange(0, BLOCK_TOKENS)[:, None]
         channel = block % across * BLOCK_CHANNELS + tl.arange(0, BLOCK_CHANNELS)[None, :]
         in_x, in_state = batch * tokens * CHANNELS, batch * KEPT * CHANNELS
-        sums = tl.zeros((BLOCK_TOKENS, BLOCK_CHANNELS), tl.float32)
+        sums, is_channel = tl.zeros((BLOCK_TOKENS, BLOCK_CHANNELS), tl.float32), channel < CHANNELS
         for tap in range(KEPT + 1):
             terms = _rows(x_ptr + in_x, token + (tap - KEPT), tokens, channel, CHANNELS)
             if first + tap < KEPT:
                 terms += _rows(state_ptr + in_state, token + tap, KEPT, channel, CHANNELS)
-            weight = tl.load(weight_ptr + tap * CHANNELS + channel, channel < CHANNELS, 0.0)
+            weight = tl.load(weight_ptr + tap * CHANNELS + channel, is_channel, 0.0)
             sums += terms * weight.to(tl.float32)
-        out, inside = sums * tl.sigmoid(sums), (token < tokens) & (channel < CHANNELS)
+        out, inside = sums * tl.sigmoid(sums), (token < tokens) & is_channel
         tl.store(out_ptr + in_x + token * CHANNELS + channel, out.to(dtype), inside)
         if first == 0:
             for kept in range(KEPT):
+                in_row = kept * CHANNELS + channel  # the window of kept tokens moves on by `tokens`
                 if tokens + kept < KEPT:
-                    last = tl.load(
-                        state_ptr + in_state + (tokens + kept) * CHANNELS + channel,
-                        channel < CHANNELS,
-                    )
+                    last = tl.load(state_ptr + in_state + tokens * CHANNELS + in_row, is_channel)
                 else:
-                    last = tl.load(
-                        x_ptr + in_x + (tokens + kept - KEPT) * CHANNELS + channel,
-                        channel < CHANNELS,
-                    )
-                tl.store(
-                    new_state_ptr + in_state + kept * CHANNELS + channel, last, channel < CHANNELS
-                )
+                    last = tl.load(x_ptr + in_x + (tokens - KEPT) * CHANNELS + in_row, is_channel)
+                tl.store(new_state_ptr + in_state + in_row, last, is_channel)
 
 
 def causal_conv(

@@ -31,7 +31,7 @@ def recurrent_kernel(
             q = _normalised(tl.load(q_ptr + row // GROUP * K + in_key), epsilon) * scale
             k = _normalised(tl.load(k_ptr + row // GROUP * K + in_key), epsilon)
             v = tl.load(v_ptr + row * V + column, column < V, 0.0).to(tl.float32)
-            one = row + tl.arange(0, 1)
+            one = row + tl.arange(0, 1)  # as a tile, it needs no scalar load
             state *= tl.exp(tl.load(g_ptr + one))[None, :]
             change = (v - tl.sum(state * k[:, None], 0)) * tl.load(beta_ptr + one).to(tl.float32)
             state += k[:, None] * change[None, :]
@@ -80,7 +80,7 @@ def chunks_kernel(
         q = _normalised(tl.load(q_ptr + in_keys, is_token[:, None], 0.0), epsilon).to(dtype)
         overlaps, scores = _dot(k, tl.trans(k)), _dot(q, tl.trans(k))
 
-        # The vector cores store all at one point, or they could not work on several chunks at once.
+        # These stores stay together, or the compiler could not overlap the work of several chunks.
         g = tl.load(g_ptr + row, is_token, 0.0)
         since = tl.sum(tl.where(later >= 0, g[None, :], 0.0), 1)
         whole = tl.sum(g, 0, keep_dims=True)
