@@ -87,7 +87,7 @@ def summary(
     if form is Format.TABLE and not leaderboard:
         print_lines(summary_lines(found, page_width(), everything))
     else:
-        totals = [printable(total_text(step)) for step in found.steps]
+        totals = [printable(total_text(step, with_reason=True)) for step in found.steps]
         print(*headlines(found), *totals, sep="\n", file=sys.stderr)
         print_table(found.leaderboard if leaderboard else with_rates(found), form)
 

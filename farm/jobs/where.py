@@ -71,7 +71,7 @@ def keeps(
     # A condition on tile sizes does not exclude a measured kernel that has none, nor does one on
     # a param exclude a candidate that lacks it.
     lacks_one = any(param_name(block, name).lower() in used for name in block.like.others_params)
-    columns = {"_if_null": (each.tiles[:, 0] == 0) & block.is_measured | lacks_one}
+    columns = {"_if_null": ~each.tiles[:, :1].any(axis=1) & block.is_measured | lacks_one}
     columns |= {name: column(name) for name in names if name.lower() in used}
     connection.register("points", pa.table(columns))
     try:

@@ -10,7 +10,7 @@ from farm import device_sim
 from farm.base.yaml_file import read_yaml
 from farm.device_sim import Profile
 from farm.kernels.likeness import Likeness, Place, likeness_of
-from farm.ops import OPS
+from farm.ops import COMMUNICATION_OPS, OPS
 from farm.ops.base import Op
 from farm.ops.case import Case
 
@@ -82,7 +82,7 @@ def trust_in_trial(
     profile: Profile, op: str, dispatch: str, case: Case, min_bytes: int | None
 ) -> Trust:
     """The figures of its kind, if the trial moves any bytes and is like a published row."""
-    if op in OPS and OPS[op].is_communication:
+    if op in COMMUNICATION_OPS:
         return _trust_in_links(profile, op, case)
     trust = trust_in(profile, op, dispatch)
     if trust.board_error is None or not min_bytes:

@@ -29,3 +29,5 @@ OPS: dict[str, Op] = {}
 for _module in _MODULES:
     for _op in import_module(_module).OPS:
         _op.module, OPS[_op.name] = _module, _op
+
+COMMUNICATION_OPS = [name for name, op in OPS.items() if op.is_communication]

@@ -5,14 +5,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from math import prod
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
-from farm.base.text import counted, printable
-from farm.runs.naming import Row, is_communication, shape_text, short_id, unusual_params
+from farm.base.text import and_more, counted, first_few, printable
+from farm.runs.naming import Row, shape_text, short_id, unusual_params
 from farm.store.queries import Summary
 from farm.store.step import Step
 
 TOTAL_NAME = "Sum of the kernels' times"
+_MOST_NAMES = 3
 _ENDS = ("board_low", "board_high")
 
 
@@ -44,7 +46,7 @@ def _factors(low: float, high: float) -> str:
     return f"{low:.1f}-{high:.1f}"
 
 
-def _total_on_board(step: Step) -> str:
+def total_on_board(step: Step) -> str:
     """The sums of the rows' ends, as if their errors all had one sign."""
     if not step.total_us or step.timing == "measured":
         return ""
@@ -54,15 +56,22 @@ def _total_on_board(step: Step) -> str:
     return _factors(*(_sum(step, "total_us", end) / step.total_us for end in _ENDS))
 
 
-def _range_remark(step: Step, shown: Sequence[Row]) -> str:
+def share_text(part_us: float | None, step: Step) -> str:
+    return f"{part_us / step.total_us:.1%}" if part_us is not None and step.total_us else "-"
+
+
+def _range_remark(step: Step, with_range: bool) -> str:
     text = "Eight in ten board times of a row's kind lay within `board x` times the simulated time."
-    text += " ? means no board data on record." * any(_on_board(row) == "?" for row in shown)
-    known = step.rows.filter(pc.field("board_low").is_valid())
-    if step.has_board_times or not (known_us := pc.sum(known["total_us"]).as_py()):
+    timed = step.rows.filter(pc.field("total_us").is_valid())
+    if timed["board_error"].null_count or not with_range:
+        text += " ? means no board data on record."
+    known = timed.filter(pc.field("board_low").is_valid())
+    known_us = pc.sum(known["total_us"]).as_py()
+    if step.has_board_times or not (with_range and known_us):
         return text
     low_us, high_us = (_sum(step, "total_us", end) for end in _ENDS)
     which = "The total"
-    if len(known) < pc.count(step.rows["total_us"]).as_py():
+    if len(known) < len(timed):
         which = f"The {known_us / step.total_us:.0%} of the total that has board data"
     return f"{text} {which} comes to between {low_us:,.1f} and {high_us:,.1f} us on a board."
 
@@ -75,7 +84,7 @@ COLUMNS = (
         "total us", lambda row: time_text(row["total_us"]), lambda step: time_text(step.total_us)
     ),
     Column("share", lambda row: "-" if row["share"] is None else f"{row['share']:.1%}"),
-    Column("board x", _on_board, _total_on_board),
+    Column("board x", _on_board, total_on_board),
     Column("bound", _bound, lambda step: "incomplete" * (not step.complete), is_number=False),
 )
 
@@ -115,7 +124,7 @@ def title(step: Step) -> str:
 
 
 def shown_rows(step: Step, most: int) -> list[Row]:
-    """In the job's order. Of too many rows, those with no winner and the longest are kept.
+    """The costliest first, and then those with no winner, for which a third of the room is kept.
 
     With a board's times, they come by what tuning could save, and then by their time there.
     """
@@ -125,8 +134,34 @@ def shown_rows(step: Step, most: int) -> list[Row]:
             key=lambda row: (-(row["saving_us"] or 0), -(row["board_us"] or 0) * row["count"])
         )
         return rows[:most]
-    ranks = pc.sort_indices(step.rows["total_us"].fill_null(float("inf")), [("", "descending")])
-    return step.rows.take(sorted(ranks[:most].to_pylist())).to_pylist()
+    is_timed = pc.field("total_us").is_valid()
+    timed = step.rows.filter(is_timed).sort_by([("total_us", "descending")])
+    rows = timed.slice(0, most - min(step.missing, most // 3)).to_pylist()
+    return rows + step.rows.filter(~is_timed).slice(0, most - len(rows)).to_pylist()
+
+
+def others_us(step: Step, shown: Sequence[Row], column: str = "total_us") -> float | None:
+    """The sum of a column over the rows that are not shown."""
+    is_shown = pc.field("position").isin(pa.array([row["position"] for row in shown], pa.int64()))
+    return pc.sum(step.rows.filter(~is_shown)[column]).as_py()
+
+
+def closing_rows(step: Step, shown: Sequence[Row]) -> list[list[str]]:
+    """The cells that end a step's table: the rows that are not shown, the total, and its parts."""
+    columns = columns_of(step)
+
+    def part(label: str, total_us: float | None, saving_us: float | None = None) -> list[str]:
+        cells = {"total us": time_text(total_us), "share": share_text(total_us, step)}
+        cells["could save us"] = time_text(saving_us)
+        return [label, *(cells.get(column.header, "") for column in columns)]
+
+    rows = [["total", *(column.total(step) for column in columns)]]
+    if more := len(step.rows) - len(shown):
+        sums = (others_us(step, shown, column) for column in ("total_us", "saving_us"))
+        rows.insert(0, part(counted(more, "other row"), *sums))
+    if step.communication_us and not step.has_board_times:
+        rows.append(part("  communication", step.communication_us))
+    return rows
 
 
 def problem_words(row: Row) -> list[str]:
@@ -148,49 +183,67 @@ def labels(rows: Sequence[Row]) -> list[str]:
     ]
 
 
-def total_text(step: Step) -> str:
+def total_text(step: Step, with_reason: bool = False) -> str:
     text = f"{TOTAL_NAME} on {step.device}: "
     text += "no time" if step.total_us is None else f"{time_text(step.total_us)} us {step.timing}"
-    return text + ", incomplete" * (not step.complete)
+    return (
+        text if step.complete else f"{text}, incomplete" + f". {lacking_text(step)}" * with_reason
+    )
 
 
-def remarks(step: Step, shown: Sequence[Row]) -> list[str]:
-    """What a reader must know to trust the total."""
+def saving_text(step: Step) -> str:
+    """The answer of a job that knows its problems' times on a board, or else nothing."""
+    if not step.has_board_times:
+        return ""
+    board_us = _sum(step, "board_us", "count")
+    return (
+        f"Tuning could save {_sum(step, 'saving_us') / board_us:.0%} of these kernels' "
+        f"{time_text(board_us)} us on the board. Only what lies beyond the range is counted."
+    )
+
+
+def lacking_text(step: Step) -> str:
+    """Why the total is incomplete."""
+    texts = []
+    if step.missing:
+        texts.append(
+            f"It lacks {step.missing:,} of {counted(len(step.rows), 'problem')}, for want of a "
+            f"winner: {first_few(list(step.unsolved), _MOST_NAMES)}."
+        )
+    if step.untimed:
+        texts.append(f"Not timed: {_listed(step.untimed)}.")
+    return " ".join(texts)
+
+
+def remarks(step: Step, with_range: bool = True) -> list[str]:
+    """What a reader must know to trust the total. `with_range` adds its range on a board."""
     found = []
     if not step.has_board_times:
         found.append("The total is the sum of the kernels' times, not a server's latency.")
-    if more := len(step.rows) - len(shown):
-        found.append(f"The total includes {counted(more, 'more row')}, which `totals` lists.")
-    if step.missing:
-        found.append(
-            f"The total is incomplete: it lacks {step.missing:,} of "
-            f"{counted(len(step.rows), 'problem')}, for want of a winner."
-        )
-    if step.untimed:
-        found.append(f"The total is incomplete. Not timed: {listed(step.untimed)}.")
     if step.total_us and step.timing != "measured":
-        found.append(_range_remark(step, shown))
-    if step.has_board_times:
-        board_us = _sum(step, "board_us", "count")
-        found.append(
-            f"Tuning could save {_sum(step, 'saving_us') / board_us:.0%} of these kernels' "
-            f"{time_text(board_us)} us on the board. Only what lies beyond the range is counted."
-        )
-    rows = step.rows.filter(pc.field("status") == "unchecked").select(["op"]).to_pylist()
-    if unchecked := sum(not is_communication(row) for row in rows):
+        found.append(_range_remark(step, with_range))
+    talking = step.communication.filter(pc.field("total_us").is_valid())
+    if talking["board_error"].null_count:
+        found.append("Communication that has no board data rests on assumed links.")
+    if unchecked := len(step.rows.filter(pc.field("status") == "unchecked")) - len(talking):
         found.append(f"The values of {counted(unchecked, 'winner')} are unchecked.")
-    return found + [
+    if not step.complete:
+        found.append(f"The total is incomplete. {lacking_text(step)}")
+    wrong = step.rows.filter(pc.field("failed_run_id").is_valid()).slice(0, _MOST_NAMES).to_pylist()
+    found += [
         f"warning: {label} counts trial {short_id(row['trial_id'])}, which run "
         f"{row['failed_run_id']} shows to be wrong; submit the job again for a new total"
-        for row, label in zip(shown, labels(shown), strict=True)
-        if row["failed_run_id"]
+        for row, label in zip(wrong, labels(wrong), strict=True)
     ]
+    return found + and_more(step.disproved, _MOST_NAMES, "... {} of its winners are wrong.")
 
 
 def job_remarks(summary: Summary) -> list[str]:
     """The job's `left_out` and `notes`."""
-    return [f"Left out: {listed(summary.left_out)}."] * bool(summary.left_out) + list(summary.notes)
+    return [f"Left out: {_listed(summary.left_out)}."] * bool(summary.left_out) + list(
+        summary.notes
+    )
 
 
-def listed(texts: Sequence[str]) -> str:
+def _listed(texts: Sequence[str]) -> str:
     return "; ".join(text.removesuffix(".") for text in texts)

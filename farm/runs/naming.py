@@ -7,7 +7,7 @@ from typing import Any
 from farm.base.text import as_text, first_few, printable
 from farm.devices.measured_kernel import REPEATS
 from farm.kernels import ai_cpu_kernels_of, kernels_of, params_of
-from farm.ops import OPS
+from farm.ops import COMMUNICATION_OPS, OPS
 from farm.ops.params import COMMON, by_name
 
 SHORT_ID_LENGTH = 10  # among ten million trials, one prefix in 100,000 is ambiguous
@@ -23,7 +23,7 @@ def is_users(row: Row) -> bool:
 
 
 def is_communication(row: Row) -> bool:
-    return row["op"] in OPS and OPS[row["op"]].is_communication
+    return row["op"] in COMMUNICATION_OPS
 
 
 def short_id(trial_id: str) -> str:

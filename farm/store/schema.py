@@ -14,7 +14,7 @@ FORMAT_VERSION = 1
 STATUSES = ("passed", "failed", "unchecked", "invalid", "error", "timeout")
 
 # Communication has no values, so its rows stay `unchecked` whatever a job's `verify` asks for.
-HAS_VALUES = "kernel IS DISTINCT FROM 'links'"
+HAS_VALUES = "(kernel IS DISTINCT FROM 'links')"
 
 _TEXT, _INTEGER, _REAL, _FLAG = pa.string(), pa.int64(), pa.float64(), pa.bool_()
 _UTC_TIME = pa.timestamp("us")

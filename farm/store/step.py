@@ -1,6 +1,8 @@
 """The step of a job with counts: its totals on each device, for every page that shows them."""
 
+from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -31,6 +33,31 @@ class Step:
     @property
     def complete(self) -> bool:
         return not (self.missing or self.untimed)
+
+    @property
+    def job(self) -> str:
+        return self.rows["job"][0].as_py()
+
+    @cached_property
+    def unsolved(self) -> Counter[str]:
+        """The rows that have no winner, counted by sweep."""
+        return Counter(self.rows.filter(pc.field("total_us").is_null())["sweep"].to_pylist())
+
+    @property
+    def disproved(self) -> int:
+        """How many of its winners a later run has shown to be wrong."""
+        return len(self.rows) - self.rows["failed_run_id"].null_count
+
+    @cached_property
+    def communication(self) -> pa.Table:
+        from farm.ops import COMMUNICATION_OPS  # few queries need the ops, which load slowly
+
+        return self.rows.filter(pc.field("op").isin(COMMUNICATION_OPS))
+
+    @property
+    def communication_us(self) -> float | None:
+        """The part of the total that is communication."""
+        return pc.sum(self.communication["total_us"]).as_py()
 
     @property
     def has_board_times(self) -> bool:

@@ -13,7 +13,10 @@ def stored(workspace):
     def stored(text, result, store=None, finished=True):
         (workspace / "job.yaml").write_text(text)
         job = load_job(workspace / "job.yaml")
-        with Store(store).start_run(job.name, text=text, planned=job.count(), path=job.path) as run:
+        facts = {"text": text, "path": job.path, "has_counts": job.is_step, "untimed": job.untimed}
+        with Store(store).start_run(job.name, planned=job.count(), **facts) as run:
+            if job.is_step:
+                run.write_plan(job.plan.rows())
             for trial in job.trials():
                 given = result(trial)
                 if isinstance(given, str):

@@ -32,14 +32,14 @@ def submit(ups=10, tile=(8, 512)):
 def test_the_summary_and_the_report_lead_with_the_step():
     times_us = submit()
     total_us = 10 * times_us["[8,256]"] + 2 * times_us["[1,8]"] + 3 * times_us["[8,512]"]
-    text = "\n".join(summary_lines(farm.summary(), 100, everything=True))
+    text = "\n".join(summary_lines(farm.summary(), 100))
     page = farm.write_report(output="run.html").read_text()
     assert "<b>up" not in page
-    for shown, later in ((text, "Best add"), (html.unescape(page), '<h2 id="section1">')):
-        step = shown[: shown.index(later)]
+    page = html.unescape(page)
+    for step in (text, page[: page.index('<h2 id="section1">')]):
         for part in ("<b>up</b>", "gate", f"{total_us:,.2f}", "simulated", "Left out: the host."):
             assert part in step
-    assert html.escape("<b>up</b>, gate: relu 64x256") in page
+    assert "<b>up</b>, gate: relu 64x256" in page
 
 
 def test_every_export_names_the_sweeps(command):

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -52,7 +52,7 @@ FROM {winners("rows")} UNION ALL BY NAME (
 _PAIRS = f"""
 SELECT CASE
     WHEN b.status IS NULL THEN 'missing'
-    WHEN a.status IS NULL THEN 'new'
+    WHEN a.status IS NULL THEN if($by_totals AND b.status = 'failed', 'failing', 'new')
     WHEN a.status IN {USABLE} AND b.status NOT IN {USABLE} THEN 'failing'
     WHEN a.status = 'invalid' AND b.status IN {FAULTS} THEN 'failing'
     WHEN b.status NOT IN {USABLE} THEN 'untimed'
@@ -97,7 +97,7 @@ _CAVEATS = {
         "B measured {} with other hardware or libraries than A"
     ),
     """verdict = 'missing' AND problem_id IN (SELECT problem_id FROM trials WHERE verdict = 'new')
-    """: (
+       AND NOT $by_totals""": (
         "B lacks {} of problems where it has new ones; "
         "--best compares across renamed kernels and other tiles"
     ),
@@ -124,11 +124,15 @@ class Comparison:
     means: pa.Table  # of B's time over A's: per kind of timing, and with `by` per op and value
     counts: Mapping[str, int]  # pairs by verdict; every verdict is a key
     notes: tuple[str, ...] = ()  # what the verdicts do not cover
-    totals: tuple[TotalChange, ...] = ()  # if both are runs of jobs with counts; they gate nothing
+    totals: tuple[TotalChange, ...] = ()  # if both are steps
+    by_totals: bool = False  # the steps' problems differ, so their trials' times gate nothing
 
     @property
     def ok(self) -> bool:
         """Nothing is slower, failing or missing. A comparison `by` an axis gates nothing."""
+        if self.by_totals:
+            is_worse = any(change.verdict in REGRESSIONS for change in self.totals)
+            return not (is_worse or self.counts["failing"])
         return self.by is not None or not any(self.counts[name] for name in REGRESSIONS)
 
 
@@ -173,15 +177,15 @@ def compare(
         key, notes = "peers", first.notes
         a_rows, b_rows = _peers(first.title, first.rows, by, best)
         scope, order = f"timing, op, {by}", f"timing, op, geometric_mean, {by}"
-    trials = select(
-        _PAIRS.format(key=key),
-        {"threshold": threshold, "within": by is not None},
-        a=a_rows,
-        b=b_rows,
-    )
+    totals = () if by else total_changes(first.steps, second.steps, threshold)
+    by_totals = not all(change.has_same_problems for change in totals)
+    if by_totals:
+        notes += _unpaired(first, second, totals)
+    modes = {"within": by is not None, "by_totals": by_totals}
+    trials = select(_PAIRS.format(key=key), {"threshold": threshold, **modes}, a=a_rows, b=b_rows)
     found = {each["values"]: each["counts"] for each in trials["verdict"].value_counts().tolist()}
     tallies = ", ".join(f"count(*) FILTER ({condition})" for condition in _CAVEATS)
-    counts = select(f"SELECT [{tallies}] FROM trials", {"within": by is not None}, trials=trials)
+    counts = select(f"SELECT [{tallies}] FROM trials", modes, trials=trials)
     for note, count in zip(_CAVEATS.values(), counts[0][0].as_py(), strict=True):
         if count:
             notes.append(note.format(counted(count, "problem" if best and not by else "trial")))
@@ -195,8 +199,19 @@ def compare(
         means=select(_MEANS.format(scope=scope, order=order), trials=trials),
         counts={verdict: found.get(verdict, 0) for verdict in VERDICTS},
         notes=tuple(notes),
-        totals=() if by else total_changes(first.steps, second.steps),
+        totals=totals,
+        by_totals=by_totals,
     )
+
+
+def _unpaired(a: _Side, b: _Side, totals: Sequence[TotalChange]) -> list[str]:
+    paired = {step.device for change in totals for step in (change.a, change.b)}
+    return [
+        f"only {name} has a step on {step.device}, which is not judged"
+        for name, side in (("A", a), ("B", b))
+        for step in side.steps
+        if step.device not in paired
+    ]
 
 
 def _side(name: str | Path, default: str | Path | None) -> _Side:
@@ -221,19 +236,25 @@ def _side(name: str | Path, default: str | Path | None) -> _Side:
             raise InputError(f"{error}. Nor is {text!r} a folder") from None
         title = f"run {run_id}"
     rows = rows_of(store, run_id)
-    steps = steps_of(store, run_id) if run_id else ()
+    steps = steps_of(store, run_id) if run_id else _steps_of_store(store)
     # A gate must not pass because part of its baseline is gone, or `latest` means an older run.
     for file in store.damaged:
         in_doubt = file.parent.name == "runs" and "latest" in run.lower()
         if in_doubt or file.name.startswith(run_id or ""):
             raise InputError(f"cannot compare {title}: {file} is damaged; restore or delete it")
     notes = unfinished(run_id, rows) if run_id else []
-    if wrong := sum(len(step.rows) - step.rows["failed_run_id"].null_count for step in steps):
+    if wrong := sum(step.disproved for step in steps):
         notes.append(
             f"the total of {title} counts {counted(wrong, 'winner')} now known to be wrong"
         )
     source = (store.path.resolve(), run_id)
     return _Side(title=title, rows=rows, source=source, notes=notes, steps=steps)
+
+
+def _steps_of_store(store: Store) -> tuple[Step, ...]:
+    """A store that holds only one job has that job's latest step."""
+    jobs = store.query("SELECT DISTINCT job_text FROM stored.runs WHERE export_of IS NULL")
+    return steps_of(store, store.resolve_run()) if len(jobs) == 1 else ()
 
 
 def _is_store(folder: str) -> bool:

@@ -25,10 +25,15 @@ from farm.runs.naming import (
 )
 from farm.runs.stored_rows import choices
 from farm.runs.stored_trials import StoredJob
+from farm.store.schema import HAS_VALUES
 from farm.store.store import Store
 
 _BASELINE_ORDERS = """
 SELECT DISTINCT kernel, len(shape) AS rank, loop_order FROM history WHERE run_id = ? AND as_written
+"""
+_COMMUNICATION = f"""
+SELECT *, NULL AS varied FROM history
+WHERE run_id = ? AND list_contains(?, device) AND NOT {HAS_VALUES} AND status = 'unchecked'
 """
 
 
@@ -82,7 +87,7 @@ def job_text(rows: Sequence[Row], store: Store, run_id: str) -> str:
         if tiled:
             lines += ["    tiles:", *(f"      - {tile}" for tile in sweep_tiles)]
     text = "\n".join(lines) + "\n"
-    _check(stored, text, rows, several_devices=len(devices) > 1)
+    _check(stored, text, [row for row, _, _ in labelled], several_devices=len(devices) > 1)
     return text
 
 
@@ -99,6 +104,9 @@ def _labelled(
         return [(row, {"name": n} if (n := sweep_names(row)) else {}, 0) for row in rows], {}
     labelled, left_out = [], list(run["left_out"] or ())
     devices = {row["device"] for row in rows}
+    # A shortlist has no communication, but the step would not be the same without it.
+    for row in store.query(_COMMUNICATION, [run["run_id"], list(devices)]).to_pylist():
+        by_problem[row["problem_id"]] = row
     under_toolchain = {bare_problem(row): row for row in rows if row["run_id"] != run["run_id"]}
     for total in store.query("FROM totals WHERE run_id = ?", [run["run_id"]]).to_pylist():
         bare = bare_problem({**total, "kernel": "", "problem_params": None})

@@ -18,6 +18,7 @@ from farm.device_sim import Profile, load_profile
 from farm.device_sim.families import chip_named
 from farm.jobs.job import Job, any_hardware, job_of
 from farm.kernels.kernel import DEFAULT_DEVICE
+from farm.ops import COMMUNICATION_OPS
 from farm.runs.naming import Row
 from farm.runs.stored_rows import rows_of, unfinished, with_exported
 from farm.runs.stored_trials import StoredJob
@@ -52,8 +53,14 @@ class RankedRun:
             sheet = board_times.read_times(Path(times))
             run = board_times.run_of(sheet, opened) if run == "latest" else run
         run_id = opened.resolve_run(run)
-        rows = submitted = rows_of(opened, run_id)
-        notes = unfinished(run_id, rows)
+        stored = rows_of(opened, run_id)
+        notes = unfinished(run_id, stored)
+        is_tunable = ~pc.field("op").isin(COMMUNICATION_OPS)
+        rows = submitted = stored.filter(is_tunable)
+        if len(stored) and not len(rows):
+            raise InputError(f"run {run_id} has only communication, which has nothing to tune")
+        if len(rows) < len(stored):
+            notes.append("communication has nothing to tune, so no configuration of it is listed")
         if times is not None:
             rows = with_exported(opened, run_id, rows)
         if device is not None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 
 import pyarrow as pa
 
@@ -23,22 +24,59 @@ FROM sides GROUP BY sweep ORDER BY min((is_b, position))
 class TotalChange:
     a: Step
     b: Step
+    threshold: float  # percent
     sweeps: pa.Table  # `sweep`, `a_us`, `b_us`; NULL where that side lacks it, or a winner of it
+
+    @property
+    def complete(self) -> bool:
+        return self.a.complete and self.b.complete
+
+    @property
+    def timed_ratio(self) -> float | None:
+        """B's total over A's, whatever either lacks."""
+        return self.b.total_us / self.a.total_us if self.a.total_us and self.b.total_us else None
 
     @property
     def ratio(self) -> float | None:
         """B's total over A's, if both are complete."""
-        if self.a.complete and self.b.complete and self.a.total_us and self.b.total_us:
-            return self.b.total_us / self.a.total_us
-        return None
+        return self.timed_ratio if self.complete else None
+
+    @property
+    def has_same_problems(self) -> bool:
+        a_ids, b_ids = (set(step.rows["problem_id"].to_pylist()) for step in (self.a, self.b))
+        return a_ids == b_ids
+
+    @property
+    def newly_unsolved(self) -> list[str]:
+        """The sweeps in which more problems lack a winner in B than in A."""
+        return list(self.b.unsolved - self.a.unsolved)
+
+    @property
+    def verdict(self) -> str:
+        """What only one total lacks could explain a difference in its favour."""
+        a, b = self.a, self.b
+        if b.disproved:
+            return "failing"
+        if self.newly_unsolved:
+            return "missing"
+        if (ratio := self.timed_ratio) is None:
+            return "inconclusive"
+        a_lacks_more = bool(a.unsolved - b.unsolved or set(a.untimed) - set(b.untimed))
+        b_lacks_more = bool(set(b.untimed) - set(a.untimed))
+        # Rounding keeps a change of exactly the threshold from counting as more.
+        if round(100 * (ratio - 1), 9) > self.threshold:
+            return "inconclusive" if a_lacks_more else "slower"
+        if round(100 * (1 / ratio - 1), 9) > self.threshold:
+            return "inconclusive" if b_lacks_more else "faster"
+        return "inconclusive" if a_lacks_more or b_lacks_more else "same"
 
 
-def total_changes(a_steps: Sequence[Step], b_steps: Sequence[Step]) -> tuple[TotalChange, ...]:
-    """A change for each device in both runs. Two runs of one device each are always paired."""
-    is_only_pair = len(a_steps) == len(b_steps) == 1
+def total_changes(
+    a_steps: Sequence[Step], b_steps: Sequence[Step], threshold: float
+) -> tuple[TotalChange, ...]:
+    """A change for each device in both runs. If they share none, each meets each of the other's."""
+    pairs = [(a, b) for a, b in product(a_steps, b_steps) if a.timing == b.timing]
     return tuple(
-        TotalChange(a=a, b=b, sweeps=select(_BY_SWEEP, a=a.rows, b=b.rows))
-        for a in a_steps
-        for b in b_steps
-        if a.timing == b.timing and (is_only_pair or a.device == b.device)
+        TotalChange(a=a, b=b, threshold=threshold, sweeps=select(_BY_SWEEP, a=a.rows, b=b.rows))
+        for a, b in [(a, b) for a, b in pairs if a.device == b.device] or pairs
     )

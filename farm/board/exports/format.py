@@ -13,10 +13,8 @@ from farm.kernels import tiled_of
 from farm.kernels.targets import PYPTO, Target
 from farm.ops import OPS
 from farm.ops.params import COMMON_CHOICES
-from farm.runs.naming import Row, is_communication, is_users
+from farm.runs.naming import Row, is_users
 from farm.runs.stored_trials import StoredJob, built_in_case
-
-NO_KERNEL = "communication has no kernel to build"
 
 Launch = Mapping[str, Any]  # an entry of a row's `launches`
 
@@ -71,8 +69,6 @@ class Format(ABC):
 
     def why_no_settings(self, row: Row) -> str | None:
         """Why the target cannot be given this built-in trial's kernel or problem, if it cannot."""
-        if is_communication(row):
-            return NO_KERNEL
         if row["kernel"] != tiled_of(op := OPS[row["op"]]).name:
             return f"{self.target.title} has no settings for the kernel {row['kernel']}"
         return self.target.why_no_kernel(op, params_in(row))

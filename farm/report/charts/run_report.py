@@ -74,10 +74,10 @@ def _add_step(page: Page, model_step: Step) -> None:
     ]
     page.table(
         ["sweep", *(column.header for column in columns), "problem"],
-        [*table, ["total", *(column.total(model_step) for column in columns), ""]],
+        [*table, *([*cells, ""] for cells in step.closing_rows(model_step, rows))],
         right={at for at, column in enumerate(columns, 1) if column.is_number},
     )
-    page.text(*step.remarks(model_step, rows))
+    page.text(*step.remarks(model_step), *filter(None, [step.saving_text(model_step)]))
 
 
 def _add_failures(page: Page, found: Summary) -> None:

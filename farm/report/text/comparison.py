@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from farm.analysis.ranking.comparison import REGRESSIONS, Comparison
 from farm.base.text import counted, wrapped
 from farm.report.text.layout import cell, labelled
-from farm.report.text.step import change_lines, change_text
+from farm.report.text.total_change import change_lines, moved_lines, totals_lines, verdict_text
 from farm.runs.naming import Row, configuration, problem_title, short_id, unusual_params
 from farm.runs.stored_rows import select
 
@@ -35,24 +35,28 @@ def comparison_lines(found: Comparison, width: int) -> Iterator[str]:
     if found.by:
         yield from _axis_lines(found, found.by, width)
         return
-    yield from wrapped(f"A: {found.a}", width)
-    yield from wrapped(f"B: {found.b}", width)
+    jobs = [f"{step.job}, " for each in found.totals[:1] for step in (each.a, each.b)] or ["", ""]
+    for side, job, title in zip("AB", jobs, (found.a, found.b), strict=True):
+        yield from wrapped(f"{side}: {job}{title}", width, "", "   ")
+    if found.totals:
+        yield from ("", *totals_lines(found.totals, width), *moved_lines(found.totals, width))
     for verdict, heading in _HEADINGS.items():
-        if count := found.counts[verdict]:
+        if (count := found.counts[verdict]) and (verdict == "failing" or not found.by_totals):
             yield ""
             shown = f", the first {MAX_LISTED}; CSV and JSON have all" * (count > MAX_LISTED)
             yield f"{heading} ({count:,}{shown})"
             rows = found.trials.filter(pc.field("verdict") == verdict).slice(0, MAX_LISTED)
             for row in rows.to_pylist():
                 yield from _pair_lines(row, width)
-    for change in found.totals:
-        yield from ("", *change_lines(change, width))
     yield ""
     yield from conclusion_lines(found, width)
 
 
 def conclusion_lines(found: Comparison, width: int) -> Iterator[str]:
     noun = "problem" if found.best else "trial"
+    if found.by_totals:
+        yield from _judged_by_totals(found, noun, width)
+        return
     counts = ", ".join(f"{count:,} {name}" for name, count in found.counts.items() if count)
     yield from wrapped(f"{counted(len(found.trials), noun)}: {counts}", width)
     for mean in found.means.to_pylist():
@@ -61,11 +65,21 @@ def conclusion_lines(found: Comparison, width: int) -> Iterator[str]:
             f"({mean['timing']} time, {counted(mean['compared'], noun)})",
             width,
         )
-    for change in found.totals:
-        yield from wrapped(change_text(change), width)
+    yield from change_lines(found.totals, width)
     yield from note_lines(found, width)
     regressions = counted(sum(found.counts[name] for name in REGRESSIONS), "regression")
     yield f"{'ok' if found.ok else 'FAILED'}: {regressions} at a threshold of {found.threshold:g}%"
+
+
+def _judged_by_totals(found: Comparison, noun: str, width: int) -> Iterator[str]:
+    yield from note_lines(found, width)
+    text = "The steps' problems differ, so their totals are judged, at a threshold of "
+    yield from wrapped(f"{text}{found.threshold:g}%.", width)
+    yield from change_lines(found.totals, width)
+    verdicts = [verdict_text(change, len(found.totals) > 1) for change in found.totals]
+    if failing := found.counts["failing"]:
+        verdicts.insert(0, f"{counted(failing, noun)} newly failing")
+    yield from wrapped(f"{'ok' if found.ok else 'FAILED'}: {'; '.join(verdicts)}", width, "", "  ")
 
 
 def note_lines(found: Comparison, width: int) -> Iterator[str]:

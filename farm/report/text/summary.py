@@ -15,7 +15,7 @@ from farm.report.text import setbacks, winners
 from farm.report.text.layout import cell
 from farm.report.text.leaderboard import cause_lines, leaderboard_hints, leaderboard_lines
 from farm.report.text.problems import MAX_TIES, problem_lines, profile_lines
-from farm.report.text.step import step_lines
+from farm.report.text.step import steps_lines, totals_lines
 from farm.runs.naming import Row, shape_text, short_id
 from farm.store.queries import FAULTS, Summary
 
@@ -47,6 +47,7 @@ def summary_lines(summary: Summary, width: int, everything: bool = False) -> Ite
     """A screen or two; or with `everything`, each problem, failure and candidate in full."""
     for line in headlines(summary):
         yield from wrapped(line, width)
+    yield from totals_lines(summary.steps, width)
     notes = job_remarks(summary)
     most_notes = len(notes) if everything else _MOST_NOTES
     for note in (*notes[:most_notes], *and_more(len(notes), most_notes, "... {} of the notes.")):
@@ -64,8 +65,7 @@ def summary_lines(summary: Summary, width: int, everything: bool = False) -> Ite
     yield from _guide(summary, listed, width, everything, is_in_full)
     yield from _problems(summary, listed, width, everything, is_in_full)
     yield from leaderboard_lines(summary, width, everything)
-    for step in summary.steps:
-        yield from ("", *step_lines(step, width))
+    yield from steps_lines(summary.steps, width, everything)
     if len(failures := setbacks.failures_of(summary)) and len(problems["trial_id"].drop_null()):
         counts = [f"{n:,} {name}" for name in FAULTS if (n := _count(failures["status"], name))]
         yield from ("", f"Not every trial worked ({', '.join(counts)}): see Failures above.")
