@@ -101,7 +101,7 @@ def _explain_hint(rows: Sequence[Row]) -> list[str]:
 
 def _side_by_side(steps: Sequence[Step], width: int) -> Iterator[str]:
     """Each row's total on as many devices as have room."""
-    headers, used = [], _LABEL_WIDTH
+    headers, used = list[str](), _LABEL_WIDTH
     for step in steps:
         used += 2 + max(len(step.device), len(time_text(step.total_us)), len("incomplete"))
         if used > width and headers:
