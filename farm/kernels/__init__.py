@@ -25,6 +25,7 @@ _MODULES = (
     "farm.kernels.matmul.products",
     "farm.kernels.attention.tiles",
     "farm.kernels.attention.library",
+    "farm.kernels.indexer.tiles",
     "farm.kernels.attention.recurrent",
     "farm.kernels.qr.tiles",
     "farm.kernels.links",

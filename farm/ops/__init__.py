@@ -19,6 +19,7 @@ _MODULES = (
     "farm.ops.products.quant_matmul",
     "farm.ops.products.grouped_matmul",
     "farm.ops.attention.dot_product",
+    "farm.ops.attention.indexer",
     "farm.ops.attention.delta_rule",
     "farm.ops.attention.causal_conv",
     "farm.ops.qr.factorisation",

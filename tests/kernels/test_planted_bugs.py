@@ -87,6 +87,8 @@ def test_an_all_zero_softmax_of_long_rows_fails(trial, dtype, order):
     [
         ("attention", [1, 1, 64, 2048, 64], [64, 128], {}, "sub"),  # no rescaling
         ("attention", [1, 1, 256, 256, 64], [64, 128], {"causal": True}, "select"),  # no mask
+        ("attention", [1, 1, 256, 256, 64], [64, 128], {"window": 100}, "select"),
+        ("indexer", [1, 8, 4, 900, 32], [2, 256], {"top_k": 64}, "mul"),  # no weights
         ("layer_norm", [4, 4096], [1, 4096], {}, "sub"),  # the mean stays in
         ("rms_norm", [4, 4096], [1, 1024], {}, "rsqrt"),
         ("reduce_sum", [4, 70001], [1, 4096], {}, "add"),  # only the first piece

@@ -99,7 +99,7 @@ def attention_trial(op, pick):
     params = common_params(pick) | {"causal": causal, "loop_order": pick(["hq", "qh"])}
     params |= {"kv_heads": kv_heads, "page_size": pick([0, 0, 7, 16, 32, 256])}
     params |= {"v_size": pick(["same", "same", 5, 96]), "kv_splits": pick([1, 1, 2, 7])}
-    params["product_rows"] = pick(["all", "all", 1, 3])
+    params |= {"product_rows": pick(["all", "all", 1, 3]), "window": pick([0, 0, 3, 40])}
     params["v_in_k"] = params["v_size"] == 5 < shape[-1] and pick([False, True])
     return shape, [pick([1, 7, 16, 64]), pick([16, 48, 128])], pick(FLOATS), params
 

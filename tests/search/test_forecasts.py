@@ -36,7 +36,17 @@ def random_sweep(op, chance):
             params |= {"group_sizes": "skewed", "scheme": chance.choice([params["scheme"], "none"])}
             params["swiglu"] = shape[-1] % 2 == 0 and chance.random() < 0.7
         params = {name: value for name, value in params.items() if name in params_of(OPS[op])}
+    elif op == "indexer":
+        shape = [
+            chance.choice([1, 5]),
+            chance.choice([4, 64]),
+            shape[0] % 40,
+            40 * shape[1],
+            64,
+        ]
+        params |= {"causal": chance.random() < 0.5, "top_k": chance.choice([20, 2048])}
     elif op == "attention":
+        params["window"] = chance.choice([0, 40])
         shape = [1, chance.choice([2, 24]), *sorted(shape), chance.choice([64, 128])]
         params |= {"causal": chance.random() < 0.5, "kv_heads": chance.choice(["all", 1, 2])}
         params |= {"page_size": chance.choice([0, 16, 128]), "v_size": chance.choice(["same", 512])}

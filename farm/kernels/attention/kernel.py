@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from farm.device_sim import Builder, TileSpec, View, isa, minimum
-from farm.device_sim.dtypes import DTYPES
-from farm.device_sim.scalars import Int, ceil_div, round_up
+from farm.device_sim import Builder, View, minimum
+from farm.device_sim.scalars import Int, ceil_div
 from farm.device_sim.views import Buffer
 from farm.kernels.attention.buffers import l1_specs, passes_directly
+from farm.kernels.attention.cube import TileProducts
 from farm.kernels.attention.division import Division, Side, Task
 from farm.kernels.attention.merge import Partials, merge_splits
 from farm.kernels.attention.softmax import OnlineSoftmax
@@ -109,26 +109,11 @@ class _Products(Side):
     ) -> None:
         self._builder, self._division, self._workspaces = builder, division, workspaces
         self._core, self._sizes, (self._q, self._k, *others) = core, division.sizes, inputs
-        sizes, dtype, slots = division.sizes, case.dtype, case.params["buffers"]
+        sizes = division.sizes
         self._v = None if sizes.has_v_in_k else others[0]
         self._load = partial(_load_keys, builder, division, others[-1] if sizes.page_size else None)
-        profile, unit, rows = builder.profile, isa.FRACTAL_ROWS, division.rows
-        # L0 tiles as large as leave room for two of each.
-        height = round_up(rows, unit)
-        longest = round_up(max(division.keys, sizes.head_size, sizes.v_size), unit)
-        fitting = profile.l0c_bytes // (8 * height)
-        step = 2 * unit if fitting >= 2 * unit else unit  # rows of sums then fill whole sectors
-        width = min(longest, 16 * unit, max(unit, fitting // step * step))
-        room = min(profile.l0a_bytes // height, profile.l0b_bytes // width)
-        room //= DTYPES[dtype].size_bytes * max(2, 2 if slots == "auto" else slots)
-        self._width, self._depth = width, min(longest, max(unit, room // unit * unit))
-        (self._lefts,) = builder.buffers(
-            "l0a", [TileSpec("left", (rows, self._depth), dtype)], slots
-        )
-        (self._rights,) = builder.buffers(
-            "l0b", [TileSpec("right", (self._depth, width), dtype)], slots
-        )
-        (self._sums,) = builder.buffers("l0c", [TileSpec("sums", (rows, width), "float32")])
+        longest = max(division.keys, sizes.head_size, sizes.v_size)
+        self._products = TileProducts(builder, case, division.rows, longest)
         self._q_tiles, self._k_tiles, self._v_tiles, self._weight_tiles = _l1_buffers(
             builder, case, division, workspaces
         )
@@ -155,16 +140,7 @@ class _Products(Side):
         self._multiply("product", turn, weight, value)
 
     def _multiply(self, name: str, turn: Int, a: View, b: View) -> None:
-        builder, (rows, inner), columns = self._builder, a.shape, b.shape[1]
-        for side in builder.loop(0, columns, self._width):
-            across = minimum(self._width, columns - side)
-            total = self._sums.next((rows, across))
-            for done in builder.loop(0, inner, self._depth):
-                deep = minimum(self._depth, inner - done)
-                left, right = self._lefts.next((rows, deep)), self._rights.next((deep, across))
-                builder.copy(left, a.window((0, done), left.shape))
-                builder.copy(right, b.window((done, side), right.shape))
-                builder.mmad(total, left, right, accumulate=done)
+        for side, total in self._products.parts(a, b):
             self._workspaces.send_sums(name, self._core, turn, side, total)
         for half in range(HALVES):
-            builder.signal("fixpipe", READY[name], "vector", self._core * HALVES + half)
+            self._builder.signal("fixpipe", READY[name], "vector", self._core * HALVES + half)

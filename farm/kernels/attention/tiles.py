@@ -23,6 +23,13 @@ from farm.search.space import Forecast
 _POWERS = [isa.FRACTAL_ROWS << power for power in range(8)]
 # K and V often fill L1 between two powers, so a search also tries these counts of keys.
 _FINER_KEYS = (48, 80, 96, 112, 160, 192, 224, 320, 384, 448, 640, 768)
+KV_SPLITS = Param("kv_splits", 1, whole_number(1, 4096), "cores that share one query's keys")
+
+
+def split_counts(chip: Profile) -> list[int]:
+    """What a search tries. A divisor of the cores gives each the same number of tasks."""
+    cores = chip.cube_cores
+    return sorted({*range(1, 9), *(n for n in range(1, cores + 1) if cores % n == 0)})
 
 
 class AttentionKernel(TiledKernel):
@@ -34,7 +41,7 @@ class AttentionKernel(TiledKernel):
     max_auto_tiles = 24
     choices = by_name(
         *COMMON_CHOICES,
-        Param("kv_splits", 1, whole_number(1, 4096), "cores that share one query's keys"),
+        KV_SPLITS,
         Param(
             "product_rows",
             "all",
@@ -61,9 +68,8 @@ class AttentionKernel(TiledKernel):
         return size_rows(self.tile_form, tiles)
 
     def free_values(self, name: str, chip: Profile) -> Sequence[Any]:
-        if name == "kv_splits":  # a divisor of the cores gives each the same number of tasks
-            cores = chip.cube_cores
-            return sorted({*range(1, 9), *(n for n in range(1, cores + 1) if cores % n == 0)})
+        if name == "kv_splits":
+            return split_counts(chip)
         if name == "product_rows":
             return ("all", 2, 8)
         return super().free_values(name, chip)

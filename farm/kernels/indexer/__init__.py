@@ -1,0 +1,1 @@
+"""The indexer of sparse attention: scores on the cube, and sorting on the vector cores."""
