@@ -20,10 +20,18 @@ def workload(
         Path | None, typer.Option("--output", "-o", metavar="JOB", help="Else it is printed.")
     ] = None,
     tp: Annotated[int, typer.Option(metavar="N", help="Cards that share each layer.")] = 1,
-    batch: Annotated[int, typer.Option(metavar="N", help="Requests in the step.")] = 1,
-    tokens: Annotated[
-        int, typer.Option(metavar="N", help="New tokens of each request; 1 is decoding.")
+    ep: Annotated[
+        int, typer.Option(metavar="N", help="Cards over which the experts are dealt out.")
     ] = 1,
+    batch: Annotated[
+        int, typer.Option(metavar="N", help="Requests in the step, for each group of --tp cards.")
+    ] = 1,
+    tokens: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N", help="New tokens of each request; else 1, to decode, or 512 to encode."
+        ),
+    ] = None,
     context: Annotated[
         int | None,
         typer.Option(metavar="N", help="Keys of each request; else --tokens, or 4096 to decode."),
@@ -47,6 +55,7 @@ def workload(
     found = farm.workload(
         source,
         tp=tp,
+        ep=ep,
         batch=batch,
         tokens=tokens,
         context=context,

@@ -57,6 +57,7 @@ def workload_of(
     left_out: Iterable[str],
     notes: Iterable[str],
     remarks: Iterable[str] = (),
+    untimed: Iterable[str] = (),
     target: str | None = None,
 ) -> Workload:
     """`target` goes to each sweep for which that toolchain has a kernel."""
@@ -72,7 +73,8 @@ def workload_of(
         "search: guided",
         "verify: none  # 1 would check each winner, which takes long for large shapes",
     ]
-    for key, texts in (("left_out", tuple(left_out)), ("notes", notes + remarks)):
+    lists = {"untimed": tuple(untimed), "left_out": tuple(left_out), "notes": notes + remarks}
+    for key, texts in lists.items():
         lines += [f"{key}:", *(f"  - {_flow(text)}" for text in texts)] if texts else []
     lines.append("sweeps:")
     for launch in launches:

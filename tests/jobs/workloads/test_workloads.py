@@ -1,6 +1,9 @@
 """Jobs from models' configurations. Their weights must add up to the published sizes."""
 
 import json
+import re
+import subprocess
+import sys
 from math import ceil, prod
 
 import pytest
@@ -50,6 +53,16 @@ LITE |= experts("n_routed_experts", 64, 6, 1408) | {
     "first_k_dense_replace": 1,
     "n_shared_experts": 2,
 }
+GPT_OSS = model("gpt_oss", 36, 2880, 64, 8, 2880, 201088, head_dim=64, sliding_window=128)
+GPT_OSS |= {"num_local_experts": 128, "num_experts_per_tok": 4}
+SPARSE = DEEPSEEK | {"model_type": "deepseek_v32", "index_topk": 2048, "index_n_heads": 64}
+HYBRID = model("qwen3_next", 48, 2048, 16, 2, 5120, 151936, head_dim=256)
+HYBRID |= experts("num_experts", 512, 10, 512) | {"shared_expert_intermediate_size": 512}
+HYBRID |= {"linear_num_key_heads": 16, "linear_num_value_heads": 32}
+SCOUT = model("llama4_text", 48, 5120, 40, 8, 8192, 202048, attention_chunk_size=8192)
+SCOUT |= {"num_local_experts": 16, "num_experts_per_tok": 1}
+BERT = model("bert", 12, 768, 12, None, 3072, 30522, architectures=["BertModel"])
+MAMBA = model("mamba", 64, 2560, None, None, 5120, 50280, state_size=16)
 
 
 @pytest.fixture
@@ -93,6 +106,8 @@ def matrices(data):
         (QWEN3_MOE, 30.5),
         (DEEPSEEK, 671.0),
         (LITE, 15.7),
+        (GPT_OSS, 116.8),
+        (HYBRID, 79.7),
     ],
 )
 def test_the_weights_add_up_to_the_published_size(job, config, billions, tokens):
@@ -100,6 +115,29 @@ def test_the_weights_add_up_to_the_published_size(job, config, billions, tokens)
     weights = sum(sweep["count"] * count * k * n for sweep, (count, _, k, n) in found)
     embedding = config["vocab_size"] * config["hidden_size"]
     assert round((weights + embedding) / 1e9, 1) == billions
+
+
+@pytest.mark.parametrize(
+    "model_type",
+    [
+        *("deepseek_v4", "gemma4_text", "glm_moe_dsa", "glm4_moe", "gpt2", "llama4_text"),
+        *("minimax", "minimax_m2", "mimo_v2_flash", "nemotron_h", "opt", "phi3", "qwen3_5"),
+    ],
+)
+def test_the_products_hold_every_weight_of_the_librarys_own_model(job, model_type):
+    import torch
+    import transformers
+
+    config = transformers.AutoConfig.for_model(model_type)
+    found = matrices(job(json.loads(config.to_json_string(use_diff=False))))
+    with torch.device("meta"):
+        built = transformers.AutoModelForCausalLM.from_config(config)
+    own = sum(
+        weight.numel()
+        for name, weight in built.named_parameters(remove_duplicate=False)
+        if weight.dim() > 1 and not re.search("embed|wte|wpe|conv1d|bias", name)
+    )
+    assert sum(sweep["count"] * count * k * n for sweep, (count, _, k, n) in found) == own
 
 
 @pytest.mark.parametrize(("config", "billions"), [(QWEN3_MOE, 3.35), (DEEPSEEK, 37.5)])
@@ -115,13 +153,12 @@ def test_a_decoding_step_on_four_cards_worked_out_by_hand(job):
     assert {
         name: (sweep["op"], sweep["count"], *sweep["shapes"][0]) for name, sweep in sweeps.items()
     } == {
-        "first_norm": ("rms_norm", 1, 16, 5120),
-        "residual_norm": ("add_rms_norm", 128, 16, 5120),
-        "quant_hidden": ("dynamic_quant", 128, 16, 5120),
+        "first_norm": ("rms_norm_quant", 1, 16, 5120),
+        "residual_norm_quant": ("add_rms_norm_quant", 127, 16, 5120),
+        "residual_norm": ("add_rms_norm", 1, 16, 5120),
+        "all_reduce": ("all_reduce", 128, 16, 5120),
         "qkv_proj": ("quant_matmul", 64, 16, 5120, 2560),
-        "q_norm": ("rms_norm", 64, 256, 128),
-        "k_norm": ("rms_norm", 64, 32, 128),
-        "rope": ("rope", 64, 16, 18, 128),
+        "qk_norm_rope": ("qk_norm_rope", 64, 16, 18, 128),
         "attention": ("attention", 64, 16, 16, 1, 2048, 128),
         "quant_attention": ("dynamic_quant", 64, 16, 2048),
         "o_proj": ("quant_matmul", 64, 16, 2048, 5120),
@@ -132,6 +169,95 @@ def test_a_decoding_step_on_four_cards_worked_out_by_hand(job):
         "lm_head": ("matmul", 1, 16, 5120, 37984),
     }
     assert sweeps["attention"]["params"] == {"kv_heads": 2, "page_size": 128}
+    assert sweeps["all_reduce"]["params"] == {"cards": 4}
+
+
+@pytest.mark.parametrize(
+    ("flags", "up_shape", "cards"),
+    [
+        ({"tp": 8}, [256, 256, 7168, 512], None),
+        ({"tp": 8, "ep": 8}, [32, 32, 7168, 4096], 8),
+        ({"tp": 8, "ep": 2}, [128, 128, 7168, 1024], 2),
+        ({"tp": 4, "ep": 16}, [16, 64, 7168, 4096], 16),  # four groups send 256 rows each
+    ],
+)
+def test_experts_are_dealt_out_whole_and_their_tokens_exchanged(job, flags, up_shape, cards):
+    sweeps = job(DEEPSEEK, batch=32, **flags)["sweeps"]
+    assert sweeps["experts_gate_up_proj"]["shapes"] == [up_shape]
+    assert sweeps["experts_gate_up_proj"]["params"] == {"swiglu": True, "group_sizes": "random"}
+    exchanges = [
+        (sweep["count"], sweep["shapes"], sweep["params"])
+        for sweep in sweeps.values()
+        if sweep["op"] == "all_to_all"
+    ]
+    assert exchanges == [(58, [[up_shape[1], 7168]], {"cards": cards})] * 2 * bool(cards)
+
+
+def test_only_deepseeks_kind_of_router_is_float32(job):
+    dtypes = [job(config)["sweeps"]["router"]["dtypes"] for config in (DEEPSEEK, QWEN3_MOE)]
+    assert dtypes == ["float32", "bfloat16"]
+
+
+def attentions(data):
+    return {
+        name: (sweep["count"], sweep["shapes"][0], sweep.get("params", {}).get("window"))
+        for name, sweep in data["sweeps"].items()
+        if sweep["op"] == "attention"
+    }
+
+
+def test_only_sliding_layers_have_a_window_and_only_if_it_hides_keys(job):
+    assert attentions(job(GPT_OSS)) == {
+        "sliding_attention": (18, [1, 64, 1, 4096, 64], 127),  # and the query's own key
+        "full_attention": (18, [1, 64, 1, 4096, 64], None),
+    }
+    assert attentions(job(GPT_OSS, context=128)) == {"attention": (36, [1, 64, 1, 128, 64], None)}
+    assert attentions(job(MIXTRAL | {"sliding_window": 512}))["attention"][2] == 511
+    assert attentions(job(QWEN2))["attention"][2] is None  # its window is switched off
+
+
+def test_each_chunk_of_a_request_attends_alone(job):
+    # Tokens 8,000 to 24,999 are 192 of the first chunk, two whole ones, and 424 of the fourth.
+    found = attentions(job(SCOUT, tokens=17000, context=25000))
+    assert sorted((count, shape) for count, shape, _ in found.values()) == [
+        (12, [1, 40, 17000, 25000, 128]),
+        (36, [1, 40, 192, 8192, 128]),
+        (36, [1, 40, 424, 424, 128]),
+        (36, [2, 40, 8192, 8192, 128]),
+    ]
+
+
+def test_linear_layers_get_the_delta_rule_and_keep_a_state_in_place_of_keys(job, saved):
+    data = job(HYBRID, tp=4, batch=64, context=32768)
+    rule = data["sweeps"]["delta_rule"]
+    assert (rule["count"], rule["shapes"]) == (36, [[64, 8, 1, 128, 128]])
+    assert rule["params"] == {"key_heads": 4} and "untimed" not in data
+    assert attentions(data) == {"attention": (12, [64, 4, 1, 32768, 256], None)}
+    # 12 layers of 2 × 256 values of 2 B for each key, and 36 states of 8 × 128 × 128 of 4 B.
+    text = farm.workload(saved(HYBRID), tp=4, batch=64, context=32768).text
+    assert "25.1 GiB of cache" in " ".join(text.replace("#", "").split())
+
+
+def test_a_layer_with_no_op_has_its_projections_and_is_named(job):
+    data = job(MAMBA)
+    assert data["untimed"] == ["MambaMixer in 64 layers"]
+    assert data["sweeps"]["mixer_in_proj"]["shapes"] == [[1, 2560, 10240]]
+
+
+def test_an_encoder_reads_all_its_tokens_at_once_and_has_no_cache(job):
+    sweeps = job(BERT, batch=8)["sweeps"]
+    assert {name: (sweep["count"], *sweep["shapes"][0]) for name, sweep in sweeps.items()} == {
+        "norm": (25, 4096, 768),
+        "residual_add": (24, 4096, 768),
+        "qkv_proj": (12, 4096, 768, 2304),
+        "attention": (12, 8, 12, 512, 512, 64),
+        "o_proj": (12, 4096, 768, 768),
+        "up_proj": (12, 4096, 768, 3072),
+        "gelu": (12, 4096, 3072),
+        "down_proj": (12, 4096, 3072, 768),
+        "pooler_dense": (1, 8, 768, 768),
+    }
+    assert "params" not in sweeps["attention"]
 
 
 def test_kv_heads_are_copied_when_there_are_more_cards(job):
@@ -160,24 +286,57 @@ def test_latent_attention_is_folded_for_a_few_tokens_and_expanded_for_many(job):
     ],
 )
 def test_sparse_attention_reads_only_the_keys_that_it_picks(job, tokens, context, keys):
-    sweeps = job(DEEPSEEK | {"index_topk": 2048}, tp=8, tokens=tokens, context=context)["sweeps"]
+    sweeps = job(SPARSE, tp=8, tokens=tokens, context=context)["sweeps"]
     assert sweeps["attention"]["shapes"] == [[1, 16, tokens, keys, 576]]
     assert "causal" not in sweeps["attention"]["params"]
+    assert sweeps["indexer"]["shapes"] == [[1, 64, tokens, context, 128]]  # on every card
+    assert sweeps["indexer"]["params"]["top_k"] == 2048
 
 
 @pytest.mark.parametrize("tokens", [1, 2048])
 def test_sparse_attention_is_dense_up_to_its_cap(job, tokens):
-    sparse, dense = (
-        job(DEEPSEEK | more, tokens=tokens, context=2048) for more in ({"index_topk": 2048}, {})
-    )
-    assert sparse["sweeps"] == dense["sweeps"]
+    sparse, dense = (job(config, tokens=tokens, context=2048) for config in (SPARSE, DEEPSEEK))
+    assert sparse["sweeps"]["attention"] == dense["sweeps"]["attention"]
 
 
-@pytest.mark.parametrize("family", ["qwen3_5_moe", "deepseek_v4", "llama4"])
-def test_an_unknown_family_is_not_led_to_a_near_name(saved, family):
-    with pytest.raises(farm.InputError, match=f"unknown family '{family}'") as refusal:
-        farm.workload(saved(LLAMA | {"model_type": family}))
-    assert "did you mean" not in str(refusal.value)
+@pytest.mark.parametrize(
+    "changed",
+    [
+        {"model_type": "kimi_k2"},
+        {"model_type": "renamed", "architectures": ["DeepseekV3ForCausalLM"]},
+        {"hidden_size": "7168", "num_hidden_layers": 61.0, "routed_scaling_factor": 2},
+        {"rope_scaling": {"type": "unheard_of"}, "torch_dtype": "auto", "pad_token_id": 10**6},
+        {"attention_bias": 0, "moe_layer_freq": 1, "tie_word_embeddings": None},
+    ],
+)
+def test_a_file_as_people_write_it_gives_the_same_sweeps(job, changed):
+    assert job(DEEPSEEK | changed)["sweeps"] == job(DEEPSEEK)["sweeps"]
+
+
+def test_a_model_may_be_cut_to_its_first_layers(job):
+    kinds = ["sliding_attention", "full_attention"] * 18
+    found = attentions(job(GPT_OSS | {"layer_types": kinds, "num_hidden_layers": 3}))
+    assert [count for count, *_ in found.values()] == [2, 1]
+
+
+_WATCHED = """
+import sys
+sys.addaudithook(lambda event, _: event in ("socket.connect", "socket.getaddrinfo") and sys.exit(3))
+import farm, farm.cli
+assert "transformers" not in sys.modules
+print(farm.workload(sys.argv[1]).text)
+"""
+
+
+def test_nothing_is_fetched_and_no_code_beside_the_file_is_run(saved, tmp_path):
+    # Importing this model's module would ask the hub for a kernel.
+    config = {"model_type": "gpt_neo", "hidden_size": 64, "num_heads": 2, "vocab_size": 99}
+    config |= {"num_layers": 2, "attention_types": [[["global"], 2]]}
+    config |= {"auto_map": {"AutoConfig": "own.Config"}, "_attn_implementation": "someone/kernel"}
+    (tmp_path / "own.py").write_text("raise SystemExit(4)")
+    command = [sys.executable, "-c", _WATCHED, saved(config)]
+    ran = subprocess.run(command, capture_output=True, text=True)
+    assert (ran.returncode, ran.stderr) == (0, "") and "lm_head" in ran.stdout
 
 
 def test_layers_without_experts_are_counted_as_dense(job):
@@ -190,7 +349,9 @@ def test_layers_without_experts_are_counted_as_dense(job):
     [
         (QWEN2, {"quant": "w4a16", "tokens": 77, "context": 300}),
         (MIXTRAL, {"tp": 8, "batch": 3}),
-        (DEEPSEEK, {"tp": 16, "quant": "w8a8", "device": "ascend910b4"}),
+        (DEEPSEEK, {"tp": 16, "ep": 16, "quant": "w8a8", "device": "ascend910b4"}),
+        (HYBRID, {"tp": 2, "tokens": 300, "target": "pypto"}),
+        (SPARSE, {"tp": 8, "target": "triton"}),
     ],
 )
 def test_the_job_loads_with_a_search_for_each_sweep(saved, tmp_path, config, flags):
@@ -207,16 +368,36 @@ def test_a_nested_text_config_gives_the_same_sweeps(job):
     assert nested["sweeps"]["rope"]["dtypes"] == "float16"
 
 
+def test_a_nested_config_may_leave_usual_sizes_out_but_they_are_named(saved):
+    found = farm.workload(saved({"model_type": "llava", "text_config": {"vocab_size": 32064}}))
+    assert "hidden_size 4,096" in found.remarks[0] and "[[1, 4096, 32064]]" in found.text
+
+
+@pytest.mark.parametrize(
+    ("place", "flags", "name"),
+    [
+        ("Qwen--Qwen3-32B_config.json", {}, "Qwen--Qwen3-32B_decoding_context4096"),
+        ("Qwen3-32B/config.json", {"tokens": 128, "tp": 2}, "Qwen3-32B_prefill_tp2_tokens128"),
+        ("models--Qwen--Big/snapshots/9a1f/config.json", {"tokens": 2}, "Big_prefill_tokens2"),
+        (
+            "work/config.json",
+            {"batch": 8, "context": 99, "quant": "w8a8", "device": "ascend910b1"},
+            "qwen3-32.8b_decoding_batch8_context99_w8a8_ascend910b1",
+        ),
+    ],
+)
+def test_a_job_is_named_after_its_model_and_options(saved, tmp_path, place, flags, name):
+    (tmp_path / place).parent.mkdir(parents=True, exist_ok=True)
+    assert f"\nname: {name}\n" in farm.workload(saved(QWEN3, place), **flags).text
+
+
 @pytest.mark.parametrize(
     ("config", "flags", "word", "is_named"),
     [
-        (LLAMA, {}, "communication", False),
-        (LLAMA, {"tp": 2}, "communication", True),
         (LLAMA, {}, "routing", False),
         (MIXTRAL, {}, "routing", True),
-        (DEEPSEEK | {"index_topk": 2048}, {}, "sparse attention", True),
-        (MIXTRAL | {"sliding_window": 512}, {}, "sliding window", True),
-        (QWEN2, {}, "sliding window", False),
+        (SPARSE, {}, "sparse attention", True),
+        (BERT, {}, "KV cache", False),
     ],
 )
 def test_what_is_left_out_is_named(job, config, flags, word, is_named):
@@ -236,11 +417,21 @@ def test_weights_and_cache_past_the_cards_memory_get_a_warning(saved):
 @pytest.mark.parametrize(
     ("config", "flags", "message"),
     [
-        (LLAMA | {"model_type": "mamba"}, {}, "model_type: unknown family 'mamba'"),
+        (LLAMA | {"model_type": "lama"}, {}, "model_type: .* no language model of the type 'lama'"),
+        ({"model_type": "resnet"}, {}, "no language model of the type 'resnet'"),
+        ({"model_type": "t5"}, {}, "an encoder and a decoder"),
         ({}, {}, "model_type: the key is missing"),
         ([], {}, "one object in braces"),
-        (QWEN3 | {"head_dim": None}, {}, "head_dim: the key is missing"),
-        ({"text_config": {"model_type": "llama"}}, {}, "text_config.hidden_size: the key is miss"),
+        (QWEN3 | {"hidden_size": None}, {}, "hidden_size: the key is missing"),
+        (QWEN3 | {"intermediate_size": None}, {}, "intermediate_size: the key is missing"),
+        ({"text_config": LLAMA | {"vocab_size": -1}}, {}, "text_config.vocab_size: expected a wh"),
+        (LLAMA | {"num_hidden_layers": 10**8}, {}, "num_hidden_layers: .* the limit is 1,024"),
+        (LLAMA | {"num_attention_heads": 60}, {}, "cannot build a llama model .* multiple"),
+        (LLAMA | {"num_key_value_heads": 7}, {}, "num_key_value_heads: 7 does not divide"),
+        (LLAMA, {"ep": 2}, "--ep deals out experts"),
+        (MIXTRAL, {"ep": 3}, "--ep 3 does not divide the model's 8 experts"),
+        (QWEN2_MOE, {"tp": 4, "ep": 6}, "neither a multiple nor a divisor"),
+        (BERT, {"tokens": 8, "context": 64}, "an encoder, which has no cache"),
         (LLAMA | {"hidden_size": "big"}, {}, "hidden_size: expected a whole number"),
         (LLAMA, {"tp": 3}, "num_attention_heads: --tp 3 does not divide 64"),
         (QWEN2, {"tp": 7}, "num_key_value_heads: --tp 7 does not divide 4"),
@@ -269,7 +460,7 @@ def test_the_command_prints_the_job_or_writes_it_under_any_name(saved, tmp_path)
     printed = CliRunner().invoke(app, ["workload", str(source), "--tp", "4"]).stdout
     CliRunner().invoke(app, ["workload", str(source), "--tp", "4", "-o", str(output)])
     assert output.read_text() == printed
-    assert load_job(output).name == 'my "model": #1\n_decoding'
+    assert load_job(output).name == 'my "model": #1\n_decoding_tp4_context4096'
     refused = CliRunner().invoke(app, ["workload", str(source), "-o", str(source)])
     assert "a job is YAML" in str(refused.exception) and json.loads(source.read_text()) == QWEN3
 

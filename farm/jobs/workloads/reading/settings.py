@@ -1,0 +1,98 @@
+"""The keys of a `config.json` as `transformers` takes them.
+
+Its classes check each key's type strictly, and public files are older and looser than those checks.
+"""
+
+import dataclasses
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from farm.base.errors import InputError
+from farm.base.yaml_file import shown
+from farm.jobs.values import whole_number
+from farm.jobs.workloads.config_file import ConfigKeys
+
+# The library makes a Python object for each layer, and sometimes for each head, expert or label.
+MAX_LAYERS = 1024
+MAX_COUNTED = 1 << 16
+
+# These keys change no weight's shape. Some of them name code to fetch and run.
+_UNNEEDED = re.compile(
+    r"^_|_token_(id|index)$|(_eps|epsilon|dropout|initializer_range|dtype|_limit|_implementation)$"
+    r"|^(auto_map|quantization_config|rope_scaling|rope_theta|use_cache|model_type)$"
+)
+_SIZES = (
+    *("hidden_size", "num_hidden_layers", "num_attention_heads", "vocab_size", "kv_lora_rank"),
+    *("num_experts", "num_local_experts", "n_routed_experts", "num_experts_per_tok"),
+)
+_WIDTHS = ("intermediate_size", "moe_intermediate_size")
+
+
+def settings_for(config_class: type, file: ConfigKeys) -> dict[str, Any]:
+    types = {field.name: str(field.type) for field in dataclasses.fields(config_class)}
+    settings: dict[str, Any] = {"pad_token_id": 0}  # a class's default may lie past the vocabulary
+    for key, value in file.keys.items():
+        if _UNNEEDED.search(key):
+            continue
+        allowed = set(re.findall(r"\w+", types.get(key, "Any"))) - {"class", "typing"}
+        if value is None and key == "n_shared_experts":
+            value = 0
+        try:
+            if value is not None or allowed & {"None", "Optional", "Any"}:
+                settings[key] = _within_limits(key, _typed(key, value, allowed - {"None"}))
+        except InputError as error:
+            raise file.error(key, str(error)) from None
+    return _with_kinds_of_its_layers(settings)
+
+
+def _typed(key: str, value: Any, allowed: set[str]) -> Any:
+    if value is None:
+        return None
+    if allowed == {"int"} and (type(value) is not int or key in _SIZES[:4]):
+        return whole_number(value, 1 if key in _SIZES[:4] else 0)
+    if allowed == {"float"} and type(value) is int:
+        return float(value)
+    if allowed == {"bool"}:
+        if value not in (True, False):
+            raise InputError(f"expected true or false, got {shown(value)}")
+        return bool(value)
+    return value
+
+
+def _within_limits(key: str, value: Any) -> Any:
+    if isinstance(value, dict):
+        for inner_key, inner in value.items():
+            _within_limits(inner_key, inner)
+    elif type(value) is int and re.match(r"(num|n)_|.*_layers$", key):
+        most = MAX_LAYERS if re.search(r"(layers?|blocks)$", key) else MAX_COUNTED
+        if value > most and "position" not in key and key != "n_ctx":
+            raise InputError(f"{value:,} is too many: the limit is {most:,}")
+    return value
+
+
+def _with_kinds_of_its_layers(settings: dict[str, Any]) -> dict[str, Any]:
+    """People change the number of layers to try a part of a model, and leave the lists of kinds."""
+    layers = settings.get("num_hidden_layers")
+    for key, kinds in settings.items():
+        if key.endswith("layer_types") and isinstance(kinds, list) and kinds and layers:
+            is_uniform = kinds.count(kinds[0]) == len(kinds)
+            settings[key] = kinds[:1] * layers if is_uniform else kinds[:layers]
+    return settings
+
+
+def assumed_sizes(config: Any, file: ConfigKeys, widths: set[int]) -> Iterator[tuple[str, int]]:
+    """The sizes that the class filled in. `widths` are those of the model's weights."""
+    given = [*file.keys.values()]
+    names = set(file.keys) | {config.attribute_map.get(key) for key in file.keys}
+    usual = {
+        field.name
+        for field in dataclasses.fields(config)
+        if field.name in (*_SIZES, *_WIDTHS) and type(field.default) is int
+    }
+    for key in (*_SIZES, *_WIDTHS):
+        if key in usual and key not in names:
+            size = getattr(config, key)
+            # A size that the file holds under another name has been read from there.
+            if size and size not in given and (key in _SIZES or size in widths):
+                yield key, size
