@@ -60,7 +60,7 @@ def part_of(module: torch.nn.Module, plan: Mapping[str, str], path: str, name: s
         part.is_convolution = True
     elif not isinstance(module, torch.nn.Embedding):
         for key, weight in weights.items():
-            if weight.dim() in (2, 3) and not _NOT_A_MATRIX.search(key):
+            if weight.dim() in (2, 3) and weight.numel() and not _NOT_A_MATRIX.search(key):
                 matrix = _matrix(part, key, tuple(weight.shape), "bias" in weights)
                 part.matrices.append(replace(matrix, split=_split(plan, path)))
         for key, child in module.named_children():

@@ -83,8 +83,9 @@ def _with_kinds_of_its_layers(settings: dict[str, Any]) -> dict[str, Any]:
 
 def assumed_sizes(config: Any, file: ConfigKeys, widths: set[int]) -> Iterator[tuple[str, int]]:
     """The sizes that the class filled in. `widths` are those of the model's weights."""
-    given = [*file.keys.values()]
-    names = set(file.keys) | {config.attribute_map.get(key) for key in file.keys}
+    keys = {key: value for key, value in file.keys.items() if value is not None}
+    names = set(keys) | {config.attribute_map.get(key) for key in keys}
+    given = [value for key, value in keys.items() if key not in config.__dataclass_fields__]
     usual = {
         field.name
         for field in dataclasses.fields(config)
