@@ -154,8 +154,8 @@ def test_a_decoding_step_on_four_cards_worked_out_by_hand(job):
         name: (sweep["op"], sweep["count"], *sweep["shapes"][0]) for name, sweep in sweeps.items()
     } == {
         "first_norm": ("rms_norm_quant", 1, 16, 5120),
-        "residual_norm_quant": ("add_rms_norm_quant", 127, 16, 5120),
-        "residual_norm": ("add_rms_norm", 1, 16, 5120),
+        "residual_norm": ("add_rms_norm_quant", 127, 16, 5120),
+        "float_norm": ("add_rms_norm", 1, 16, 5120),
         "all_reduce": ("all_reduce", 128, 16, 5120),
         "qkv_proj": ("quant_matmul", 64, 16, 5120, 2560),
         "qk_norm_rope": ("qk_norm_rope", 64, 16, 18, 128),

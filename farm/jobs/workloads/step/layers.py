@@ -26,7 +26,7 @@ def step_of(model: Architecture, serving: Serving) -> Card:
             _layer(card, layer, is_first=False)
     card.repeats, card.layer_kind = 1, ""
     if model.has_last_norm:
-        _norm(card, "residual_norm", adds=True, quantises=False)
+        _residual_norm(card, quantises=False)
     for rows, projections in (
         (card.rows, model.per_token),
         (card.requests.batch, model.per_request),
@@ -64,8 +64,8 @@ def _layer(card: Card, layer: Layer, is_first: bool) -> None:
             _norm(card, "first_norm", adds=False, quantises=card.quantises_inputs)
         elif is_branch:
             # The router reads floats, so the norm before the experts is not fused.
-            fuses = card.quantises_inputs and not (has_experts and number >= mixer_count)
-            _norm(card, "residual_norm" + "_quant" * fuses, adds=True, quantises=fuses)
+            is_routed = has_experts and number >= mixer_count
+            _residual_norm(card, quantises=card.quantises_inputs and not is_routed)
         else:
             _norm(card, "extra_norm", adds=False, quantises=False)
     if has_experts:
@@ -75,6 +75,12 @@ def _layer(card: Card, layer: Layer, is_first: bool) -> None:
             launch(card, block)
     for _ in range(mixer_count + fed_count):
         card.all_reduce()
+
+
+def _residual_norm(card: Card, quantises: bool) -> None:
+    """Most keep their name under --quant, as `farm compare` matches sweeps by it."""
+    name = "residual_norm" if quantises == card.quantises_inputs else "float_norm"
+    _norm(card, name, adds=True, quantises=quantises)
 
 
 def _norm(card: Card, name: str, *, adds: bool, quantises: bool) -> None:
