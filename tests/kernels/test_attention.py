@@ -101,6 +101,7 @@ def test_decoding_comes_close_to_the_time_of_its_bytes(trial, shape, tile, param
         ([1, 128, 1, 300, 576], LATENT),
         ([2, 8, 3, 300, 576], LATENT | {"v_in_k": True, "causal": True, "kv_splits": 2}),
         ([2, 8, 1, 300, 576], LATENT | {"v_in_k": True, "page_size": 0, "inputs": "large"}),
+        ([2, 8, 3, 300, 512], LATENT | {"v_in_k": True, "causal": True, "window": 127}),
         ([1, 128, 1, 300, 576], LATENT | {"product_rows": 2, "kv_splits": 2}),
         ([1, 2, 200, 200, 192], {"v_size": 128, "causal": True}),
     ],
@@ -148,7 +149,7 @@ def test_a_value_that_spells_out_the_default_is_the_same_problem_shape_by_shape(
     [
         ({"heads": [8, 12, 16]}, {"kv_heads": 8}, "kv_heads 8 does not divide the 12 heads"),
         ({}, {"kv_heads": 16}, "kv_heads 16 does not divide the 8 heads"),
-        ({}, {"v_in_k": True}, "v_in_k needs a v_size below the head size"),
+        ({}, {"v_in_k": True, "v_size": 32}, "v_in_k needs a v_size of at most the head size"),
         ({}, {"kv_splits": 0}, "0 is not a whole number from 1"),
         ({}, {"page_size": -16}, "-16 is not a whole number from 0"),
         ({"keys": 1 << 25}, {"page_size": 1}, "33,554,432 pages.*use larger pages"),

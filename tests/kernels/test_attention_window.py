@@ -23,7 +23,8 @@ def seen_by(queries, keys, window, causal):
 
 
 def by_torch(inputs, mask):
-    q, k, v = (tensor.float() for tensor in inputs)
+    """With no third input, K is also V."""
+    q, k, v = (inputs[place].float() for place in (0, 1, -1))
     return torch.nn.functional.scaled_dot_product_attention(q, k, v, mask, enable_gqa=True)
 
 
@@ -46,10 +47,11 @@ def test_the_work_is_that_of_the_keys_that_are_seen():
         (200, 150, 1, False),
     ],
 )
+@pytest.mark.parametrize("v_in_k", [False, True])
 def test_the_check_passes_torch_and_fails_an_edge_that_is_one_key_off(
-    queries, keys, window, causal
+    queries, keys, window, causal, v_in_k
 ):
-    params = {"window": window, "causal": causal, "kv_heads": 1}
+    params = {"window": window, "causal": causal, "kv_heads": 1, "v_in_k": v_in_k}
     check = ATTENTION.check(FUSED.case([1, 2, queries, keys, 64], "bfloat16", **params), 0)
 
     def fault(probe, mask):

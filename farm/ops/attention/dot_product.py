@@ -79,7 +79,7 @@ class Attention(Op):
             "v_in_k",
             False,
             boolean,
-            "V is the first v_size columns of K, as in the cache of latent attention",
+            "V is the first v_size columns of K, or all of K, as in the cache of latent attention",
             of_problem=True,
         ),
     )
@@ -100,10 +100,10 @@ class Attention(Op):
                 f"kv_heads {sizes.kv_heads} does not divide the {sizes.heads} heads of "
                 f"{list(case.shape)}: each head of K and V serves the same number of query heads"
             )
-        if sizes.has_v_in_k and sizes.v_size >= sizes.head_size:
+        if sizes.has_v_in_k and sizes.v_size > sizes.head_size:
             raise InputError(
-                f"v_in_k needs a v_size below the head size of {list(case.shape)}: "
-                "the rest of each key is its rotated part"
+                f"v_in_k needs a v_size of at most the head size of {list(case.shape)}: "
+                "V is the first columns of K"
             )
         if sizes.page_size and (pages := sizes.batches * sizes.pages_per_request) > MAX_PAGES:
             raise InputError(

@@ -23,6 +23,7 @@ from farm.ops.checks.telling_inputs import marked_places
 _REFERENCE_SCORES = 1 << 22  # held at a time, so that long sequences need little host memory
 _MARKED_KEYS = 16  # in a head; bfloat16 results still show the loss of one
 _MOST_STEERING_FEATURES = 16
+_STEERING_SHRINK = 32  # a power of two, so that it scales exactly
 
 
 class AttentionCheck(Check):
@@ -55,8 +56,18 @@ class AttentionCheck(Check):
 
     @property
     def first_feature(self) -> int:
-        """The first column of K that is not also a value."""
-        return self.v_size if self.params["v_in_k"] else 0
+        """The first column of K that may steer scores. If it can be, it is not also a value."""
+        head_size = self.shape[-1]
+        if not self.params["v_in_k"]:
+            return 0
+        return self.v_size if self.v_size < head_size else head_size * 7 // 8
+
+    def _shrink_steering(self, q: torch.Tensor, k: torch.Tensor, count: int) -> None:
+        """Features that are also values must stay small. Q makes up for it, so no score changes."""
+        if self.params["v_in_k"] and self.first_feature < self.v_size:
+            features = slice(self.first_feature, self.first_feature + count)
+            q[..., features] *= _STEERING_SHRINK
+            k[..., features] /= _STEERING_SHRINK
 
     @property
     def averaging(self) -> float:
@@ -128,6 +139,7 @@ class AttentionCheck(Check):
             k[..., feature] -= middle * per_score
         k[heads, places, feature:] = 0
         k[heads, places, feature] = (wanted * per_score).to(k.dtype)
+        self._shrink_steering(q, k, 1)
 
     def reference(self, *inputs: torch.Tensor) -> list[torch.Tensor]:
         batches, heads, _, keys, head_size = self.shape
@@ -206,6 +218,7 @@ class AttentionCheck(Check):
                     pull *= is_own
                 queries[chosen, features] = pull.to(q.dtype)
                 by_head[heads[is_own, None], places[is_own], features[is_own, None]] = 0
+        self._shrink_steering(q, k, count)
         return [q, k, *inputs[2:]]
 
     def hard_tolerance(
