@@ -3,35 +3,39 @@
 import html
 import json
 
+import pyarrow as pa
 import pytest
 
 import farm
-from farm.report.text.comparison import comparison_lines, conclusion_lines
+from farm.analysis.ranking.total_change import total_changes
+from farm.report.step import total_text
+from farm.report.text.comparison import comparison_lines
+from farm.report.text.step import steps_lines, totals_lines
 from farm.report.text.summary import summary_lines
+from farm.report.text.total_change import verdict_text
+from farm.store.schema import TOTAL_SCHEMA
+from farm.store.step import Step
 
 
-def job(name="model", dtype="float16", sweeps=3, head=""):
-    listed = [
-        {"name": f"s{n}", "op": "relu", "count": 10, "shapes": [[n, 64]], "dtypes": dtype}
-        | {"tiles": [[1, 64], [2, 64]]}
-        for n in range(1, sweeps + 1)
+def step(*times_us, device="b3", untimed=(), failed_run_id=None):
+    """Sweep `sN` has the Nth time, where None means no winner. Communication takes 40 us."""
+    named = {f"s{n}": time_us for n, time_us in enumerate(times_us, 1)} | {"talk": 40}
+    total_us = sum(filter(None, named.values()))
+    rows = [
+        {"sweep": name, "op": "all_reduce" if name == "talk" else "relu", "count": 1}
+        | {"position": at, "sweep_index": at, "shape": [8, 8], "dtype": "float16", "params": "{}"}
+        | {"device": device, "timing": "simulated", "problem_id": f"{name} {device}"}
+        | (
+            {"runtime_us": time_us, "total_us": time_us, "share": time_us / total_us}
+            | {"trial_id": name, "status": "unchecked", "failed_run_id": failed_run_id}
+            if time_us
+            else {"no_winner": "refused"}
+        )
+        for at, (name, time_us) in enumerate(named.items())
     ]
-    listed.append({"name": "talk", "op": "all_reduce", "count": 10, "shapes": [[4, 64]]})
-    return f"name: {name}\n{head}\nsweeps: {json.dumps(listed)}"
-
-
-def times(factor=1.0, **by_sweep):
-    """Sweep n takes n us, and communication 4. `by_sweep` gives a sweep's first tile a result."""
-
-    def result(trial):
-        if trial.sweep == "talk":
-            return {"status": "unchecked", "runtime_us": 4.0}
-        planted = by_sweep.get(trial.sweep)
-        if planted == "invalid" or (planted and trial.case.tile == (1, 64)):
-            return planted
-        return factor * trial.case.shape[0] * (2 if trial.device == "ascend910b4" else 1)
-
-    return result
+    table = pa.Table.from_pylist(rows, TOTAL_SCHEMA.append(pa.field("failed_run_id", pa.string())))
+    facts = {"total_us": total_us, "missing": times_us.count(None), "untimed": untimed}
+    return Step(device=device, timing="simulated", rows=table, **facts)
 
 
 def words(lines):
@@ -40,98 +44,109 @@ def words(lines):
     return " ".join(" ".join(lines).split())
 
 
-def test_a_summary_is_short_sorted_by_cost_and_ends_on_the_total(stored):
-    run_id = stored(job(sweeps=60), times(s60="invalid"))
-    lines = list(summary_lines(farm.summary(), 80))
-    assert len(lines) < 50 and f"farm summary {run_id} --all" in words(lines)
-    first = lines.index("Step on ascend910b3 (simulated time)") + 2
-    names = [line.split()[0] for line in lines[first : first + 16]]
-    assert names == [*(f"s{n}" for n in range(59, 44, -1)), "s60"]
-    assert "45 other rows 9,940.00 56.0% total 17,740.00" in words(lines)
+def test_a_step_is_short_sorted_by_cost_and_ends_on_its_total():
+    steps = [step(None, *range(20, 610, 10))]
+    lines = list(steps_lines(steps, 80, everything=False))
+    assert len(lines) < 35
+    assert [line.split()[0] for line in lines[3:19]] == [
+        *(f"s{n}" for n in range(60, 45, -1)),
+        "s1",
+    ]
+    assert "45 other rows 10,380.00 56.6% total 18,330.00" in words(lines)
     assert "communication 40.00 0.2%" in words(lines)
-    assert lines[-1].endswith("17,740.00 us simulated, incomplete")
-    everything = words(summary_lines(farm.summary(), 80, everything=True))
-    assert " s1 1.00 10 10.00 " in everything and "other rows" not in everything
+    assert "for want of a winner: s1." in words(lines)
+    assert "The values of 59 winners are unchecked" in words(lines)
+    assert lines[-1].endswith("18,330.00 us simulated, incomplete")
+    everything = words(steps_lines(steps, 80, everything=True))
+    assert " s2 20.00 1 20.00 " in everything and "other rows" not in everything
 
 
-def test_several_devices_lead_with_their_totals(stored):
-    stored(job(head="devices: [ascend910b4, ascend910b3]"), times())
-    lines = list(summary_lines(farm.summary(), 80))
-    assert words(lines[5:7]) == "ascend910b3 100.00 1.00x ? 40.0% ascend910b4 160.00 1.60x ? 25.0%"
-    assert "talk 40.00 40.00 s3 30.00 60.00" in words(lines)
-    assert lines[-1] == "Fastest device: ascend910b3, with 100.00 us simulated"
+def test_devices_stand_side_by_side_and_one_that_lacks_a_winner_is_not_the_fastest():
+    steps = [step(10, None, device="gap"), step(40, 80, device="b4"), step(10, 50)]
+    assert words(totals_lines(steps, 80)).endswith(
+        "b3 100.00 1.00x ? 40.0% b4 160.00 1.60x ? 25.0% gap 50.00 - ? 80.0% incomplete"
+    )
+    lines = list(steps_lines(steps, 80, everything=False))
+    assert "sweep b3 b4 gap s2 50.00 80.00 refused talk 40.00 40.00 40.00 s1" in words(lines)
+    assert "On gap: The total is incomplete." in words(lines)
+    assert lines[-1] == "Fastest device: b3, with 100.00 us simulated"
+    many = [step(n, device=f"ascend950dt_{n}") for n in range(1, 9)]
+    assert "on 3 of 8 devices" in words(steps_lines(many, 80, everything=False))
 
 
-def test_a_device_that_lacks_a_winner_is_not_the_fastest(stored):
-    job_text, usual = job(head="devices: [ascend910b4, ascend910b3]"), times()
-    stored(job_text, lambda t: None if (t.device, t.sweep) == ("ascend910b3", "s3") else usual(t))
-    assert [*summary_lines(farm.summary(), 80)][-1].startswith("Fastest device: ascend910b4")
-
-
-def test_untimed_layers_are_named_wherever_a_total_is(stored, command):
-    stored(job(), times())
-    run_id = stored(job(head="untimed: [30 <mamba> layers]"), times())
-    [step] = farm.summary().steps
-    assert (step.total_us, step.complete, step.untimed) == (100, False, ("30 <mamba> layers",))
-    rows = farm.query("SELECT DISTINCT run_id = ? b, complete, untimed FROM totals", [run_id])
-    assert rows.sort_by("b").to_pydict() == {
-        "b": [False, True],
-        "complete": [True, False],
-        "untimed": [[], ["30 <mamba> layers"]],
-    }
-    page = farm.write_report(output="run.html").read_text()
-    assert "<mamba>" not in page
-    for text in (
-        words(summary_lines(farm.summary(), 80)),
-        command("summary", "--format", "json").stderr,
-        words(conclusion_lines(farm.compare("latest~1"), 80)),
-        html.unescape(page),
-    ):
-        assert "incomplete. Not timed: 30 <mamba> layers." in text
-
-
-def test_steps_whose_problems_differ_are_judged_by_their_totals(stored):
-    stored(job("plain"), times(), "old")
-    stored(job("quantised", "bfloat16"), times(0.5))
-    found = farm.compare("old", "latest")
-    assert found.ok and found.by_totals and found.counts["missing"]
-    text = words(comparison_lines(found, 80))
-    assert text.startswith("A: plain, store old B: quantised, run ")
-    assert "ascend910b3 100.00 70.00 -30.0% communication 40.00 40.00" in text
-    assert "moved us s3 30.00 15.00 -50.0% -15.00 s2" in text
-    assert text.endswith("ok: B's total is 30.0% lower") and "Missing" not in text
-    back = farm.compare("latest", "old:latest")
-    assert not back.ok and words(comparison_lines(back, 80)).endswith("is 42.9% higher")
-    assert farm.compare("latest", "old", threshold=43).ok
-
-
-UNTIMED, OTHER = "untimed: [mamba]", "untimed: [lightning]"
+MAMBA = ("mamba",)
 
 
 @pytest.mark.parametrize(
-    ("a_head", "a", "b_head", "b", "ok", "ending"),
+    ("a", "b", "verdict", "text"),
     [
-        ("", times(), "", times(0.5, s1="failed"), False, "failing; B's total is 30.0% lower"),
-        ("", times(), "", times(0.5, s2="invalid"), False, "lacks a winner of s2"),
-        ("", times(), UNTIMED, times(0.5), True, "incomplete in different ways"),
-        ("", times(), UNTIMED, times(2), False, "60.0% higher, but incomplete"),
-        (OTHER, times(), UNTIMED, times(2), True, "incomplete in different ways"),
-        (UNTIMED, times(), UNTIMED, times(0.5), True, "30.0% lower, but incomplete"),
-        ("", times(s3="invalid"), "", times(), True, "incomplete in different ways"),
-        ("", times(), "devices: [ascend910b4]", times(), False, "60.0% higher"),
+        (step(60), step(30), "faster", "30.0% lower"),
+        (step(60), step(65), "same", "5.0% higher"),
+        (step(60), step(66, device="b4"), "slower", "6.0% higher"),
+        (step(60), step(30, failed_run_id="later"), "failing", "known to be wrong"),
+        (step(30, 30), step(30, None), "missing", "lacks a winner of s2"),
+        (step(30, None), step(30, 30), "inconclusive", "incomplete in different ways"),
+        (step(60, None), step(30, None), "faster", "30.0% lower, but incomplete"),
+        (step(60), step(30, untimed=MAMBA), "inconclusive", "incomplete in different ways"),
+        (step(60), step(90, untimed=MAMBA), "slower", "30.0% higher, but incomplete"),
+        (step(60, untimed=MAMBA), step(30), "faster", "30.0% lower, but incomplete"),
+        (step(60, untimed=MAMBA), step(90), "inconclusive", "incomplete in different ways"),
     ],
 )
-def test_a_lower_total_hides_no_wrong_kernel_and_no_gap(stored, a_head, a, b_head, b, ok, ending):
-    stored(job(head=a_head), a)
-    stored(job(dtype="bfloat16", head=b_head), b)
-    found = farm.compare("latest~1")
-    assert found.ok == ok
-    assert ending in words(conclusion_lines(found, 80)).rpartition("ok:" if ok else "FAILED:")[2]
+def test_what_a_total_lacks_is_never_taken_for_a_gain(a, b, verdict, text):
+    [change] = total_changes([a], [b], threshold=5)
+    assert change.verdict == verdict
+    assert text in verdict_text(change, with_devices=False)
 
 
-def test_steps_with_the_same_problems_are_judged_trial_by_trial(stored):
-    stored(job(), times())
-    stored(job("renamed"), times(0.5, s1=9))
-    found = farm.compare("latest~1")
-    assert found.totals[0].ratio == pytest.approx(0.7)
-    assert (found.by_totals, found.ok, found.counts["slower"]) == (False, False, 1)
+def job(name, dtype="float16", head=""):
+    sweeps = [
+        {"name": f"s{n}", "op": "relu", "count": 10, "shapes": [[n, 64]], "dtypes": dtype}
+        | {"tiles": [[1, 64], [2, 64]]}
+        for n in (1, 2, 3)
+    ]
+    return f"name: {name}\n{head}\nsweeps: {json.dumps(sweeps)}"
+
+
+def times(factor, planted=None):
+    """Sweep N takes N us times the factor, but one trial may have a `planted` result."""
+
+    def result(trial):
+        is_planted = planted and (trial.sweep, trial.case.tile) == ("s1", (1, 64))
+        return planted if is_planted else factor * trial.case.shape[0]
+
+    return result
+
+
+def test_untimed_layers_are_named_wherever_a_total_is(stored):
+    run_id = stored(job("hybrid", head="untimed: [30 <mamba> layers]"), times(1))
+    [found] = (summary := farm.summary()).steps
+    assert (found.total_us, found.complete, found.untimed) == (60, False, ("30 <mamba> layers",))
+    assert farm.query("SELECT DISTINCT complete, untimed FROM totals").to_pylist() == [
+        {"complete": False, "untimed": ["30 <mamba> layers"]}
+    ]
+    page, text = farm.write_report(output="run.html").read_text(), words(summary_lines(summary, 80))
+    assert "<mamba>" not in page and f"farm summary {run_id} --all" in text
+    for shown in (text, total_text(found, with_reason=True), html.unescape(page)):
+        assert "incomplete. Not timed: 30 <mamba> layers." in shown
+
+
+@pytest.mark.slow
+def test_totals_judge_only_steps_whose_problems_differ_and_hide_no_wrong_kernel(stored):
+    def compared(dtype, result):
+        stored(job("new", dtype), result)
+        found = farm.compare("old", "latest")
+        return found.ok, words(comparison_lines(found, 80))
+
+    stored(job("plain"), times(1), "old")
+    ok, text = compared("bfloat16", times(0.7))
+    assert ok and text.startswith("A: plain, store old B: new, run ")
+    assert "ascend910b3 60.00 42.00 -30.0%" in text
+    assert "moved us s3 30.00 21.00 -30.0% -9.00 s2" in text
+    assert text.endswith("ok: B's total is 30.0% lower") and "Missing" not in text
+
+    ok, text = compared("float32", times(0.7, "failed"))
+    assert not ok and text.endswith("FAILED: 1 trial newly failing; B's total is 30.0% lower")
+
+    ok, text = compared("float16", times(0.7, 9))
+    assert not ok and text.endswith("FAILED: 1 regression at a threshold of 5%")
