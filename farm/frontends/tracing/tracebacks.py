@@ -3,7 +3,6 @@
 import ast
 import linecache
 import re
-import traceback
 from collections.abc import Callable, Iterator
 from functools import wraps
 from types import FrameType, FunctionType, TracebackType
@@ -38,6 +37,12 @@ def _rewrite(error: BaseException) -> None:
     named = _named_line(error)
     if not (named or isinstance(error, FarmError)) and _is_hidden(entries[-1].tb_frame):
         return
+    earlier = error.__cause__ or error.__context__
+    # If the farm reworded an error from within this launch, that one has the kernel's frames.
+    if earlier and earlier.__traceback__ and _is_hidden(earlier.__traceback__.tb_frame):
+        error.__cause__, error.__suppress_context__ = None, True
+        if all(_is_hidden(entry.tb_frame) for entry in entries):
+            entries = list(_entries(earlier.__traceback__))
     kept = [entry for entry in entries if not _is_hidden(entry.tb_frame)]
     lines = [(entry.tb_frame.f_code.co_filename, entry.tb_lineno) for entry in kept]
     # A Triton kernel is parsed, and any kernel's Program runs after its trace has returned.
@@ -45,10 +50,6 @@ def _rewrite(error: BaseException) -> None:
     for entry in reversed(kept):
         last = TracebackType(last, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
     error.__traceback__ = last
-    # An error of the farm's that this one was made from would only repeat it.
-    earlier = error.__cause__ or error.__context__
-    if earlier and all(_is_hidden(frame) for frame, _ in traceback.walk_tb(earlier.__traceback__)):
-        error.__cause__, error.__suppress_context__ = None, True
 
 
 def _entries(entry: TracebackType | None) -> Iterator[TracebackType]:
@@ -81,12 +82,11 @@ def _entry_at(line: Line) -> TracebackType | None:
     holder, text = max(holders, key=lambda node: node.lineno), linecache.getline(file, number)
     [function] = ast.parse("def kernel(): raise LookupError").body
     assert isinstance(function, ast.FunctionDef)
+    # Python underlines nothing if the statement spans its whole line.
+    start, end = len(text) - len(text.lstrip()), len(text.rstrip().encode())
     for node in ast.walk(function):
-        start = len(text) - len(text.lstrip())
-        vars(node).update(lineno=number, end_lineno=number, col_offset=start)
-        vars(node).update(end_col_offset=len(text.rstrip().encode()))
+        vars(node).update(lineno=number, end_lineno=number, col_offset=start, end_col_offset=end)
     function.name, function.lineno = holder.name, holder.lineno
-    function.col_offset = 0
     made: dict[str, FunctionType] = {}
     exec(compile(ast.Module([function], []), file, "exec"), {}, made)
     try:

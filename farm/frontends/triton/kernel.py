@@ -43,6 +43,7 @@ class KernelInterface:
     def __class_getitem__(cls, item: Any) -> type:
         return cls
 
+    @with_users_frames
     def warmup(self, /, *args: Any, grid: Any, **keywords: Any) -> Any:
         """Compile, and launch nothing. A dtype may stand in for a tensor."""
         return self.run(*map(MockTensor.wrap_dtype, args), grid=grid, warmup=True, **keywords)
@@ -121,6 +122,7 @@ class JITFunction(KernelInterface, JitFunction, JitKernel):
     def add_pre_run_hook(self, hook: Callable[..., Any]) -> None:
         self.pre_run_hooks.append(hook)
 
+    @with_users_frames
     def run(self, /, *args: Any, grid: Any, warmup: bool = False, **keywords: Any) -> Any:
         for hook in self.pre_run_hooks:
             hook(*args, **keywords)

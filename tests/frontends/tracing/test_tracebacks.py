@@ -33,6 +33,13 @@ def mismatched(x: pypto.Tensor(), out: pypto.Tensor()):
 def misspelt(x: pypto.Tensor(), out: pypto.Tensor()):
     out[:] = y  # pypto_name
 
+def helper(x):
+    return pypto.exp(x, base=2)  # pypto_keyword
+
+@pypto.jit
+def nested(x: pypto.Tensor(), out: pypto.Tensor()):
+    out[:] = helper(x)
+
 @pl.jit
 def unwritten(out: pl.Tensor[[8, 64], pl.DT_FP32]):
     tile = pl.make_tile(pl.TileType(shape=[8, 64], dtype=pl.DT_FP32), addr=0, size=2048)
@@ -41,9 +48,10 @@ def unwritten(out: pl.Tensor[[8, 64], pl.DT_FP32]):
 """
 CALLS = {
     "triton_fault": "launcher(x)",
-    "triton_overflow": "huge[(1,)](x)",
+    "triton_overflow": "huge.run(x, grid=(1,))",
     "pypto_fault": "mismatched(x, x.clone())",
     "pypto_name": "misspelt(x, x.clone())",
+    "pypto_keyword": "nested(x, x.clone())",
     "pro_fault": "unwritten[1](x)",
 }
 
@@ -63,3 +71,4 @@ def test_pytest_shows_the_users_frames_alone(workspace, warm_starts):
         assert re.search(rf"^> +{re.escape(CALLS[name])}", text, re.MULTILINE), text
         assert re.search(rf"^> .*# {name}$", text, re.MULTILINE), text
         assert set(re.findall(r"(\w+\.py):\d+", text)) == {"test_mine.py", "kernels.py"}, text
+    assert "in launcher" in shown["triton_fault"] and "in nested" in shown["pypto_keyword"]
