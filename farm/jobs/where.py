@@ -21,7 +21,7 @@ from farm.device_sim.dtypes import dtype_name
 from farm.jobs.block import Block
 from farm.ops.case import Case, Configurations
 from farm.ops.tile_forms import size_rows
-from farm.store.sql import interruptible
+from farm.store.sql import hide_progress_bar, interruptible
 
 MAX_LENGTH = 10_000
 _MOST_SQL_BYTES = 4 * 10**9
@@ -33,8 +33,9 @@ def sandbox() -> Iterator[Connection]:
     """A database that can reach no file, network, extension or Python variable."""
     memory_bytes = min(_MOST_SQL_BYTES, usable_memory_bytes() // 2)
     with duckdb.connect() as connection, interruptible():
+        hide_progress_bar(connection)
         connection.execute(
-            f"""SET enable_progress_bar = false; SET python_enable_replacements = false;
+            f"""SET python_enable_replacements = false;
                SET autoinstall_known_extensions = false; SET autoload_known_extensions = false;
                SET temp_directory = ''; SET memory_limit = '{memory_bytes}B';
                SET enable_external_access = false; SET lock_configuration = true"""

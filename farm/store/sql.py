@@ -4,7 +4,7 @@ import glob
 import os
 import secrets
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import duckdb
@@ -18,6 +18,12 @@ class UnreadableError(FarmError):
     """A read failed in a way that a damaged file could explain."""
 
 
+def hide_progress_bar(connection: duckdb.DuckDBPyConnection) -> None:
+    """In Jupyter without ipywidgets, DuckDB has no bar, and refuses even to turn it off."""
+    with suppress(duckdb.InvalidInputException):
+        connection.execute("SET enable_progress_bar = false")
+
+
 @contextmanager
 def connect() -> Iterator[duckdb.DuckDBPyConnection]:
     """An in-memory database that never downloads an extension."""
@@ -27,8 +33,9 @@ def connect() -> Iterator[duckdb.DuckDBPyConnection]:
     with duckdb.connect(
         config={"autoinstall_known_extensions": False, "temp_directory": spill}
     ) as connection:
+        hide_progress_bar(connection)
         connection.execute(
-            "SET enable_progress_bar = false; SET python_enable_replacements = false;"
+            "SET python_enable_replacements = false;"
             # Up to this many wanted rows, a join opens only the parts that hold them.
             "SET parquet_metadata_cache = true; SET dynamic_or_filter_threshold = 500"
         )
