@@ -7,9 +7,11 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
+from farm.base.display import displayed
 from farm.base.errors import FarmError
-from farm.base.yaml_file import YamlFile, read_yaml
+from farm.base.yaml_file import YamlFile
 from farm.devices.trial import Trial
+from farm.jobs.given import GivenJob, job_file
 from farm.jobs.job import Job
 from farm.runs.driver import in_driver
 from farm.runs.reuse_preview import MAX_TRACED, ReusePreview, is_sampled
@@ -27,6 +29,7 @@ _RAY_START_S = 4.0
 _REFUSAL_S = 1e-3
 
 
+@displayed
 @dataclass(frozen=True, kw_only=True)
 class Estimate:
     job: str
@@ -41,7 +44,7 @@ class Estimate:
 
 
 def dry_run(
-    job: str | Path,
+    job: GivenJob,
     *,
     store: str | Path | None = None,
     workers: int | None = None,
@@ -51,7 +54,7 @@ def dry_run(
 ) -> Estimate:
     """Say what `submit` would do with the same arguments. Runs no trial and writes nothing."""
     placement = Placement(workers, local, address)
-    work = partial(_estimate, read_yaml(job), Store(store).path, placement, force)
+    work = partial(_estimate, job_file(job), Store(store).path, placement, force)
     estimate = in_driver(work) if placement.address else work()
     assert isinstance(estimate, Estimate)
     return estimate

@@ -8,8 +8,9 @@ from functools import partial
 from pathlib import Path
 
 from farm.base.errors import InputError
-from farm.base.yaml_file import YamlFile, read_yaml
+from farm.base.yaml_file import YamlFile
 from farm.devices.device import Device
+from farm.jobs.given import GivenJob, job_file
 from farm.jobs.job import Job
 from farm.runs.driver import OnProgress, in_driver, on_interrupt
 from farm.runs.progress import Pace, Progress
@@ -22,7 +23,7 @@ from farm.workers.placement import Placement
 
 
 def submit(
-    job: str | Path,
+    job: GivenJob,
     *,
     store: str | Path | None = None,
     workers: int | None = None,
@@ -32,9 +33,10 @@ def submit(
     address: str | None = None,
     detach: bool = False,
 ) -> Run:
-    """Run a job file on the Ray cluster at `address` or $RAY_ADDRESS, else on an embedded Ray;
+    """Run a job on the Ray cluster at `address` or $RAY_ADDRESS, else on an embedded Ray;
     or with `local` in one child process. With `detach`, return as soon as the run has started.
 
+    The job is a file's path, a dict whose paths lead from the working folder, or a `Workload`.
     Trials on real devices run first, in a child process on this machine or on a cluster's GPUs.
 
     Bad input raises InputError before anything starts. Ctrl-C or SIGTERM stores the finished
@@ -54,7 +56,7 @@ def cancel(run: str, *, store: str | Path | None = None) -> Run:
 
 
 def run_job(
-    job: str | Path | YamlFile,
+    job: GivenJob | YamlFile,
     opened: Store,
     workers: int | None = None,
     local: bool = False,
@@ -67,7 +69,7 @@ def run_job(
     """As `submit`. An export gives a job that is in no file, and the run that it is exporting."""
     placement = Placement(workers, local, address)
     # The file is read here, because a pipe such as /dev/stdin would not reach the driver.
-    file = job if isinstance(job, YamlFile) else read_yaml(job)
+    file = job if isinstance(job, YamlFile) else job_file(job)
     work = partial(drive, file, opened.path, placement, force, export_of)
     if local and not detach:
         return read_run(opened, work(progress))

@@ -1,12 +1,13 @@
 """Reading a store: any SQL, and the summary of one run."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
+from farm.base.display import displayed
 from farm.base.errors import InputError
 from farm.base.text import counted
 from farm.ops.outcome import IGNORED_OPTIONS
@@ -168,6 +169,7 @@ WHERE refused_by IS NOT NULL GROUP BY refused_by ORDER BY refused_by
 """
 
 
+@displayed
 @dataclass(frozen=True, kw_only=True)
 class Run:
     """One submission of a job."""
@@ -179,6 +181,7 @@ class Run:
     counts: Mapping[str, int]  # results by status; every status is a key
     reused: int
     is_running: bool = False
+    _store: str | None = field(default=None, repr=False, compare=False)  # for a notebook's table
 
     @property
     def state(self) -> str:
@@ -191,6 +194,7 @@ class Run:
         return self.finished and timed > 0 and not any(self.counts[name] for name in FAULTS)
 
 
+@displayed
 @dataclass(frozen=True, kw_only=True)
 class Summary:
     run: Run
@@ -201,7 +205,7 @@ class Summary:
     measurements: pa.Table  # each usable measured trial, with its share of its problem's time
     notes: tuple[str, ...] = ()  # its job's own, and what the job left untried
     job_path: str | None = None
-    job_text: str | None = None
+    job_text: str | None = field(default=None, repr=False)
     steps: tuple[Step, ...] = ()  # one for each device, if its job has counts
     left_out: tuple[str, ...] = ()  # what the step does not include
     # The trials that the vendor's compiler refused, by the status under which `run` counts them.
@@ -264,7 +268,8 @@ def read_summary(ask: Ask, ties_shown: tuple[int, int] | None = None) -> Summary
 
 
 def read_run(store: Store, run_id: str) -> Run:
-    return _run(store.examine(run_id, lambda ask: ask("FROM runs")))
+    found = _run(store.examine(run_id, lambda ask: ask("FROM runs")))
+    return replace(found, _store=str(store.path))
 
 
 def _run(table: pa.Table) -> Run:

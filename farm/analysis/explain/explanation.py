@@ -14,6 +14,7 @@ from farm.analysis.explain.by_source import BySource, SourceReader, by_source
 from farm.analysis.explain.subject import Subject, given_subject, stored_subject
 from farm.analysis.explain.timeline import Timeline, record
 from farm.analysis.explain.trace import write_trace
+from farm.base.display import displayed
 from farm.base.errors import InputError
 from farm.device_sim import Profile, Program, RuleViolation, isa, limits
 from farm.device_sim.program import Allocation
@@ -45,6 +46,7 @@ _RESOURCES = {
 }
 
 
+@displayed
 @dataclass(frozen=True, kw_only=True)
 class Explanation:
     """docs/explain.md describes the fields. Times and traffic are None for an invalid trial."""

@@ -9,6 +9,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from farm.analysis.ranking.total_change import TotalChange, total_changes
+from farm.base.display import displayed
 from farm.base.errors import InputError, unknown_word
 from farm.base.text import counted
 from farm.runs.stored_rows import rows_of, select, unfinished, with_family
@@ -113,6 +114,7 @@ class _Side:
     steps: tuple[Step, ...]
 
 
+@displayed
 @dataclass(frozen=True, kw_only=True)
 class Comparison:
     a: str  # what was compared, in words

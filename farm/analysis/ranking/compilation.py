@@ -11,6 +11,7 @@ from farm.analysis.ranking.compiling import MOST_REFUSALS, Compiling
 from farm.analysis.ranking.ranked_run import RankedRun
 from farm.analysis.ranking.running import Running
 from farm.analysis.ranking.shortlist import DEFAULT_TOP, best_of, check_top
+from farm.base.display import displayed
 from farm.base.errors import FarmError, InputError
 from farm.base.text import counted
 from farm.board.compilers import TOOLCHAINS
@@ -42,6 +43,7 @@ QUALIFY row_number() OVER (PARTITION BY chosen.trial_id, rows.kernel ORDER BY ro
 """
 
 
+@displayed
 @dataclass(frozen=True, kw_only=True)
 class Compilation:
     run_id: str

@@ -13,6 +13,7 @@ from farm.analysis.ranking.compiling import Compiling, only_built, refusal_notes
 from farm.analysis.ranking.families import with_families
 from farm.analysis.ranking.ranked_run import RankedRun
 from farm.analysis.ranking.running import Running
+from farm.base.display import displayed
 from farm.base.errors import InputError
 from farm.base.text import counted
 from farm.board.exports import format_named
@@ -62,6 +63,7 @@ ORDER BY op, device, min(shape) OVER (PARTITION BY family), dtype, family, rank,
 """
 
 
+@displayed
 @dataclass(frozen=True, kw_only=True)
 class Export:
     """The methods that write for a toolchain choose again, by the times under that toolchain.

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from farm.base.display import displayed
 from farm.base.errors import InputError
 from farm.base.output import write
 from farm.board.agreement.fit import Fit, constants_of, held_out, profile_text
@@ -31,6 +32,7 @@ MAX_ROWS = 2000
 _NOTABLE_LOSS = 0.005
 
 
+@displayed
 @dataclass(frozen=True)
 class Calibration:
     """docs/board.md lists the records' keys."""

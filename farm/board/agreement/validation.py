@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from farm.base.display import displayed
 from farm.base.errors import InputError
 from farm.board.agreement.predict import predict
 from farm.board.agreement.scores import TOP_K, Score, score, score_by_series
@@ -15,6 +16,7 @@ from farm.board.times.board_file import BoardFile, OwnOps, read_board_file
 Record = dict[str, Any]
 
 
+@displayed
 @dataclass(frozen=True)
 class Validation:
     """docs/board.md lists the records' keys."""

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from farm.base.display import displayed
 from farm.base.errors import InputError
 from farm.base.text import printable, wrapped
 from farm.device_sim import Profile, builtin_profiles
@@ -39,6 +40,7 @@ class Launches:
         return swept_of(OPS[self.op]).case(self.shape, self.dtype, **self.params)
 
 
+@displayed
 @dataclass(frozen=True)
 class Workload:
     """What `farm workload` writes."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from farm.base.display import displayed
 from farm.base.errors import FarmError, InputError
 from farm.base.output import write
 from farm.device_sim import load_profile
@@ -17,6 +18,7 @@ from farm.report.charts.run_charts import run_charts
 from farm.store.store import Store
 
 
+@displayed
 @dataclass(frozen=True, kw_only=True)
 class Roofline:
     run_id: str | None = None

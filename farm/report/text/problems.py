@@ -58,7 +58,7 @@ def _trust(winners: list[Row]) -> str:
         texts = [f"for {', '.join(problems)}, {text}" for text, problems in names.items()]
     else:
         texts = list(names)
-    if unknown := [f"{shape_text(row)} {row['dtype']}" for row in winners if row not in known]:
+    if unknown := [f"{shape_text(r)} {r['dtype']}" for r in winners if r["board_error"] is None]:
         texts.append(f"no board data is on record for {', '.join(unknown)}")
     return f"Trust: {'; '.join(texts)}."
 

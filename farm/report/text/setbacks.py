@@ -1,5 +1,6 @@
 """What went wrong in a run, as text: its refusals, its failures and its winners' warnings."""
 
+import re
 from collections.abc import Iterator
 
 import pyarrow as pa
@@ -12,6 +13,7 @@ from farm.store.queries import Summary
 
 _MOST_KINDS = 5  # of failures, of warnings, and of refusals where nothing else is to be shown
 _MOST_RULES = 2  # that get an example beside a table of winners
+_NUMBER = r"-?\d[\d,.]*"
 _TELLING_CHARACTERS = 40  # reasons that start alike, apart from their numbers, are of one kind
 
 
@@ -59,7 +61,7 @@ def failure_lines(summary: Summary, width: int, everything: bool) -> Iterator[st
 
 def _kinds(failures: pa.Table) -> list[tuple[int, int]]:
     """The first row of each kind of failure, and how many rows are of that kind."""
-    wording = pc.replace_substring_regex(failures["reason"], r"-?\d[\d,.]*", "0")
+    wording = pc.replace_substring_regex(failures["reason"], _NUMBER, "0")
     alike = failures.select(["status", "op", "kernel"])
     alike = alike.append_column("start", pc.utf8_slice_codeunits(wording, 0, _TELLING_CHARACTERS))
     numbered = alike.append_column("at", pa.array(range(len(alike))))
@@ -94,19 +96,20 @@ def remarks(problem: Row) -> list[str]:
 
 
 def warning_lines(summary: Summary, problems: pa.Table, width: int) -> Iterator[str]:
-    """Each remark on these problems once, whether or not a table has room for their rows."""
+    """Each kind of remark on these problems once, even if no table has room for their rows."""
     has_remark = (
         (pc.list_value_length(pc.field("warnings")) > 0)
         | pc.field("idle_params").is_valid()
         | (pc.field("left_out") > 0)
     )
     remarked = problems if len(summary.leaderboard) else problems.filter(has_remark)
-    places: dict[str, list[str]] = {}
+    kinds: dict[str, tuple[str, list[str]]] = {}  # the first such remark, and the problems of all
     for row in with_candidates(summary, remarked):
         for remark in remarks(row):
-            places.setdefault(remark, []).append(f"{row['op']} {shape_text(row)} {row['dtype']}")
-    if places:
+            _, names = kinds.setdefault(re.sub(_NUMBER, "0", remark), (remark, []))
+            names.append(f"{row['op']} {shape_text(row)} {row['dtype']}")
+    if kinds:
         yield from ("", "About the winners")
-    for remark, names in list(places.items())[:_MOST_KINDS]:
+    for remark, names in list(kinds.values())[:_MOST_KINDS]:
         yield from wrapped(f"{remark} (of {first_few(names, 1)})", width, "  ", "  ")
-    yield from and_more(len(places), _MOST_KINDS, "  ... {}")
+    yield from and_more(len(kinds), _MOST_KINDS, "  ... {}")

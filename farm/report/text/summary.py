@@ -7,7 +7,7 @@ from dataclasses import replace
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from farm.base.text import and_more, counted, first_few, wrapped
+from farm.base.text import and_more, counted, wrapped
 from farm.kernels.trust import trust_text
 from farm.report.rates import with_rates
 from farm.report.step import job_remarks
@@ -16,7 +16,7 @@ from farm.report.text.layout import cell
 from farm.report.text.leaderboard import cause_lines, leaderboard_hints, leaderboard_lines
 from farm.report.text.problems import MAX_TIES, problem_lines, profile_lines
 from farm.report.text.step import steps_lines, totals_lines
-from farm.runs.naming import Row, shape_text, short_id
+from farm.runs.naming import Row, short_id
 from farm.store.queries import FAULTS, Summary
 
 _FEW_PROBLEMS = 3  # so few are shown in full anyway
@@ -56,7 +56,7 @@ def summary_lines(summary: Summary, width: int, everything: bool = False) -> Ite
     yield from setbacks.failure_lines(summary, width, everything)
     yield from cause_lines(summary, width, everything)
     problems = winners.by_cost(summary.problems)
-    listed = problems if everything else _not_answered_elsewhere(summary, problems)
+    listed = problems if everything else not_answered_elsewhere(summary, problems)
     is_in_full = everything or len(listed) <= _FEW_PROBLEMS
     if not is_in_full or len(listed) < len(problems):
         # A problem in full has its remarks under it.
@@ -79,7 +79,7 @@ def _is_among(problems: pa.Table) -> pc.Expression:
     return pc.field("trial_id").isin(problems["trial_id"].combine_chunks())
 
 
-def _not_answered_elsewhere(summary: Summary, problems: pa.Table) -> pa.Table:
+def not_answered_elsewhere(summary: Summary, problems: pa.Table) -> pa.Table:
     """A step lists its problems, and a leaderboard stands for those of its candidates."""
     if summary.steps:
         return problems.slice(0, 0)
@@ -90,7 +90,7 @@ def _not_answered_elsewhere(summary: Summary, problems: pa.Table) -> pa.Table:
     return problems.filter(~(of_candidate | unsolved))
 
 
-def _rows(summary: Summary, problems: pa.Table) -> list[Row]:
+def rows_of(summary: Summary, problems: pa.Table) -> list[Row]:
     return setbacks.with_candidates(summary, with_rates(replace(summary, problems=problems)))
 
 
@@ -104,7 +104,7 @@ def _problems(
             continue
         # A measured problem's profile is what such a job is run for, so a few always get theirs.
         if is_in_full or (part is measured and len(part) <= _FEW_PROBLEMS):
-            rows = _rows(summary, part)
+            rows = rows_of(summary, part)
             profiled = [row for row in rows if part is measured and row["trial_id"]]
             others = [row for row in rows if not (part is measured and row["trial_id"])]
             fastest = _MOST_MEASURED // (1 if everything else len(rows))
@@ -112,7 +112,7 @@ def _problems(
             yield from profile_lines(profiled, summary.measurements, width, fastest)
         else:
             yield ""
-            yield from winners.winner_lines(_rows(summary, winners.first_rows(part)), part, width)
+            yield from winners.winner_lines(rows_of(summary, winners.first_rows(part)), part, width)
     if not summary.steps:
         yield from winners.device_lines(simulated, width)
 
@@ -123,9 +123,9 @@ def _guide(
     """How far to trust the answer that follows, and the commands that lead on from it."""
     won = problems.filter(pc.field("trial_id").is_valid())
     simulated = won.filter(pc.field("timing") != "measured")
-    texts = [_trust(simulated)] if len(simulated) and not everything else []
+    texts = [trust_line(simulated)] if len(simulated) and not everything else []
     if errors := sorted(simulated.filter(pc.field("ties") > 0)["time_error"].unique().to_pylist()):
-        error = " or ".join(f"{100 * error:.3g}%" for error in errors)
+        error = " to ".join(f"{100 * end:.3g}%" for end in sorted({errors[0], errors[-1]}))
         tie = "~ ties with the best" if is_in_full else "Ties are"
         texts.append(f"{tie} within the model's error of {error}: on a board, either may win.")
     if not is_in_full:
@@ -150,7 +150,7 @@ def _explain_hint(costliest: Row) -> str:
     return f"To see where a trial's time goes: {command}"
 
 
-def _trust(won: pa.Table) -> str:
+def trust_line(won: pa.Table) -> str:
     """One range for all these winners, which is the widest of their kinds' ranges."""
     known = won.filter(pc.field("board_error").is_valid())
     if len(won) == 1 or not len(known):
@@ -164,7 +164,6 @@ def _trust(won: pa.Table) -> str:
     text = trust_text(widest)
     if len(known["board_low"].unique()) > 1:
         text = text.replace("this kind", "each kind")
-    unknown = won.filter(pc.field("board_error").is_null()).select(["shape", "dtype"])
-    if names := [f"{shape_text(row)} {row['dtype']}" for row in unknown.to_pylist()]:
-        text += f"; no board data is on record for {first_few(names, 1)}"
+    if unknown := len(won) - len(known):
+        text += f"; no board data is on record for {unknown:,} of the {len(won):,} winners"
     return f"Trust: {text}."

@@ -22,7 +22,7 @@ from farm.store.queries import FAULTS
 MOST_LINES = 28
 _MOST_UNSOLVED = 5  # rows, which leaves room for the winners
 _OF_PROBLEM = ("op", "shape", "dtype", "params", "problem_params")
-_NUMBERS = ("time us", "gain", "spread", "ties", "of roof", "abs err")
+NUMBERS = ("time us", "gain", "spread", "ties", "of roof", "abs err")
 _DISPENSABLE = ("sweep", "abs err", "spread", "of roof")  # a narrow page drops them in this order
 
 Columns = dict[str, list[str]]
@@ -75,38 +75,54 @@ def is_tuned(row: Row) -> bool:
     return row["baseline_us"] is not None and row["trials"] > 1 and not is_untuned
 
 
-def winner_lines(rows: Sequence[Row], problems: pa.Table, width: int) -> Iterator[str]:
-    """`rows` are the first of `problems`, with their rates. All have one kind of timing."""
-    shared = {name for name in ("op", "device") if len(problems[name].unique()) == 1}
-    kernels = problems["kernel"].drop_null().unique().to_pylist()
-    own_kernel = kernels[0] if len(kernels) == 1 and is_users({"kernel": kernels[0]}) else None
-    columns = _columns(rows, shared)
-    choices = [_choice(row, own_kernel) for row in rows]
-    beside = {
+def winner_table(rows: Sequence[Row], problems: pa.Table) -> tuple[str, Columns]:
+    """A title and all the columns, for a page of any width.
+
+    `rows` are the first of `problems`, with their rates. All have one kind of timing.
+    """
+    shared = _shared(problems)
+    return _title(shared, len(rows), problems), _columns(rows, shared) | {
         "trial": [short_id(row["trial_id"] or "-") for row in rows],
-        "configuration": [_tersely(choice) for choice in choices],
+        "configuration": [_tersely(_choice(row, shared)) for row in rows],
     }
-    header, *lines = _narrowed(columns | beside, width)
+
+
+def winner_lines(rows: Sequence[Row], problems: pa.Table, width: int) -> Iterator[str]:
+    """As much of `winner_table` as fits the width and a screen."""
+    shared = _shared(problems)
+    header, *lines = _narrowed(winner_table(rows, problems)[1], width)
     entries = [[line] for line in lines]
     if not fits([header, *lines], width):
-        header, entries = _stacked(rows, columns, choices, width)
+        header, entries = _stacked(rows, shared, width)
     while sum(map(len, entries)) > MOST_LINES and len(entries) > 1:
         entries.pop()
-    yield from wrapped(_title(rows[0], shared, own_kernel, len(entries), problems), width)
+    yield from wrapped(_title(shared, len(entries), problems), width)
     yield header
     yield from (line for entry in entries for line in entry)
 
 
-def _title(row: Row, shared: set[str], kernel: str | None, shown: int, problems: pa.Table) -> str:
-    title = f"Best {row['op'] if 'op' in shared else 'trials'}"
-    title += f" of {kernel}" * bool(kernel) + f" on {row['device']}" * ("device" in shared)
-    title += f" ({row['timing']} time)"
+def _shared(problems: pa.Table) -> Row:
+    """What all rows have in common, which the title can say for them."""
+    found = {}
+    for name in ("op", "device", "kernel", "timing"):
+        if len(values := problems[name].drop_null().unique()) == 1:
+            found[name] = values[0].as_py()
+    if "kernel" in found and not is_users(found):
+        del found["kernel"]
+    return found
+
+
+def _title(shared: Row, shown: int, problems: pa.Table) -> str:
+    title = f"Best {shared.get('op', 'trials')}"
+    for word, name in (("of", "kernel"), ("on", "device")):
+        title += f" {word} {shared[name]}" if name in shared else ""
+    title += f" ({shared['timing']} time)"
     if shown < len(problems):
         title += f": {shown} of {len(problems):,} problems, by cost"
     return title
 
 
-def _columns(rows: Sequence[Row], shared: set[str]) -> Columns:
+def _columns(rows: Sequence[Row], shared: Row) -> Columns:
     """A column is left out if the title says it, or if no row has anything in it."""
 
     def figure(name: str) -> Callable[[Row], str]:
@@ -133,13 +149,13 @@ def _share(share: float | None) -> str:
     return "-" if share is None else "<1%" if share < LEAST_SHARE else f"{share:.0%}"
 
 
-def _choice(row: Row, kernel_in_title: str | None) -> str:
+def _choice(row: Row, shared: Row) -> str:
     if row["trial_id"] is None:
         return ""
     if row["is_one_program"]:
         return "any"
     parts = configuration(row).split(", ")
-    return ", ".join(part for part in parts if part != f"kernel={kernel_in_title}")
+    return ", ".join(part for part in parts if part != f"kernel={shared.get('kernel')}")
 
 
 def _tersely(choice: str) -> str:
@@ -153,26 +169,26 @@ def _narrowed(columns: Columns, width: int) -> list[str]:
     """The header and the rows, with as many of the dispensable columns as fit."""
     for dropped in range(len(_DISPENSABLE) + 1):
         kept = [name for name in columns if name not in _DISPENSABLE[:dropped]]
-        right = {at for at, name in enumerate(kept) if name in _NUMBERS}
+        right = {at for at, name in enumerate(kept) if name in NUMBERS}
         lines = aligned([kept, *zip(*(columns[name] for name in kept), strict=True)], right)
         if fits(lines, width):
             break
     return lines
 
 
-def _stacked(
-    rows: Sequence[Row], columns: Columns, choices: Sequence[str], width: int
-) -> tuple[str, list[list[str]]]:
+def _stacked(rows: Sequence[Row], shared: Row, width: int) -> tuple[str, list[list[str]]]:
     """Each configuration has a line under its row, and so have params that leave no room."""
+    columns = _columns(rows, shared)
     header, *lines = _narrowed(columns, width)
     params = [""] * len(rows)
     if not fits([header, *lines], width) and "params" in columns:
         params = columns["params"]
         header, *lines = _narrowed({k: v for k, v in columns.items() if k != "params"}, width)
     entries = []
-    for row, line, given, choice in zip(rows, lines, params, choices, strict=True):
+    for row, line, given in zip(rows, lines, params, strict=True):
         below = [f"with {given}"] * bool(given)
-        below += [f"* {short_id(row['trial_id'])} {choice}"] if row["trial_id"] else []
+        if row["trial_id"]:
+            below.append(f"* {short_id(row['trial_id'])} {_choice(row, shared)}")
         entries.append([line])
         for text in below:
             entries[-1] += wrapped(text, width, "  ", "  ")

@@ -19,6 +19,7 @@ from farm.analysis.ranking.filling import filled
 from farm.analysis.ranking.job_text import job_text
 from farm.analysis.ranking.ranked_run import RankedRun
 from farm.analysis.ranking.running import Running
+from farm.base.display import displayed
 from farm.base.errors import FarmError, InputError
 from farm.base.text import counted, first_few, printable
 from farm.board.exports import format_named
@@ -51,6 +52,7 @@ _CONFIGURATION = ("family", "kernel", "tile", "loop_order", "params")
 _MOST_LISTED = 3
 
 
+@displayed
 @dataclass(frozen=True, kw_only=True)
 class Dispatch:
     run_id: str
