@@ -13,7 +13,7 @@ from pathlib import Path
 
 from farm.store import standings
 from farm.store.folder import Folder, span
-from farm.store.schema import MEMBER_SCHEMA, PLAN_SCHEMA, RESULT_SCHEMA, TOTAL_SCHEMA
+from farm.store.schema import HAS_VALUES, MEMBER_SCHEMA, PLAN_SCHEMA, RESULT_SCHEMA, TOTAL_SCHEMA
 from farm.store.sql import literal, scan
 from farm.store.views import history_of
 
@@ -45,7 +45,8 @@ def of_standings(ranked: str, rows: str = "stored.results", runs: str = "stored.
     return f"""
 WITH planned_runs AS MATERIALIZED (SELECT DISTINCT run_id FROM step_plans),
 entered AS NOT MATERIALIZED (
-    SELECT {_ENTRY} AS entry, recorded_ns, trial_id, program, status, runtime_us, bound, eligible
+    SELECT {_ENTRY} AS entry, recorded_ns, trial_id, program, status, runtime_us, bound, eligible,
+           {HAS_VALUES} AS is_tunable
     FROM {ranked} LEFT JOIN (SELECT DISTINCT * FROM step_members) USING (run_id, trial_id)
 ), tried AS MATERIALIZED (
     SELECT entry, min(recorded_ns) AS first_ns, bool_and(status = 'invalid') AS is_refused
@@ -73,7 +74,7 @@ SELECT {", ".join(TOTAL_SCHEMA.names)} FROM (
            -- On a board, the winner may well take the top of its range. Earlier releases
            -- stored only an error, from which that top follows.
            CASE WHEN board_us + runtime_us + board_error IS NOT NULL THEN
-               count * greatest(0, board_us - runtime_us
+               is_tunable::INT * count * greatest(0, board_us - runtime_us
                    * coalesce(board_high, 1 / greatest(1 - board_error, 1e-9)))
            END AS saving_us,
            CASE WHEN trial_id IS NOT NULL THEN NULL WHEN is_refused THEN 'refused'

@@ -109,7 +109,8 @@ verify: {verify}
 untimed: [3 layers with no op]
 sweeps:
   - {{name: act, op: relu, count: 2, shapes: [[8, 64]], tiles: [[8, 64]]}}
-  - {{name: sum, op: all_reduce, count: 4, shapes: {{rows: [8, 16], width: 64}}, where: rows < 9}}
+  - {{name: sum, op: all_reduce, count: 4, shapes: {{rows: [8, 16], width: 64}}, where: rows < 9,
+      board_us: 900}}
   - {{name: deal, op: all_to_all, count: 3, shapes: [[8, 64]], dtypes: int8, search: guided,
       params: {{cards: 16}}}}
 """
@@ -124,6 +125,7 @@ def test_a_step_with_communication_is_run_reused_explained_and_exported(workspac
     act, summed, dealt = step.rows.to_pylist()
     assert step.communication_us == pytest.approx(4 * summed["runtime_us"] + dealt["total_us"])
     assert step.total_us == pytest.approx(step.communication_us + 2 * act["runtime_us"])
+    assert summed["saving_us"] == 0  # however long it takes on a board
     assert farm.explain(dealt["trial_id"]).runtime_us == dealt["runtime_us"]
 
     Path("job.yaml").write_text(JOB.format(verify="all"))
