@@ -137,19 +137,27 @@ class Layer:
 
 
 @dataclass(frozen=True)
+class Ends:
+    """What lies outside the layers."""
+
+    per_token: tuple[Projection, ...]
+    per_request: tuple[Projection, ...]  # of one token of each request, as a decoder's head is
+    has_norm: bool
+    has_layers: bool  # in a list of their own, of which only the products are timed
+    weights: int
+    looked_up_weights: int  # those of embeddings that no product shares
+
+
+@dataclass(frozen=True)
 class Architecture:
     model_type: str
     dtype: str
     is_encoder: bool
     hidden_size: int
     has_rms_norms: bool  # or else layer norms
-    has_last_norm: bool
     layers: Counter[Layer]
-    per_token: tuple[Projection, ...]  # outside the layers, of every token
-    per_request: tuple[Projection, ...]  # and of one token of each request, as the output head is
-    has_other_layers: bool  # in a list of their own, whose products are in `per_token`
+    ends: Ends
     weights: int  # all of the model's parameters
-    looked_up_weights: int  # those of embeddings that no product shares
     longest_request: int  # in tokens; 0 if the file does not say
     assumed: tuple[tuple[str, int], ...]  # keys that the file lacks, with their usual values
 

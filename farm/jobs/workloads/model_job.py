@@ -146,7 +146,7 @@ def _untimed(model: Architecture) -> Iterator[str]:
     for layer, repeats in model.layers.items():
         layers.update({one.name: repeats for one in layer.blocks if isinstance(one, Untimed)})
     yield from (f"{name} in {counted(count, 'layer')}" for name, count in layers.items())
-    if model.has_other_layers:
+    if model.ends.has_layers:
         yield "the layers outside the model's main list"
     if _is_sparse(model) and not model.has(Indexer) and not layers:
         yield "the indexer of sparse attention"

@@ -244,6 +244,11 @@ def test_a_layer_with_no_op_has_its_projections_and_is_named(job):
     assert data["sweeps"]["mixer_in_proj"]["shapes"] == [[1, 2560, 10240]]
 
 
+def test_a_hybrid_without_experts_needs_none_of_their_keys(job):
+    config = model("nemotron_h", 4, 1024, 8, 2, 4096, 1000, hybrid_override_pattern="M-M*")
+    assert job(config)["untimed"] == ["NemotronHMamba2Mixer in 2 layers"]
+
+
 def test_an_encoder_reads_all_its_tokens_at_once_and_has_no_cache(job):
     sweeps = job(BERT, batch=8)["sweeps"]
     assert {name: (sweep["count"], *sweep["shapes"][0]) for name, sweep in sweeps.items()} == {

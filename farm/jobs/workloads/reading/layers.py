@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -12,6 +11,7 @@ from farm.jobs.workloads.architecture import (
     Architecture,
     Attention,
     Block,
+    Experts,
     Layer,
     Projection,
     Untimed,
@@ -19,6 +19,7 @@ from farm.jobs.workloads.architecture import (
 from farm.jobs.workloads.config_file import ConfigKeys
 from farm.jobs.workloads.reading import feed_forward, mixers
 from farm.jobs.workloads.reading.building import Built, build
+from farm.jobs.workloads.reading.ends import read_ends
 from farm.jobs.workloads.reading.mixers import Context
 from farm.jobs.workloads.reading.parts import Part, part_of
 from farm.jobs.workloads.reading.settings import assumed_sizes
@@ -30,44 +31,26 @@ _READERS = (
     mixers.delta_rule,
     feed_forward.feed_forward,
 )
-_PER_REQUEST = ("pooler", "classifier", "score", "pre_classifier")
-_OTHER_SENSES = re.compile("vision|visual|image|img|audio")
 
 
 def read_architecture(file: ConfigKeys) -> Architecture:
     built = build(file)
-    config, model = built.config, built.model
-    widths = {size for weight in model.parameters() for size in weight.shape}
-    assumed = tuple(assumed_sizes(config, file, widths))
-    # The library saves every key of a file, except in a nested object.
-    if assumed and not file.outer:
-        raise file.error(assumed[0][0], f"the key is missing, and {config.model_type} needs it")
-    path, stack = _stack(model, file)
+    config = built.config
+    path, stack = _stack(built.model, file)
     layers = Counter(_layers(built, file, path, stack))
-    attention = [
-        block for layer in layers for block in layer.blocks if isinstance(block, Attention)
-    ]
-    is_encoder = built.is_encoder or {block.reach.is_causal for block in attention} == {False}
+    blocks = [block for layer in layers for block in layer.blocks]
+    widths = {size for weight in stack.parameters() for size in weight.shape}
+    has_experts = any(isinstance(block, Experts) for block in blocks)
+    assumed = tuple(assumed_sizes(config, file, widths, has_experts))
+    # The library saves every key of a model, except where it is nested in another.
+    if assumed and not (file.outer and file.outer.get("model_type")):
+        raise file.error(assumed[0][0], f"the key is missing, and {config.model_type} needs it")
+    is_causal = {block.reach.is_causal for block in blocks if isinstance(block, Attention)}
+    is_encoder = built.is_encoder or is_causal == {False}
     has_rms_norms = any(re.search("RMS|Rms", type(one).__name__) for one in stack.modules())
-
-    weights = sum(weight.numel() for weight in model.parameters())
-    tables = [one.weight for one in model.modules() if isinstance(one, torch.nn.Embedding)]
-    looked_up = sum(table.numel() for table in {id(table): table for table in tables}.values())
-    del stack[:]  # what remains lies outside the layers
-    outside = part_of(model, {}, "")
-    outer_parts = [part for part in outside.walk() if not _OTHER_SENSES.search(part.name)]
-    projections = list(_named(built, [one for part in outer_parts for one in part.matrices]))
-    is_tied = file.get("tie_word_embeddings") or getattr(config, "tie_word_embeddings", False)
-    if _lacks_head(built, file):
-        projections.append(Projection("lm_head", config.hidden_size, config.vocab_size, split="n"))
-        weights += config.hidden_size * config.vocab_size * (not is_tied)
-    if is_tied:
-        looked_up -= sum(head.k * head.n for head in projections if head.name == "lm_head")
-    per_request = [
-        one
-        for one in projections
-        if one.name.startswith(_PER_REQUEST) or (one.name == "lm_head" and not is_encoder)
-    ]
+    layer_weights = sum(weight.numel() for weight in stack.parameters())
+    del stack[:]
+    ends = read_ends(built, file, is_encoder)
     stored_dtype = file.get("dtype") or file.get("torch_dtype")
     return Architecture(
         model_type=config.model_type,
@@ -75,15 +58,10 @@ def read_architecture(file: ConfigKeys) -> Architecture:
         is_encoder=is_encoder,
         hidden_size=config.hidden_size,
         has_rms_norms=has_rms_norms,
-        has_last_norm=any(part.norm_size is not None for part in outer_parts),
         layers=layers,
-        per_token=tuple(one for one in projections if one not in per_request),
-        per_request=tuple(per_request),
-        weights=weights,
-        looked_up_weights=max(0, looked_up),
+        ends=ends,
+        weights=layer_weights + ends.weights,
         longest_request=getattr(config, "max_position_embeddings", None) or 0,
-        has_other_layers=any(re.search(r"\.\d+\b", one.name) for one in projections)
-        or any(part.is_convolution for part in outer_parts),
         assumed=assumed,
     )
 
@@ -174,21 +152,3 @@ def _rest(part: Part, known: set[Part]) -> Iterator[Block]:
     yield from part.matrices
     for inner in part.parts:
         yield from _rest(inner, known)
-
-
-def _named(built: Built, matrices: list[Projection]) -> Iterator[Projection]:
-    """Each model has its own name for the output head."""
-    for matrix in matrices:
-        if matrix.n == built.config.vocab_size:
-            yield replace(matrix, name="lm_head", split="n")
-        elif not _OTHER_SENSES.search(matrix.name):
-            yield replace(
-                matrix, name=matrix.name.removeprefix(f"{built.model.base_model_prefix}.")
-            )
-
-
-def _lacks_head(built: Built, file: ConfigKeys) -> bool:
-    """A model of several senses keeps the output head outside its language model."""
-    name = type(built.model).__name__
-    is_asked_for = name in (file.keys.get("architectures") or ())
-    return not (built.is_encoder or is_asked_for or built.model.get_output_embeddings())

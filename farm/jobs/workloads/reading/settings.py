@@ -22,11 +22,9 @@ _UNNEEDED = re.compile(
     r"^_|_token_(id|index)$|(_eps|epsilon|dropout|initializer_range|dtype|_limit|_implementation)$"
     r"|^(auto_map|quantization_config|rope_scaling|rope_theta|use_cache|model_type)$"
 )
-_SIZES = (
-    *("hidden_size", "num_hidden_layers", "num_attention_heads", "vocab_size", "kv_lora_rank"),
-    *("num_experts", "num_local_experts", "n_routed_experts", "num_experts_per_tok"),
-)
-_WIDTHS = ("intermediate_size", "moe_intermediate_size")
+_SIZES = ("hidden_size", "num_hidden_layers", "num_attention_heads", "vocab_size")
+_WIDTHS = ("intermediate_size", "moe_intermediate_size", "kv_lora_rank")
+_OF_EXPERTS = ("num_experts", "num_local_experts", "n_routed_experts", "num_experts_per_tok")
 
 
 def settings_for(config_class: type, file: ConfigKeys) -> dict[str, Any]:
@@ -49,8 +47,8 @@ def settings_for(config_class: type, file: ConfigKeys) -> dict[str, Any]:
 def _typed(key: str, value: Any, allowed: set[str]) -> Any:
     if value is None:
         return None
-    if allowed == {"int"} and (type(value) is not int or key in _SIZES[:4]):
-        return whole_number(value, 1 if key in _SIZES[:4] else 0)
+    if allowed == {"int"} and (type(value) is not int or key in _SIZES):
+        return whole_number(value, 1 if key in _SIZES else 0)
     if allowed == {"float"} and type(value) is int:
         return float(value)
     if allowed == {"bool"}:
@@ -81,19 +79,17 @@ def _with_kinds_of_its_layers(settings: dict[str, Any]) -> dict[str, Any]:
     return settings
 
 
-def assumed_sizes(config: Any, file: ConfigKeys, widths: set[int]) -> Iterator[tuple[str, int]]:
-    """The sizes that the class filled in. `widths` are those of the model's weights."""
+def assumed_sizes(
+    config: Any, file: ConfigKeys, widths: set[int], has_experts: bool
+) -> Iterator[tuple[str, int]]:
+    """The sizes that the class filled in and the model uses. `widths` are its weights' sizes."""
+    fields = config.__dataclass_fields__
     keys = {key: value for key, value in file.keys.items() if value is not None}
     names = set(keys) | {config.attribute_map.get(key) for key in keys}
-    given = [value for key, value in keys.items() if key not in config.__dataclass_fields__]
-    usual = {
-        field.name
-        for field in dataclasses.fields(config)
-        if field.name in (*_SIZES, *_WIDTHS) and type(field.default) is int
-    }
-    for key in (*_SIZES, *_WIDTHS):
-        if key in usual and key not in names:
-            size = getattr(config, key)
-            # A size that the file holds under another name has been read from there.
-            if size and size not in given and (key in _SIZES or size in widths):
-                yield key, size
+    # A size that the file holds under an older name has been read from there.
+    renamed = [value for key, value in keys.items() if key not in fields]
+    for key in (*_SIZES, *_WIDTHS, *_OF_EXPERTS * has_experts):
+        size = fields[key].default if key in fields and key not in names else None
+        is_used = key not in _WIDTHS or size in widths
+        if type(size) is int and is_used and size not in renamed and size == getattr(config, key):
+            yield key, size

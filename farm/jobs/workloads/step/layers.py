@@ -25,11 +25,11 @@ def step_of(model: Architecture, serving: Serving) -> Card:
             card.repeats = repeats
             _layer(card, layer, is_first=False)
     card.repeats, card.layer_kind = 1, ""
-    if model.has_last_norm:
+    if model.ends.has_norm:
         _residual_norm(card, quantises=False)
     for rows, projections in (
-        (card.rows, model.per_token),
-        (card.requests.batch, model.per_request),
+        (card.rows, model.ends.per_token),
+        (card.requests.batch, model.ends.per_request),
     ):
         for one in projections:
             n = ceil_div(one.n, serving.tp) if one.split else one.n  # servers pad the vocabulary
@@ -46,7 +46,7 @@ def weight_bytes(card: Card) -> int:
         for operand in OPS[launch.op].inputs(launch.case())
         if operand.name in ("b", "b_scale")
     )
-    looked_up = ceil_div(card.model.looked_up_weights, card.serving.tp)
+    looked_up = ceil_div(card.model.ends.looked_up_weights, card.serving.tp)
     return products + looked_up * DTYPES[card.model.dtype].size_bytes
 
 
