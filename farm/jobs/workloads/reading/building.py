@@ -34,7 +34,7 @@ _TWINS = {"kimi_k2": "deepseek_v3"}  # the library knows this type only by its a
 @dataclass(frozen=True)
 class Built:
     config: Any
-    model: torch.nn.Module
+    model: transformers.PreTrainedModel
     is_encoder: bool
 
 
