@@ -179,7 +179,7 @@ def _step(out: _Output, step: Step) -> None:
         [*table, *steps.closing_rows(step, rows)],
         {at for at, column in enumerate(columns, 1) if column.is_number},
     )
-    out.notes([*steps.remarks(step), steps.total_text(step, with_reason=True)])
+    out.notes([*steps.remarks(step), steps.saving_text(step) or steps.total_text(step)])
 
 
 def _comparison(out: _Output, found: "farm.Comparison") -> None:
