@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import groupby, permutations, product
+from itertools import groupby, product
 from typing import Any
 
 import numpy as np
@@ -13,21 +13,20 @@ from farm.devices.device import Device
 from farm.devices.trial import Trial
 from farm.jobs import expansion, where
 from farm.jobs.block import Block, Setting
-from farm.jobs.grids import Grid, size_of, tile_of
+from farm.jobs.grids import Grid, size_of
+from farm.jobs.kernel_space import CONFIGS, KernelSpace, free_values
 from farm.jobs.settings import setting_of
 from farm.kernels.kernel import Kernel
-from farm.kernels.targets import target_of
 from farm.ops.case import Case, Configurations, Shape
 from farm.ops.params import COMMON_CHOICES
 from farm.ops.tile_forms import TileForm, size_rows
 from farm.search.guided import usual_trials
-from farm.search.space import THOROUGH_SURVEY, Axis, Forecast, Space, distinct_rows
+from farm.search.space import THOROUGH_SURVEY, Axis, distinct_rows
 from farm.source_kernels import kernel_for
 
 MAX_SEARCHES = 10_000  # in one job
 MAX_TILES = 1_000_000  # in the grid of a guided sweep
 MAX_BUDGET = 100_000
-_CONFIGS = "configs of autotuner "  # with its number, this names an axis, as no param is named
 _USUAL_FREE_TILES = 100  # only for the progress bar, which cannot wait for the real ones
 
 
@@ -69,7 +68,7 @@ class Search:
             form = kernel.tile_form if name == "tile" else kernel.slots.get(name)
             if values is None:
                 axes[name] = Axis.of_tiles(self._free_tiles(), is_ranked=True)
-            elif name.startswith(_CONFIGS):
+            elif name.startswith(CONFIGS):
                 axes[name] = Axis.of_records(values)
             elif form:
                 axes[name] = Axis.of_tiles(_sizes(form, values))
@@ -97,19 +96,13 @@ class Search:
         kernel, natural = self.kernel, self.block.natural_order
         if self.is_fixed:
             return {"tile": ((),), "loop_order": (natural,)}
-        free: dict[str, Any] = {"tile": None, "loop_order": [*map("".join, permutations(natural))]}
+        free = free_values(kernel, self.case(), self.device.chip)
         for name, param in kernel.choices.items():
-            values = kernel.free_values(name, self.device.chip)
             # Among numbers, `where` sees `all` as NULL and drops it. So such a param is not free.
-            is_mixed = len(set(map(type, values))) > 1
-            is_named = is_mixed and re.search(rf"\b{name}\b", self.block.where or "", re.IGNORECASE)
-            free[name] = values if kernel.takes_param(name) and not is_named else [param.default]
-        if kernel.is_built_in:
-            keep = partial(kernel.target(self.case()).worth_trying, kernel, len(self.shape))
-            free = {name: values and keep(name, values) for name, values in free.items()}
-        return (
-            free | self.listed | {f"{_CONFIGS}{n}": each for n, each in enumerate(kernel.configs)}
-        )
+            is_mixed = len(set(map(type, kernel.free_values(name, self.device.chip)))) > 1
+            if is_mixed and re.search(rf"\b{name}\b", self.block.where or "", re.IGNORECASE):
+                free[name] = [param.default]
+        return free | self.listed | {f"{CONFIGS}{n}": each for n, each in enumerate(kernel.configs)}
 
     def case(self) -> Case:
         setting = self.setting
@@ -124,52 +117,14 @@ class Search:
         return list(expansion.trials_of(self.block, choices, self.seed))
 
 
-class OpenSearch:
+class OpenSearch(KernelSpace):
     def __init__(self, search: Search, axes: dict[str, Axis]) -> None:
-        self._search, self._axes, self._problem = search, axes, search.case()
-        kernel, chip = search.kernel, search.device.chip
-        self._forecaster = kernel.forecaster(self._problem, chip)
-        is_own_tile = "tile" not in search.listed
-        self.space = Space(
-            list(axes.values()),
-            keeps=None if search.block.where is None else self._keeps,
-            forecast=self._forecast if self._forecaster else None,
-            preview=lambda point: kernel.preview(self._case(point), chip, is_own_tile),
-        )
+        keeps = None if search.block.where is None else self._keeps
+        super().__init__(search.kernel, search.case(), search.device.chip, axes, keeps)
+        self._search = search
 
     def trials(self, points: np.ndarray) -> list[Trial]:
-        return self._search.trials_of([self._case(point) for point in points])
-
-    def _forecast(self, points: np.ndarray) -> Forecast:
-        """A configuration that the toolchain cannot build is never worth a trial."""
-        assert self._forecaster
-        op, case, each = self._search.kernel.op, self._problem, self._columns(points)
-        found = self._forecaster(each)
-        builds = target_of(case).can_set(self._search.kernel, case, each)
-        builds &= target_of(case).within_limits(op, case, self._search.device.chip, each)
-        return found._replace(likely_us=np.where(builds, found.likely_us, np.inf))
-
-    def _case(self, point: np.ndarray) -> Case:
-        chosen = {name: self._value(name, at) for name, at in zip(self._axes, point, strict=True)}
-        for name in [name for name in chosen if name.startswith(_CONFIGS)]:
-            chosen |= chosen.pop(name)
-        tile, order, problem = chosen.pop("tile"), chosen.pop("loop_order"), self._problem
-        return Case(problem.shape, problem.dtype, {**problem.params, **chosen}, tile, order)
-
-    def _value(self, name: str, position: int) -> Any:
-        axis, kernel = self._axes[name], self._search.kernel
-        if not axis.is_tile:
-            return axis.values[position]
-        form = kernel.slots.get(name, kernel.tile_form)
-        return tile_of(form, tuple(axis.values[position].tolist()))
-
-    def _columns(self, points: np.ndarray) -> Configurations:
-        choices = {
-            name: (axis.values, positions)
-            for (name, axis), positions in zip(self._axes.items(), points.T, strict=True)
-        }
-        sizes, positions = choices.pop("tile")
-        return Configurations(sizes[positions], choices)
+        return self._search.trials_of([self.case(point) for point in points])
 
     def _keeps(self, points: np.ndarray) -> np.ndarray:
         search, block, first = self._search, self._search.block, np.zeros(len(points), int)
@@ -177,7 +132,7 @@ class OpenSearch:
 
         def choice(name: str) -> tuple[list[Any], np.ndarray]:
             for key, axis in self._axes.items():
-                if key.startswith(_CONFIGS) and any(name in config for config in axis.values):
+                if key.startswith(CONFIGS) and any(name in config for config in axis.values):
                     return [config.get(name) for config in axis.values], positions[key]
             if name not in self._axes:
                 return [search.setting.typed[name]], first

@@ -1,6 +1,7 @@
 """How a user's kernel became its Program, which lets an explanation speak of their source."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from farm.device_sim.source_lines import Line
 from farm.ops.tile_forms import Tile
@@ -13,6 +14,18 @@ class Tiling:
     line: Line
     kind: str  # vector or cube
     tile: Tile
+
+
+@dataclass(frozen=True)
+class Tiled:
+    """The largest op that a setter's tile cuts. A product's shape is m, k and n."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    count: int  # of ops with that shape: the turns of a loop, times the matrices of a batch
+    params: Mapping[str, bool] = field(default_factory=dict)  # a product's transposes
+    reduces_rows: bool = False  # some op under the setter reduces its last axis
+    splits_k: bool = False
 
 
 @dataclass(frozen=True)
@@ -59,6 +72,7 @@ class Anatomy:
     stretches: tuple[Stretch, ...] = ()
     spills: tuple[Spill, ...] = ()
     blocking: Blocking | None = None
+    tiled: Mapping[Tiling, Tiled] = field(default_factory=dict)
 
     @property
     def tasks(self) -> int:

@@ -25,6 +25,8 @@ from farm.ops import OPS
 from farm.ops.case import Case
 from farm.runs.naming import Row
 from farm.runs.stored_sources import Parts, changed_files, references, stored_parts
+from farm.store.schema import COMPILED_CODE
+from farm.store.standings import refusals_of
 from farm.store.store import Store
 from farm.user_code.inspector import Inspector
 from farm.user_code.sources import Reference
@@ -60,6 +62,13 @@ def named_row(store: Store, trial: str, run: str | None = None) -> Row:
         ids = ", ".join(row["trial_id"] for row in rows[:5]) + ", ..." * (len(rows) > 5)
         raise InputError(f"{trial!r} could be any of the trials {ids}")
     return rows[0]
+
+
+def compilers_refusal(store: Store, row: Row) -> str | None:
+    """The stored verdict of the vendor's compiler on the row's code, if that is a refusal."""
+    code = f"(SELECT {', '.join(f'?::VARCHAR AS {name}' for name in COMPILED_CODE)})"
+    refusals = store.query(refusals_of(code), [row[name] for name in COMPILED_CODE])
+    return next(iter(refusals["refusal"].to_pylist()), None)
 
 
 @dataclass

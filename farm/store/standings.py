@@ -127,6 +127,11 @@ SELECT {_CODE_COMPILED} AS refused_code, arg_max(compiler, recorded_ns) AS refus
 FROM stored.compilations GROUP BY refused_code HAVING NOT arg_max(compiled, recorded_ns))"""
 
 
+def refusals_of(rows: str) -> str:
+    """The `refusal` of each of these rows whose code a vendor's compiler has refused."""
+    return f"SELECT refusal FROM {rows} JOIN {_REFUSED} ON refused_code = {_CODE_COMPILED}"
+
+
 def _standings(rows: str, fresh: str = "true", refused: str = _REFUSED) -> str:
     return f"""(
     SELECT *, coalesce(program_hash, trial_id) AS program,

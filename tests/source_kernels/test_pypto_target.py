@@ -1,6 +1,7 @@
 """`target: pypto` as sweeps, searches and explanations meet it."""
 
 import json
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -75,8 +76,9 @@ def test_an_explanation_quotes_the_source_and_times_its_advice():
     costliest = found.lines[0]
     lines = (Path(farm.__file__).parents[1] / costliest["file"]).read_text().splitlines()
     assert lines[costliest["line"] - 1].strip() == costliest["text"]
-    advised_us = farm.explain(**asked, tile=[4, 1024]).runtime_us
-    assert f"to [4,1024]: that takes {advised_us:,.2f} us" in found.advice
+    tile = re.search(r"the tile to (\S+):", found.advice)[1]
+    advised_us = farm.explain(**asked, tile=tile).runtime_us
+    assert f"that takes {advised_us:,.2f} us" in found.advice
 
 
 def test_a_fingerprint_covers_the_front_end_and_only_the_ops_own_source(monkeypatch):

@@ -4,12 +4,12 @@ import json
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
+from functools import partial
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from farm.analysis.explain.advice import Retiler, advice
-from farm.analysis.explain.block_advice import block_advice
+from farm.analysis.explain.advice.choosing import Trier, advice, tries_of_trial
 from farm.analysis.explain.by_source import BySource, SourceReader, by_source
 from farm.analysis.explain.subject import Subject, given_subject, stored_subject
 from farm.analysis.explain.timeline import Timeline, record
@@ -81,7 +81,7 @@ class Explanation:
     buffers: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     pipes: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
     cores: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
-    # These are only for a user's kernel.
+    # But for the advice, these are only for a kernel that has a source.
     lines: tuple[Mapping[str, Any], ...] = ()
     setters: tuple[Mapping[str, Any], ...] = ()
     tasks: int | None = None
@@ -193,7 +193,8 @@ def _explained(subject: Subject) -> Explanation:
             bound=known.bound,
             bottleneck=f"The AI CPU does all {known.flops:,} operations; the AI cores are idle.",
         )
-    return with_figures(asked, simulation, subject.source_line, subject.retiled_us)
+    trier = partial(tries_of_trial, subject, simulation)
+    return with_figures(asked, simulation, subject.source_line, trier)
 
 
 def _of_launcher(asked: Explanation, simulation: Launches, subject: Subject) -> Explanation:
@@ -205,29 +206,25 @@ def _of_launcher(asked: Explanation, simulation: Launches, subject: Subject) -> 
     if sum(launch["count"] for launch in launches) > 1:
         asked = replace(asked, min_bytes=longest.known.min_bytes)
     return replace(
-        with_figures(asked, longest, subject.source_line, _never_retiled),
+        with_figures(
+            asked, longest, subject.source_line, partial(tries_of_trial, subject, simulation)
+        ),
         runtime_us=known.runtime_us,
         launches=launches,
     )
 
 
-def _never_retiled(line: int, kind: str, tile: Tile) -> float:
-    raise InputError("a sweep cannot set the tiles inside a launcher's kernels")
-
-
 def with_figures(
-    asked: Explanation, simulation: ProgramSimulation, text_of: SourceReader, retile: Retiler
+    asked: Explanation, simulation: ProgramSimulation, text_of: SourceReader, trier: Trier
 ) -> Explanation:
     program, profile = simulation.program, simulation.profile
     timeline = record(program, profile, warm=simulation.warm)
     timing, source = timeline.timing, None
     if simulation.anatomy and timing.instructions:
         source = by_source(timeline, simulation.anatomy, text_of)
-        if blocking := simulation.anatomy.blocking:
-            change = block_advice(source, timeline, profile, blocking)
-        else:
-            change = advice(source, timeline, profile, retile)
-        asked = replace(asked, **vars(source), advice=change)
+        asked = replace(asked, **vars(source))
+    if source or timing.loaded_bytes + timing.stored_bytes:
+        asked = replace(asked, advice=advice(simulation, timeline, source, trier))
     return replace(
         asked,
         runtime_us=timing.runtime_us,

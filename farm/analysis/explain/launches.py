@@ -2,14 +2,16 @@
 
 import linecache
 from dataclasses import replace
+from functools import partial
 
+from farm.analysis.explain.advice.choosing import tries_of_setters
+from farm.analysis.explain.advice.trying import Changes
 from farm.analysis.explain.explanation import Explanation, with_figures
 from farm.frontends.launching import rehearse
 from farm.frontends.session import Launch
 from farm.kernels.simulation import ProgramSimulation
 from farm.kernels.trust import TRITON_DISPATCH, trust_in_trial
 from farm.ops.case import Case
-from farm.ops.tile_forms import Tile
 from farm.runs.scripts import SCRIPT_OP
 
 _SINGLE_BUFFERED = (
@@ -21,9 +23,9 @@ def explain_launch(launch: Launch, kernel: str) -> Explanation:
     compiled, profile = launch.compiled, launch.call.profile
     assert compiled
 
-    def retiled_us(line: int, kind: str, tile: Tile) -> float:
-        call = replace(launch.call, tiles={line: tile}, swept_tiles=(tile,))
-        return rehearse(launch.kernel, call).outcome.runtime_us or 0.0
+    def retiled(changes: Changes) -> ProgramSimulation:
+        call = replace(launch.call, tiles=changes, swept_tiles=tuple(changes.values()))
+        return _simulation(rehearse(launch.kernel, call))
 
     shape, dtype = next(zip(launch.call.shapes, launch.call.dtypes, strict=True), ((), ""))
     dispatch = TRITON_DISPATCH if compiled.is_like_board_rows else ""
@@ -45,7 +47,12 @@ def explain_launch(launch: Launch, kernel: str) -> Explanation:
         flops=compiled.flops,
         min_bytes=launch.outcome.min_bytes,
     )
-    simulation = ProgramSimulation(
-        launch.outcome, compiled.program, profile, anatomy=compiled.anatomy
-    )
-    return with_figures(asked, simulation, lambda line: linecache.getline(*line), retiled_us)
+    simulation = _simulation(launch)
+    trier = partial(tries_of_setters, simulation, retiled)
+    return with_figures(asked, simulation, lambda line: linecache.getline(*line), trier)
+
+
+def _simulation(launch: Launch) -> ProgramSimulation:
+    compiled, profile = launch.compiled, launch.call.profile
+    assert compiled
+    return ProgramSimulation(launch.outcome, compiled.program, profile, anatomy=compiled.anatomy)

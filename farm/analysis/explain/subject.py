@@ -6,23 +6,26 @@ import re
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from farm.base.errors import InputError, unknown_word
+from farm.analysis.explain.advice.trying import Changes
+from farm.base.errors import FarmError, InputError, unknown_word
 from farm.device_sim import KernelFault, Profile, load_profile
 from farm.device_sim.source_lines import Line
 from farm.devices import REAL_DEVICES
 from farm.devices.retracing import todays_trace_digest
+from farm.devices.simulated import SimulatedDevice
+from farm.devices.workbench import shared_workbench
 from farm.jobs.values import as_integer, choose, whole_number, word
 from farm.kernels import kernels_of
 from farm.kernels.kernel import DEFAULT_DEVICE, Kernel
 from farm.kernels.simulation import Simulation
 from farm.ops import OPS
 from farm.ops.case import Case
-from farm.ops.tile_forms import Tile
 from farm.runs.naming import is_users, short_id
-from farm.runs.stored_trials import StoredJob, built_in_case, named_row
+from farm.runs.stored_trials import StoredJob, built_in_case, compilers_refusal, named_row
 from farm.source_kernels import kernel_for
 from farm.source_kernels.kernel import SourceKernel
 from farm.store.store import Store
@@ -40,6 +43,7 @@ class Subject:
     wants_best_tile: bool = False
     trial_id: str | None = None
     seed: int = 0
+    tolerances: Mapping[str, float | None] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     inspector: Inspector = field(default_factory=Inspector)  # its process starts only if needed
 
@@ -58,24 +62,37 @@ class Subject:
         texts = {module.file: module.text for module in self.kernel.reference.source.modules}
         return "".join(texts.get(line[0], "").split("\n")[line[1] - 1 : line[1]])
 
-    def retiled_us(self, line: int, kind: str, tile: Tile) -> float:
-        """The time with this tile at that setter's line."""
-        if self.kernel.is_built_in:
-            from farm.source_kernels.pypto.kernel import pypto_kernel  # it loads the front end
+    def build_with(self, changes: Changes) -> Simulation:
+        return self._changed(changes).build()
 
-            return pypto_kernel(self.kernel.op).retiled_us(self.case, self.profile, line, tile)
-        user_kernel = self.kernel
-        assert isinstance(user_kernel, UserKernel)
-        slot = Slot(f"line{line}", kind, line)
-        kernel = UserKernel(
-            user_kernel.op,
-            user_kernel.reference,
-            user_kernel.facts,
-            user_kernel.own_params,
-            [*user_kernel.own_slots, slot],
-        )
-        case = replace(self.case, params={**self.case.params, slot.name: tile})
-        return replace(self, kernel=kernel, case=case).build().timed().runtime_us or 0.0
+    def passes_with(self, changes: Changes) -> bool:
+        """Whether its values are then right, by the check that the trial had or would have had."""
+        changed, device = self._changed(changes), SimulatedDevice(self.profile)
+        check = partial(_is_right, device=device, seed=self.seed, **self.tolerances)
+        try:
+            return self.inspector.ask_kernel(self.kernel, check, changed.kernel, changed.case)
+        except FarmError:
+            return False
+
+    def _changed(self, changes: Changes) -> "Subject":
+        kernel, case = self.kernel, self.case
+        params = {f"line{key}" if isinstance(key, int) else key: v for key, v in changes.items()}
+        tile, order = params.pop("tile", case.tile), params.pop("loop_order", case.loop_order)
+        case = replace(case, params={**case.params, **params}, tile=tile, loop_order=order)
+        if isinstance(kernel, UserKernel):
+            slots = [
+                Slot(f"line{key}", "cube" if isinstance(value[0], tuple) else "vector", key)
+                for key, value in changes.items()
+                if isinstance(key, int)
+            ]
+            own = {name: kernel.facts.defaults.get(name) for name in params if name in changes}
+            swept = ({**own, **kernel.own_params}, [*kernel.own_slots, *slots])
+            kernel = type(kernel)(kernel.op, kernel.reference, kernel.facts, *swept)
+        return replace(self, kernel=kernel, case=case)
+
+
+def _is_right(kernel: Kernel, case: Case, **conditions: Any) -> bool:
+    return shared_workbench().run(kernel, case, **conditions).status == "passed"
 
 
 def given_subject(
@@ -138,6 +155,8 @@ def stored_subject(trial: str, run: str | None, store: Store, device: str | Path
         kernel, case = _built_in_kernel(row["op"], row["kernel"]), built_in_case(row)
         subject = Subject(kernel=kernel_for(kernel, case), case=case, profile=profile)
     trial_id, notes = row["trial_id"], _stored_notes(row, subject)
+    if refusal := compilers_refusal(store, row):
+        notes += (f"{refusal.rstrip('.')}. So it cannot win, whatever its time.",)
     if is_users(row) and (changed := job.changed_files(row)):
         notes += (
             f"This is the source that the trial ran, which `farm source {short_id(trial_id)}` "
@@ -156,6 +175,7 @@ def _users_subject(job: StoredJob, row: Mapping[str, Any], profile: Profile) -> 
         raise InputError(f"cannot trace {row['kernel']} again: {reason}") from None
     assert trial.user
     limits: dict[str, Any] = {"seed": trial.seed, "inspector": Inspector(trial.timeout_s)}
+    limits["tolerances"] = {"rtol": trial.rtol, "atol": trial.atol}
     return Subject(kernel=trial.user, case=trial.case, profile=profile, **limits)
 
 

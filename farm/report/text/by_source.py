@@ -28,7 +28,6 @@ def source_lines(found: Explanation, width: int) -> Iterator[str]:
     def timed(record: Record) -> list[str]:
         return [place(record), f"{record['time_us']:,.2f}", f"{record['share']:.0%}"]
 
-    yield from wrapped(f"Most likely to help: {found.advice}", width)
     shown = found.lines[:MAX_LINES]
     rows = [[*timed(line), line["text"]] for line in shown]
     if rest := found.lines[MAX_LINES:]:

@@ -1,6 +1,6 @@
 """A PyPTO source as a built-in kernel."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import islice
@@ -47,24 +47,13 @@ class PyptoKernel(SourceKernel):
     def cost_s(self, case: Case, verify: bool) -> float:
         return _TRACING_S * tiles.turns(self.op, case) + self._tiled.cost_s(case, verify)
 
-    def compiled(
-        self, case: Case, chip: Profile, by_line: Mapping[int | str, Tile] | None = None
-    ) -> Compiled:
-        """`by_line` replaces tiles that the source sets. It may raise RuleViolation."""
-        return recorded(self.op, case, chip).compiled(by_line or {})
+    def compiled(self, case: Case, chip: Profile) -> Compiled:
+        """It may raise RuleViolation."""
+        return recorded(self.op, case, chip).compiled()
 
     def build(self, case: Case, chip: Profile, problem: Problem) -> ProgramSimulation:
         self._check(case, chip)
-        return self._simulation(self.compiled(case, chip), case, chip, problem)
-
-    def retiled_us(self, case: Case, chip: Profile, line: int, tile: Tile) -> float:
-        """The time with this tile at that line of the source."""
-        compiled, problem = self.compiled(case, chip, {line: tile}), self.op.problem(case, seed=0)
-        return self._simulation(compiled, case, chip, problem).timed().runtime_us or 0.0
-
-    def _simulation(
-        self, compiled: Compiled, case: Case, chip: Profile, problem: Problem
-    ) -> ProgramSimulation:
+        compiled = self.compiled(case, chip)
         program, warm = compiled.program, case.params["cache"] == "warm"
         known = Outcome(
             status="unchecked",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -19,7 +19,6 @@ from farm.frontends import kernel, pypto
 from farm.frontends.pypto.compiling import TensorKernel
 from farm.ops.base import Op
 from farm.ops.case import Case, Shape
-from farm.ops.tile_forms import Tile
 from farm.source_kernels.calls import Source
 from farm.source_kernels.pypto.calls import call_of, in_rows
 
@@ -101,9 +100,8 @@ class Recorded:
     jit: _Jit
     call: kernel.Call
 
-    def compiled(self, tiles: Mapping[int | str, Tile]) -> kernel.Compiled:
-        """`tiles` replace those that the source sets, by line."""
-        return self.jit.whole.compile(replace(self.call, tiles=tiles))
+    def compiled(self) -> kernel.Compiled:
+        return self.jit.whole.compile(self.call)
 
     def check(self) -> None:
         """It only traces, which takes a third of the time."""

@@ -66,7 +66,7 @@ def searched(op: Op, case: Case, chip: Profile) -> np.ndarray:
     # PyPTO makes a task of each L0 tile, whatever the L1 sizes of m and n are.
     sizes = dict(zip(CUBE_TILE.all_axes, rows.T, strict=True))
     rows = rows[(sizes["m0"] == sizes["m1"]) & (sizes["n0"] == sizes["n1"])]
-    return rows if turns(op, case) == 1 else _likeliest(op, case, chip, rows)
+    return rows if turns(op, case) == 1 else likeliest(op, case, chip, rows)
 
 
 def vector_tiles(op: Op, case: Case, chip: Profile) -> list[Tile]:
@@ -89,7 +89,7 @@ def vector_tiles(op: Op, case: Case, chip: Profile) -> list[Tile]:
     return sorted(places, key=places.__getitem__)
 
 
-def _likeliest(op: Op, case: Case, chip: Profile, rows: np.ndarray) -> np.ndarray:
+def likeliest(op: Op, case: Case, chip: Profile, rows: np.ndarray) -> np.ndarray:
     """The tiles with the best forecasts, less any that would run as a better one does."""
     tiled, chosen = tiled_of(op), {**case.params, "loop_order": case.loop_order}
     firsts = np.zeros(len(rows), int)

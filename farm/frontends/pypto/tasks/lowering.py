@@ -19,6 +19,7 @@ from farm.frontends.pypto.tasks.ordering import phases_of
 from farm.frontends.pypto.tasks.repeats import Placed, Repeats, repeats_among
 from farm.frontends.pypto.tasks.schedule import Stage, live_ops, stages_of
 from farm.frontends.pypto.tasks.spills import spills_of
+from farm.frontends.pypto.tasks.tiled import tiled_by_setters
 from farm.frontends.pypto.tasks.vector_stage import Chains
 from farm.frontends.tracing.faults import place
 from farm.kernels.anatomy import Anatomy, Stretch
@@ -54,7 +55,8 @@ def lower(
         for repeats in all_repeats:
             emitter.deal(repeats)
         last_batch = batch
-    anatomy = Anatomy(tuple(emitter.stretches), spills_of(layout.stored, arguments))
+    spills = spills_of(layout.stored, arguments)
+    anatomy = Anatomy(tuple(emitter.stretches), spills, tiled=tiled_by_setters(ops))
     return limits.short_enough(builder.finish()), anatomy
 
 

@@ -1,4 +1,4 @@
-"""The one change to a Triton kernel that is most likely to help.
+"""What a Triton kernel loses the most time to, and what its author can do about that.
 
 Its author chooses the grid, the block sizes and the addresses. The compiler chooses the buffers.
 """
@@ -7,7 +7,7 @@ from math import prod
 
 import numpy as np
 
-from farm.analysis.explain.advice import LARGE_SHARE, busiest_share, common_advice
+from farm.analysis.explain.advice.losses import LARGE_SHARE, busiest_share, common_advice
 from farm.analysis.explain.by_source import BySource, Record
 from farm.analysis.explain.timeline import Timeline
 from farm.device_sim import Profile, isa
@@ -16,7 +16,7 @@ from farm.kernels.anatomy import Blocking
 
 def block_advice(found: BySource, timeline: Timeline, profile: Profile, blocking: Blocking) -> str:
     timing, program = timeline.timing, timeline.program
-    if found.scalar_loops and found.scalar_loops[0]["share"] > LARGE_SHARE:
+    if has_costly_scalar_loop(found):
         return _on_scalar_loop(found.scalar_loops[0])
     if common := common_advice(found, timeline, profile):
         return common
@@ -54,6 +54,11 @@ def block_advice(found: BySource, timeline: Timeline, profile: Profile, blocking
         return f"Take larger tiles: the mean copy moves {size_bytes:,} B, and mostly waits."
     slowest = found.lines[0]
     return f"Do less at line {slowest['line']}, which takes {slowest['share']:.0%} of the time."
+
+
+def has_costly_scalar_loop(found: BySource) -> bool:
+    """No block size makes up for one."""
+    return bool(found.scalar_loops) and found.scalar_loops[0]["share"] > LARGE_SHARE
 
 
 def _mean_copy_bytes(timeline: Timeline) -> int:

@@ -1,0 +1,87 @@
+"""Chooses what to try for each kind of kernel, and what to say if nothing is faster."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from farm.analysis.explain.advice.block_losses import block_advice, has_costly_scalar_loop
+from farm.analysis.explain.advice.block_sizes import try_block_sizes
+from farm.analysis.explain.advice.losses import advice_from_losses
+from farm.analysis.explain.advice.setters import try_setters
+from farm.analysis.explain.advice.trying import Changes, Tried, Tries
+from farm.analysis.explain.by_source import BySource
+from farm.analysis.explain.subject import Subject
+from farm.analysis.explain.timeline import Timeline
+from farm.base.text import counted
+from farm.jobs.kernel_space import KernelSpace
+from farm.kernels.simulation import ProgramSimulation, Simulation
+from farm.ops.tile_forms import size_rows
+from farm.search.space import Axis, Space
+from farm.user_code.kernel import UserKernel
+from farm.user_code.launchers.simulation import LauncherSimulation
+
+# From the explained launch's figures and lines, it times the changes that are worth a try.
+Trier = Callable[[Tried, BySource | None], Tries | None]
+
+
+def advice(
+    simulation: ProgramSimulation, timeline: Timeline, source: BySource | None, trier: Trier
+) -> str:
+    timing, profile, anatomy = timeline.timing, simulation.profile, simulation.anatomy
+    start = Tried.of(simulation, timing.runtime_us, timing.loaded_bytes + timing.stored_bytes)
+    tries = None if source and has_costly_scalar_loop(source) else trier(start, source)
+    if tries and (change := tries.advice()):
+        return change
+    count = tries.count if tries else 0
+    no_gain = f"None of {counted(count, 'other configuration')} was clearly faster."
+    if not (source and anatomy):
+        return f"A guided search, if anything. {no_gain}" if count else "A guided search."
+    if anatomy.blocking:
+        from_losses = block_advice(source, timeline, profile, anatomy.blocking)
+    else:
+        from_losses = advice_from_losses(source, timeline, profile)
+    return f"{from_losses} {no_gain}" if count else from_losses
+
+
+def tries_of_trial(
+    subject: Subject, simulation: Simulation, start: Tried, source: BySource | None
+) -> Tries | None:
+    """Only a setter's tile cannot change what a user's kernel computes, so all else is checked."""
+    kernel, case, chip = subject.kernel, subject.case, subject.profile
+    if not isinstance(kernel, UserKernel):
+        tries, free = Tries(start, subject.build_with), KernelSpace.free(kernel, case, chip)
+
+        def changes_at(point: np.ndarray) -> Changes:
+            other = free.case(point)
+            own = {"tile": case.tile, "loop_order": case.loop_order, **case.params}
+            new = {"tile": other.tile, "loop_order": other.loop_order, **other.params}
+            return {name: value for name, value in new.items() if value != own[name]}
+
+        tries.search(free.space, changes_at)
+        return tries
+    if isinstance(simulation, ProgramSimulation):
+        if source and source.setters:
+            return tries_of_setters(simulation, subject.build_with, start, source)
+    else:
+        start = start._replace(runtime_us=simulation.known.runtime_us or 0)
+    tries = Tries(start, subject.build_with, subject.passes_with)
+    if "tile" in kernel.facts.defaults:
+        proposed = kernel.auto_tiles(case, chip)
+        axis = Axis.of_tiles(size_rows(kernel.tile_form, proposed), is_ranked=True)
+        tries.search(Space([axis], preview=tuple), lambda point: {"tile": proposed[point[0]]})
+    elif isinstance(simulation, LauncherSimulation):
+        try_block_sizes(tries, kernel, case, simulation)
+    return tries
+
+
+def tries_of_setters(
+    simulation: ProgramSimulation,
+    build: Callable[[Changes], Simulation],
+    start: Tried,
+    source: BySource | None,
+) -> Tries | None:
+    if not (source and source.setters and simulation.anatomy):
+        return None
+    tries = Tries(start, build)
+    try_setters(tries, source.setters, simulation.anatomy, simulation.profile)
+    return tries
