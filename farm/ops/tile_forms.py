@@ -30,6 +30,10 @@ class TileForm(ABC):
         return self.axes(len(VECTOR_AXES))
 
     @abstractmethod
+    def titles(self, shape_axes: Sequence[str]) -> dict[str, str]:
+        """For each of `axes`, what it cuts in a shape with these axes, as a chart says it."""
+
+    @abstractmethod
     def parse(self, value: Any) -> Tile:
         """The canonical form of a tile as typed. Legality is for the device's rules to judge."""
 
@@ -56,6 +60,12 @@ class VectorTileForm(TileForm):
     def axes(self, rank: int) -> tuple[str, ...]:
         return tuple(VECTOR_AXES[:rank])
 
+    def titles(self, shape_axes: Sequence[str]) -> dict[str, str]:
+        plain = ("batches", "matrices", "rows", "columns") if shape_axes[1:] else ("elements",)
+        last_first = zip(reversed(shape_axes), reversed(plain), strict=False)
+        cut = [word if name in VECTOR_AXES else name for name, word in last_first][::-1]
+        return {axis: f"{what} ({axis})" for axis, what in zip(VECTOR_AXES, cut, strict=False)}
+
     def parse(self, value: Any) -> Tile:
         return _sizes(value)
 
@@ -69,12 +79,22 @@ class VectorTileForm(TileForm):
 class NamedTileForm(VectorTileForm):
     """The same few sizes for a shape of any rank, as attention and QR have."""
 
-    def __init__(self, names: tuple[str, ...], description: str, mistake: str) -> None:
-        """`mistake` ends the message for a tile that has too few sizes, or too many."""
+    def __init__(
+        self, names: tuple[str, ...], description: str, mistake: str, cuts: Sequence[str] = ()
+    ) -> None:
+        """`mistake` ends the message for a tile that has too few sizes, or too many.
+
+        `cuts` says what each size cuts, unless their names do.
+        """
         self._names, self.description, self._mistake = names, description, mistake
+        self._cuts = cuts or names
 
     def axes(self, rank: int) -> tuple[str, ...]:
         return self._names
+
+    def titles(self, shape_axes: Sequence[str]) -> dict[str, str]:
+        pairs = zip(self._names, self._cuts, strict=True)
+        return {name: name if what == name else f"{what} ({name})" for name, what in pairs}
 
     def parse(self, value: Any) -> Tile:
         if len(tile := _sizes(value)) != len(self._names):
@@ -96,6 +116,10 @@ class CubeTileForm(TileForm):
 
     def axes(self, rank: int) -> tuple[str, ...]:
         return ("m0", "m1", "k0", "k1", "k1b", "n0", "n1")
+
+    def titles(self, shape_axes: Sequence[str]) -> dict[str, str]:
+        levels = {axis: f"{axis[0]} in L{axis[1]} ({axis})" for axis in self.all_axes}
+        return levels | {"k1b": "B's k in L1 (k1b)"}
 
     def parse(self, value: Any) -> Tile:
         nested = isinstance(value, list | tuple) and all(isinstance(v, list | tuple) for v in value)

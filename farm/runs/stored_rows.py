@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from farm.base.text import as_text, counted
-from farm.runs.naming import Row, unusual_params
+from farm.runs.naming import Row, configuration, unusual_params
 from farm.store.sql import connect
 from farm.store.store import Store
 from farm.store.totals import SWEEP_NAMES
@@ -74,6 +74,12 @@ def overridden(row: Row) -> list[str]:
         if name not in (*said, *(row["problem_params"] or ()))
         and params.get(name) not in (None, "auto", "all")
     ]
+
+
+def full_configuration(row: Row) -> str:
+    """With the `overridden` params, the sizes that it is for if those are given, and any doubt."""
+    unchecked = ["unchecked"] * (row["status"] == "unchecked")
+    return ", ".join([configuration(row), *overridden(row), *row.get("where", ()), *unchecked])
 
 
 def choices(row: Row) -> dict[str, str]:

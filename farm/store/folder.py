@@ -25,7 +25,10 @@ T = TypeVar("T")
 _UNIQUE_COLUMNS = ("trial_id", "base_trial_id", "fingerprint", "recorded_ns")
 
 # The folders of Parquet files.
-KINDS = ("results", "members", "plans", "totals", "sources", "contents", "compilations", "runs")
+KINDS = (
+    *("results", "members", "plans", "totals", "sources", "contents", "compilations"),
+    *("dispatches", "runs"),
+)
 
 # The files that this process found damaged, each as it was then, so that each is named once.
 _damaged: dict[Path, tuple[int, int] | None] = {}

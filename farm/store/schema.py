@@ -200,6 +200,17 @@ COMPILATION_SCHEMA = pa.schema(
     metadata=_METADATA,
 )
 
+# The ranges of the tables that `farm dispatch` has made, as the report shows them.
+DISPATCH_SCHEMA = pa.schema(
+    {
+        **dict.fromkeys(("run_id", "command", "title", "configuration"), _TEXT),
+        **dict.fromkeys(("position", "low", "high"), _INTEGER),
+        **dict.fromkeys(("within", "worst_slowdown", "worst_between"), _REAL),
+        **dict.fromkeys(("warnings", "notes"), pa.list_(_TEXT)),
+    },
+    metadata=_METADATA,
+)
+
 SQL_TYPES = {
     pa.binary(): "BLOB",
     _TEXT: "VARCHAR",

@@ -16,12 +16,14 @@ import pyarrow as pa
 from duckdb import DuckDBPyConnection as Connection
 
 from farm.base.errors import InputError, unknown_word
+from farm.base.source import digest
 from farm.store import live, reuse, sources, standings, totals, upkeep
 from farm.store.eras import IS_TRACED
 from farm.store.folder import Folder, span, write_parquet
 from farm.store.schema import (
     COMPILATION_SCHEMA,
     COMPILED_CODE,
+    DISPATCH_SCHEMA,
     RESULT_SCHEMA,
     RUN_SCHEMA,
     TOTAL_SCHEMA,
@@ -226,6 +228,29 @@ class Store:
             if has_refusals and states != ["running"]:  # or else it settles as it ends
                 rows = self._totals_now(run_id).cast(TOTAL_SCHEMA)
                 self._folder.write(f"totals/{run_id}.parquet", partial(write_parquet, rows))
+
+    def record_dispatch(self, run_id: str, topic: str, ranges: Sequence[Mapping[str, Any]]) -> None:
+        """Keep a dispatch table of a run, in place of an earlier one on the same `topic`."""
+        numbered = [{**row, "run_id": run_id, "position": at} for at, row in enumerate(ranges)]
+        rows = pa.Table.from_pylist(numbered, DISPATCH_SCHEMA)
+        stored = [row for row in self.dispatches(run_id) if row["command"] == ranges[0]["command"]]
+        if stored != rows.to_pylist():
+            with self._folder.submitting():
+                name = f"dispatches/{run_id}.{digest(topic)[:16]}.parquet"
+                self._folder.write(name, partial(write_parquet, rows))
+
+    def dispatches(self, run_id: str) -> list[dict[str, Any]]:
+        """The ranges of the run's dispatch tables, one table after another."""
+
+        def read() -> list[dict[str, Any]]:
+            files = [f for f in self._folder.files("dispatches") if f.name.startswith(f"{run_id}.")]
+            if not files:
+                return []
+            with connect() as connection:
+                sql = f"FROM {scan(files, DISPATCH_SCHEMA)} ORDER BY command, position"
+                return _query(connection, sql).to_pylist()
+
+        return self._folder.reading(read)
 
     def cancel(self, run_id: str) -> bool:
         """Ask a run to stop, and wait until its rows are stored. False if it was not running."""

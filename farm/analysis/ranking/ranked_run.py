@@ -32,6 +32,7 @@ class RankedRun:
     rows: pa.Table
     notes: list[str]
     running: Running
+    device: str | None = None  # the only one whose rows it has, if one was asked for
     jobs: dict[str, StoredJob] = field(default_factory=dict)  # by run, as the next field is
     _loaded_jobs: dict[str, Job] = field(default_factory=dict)
     _chips: dict[str, Profile] = field(default_factory=dict)
@@ -82,7 +83,7 @@ class RankedRun:
         if times is not None:
             rows, board_notes = board_times.with_board_times(rows, submitted, sheet, run_id)
             notes += board_notes
-        return cls(opened, run_id, rows, notes, running)
+        return cls(opened, run_id, rows, notes, running, device)
 
     @property
     def is_a_scripts(self) -> bool:

@@ -37,6 +37,7 @@ class AttentionKernel(TiledKernel):
         ("i", "j"),
         "queries (i), counting each head of a group, and keys (j) in a tile of scores: [128, 256]",
         "not an attention tile: give [queries, keys]",
+        cuts=("queries", "keys"),
     )
     max_auto_tiles = 24
     choices = by_name(

@@ -20,6 +20,7 @@ class BlockedQr(TiledKernel):
         ("panel", "i", "j"),
         "for blocked: panel width, then an update's rows (i), columns (j): [16, 64, 64]",
         "not a qr tile: give [panel, rows, columns]",
+        cuts=("panel", "rows", "columns"),
     )
     max_auto_tiles = 24
 

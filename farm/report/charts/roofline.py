@@ -15,7 +15,8 @@ from farm.report.charts.page import Page, output_path
 from farm.report.charts.roofline_figure import add_roofline
 from farm.report.charts.roofs import Chart
 from farm.report.charts.run_charts import run_charts
-from farm.store.store import Store
+from farm.report.charts.trials import DEFINE_DRAWN
+from farm.store.store import Ask, Store
 
 
 @displayed
@@ -54,7 +55,12 @@ def roofline(
         opened = Store(store)
         run_id = opened.resolve_run("latest" if run is None else run)
         given = load_profile(profile) if profile else None
-        charts = opened.standings(run_id, lambda ask: run_charts(ask, given))
+
+        def read(ask: Ask) -> list[Chart]:
+            ask(DEFINE_DRAWN)
+            return run_charts(ask, given)
+
+        charts = opened.standings(run_id, read)
         found = Roofline(run_id=run_id, charts=charts)
         if not charts:
             raise FarmError(f"run {run_id} has no usable trial to draw; `farm summary` says why")

@@ -5,7 +5,9 @@ from itertools import cycle
 from math import ceil, floor, log10
 from typing import Any
 
-from farm.report.charts.page import Figure, Page, label
+from farm.base.text import counted
+from farm.report.charts.page import COLOURS, Figure, Page, label
+from farm.report.charts.point_names import short_names
 from farm.report.charts.roofline_text import (
     HEADER,
     NUMERIC,
@@ -19,8 +21,9 @@ from farm.report.charts.roofline_text import (
 from farm.report.charts.roofs import BYTES_MEANINGS, Chart, Point
 
 MAX_POINTS = 1000
-MAX_LEGEND_ENTRIES = 30
-_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#5b3a9b", "#222")
+MAX_UNFOLDED = 8
+MAX_LEGEND_ENTRIES = 12
+MAX_NAMED_POINTS = 40
 _ROOF_COLOUR = "#6b7785"
 _SYMBOLS = {"hbm": "circle", "l2": "diamond", "minimum": "square", "declared": "square"}
 
@@ -34,14 +37,18 @@ def add_roofline(page: Page, chart: Chart) -> None:
         page.text(title(chart))
     kinds = sorted({point.bytes_kind for point in drawn})
     marks = [f"A {_SYMBOLS[kind]} stands at its {kind} bytes." for kind in kinds if kinds[1:]]
-    page.text(" ".join([*remarks(chart), *marks]))
+    crowded = ["Where points crowd, not all are named: drag to zoom in."] * (len(drawn) > 12)
+    page.text(" ".join([*remarks(chart), *marks, *crowded]))
     if len(points) < len(chart.points):
         page.text(
             f"These are the {len(points):,} longest of {len(chart.points):,} points. "
             "The JSON of farm roofline has them all."
         )
     rows = ([point_name(point), *figures(point)] for point in points)
-    page.table(["point", *HEADER], rows, NUMERIC)
+    with page.folded(
+        f"The figures of {counted(len(points), 'point')}", len(points) <= MAX_UNFOLDED
+    ):
+        page.table(["point", *HEADER], rows, NUMERIC)
 
 
 def _figure(chart: Chart, points: Sequence[Point]) -> Figure:
@@ -64,27 +71,37 @@ def _figure(chart: Chart, points: Sequence[Point]) -> Figure:
         y = low * (peak / low) ** (0.45 + 0.45 * place / len(memory))
         names.append(_name(f"{name}, {scaled(rate, 'B/s')}", y / rate, y, "middle", "white"))
     methods: dict[str, list[Point]] = {}
-    one_method = len({point.method for point in points}) == 1 and len(points) <= len(_COLOURS)
     for point in points:
-        entry = point.name if one_method else point.method
-        known = entry in methods or len(methods) < MAX_LEGEND_ENTRIES
-        methods.setdefault(entry if known else "others", []).append(point)
-    marks = [
-        _marks(chart, method, points, colour)
-        for (method, points), colour in zip(methods.items(), cycle(_COLOURS))
-    ]
+        known = point.method in methods or len(methods) < MAX_LEGEND_ENTRIES
+        methods.setdefault(point.method if known else "others", []).append(point)
+    colours = dict(zip(methods, cycle(COLOURS)))
+    marks = [_marks(chart, method, own, colours[method]) for method, own in methods.items()]
+    named = _by_importance(points)
     return {
         "data": lines + marks,
+        "names": [
+            {"text": label(name), "plain": name, "x": log10(point.flop_per_byte or 1)}
+            | {"y": log10(point.flop_per_s), "colour": colours.get(point.method, _ROOF_COLOUR)}
+            for point, name in named[:MAX_NAMED_POINTS]
+        ],
         "layout": {
-            "height": 480,
-            "margin": {"l": 70, "r": 20, "t": 10, "b": 50},
+            "height": 540,
+            "margin": {"l": 60, "r": 10, "t": 30, "b": 50},
             "xaxis": _axis("arithmetic intensity, FLOP per byte", left, right, "{:,g}".format),
             "yaxis": _axis(f"{chart.timing} FLOP/s", bottom, top, lambda y: scaled(y, "")),
             "annotations": names,
             "showlegend": True,
-            "legend": {"y": 0.5, "yanchor": "middle"},  # clear of the buttons
+            "legend": {"orientation": "h", "yref": "container", "y": 0, "yanchor": "bottom"},
         },
     }
+
+
+def _by_importance(points: Sequence[Point]) -> list[tuple[Point, str]]:
+    """With their names: each problem's fastest kernel, the longest problem first, then the rest."""
+    named = sorted(zip(points, short_names(points), strict=True), key=lambda pair: pair[0].time_us)
+    fastest = {point.name: point for point, _ in reversed(named)}
+    leaders = [pair for pair in reversed(named) if pair[0] is fastest[pair[0].name]]
+    return leaders + [pair for pair in named if pair[0] is not fastest[pair[0].name]]
 
 
 def _marks(chart: Chart, method: str, points: Sequence[Point], colour: str) -> dict[str, Any]:
@@ -147,7 +164,8 @@ def _axis(text: str, low: float, high: float, spell: Callable[[float], str]) -> 
     ticks = [step * 10.0**power for power in powers for step in steps]
     return {
         "type": "log",
-        "title": {"text": text},
+        "title": {"text": text, "standoff": 6},
+        "automargin": True,
         "range": [log10(low), log10(high)],
         "tickvals": ticks,
         "ticktext": [*map(spell, ticks)],

@@ -12,7 +12,7 @@ from farm.devices.cpu.machine import data_caches
 from farm.devices.roofs import measure_roofs
 from farm.report.charts import roofs as model
 from farm.report.charts.roofs import NO_ROOFS, Chart, Point, Roofs
-from farm.report.charts.trials import DEFINE_DRAWN, problem_name, whole_rows
+from farm.report.charts.trials import problem_name, whole_rows
 from farm.report.rates import run_profile
 from farm.runs.naming import Row, configuration
 from farm.store.standings import winners
@@ -20,11 +20,10 @@ from farm.store.store import Ask
 
 
 def run_charts(ask: Ask, given: Profile | None) -> list[Chart]:
-    """A chart for each device. This also defines the table `drawn`, for the other charts.
+    """A chart for each device. It reads the table `drawn`.
 
     `given` replaces the run's chip profile of the same name.
     """
-    ask(DEFINE_DRAWN)
     [job] = ask("FROM stored.runs").to_pylist()
     trials = whole_rows(ask, winners("drawn", per="problem_id, kernel"))
     devices = {name: list(rows) for name, rows in groupby(trials, lambda row: row["device"])}

@@ -2,17 +2,26 @@
 
 import os
 from collections.abc import Sequence
+from math import inf
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from farm.base.output import write
+from farm.base.text import counted
 from farm.device_sim import Profile, load_profile
 from farm.kernels.trust import board_times_text
 from farm.report import step
+from farm.report.charts import overview
+from farm.report.charts.dispatch import add_dispatch
 from farm.report.charts.heat_maps import add_order_maps, add_pipe_maps, add_tile_maps
+from farm.report.charts.leaderboard import add_leaderboards, add_leaders
 from farm.report.charts.page import Page, output_path
 from farm.report.charts.roofline_figure import add_roofline
 from farm.report.charts.run_charts import run_charts
-from farm.report.charts.trials import problem_name
+from farm.report.charts.searches import add_searches, define_searched
+from farm.report.charts.trials import DEFINE_DRAWN, problem_name, winning_configuration
 from farm.report.text.layout import cell
 from farm.report.text.setbacks import remarks
 from farm.report.text.summary import headlines
@@ -38,29 +47,56 @@ def write_report(
     """
     path, opened = output_path(output, ".html"), Store(store)
     profile = load_profile(os.path.expanduser(device)) if device else None
-    write(path, opened.standings(opened.resolve_run(run), lambda ask: _page(ask, profile)).html())
+    run_id = opened.resolve_run(run)
+    ranges = opened.dispatches(run_id)
+    write(path, opened.standings(run_id, lambda ask: _page(ask, profile, ranges)).html())
     return path
 
 
-def _page(ask: Ask, profile: Profile | None) -> Page:
+def _page(ask: Ask, profile: Profile | None, dispatch_ranges: Sequence[Row]) -> Page:
     found = read_summary(ask, ties_shown=(1, 0))
-    title, counts = headlines(found)
-    page = Page(title)
-    page.text(counts)
+    ask(DEFINE_DRAWN)
+    define_searched(ask, found)
+    # The leaderboard has the candidates' own failures.
+    failures = found.failures.filter(pc.invert(found.failures["is_candidate"].fill_null(False)))
+    page = _opening(ask, found, failures)
     for model_step in found.steps:
         _add_step(page, model_step)
     page.text(*step.job_remarks(found))
-    winners = found.problems.slice(0, MAX_WINNERS).to_pylist()
-    _add_failures(page, found)
+    add_leaderboards(page, found)
+    _add_failures(page, failures)
+    # Problems with no winner come first, and then the longest.
+    order = pc.sort_indices(found.problems["runtime_us"].fill_null(inf), [("", "descending")])
+    winners = found.problems.take(order[:MAX_WINNERS]).to_pylist()
     _add_winners(page, winners, len(found.problems))
-    page.section("Roofline")
-    charts = run_charts(ask, profile)
-    page.text("Each kernel's best trial on each problem." if charts else "No trial is usable.")
+    add_dispatch(page, ask, found, dispatch_ranges)
+    if charts := run_charts(ask, profile):
+        page.section("Roofline")
+        page.text("Each kernel's best trial on each problem.")
     for chart in charts:
         add_roofline(page, chart)
+    add_searches(page, ask)
     add_tile_maps(page, ask)
     add_order_maps(page, ask)
     add_pipe_maps(page, ask, winners)
+    _add_refusals(page, found)
+    return page
+
+
+def _opening(ask: Ask, found: Summary, failures: pa.Table) -> Page:
+    title, counts = headlines(found)
+    page = Page(title)
+    page.text(f"{overview.what_was_run(found)} Trials: {counts.removesuffix('.') or 'none'}.")
+    if len(failures):
+        page.alert(f"{counted(len(failures), 'trial')} failed, crashed or timed out: see Failures.")
+    if found.problems["trial_id"].null_count == len(found.problems):
+        page.alert("No trial is usable.")
+    if found.steps:
+        overview.add_steps(page, ask, found.steps)
+    if len(found.leaderboard):
+        add_leaders(page, found)
+    if not found.steps and (len(found.problems) > 1 or not len(found.leaderboard)):
+        overview.add_costliest(page, ask, found)
     return page
 
 
@@ -80,23 +116,26 @@ def _add_step(page: Page, model_step: Step) -> None:
     page.text(*step.remarks(model_step), *filter(None, [step.saving_text(model_step)]))
 
 
-def _add_failures(page: Page, found: Summary) -> None:
+def _add_failures(page: Page, failures: pa.Table) -> None:
+    if not (shown := failures.slice(0, MAX_FAILURES).to_pylist()):
+        return
     page.section("Failures")
-    if failures := found.failures.slice(0, MAX_FAILURES).to_pylist():
-        page.table(
-            ["trial", "status", "problem", "device", "configuration", "reason"],
-            (
-                [
-                    *(row["trial_id"], row["status"], problem_name(row), row["device"]),
-                    *(configuration(row), row["reason"] or ""),
-                ]
-                for row in failures
-            ),
-        )
-        _say_if_cut(page, len(failures), len(found.failures), "farm query")
-    else:
-        page.text("No trial failed, crashed or timed out.")
+    page.table(
+        ["trial", "status", "problem", "device", "configuration", "reason"],
+        (
+            [
+                *(row["trial_id"], row["status"], problem_name(row), row["device"]),
+                *(configuration(row), row["reason"] or ""),
+            ]
+            for row in shown
+        ),
+    )
+    _say_if_cut(page, len(shown), len(failures), "farm query")
+
+
+def _add_refusals(page: Page, found: Summary) -> None:
     if refusals := found.refusals.to_pylist():
+        page.section("Refusals")
         rows = ([cell(row["rule"]), f"{row['trials']:,}", cell(row["example"])] for row in refusals)
         page.table(["refused by the rule", "trials", "such as"], rows, right={1})
 
@@ -115,7 +154,7 @@ def _winner(row: Row) -> list[str]:
         why = "refused" if row["invalid"] == row["trials"] else "failed"
         none = "\n".join(["none", *remarks(row)])
         return [problem_name(row), row["device"], none, "-", "-", "-", "-", why, "-"]
-    best = "any" if row["is_one_program"] else configuration(row)
+    best = winning_configuration(row)
     return [
         *(problem_name(row), row["device"], "\n".join([best, *remarks(row)])),
         *(f"{row['runtime_us']:,.2f} {row['timing']}", _on_board(row), f"{row['spread']:,.1f}×"),

@@ -8,8 +8,10 @@ from operator import itemgetter
 from farm.base.text import printable, wrapped
 from farm.board.exports.settings import families
 from farm.report.text.layout import aligned, fits
-from farm.runs.naming import Row, configuration, problem_title, short_id
-from farm.runs.stored_rows import overridden
+from farm.runs.naming import Row, problem_title, short_id
+from farm.runs.stored_rows import full_configuration
+
+RANGE_HEADER = ("low", "high", "slowdown", "between")
 
 
 def shortlist_lines(rows: Sequence[Row], width: int) -> Iterator[str]:
@@ -34,7 +36,6 @@ def compilation_lines(rows: Sequence[Row], width: int) -> Iterator[str]:
         judged = [
             {
                 **row,
-                "where": [],
                 "warnings": [printable(row["reason"] or "")] * (not row["compiled"]),
             }
             for row in family
@@ -58,26 +59,24 @@ def compilation_lines(rows: Sequence[Row], width: int) -> Iterator[str]:
 def dispatch_lines(records: Sequence[Row], within: float, width: int) -> Iterator[str]:
     for _, family in groupby(records, itemgetter("family")):
         ranges = [
-            {**row, "where": [], "warnings": [f"warning: {text}" for text in row["warnings"]]}
-            for row in family
+            {**row, "warnings": [f"warning: {text}" for text in row["warnings"]]} for row in family
         ]
         yield from wrapped(f"{ranges[0]['title']} ({ranges[0]['timing']} time)", width, "", "  ")
-        figures = [
-            [
-                str(row["low"]),
-                str(row["high"]),
-                f"{row['worst_slowdown']:.2f}x",
-                f"{row['worst_between']:.2f}x" if row["worst_between"] else "-",
-            ]
-            for row in ranges
-        ]
-        lines = aligned([["low", "high", "slowdown", "between"], *figures], range(4))
+        lines = aligned([RANGE_HEADER, *map(range_figures, ranges)], range(4))
         yield from (*_with_configurations(lines, ranges, width), "")
-    yield from wrapped(
+    yield from wrapped(ranges_remark(within), width)
+
+
+def range_figures(row: Row) -> list[str]:
+    between = f"{row['worst_between']:.2f}x" if row["worst_between"] else "-"
+    return [str(row["low"]), str(row["high"]), f"{row['worst_slowdown']:.2f}x", between]
+
+
+def ranges_remark(within: float) -> str:
+    return (
         "slowdown: the worst against the best usable time of each searched size, "
         f"within {within:g}%. between: the worst against a neighbour's configuration, "
-        "at the other sizes where both were timed.",
-        width,
+        "at the other sizes where both were timed."
     )
 
 
@@ -86,8 +85,7 @@ def _with_configurations(figures: Sequence[str], rows: Sequence[Row], width: int
     header, *lines = figures
     yield f"{header}  configuration"
     for row, line in zip(rows, lines, strict=True):
-        unchecked = ["unchecked"] * (row["status"] == "unchecked")
-        text = ", ".join([configuration(row), *overridden(row), *row["where"], *unchecked])
+        text = full_configuration(row)
         first, *rest = _phrases(text, width, " " * (len(line) + 2))
         if fits([first, *rest], width):
             yield from (line + first[len(line) :], *rest)

@@ -1,6 +1,7 @@
 import os
 import shutil
 from contextlib import contextmanager
+from itertools import combinations, product
 
 import pytest
 from playwright.sync_api import sync_playwright
@@ -59,7 +60,7 @@ def test_the_report_draws_every_chart_and_hover_shows_a_trial(run, opened, works
         assert MARKUP in page.title() and MARKUP in page.inner_text("h1")
         failures, winners, _ = page.locator("table").all_inner_texts()
         assert "trial005" in failures and MARKUP in failures and "trial002" in winners
-        roofline, *maps = page.locator("figure").all()
+        roofline, *maps = page.locator("figure:not(.chart)").all()
         assert [figure.locator(".heatmap-label").all_text_contents() for figure in maps] == [
             ["4.00×", "2.00×", "1.00×", "1.50×"],
             ["1.00×", "1.50×"],
@@ -78,8 +79,28 @@ def test_the_roofline_page_is_log_log_with_named_roofs(run, opened, workspace):
             page.evaluate("[figure0.layout.xaxis.type, figure0.layout.yaxis.type]") == ["log"] * 2
         )
         names = [text.split(",")[0] for text in page.locator(".annotation").all_text_contents()]
-        assert names == ["vector 32-bit", "HBM", "L2"]
+        assert names == ["vector 32-bit", "HBM", "L2", "add 64x64"]
         assert MARKUP in hover(page, page.locator(".scatterlayer .point"))
+
+
+def test_no_name_covers_another_or_a_point_in_a_wide_window_or_a_narrow_one(record, opened):
+    crowd = [{"problem_id": str(n), "shape": [n, 64], "runtime_us": 10 + n / 9} for n in range(12)]
+    record(crowd)
+    boxes = "parts => parts.map(part => part.getBoundingClientRect().toJSON())"
+    with opened(farm.write_report(output="page")) as page:
+        for width, least in ((1200, 12), (400, 6)):
+            page.set_viewport_size({"width": width, "height": 800})
+            figure_px = page.evaluate("figure0.clientWidth")
+            page.wait_for_selector(f'#figure0[data-named-at="{figure_px}"]')
+            names, marks = (
+                page.locator(f"#figure0 {part}").evaluate_all(boxes)
+                for part in (".annotation-text", ".scatterlayer .point")
+            )
+            assert len(names) >= least + 3  # the roofs have names too
+            for a, b in [*combinations(names, 2), *product(names, marks)]:
+                is_beside = a["right"] <= b["left"] or b["right"] <= a["left"]
+                assert is_beside or a["bottom"] <= b["top"] or b["bottom"] <= a["top"]
+            assert page.evaluate("document.documentElement.scrollWidth") <= width
 
 
 def test_a_run_with_nothing_usable_still_has_a_report(record):
@@ -98,7 +119,7 @@ def test_a_page_does_not_grow_with_the_tiles(record):
 
 def test_the_toolbar_covers_no_cell(run, opened):
     with opened(farm.write_report(output="page")) as page:
-        _, *maps = page.locator("figure").all()
+        _, *maps = page.locator("figure:not(.chart)").all()
         assert len(maps) == 3
         for figure in maps:
             toolbar, cells = (

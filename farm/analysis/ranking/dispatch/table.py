@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from math import isfinite
@@ -25,7 +26,10 @@ from farm.base.text import counted, first_few, printable
 from farm.board.exports import format_named
 from farm.runs.naming import Row, configuration, problem_title
 from farm.runs.progress import Progress
-from farm.runs.stored_rows import VARIED, select
+from farm.runs.stored_rows import VARIED, full_configuration, select
+from farm.store.folder import WriteError
+
+USUAL_WITHIN = 10.0  # percent
 
 _TEXT, _SIZES = pa.string(), pa.list_(pa.int64())
 _COLUMNS = pa.schema(
@@ -88,7 +92,7 @@ def dispatch(
     run: str = "latest",
     *,
     over: str,
-    within: float = 10.0,
+    within: float = USUAL_WITHIN,
     multiple_of: int = 1,
     store: str | Path | None = None,
     device: str | None = None,
@@ -161,6 +165,7 @@ class _Question:
         of_form += run.compiled_notes(form, compiling, [row["trial_id"] for row in trials])
         notes += of_trials + compiling.local_notes
         write = run.writer(form, trials, of_form, notes) if form else None
+        self._keep(form_name, records, [*of_form, *remarks])
         return Dispatch(
             run_id=run.run_id,
             within=self.within,
@@ -172,6 +177,21 @@ class _Question:
             _asked=self,
             _write=write,
         )
+
+    def _keep(self, form_name: str | None, records: Sequence[Row], notes: list[str]) -> None:
+        """Store the table for the report, which runs no trial and so could not make it."""
+        options = {"over": self.over, "device": self.run.device, "format": form_name}
+        topic = " ".join(f"--{name} {value}" for name, value in options.items() if value)
+        command = f"farm dispatch {self.run.run_id} {topic} --within {self.within:g}%"
+        command += f" --multiple-of {self.multiple_of}" * (self.multiple_of > 1)
+        ranges = [
+            {**row, "command": command, "within": self.within, "notes": notes * (not at)}
+            | {"title": f"{row['title']} ({row['timing']} time)"}
+            | {"configuration": full_configuration(row)}
+            for at, row in enumerate(records)
+        ]
+        with suppress(WriteError):  # a store that is read-only still gives its table
+            self.run.store.record_dispatch(self.run.run_id, topic, ranges)
 
     def _families(self, rows: pa.Table, notes: list[str], skips_unusable: bool) -> list[Row]:
         """A row of each family that has the size, with the size's `axis` and all `size_names`."""
@@ -203,7 +223,7 @@ class _Question:
         return families
 
 
-def _title(row: Row) -> str:
+def family_title(row: Row) -> str:
     """Such as `matmul [m, 4096, 4096] float16 on ascend910b3`."""
     sizes = (row["over"] if size is None else str(size) for size in row["shape"])
     return problem_title(row, f"[{', '.join(sizes)}]")
@@ -240,7 +260,7 @@ def _record(family: Row, each: Range, stored: Mapping[str, Row]) -> dict[str, An
     return {
         **rows[worst],
         **{name: family[name] for name in ("shape", "over", "multiple_of", "size_names")},
-        "title": _title(family),
+        "title": family_title(family),
         "low": each.low,
         "high": each.high,
         "worst_slowdown": each.slowdowns[worst],
@@ -263,7 +283,7 @@ def _trials(record: Row, each: Range, stored: Mapping[str, Row]) -> Iterator[Row
 
 
 def _notes(family: Row, planned: Planned) -> Iterator[str]:
-    title, over = _title(family), family["over"]
+    title, over = family_title(family), family["over"]
 
     def listed(sizes: Sequence[int]) -> str:
         return f"{over} = {first_few(sizes, _MOST_LISTED)}"
