@@ -205,10 +205,9 @@ def _of_launcher(asked: Explanation, simulation: Launches, subject: Subject) -> 
     launches = tuple(json.loads(known.launches))
     if sum(launch["count"] for launch in launches) > 1:
         asked = replace(asked, min_bytes=longest.known.min_bytes)
+    trier = partial(tries_of_trial, subject, simulation)
     return replace(
-        with_figures(
-            asked, longest, subject.source_line, partial(tries_of_trial, subject, simulation)
-        ),
+        with_figures(asked, longest, subject.source_line, trier),
         runtime_us=known.runtime_us,
         launches=launches,
     )

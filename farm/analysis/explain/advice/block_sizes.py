@@ -14,11 +14,11 @@ import numpy as np
 
 from farm.analysis.explain.advice.losses import LARGE_SHARE
 from farm.analysis.explain.advice.trying import MOST_TRIES, Changes, Tries
+from farm.kernels.launches import Launches
 from farm.kernels.simulation import ProgramSimulation
 from farm.ops.case import Case
 from farm.search.space import Axis, Forecast, Space, row_hashes
 from farm.user_code.kernel import UserKernel
-from farm.user_code.launchers.simulation import LauncherSimulation
 
 _BLOCK_NAME = re.compile(r"block|tile|chunk|rows|group_(size_)?m|^b[mnkt]$", re.IGNORECASE)
 _MOST_SIZES = 5
@@ -30,9 +30,7 @@ _MOST_PAST_ROOM = 3  # doublings; some sizes take no room, and buffers may be si
 _TRIES_OF_WHOLE_AXES = 8
 
 
-def try_block_sizes(
-    tries: Tries, kernel: UserKernel, case: Case, simulation: LauncherSimulation
-) -> None:
+def try_block_sizes(tries: Tries, kernel: UserKernel, case: Case, simulation: Launches) -> None:
     longest = simulation.longest
     if not (longest and longest.anatomy and longest.anatomy.blocking):
         return

@@ -1,6 +1,7 @@
 """Chooses what to try for each kind of kernel, and what to say if nothing is faster."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -14,11 +15,12 @@ from farm.analysis.explain.subject import Subject
 from farm.analysis.explain.timeline import Timeline
 from farm.base.text import counted
 from farm.jobs.kernel_space import KernelSpace
+from farm.kernels.launches import Launches
 from farm.kernels.simulation import ProgramSimulation, Simulation
+from farm.ops.case import Case
 from farm.ops.tile_forms import size_rows
 from farm.search.space import Axis, Space
 from farm.user_code.kernel import UserKernel
-from farm.user_code.launchers.simulation import LauncherSimulation
 
 # From the explained launch's figures and lines, it times the changes that are worth a try.
 Trier = Callable[[Tried, BySource | None], Tries | None]
@@ -33,9 +35,9 @@ def advice(
     if tries and (change := tries.advice()):
         return change
     count = tries.count if tries else 0
-    no_gain = f"None of {counted(count, 'other configuration')} was clearly faster."
+    no_gain = f"None of {counted(count, 'other configuration')} tried was clearly faster."
     if not (source and anatomy):
-        return f"A guided search, if anything. {no_gain}" if count else "A guided search."
+        return f"Little, in its configuration. {no_gain}" if count else "A guided search."
     if anatomy.blocking:
         from_losses = block_advice(source, timeline, profile, anatomy.blocking)
     else:
@@ -48,30 +50,36 @@ def tries_of_trial(
 ) -> Tries | None:
     """Only a setter's tile cannot change what a user's kernel computes, so all else is checked."""
     kernel, case, chip = subject.kernel, subject.case, subject.profile
+    if isinstance(simulation, Launches):
+        start = Tried.of_launches(simulation)
     if not isinstance(kernel, UserKernel):
-        tries, free = Tries(start, subject.build_with), KernelSpace.free(kernel, case, chip)
-
-        def changes_at(point: np.ndarray) -> Changes:
-            other = free.case(point)
-            own = {"tile": case.tile, "loop_order": case.loop_order, **case.params}
-            new = {"tile": other.tile, "loop_order": other.loop_order, **other.params}
-            return {name: value for name, value in new.items() if value != own[name]}
-
-        tries.search(free.space, changes_at)
-        return tries
-    if isinstance(simulation, ProgramSimulation):
-        if source and source.setters:
-            return tries_of_setters(simulation, subject.build_with, start, source)
-    else:
-        start = start._replace(runtime_us=simulation.known.runtime_us or 0)
+        return _tries_of_built_in(subject, start)
+    if isinstance(simulation, ProgramSimulation) and source and source.setters:
+        return tries_of_setters(simulation, subject.build_with, start, source)
     tries = Tries(start, subject.build_with, subject.passes_with)
     if "tile" in kernel.facts.defaults:
         proposed = kernel.auto_tiles(case, chip)
         axis = Axis.of_tiles(size_rows(kernel.tile_form, proposed), is_ranked=True)
         tries.search(Space([axis], preview=tuple), lambda point: {"tile": proposed[point[0]]})
-    elif isinstance(simulation, LauncherSimulation):
+    elif isinstance(simulation, Launches):
         try_block_sizes(tries, kernel, case, simulation)
     return tries
+
+
+def _tries_of_built_in(subject: Subject, start: Tried) -> Tries:
+    """A short search of all that a guided sweep of its problem chooses, under the same target."""
+    tries = Tries(start, subject.build_with)
+    free, own = KernelSpace.free(subject.kernel, subject.case, subject.profile), _axes(subject.case)
+
+    def changes_at(point: np.ndarray) -> Changes:
+        return {name: new for name, new in _axes(free.case(point)).items() if new != own[name]}
+
+    tries.search(free.space, changes_at)
+    return tries
+
+
+def _axes(case: Case) -> dict[str, Any]:
+    return {"tile": case.tile, "loop_order": case.loop_order, **case.params}
 
 
 def tries_of_setters(

@@ -1,5 +1,6 @@
 """Times changes to a trial, as a short guided search chooses them, and puts the best into words."""
 
+import json
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from math import prod
@@ -10,10 +11,10 @@ import numpy as np
 from farm.base.errors import FarmError
 from farm.base.text import as_text
 from farm.device_sim import limits
+from farm.kernels.launches import Launches
 from farm.kernels.simulation import ProgramSimulation, Simulation
 from farm.search.guided import Checks, Result, search
 from farm.search.space import Space
-from farm.user_code.launchers.simulation import LauncherSimulation
 
 MOST_TRIES = 24  # that searches choose; a few more show which changes are needless
 _TRACED_INSTRUCTIONS = 1_500_000  # in the text of all tries together, which bounds their tracing
@@ -26,7 +27,7 @@ Changes = Mapping[str | int, Any]
 
 
 class Tried(NamedTuple):
-    """All but the time are of the longest launch."""
+    """Several launches have no one count of cores, tasks or instructions, so theirs are zero."""
 
     runtime_us: float
     program: str
@@ -46,6 +47,16 @@ class Tried(NamedTuple):
         effort = len(program.code) / _TRACED_INSTRUCTIONS + instructions / limits.MAX_INSTRUCTIONS
         cores = program.cube_cores or program.vector_cores
         return cls(runtime_us, program.digest, cores, tasks, moved_bytes, instructions, effort)
+
+    @classmethod
+    def of_launches(cls, simulation: Launches) -> "Tried":
+        known = simulation.known
+        assert simulation.longest and known.launches
+        tried = cls.of(simulation.longest, known.runtime_us or 0, known.bytes or 0)
+        tried = tried._replace(program=str(known.program_hash))
+        if (count := sum(each["count"] for each in json.loads(known.launches))) == 1:
+            return tried
+        return tried._replace(cores=0, tasks=0, instructions=0, effort=count * tried.effort)
 
 
 class Tries:
@@ -138,10 +149,8 @@ class Tries:
 
 def _timed(simulation: Simulation) -> Tried | None:
     outcome = simulation.timed()
-    if isinstance(simulation, LauncherSimulation) and simulation.longest:
-        longest = simulation.longest
-        tried = Tried.of(longest, outcome.runtime_us or 0, longest.known.bytes or 0)
-        return tried._replace(program=str(outcome.program_hash))
+    if isinstance(simulation, Launches) and simulation.longest:
+        return Tried.of_launches(simulation)
     if isinstance(simulation, ProgramSimulation) and outcome.runtime_us:
         return Tried.of(simulation, outcome.runtime_us, outcome.bytes or 0)
     return None
@@ -156,9 +165,9 @@ def _named(key: str | int) -> str:
 def _cause(start: Tried, best: Tried) -> str:
     """What the change does away with, as far as the two Programs show it."""
     causes = []
-    if best.cores >= 1.25 * start.cores:
+    if 0 < 1.25 * start.cores <= best.cores:
         causes.append(f"runs on {best.cores} cores, not {start.cores}")
-    if best.moved_bytes <= 0.8 * start.moved_bytes:
+    if 0 < best.moved_bytes <= 0.8 * start.moved_bytes:
         causes.append(f"moves {1 - best.moved_bytes / start.moved_bytes:.0%} fewer bytes")
     if 0 < 2 * best.tasks <= start.tasks:
         causes.append(f"is cut into {best.tasks:,} tasks, not {start.tasks:,}")
