@@ -146,7 +146,7 @@ def measured(start: Start, store: Path) -> tuple[float, float, float, float]:
 
 
 def main(store: Path) -> int:
-    print(f"{'':52}{'start us':>10}{'advised':>10}{'searched':>10}{'ratio':>7}{'s':>6}")
+    print(f"{'':52}{'start us':>10}{'advised':>10}{'searched':>10}{'ratio':>7}{'CPU s':>6}")
     ratios, seconds = [], []
     for start in STARTS:
         *times_us, took_s = measured(start, store)
@@ -159,9 +159,7 @@ def main(store: Path) -> int:
         print(f"{start.fault:14}{name[:37]:38}{figures}{ratios[-1]:7.2f}{took_s:6.1f}", flush=True)
     mean, near = geometric_mean(ratios), sum(ratio <= 1.1 for ratio in ratios)
     print(f"Advice over the winner: geometric mean {mean:.2f}, worst {max(ratios):.2f}.")
-    print(
-        f"Within 10% on {near} of {len(ratios)}. The median explain took {median(seconds):.1f} s of CPU."
-    )
+    print(f"Within 10% on {near} of {len(ratios)}. Median CPU time: {median(seconds):.1f} s.")
     return int(mean > MOST_MEAN_RATIO or max(ratios) > MOST_RATIO)
 
 

@@ -43,7 +43,7 @@ class Subject:
     wants_best_tile: bool = False
     trial_id: str | None = None
     seed: int = 0
-    tolerances: Mapping[str, float | None] = field(default_factory=dict)
+    tolerances: Mapping[str, Any] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     inspector: Inspector = field(default_factory=Inspector)  # its process starts only if needed
 

@@ -7,7 +7,7 @@ from typing import Any
 from farm.base.text import as_text
 from farm.kernels import tiled_of
 from farm.ops import OPS
-from farm.ops.tile_forms import CUBE_TILE, VECTOR_TILE
+from farm.ops.tile_forms import CUBE_TILE, VECTOR_TILE, TileForm
 from farm.runs.naming import Row
 
 MAX_SIDE = 16  # more sizes than this along an axis are drawn as ranges
@@ -47,14 +47,14 @@ def grid(tried: Row) -> tuple[Axis, Axis, dict[tuple[int, int], str]]:
 def _sizes(tried: Row, tile_text: str, choices: str) -> dict[str, Any]:
     """The tile's sizes by their titles, and then a user's own params and slots by their names."""
     tile, rank, op = _frozen(json.loads(tile_text)), tried["rank"], OPS.get(tried["op"])
-    form = CUBE_TILE if tile and isinstance(tile[0], tuple) else VECTOR_TILE
+    form: TileForm = CUBE_TILE if tile and isinstance(tile[0], tuple) else VECTOR_TILE
     axes: Sequence[str] = VECTOR_TILE.axes(len(tile))
     if op and tile and tiled_of(op).tile_form.kind == form.kind:
         form, axes = tiled_of(op).tile_form, op.shape_axes(rank)
     titles = form.titles(axes)
     sizes = {titles.get(name, name): size for name, size in form.sizes(tile).items()}
     if form is CUBE_TILE and not tile[1][2:]:
-        sizes[titles["k1b"]] = None  # it only repeats k1
+        del sizes[titles["k1b"]]  # it only repeats k1
     return sizes | {name: _frozen(value) for name, value in json.loads(choices).items()}
 
 

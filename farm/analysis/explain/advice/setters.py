@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import chain, zip_longest
+from typing import Any
 
 import numpy as np
 
@@ -54,7 +55,7 @@ def _changes(line: int, proposed: Sequence[Tile], point: np.ndarray) -> Changes:
 def _cube_tiles(own: Tile, tiled: Tiled, chip: Profile) -> list[Tile]:
     op = OPS["matmul"]
     shape = (*[tiled.count] * (tiled.count > 1), *tiled.shape)
-    params = {**tiled.params, "target": "pypto", "split_k": 1 + tiled.splits_k}
+    params: dict[str, Any] = {**tiled.params, "target": "pypto", "split_k": 1 + tiled.splits_k}
     if tiled.splits_k and tiled.dtype != "int8":
         params["out_dtype"] = "float32"
     case = tiled_of(op).case(shape, tiled.dtype, **params)
