@@ -1,7 +1,7 @@
 """What a report opens with: what was run, what won, and where the time goes."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from math import inf
 
 import pyarrow.compute as pc
@@ -33,12 +33,14 @@ _LIMIT_OF = {
 def what_was_run(found: Summary) -> str:
     problems = found.problems
     ops = [op for op, _ in Counter(problems["op"].to_pylist()).most_common()]
-    places = problems.group_by(["device", "timing"], use_threads=False).aggregate([]).to_pylist()
-    devices = [f"{row['device']} ({row['timing']} time)" for row in places]
     if not ops:
         return "It has no results."
+    by_timing: dict[str, dict[str, None]] = {}
+    for row in problems.select(["device", "timing"]).to_pylist():
+        by_timing.setdefault(row["timing"], {})[row["device"]] = None
+    places = (f"{timing} on {', '.join(sorted(names))}" for timing, names in by_timing.items())
     text = f"{counted(len(problems), 'problem')} of {first_few(ops, _MOST_NAMES)}"
-    text += f", on {first_few(devices, _MOST_NAMES)}."
+    text += f", {', and '.join(places)}."
     if unsolved := problems["trial_id"].null_count:
         text += f" With no winner: {counted(unsolved, 'problem')}."
     return text
@@ -46,14 +48,32 @@ def what_was_run(found: Summary) -> str:
 
 def add_steps(page: Page, ask: Ask, steps: Sequence[Step]) -> None:
     """The totals, and then the rows that cost the most on any device."""
-    if len(steps) > 1:
-        totals = [
-            Bar(each.device, each.total_us or 0, _total(each), kind=each.device)
-            for each in sorted(steps, key=lambda each: each.total_us or inf)
-        ]
-        page.bars(step.TOTAL_NAME, totals, kinds=[each.device for each in steps])
-    else:
+    devices = [each.device for each in steps]
+    if len(steps) == 1:
         page.lead(step.total_text(steps[0]))
+    else:
+        by_total = sorted(steps, key=lambda each: each.total_us or inf)
+        totals = [Bar(s.device, s.total_us or 0, _total(s), s.device) for s in by_total]
+        page.bars(step.TOTAL_NAME, totals, devices)
+    if untimed := steps[0].untimed:
+        page.alert(f"Not timed, and so not in the total: {step.listed(untimed)}.")
+    costliest = _costliest_rows(steps, most=max(MAX_BARS // 2, MAX_BARS // len(steps)))
+    if len(steps) > 1:
+        bars = [
+            _share_bar(name * (not at), row, device)
+            for name, by_device in costliest.items()
+            for at, (device, row) in enumerate(by_device.items())
+        ]
+        page.bars("Where the time goes", bars, devices, "Device:")
+        return
+    rows = {name: by_device[devices[0]] for name, by_device in costliest.items()}
+    trials = rows_by_id(ask, [row["trial_id"] for row in rows.values() if "trial_id" in row])
+    bars = [_share_bar(name, r, _limit(r), _launches(r, trials)) for name, r in rows.items()]
+    page.bars("Where the time goes", bars, _LIMITS, "Bound by:")
+
+
+def _costliest_rows(steps: Sequence[Step], most: int) -> dict[str, dict[str, Row]]:
+    """By name and then by device. A last entry has the sums of the others."""
     by_name: dict[str, dict[str, Row]] = {}
     for each in steps:
         rows = each.rows.to_pylist()
@@ -61,29 +81,14 @@ def add_steps(page: Page, ask: Ask, steps: Sequence[Step]) -> None:
             if row["total_us"]:
                 by_name.setdefault(name, {})[each.device] = row
     names = sorted(by_name, key=lambda name: -max(r["total_us"] for r in by_name[name].values()))
-    shown, rest = names[: max(4, MAX_BARS // len(steps))], names[max(4, MAX_BARS // len(steps)) :]
-    if len(steps) > 1:
-        bars = [
-            _share_bar(name * (not at), row, kind=device)
-            for name in shown
-            for at, (device, row) in enumerate(by_name[name].items())
-        ]
-    else:
-        rows = [by_name[name][steps[0].device] for name in shown]
-        trials = rows_by_id(ask, [row["trial_id"] for row in rows])
-        bars = [
-            _share_bar(name, row, _limit(row), _launches(row, trials.get(row["trial_id"])))
-            for name, row in zip(shown, rows, strict=True)
-        ]
-    for at, each in enumerate(steps if rest else ()):
-        others = [by_name[name][each.device] for name in rest if each.device in by_name[name]]
-        summed = {key: sum(row[key] for row in others) for key in ("total_us", "share")}
-        kind = each.device if len(steps) > 1 else ""
-        bars.append(_share_bar(counted(len(rest), "other row") * (not at), summed, kind))
-    if len(steps) > 1:
-        page.bars("Where the time goes", bars, [each.device for each in steps], legend="Device:")
-    else:
-        page.bars("Where the time goes", bars, _LIMITS, legend="Bound by:")
+    if len(names) <= most + 1:
+        return {name: by_name[name] for name in names}
+    others: dict[str, Row] = {}
+    for device in (each.device for each in steps):
+        rest = [by_name[name][device] for name in names[most:] if device in by_name[name]]
+        others[device] = {key: sum(row[key] for row in rest) for key in ("total_us", "share")}
+    lumped = counted(len(names) - most, "other row")
+    return {name: by_name[name] for name in names[:most]} | {lumped: others}
 
 
 def add_costliest(page: Page, ask: Ask, found: Summary) -> None:
@@ -122,7 +127,7 @@ def _add_pipes(page: Page, row: Row) -> None:
 
 
 def _limit(row: Row) -> str:
-    return _LIMIT_OF.get((row["bound"] or "").rpartition("_")[2], "")
+    return _LIMIT_OF.get((row.get("bound") or "").rpartition("_")[2], "")
 
 
 def _total(each: Step) -> str:
@@ -134,9 +139,11 @@ def _share_bar(name: str, row: Row, kind: str, note: str = "") -> Bar:
     return Bar(name, row["total_us"], f"{row['total_us']:,.1f} us, {row['share']:.0%}", kind, note)
 
 
-def _launches(row: Row, trial: Row | None) -> str:
-    """Communication has no trial that a chart draws, and no configuration."""
-    times = f"{row['count']:,} × {row['runtime_us']:,.2f} us"
+def _launches(row: Row, trials: Mapping[str, Row]) -> str:
+    """Communication is not among the `trials`, as it has no configuration."""
+    if "trial_id" not in row:
+        return ""
+    times, trial = f"{row['count']:,} × {row['runtime_us']:,.2f} us", trials.get(row["trial_id"])
     return f"{times}, {winning_configuration(trial)}" if trial else times
 
 

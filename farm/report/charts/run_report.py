@@ -141,9 +141,15 @@ def _add_refusals(page: Page, found: Summary) -> None:
 
 
 def _add_winners(page: Page, winners: Sequence[Row], total: int) -> None:
+    if not winners:
+        return
     page.section("Winners")
-    header = ["problem", "device", "best configuration", "time us", "on a board us", "spread"]
-    page.table([*header, "bound", "status", "trial"], map(_winner, winners), right={3, 4, 5})
+    has_devices = len({row["device"] for row in winners}) > 1
+    header = ["problem", "best configuration", "time us", "on a board us", "spread"]
+    rows = (
+        [problem_name(row) + f" on {row['device']}" * has_devices, *_winner(row)] for row in winners
+    )
+    page.table([*header, "bound", "status", "trial"], rows, right={2, 3, 4})
     if any(row["board_low"] for row in winners):
         page.text("Eight in ten board times of a winner's kind lay within its range on a board.")
     _say_if_cut(page, len(winners), total, "farm summary --format csv")
@@ -153,10 +159,10 @@ def _winner(row: Row) -> list[str]:
     if row["trial_id"] is None:
         why = "refused" if row["invalid"] == row["trials"] else "failed"
         none = "\n".join(["none", *remarks(row)])
-        return [problem_name(row), row["device"], none, "-", "-", "-", "-", why, "-"]
+        return [none, "-", "-", "-", "-", why, "-"]
     best = winning_configuration(row)
     return [
-        *(problem_name(row), row["device"], "\n".join([best, *remarks(row)])),
+        "\n".join([best, *remarks(row)]),
         *(f"{row['runtime_us']:,.2f} {row['timing']}", _on_board(row), f"{row['spread']:,.1f}×"),
         *(cell(row["bound"]), row["status"], row["trial_id"]),
     ]

@@ -46,7 +46,7 @@ def test_it_opens_with_the_winners_from_the_longest(record):
     ]
     record([dict(zip(("problem_id", "shape", "tile", "runtime_us"), r, strict=True)) for r in rows])
     opening = report()[0][""]
-    assert "2 problems of add, on ascend910b3 (simulated time)" in opening
+    assert "2 problems of add, simulated on ascend910b3." in opening
     assert "add 64x8 float32|tile [8,8], order ij|9.00 us simulated|add 8x8 float32" in opening
 
 
@@ -114,8 +114,13 @@ def test_a_step_opens_with_each_devices_total_and_its_costliest_rows():
         for name, count, rows in (("rare", 1, 8), ("common", 30, 4))
     ]
     devices = ["ascend910b3", "ascend910b1"]
-    submit(json.dumps({"verify": "none", "devices": devices, "sweeps": sweeps}))
+    submit(
+        json.dumps({"verify": "none", "devices": devices, "sweeps": sweeps, "untimed": ["a scan"]})
+    )
     opening = report()[0][""]
     totals = farm.query("SELECT device, sum(total_us) AS us FROM totals GROUP BY ALL").to_pylist()
-    assert all(f"|{row['device']}|{row['us']:,.2f} us simulated|" in opening for row in totals)
+    assert all(
+        f"|{row['device']}|{row['us']:,.2f} us simulated, incomplete|" in opening for row in totals
+    )
+    assert "not in the total: a scan." in opening
     assert len(totals) == 2 and opening.index("|common|") < opening.index("|rare|")
