@@ -86,9 +86,3 @@ def with_place(row: Row) -> str:
     """A candidate that is right on some problems is shown with one where it is not."""
     name = printable(row["kernel"])
     return f"{name} on {shape_text(row)} {row['dtype']}" if row["solved"] else name
-
-
-def brief_reason(row: Row) -> str:
-    """Its first line, and of an overflow not the list of buffers."""
-    first_line: str = (row["reason"] or "").partition("\n")[0]
-    return first_line.partition(" Alive at this line:")[0]

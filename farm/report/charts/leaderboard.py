@@ -8,12 +8,12 @@ from farm.report.leaderboard import (
     board_note,
     board_title,
     boards_of,
-    brief_reason,
     candidate_name,
     outcome,
     ranked_columns,
     with_place,
 )
+from farm.report.text.setbacks import gist
 from farm.runs.naming import Row, short_id
 from farm.store.queries import Summary
 
@@ -63,7 +63,7 @@ def _add_board(page: Page, board: Sequence[Row]) -> None:
                 with_place(row),
                 row["verdict"],
                 row["cause"],
-                brief_reason(row),
+                gist(row["reason"]),
                 short_id(row["trial_id"]),
             ]
             for row in unranked[:MAX_CANDIDATES]

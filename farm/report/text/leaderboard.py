@@ -1,20 +1,24 @@
 """The candidates of a run as text: those that have a rank, and the others by their cause."""
 
 from collections.abc import Iterator, Sequence
-from itertools import groupby
 from math import inf
-from operator import itemgetter
 
 from farm.base.text import and_more, counted, printable, wrapped
+from farm.report.leaderboard import (
+    board_note,
+    board_title,
+    boards_of,
+    candidate_name,
+    outcome,
+    ranked_columns,
+    speed_text,
+    with_place,
+)
 from farm.report.text.layout import aligned, with_texts
 from farm.report.text.setbacks import gist
 from farm.runs.naming import (
     Row,
-    configuration_words,
-    problem_title,
-    shape_text,
     short_id,
-    with_sweeps,
 )
 from farm.store.queries import Summary
 
@@ -44,16 +48,16 @@ def cause_lines(summary: Summary, width: int, everything: bool) -> Iterator[str]
 def leaderboard_lines(summary: Summary, width: int, everything: bool) -> Iterator[str]:
     if not (rows := summary.leaderboard.to_pylist()):
         return
-    boards = [list(group) for _, group in groupby(rows, itemgetter("batch"))]
+    boards = boards_of(summary)
     if everything or len(boards) <= _MOST_BOARDS:
         for board in boards:
             ranked = [row for row in board if row["rank"]]
             most = len(ranked) if everything else _MOST_RANKS // len(boards)
-            yield from ("", *wrapped(f"Leaderboard of {_title(board[0])}", width))
+            yield from ("", *wrapped(f"Leaderboard of {board_title(board[0])}", width))
             yield from _ranked(ranked[:most], len(ranked), width)
     else:
         yield from _leaders(boards, width)
-    yield from ("", *wrapped(_outcome(rows), width))
+    yield from ("", *wrapped(outcome(rows), width))
 
 
 def leaderboard_hints(summary: Summary) -> list[str]:
@@ -63,20 +67,6 @@ def leaderboard_hints(summary: Summary) -> list[str]:
     trial = short_id((leader or rows[0])["trial_id"])
     explain = [f"To see where a candidate's time goes: farm explain {trial}"] * bool(leader)
     return [*explain, f"To read a candidate: farm source {trial}"]
-
-
-def _outcome(rows: Sequence[Row]) -> str:
-    verdicts = [row["verdict"] for row in rows]
-    counts = [f"{verdicts.count('passed'):,} passed"]
-    if unchecked := verdicts.count("unchecked"):
-        counts.append(f"{unchecked:,} timed but unchecked")
-    if unranked := sum(not row["rank"] for row in rows):
-        counts.append(f"{unranked:,} with no rank")
-    boards = f" on {rows[-1]['batch']:,} leaderboards" * (rows[-1]["batch"] > 1)
-    text = f"{counted(len(rows), 'place' if boards else 'candidate')}{boards}: {', '.join(counts)}."
-    if rows[-1]["batch"] == 1 and (first := rows[0])["rank"]:
-        text += f" First is {first['kernel']}, at {first['runtime_us']:,.2f} us {first['timing']}."
-    return text
 
 
 def _leaders(boards: Sequence[Sequence[Row]], width: int) -> Iterator[str]:
@@ -89,61 +79,23 @@ def _leaders(boards: Sequence[Sequence[Row]], width: int) -> Iterator[str]:
         first, ranked = board[0], sum(bool(row["rank"]) for row in board)
         figures, leader = ["-", "-"], "none"
         if ranked:
-            figures = [f"{first['runtime_us']:,.2f}", _speed(first["speedup"])]
-            leader = f"{short_id(first['trial_id'])} {_candidate(first)}"
-        table.append([f"{ranked:,}/{len(board):,}", *figures, f"{_title(first)}: {leader}"])
+            figures = [f"{first['runtime_us']:,.2f}", speed_text(first["speedup"])]
+            leader = f"{short_id(first['trial_id'])} {candidate_name(first)}"
+        table.append([f"{ranked:,}/{len(board):,}", *figures, f"{board_title(first)}: {leader}"])
     yield from ("", "Leaders of the leaderboards")
     yield from with_texts(table, {0, 1, 2}, width)
     yield from and_more(len(boards), _MOST_RANKS, "... {}")
-
-
-def _title(row: Row) -> str:
-    if row["problems"] == 1:
-        # The candidates' languages may differ, and so may the params that these set.
-        given = [name for name in row["problem_params"] if name not in ("dispatch", "target")]
-        title = problem_title({**row, "problem_params": given})
-        return f"{title} ({row['timing']} time)"
-    title = with_sweeps(row, printable(f"{row['op']} on {row['device']}"))
-    return f"{title} (geometric mean of {row['problems']:,} {row['timing']} times)"
 
 
 def _ranked(rows: Sequence[Row], total: int, width: int) -> Iterator[str]:
     if not rows:
         yield "No candidate has a rank."
         return
-    columns = {
-        "rank": [f"{row['rank']:,}" for row in rows],
-        "trial": [short_id(row["trial_id"]) for row in rows],
-        "verdict": [row["verdict"] for row in rows],
-        "time us": [f"{row['runtime_us']:,.2f}" for row in rows],
-    }
-    if built_in_us := rows[0]["built_in_us"]:
-        columns["speed"] = [_speed(row["speedup"]) for row in rows]
-    if any(row["usable"] < row["trials"] for row in rows):
-        columns["usable"] = [f"{row['usable']:,}/{row['trials']:,}" for row in rows]
-    columns["candidate"] = list(map(_candidate, rows))
+    columns = ranked_columns(rows)
     right = {0, 3, 4, 5}
     yield from with_texts([list(columns), *zip(*columns.values(), strict=True)], right, width)
     yield from and_more(total, len(rows), "... {}")
-    notes = (
-        [f"Speed is against the built-in kernel's {built_in_us:,.2f} us."] if built_in_us else []
-    )
-    if rows[0]["problems"] > 1:
-        notes.append("The view `candidates` has each problem's time and configuration.")
-    yield from wrapped(" ".join(notes), width)
-
-
-def _speed(speedup: float | None) -> str:
-    if speedup is None:
-        return "-"
-    return f"{speedup:,.2f}x" if speedup >= 0.1 else f"{speedup:.2g}x"
-
-
-def _candidate(row: Row) -> str:
-    words = [printable(row["kernel"])]
-    if row["problems"] == 1 and not row["as_written"]:
-        words += configuration_words(row, with_kernel=False)
-    return ", ".join(words)
+    yield from wrapped(board_note(rows[0]), width)
 
 
 def _counted_cause(group: Sequence[Row]) -> str:
@@ -154,17 +106,11 @@ def _unranked(group: Sequence[Row], width: int, everything: bool) -> Iterator[st
     """The candidates of one cause."""
     shown = group if everything else group[:1]
     yield f"  {_counted_cause(group)}" + ", such as" * (len(shown) < len(group))
-    cells = [[row["verdict"], short_id(row["trial_id"]), _with_place(row)] for row in shown]
+    cells = [[row["verdict"], short_id(row["trial_id"]), with_place(row)] for row in shown]
     for number, (row, line) in enumerate(zip(shown, aligned(cells), strict=True)):
         yield f"    {line}"
         if number < _MOST_REASONS:
             yield from wrapped(gist(row["reason"]), width, " " * 6)
-
-
-def _with_place(row: Row) -> str:
-    """A candidate that is right on some problems is shown with one where it is not."""
-    name = printable(row["kernel"])
-    return f"{name} on {shape_text(row)} {row['dtype']}" if row["solved"] else name
 
 
 def _other_causes(causes: Sequence[Row], most_reasons: int, width: int) -> Iterator[str]:
