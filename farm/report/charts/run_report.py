@@ -113,7 +113,7 @@ def _add_step(page: Page, model_step: Step) -> None:
         [*table, *([*cells, ""] for cells in step.closing_rows(model_step, rows))],
         right={at for at, column in enumerate(columns, 1) if column.is_number},
     )
-    page.text(*step.remarks(model_step), *filter(None, [step.saving_text(model_step)]))
+    page.text(*step.remarks(model_step))
 
 
 def _add_failures(page: Page, failures: pa.Table) -> None:
