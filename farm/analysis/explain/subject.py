@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from farm.analysis.explain.advice.trying import Changes
-from farm.base.errors import FarmError, InputError, unknown_word
+from farm.base.errors import InputError, unknown_word
 from farm.device_sim import KernelFault, Profile, load_profile
 from farm.device_sim.source_lines import Line
 from farm.devices import REAL_DEVICES
@@ -63,18 +63,16 @@ class Subject:
         return "".join(texts.get(line[0], "").split("\n")[line[1] - 1 : line[1]])
 
     def build_with(self, changes: Changes) -> Simulation:
-        return self._changed(changes).build()
+        kernel, case = self._changed(changes)
+        return self.inspector.ask_kernel(kernel, kernel.build_alone, case, self.profile, self.seed)
 
     def passes_with(self, changes: Changes) -> bool:
         """Whether its values are then right, by the check that the trial had or would have had."""
-        changed, device = self._changed(changes), SimulatedDevice(self.profile)
+        device = SimulatedDevice(self.profile)
         check = partial(_is_right, device=device, seed=self.seed, **self.tolerances)
-        try:
-            return self.inspector.ask_kernel(self.kernel, check, changed.kernel, changed.case)
-        except FarmError:
-            return False
+        return self.inspector.ask_kernel(self.kernel, check, *self._changed(changes))
 
-    def _changed(self, changes: Changes) -> "Subject":
+    def _changed(self, changes: Changes) -> tuple[Kernel[Profile, Simulation], Case]:
         kernel, case = self.kernel, self.case
         params = {f"line{key}" if isinstance(key, int) else key: v for key, v in changes.items()}
         tile, order = params.pop("tile", case.tile), params.pop("loop_order", case.loop_order)
@@ -88,7 +86,7 @@ class Subject:
             own = {name: kernel.facts.defaults.get(name) for name in params if name in changes}
             swept = ({**own, **kernel.own_params}, [*kernel.own_slots, *slots])
             kernel = type(kernel)(kernel.op, kernel.reference, kernel.facts, *swept)
-        return replace(self, kernel=kernel, case=case)
+        return kernel, case
 
 
 def _is_right(kernel: Kernel, case: Case, **conditions: Any) -> bool:

@@ -1,11 +1,11 @@
 """The two axes of a tile map: the sizes that vary most, named by what they cut."""
 
 import json
-from collections.abc import Sequence
+from functools import cache, lru_cache
 from typing import Any
 
 from farm.base.text import as_text
-from farm.kernels import tiled_of
+from farm.kernels import swept_of
 from farm.ops import OPS
 from farm.ops.tile_forms import CUBE_TILE, VECTOR_TILE, TileForm
 from farm.runs.naming import Row
@@ -46,16 +46,27 @@ def grid(tried: Row) -> tuple[Axis, Axis, dict[tuple[int, int], str]]:
 
 def _sizes(tried: Row, tile_text: str, choices: str) -> dict[str, Any]:
     """The tile's sizes by their titles, and then a user's own params and slots by their names."""
-    tile, rank, op = _frozen(json.loads(tile_text)), tried["rank"], OPS.get(tried["op"])
-    form: TileForm = CUBE_TILE if tile and isinstance(tile[0], tuple) else VECTOR_TILE
-    axes: Sequence[str] = VECTOR_TILE.axes(len(tile))
-    if op and tile and tiled_of(op).tile_form.kind == form.kind:
-        form, axes = tiled_of(op).tile_form, op.shape_axes(rank)
-    titles = form.titles(axes)
+    tile = json.loads(tile_text)
+    is_cube = bool(tile) and isinstance(tile[0], list)
+    form, titles = _form(tried["op"], tried["rank"], is_cube, len(tile))
     sizes = {titles.get(name, name): size for name, size in form.sizes(tile).items()}
-    if form is CUBE_TILE and not tile[1][2:]:
+    if is_cube and not tile[1][2:]:
         del sizes[titles["k1b"]]  # it only repeats k1
-    return sizes | {name: _frozen(value) for name, value in json.loads(choices).items()}
+    return sizes | _chosen(choices)
+
+
+@cache
+def _form(op_name: str, rank: int, is_cube: bool, length: int) -> tuple[TileForm, dict[str, str]]:
+    """With the titles of its sizes. A user's kernel may have another kind of tile than its op."""
+    form: TileForm = CUBE_TILE if is_cube else VECTOR_TILE
+    if (op := OPS.get(op_name)) and (own := swept_of(op).tile_form).kind == form.kind:
+        return own, own.titles(op.shape_axes(rank))
+    return form, form.titles(VECTOR_TILE.axes(length))
+
+
+@lru_cache(maxsize=1)  # a built-in kernel's are all the same
+def _chosen(choices: str) -> dict[str, Any]:
+    return {name: _frozen(value) for name, value in json.loads(choices).items()}
 
 
 def _frozen(value: Any) -> Any:

@@ -1,8 +1,8 @@
 """Times changes to a trial, as a short guided search chooses them, and puts the best into words."""
 
 import json
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from math import prod
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ from farm.kernels.launches import Launches
 from farm.kernels.simulation import ProgramSimulation, Simulation
 from farm.search.guided import Checks, Result, search
 from farm.search.space import Space
+from farm.user_code.isolation import NoAnswer
 
 MOST_TRIES = 24  # that searches choose; a few more show which changes are needless
 _TRACED_INSTRUCTIONS = 1_500_000  # in the text of all tries together, which bounds their tracing
@@ -66,7 +67,7 @@ class Tries:
         build: Callable[[Changes], Simulation],
         passes: Callable[[Changes], bool] | None = None,
     ) -> None:
-        """`build` may raise FarmError. With `passes`, only a checked change is advised."""
+        """Both may raise FarmError. With `passes`, only a checked change is advised."""
         self._start, self._build, self._passes = start, build, passes
         self._timed: dict[frozenset[Any], Tried | None] = {frozenset(): start}
         self._verdicts: dict[frozenset[Any], bool] = {frozenset(): True}
@@ -124,7 +125,7 @@ class Tries:
         """None if the change is refused, or if the tries so far have cost enough."""
         if (key := frozenset(changes.items())) not in self._timed and self._effort < 1:
             self._timed[key] = None
-            with suppress(FarmError):
+            with self._failing_quietly():
                 self._timed[key] = tried = _timed(self._build(changes))
                 self._effort += tried.effort if tried else 0
         return self._timed.get(key)
@@ -135,8 +136,18 @@ class Tries:
         key = frozenset(changes.items())
         if key not in self._verdicts and self._checks_left:
             self._checks_left -= 1
-            self._verdicts[key] = self._passes(changes)
+            with self._failing_quietly():
+                self._verdicts[key] = self._passes(changes)
         return self._verdicts.get(key, False)
+
+    @contextmanager
+    def _failing_quietly(self) -> Iterator[None]:
+        """A change that hangs or crashes the user's code ends the tries, as others would too."""
+        with suppress(FarmError):
+            try:
+                yield
+            except NoAnswer:
+                self._effort, self._checks_left = 1, 0
 
     def _drop_needless_changes(self) -> None:
         limit_us = (1 + _NEEDLESS_GAIN) * self.best.runtime_us
