@@ -57,7 +57,8 @@ def explanation_lines(found: Explanation, width: int) -> Iterator[str]:
     yield from wrapped(record["bottleneck"], width)
     if not found.bytes:  # an empty problem
         return
-    yield from wrapped(f"Most likely to help: {found.advice}", width)
+    if found.advice:
+        yield from wrapped(f"Most likely to help: {found.advice}", width)
     if found.lines:
         yield from source_lines(found, width)
     for section in (_buffers, _pipes, _cores, _traffic):

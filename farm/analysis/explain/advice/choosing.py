@@ -28,7 +28,7 @@ Trier = Callable[[Tried, BySource | None], Tries | None]
 
 def advice(
     simulation: ProgramSimulation, timeline: Timeline, source: BySource | None, trier: Trier
-) -> str:
+) -> str | None:
     timing, profile, anatomy = timeline.timing, simulation.profile, simulation.anatomy
     start = Tried.of(simulation, timing.runtime_us, timing.loaded_bytes + timing.stored_bytes)
     tries = None if source and has_costly_scalar_loop(source) else trier(start, source)
@@ -37,7 +37,7 @@ def advice(
     count = tries.count if tries else 0
     no_gain = f"None of {counted(count, 'other configuration')} tried was clearly faster."
     if not (source and anatomy):
-        return f"Little, in its configuration. {no_gain}" if count else "A guided search."
+        return f"No change. {no_gain}" if count else None
     if anatomy.blocking:
         from_losses = block_advice(source, timeline, profile, anatomy.blocking)
     else:
