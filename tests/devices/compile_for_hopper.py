@@ -60,6 +60,7 @@ if __name__ == "__main__":
     assert "sqrt" in ptx("layer_norm", [9, 200], "float32", [1, 64])
     paged = {"causal": True, "kv_heads": 2, "page_size": 32}
     assert "mma" in ptx("attention", [2, 8, 3, 100, 16], "bfloat16", [16, 16], **paged)
+    assert "mma" in ptx("attention", [2, 8, 40, 100, 16], "float16", [16, 16], window=9, **paged)
 
     cuda_roofs.MATMUL_SIZE = 8
     gpu = SimpleNamespace(multi_processor_count=1, L2_cache_size=1 << 20)

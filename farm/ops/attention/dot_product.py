@@ -16,6 +16,13 @@ from farm.ops.vector.vector_op import FLOATS
 
 _REFERENCE_SCORES = 1 << 22  # as many as the reference holds at a time
 MAX_PAGES = 1 << 24  # even timing needs the block table in host memory
+CAUSAL = Param(
+    "causal",
+    False,
+    boolean,
+    "a query sees no later key; the last query is aligned with the last key",
+    of_problem=True,
+)
 
 
 class Attention(Op):
@@ -37,19 +44,14 @@ class Attention(Op):
     )
     problem_params = by_name(
         *COMMON_GIVENS,
-        Param(
-            "causal",
-            False,
-            boolean,
-            "a query sees no later key; the last query is aligned with the last key",
-            of_problem=True,
-        ),
+        CAUSAL,
         Param(
             "window",
             0,
             whole_number(0, 1 << 31),
             "a query sees its own key and at most this many before it, aligned as for causal; "
-            "without causal it also sees every later key; 0: all",
+            "without causal it also sees every later key; 0: all. Hugging Face's sliding_window "
+            "is one more",
             of_problem=True,
         ),
         Param(

@@ -2,9 +2,10 @@
 
 from farm.base.errors import InputError
 from farm.device_sim import isa
+from farm.ops.attention.dot_product import CAUSAL
 from farm.ops.base import Op
 from farm.ops.case import Case, Operand
-from farm.ops.params import COMMON_GIVENS, Param, boolean, by_name, whole_number
+from farm.ops.params import COMMON_GIVENS, Param, by_name, whole_number
 from farm.ops.vector.vector_op import FLOATS
 
 MAX_TOP_K = isa.MOST_SORTED // 2  # one sort must take two lists of the best keys
@@ -35,13 +36,7 @@ class Indexer(Op):
             "indices for each query; if it sees fewer keys, the spare ones are -1",
             of_problem=True,
         ),
-        Param(
-            "causal",
-            False,
-            boolean,
-            "a query sees no later key; the last query is aligned with the last key",
-            of_problem=True,
-        ),
+        CAUSAL,
     )
     check_name = "farm.ops.checks.indexer:IndexerCheck"
     scratch_copies = 1

@@ -87,6 +87,7 @@ def test_every_built_in_op_takes_the_script_the_time_of_its_trial(command):
         sweep("fill", [20, 128], [8, 128], "int32", target="pypto", layout="ji"),
         sweep("quant_matmul", [40, 96, 64], CUBE, target="pypto", scheme="w4a16", group_size=32),
         sweep("attention", [1, 2, 32, 48, 64], [16, 16], target="pypto", causal=True),
+        sweep("attention", [1, 2, 32, 48, 64], [16, 16], target="pypto", causal=True, window=9),
         sweep("qr", [8, 4], [2, 16, 16], "float32", target="pypto") | {"kernel": "blocked"},
     ]
     submit(*sweeps)
