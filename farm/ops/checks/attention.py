@@ -102,7 +102,8 @@ class AttentionCheck(Check):
 
     def _mark_keys(self, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> None:
         """Marked keys draw the last query through a feature that the other queries lack. To those
-        they are ordinary keys. A window's edges are marked on both sides."""
+        they are ordinary keys. With a window, the first query is drawn too, and the keys on both
+        sides of these two queries' edges are marked."""
         (keys, head_size), feature = self.shape[3:], self.first_feature
         seen = self.window + 1  # by the last query
         # Some queries average few values. Were those as large as the rest, their results would
@@ -110,9 +111,8 @@ class AttentionCheck(Check):
         if self.params["causal"]:
             v *= (torch.arange(1, keys + 1) / seen).clamp(max=1).sqrt()[:, None]
         elif seen < self.row_length:
-            v *= (torch.arange(keys, 0, -1).clamp(seen, self.row_length) / self.row_length).sqrt()[
-                :, None
-            ]
+            keys_from_here = torch.arange(keys, 0, -1).clamp(seen, self.row_length)
+            v *= (keys_from_here / self.row_length).sqrt()[:, None]
         q[..., feature] = 0
         q[:, -1, feature] = self.spread * head_size**0.25
         last_queries = q[:, -1].unflatten(0, (len(k), -1))  # by group

@@ -33,8 +33,8 @@ def attention_kernel(
     RUNS_PER_KV_HEAD: tl.constexpr, KV_HEADS: tl.constexpr, PAGE: tl.constexpr,
     HEAD_SIZE: tl.constexpr, V_SIZE: tl.constexpr, V_STRIDE: tl.constexpr,
     IS_CAUSAL: tl.constexpr, WINDOW: tl.constexpr, MASKS_EARLIER: tl.constexpr,
-    JOINS_HEADS: tl.constexpr, HAS_SHORT_STEPS: tl.constexpr,
-    HEADS_OUTER: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr,
+    JOINS_HEADS: tl.constexpr, HAS_SHORT_STEPS: tl.constexpr, HEADS_OUTER: tl.constexpr,
+    BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr,
 ):  # fmt: skip
     """Q is `runs` of `rows` queries. A run is one head or, with JOINS_HEADS, a group of heads."""
     per_run, place = tl.cdiv(rows, BLOCK_M), tl.arange(0, BLOCK_N)
