@@ -49,7 +49,15 @@ DEEPSEEK_V3 = {
     "num_experts_per_tok": 8,
     "vocab_size": 129280,
 }
-MODELS = (("Qwen3-32B", QWEN3_32B, "4"), ("DeepSeek-V3", DEEPSEEK_V3, "16"))
+# A nested configuration takes the sizes of the library's usual model of its type.
+QWEN3_5 = {"model_type": "qwen3_5_moe", "text_config": {}}
+DEEPSEEK_V3_2 = DEEPSEEK_V3 | {"model_type": "deepseek_v32"}
+MODELS = (
+    ("Qwen3-32B", QWEN3_32B, ("--tp", "4")),
+    ("Qwen3.5-35B-A3B", QWEN3_5, ("--tp", "2")),
+    ("DeepSeek-V3", DEEPSEEK_V3, ("--tp", "16", "--ep", "16")),
+    ("DeepSeek-V3.2", DEEPSEEK_V3_2, ("--tp", "16", "--ep", "16")),
+)
 STEPS = {"decoding": ("--batch", "16"), "prefill": ("--tokens", "4096")}
 LARGE_WINNERS = """
 SELECT sweep, runtime_us, min_bytes FROM best
@@ -61,14 +69,14 @@ def command(*arguments: object) -> None:
     subprocess.run([sys.executable, "-m", "farm", *arguments], check=True, capture_output=True)
 
 
-def step_targets(name: str, config: dict, cards: str, step: str) -> list[bool]:
+def step_targets(name: str, config: dict, cards: tuple[str, ...], step: str) -> list[bool]:
     square = np.ones((1024, 1024), "float32")
     product_s = min(timeit.repeat(lambda: square @ square, number=1, repeat=20))
     with tempfile.TemporaryDirectory() as folder:
         source, job, store = (Path(folder, name) for name in ("config.json", "job.yaml", "store"))
         source.write_text(json.dumps(config))
         start = time.perf_counter()
-        command("workload", source, "--tp", cards, "--quant", "w8a8", *STEPS[step], "-o", job)
+        command("workload", source, *cards, "--quant", "w8a8", *STEPS[step], "-o", job)
         command("submit", job, "--workers", "2", "--store", store)
         seconds = time.perf_counter() - start
         times_us = farm.query("SELECT total_us FROM totals", store=store)["total_us"].to_pylist()

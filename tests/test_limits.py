@@ -36,6 +36,8 @@ DOCUMENTED = {
     "Distinct entries": "user_code.launchers.simulation:MAX_LISTED_LAUNCHES",
     "One text": "jobs.model:MAX_REMARK_CHARACTERS",
     "A model's": "jobs.workloads.config_file:MAX_FILE_BYTES",
+    "Its layers": "jobs.workloads.reading.settings:MAX_LAYERS",
+    "Its heads": "jobs.workloads.reading.settings:MAX_COUNTED",
     "`count`": "jobs.model:MAX_COUNT",
     "One size": "jobs.values:MAX_SIZE",
     "Groups": "ops.products.group_sizes:MAX_GROUPS",

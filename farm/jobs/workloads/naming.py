@@ -26,7 +26,7 @@ def model_title(file: ConfigKeys, model: Architecture) -> str:
 
 
 def billions(weights: int) -> str:
-    return f"{weights / 1e9:.3g}" if weights < 1e12 else f"{weights / 1e9:.0f}"
+    return f"{round(weights / 1e9, 1 if weights > 1e9 else 2):g}"
 
 
 def phase(model: Architecture, serving: Serving) -> str:
