@@ -6,7 +6,7 @@ found by its name when one is first shown.
 
 import reprlib
 import sys
-from dataclasses import fields
+from dataclasses import fields, is_dataclass
 from importlib import import_module
 from typing import Any, TypeVar
 
@@ -54,7 +54,9 @@ class _Short(reprlib.Repr):
         return f"<table of {counted(len(table), 'row')}>"
 
     def repr_instance(self, value: Any, level: int) -> str:
-        return super().repr_instance(value, level) if level > 0 else "..."
+        if level <= 0 and is_dataclass(value):
+            return f"<{type(value).__name__}>"
+        return super().repr_instance(value, level)
 
 
 def _short_repr(result: Any) -> str:

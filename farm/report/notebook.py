@@ -183,7 +183,9 @@ def _step(out: _Output, step: Step) -> None:
 
 
 def _comparison(out: _Output, found: "farm.Comparison") -> None:
-    if not found.totals:  # steps are judged by their totals, which the lines give
+    for change in found.totals:
+        out.arrow(change.sweeps)
+    if not found.totals:
         out.trials(found.trials, ("verdict", "a_us", "b_us", "ratio", "timing"))
     out.lines(comparison_lines(found, _WIDTH))
 

@@ -39,6 +39,7 @@ def test_results_show_as_tables_in_which_users_text_stays_text(workspace, warm_s
 
     step = farm.submit(job | {"sweeps": [SWEEP | {"count": 3}]}, local=True)
     assert f"{3 * sum(row['runtime_us'] for row in best):,.2f}" in cells(step._repr_html_())
+    assert "&lt;script&gt;" in "".join(cells(farm.compare("latest", "latest")._repr_html_()))
     Store().remove_run(step.run_id)
     assert step.run_id in cells(step._repr_html_())
 

@@ -52,6 +52,14 @@ def test_hundreds_of_problems_hide_no_failure_or_warning(store, record, trial):
     assert all(f" {row['trial_id']}" in whole for row in rows)
 
 
+def test_a_run_with_no_winner_shows_its_causes_and_no_table(store, record, trial):
+    record(
+        *(trial(size, "invalid", rule="ub_capacity", reason="too large") for size in range(1, 51))
+    )
+    lines = page(store)
+    assert len(lines) < 12 and "  ub_capacity: 50 trials, such as" in lines
+
+
 def test_a_long_configuration_goes_under_its_row_unless_the_page_is_wide(store, record, trial):
     tile = "[[128,128],[1024,1024],[256,256],[1024,1024],[64,64]]"
     record(*(trial(size, tile=tile) for size in (8, 16, 24, 32)))

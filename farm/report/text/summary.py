@@ -110,7 +110,7 @@ def _problems(
             fastest = _MOST_MEASURED // (1 if everything else len(rows))
             yield from problem_lines(others, summary.ties, width, trust=everything)
             yield from profile_lines(profiled, summary.measurements, width, fastest)
-        else:
+        elif len(part["trial_id"].drop_null()):  # with no winner at all, the causes are the answer
             yield ""
             yield from winners.winner_lines(rows_of(summary, winners.first_rows(part)), part, width)
     if not summary.steps:

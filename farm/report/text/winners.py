@@ -49,6 +49,8 @@ def _device_free_keys(problems: pa.Table) -> Sequence[Hashable]:
 
 def first_rows(problems: pa.Table) -> pa.Table:
     """As many as a table may show, of problems in the order of `by_cost`."""
+    if len(problems) <= MOST_LINES:
+        return problems
     is_unsolved = problems["trial_id"].is_null().to_pylist()
     unsolved = [at for at, flag in enumerate(is_unsolved) if flag][:_MOST_UNSOLVED]
     solved = [at for at, flag in enumerate(is_unsolved) if not flag][:MOST_LINES]
