@@ -12,7 +12,6 @@ from farm.report.charts.roofline_text import scaled
 from farm.runs.naming import Row
 from farm.store.queries import Summary
 
-LEAST_SHARE = 0.01
 _COLUMNS = pa.schema(
     {
         "flop_per_s": pa.float64(),
@@ -80,7 +79,11 @@ def rate_text(row: Row) -> str | None:
         rate = scaled(row["bytes_per_s"], "B/s")
     else:
         return None
-    # A problem that is this far below its roof is too small for the roof to matter.
-    if not row["roof"] or row["roof_share"] < LEAST_SHARE:
+    if not row["roof"]:
         return rate
-    return f"{rate}, {row['roof_share']:.0%} of the {row['roof']} roof"
+    return f"{rate}, {share_text(row['roof_share'])} of the {row['roof']} roof"
+
+
+def share_text(share: float) -> str:
+    """A small share is not rounded to 0%, which would read as a fault."""
+    return "<1%" if share < 0.01 else f"{share:.0%}"

@@ -46,7 +46,7 @@ def test_one_seed_gives_the_same_trials_resumed_repeated_or_on_ray(command):
     on_ray = farm.submit("job.yaml", workers=2, store="other")
     assert trial_ids(resumed) == trial_ids(repeated) == trial_ids(on_ray, "other")
 
-    printed = command("summary", "--all").stdout
+    printed = command("summary").stdout
     assert "Not varied in plain: loop order, cores, buffers." in printed
     assert printed.count("% of the ") == 3
 

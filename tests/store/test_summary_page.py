@@ -77,7 +77,7 @@ def test_devices_are_summed_over_the_problems_that_all_have_solved(store, record
     assert sizes == ["24", "16", "16", "8", "8"]
 
 
-def test_a_share_that_would_round_to_nothing_is_not_given():
+def test_a_small_share_is_not_rounded_to_nothing():
     row = {"flop_per_s": None, "bytes_per_s": 3e9, "roof": "HBM"}
-    assert rate_text(row | {"roof_share": 0.002}) == "3 GB/s"
+    assert rate_text(row | {"roof_share": 0.002}) == "3 GB/s, <1% of the HBM roof"
     assert rate_text(row | {"roof_share": 0.25}) == "3 GB/s, 25% of the HBM roof"

@@ -6,7 +6,7 @@ from math import inf
 import pyarrow as pa
 
 from farm.base.text import counted, printable, wrapped
-from farm.report.rates import LEAST_SHARE
+from farm.report.rates import share_text
 from farm.report.text.layout import aligned, cell, fits
 from farm.runs.naming import (
     Row,
@@ -140,15 +140,11 @@ def _columns(rows: Sequence[Row], shared: Row) -> Columns:
         "time us": figure("time us"),
         "gain": lambda row: f"{row['gain']:,.2f}x" if is_tuned(row) else "",
         **{name: figure(name) for name in ("spread", "ties", "bound")},
-        "of roof": lambda row: _share(row["roof_share"]),
+        "of roof": lambda row: share_text(row["roof_share"]) if row["roof_share"] else "-",
         "abs err": figure("abs err"),
     }
     columns = {name: list(map(make, rows)) for name, make in makers.items() if name not in shared}
     return {name: cells for name, cells in columns.items() if set(cells) - {"", "-"}}
-
-
-def _share(share: float | None) -> str:
-    return "-" if share is None else "<1%" if share < LEAST_SHARE else f"{share:.0%}"
 
 
 def _choice(row: Row, shared: Row) -> str:
