@@ -105,7 +105,12 @@ def grouped(op: Op, launch: Launch) -> Case:
     a, b = launch.input(0), launch.input(1)
     if len(a.shape) != 2 or len(launch.output.shape) > 2:
         raise Inexpressible("a grouped matmul whose groups divide k, where ours divide m")
-    m, k, n, params = _sizes(a.in_rows(), b, launch.output.shape)
+    out = launch.output.shape
+    try:
+        m, k, n, params = _sizes(a.in_rows(), b, out)
+    except Inexpressible:  # after SwiGLU, the output is half as wide as the weights
+        m, k, n, params = _sizes(a.in_rows(), b, (*out[:-1], *(2 * width for width in out[-1:])))
+        params["swiglu"] = True
     groups = prod(b.as_weights()[:-2]) * len([*takewhile(b.__eq__, launch.inputs[1:])])
     params |= {"scheme": _scheme(a, b), "group_sizes": "random"}
     case = vendor_case(op, (groups, m, k, n), _float_dtype(launch), params)

@@ -10,6 +10,7 @@ from farm.board.times.cases import Inexpressible, dtype_of, vendor_case
 from farm.kernels import params_of
 from farm.ops.base import Op
 from farm.ops.case import Case, Shape
+from farm.ops.vector.halves import OPS as GATED
 
 
 def _rows(shape: Shape) -> Shape:
@@ -57,8 +58,8 @@ def along_rows(op: Op, launch: Launch) -> Case:
     Integer sums are taken as floats of their width.
     """
     x, out = launch.input(0), launch.output.shape
-    if op.name == "swiglu" and len(out) == len(x.shape) and out[:-1] != x.shape[:-1]:
-        raise Inexpressible("swiglu that halves another axis than the last")
+    if op in GATED and len(out) == len(x.shape) and out[:-1] != x.shape[:-1]:
+        raise Inexpressible(f"{op.name} that halves another axis than the last")
     if op.name.endswith("quant") and any(
         tensor.shape and tensor.dtype == "int64" for tensor in launch.inputs[1:]
     ):

@@ -21,7 +21,7 @@ class GroupedMatmul(QuantMatmul):
     summary = "out[rows of g] = a[rows of g] @ b[g]; a shape is groups, m (all rows), k, n"
     ranks = range(4, 5)
     family = "grouped"
-    vendor_types = ("GroupedMatmul",)
+    vendor_types = ("GroupedMatmul", "GroupedMatmulSwigluQuant")
     profiler_reader = "grouped"
     check_name = "farm.ops.checks.grouped:GroupedMatmulCheck"
     problem_params = by_name(

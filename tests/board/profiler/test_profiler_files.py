@@ -112,6 +112,12 @@ EXPERTS = launch("GroupedMatmul", "8192,2048;16,2048,1024;;;16", "8192,1024")
             *("grouped_matmul", [4, 50, 64, 32], {"group_sizes": "random"}),
         ),
         (
+            launch("GroupedMatmulSwigluQuant", "50,64;4,64,128", "50,64;50"),
+            *("grouped_matmul", [4, 50, 64, 128], {"group_sizes": "random", "swiglu": True}),
+        ),
+        (launch("GeGluV2", "3,5,128", "3,5,64;3,5,64"), "geglu", [15, 128], {}),
+        (launch("RmsNormQuant", "3,5,128;128;128;1;1", "3,5,128"), "rms_norm_quant", [15, 128], {}),
+        (
             launch(
                 "FlashAttentionScore",
                 f"512,2,1024;512,2,256;512,2,256{MASK}",
