@@ -28,6 +28,7 @@ class IndexerKernel(TiledKernel):
         ("i", "j"),
         "queries (i), each with all of its heads, and keys (j) in a tile of scores: [2, 1024]",
         "not an indexer's tile: give [queries, keys]",
+        cuts=("queries", "keys"),
     )
     max_auto_tiles = 8
     choices = by_name(*COMMON_CHOICES, KV_SPLITS)

@@ -181,7 +181,7 @@ def _cause(start: Tried, best: Tried) -> str:
     if 0 < best.moved_bytes <= 0.8 * start.moved_bytes:
         causes.append(f"moves {1 - best.moved_bytes / start.moved_bytes:.0%} fewer bytes")
     if 0 < 2 * best.tasks <= start.tasks:
-        causes.append(f"is cut into {best.tasks:,} tasks, not {start.tasks:,}")
+        causes.append(f"runs as {best.tasks:,} tasks, not {start.tasks:,}")
     elif 0 < 2 * best.instructions <= start.instructions:
         causes.append(f"takes 1/{start.instructions / best.instructions:,.0f} of the instructions")
     return f" It then {', and '.join(causes[:2])}." * bool(causes)
