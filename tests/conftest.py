@@ -12,6 +12,7 @@ import pytest
 from farm.base.processes import THREAD_VARIABLES
 from farm.board.compilers import TOOLCHAINS
 from farm.board.compilers.environments import NONE, find, folder_of
+from farm.workers.supervisor import KEEP_FREED_MEMORY
 
 # Importing torch and compiling with Numba make millions of lasting objects, and by default the
 # collector walks them all again and again.
@@ -31,7 +32,7 @@ SLOW_KERNEL = """
 import os, time, pypto
 
 def add(tile, number=0):
-    time.sleep(0.3 * os.path.exists({gate!r}))
+    time.sleep(1.0 * os.path.exists({gate!r}))
 
     @pypto.jit
     def kernel(a: pypto.Tensor(), b: pypto.Tensor(), out: pypto.Tensor()):
@@ -58,7 +59,8 @@ def warm_python():
         with subprocess.Popen(
             [sys.executable, "-P", script, "serve", str(listener.fileno()), stand_in],
             pass_fds=[listener.fileno()],
-            env=os.environ | dict.fromkeys(THREAD_VARIABLES, "1"),
+            # A fork could not take up the workers' settings, which are read as a process starts.
+            env=os.environ | dict.fromkeys(THREAD_VARIABLES, "1") | KEEP_FREED_MEMORY,
             stdin=subprocess.PIPE,
         ):
             listener.close()  # so that a request fails if the server has
@@ -69,7 +71,7 @@ def warm_python():
 def warm_starts(warm_python, monkeypatch):
     """Commands, workers and inspectors are still processes, but start with their libraries loaded.
 
-    Not for tests of imports, signals, limits, Ray or an edited copy of the farm.
+    Not for tests of imports, signals, limits or Ray.
     """
     monkeypatch.setattr(sys, "executable", warm_python)
 
@@ -110,7 +112,7 @@ def workspace(monkeypatch, tmp_path):
 
 @pytest.fixture
 def slow_kernel():
-    """The text of a kernel `add` that takes 0.3 s a trial while the file `gate` exists.
+    """The text of a kernel `add` that takes a second a trial while the file `gate` exists.
 
     With it, a run lasts as long as a test needs.
     """

@@ -12,7 +12,7 @@ import pytest
 
 import farm
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("warm_starts")]
 
 OP = """
 from math import prod

@@ -22,7 +22,7 @@ START_UP_LIMIT_S = 900.0
 # A process may be killed from outside, so one death does not convict the trial that it was on.
 ATTEMPTS = 2
 # glibc would hand a trial's arrays back to the system, and the next would fault them in again.
-_KEEP_FREED_MEMORY = {
+KEEP_FREED_MEMORY = {
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
     "MALLOC_TRIM_THRESHOLD_": str(128 << 20),
 }
@@ -115,7 +115,7 @@ class Supervisor:
         if setup.measures:
             environment = measuring_environment(environment)
         else:
-            environment = one_thread_environment(_KEEP_FREED_MEMORY | environment)
+            environment = one_thread_environment(KEEP_FREED_MEMORY | environment)
         with self._child_lock:
             if self._closing:
                 raise FarmError("the worker was closed")

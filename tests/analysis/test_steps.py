@@ -10,7 +10,7 @@ import farm
 from farm.report.text.comparison import comparison_lines
 from farm.report.text.summary import summary_lines
 
-pytestmark = pytest.mark.usefixtures("workspace")
+pytestmark = pytest.mark.usefixtures("workspace", "warm_starts")
 
 JOB = """
 verify: none

@@ -10,7 +10,7 @@ from farm.jobs.job import load_job
 
 ROOT = Path(__file__).parents[2]
 README = (ROOT / "README.md").read_text()
-JOBS = sorted([*ROOT.glob("configs/*.yaml"), *ROOT.glob("examples/*.yaml")])
+JOBS = sorted(ROOT.glob("configs/*.yaml"))  # test_run.py runs those of examples/
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("workspace", "warm_starts")]
 

@@ -56,7 +56,7 @@ def test_a_script_gets_its_arguments_and_its_launches_are_stored(command, script
     assert "3 unchecked" in command("summary").stdout
 
 
-def test_a_crash_shows_the_users_frames_and_then_the_profile(script):
+def test_a_crash_shows_the_users_frames_and_then_the_profile(script, warm_starts):
     arguments = ["-m", "farm", "run", "--device", "ascend910b1", script, "--crash"]
     done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True)
     assert done.returncode == 1

@@ -18,7 +18,7 @@ JOB = """
 verify: none
 sweeps:
   - {op: add, kernel: mine.py:add, shapes: [8, 64], tiles: [1, 64],
-     params: {number: {from: 1, to: 300, step: 1}}}
+     params: {number: {from: 1, to: 90, step: 1}}}
 """
 
 
@@ -60,8 +60,8 @@ def survivors(processes):
 def test_a_detached_run_shows_progress_is_cancelled_and_resumes(command, job, workspace):
     run_id = command("submit", job, "--detach", "--workers=1").stdout.strip()
     running = run_once("left_s IS NOT NULL")
-    assert (running["run_id"], running["state"], running["total"]) == (run_id, "running", 300)
-    assert running["left_s"] > 0.25 * (300 - running["done"])  # each trial sleeps 0.3 s
+    assert (running["run_id"], running["state"], running["total"]) == (run_id, "running", 90)
+    assert running["left_s"] > 0.85 * (90 - running["done"])  # each trial sleeps for a second
     listed = command("runs").stdout
     assert "running" in listed and " left" in listed
     assert "running, " in command("summary").stdout
@@ -71,14 +71,14 @@ def test_a_detached_run_shows_progress_is_cancelled_and_resumes(command, job, wo
     processes = processes_of_driver(workspace)
     assert f"Cancelled run {run_id}" in command("cancel", run_id[:6]).stdout
     stopped = farm.summary().run
-    assert stopped.state == "interrupted" and running["done"] <= stopped.counts["unchecked"] < 300
+    assert stopped.state == "interrupted" and running["done"] <= stopped.counts["unchecked"] < 90
     assert not survivors(processes)
     assert "is not running: it is interrupted" in command("cancel", run_id, status=2).stderr
 
     Path("slow").unlink()
     assert farm.submit(job, local=True, detach=True).run_id != run_id
     resumed = run_once("state <> 'running'")
-    assert (resumed["state"], resumed["trials"], resumed["left_s"]) == ("finished", 300, None)
+    assert (resumed["state"], resumed["trials"], resumed["left_s"]) == ("finished", 90, None)
     assert resumed["reused"] == stopped.counts["unchecked"]
     assert not list(Path("farm-results/live").iterdir())
 

@@ -102,6 +102,7 @@ def test_force_and_an_edited_profile_run_everything_again():
     assert rows("SELECT max(runtime_us) FROM results")[0][0] > before_us
 
 
+@pytest.mark.usefixtures("warm_starts")
 def test_an_edited_kernel_is_never_served_old_rows(command, edit_add_kernel):
     edit_add_kernel("pass")
     command("submit", job(verify="all"), "--local")
@@ -112,6 +113,7 @@ def test_an_edited_kernel_is_never_served_old_rows(command, edit_add_kernel):
     assert max(map(len, page.splitlines())) <= 80
 
 
+@pytest.mark.usefixtures("warm_starts")
 def test_verify_n_checks_the_fastest_until_n_pass_even_across_sweeps(command, edit_add_kernel):
     text = """
 sweeps:
@@ -142,7 +144,7 @@ sweeps:
     ],
 )
 def test_a_stopped_run_keeps_its_rows_leaves_no_process_and_resumes(
-    command, edit_add_kernel, number, mode, status
+    command, edit_add_kernel, number, mode, status, request
 ):
     edit_add_kernel("while case.tile == (4, 128) and not __import__('os').path.exists('go'): pass")
     arguments = [sys.executable, "-m", "farm", "submit", job(verify="none"), mode]
@@ -161,6 +163,7 @@ def test_a_stopped_run_keeps_its_rows_leaves_no_process_and_resumes(
     assert rows("SELECT state, finished, trials FROM runs") == [("interrupted", False, 2)]
 
     Path("go").touch()
+    request.getfixturevalue("warm_starts")
     command("submit", "job.yaml", "--local")
     assert rows("SELECT finished, trials, reused FROM runs")[-1] == (True, 10, 2)
 

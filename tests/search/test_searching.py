@@ -23,8 +23,10 @@ def trial_ids(run, store=None):
     return sorted(rows["trial_id"].to_pylist())
 
 
-def test_one_seed_gives_the_same_trials_resumed_repeated_or_on_ray(command):
+def test_one_seed_gives_the_same_trials_resumed_repeated_or_on_ray(command, request):
     Path("job.yaml").write_text(JOB)
+    on_ray = farm.submit("job.yaml", workers=2, store="other")
+    request.getfixturevalue("warm_starts")
     assert farm.dry_run("job.yaml").open_searches == 3
 
     def interrupt(progress):
@@ -43,7 +45,6 @@ def test_one_seed_gives_the_same_trials_resumed_repeated_or_on_ray(command):
     estimate, repeated = farm.dry_run("job.yaml"), farm.submit("job.yaml", local=True)
     assert (estimate.open_searches, estimate.trials - estimate.reusable) == (0, 0)
     assert repeated.reused == repeated.planned == estimate.trials
-    on_ray = farm.submit("job.yaml", workers=2, store="other")
     assert trial_ids(resumed) == trial_ids(repeated) == trial_ids(on_ray, "other")
 
     printed = command("summary").stdout

@@ -1,6 +1,7 @@
 """Whatever a user's file does to its process, a trial's result is that of the same trial alone."""
 
 import random
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -51,9 +52,10 @@ def results(trials):
     ]
     sweeps.append("- {op: relu, shapes: [16, 256], tiles: [8, 64]}")
     Path("job.yaml").write_text("\n".join(["verify: all", "sweeps:", *sweeps]))
-    run = farm.submit("job.yaml", local=True, force=True)
+    store = tempfile.mkdtemp(dir=".")
+    farm.submit("job.yaml", local=True, store=store)
     columns = "trial_id, kernel, status, reason, runtime_us, program_hash, max_abs_err"
-    rows = farm.query(f"SELECT {columns} FROM history WHERE run_id = '{run.run_id}'").to_pylist()
+    rows = farm.query(f"SELECT {columns} FROM history", store=store).to_pylist()
     return {row["trial_id"]: row for row in rows}
 
 

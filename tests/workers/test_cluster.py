@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import socket
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -19,7 +20,7 @@ pytestmark = pytest.mark.slow
 
 SLOW_SWEEP = """
   - {op: add, kernel: mine.py:add, shapes: [8, 64], tiles: [1, 64],
-     params: {number: {from: 1, to: 400, step: 1}}}
+     params: {number: {from: 1, to: 120, step: 1}}}
 """
 JOB = """
 verify: none
@@ -72,14 +73,16 @@ def test_a_cluster_grows_from_no_node_for_as_long_as_there_is_work(
 
     gate.touch()
     run = farm.submit("jobs/job.yaml", address=autoscaling_cluster, progress=open_once_two_work)
-    assert run.finished and run.counts["unchecked"] == 1200 and not gate.exists()
+    assert run.finished and run.counts["unchecked"] == 800 + 120 and not gate.exists()
     assert "waiting for the autoscaler to start a node with a CPU" in caplog.text
 
 
 def test_nodes_join_die_and_are_refused_and_every_trial_gets_its_one_result(
-    cluster, edited_farm, gate, monkeypatch, caplog
+    cluster, edited_farm, gate, monkeypatch, caplog, warm_python
 ):
-    farm.submit("jobs/job.yaml", store="undisturbed", local=True)
+    with monkeypatch.context() as warm:
+        warm.setattr(sys, "executable", warm_python)
+        farm.submit("jobs/job.yaml", store="undisturbed", local=True)
     gate.touch()
     first = cluster.add_node()
     edited = cluster.add_node(env_vars=edited_farm)
@@ -135,7 +138,7 @@ def test_ctrl_c_keeps_the_rows_though_the_head_is_frozen_and_the_caller_has_fork
         head.resume()
         fork.kill()
     [(state, trials)] = rows("SELECT state, trials FROM runs")
-    assert state == "interrupted" and seen[0] <= trials < 1600
+    assert state == "interrupted" and seen[0] <= trials < 1200 + 120
 
 
 def test_work_that_no_node_can_take_and_a_wrong_token_are_messages(

@@ -52,7 +52,7 @@ class MadeUpCompiler:
         (home / "pypto").mkdir(parents=True)
         (home / "pypto" / "__init__.py").write_text(MADE_UP_PYPTO)
         (home / "pypto-0.dist-info").mkdir()
-        self.python.write_text(f'#!/bin/sh\nPYTHONPATH="{home}" exec "{REAL_PYTHON}" "$@"\n')
+        self.python.write_text(f'#!/bin/sh\nPYTHONPATH="{home}" exec "{sys.executable}" "$@"\n')
         self.python.chmod(0o700)
         self.becomes("1.0", {})
 
@@ -66,9 +66,6 @@ class MadeUpCompiler:
         """The rows of each tile that it has seen, with the process that saw it."""
         lines = (self.home / "compiles").read_text().splitlines()
         return [tuple(map(int, line.split())) for line in lines]
-
-
-REAL_PYTHON = sys.executable
 
 
 @pytest.fixture(autouse=True)

@@ -92,7 +92,7 @@ def compiled(text, *sweeps, device="ascend910b3"):
     job = {"devices": [device], "sweeps": [common | sweep for sweep in sweeps]}
     Path("job.yaml").write_text(json.dumps(job))
     assert farm.submit("job.yaml", local=True).ok
-    return farm.compile()
+    return farm.compile(workers=1)  # each worker would load the compiler
 
 
 @pytest.mark.parametrize("device", ["ascend910b3", "ascend950"])

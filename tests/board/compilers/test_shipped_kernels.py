@@ -32,7 +32,7 @@ SHAPES = {
 
 
 def all_build(**options):
-    found = farm.compile(local=True, **options)
+    found = farm.compile(local=True, workers=1, **options)  # each worker would load the compiler
     assert [row for row in found.trials.to_pylist() if not row["compiled"]] == []
     assert not [note for note in found.notes if "not be compiled" in note or "stood in" in note]
     return found.trials
