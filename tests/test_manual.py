@@ -79,7 +79,7 @@ def test_the_examples_print_what_is_shown(command, page, real_compiler):
     assert outputs
     if page.stem == "models":
         _, timed, chosen = outputs
-        assert "has times for 36 of 36 trials" in timed
+        assert "has times for 30 of 30 trials" in timed
         assert (
             chosen.count(" of 3 ") == 12 == chosen.count("# 1. ") <= chosen.count("_tile_shapes(")
         )

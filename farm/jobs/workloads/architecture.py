@@ -160,6 +160,7 @@ class Architecture:
     weights: int  # all of the model's parameters
     longest_request: int  # in tokens; 0 if the file does not say
     assumed: tuple[tuple[str, int], ...]  # keys that the file lacks, with their usual values
+    unknown_classes: tuple[str, ...]  # of the file's `architectures`
 
     @property
     def blocks(self) -> list[Block]:

@@ -187,6 +187,14 @@ def _warnings(file: ConfigKeys, card: Card, profile: Profile) -> Iterator[str]:
             f"Raise --tp{' or --ep' * card.model.has(Experts)}, use --quant, or lower --batch or "
             "--context."
         )
+    model = card.model
+    if model.unknown_classes:
+        yield (
+            f"transformers has no {model.unknown_classes[0]}, so this is a plain "
+            f"{model.model_type} model. Whatever its own code changes is not timed."
+        )
+    if type(every := file.get("moe_layer_freq")) is int and every > 1:
+        yield "transformers does not follow moe_layer_freq, so too many layers have experts."
     if file.get("quantization_config") and not card.serving.scheme:
         yield (
             f"The model's quantization_config is not followed: this step is timed in "

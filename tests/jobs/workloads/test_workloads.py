@@ -213,6 +213,8 @@ def test_only_sliding_layers_have_a_window_and_only_if_it_hides_keys(job):
     }
     assert attentions(job(GPT_OSS, context=128)) == {"attention": (36, [1, 64, 1, 128, 64], None)}
     assert attentions(job(MIXTRAL | {"sliding_window": 512}))["attention"][2] == 511
+    listed = attentions(job(MIXTRAL | {"sliding_window": [None, 512, 512, 512]}))
+    assert [(count, window) for count, _, window in listed.values()] == [(8, None), (24, 511)]
     assert attentions(job(QWEN2))["attention"][2] is None  # its window is switched off
 
 
@@ -242,6 +244,26 @@ def test_a_layer_with_no_op_has_its_projections_and_is_named(job):
     data = job(MAMBA)
     assert data["untimed"] == ["MambaMixer in 64 layers"]
     assert data["sweeps"]["mixer_in_proj"]["shapes"] == [[1, 2560, 10240]]
+    sweeps = job(MAMBA, tp=2)["sweeps"]
+    assert sweeps["mixer_out_proj"]["shapes"] == [[1, 2560, 2560]]
+    assert sweeps["all_reduce"]["count"] == 64
+
+
+def test_heads_with_a_size_of_their_own_need_not_divide_the_hidden_size(job):
+    sweeps = job(LLAMA | {"num_attention_heads": 24, "head_dim": 128})["sweeps"]
+    assert sweeps["o_proj"]["shapes"] == [[1, 24 * 128, 8192]]
+
+
+def test_experts_that_share_their_matrices_are_still_experts(job):
+    config = {"model_type": "dbrx", "d_model": 512, "n_heads": 4, "n_layers": 2, "vocab_size": 99}
+    config["attn_config"] = {"kv_n_heads": 2, "rope_theta": 1e4}
+    config["ffn_config"] = {"ffn_hidden_size": 768, "moe_num_experts": 16, "moe_top_k": 4}
+    assert job(config)["sweeps"]["experts_down_proj"]["shapes"] == [[16, 4, 768, 512]]
+
+
+def test_a_class_that_the_library_lacks_gets_a_warning(saved):
+    [note] = farm.workload(saved(BERT | {"architectures": ["OwnBert"]})).notes
+    assert "no OwnBert" in note
 
 
 def test_a_hybrid_without_experts_needs_none_of_their_keys(job):
@@ -263,6 +285,8 @@ def test_an_encoder_reads_all_its_tokens_at_once_and_has_no_cache(job):
         "pooler_dense": (1, 8, 768, 768),
     }
     assert "params" not in sweeps["attention"]
+    tagger = job(BERT | {"architectures": ["BertForTokenClassification"]})
+    assert tagger["sweeps"]["classifier"]["shapes"] == [[512, 768, 2]]
 
 
 def test_kv_heads_are_copied_when_there_are_more_cards(job):
@@ -311,6 +335,7 @@ def test_sparse_attention_is_dense_up_to_its_cap(job, tokens):
         {"model_type": "renamed", "architectures": ["DeepseekV3ForCausalLM"]},
         {"hidden_size": "7168", "num_hidden_layers": 61.0, "routed_scaling_factor": 2},
         {"rope_scaling": {"type": "unheard_of"}, "torch_dtype": "auto", "pad_token_id": 10**6},
+        {"hidden_act": "swiglu", "problem_type": "odd", "architectures": 5},
         {"attention_bias": 0, "moe_layer_freq": 1, "tie_word_embeddings": None},
     ],
 )
@@ -433,6 +458,13 @@ def test_weights_and_cache_past_the_cards_memory_get_a_warning(saved):
         (LLAMA | {"num_hidden_layers": 10**8}, {}, "num_hidden_layers: .* the limit is 1,024"),
         (LLAMA | {"num_attention_heads": 60}, {}, "cannot build a llama model .* multiple"),
         (LLAMA | {"num_key_value_heads": 7}, {}, "num_key_value_heads: 7 does not divide"),
+        (
+            {key: QWEN2[key] for key in QWEN2 if "key_value" not in key},
+            {},
+            "num_key_value_heads: the key is missing",
+        ),
+        (QWEN3 | {"head_dim": None}, {}, "head_dim: the key is missing"),
+        (LITE | {"first_k_dense_replace": None}, {}, "first_k_dense_replace: the key is missing"),
         (LLAMA, {"ep": 2}, "--ep deals out experts"),
         (MIXTRAL, {"ep": 3}, "--ep 3 does not divide the model's 8 experts"),
         (QWEN2_MOE, {"tp": 4, "ep": 6}, "neither a multiple nor a divisor"),

@@ -16,6 +16,7 @@ from typing import Any
 import torch
 import transformers
 from huggingface_hub import constants as hub
+from transformers.activations import ACT2CLS
 from transformers.models.auto import modeling_auto
 from transformers.models.auto.configuration_auto import CONFIG_MAPPING
 
@@ -36,13 +37,15 @@ class Built:
     config: Any
     model: transformers.PreTrainedModel
     is_encoder: bool
+    is_as_named: bool  # the file's `architectures` names the model's class
+    unknown_names: tuple[str, ...]  # those there that the library lacks
 
 
 def build(file: ConfigKeys) -> Built:
     with _offline_and_quiet():
         config_class = _config_class(file)
         try:
-            config = config_class.from_dict(settings_for(config_class, file))
+            config = _config(config_class, settings_for(config_class, file))
             if config.is_encoder_decoder or not hasattr(config, "num_hidden_layers"):
                 raise file.error(
                     "model_type",
@@ -52,7 +55,10 @@ def build(file: ConfigKeys) -> Built:
             model_class = _model_class(config, file)
             config._attn_implementation = "eager"
             with torch.device("meta"):
-                return Built(config, model_class(config), _is_encoder(config))
+                model = model_class(config)
+            names = _architecture_names(file)
+            unknown = tuple(name for name in names if not hasattr(transformers, name))
+            return Built(config, model, _is_encoder(config), model_class.__name__ in names, unknown)
         except InputError:
             raise
         except Exception as error:  # the library has no one error for sizes that do not agree
@@ -78,6 +84,20 @@ def _offline_and_quiet() -> Iterator[None]:
     finally:
         hub.HF_HUB_OFFLINE = was_offline
         logging.disable(level)
+
+
+def _config(config_class: Any, settings: dict[str, Any]) -> Any:
+    """Some classes refuse two things that change no weight: an activation that the library lacks,
+    and heads that do not divide the hidden size although they have a size of their own."""
+    if str(settings.get("hidden_act")) not in ACT2CLS:
+        settings.pop("hidden_act", None)
+    hidden_size, heads = settings.get("hidden_size"), settings.get("num_attention_heads")
+    has_head_size = settings.get("head_dim") or settings.get("v_head_dim")
+    if not (has_head_size and type(hidden_size) is type(heads) is int and hidden_size % heads):
+        return config_class.from_dict(settings)
+    config = config_class.from_dict(settings | {"hidden_size": hidden_size * heads})
+    config.hidden_size = hidden_size
+    return config
 
 
 def _config_class(file: ConfigKeys) -> Any:
@@ -115,10 +135,14 @@ def _named_classes(file: ConfigKeys) -> Iterator[Any]:
         yield from _named_classes(file.outer)
 
 
-def _architectures(file: ConfigKeys) -> Iterator[Any]:
+def _architecture_names(file: ConfigKeys) -> list[str]:
     names = file.keys.get("architectures")
-    for name in names[:8] if isinstance(names, list) else ():
-        model = getattr(transformers, str(name), None)
+    return [str(name)[:80] for name in names[:8]] if isinstance(names, list) else []
+
+
+def _architectures(file: ConfigKeys) -> Iterator[Any]:
+    for name in _architecture_names(file):
+        model = getattr(transformers, name, None)
         if isinstance(model, type) and getattr(model, "config_class", None):
             yield model
 

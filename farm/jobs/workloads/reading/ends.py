@@ -25,13 +25,16 @@ def read_ends(built: Built, file: ConfigKeys, is_encoder: bool) -> Ends:
     tables = {one.weight for one in model.modules() if isinstance(one, torch.nn.Embedding)}
     looked_up = sum(table.numel() for table in tables)
     is_tied = file.get("tie_word_embeddings") or getattr(config, "tie_word_embeddings", False)
-    if _lacks_head(built, file):
+    # A model of several senses keeps the output head outside its language model.
+    if not (is_encoder or built.is_as_named or model.get_output_embeddings()):
         projections.append(head)
         weights += head.k * head.n * (not is_tied)
     if is_tied:
         looked_up -= sum(one.k * one.n for one in projections if one.name == head.name)
     # A decoder samples only each request's last token.
-    last = _PER_REQUEST if is_encoder else (*_PER_REQUEST, head.name)
+    last: tuple[str, ...] = _PER_REQUEST if is_encoder else (*_PER_REQUEST, head.name)
+    if "TokenClassification" in type(model).__name__:
+        last = ()
     is_listed = any(re.search(r"\.\d+\b", one.name) for one in projections)
     return Ends(
         per_token=tuple(one for one in projections if not one.name.startswith(last)),
@@ -50,9 +53,3 @@ def _projections(built: Built, parts: list[Part]) -> Iterator[Projection]:
             yield replace(matrix, name="lm_head", split="n")
         elif not _OTHER_SENSES.search(matrix.name):
             yield replace(matrix, name=matrix.name.removeprefix(prefix))
-
-
-def _lacks_head(built: Built, file: ConfigKeys) -> bool:
-    """A model of several senses keeps the output head outside its language model."""
-    is_asked_for = type(built.model).__name__ in (file.keys.get("architectures") or ())
-    return not (built.is_encoder or is_asked_for or built.model.get_output_embeddings())

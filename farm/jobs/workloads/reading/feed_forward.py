@@ -33,8 +33,10 @@ def feed_forward(part: Part, context: Context) -> FeedForward | None:
 def experts(part: Part, holder: Part, context: Context) -> Experts | None:
     """The experts' matrices are stacked, as inputs by outputs in some models and not in others."""
     up, down = part.find("(gate_)?up_proj"), part.find("down_proj")
-    if not (up and down and re.search(r"(^|\.)experts$", part.name)):
+    if not re.search(r"(^|\.)experts$", part.name):
         return None
+    if not (up and down):
+        return _joined_experts(part, holder, context)
     layouts = [(up.k, up.n, down.k, down.n), (up.n, up.k, down.n, down.k)]
     layouts.sort(key=lambda sizes: sizes[0] != context.hidden_size)
     per_token = max(one.size("top_k") for one in holder.walk()) or context.setting(*_PER_TOKEN)
@@ -46,6 +48,18 @@ def experts(part: Part, holder: Part, context: Context) -> Experts | None:
             activation = _activation(part, context)
             return Experts(down.groups, per_token, in_size, width, up_width > width, activation)
     return None
+
+
+def _joined_experts(part: Part, holder: Part, context: Context) -> Experts | None:
+    """Each of three matrices may also hold all the experts' rows, one expert after another."""
+    count, matrices = max(one.size("moe_num_experts") for one in part.walk()), part.all_matrices()
+    shapes = [(matrix.k, matrix.n) for matrix in matrices]
+    if not (count and shapes and holder.size("top_k")) or shapes != shapes[:1] * 3:
+        return None
+    part.remove(*matrices)
+    in_size, rows = shapes[0]
+    activation = _activation(part, context)
+    return Experts(count, holder.size("top_k"), in_size, rows // count, True, activation)
 
 
 def router(holder: Part, context: Context) -> Router | None:

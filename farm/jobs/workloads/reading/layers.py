@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -11,7 +12,6 @@ from farm.jobs.workloads.architecture import (
     Architecture,
     Attention,
     Block,
-    Experts,
     Layer,
     Projection,
     Untimed,
@@ -37,14 +37,14 @@ def read_architecture(file: ConfigKeys) -> Architecture:
     built = build(file)
     config = built.config
     path, stack = _stack(built.model, file)
-    layers = Counter(_layers(built, file, path, stack))
-    blocks = [block for layer in layers for block in layer.blocks]
     widths = {size for weight in stack.parameters() for size in weight.shape}
-    has_experts = any(isinstance(block, Experts) for block in blocks)
+    has_experts = any("experts" in name for name, _ in stack.named_parameters())
     assumed = tuple(assumed_sizes(config, file, widths, has_experts))
     # The library saves every key of a model, except where it is nested in another.
     if assumed and not (file.outer and file.outer.get("model_type")):
         raise file.error(assumed[0][0], f"the key is missing, and {config.model_type} needs it")
+    layers = Counter(_layers(built, file, path, stack))
+    blocks = [block for layer in layers for block in layer.blocks]
     is_causal = {block.reach.is_causal for block in blocks if isinstance(block, Attention)}
     is_encoder = built.is_encoder or is_causal == {False}
     has_rms_norms = any(re.search("RMS|Rms", type(one).__name__) for one in stack.modules())
@@ -63,6 +63,7 @@ def read_architecture(file: ConfigKeys) -> Architecture:
         weights=layer_weights + ends.weights,
         longest_request=getattr(config, "max_position_embeddings", None) or 0,
         assumed=assumed,
+        unknown_classes=built.unknown_names,
     )
 
 
@@ -125,6 +126,8 @@ def _recognised(holder: Part, context: Context, known: set[Part]) -> Iterator[Bl
         if block := next(filter(None, (read(part, context) for read in _READERS)), None):
             known.add(part)
             yield block
+        if block and any(one.sizes.get("relative_attention") for one in part.walk()):
+            yield Untimed(f"the relative positions of {part.kind}")
         yield from _recognised(part, context, known)
         if gate := holder.find("shared_expert_gate"):  # it scales the shared expert's output
             holder.remove(gate)
@@ -142,7 +145,7 @@ def _rest(part: Part, known: set[Part]) -> Iterator[Block]:
     if known.isdisjoint(part.walk()):
         if part.all_matrices() or any(one.is_convolution for one in part.walk()):
             yield Untimed(part.kind)
-            yield from _taken(part)
+            yield from map(_as_served, _taken(part))
         return
     if part.matrices and part in known:
         names = ", ".join(matrix.name.rpartition(".")[2] for matrix in part.matrices)
@@ -152,3 +155,10 @@ def _rest(part: Part, known: set[Part]) -> Iterator[Block]:
     yield from part.matrices
     for inner in part.parts:
         yield from _rest(inner, known)
+
+
+def _as_served(matrix: Projection) -> Projection:
+    """A server divides any mixer's heads, although the library's plan often leaves them whole."""
+    if re.search(r"\.(in|qkv|[qkv])_proj$", matrix.name):
+        return replace(matrix, split="n")
+    return replace(matrix, split="k") if re.search(r"\.(out|o)_proj$", matrix.name) else matrix

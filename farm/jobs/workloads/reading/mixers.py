@@ -62,7 +62,9 @@ def _reach(part: Part, context: Context) -> Reach:
         return Reach(is_causal, chunk=context.setting("attention_chunk_size"))
     has_window = "sliding" in context.kind or "compressed" in context.kind
     window = part.size("sliding_window") or context.setting("sliding_window")
-    return Reach(is_causal, window * has_window, picked=context.setting("index_topk"))
+    if any(one.sizes.get("attention_type") == "local" for one in part.walk()):
+        has_window, window = True, context.setting("window_size")
+    return Reach(is_causal, max(0, window) * has_window, picked=context.setting("index_topk"))
 
 
 def grouped_attention(part: Part, context: Context) -> GroupedAttention | None:
@@ -126,7 +128,9 @@ def _rotary_size(part: Part, context: Context, head_size: int) -> int:
     if not isinstance(rope, dict):
         return min(head_size, context.setting("rotary_dim"))
     share = (rope.get(context.kind) or rope).get("partial_rotary_factor") or 1
-    return min(head_size, int(head_size * share)) // 2 * 2
+    if type(share) not in (int, float) or not 0 < share <= 1:
+        raise context.file.error("partial_rotary_factor", "expected a number from 0 to 1")
+    return int(head_size * share) // 2 * 2
 
 
 def latent_attention(part: Part, context: Context) -> LatentAttention | None:

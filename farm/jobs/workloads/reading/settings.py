@@ -20,11 +20,16 @@ MAX_COUNTED = 1 << 16
 # These keys change no weight's shape. Some of them name code to fetch and run.
 _UNNEEDED = re.compile(
     r"^_|_token_(id|index)$|(_eps|epsilon|dropout|initializer_range|dtype|_limit|_implementation)$"
-    r"|^(auto_map|quantization_config|rope_scaling|rope_theta|use_cache|model_type)$"
+    r"|^(auto_map|quantization_config|rope_scaling|rope_theta|use_cache|model_type|problem_type)$"
 )
 _SIZES = ("hidden_size", "num_hidden_layers", "num_attention_heads", "vocab_size")
 _WIDTHS = ("intermediate_size", "moe_intermediate_size", "kv_lora_rank")
-_OF_EXPERTS = ("num_experts", "num_local_experts", "n_routed_experts", "num_experts_per_tok")
+_OF_HEADS = ("num_key_value_heads", "head_dim")
+_OF_LATENT_HEADS = ("qk_nope_head_dim", "qk_rope_head_dim", "v_head_dim")
+_OF_EXPERTS = (
+    *("num_experts", "num_local_experts", "n_routed_experts", "num_experts_per_tok"),
+    *("n_shared_experts", "first_k_dense_replace"),
+)
 
 
 def settings_for(config_class: type, file: ConfigKeys) -> dict[str, Any]:
@@ -36,6 +41,10 @@ def settings_for(config_class: type, file: ConfigKeys) -> dict[str, Any]:
         allowed = set(re.findall(r"\w+", types.get(key, "Any"))) - {"class", "typing"}
         if value is None and key == "n_shared_experts":
             value = 0
+        if key == "sliding_window" and value and isinstance(value, list):  # one for each layer
+            kinds = ["sliding_attention" if window else "full_attention" for window in value]
+            settings["layer_types"] = kinds * (MAX_LAYERS // len(kinds) + 1)
+            value = next(filter(None, value), None)
         try:
             if value is not None or allowed & {"None", "Optional", "Any"}:
                 settings[key] = _within_limits(key, _typed(key, value, allowed - {"None"}))
@@ -86,10 +95,15 @@ def assumed_sizes(
     fields = config.__dataclass_fields__
     keys = {key: value for key, value in file.keys.items() if value is not None}
     names = set(keys) | {config.attribute_map.get(key) for key in keys}
+    names |= {"n_shared_experts"} & set(file.keys)  # null means none
+    names |= {"first_k_dense_replace"} if "mlp_layer_types" in keys else set()
     # A size that the file holds under an older name has been read from there.
-    renamed = [value for key, value in keys.items() if key not in fields]
-    for key in (*_SIZES, *_WIDTHS, *_OF_EXPERTS * has_experts):
+    renamed = [value for key, value in keys.items() if key not in fields and type(value) is int]
+    of_heads = _OF_LATENT_HEADS if "kv_lora_rank" in fields else _OF_HEADS
+    for key in (*_SIZES, *_WIDTHS, *of_heads, *_OF_EXPERTS * has_experts):
         size = fields[key].default if key in fields and key not in names else None
-        is_used = key not in _WIDTHS or size in widths
-        if type(size) is int and is_used and size not in renamed and size == getattr(config, key):
+        if type(size) is not int or size in renamed or size != vars(config).get(key, size):
+            continue
+        is_implied = key == "head_dim" and size * config.num_attention_heads == config.hidden_size
+        if not is_implied and (key not in _WIDTHS or size in widths):
             yield key, size
