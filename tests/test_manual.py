@@ -81,7 +81,7 @@ def test_the_examples_print_what_is_shown(command, page, real_compiler):
         _, timed, chosen = outputs
         assert "has times for 30 of 30 trials" in timed
         assert (
-            chosen.count(" of 3 ") == 12 == chosen.count("# 1. ") <= chosen.count("_tile_shapes(")
+            chosen.count(" of 3 ") == 10 == chosen.count("# 1. ") <= chosen.count("_tile_shapes(")
         )
 
 

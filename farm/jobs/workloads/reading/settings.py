@@ -101,8 +101,9 @@ def assumed_sizes(
     renamed = [value for key, value in keys.items() if key not in fields and type(value) is int]
     of_heads = _OF_LATENT_HEADS if "kv_lora_rank" in fields else _OF_HEADS
     for key in (*_SIZES, *_WIDTHS, *of_heads, *_OF_EXPERTS * has_experts):
-        size = fields[key].default if key in fields and key not in names else None
-        if type(size) is not int or size in renamed or size != vars(config).get(key, size):
+        stored = config.attribute_map.get(key, key)
+        size = fields[key].default if key in fields and names.isdisjoint((key, stored)) else None
+        if type(size) is not int or size in renamed or size != vars(config).get(stored):
             continue
         is_implied = key == "head_dim" and size * config.num_attention_heads == config.hidden_size
         if not is_implied and (key not in _WIDTHS or size in widths):
