@@ -215,6 +215,24 @@ def lacking_text(step: Step) -> str:
     return " ".join(texts)
 
 
+def lacking_texts(steps: Sequence[Step]) -> list[str]:
+    """Why totals are incomplete. Devices that lack the same share a text."""
+    devices: dict[str, list[str]] = {}
+    for step in steps:
+        if not step.complete:
+            devices.setdefault(lacking_text(step), []).append(step.device)
+    return [
+        f"The total on {first_few(names, _MOST_NAMES)} is incomplete. {text}"
+        for text, names in devices.items()
+    ]
+
+
+def assumed_us(step: Step) -> float:
+    """The part of the total that rests on assumed links."""
+    unmeasured = step.communication.filter(pc.field("board_error").is_null())
+    return pc.sum(unmeasured["total_us"]).as_py() or 0.0
+
+
 def remarks(step: Step, with_range: bool = True) -> list[str]:
     """What a reader must know to trust the total. `with_range` adds its range on a board."""
     found = []
@@ -223,7 +241,7 @@ def remarks(step: Step, with_range: bool = True) -> list[str]:
     if step.total_us and step.timing != "measured":
         found.append(_range_remark(step, with_range))
     talking = step.communication.filter(pc.field("total_us").is_valid())
-    if talking["board_error"].null_count:
+    if assumed_us(step):
         found.append("Communication that has no board data rests on assumed links.")
     if unchecked := len(step.rows.filter(pc.field("status") == "unchecked")) - len(talking):
         found.append(f"The values of {counted(unchecked, 'winner')} are unchecked.")

@@ -8,7 +8,7 @@ import pytest
 
 import farm
 from farm.analysis.ranking.total_change import total_changes
-from farm.report.step import total_text
+from farm.report.step import lacking_texts, total_text
 from farm.report.text.comparison import comparison_lines
 from farm.report.text.step import steps_lines, totals_lines
 from farm.report.text.summary import summary_lines
@@ -17,9 +17,9 @@ from farm.store.schema import TOTAL_SCHEMA
 from farm.store.step import Step
 
 
-def step(*times_us, device="b3", untimed=(), failed_run_id=None):
-    """Sweep `sN` has the Nth time, where None means no winner. Communication takes 40 us."""
-    named = {f"s{n}": time_us for n, time_us in enumerate(times_us, 1)} | {"talk": 40}
+def step(*times_us, device="b3", untimed=(), failed_run_id=None, talk_us=40):
+    """Sweep `sN` has the Nth time, where None means no winner."""
+    named = {f"s{n}": time_us for n, time_us in enumerate(times_us, 1)} | {"talk": talk_us}
     total_us = sum(filter(None, named.values()))
     rows = [
         {"sweep": name, "op": "all_reduce" if name == "talk" else "relu", "count": 1}
@@ -70,8 +70,21 @@ def test_devices_stand_side_by_side_and_one_that_lacks_a_winner_is_not_the_faste
     assert "sweep b3 b4 gap s2 50.00 80.00 refused talk 40.00 40.00 40.00 s1" in words(lines)
     assert "On gap: The total is incomplete." in words(lines)
     assert lines[-1] == "Fastest device: b3, with 100.00 us simulated"
+    assert lacking_texts(steps) == [
+        "The total on gap is incomplete. It lacks 1 of 3 problems, for want of a winner: s2."
+    ]
     many = [step(n, device=f"ascend950dt_{n}") for n in range(1, 9)]
     assert "on 3 of 8 devices" in words(steps_lines(many, 80, everything=False))
+
+
+def test_a_lead_that_assumed_links_could_undo_is_called_so():
+    def answer(rival):
+        return words(steps_lines([rival, step(60)], 80, everything=False)).split("100.00 us")[-1]
+
+    close = answer(step(60, device="b4", talk_us=43))
+    assert close == " simulated. Its lead of 3.0% over b4 rests on assumed links."
+    assert answer(step(63, device="b4")) == " simulated"
+    assert answer(step(160, device="b4", talk_us=43)) == " simulated"
 
 
 MAMBA = ("mamba",)
@@ -99,9 +112,9 @@ def test_what_a_total_lacks_is_never_taken_for_a_gain(a, b, verdict, text):
     assert text in verdict_text(change, with_devices=False)
 
 
-def job(name, dtype="float16", head=""):
+def job(name, dtype="float16", head="", count=10):
     sweeps = [
-        {"name": f"s{n}", "op": "relu", "count": 10, "shapes": [[n, 64]], "dtypes": dtype}
+        {"name": f"s{n}", "op": "relu", "count": count, "shapes": [[n, 64]], "dtypes": dtype}
         | {"tiles": [[1, 64], [2, 64]]}
         for n in (1, 2, 3)
     ]
@@ -150,3 +163,20 @@ def test_totals_judge_only_steps_whose_problems_differ_and_hide_no_wrong_kernel(
 
     ok, text = compared("float16", times(0.7, 9))
     assert not ok and text.endswith("FAILED: 1 regression at a threshold of 5%")
+
+
+@pytest.mark.parametrize(
+    ("count", "planted", "ending"),
+    [
+        (20, None, "FAILED: B's total is 100.0% higher"),
+        (5, None, "ok: B's total is 50.0% lower"),
+        (5, 9, "FAILED: 1 trial slower; B's total is 50.0% lower"),
+        (5, "failed", "FAILED: 1 trial newly failing; B's total is 50.0% lower"),
+    ],
+)
+def test_steps_whose_counts_differ_are_judged_by_totals_and_trials(stored, count, planted, ending):
+    stored(job("plain"), times(1), "old")
+    stored(job("new", count=count), times(1, planted))
+    found = farm.compare("old", "latest")
+    assert found.ok == ending.startswith("ok")
+    assert words(comparison_lines(found, 80)).endswith(ending)

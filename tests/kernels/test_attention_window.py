@@ -42,6 +42,9 @@ def test_the_work_is_that_of_the_keys_that_are_seen():
     [
         (1, 9000, 4096, False),
         (3, 9000, 4096, True),
+        (1, 4100, 4095, True),
+        (1, 4096, 4095, True),
+        (1025, 1025, 1023, True),
         (300, 300, 127, True),
         (300, 300, 20, False),
         (200, 150, 1, False),

@@ -62,6 +62,21 @@ def test_the_check_names_a_planted_bug(kernel, message):
     assert message in faults([2, 32, 3, 3000, 64], "bfloat16", kernel)[0]
 
 
+@pytest.mark.parametrize(("tile", "parts"), [(4096, 2), (1024, 8), (256, 2), (1, 2)])
+def test_the_check_fails_parts_whose_best_keys_are_not_merged(tile, parts):
+    """The parts take tiles of keys in turn."""
+    check = INDEXER.check(FUSED.case([1, 64, 1, 8192, 32], "bfloat16", top_k=2048), 0)
+    places = torch.arange(8192).view(-1, parts, tile).transpose(0, 1).flatten(1)
+
+    def unmerged(q, k, weights):
+        best = [own[by_torch(q, k[:, own], weights, 2048 // parts)] for own in places]
+        return torch.cat(best, -1).int()
+
+    probes = list(check.probes())
+    assert not any(check.fault(p, [by_torch(*p.inputs, 2048)], None, None) for p in probes)
+    assert any(check.fault(p, [unmerged(*p.inputs)], None, None) for p in probes)
+
+
 def test_the_work_is_that_of_the_keys_that_are_seen():
     case = FUSED.case([2, 4, 3, 10, 8], "float16", top_k=5, causal=True)
     assert INDEXER.flops(case) == 2 * (8 + 9 + 10) * 4 * 8 * 2

@@ -22,6 +22,7 @@ from farm.ops.checks.telling_inputs import marked_places
 
 _REFERENCE_SCORES = 1 << 22  # held at a time, so that long sequences need little host memory
 _MARKED_KEYS = 16  # in a head; bfloat16 results still show the loss of one
+_MOST_EDGE_SHARE = 0.25  # of the weight of a query's ordinary keys
 _MOST_STEERING_FEATURES = 16
 _STEERING_SHRINK = 32  # a power of two, so that it scales exactly
 
@@ -100,19 +101,23 @@ class AttentionCheck(Check):
                 *(tensor.flatten(0, 1) for tensor in (inputs[0], *self._k_and_v(caches)))
             )
 
+    def _value_sizes(self) -> torch.Tensor:
+        """By key. Some queries average few values. Were those as large as the rest, their results
+        would be much larger than the others', and so would the tolerance that all share."""
+        keys = self.shape[3]
+        if self.params["causal"]:
+            fewest_averaged = torch.arange(1, keys + 1).clamp(min=int(self.own_keys[0]) + 1)
+        else:
+            fewest_averaged = torch.arange(keys, 0, -1).clamp(min=self.window + 1)
+        return (fewest_averaged / self.row_length).clamp(max=1).sqrt()
+
     def _mark_keys(self, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> None:
         """Marked keys draw the last query through a feature that the other queries lack. To those
         they are ordinary keys. With a window, the first query is drawn too, and the keys on both
         sides of these two queries' edges are marked."""
         (keys, head_size), feature = self.shape[3:], self.first_feature
         seen = self.window + 1  # by the last query
-        # Some queries average few values. Were those as large as the rest, their results would
-        # be much larger than the others', and so would the tolerance that all share.
-        if self.params["causal"]:
-            v *= (torch.arange(1, keys + 1) / seen).clamp(max=1).sqrt()[:, None]
-        elif seen < self.row_length:
-            keys_from_here = torch.arange(keys, 0, -1).clamp(seen, self.row_length)
-            v *= (keys_from_here / self.row_length).sqrt()[:, None]
+        v *= (sizes := self._value_sizes())[:, None]
         q[..., feature] = 0
         q[:, -1, feature] = self.spread * head_size**0.25
         last_queries = q[:, -1].unflatten(0, (len(k), -1))  # by group
@@ -129,6 +134,9 @@ class AttentionCheck(Check):
             places = torch.tensor([[*edges, *row] for row in (places + keys - seen).tolist()])
             shares = torch.cat([torch.full([len(edges)], 2), shares])
         shares = (shares * self._averaging_over(seen)).clamp(max=1) / 8
+        if self.params["window"]:  # a key at the edge makes up in weight for a small value
+            at_edge = torch.as_tensor(places) <= keys - seen
+            shares = shares.where(~at_edge, (shares / sizes[places]).clamp(max=_MOST_EDGE_SHARE))
         wanted = scores.logsumexp(-1).mean(-1)[heads] + shares.log()
         per_score = sqrt(head_size) / float(q[0, -1, feature])
         if self.params["inputs"] != "large":

@@ -14,6 +14,7 @@ from farm.ops.checks.telling_inputs import marked_places
 _HELD_TERMS = 1 << 20  # at a time; a score has a term for each head
 _MOST_MARKED_KEYS = 16  # of a request
 _DISTINCT_KEYS = 7  # among the inputs that are full of ties
+_STANDING_OUT = 4  # how many times larger the best keys are than the rest, where they crowd
 _UNSEEN, _TOO_LOW, _CLOSE, _NEEDED = range(4)  # a key's standing with a query
 
 
@@ -78,11 +79,33 @@ class IndexerCheck(Check):
         return self._probe(inputs, USUAL_TITLES[self.params["inputs"]])
 
     def hard_probes(self, usual: Probe) -> Iterator[Probe]:
-        """Negative scores lose to padding that was not masked, and ties trouble a threshold."""
+        """Negative scores lose to padding that was not masked, and ties trouble a threshold.
+        Best keys that cluster are lost if each part of the keys gives only its share."""
         (q, k, weights), hard = usual.inputs, Usual(size=1.0, atol=0.0)
-        yield self._probe([q, k, -weights.abs()], "weights that are all negative", hard)
+        negative, positive = -weights.abs(), weights.abs()
+        title = "weights that are all negative, with the best keys last"
+        yield self._probe([q, self._best_first(q, k, negative).flip(1), negative], title, hard)
+        crowded = self._crowded(self._best_first(q, k, positive))
+        yield self._probe([q, crowded, positive], "best keys that crowd near the start", hard)
         repeated = k[:, torch.arange(k.shape[1]) % _DISTINCT_KEYS]
         yield self._probe([q, repeated, weights], "keys that repeat, so that scores tie", hard)
+
+    def _best_first(self, q: torch.Tensor, k: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
+        """Each request's keys, in the order of its last query's scores."""
+        ranked = torch.empty_like(k)
+        for batch, own in enumerate(k):
+            scores, _ = self._scores(*self.exact_inputs([q[batch, -1:], own, weights[batch, -1:]]))
+            ranked[batch] = own[scores[0].argsort(descending=True, stable=True)]
+        return ranked
+
+    def _crowded(self, ranked: torch.Tensor) -> torch.Tensor:
+        """The best keys stand out, so that no other can stand in for one. A few others are
+        shuffled among them, or parts that take tiles in turn would hold equal shares."""
+        top_k, generator = self.params["top_k"], torch.Generator().manual_seed(self.seed)
+        ranked[:, top_k:] /= _STANDING_OUT
+        for crowd in ranked[:, : top_k * 3 // 2]:
+            crowd.copy_(crowd[torch.randperm(len(crowd), generator=generator)])
+        return ranked
 
     def make_telling(self, *inputs: torch.Tensor) -> None:
         """Keys at both ends and between them draw the last query. Under a mask, each query is

@@ -55,7 +55,7 @@ def add_steps(page: Page, ask: Ask, steps: Sequence[Step]) -> None:
         by_total = sorted(steps, key=lambda each: each.total_us or inf)
         totals = [Bar(s.device, s.total_us or 0, _total(s), s.device) for s in by_total]
         page.bars(step.TOTAL_NAME, totals, devices)
-    for lacking in dict.fromkeys(step.lacking_text(each) for each in steps if not each.complete):
+    for lacking in step.lacking_texts(steps):
         page.alert(lacking)
     page.text(*map(step.saving_text, steps))
     costliest = _costliest_rows(steps, most=max(MAX_BARS // 2, MAX_BARS // len(steps)))

@@ -72,7 +72,20 @@ def _answer(steps: Sequence[Step]) -> str:
     if best.missing:
         return "No device has a winner for every problem, so every total is incomplete."
     text = f"Fastest device: {best.device}, with {time_text(best.total_us)} us {timing}"
-    return text + ", incomplete" * (not best.complete)
+    return text + ", incomplete" * (not best.complete) + _doubt(best, steps)
+
+
+def _doubt(best: Step, steps: Sequence[Step]) -> str:
+    """A lead rests on assumed links if the two devices' times on them differ, and could undo it."""
+    for rival in _fastest_first(steps):
+        if rival is best or rival.timing != best.timing or rival.missing:
+            continue
+        lead_us = (rival.total_us or 0) - (best.total_us or 0)
+        less_us, more_us = sorted(map(words.assumed_us, (best, rival)))
+        if best.total_us and less_us < more_us and 0 < lead_us <= more_us:
+            lead = f"{lead_us / best.total_us:.1%}"
+            return f". Its lead of {lead} over {rival.device} rests on assumed links."
+    return ""
 
 
 def _step_lines(step: Step, most: int, width: int) -> Iterator[str]:
