@@ -36,6 +36,7 @@ def in_sequence(outcomes: Sequence[Outcome]) -> Outcome:
     return Outcome(
         status="unchecked",
         runtime_us=total(lambda each: each.runtime_us),
+        launch_us=total(lambda each: each.launch_us),
         cycles=total(lambda each: each.cycles),
         bytes=total(lambda each: each.bytes),
         hbm_bytes=total(lambda each: each.hbm_bytes),

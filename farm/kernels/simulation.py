@@ -81,6 +81,7 @@ class ProgramSimulation(Simulation):
             self.known,
             warnings=(*self.known.warnings, *hazards),
             runtime_us=timing.runtime_us,
+            launch_us=timing.loads()["launch"] / self.profile.clock_mhz,
             cycles=round(timing.cycles),
             bytes=timing.loaded_bytes + timing.stored_bytes,
             hbm_bytes=timing.hbm_bytes,

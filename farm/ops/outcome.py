@@ -39,6 +39,7 @@ class Outcome:
     max_abs_err: float | None = None
     max_rel_err: float | None = None
     runtime_us: float | None = None
+    launch_us: float | None = None  # the part of it until the last core has started
     cycles: int | None = None
     flops: int | None = None
     bytes: int | None = None  # moved between the cores and device memory, L2 hits included

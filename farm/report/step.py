@@ -243,7 +243,8 @@ def remarks(step: Step, with_range: bool = True) -> list[str]:
     talking = step.communication.filter(pc.field("total_us").is_valid())
     if assumed_us(step):
         found.append("Communication that has no board data rests on assumed links.")
-    if unchecked := len(step.rows.filter(pc.field("status") == "unchecked")) - len(talking):
+    winners = step.rows.filter(pc.field("status") == "unchecked")["trial_id"].unique()
+    if unchecked := len(winners) - len(talking["trial_id"].unique()):
         found.append(f"The values of {counted(unchecked, 'winner')} are unchecked.")
     if not step.complete:
         found.append(f"The total is incomplete. {lacking_text(step)}")

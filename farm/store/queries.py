@@ -155,7 +155,7 @@ ORDER BY status <> 'failed', op, device, shape, dtype, trial_id
 
 _REFUSALS = """
 SELECT rule, count(*) AS trials, arg_min(reason, trial_id) AS example,
-       count(*) FILTER (is_candidate) AS of_candidates
+       count(*) FILTER (is_candidate) AS of_candidates, arg_min(device, trial_id) AS example_device
 FROM history WHERE status = 'invalid' GROUP BY rule ORDER BY trials DESC, rule
 """
 

@@ -90,6 +90,7 @@ RESULT_SCHEMA = pa.schema(
         "launches": _TEXT,
         "is_candidate": _FLAG,
         "built_in_us": _REAL,
+        "launch_us": _REAL,
     },
     metadata=_METADATA,
 )

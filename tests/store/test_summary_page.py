@@ -81,3 +81,21 @@ def test_a_small_share_is_not_rounded_to_nothing():
     row = {"flop_per_s": None, "bytes_per_s": 3e9, "roof": "HBM"}
     assert rate_text(row | {"roof_share": 0.002}) == "3 GB/s, <1% of the HBM roof"
     assert rate_text(row | {"roof_share": 0.25}) == "3 GB/s, 25% of the HBM roof"
+
+
+def test_failures_are_alike_only_in_one_place_and_wording(store, record, trial):
+    file = "kernels/attention_variants/fused_add_v2.py"
+    reasons = [f"{file}:6: element {n} is off by {by}" for n, by in ((7, "1e-05"), (8, "nan"))]
+    reasons += [f"{file}:11: element 7 is off by 2", f"{file}:11: two programs write element 7"]
+    record(*(trial(size, "failed", reason=reason) for size, reason in enumerate(reasons, 1)))
+    lines = [line.strip() for line in page(store)]
+    assert [reason in lines for reason in reasons] == [True, False, True, True]
+    assert [line for line in lines if "like it" in line] == ["... and 1 more like it"]
+
+
+def test_a_warning_and_a_refusal_name_their_device_among_several(store, record, trial):
+    refused = trial(8, "invalid", device="b", rule="ub_capacity", reason="too large")
+    record(*(trial(size) for size in range(2, 9)), trial(1, warnings=["a race"]), refused)
+    lines = page(store)
+    assert "  ub_capacity: 1 trial, such as this on b" in lines
+    assert "  warning: a race (of add 1 float32 on d)" in lines

@@ -3,6 +3,7 @@
 import ast
 import linecache
 import re
+import sys
 from collections.abc import Callable, Iterator
 from functools import wraps
 from types import FrameType, FunctionType, TracebackType
@@ -14,6 +15,7 @@ from farm.frontends.tracing.source import syntax_tree, user_line
 
 _PLACE = re.compile(r"(.+?):(\d+): ")
 _HIDDEN_PACKAGES = ("farm", "contextlib")
+_LIBRARIES = {*sys.stdlib_module_names, "numpy", "torch"}
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -35,15 +37,18 @@ def _rewrite(error: BaseException) -> None:
     """A bug of the farm's own keeps its frames: it arises in one, and names no line."""
     entries = list(_entries(error.__traceback__))
     named = _named_line(error)
-    if not (named or isinstance(error, FarmError)) and _is_hidden(entries[-1].tb_frame):
+    is_worded = bool(named) or isinstance(error, FarmError)
+    if not is_worded and _is_hidden(entries[-1].tb_frame):
         return
     earlier = error.__cause__ or error.__context__
     # If the farm reworded an error from within this launch, that one has the kernel's frames.
     if earlier and earlier.__traceback__ and _is_hidden(earlier.__traceback__.tb_frame):
-        error.__cause__, error.__suppress_context__ = None, True
+        error.__cause__, error.__suppress_context__, is_worded = None, True, True
         if all(_is_hidden(entry.tb_frame) for entry in entries):
             entries = list(_entries(earlier.__traceback__))
     kept = [entry for entry in entries if not _is_hidden(entry.tb_frame)]
+    if is_worded:  # the message says it all, so a library's insides add nothing
+        kept = [entry for entry in kept if _package(entry.tb_frame) not in _LIBRARIES]
     lines = [(entry.tb_frame.f_code.co_filename, entry.tb_lineno) for entry in kept]
     # A Triton kernel is parsed, and any kernel's Program runs after its trace has returned.
     last = _entry_at(named) if named and named not in (user_line(), *lines) else None
@@ -59,7 +64,11 @@ def _entries(entry: TracebackType | None) -> Iterator[TracebackType]:
 
 
 def _is_hidden(frame: FrameType) -> bool:
-    return str(frame.f_globals.get("__name__")).partition(".")[0] in _HIDDEN_PACKAGES
+    return _package(frame) in _HIDDEN_PACKAGES
+
+
+def _package(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
 
 
 def _named_line(error: BaseException) -> Line | None:

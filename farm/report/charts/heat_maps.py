@@ -104,7 +104,8 @@ def add_pipe_maps(page: Page, ask: Ask, winners: Sequence[Row]) -> None:
         return
     page.section("Pipes")
     page.text(
-        "How busy each pipe is in each winner: aic on the cube cores, aiv on the vector ones."
+        "How busy each pipe is in each winner, once its core has started: "
+        "aic on the cube cores, aiv on the vector ones."
     )
     if len(simulated) > MAX_ROWS:
         page.text(f"Only the {MAX_ROWS} longest problems are drawn.")

@@ -10,6 +10,7 @@ from farm.base.text import counted, first_few
 from farm.report import step
 from farm.report.charts.page import Bar, Page
 from farm.report.charts.trials import PIPES, problem_name, rows_by_id, winning_configuration
+from farm.report.text.setbacks import has_devices
 from farm.runs.naming import Row
 from farm.store.queries import Summary
 from farm.store.step import Step
@@ -96,10 +97,10 @@ def add_costliest(page: Page, ask: Ask, found: Summary) -> None:
     """The winners of a run that is no step, the longest first."""
     won = found.problems.filter(pc.field("runtime_us") > 0)
     rows = won.sort_by([("runtime_us", "descending")]).slice(0, MAX_BARS).to_pylist()
-    has_devices = len(found.problems["device"].unique()) > 1
+    names_devices = has_devices(found)
     bars = [
         Bar(
-            problem_name(row) + f" on {row['device']}" * has_devices,
+            problem_name(row) + f" on {row['device']}" * names_devices,
             row["runtime_us"],
             f"{row['runtime_us']:,.2f} us {row['timing']}",
             _limit(row),
@@ -114,17 +115,36 @@ def add_costliest(page: Page, ask: Ask, found: Summary) -> None:
         page.bars(f"What won, and the time that it takes{which}", bars, _LIMITS, "Bound by:")
     if len(won) <= _MOST_PROBLEMS_WITH_PIPES:
         for row in rows_by_id(ask, [row["trial_id"] for row in rows]).values():
-            _add_pipes(page, row)
+            name = problem_name(row) + f" on {row['device']}" * names_devices
+            _add_launch(page, name, row)
+            _add_pipes(page, name, row)
 
 
-def _add_pipes(page: Page, row: Row) -> None:
+def _add_launch(page: Page, name: str, row: Row) -> None:
+    if not (launch_us := row["launch_us"]):
+        return
+    whole_us = row["runtime_us"]
+    parts = (
+        ("launching", launch_us, _OVERHEAD),
+        ("after the last core has started", whole_us - launch_us, ""),
+    )
+    bars = [Bar(part, us, f"{us:,.2f} us, {us / whole_us:.0%}", kind) for part, us, kind in parts]
+    caption = f"Where the time of {name} goes (bound by {row['bound']})"
+    page.bars(caption, bars, _LIMITS, longest=whole_us)
+
+
+def _add_pipes(page: Page, name: str, row: Row) -> None:
+    if row["bound"] == "launch":
+        # The pipes' shares leave the launch out, so they would point at the wrong cause.
+        page.text(f"{name} is bound by launching, which takes longer than any pipe's work.")
+        return
     busy = {pipe.removesuffix("_ratio"): row[pipe] for pipe in PIPES if row[pipe]}
     bars = [
         Bar(pipe, busy[pipe], f"{busy[pipe]:.0%}", _limit({"bound": pipe}))
         for pipe in sorted(busy, key=lambda pipe: -busy[pipe])
     ]
-    caption = f"Where the time of {problem_name(row)} goes: how busy each pipe is"
-    page.bars(caption + f" (bound by {row['bound']})", bars, _LIMITS, "Its work:", longest=1)
+    caption = f"How busy each pipe is in {name}, once its core has started"
+    page.bars(caption, bars, _LIMITS, "Its work:", longest=1)
 
 
 def _limit(row: Row) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from html import escape
@@ -16,7 +17,12 @@ from farm.base.text import printable
 
 Figure = dict[str, Any]  # plotly's data, layout and config, and `names` for page.js to place
 
-COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#5b3a9b", "#222")
+COLOURS = (
+    *("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#5b3a9b", "#222"),
+    *("#7f4f24", "#8a9a00", "#e0218a", "#9d0208"),
+)
+_UNFOLDED_ROWS = 30  # of a table; a click shows the rest
+_QUOTED_NAME = re.compile("`([^`]+)`")
 _GREY = "#9aa5b1"
 _LONG_CELL = 40  # characters; a narrow window scrolls rather than squeeze such a text
 
@@ -34,6 +40,10 @@ def label(*lines: str) -> str:
     return "<br>".join(escape(printable(line), quote=False) for line in lines if line)
 
 
+def _prose(text: str) -> str:
+    return _QUOTED_NAME.sub(r"<code>\1</code>", escape(text))
+
+
 class Page:
     """Every method takes plain text."""
 
@@ -49,13 +59,13 @@ class Page:
         self._body.append(f'<h2 id="{anchor}">{escape(title)}</h2>')
 
     def text(self, *paragraphs: str) -> None:
-        self._body += (f"<p>{escape(paragraph)}</p>" for paragraph in paragraphs if paragraph)
+        self._body += (f"<p>{_prose(paragraph)}</p>" for paragraph in paragraphs if paragraph)
 
     def lead(self, text: str) -> None:
         self._body.append(f"<p class=lead>{escape(text)}</p>")
 
     def alert(self, text: str) -> None:
-        self._body.append(f"<p class=alert>{escape(text)}</p>")
+        self._body.append(f"<p class=alert>{_prose(text)}</p>")
 
     def table(
         self,
@@ -63,18 +73,25 @@ class Page:
         rows: Iterable[Sequence[str]],
         right: Collection[int] = (),
         caption: str = "",
+        closing: Sequence[Sequence[str]] = (),
     ) -> None:
-        def line(tag: str, cells: Sequence[str]) -> str:
+        """The `closing` rows, such as a total, show even while a long table is folded."""
+
+        def line(tag: str, cells: Sequence[str], is_folded: bool = False) -> str:
             kinds = [
                 " class=number" if at in right else " class=long" * (len(cell) > _LONG_CELL)
                 for at, cell in enumerate(cells)
             ]
             pairs = zip(kinds, map(escape, cells), strict=True)
-            return "<tr>" + "".join(f"<{tag}{kind}>{text}</{tag}>" for kind, text in pairs)
+            start = f"<tr{' class=more' * is_folded}>"
+            return start + "".join(f"<{tag}{kind}>{text}</{tag}>" for kind, text in pairs)
 
-        lines = "\n".join([line("th", header), *(line("td", row) for row in rows)])
+        body = [line("td", row, at >= _UNFOLDED_ROWS) for at, row in enumerate(rows)]
+        lines = "\n".join([line("th", header), *body, *(line("td", row) for row in closing)])
+        fold = f"<details><summary>All {len(body):,} rows</summary></details>"
+        fold *= len(body) > _UNFOLDED_ROWS
         self._body += [f"<div class=caption>{escape(caption)}</div>"] * bool(caption)
-        self._body.append(f"<div class=table><table>{lines}</table></div>")
+        self._body.append(f"<div class=table><table>{lines}</table>{fold}</div>")
 
     def bars(
         self,

@@ -1,7 +1,6 @@
 """One device's roofline as a log-log chart with its table."""
 
 from collections.abc import Callable, Sequence
-from itertools import cycle
 from math import ceil, floor, log10
 from typing import Any
 
@@ -22,7 +21,7 @@ from farm.report.charts.roofs import BYTES_MEANINGS, Chart, Point
 
 MAX_POINTS = 1000
 MAX_UNFOLDED = 8
-MAX_LEGEND_ENTRIES = 12
+MAX_LEGEND_ENTRIES = len(COLOURS)
 MAX_NAMED_POINTS = 40
 _ROOF_COLOUR = "#6b7785"
 _SYMBOLS = {"hbm": "circle", "l2": "diamond", "minimum": "square", "declared": "square"}
@@ -74,7 +73,7 @@ def _figure(chart: Chart, points: Sequence[Point]) -> Figure:
     for point in points:
         known = point.method in methods or len(methods) < MAX_LEGEND_ENTRIES
         methods.setdefault(point.method if known else "others", []).append(point)
-    colours = dict(zip(methods, cycle(COLOURS)))
+    colours = dict(zip(methods, (*COLOURS, _ROOF_COLOUR), strict=False))
     marks = [_marks(chart, method, own, colours[method]) for method, own in methods.items()]
     named = _by_importance(points)
     return {

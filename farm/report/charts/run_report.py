@@ -23,7 +23,7 @@ from farm.report.charts.run_charts import run_charts
 from farm.report.charts.searches import add_searches, define_searched
 from farm.report.charts.trials import DEFINE_DRAWN, problem_name, winning_configuration
 from farm.report.text.layout import cell
-from farm.report.text.setbacks import remarks
+from farm.report.text.setbacks import has_devices, remarks
 from farm.report.text.summary import headlines
 from farm.runs.naming import Row, configuration
 from farm.store.queries import Summary, read_summary
@@ -110,10 +110,22 @@ def _add_step(page: Page, model_step: Step) -> None:
     ]
     page.table(
         ["sweep", *(column.header for column in columns), "problem"],
-        [*table, *([*cells, ""] for cells in step.closing_rows(model_step, rows))],
+        table,
         right={at for at, column in enumerate(columns, 1) if column.is_number},
+        closing=[[*cells, ""] for cells in step.closing_rows(model_step, rows)],
     )
-    page.text(*step.remarks(model_step))
+    page.text(_row_count_text(model_step), *step.remarks(model_step))
+
+
+def _row_count_text(model_step: Step) -> str:
+    """Why a step's rows, problems and winners with values differ in number, if they do."""
+    rows, problems = len(model_step.rows), len(model_step.rows["problem_id"].unique())
+    texts = []
+    if problems < rows and not model_step.rows["problem_id"].null_count:
+        texts.append(f"The {rows:,} rows are {counted(problems, 'problem')}, as sweeps share some.")
+    if talking := len(model_step.communication["problem_id"].unique()):
+        texts.append(f"Communication ({counted(talking, 'problem')}) has no values to check.")
+    return " ".join(texts)
 
 
 def _add_failures(page: Page, failures: pa.Table) -> None:
@@ -136,7 +148,14 @@ def _add_failures(page: Page, failures: pa.Table) -> None:
 def _add_refusals(page: Page, found: Summary) -> None:
     if refusals := found.refusals.to_pylist():
         page.section("Refusals")
-        rows = ([cell(row["rule"]), f"{row['trials']:,}", cell(row["example"])] for row in refusals)
+        place = "On {}: " * has_devices(found)
+        rows = (
+            [
+                *(cell(row["rule"]), f"{row['trials']:,}"),
+                place.format(row["example_device"]) + cell(row["example"]),
+            ]
+            for row in refusals
+        )
         page.table(["refused by the rule", "trials", "such as"], rows, right={1})
 
 
@@ -144,10 +163,11 @@ def _add_winners(page: Page, winners: Sequence[Row], total: int) -> None:
     if not winners:
         return
     page.section("Winners")
-    has_devices = len({row["device"] for row in winners}) > 1
+    names_devices = len({row["device"] for row in winners}) > 1
     header = ["problem", "best configuration", "time us", "on a board us", "spread"]
     rows = (
-        [problem_name(row) + f" on {row['device']}" * has_devices, *_winner(row)] for row in winners
+        [problem_name(row) + f" on {row['device']}" * names_devices, *_winner(row)]
+        for row in winners
     )
     page.table([*header, "bound", "status", "trial"], rows, right={2, 3, 4})
     if any(row["board_low"] for row in winners):

@@ -13,13 +13,22 @@ from farm.store.queries import Summary
 
 _MOST_KINDS = 5  # of failures, of warnings, and of refusals where nothing else is to be shown
 _MOST_RULES = 2  # that get an example beside a table of winners
-_NUMBER = r"-?\d[\d,.]*"
-_TELLING_CHARACTERS = 40  # reasons that start alike, apart from their numbers, are of one kind
+_NUMBERS = re.compile(r"(?:-?\b(?:\d[\d,.x]*(?:e[-+]?\d+)?|nan\b|inf\b),? ?)+")
+_PLACE = re.compile(r"(?<!\S)\S+:\d+|\bline \d+")
 
 
 def gist(reason: str | None) -> str:
     """Its first line, and of an overflow not the list of buffers."""
     return (reason or "").partition("\n")[0].partition(" Alive at this line:")[0]
+
+
+def _kind(text: str | None) -> str:
+    """Equal for messages that name the same places, and whose gists differ only in numbers."""
+    return "\n".join([_NUMBERS.sub("0", gist(text)), *_PLACE.findall(text or "")])
+
+
+def has_devices(summary: Summary) -> bool:
+    return len(summary.problems["device"].unique()) > 1
 
 
 def refusal_lines(summary: Summary, width: int, everything: bool) -> Iterator[str]:
@@ -32,7 +41,8 @@ def refusal_lines(summary: Summary, width: int, everything: bool) -> Iterator[st
     counts = [f"{cell(row['rule'])}: {counted(row['trials'], 'trial')}" for row in refusals]
     yield from ("", "Refused by the device's rules")
     for count, refusal in zip(counts[:most], refusals, strict=False):
-        yield f"  {count}, such as"
+        where = f" this on {cell(refusal['example_device'])}" * has_devices(summary)
+        yield from wrapped(f"{count}, such as{where}", width, "  ", hanging="  ")
         example = gist(refusal["example"]) if has_winners and not everything else refusal["example"]
         yield from wrapped(cell(example), width, "    ")
     yield from wrapped("; ".join(counts[most:]), width, "  ")
@@ -61,9 +71,9 @@ def failure_lines(summary: Summary, width: int, everything: bool) -> Iterator[st
 
 def _kinds(failures: pa.Table) -> list[tuple[int, int]]:
     """The first row of each kind of failure, and how many rows are of that kind."""
-    wording = pc.replace_substring_regex(failures["reason"], _NUMBER, "0")
-    alike = failures.select(["status", "op", "kernel"])
-    alike = alike.append_column("start", pc.utf8_slice_codeunits(wording, 0, _TELLING_CHARACTERS))
+    reasons = failures["reason"].unique()
+    kind = pa.array(map(_kind, reasons.to_pylist())).take(pc.index_in(failures["reason"], reasons))
+    alike = failures.select(["status", "op", "kernel"]).append_column("kind", kind)
     numbered = alike.append_column("at", pa.array(range(len(alike))))
     kinds = numbered.group_by(alike.column_names).aggregate([("at", "min"), ("at", "count")])
     return sorted(zip(kinds["at_min"].to_pylist(), kinds["at_count"].to_pylist(), strict=True))
@@ -104,10 +114,12 @@ def warning_lines(summary: Summary, problems: pa.Table, width: int) -> Iterator[
     )
     remarked = problems if len(summary.leaderboard) else problems.filter(has_remark)
     kinds: dict[str, tuple[str, list[str]]] = {}  # the first such remark, and the problems of all
+    names_devices = has_devices(summary)
     for row in with_candidates(summary, remarked):
+        where = f" on {printable(row['device'])}" * names_devices
         for remark in remarks(row):
-            _, names = kinds.setdefault(re.sub(_NUMBER, "0", remark), (remark, []))
-            names.append(f"{row['op']} {shape_text(row)} {row['dtype']}")
+            _, names = kinds.setdefault(_kind(remark), (remark, []))
+            names.append(f"{row['op']} {shape_text(row)} {row['dtype']}{where}")
     if kinds:
         yield from ("", "About the winners")
     for remark, names in list(kinds.values())[:_MOST_KINDS]:

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import farm
+from farm.analysis.explain.subject import Subject
 from farm.ops import OPS
 from farm.store.store import Store
 
@@ -77,6 +78,17 @@ def test_a_block_size_that_is_fast_because_it_is_wrong_is_not_advised(warm_start
     changes, promised_us = promise(found.advice)
     assert list(changes) == ["ROWS"] and float(promised_us) < found.runtime_us / 2
     assert "Its values are right" in found.advice
+
+
+def test_blocks_that_should_grow_are_not_shrunk_and_the_tries_end_early(monkeypatch):
+    tried, build = [], Subject.build_with
+    monkeypatch.setattr(Subject, "build_with", lambda s, new: tried.append(new) or build(s, new))
+    Path("k.py").write_text(ROWS.replace("512", "8192").replace("256", "8").replace("S=1", "S=16"))
+    Path("job.yaml").write_text("sweeps: [{op: k.py:op, kernel: k.py:doubled, shapes: [8192, 8]}]")
+    farm.submit("job.yaml", local=True)
+    found = farm.explain(farm.summary().problems["trial_id"][0].as_py())
+    sizes = [changes["ROWS"] for changes in tried if "ROWS" in changes and "BLOCK" not in changes]
+    assert promise(found.advice)[0]["ROWS"] in sizes and min(sizes) > 16 and len(sizes) < 10
 
 
 def test_a_compilers_refusal_is_mentioned_for_as_long_as_it_stands():

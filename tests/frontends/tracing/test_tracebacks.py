@@ -24,6 +24,9 @@ def huge(x):
 def launcher(x):
     copy[(1,)](x, torch.empty(8, device="npu"))
 
+def forgetful(x):
+    huge[(1,)]()  # triton_argument
+
 @pypto.jit
 def mismatched(x: pypto.Tensor(), out: pypto.Tensor()):
     pypto.set_vec_tile_shapes(8, 64)
@@ -49,6 +52,7 @@ def unwritten(out: pl.Tensor[[8, 64], pl.DT_FP32]):
 CALLS = {
     "triton_fault": "launcher(x)",
     "triton_overflow": "huge.run(x, grid=(1,))",
+    "triton_argument": "forgetful(x)",
     "pypto_fault": "mismatched(x, x.clone())",
     "pypto_name": "misspelt(x, x.clone())",
     "pypto_keyword": "nested(x, x.clone())",

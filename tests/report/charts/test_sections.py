@@ -124,3 +124,29 @@ def test_a_step_opens_with_each_devices_total_and_its_costliest_rows():
     )
     assert "a scan" in opening
     assert len(totals) == 2 and opening.index("|common|") < opening.index("|rare|")
+
+
+def test_a_short_kernel_opens_with_the_launch_that_explain_names():
+    submit("verify: none\nsweeps: [{op: add, shapes: [8, 256], tiles: [[1, 256]]}]")
+    found = farm.explain(farm.query("FROM best")["trial_id"][0].as_py())
+    opening, share = report()[0][""], found.launch_us / found.runtime_us
+    assert found.bound == "launch" and "aiv_mte2" not in opening
+    assert f"|launching|{found.launch_us:.2f} us, {share:.0%}|" in opening
+
+
+def test_a_steps_counts_add_up_and_its_total_is_never_folded():
+    sweeps = [{"name": f"s{n}", "op": "add", "tiles": [[8, 64]]} for n in range(31)]
+    sweeps = [sweep | {"shapes": [8, 64 << n % 2], "count": 2} for n, sweep in enumerate(sweeps)]
+    sweeps.append({"op": "all_reduce", "shapes": [8, 64], "params": {"cards": 2}, "count": 1})
+    submit(json.dumps({"verify": "none", "sweeps": sweeps}))
+    text = "".join(report()[0].values())
+    assert "The 32 rows are 3 problems" in text and "Communication (1 problem)" in text
+    assert "The values of 2 winners" in text and "|board x| times" in text and "`" not in text
+    html = Path("page.html").read_text(encoding="utf-8")
+    assert html.count("<tr class=more>") == 2 and "<tr><td>total<" in html
+
+
+def test_each_kernel_of_a_roofline_has_its_own_colour(record):
+    record([{"kernel": f"k{n}", "runtime_us": n + 1.0} for n in range(14)])
+    marks = [trace["marker"] for trace in report()[1][0]["data"] if "marker" in trace]
+    assert len({mark["color"] for mark in marks}) == len(marks) == 13

@@ -8,7 +8,7 @@ import json
 import re
 from collections.abc import Mapping
 from math import log2, prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,6 +28,17 @@ _DOUBLINGS = range(-5, 11)
 _OFF_WANTED, _PAST_ROOM, _UNEVEN = 0.12, 0.3, 0.04
 _MOST_PAST_ROOM = 3  # doublings; some sizes take no room, and buffers may be single
 _TRIES_OF_WHOLE_AXES = 8
+_PATIENCE = 3  # tries in a row without a gain, for each size
+_SPARE_DOUBLINGS = 2  # below the wanted volume, as the diagnosis is rough
+_PROGRAMS_PER_CORE = 8  # with this many, smaller blocks load the cores no more evenly
+
+
+class _Doublings(NamedTuple):
+    """Of the product of the block sizes."""
+
+    room: float  # that the buffers have room for
+    wanted: float
+    least: float  # that is worth a try
 
 
 def try_block_sizes(tries: Tries, kernel: UserKernel, case: Case, simulation: Launches) -> None:
@@ -41,19 +52,19 @@ def try_block_sizes(tries: Tries, kernel: UserKernel, case: Case, simulation: La
         doubled: Changes = {f"{owner}multibuffer": True}
         tries.search(Space([Axis.of_values([True])], preview=tuple), lambda _: doubled)
     sizes = _sizes(kernel, case, launch["settings"], owner)
-    room, wanted = _doublings(longest, len(sizes))
+    doublings = _doublings(longest, len(sizes))
     # A block that seems to hold a whole axis is often wrong at any other size, and then fast. It
     # would mislead the search for the others, so it gets a short one of its own.
     whole = {n: size for n, size in sizes.items() if any(a <= size < 2 * a for a in case.shape)}
     if cutting := {name: size for name, size in sizes.items() if name not in whole}:
-        _search(tries, cutting, room, wanted, MOST_TRIES)
+        _search(tries, cutting, doublings, MOST_TRIES)
+        doublings = doublings._replace(wanted=0, least=-_SPARE_DOUBLINGS)
     if whole:
-        _search(tries, whole, room, 0 if cutting else wanted, _TRIES_OF_WHOLE_AXES)
+        _search(tries, whole, doublings, _TRIES_OF_WHOLE_AXES)
 
 
-def _search(
-    tries: Tries, sizes: Mapping[str, int], room: float, wanted: float, budget: int
-) -> None:
+def _search(tries: Tries, sizes: Mapping[str, int], doublings: _Doublings, budget: int) -> None:
+    room, wanted, least = doublings
     values = [
         sorted({int(size * 2.0**power) for power in _DOUBLINGS} - {0}) for size in sizes.values()
     ]
@@ -64,7 +75,7 @@ def _search(
         growth = steps.sum(axis=1)
         guesses = _OFF_WANTED * abs(growth - wanted) + _PAST_ROOM * np.maximum(0, growth - room)
         guesses += _UNEVEN * abs(steps - growth[:, None] / len(sizes)).sum(axis=1)
-        guesses[growth > room + _MOST_PAST_ROOM] = np.inf
+        guesses[(growth < least) | (growth > room + _MOST_PAST_ROOM)] = np.inf
         return Forecast(np.zeros(len(points)), np.exp(guesses), row_hashes(list(points.T)))
 
     def changes_at(point: np.ndarray) -> Changes:
@@ -72,7 +83,8 @@ def _search(
         return {name: each[at] for name, each, at in chosen if each[at] != sizes[name]}
 
     axes = [Axis.of_values(each) for each in values]
-    tries.search(Space(axes, preview=tuple, forecast=forecast), changes_at, budget)
+    space = Space(axes, preview=tuple, forecast=forecast)
+    tries.search(space, changes_at, budget, patience=_PATIENCE * len(sizes))
 
 
 def _sizes(
@@ -96,13 +108,14 @@ def _block_sizes(values: Mapping[str, Any]) -> dict[str, int]:
     return {name: size for name, size in sizes.items() if _BLOCK_NAME.search(name)}
 
 
-def _doublings(launch: ProgramSimulation, sizes: int) -> tuple[float, float]:
-    """Of the product of the block sizes: those that the buffers have room for, and those wanted."""
+def _doublings(launch: ProgramSimulation, sizes: int) -> _Doublings:
     program, chip = launch.program, launch.profile
     fullest = max(program.buffer_bytes(at) / chip.capacity_bytes(at) for at in ("ub", "l1", "l0c"))
     room = -log2(fullest or 1) * max(1, sizes / 2)  # a buffer spans two of the sizes at most
     cores = chip.cube_cores if program.cube_cores else chip.vector_cores
-    if (busy_share := prod(program.steering.grid) / cores) < 1 - LARGE_SHARE:
-        return room, log2(busy_share)
     assert launch.anatomy and launch.anatomy.blocking
-    return room, -1 if launch.anatomy.blocking.is_single_buffered else room
+    wanted = -1 if launch.anatomy.blocking.is_single_buffered else room
+    if (per_core := prod(program.steering.grid) / cores) < 1 - LARGE_SHARE:
+        wanted = log2(per_core)
+    least = min(0, wanted - _SPARE_DOUBLINGS, log2(per_core / _PROGRAMS_PER_CORE))
+    return _Doublings(room, wanted, least)

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from math import prod
+from math import inf, prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -86,16 +86,37 @@ class Tries:
         return found
 
     def search(
-        self, space: Space, changes_at: Callable[[np.ndarray], Changes], budget: int = MOST_TRIES
+        self,
+        space: Space,
+        changes_at: Callable[[np.ndarray], Changes],
+        budget: int = MOST_TRIES,
+        patience: float = inf,
     ) -> None:
-        """Each point's changes are made on top of the best that earlier searches found."""
+        """Each point's changes are made on top of the best that earlier searches found.
+
+        After `patience` timed tries in a row that gain nothing, no more are timed.
+        """
         earlier, self._checks_left = self._best, _MOST_CHECKS
+        record_us, idle_tries = self.best.runtime_us, 0
+
+        def result(changes: Changes, is_checked: bool) -> Result:
+            nonlocal record_us, idle_tries
+            is_new = frozenset(changes.items()) not in self._timed
+            if is_new and idle_tries >= patience:
+                return Result(None, None, has_passed=False)
+            found = self._result(changes, is_checked)
+            if found.runtime_us and found.runtime_us < (1 - _NEEDLESS_GAIN) * record_us:
+                record_us, idle_tries = found.runtime_us, 0
+            elif found.runtime_us and is_new:
+                idle_tries += 1
+            return found
+
         rounds = search(space, 0, budget, Checks(of_fastest=1 if self._passes else 0))
         with suppress(StopIteration):
             points, is_checked = next(rounds)
             while True:
                 asked = [{**earlier, **changes_at(point)} for point in points]
-                points, is_checked = rounds.send([self._result(each, is_checked) for each in asked])
+                points, is_checked = rounds.send([result(each, is_checked) for each in asked])
         self._drop_needless_changes()
 
     def advice(self) -> str | None:
