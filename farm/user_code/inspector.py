@@ -54,6 +54,14 @@ class Inspector:
             raise error_raised
         return result
 
+    def load(self, function: Callable[..., object], *arguments: Any) -> None:
+        """Call a function of the farm's own that may compile the engines, which takes long."""
+        limit_s, self.limit_s = self.limit_s, START_UP_LIMIT_S
+        try:
+            self.call("loading the engines", function, *arguments)
+        finally:
+            self.limit_s = limit_s
+
     def ask_kernel(self, kernel: Kernel, method: Callable[..., T], *arguments: Any) -> T:
         """Call one of a kernel's methods. Only a user's kernel needs the child for that."""
         if kernel.is_built_in:

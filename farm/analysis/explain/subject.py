@@ -50,6 +50,10 @@ class Subject:
     def build(self) -> Simulation:
         """Raises RuleViolation if the device refuses it."""
         kernel, arguments = self.kernel, (self.case, self.profile, self.seed)
+        if isinstance(kernel, UserKernel) and kernel.facts.launcher:
+            # Each call of a launcher is timed in a fork, which would load the engines afresh.
+            self.inspector.load(SimulatedDevice(self.profile).warm_up, False)
+            self.inspector.load(kernel.warm_up, self.case)
         try:
             return self.inspector.ask_kernel(kernel, kernel.build_alone, *arguments)
         except (InputError, KernelFault) as error:
