@@ -61,7 +61,8 @@ CALLS = {
 
 
 @pytest.mark.slow
-def test_pytest_shows_the_users_frames_alone(workspace, warm_starts):
+def test_pytest_shows_the_users_frames_alone(workspace, warm_starts, monkeypatch):
+    monkeypatch.delenv("PYTEST_ADDOPTS", raising=False)
     Path("conftest.py").write_text("import farm; farm.enable()")
     Path("kernels.py").write_text(KERNELS)
     tests = [f"def test_{name}():\n    {call}\n" for name, call in CALLS.items()]
