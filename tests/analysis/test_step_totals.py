@@ -112,9 +112,9 @@ def test_what_a_total_lacks_is_never_taken_for_a_gain(a, b, verdict, text):
     assert text in verdict_text(change, with_devices=False)
 
 
-def job(name, dtype="float16", head="", count=10):
+def job(name, dtype="float16", head=""):
     sweeps = [
-        {"name": f"s{n}", "op": "relu", "count": count, "shapes": [[n, 64]], "dtypes": dtype}
+        {"name": f"s{n}", "op": "relu", "count": 10, "shapes": [[n, 64]], "dtypes": dtype}
         | {"tiles": [[1, 64], [2, 64]]}
         for n in (1, 2, 3)
     ]
@@ -163,20 +163,3 @@ def test_totals_judge_only_steps_whose_problems_differ_and_hide_no_wrong_kernel(
 
     ok, text = compared("float16", times(0.7, 9))
     assert not ok and text.endswith("FAILED: 1 regression at a threshold of 5%")
-
-
-@pytest.mark.parametrize(
-    ("count", "planted", "ending"),
-    [
-        (20, None, "FAILED: B's total is 100.0% higher"),
-        (5, None, "ok: B's total is 50.0% lower"),
-        (5, 9, "FAILED: 1 trial slower; B's total is 50.0% lower"),
-        (5, "failed", "FAILED: 1 trial newly failing; B's total is 50.0% lower"),
-    ],
-)
-def test_steps_whose_counts_differ_are_judged_by_totals_and_trials(stored, count, planted, ending):
-    stored(job("plain"), times(1), "old")
-    stored(job("new", count=count), times(1, planted))
-    found = farm.compare("old", "latest")
-    assert found.ok == ending.startswith("ok")
-    assert words(comparison_lines(found, 80)).endswith(ending)

@@ -61,7 +61,7 @@ def test_compare_gives_the_change_in_a_complete_total():
     assert (up["b_us"], [row["sweep"] for row in others]) == (2 * up["a_us"], ["gate", "down"])
     assert f"simulated, {change.ratio - 1:+.1%}" in " ".join(comparison_lines(found, 200))
     assert "Sum of the kernels' times on " in " ".join(comparison_lines(found, 200))
-    assert found.ok
+    assert found.ok and "counts differ" in found.notes[-1]
 
     submit(tile=(512, 512))  # which UB cannot hold
     [change] = (found := farm.compare("latest~1")).totals

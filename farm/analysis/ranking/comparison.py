@@ -53,7 +53,7 @@ FROM {winners("rows")} UNION ALL BY NAME (
 _PAIRS = f"""
 SELECT CASE
     WHEN b.status IS NULL THEN 'missing'
-    WHEN a.status IS NULL THEN if(NOT $by_trials AND b.status = 'failed', 'failing', 'new')
+    WHEN a.status IS NULL THEN if($by_totals AND b.status = 'failed', 'failing', 'new')
     WHEN a.status IN {USABLE} AND b.status NOT IN {USABLE} THEN 'failing'
     WHEN a.status = 'invalid' AND b.status IN {FAULTS} THEN 'failing'
     WHEN b.status NOT IN {USABLE} THEN 'untimed'
@@ -98,7 +98,7 @@ _CAVEATS = {
         "B measured {} with other hardware or libraries than A"
     ),
     """verdict = 'missing' AND problem_id IN (SELECT problem_id FROM trials WHERE verdict = 'new')
-       AND $by_trials""": (
+       AND NOT $by_totals""": (
         "B lacks {} of problems where it has new ones; "
         "--best compares across renamed kernels and other tiles"
     ),
@@ -127,24 +127,15 @@ class Comparison:
     counts: Mapping[str, int]  # pairs by verdict; every verdict is a key
     notes: tuple[str, ...] = ()  # what the verdicts do not cover
     totals: tuple[TotalChange, ...] = ()  # if both are steps
-    by_totals: bool = False  # the steps' problems or counts differ, so their totals are judged
-
-    @property
-    def by_trials(self) -> bool:
-        """Slower and missing trials are regressions, unless the steps' problems differ."""
-        return all(change.has_same_problems for change in self.totals)
-
-    @property
-    def gated_verdicts(self) -> Sequence[str]:
-        """The verdicts of trials that fail the comparison."""
-        return REGRESSIONS if self.by_trials else ("failing",)
+    by_totals: bool = False  # the steps' problems differ, so their trials' times gate nothing
 
     @property
     def ok(self) -> bool:
         """Nothing is slower, failing or missing. A comparison `by` an axis gates nothing."""
-        if self.by_totals and any(change.verdict in REGRESSIONS for change in self.totals):
-            return False
-        return self.by is not None or not any(self.counts[name] for name in self.gated_verdicts)
+        if self.by_totals:
+            is_worse = any(change.verdict in REGRESSIONS for change in self.totals)
+            return not (is_worse or self.counts["failing"])
+        return self.by is not None or not any(self.counts[name] for name in REGRESSIONS)
 
 
 def compare(
@@ -189,11 +180,12 @@ def compare(
         a_rows, b_rows = _peers(first.title, first.rows, by, best)
         scope, order = f"timing, op, {by}", f"timing, op, geometric_mean, {by}"
     totals = () if by else total_changes(first.steps, second.steps, threshold)
-    by_totals = not all(change.has_same_work for change in totals)
-    by_trials = all(change.has_same_problems for change in totals)
+    by_totals = not all(change.has_same_problems for change in totals)
     if by_totals:
         notes += _unpaired(first, second, totals)
-    modes = {"within": by is not None, "by_trials": by_trials}
+    elif any(change.a.rows["count"] != change.b.rows["count"] for change in totals):
+        notes.append("The steps' counts differ, which moves their totals but is not judged")
+    modes = {"within": by is not None, "by_totals": by_totals}
     trials = select(_PAIRS.format(key=key), {"threshold": threshold, **modes}, a=a_rows, b=b_rows)
     found = {each["values"]: each["counts"] for each in trials["verdict"].value_counts().tolist()}
     tallies = ", ".join(f"count(*) FILTER ({condition})" for condition in _CAVEATS)

@@ -1,6 +1,5 @@
 """How the total of a step differs between two runs."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -44,12 +43,8 @@ class TotalChange:
 
     @property
     def has_same_problems(self) -> bool:
-        return _counts(self.a).keys() == _counts(self.b).keys()
-
-    @property
-    def has_same_work(self) -> bool:
-        """Both steps run the same problems, and each as often."""
-        return self.has_same_problems and _counts(self.a) == _counts(self.b)
+        a_ids, b_ids = (set(step.rows["problem_id"].to_pylist()) for step in (self.a, self.b))
+        return a_ids == b_ids
 
     @property
     def newly_unsolved(self) -> list[str]:
@@ -74,14 +69,6 @@ class TotalChange:
         if round(100 * (1 / ratio - 1), 9) > self.threshold:
             return "inconclusive" if b_lacks_more else "faster"
         return "inconclusive" if a_lacks_more or b_lacks_more else "same"
-
-
-def _counts(step: Step) -> Counter[str]:
-    """How often the step runs each problem, in all its sweeps."""
-    counts = Counter[str]()
-    for row in step.rows.select(["problem_id", "count"]).to_pylist():
-        counts[row["problem_id"]] += row["count"] or 0
-    return counts
 
 
 def total_changes(

@@ -41,7 +41,7 @@ def comparison_lines(found: Comparison, width: int) -> Iterator[str]:
     if found.totals:
         yield from ("", *totals_lines(found.totals, width), *moved_lines(found.totals, width))
     for verdict, heading in _HEADINGS.items():
-        if (count := found.counts[verdict]) and (verdict == "failing" or found.by_trials):
+        if (count := found.counts[verdict]) and (verdict == "failing" or not found.by_totals):
             yield ""
             shown = f", the first {MAX_LISTED}; CSV and JSON have all" * (count > MAX_LISTED)
             yield f"{heading} ({count:,}{shown})"
@@ -73,16 +73,12 @@ def conclusion_lines(found: Comparison, width: int) -> Iterator[str]:
 
 def _judged_by_totals(found: Comparison, noun: str, width: int) -> Iterator[str]:
     yield from note_lines(found, width)
-    what, too = ("counts", " too") if found.by_trials else ("problems", "")
-    text = f"The steps' {what} differ, so their totals are judged{too}, at a threshold of "
+    text = "The steps' problems differ, so their totals are judged, at a threshold of "
     yield from wrapped(f"{text}{found.threshold:g}%.", width)
     yield from change_lines(found.totals, width)
-    verdicts = [
-        f"{counted(found.counts[name], noun)} {'newly failing' if name == 'failing' else name}"
-        for name in found.gated_verdicts
-        if found.counts[name]
-    ]
-    verdicts += [verdict_text(change, len(found.totals) > 1) for change in found.totals]
+    verdicts = [verdict_text(change, len(found.totals) > 1) for change in found.totals]
+    if failing := found.counts["failing"]:
+        verdicts.insert(0, f"{counted(failing, noun)} newly failing")
     yield from wrapped(f"{'ok' if found.ok else 'FAILED'}: {'; '.join(verdicts)}", width, "", "  ")
 
 
