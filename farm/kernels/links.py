@@ -12,6 +12,7 @@ import numpy as np
 
 from farm.base.text import counted
 from farm.device_sim import Profile
+from farm.device_sim.scalars import ceil_div
 from farm.kernels.kernel import check_device_memory
 from farm.kernels.simulation import SimulatedKernel, Simulation
 from farm.ops.base import Op
@@ -58,8 +59,8 @@ def _between_servers(chip: Profile, servers: int, bytes_to_each: float) -> Round
 
 def _spread(chip: Profile, cards: int) -> tuple[int, int]:
     """The fewest servers that hold the cards, and how many cards the fullest then has."""
-    servers = -(-cards // chip.server_cards)
-    return servers, -(-cards // servers)
+    servers = ceil_div(cards, chip.server_cards)
+    return servers, ceil_div(cards, servers)
 
 
 def _summing(

@@ -50,15 +50,15 @@ def model_workload(
     model = read_architecture(file)
     serving = Serving(_requests(options, model), options.tp, options.ep, options.quant)
     card = _card(file, model, serving)
-    title = naming.model_title(file, model)
+    title, held_bytes = naming.model_title(file, model), weight_bytes(card)
     return workload_of(
         card.launches,
         name=naming.job_name(title, model, serving, profile.name if device else None, target),
         device=device_in_job(profile, given_device),
-        about=_about(title, card),
+        about=_about(title, card, held_bytes),
         left_out=_left_out(file, model),
         untimed=_untimed(model),
-        notes=_warnings(file, card, profile),
+        notes=_warnings(file, card, held_bytes, profile),
         remarks=_remarks(model),
         target=target,
     )
@@ -126,7 +126,7 @@ def _card(file: ConfigKeys, model: Architecture, serving: Serving) -> Card:
     return card
 
 
-def _about(title: str, card: Card) -> str:
+def _about(title: str, card: Card, held_bytes: int) -> str:
     model, serving, requests = card.model, card.serving, card.requests
     cards = max(serving.tp, serving.ep)
     whose = f" for each group of {counted(serving.tp, 'card')}" * (serving.ep > serving.tp)
@@ -136,7 +136,7 @@ def _about(title: str, card: Card) -> str:
         f"weights) on {'one card' if cards == 1 else f'one of {cards} cards'}, in "
         f"{serving.scheme or model.dtype}: {counted(requests.batch, 'request')}{whose}, with "
         f"{counted(requests.tokens, 'new token')} and {counted(requests.context, 'key')} each. "
-        f"The card holds {_gib(weight_bytes(card))} of weights and {_gib(card.cache_bytes)} of "
+        f"The card holds {_gib(held_bytes)} of weights and {_gib(card.cache_bytes)} of "
         "cache."
     )
 
@@ -178,11 +178,10 @@ def _remarks(model: Architecture) -> Iterator[str]:
         yield f"The file leaves these to transformers, as a server would: {sizes}."
 
 
-def _warnings(file: ConfigKeys, card: Card, profile: Profile) -> Iterator[str]:
-    weights = weight_bytes(card)
-    if weights + card.cache_bytes > profile.memory_bytes:
+def _warnings(file: ConfigKeys, card: Card, held_bytes: int, profile: Profile) -> Iterator[str]:
+    if held_bytes + card.cache_bytes > profile.memory_bytes:
         yield (
-            f"The weights ({_gib(weights)}) and the cache ({_gib(card.cache_bytes)}) "
+            f"The weights ({_gib(held_bytes)}) and the cache ({_gib(card.cache_bytes)}) "
             f"exceed the memory of one {profile.name} ({_gib(profile.memory_bytes)}). "
             f"Raise --tp{' or --ep' * card.model.has(Experts)}, use --quant, or lower --batch or "
             "--context."

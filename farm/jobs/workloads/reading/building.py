@@ -52,13 +52,14 @@ def build(file: ConfigKeys) -> Built:
                     f"{config.model_type} is not one stack of layers, but an encoder and a "
                     "decoder. Write its sweeps in a job, or give a profiler's file",
                 )
-            model_class = _model_class(config, file)
+            is_encoder = _is_encoder(config)
+            model_class = _model_class(config, file, is_encoder)
             config._attn_implementation = "eager"
             with torch.device("meta"):
                 model = model_class(config)
             names = _architecture_names(file)
             unknown = tuple(name for name in names if not hasattr(transformers, name))
-            return Built(config, model, _is_encoder(config), model_class.__name__ in names, unknown)
+            return Built(config, model, is_encoder, model_class.__name__ in names, unknown)
         except InputError:
             raise
         except Exception as error:  # the library has no one error for sizes that do not agree
@@ -158,12 +159,12 @@ def _is_encoder(config: Any) -> bool:
     )
 
 
-def _model_class(config: Any, file: ConfigKeys) -> Any:
+def _model_class(config: Any, file: ConfigKeys, is_encoder: bool) -> Any:
     kind = type(config)
     for model in _architectures(file):
         if model.config_class is kind:
             return model
-    if kind in transformers.MODEL_FOR_CAUSAL_LM_MAPPING and not _is_encoder(config):
+    if kind in transformers.MODEL_FOR_CAUSAL_LM_MAPPING and not is_encoder:
         return transformers.MODEL_FOR_CAUSAL_LM_MAPPING[kind]
     if kind in transformers.MODEL_MAPPING:
         return transformers.MODEL_MAPPING[kind]

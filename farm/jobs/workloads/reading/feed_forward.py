@@ -13,7 +13,7 @@ def feed_forward(part: Part, context: Context) -> FeedForward | None:
     """One or two matrices widen the hidden state, and one narrows it again."""
     is_named_so = re.search("MLP|Mlp|FFN|FeedForward|GLU", part.kind) or not part.name
     matrices = part.all_matrices()
-    if not is_named_so or len(matrices) > 3 or any(one.is_convolution for one in part.walk()):
+    if not is_named_so or len(matrices) > 3 or part.has_convolution():
         return None
     for down in reversed(matrices):
         ups = [matrix for matrix in matrices if matrix is not down]

@@ -49,7 +49,7 @@ def read_architecture(file: ConfigKeys) -> Architecture:
     is_encoder = built.is_encoder or is_causal == {False}
     has_rms_norms = any(re.search("RMS|Rms", type(one).__name__) for one in stack.modules())
     layer_weights = sum(weight.numel() for weight in stack.parameters())
-    del stack[:]
+    del stack[:]  # what remains of the model is its ends
     ends = read_ends(built, file, is_encoder)
     stored_dtype = file.get("dtype") or file.get("torch_dtype")
     return Architecture(
@@ -143,7 +143,7 @@ def _taken(part: Part) -> list[Projection]:
 def _rest(part: Part, known: set[Part]) -> Iterator[Block]:
     """The products that no reader took, and the names of the work around them."""
     if known.isdisjoint(part.walk()):
-        if part.all_matrices() or any(one.is_convolution for one in part.walk()):
+        if part.all_matrices() or part.has_convolution():
             yield Untimed(part.kind)
             yield from map(_as_served, _taken(part))
         return

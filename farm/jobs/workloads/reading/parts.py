@@ -38,6 +38,9 @@ class Part:
     def all_matrices(self) -> list[Projection]:
         return [matrix for part in self.walk() for matrix in part.matrices]
 
+    def has_convolution(self) -> bool:
+        return any(part.is_convolution for part in self.walk())
+
     def find(self, pattern: str) -> Projection | None:
         """A matrix by its name, which is its path from here."""
         start = len(self.name) + 1 if self.name else 0
